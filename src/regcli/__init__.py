@@ -1,0 +1,20 @@
+"""Linear regression as a shell command, and as a small Python API."""
+
+from typing import TYPE_CHECKING, Any
+
+from regcli.errors import DataError, RegressError, UsageError
+
+if TYPE_CHECKING:
+    from regcli.api import Model, Result, fit, load
+
+__version__ = "0.1.0"
+__all__ = ["DataError", "Model", "RegressError", "Result", "UsageError", "fit", "load"]
+
+
+def __getattr__(name: str) -> Any:
+    """The API loads on first use, so that the command does not pay for it."""
+    if name not in __all__:
+        raise AttributeError(f"module 'regcli' has no attribute {name!r}")
+    from importlib import import_module
+
+    return getattr(import_module("regcli.api"), name)

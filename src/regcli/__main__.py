@@ -1,0 +1,3 @@
+from regcli.cli.main import run
+
+run()

@@ -1,0 +1,108 @@
+"""The meat of each sandwich: sums of products of the scores, x times the weighted residual."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from regcli.accumulate.residuals import Residuals
+from regcli.accumulate.sums import LevelPart, LevelSums, add_at, sums_by_level
+from regcli.arrays import Floats, Ints
+from regcli.design.segments import Segments
+from regcli.errors import DataError
+
+
+class RowMeat:
+    """Each row by itself, inflated by (1 - leverage) to the given power."""
+
+    def __init__(self, groups: int, width: int, power: int) -> None:
+        self.measure = partial(_row_meat, power)
+        self.total = np.zeros((groups, width, width))
+        self.faults: dict[int, DataError] = {}
+
+    def add(self, part: tuple[Ints, Floats, dict[int, DataError]]) -> None:
+        add_at(self.total, *part[:2])
+        self.faults = part[2] | self.faults
+
+
+def _row_meat(power: int, residuals: Residuals) -> tuple[Ints, Floats, dict[int, DataError]]:
+    scores, faults = residuals.weighted(residuals.raw), {}
+    if power:
+        room = 1 - residuals.leverage
+        for group, _, place in residuals.rows.firsts(room == 0):
+            faults[group] = DataError(
+                f"this row has a leverage of 1, so HC{power + 1} is undefined",
+                place=place,
+                hint="The row alone fixes a coefficient. Use --se hc1, or leave it out with --where.",
+            )
+        scores = np.where(room > 0, scores / (room if power == 2 else np.sqrt(room)), 0)
+    return residuals.segments.ids, residuals.basis.scaled(scores).gram(), faults
+
+
+def cluster_scores(key: str, width: int, count: int) -> LevelSums:
+    """The last slot, which no score uses, counts each cluster's rows."""
+    return LevelSums(width, count, partial(_cluster_scores, key, count))
+
+
+def _cluster_scores(key: str, count: int, residuals: Residuals) -> LevelPart:
+    codes, basis = residuals.rows.codes(key), residuals.basis
+    part = sums_by_level(basis, codes, count, residuals.weighted(residuals.raw))
+    present = (
+        np.bincount(codes, minlength=count) if part.levels is None else np.ones(len(part.levels))
+    )
+    return part._replace(sums=[*part.sums, (np.array([basis.width - 1]), present[None] + 0.0)])
+
+
+class _Lagged(NamedTuple):
+    ids: Ints
+    sizes: Ints
+    meat: Floats
+    head: Floats
+    tail: Floats  # the last row first
+
+
+class LaggedMeat:
+    """Newey-West. Blocks meet through their first and last rows, as many as there are lags."""
+
+    def __init__(self, width: int, lags: Ints) -> None:
+        self.measure = partial(_lagged_meat, lags)
+        self.total = np.zeros((len(lags), width, width))
+        self._lags, self._steps = lags, np.arange(lags.max())
+        self._tail = np.zeros((len(lags), len(self._steps), width))
+
+    def add(self, part: _Lagged) -> None:
+        ids, steps, tail = part.ids, self._steps, self._tail[part.ids]
+        weights = _bartlett(steps[:, None] + steps + 1, self._lags[ids, None, None])
+        across = part.head.swapaxes(1, 2) @ (weights @ tail)
+        add_at(self.total, ids, part.meat + across + across.swapaxes(1, 2))
+        older = steps - part.sizes[:, None]
+        earlier = np.take_along_axis(tail, np.maximum(older, 0)[..., None], axis=1)
+        self._tail[ids] = np.where(older[..., None] < 0, part.tail, earlier)
+
+
+def _lagged_meat(lags: Ints, residuals: Residuals) -> _Lagged:
+    segments, most = residuals.segments, int(lags.max())
+    scores = residuals.basis.scaled(residuals.weighted(residuals.raw)).expanded()
+    half = segments.cross(scores, _smoothed(scores, segments, lags[segments.ids]))
+    head = segments.leading(scores, slice(None), most)
+    tail = segments.leading(scores, slice(None), most, backwards=True)
+    return _Lagged(segments.ids, segments.sizes, half + half.swapaxes(1, 2), head, tail)
+
+
+def _smoothed(scores: Floats, segments: Segments, lags: Ints) -> Floats:
+    """Half of each score, plus the weighted scores before it in its own segment."""
+    gaps = segments.repeat(np.arange(segments.count)) * lags.max()
+    spaced = np.arange(segments.rows) + gaps
+    result, padded = np.zeros_like(scores), np.zeros(spaced[-1] + 1)
+    for lag in set(lags.tolist()):
+        kernel = np.append(0.5, _bartlett(np.arange(1, lag + 1), lag))
+        own = segments.repeat(lags) == lag
+        for smooth, column in zip(result, scores, strict=True):
+            if column.any():
+                padded[spaced] = column
+                np.copyto(smooth, np.convolve(padded, kernel)[spaced], where=own)
+    return result
+
+
+def _bartlett(distance: Ints, lags: Ints | int) -> Floats:
+    return np.maximum(1 - distance / (lags + 1), 0)

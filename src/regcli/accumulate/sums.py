@@ -1,0 +1,61 @@
+"""The general accumulators: sums by group, and sums by level."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from regcli.arrays import Floats, Ints
+from regcli.design.matrix import Matrix
+
+
+class GroupSums:
+    """Adds up whatever `measure` gives: the groups in a block, and named arrays for them."""
+
+    def __init__(
+        self, groups: int, measure: Callable[[Any], tuple[Ints, Mapping[str, Floats]]]
+    ) -> None:
+        self.groups, self.measure = groups, measure
+        self.totals: dict[str, Floats] = {}
+
+    def add(self, part: tuple[Ints, Mapping[str, Floats]]) -> None:
+        ids, sums = part
+        for name, values in sums.items():
+            if name not in self.totals:
+                self.totals[name] = np.zeros((self.groups, *values.shape[1:]))
+            add_at(self.totals[name], ids, values)
+
+    def __getitem__(self, name: str) -> Floats:
+        return self.totals[name]
+
+
+def add_at(totals: Floats, ids: Ints, values: Floats) -> None:
+    totals[slice(None) if len(ids) == len(totals) else ids] += values
+
+
+class LevelPart(NamedTuple):
+    levels: Ints | None  # those in the block, unless it sums over all
+    sums: list[tuple[Ints, Floats]]
+
+
+def sums_by_level(matrix: Matrix, codes: Ints, count: int, factor: Floats | None) -> LevelPart:
+    if count <= 4 * len(codes):
+        return LevelPart(None, matrix.sums_by(codes, count, factor))
+    pairs = np.sort(codes.astype(np.int64) << 32 | np.arange(len(codes)))
+    new = np.diff(pairs >> 32, prepend=-1) != 0
+    own = np.empty(len(codes), np.intp)
+    own[pairs & 0xFFFFFFFF] = np.cumsum(new) - 1
+    return LevelPart(pairs[new] >> 32, matrix.sums_by(own, int(new.sum()), factor))
+
+
+class LevelSums:
+    """(slot, level) sums of columns, for keys with any number of levels."""
+
+    def __init__(self, width: int, count: int, measure: Callable[[Any], LevelPart]) -> None:
+        self.totals, self.measure = np.zeros((width, count)), measure
+
+    def add(self, part: LevelPart) -> None:
+        levels = slice(None) if part.levels is None else part.levels
+        for slots, sums in part.sums:
+            for slot, row in zip(slots, sums, strict=True):
+                self.totals[slot, levels] += row

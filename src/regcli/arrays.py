@@ -1,0 +1,53 @@
+"""Array types, and the few array idioms that every layer uses."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.signedinteger[Any]]
+Bools = NDArray[np.bool_]
+
+EPSILON = 2.0**-52
+
+
+def diagonal(matrices: Floats) -> Floats:
+    return np.diagonal(matrices, axis1=-2, axis2=-1)
+
+
+def times(matrices: Floats, vectors: Floats) -> Floats:
+    """Each matrix of a stack times its own vector."""
+    product: Floats = np.einsum("...ij,...j->...i", matrices, vectors)
+    return product
+
+
+def outer(left: NDArray[Any], right: NDArray[Any]) -> NDArray[Any]:
+    product: NDArray[Any] = left[..., :, None] * right[..., None, :]
+    return product
+
+
+def squares(values: Floats, axis: int = -1) -> Floats:
+    last = np.moveaxis(values, axis, -1)
+    total: Floats = np.einsum("...i,...i->...", last, last)
+    return total
+
+
+def identity_outside(matrices: Floats, kept: Bools) -> Floats:
+    """Put the identity in the rows and columns left out, so that one batched call serves all."""
+    if kept.all():
+        return matrices
+    return np.where(outer(kept, kept), matrices, np.eye(kept.shape[-1]))
+
+
+def run_starts(ordered: NDArray[Any]) -> Ints:
+    """Where each run of equal values begins."""
+    changes = np.ones(len(ordered), dtype=bool)
+    np.not_equal(ordered[1:], ordered[:-1], out=changes[1:])
+    return np.flatnonzero(changes)
+
+
+def distinct(values: NDArray[Any]) -> NDArray[Any]:
+    """Sorted distinct values. Sorting beats the hash table of `np.unique` on large arrays."""
+    ordered = np.sort(values)
+    return ordered[run_starts(ordered)]

@@ -1,0 +1,124 @@
+"""`regress check`."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from regcli.cli import options as shared
+from regcli.cli import output
+from regcli.cli.completion import complete_arguments
+from regcli.errors import RegressError, UsageError
+from regcli.files import require_writable, write_atomically
+from regcli.options import ModelOptions, ReadOptions, RunOptions, pick
+
+if TYPE_CHECKING:
+    from regcli.pipeline.checking import Check
+    from regcli.records import CheckResult
+
+_BESIDE_CONFIG = ("config", "junit", "style", "as_json", "verbatim", "jobs", "scheduler")
+
+
+@click.command(
+    "check",
+    cls=shared.Command,
+    usage="regress check [FILE...] [FORMULA] [OPTIONS]",
+    examples=(
+        'regress check new.csv "y ~ x" --assert "r_squared > 0.8"',
+        'regress check new.csv "y ~ x" --assert "0 < coef(x) < 2" --junit out.xml',
+        "regress check new.csv --baseline model.json --max-drift x=10%",
+        "regress check --config regress.toml --format markdown",
+    ),
+    epilog="Exit status: 0 all conditions hold, 1 one fails, 2 wrong usage, 3 bad data or output.",
+)
+@click.argument("arguments", nargs=-1, shell_complete=complete_arguments)
+@shared.section(
+    "Conditions",
+    (
+        "--assert assertions",
+        "EXPR",
+        "Over JSON keys and coef() se() t() p() conf_low() conf_high() vif(); repeatable.",
+        shared.MANY,
+    ),
+    ("--fail-on", "CODE", "Fail on this note, such as missing-values; repeatable.", shared.MANY),
+    ("--allow", "CODE", "Do not fail on this note; collinear fails by default.", shared.MANY),
+    ("--baseline", "MODEL", "Refit this saved model, and fail on significant drift.", shared.PATH),
+    ("--max-drift", "[TERM=]N[%]", "Fail on a larger change instead; repeatable.", shared.MANY),
+    ("--config", "FILE", "Run the checks in this TOML file.", shared.PATH),
+)
+@shared.section("Output", *shared.FORMAT, ("--junit", "FILE", "Also write JUnit XML.", shared.PATH))
+@shared.section("Model", *shared.COLUMN_FLAGS, *shared.MODEL)
+@shared.reading_options
+@shared.section("Running", shared.JOBS, shared.SCHEDULER)
+def command(arguments: Sequence[str], **given: Any) -> int:
+    """Fit a model, and fail unless it meets every condition."""
+    from regcli.pipeline.checking import run_check
+    from regcli.render.checks import junit_xml
+
+    style, checks = shared.output_style(given), _checks(arguments, given)
+    read = [path for check in checks for path in (*(check.files or "-"), check.baseline)]
+    require_writable([given["junit"]], filter(None, [*read, given["config"]]))
+    results = []
+    for check in checks:
+        try:
+            with output.working(pick(RunOptions, given)) as executor:
+                results.append(run_check(check, executor))
+        except RegressError as error:
+            output.report_error(error)
+            results.append(check.failure(error))
+    if given["junit"]:
+        write_atomically(given["junit"], junit_xml(results))
+    with suppress(output.ClosedPipeError):  # the status must survive `| head`
+        if given["config"] or style != "table" or results[0].error is None:
+            _show(results, style, given["verbatim"])
+        output.flush()
+    return max(result.error_status or int(not result.passed) for result in results)
+
+
+def _checks(arguments: Sequence[str], given: Mapping[str, Any]) -> list["Check"]:
+    from regcli.pipeline.checking import Check
+
+    if given["config"]:
+        from regcli.pipeline.config import read_checks
+
+        shared.refuse(
+            given,
+            [name for name in given if name not in _BESIDE_CONFIG],
+            "belongs in the --config file",
+        )
+        if arguments:
+            raise UsageError("with --config, the files and formulas belong in the config file")
+        return read_checks(given["config"])
+    files, formulas = shared.files_and_formulas(arguments, given)
+    if len(formulas) > 1:
+        raise UsageError("a check takes one formula", hint="--config runs several checks.")
+    conditions = {
+        name: given[name] for name in ("assertions", "fail_on", "allow", "baseline", "max_drift")
+    }
+    check = Check(
+        files,
+        next(iter(formulas), None),
+        pick(ReadOptions, given),
+        pick(ModelOptions, given),
+        **conditions,
+    )
+    check.validate()
+    return [check]
+
+
+def _show(results: Sequence["CheckResult"], style: str, verbatim: bool) -> None:
+    from regcli.render import checks
+
+    if style != "table":
+        output.tell([note["message"] for result in results for note in result.notes])
+    if style == "json":
+        from regcli.render.json_format import record_json
+
+        output.write(record_json(checks.checks_record(results)))
+    elif style == "csv":
+        from regcli.render.csv_format import records_csv
+
+        output.write(records_csv(checks.checks_rows(results), verbatim))
+    else:
+        output.write_document(checks.checks_document(results, style != "table"), style)

@@ -1,0 +1,255 @@
+"""`regress FILE FORMULA`, the default command."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from regcli.cli import options as shared
+from regcli.cli import output
+from regcli.cli.completion import complete_arguments
+from regcli.errors import UsageError
+from regcli.files import require_writable
+from regcli.options import PLOTS, Analyses, ModelOptions, ReadOptions, RunOptions, pick
+from regcli.words.numbers import DIGITS
+
+if TYPE_CHECKING:
+    from regcli.pipeline.fitting import Outcome
+
+_SHORT_TABLE = 40
+_CSV_SHEETS = {"test": "tests", "anova": "anova", "diagnose": "diagnostics", "residuals": ""}
+
+
+class _Fit(shared.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """A bare --plot must not take the file or formula after it for its value."""
+        following = [*args[1:], ""]
+        bare = [
+            arg == "--plot" and not set(after.split(",")) <= {*PLOTS, "all"}
+            for arg, after in zip(args, following, strict=False)
+        ]
+        if not args and not ctx.resilient_parsing:
+            click.echo(self.get_help(ctx), err=True)
+            ctx.exit(2)
+        return super().parse_args(
+            ctx, ["--plot=fit" if own else arg for arg, own in zip(args, bare, strict=True)]
+        )
+
+
+@click.command(
+    "fit",
+    cls=_Fit,
+    usage="regress [FILE...] FORMULA... [OPTIONS]",
+    examples=(
+        'regress data.csv "Weight ~ Height" --plot --explain',
+        'regress data.csv "log(y) ~ x + x^2 + group" --se hc3 --diagnose',
+        'regress data.csv "y ~ x" "y ~ x + z" --format latex',
+        'regress panel.csv "y ~ x | firm + year" --cluster firm',
+        'zcat big.csv.gz | regress "y ~ ." --json',
+    ),
+    epilog="""\b
+Other commands, each with its own --help:
+  regress describe FILE         how a file is read, and what it holds
+  regress predict MODEL [FILE]  apply a model saved with --save
+  regress check FILE FORMULA    gate a pipeline on a fit
+  regress --version
+
+Exit status: 0 done, 1 a check failed, 2 wrong usage, 3 bad data or output.""",
+)
+@click.argument("arguments", nargs=-1, shell_complete=complete_arguments)
+@shared.section("Model", *shared.COLUMN_FLAGS, *shared.MODEL)
+@shared.section(
+    "Analyses",
+    ("--residuals", None, "Each row's fit, residuals, leverage and Cook's distance."),
+    ("--diagnose", None, "Test the assumptions, and say what to try next."),
+    ("--explain", None, "Read the fit in plain words."),
+    (
+        "--test",
+        "EQUATIONS",
+        'An F test of "a = 0, b - 2*c = 1", or of a factor; repeatable.',
+        shared.MANY,
+    ),
+    ("--anova", None, "Type II analysis of variance."),
+    ("--standardize", None, "Add standardised coefficients."),
+)
+@shared.section(
+    "Output",
+    *shared.FORMAT,
+    shared.ROUNDING,
+    ("--get", "EXPR", 'Print one bare value, such as "coef(x)" or r_squared.'),
+    ("--plot", "[KIND]", f"In the terminal: {', '.join(PLOTS)} or all. Default: fit.", shared.MANY),
+    ("--plot-file", "FILE", "The plots as .png, .svg or .pdf. Default: all of them.", shared.PATH),
+    ("--report", "FILE", "One HTML page with the summary, its reading and plots.", shared.PATH),
+    ("--save", "FILE", "Save the model, for predict and for check --baseline.", shared.PATH),
+)
+@shared.reading_options
+@shared.section("Running", shared.JOBS, shared.SCHEDULER)
+def command(arguments: Sequence[str], **given: Any) -> None:
+    """Linear regression from CSV, Parquet, xlsx, Stata or JSON Lines, or from standard input.
+
+    Formulas are R's: y ~ a + b, a*b, a:b, x^2, log(x), C(x), poly(x, 3), 0 for no intercept, . for
+    all other columns, `Odd name` in backticks, and | firm for fixed effects.
+    """
+    files, formulas = shared.files_and_formulas(arguments, given)
+    if not formulas:
+        hint = 'Put one in quotes, as in regress data.csv "y ~ x". `regress describe FILE` lists the columns.'
+        raise UsageError("there is no formula", hint=hint)
+    style = shared.output_style(given)
+    _require_compatible(given, style, len(formulas))
+    require_writable([given["save"], given["plot_file"], given["report"]], files or ["-"])
+    if given["plot_file"] or given["report"]:
+        from regcli.render.image_formats import require_drawable
+
+        require_drawable(given["plot_file"])
+
+    from regcli.pipeline.fitting import fit
+    from regcli.pipeline.study import Request
+
+    query = None
+    if given["get"] is not None:
+        from regcli.pipeline.queries import Query
+
+        query = Query(given["get"])
+    analyses = pick(Analyses, given)._replace(
+        plots=PLOTS if given["report"] else _plots(given),
+        diagnose=given["diagnose"] or bool(given["report"] or (query and query.needs_diagnosis)),
+        explain=given["explain"] or bool(given["report"]),
+        notable=given["residuals"] and style == "table" and output.on_terminal(),
+        ranges=bool(given["save"]),
+    )
+    cells = given["residuals"] and style == "csv"
+    request = Request(files, formulas, pick(ReadOptions, given), pick(ModelOptions, given), cells)
+    with output.working(pick(RunOptions, given)) as executor:
+        outcome = fit(request, analyses, executor)
+        _write_files(outcome, given)
+        if query is None:
+            _show(outcome, given, style)
+        else:
+            value = query.bare_value(outcome.report.models[0], outcome.estimates[0].design)
+            output.tell([note["message"] for note in outcome.report.models[0].brief_notes()])
+            output.write([f"{value}\n".encode(errors="replace")])
+
+
+def _plots(given: Mapping[str, Any]) -> tuple[str, ...]:
+    kinds = [kind for value in given["plot"] for kind in value.split(",")]
+    if unknown := set(kinds) - {*PLOTS, "all"}:
+        raise UsageError(f"--plot takes {', '.join(PLOTS)} or all, not {unknown.pop()!r}")
+    return (
+        PLOTS
+        if "all" in kinds or (given["plot_file"] and not kinds)
+        else tuple(dict.fromkeys(kinds))
+    )
+
+
+def _require_compatible(given: Mapping[str, Any], style: str, formulas: int) -> None:
+    if given["get"] is not None:
+        others = (
+            "style",
+            "as_json",
+            "digits",
+            "by",
+            "residuals",
+            "explain",
+            "test",
+            "anova",
+            "standardize",
+            "plot",
+        )
+        shared.refuse(given, others, "does not go with --get, which prints one bare value")
+    if formulas > 1:
+        shared.refuse(given, ("get", "save"), "takes one formula")
+    if given["scheduler"]:
+        shared.refuse(
+            given, ("residuals", "plot", "plot_file", "report"), "is not served with --scheduler"
+        )
+    if style != "table" and not given["plot_file"]:
+        shared.refuse(
+            given, ("plot",), f"draws in the terminal; with --format {style} use --plot-file"
+        )
+    if style == "csv":
+        shared.refuse(given, ("explain",), "is prose, which has no place in CSV")
+        tables = [name for name in _CSV_SHEETS if given[name]]
+        others = (*tables[1:], "standardize") if tables else ()
+        shared.refuse(
+            given, others, f"does not fit in one CSV table with --{''.join(tables[:1])}; use --json"
+        )
+
+
+def _write_files(outcome: "Outcome", given: Mapping[str, Any]) -> None:
+    """Before standard output, whose reader may leave early."""
+    from regcli.files import write_atomically
+
+    if given["save"]:
+        from regcli import store
+        from regcli.pipeline.saving import saved_model
+
+        store.save(saved_model(outcome.estimates[0]), given["save"])
+    if given["plot_file"]:
+        from regcli.render.images import figure_bytes
+
+        write_atomically(
+            given["plot_file"], figure_bytes(outcome.charts(_plots(given)), given["plot_file"])
+        )
+    if given["report"]:
+        import shlex
+
+        from regcli.render.page import report_page
+
+        typed = shlex.join(["regress", *sys.argv[1:]])
+        page = report_page(
+            outcome.report.models[0].record(),
+            outcome.charts(PLOTS),
+            typed,
+            given["digits"] or DIGITS,
+        )
+        write_atomically(given["report"], page.encode(errors="backslashreplace"))
+
+
+def _show(outcome: "Outcome", given: Mapping[str, Any], style: str) -> None:
+    from regcli.pipeline.fitting import residual_rows
+
+    report, estimates = outcome.shown(given["diagnose"], given["explain"]), outcome.estimates
+    if style != "table":
+        output.tell(report.brief_notes())
+    if style == "json":
+        from regcli.render.json_format import report_json
+
+        apart = [estimates] if report.models[0].groups else [[estimate] for estimate in estimates]
+        output.write(
+            report_json(report, [residual_rows(own) for own in apart if given["residuals"]])
+        )
+    elif style == "csv":
+        from regcli.render.csv_format import report_csv, stream_csv
+
+        sheet = next((sheet for name, sheet in _CSV_SHEETS.items() if given[name]), "coefficients")
+        verbatim = given["verbatim"]
+        output.write(
+            report_csv(report, sheet, verbatim)
+            if sheet
+            else stream_csv(residual_rows(estimates), verbatim)
+        )
+    else:
+        _show_document(outcome, given, style)
+
+
+def _show_document(outcome: "Outcome", given: Mapping[str, Any], style: str) -> None:
+    from regcli.pipeline.fitting import residual_rows
+    from regcli.render.layouts import notable_rows, report_document
+
+    report, digits = outcome.shown(given["diagnose"], given["explain"]), given["digits"] or DIGITS
+    document = report_document(report, digits, notes=style == "table")
+    rows = residual_rows(outcome.estimates) if given["residuals"] else None
+    if rows and style == "table" and output.on_terminal() and rows.count > _SHORT_TABLE:
+        document, rows = document + notable_rows(outcome.report, rows.count, digits), None
+    output.write_document(document, style)
+    if rows:
+        from regcli.render.row_tables import stream_table
+
+        output.write([b"\n"])
+        output.write(stream_table(rows, style, digits))
+    if given["plot"] and style == "table":
+        from regcli.render.text_plots import draw_chart
+
+        for chart in outcome.charts(_plots(given)):
+            output.write_text("\n" + draw_chart(chart, output.screen()))

@@ -1,0 +1,80 @@
+"""The `regress` process: its settings, its commands and its exit status."""
+
+import gc
+import os
+import sys
+from importlib import import_module
+from typing import Any, NoReturn
+
+import click
+
+from regcli import __version__
+from regcli.cli import output
+from regcli.errors import DataError, RegressError
+
+COMMANDS = ("fit", "predict", "check", "describe")
+_INTERRUPTED = 130
+
+
+class _Commands(click.Group):
+    """Loads a command only when it runs. Without a command's name, the command is `fit`."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return import_module(f"regcli.cli.{cmd_name}").command if cmd_name in COMMANDS else None
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        named = args[0] in (*COMMANDS, "--version") if args else ctx.resilient_parsing
+        return super().parse_args(ctx, args if named else ["fit", *args])
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[Any]:
+        named = super().shell_complete(ctx, incomplete)
+        if named and not any(name.startswith(incomplete) for name in os.listdir()):
+            return named
+        return [click.shell_completion.CompletionItem(incomplete, type="file")]
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, message="regress %(version)s")
+def regress() -> None:
+    """Linear regression as a shell command."""
+
+
+def main(arguments: list[str] | None = None) -> int:
+    try:
+        status = regress.main(arguments, "regress", standalone_mode=False)
+        output.flush()
+        return status or 0
+    except output.ClosedPipeError:
+        return 0
+    except (KeyboardInterrupt, click.Abort):
+        return _INTERRUPTED
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
+    except RegressError as error:
+        return output.report_error(error)
+    except MemoryError:
+        return output.report_error(DataError("there is not enough memory for this model"))
+    except Exception as error:  # status 1 means a failed check, so not even a bug may give it
+        if os.environ.get("REGRESS_DEBUG"):
+            raise
+        hint = "This is a bug in regress. Set REGRESS_DEBUG=1 to see where."
+        return output.report_error(DataError(f"internal error: {error!r}", hint=hint))
+
+
+def run() -> NoReturn:
+    """The entry point. The process is ours here, so it is tuned; the Python API never does this."""
+    for library in ("OPENBLAS", "OMP", "MKL"):
+        os.environ.setdefault(f"{library}_NUM_THREADS", "1")  # our own threads fill the cores
+    os.environ.setdefault("VECLIB_MAXIMUM_THREADS", "1")
+    gc.set_threshold(200_000, 50, 100)
+    status = main()
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except (OSError, AttributeError, ValueError):
+            continue
+    os._exit(status)  # tearing down numpy and Arrow would add a tenth to a small run

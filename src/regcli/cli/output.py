@@ -1,0 +1,196 @@
+"""Standard output and standard error."""
+
+import locale
+import os
+import stat
+import sys
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any, TextIO
+
+import click
+
+from regcli.errors import DataError, RegressError
+from regcli.render.document import Document, visible
+
+if TYPE_CHECKING:
+    from regcli.execute.executor import Executor
+    from regcli.options import RunOptions
+    from regcli.render.terminal import Screen
+
+_PATIENCE_SECONDS = 1.0
+
+
+class ClosedPipeError(Exception):
+    """The reader has all that it wants, which is no failure."""
+
+
+def screen() -> "Screen":
+    from regcli.render.terminal import Screen
+
+    terminal, columns = _is_terminal(sys.stdout), os.environ.get("COLUMNS", "")
+    width = int(columns) if columns.isdecimal() else 0
+    if terminal and not width:
+        with suppress(OSError):
+            width = os.get_terminal_size(sys.stdout.fileno()).columns
+    return Screen(
+        max(width or 80, 30), _has_unicode(sys.stdout), _has_colour(sys.stdout), bool(width)
+    )
+
+
+def on_terminal() -> bool:
+    return _is_terminal(sys.stdout)
+
+
+def write(chunks: Iterable[Any]) -> None:
+    """Bytes in UTF-8. On a terminal, control codes from the data are spelled out."""
+    terminal = on_terminal()
+    for chunk in chunks:
+        if terminal:
+            lines = bytes(chunk).decode(errors="replace").split("\n")
+            chunk = "\n".join(map(visible, lines)).encode()
+        _write(chunk)
+
+
+def write_text(text: str) -> None:
+    _write(text.encode(getattr(sys.stdout, "encoding", "utf-8"), "backslashreplace"))
+
+
+def write_document(document: Document, style: str) -> None:
+    if style == "table":
+        from regcli.render import terminal
+
+        write_text(terminal.render(document, screen()))
+    else:
+        from regcli.render import latex, markdown
+
+        _write((markdown if style == "markdown" else latex).render(document).encode())
+
+
+def flush() -> None:
+    with _writing():
+        sys.stdout.flush()
+
+
+def tell(messages: Sequence[str], label: str = "note") -> None:
+    for message in messages:
+        _say(label, "yellow", [message])
+
+
+def report_error(error: RegressError) -> int:
+    lines = [error.headline]
+    if error.span:
+        lines += [
+            "    " + line for line in error.span._replace(text=_one_line(error.span.text)).pointer()
+        ]
+    _say("error", "red", lines + ([error.hint] if error.hint else []))
+    return error.exit_status
+
+
+@contextmanager
+def working(options: "RunOptions") -> Iterator["Executor"]:
+    """An executor that shows its progress on a terminal's stderr."""
+    from regcli.pipeline.executors import start_executor
+
+    executor = start_executor(options, _progress.update if _is_terminal(sys.stderr) else None)
+    _progress.restart()
+    try:
+        yield executor
+    finally:
+        _progress.stop()
+        executor.close()
+
+
+class _Progress:
+    def __init__(self) -> None:
+        self._due = float("inf")
+        self._bar: Any = None
+
+    def restart(self) -> None:
+        self._due = time.monotonic() + _PATIENCE_SECONDS
+
+    def update(self, stage: str, share: float | None) -> None:
+        if time.monotonic() < self._due:
+            return
+        if self._bar is None:
+            from rich import progress
+            from rich.console import Console
+
+            text = progress.TextColumn("{task.description}", markup=False)
+            columns = (text, progress.BarColumn(20), progress.TaskProgressColumn())
+            console = Console(stderr=True, emoji=False)
+            self._bar = progress.Progress(
+                *columns, console=console, transient=True, redirect_stdout=False
+            )
+            self._bar.add_task("", total=None)
+            self._bar.start()
+        self._bar.update(
+            0, description=visible(stage), completed=share or 0, total=None if share is None else 1
+        )
+
+    def stop(self) -> None:
+        self._due = float("inf")
+        if self._bar is not None:
+            self._bar.stop()
+            self._bar = None
+
+    def give_way(self) -> None:
+        """Output that goes to a file leaves the terminal to the bar."""
+        with suppress(OSError, ValueError):
+            if self._due < float("inf") and not stat.S_ISREG(os.fstat(sys.stdout.fileno()).st_mode):
+                self.stop()
+
+
+_progress = _Progress()
+
+
+def _write(data: Any) -> None:
+    _progress.give_way()
+    with _writing():
+        sys.stdout.buffer.write(data)
+
+
+@contextmanager
+def _writing() -> Iterator[None]:
+    if sys.stdout is None:
+        raise DataError("cannot write the output: standard output is closed")
+    try:
+        yield
+    except BrokenPipeError as error:
+        raise ClosedPipeError from error
+    except OSError as error:
+        raise DataError(f"cannot write the output: {error.strerror}") from error
+
+
+def _say(label: str, colour: str, lines: Sequence[str]) -> None:
+    _progress.stop()
+    text = "\n".join(map(visible, lines))
+    if not _has_unicode(sys.stderr):
+        text = text.replace("²", "^2")
+    with suppress(OSError):
+        styled = click.style(f"{label}:", fg=colour, bold=True)
+        click.echo(f"regress: {styled} {text}", err=True, color=_has_colour(sys.stderr))
+
+
+def _one_line(text: str) -> str:
+    """Of the same length, so that a caret stays under its place."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def _is_terminal(stream: TextIO | None) -> bool:
+    return stream is not None and stream.isatty()
+
+
+def _has_colour(stream: TextIO) -> bool:
+    wanted = _is_terminal(stream) or bool(os.environ.get("FORCE_COLOR"))
+    return wanted and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def _has_unicode(stream: TextIO) -> bool:
+    """In the C locale Python still writes UTF-8, so the locale is asked too."""
+    encodings = [
+        getattr(stream, "encoding", None) or "",
+        *[locale.getencoding()] * (os.name == "posix"),
+    ]
+    return all(encoding.lower().startswith("utf") for encoding in encodings)

@@ -1,0 +1,1 @@
+"""Terms and blocks to matrices; levels and constants."""

@@ -1,0 +1,138 @@
+"""Expressions meet columns: which columns to read, and how to compare their labels."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Protocol
+
+import numpy as np
+
+from regcli import arrow
+from regcli.arrays import Floats, Ints
+from regcli.errors import DataError, UsageError, quoted, suggestion
+from regcli.formula.expressions import COMPARISONS, Scope, compared
+from regcli.formula.syntax import Node
+from regcli.sources import dates
+from regcli.sources.table import Table
+from regcli.wide import Number, Wide
+
+_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
+
+
+class Columns(Protocol):
+    def values(self, name: str) -> Floats: ...
+
+    def codes(self, key: str) -> Ints: ...
+
+
+Link = tuple[str, str, str]
+Tests = dict[Link, Callable[[Columns], Floats]]
+
+
+class ColumnScope(Scope):
+    def __init__(self, columns: Columns, tests: Tests, wide: bool = False) -> None:
+        self.columns, self.tests, self.wide = columns, tests, wide
+
+    def lookup(self, node: Node) -> Number | None:
+        if node.kind != "name":
+            return None
+        values = self.columns.values(node.value)
+        return Wide(values) if self.wide else values
+
+    def compare(self, mark: str, left: Node, right: Node) -> Floats | None:
+        test = self.tests.get((mark, left.key, right.key)) if self.tests else None
+        return test(self.columns) if test else None
+
+
+def split_names(node: Node) -> tuple[list[Node], list[Node]]:
+    """The names whose values are needed, and those that are only matched against quoted text."""
+    matched = [
+        name
+        for mark, *sides in _links(node)
+        for name, other in (sides, sides[::-1])
+        if mark in ("==", "!=") and (name.kind, other.kind) == ("name", "text")
+    ]
+    spans = {name.span for name in matched}
+    return [name for name in node.names() if name.span not in spans], matched
+
+
+def bind(table: Table, nodes: Iterable[Node]) -> Tests:
+    """Prepare each comparison of text, and refuse text anywhere else."""
+    tests: Tests = {}
+    for node in nodes:
+        compared_as_text = set()
+        for mark, left, right in _links(node):
+            flipped = left.kind != "name"
+            name, other = (right, left) if flipped else (left, right)
+            test = _test(table, _MIRRORED[mark] if flipped else mark, name, other)
+            if test:
+                tests[mark, left.key, right.key] = test
+                compared_as_text |= {left.span, right.span}
+        for name in node.names():
+            if name.span not in compared_as_text and is_text(table, name):
+                example = quoted(table.levels[name.value].labels([0])[0])
+                raise DataError(
+                    f"{name.value} holds text, such as {example}, but a number is needed here",
+                    span=name.span,
+                    hint=f"A comparison makes a number of it: {name.key} == {example}.",
+                )
+    return tests
+
+
+def is_text(table: Table, node: Node) -> bool:
+    column = table.columns.get(node.value) if node.kind == "name" else None
+    return column is not None and column.kind == "text"
+
+
+def _links(node: Node) -> Iterator[tuple[str, Node, Node]]:
+    for chain in node.walk():
+        if chain.kind == "compare":
+            sides = [arg.bare for arg in chain.args]
+            yield from zip(chain.operators, sides, sides[1:], strict=False)
+
+
+def _test(table: Table, mark: str, name: Node, other: Node) -> Callable[[Columns], Floats] | None:
+    if name.kind != "name" or not (other.kind == "text" or is_text(table, other)):
+        return None
+    column, equality = name.value, mark in ("==", "!=")
+    if other.kind == "name":
+        if not (equality and is_text(table, name)):
+            return None
+        theirs = table.levels[other.value]
+        as_ours = table.levels[column].find(theirs.labels(np.arange(len(theirs))))
+        return partial(_compare_columns, mark, column, other.value, as_ours)
+    if not equality and not is_text(table, name):
+        return partial(_compare_value, mark, column, _moment(table, name, other))
+    levels = table.levels[column]
+    every = np.arange(len(levels))
+    if not equality:
+        holds = np.array([COMPARISONS[mark](label, other.value) for label in levels.labels(every)])
+        return partial(_look_up, column, np.append(holds, np.nan))
+    code = levels.find([other.value])[0]
+    remark = f"No row has {column} equal to {quoted(other.value)}."
+    if code < 0:
+        near = suggestion(other.value, levels.labels(every[:10_000]), "labels")
+        table.remarks.append(("unknown-label", f"{remark} {near}"))
+    return partial(_look_up, column, np.append(COMPARISONS[mark](every, code), np.nan))
+
+
+def _moment(table: Table, name: Node, text: Node) -> float:
+    kind = table.columns[name.value].kind
+    if kind not in ("date", "time"):
+        raise UsageError(f"{name.value} holds numbers: drop the quotes", span=text.span)
+    seconds = float(dates.read_dates(arrow.strings([text.value]), dates.ISO)[0])
+    if np.isnan(seconds):
+        raise UsageError("write the date as '2024-03-31'", span=text.span)
+    return seconds / dates.DAY_SECONDS if kind == "date" else seconds
+
+
+def _look_up(key: str, holds: Floats, columns: Columns) -> Floats:
+    return holds[columns.codes(key)]
+
+
+def _compare_value(mark: str, name: str, value: float, columns: Columns) -> Floats:
+    return compared(mark, columns.values(name), np.asarray(value))
+
+
+def _compare_columns(mark: str, ours: str, theirs: str, as_ours: Ints, columns: Columns) -> Floats:
+    left, right = columns.codes(ours), columns.codes(theirs)
+    return np.where((left < 0) | (right < 0), np.nan, COMPARISONS[mark](left, as_ours[right]))

@@ -1,0 +1,150 @@
+"""From terms to named columns, with R's order and its choice of full or reduced dummies.
+
+Groups can differ in their levels and baselines. So the columns are those that any group needs,
+and a mask tells which of them each group has.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from regcli import limits
+from regcli.arrays import Bools, Ints
+from regcli.errors import DataError
+from regcli.formula.terms import Formula, Term
+from regcli.formula.variables import Variable
+
+INTERCEPT = "Intercept"
+
+
+class Factor(NamedTuple):
+    key: str  # of its codes in the table
+    labels: list[str]  # the levels in use
+    position: Ints  # each code's place among those, or -1; ends in -1 for a gap
+    present: Bools  # (group, level)
+    baseline: Ints  # for each group
+
+    def coded(self, reduced: bool) -> Bools:
+        """(group, level): which levels get a column."""
+        if not reduced:
+            return self.present
+        return self.present & (np.arange(len(self.labels)) != self.baseline[:, None])
+
+
+class Part(NamedTuple):
+    """One variable's share in one column."""
+
+    variable: Variable
+    level: str | None = None
+    power: int = 1  # for poly
+    reduced: bool = False
+
+    @property
+    def label(self) -> str:
+        if self.level is not None:
+            return f"{self.variable.label}[{self.level}]"
+        numbered = self.variable.degree > 1
+        return f"{self.variable.label}[{self.power}]" if numbered else self.variable.label
+
+
+class CodedTerm(NamedTuple):
+    term: Term
+    slots: Ints  # one axis for each variable
+    levels: tuple[Ints | None, ...]  # for each factor, the levels that get a column
+
+
+class Coding(NamedTuple):
+    terms: list[CodedTerm]
+    columns: list[tuple[Part, ...]]  # by slot; the first, the constant, has no parts
+    names: list[str]
+    active: Bools  # (group, slot)
+
+
+def code_terms(formula: Formula, factors: Mapping[str, Factor], groups: int) -> Coding:
+    has_constant = formula.intercept or bool(formula.effects)
+    reductions = _reductions(formula.terms, set(factors), has_constant)
+    plans = [
+        [_choices(part, factors.get(part.key), part.key in reduced) for part in term]
+        for term, reduced in zip(formula.terms, reductions, strict=True)
+    ]
+    widths = [math.prod(len(choice.parts) for choice in plan) for plan in plans]
+    require_room(1 + sum(widths), groups, _widest(formula.terms, widths))
+    terms: list[CodedTerm] = []
+    columns: list[tuple[Part, ...]] = [()]
+    active = np.ones((groups, 1 + sum(widths)), dtype=bool)
+    active[:, 0] = formula.intercept and not formula.effects
+    for term, plan, width in zip(formula.terms, plans, widths, strict=True):
+        # The first variable varies fastest.
+        shape = [len(choice.parts) for choice in plan]
+        slots = len(columns) + np.arange(width).reshape(shape, order="F")
+        columns += [parts[::-1] for parts in product(*(choice.parts for choice in plan[::-1]))]
+        for axis, choice in enumerate(plan):
+            if choice.coded is not None:
+                active[:, np.moveaxis(slots, axis, -1)] &= np.expand_dims(
+                    choice.coded, tuple(range(1, len(plan)))
+                )
+        terms.append(CodedTerm(term, slots, tuple(choice.levels for choice in plan)))
+    names = [":".join(part.label for part in parts) or INTERCEPT for parts in columns]
+    return Coding(terms, columns, names, active)
+
+
+def require_room(columns: int, groups: int, cause: str) -> None:
+    if columns > limits.DESIGN_COLUMNS:
+        raise DataError(
+            f"{cause} would make {columns:,} design columns; the limit is "
+            f"{limits.DESIGN_COLUMNS:,}",
+            hint="Absorb a factor with many levels as fixed effects: y ~ x | effects.",
+        )
+    if groups * (columns + 1) ** 2 > limits.GROUP_CELLS:
+        raise DataError(
+            f"{groups:,} groups of {columns:,} columns each are past the limit: "
+            f"groups times columns squared may be about {limits.GROUP_CELLS // 10**6} million",
+            hint="Fit fewer groups at a time with --where, or absorb factors: y ~ x | effects.",
+        )
+
+
+class _Choices(NamedTuple):
+    parts: list[Part]
+    levels: Ints | None = None
+    coded: Bools | None = None
+
+
+def _choices(variable: Variable, factor: Factor | None, reduced: bool) -> _Choices:
+    if factor is None:
+        return _Choices([Part(variable, None, j + 1) for j in range(variable.degree or 1)])
+    coded = factor.coded(reduced)
+    levels = np.flatnonzero(coded.any(axis=0))
+    parts = [Part(variable, factor.labels[level], 1, reduced) for level in levels]
+    return _Choices(parts, levels, coded[:, levels])
+
+
+def _reductions(terms: Sequence[Term], factors: set[str], has_constant: bool) -> list[set[str]]:
+    """R's rule: a factor loses its baseline where an earlier term holds the rest of this one.
+
+    With no constant, the first factor keeps all its levels and takes the constant's place.
+    """
+    holders: dict[str, int] = {}  # for each variable, a bit for every earlier term that has it
+    found = []
+    for number, term in enumerate(terms):
+        keys = [part.key for part in term]
+        reduced = set()
+        for key in (key for key in keys if key in factors):
+            holding = -1
+            for other in keys:
+                holding &= -1 if other == key else holders.get(other, 0)
+            if holding and has_constant:
+                reduced.add(key)
+            has_constant = True
+        found.append(reduced)
+        for key in keys:
+            holders[key] = holders.get(key, 0) | 1 << number
+    return found
+
+
+def _widest(terms: Sequence[Term], widths: list[int]) -> str:
+    if not terms:
+        return "the formula"
+    return "the formula, with " + ":".join(p.label for p in terms[widths.index(max(widths))]) + ","

@@ -1,0 +1,155 @@
+"""Which rows a fit uses, in which group and with what weight."""
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from regcli.arrays import Bools, Floats, Ints
+from regcli.design.binding import ColumnScope, Tests
+from regcli.design.segments import Segments
+from regcli.errors import DataError, Place
+from regcli.formula.expressions import evaluate
+from regcli.formula.syntax import Node
+from regcli.sources.table import Block
+from regcli.wide import narrow
+
+
+class Cause(NamedTuple):
+    """Why rows were left out."""
+
+    kind: str  # where, missing, zero-weight or singleton
+    column: str | None = None
+
+
+class Rows:
+    """The rows in use, sorted by group and otherwise in file order."""
+
+    def __init__(
+        self, block: Block, index: Ints | None, segments: Segments, weights: Floats | None = None
+    ) -> None:
+        self.block, self.index, self.segments, self.weights = block, index, segments, weights
+        self.size = segments.rows
+        self._codes: dict[str, Ints] = {}
+
+    def values(self, name: str) -> Floats:
+        every = self.block.values(name)
+        return every if self.index is None else every[self.index]
+
+    def codes(self, key: str) -> Ints:
+        if key not in self._codes:
+            every = self.block.codes(key)
+            self._codes[key] = every if self.index is None else every[self.index]
+        return self._codes[key]
+
+    @cached_property
+    def positions(self) -> Ints:
+        return np.arange(self.size) if self.index is None else self.index
+
+    @cached_property
+    def root_weights(self) -> Floats | None:
+        return None if self.weights is None else np.sqrt(self.weights)
+
+    def firsts(self, flagged: Bools) -> Iterator[tuple[int, int, Place]]:
+        """For each group with a flagged row: the group, its first such row, and that row's place."""
+        rows = np.flatnonzero(flagged)
+        segment, first = np.unique(np.searchsorted(self.segments.ends, rows, "right"), True)
+        for group, row in zip(self.segments.ids[segment].tolist(), rows[first], strict=True):
+            yield group, int(row), self.block.place(int(self.positions[row]))
+
+    def scattered(self, values: Floats) -> Floats:
+        """Back in the block's order, with NaN for the rows left out."""
+        if self.index is None:
+            return values
+        every = np.full(self.block.size, np.nan)
+        every[self.index] = values
+        return every
+
+
+class Sample(NamedTuple):
+    tests: Tests
+    numbers: tuple[str, ...] = ()  # that must be present, and might not be
+    keys: tuple[str, ...] = ()
+    where: Node | None = None
+    weights: Node | None = None
+    group_key: str | None = None
+    group_of: Ints | None = None  # each code's group, or -1; ends in -1 for a gap
+    groups: int = 1
+    alive: Mapping[str, Bools] = {}  # the levels of each fixed effect that are no singletons
+    focus: Bools | None = None  # a pass for some groups only
+
+    def rows(self, block: Block) -> Rows | None:
+        """None if the block has no row in use."""
+        used, weights, _ = self.screen(block)
+        group = self.group(block)
+        if group is None:
+            index = None if used is None else np.flatnonzero(used)
+            segments = Segments.whole(block.size if index is None else len(index))
+        else:
+            inside = group >= 0 if self.focus is None else np.append(self.focus, False)[group]
+            index = np.flatnonzero(inside if used is None else inside & used)
+            # Sorting the pair as one integer is several times faster than a stable argsort.
+            pairs = np.sort(group[index].astype(np.int64) << 32 | index)
+            index, segments = pairs & 0xFFFFFFFF, Segments.of(pairs >> 32)
+        if weights is not None and index is not None:
+            weights = weights[index]
+        return Rows(block, index, segments, weights) if segments.rows else None
+
+    def group(self, block: Block) -> Ints | None:
+        if self.group_key is None or self.group_of is None:
+            return None
+        return self.group_of[block.codes(self.group_key)]
+
+    def chosen(self, block: Block) -> Bools | None:
+        """The rows that pass --where."""
+        if self.where is None:
+            return None
+        holds = self._evaluate(self.where, block)
+        chosen: Bools = (holds != 0) & ~np.isnan(holds)
+        return chosen
+
+    def screen(self, block: Block) -> tuple[Bools | None, Floats | None, dict[Cause, Bools]]:
+        """The rows in use (None for all), every row's weight, and the rows lost to each cause."""
+        lost: dict[Cause, Bools] = {}
+        used = chosen = self.chosen(block)
+        if chosen is not None:
+            lost[Cause("where")] = ~chosen
+
+        def drop(cause: Cause, rows: Bools, among: Bools | None) -> None:
+            nonlocal used
+            if rows.any():
+                lost[cause] = rows if among is None else rows & among
+                used = ~rows if used is None else used & ~rows
+
+        for name in self.numbers:
+            drop(Cause("missing", name), np.isnan(block.values(name)), chosen)
+        for key in self.keys:
+            drop(Cause("missing", key), block.codes(key) < 0, chosen)
+        weights = None
+        if self.weights is not None:
+            weights = self.weigh(block, used)
+            drop(Cause("zero-weight"), weights == 0, used)
+        if self.alive:
+            dead = [~alive[block.codes(key)] for key, alive in self.alive.items()]
+            drop(Cause("singleton"), np.logical_or.reduce(dead), used)
+        return used, weights, lost
+
+    def weigh(self, block: Block, used: Bools | None, gaps: bool = False) -> Floats:
+        """Every row's weight. Those in use must be sound, unless `gaps` allows undefined ones."""
+        node = self.weights
+        assert node is not None
+        weights = self._evaluate(node, block)
+        bad = weights < 0 if gaps else ~((weights >= 0) & (weights < np.inf))
+        bad = bad if used is None else bad & used
+        if bad.any():
+            row = int(bad.argmax())
+            raise DataError(
+                f"the weight {node.label} is {weights[row]:g}",
+                place=block.place(row),
+                hint="Weights are finite and not negative. Leave such rows out with --where.",
+            )
+        return weights
+
+    def _evaluate(self, node: Node, block: Block) -> Floats:
+        return np.broadcast_to(narrow(evaluate(node, ColumnScope(block, self.tests))), block.size)

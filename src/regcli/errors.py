@@ -1,0 +1,100 @@
+"""Errors that say what went wrong, where, and how to mend it."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+
+class Place(NamedTuple):
+    """A spot in the input. Formats that have no lines count rows."""
+
+    file: str
+    line: int | None = None
+    column: str | None = None
+    unit: str = "line"
+
+    def __str__(self) -> str:
+        line = f", {self.unit} {self.line}" if self.line is not None else ""
+        column = f", column {self.column!r}" if self.column is not None else ""
+        return f"{self.file}{line}{column}"
+
+
+class Span(NamedTuple):
+    """A stretch of a formula or expression, to put a caret under."""
+
+    text: str
+    start: int
+    end: int
+
+    @property
+    def excerpt(self) -> str:
+        return self.text[self.start : self.end]
+
+    def pointer(self, context: int = 36) -> tuple[str, str]:
+        """The text around the span, and the carets that go below it."""
+        first, end = max(self.start - context, 0), min(self.end, self.start + context)
+        before = ("..." if first else "") + self.text[first : self.start]
+        after = "..." if end + context < len(self.text) else ""
+        shown = before + self.text[self.start : end + context] + after
+        return shown, " " * len(before) + "^" * max(end - self.start, 1)
+
+
+class RegressError(Exception):
+    """Any failure that the user can act on."""
+
+    exit_status = 3
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        place: Place | None = None,
+        span: Span | None = None,
+        hint: str | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.message, self.place, self.span, self.hint = message, place, span, hint
+
+    @property
+    def headline(self) -> str:
+        return f"{self.place}: {self.message}" if self.place else self.message
+
+    def __str__(self) -> str:
+        pointer = self.span.pointer() if self.span else ()
+        return "\n".join([self.headline, *pointer, *([self.hint] if self.hint else [])])
+
+
+class UsageError(RegressError):
+    """Wrong options, formula or expression."""
+
+    exit_status = 2
+
+
+class DataError(RegressError):
+    """The data cannot be read, the model cannot be fitted, or output cannot be written."""
+
+
+def quoted(value: str, limit: int = 60) -> str:
+    return repr(value if len(value) <= limit else value[:limit] + "...")
+
+
+def listed(items: Sequence[str], limit: int = 6, last: str = "and") -> str:
+    """`a, b and c`, cut short past the limit."""
+    if len(items) > limit:
+        return f"{', '.join(items[: limit - 1])} {last} {len(items) - limit + 1:,} more"
+    return f"{', '.join(items[:-1])} {last} {items[-1]}" if len(items) > 1 else "".join(items)
+
+
+def counted(count: float, noun: str) -> str:
+    return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
+
+
+def suggestion(name: str, known: Iterable[str], noun: str) -> str:
+    """A hint with the nearest known names, or else the first few of them."""
+    from difflib import get_close_matches
+
+    by_fold = {candidate.casefold(): candidate for candidate in known if candidate}
+    near = get_close_matches(name.casefold()[:200], by_fold, n=3)
+    if near:
+        return f"Did you mean {listed([quoted(by_fold[fold]) for fold in near], last='or')}?"
+    names = [quoted(candidate) for candidate in by_fold.values()]
+    return f"The {noun} are {listed(names, 12)}." if names else f"There are no {noun}."

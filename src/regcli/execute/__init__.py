@@ -1,0 +1,1 @@
+"""Who runs a pass: local threads, or a Dask cluster."""

@@ -1,0 +1,98 @@
+"""Passes on a Dask cluster. Parsed blocks stay on the workers, and Dask redoes lost ones."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from operator import itemgetter
+from typing import Any
+
+from regcli.errors import DataError, UsageError
+from regcli.execute.executor import Executor, Progress, Result, Task, ahead, call
+
+_CONNECT_SECONDS = 4
+_WORKER_SECONDS = 20
+_START_HINT = "Start one with `dask scheduler`, and workers with `dask worker ADDRESS`."
+
+
+class Cluster(Executor):
+    remote = True
+
+    def __init__(self, address: str, progress: Progress | None = None) -> None:
+        super().__init__(progress)
+        try:
+            from distributed import Client
+        except ImportError as error:
+            hint = 'Install the extra: pip install "regcli[dask]" (in a clone: ".[dask]").'
+            raise UsageError("--scheduler needs Dask", hint=hint) from error
+        self._address = address
+        try:
+            self._client: Any = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        except (OSError, ValueError, RuntimeError) as error:
+            message = f"no Dask scheduler answers at {address}"
+            raise DataError(message, hint=_START_HINT) from error
+        self._window = 16 * self._await_workers()
+
+    def map(self, function: Callable[..., Result], tasks: Iterable[Task]) -> Iterator[Result]:
+        return (
+            self._result(future) for future in ahead(self._start(function, tasks), self._window)
+        )
+
+    def keep(
+        self, function: Callable[..., tuple[Any, Result]], tasks: Iterable[Task]
+    ) -> Iterator[tuple[Any, Result]]:
+        halves = (
+            [self._client.submit(itemgetter(half), pair, pure=False) for half in (0, 1)]
+            for pair in self._start(function, tasks)
+        )
+        return ((kept, self._result(result)) for kept, result in ahead(halves, self._window))
+
+    def close(self) -> None:
+        self._client.close(timeout=_CONNECT_SECONDS)
+
+    def _start(self, function: Callable[..., Any], tasks: Iterable[Task]) -> Iterator[Any]:
+        # A task, not scattered data, so that it outlives the worker that first held it.
+        shared = self._client.submit(_Sealed.open, _Sealed(function), pure=False)
+        for argument, kept in tasks:
+            yield self._client.submit(_run, shared, _Sealed(argument), *kept, pure=False)
+
+    def _result(self, future: Any) -> Any:
+        from concurrent.futures import CancelledError
+
+        from distributed import KilledWorker
+
+        while True:
+            try:
+                return future.result(timeout=_CONNECT_SECONDS)
+            except TimeoutError:
+                self._await_workers()
+            except (CancelledError, KilledWorker, ImportError, OSError) as error:
+                raise DataError(
+                    f"the cluster at {self._address} could not finish the work: {error}",
+                    hint="Workers need this version of regcli, and the files at the same paths.",
+                ) from error
+
+    def _await_workers(self) -> int:
+        """The cluster's threads, once it has any."""
+        deadline = time.monotonic() + _WORKER_SECONDS
+        while time.monotonic() < deadline:
+            try:
+                threads: int = sum(self._client.nthreads().values())
+            except (OSError, RuntimeError, AttributeError) as error:
+                raise DataError(f"lost the Dask scheduler at {self._address}") from error
+            if threads:
+                return threads
+            time.sleep(0.1)
+        raise DataError(f"the Dask scheduler at {self._address} has no workers", hint=_START_HINT)
+
+
+class _Sealed:
+    """Hides a value from Dask, which would read tuples as tasks and strings as keys."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def open(self) -> Any:
+        return self.value
+
+
+def _run(function: Callable[..., Result], argument: _Sealed, *kept: Any) -> Result:
+    return call(function, argument.value, *kept)

@@ -1,0 +1,1 @@
+"""Text to expressions and terms. Knows no data."""

@@ -1,0 +1,141 @@
+"""Arithmetic, comparisons and logic on arrays. NaN is a gap, and spreads as R's NA does."""
+
+import operator
+from collections.abc import Callable, Collection
+from typing import Any
+
+import numpy as np
+
+from regcli.arrays import Floats
+from regcli.errors import UsageError, suggestion
+from regcli.formula.syntax import Node
+from regcli.formula.tokens import QUOTE_HINT
+from regcli.wide import Number, narrow
+
+FUNCTIONS: dict[str, Callable[[Floats], Floats]] = {
+    name: getattr(np, name)
+    for name in ("log", "log2", "log10", "log1p", "exp", "sqrt", "abs", "sin", "cos")
+}
+COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+
+
+class Scope:
+    """Gives names their values. Subclasses claim the nodes that they know."""
+
+    def lookup(self, node: Node) -> Number | None:
+        return None
+
+    def compare(self, mark: str, left: Node, right: Node) -> Floats | None:
+        return None
+
+
+def evaluate(node: Node, scope: Scope) -> Number:
+    known = scope.lookup(node)
+    if known is not None:
+        return known
+    if node.kind == "number":
+        return np.asarray(float(node.value))
+    if node.kind == "compare":
+        return _compare(node, scope)
+    if node.kind == "text":
+        hint = "Quotes make text, to compare with a column. " + QUOTE_HINT
+        raise UsageError("text cannot be used as a number", span=node.span, hint=hint)
+    value = evaluate(node.args[0], scope)
+    if node.kind == "call" and node.value != "I":
+        return FUNCTIONS[node.value](narrow(value))
+    if node.kind == "unary" and node.value != "+":
+        return -value if node.value == "-" else 1 - _truth(value)
+    for mark, arg in zip(node.operators, node.args[1:], strict=True):
+        value = _OPERATORS[mark](value, evaluate(arg, scope))
+    return value
+
+
+def require_arithmetic(node: Node, also: Collection[str] = ()) -> None:
+    """Refuse what `evaluate` has no meaning for. `also` names one-argument functions."""
+    known = [*FUNCTIONS, "I", *also]
+    for part in node.walk():
+        if part.kind == "call" and part.value not in known:
+            hint = f"{suggestion(part.value, known, 'functions')} {QUOTE_HINT}"
+            if part.is_call("C", "factor", "poly"):
+                hint = f"{part.value}() can only stand as a predictor by itself."
+            raise UsageError(f"{part.value}() is not a function here", span=part.span, hint=hint)
+        if part.kind == "call" and len(part.args) != 1:
+            raise UsageError(f"{part.value}() takes one argument", span=part.span)
+        if part.kind in ("dot", "cross", "level"):
+            message = f"{part.span.excerpt!r} has no meaning in arithmetic"
+            raise UsageError(message, span=part.span, hint=QUOTE_HINT)
+
+
+def is_condition(node: Node) -> bool:
+    node = node.bare
+    return node.kind in ("compare", "and", "or") or (node.kind, node.value) == ("unary", "!")
+
+
+def _compare(node: Node, scope: Scope) -> Floats:
+    values: dict[int, Floats] = {}
+
+    def side(index: int) -> Floats:
+        if index not in values:
+            values[index] = narrow(evaluate(node.args[index], scope))
+        return values[index]
+
+    holds: Floats | None = None
+    for index, mark in enumerate(node.operators):
+        link = scope.compare(mark, node.args[index].bare, node.args[index + 1].bare)
+        if link is None:
+            link = compared(mark, side(index), side(index + 1))
+        holds = link if holds is None else _both(holds, link)
+    assert holds is not None
+    return holds
+
+
+def compared(mark: str, left: Floats, right: Floats) -> Floats:
+    return np.where(np.isnan(left) | np.isnan(right), np.nan, COMPARISONS[mark](left, right))
+
+
+def _truth(value: Number) -> Floats:
+    truth: Floats = np.abs(np.sign(narrow(value)))
+    return truth
+
+
+def _both(left: Number, right: Number) -> Floats:
+    left, right = _truth(left), _truth(right)
+    return np.where((left == 0) | (right == 0), 0.0, left * right)
+
+
+def _either(left: Number, right: Number) -> Floats:
+    return 1 - _both(1 - _truth(left), 1 - _truth(right))
+
+
+def _power(base: Number, exponent: Number) -> Number:
+    power = narrow(exponent)
+    if power.ndim == 0 and float(power) in range(1, 65):
+        return whole_power(base, int(power))
+    return np.power(narrow(base), power)
+
+
+def whole_power(base: Number, exponent: int) -> Number:
+    """By squaring: faster than `pow`, and a wide base keeps its digits."""
+    if exponent == 1:
+        return base
+    half = whole_power(base, exponent // 2)
+    return half * half * base if exponent % 2 else half * half
+
+
+_OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.truediv,
+    "%%": lambda left, right: np.mod(narrow(left), narrow(right)),
+    "^": _power,
+    "&": _both,
+    "|": _either,
+}

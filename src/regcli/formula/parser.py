@@ -1,0 +1,179 @@
+"""A precedence-climbing parser with R's precedence. Nothing is ever evaluated as Python."""
+
+from regcli import limits
+from regcli.errors import Span, UsageError
+from regcli.formula.syntax import Node
+from regcli.formula.tokens import QUOTE_HINT, Token, tokenize
+
+_CHAINS = (
+    ("or", ("|",)),
+    ("and", ("&",)),
+    ("compare", ("==", "!=", "<", "<=", ">", ">=")),
+    ("sum", ("+", "-")),
+    ("product", ("*", "/", "%%")),
+    ("cross", (":",)),
+)
+_PRECEDENCE = {mark: rank for rank, (_, marks) in enumerate(_CHAINS) for mark in marks}
+_TIGHTEST = len(_CHAINS)
+_WORD_OPERATORS = {"and": "&", "or": "|"}
+_TRUTHS = {"TRUE": "1", "FALSE": "0"}
+# Operators deepen the tree as parentheses do; this keeps every walk within Python's stack.
+_DEEPEST_TREE = 220
+_TOO_DEEP = f"this is nested too deeply: the limit is {limits.FORMULA_NESTING} levels"
+
+
+def parse_expression(text: str) -> Node:
+    parser = _Parser(text)
+    node = parser.expression()
+    parser.finish()
+    return node
+
+
+def parse_list(text: str) -> list[Node]:
+    """Expressions with commas between them."""
+    parser = _Parser(text)
+    nodes = [parser.expression()]
+    while parser.accept(","):
+        nodes.append(parser.expression())
+    parser.finish()
+    return nodes
+
+
+def parse_sides(text: str) -> tuple[Node, Node]:
+    """The two sides of `response ~ predictors`."""
+    parser = _Parser(text)
+    if parser.accept("~"):
+        span = parser.tokens[0].span
+        raise UsageError("the formula has no response before its ~", span=span)
+    left = parser.expression()
+    parser.expect("~")
+    right = parser.expression()
+    parser.finish()
+    return left, right
+
+
+class _Parser:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.tokens = tokenize(text)
+        self.position = self.nesting = self.depth = 0
+
+    @property
+    def next(self) -> Token:
+        return self.tokens[self.position]
+
+    @property
+    def operator(self) -> str:
+        if self.next.kind == "word":
+            return _WORD_OPERATORS.get(self.next.value, "")
+        return self.next.value if self.next.kind == "operator" else ""
+
+    def take(self) -> Token:
+        self.position += 1
+        return self.tokens[self.position - 1]
+
+    def accept(self, operator: str) -> bool:
+        found = self.operator == operator
+        self.position += found
+        return found
+
+    def expect(self, operator: str) -> None:
+        if not self.accept(operator):
+            raise self.unexpected(operator)
+
+    def finish(self) -> None:
+        if self.next.kind != "end":
+            raise self.unexpected("an operator")
+
+    def unexpected(self, wanted: str) -> UsageError:
+        kind, _, span = self.next
+        found = "the end" if kind == "end" else repr(span.excerpt[:40])
+        spaced = kind in ("word", "number", "level") and self.position > 0
+        hint = QUOTE_HINT if spaced else None
+        return UsageError(f"expected {wanted}, found {found}", span=span, hint=hint)
+
+    def since(self, start: Span) -> Span:
+        return Span(self.text, start.start, self.tokens[self.position - 1].span.end)
+
+    def nested(self, rank: int = 0) -> Node:
+        self.nesting += 1
+        node = self.expression(rank)
+        self.nesting -= 1
+        return node
+
+    def expression(self, lowest: int = 0) -> Node:
+        self.depth += 1
+        if self.nesting > limits.FORMULA_NESTING or self.depth > _DEEPEST_TREE:
+            raise UsageError(_TOO_DEEP, span=self.next.span)
+        node = self.operand()
+        while (rank := _PRECEDENCE.get(self.operator, -1)) >= lowest:
+            args, operators = [node], []
+            while _PRECEDENCE.get(self.operator) == rank:
+                operators.append(self.operator)
+                self.take()
+                args.append(self.expression(rank + 1))
+            node = Node(_CHAINS[rank][0], self.since(node.span), "", tuple(args), tuple(operators))
+        self.depth -= 1
+        if self.depth == 0:
+            _require_shallow(node)
+        return node
+
+    def operand(self) -> Node:
+        start = self.next.span
+        negation = self.operator == "!" or self.next[:2] == ("word", "not")
+        if negation or self.operator in ("-", "+"):
+            sign = "!" if negation else self.operator
+            self.take()
+            inner = self.nested(_PRECEDENCE["=="] if negation else _TIGHTEST)
+            return Node("unary", self.since(start), sign, (inner,))
+        node = self.atom()
+        if self.next.kind == "level":
+            level = self.take().value
+            node = Node("level", self.since(start), level, (node,))
+        if self.accept("^"):
+            exponent = self.nested(_TIGHTEST)
+            node = Node("power", self.since(start), "", (node, exponent), ("^",))
+        return node
+
+    def atom(self) -> Node:
+        kind, value, span = self.next
+        if self.accept("("):
+            inner = self.nested()
+            self.expect(")")
+            return Node("group", self.since(span), "", (inner,))
+        if kind not in ("number", "name", "text", "word"):
+            raise self.unexpected("a name or a number")
+        self.take()
+        if kind != "word":
+            return Node(kind, span, value)
+        if self.accept("("):
+            return self.call(value.removeprefix("np."), span)
+        if value in _TRUTHS:
+            return Node("number", span, _TRUTHS[value])
+        return Node("dot" if value == "." else "name", span, value)
+
+    def call(self, function: str, start: Span) -> Node:
+        args: list[Node] = []
+        while not self.accept(")"):
+            if args and not self.accept(","):
+                raise self.unexpected(")")
+            first = self.next
+            named = first.kind == "word" and self.tokens[self.position + 1].span.excerpt == "="
+            if named and args:
+                self.position += 2
+                inner = self.nested()
+                args.append(Node("keyword", self.since(first.span), first.value, (inner,)))
+            else:
+                args.append(self.nested())
+        if function == "Q" and [arg.kind for arg in args] == ["text"]:
+            return Node("name", self.since(start), args[0].value)
+        return Node("call", self.since(start), function, tuple(args))
+
+
+def _require_shallow(node: Node) -> None:
+    layer = [node]
+    for _ in range(_DEEPEST_TREE):
+        layer = [arg for parent in layer for arg in parent.args]
+        if not layer:
+            return
+    raise UsageError(_TOO_DEEP, span=layer[0].span)

@@ -1,0 +1,104 @@
+"""`--test`: linear equations in the coefficients."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from regcli.arrays import Bools, Floats, Ints
+from regcli.errors import UsageError
+from regcli.formula.parser import parse_list
+from regcli.formula.references import Directory
+from regcli.formula.syntax import Node
+
+
+class Restrictions(NamedTuple):
+    rows: Floats
+    values: Floats
+    of_term: Bools  # from a term's name: it counts only where that column exists
+
+
+def parse_hypothesis(text: str) -> list[Node]:
+    equations = parse_list(text)
+    for node in equations:
+        if node.kind in ("and", "or") or set(node.operators) & {"<", ">", "<=", ">=", "!="}:
+            hint = 'Join equations with commas: --test "a = 0, b - 2*c = 1".'
+            raise UsageError("--test takes equations", span=node.span, hint=hint)
+    return equations
+
+
+def restrictions(
+    text: str, coefficients: Directory, terms: Directory, slots: Sequence[Ints]
+) -> Restrictions:
+    """`slots` are each term's coefficients."""
+    size = len(coefficients.labels)
+    forms, of_term = [], []
+    for node in parse_hypothesis(text):
+        sides = node.args if node.kind == "compare" else (node, Node("number", node.span, "0"))
+        for left, right in zip(sides, sides[1:], strict=False):
+            term = terms.find(left) if coefficients.find(left) is None else None
+            if term is None:
+                found = [_linear(left, coefficients) - _linear(right, coefficients)]
+            else:
+                found = [_unit(slot, size) - _linear(right, coefficients) for slot in slots[term]]
+            forms += found
+            of_term += [term is not None] * len(found)
+    matrix = np.array(forms).reshape(-1, size + 1)
+    if not np.isfinite(matrix).all() or not matrix[:, :-1].any(axis=1).all():
+        raise UsageError(f"each equation of --test {text!r} needs a coefficient and finite numbers")
+    independent = _independent(matrix, text)
+    return Restrictions(
+        matrix[independent, :-1], -matrix[independent, -1], np.array(of_term)[independent]
+    )
+
+
+def _independent(matrix: Floats, text: str) -> list[int]:
+    """Repeated equations count once; contradictory ones are refused."""
+    kept: list[int] = []
+    basis = np.zeros((len(matrix), matrix.shape[1]))
+    for number, form in enumerate(matrix):
+        used = basis[: len(kept)]
+        rest = form - (used[:, :-1] @ form[:-1]) @ used
+        length = np.linalg.norm(rest[:-1])
+        if length > 1e-12 * np.linalg.norm(form[:-1]):
+            basis[len(kept)] = rest / length
+            kept.append(number)
+        elif abs(rest[-1]) > 1e-9 * np.abs(matrix[:, -1]).max():
+            raise UsageError(f"the equations of --test {text!r} contradict each other")
+    return kept
+
+
+def _unit(slot: int, size: int) -> Floats:
+    form = np.zeros(size + 1)
+    form[slot] = 1
+    return form
+
+
+def _linear(node: Node, coefficients: Directory) -> Floats:
+    """The weight of each coefficient, and then the constant."""
+    size, slot = len(coefficients.labels), coefficients.find(node)
+    if node.kind == "number":
+        return _unit(size, size) * float(node.value)
+    if slot is not None:
+        return _unit(slot, size)
+    if node.kind == "cross" and node.args[0].kind == "unary":  # -a:b parses as (-a):b
+        sign, *rest = node.args
+        node = sign._replace(args=(node._replace(args=(sign.args[0], *rest)),))
+    if node.kind == "group" or node.is_call("coef") and len(node.args) == 1:
+        return _linear(node.args[0], coefficients)
+    if node.kind == "unary" and node.value != "!":
+        return _linear(node.args[0], coefficients) * (-1 if node.value == "-" else 1)
+    if node.kind not in ("sum", "product"):
+        raise coefficients.unknown(node)
+    form = _linear(node.args[0], coefficients)
+    for mark, arg in zip(node.operators, node.args[1:], strict=True):
+        other = _linear(arg, coefficients)
+        if mark in "+-":
+            form = form + other if mark == "+" else form - other
+        elif mark in "*/" and not other[:-1].any():
+            form = form * other[-1] if mark == "*" else form / other[-1]
+        elif mark == "*" and not form[:-1].any():
+            form = other * form[-1]
+        else:
+            raise UsageError("a test must be linear in the coefficients", span=node.span)
+    return form

@@ -1,0 +1,76 @@
+"""The syntax tree, and how it is spelled."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from regcli.errors import Span
+from regcli.formula.tokens import quote_name, quote_text
+
+_TIGHT = {"/", "^", ":"}
+
+
+class Node(NamedTuple):
+    """One of: number, name, text, dot, call, keyword, level, group, unary, or a chain.
+
+    A chain (`or`, `and`, `compare`, `sum`, `product`, `cross`, `power`) holds all operands of
+    one precedence, so a formula of thousands of terms is a shallow tree.
+    """
+
+    kind: str
+    span: Span
+    value: str = ""
+    args: tuple[Node, ...] = ()
+    operators: tuple[str, ...] = ()
+
+    def is_call(self, *functions: str) -> bool:
+        return self.kind == "call" and self.value in functions
+
+    def walk(self) -> Iterator[Node]:
+        """Every node, inner ones first."""
+        for arg in self.args:
+            yield from arg.walk()
+        yield self
+
+    @property
+    def bare(self) -> Node:
+        """Without the parentheses and `I()` around it."""
+        node = self
+        while node.kind == "group" or (node.is_call("I") and len(node.args) == 1):
+            node = node.args[0]
+        return node
+
+    @property
+    def label(self) -> str:
+        """As results show it."""
+        return _spell(self, str)
+
+    @property
+    def key(self) -> str:
+        """The same for `x**2`, `x^2` and `I(x ^ 2)`."""
+        return _spell(self.bare, quote_name)
+
+    def names(self) -> list[Node]:
+        return [node for node in self.walk() if node.kind == "name"]
+
+
+def _spell(node: Node, name: Callable[[str], str]) -> str:
+    parts = [_spell(arg, name) for arg in node.args]
+    match node.kind:
+        case "name":
+            return name(node.value)
+        case "text":
+            return quote_text(node.value)
+        case "call" | "group":
+            return f"{node.value}({', '.join(parts)})"
+        case "keyword":
+            return f"{node.value}={parts[0]}"
+        case "level":
+            return f"{parts[0]}[{node.value}]"
+        case "unary":
+            return node.value + parts[0]
+        case "number" | "dot":
+            return node.value
+    joints = [mark if mark in _TIGHT else f" {mark} " for mark in node.operators]
+    return parts[0] + "".join(joint + part for joint, part in zip(joints, parts[1:], strict=True))

@@ -1,0 +1,88 @@
+"""Every name that results use, and what it means. The manual is checked against this."""
+
+SCHEMA = 1
+
+SUMMARY = {
+    "nobs": "Rows used",
+    "rows_read": "Rows in the input, or in the group",
+    "rows_dropped": "Rows read but not used",
+    "df_model": "Coefficients estimated, without the constant or fixed effects",
+    "df_resid": "Rows used, less all parameters",
+    "r_squared": "1 - RSS/TSS",
+    "adj_r_squared": "R², adjusted for degrees of freedom",
+    "f_statistic": "Wald F that all slopes are zero",
+    "f_p_value": "Its p-value",
+    "rss": "Residual sum of squares",
+    "ess": "Regression (explained) sum of squares",
+    "tss": "Total sum of squares",
+    "sigma": "Square root of RSS/df_resid",
+    "mse": "RSS/n",
+    "log_likelihood": "Gaussian log-likelihood",
+    "aic": "Akaike's criterion; σ is not counted",
+    "bic": "Schwarz's criterion; σ is not counted",
+    "durbin_watson": "Near 2 if neighbouring residuals are unrelated",
+    "omnibus": "D'Agostino and Pearson's test of normal residuals; needs 8 rows",
+    "omnibus_p_value": "Its p-value",
+    "jarque_bera": "Jarque and Bera's test of normal residuals",
+    "jarque_bera_p_value": "Its p-value",
+    "skew": "Of the residuals",
+    "kurtosis": "Of the residuals; 3 if normal",
+    "condition_number": "Largest over smallest singular value of the design",
+    "correlation": "Pearson's ρ, with one predictor",
+    "covariance_xy": "With one predictor; divides by n",
+}
+CONDITIONAL = {
+    "within_r_squared": "With fixed effects: R² of what they leave",
+    "lags": "With `--se hac`: the lags used",
+}
+DIAGNOSED = {
+    "breusch_pagan": "Koenker's test of equal variance",
+    "breusch_pagan_p_value": "Its p-value",
+    "breusch_pagan_effect": "SD of the fitted variances over their mean",
+    "reset": "Ramsey's F for the square and cube of the fit",
+    "reset_p_value": "Its p-value",
+    "reset_effect": "Share of RSS that they remove",
+    "breusch_godfrey": "Test of first-order autocorrelation in file order",
+    "breusch_godfrey_p_value": "Its p-value",
+    "breusch_godfrey_effect": "Correlation of neighbouring residuals",
+}
+RESIDUALS = (
+    "observed",
+    "fitted",
+    "residual",
+    "std_residual",
+    "student_residual",
+    "leverage",
+    "cooks_distance",
+)
+PREDICTIONS = ("fitted", "conf_low", "conf_high", "pred_low", "pred_high", "extrapolated")
+WHOLE_NUMBERS = frozenset(
+    {"nobs", "rows_read", "rows_dropped", "df_model", "df_resid", "df", "lags", "line", "rows"}
+    | {"count", "levels", "missing", "smaller", "larger"}
+)
+BOOLEANS = frozenset({"extrapolated"})
+
+NOTES = {
+    "missing-values": "Rows were dropped for gaps",
+    "zero-weights": "Rows were dropped for a weight of zero",
+    "singletons": "Rows were dropped as alone in a fixed effect's level",
+    "common-rows": "Another formula's columns cost this one rows",
+    "collinear": "A term is a combination of earlier ones, or of the fixed effects",
+    "exact-fit": "The residuals are zero",
+    "no-residual-df": "There are as many parameters as rows",
+    "uncentred": "R² and F are measured from zero, for want of a constant",
+    "ill-conditioned": "Columns are nearly collinear, and extra precision was used",
+    "few-clusters": "There are fewer than 30 clusters",
+    "covariance-adjusted": "A two-way clustered covariance had negative eigenvalues",
+    "no-leverage": "The fixed effects are too many for leverage to be worked out",
+    "label-case": "Some labels differ only in letter case",
+    "unknown-label": "A comparison names a label that no row has",
+    "sheet": "One of several sheets was chosen",
+}
+VERDICTS = {
+    "heteroscedastic": "The residuals' spread changes with the predictors",
+    "nonlinear": "The residuals bend with the fit",
+    "autocorrelated": "Neighbouring residuals are alike",
+    "high-vif": "A term's variance is inflated more than tenfold",
+    "influential": "One row moves the fit a lot",
+}

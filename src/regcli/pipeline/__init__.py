@@ -1,0 +1,1 @@
+"""fit, predict, check and describe: each chooses its passes."""

@@ -1,0 +1,45 @@
+"""A design's coefficients and terms, for expressions that name them."""
+
+import numpy as np
+
+from regcli.arrays import Ints
+from regcli.design.design import Design
+from regcli.errors import UsageError
+from regcli.formula.references import Directory, Entry
+from regcli.formula.restrictions import Restrictions, restrictions
+from regcli.formula.terms import term_label
+
+
+def coefficient_directory(design: Design) -> Directory:
+    """By slot. The constant has no name unless the model has an intercept."""
+    entries = [
+        Entry(
+            name, [(p.variable, str(p.power) if p.variable.degree > 1 else p.level) for p in parts]
+        )
+        for name, parts in zip(design.coding.names, design.coding.columns, strict=True)
+    ]
+    if not design.active[:, 0].any():
+        entries[0] = Entry("", [])
+    return Directory(entries, "coefficient")
+
+
+def term_directory(design: Design) -> Directory:
+    terms = design.formula.terms
+    return Directory([Entry(term_label(t), [(part, None) for part in t]) for t in terms], "term")
+
+
+def term_slots(design: Design) -> list[Ints]:
+    return [np.ravel(term.slots, order="F") for term in design.coding.terms]
+
+
+def restrictions_on(design: Design, hypothesis: str) -> Restrictions:
+    directories = coefficient_directory(design), term_directory(design)
+    return restrictions(hypothesis, *directories, term_slots(design))
+
+
+def has_terms_of(design: Design, hypothesis: str) -> bool:
+    try:
+        restrictions_on(design, hypothesis)
+    except UsageError:
+        return False
+    return True

@@ -1,0 +1,181 @@
+"""A refit against its baseline: the levels, the groups and each coefficient."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from regcli.errors import UsageError, listed, quoted
+from regcli.formula.parser import parse_expression
+from regcli.formula.syntax import Node
+from regcli.pipeline.directories import term_directory, term_slots
+from regcli.pipeline.estimation import Estimate
+from regcli.pipeline.learning import saved_fits
+from regcli.pipeline.queries import ResultScope
+from regcli.records import Condition, Record, group_label
+from regcli.stats.drift import change_p_values, holm
+from regcli.store import SavedFit
+from regcli.words.numbers import exact_enough, p_value
+
+_FALSE_ALARMS = 0.01
+_ROUNDING = 1e-10
+
+
+class Limit(NamedTuple):
+    term: Node | None  # None for every coefficient
+    amount: float
+    relative: bool
+    text: str
+
+
+def parse_limits(texts: Sequence[str]) -> list[Limit]:
+    limits = []
+    for text in texts:
+        term, _, amount = text.rpartition("=")
+        match = re.fullmatch(
+            r"\s*((?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*(%?)\s*", amount, re.ASCII
+        )
+        if not match:
+            hint = "Write 10%, 0.5 or TERM=10%."
+            raise UsageError(f"--max-drift cannot read {quoted(text)}", hint=hint)
+        node = parse_expression(term) if term.strip() else None
+        limits.append(
+            Limit(node, float(match[1]) / (100 if match[2] else 1), bool(match[2]), amount.strip())
+        )
+    return limits
+
+
+def drift_conditions(
+    estimate: Estimate, scope: ResultScope, limits: Sequence[Limit]
+) -> Iterator[Condition]:
+    results, pinned = scope.results, saved_fits(estimate.study)
+    yield from _group_changes(estimate, pinned, scope)
+    pinned = {group: fit for group, fit in pinned.items() if not results.failed[group]}
+    for group, fit in list(pinned.items()):
+        for condition, comparable in _level_changes(estimate, group, fit):
+            yield condition._replace(group=results.group(group))
+            if not comparable:
+                pinned.pop(group, None)
+
+    names, columns = estimate.design.coding.names, results.sheets["coefficients"].columns
+    new, new_error = (np.asarray(columns[name]) for name in ("estimate", "std_error"))
+    old, old_error, old_df = np.full((3, *new.shape), np.nan)
+    slot_of = {name: slot for slot, name in enumerate(names)}
+    for group, fit in pinned.items():
+        shared = [(n, slot_of[term]) for n, term in enumerate(fit.terms) if term in slot_of]
+        theirs, ours = [n for n, _ in shared], [slot for _, slot in shared]
+        old[group, ours], old_error[group, ours], old_df[group] = (
+            fit.estimates[theirs],
+            fit.std_errors[theirs],
+            fit.df,
+        )
+    change = np.where(np.abs(new - old) <= _ROUNDING * np.abs(old), 0, new - old)
+    tested = change_p_values(
+        change, (old_error, new_error), (old_df, estimate.covariance.df[:, None])
+    )
+    adjusted, bounds = holm(tested), _bounds(estimate, scope, limits)
+    compared = ~np.isnan(old) & estimate.design.coding.active
+    for group, slot in np.argwhere(compared).tolist():
+        values = {
+            "baseline": old[group, slot],
+            "estimate": new[group, slot],
+            "change": change[group, slot],
+        }
+        if not limits:
+            condition = _significant(names[slot], values | {"p_value": adjusted[group, slot]})
+        elif slot in bounds:
+            condition = _bounded(names[slot], values, bounds[slot])
+        else:
+            continue
+        defined = {k: float(v) if np.isfinite(v) else None for k, v in condition.values.items()}
+        yield condition._replace(values=defined, group=results.group(group))
+
+
+def _bounds(estimate: Estimate, scope: ResultScope, limits: Sequence[Limit]) -> dict[int, Limit]:
+    """Each slot's limit. One that names its term beats one for all."""
+    design, saved, bounds = estimate.design, estimate.study.request.baseline, {}
+    vanished = {term for fit in saved.fits for term in fit.terms} if saved else set()
+    for limit in sorted(limits, key=lambda limit: limit.term is not None):
+        slots: Sequence[int] = range(design.size)
+        if limit.term is not None:
+            slot, term = (
+                scope.coefficients.find(limit.term),
+                term_directory(design).find(limit.term),
+            )
+            if slot is None and term is None and limit.term.label not in vanished:
+                raise scope.coefficients.unknown(limit.term)
+            slots = (
+                [slot]
+                if slot is not None
+                else []
+                if term is None
+                else term_slots(design)[term].tolist()
+            )
+        bounds |= dict.fromkeys(slots, limit)
+    return bounds
+
+
+def _movement(values: Record) -> str:
+    old, new, change = values["baseline"], values["estimate"], values["change"]
+    if np.isnan(new):
+        return f"was {exact_enough(old)}, now undefined"
+    share = f", {100 * change / abs(old):+.3g}%" if old else ""
+    return f"was {exact_enough(old)}, now {exact_enough(new)} ({change:+.3g}{share})"
+
+
+def _bounded(name: str, values: Record, limit: Limit) -> Condition:
+    allowed = limit.amount * (abs(values["baseline"]) if limit.relative else 1)
+    holds = bool(abs(values["change"]) <= allowed)
+    return Condition(f"drift of {name} within {limit.text}", holds, _movement(values), values)
+
+
+def _significant(name: str, values: Record) -> Condition:
+    adjusted = values["p_value"]
+    holds = bool(adjusted >= _FALSE_ALARMS or values["change"] == 0)
+    test = "cannot be tested" if np.isnan(adjusted) else f"Holm p {p_value(adjusted, equals=True)}"
+    return Condition(
+        f"no significant drift of {name}", holds, f"{_movement(values)}; {test}", values
+    )
+
+
+def _differences(noun: str, new: Sequence[str], vanished: Sequence[str]) -> str:
+    parts = [
+        f"{state}: {listed(labels)}"
+        for state, labels in (("new", new), ("vanished", vanished))
+        if labels
+    ]
+    return "; ".join(parts) or f"the same {noun}"
+
+
+def _group_changes(
+    estimate: Estimate, pinned: dict[int, SavedFit], scope: ResultScope
+) -> Iterator[Condition]:
+    saved, results = estimate.study.request.baseline, scope.results
+    if saved and saved.options.by:
+        matched = {id(fit) for fit in pinned.values()}
+        new = [group_label(results.group(g)) for g in range(len(results.failed)) if g not in pinned]
+        gone = [group_label(f.group) for f in saved.fits if id(f) not in matched]
+        values = {"new": new, "vanished": gone}
+        yield Condition(
+            "same groups", not new and not gone, _differences("groups", new, gone), values
+        )
+
+
+def _level_changes(
+    estimate: Estimate, group: int, fit: SavedFit
+) -> Iterator[tuple[Condition, bool]]:
+    """Also whether the coefficients still mean the same, which they do not without their baseline."""
+    labels = {variable.key: variable.label for variable in estimate.design.formula.variables}
+    for key, factor in estimate.design.factors.items():
+        baseline, before = fit.factors[key]
+        now = [factor.labels[level] for level in np.flatnonzero(factor.present[group])]
+        new, gone = sorted(set(now) - set(before)), sorted(set(before) - set(now))
+        actual = _differences("levels", list(map(quoted, new)), list(map(quoted, gone)))
+        if baseline in gone:
+            actual += "; without their baseline, the coefficients cannot be compared"
+        values = {"new": new, "vanished": gone}
+        yield (
+            Condition(f"same levels of {labels[key]}", not new and not gone, actual, values),
+            baseline not in gone,
+        )

@@ -1,0 +1,112 @@
+"""From a formula to its design: the levels, baselines and constants of the rows in use."""
+
+import numpy as np
+
+from regcli.accumulate.passes import gather
+from regcli.accumulate.survey import LevelsInUse, learn_constants
+from regcli.arrays import Ints, distinct
+from regcli.design.coding import Factor, require_room
+from regcli.design.design import Design
+from regcli.design.transforms import Constants, Need, Recurrence, needed_constants
+from regcli.errors import DataError, UsageError, quoted, suggestion
+from regcli.formula.terms import Formula
+from regcli.formula.variables import Variable
+from regcli.pipeline.demands import factor_key
+from regcli.pipeline.failures import Failures
+from regcli.pipeline.study import Study
+from regcli.sources import keys
+from regcli.store import SavedFit
+
+
+def learn_design(study: Study, formula: Formula, failures: Failures) -> Design:
+    table, saved = study.table, study.request.baseline
+    pinned = saved_fits(study)
+    keyed = {
+        variable: key
+        for variable in formula.variables
+        if (
+            key := factor_key(table, variable)
+            or (saved and variable.key in saved.levels and variable.column)
+        )
+    }
+    in_use = LevelsInUse({key: len(table.levels[key]) for key in keyed.values()})
+    if keyed:
+        gather(table, study.sample, in_use, "Finding levels")
+    factors = {v.key: _factor(study, v, key, in_use[key], failures) for v, key in keyed.items()}
+    needs = needed_constants([formula.response, *formula.variables])
+    constants = learn_constants(table, study.sample, needs)
+    for group, fit in pinned.items():
+        _pin(group, fit, factors, constants)
+    for need in needs:
+        _require_spread(need, constants[need.inner.key], failures)
+    complete = frozenset(name for name, column in table.columns.items() if column.complete)
+    return Design(formula, factors, constants, study.sample.tests, study.sample.groups, complete)
+
+
+def saved_fits(study: Study) -> dict[int, SavedFit]:
+    """The baseline's fit for each group that it has."""
+    saved, group_of = study.request.baseline, study.sample.group_of
+    if saved is None or group_of is None:
+        return {0: saved.fits[0]} if saved else {}
+    labels = {name: [fit.group[name] for fit in saved.fits] for name in study.options.by}
+    groups = group_of[keys.codes_of(study.table, labels)].tolist()
+    return {group: fit for group, fit in zip(groups, saved.fits, strict=True) if group >= 0}
+
+
+def _factor(study: Study, variable: Variable, key: str, pairs: Ints, failures: Failures) -> Factor:
+    levels, groups = study.table.levels[key], study.sample.groups
+    group, code = np.divmod(pairs, len(levels))
+    used = distinct(code)
+    require_room(len(used), groups, f"{variable.label}, with its {len(used):,} levels,")
+    position = np.full(len(levels) + 1, -1)
+    position[used] = np.arange(len(used))
+    present = np.zeros((groups, len(used)), dtype=bool)
+    present[group, position[code]] = True
+    labels, baseline = levels.labels(used), present.argmax(axis=1)
+    refit = study.request.baseline is not None  # the check then reports the levels that vanished
+    if variable.reference is not None:
+        wanted = (
+            variable.reference.value
+            if variable.reference.kind == "text"
+            else variable.reference.label
+        )
+        chosen = position[levels.find([wanted])[0]]
+        message = f"{variable.label} has no level {quoted(wanted)} in the rows used"
+        if chosen < 0 and not refit:
+            raise UsageError(
+                message, span=variable.reference.span, hint=suggestion(wanted, labels, "levels")
+            )
+        has = present[:, chosen] & (chosen >= 0)
+        baseline[has] = chosen
+        failures.add(~has & (not refit), lambda _: DataError(message))
+
+    def alone(group: int) -> DataError:
+        only = quoted(labels[int(present[group].argmax())])
+        message = f"{variable.label} has only one level, {only}, in the rows used"
+        return DataError(
+            message, hint="A factor needs two. Leave it out, or look at the rows dropped."
+        )
+
+    failures.add((present.sum(axis=1) == 1) & (not refit), alone)
+    return Factor(key, labels, position, present, baseline)
+
+
+def _pin(group: int, fit: SavedFit, factors: dict[str, Factor], constants: Constants) -> None:
+    for key, factor in factors.items():
+        baseline = fit.factors[key].baseline if key in fit.factors else None
+        if baseline in factor.labels and factor.present[group, factor.labels.index(baseline)]:
+            factor.baseline[group] = factor.labels.index(baseline)
+    for key, recurrence in constants.items():
+        for ours, theirs in zip(recurrence, fit.constants[key], strict=True):
+            ours[group] = theirs
+
+
+def _require_spread(need: Need, recurrence: Recurrence, failures: Failures) -> None:
+    if not need.degree:
+        return
+    norms = recurrence.norms
+    varies = (norms[:, 1] > 1e-14 * np.abs(recurrence.mean)) & (
+        norms[:, 2:] > 1e-10 * norms[:, 1:2]
+    ).all(axis=1)
+    message = f"{need.label} needs {need.degree + 1} distinct values of {need.inner.label} in the rows used"
+    failures.add(~varies, lambda _: DataError(message))

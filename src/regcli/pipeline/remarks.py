@@ -1,0 +1,140 @@
+"""The notes on a fit: when each one applies, and its words."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from regcli.errors import counted, listed
+from regcli.options import Analyses
+from regcli.pipeline.estimation import Estimate
+from regcli.pipeline.study import formula_demands
+from regcli.records import Remark
+from regcli.words.collinearity import describe_dependency
+
+_FEW_CLUSTERS = 30
+_NAMED_DROPS = 12
+
+
+def remarks_on(estimate: Estimate, analyses: Analyses) -> list[Remark]:
+    everywhere = np.ones(estimate.study.sample.groups, dtype=bool)
+    remarks = [
+        Remark(code, everywhere, partial(_always, message))
+        for code, message in dict.fromkeys(estimate.study.table.remarks)
+    ]
+    remarks += [
+        *_on_rows(estimate),
+        *_on_terms(estimate),
+        *_on_fit(estimate),
+        *_on_errors(estimate),
+    ]
+    absorbed = estimate.solved.absorber and not estimate.fitted.effect_leverage
+    if absorbed and (analyses.residuals or estimate.influential is not None):
+        message = (
+            "Leverage, and what needs it, is left empty: the fixed effects have too many levels."
+        )
+        remarks.append(Remark("no-leverage", everywhere, partial(_always, message)))
+    failed = estimate.failures.failed
+    remarks = [remark._replace(groups=remark.groups & ~failed) for remark in remarks]
+    return [remark for remark in remarks if remark.groups.any()]
+
+
+def _always(message: str, group: int) -> str:
+    return message
+
+
+def _on_rows(estimate: Estimate) -> Iterator[Remark]:
+    study, counts = estimate.study, estimate.study.counts
+    gaps = {cause.column: rows for cause, rows in counts.lost.items() if cause.kind == "missing"}
+    others = {cause.kind: rows for cause, rows in counts.lost.items() if cause.kind != "missing"}
+    with_gaps = counts.read - counts.used - sum(others.values())
+
+    def missing(group: int) -> str:
+        each = listed([f"{name} ({rows[group]:,})" for name, rows in gaps.items() if rows[group]])
+        return f"Dropped {counted(with_gaps[group], 'row')} with a gap in {each}."
+
+    yield Remark("missing-values", with_gaps[:-1] > 0, missing)
+    if with_gaps[-1]:
+        message = (
+            f"{counted(with_gaps[-1], 'row')} with a gap in {listed(study.options.by, last='or')}"
+        )
+        yield Remark(
+            "missing-values", counts.used[:-1] > 0, partial(_always, f"In no group: {message}.")
+        )
+    for code, kind, reason in (
+        ("zero-weights", "zero-weight", "with a weight of zero"),
+        ("singletons", "singleton", "alone in a level of a fixed effect"),
+    ):
+        if kind in others:
+            yield Remark(code, others[kind][:-1] > 0, partial(_rows_dropped, others[kind], reason))
+
+    formula = estimate.design.formula
+    foreign = set(formula_demands(study.formulas).names) - set(formula_demands([formula]).names)
+    costly = {name: rows for name, rows in gaps.items() if name in foreign}
+    if "singleton" in others and any(f.effects != formula.effects for f in study.formulas):
+        costly["singletons"] = others["singleton"]
+    if costly:
+        message = f"All formulas use the same rows, so this one also loses rows to {listed(list(map(str, costly)))}."
+        yield Remark("common-rows", sum(costly.values())[:-1] > 0, partial(_always, message))  # type: ignore[index]
+
+
+def _rows_dropped(rows: "np.typing.NDArray[np.int64]", reason: str, group: int) -> str:
+    return f"Dropped {counted(rows[group], 'row')} {reason}."
+
+
+def _on_terms(estimate: Estimate) -> Iterator[Remark]:
+    fit, names = estimate.fit, estimate.design.coding.names
+    pinv = estimate.study.options.collinear == "pinv"
+    outcome = "Showing the minimum-norm solution, one of many." if pinv else "It was dropped."
+
+    def dependency(slot: int, group: int) -> str:
+        return f"{describe_dependency(fit, names, group, slot)}. {outcome}"
+
+    slots = np.flatnonzero(fit.dropped.any(axis=0))
+    for slot in slots[:_NAMED_DROPS]:
+        yield Remark("collinear", fit.dropped[:, slot], partial(dependency, int(slot)))
+    rest = slots[_NAMED_DROPS:]
+
+    def the_rest(group: int) -> str:
+        return (
+            f"Also collinear: {listed([names[slot] for slot in rest if fit.dropped[group, slot]])}."
+        )
+
+    yield Remark("collinear", fit.dropped[:, rest].any(axis=1), the_rest)
+    message = "The columns are nearly collinear, so extra precision was used. poly() or center() may help."
+    yield Remark("ill-conditioned", fit.solution.delicate, partial(_always, message))
+
+
+def _on_fit(estimate: Estimate) -> Iterator[Remark]:
+    fit = estimate.fit
+    for code, groups, message in (
+        (
+            "no-residual-df",
+            fit.df_resid <= 0,
+            "There are as many parameters as rows: the fit is exact, and has no standard errors.",
+        ),
+        (
+            "exact-fit",
+            fit.exact & (fit.df_resid > 0),
+            "The fit is exact: every residual is zero, so there is nothing to test.",
+        ),
+        (
+            "uncentred",
+            ~fit.centred,
+            "With no intercept, R² and F are uncentred: do not compare them with a model that has one.",
+        ),
+    ):
+        yield Remark(code, groups, partial(_always, message))
+
+
+def _on_errors(estimate: Estimate) -> Iterator[Remark]:
+    if counts := estimate.sandwich.cluster_counts:
+        fewest = np.min(counts, axis=0)
+
+        def few(group: int) -> str:
+            return f"Only {fewest[group]:.0f} clusters: with under {_FEW_CLUSTERS}, clustered errors tend to be too small."
+
+        yield Remark("few-clusters", fewest < _FEW_CLUSTERS, few)
+    if estimate.covariance.adjusted is not None:
+        message = "The two-way covariance had negative eigenvalues, which were set to zero."
+        yield Remark("covariance-adjusted", estimate.covariance.adjusted, partial(_always, message))

@@ -1,0 +1,224 @@
+"""An estimate as results: every figure and small table that any output format shows."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from regcli import glossary
+from regcli.accumulate.extremes import Points
+from regcli.arrays import Bools, Floats
+from regcli.design.segments import Segments
+from regcli.errors import DataError
+from regcli.formula.terms import term_label
+from regcli.options import Analyses
+from regcli.pipeline.directories import restrictions_on, term_slots
+from regcli.pipeline.estimation import Estimate
+from regcli.pipeline.remarks import remarks_on
+from regcli.records import Results, Sheet
+from regcli.stats import inference
+from regcli.stats.diagnostics import variance_inflation
+from regcli.stats.influence import Scales, row_measures
+from regcli.stats.shape import residual_shape
+
+_FROM_FIT = (
+    *("nobs", "df_model", "df_resid", "r_squared", "adj_r_squared", "rss", "ess", "tss", "sigma"),
+    *("log_likelihood", "aic", "bic", "condition_number"),
+)
+
+
+def results_of(estimate: Estimate, analyses: Analyses) -> Results:
+    design, options = estimate.design, estimate.study.options
+    heading = {
+        "formula": design.formula.text,
+        "response": design.formula.response.label,
+        "covariance": options.covariance,
+        "level": options.level,
+    }
+    heading |= {name: value for name in ("weights", "where") if (value := getattr(options, name))}
+    figures = _figures(estimate)
+    sheets = {
+        "coefficients": _coefficients(estimate, analyses.standardize),
+        "variables": _variables(estimate),
+        "baselines": _baselines(estimate),
+        "dropped": _dropped(estimate),
+        **_structure(estimate),
+    }
+    if analyses.test:
+        sheets["tests"] = _tests(estimate, analyses.test)
+    if analyses.anova:
+        sheets["anova"] = _anova(estimate)
+    if estimate.diagnosed:
+        figures |= estimate.diagnosed
+        sheets["vif"] = _by_term(estimate, variance_inflation(estimate.fit, term_slots(design)))
+    if estimate.influential is not None:
+        sheets["influential"] = _influential(estimate, estimate.influential)
+    failures = estimate.failures
+    results = Results(
+        heading,
+        estimate.study.groups,
+        failures.failed,
+        lambda group: failures.error(group).headline,
+        figures,
+        sheets,
+        remarks_on(estimate, analyses),
+    )
+    return _in_words(results, estimate, analyses) if estimate.diagnosed else results
+
+
+def _in_words(results: Results, estimate: Estimate, analyses: Analyses) -> Results:
+    from regcli.words.explanation import Explainer
+    from regcli.words.verdicts import verdict_sheet
+
+    results = results._replace(sheets={**results.sheets, "diagnostics": verdict_sheet(results)})
+    if not analyses.explain or estimate.ranges is None:
+        return results
+    kinds = {name: column.kind for name, column in estimate.study.table.columns.items()}
+    explainer = Explainer(estimate.design, estimate.ranges, kinds)
+    return results._replace(explain=explainer.explain)
+
+
+def _figures(estimate: Estimate) -> dict[str, Floats]:
+    fit, counts, design = estimate.fit, estimate.study.counts, estimate.design
+    test = inference.model_test(fit, estimate.covariance)
+    read = counts.read[:-1].astype(np.float64)
+    found = {name: getattr(fit, name) for name in _FROM_FIT} | residual_shape(fit, estimate.moments)
+    found |= {"rows_read": read, "rows_dropped": read - fit.nobs, "mse": fit.rss / fit.nobs}
+    found |= {"f_statistic": test.f_statistic, "f_p_value": test.p_value}
+    totals, slot = fit.totals, 1
+    simple = design.size == 2 and not design.factors and not design.formula.effects
+    product = totals.with_response[:, slot] if simple else np.full(len(read), np.nan)
+    varies = np.sqrt(totals.centred[:, slot]) > 3e-15 * np.abs(totals.means[:, slot]) * np.sqrt(
+        totals.weight
+    )
+    correlation = product / np.sqrt(totals.centred[:, slot]) / np.sqrt(totals.centred[:, -1])
+    found["correlation"] = np.where(varies, correlation.clip(-1, 1), np.nan)
+    found["covariance_xy"] = product * varies / totals.weight
+    figures = {name: found[name] for name in glossary.SUMMARY}
+    if fit.has_effects:
+        figures["within_r_squared"] = fit.within_r_squared
+    if estimate.sandwich.lags is not None:
+        figures["lags"] = estimate.sandwich.lags.astype(np.float64)
+    return figures
+
+
+def _sheet(columns: Mapping[str, Any], groups: int, present: Bools | None = None) -> Sheet:
+    size = len(next(iter(columns.values())))
+    return Sheet(columns, np.ones((groups, size), dtype=bool) if present is None else present)
+
+
+def _stacked(columns: Sequence[Any], groups: int) -> Any:
+    return np.stack(columns, axis=1) if len(columns) else np.zeros((groups, 0))
+
+
+def _coefficients(estimate: Estimate, standardize: bool) -> Sheet:
+    design, fit = estimate.design, estimate.fit
+    table = inference.coefficient_table(fit, estimate.covariance, estimate.study.options.level)
+    if standardize:
+        table["standardized"] = inference.standardized(fit)
+    columns = {name: values[:, : design.size] for name, values in table.items()}
+    return Sheet({"term": design.coding.names, **columns}, design.coding.active)
+
+
+def _variables(estimate: Estimate) -> Sheet:
+    totals, described = estimate.fit.totals, estimate.design.described
+    slots, rows = [slot for _, slot in described], totals.rows[:, None]
+    means = totals.means[:, slots]
+    spread = np.sqrt(totals.centred[:, slots] / totals.weight[:, None])
+    spread[spread <= 3e-15 * np.abs(means)] = 0
+    columns = {"name": [variable.label for variable, _ in described], "mean": means}
+    return _sheet(
+        columns | {"sd": spread * np.sqrt(rows / (rows - 1)), "sd_population": spread}, len(rows)
+    )
+
+
+def _baselines(estimate: Estimate) -> Sheet:
+    design, groups = estimate.design, estimate.study.sample.groups
+    reduced = {
+        p.variable.key: p.variable.label for c in design.coding.columns for p in c if p.reduced
+    }
+    factors = [design.factors[key] for key in reduced]
+    levels = [np.array(factor.labels, dtype=object)[factor.baseline] for factor in factors]
+    return _sheet({"factor": list(reduced.values()), "level": _stacked(levels, groups)}, groups)
+
+
+def _dropped(estimate: Estimate) -> Sheet:
+    lost, groups = estimate.study.counts.lost, estimate.study.sample.groups
+    rows = _stacked([counts[:-1] for counts in lost.values()], groups)
+    causes = {"cause": [cause.kind for cause in lost], "column": [cause.column for cause in lost]}
+    return Sheet({**causes, "rows": rows}, rows > 0)
+
+
+def _structure(estimate: Estimate) -> dict[str, Sheet]:
+    """The fixed effects and the clusters."""
+    absorber, groups, sheets = estimate.solved.absorber, estimate.study.sample.groups, {}
+    if absorber:
+        names = [":".join(effect) for effect in estimate.design.formula.effects]
+        levels = _stacked([absorber.levels(effect) for effect in absorber.effects], groups)
+        sheets["effects"] = _sheet({"name": names[: levels.shape[1]], "levels": levels}, groups)
+    if clusters := estimate.study.options.cluster:
+        counts = _stacked(estimate.sandwich.cluster_counts, groups)
+        sheets["clusters"] = _sheet({"name": clusters, "count": counts}, groups)
+    return sheets
+
+
+def _tests(estimate: Estimate, hypotheses: Sequence[str]) -> Sheet:
+    design, fit, groups = estimate.design, estimate.fit, estimate.study.sample.groups
+    tests = []
+    for text in hypotheses:
+        rows, values, of_term = restrictions_on(design, text)
+        rows = np.pad(rows, ((0, 0), (0, design.width - design.size)))
+        absent = ~fit.reported @ (rows != 0).T
+        if not estimate.study.groups and (absent & ~of_term).any():
+            slot = int(((rows[~of_term] != 0) & ~fit.reported).any(axis=0).argmax())
+            name = design.coding.names[slot]
+            raise DataError(f"--test {text!r} needs {name}, which was dropped as collinear")
+        tests.append(
+            inference.restriction_test(fit, estimate.covariance, rows, values, ~(absent & of_term))
+        )
+    columns = {
+        name: _stacked([getattr(t, name) for t in tests], groups)
+        for name in inference.FTest._fields
+    }
+    return _sheet({"hypothesis": hypotheses, **columns}, groups)
+
+
+def _anova(estimate: Estimate) -> Sheet:
+    slots = term_slots(estimate.design)
+    terms = [frozenset(part.key for part in term) for term in estimate.design.formula.terms]
+    crossed = [(term, own) for term, own in zip(terms, slots, strict=True) if len(term) > 1]
+    pairs = [
+        (own, np.concatenate([own[:0], *(theirs for other, theirs in crossed if term < other)]))
+        for term, own in zip(terms, slots, strict=True)
+    ]
+    return _by_term(estimate, inference.term_tests(estimate.fit, estimate.covariance, pairs))
+
+
+def _by_term(estimate: Estimate, columns: Mapping[str, Floats]) -> Sheet:
+    labels = list(map(term_label, estimate.design.formula.terms))
+    return _sheet({"term": labels, **columns}, estimate.study.sample.groups)
+
+
+def _influential(estimate: Estimate, points: Points) -> Sheet:
+    group = points["group"]
+    scales = Scales.of(estimate.fit).by_row(lambda values: values[group])
+    measures = row_measures(
+        scales, *(points[n] for n in ("observed", "residual", "pearson", "leverage"))
+    )
+    partitions = estimate.study.table.partitions
+    files = np.array([partition.file for partition in partitions], dtype=object)
+    starts = [partition.start for partition in partitions]
+    found = {
+        "file": files[np.searchsorted(starts, points["row"], "right") - 1],
+        "line": points["line"],
+    }
+    segments = Segments.of(group)
+    rank = np.arange(len(group)) - segments.repeat(segments.starts)
+    present = np.zeros((estimate.study.sample.groups, rank.max() + 1), dtype=bool)
+    present[group, rank] = True
+    columns = {}
+    for name, values in (found | measures).items():
+        if name != "file" or len(set(files)) > 1:
+            columns[name] = np.zeros(present.shape, values.dtype)
+            columns[name][group, rank] = values
+    return Sheet(columns, present)

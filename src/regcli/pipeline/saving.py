@@ -1,0 +1,109 @@
+"""An estimate as a saved model."""
+
+import numpy as np
+
+from regcli.arrays import Floats
+from regcli.pipeline.estimation import Estimate
+from regcli.sources import keys
+from regcli.stats.covariance import meat_root, standard_errors
+from regcli.store import SavedConstants, SavedEffect, SavedFit, SavedLevels, SavedModel
+
+_CANCELLATION = 1e4  # terms this much larger than their sum cost a prediction its last digits
+
+
+@np.errstate(all="ignore")
+def saved_model(estimate: Estimate) -> SavedModel:
+    """The estimate must have its ranges."""
+    study, design, fit = estimate.study, estimate.design, estimate.fit
+    half = meat_root(fit, estimate.covariance)
+    spread, root = fit.root @ half, fit.factor.inverse @ half
+    arrays = {
+        "estimates": np.where(fit.reported, fit.estimates, np.nan),
+        "std_errors": np.where(fit.reported, standard_errors(fit, estimate.covariance), np.nan),
+        "corrections": fit.wide_estimates.low,
+        "shift": fit.solution.shift,
+    }
+    # A triangular root has as many columns as the model, whatever the slots around them.
+    matrices = {
+        "covariance": spread @ spread.swapaxes(1, 2),
+        "root": _triangular(root, design.active),
+    }
+    fitted = np.flatnonzero(~estimate.failures.failed)
+    sizes = np.sqrt(fit.totals.centred / fit.totals.weight[:, None]) + np.abs(fit.totals.means)
+    cancels = np.abs(fit.estimates * sizes).sum(axis=1) > _CANCELLATION * sizes[:, -1]
+    return SavedModel(
+        design.formula.text,
+        list(design.formula.dot),
+        study.options,
+        study.request.reading,
+        {name: (column.kind, column.date_format) for name, column in study.table.columns.items()},
+        {key: factor.labels for key, factor in design.factors.items()},
+        bool(cancels[fitted].any()),
+        [_saved_fit(estimate, group, arrays, matrices) for group in fitted.tolist()],
+        _saved_effects(estimate),
+    )
+
+
+def _triangular(root: Floats, active: "np.typing.NDArray[np.bool_]") -> Floats:
+    """The same covariance from the active slots' columns alone."""
+    order = np.argsort(~active, axis=1, kind="stable")
+    ordered = np.take_along_axis(np.nan_to_num(root), order[..., None], axis=1)
+    lower = np.linalg.qr(ordered.swapaxes(1, 2), mode="r").swapaxes(1, 2)
+    back = np.argsort(order, axis=1)
+    lower = np.take_along_axis(np.take_along_axis(lower, back[..., None], 1), back[:, None], 2)
+    return np.where(np.isnan(root).any(axis=(1, 2), keepdims=True), np.nan, lower + 0.0)
+
+
+def _saved_fit(
+    estimate: Estimate, group: int, arrays: dict[str, Floats], matrices: dict[str, Floats]
+) -> SavedFit:
+    design, fit, ranges = estimate.design, estimate.fit, estimate.ranges
+    assert ranges is not None
+    slots, names = np.flatnonzero(design.active[group]), design.coding.names
+    aliases = fit.null_vectors[group][slots].T
+    return SavedFit(
+        group={name: labels[group] for name, labels in estimate.study.groups.items()},
+        nobs=float(fit.nobs[group]),
+        df=float(estimate.covariance.df[group]),
+        sigma=float(fit.sigma[group]),
+        terms=[names[slot] for slot in slots],
+        factors={
+            key: SavedLevels(
+                f.labels[f.baseline[group]], [f.labels[n] for n in np.flatnonzero(f.present[group])]
+            )
+            for key, f in design.factors.items()
+        },
+        constants={
+            key: SavedConstants(float(c.mean[group]), c.centres[group], c.norms[group])
+            for key, c in design.constants.items()
+        },
+        ranges=dict(zip(ranges.names, np.c_[ranges.low[group], ranges.high[group]], strict=True)),
+        aliases=aliases[aliases.any(axis=1) & (not fit.has_effects)],
+        **{name: values[group, slots] for name, values in arrays.items()},
+        **{name: values[group][np.ix_(slots, slots)] for name, values in matrices.items()},
+    )
+
+
+def _saved_effects(estimate: Estimate) -> list[SavedEffect]:
+    """Each level's share of the fitted value. The first effect also carries the constant."""
+    study, fit, absorber = estimate.study, estimate.fit, estimate.solved.absorber
+    if absorber is None:
+        return []
+    contrast, saved = -fit.estimates[:, 1:], []
+    contrast[:, -1] = 1
+    constant = np.einsum("gi,gi->g", contrast, fit.solution.shift[:, 1:])
+    sets = absorber.connected_sets()
+    for number, (effect, columns) in enumerate(
+        zip(absorber.effects, estimate.design.formula.effects, strict=False)
+    ):
+        used = np.flatnonzero((effect.counts > 0) & ~estimate.failures.failed[effect.group])
+        group, solved = effect.group[used], estimate.solved.problem.effects[effect.key][:, used]
+        values = np.einsum("li,il->l", contrast[group], solved) + (0 if number else constant[group])
+        own = {str(j): ours[used] for i, j, ours, _ in sets if i == number}
+        own |= {str(i): ours[used] for i, j, _, ours in sets if j == number}
+        split = {
+            other: ids for other, ids in own.items() if len(np.unique(ids)) > len(np.unique(group))
+        }
+        levels = keys.labels_of(study.table, [*study.options.by, *columns], used)
+        saved.append(SavedEffect(levels, values, split))
+    return saved

@@ -1,0 +1,161 @@
+"""One read of the input for all formulas: the table, the groups and the rows in common."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from regcli.accumulate.survey import RowCounts, find_groups
+from regcli.design.coding import require_room
+from regcli.design.sample import Sample
+from regcli.errors import DataError, UsageError, counted, listed
+from regcli.execute.executor import Executor
+from regcli.formula.terms import Formula, Sides, expand, parse_formula
+from regcli.options import ModelOptions, ReadOptions
+from regcli.pipeline.demands import (
+    Demands,
+    column_names,
+    parse_option,
+    require_condition,
+    require_numeric_response,
+)
+from regcli.pipeline.panel import Panel, gather_panel
+from regcli.sources import keys
+from regcli.sources.names import Header
+from regcli.sources.opening import Inputs
+from regcli.sources.reading import Wanted, read_table
+from regcli.sources.table import Column, Table
+from regcli.store import SavedModel
+
+
+class Request(NamedTuple):
+    data: Collection[Any]  # paths, or one table in memory
+    formulas: Sequence[str]
+    reading: ReadOptions = ReadOptions()
+    options: ModelOptions = ModelOptions()
+    cells: bool = False  # the input's own columns will be written out
+    baseline: SavedModel | None = None  # its columns, levels and constants are kept
+
+
+class Study(NamedTuple):
+    request: Request
+    table: Table
+    formulas: Sequence[Formula]
+    sample: Sample
+    groups: Mapping[str, Sequence[str]]
+    counts: RowCounts
+    panel: Panel | None
+
+    @property
+    def options(self) -> ModelOptions:
+        return self.request.options
+
+
+def prepare(request: Request, executor: Executor) -> Study:
+    options = request.options
+    options = options._replace(by=column_names(options.by), cluster=column_names(options.cluster))
+    options.validate()
+    request = request._replace(options=options)
+    parsed = [parse_formula(text) for text in request.formulas]
+    if executor.remote and any(sides.effects for sides in parsed):
+        raise UsageError(
+            "--scheduler does not serve fixed effects (|)", hint="Run this one locally."
+        )
+    where, weights = parse_option(options.where), parse_option(options.weights)
+    shared, choosing = Demands(), Demands()
+    shared.add_expression(weights)
+    shared.add_keys([*options.by, *options.cluster])
+    choosing.add_expression(where)
+    named = formula_demands([expand(sides, ["\0"]) for sides in parsed]) | shared | choosing
+    hints = [name for name in named.names if name != "\0"]
+
+    inputs = Inputs(request.data, hints, request.reading, executor.remote)
+    try:
+        header, saved = inputs.first.header, request.baseline
+        dots = [saved.dot if saved else _dot(sides, header, hints, options.by) for sides in parsed]
+        formulas = [expand(sides, dot) for sides, dot in zip(parsed, dots, strict=True)]
+        needed = formula_demands(formulas, saved) | shared
+        every = needed | choosing
+        every.require_in(header)
+        wanted = Wanted(list(every.values), list(every.keys), saved_columns(saved), request.cells)
+        table = read_table(inputs, wanted, executor)
+    finally:
+        inputs.close()
+
+    for formula in formulas:
+        require_numeric_response(table, formula.response)
+    require_condition(table, where)
+    sample = Sample(every.bind(table), *needed.gaps(table), where, weights)
+    sample, groups = _grouped(table, sample, options.by)
+    panel = gather_panel(table, sample, formulas, options)
+    sample = sample._replace(alive=panel.alive) if panel else sample
+    counts = RowCounts(table, sample)
+    if not counts.used.any():
+        raise _no_rows(table, counts)
+    return Study(request, table, formulas, sample, groups, counts, panel)
+
+
+def formula_demands(
+    formulas: Sequence[Formula], saved: SavedModel | None = None, response: bool = True
+) -> Demands:
+    """What a saved model took for a factor stays one, whatever the new labels look like."""
+    demands = Demands()
+    for formula in formulas:
+        demands.add_variables([formula.response] if response else [])
+        demands.add_variables(
+            variable._replace(factor=True) if saved and variable.key in saved.levels else variable
+            for variable in formula.variables
+        )
+        demands.add_keys(name for effect in formula.effects for name in effect)
+    return demands
+
+
+def saved_columns(saved: SavedModel | None) -> dict[str, Column]:
+    columns = saved.columns if saved else {}
+    return {n: Column(kind, date_format=f) for n, (kind, f) in columns.items() if kind != "text"}
+
+
+def _dot(sides: Sides, header: Header, spelled: Sequence[str], by: Sequence[str]) -> list[str]:
+    """The columns that `.` stands for, spelled as the formula spells those that it names."""
+    for name in sides.predictors.names():
+        header.position(name.value, name.span)  # also those that are only subtracted
+    if not sides.has_dot:
+        return []
+    named = [*spelled, *(name.value for name in sides.predictors.names())]
+    spelling = {header.position(name): name for name in named if name in header}
+    taken = {header.position(node.value, node.span) for node in sides.spoken_for()}
+    taken |= set(map(header.position, by))
+    positions = (at for at, name in enumerate(header.names) if name and at not in taken)
+    return [spelling.get(at, header.names[at]) for at in positions]
+
+
+def _grouped(
+    table: Table, sample: Sample, by: Sequence[str]
+) -> tuple[Sample, Mapping[str, Sequence[str]]]:
+    if not by:
+        return sample, {}
+    key = keys.combine(table, by)
+    codes = find_groups(table, sample, key)
+    require_room(1, len(codes), "the formula")
+    group_of = np.full(len(table.levels[key]) + 1, -1)
+    group_of[codes] = np.arange(len(codes))
+    sample = sample._replace(group_key=key, group_of=group_of, groups=len(codes))
+    return sample, keys.labels_of(table, by, codes)
+
+
+def _no_rows(table: Table, counts: RowCounts) -> DataError:
+    reasons = {
+        "where": "fail --where",
+        "missing": "lack {}",
+        "zero-weight": "have a weight of zero",
+        "singleton": "are alone in a level of a fixed effect",
+    }
+    causes = [
+        f"{rows.sum():,} {reasons[cause.kind].format(cause.column)}"
+        for cause, rows in counts.lost.items()
+    ]
+    hints = [message for code, message in table.remarks if code == "unknown-label"]
+    return DataError(
+        f"none of the {counted(table.rows, 'row')} can be used: {listed(causes)}",
+        hint=" ".join([*hints, "`regress describe` shows how a file is read."]),
+    )

@@ -1,0 +1,1 @@
+"""Results to terminal text, JSON, CSV, Markdown, LaTeX, plots and HTML. Computes no statistic."""

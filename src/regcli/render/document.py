@@ -1,0 +1,57 @@
+"""What the formats for people have in common: a list of blocks of text that is already rounded."""
+
+import re
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+# Control codes, and the marks that reverse the direction of text.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+class Heading(NamedTuple):
+    text: str
+    aside: str = ""
+    main: bool = False
+
+
+class Paragraph(NamedTuple):
+    text: str
+    role: str = "plain"  # plain, equation, note, aside, good or bad
+    label: str = ""
+    joined: bool = False  # to the block above, with no gap
+
+
+class Grid(NamedTuple):
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    keys: int = 1  # the leading columns that name a row; the others hold numbers
+    rules: Collection[int] = ()  # the rows with a line above them
+    words: Collection[int] = ()  # other columns that hold words
+
+
+class Panels(NamedTuple):
+    """Titled lists of names and figures, side by side where there is room."""
+
+    panels: Sequence[tuple[str, Sequence[tuple[str, str]]]]
+
+    def as_grid(self) -> Grid:
+        header = [cell for title, _ in self.panels for cell in (title, "")]
+        depth = max(len(facts) for _, facts in self.panels)
+        padded = [[*facts, *[("", "")] * (depth - len(facts))] for _, facts in self.panels]
+        rows = [[cell for fact in facts for cell in fact] for facts in zip(*padded, strict=True)]
+        return Grid(header, rows, words=range(0, len(header), 2))
+
+
+Block = Heading | Paragraph | Grid | Panels
+Document = list[Block]
+
+
+def visible(text: str) -> str:
+    """Users' text with its control codes spelled out."""
+    if text.isprintable():
+        return text
+    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def word_columns(grid: Grid) -> list[bool]:
+    return [n < grid.keys or n in grid.words for n in range(len(grid.header))]

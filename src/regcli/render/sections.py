@@ -1,0 +1,89 @@
+"""The parts of a report that options ask for: tests, ANOVA, diagnostics and the explanation."""
+
+from collections.abc import Sequence
+
+from regcli.records import Record
+from regcli.render.document import Document, Grid, Heading, Paragraph
+from regcli.words.numbers import number, p_value
+
+ROW_TITLES = {
+    "line": "Line",
+    "observed": "Observed",
+    "fitted": "Fitted",
+    "residual": "Residual",
+    "std_residual": "Std.",
+    "student_residual": "Student.",
+    "leverage": "Leverage",
+    "cooks_distance": "Cook's D",
+    "conf_low": "Mean low",
+    "conf_high": "Mean high",
+    "pred_low": "Row low",
+    "pred_high": "Row high",
+    "extrapolated": "Extrapolated",
+}
+_DIAGNOSTIC_FIGURES = {
+    "heteroscedastic": "breusch_pagan",
+    "nonlinear": "reset",
+    "autocorrelated": "breusch_godfrey",
+}
+_SHOWN_INFLUENTIAL = 5
+
+
+def note_paragraphs(notes: Sequence[Record]) -> Document:
+    return [
+        Paragraph(note["message"], "note", "Note:", joined=n > 0) for n, note in enumerate(notes)
+    ]
+
+
+def analysis_sections(record: Record, digits: int, of: str = "") -> Document:
+    """`of` names the model, where a report has several."""
+    document: Document = []
+    if record.get("tests"):
+        rows = [[row["hypothesis"], *f_test_cells(row, digits)] for row in record["tests"]]
+        document += [Heading("Tests", of), Grid(["Hypothesis", "df", "F", "p"], rows)]
+    if "anova" in record:
+        document += [Heading("Analysis of variance, type II", of), _anova(record, digits)]
+    if "diagnostics" in record:
+        document += [Heading("Diagnostics", of), *_diagnostics(record, digits)]
+    if "explanation" in record:
+        document += [Heading("In plain words", of), *map(Paragraph, record["explanation"])]
+    return document
+
+
+def f_test_cells(row: Record, digits: int) -> list[str]:
+    return [str(row["df"]), number(row["f_statistic"], digits), p_value(row["p_value"], digits)]
+
+
+def rows_grid(rows: Sequence[Record], digits: int) -> Grid:
+    names = list(rows[0])
+    keys = names.index("line") + 1
+    cells = [
+        [str(row[n]) for n in names[:keys]] + [number(row[n], digits) for n in names[keys:]]
+        for row in rows
+    ]
+    return Grid([ROW_TITLES.get(name, name.capitalize()) for name in names], cells, keys)
+
+
+def _anova(record: Record, digits: int) -> Grid:
+    rows = []
+    for row in record["anova"]:
+        df, *test = f_test_cells(row, digits)
+        rows.append([row["term"], df, number(row["sum_sq"], digits), *test])
+    rows.append(["Residuals", str(record["df_resid"]), number(record["rss"], digits), "", ""])
+    return Grid(["Term", "df", "Sum of squares", "F", "p"], rows, rules=[len(rows) - 1])
+
+
+def _diagnostics(record: Record, digits: int) -> Document:
+    document: Document = []
+    for position, row in enumerate(record["diagnostics"]):
+        name, figures = _DIAGNOSTIC_FIGURES.get(row["code"]), ""
+        if name and record[name] is not None:
+            figures = f" {number(record[name], digits)}, p {p_value(record[f'{name}_p_value'], digits, True)}"
+        text = " ".join(filter(None, [f"{row['check']}{figures}.", row["verdict"], row["advice"]]))
+        role, label = ("bad", "LOOK") if row["flagged"] else ("good", "ok  ")
+        document.append(Paragraph(text, role, label, joined=position > 0))
+    if len(record["vif"]) > 1:
+        rows = [[row["term"], str(row["df"]), number(row["gvif"], digits)] for row in record["vif"]]
+        document.append(Grid(["Term", "df", "Generalised VIF"], rows))
+    influential = rows_grid(record["influential"][:_SHOWN_INFLUENTIAL], digits)
+    return [*document, Heading("Most influential rows"), influential]

@@ -1,0 +1,1 @@
+"""Files, pipes and frames to typed blocks. Knows no statistics."""

@@ -1,0 +1,125 @@
+"""Workbooks, Stata files and JSON Lines, which pandas reads whole."""
+
+import io
+import re
+import warnings
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import pandas as pd
+
+from regcli.errors import DataError, Place, RegressError, UsageError, listed, quoted, suggestion
+from regcli.options import ReadOptions
+from regcli.sources.delimited import open_delimited
+from regcli.sources.pieces import Origin
+from regcli.sources.streams import StreamBytes
+from regcli.sources.tabular import open_frame
+
+_MIDNIGHT = re.compile(r"(?<=\d{4}-\d\d-\d\d) 00:00:00(?![.\d])")
+
+
+def open_workbook(data: bytes, file: str, names: Collection[str], options: ReadOptions) -> Origin:
+    """The first sheet that has the columns, read by the rules for text: titles, totals and all."""
+    with _reading(file, "workbook"):
+        book = pd.ExcelFile(io.BytesIO(data), engine="calamine")
+    sheets = list(map(str, book.sheet_names))
+    if options.sheet is not None:
+        return _open_sheet(book, _chosen(options.sheet, sheets, file), file, names, options)
+    first: Origin | RegressError = DataError("the workbook has no sheets", place=Place(file))
+    for number, sheet in enumerate(sheets):
+        try:
+            origin = _open_sheet(book, sheet, file, names, options)
+        except RegressError as error:
+            first = first if number else error
+            continue
+        if all(name in origin.header for name in names):
+            if len(sheets) == 1:
+                return origin
+            others = listed([quoted(other) for other in sheets if other != sheet])
+            remark = f"Read sheet {quoted(sheet)} of {file}, not {others}; --sheet chooses."
+            return origin._replace(remark=remark)
+        first = first if isinstance(first, Origin) else origin
+    if isinstance(first, Origin):
+        return first
+    raise first
+
+
+def open_stata(data: bytes, file: str) -> Origin:
+    with _reading(file, "Stata file"):
+        frame = pd.read_stata(io.BytesIO(data))
+    return open_frame(frame, file)._replace(facts={"format": "Stata"})
+
+
+def open_json_lines(text: str, file: str) -> Origin:
+    every = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    lines = np.flatnonzero([bool(line.strip()) for line in every])
+    try:
+        with _reading(file, "JSON Lines file"):
+            frame = _json_frame([every[line] for line in lines])
+    except DataError as error:
+        error.place = Place(file, int(lines[_first_bad([every[line] for line in lines])]) + 1)
+        error.message, error.hint = "this line is not one JSON object", str(error.__cause__)
+        raise
+    return open_frame(frame, file, lines=lines)._replace(facts={"format": "JSON Lines"})
+
+
+def _json_frame(lines: list[str]) -> pd.DataFrame:
+    frame = pd.read_json(
+        io.StringIO("\n".join(lines)),
+        lines=True,
+        dtype=False,
+        convert_axes=False,
+        convert_dates=False,
+        precise_float=True,
+    )
+    if len(frame) != len(lines) or not all(line.lstrip().startswith("{") for line in lines):
+        raise ValueError("JSON Lines holds one object a line.")
+    return frame
+
+
+def _first_bad(lines: list[str]) -> int:
+    """By halving, since pandas does not say where it failed."""
+    low, high = 0, len(lines)
+    while high - low > 1:
+        middle = (low + high) // 2
+        try:
+            _json_frame(lines[low:middle])
+            low = middle
+        except (ValueError, TypeError, AttributeError):
+            high = middle
+    return low
+
+
+def _chosen(sheet: str, sheets: list[str], file: str) -> str:
+    by_number = {str(number): name for number, name in enumerate(sheets, 1)}
+    if sheet not in sheets and sheet not in by_number:
+        hint = suggestion(sheet, sheets, "sheets")
+        raise UsageError(f"{file} has no sheet {quoted(sheet)}", hint=hint)
+    return sheet if sheet in sheets else by_number[sheet]
+
+
+def _open_sheet(
+    book: pd.ExcelFile, sheet: str, file: str, names: Collection[str], options: ReadOptions
+) -> Origin:
+    with _reading(file, "workbook"):
+        cells = pd.read_excel(book, sheet, header=None, dtype=object, na_filter=False)
+    text = cells.to_csv(header=False, index=False, lineterminator="\n")
+    if text.count("\n") > len(cells):  # one row a line keeps the sheet's row numbers
+        text = cells.replace(r"[\r\n]+", " ", regex=True).to_csv(header=False, index=False)
+    source = StreamBytes(io.BytesIO(_MIDNIGHT.sub("", text).encode()).read)
+    origin = open_delimited(source, file, names, options._replace(sep=","))
+    facts = {**origin.facts, "format": "workbook", "sheet": sheet}
+    del facts["separator"]
+    return origin._replace(facts=facts, unit="row")
+
+
+@contextmanager
+def _reading(file: str, kind: str) -> Iterator[None]:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except MemoryError:
+        raise
+    except Exception as error:  # these readers raise all sorts of things on a damaged file
+        raise DataError(f"cannot read this as a {kind}: {error}", place=Place(file)) from error

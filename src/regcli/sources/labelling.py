@@ -1,0 +1,118 @@
+"""The rules for labels: gaps, spelling, order, and columns that only seem to hold labels."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from regcli import arrow
+from regcli.arrays import Floats, Ints, distinct
+from regcli.errors import DataError, Place, listed, quoted
+from regcli.formula.tokens import clean_name
+from regcli.options import ReadOptions
+from regcli.sources import dates, spelling
+from regcli.sources.census import Census, Evidence, Example, decide_kind, stray_text
+from regcli.sources.conversion import label_values
+from regcli.sources.levels import Levels
+from regcli.sources.spelling import Look
+from regcli.sources.table import Column
+
+_MOST_QUANTITIES = 12  # 5mg, 10mg and 20mg are doses; dozens of such labels are measurements
+_CODE = re.compile("[A-Z]{2,5}")
+_ZERO_PADDED = re.compile("0[0-9]|-?[0-9]{16}")
+
+
+def sort_labels(
+    raw: pa.Array, place: Place, options: ReadOptions, began_numeric: bool
+) -> tuple[Levels, Ints]:
+    """The levels that a column's distinct cells stand for, and the level of each cell."""
+    labels = list(map(clean_name, raw.to_pylist()))
+    gaps = spelling.missing_numbers(options.na)
+    column = _uniform_kind(raw, labels, place, options)
+    if column is not None:
+        if column.kind != "number" or not any(map(_ZERO_PADDED.match, labels)):
+            return _by_value(label_values(raw, column, options), column.kind)
+        ordered = sorted(
+            set(labels) - gaps, key=lambda label: (len(label.lstrip("0")), label.lstrip("0"), label)
+        )
+        return in_order(labels, ordered)
+    missing = gaps if began_numeric else spelling.missing_labels(options.na)
+    present = dict.fromkeys(labels)
+    ordered = sorted(label for label in present if label not in missing)
+    if "NA" in present and not options.na:
+        codes = [label for label in ordered if _CODE.fullmatch(label)]
+        if 2 * len(codes) > len(ordered):
+            raise DataError(
+                f"NA could be a gap, or a code like {listed(codes[:2])}",
+                place=place,
+                hint="Add --na '' if NA is a label, or --na NA if it is a gap.",
+            )
+    return in_order(labels, ordered)
+
+
+def in_order(labels: Sequence[str], ordered: list[str]) -> tuple[Levels, Ints]:
+    code = dict(zip(ordered, range(len(ordered)), strict=True)).get
+    return Levels(ordered), np.array([code(label, -1) for label in labels], np.intp)
+
+
+def require_true_labels(name: str, levels: Levels, census: Census) -> None:
+    """A mostly textual column is still no factor if its variety comes from numbers."""
+    if not census.count([*spelling.NUMBERS, Look.QUANTITY]) or not isinstance(levels.values, list):
+        return
+    found = spelling.looks(arrow.strings(levels.values), frozenset())
+    numbers = int(spelling.among(found, spelling.NUMBERS).sum())
+    numeric = numbers + int((found == Look.QUANTITY).sum())
+    varied = numeric > _MOST_QUANTITIES or 2 * numeric > census.filled
+    if 2 * numbers >= len(found) or (varied and 2 * numeric > len(found)):
+        raise stray_text(name, census)
+
+
+def case_twins(name: str, levels: Levels) -> str | None:
+    """A remark on labels that differ only in letter case."""
+    if not isinstance(levels.values, list):
+        return None
+    folded = list(map(str.casefold, levels.values))
+    if len(set(folded)) == len(folded):
+        return None
+    counts = Counter(folded)
+    pairs = sorted(pair for pair in zip(folded, levels.values, strict=True) if counts[pair[0]] > 1)
+    twins = listed([quoted(label) for _, label in pairs])
+    return f"In {name}, {twins} differ only in letter case, and are kept apart."
+
+
+def _uniform_kind(
+    raw: pa.Array, labels: list[str], place: Place, options: ReadOptions
+) -> Column | None:
+    """The kind, if the labels are all numbers, all booleans or all dates beyond doubt."""
+    gaps = spelling.missing_numbers(options.na)
+    first = next((label for label in labels if label not in gaps), "")
+    if options.date_format and dates.fits(first, options.date_format):
+        formats = [options.date_format]
+    elif spelling.look(first, gaps) in spelling.DATES:
+        formats = dates.formats_for(first)
+    elif spelling.look(first, gaps) in (Look.TEXT, Look.QUANTITY):
+        return None
+    else:
+        census, found = Census(), spelling.looks(raw, gaps)
+        census.rows, census.counts = len(found), np.bincount(found, minlength=len(Look))
+        census.examples = {
+            Look(look): Example(0, place, "") for look in np.flatnonzero(census.counts)
+        }
+        try:
+            column = decide_kind("", census, Evidence(decimal=options.decimal))
+        except DataError:
+            return None
+        return column if column.kind in ("number", "boolean") else None
+    columns = [Column("time", date_format=date_format) for date_format in formats]
+    fitting = [c for c in columns if not np.isinf(label_values(raw, c, options)).any()]
+    return fitting[0] if len(fitting) == 1 else None
+
+
+def _by_value(values: Floats, kind: str) -> tuple[Levels, Ints]:
+    ordered = distinct(values[~np.isnan(values)])
+    codes = np.where(np.isnan(values), -1, np.searchsorted(ordered, values))
+    if kind == "boolean":
+        return Levels(["TRUE" if value else "FALSE" for value in ordered]), codes
+    return Levels(ordered if kind == "number" else dates.spell(ordered)), codes

@@ -1,0 +1,185 @@
+"""Finding the header and the separator at the top of a text file."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator
+from itertools import groupby, islice
+from typing import NamedTuple
+
+from regcli import limits
+from regcli.errors import DataError, Place
+from regcli.formula.tokens import clean_name
+from regcli.options import ReadOptions
+from regcli.sources.framing import Dialect, decoded, is_blank, records, require_short_lines
+from regcli.sources.pieces import PieceError
+from regcli.sources.spelling import plain_number
+from regcli.sources.streams import Bytes
+
+_SEPARATORS = ",;\t| "
+_BOM = b"\xef\xbb\xbf"
+_SEARCHED_LINES = 1000
+_SAMPLE_ROWS, _SAMPLE_CELLS = 200, 20_000
+
+
+class Layout(NamedTuple):
+    dialect: Dialect
+    names: tuple[str, ...]
+    header_line: int | None
+    first_line: int
+    body: int  # the byte at which the rows begin
+    row_bytes: int
+    sample: list[list[str]]
+
+
+class _Record(NamedTuple):
+    line: int
+    end: int
+    fields: list[str]
+
+
+def find_layout(source: Bytes, file: str, names: Collection[str], options: ReadOptions) -> Layout:
+    skip = options.skip or 0
+    start = len(_BOM) if source.peek(0, len(_BOM)) == _BOM else 0
+    raw = _head(source, start, skip)
+    try:
+        require_short_lines(b"".join(raw))
+        decoded(b"".join(raw))
+    except PieceError as error:
+        raise DataError(
+            error.message, place=Place(file, error.line + 1), hint=error.hint
+        ) from error
+    if any(b"\0\0" in line or line.count(0) * 3 > len(line) for line in raw[:2]):
+        hint = "If it is text in UTF-16, name that with --encoding."
+        raise DataError("this is not a text file", place=Place(file), hint=hint)
+    lines = [line.decode() for line in raw[: skip + _SEARCHED_LINES + _SAMPLE_ROWS]]
+    search = _Search(lines, skip, options)
+    found = (None if options.no_header else search.by_names(names)) or search.by_width()
+    if found is None:
+        raise DataError("there are no rows" + (" below --skip" if skip else ""), place=Place(file))
+    separator, header = found
+    body = header.line if options.no_header else header.end
+    dialect, columns = _columns(separator, header.fields, options.no_header)
+    rows = min(_SAMPLE_ROWS, max(_SAMPLE_CELLS // dialect.most, 5))
+    sample = [row.fields for row in search.records(body, separator, rows)]
+    sample = [fields for fields in sample if dialect.fits(fields)]
+    widths = Counter(map(len, sample)).most_common(1)
+    return Layout(
+        dialect._replace(width=widths[0][0]) if widths else dialect,
+        columns,
+        None if options.no_header else header.line + 1,
+        body + 1,
+        start + sum(map(len, raw[:body])),
+        sum(map(len, raw[body:])) // max(len(raw) - body, 1) + 1,
+        sample,
+    )
+
+
+def _head(source: Bytes, start: int, skip: int) -> list[bytes]:
+    """Whole lines from the top: the same ones, however the rest is cut."""
+    size = 2**16
+    while True:
+        data = source.peek(start, size)
+        lines = data.splitlines(keepends=True)
+        if len(data) < size or len(lines[-1]) > limits.LINE_BYTES:
+            return lines
+        if len(lines) > skip + (_SAMPLE_ROWS if size < 2**20 else 2):
+            return lines[:-1]
+        size = min(size * 4, size + limits.LINE_BYTES)
+
+
+def _columns(separator: str, fields: list[str], unnamed: bool) -> tuple[Dialect, tuple[str, ...]]:
+    names = [f"V{n + 1}" if unnamed else clean_name(field) for n, field in enumerate(fields)]
+    if unnamed and separator == " " and not fields[-1]:
+        names.pop()
+    least = max((n + 1 for n, name in enumerate(names) if name), default=1)
+    return Dialect(separator, len(names), least, len(names)), tuple(names)
+
+
+class _Search:
+    def __init__(self, lines: list[str], skip: int, options: ReadOptions) -> None:
+        self.lines, self.skip = lines, skip
+        self.separators = options.separator or _SEPARATORS
+        self.fixed = options.skip is not None or options.no_header
+
+    def records(self, line: int, separator: str, count: int) -> list[_Record]:
+        """The next records that are not blank."""
+        found: list[_Record] = []
+        start = line
+        with records(islice(self.lines, line, None), separator) as reader:
+            for fields in reader:
+                if not is_blank(fields):
+                    found.append(_Record(start, line + reader.line_num, fields))
+                start = line + reader.line_num
+                if len(found) == count:
+                    break
+        return found
+
+    def candidates(self, separators: str) -> Iterator[tuple[str, _Record]]:
+        last = self.skip + 1 if self.fixed else min(self.skip + _SEARCHED_LINES, len(self.lines))
+        for line in range(self.skip, last):
+            for separator in separators:
+                if self.fixed or self.lines[line].strip(_SEPARATORS + "\r\n"):
+                    yield from ((separator, record) for record in self.records(line, separator, 1))
+
+    def by_names(self, names: Collection[str]) -> tuple[str, _Record] | None:
+        """The first line that holds the names and has rows of its width below; else the nearest."""
+        wanted = {name.casefold() for name in names}
+        if not wanted:
+            return None
+
+        def held(record: _Record) -> int:
+            return len(wanted & {clean_name(field).casefold() for field in record.fields})
+
+        best, best_score = None, (False, False, 0, False)
+        marks = self.separators.replace(" ", "")
+        for separators in (marks, " " if " " in self.separators else ""):
+            for separator, record in self.candidates(separators):
+                if not (count := held(record)):
+                    continue
+                dialect = _columns(separator, record.fields, False)[0]
+                below = self.records(record.end, separator, 5)
+                fitting = [dialect.fits(row.fields) for row in below]
+                fits = any(fitting[:1]) or 2 * sum(fitting) > len(fitting)
+                if below and not self.fixed and held(below[0]) == len(wanted) and fitting[0]:
+                    continue  # a comment that lists the names, with the header under it
+                score = (count == len(wanted), fits, count, len(record.fields) > 1)
+                if all(score):
+                    return separator, record
+                if score > best_score and (fits or separator != " "):
+                    best, best_score = (separator, record), score
+        return best
+
+    def by_width(self) -> tuple[str, _Record] | None:
+        """The top of the longest run of rows of one width."""
+        runs = {separator: self.longest_run(separator) for separator in self.separators}
+        marks = [mark for mark in reversed(self.separators) if runs[mark] and mark != " "]
+        separator = max(marks, key=lambda mark: len(runs[mark]), default=self.separators[-1])
+        if separator == " " and len(self.separators) > 1:
+            rows = self.records(self.skip, " ", _SAMPLE_ROWS)
+            if 2 * len(runs[" "]) <= len(rows):
+                separator = self.separators[0]
+        if self.fixed or not runs[separator]:
+            return next(self.candidates(separator), None)
+        run = runs[separator]
+        following = zip(run, run[1:], strict=False)
+        return separator, next((row for row, below in following if _heads(row, below)), run[0])
+
+    def longest_run(self, separator: str) -> list[_Record]:
+        rows = self.records(self.skip, separator, _SAMPLE_ROWS)
+        rows = [row for row in rows if not row.fields[0].startswith("# ")]
+        runs = [list(run) for width, run in groupby(rows, lambda row: len(row.fields)) if width > 1]
+        run = max(runs, key=len, default=[])
+        if run and (above := rows.index(run[0])):
+            # Rows may end in a separator that the header lacks, or the other way round.
+            header = rows[above - 1]
+            dialect = _columns(separator, header.fields, False)[0]
+            if dialect.least > 1 and all(dialect.fits(row.fields) for row in run):
+                return [header, *run]
+        return run
+
+
+def _heads(row: _Record, below: _Record) -> bool:
+    """Whether a row is the header, and not a title padded with separators."""
+    filled, filled_below = (sum(map(bool, record.fields)) for record in (row, below))
+    number = re.compile(plain_number(".,")).fullmatch
+    return 2 * filled > max(filled_below, 2) or any(map(number, below.fields))

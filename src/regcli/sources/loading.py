@@ -1,0 +1,121 @@
+"""The one pass over the raw input: parse each piece, keep it, and number its lines."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from regcli import arrow
+from regcli.errors import DataError, Place
+from regcli.execute.executor import Task
+from regcli.sources.delimited import TextPiece
+from regcli.sources.opening import Inputs
+from regcli.sources.pieces import Origin, Piece, PieceError, Selection
+from regcli.sources.spelling import blank_out
+from regcli.sources.table import Layer, Table, Text
+from regcli.sources.totals import Tallies, tally
+
+
+class Loaded:
+    """What loading saw of each column."""
+
+    def __init__(self) -> None:
+        self.tallies: list[Tallies] = []  # a partition each
+        self.has_text: set[str] = set()
+        self.began_numeric: set[str] = set()
+        self.read_with_commas: set[str] = set()
+        self.doubtful_points: set[str] = set()
+        self.ends: dict[int, tuple[int, Place]] = {}  # each input's last partition and row
+
+
+class _Summary(NamedTuple):
+    size: int
+    line_count: int
+    last_line: int
+    tallies: Tallies
+    text: tuple[str, ...]
+
+
+def load(
+    inputs: Inputs, table: Table, names: Sequence[str], keys: Iterable[str], cells: bool
+) -> Loaded:
+    loaded = Loaded()
+    parse = partial(_load_piece, inputs.options.na, cells)
+    started: deque[tuple[Origin, Piece]] = deque()
+
+    def tasks() -> Iterator[Task]:
+        for origin in inputs:
+            positions = {name: origin.header.position(name) for name in names}
+            plan = origin.plan(Selection(positions, frozenset(keys), cells))
+            loaded.began_numeric |= plan.began_numeric
+            loaded.read_with_commas |= plan.began_numeric if plan.decimal == "," else set()
+            loaded.doubtful_points |= plan.doubtful_points
+            if origin.remark:
+                table.remarks.append(("sheet", origin.remark))
+            for piece in plan.pieces:
+                started.append((origin, piece))
+                yield Task(piece)
+
+    results = table.executor.keep(parse, tasks())
+    current, line, number = None, 0, 0
+    for layer, summary in results:
+        origin, piece = started.popleft()
+        if origin is not current:
+            current, line, number = origin, origin.first_line, number + 1
+        while _ends_inside_quotes(piece, summary):
+            assert isinstance(piece, TextPiece)
+            next(results)  # the following piece was parsed from a wrong start
+            piece = piece.joined(started.popleft()[1])
+            layer, summary = next(table.executor.keep(parse, [Task(piece)]))
+        file = origin.header.file
+        if isinstance(summary, PieceError):
+            place = Place(file, line + summary.line, None, origin.unit)
+            raise DataError(summary.message, place=place, hint=summary.hint)
+        if summary.size:
+            last = Place(file, line + summary.last_line, None, origin.unit)
+            loaded.ends[number] = (len(table.partitions), last)
+            table.append(file, origin.unit, line, summary.size, layer)
+            loaded.tallies.append(summary.tallies)
+            loaded.has_text.update(summary.text)
+        line += summary.line_count
+        table.executor.progress(f"Reading {file}: {table.rows:,} rows", piece.share)
+    return loaded
+
+
+def _ends_inside_quotes(piece: Piece, summary: _Summary | PieceError) -> bool:
+    more_follows = isinstance(piece, TextPiece) and piece.footer is None
+    return more_follows and isinstance(summary, PieceError) and summary.unfinished
+
+
+def _load_piece(
+    na: Sequence[str], cells: bool, piece: Piece
+) -> tuple[Layer, _Summary | PieceError]:
+    try:
+        columns, size, line_count, lines = piece.parse()
+    except PieceError as error:
+        # Only a fault if the piece before it ended outside quotes, which is not known here.
+        return Layer(), PieceError(*error.args)
+    text = {
+        name: _text(column)
+        for name, column in columns.items()
+        if isinstance(column, pa.DictionaryArray)
+    }
+    names = tuple(name for name in columns if name not in text)
+    numbers = np.empty((len(names), size))
+    for name, row in zip(names, numbers, strict=True):
+        arrow.floats(columns[name], out=row)
+    blank_out(numbers, na)
+    last_line = int(lines[-1]) if lines is not None and size else size - 1
+    summary = _Summary(size, line_count, last_line, tally(names, numbers), tuple(text))
+    return Layer(names, numbers, text, {}, lines, piece if cells else None), summary
+
+
+def _text(column: pa.DictionaryArray) -> Text:
+    codes = arrow.view(column.indices, np.int32)
+    if column.null_count:
+        codes = np.where(arrow.nulls(column.indices), -1, codes)
+    labels = column.dictionary
+    return Text(codes.astype(np.min_scalar_type(-len(labels) - 1)), labels)

@@ -1,0 +1,43 @@
+"""Finding a user's column name in a header."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from regcli.errors import DataError, Place, Span, UsageError, listed, quoted, suggestion
+
+
+class Header:
+    def __init__(self, file: str, names: Sequence[str]) -> None:
+        self.file, self.names = file, tuple(names)
+        self._by_fold: dict[str, list[int]] = {}
+        for position, name in enumerate(names):
+            if name:
+                self._by_fold.setdefault(name.casefold(), []).append(position)
+
+    def __contains__(self, name: str) -> bool:
+        return name.casefold() in self._by_fold
+
+    @property
+    def folded(self) -> set[str]:
+        return set(self._by_fold)
+
+    def repeated(self) -> list[str]:
+        return [name for name, count in Counter(self.names).items() if name and count > 1]
+
+    def position(self, name: str, span: Span | None = None) -> int:
+        """Another letter case matches if only one column fits."""
+        alike = self._by_fold.get(name.casefold(), [])
+        fitting = [position for position in alike if self.names[position] == name] or alike
+        if len(fitting) == 1:
+            return fitting[0]
+        if fitting:
+            places = listed([str(position + 1) for position in fitting])
+            raise DataError(
+                f"the name {quoted(name)} fits columns {places}",
+                place=Place(self.file),
+                hint="Give each column that you use a name of its own.",
+            )
+        hint = suggestion(name, self.names, "columns")
+        if any(known.casefold().startswith(name.casefold()) for known in self.names):
+            hint += " A name with spaces or symbols goes in backticks."
+        raise UsageError(f"{self.file} has no column {quoted(name)}", span=span, hint=hint)

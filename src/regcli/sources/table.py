@@ -1,0 +1,137 @@
+"""The parsed input: partitions that any number of passes can map over."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from regcli.arrays import Floats, Ints
+from regcli.errors import Place
+from regcli.execute.executor import Executor, Result, Task
+from regcli.sources.pieces import Piece
+
+if TYPE_CHECKING:
+    from regcli.sources.levels import Levels
+
+Coder = Callable[["Block"], Ints]
+
+
+class Column(NamedTuple):
+    """What a column turned out to hold."""
+
+    kind: str  # number, boolean, date, time or text; for `describe` also mixed
+    complete: bool = False  # every cell is a finite number
+    decimal: str = "."
+    date_format: str | None = None
+    problem: str | None = None
+
+
+class Text(NamedTuple):
+    codes: Ints  # into the labels; -1 for null
+    labels: pa.Array
+
+
+class Layer(NamedTuple):
+    """Stored columns of one partition. A later layer adds to, or replaces, the earlier ones."""
+
+    names: tuple[str, ...] = ()
+    numbers: Floats = np.zeros((0, 0))
+    text: Mapping[str, Text] = {}
+    codes: Mapping[str, Ints] = {}
+    lines: Ints | None = None
+    piece: Piece | None = None
+
+
+class Partition(NamedTuple):
+    file: str
+    unit: str
+    first_line: int
+    start: int  # the rows in all partitions before it
+    size: int
+    coders: dict[str, Coder]
+
+
+class Block:
+    """Some rows of one partition, as a pass sees them."""
+
+    def __init__(self, partition: Partition, rows: slice, layers: Sequence[Layer]) -> None:
+        self.partition, self._rows, self._layers = partition, rows, layers
+        self.size: int = rows.stop - rows.start
+        self.start: int = partition.start + rows.start
+        self.numbers: dict[str, Floats] = {}
+        self.text: dict[str, Text] = {}
+        self._codes: dict[str, Ints] = {}
+        for layer in layers:
+            self.numbers.update(zip(layer.names, layer.numbers[:, rows], strict=True))
+            self.text.update({k: Text(v.codes[rows], v.labels) for k, v in layer.text.items()})
+            self._codes.update({name: codes[rows] for name, codes in layer.codes.items()})
+
+    def values(self, name: str) -> Floats:
+        return self.numbers[name]
+
+    def codes(self, key: str) -> Ints:
+        """Each row's position among the key's levels, or -1 for a gap."""
+        if key not in self._codes:
+            self._codes[key] = self.partition.coders[key](self)
+        return self._codes[key]
+
+    def lines(self, rows: Ints) -> Ints:
+        own, rows = self._layers[0].lines, rows + self._rows.start
+        return (rows if own is None else own[rows]) + self.partition.first_line
+
+    def place(self, row: int, column: str | None = None) -> Place:
+        line = int(self.lines(np.asarray(row)))
+        return Place(self.partition.file, line, column, self.partition.unit)
+
+    def cells(self) -> list[pa.Array]:
+        """The input's own columns, as text."""
+        first = self._layers[0]
+        assert first.piece is not None
+        return [column[self._rows] for column in first.piece.cells(first.lines)]
+
+
+class Table:
+    def __init__(self, executor: Executor, names: Sequence[str]) -> None:
+        self.executor, self.names = executor, tuple(names)
+        self.partitions: list[Partition] = []
+        self.columns: dict[str, Column] = {}
+        self.levels: dict[str, Levels] = {}
+        self.remarks: list[tuple[str, str]] = []
+        self.rows = 0
+        self._kept: list[tuple[Any, ...]] = []
+
+    def append(self, file: str, unit: str, first_line: int, size: int, layer: Any) -> None:
+        self.partitions.append(Partition(file, unit, first_line, self.rows, size, {}))
+        self._kept.append((layer,))
+        self.rows += size
+
+    def map(
+        self, function: Callable[[Block], Result], stage: str, most_rows: int | None = None
+    ) -> Iterator[Result]:
+        """One pass, in row order. `most_rows` bounds the blocks for work that is wide."""
+        tasks = list(self._tasks(most_rows))
+        for done, result in enumerate(self.executor.map(partial(_apply, function), tasks), 1):
+            self.executor.progress(stage, done / len(tasks))
+            yield result
+
+    def add_layer(self, function: Callable[[Block], tuple[Layer, Result]]) -> list[Result]:
+        made = list(self.executor.keep(partial(_apply, function), list(self._tasks(None))))
+        self._kept = [(*kept, new) for kept, (new, _) in zip(self._kept, made, strict=True)]
+        return [result for _, result in made]
+
+    def _tasks(self, most_rows: int | None) -> Iterator[Task]:
+        for partition, kept in zip(self.partitions, self._kept, strict=True):
+            parts = -(-partition.size // (most_rows or partition.size))
+            for part in range(parts):
+                rows = slice(partition.size * part // parts, partition.size * (part + 1) // parts)
+                yield Task((partition, rows), kept)
+
+
+def _apply(
+    function: Callable[[Block], Result], where: tuple[Partition, slice], *layers: Layer
+) -> Result:
+    return function(Block(*where, layers))

@@ -1,0 +1,63 @@
+"""Which columns of a text file pyarrow can read as numbers, judged from its first rows.
+
+The rest travel as text. So does any block in which the bet fails, and the whole column then
+decides what the text means.
+"""
+
+import re
+from typing import NamedTuple
+
+from regcli.options import ReadOptions
+from regcli.sources import dates
+from regcli.sources.layout import Layout
+from regcli.sources.pieces import Selection
+from regcli.sources.spelling import Look, look, missing_numbers, plain_number
+
+_ID = "-?(?:0|[1-9][0-9]{0,14})"
+
+
+class Transport(NamedTuple):
+    numbers: frozenset[str]
+    identifiers: frozenset[str]  # whole numbers used as labels
+    decimal: str
+    doubtful_points: frozenset[str]
+
+
+def choose_transport(layout: Layout, selection: Selection, options: ReadOptions) -> Transport:
+    missing = missing_numbers(options.na)
+    columns = [
+        [cell for cell in map(str.strip, column) if cell not in missing]
+        for column in zip(*layout.sample, strict=False)
+    ]
+
+    def seen(cells: list[str]) -> set[Look]:
+        return {look(cell, missing) for cell in cells}
+
+    def proves_comma(cells: list[str]) -> bool:
+        return "," in "".join(cells) and Look.COMMA in seen(cells)
+
+    commas = options.decimal == "," or any(map(proves_comma, columns))
+    decimal = "," if commas and layout.dialect.separator != "," else "."
+    numbers, identifiers, doubtful = set(), set(), set()
+    for name, position in selection.positions.items():
+        cells = columns[position] if position < len(columns) else []
+        text = "".join(cells)
+        if not cells or (options.date_format and dates.fits(cells[0], options.date_format)):
+            continue
+        if "." in text and (commas or layout.dialect.separator == ";"):
+            found = seen(cells)
+            # 987 beside 1.250 is how thousands are marked; decimals would be padded alike.
+            if Look.POINT not in found and (commas or Look.WHOLE in found):
+                doubtful.add(name)
+                continue
+        if name in selection.keys:
+            if _all_match(_ID, cells):
+                identifiers.add(name)
+        elif _all_match(plain_number(decimal), cells):
+            if "," not in text or options.decimal == "," or proves_comma(cells):
+                numbers.add(name)
+    return Transport(frozenset(numbers), frozenset(identifiers), decimal, frozenset(doubtful))
+
+
+def _all_match(pattern: str, cells: list[str]) -> bool:
+    return all(map(re.compile(pattern).fullmatch, cells))

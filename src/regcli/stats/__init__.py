@@ -1,0 +1,1 @@
+"""From sums to statistics, for all groups at once. Sees no file."""

@@ -1,0 +1,91 @@
+"""Breusch-Pagan, RESET, Breusch-Godfrey and VIF, each with the size of its effect."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from regcli.accumulate.moments import Moments
+from regcli.arrays import Floats, Ints, diagonal, identity_outside, outer, squares, times
+from regcli.stats.covariance import orthonormal
+from regcli.stats.distributions import chi2_tail, f_tail
+from regcli.stats.fit import Fit
+
+_REDUNDANT = 1e-9
+
+
+def breusch_pagan(fit: Fit, moments: Moments, sums: Mapping[str, Floats]) -> dict[str, Floats]:
+    """Koenker's form: n R² of the squared Pearson residuals on a constant and the predictors."""
+    n, total, fourth = fit.nobs, moments.powers[:, 1], moments.powers[:, 3]
+    ones = _coordinates(fit, sums["x'1"])
+    gram = (
+        orthonormal(fit, sums["x'x"])
+        if "x'x" in sums
+        else np.eye(ones.shape[1]) * fit.kept[:, None]
+    )
+    target = _coordinates(fit, sums["x'squares"]) - ones * (total / n)[:, None]
+    explained, df = _projection(gram - outer(ones, ones) / n[:, None, None], target, diagonal(gram))
+    spread = fourth - total**2 / n
+    defined = ~fit.exact & (df > 0) & (spread > _REDUNDANT * fourth)
+    share = np.where(defined, explained / spread, np.nan)
+    return {
+        "breusch_pagan": n * share,
+        "breusch_pagan_p_value": chi2_tail(n * share, df),
+        "breusch_pagan_effect": np.where(defined, np.sqrt(explained * n) / total, np.nan),
+    }
+
+
+def reset(fit: Fit, sums: Mapping[str, Floats], absorbed: Floats | float) -> dict[str, Floats]:
+    """The F test of the fit's square and cube. `absorbed`: the effects' share of their products."""
+    shared = np.stack([_coordinates(fit, sums["x'powers"][..., j]) for j in range(2)], axis=1)
+    gram = sums["powers'powers"] - absorbed - shared @ shared.swapaxes(1, 2)
+    explained, df = _projection(gram, sums["powers'residual"], diagonal(sums["powers'powers"]))
+    defined = ~fit.exact & (df > 0) & (fit.df_resid > df) & (fit.df_model > 0)
+    explained = np.where(defined, np.minimum(explained, fit.rss), np.nan)
+    statistic = explained / df / ((fit.rss - explained) / (fit.df_resid - df))
+    return {
+        "reset": statistic,
+        "reset_p_value": f_tail(statistic, df, fit.df_resid - df),
+        "reset_effect": explained / fit.rss,
+    }
+
+
+def breusch_godfrey(fit: Fit, moments: Moments) -> dict[str, Floats]:
+    """Of order 1, with zero for the first lag. File order says nothing of a panel's time."""
+    total, product = moments.powers[:, 1], moments.lagged[:, 0]
+    lag = total - moments.last**2 - squares(_coordinates(fit, moments.lagged[:, 1:]))
+    defined = ~fit.exact & (fit.df_resid > 1) & (not fit.has_effects)
+    statistic = np.where(defined, fit.nobs * product**2 / (lag * total), np.nan)
+    return {
+        "breusch_godfrey": statistic,
+        "breusch_godfrey_p_value": chi2_tail(statistic, 1),
+        "breusch_godfrey_effect": np.where(defined, product / total, np.nan),
+    }
+
+
+def variance_inflation(fit: Fit, terms: Sequence[Ints]) -> dict[str, Floats]:
+    """Fox and Monette's generalised VIF: det(C) det(inverse C), each cut to the term's columns."""
+    columns = fit.factor.coordinates.copy()
+    columns[:, 0] = 0  # centres them, if there is an intercept
+    df, gvif = np.zeros((2, len(columns), len(terms)))
+    for number, slots in enumerate(terms):
+        kept, log = fit.kept[:, slots], 0.0
+        for rows in (columns[:, :, slots].swapaxes(1, 2), fit.factor.inverse[:, slots]):
+            log = log + np.linalg.slogdet(identity_outside(rows @ rows.swapaxes(1, 2), kept))[1]
+        df[:, number] = kept.sum(axis=1)
+        gvif[:, number] = np.where(kept.any(axis=1), np.exp(log), np.nan)
+    return {"df": df, "gvif": gvif}
+
+
+def _coordinates(fit: Fit, products: Floats) -> Floats:
+    if fit.solution.delicate.any():
+        return products
+    return times(fit.factor.inverse.swapaxes(1, 2), products)
+
+
+def _projection(gram: Floats, target: Floats, lengths: Floats) -> tuple[Floats, Floats]:
+    """t' pinv(G) t and the rank of G, judged against the columns' original squared lengths."""
+    scale = np.where(lengths > 0, 1 / np.sqrt(lengths), 0)
+    values, vectors = np.linalg.eigh(np.nan_to_num(gram * outer(scale, scale), posinf=0, neginf=0))
+    parts = times(vectors.swapaxes(1, 2), target * scale) ** 2 / values
+    real = values > _REDUNDANT
+    return np.where(real, parts, 0).sum(axis=1), real.sum(axis=1).astype(np.float64)

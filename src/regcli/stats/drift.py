@@ -1,0 +1,25 @@
+"""Whether coefficients have moved between two independent fits."""
+
+import numpy as np
+
+from regcli.arrays import Floats
+from regcli.stats.distributions import t_tails
+
+
+def change_p_values(
+    change: Floats, errors: tuple[Floats, Floats], df: tuple[Floats, Floats]
+) -> Floats:
+    """Welch's t test. Between exact fits, any change is certain."""
+    old, new = np.square(errors)
+    welch = (old + new) ** 2 / (old**2 / df[0] + new**2 / df[1])
+    p_values = t_tails(change / np.sqrt(old + new), np.floor(welch * (1 + 1e-12)))
+    return np.where(old + new == 0, change == 0, p_values)
+
+
+def holm(p_values: Floats) -> Floats:
+    """Adjusted over all the defined values."""
+    flat = p_values.ravel()
+    order = np.argsort(flat)[: np.count_nonzero(~np.isnan(flat))]
+    adjusted = np.full(len(flat), np.nan)
+    adjusted[order] = np.maximum.accumulate(flat[order] * np.arange(len(order), 0, -1))
+    return np.minimum(adjusted, 1).reshape(p_values.shape)

@@ -1,0 +1,213 @@
+"""A least-squares fit of every group, and the statistics that follow from it directly."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from regcli.arrays import Bools, Floats, squares, times
+from regcli.stats.factorisation import Factor, is_explained
+from regcli.wide import Wide
+
+
+class Totals(NamedTuple):
+    """Each group's sums that do not depend on the solution. Columns are by slot."""
+
+    rows: Floats
+    weight: Floats
+    log_weights: Floats
+    means: Floats
+    centred: Floats  # sums of squares about the means
+    with_response: Floats  # centred products with the response
+    within: Floats | None  # the response's sum of squares after fixed effects
+    absorbed: Floats  # degrees of freedom
+
+
+class Solution(NamedTuple):
+    """In the working basis, where each dense column has had its shift taken off."""
+
+    active: Bools
+    shift: Floats
+    noise: Floats
+    factor: Factor
+    coefficients: Wide
+    rss: Floats  # a first estimate; the residual pass gives the last word
+    refined: bool
+    delicate: Bools
+
+    @property
+    def contrast(self) -> Wide:
+        contrast = -self.coefficients
+        contrast.high[:, -1] = 1
+        return contrast
+
+
+class Fit:
+    def __init__(self, totals: Totals, solution: Solution, rss: Floats, pinv: bool) -> None:
+        self.totals, self.solution, self.factor, self._pinv = (
+            totals,
+            solution,
+            solution.factor,
+            pinv,
+        )
+        self.kept = self.factor.kept
+        self.dropped = solution.active & ~self.kept
+        self.nobs = totals.rows
+        self.rank = self.kept.sum(axis=1).astype(np.float64)
+        self.parameters = self.rank + totals.absorbed
+        self.df_resid = self.nobs - self.parameters
+        self.exact = (self.df_resid <= 0) | is_explained(
+            self.factor, -1, np.sqrt(rss), solution.noise
+        )
+        self.rss = np.where(self.exact, 0, rss)
+        self.variance = np.where(self.df_resid > 0, self.rss / self.df_resid, np.nan)
+        self.sigma = np.sqrt(self.variance)
+        self.has_effects = totals.within is not None
+        self.spans_constant = self.kept[:, 0].copy()
+        if not self.has_effects and not solution.active[:, 0].any():
+            self.spans_constant = is_explained(
+                self.factor, 0, self.factor.remainder[:, 0], solution.noise
+            )
+        self.centred = self.spans_constant | self.has_effects
+        self.df_model = self.rank - self.spans_constant
+
+    @property
+    def tss(self) -> Floats:
+        about_zero = self.totals.weight * self.totals.means[:, -1] ** 2
+        return self.totals.centred[:, -1] + np.where(self.centred, 0, about_zero)
+
+    @cached_property
+    def constant_direction(self) -> Floats:
+        """The constant in the orthonormal basis, with a length of 1; zero if it is not spanned."""
+        constant = self.factor.coordinates[:, :, 0]
+        unit = constant / np.sqrt(squares(constant))[:, None]
+        return np.where(self.spans_constant[:, None], unit, 0)
+
+    @cached_property
+    def explained(self) -> Floats:
+        """The fitted values in the orthonormal basis, without the constant."""
+        response, constant = self.factor.coordinates[:, :, -1], self.constant_direction
+        return response - constant * np.einsum("gi,gi->g", constant, response)[:, None]
+
+    @cached_property
+    def model_ss(self) -> Floats:
+        """What the predictors add to the constant or the effects."""
+        base = self.tss if self.totals.within is None else self.totals.within
+        # A difference is exact after refinement, but cancels when little is explained.
+        found = np.where(self.rss < 0.999 * base, base - self.rss, squares(self.explained))
+        return np.where(self.df_model > 0, found, 0)
+
+    @property
+    def ess(self) -> Floats:
+        return self.tss - self.rss if self.has_effects else self.model_ss
+
+    @property
+    def r_squared(self) -> Floats:
+        return self.ess / self.tss
+
+    @property
+    def adj_r_squared(self) -> Floats:
+        return 1 - self.variance / (self.tss / (self.nobs - self.centred))
+
+    @property
+    def within_r_squared(self) -> Floats:
+        base = self.model_ss + self.rss
+        return np.where(np.sqrt(base) > self.solution.noise[:, -1], self.model_ss / base, np.nan)
+
+    @property
+    def log_likelihood(self) -> Floats:
+        density = np.log(2 * np.pi * self.rss / self.nobs) + 1
+        return np.where(self.exact, np.nan, (self.totals.log_weights - self.nobs * density) / 2)
+
+    @property
+    def aic(self) -> Floats:
+        return 2 * (self.parameters - self.log_likelihood)
+
+    @property
+    def bic(self) -> Floats:
+        return np.log(self.nobs) * self.parameters - 2 * self.log_likelihood
+
+    @property
+    def condition_number(self) -> Floats:
+        """Of the kept columns as given. Each end comes from the matrix where it is the largest."""
+        triangle = self.factor.coordinates * self.kept[:, None]
+        triangle[:, 0] += triangle[:, :1, 0] * self.solution.shift * self.kept
+        inverse = self._unshifted(self.factor.inverse)
+        number = _spectral_norm(triangle) * _spectral_norm(inverse)
+        return np.where(self.rank > 0, number, np.nan)
+
+    @property
+    def reported(self) -> Bools:
+        return self.solution.active if self._pinv else self.kept
+
+    @property
+    def estimates(self) -> Floats:
+        return self.wide_estimates.high
+
+    @cached_property
+    def origin(self) -> Wide:
+        """The fitted value where every column, as given, is zero."""
+        coefficients, shift = self.solution.coefficients, self.solution.shift
+        parts = coefficients * shift
+        bound = np.abs(parts.high).sum(axis=1, keepdims=True)
+        return coefficients[:, 0] + shift[:, -1] - parts.summed(lambda v: v.sum(axis=1), bound)
+
+    @cached_property
+    def wide_estimates(self) -> Wide:
+        solution = self.solution
+        estimates = solution.coefficients.rearranged(np.copy)
+        estimates[:, 0] = self.origin * self.kept[:, 0]
+        if self._pinv and self.dropped.any():
+            estimates = Wide(times(self._row_space, estimates.high))
+        # In an exact fit, a coefficient within rounding of zero is zero.
+        wobble = solution.noise[:, -1] + (np.abs(solution.coefficients.high) * solution.noise).sum(
+            1
+        )
+        faint = np.abs(estimates.high) <= 0.1 * wobble[:, None] * np.sqrt(squares(self.root))
+        return estimates.rearranged(lambda part: np.where(self.exact[:, None] & faint, 0, part))
+
+    @cached_property
+    def root(self) -> Floats:
+        """Takes the orthonormal basis to the reported coefficients."""
+        root = self._unshifted(self.factor.inverse)
+        return self._row_space @ root if self._pinv else root
+
+    @cached_property
+    def null_vectors(self) -> Floats:
+        """In the working basis: a column for each dropped slot, a combination that is zero."""
+        if not self.dropped.any():
+            return np.zeros((*self.kept.shape, 0))
+        slots = np.flatnonzero(self.dropped.any(axis=0))
+        vectors = -self.factor.inverse @ self.factor.coordinates[:, :, slots]
+        vectors[:, slots, np.arange(len(slots))] = 1
+        return vectors * self.dropped[:, None, slots]
+
+    @cached_property
+    def dependencies(self) -> Floats:
+        """The null vectors in terms of the columns as given, without their rounding."""
+        vectors = self._unshifted(self.null_vectors)
+        raw = np.sqrt(self.totals.centred + self.totals.weight[:, None] * self.totals.means**2)
+        lengths = np.sqrt(self.totals.centred)
+        lengths[:, 0] = raw[:, 0]
+        shares = np.abs(vectors) * np.maximum(lengths, 1e-5 * raw)[..., None]
+        own = np.eye(self.kept.shape[1], dtype=bool)[:, self.dropped.any(axis=0)]
+        return np.where(own | (shares > 1e-8 * shares.max(axis=1, keepdims=True)), vectors, 0)
+
+    @cached_property
+    def _row_space(self) -> Floats:
+        """Projects a solution on the one of least length."""
+        null = self.dependencies
+        return np.eye(null.shape[1]) - null @ np.linalg.pinv(null)
+
+    def _unshifted(self, vectors: Floats) -> Floats:
+        """Columns of coefficients, from the working basis to the columns as given."""
+        moved = vectors.copy()
+        moved[:, 0] -= np.einsum("gi,gij->gj", self.solution.shift * self.kept[:, :1], vectors)
+        return moved
+
+
+def _spectral_norm(matrices: Floats) -> Floats:
+    largest = np.abs(matrices).max(axis=(1, 2))
+    scaled = np.nan_to_num(matrices / largest[:, None, None])
+    norm: Floats = np.sqrt(np.linalg.eigvalsh(scaled.swapaxes(1, 2) @ scaled)[:, -1]) * largest
+    return norm

@@ -1,0 +1,46 @@
+"""What each row's residual and leverage say about it."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from regcli.arrays import Floats
+from regcli.stats.fit import Fit
+
+
+class Scales(NamedTuple):
+    """What the measures need of each group's fit."""
+
+    sigma: Floats
+    df_resid: Floats
+    parameters: Floats
+    exact: Floats
+
+    @classmethod
+    def of(cls, fit: Fit) -> "Scales":
+        sigma = np.where(fit.exact, np.nan, fit.sigma)
+        return cls(sigma, fit.df_resid, fit.parameters, fit.exact.astype(np.float64))
+
+    def by_row(self, spread: Callable[[Floats], Floats]) -> "Scales":
+        return Scales(*map(spread, self))
+
+
+def row_measures(
+    scales: Scales, observed: Floats, residual: Floats, pearson: Floats, leverage: Floats
+) -> dict[str, Floats]:
+    residual = np.where((scales.exact > 0) | (leverage == 1), 0, residual)
+    room = np.where(leverage < 1, 1 - leverage, np.nan)
+    standard = pearson / (scales.sigma * np.sqrt(room))
+    # What is left of the residual sum of squares without this row; none makes the ratio infinite.
+    left = scales.df_resid - standard**2
+    left = np.where((left > 1e-13 * scales.df_resid) & (scales.df_resid > 1), left, np.nan)
+    return {
+        "observed": observed,
+        "fitted": observed - residual,
+        "residual": residual,
+        "std_residual": standard,
+        "student_residual": standard * np.sqrt((scales.df_resid - 1) / left),
+        "leverage": leverage,
+        "cooks_distance": standard**2 * leverage / (scales.parameters * room),
+    }

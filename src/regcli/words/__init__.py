@@ -1,0 +1,1 @@
+"""Numbers and sentences for people: notes, verdicts and the plain reading of a fit."""

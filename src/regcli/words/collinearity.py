@@ -1,0 +1,45 @@
+"""Why a column adds nothing, by name."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from regcli.errors import listed
+from regcli.stats.fit import Fit
+from regcli.words.numbers import short
+
+_LONGEST_EQUATION = 6
+
+
+def describe_dependency(fit: Fit, names: Sequence[str], group: int, slot: int) -> str:
+    column = np.count_nonzero(fit.dropped[:, :slot].any(axis=0))
+    weights, name = -fit.dependencies[group, :, column], names[slot]
+    sources = [int(source) for source in np.flatnonzero(weights) if source != slot]
+    others = listed([names[source] for source in sources])
+    if fit.has_effects:
+        beside = f"{others} and " if sources else ""
+        return f"{name} is collinear with {beside}the fixed effects, which absorb it"
+    if not sources:
+        return f"{name} is 0 in every row used"
+    if sources == [0]:
+        return (
+            f"{name} is constant at {short(weights[0], 6)}, so it is collinear with the Intercept"
+        )
+    trap = len(sources) > 1 and np.allclose(weights[sources], [1] + [-1] * (len(sources) - 1))
+    text = f"{name} is collinear with {others}" + (
+        " (the dummy trap)" if trap and not sources[0] else ""
+    )
+    if len(sources) > _LONGEST_EQUATION:
+        return text
+    terms = [(float(weights[source]), names[source] if source else "") for source in sources]
+    return f"{text}: {name} = {equation(terms, 6, '*')}"
+
+
+def equation(terms: Sequence[tuple[float, str]], digits: int, times: str) -> str:
+    """`1 - 2*x`, from weights and names. A constant has no name."""
+    text = ""
+    for weight, name in terms:
+        size = short(abs(weight), digits)
+        part = name if name and size == "1" else f"{size}{times}{name}" if name else size
+        text += f" {'-' if weight < 0 else '+'} {part}" if text else "-" * (weight < 0) + part
+    return text

@@ -1,0 +1,60 @@
+"""How to say a step in a predictor, and the change in the response that goes with it."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from regcli.formula.expressions import is_condition
+from regcli.formula.variables import Variable
+from regcli.words.numbers import percent, short
+
+_LOG_BASES = {"log": math.e, "log2": 2.0, "log10": 10.0}
+_UNITS = {"date": " day", "time": " second"}
+
+
+class Step(NamedTuple):
+    phrase: str  # completes "... goes with"
+    size: float = 1.0  # in units of the variable
+
+
+def step_in(variable: Variable, kinds: Mapping[str, str], binary: bool) -> Step:
+    node, label = variable.node.bare, variable.label
+    inner = node.args[0].label if node.kind == "call" else label
+    if is_condition(node):
+        return Step(f"{node.label} being true, not false,")
+    if node.is_call("log"):
+        return Step(f"a 1% higher {inner}", math.log(1.01))
+    if node.is_call("log2", "log10"):
+        return Step(f"{'twice' if node.value == 'log2' else 'ten times'} the {inner}")
+    if node.is_call("scale"):
+        return Step(f"one standard deviation more of {inner}")
+    name = inner if node.is_call("center") else label
+    if binary and variable.column:
+        return Step(f"{name} being 1, not 0,")
+    return Step(
+        f"one{_UNITS[kinds[name]]} later in {name}"
+        if kinds.get(name) in _UNITS
+        else f"one unit more of {name}"
+    )
+
+
+class Response:
+    def __init__(self, variable: Variable) -> None:
+        node = variable.node.bare
+        self.label = variable.label
+        self.base = _LOG_BASES.get(node.value) if node.kind == "call" else None
+        self.name = node.args[0].label if self.base else variable.label
+
+    def amount(self, change: float) -> str:
+        """Signed. On a log scale, a percentage."""
+        if self.base is None:
+            return short(change)
+        exponent = change * math.log(self.base)
+        return (
+            percent(math.expm1(exponent))
+            if abs(exponent) < 5
+            else f"a factor of e^{short(exponent)}"
+        )
+
+    def change(self, change: float) -> str:
+        return f"{self.name} {'higher' if change >= 0 else 'lower'} by {self.amount(change).lstrip('-')}"
