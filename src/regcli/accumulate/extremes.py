@@ -1,6 +1,6 @@
-"""Bounded collections of single rows: the most influential, and those that plots show."""
+"""Single rows of a fit, and the most influential of them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -12,10 +12,6 @@ from regcli.arrays import Floats, Ints
 from regcli.design.segments import Segments
 
 Points = dict[str, NDArray[Any]]
-HISTOGRAM_STEP, HISTOGRAM_BINS = 1 / 256, 4096  # on the scale of asinh(unit residual)
-_SAMPLE, _TAIL, _SEED = 10_000, 50, 20_270_101
-_UNUSUAL = 3.0  # standard deviations
-_CELLS_PER_UNIT = 40
 
 
 def describe_rows(residuals: Residuals, at: Ints) -> Points:
@@ -88,94 +84,3 @@ def _largest(values: Floats, count: int) -> Ints:
     floor = np.partition(values, -count)[-count]
     at = np.flatnonzero(values >= floor)
     return np.sort(at[np.argsort(-values[at], kind="stable")[:count]])
-
-
-class PlotPoints:
-    """A seeded sample, the residuals' histogram and tails, and a row for every unusual spot.
-
-    A row is unusual if its residual, fitted value or leverage is. Such rows are laid on a fine
-    grid and the first in each cell is kept, so a lone outlier is always among them.
-    """
-
-    def __init__(
-        self,
-        rows: int,
-        used: int,
-        centre: float,
-        spread: float,
-        mean_leverage: float,
-        more: Callable[[Residuals, Ints], Points],
-    ) -> None:
-        chosen = _seeded_sample(rows, _SAMPLE * rows // used) if used > _SAMPLE else None
-        self.measure = partial(_plot_points, chosen, centre, spread, mean_leverage, more)
-        self.histogram = np.zeros(HISTOGRAM_BINS, np.int64)
-        self._sample: list[Points] = []
-        self._unusual: list[Points] = []
-        self._tails = np.zeros(0)
-
-    def add(self, part: tuple[Points, Points, Ints, Floats]) -> None:
-        sample, unusual, histogram, tails = part
-        self._sample.append(sample)
-        self._unusual.append(unusual)
-        if len(self._unusual) > 32:
-            self._unusual = [self.unusual()]
-        self.histogram += histogram
-        self._tails = _tails(np.concatenate([self._tails, tails]))
-
-    def sample(self) -> Points:
-        return joined(self._sample)
-
-    def unusual(self) -> Points:
-        points = joined(self._unusual)
-        return taken(points, np.unique(points["cell"], return_index=True)[1])
-
-    def tails(self) -> Floats:
-        """The lowest and the highest unit residuals, in order."""
-        return self._tails
-
-
-def _seeded_sample(rows: int, count: int) -> Ints:
-    """One row from each of equal stretches, so that sorted input is covered evenly."""
-    edges = np.arange(count + 1) * rows // count
-    return np.random.default_rng(_SEED).integers(edges[:-1], edges[1:])
-
-
-def _tails(values: Floats) -> Floats:
-    ordered = np.sort(values)
-    return ordered if len(values) <= 2 * _TAIL else np.r_[ordered[:_TAIL], ordered[-_TAIL:]]
-
-
-def _plot_points(
-    chosen: Ints | None,
-    centre: float,
-    spread: float,
-    mean_leverage: float,
-    more: Callable[[Residuals, Ints], Points],
-    residuals: Residuals,
-) -> tuple[Points, Points, Ints, Floats]:
-    rows, unit = residuals.rows, residuals.unit
-    start = rows.block.start
-    wanted = np.full(rows.block.size, chosen is None)
-    if chosen is not None:
-        wanted[chosen[slice(*np.searchsorted(chosen, [start, start + len(wanted)]))] - start] = True
-    sample = np.flatnonzero(wanted if rows.index is None else wanted[rows.index])
-
-    axes = [unit, (residuals.fitted - centre) / spread, residuals.leverage / mean_leverage]
-    far = (np.abs(axes[0]) > _UNUSUAL) | (np.abs(axes[1]) > _UNUSUAL) | (axes[2] > _UNUSUAL)
-    at = np.flatnonzero(far)
-    cell = np.zeros(len(at), np.int64)
-    for axis, fineness in zip(axes, (_CELLS_PER_UNIT, _CELLS_PER_UNIT / 2, 4), strict=True):
-        step = np.nan_to_num(np.arcsinh(axis[at]) * fineness).clip(-2000, 2000)
-        cell = cell * 4096 + np.floor(step).astype(np.int64)
-    cell, first = np.unique(cell, return_index=True)
-
-    bins = np.arcsinh(unit.astype(np.float32)) * (1 / HISTOGRAM_STEP) + HISTOGRAM_BINS / 2
-    histogram = np.bincount(
-        bins.clip(0, HISTOGRAM_BINS - 1).astype(np.intp), minlength=HISTOGRAM_BINS
-    )
-    return (
-        describe_rows(residuals, sample) | more(residuals, sample),
-        describe_rows(residuals, at[first]) | more(residuals, at[first]) | {"cell": cell},
-        histogram,
-        _tails(unit),
-    )

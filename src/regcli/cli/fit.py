@@ -244,10 +244,7 @@ def _show_document(outcome: "Outcome", given: Mapping[str, Any], style: str) -> 
         document, rows = document + notable_rows(outcome.report, rows.count, digits), None
     output.write_document(document, style)
     if rows:
-        from regcli.render.row_tables import stream_table
-
-        output.write([b"\n"])
-        output.write(stream_table(rows, style, digits))
+        output.write_rows(rows, style, digits)
     if given["plot"] and style == "table":
         from regcli.render.text_plots import draw_chart
 

@@ -17,6 +17,7 @@ from regcli.render.document import Document, visible
 if TYPE_CHECKING:
     from regcli.execute.executor import Executor
     from regcli.options import RunOptions
+    from regcli.records import RowStream
     from regcli.render.terminal import Screen
 
 _PATIENCE_SECONDS = 1.0
@@ -68,6 +69,18 @@ def write_document(document: Document, style: str) -> None:
         _write((markdown if style == "markdown" else latex).render(document).encode())
 
 
+def write_rows(rows: "RowStream", style: str, digits: int) -> None:
+    """Below a document."""
+    from regcli.render.row_tables import MOST_LAID_OUT, row_records, stream_table
+    from regcli.render.sections import rows_grid
+
+    _write(b"\n")
+    if 0 < rows.count <= MOST_LAID_OUT:
+        write_document([rows_grid(row_records(rows), digits)], style)
+    else:
+        write(stream_table(rows, style, digits))
+
+
 def flush() -> None:
     with _writing():
         sys.stdout.flush()
@@ -91,12 +104,15 @@ def report_error(error: RegressError) -> int:
 @contextmanager
 def working(options: "RunOptions") -> Iterator["Executor"]:
     """An executor that shows its progress on a terminal's stderr."""
+    import numpy as np
+
     from regcli.pipeline.executors import start_executor
 
     executor = start_executor(options, _progress.update if _is_terminal(sys.stderr) else None)
     _progress.restart()
     try:
-        yield executor
+        with np.errstate(all="ignore"):
+            yield executor
     finally:
         _progress.stop()
         executor.close()

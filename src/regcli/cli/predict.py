@@ -88,7 +88,7 @@ def _case(pairs: Sequence[str]) -> dict[str, str]:
 
 def _show(prediction: "Prediction", given: Mapping[str, Any], style: str) -> None:
     from regcli.glossary import SCHEMA
-    from regcli.render import csv_format, json_format, predictions, row_tables
+    from regcli.render import csv_format, json_format, predictions
 
     output.tell(prediction.notes if style != "table" else [])
     if style == "json":
@@ -107,5 +107,4 @@ def _show(prediction: "Prediction", given: Mapping[str, Any], style: str) -> Non
             )
         else:
             output.write_document(predictions.preamble(prediction.heading, notes), style)
-            output.write([b"\n"])
-            output.write(row_tables.stream_table(prediction.rows, style, digits))
+            output.write_rows(prediction.rows, style, digits)

@@ -1,5 +1,6 @@
 """R's term algebra: from a formula to an ordered list of terms."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -48,6 +49,16 @@ class Formula(NamedTuple):
 
 def term_label(term: Term) -> str:
     return ":".join(part.label for part in term)
+
+
+def term_columns(term: Term) -> list[str]:
+    return list(dict.fromkeys(name.value for part in term for name in part.inner.names()))
+
+
+def related_terms(formula: Formula) -> list[Term]:
+    """Those that share a column with another."""
+    uses = Counter(name for term in formula.terms for name in term_columns(term))
+    return [term for term in formula.terms if any(uses[name] > 1 for name in term_columns(term))]
 
 
 def formula_from_flags(response: str, predictors: Sequence[str], intercept: bool) -> str:

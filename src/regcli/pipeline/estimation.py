@@ -1,24 +1,23 @@
 """One formula's whole fit: the design, the solution, and the residual pass that all else shares."""
 
-from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from regcli.accumulate.auxiliary import auxiliary_sums, power_sums
-from regcli.accumulate.extremes import Influential, PlotPoints, Points
+from regcli.accumulate.extremes import Influential, Points
+from regcli.accumulate.plot_points import Outline, PlotPoints
 from regcli.accumulate.moments import Moments
 from regcli.accumulate.passes import Accumulator, run_pass
-from regcli.accumulate.residuals import Fitted, Residuals
+from regcli.accumulate.residuals import Fitted
 from regcli.accumulate.sums import GroupSums, LevelSums
 from regcli.accumulate.ranges import Ranges
-from regcli.arrays import Floats, Ints
+from regcli.arrays import Floats
 from regcli.design.design import Design
 from regcli.errors import DataError
 from regcli.formula.terms import Formula
 from regcli.options import Analyses
-from regcli.pipeline.demands import factor_key
 from regcli.pipeline.failures import Failures
 from regcli.pipeline.learning import learn_design
 from regcli.pipeline.sandwich import Sandwich
@@ -142,21 +141,14 @@ def _fitted_spread(fit: Fit) -> tuple[Floats, Floats]:
 
 def _plot_points(study: Study, design: Design, draft: Fit) -> PlotPoints:
     centre, spread = _fitted_spread(draft)
-    keys = [
-        key for variable in design.formula.variables if (key := factor_key(study.table, variable))
-    ]
-    more = partial(_plotted_columns, numeric_columns(study, design)[:1], keys[:1])
-    leverage = float(draft.parameters[0] / draft.nobs[0])
-    return PlotPoints(
-        study.table.rows, int(draft.nobs[0]), float(centre[0]), float(spread[0]), leverage, more
+    outline = Outline(
+        float(centre[0]),
+        float(spread[0]),
+        float(draft.parameters[0] / draft.nobs[0]),
+        next(iter(numeric_columns(study, design)), None),
+        next((factor.key for factor in design.factors.values()), None),
     )
-
-
-def _plotted_columns(
-    numbers: Sequence[str], keys: Sequence[str], residuals: Residuals, at: Ints
-) -> Points:
-    rows = residuals.rows
-    return {"x": rows.values(n)[at] for n in numbers} | {"code": rows.codes(k)[at] for k in keys}  # noqa: B035
+    return PlotPoints(study.table.rows, int(draft.nobs[0]), outline)
 
 
 class _Auxiliary:

@@ -10,7 +10,7 @@ from regcli.accumulate.extremes import Points
 from regcli.arrays import Bools, Floats
 from regcli.design.segments import Segments
 from regcli.errors import DataError
-from regcli.formula.terms import term_label
+from regcli.formula.terms import related_terms, term_label
 from regcli.options import Analyses
 from regcli.pipeline.directories import restrictions_on, term_slots
 from regcli.pipeline.estimation import Estimate
@@ -70,7 +70,9 @@ def _in_words(results: Results, estimate: Estimate, analyses: Analyses) -> Resul
     from regcli.words.explanation import Explainer
     from regcli.words.verdicts import verdict_sheet
 
-    results = results._replace(sheets={**results.sheets, "diagnostics": verdict_sheet(results)})
+    related = set(map(term_label, related_terms(estimate.design.formula)))
+    verdicts = verdict_sheet(results, related)
+    results = results._replace(sheets={**results.sheets, "diagnostics": verdicts})
     if not analyses.explain or estimate.ranges is None:
         return results
     kinds = {name: column.kind for name, column in estimate.study.table.columns.items()}

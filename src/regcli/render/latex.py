@@ -39,7 +39,7 @@ TABLE_END = "\\bottomrule\n\\end{tabular}\n"
 
 
 def render(document: Document) -> str:
-    return "% Needs \\usepackage{booktabs}\n" + "\n".join(_block(block) for block in document)
+    return "\n".join(_block(block) for block in document)
 
 
 def escape(text: str) -> str:

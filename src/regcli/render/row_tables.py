@@ -1,67 +1,55 @@
 """A line for every input row, rounded for people: as a plain table, Markdown or LaTeX."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
 
 from regcli.glossary import BOOLEANS
-from regcli.records import RowBatch, RowStream
+from regcli.records import Record, RowBatch, RowStream, plain
 from regcli.render import latex, markdown
 from regcli.render.document import visible
-from regcli.render.sections import ROW_TITLES
+from regcli.render.sections import row_digits, row_title
 
-# These are on the response's scale, where it takes more digits to see them differ.
-_PRECISE = ("observed", "fitted", "conf_", "pred_")
-_MORE_DIGITS = 2
+MOST_LAID_OUT = 2000  # longer tables are streamed, with widths that are fixed ahead
+_FILE = "\0"
+
+
+def row_records(rows: RowStream) -> list[Record]:
+    records: list[Record] = []
+    for file, columns, _ in rows.map(lambda batch: batch):
+        cells = zip(*(plain(name, values) for name, values in columns.items()), strict=True)
+        named = {"file": file} if rows.several_files else {}
+        records += [named | dict(zip(columns, row, strict=True)) for row in cells]
+    return records
 
 
 def stream_table(rows: RowStream, style: str, digits: int) -> Iterator[bytes]:
-    names = ["line", *rows.fields]
-    titles = [_title(name) for name in names]
-    precisions = [digits + _MORE_DIGITS * name.startswith(_PRECISE) for name in names]
-    words = [True] * rows.several_files + [False] * len(names)
-    widths = [0] * len(names)
+    names, files = ["line", *rows.fields], [_FILE] * rows.several_files
+    titles = list(map(row_title, names))
+    kinds = ["s" if n in BOOLEANS else f".{row_digits(n, digits)}g" for n in rows.fields]
     if style == "table":
-        widths = [
-            max(len(title), precision + 4)
-            for title, precision in zip(titles, precisions, strict=True)
-        ]
-        widths[0] = max(len(str(rows.count + 1)), len(titles[0]))
-        head = " ".join(map(str.rjust, titles, widths)) + "  File" * rows.several_files + "\n"
+        widths = [max(len(title), digits + 5) for title in titles]
+        head = " ".join([*map(str.rjust, titles, widths), *["File"] * len(files)]) + "\n"
+        specs = [f"%{width}{kind}" for width, kind in zip(widths, ["d", *kinds], strict=True)]
+        template = " ".join([*specs, *files]) + "\n"
     else:
-        head = (markdown if style == "markdown" else latex).table_head(
-            ["File"] * rows.several_files + titles, words
-        )
-    specs = [
-        f"%{width or ''}{'d' if name == 'line' else 's' if name in BOOLEANS else f'.{precision}g'}"
-        for name, width, precision in zip(names, widths, precisions, strict=True)
-    ]
+        module = markdown if style == "markdown" else latex
+        words = [True] * len(files) + [False] * len(names)
+        head = module.table_head(["File"] * len(files) + titles, words)
+        template = module.table_row([*files, *(f"%{kind}" for kind in ["d", *kinds])])
     yield head.encode()
-    yield from rows.map(partial(_batch, partial(_template, style, specs, rows.several_files)))
+    yield from rows.map(partial(_batch, style, template))
     yield latex.TABLE_END.encode() * (style == "latex")
 
 
-def _title(name: str) -> str:
-    base, _, number = name.rpartition("_")
-    return f"{ROW_TITLES[base]} ({number})" if number.isdigit() else ROW_TITLES[name]
-
-
-def _template(style: str, specs: Sequence[str], several_files: bool, file: str) -> tuple[str, str]:
-    """A row's format, with a NUL where the file's name goes, and that name."""
-    if style == "table":
-        return " ".join(specs) + "  \0" * several_files + "\n", visible(file)
-    module = markdown if style == "markdown" else latex
-    return module.table_row(["\0"] * several_files + list(specs)), module.escape(file)
-
-
-def _batch(template: Callable[[str], tuple[str, str]], batch: RowBatch) -> bytes:
-    columns = [
-        np.where(np.isnan(values), "nan", np.where(values == 1, "yes", "no"))
+def _batch(style: str, template: str, batch: RowBatch) -> bytes:
+    columns: Sequence[list[object]] = [
+        np.select([values == 1, values == 0], ["yes", "no"], "").tolist()
         if name in BOOLEANS
-        else values + 0
+        else (values + 0).tolist()
         for name, values in batch.columns.items()
     ]
-    row, file = template(batch.file)
-    text = "".join(map(row.__mod__, zip(*(column.tolist() for column in columns), strict=True)))
-    return text.replace("nan", "   ").replace("\0", file).encode()
+    text = "".join(map(template.__mod__, zip(*columns, strict=True)))
+    escape = {"markdown": markdown.escape, "latex": latex.escape}.get(style, visible)
+    return text.replace("nan", "   ").replace(_FILE, escape(batch.file)).encode()

@@ -1,12 +1,15 @@
 """The parts of a report that options ask for: tests, ANOVA, diagnostics and the explanation."""
 
 from collections.abc import Sequence
+from typing import Any
 
+from regcli.glossary import BOOLEANS
 from regcli.records import Record
 from regcli.render.document import Document, Grid, Heading, Paragraph
 from regcli.words.numbers import number, p_value
 
-ROW_TITLES = {
+_ROW_TITLES = {
+    "file": "File",
     "line": "Line",
     "observed": "Observed",
     "fitted": "Fitted",
@@ -54,14 +57,27 @@ def f_test_cells(row: Record, digits: int) -> list[str]:
     return [str(row["df"]), number(row["f_statistic"], digits), p_value(row["p_value"], digits)]
 
 
+def row_title(name: str) -> str:
+    base, _, model = name.rpartition("_")
+    return f"{_ROW_TITLES[base]} ({model})" if model.isdigit() else _ROW_TITLES[name]
+
+
+def row_digits(name: str, digits: int) -> int:
+    """On the response's scale it takes more digits to see rows differ."""
+    return digits + name.startswith(("observed", "fitted", "conf_", "pred_"))
+
+
 def rows_grid(rows: Sequence[Record], digits: int) -> Grid:
+    def cell(name: str, value: Any) -> str:
+        if value is None or name in ("file", "line"):
+            return str(value or "")
+        if name in BOOLEANS:
+            return "yes" if value else "no"
+        return number(value, row_digits(name, digits))
+
     names = list(rows[0])
-    keys = names.index("line") + 1
-    cells = [
-        [str(row[n]) for n in names[:keys]] + [number(row[n], digits) for n in names[keys:]]
-        for row in rows
-    ]
-    return Grid([ROW_TITLES.get(name, name.capitalize()) for name in names], cells, keys)
+    cells = [[cell(name, value) for name, value in row.items()] for row in rows]
+    return Grid(list(map(row_title, names)), cells, names.index("line") + 1)
 
 
 def _anova(record: Record, digits: int) -> Grid:

@@ -141,17 +141,23 @@ class _Layout:
                 )
                 yield [piece for cell in cells for piece in (*cell, ("   ", ""))]
 
-    def grid(self, grid: Grid) -> Iterator[Line]:
+    def columns(self, grid: Grid, on_the_point: bool) -> list[list[str]]:
         columns = []
         for position, is_words in enumerate(word_columns(grid)):
             cells = [row[position] for row in grid.rows]
+            if is_words:
+                cells = [printable(cell, self.screen) for cell in cells]
+            elif on_the_point:
+                cells = _on_the_point(cells)
             title = printable(grid.header[position], self.screen)
-            cells = (
-                [printable(cell, self.screen) for cell in cells]
-                if is_words
-                else _on_the_point(cells)
-            )
             columns.append(_padded([title, *cells], str.ljust if is_words else str.rjust))
+        return columns
+
+    def grid(self, grid: Grid) -> Iterator[Line]:
+        columns = self.columns(grid, on_the_point=True)
+        if _breadth(columns) > self.screen.width:
+            compact = self.columns(grid, on_the_point=False)
+            columns = compact if _breadth(compact) <= self.screen.width else columns
         keys, rest = columns[: grid.keys], columns[grid.keys :]
         room = self.screen.width if self.screen.bounded else 10**9
         long_names = _breadth(keys) > room // 2 and _breadth(columns) > room

@@ -10,7 +10,7 @@ from regcli.accumulate.ranges import Ranges
 from regcli.design.coding import Part
 from regcli.design.design import Design
 from regcli.errors import listed
-from regcli.formula.terms import Term, term_label
+from regcli.formula.terms import Term, term_columns, term_label
 from regcli.formula.variables import STANDARDISERS, Variable
 from regcli.records import Record
 from regcli.words.numbers import p_value, percent, share, short
@@ -58,7 +58,7 @@ class _Reading:
             ]
             for coded in coding.terms
         }
-        self.uses = Counter(name for term in self.formula.terms for name in _columns(term))
+        self.uses = Counter(name for term in self.formula.terms for name in term_columns(term))
 
     def paragraphs(self) -> Iterator[str]:
         curves = self.curves()
@@ -82,10 +82,10 @@ class _Reading:
             if (
                 rows
                 and len(term) == 1
-                and len(_columns(term)) == 1
+                and len(term_columns(term)) == 1
                 and term[0].key not in self.factors
             ):
-                found.setdefault(_columns(term)[0], []).append(term)
+                found.setdefault(term_columns(term)[0], []).append(term)
         return {n: terms for n, terms in found.items() if len(terms) > 1 or terms[0][0].degree}
 
     def term(self, term: Term) -> str:
@@ -271,11 +271,11 @@ class _Reading:
         partners = dict.fromkeys(
             self.origin(v)[0] for other in crossed for v in other if v != term[0]
         )
-        own = set(_columns(term))
+        own = set(term_columns(term))
         tied = [
             t
             for t in self.formula.terms
-            if t != term and t not in crossed and own & set(_columns(t))
+            if t != term and t not in crossed and own & set(term_columns(t))
         ]
         free = [
             t
@@ -306,10 +306,6 @@ class _Reading:
         if row["conf_low"] <= 0 <= row["conf_high"]:
             text += " The data leave its direction open, which is not to say that it is zero."
         return text
-
-
-def _columns(term: Term) -> list[str]:
-    return list(dict.fromkeys(name.value for variable in term for name in variable.inner.names()))
 
 
 def _sentence(text: str) -> str:

@@ -3,7 +3,7 @@
 With a million rows everything is significant, so a verdict needs an effect of some size too.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -23,11 +23,12 @@ class Verdict(NamedTuple):
     advice: str | None = None
 
 
-def verdict_sheet(results: Results) -> Sheet:
+def verdict_sheet(results: Results, related: Collection[str]) -> Sheet:
+    """`related` are the terms that share a column, as x and x^2 do, and so must overlap."""
     cells = np.full((3, len(results.failed), len(_CHECKS)), None, dtype=object)
     for group, record in enumerate(results.records()):
         for number, (_, judge) in enumerate(_CHECKS.values() if "error" not in record else ()):
-            cells[:, group, number] = judge(record)
+            cells[:, group, number] = judge(record | {"related": related})
     names = {"code": list(_CHECKS), "check": [title for title, _ in _CHECKS.values()]}
     columns = dict(zip(Verdict._fields, cells, strict=True))
     return Sheet({**names, **columns}, np.ones(cells.shape[1:], dtype=bool))
@@ -84,7 +85,10 @@ def _inflation(record: Record) -> Verdict:
     )
     if not high:
         return Verdict(False, f"The predictors overlap little: the largest VIF is {largest}.")
-    advice = "Leave one out, or test them together with --test. For squares and interactions, try center()."
+    if all(term in record["related"] for term in high):
+        text = f"VIFs up to {largest} come with squares and interactions, and do no harm."
+        return Verdict(False, text, "center() would lower them.")
+    advice = "Leave one out, or test them together with --test."
     return Verdict(
         True,
         f"Predictors overlap, which widens the errors of {listed(high)} (VIF up to {largest}).",

@@ -1,0 +1,94 @@
+"""Write the synthetic samples beside this script. The seed makes every run the same."""
+
+from pathlib import Path
+
+import numpy as np
+
+SEED = 237
+
+
+def with_correlations(raw, correlations):
+    """Columns with means of 0, population SDs of 1 and exactly these correlations."""
+    centred = raw - raw.mean(axis=0)
+    whitening = np.linalg.inv(np.linalg.cholesky(centred.T @ centred / len(raw)))
+    return centred @ whitening.T @ np.linalg.cholesky(correlations).T
+
+
+def biometrics(rng):
+    z = with_correlations(rng.normal(size=(25_000, 2)), [[1, 0.5029], [0.5029, 1]])
+    values = z * [1.9016, 11.6607] + [67.9931, 127.0794]
+    return {"Height": values[:, 0].round(5), "Weight": values[:, 1].round(4)}
+
+
+def students(rng):
+    """Scores are whole tens and grades have two decimals, so the figures are met by search."""
+    means, sds = np.array([1282.4211, 3.4968, 2.9943]), np.array([112.7056, 0.4035, 0.6129])
+    correlations = np.array([[1, 0.3, 0.269], [0.3, 1, 0.4015], [0.269, 0.4015, 1]])
+    steps, low, high = np.array([10, 0.01, 0.01]), [900, 2, 1], [1600, 4, 4]
+    values = rng.normal(size=(95, 3))
+    for _ in range(200):
+        values = np.clip(with_correlations(values, correlations) * sds + means, low, high)
+    values = np.round(values / steps) * steps
+
+    def misfit(values):
+        gaps = [values.mean(axis=0) - means, values.std(axis=0) - sds]
+        return np.abs(np.r_[*gaps, np.corrcoef(values.T)[2, :2] - correlations[2, :2]])
+
+    scale = np.r_[sds, sds, 1, 1] ** 0.5
+    best = np.sum((misfit(values) / scale) ** 2)
+    for _ in range(400_000):
+        if misfit(values).max() < 4.9e-5:
+            names = ("SAT_TOTAL", "HS_GPA", "BU_GPA")
+            return dict(zip(names, values.T.round(2), strict=True))
+        trial, column = values.copy(), rng.integers(3)
+        np.add.at(
+            trial[:, column], rng.integers(95, size=4), rng.integers(-1, 2, 4) * steps[column]
+        )
+        score = np.sum((misfit(trial) / scale) ** 2)
+        if score <= best and (trial >= low).all() and (trial <= high).all():
+            values, best = trial, score
+    raise RuntimeError("the search did not meet the figures")
+
+
+def cholesterol(rng):
+    """Those who eat more eucalyptus also take more medicine, which hides in a simple fit."""
+    rows = 150
+    eucalyptus = rng.uniform(0, 30, rows).round(1)
+    meds = np.clip(rng.normal(8 + 0.9 * eucalyptus, 7), 0, None).round()
+    breakfast = rng.random(rows) < 0.5
+    curve = -2.0 * eucalyptus + 0.05 * eucalyptus**2
+    chol = 255 + curve - 0.7 * meds + breakfast * (16 - 0.4 * meds) + rng.normal(0, 5, rows)
+    return {
+        "chol": chol.round(1),
+        "eucalyptus": eucalyptus,
+        "meds": meds,
+        "breakfast": np.where(breakfast, "yes", "no"),
+    }
+
+
+def thermometers(rng):
+    fahrenheit = np.sort(rng.uniform(42, 68, 10)).round(1)
+    celsius = (fahrenheit - 32) / 1.8 + rng.normal(0, 0.8, 10)
+    return {"Fahrenheit": fahrenheit, "Celsius": celsius.round(1)}
+
+
+def write_samples(folder):
+    samples = {
+        "biometricdata": biometrics,
+        "StudentData3": students,
+        "cholesterol": cholesterol,
+        "thermometers": thermometers,
+    }
+    for number, (name, make) in enumerate(samples.items()):
+        columns = make(np.random.default_rng([SEED, number]))
+        rows = zip(*columns.values(), strict=True)
+        lines = [
+            columns,
+            *([c if isinstance(c, str) else f"{c:.10g}" for c in row] for row in rows),
+        ]
+        text = "".join(",".join(line) + "\n" for line in lines)
+        (folder / f"{name}.csv").write_text(text, newline="")
+
+
+if __name__ == "__main__":
+    write_samples(Path(__file__).parent)

@@ -1,0 +1,26 @@
+"""What can be said of image output before any work is done, and without loading matplotlib."""
+
+import os
+from importlib.util import find_spec
+
+from regcli.errors import UsageError
+
+_FORMATS = ("png", "svg", "pdf")
+
+
+def image_format(path: str) -> str:
+    extension = os.path.splitext(path)[1][1:].lower()
+    if extension not in _FORMATS:
+        raise UsageError(f"--plot-file takes a name that ends in .png, .svg or .pdf, not {path!r}")
+    return extension
+
+
+def require_drawable(path: str | None) -> None:
+    if path is not None:
+        image_format(path)
+    if find_spec("matplotlib") is None:
+        raise UsageError(
+            f"{'--plot-file' if path else '--report'} needs matplotlib",
+            hint='Install the extra: pip install "regcli[plot]" (in a clone: ".[plot]"). '
+            "--plot draws in the terminal without it.",
+        )
