@@ -3,12 +3,21 @@
 from typing import TYPE_CHECKING, Any
 
 from regcli.errors import DataError, RegressError, UsageError
+from regcli.version import __version__
 
 if TYPE_CHECKING:
     from regcli.api import Model, Result, fit, load
 
-__version__ = "0.1.0"
-__all__ = ["DataError", "Model", "RegressError", "Result", "UsageError", "fit", "load"]
+__all__ = [
+    "DataError",
+    "Model",
+    "RegressError",
+    "Result",
+    "UsageError",
+    "__version__",
+    "fit",
+    "load",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -247,7 +247,7 @@ def _at_work(executor: Threads) -> Iterator[None]:
 def _frame(rows: RowStream, index: pd.Index[Any] | None) -> pd.DataFrame:
     import pandas as pd
 
-    values, start = np.empty((len(rows.fields), rows.count)), 0
+    values, start = np.empty((len(rows.fields), rows.size)), 0
     for columns in rows.map(lambda batch: batch.columns):
         end = start + len(columns["line"])
         for row, name in zip(values, rows.fields, strict=True):

@@ -51,3 +51,22 @@ def distinct(values: NDArray[Any]) -> NDArray[Any]:
     """Sorted distinct values. Sorting beats the hash table of `np.unique` on large arrays."""
     ordered = np.sort(values)
     return ordered[run_starts(ordered)]
+
+
+def any_each(flags: Bools, axis: int = 1) -> Bools:
+    return np.asarray(flags.any(axis=axis))
+
+
+def triangle_of(matrices: Floats) -> Floats:
+    """Householder's R of each matrix in a stack."""
+    return np.asarray(np.linalg.qr(matrices, mode="r"), np.float64)
+
+
+def listed_numbers(values: NDArray[Any], whole: bool = False) -> list[Any]:
+    """Python numbers, with None for what is undefined and no negative zero."""
+    defined = np.isfinite(values)
+    cells: NDArray[Any] = np.where(defined, values, 0).astype(np.int64) if whole else values + 0
+    if not defined.all():
+        cells = cells.astype(object)
+        cells[~defined] = None
+    return list(cells.tolist())

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from regcli.arrays import Bools, Floats
+from regcli.arrays import Bools, Floats, listed_numbers
 from regcli.glossary import SCHEMA, WHOLE_NUMBERS
 
 Record = dict[str, Any]
@@ -159,7 +159,7 @@ class RowStream(NamedTuple):
 
     fields: Sequence[str]
     input_names: Sequence[str]
-    count: int
+    size: int
     several_files: bool
     map: Callable[[Callable[[RowBatch], Any]], Iterator[Any]]
 
@@ -222,8 +222,4 @@ def plain(name: str, values: NDArray[Any]) -> list[Any]:
     """Python values for JSON: None for what is undefined, and whole numbers as such."""
     if values.dtype.kind != "f":
         return list(values.tolist())
-    defined = np.isfinite(values)
-    cells = np.where(defined, values, 0).astype(np.int64) if name in WHOLE_NUMBERS else values + 0.0
-    return list(
-        (cells if defined.all() else np.where(defined, cells.astype(object), None)).tolist()
-    )
+    return listed_numbers(values, whole=name in WHOLE_NUMBERS)

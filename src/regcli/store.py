@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from regcli.arrays import Floats
+from regcli.arrays import Floats, listed_numbers
 from regcli.errors import DataError, Place, RegressError
 from regcli.files import write_atomically
 from regcli.options import ModelOptions, ReadOptions, pick
@@ -51,7 +52,9 @@ class SavedFit(NamedTuple):
 class SavedEffect(NamedTuple):
     levels: dict[str, list[str]]  # by column
     values: Floats
-    sets: dict[str, Floats]  # by the number of another effect: the connected set of each level
+    sets: dict[
+        str, NDArray[Any]
+    ]  # by the number of another effect: the connected set of each level
 
 
 class SavedModel(NamedTuple):
@@ -138,9 +141,7 @@ def _fit_document(fit: SavedFit) -> dict[str, Any]:
 def _indented(value: Any, margin: str) -> str:
     """JSON with a line for each innermost list or object, and null for what is undefined."""
     if isinstance(value, np.ndarray):
-        value = (
-            list(value) if value.ndim > 1 else np.where(np.isfinite(value), value, None).tolist()
-        )  # type: ignore[call-overload]
+        value = list(value) if value.ndim > 1 else listed_numbers(value)
     if isinstance(value, float) and not math.isfinite(value):
         value = None
     items = list(value.values()) if isinstance(value, dict) else value
@@ -169,9 +170,8 @@ def _model(document: Mapping[str, Any]) -> SavedModel:
     optional = [options.where, options.weights, reading.date_format]
     columns = {n: (c["kind"], c["date_format"]) for n, c in document["columns"].items()}
     optional += [date_format for _, date_format in columns.values()]
-    _texts(
-        [document["formula"], *options.by, *options.cluster, *reading.na, *filter(None, optional)]
-    )
+    _texts([document["formula"], *options.by, *options.cluster, *reading.na])
+    _texts([text for text in optional if text is not None])
     _require(all(kind in _KINDS for kind, _ in columns.values()), "a column's kind")
     fits = [_fit(fit) for fit in document["fits"]]
     _require(bool(fits) and all(tuple(fit.group) == options.by for fit in fits), "its list of fits")
@@ -201,7 +201,10 @@ def _fit(fit: Mapping[str, Any]) -> SavedFit:
         _numbers([row["estimate"] for row in coefficients], size),
         _numbers([row["std_error"] for row in coefficients], size),
         _numbers(fit["covariance"], size, size),
-        {n: SavedLevels(f["baseline"], _texts(f["levels"])) for n, f in fit["factors"].items()},
+        {
+            n: SavedLevels(_texts([f["baseline"]])[0], _texts(f["levels"]))
+            for n, f in fit["factors"].items()
+        },
         {name: _constants(constants) for name, constants in fit["constants"].items()},
         {name: _numbers(ends, 2) for name, ends in fit["ranges"].items()},
         _numbers(basis["corrections"], size),

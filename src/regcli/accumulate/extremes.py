@@ -74,7 +74,7 @@ def _influential(count: int, residuals: Residuals) -> Points:
 def _leading(values: Floats, group: Ints, count: int) -> Ints:
     order = np.lexsort((-values, group))
     segments = Segments.of(group[order])
-    return order[np.arange(len(order)) - segments.repeat(segments.starts) < count]
+    return np.compress(np.arange(len(order)) - segments.repeat(segments.starts) < count, order)
 
 
 def _largest(values: Floats, count: int) -> Ints:

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from regcli.arrays import Floats, Ints
+from regcli.arrays import Floats, Ints, triangle_of
 from regcli.design.problem import Problem
 from regcli.design.sample import Rows
 
@@ -33,7 +33,7 @@ class Householder:
     def add(self, part: tuple[Ints, Floats]) -> None:
         ids, triangles = part
         stacked = np.concatenate([self._triangle[ids], triangles], axis=1)
-        self._triangle[ids] = np.linalg.qr(stacked, mode="r")
+        self._triangle[ids] = triangle_of(stacked)
 
     def root(self, groups: Ints) -> Floats:
         """Square matrices A with A'A the cross-products."""
@@ -47,6 +47,6 @@ def _measure(problem: Problem, rest: Ints, slopes: Floats, rows: Rows) -> tuple[
     columns = matrix.expanded(rest)
     if matrix.dummies:
         widest = max(matrix.dummies, key=lambda part: len(part.slots))
-        explained = slopes[segments.repeat(segments.ids), widest.index].T
+        explained = slopes[segments.repeat(segments.ids), widest.choice].T
         columns -= explained if widest.values is None else explained * widest.values
     return segments.ids, segments.triangles(columns)

@@ -13,7 +13,7 @@ from regcli.sources.table import Block
 class _Part(NamedTuple):
     """Entry (i, j) is of column i, over the rows that have column j too."""
 
-    count: Floats
+    rows: Floats
     mean: Floats
     squares: Floats
     products: Floats
@@ -31,8 +31,8 @@ class Pairwise:
 
     def add(self, part: _Part) -> None:
         """Chan, Golub and LeVeque's update."""
-        total = self.count + part.count
-        share, step = part.count / np.maximum(total, 1), part.mean - self._mean
+        total = self.count + part.rows
+        share, step = part.rows / np.maximum(total, 1), part.mean - self._mean
         self._squares += part.squares + step * step * self.count * share
         self._products += part.products + step * step.T * self.count * share
         self._mean += step * share

@@ -74,7 +74,8 @@ def _measure(
     sample = np.flatnonzero(wanted if rows.index is None else wanted[rows.index])
 
     fitted = (residuals.fitted - outline.centre) / outline.spread
-    axes = [residuals.unit, fitted, residuals.leverage / outline.mean_leverage]
+    # Leverage counts only as far as the fitted value does not already imply it.
+    axes = [residuals.unit, fitted, residuals.leverage / outline.mean_leverage / (1 + fitted**2)]
     laid = (np.abs(axes[0]) > _UNUSUAL) | (np.abs(axes[1]) > _UNUSUAL) | (axes[2] > _UNUSUAL)
     laid[-start % stride :: stride] = True
     at = np.flatnonzero(laid)

@@ -50,7 +50,9 @@ def _cluster_scores(key: str, count: int, residuals: Residuals) -> LevelPart:
     present = (
         np.bincount(codes, minlength=count) if part.levels is None else np.ones(len(part.levels))
     )
-    return part._replace(sums=[*part.sums, (np.array([basis.width - 1]), present[None] + 0.0)])
+    return part._replace(
+        sums=[*part.sums, (np.array([basis.width - 1]), present[None].astype(np.float64))]
+    )
 
 
 class _Lagged(NamedTuple):

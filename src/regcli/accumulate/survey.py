@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from regcli.accumulate.passes import gather
 from regcli.accumulate.sums import GroupSums
-from regcli.arrays import Floats, Ints, distinct
+from regcli.arrays import Bools, Floats, Ints, distinct
 from regcli.design.sample import Cause, Rows, Sample
 from regcli.design.transforms import Constants, Need, Recurrence, RowScope
 from regcli.formula.expressions import evaluate
@@ -93,7 +93,8 @@ def _count_rows(sample: Sample, block: Block) -> dict[Cause | str, tuple[Ints, I
     used, _, lost = sample.screen(block)
     group = sample.group(block)
     counts: dict[Cause | str, tuple[Ints, Ints]] = {}
-    for name, rows in {"read": None, "used": used, **lost}.items():
+    masks: list[tuple[Cause | str, Bools | None]] = [("read", None), ("used", used), *lost.items()]
+    for name, rows in masks:
         if group is None:
             count = block.size if rows is None else np.count_nonzero(rows)
             counts[name] = np.zeros(1, np.intp), np.array([count])

@@ -170,9 +170,9 @@ def _require_compatible(given: Mapping[str, Any], style: str, formulas: int) -> 
     if style == "csv":
         shared.refuse(given, ("explain",), "is prose, which has no place in CSV")
         tables = [name for name in _CSV_SHEETS if given[name]]
-        others = (*tables[1:], "standardize") if tables else ()
+        second = (*tables[1:], "standardize") if tables else ()
         shared.refuse(
-            given, others, f"does not fit in one CSV table with --{''.join(tables[:1])}; use --json"
+            given, second, f"does not fit in one CSV table with --{''.join(tables[:1])}; use --json"
         )
 
 
@@ -240,8 +240,8 @@ def _show_document(outcome: "Outcome", given: Mapping[str, Any], style: str) -> 
     report, digits = outcome.shown(given["diagnose"], given["explain"]), given["digits"] or DIGITS
     document = report_document(report, digits, notes=style == "table")
     rows = residual_rows(outcome.estimates) if given["residuals"] else None
-    if rows and style == "table" and output.on_terminal() and rows.count > _SHORT_TABLE:
-        document, rows = document + notable_rows(outcome.report, rows.count, digits), None
+    if rows and style == "table" and output.on_terminal() and rows.size > _SHORT_TABLE:
+        document, rows = document + notable_rows(outcome.report, rows.size, digits), None
     output.write_document(document, style)
     if rows:
         output.write_rows(rows, style, digits)

@@ -8,9 +8,9 @@ from typing import Any, NoReturn
 
 import click
 
-from regcli import __version__
 from regcli.cli import output
 from regcli.errors import DataError, RegressError
+from regcli.version import __version__
 
 COMMANDS = ("fit", "predict", "check", "describe")
 _INTERRUPTED = 130
@@ -28,6 +28,12 @@ class _Commands(click.Group):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         named = args[0] in (*COMMANDS, "--version") if args else ctx.resilient_parsing
         return super().parse_args(ctx, args if named else ["fit", *args])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:  # click would print a line
+            return _INTERRUPTED
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list[Any]:
         named = super().shell_complete(ctx, incomplete)

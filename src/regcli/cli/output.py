@@ -75,7 +75,7 @@ def write_rows(rows: "RowStream", style: str, digits: int) -> None:
     from regcli.render.sections import rows_grid
 
     _write(b"\n")
-    if 0 < rows.count <= MOST_LAID_OUT:
+    if 0 < rows.size <= MOST_LAID_OUT:
         write_document([rows_grid(row_records(rows), digits)], style)
     else:
         write(stream_table(rows, style, digits))
@@ -139,7 +139,7 @@ class _Progress:
             self._bar = progress.Progress(
                 *columns, console=console, transient=True, redirect_stdout=False
             )
-            self._bar.add_task("", total=None)
+            self._bar.add_task(visible(stage), total=None)
             self._bar.start()
         self._bar.update(
             0, description=visible(stage), completed=share or 0, total=None if share is None else 1

@@ -31,7 +31,8 @@ class Factor(NamedTuple):
         """(group, level): which levels get a column."""
         if not reduced:
             return self.present
-        return self.present & (np.arange(len(self.labels)) != self.baseline[:, None])
+        others: Bools = np.arange(len(self.labels)) != self.baseline[:, None]
+        return self.present & others
 
 
 class Part(NamedTuple):

@@ -20,7 +20,7 @@ class Dummies(NamedTuple):
     """Columns of which each row fills one at most."""
 
     slots: Ints
-    index: Ints  # which of the slots; len(slots) for none
+    choice: Ints  # which of the slots; len(slots) for none
     values: Floats | None = None  # ones, if absent
 
     def times(self, factor: Floats | None) -> Floats | None:
@@ -98,7 +98,7 @@ class Matrix:
                 gram[:, part.slots, slot] = gram[:, slot, part.slots] = sums
             gram[:, part.slots, part.slots] = self._binned(bins, part.times(part.values), part)
             for other in self.dummies[:number]:
-                cells = bins * (len(other.slots) + 1) + other.index
+                cells = bins * (len(other.slots) + 1) + other.choice
                 sums = self._binned(cells, part.times(other.values), part, other)
                 gram[:, part.slots[:, None], other.slots] = sums
                 gram[:, other.slots[:, None], part.slots] = sums.swapaxes(1, 2)
@@ -161,7 +161,7 @@ class Matrix:
                 shared += self._picked(own[:, part.slots, slot], part) * column
             for other in self.dummies[:number]:
                 cells = np.pad(own[:, part.slots[:, None], other.slots], ((0, 0), (0, 1), (0, 1)))
-                picked = cells[self._segment, part.index, other.index]
+                picked = cells[self._segment, part.choice, other.choice]
                 shared += picked if other.values is None else picked * other.values
             total += 2 * (shared if part.values is None else shared * part.values)
         return total
@@ -174,7 +174,7 @@ class Matrix:
         found = [(self.slots, dense)]
         for part in self.dummies:
             cells = (len(part.slots) + 1) * count
-            sums = np.bincount(part.index * count + codes, part.times(factor), cells)
+            sums = np.bincount(part.choice * count + codes, part.times(factor), cells)
             found.append((part.slots, sums.reshape(-1, count)[:-1].astype(np.float64, copy=False)))
         return found
 
@@ -184,8 +184,8 @@ class Matrix:
 
     def _bins(self, part: Dummies) -> Ints:
         if self.segments.count == 1:
-            return part.index
-        return self._segment * (len(part.slots) + 1) + part.index
+            return part.choice
+        return self._segment * (len(part.slots) + 1) + part.choice
 
     def _binned(self, bins: Ints, values: Floats | None, *parts: Dummies) -> Floats:
         shape = (self.segments.count, *(len(part.slots) + 1 for part in parts))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from regcli.arrays import Floats, Ints, run_starts
+from regcli.arrays import Floats, Ints, run_starts, triangle_of
 
 _CALL_COST = 3000  # a call into BLAS costs about as much as this many products
 
@@ -78,7 +78,7 @@ class Segments:
         for length in np.flatnonzero(np.bincount(lengths)):
             batch = np.flatnonzero(lengths == length)
             stacked = values.T[None] if self.count == 1 else self.leading(values, batch)
-            triangle = np.linalg.qr(stacked, mode="r")
+            triangle = triangle_of(stacked)
             result[batch, : triangle.shape[1]] = triangle
         return result
 

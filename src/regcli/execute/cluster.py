@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from operator import itemgetter
 from typing import Any
 
 from regcli.errors import DataError, UsageError
@@ -32,15 +31,13 @@ class Cluster(Executor):
         self._window = 16 * self._await_workers()
 
     def map(self, function: Callable[..., Result], tasks: Iterable[Task]) -> Iterator[Result]:
-        return (
-            self._result(future) for future in ahead(self._start(function, tasks), self._window)
-        )
+        return map(self._result, ahead(self._start(function, tasks), self._window))
 
     def keep(
         self, function: Callable[..., tuple[Any, Result]], tasks: Iterable[Task]
     ) -> Iterator[tuple[Any, Result]]:
         halves = (
-            [self._client.submit(itemgetter(half), pair, pure=False) for half in (0, 1)]
+            [self._client.submit(_half, pair, half, pure=False) for half in (0, 1)]
             for pair in self._start(function, tasks)
         )
         return ((kept, self._result(result)) for kept, result in ahead(halves, self._window))
@@ -50,7 +47,7 @@ class Cluster(Executor):
 
     def _start(self, function: Callable[..., Any], tasks: Iterable[Task]) -> Iterator[Any]:
         # A task, not scattered data, so that it outlives the worker that first held it.
-        shared = self._client.submit(_Sealed.open, _Sealed(function), pure=False)
+        shared = self._client.submit(_hold, _Sealed(function), pure=False)
         for argument, kept in tasks:
             yield self._client.submit(_run, shared, _Sealed(argument), *kept, pure=False)
 
@@ -61,7 +58,7 @@ class Cluster(Executor):
 
         while True:
             try:
-                return future.result(timeout=_CONNECT_SECONDS)
+                return future.result(timeout=_CONNECT_SECONDS).value
             except TimeoutError:
                 self._await_workers()
             except (CancelledError, KilledWorker, ImportError, OSError) as error:
@@ -85,14 +82,25 @@ class Cluster(Executor):
 
 
 class _Sealed:
-    """Hides a value from Dask, which would read tuples as tasks and strings as keys."""
+    """Hides a value from Dask, which reads tuples as tasks and sends named tuples as plain ones."""
 
     def __init__(self, value: Any) -> None:
         self.value = value
 
-    def open(self) -> Any:
-        return self.value
+    def __sizeof__(self) -> int:
+        """Workers go by this when they spill to disk."""
+        from dask.sizeof import sizeof
+
+        return int(sizeof(self.value))
 
 
-def _run(function: Callable[..., Result], argument: _Sealed, *kept: Any) -> Result:
-    return call(function, argument.value, *kept)
+def _hold(sealed: _Sealed) -> _Sealed:
+    return sealed
+
+
+def _half(pair: _Sealed, half: int) -> _Sealed:
+    return _Sealed(pair.value[half])
+
+
+def _run(*sealed: _Sealed) -> _Sealed:
+    return _Sealed(call(*(own.value for own in sealed)))

@@ -50,7 +50,7 @@ class Shelf:
             from tempfile import TemporaryFile
 
             with self._lock:
-                self._own.file = self._files.enter_context(TemporaryFile(buffering=0))
+                self._own.file = self._files.enter_context(TemporaryFile(buffering=0))  # noqa: SIM115
         file: IO[bytes] = self._own.file
         start = _round_up(file.tell(), mmap.ALLOCATIONGRANULARITY)
         spans, end = [], 0

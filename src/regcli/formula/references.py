@@ -21,13 +21,13 @@ class Directory:
     def __init__(self, entries: Sequence[Entry], noun: str) -> None:
         self.labels, self.noun = [entry.label for entry in entries], noun
         self._known: dict[str | Alias, int] = {}
-        for spellings in (
-            self.labels,
-            [frozenset((_key(part), level) for part, level in entry.parts) for entry in entries],
-            [label.casefold() for label in self.labels],
-        ):
-            for position, spelling in enumerate(spellings):
-                self._known.setdefault(spelling, position)
+        for position, (label, parts) in enumerate(entries):
+            self._known.setdefault(label, position)
+            self._known.setdefault(
+                frozenset((_key(part), level) for part, level in parts), position
+            )
+        for position, label in enumerate(self.labels):
+            self._known.setdefault(label.casefold(), position)
 
     def find(self, node: Node) -> int | None:
         label = node.value if node.kind == "text" else node.label

@@ -1,6 +1,7 @@
 """`--test`: linear equations in the coefficients."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -35,7 +36,7 @@ def restrictions(
     forms, of_term = [], []
     for node in parse_hypothesis(text):
         sides = node.args if node.kind == "compare" else (node, Node("number", node.span, "0"))
-        for left, right in zip(sides, sides[1:], strict=False):
+        for left, right in pairwise(sides):
             term = terms.find(left) if coefficients.find(left) is None else None
             if term is None:
                 found = [_linear(left, coefficients) - _linear(right, coefficients)]
@@ -84,7 +85,7 @@ def _linear(node: Node, coefficients: Directory) -> Floats:
     if node.kind == "cross" and node.args[0].kind == "unary":  # -a:b parses as (-a):b
         sign, *rest = node.args
         node = sign._replace(args=(node._replace(args=(sign.args[0], *rest)),))
-    if node.kind == "group" or node.is_call("coef") and len(node.args) == 1:
+    if node.kind == "group" or (node.is_call("coef") and len(node.args) == 1):
         return _linear(node.args[0], coefficients)
     if node.kind == "unary" and node.value != "!":
         return _linear(node.args[0], coefficients) * (-1 if node.value == "-" else 1)

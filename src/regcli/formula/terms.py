@@ -41,6 +41,7 @@ class Formula(NamedTuple):
     intercept: bool
     effects: tuple[tuple[str, ...], ...]
     dot: tuple[str, ...]
+    mentioned: tuple[Node, ...]  # every name on the right, also in terms that are taken away
 
     @property
     def variables(self) -> list[Variable]:
@@ -97,7 +98,8 @@ def expand(sides: Sides, dot: Sequence[str] = ()) -> Formula:
     if not terms and not algebra.intercept and not sides.effects:
         raise UsageError("the formula has no terms to fit", span=sides.predictors.span)
     effects = tuple(tuple(name.value for name in effect) for effect in sides.effects)
-    return Formula(sides.text, response, terms, algebra.intercept, effects, tuple(dot))
+    mentioned = tuple(name for part in variables for name in part.inner.names())
+    return Formula(sides.text, response, terms, algebra.intercept, effects, tuple(dot), mentioned)
 
 
 def _effect(node: Node) -> tuple[Node, ...]:

@@ -29,12 +29,12 @@ class Variable(NamedTuple):
 
 def variable(node: Node) -> Variable:
     if node.is_call("C", "factor"):
-        inner, reference = _arguments(node, "ref")
+        inner, (reference,) = _arguments(node, "ref")
         if reference is not None and reference.kind not in ("text", "number", "name", "unary"):
             raise UsageError("ref takes one level, as in ref='b'", span=reference.span)
         return Variable(node, inner, inner.label, f"C({inner.key})", True, reference)
     if node.is_call("poly"):
-        inner, degree, raw = _arguments(node, "degree", "raw")
+        inner, (degree, raw) = _arguments(node, "degree", "raw")
         allowed = [str(power) for power in range(1, limits.POLY_DEGREE + 1)]
         if degree is None or degree.kind != "number" or degree.value not in allowed:
             message = f"poly() takes a whole degree from 1 to {limits.POLY_DEGREE}: poly(x, 3)"
@@ -47,7 +47,7 @@ def variable(node: Node) -> Variable:
     return Variable(node, node, node.label, node.key)
 
 
-def _arguments(call: Node, *optional: str) -> tuple[Node, *tuple[Node | None, ...]]:
+def _arguments(call: Node, *optional: str) -> tuple[Node, list[Node | None]]:
     """The first argument, then the others by position or by name."""
     if not call.args or len(call.args) > len(optional) + 1:
         raise UsageError(f"{call.value}() takes a column and {', '.join(optional)}", span=call.span)
@@ -59,7 +59,7 @@ def _arguments(call: Node, *optional: str) -> tuple[Node, *tuple[Node | None, ..
             raise UsageError(message, span=arg.span)
         given[name] = arg.args[0] if arg.kind == "keyword" else arg
     require_arithmetic(call.args[0], STANDARDISERS)
-    return (call.args[0], *(given.get(name) for name in optional))
+    return call.args[0], [given.get(name) for name in optional]
 
 
 def _flag(node: Node) -> bool:

@@ -134,7 +134,11 @@ class _RowCharts:
 
     def curve(self, name: str, ends: Floats, codes: dict[str, int]) -> list[Series]:
         """The model on a grid of made-up rows."""
-        fit, fitted, x = self.estimate.fit, self.estimate.fitted, np.linspace(*ends, _CURVE_POINTS)
+        fit, fitted, x = (
+            self.estimate.fit,
+            self.estimate.fitted,
+            np.linspace(ends[0], ends[1], _CURVE_POINTS),
+        )
         layer = Layer(
             (name,), x[None], codes={key: np.full(len(x), code) for key, code in codes.items()}
         )

@@ -12,8 +12,8 @@ from regcli.formula.expressions import is_condition
 from regcli.options import Analyses, ModelOptions, ReadOptions
 from regcli.pipeline.drift import drift_conditions, parse_limits
 from regcli.pipeline.fitting import fit
-from regcli.pipeline.prediction import inherited, saved_formula
 from regcli.pipeline.queries import Query, ResultScope
+from regcli.pipeline.restoring import inherited, saved_formula
 from regcli.pipeline.study import Request
 from regcli.records import CheckResult, Condition, Results, plain
 from regcli.words.numbers import exact_enough

@@ -70,7 +70,7 @@ def _settings(table: Any) -> dict[str, Any]:
             raise UsageError(f"{key} is set twice")
         kind = _KINDS[key]
         value = [value] if kind is list and isinstance(value, str) else value
-        if type(value) is not kind or (kind is list and not all(isinstance(v, str) for v in value)):
+        if type(value) is not kind or (isinstance(value, list) and set(map(type, value)) - {str}):
             raise UsageError(f"{spelled} takes {_KIND_NAMES[kind]}")
         settings[key] = value
     return settings
@@ -86,7 +86,9 @@ def _checks(settings: Mapping[str, Any], folder: str) -> Iterator[Check]:
         settings.get("formula"),
         pick(ReadOptions, settings),
         pick(ModelOptions, settings),
-        *(settings.get(key, ()) for key in ("assert", "fail_on", "allow")),
+        assertions=settings.get("assert", ()),
+        fail_on=settings.get("fail_on", ()),
+        allow=settings.get("allow", ()),
         baseline=baseline and os.path.join(folder, baseline),
         max_drift=settings.get("max_drift", ()),
         name=name,

@@ -8,10 +8,10 @@ import numpy as np
 
 from regcli.accumulate.pairwise import Pairwise
 from regcli.arrays import Floats, Ints
+from regcli.errors import DataError, quoted
 from regcli.execute.executor import Executor
 from regcli.glossary import SCHEMA
 from regcli.limits import DESIGN_COLUMNS
-from regcli.errors import DataError, quoted
 from regcli.options import ReadOptions
 from regcli.pipeline.demands import column_names
 from regcli.records import Record, plain

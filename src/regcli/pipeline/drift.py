@@ -94,7 +94,8 @@ def drift_conditions(
 
 def _bounds(estimate: Estimate, scope: ResultScope, limits: Sequence[Limit]) -> dict[int, Limit]:
     """Each slot's limit. One that names its term beats one for all."""
-    design, saved, bounds = estimate.design, estimate.study.request.baseline, {}
+    design, saved = estimate.design, estimate.study.request.baseline
+    bounds: dict[int, Limit] = {}
     vanished = {term for fit in saved.fits for term in fit.terms} if saved else set()
     for limit in sorted(limits, key=lambda limit: limit.term is not None):
         slots: Sequence[int] = range(design.size)

@@ -7,13 +7,13 @@ import numpy as np
 
 from regcli.accumulate.auxiliary import auxiliary_sums, power_sums
 from regcli.accumulate.extremes import Influential, Points
-from regcli.accumulate.plot_points import Outline, PlotPoints
 from regcli.accumulate.moments import Moments
 from regcli.accumulate.passes import Accumulator, run_pass
+from regcli.accumulate.plot_points import Outline, PlotPoints
+from regcli.accumulate.ranges import Ranges
 from regcli.accumulate.residuals import Fitted
 from regcli.accumulate.sums import GroupSums, LevelSums
-from regcli.accumulate.ranges import Ranges
-from regcli.arrays import Floats
+from regcli.arrays import Floats, any_each
 from regcli.design.design import Design
 from regcli.errors import DataError
 from regcli.formula.terms import Formula
@@ -58,7 +58,7 @@ def estimate(study: Study, formula: Formula, analyses: Analyses) -> Estimate:
     solved = solve(study, design, failures)
     draft = Fit(solved.totals, solved.solution, solved.solution.rss, options.collinear == "pinv")
     if options.collinear == "error":
-        failures.add(draft.dropped.any(axis=1), partial(_collinear_error, draft, design))
+        failures.add(any_each(draft.dropped), partial(_collinear_error, draft, design))
 
     diagnose = analyses.diagnose or analyses.explain
     wants_leverage = (
@@ -127,7 +127,7 @@ def _fitted(solved: Solved, draft: Fit, leverage: bool) -> Fitted:
         inverse,
         inverse @ inverse.swapaxes(1, 2) if leverage and not delicate else None,
         delicate,
-        draft.kept.any(axis=0),
+        any_each(draft.kept, 0),
         np.where(spread > 0, spread, 1),
         solved.absorber.leverage() if solved.absorber and leverage else None,
     )

@@ -38,4 +38,4 @@ class Failures:
         self.add(groups, errors.__getitem__)
 
     def error(self, group: int) -> RegressError:
-        return self._makers[self._reason[group]](group)
+        return self._makers[int(self._reason[group])](group)

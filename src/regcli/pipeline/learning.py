@@ -97,8 +97,8 @@ def _pin(group: int, fit: SavedFit, factors: dict[str, Factor], constants: Const
         if baseline in factor.labels and factor.present[group, factor.labels.index(baseline)]:
             factor.baseline[group] = factor.labels.index(baseline)
     for key, recurrence in constants.items():
-        for ours, theirs in zip(recurrence, fit.constants[key], strict=True):
-            ours[group] = theirs
+        mean, centres, norms = recurrence
+        mean[group], centres[group], norms[group] = fit.constants[key]
 
 
 def _require_spread(need: Need, recurrence: Recurrence, failures: Failures) -> None:

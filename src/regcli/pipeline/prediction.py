@@ -12,13 +12,14 @@ from regcli import glossary, store
 from regcli.arrays import Bools, Floats
 from regcli.design.problem import Problem
 from regcli.design.sample import Rows, Sample
-from regcli.errors import DataError, Place, RegressError, UsageError, listed, quoted, suggestion
+from regcli.errors import DataError, Place, UsageError, listed, quoted, suggestion
 from regcli.execute.executor import Executor
-from regcli.formula.terms import Formula, expand, parse_formula
+from regcli.formula.terms import Formula
 from regcli.options import ReadOptions, require_level
 from regcli.pipeline.demands import Demands, parse_option
 from regcli.pipeline.fitting import row_stream
 from regcli.pipeline.predictor import Predictor
+from regcli.pipeline.restoring import inherited, saved_formula
 from regcli.pipeline.study import formula_demands, saved_columns
 from regcli.records import Record, RowStream
 from regcli.sources import keys
@@ -82,24 +83,6 @@ def predict(request: PredictRequest, executor: Executor) -> Prediction:
     heading = {"formula": formula.text, "response": formula.response.label, "level": level}
     rows = row_stream(table, glossary.PREDICTIONS, work.predict, most_rows)
     return Prediction(heading, rows, _notes(saved, formula, weighed), _score(sums))
-
-
-def saved_formula(saved: SavedModel, path: str) -> Formula:
-    try:
-        parse_option(saved.options.weights)
-        return expand(parse_formula(saved.formula), saved.dot)
-    except RegressError as error:
-        raise store.damaged(path, error.message) from error
-
-
-def inherited(reading: ReadOptions, saved: SavedModel) -> ReadOptions:
-    """How cells are spelled carries over from the fit, unless it is stated anew."""
-    old = saved.reading
-    return reading._replace(
-        na=reading.na or old.na,
-        decimal=reading.decimal or old.decimal,
-        date_format=reading.date_format or old.date_format,
-    )
 
 
 def one_case(saved: SavedModel, path: str, values: Mapping[str, str]) -> io.BytesIO:
@@ -189,7 +172,7 @@ def _inspect(
     work.weights(rows)
     matrix, _, faults = predictor.design.evaluate(rows, predictor.wide, response=False)
     if faults:
-        raise min(faults.values(), key=lambda fault: fault.place and fault.place.line or 0)
+        raise min(faults.values(), key=lambda fault: (fault.place and fault.place.line) or 0)
     if not scored:
         return np.zeros(4)
     observed = predictor.design.response(rows)

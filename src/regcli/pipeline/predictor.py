@@ -45,8 +45,6 @@ class Predictor:
         for need in needed_constants([formula.response, *formula.variables]):
             parts = zip(*(fit.constants[need.inner.key] for fit in fits), strict=True)
             constants[need.inner.key] = Recurrence(*map(np.array, parts))
-            if constants[need.inner.key].norms.shape[1] != need.degree + 1:
-                raise ValueError(f"the constants of {need.label} have the wrong length")
         complete = frozenset(name for name, column in table.columns.items() if column.complete)
         self.design = Design(formula, factors, constants, tests, len(fits), complete)
         self.wide = saved.extra_precision
@@ -56,8 +54,8 @@ class Predictor:
         self.ranges = {
             name: np.array([fit.ranges[name] for fit in fits]) for name in fits[0].ranges
         }
-        if not set(self.ranges) <= set(table.columns) or len(saved.effects) != len(formula.effects):
-            raise ValueError("its ranges or effects are not those of its formula")
+        if not set(self.ranges) <= set(table.columns):
+            raise ValueError("its ranges are not those of its formula")
         self.effects = []
         for effect, columns in zip(saved.effects, formula.effects, strict=True):
             key, codes = keys.combine(table, effect.levels), keys.codes_of(table, effect.levels)

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from regcli.arrays import Ints, any_each
 from regcli.errors import counted, listed
 from regcli.options import Analyses
 from regcli.pipeline.estimation import Estimate
@@ -78,7 +79,7 @@ def _on_rows(estimate: Estimate) -> Iterator[Remark]:
         yield Remark("common-rows", sum(costly.values())[:-1] > 0, partial(_always, message))  # type: ignore[index]
 
 
-def _rows_dropped(rows: "np.typing.NDArray[np.int64]", reason: str, group: int) -> str:
+def _rows_dropped(rows: Ints, reason: str, group: int) -> str:
     return f"Dropped {counted(rows[group], 'row')} {reason}."
 
 
@@ -100,7 +101,7 @@ def _on_terms(estimate: Estimate) -> Iterator[Remark]:
             f"Also collinear: {listed([names[slot] for slot in rest if fit.dropped[group, slot]])}."
         )
 
-    yield Remark("collinear", fit.dropped[:, rest].any(axis=1), the_rest)
+    yield Remark("collinear", any_each(fit.dropped[:, rest]), the_rest)
     message = "The columns are nearly collinear, so extra precision was used. poly() or center() may help."
     yield Remark("ill-conditioned", fit.solution.delicate, partial(_always, message))
 

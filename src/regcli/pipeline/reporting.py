@@ -147,7 +147,10 @@ def _baselines(estimate: Estimate) -> Sheet:
 def _dropped(estimate: Estimate) -> Sheet:
     lost, groups = estimate.study.counts.lost, estimate.study.sample.groups
     rows = _stacked([counts[:-1] for counts in lost.values()], groups)
-    causes = {"cause": [cause.kind for cause in lost], "column": [cause.column for cause in lost]}
+    causes: dict[str, Any] = {
+        "cause": [cause.kind for cause in lost],
+        "column": [cause.column for cause in lost],
+    }
     return Sheet({**causes, "rows": rows}, rows > 0)
 
 

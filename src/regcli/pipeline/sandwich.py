@@ -64,7 +64,7 @@ class Sandwich:
             covariance.cluster_meat(scores.totals, level_groups(table, sample, key), sample.groups)
             for key, scores in zip(self._keys, self._scores, strict=True)
         ]
-        self.cluster_counts = [way.count for way in ways[:2]]
+        self.cluster_counts = [way.number for way in ways[:2]]
         for name, count in zip(self._study.options.cluster, self.cluster_counts, strict=True):
             error = DataError(f"--cluster {name} has only one cluster in the rows used")
             failures.add(count < 2, lambda _, error=error: error)  # type: ignore[misc]
@@ -74,8 +74,9 @@ class Sandwich:
         """The levels, less one, of each effect that lies wholly inside a cluster variable."""
         absorber, panel = self._solved.absorber, self._study.panel
         total = np.zeros(self._study.sample.groups)
-        for effect in absorber.effects if absorber and panel else ():
-            assert absorber and panel
+        if absorber is None or panel is None:
+            return total
+        for effect in absorber.effects:
             inside = [
                 _is_nested(effect.codes, panel.codes[key], effect.group, len(total))
                 for key in self._keys[:2]

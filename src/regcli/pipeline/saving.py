@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from regcli.arrays import Floats
+from regcli.arrays import Bools, Floats, triangle_of
 from regcli.pipeline.estimation import Estimate
 from regcli.sources import keys
 from regcli.stats.covariance import meat_root, standard_errors
@@ -44,11 +44,11 @@ def saved_model(estimate: Estimate) -> SavedModel:
     )
 
 
-def _triangular(root: Floats, active: "np.typing.NDArray[np.bool_]") -> Floats:
+def _triangular(root: Floats, active: Bools) -> Floats:
     """The same covariance from the active slots' columns alone."""
     order = np.argsort(~active, axis=1, kind="stable")
     ordered = np.take_along_axis(np.nan_to_num(root), order[..., None], axis=1)
-    lower = np.linalg.qr(ordered.swapaxes(1, 2), mode="r").swapaxes(1, 2)
+    lower = triangle_of(ordered.swapaxes(1, 2)).swapaxes(1, 2)
     back = np.argsort(order, axis=1)
     lower = np.take_along_axis(np.take_along_axis(lower, back[..., None], 1), back[:, None], 2)
     return np.where(np.isnan(root).any(axis=(1, 2), keepdims=True), np.nan, lower + 0.0)

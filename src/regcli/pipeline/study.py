@@ -27,6 +27,8 @@ from regcli.sources.reading import Wanted, read_table
 from regcli.sources.table import Column, Table
 from regcli.store import SavedModel
 
+_NO_COLUMN = "\0"
+
 
 class Request(NamedTuple):
     data: Collection[Any]  # paths, or one table in memory
@@ -66,8 +68,8 @@ def prepare(request: Request, executor: Executor) -> Study:
     shared.add_expression(weights)
     shared.add_keys([*options.by, *options.cluster])
     choosing.add_expression(where)
-    named = formula_demands([expand(sides, ["\0"]) for sides in parsed]) | shared | choosing
-    hints = [name for name in named.names if name != "\0"]
+    named = formula_demands(list(map(_without_dot, parsed))) | shared | choosing
+    hints = [name for name in named.names if name != _NO_COLUMN]
 
     inputs = Inputs(request.data, hints, request.reading, executor.remote)
     try:
@@ -115,14 +117,18 @@ def saved_columns(saved: SavedModel | None) -> dict[str, Column]:
     return {n: Column(kind, date_format=f) for n, (kind, f) in columns.items() if kind != "text"}
 
 
+def _without_dot(sides: Sides) -> Formula:
+    """Before the header is known: enough to tell which columns the formula names."""
+    return expand(sides, [_NO_COLUMN])
+
+
 def _dot(sides: Sides, header: Header, spelled: Sequence[str], by: Sequence[str]) -> list[str]:
     """The columns that `.` stands for, spelled as the formula spells those that it names."""
-    for name in sides.predictors.names():
-        header.position(name.value, name.span)  # also those that are only subtracted
+    mentioned = [name for name in _without_dot(sides).mentioned if name.value != _NO_COLUMN]
+    spelling = {header.position(name.value, name.span): name.value for name in mentioned}
     if not sides.has_dot:
         return []
-    named = [*spelled, *(name.value for name in sides.predictors.names())]
-    spelling = {header.position(name): name for name in named if name in header}
+    spelling |= {header.position(name): name for name in spelled if name in header}
     taken = {header.position(node.value, node.span) for node in sides.spoken_for()}
     taken |= set(map(header.position, by))
     positions = (at for at, name in enumerate(header.names) if name and at not in taken)

@@ -104,7 +104,9 @@ def _draw(panel: Any, chart: Chart) -> None:
         )
     if chart.y_names:
         axes.set_yticks(range(len(chart.y_names)), [_label(name) for name in chart.y_names])
-    axes.locator_params(axis="x", nbins=6)
+    if not chart.x_is_date:
+        axes.locator_params(axis="x", nbins=6)
+    axes.margins(y=0.08)
     axes.set_title(textwrap.fill(visible(chart.title), 48))
     axes.set(xlabel=_label(chart.x_label, 55), ylabel=_label(chart.y_label, 45))
     if chart.caption:
@@ -116,7 +118,7 @@ def _layer(axes: Any, series: Series, count: int, several: bool) -> Any:
     stroke, marker = colour if several else _ACCENT, _MARKERS[series.colour]
     match series.kind:
         case "faint":
-            return axes.scatter(x, y, 5, _GREY, alpha=0.45, linewidths=0, rasterized=True)
+            return axes.scatter(x, y, 6, _GREY, alpha=0.6, linewidths=0, rasterized=True)
         case "points":
             size, alpha = (28, 0.9) if count <= 60 else (14, 0.65) if count <= _MANY else (5, 0.3)
             return axes.scatter(

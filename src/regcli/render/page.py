@@ -5,11 +5,11 @@ from typing import Any
 
 import jinja2
 
-from regcli import __version__
 from regcli.records import Chart, Record
 from regcli.render.document import Document, Grid, Heading, Panels, Paragraph, visible, word_columns
 from regcli.render.sections import analysis_sections
 from regcli.render.summary import summary
+from regcli.version import __version__
 
 
 def report_page(record: Record, charts: Sequence[Chart], command: str, digits: int) -> str:

@@ -1,6 +1,7 @@
 """One model's summary: what matters first, and a simple fit within one screen."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from regcli.errors import counted, listed
 from regcli.records import Record
@@ -88,7 +89,8 @@ def _equation(record: Record, digits: int) -> str | None:
         return None
     terms = [(row["estimate"], "" if row["term"] == "Intercept" else row["term"]) for row in rows]
     long = len(terms) > _LONGEST_EQUATION
-    text = equation(terms[: _LONGEST_EQUATION // 2] if long else terms, digits, "\u00a0×\u00a0")
+    shown = terms[: _LONGEST_EQUATION // 2] if long else terms
+    text = equation(shown, partial(number, digits=digits), "\u00a0×\u00a0")
     text += f" + … ({len(terms) - _LONGEST_EQUATION // 2:,} more)" * long
     text += " + fixed\u00a0effects" * ("effects" in record)
     return f"{record['response']} = " + text.replace(" + ", " +\u00a0").replace(" - ", " -\u00a0")

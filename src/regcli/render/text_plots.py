@@ -95,11 +95,8 @@ class _Canvas:
                 glyph = (
                     glyphs.upright if series.x[0] == series.x[1] and self.names else glyphs.across
                 )
-                self.put(
-                    *(np.linspace(*ends, 2 * self.width) for ends in (series.x, series.y)),
-                    glyph,
-                    "dim",
-                )
+                x, y = (np.linspace(v[0], v[1], 2 * self.width) for v in (series.x, series.y))
+                self.put(x, y, glyph, "dim")
             case "intervals":
                 steps = np.linspace(series.x, other, 2 * self.width)
                 self.put(steps.ravel(), np.tile(series.y, len(steps)), glyphs.across, colour)

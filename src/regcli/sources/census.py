@@ -61,7 +61,7 @@ def _census(name: str, missing: frozenset[str], block: Block) -> Census:
     else:
         found = cell_looks(text, missing)
     census.rows, census.counts = block.size, np.bincount(found, minlength=len(Look))
-    for look in map(Look, np.flatnonzero(census.counts[1:]) + 1):
+    for look in map(Look, (np.flatnonzero(census.counts[1:]) + 1).tolist()):
         row = int(np.argmax(found == look))
         cell = text.labels[int(text.codes[row])].as_py() if text else f"{values[row]:.15g}"
         census.examples[look] = Example(block.start + row, block.place(row, name), cell.strip())

@@ -69,7 +69,7 @@ def choose_date_format(
     }
     fitting = [spelling for spelling in formats if failures[spelling] is None]
     if not fitting:
-        raise max(filter(None, failures.values()), key=lambda e: e.place and e.place.line or 0)
+        raise max(filter(None, failures.values()), key=lambda e: (e.place and e.place.line) or 0)
     if saved in fitting or len({outcomes[spelling] for spelling in fitting}) == 1:
         return saved if saved in fitting else fitting[0]
     raise DataError(

@@ -49,12 +49,12 @@ def read_dates(labels: pa.Array, date_format: str, stated: bool = False) -> Floa
     if date_format == ISO:
         for zone in (None, "UTC"):
             try:
-                return arrow.view(labels.cast(pa.timestamp("us", zone)), np.int64) / 1e6
+                return arrow.floats(labels.cast(pa.timestamp("us", zone)).cast(pa.int64())) / 1e6
             except pa.ArrowInvalid:
                 continue
     texts = np.array([text.strip() for text in labels.to_pylist()], dtype=object)
     if date_format == ISO:
-        return _parse(texts, ISO)
+        return _parse(list(texts), ISO)
     spellings = [date_format] if stated else [date_format + time for time in _TIMES]
     seconds = np.full(len(texts), np.nan)
     while len(left := np.flatnonzero(np.isnan(seconds))):
@@ -62,7 +62,7 @@ def read_dates(labels: pa.Array, date_format: str, stated: bool = False) -> Floa
         if spelling is None:
             break
         spellings.remove(spelling)
-        seconds[left] = _parse(texts[left], spelling)
+        seconds[left] = _parse(list(texts[left]), spelling)
     if "%y" in date_format and not stated:
         seconds[seconds > _LATEST_SHORT_YEAR] = np.nan
     return seconds
@@ -79,7 +79,7 @@ def _first_fit(text: str, spellings: Sequence[str]) -> str | None:
     return next((spelling for spelling in spellings if fits(text, spelling)), None)
 
 
-def _parse(texts: "np.typing.NDArray[np.object_]", spelling: str) -> Floats:
+def _parse(texts: list[str], spelling: str) -> Floats:
     import pandas as pd
 
     moments = pd.to_datetime(texts, format=spelling, errors="coerce", utc=True).as_unit("us")

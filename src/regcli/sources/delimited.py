@@ -216,7 +216,7 @@ def _may_be_blank(column: pa.Array) -> Bools:
     bounds, data = arrow.text_buffers(column.dictionary)
     blank = bounds[1:] == bounds[:-1]
     blank[~blank] = data[bounds[1:][~blank] - 1] <= ord(" ")
-    return blank[arrow.view(column.indices, np.int32)]
+    return np.take(blank, arrow.view(column.indices, np.int32))
 
 
 def _is_faithful(column: pa.ChunkedArray) -> bool:
@@ -225,7 +225,7 @@ def _is_faithful(column: pa.ChunkedArray) -> bool:
         return True
     if column.type == pa.int64():
         whole = arrow.view(arrow.whole(column), np.int64)
-        return bool(-EXACT_WHOLE < whole.min() and whole.max() < EXACT_WHOLE)
+        return bool(whole.min() > -EXACT_WHOLE and whole.max() < EXACT_WHOLE)
     return not np.isnan(arrow.view(arrow.whole(column), np.float64).max())
 
 

@@ -1,6 +1,7 @@
-"""Workbooks, Stata files and JSON Lines, which pandas reads whole."""
+"""Workbooks, Stata files and JSON Lines, which are read whole and pass through pandas."""
 
 import io
+import json
 import re
 import warnings
 from collections.abc import Collection, Iterator
@@ -52,43 +53,19 @@ def open_stata(data: bytes, file: str) -> Origin:
 
 
 def open_json_lines(text: str, file: str) -> Origin:
-    every = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
-    lines = np.flatnonzero([bool(line.strip()) for line in every])
-    try:
-        with _reading(file, "JSON Lines file"):
-            frame = _json_frame([every[line] for line in lines])
-    except DataError as error:
-        error.place = Place(file, int(lines[_first_bad([every[line] for line in lines])]) + 1)
-        error.message, error.hint = "this line is not one JSON object", str(error.__cause__)
-        raise
-    return open_frame(frame, file, lines=lines)._replace(facts={"format": "JSON Lines"})
-
-
-def _json_frame(lines: list[str]) -> pd.DataFrame:
-    frame = pd.read_json(
-        io.StringIO("\n".join(lines)),
-        lines=True,
-        dtype=False,
-        convert_axes=False,
-        convert_dates=False,
-        precise_float=True,
-    )
-    if len(frame) != len(lines) or not all(line.lstrip().startswith("{") for line in lines):
-        raise ValueError("JSON Lines holds one object a line.")
-    return frame
-
-
-def _first_bad(lines: list[str]) -> int:
-    """By halving, since pandas does not say where it failed."""
-    low, high = 0, len(lines)
-    while high - low > 1:
-        middle = (low + high) // 2
-        try:
-            _json_frame(lines[low:middle])
-            low = middle
-        except (ValueError, TypeError, AttributeError):
-            high = middle
-    return low
+    """Line by line, since `pandas.read_json` guesses at types and cannot say where it failed."""
+    lines, objects = [], []
+    for number, line in enumerate(io.StringIO(text, newline=None)):
+        if line.strip():
+            try:
+                objects.append(json.loads(line))
+            except (ValueError, RecursionError):
+                objects.append(None)
+            if not isinstance(objects[-1], dict):
+                raise DataError("this line is not one JSON object", place=Place(file, number + 1))
+            lines.append(number)
+    frame = pd.DataFrame(objects, dtype=object)
+    return open_frame(frame, file, lines=np.array(lines))._replace(facts={"format": "JSON Lines"})
 
 
 def _chosen(sheet: str, sheets: list[str], file: str) -> str:

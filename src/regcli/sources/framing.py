@@ -119,7 +119,7 @@ def squeezed(data: bytes) -> bytes:
     spare = (octets[1:] == _SPACE) & ((before == _SPACE) | (before == _LF) | (before == _CR))
     spare[:-1] &= octets[2:] != _LF  # or spaces between CR and LF would make one line end of two
     spare[-1:] = False
-    return octets[1:][~spare].tobytes()
+    return bytes(octets[1:][~spare])
 
 
 def tidied(data: bytes, dialect: Dialect, footer: int | None) -> tuple[bytes, Ints]:

@@ -67,9 +67,11 @@ def part_codes(table: Table, key: str, codes: Ints, part: str) -> Ints:
     if key == part:
         return codes
     levels = table.levels[key]
-    assert levels.parts is not None and not isinstance(levels.values, list)
+    assert levels.parts is not None
     first, second = levels.parts
-    left, right = np.divmod(levels.values[codes].astype(np.int64), len(table.levels[second]))
+    left, right = np.divmod(
+        np.asarray(levels.values)[codes].astype(np.int64), len(table.levels[second])
+    )
     return right if part == second else part_codes(table, first, left, part)
 
 
@@ -151,7 +153,8 @@ def _labels(key: str, block: Block) -> pa.Array:
 
 def _unified(dictionaries: Iterable[pa.Array]) -> tuple[pa.Array, list[Ints]]:
     """All distinct labels, and where each dictionary's are among them. Merged in batches."""
-    batch, positions = [arrow.strings([])], []
+    batch = [arrow.strings([])]
+    positions: list[Ints] = []
 
     def merge() -> None:
         chunks = [

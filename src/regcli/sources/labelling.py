@@ -97,9 +97,7 @@ def _uniform_kind(
     else:
         census, found = Census(), spelling.looks(raw, gaps)
         census.rows, census.counts = len(found), np.bincount(found, minlength=len(Look))
-        census.examples = {
-            Look(look): Example(0, place, "") for look in np.flatnonzero(census.counts)
-        }
+        census.examples = {Look(look): Example(0, place, "") for look in set(found.tolist())}
         try:
             column = decide_kind("", census, Evidence(decimal=options.decimal))
         except DataError:

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
-from itertools import groupby, islice
+from itertools import groupby, islice, pairwise
 from typing import NamedTuple
 
 from regcli import limits
@@ -161,13 +161,17 @@ class _Search:
         if self.fixed or not runs[separator]:
             return next(self.candidates(separator), None)
         run = runs[separator]
-        following = zip(run, run[1:], strict=False)
-        return separator, next((row for row, below in following if _heads(row, below)), run[0])
+        return separator, next((row for row, below in pairwise(run) if _heads(row, below)), run[0])
 
     def longest_run(self, separator: str) -> list[_Record]:
         rows = self.records(self.skip, separator, _SAMPLE_ROWS)
         rows = [row for row in rows if not row.fields[0].startswith("# ")]
-        runs = [list(run) for width, run in groupby(rows, lambda row: len(row.fields)) if width > 1]
+        widths = groupby(
+            rows, lambda row: len(row.fields) - (separator == " " and not row.fields[-1])
+        )
+        runs = [list(run) for width, run in widths if width > 1]
+        # An indent of tabs makes no columns.
+        runs = [run for run in runs if any(sum(map(bool, row.fields)) > 1 for row in run)]
         run = max(runs, key=len, default=[])
         if run and (above := rows.index(run[0])):
             # Rows may end in a separator that the header lacks, or the other way round.

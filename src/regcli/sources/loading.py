@@ -110,7 +110,9 @@ def _load_piece(
     blank_out(numbers, na)
     last_line = int(lines[-1]) if lines is not None and size else size - 1
     summary = _Summary(size, line_count, last_line, tally(names, numbers), tuple(text))
-    return Layer(names, numbers, text, {}, lines, piece if cells else None), summary
+    return Layer(
+        names, numbers, text, {}, lines, piece.cells(lines) if cells and size else ()
+    ), summary
 
 
 def _text(column: pa.DictionaryArray) -> Text:

@@ -40,4 +40,6 @@ class Header:
         hint = suggestion(name, self.names, "columns")
         if any(known.casefold().startswith(name.casefold()) for known in self.names):
             hint += " A name with spaces or symbols goes in backticks."
+        if name.upper() in ("TRUE", "FALSE"):
+            hint += f" The truth value is written {name.upper()}."
         raise UsageError(f"{self.file} has no column {quoted(name)}", span=span, hint=hint)

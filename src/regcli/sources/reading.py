@@ -91,7 +91,7 @@ class _Reader:
     def decide(self, name: str) -> None:
         saved, census = self.wanted.saved.get(name), self.censuses.get(name)
         column = Column("number") if census is None else self.kind_of(name, census, saved)
-        filled = census.filled if census else any(t[name].count for t in self.loaded.tallies)
+        filled = census.filled if census else any(t[name].filled for t in self.loaded.tallies)
         if saved and filled and (saved.kind in _DATE_KINDS) != (column.kind in _DATE_KINDS):
             message = f"the saved model has {saved.kind}s here, but this is a {column.kind} column"
             raise DataError(message, place=self.place(name))
@@ -106,7 +106,7 @@ class _Reader:
         if stated and example and name not in self.raw_numbers and dates.fits(example.text, stated):
             return Column("time" if dates.has_clock(stated) else "date", date_format=stated)
         evidence = Evidence(
-            name in self.loaded.began_numeric or saved is not None and saved.kind == "number",
+            name in self.loaded.began_numeric or (saved is not None and saved.kind == "number"),
             name in self.loaded.read_with_commas,
             name in self.loaded.doubtful_points,
             self.options.decimal,

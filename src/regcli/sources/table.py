@@ -12,7 +12,6 @@ import pyarrow as pa
 from regcli.arrays import Floats, Ints
 from regcli.errors import Place
 from regcli.execute.executor import Executor, Result, Task
-from regcli.sources.pieces import Piece
 
 if TYPE_CHECKING:
     from regcli.sources.levels import Levels
@@ -43,7 +42,7 @@ class Layer(NamedTuple):
     text: Mapping[str, Text] = {}
     codes: Mapping[str, Ints] = {}
     lines: Ints | None = None
-    piece: Piece | None = None
+    cells: Sequence[pa.Array] = ()  # every column of the input, as text
 
 
 class Partition(NamedTuple):
@@ -81,7 +80,8 @@ class Block:
 
     def lines(self, rows: Ints) -> Ints:
         own, rows = self._layers[0].lines, rows + self._rows.start
-        return (rows if own is None else own[rows]) + self.partition.first_line
+        lines: Ints = (rows if own is None else own[rows]) + self.partition.first_line
+        return lines
 
     def place(self, row: int, column: str | None = None) -> Place:
         line = int(self.lines(np.asarray(row)))
@@ -89,9 +89,7 @@ class Block:
 
     def cells(self) -> list[pa.Array]:
         """The input's own columns, as text."""
-        first = self._layers[0]
-        assert first.piece is not None
-        return [column[self._rows] for column in first.piece.cells(first.lines)]
+        return [column[self._rows] for column in self._layers[0].cells]
 
 
 class Table:

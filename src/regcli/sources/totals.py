@@ -15,7 +15,7 @@ _LEAST_ROWS = 4  # 1, 2, 3 is no total
 
 class Tally(NamedTuple):
     total: float
-    count: int
+    filled: int
     last: float
 
 

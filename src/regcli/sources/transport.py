@@ -53,9 +53,10 @@ def choose_transport(layout: Layout, selection: Selection, options: ReadOptions)
         if name in selection.keys:
             if _all_match(_ID, cells):
                 identifiers.add(name)
-        elif _all_match(plain_number(decimal), cells):
-            if "," not in text or options.decimal == "," or proves_comma(cells):
-                numbers.add(name)
+        elif _all_match(plain_number(decimal), cells) and (
+            "," not in text or options.decimal == "," or proves_comma(cells)
+        ):
+            numbers.add(name)
     return Transport(frozenset(numbers), frozenset(identifiers), decimal, frozenset(doubtful))
 
 

@@ -33,7 +33,7 @@ class Absorber:
         self.main, *self.rest = sorted(effects, key=lambda e: -np.count_nonzero(e.counts))
         mass = self.main.counts
         if weights is not None:
-            mass = np.bincount(self.main.codes, weights, len(mass))  # type: ignore[assignment]
+            mass = np.bincount(self.main.codes, weights, len(mass))
         self._share: Floats = np.divide(1, mass, where=mass > 0, out=np.zeros(len(mass)))
         self._used = [np.flatnonzero(effect.counts) for effect in self.rest]
         self._edges = np.cumsum([0, *map(len, self._used)])
@@ -124,7 +124,7 @@ class Absorber:
         return np.bincount(second.group[used][one_each], minlength=self.groups)
 
     def _positions(self, number: int) -> Ints:
-        return np.cumsum(self.rest[number].counts > 0) - 1 + self._edges[number]
+        return np.cumsum(self.rest[number].counts > 0) + (int(self._edges[number]) - 1)
 
     def _build(self, weights: Floats | None) -> None:
         """The weight that links each main level to each other level, and those to each other."""
@@ -140,7 +140,7 @@ class Absorber:
             for n, e in enumerate(self.rest)
         ]
         link = partial(tabulate, weights=weights)
-        self._links = sum(link(self.main.codes, own, shape) for own in places)
+        self._links: Any = sum(link(self.main.codes, own, shape) for own in places)
         every = np.arange(self._size)
         square = (self._size, self._size)
         self._among = tabulate(every, every, square, weights=np.ravel(self._links.sum(axis=0)))

@@ -18,7 +18,7 @@ class Covariance(NamedTuple):
 
 class Clusters(NamedTuple):
     meat: Floats
-    count: Floats
+    number: Floats
 
 
 def classical(fit: Fit) -> Covariance:
@@ -43,7 +43,7 @@ def cluster_meat(scores: Floats, group: Ints, groups: int) -> Clusters:
 
 def clustered(fit: Fit, ways: Sequence[Clusters], nested: Floats) -> Covariance:
     """One way, or two and then their intersection. `nested`: the effects' df to leave out of k."""
-    count = np.min([way.count for way in ways[:2]], axis=0)
+    count = np.min([way.number for way in ways[:2]], axis=0)
     meat = ways[0].meat if len(ways) == 1 else ways[0].meat + ways[1].meat - ways[2].meat
     parameters = np.maximum(fit.parameters - nested, fit.rank + fit.has_effects)
     factor = count / (count - 1) * (fit.nobs - 1) / (fit.nobs - parameters)

@@ -55,7 +55,7 @@ def t_critical(level: float, df: Floats) -> Floats:
         t = t * np.exp(step)
         if not (np.abs(step) > 1e-8).any():  # the next step would be its square
             break
-    return t[position].reshape(df.shape)
+    return np.asarray(t[position]).reshape(df.shape)
 
 
 def _normal_critical(level: float) -> float:
@@ -109,7 +109,8 @@ def _fraction(a: Floats, b: Floats, x: Floats, y: Floats) -> Floats:
         result[moving] = value
         going = np.abs(upper * lower - 1) > 1e-15
         if not going.all():
-            moving, a, b, x, y, lean, value, upper, lower = (
-                array[going] for array in (moving, a, b, x, y, lean, value, upper, lower)
+            moving = moving[going]
+            a, b, x, y, lean, value, upper, lower = (
+                array[going] for array in (a, b, x, y, lean, value, upper, lower)
             )
     return result

@@ -22,4 +22,4 @@ def holm(p_values: Floats) -> Floats:
     order = np.argsort(flat)[: np.count_nonzero(~np.isnan(flat))]
     adjusted = np.full(len(flat), np.nan)
     adjusted[order] = np.maximum.accumulate(flat[order] * np.arange(len(order), 0, -1))
-    return np.minimum(adjusted, 1).reshape(p_values.shape)
+    return np.asarray(adjusted.clip(max=1)).reshape(p_values.shape)

@@ -4,7 +4,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from regcli.arrays import Bools, Floats, Ints, diagonal, identity_outside, outer, squares
+from regcli.arrays import (
+    Bools,
+    Floats,
+    Ints,
+    any_each,
+    diagonal,
+    identity_outside,
+    outer,
+    squares,
+    triangle_of,
+)
 
 # Rounding grows with the largest variance inflation; up to this, ten digits survive.
 _TRUSTED_INFLATION = 1e5
@@ -45,14 +55,14 @@ def from_cross_products(
     unit = gram * outer(scale, scale)
     doubtful = np.zeros(len(gram), dtype=bool)
     try:
-        lower = np.linalg.cholesky(identity_outside(unit, kept))
+        lower = _cholesky(identity_outside(unit, kept))
     except np.linalg.LinAlgError:
         # With a ridge it goes through, and a dependent column shows as a tiny pivot.
         ridged = identity_outside(unit, kept) + _RIDGE * np.eye(kept.shape[1])
         try:
-            pivots = diagonal(np.linalg.cholesky(ridged))
-            doubtful = (pivots**2 < 1 / _TRUSTED_INFLATION).any(axis=1)
-            lower = np.linalg.cholesky(identity_outside(unit, kept & ~doubtful[:, None]))
+            pivots = diagonal(_cholesky(ridged))
+            doubtful = any_each(pivots**2 < 1 / _TRUSTED_INFLATION)
+            lower = _cholesky(identity_outside(unit, kept & ~doubtful[:, None]))
         except np.linalg.LinAlgError:
             doubtful[:] = True
             lower = identity_outside(unit, np.zeros_like(kept))
@@ -96,12 +106,16 @@ def invert_upper(upper: Floats) -> Floats:
     if size == 1:
         return 1 / upper
     if len(upper) < 16 and size <= 64:
-        return np.linalg.inv(upper)
+        return np.asarray(np.linalg.inv(upper), np.float64)
     half, inverse = size // 2, np.zeros_like(upper)
     first = inverse[:, :half, :half] = invert_upper(upper[:, :half, :half])
     second = inverse[:, half:, half:] = invert_upper(upper[:, half:, half:])
     inverse[:, :half, half:] = -first @ upper[:, :half, half:] @ second
     return inverse
+
+
+def _cholesky(matrices: Floats) -> Floats:
+    return np.asarray(np.linalg.cholesky(matrices), np.float64)
 
 
 def _dependent(inverse: Floats, noise: Floats) -> Bools:
@@ -112,7 +126,7 @@ def _dependent(inverse: Floats, noise: Floats) -> Bools:
 
 def _triangulate(root: Floats, kept: Bools) -> Factor:
     order = np.argsort(~kept, axis=1, kind="stable")
-    triangle = np.linalg.qr(np.take_along_axis(root, order[:, None], axis=2), mode="r")
+    triangle = triangle_of(np.take_along_axis(root, order[:, None], axis=2))
     leading = np.take_along_axis(kept, order, axis=1)
     square = identity_outside(triangle, leading).copy()
     slots = np.arange(kept.shape[1])

@@ -52,9 +52,9 @@ class Fit:
         )
         self.kept = self.factor.kept
         self.dropped = solution.active & ~self.kept
-        self.nobs = totals.rows
-        self.rank = self.kept.sum(axis=1).astype(np.float64)
-        self.parameters = self.rank + totals.absorbed
+        self.nobs: Floats = totals.rows
+        self.rank: Floats = self.kept.sum(axis=1).astype(np.float64)
+        self.parameters: Floats = self.rank + totals.absorbed
         self.df_resid = self.nobs - self.parameters
         self.exact = (self.df_resid <= 0) | is_explained(
             self.factor, -1, np.sqrt(rss), solution.noise
@@ -87,7 +87,7 @@ class Fit:
     def explained(self) -> Floats:
         """The fitted values in the orthonormal basis, without the constant."""
         response, constant = self.factor.coordinates[:, :, -1], self.constant_direction
-        return response - constant * np.einsum("gi,gi->g", constant, response)[:, None]
+        return response - constant * times(constant[:, None], response)
 
     @cached_property
     def model_ss(self) -> Floats:
@@ -121,7 +121,7 @@ class Fit:
 
     @property
     def aic(self) -> Floats:
-        return 2 * (self.parameters - self.log_likelihood)
+        return 2 * self.parameters - 2 * self.log_likelihood
 
     @property
     def bic(self) -> Floats:
@@ -156,7 +156,7 @@ class Fit:
     def wide_estimates(self) -> Wide:
         solution = self.solution
         estimates = solution.coefficients.rearranged(np.copy)
-        estimates[:, 0] = self.origin * self.kept[:, 0]
+        estimates[:, 0] = self.origin * self.kept[:, 0].astype(np.float64)
         if self._pinv and self.dropped.any():
             estimates = Wide(times(self._row_space, estimates.high))
         # In an exact fit, a coefficient within rounding of zero is zero.

@@ -1,6 +1,7 @@
 """Why a column adds nothing, by name."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -32,14 +33,14 @@ def describe_dependency(fit: Fit, names: Sequence[str], group: int, slot: int) -
     if len(sources) > _LONGEST_EQUATION:
         return text
     terms = [(float(weights[source]), names[source] if source else "") for source in sources]
-    return f"{text}: {name} = {equation(terms, 6, '*')}"
+    return f"{text}: {name} = {equation(terms, partial(short, digits=6), '*')}"
 
 
-def equation(terms: Sequence[tuple[float, str]], digits: int, times: str) -> str:
+def equation(terms: Sequence[tuple[float, str]], spell: Callable[[float], str], times: str) -> str:
     """`1 - 2*x`, from weights and names. A constant has no name."""
     text = ""
     for weight, name in terms:
-        size = short(abs(weight), digits)
+        size = spell(abs(weight))
         part = name if name and size == "1" else f"{size}{times}{name}" if name else size
         text += f" {'-' if weight < 0 else '+'} {part}" if text else "-" * (weight < 0) + part
     return text

@@ -1,0 +1,91 @@
+"""The reading of each kind of term, on data built so that the right figures are known."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import write
+
+RNG = np.random.default_rng(0)
+X, Z = RNG.uniform(1, 9, (2, 400))
+B = RNG.random(400) < 0.5
+FRAME = pd.DataFrame(
+    {"x": X, "z": Z, "g": np.where(B, "b", "a"), "d": B * 1, "h": np.where(Z > 5, "q", "p")}
+)
+NOISE = RNG.normal(size=400)
+NOISE -= np.polyval(np.polyfit(X, NOISE, 3), X)  # no trend or bend, even by chance
+
+
+def reading(regress, formula, y, noise=1e-7):
+    record = regress.json(write("d.csv", FRAME.assign(y=y + noise * NOISE)), formula, "--explain")
+    return " ".join(record["explanation"])
+
+
+@pytest.mark.parametrize(
+    ("formula", "y", "phrases"),
+    [
+        (
+            "y ~ x",
+            3 + 2 * X,
+            [
+                "One unit more of x goes with y higher by 2 ",
+                "when x is 0. That lies outside the data",
+            ],
+        ),
+        (
+            "y ~ x + z",
+            2 * X - Z,
+            ["other predictors held constant, one unit more of z goes with y lower by 1 "],
+        ),
+        (
+            "y ~ g",
+            1 + 4 * B,
+            ["baseline, a", "Level b goes with y higher by 4 ", "1, is the fitted y when g is a."],
+        ),
+        ("y ~ d", 1 + 4 * B, ["d being 1, not 0, goes with y higher by 4 "]),
+        ("y ~ 0 + g", 1 + 4 * B, ["1 for a and 5 for b"]),
+        ("log(y) ~ x", 1.05**X, ["goes with y higher by 5% "]),
+        ("log(y) ~ g", np.where(B, 1, 4), ["Level b goes with y lower by 75% "]),
+        ("log(y) ~ log(x)", X**2, ["A 1% higher x goes with y higher by 2.01% ", "when x is 1"]),
+        ("y ~ log2(x)", 3 * np.log2(X), ["Twice the x goes with y higher by 3 "]),
+        ("y ~ center(x)", 2 * X, ["One unit more of x", "when x is at its mean."]),
+        (
+            "y ~ x + x^2",
+            (X - 4) ** 2,
+            ["its slope changes with its value", "lowest at x = 4, inside the data"],
+        ),
+        ("y ~ poly(x, 2)", X**2, ["x enters as a curve"]),
+        (
+            "y ~ x*g",
+            X * (1 + 2 * B),
+            [
+                "Only when g is a, one unit more of x",
+                "For b it is 3, and differs from that for a by 2 ",
+            ],
+        ),
+        (
+            "y ~ x*z",
+            X + Z + 0.5 * X * Z,
+            ["Only when z is 0,", "changes by 0.5 for each unit of z"],
+        ),
+        ("y ~ g*h", B + (Z > 5) * (1 + 3 * B), ["The combination of b and q adds 3 "]),
+        ("y ~ x | g", 2 * X + B, ["Within the same g, one unit more of x"]),
+    ],
+)
+def test_each_kind_of_term(regress, formula, y, phrases):
+    text = reading(regress, formula, y)
+    for phrase in phrases:
+        assert phrase in text
+    assert "do not show what causes what" in text
+    assert ("held constant" in text) == (formula == "y ~ x + z")
+
+
+def test_a_large_p_value_is_not_read_as_no_effect(regress):
+    text = reading(regress, "y ~ x", 0 * X, noise=1)
+    assert "not to say that it is zero" in text
+    assert "does not show that there is no link" in text
+    assert "no effect" not in text
+
+
+def test_doubtful_assumptions_are_named(regress):
+    assert "--se hc3" in reading(regress, "y ~ x", X + X**2 * NOISE)
+    assert "raise no doubt" in reading(regress, "y ~ x", X, noise=1)

@@ -1,0 +1,122 @@
+"""Every format feeds the same blocks, under the same rules."""
+
+import bz2
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from support import close, codes, column, same, synthetic, write
+
+FORMULA = "y ~ a + g + day + flag + C(year)"
+
+
+@pytest.fixture
+def frame():
+    frame = synthetic(rows=80).assign(flag=lambda f: f.c > -2)
+    frame["day"] = pd.to_datetime("2024-01-01") + pd.to_timedelta(np.arange(80) ** 2 % 97, "D")
+    frame.loc[3, "a"] = np.nan
+    return frame
+
+
+def packed(data, codec):
+    return bz2.compress(data) if codec == "bz2" else pa.compress(data, codec, asbytes=True)
+
+
+WRITERS = {
+    "parquet": lambda f, p: f.astype({"g": "category"}).to_parquet(p, row_group_size=30),
+    "xlsx": lambda f, p: f.to_excel(p, index=False, startrow=2, startcol=1),
+    "dta": lambda f, p: f.to_stata(p, write_index=False, convert_dates={"day": "td"}),
+    "jsonl": lambda f, p: f.assign(day=f.day.astype(str)).to_json(p, orient="records", lines=True),
+    **{
+        codec: lambda f, p, codec=codec: write(p, packed(f.to_csv().encode(), codec))
+        for codec in ("gzip", "bz2", "zstd")
+    },
+}
+
+
+@pytest.mark.parametrize("kind", WRITERS)
+def test_each_format_matches_its_csv_twin(regress, frame, kind):
+    want, path = regress.json(write("d.csv", frame), FORMULA), f"d.{kind}"
+    WRITERS[kind](frame, path)
+    same(regress.json(path, FORMULA), want)
+    same(regress.json(FORMULA, stdin=Path(path).read_bytes()), want)
+    assert len(regress.ok(path, FORMULA, "--residuals", "--format", "csv").splitlines()) == 81
+    assert regress.json("describe", path)["rows"] == 80
+
+
+@pytest.mark.parametrize("kind", WRITERS)
+def test_a_damaged_file_is_never_fitted_in_part(regress, kind):
+    frame, path = synthetic(rows=3000).assign(day=pd.Timestamp("2024-01-01")), f"d.{kind}"
+    WRITERS[kind](frame, path)
+    whole = Path(path).read_bytes()
+    for end in (len(whole) // 2 + 1, len(whole) - 3):
+        assert path in regress.refused(write(path, whole[:end]), "y ~ a")
+
+
+def test_gzip_members_are_all_read_and_checked(regress):
+    first, second = (packed(text, "gzip") for text in (b"y,x\n1,1\n3,2\n", b"2,4\n9,5\n"))
+    assert regress.json("y ~ x", stdin=first + second)["nobs"] == 4
+    assert "damaged" in regress.refused("y ~ x", stdin=first + second[:-8] + bytes(8))
+
+
+def test_stray_text_has_its_place_in_every_format(regress):
+    frame = pd.DataFrame({"y": [1, 2, 4, 3], "x": ["1", "2", "n.a.", "5"]})
+    frame.to_parquet("d.parquet"), frame.to_excel("d.xlsx", index=False)
+    assert "row 3, column 'x'" in regress.refused("d.parquet", "y ~ x")
+    assert "row 4, column 'x'" in regress.refused("d.xlsx", "y ~ x")
+    lines = '{"y": 1, "x": 1}\n\n{"y": 2, "x": 5}\n{"y": 2, "x": "?"}\n'
+    assert "line 4, column 'x'" in regress.refused("y ~ x", stdin=lines)
+    assert "line 3" in regress.refused("y ~ x", stdin=lines.replace("5}", "5"))
+
+
+def test_sheets(regress, frame):
+    with pd.ExcelWriter("d.xlsx") as book:
+        pd.DataFrame({"Read me": ["notes"]}).to_excel(book, sheet_name="About", index=False)
+        frame.to_excel(book, sheet_name="Old", index=False)
+        frame[:40].to_excel(book, sheet_name="New", index=False)
+    first = regress.json("d.xlsx", "y ~ b")
+    assert (first["nobs"], codes(first)) == (80, ["sheet"])
+    assert [regress.json("d.xlsx", "y ~ b", "--sheet", sheet)["nobs"] for sheet in ("New", 3)] == [
+        40,
+        40,
+    ]
+    assert "'New'" in regress.refused("d.xlsx", "y ~ b", "--sheet", "Neww", status=2)
+    assert "--sheet" in regress.refused(write("d.csv", frame), "y ~ b", "--sheet", "New", status=2)
+
+
+def test_several_files_are_one_table(regress, frame):
+    write("1.csv", frame[:30])
+    frame[30:60].iloc[:, ::-1].to_csv("2.csv", sep=";", decimal=",", index=False)
+    frame[60:].to_parquet("3.parquet", index=False)
+    same(
+        regress.json("1.csv", "2.csv", "3.parquet", FORMULA),
+        regress.json(write("d.csv", frame), FORMULA),
+    )
+    row = regress.json("1.csv", "2.csv", FORMULA, "--residuals")["residuals"][30]
+    assert (row["file"], row["line"]) == ("2.csv", 2)
+    assert "'w'" in regress.refused("1.csv", write("4.csv", frame.drop(columns="w")), FORMULA)
+
+
+def test_describe(regress, frame):
+    text = "A title\n" + frame.assign(odd=["12.5kg", *range(79)]).to_csv(sep=";", index=False)
+    described = regress.json("describe", write("d.csv", text), "--block-size", 700)
+    assert (described["separator"], described["header_line"], described["rows"]) == (";", 2, 80)
+    columns = {own["name"]: own for own in described["columns"]}
+    kinds = [columns[name]["kind"] for name in ("a", "g", "flag", "day", "odd")]
+    assert kinds == ["number", "text", "boolean", "date", "mixed"]
+    figures = [columns["a"][name] for name in ("count", "mean", "sd", "min", "max")]
+    close(figures, frame.a.agg(["count", "mean", "std", "min", "max"]))
+    assert {level["label"]: level["count"] for level in columns["g"]["levels"]} == dict(
+        frame.g.value_counts()
+    )
+    names = ["a", "b", "y"]
+    for key, want in (("correlation", frame[names].corr()), ("covariance", frame[names].cov())):
+        close(pd.DataFrame(described[key]).loc[names, names], want)
+    close(
+        column(regress.json("describe", "d.csv", "Y", "b"), "mean", "columns"),
+        frame[["y", "b"]].mean(),
+    )
+    for style in ("table", "csv", "markdown", "latex"):
+        assert "12.5kg" in regress.ok("describe", "d.csv", "--format", style)

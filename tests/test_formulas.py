@@ -1,0 +1,148 @@
+"""The formula language. Expected columns are those of R 4's model.matrix, in our spelling."""
+
+import contextlib
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import close, column, synthetic, terms, write
+
+from regcli.errors import UsageError
+from regcli.formula.parser import parse_expression
+from regcli.formula.terms import expand, parse_formula
+from regcli.formula.tokens import clean_name, quote_name
+
+G = ["g[north]", "g[south]", "g[west]"]
+ALL_G = ["g[east]", *G]
+
+
+@pytest.fixture
+def data():
+    return write("d.csv", synthetic())
+
+
+@pytest.mark.parametrize(
+    ("right", "expected"),
+    [
+        ("a:b + c", ["Intercept", "c", "a:b"]),
+        ("b + a + a:b", ["Intercept", "b", "a", "b:a"]),
+        ("(a + b + c)^2", ["Intercept", "a", "b", "c", "a:b", "a:c", "b:c"]),
+        ("a*b*c - a:b:c - 1", ["a", "b", "c", "a:b", "a:c", "b:c"]),
+        ("0 + g + h", [*ALL_G, "h[yes]"]),
+        ("0 + a + h + g", ["a", "h[no]", "h[yes]", *G]),
+        ("a + a:g", ["Intercept", "a", *(f"a:{g}" for g in G)]),
+        ("a:h", ["Intercept", "a:h[no]", "a:h[yes]"]),
+        ("h/a", ["Intercept", "h[yes]", "h[no]:a", "h[yes]:a"]),
+        ("h/g", ["Intercept", "h[yes]", *(f"h[{h}]:{g}" for g in G for h in ("no", "yes"))]),
+        ("C(g, ref='south')", ["Intercept", "g[east]", "g[north]", "g[west]"]),
+        ("a + a^2 + a**2 + I(a^2)", ["Intercept", "a", "a^2"]),
+        ("np.log(b) + I(a/b)", ["Intercept", "log(b)", "I(a/b)"]),
+        ("poly(a, 2):h + 0", [f"poly(a, 2)[{p}]:h[{h}]" for h in ("no", "yes") for p in (1, 2)]),
+        ("C(a > 10)", ["Intercept", "a > 10[TRUE]"]),
+        (". - g - firm - year - w", ["Intercept", "a", "b", "c", "h[yes]"]),
+    ],
+)
+def test_terms_come_in_r_order(regress, data, right, expected):
+    assert terms(regress.json(data, f"y ~ {right}")) == expected
+
+
+def test_numeric_levels_sort_by_value_and_text_by_code_point(regress):
+    rows = "".join(f"{n * n % 7},{[10, 9, 2.5][n % 3]},{'bBa'[n // 4]}\n" for n in range(12))
+    fit = regress.json("y ~ C(n) + t", stdin="y,n,t\n" + rows)
+    assert terms(fit) == ["Intercept", "n[9]", "n[10]", "t[a]", "t[b]"]
+
+
+def test_poly_is_orthonormal_over_the_rows_used(regress, data):
+    frame = synthetic().query("a > 8")
+    basis, triangle = np.linalg.qr(np.vander(frame.b - frame.b.mean(), 4, increasing=True))
+    want = (basis * np.sign(np.diag(triangle))).T @ frame.y
+    fit = regress.json(data, "y ~ poly(b, 3)", "--where", "a > 8", "--block-size", 500)
+    close(column(fit, "estimate")[1:], want[1:])
+
+
+def test_nested_constants(regress, data):
+    frame = synthetic()
+    inner = (frame.a - frame.a.mean()) ** 2
+    want = np.polyfit((inner - inner.mean()) / inner.std(), frame.y, 1)[::-1]
+    close(column(regress.json(data, "y ~ scale(center(a)^2)"), "estimate"), want)
+
+
+@pytest.mark.parametrize(
+    ("where", "query"),
+    [
+        ("a > 9 & g != 'east'", "a > 9 and g != 'east'"),
+        ("!(b < 2) | 'yes' == h", "b >= 2 or h == 'yes'"),
+        ("8 < a <= 12 and not year %% 2 == 0", "8 < a <= 12 and year % 2 == 1"),
+        ("-c^2 < -4 || g >= 'south'", "c * c > 4 or g >= 'south'"),
+        ("year == '2012'", "year == 2012"),
+    ],
+)
+def test_where(regress, data, where, query):
+    assert regress.json(data, "y ~ a", "--where", where)["nobs"] == len(synthetic().query(query))
+
+
+def test_where_keeps_a_row_whose_gap_cannot_matter(regress):
+    text = "y,x,z\n1,1,\n3,2,5\n2,3,\n7,4,0\n5,9,1\n"
+    assert regress.json("y ~ x", "--where", "z > 0 | x < 2", stdin=text)["nobs"] == 3
+
+
+def test_odd_names_and_column_flags(regress):
+    text = (
+        "Größe,class,Long.jump,a`b,1st (m)\n1,2,3,1,4\n2,1,5,7,4\n4,4,1,2,1\n3,9,2,2,0\n9,3,3,8,7\n"
+    )
+    by_formula = regress.json("Größe ~ class + Q('a`b') + `1st (m)` - 1", stdin=text)
+    flags = ["-y", "Größe", "-x", "class", "-x", "a`b", "-x", "1st (m)", "--no-intercept"]
+    assert regress.json(*flags, stdin=text)["coefficients"] == by_formula["coefficients"]
+    assert terms(by_formula) == ["class", "a`b", "1st (m)"]
+
+
+@pytest.mark.parametrize(
+    ("formula", "words"),
+    [
+        ("y ~ a +", "found the end"),
+        ("y ~ (a", "expected )"),
+        ("y ~ a b", "backticks"),
+        ("y ~ a/2", "I(x / 2)"),
+        ("y ~ (a - 1)^2", "I("),
+        ("y ~ __import__('os')", "not a function"),
+        ("y ~ y + a", "is the response"),
+        ("y ~ 0", "no terms"),
+        ("y ~ poly(a)", "degree"),
+        ("y ~ C(g, ref='nrth')", "'north'"),
+        ("y ~ . - yaer", "'year'"),
+        ("y ~ a | log(b)", "fixed effect"),
+        ("y ~ " + "(" * 101 + "a" + ")" * 101, "100 levels"),
+        ("y ~ " + "-" * 5000 + "a", "100 levels"),
+        ("y ~ " + "a + " * 25_000 + "a", "100,000 characters"),
+        ("y ~ " + "*".join(f"v{n}" for n in range(40)), "5,000"),
+    ],
+    ids=lambda value: value[:24],
+)
+def test_a_wrong_formula_is_a_usage_error(regress, data, formula, words):
+    assert words in regress.refused(data, formula, status=2)
+
+
+def test_the_caret_stands_under_the_fault(regress, data):
+    *_, shown, carets, _ = regress.refused(data, "y ~ a + yaer + b", status=2).splitlines()
+    assert shown[carets.index("^") : len(carets)] == "yaer"
+
+
+def test_a_formula_may_reach_the_limits(regress, data):
+    assert terms(regress.json(data, "y ~ " + "(" * 100 + "a" + ")" * 100)) == ["Intercept", "a"]
+    assert len(expand(parse_formula("y ~ " + "+".join(f"v{n}" for n in range(4999)))).terms) == 4999
+
+
+PIECES = [*"~+-*/^:|&!<>=(),.`'\"[]01 ", "a", "b", "2", "1e9", "I(", "C(", "poly(", "ref=", "not"]
+
+
+@given(st.lists(st.sampled_from(PIECES), max_size=14).map("".join) | st.text(max_size=12))
+def test_any_text_is_a_formula_or_a_usage_error(text):
+    with contextlib.suppress(UsageError):
+        assert expand(parse_formula("y~" + text), ["a", "b"]).response.label == "y"
+
+
+@given(st.text(min_size=1, max_size=10).map(clean_name).filter(bool))
+def test_any_name_can_be_quoted(name):
+    node = parse_expression(quote_name(name))
+    assert (node.kind, node.value) == ("name", name)

@@ -1,0 +1,200 @@
+import io
+import json
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from support import close, column, exact_fit, synthetic, write
+
+FIELDS = {
+    "fitted": "mean",
+    "conf_low": "mean_ci_lower",
+    "conf_high": "mean_ci_upper",
+    "pred_low": "obs_ci_lower",
+    "pred_high": "obs_ci_upper",
+}
+VERSION_1 = Path(__file__).parent / "saved" / "version-1.json"
+
+
+def predicted(regress, frame, *options):
+    result = regress.json("predict", "m.json", write("new.csv", frame), *options)
+    return pd.DataFrame(result["predictions"]).astype(float)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        ("y ~ a*g + h", "y ~ a*g + h"),
+        (
+            "log(b) ~ poly(a, 3) + scale(c):C(year)",
+            "np.log(b) ~ a + I(a**2) + I(a**3) + center(c):C(year)",
+        ),
+        ("y ~ 0 + g + I(h == 'yes')", "y ~ g + h"),
+    ],
+)
+@pytest.mark.parametrize("weighted", [False, True])
+def test_intervals_match_statsmodels(regress, ours, theirs, weighted):
+    old, new = synthetic(0), synthetic(1, 9).query("g != 'east'")
+    regress.ok(write("d.csv", old), ours, "--save", "m.json", *["--weights", "1/w"] * weighted)
+    model = smf.wls(theirs, old, weights=1 / old.w if weighted else 1.0).fit()
+    want = model.get_prediction(
+        new, weights=(1 / new.w.to_numpy()) if weighted else 1.0
+    ).summary_frame(0.1)
+    got = predicted(regress, new.drop(columns="y"), "--level", 0.9, "--block-size", 60)
+    close(got[list(FIELDS)], want[list(FIELDS.values())], 1e-8)
+
+
+def test_robust_errors_carry_over(regress):
+    old, new = synthetic(0), synthetic(1, 5)
+    regress.ok(write("d.csv", old), "y ~ a + g", "--se", "hc3", "--save", "m.json")
+    want = smf.ols("y ~ a + g", old).fit(cov_type="HC3", use_t=True).get_prediction(new)
+    close(predicted(regress, new)[["conf_low", "conf_high"]], want.conf_int())
+
+
+def test_rows_keep_their_place_and_their_cells(regress):
+    regress.ok("y ~ x + g", "--save", "m.json", stdin="y,x,g\n1,1,a\n3,2,a\n4,1,b\n7,3,b\n5,3,a\n")
+    new = 'id,x,g,fitted\n007,2,a,"p,q"\n008,,b,\n\n009,9,b,r\n010,2,c,s\n'
+    assert "line 6, column 'g': the model has no fit for 'c'" in regress.refused(
+        "predict", "m.json", stdin=new
+    )
+    rows = pd.read_csv(
+        io.StringIO(regress.ok("predict", "m.json", "--unseen", "missing", stdin=new)), dtype=str
+    ).fillna("")
+    assert rows.id.tolist() == ["007", "008", "009", "010"]
+    assert rows.input_fitted.tolist() == ["p,q", "", "r", "s"]
+    assert rows.line.tolist() == ["2", "3", "5", "6"]
+    assert rows.extrapolated.tolist() == ["false", "", "true", ""]
+    close(rows.fitted.replace("", "nan").astype(float), [3, np.nan, 17.75, np.nan])
+    assert regress.json("predict", "m.json", stdin="x,g\n")["predictions"] == []
+
+
+def test_one_case_and_the_scale_of_the_response(regress):
+    old = synthetic()
+    regress.ok(write("d.csv", old), "log(b) ~ a + g", "--save", "m.json")
+    want = smf.ols("np.log(b) ~ a + g", old).fit().predict(pd.DataFrame({"a": [7], "g": ["west"]}))
+    case = ["predict", "m.json", "--at", "a=7", "--at", "g=west"]
+    close(column(regress.json(*case), "fitted", "predictions"), want)
+    assert "scale of log(b)" in regress.ok(*case)
+    assert "needs a value for g" in regress.refused(*case[:4], status=2)
+    assert "no predictor 'z'" in regress.refused(*case, "--at", "z=1", status=2)
+
+
+def test_out_of_sample_figures_go_to_stderr(regress):
+    old, new = synthetic(0), synthetic(1)
+    regress.ok(write("d.csv", old), "y ~ a", "--save", "m.json")
+    errors = new.y - smf.ols("y ~ a", old).fit().predict(new)
+    rmse, r_squared = np.sqrt(np.mean(errors**2)), 1 - np.mean(errors**2) / new.y.var(ddof=0)
+    said = regress("predict", "m.json", write("new.csv", new), "--block-size", 999).err
+    assert f"RMSE {rmse:#.6g}, R² {r_squared:#.6g}" in said
+
+
+def test_groups_and_effects(regress):
+    old, new = synthetic(0, 900), synthetic(1, 12)
+    regress.ok(write("d.csv", old), "y ~ center(a) + h", "--by", "g", "--save", "m.json")
+    close(predicted(regress, new).fitted, smf.ols("y ~ g*(a + h)", old).fit().predict(new))
+    assert "'moon'" in regress.refused("predict", "m.json", write("n.csv", new.assign(g="moon")))
+    regress.ok("d.csv", "y ~ a | g + year", "--by", "h", "--save", "m.json")
+    got = predicted(regress, new)
+    close(got.fitted, smf.ols("y ~ h*(a + g + C(year))", old).fit().predict(new))
+    assert got.conf_low.isna().all()
+
+
+def test_what_the_data_never_identified_is_not_passed_off_as_a_prediction(regress):
+    text = "y,x,f,t\n" + "".join(
+        f"{n * n % 11},{n % 5},{n // 6},{n % 2 + n // 12 * 2}\n" for n in range(24)
+    )
+    regress.ok("y ~ x | f + t", "--save", "m.json", stdin=text)
+    assert predicted(regress, "x,f,t\n1,0,1\n1,0,3\n").fitted.isna().tolist() == [False, True]
+    regress.ok("y ~ x + z", "--save", "m.json", stdin="y,x,z\n1,1,2\n3,2,4\n2,3,6\n7,4,8\n")
+    assert predicted(regress, "x,z\n2.5,5\n2,5\n").extrapolated.tolist() == [0, 1]
+
+
+def test_an_ill_conditioned_model_keeps_its_accuracy(regress):
+    rng = np.random.default_rng(0)
+    x, y = rng.uniform(-9, -3, 80), rng.normal(5, 1, 80)
+    formula = "y ~ poly(x, 10, raw=TRUE)"
+    fit = regress.json(
+        write("d.csv", pd.DataFrame({"y": y, "x": x})), formula, "--save", "m.json", "--residuals"
+    )
+    estimates = exact_fit([[Fraction(v) ** p for v in x] for p in range(11)], y)[0]
+    got = predicted(regress, pd.DataFrame({"x": x}))
+    close(
+        got.fitted, [sum(b * Fraction(v) ** p for p, b in enumerate(estimates)) for v in x], 1e-13
+    )
+    ratio = (got.conf_high - got.fitted) ** 2 / column(fit, "leverage", "residuals")
+    close(ratio, ratio.mean(), 1e-5)
+
+
+def test_dates_keep_their_unit_and_spelling(regress):
+    regress.ok("y ~ t", "--save", "m.json", stdin="y,t\n1,13/01/2024\n3,15/01/2024\n8,20/01/2024\n")
+    close(predicted(regress, "t\n01/02/2024\n").fitted, [20])
+    close(predicted(regress, "t\n2024-01-14 12:00\n").fitted, [2.5])
+    assert "dates" in regress.refused("predict", "m.json", stdin="t\n45300\n")
+
+
+def test_a_version_1_file_opens(regress):
+    """Written from the cholesterol sample. It must never be regenerated."""
+    case = {"eucalyptus": 12.0, "meds": 20.0, "breakfast": "yes"}
+    frame = pd.read_csv(VERSION_1.with_name("version-1.csv"))
+    model = smf.wls(
+        "chol ~ eucalyptus + I(eucalyptus**2) + meds*breakfast", frame, weights=1 / (1 + frame.meds)
+    ).fit()
+    want = model.get_prediction(
+        pd.DataFrame([case] * 2), weights=np.full(2, 1 / 21)
+    ).summary_frame()
+    flags = [word for name, value in case.items() for word in ("--at", f"{name}={value}")]
+    (row,) = regress.json("predict", VERSION_1, *flags)["predictions"]
+    close([row[name] for name in FIELDS], want[list(FIELDS.values())].iloc[0])
+    regress.ok(
+        "check",
+        VERSION_1.with_name("version-1.csv"),
+        "--baseline",
+        VERSION_1,
+        "--max-drift",
+        "1e-8",
+    )
+
+
+def paths_in(value, path=()):
+    items = (
+        value.items()
+        if isinstance(value, dict)
+        else enumerate(value[:1])
+        if isinstance(value, list)
+        else ()
+    )
+    for key, inner in items:
+        yield (*path, key)
+        yield from paths_in(inner, (*path, key))
+
+
+def test_damage_gives_an_error_and_never_a_crash(regress):
+    text, data = VERSION_1.read_text("utf-8"), VERSION_1.with_name("version-1.csv")
+    for content, words in (
+        (text[:300], "damaged"),
+        ("[]", "not a saved model"),
+        (text.replace('"version": 1', '"version": 2'), "newer"),
+        (text.replace('"Intercept"', '"other"'), "damaged"),
+    ):
+        assert words in regress.refused("predict", write("m.json", content), data)
+    for *parents, last in paths_in(json.loads(text)):
+        for wrong in ("gone", None, "text", [], {}):
+            holder = document = json.loads(text)
+            for key in parents:
+                holder = holder[key]
+            holder.pop(last) if wrong == "gone" else holder.__setitem__(last, wrong)
+            write("m.json", json.dumps(document))
+            assert regress("predict", "m.json", data).status in (0, 2, 3)
+            assert regress("check", data, "--baseline", "m.json").status in (0, 1, 2, 3)
+
+
+def test_an_input_is_never_overwritten(regress):
+    data = write("d.csv", synthetic())
+    Path("link.json").symlink_to(data)
+    before = Path(data).read_bytes()
+    for flag, path in (("--save", "./d.csv"), ("--save", "link.json"), ("--report", data)):
+        assert "is an input" in regress.refused(data, "y ~ a", flag, path, status=2)
+    assert Path(data).read_bytes() == before
