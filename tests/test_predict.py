@@ -37,7 +37,7 @@ def predicted(regress, frame, *options):
 )
 @pytest.mark.parametrize("weighted", [False, True])
 def test_intervals_match_statsmodels(regress, ours, theirs, weighted):
-    old, new = synthetic(0), synthetic(1, 9).query("g != 'east'")
+    old, new = synthetic(0), synthetic(1, 30).query("g != 'east'")
     regress.ok(write("d.csv", old), ours, "--save", "m.json", *["--weights", "1/w"] * weighted)
     model = smf.wls(theirs, old, weights=1 / old.w if weighted else 1.0).fit()
     want = model.get_prediction(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,7 +12,6 @@ import numpy as np
 
 from regcli import glossary, store
 from regcli.errors import UsageError, quoted, suggestion
-from regcli.execute.shelf import Shelf
 from regcli.execute.threads import Threads
 from regcli.files import require_writable
 from regcli.options import Analyses, ModelOptions, ReadOptions, RunOptions, pick
@@ -232,7 +230,7 @@ def _executor(items: Sequence[Any], options: Any) -> Threads:
     """Data that came in memory is never put on disk."""
     run = pick(RunOptions, options)
     run.validate()
-    return Threads(run.jobs, shelf=Shelf() if isinstance(items[0], str) else Shelf(math.inf))
+    return Threads(run.jobs, spill=isinstance(items[0], str))
 
 
 @contextmanager

@@ -1,14 +1,12 @@
 """The `regress` process: its settings, its commands and its exit status."""
 
-import gc
 import os
-import sys
 from importlib import import_module
 from typing import Any, NoReturn
 
 import click
 
-from regcli.cli import output
+from regcli.cli import output, process
 from regcli.errors import DataError, RegressError
 from regcli.version import __version__
 
@@ -72,15 +70,5 @@ def main(arguments: list[str] | None = None) -> int:
 
 
 def run() -> NoReturn:
-    """The entry point. The process is ours here, so it is tuned; the Python API never does this."""
-    for library in ("OPENBLAS", "OMP", "MKL"):
-        os.environ.setdefault(f"{library}_NUM_THREADS", "1")  # our own threads fill the cores
-    os.environ.setdefault("VECLIB_MAXIMUM_THREADS", "1")
-    gc.set_threshold(200_000, 50, 100)
-    status = main()
-    for stream in (sys.stdout, sys.stderr):
-        try:
-            stream.flush()
-        except (OSError, AttributeError, ValueError):
-            continue
-    os._exit(status)  # tearing down numpy and Arrow would add a tenth to a small run
+    process.tune()
+    process.leave(main())

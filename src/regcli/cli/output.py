@@ -164,7 +164,9 @@ _progress = _Progress()
 def _write(data: Any) -> None:
     _progress.give_way()
     with _writing():
-        sys.stdout.buffer.write(data)
+        rest = memoryview(data)
+        while len(rest):  # under PYTHONUNBUFFERED a write may be partial
+            rest = rest[sys.stdout.buffer.write(rest) :]
 
 
 @contextmanager

@@ -11,12 +11,11 @@ from typing import IO, Any
 
 from regcli.errors import DataError
 
-MEMORY_BUDGET = 160 * 2**20
 _ALIGNMENT = 64
 
 
 class Shelf:
-    def __init__(self, budget: float = MEMORY_BUDGET) -> None:
+    def __init__(self, budget: float) -> None:
         self._room = budget
         self._lock = threading.Lock()
         self._own = threading.local()  # a file for each thread, so that writes run side by side

@@ -15,15 +15,17 @@ if TYPE_CHECKING:
 
 # Each thread holds a few blocks, and more than this would only queue for the GIL.
 _MOST_THREADS = 16
+_MEMORY, _MEMORY_PER_THREAD, _LEAST_KEPT = 190 * 2**20, 20 * 2**20, 32 * 2**20
 
 
 class Threads(Executor):
     def __init__(
-        self, jobs: int | None = None, progress: Progress | None = None, shelf: Shelf | None = None
+        self, jobs: int | None = None, progress: Progress | None = None, spill: bool = True
     ) -> None:
         super().__init__(progress)
         self.threads = min(jobs or _MOST_THREADS, allowed_cores(), _MOST_THREADS)
-        self._shelf = shelf or Shelf()
+        budget = max(_MEMORY - self.threads * _MEMORY_PER_THREAD, _LEAST_KEPT)
+        self._shelf = Shelf(budget if spill else math.inf)
         self._pool: ThreadPoolExecutor | None = None
 
     def map(self, function: Callable[..., Result], tasks: Iterable[Task]) -> Iterator[Result]:

@@ -9,7 +9,7 @@ from typing import Any
 from regcli.glossary import SCHEMA
 from regcli.records import Record, Report, RowBatch, RowStream
 
-_UNSAFE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNSAFE = "[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 _ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, check_circular=False)
 
 
@@ -47,7 +47,7 @@ def _text(value: Any) -> str:
     return (
         text
         if text.isascii() and "\x7f" not in text
-        else _UNSAFE.sub(lambda m: f"\\u{ord(m[0]):04x}", text)
+        else re.sub(_UNSAFE, lambda m: f"\\u{ord(m[0]):04x}", text)
     )
 
 

@@ -1,9 +1,9 @@
 """A report as a document: one summary, formulas side by side, or a table of groups."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from regcli.errors import counted
-from regcli.records import Record, Report, group_label
+from regcli.records import Record, Report, Sheet, group_label
 from regcli.render.document import Document, Grid, Heading, Paragraph
 from regcli.render.sections import analysis_sections, f_test_cells, note_paragraphs, rows_grid
 from regcli.render.summary import (
@@ -21,6 +21,12 @@ _NOTABLE = 10
 
 def report_document(report: Report, digits: int, notes: bool = True) -> Document:
     """Without `notes`, the caller shows them elsewhere."""
+    if report.models[0].groups:  # many groups: leave out the parts that no table of them shows
+        slim = [
+            model._replace(sheets=_without(model.sheets, "variables", "dropped"))
+            for model in report.models
+        ]
+        report = report._replace(models=slim)
     records = [r if notes else r | {"notes": []} for r in report.records()]
     if report.is_single:
         return summary(records[0], digits)
@@ -60,6 +66,10 @@ def notable_rows(report: Report, count: int, digits: int) -> Document:
         *document,
         Paragraph("For every row, add --format csv or --json, or pipe this output.", "aside"),
     ]
+
+
+def _without(sheets: Mapping[str, Sheet], *names: str) -> dict[str, Sheet]:
+    return {name: sheet for name, sheet in sheets.items() if name not in names}
 
 
 def _side_by_side(records: Sequence[Record], digits: int) -> Document:

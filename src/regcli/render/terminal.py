@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from itertools import repeat
 from typing import NamedTuple
 
 from regcli.render.document import (
@@ -190,12 +191,12 @@ class _Layout:
 
 def _on_the_point(cells: Sequence[str]) -> list[str]:
     """Pad on the right, so that the decimal points line up."""
+    if re.search(r"\de[-+]", " ".join(cells)):
+        return list(cells)
     tails = [
         len(cell) - whole.end() if (whole := _WHOLE_PART.match(cell)) else -1 for cell in cells
     ]
     longest = max(tails, default=0)
-    if any("e-" in cell or "e+" in cell for cell in cells):
-        return list(cells)
     return [
         cell + " " * (longest - tail) if tail >= 0 else cell
         for cell, tail in zip(cells, tails, strict=True)
@@ -203,6 +204,8 @@ def _on_the_point(cells: Sequence[str]) -> list[str]:
 
 
 def _padded(cells: list[str], justify: Callable[[str, int], str]) -> list[str]:
+    if "".join(cells[1:]).isascii() and width_of(cells[0]) == len(cells[0]):
+        return list(map(justify, cells, repeat(max(map(len, cells)))))
     widths = list(map(width_of, cells))
     widest = max(widths)
     return [

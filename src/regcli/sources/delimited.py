@@ -23,7 +23,7 @@ from regcli.sources.streams import Bytes, Chunk, FileBytes, content, joined
 from regcli.sources.transport import Transport, choose_transport
 
 _TEXT = pa.dictionary(pa.int32(), pa.string())
-_BLOCK_BYTES = 3 * 2**20
+_BLOCK_BYTES = 5 * 2**20
 _BLOCK_ROWS = 2_500  # wide files get longer blocks, or the work per column would dominate
 
 

@@ -1,15 +1,13 @@
-"""Giving every row of a key column its code, the same in all partitions."""
+"""Keys made of numbers, or of other keys: each row gets a code, the same in all partitions."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 
 import numpy as np
-import pyarrow as pa
 
-from regcli import arrow
 from regcli.arrays import Floats, Ints, distinct
-from regcli.sources.levels import Levels, number_label
-from regcli.sources.table import Block, Layer, Table, Text
+from regcli.sources.levels import Levels
+from regcli.sources.table import Block, Layer, Table
 
 Numbers = Callable[[Block], Floats]
 _STAGE = "Finding levels"
@@ -34,20 +32,6 @@ def index_numbers(table: Table, key: str, numbers: Numbers) -> Floats:
     ordered = distinct(np.concatenate(batch))
     table.add_layer(partial(_searched_codes, key, numbers, ordered))
     return ordered
-
-
-def index_text(
-    table: Table, key: str, mixed: bool, arrange: Callable[[pa.Array], tuple[Levels, Ints]]
-) -> Levels:
-    """`arrange` turns the distinct cells into levels. `mixed`: some blocks came as numbers."""
-    if mixed:
-        table.add_layer(partial(_numbers_as_text, key))
-    cells, positions = _unified(table.map(partial(_labels, key), _STAGE))
-    levels, codes = arrange(cells)
-    for partition, own in zip(table.partitions, positions, strict=True):
-        lookup = np.append(codes[own], -1).astype(np.int32)
-        partition.coders[key] = partial(_looked_up_codes, key, lookup)
-    return levels
 
 
 def combine(table: Table, keys: Iterable[str]) -> str:
@@ -133,44 +117,3 @@ def _searched_codes(
     codes[order] = np.searchsorted(ordered, values[order])
     codes[np.isnan(values)] = -1
     return Layer(codes={key: codes}), None
-
-
-def _looked_up_codes(key: str, lookup: Ints, block: Block) -> Ints:
-    return lookup.astype(np.intp)[block.text[key].codes]
-
-
-def _numbers_as_text(key: str, block: Block) -> tuple[Layer, None]:
-    if key in block.text:
-        return Layer(), None
-    values, codes = np.unique(block.numbers[key], return_inverse=True)
-    labels = ["" if np.isnan(value) else number_label(value) for value in values.tolist()]
-    return Layer(text={key: Text(codes.astype(np.int32), arrow.strings(labels))}), None
-
-
-def _labels(key: str, block: Block) -> pa.Array:
-    return block.text[key].labels
-
-
-def _unified(dictionaries: Iterable[pa.Array]) -> tuple[pa.Array, list[Ints]]:
-    """All distinct labels, and where each dictionary's are among them. Merged in batches."""
-    batch = [arrow.strings([])]
-    positions: list[Ints] = []
-
-    def merge() -> None:
-        chunks = [
-            pa.DictionaryArray.from_arrays(arrow.from_numpy(np.arange(len(d), dtype=np.int32)), d)
-            for d in batch
-        ]
-        merged = pa.chunked_array(chunks).unify_dictionaries().chunks
-        positions.extend(arrow.view(chunk.indices, np.int32) for chunk in merged[1:])
-        batch[:] = [merged[0].dictionary]
-
-    waiting = 0
-    for dictionary in dictionaries:
-        batch.append(dictionary)
-        waiting += len(dictionary)
-        if waiting > len(batch[0]) + _BATCH:
-            merge()
-            waiting = 0
-    merge()
-    return batch[0], positions

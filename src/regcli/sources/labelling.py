@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from regcli import arrow
-from regcli.arrays import Floats, Ints, distinct
+from regcli.arrays import Floats, Ints, distinct, run_starts
 from regcli.errors import DataError, Place, listed, quoted
 from regcli.formula.tokens import clean_name
 from regcli.options import ReadOptions
@@ -38,18 +38,30 @@ def sort_labels(
             set(labels) - gaps, key=lambda label: (len(label.lstrip("0")), label.lstrip("0"), label)
         )
         return in_order(labels, ordered)
-    missing = gaps if began_numeric else spelling.missing_labels(options.na)
-    present = dict.fromkeys(labels)
-    ordered = sorted(label for label in present if label not in missing)
-    if "NA" in present and not options.na:
-        codes = [label for label in ordered if _CODE.fullmatch(label)]
-        if 2 * len(codes) > len(ordered):
+    levels, codes = _by_code_point(
+        labels, gaps if began_numeric else spelling.missing_labels(options.na)
+    )
+    if not options.na and "NA" in labels:
+        alike = list(filter(_CODE.fullmatch, levels))
+        if 2 * len(alike) > len(levels):
             raise DataError(
-                f"NA could be a gap, or a code like {listed(codes[:2])}",
+                f"NA could be a gap, or a code like {listed(alike[:2], last='or')}",
                 place=place,
                 hint="Add --na '' if NA is a label, or --na NA if it is a gap.",
             )
-    return in_order(labels, ordered)
+    return Levels(levels), codes
+
+
+def _by_code_point(labels: list[str], missing: frozenset[str]) -> tuple[list[str], Ints]:
+    order = np.array(sorted(range(len(labels)), key=labels.__getitem__), np.intp)
+    ordered = np.array(labels, dtype=object)[order]
+    starts = run_starts(ordered)
+    kept = np.array([label not in missing for label in ordered[starts].tolist()], dtype=bool)
+    codes = np.empty(len(labels), np.intp)
+    codes[order] = np.repeat(
+        np.where(kept, np.cumsum(kept) - 1, -1), np.diff(starts, append=len(order))
+    )
+    return ordered[starts[kept]].tolist(), codes
 
 
 def in_order(labels: Sequence[str], ordered: list[str]) -> tuple[Levels, Ints]:
@@ -72,6 +84,8 @@ def require_true_labels(name: str, levels: Levels, census: Census) -> None:
 def case_twins(name: str, levels: Levels) -> str | None:
     """A remark on labels that differ only in letter case."""
     if not isinstance(levels.values, list):
+        return None
+    if (every := "".join(levels.values)).islower() or every.isupper():
         return None
     folded = list(map(str.casefold, levels.values))
     if len(set(folded)) == len(folded):

@@ -14,6 +14,7 @@ from regcli.formula.tokens import clean_name
 from regcli.sources import dates, keys, labelling, spelling
 from regcli.sources.census import Census, Evidence, decide_kind, take_census
 from regcli.sources.conversion import choose_date_format, convert
+from regcli.sources.dictionaries import Dictionary, gather_dictionaries
 from regcli.sources.levels import Levels
 from regcli.sources.loading import load
 from regcli.sources.opening import Inputs
@@ -47,6 +48,7 @@ class _Reader:
         self.loaded = load(inputs, self.table, names, wanted.keys, wanted.cells)
         self.raw_numbers = {name for tallies in self.loaded.tallies for name in tallies}
         self.censuses: dict[str, Census] = {}
+        self.dictionaries: dict[str, Dictionary] = {}
 
     def read(self) -> Table:
         table, wanted = self.table, self.wanted
@@ -56,12 +58,12 @@ class _Reader:
         self.take_censuses([name for name in wanted.values if name in self.loaded.has_text])
         for name in wanted.values:
             self.attempt(self.decide, name)
-        for name in wanted.values:
-            if table.columns[name].kind == "text":
-                self.attempt(self.index_labels, name)
-        for name in wanted.keys:
-            if name not in table.levels:
-                self.index_key(name)
+        text = [name for name in wanted.values if table.columns[name].kind == "text"]
+        keyed = list(dict.fromkeys([*text, *wanted.keys]))
+        spelled = [name for name in keyed if name in self.loaded.has_text]
+        self.dictionaries = gather_dictionaries(table, spelled, self.raw_numbers)
+        for name in keyed:
+            self.attempt(self.index_labels if name in text else self.index_key, name)
         self.convert_text()
         if wanted.fitting and self.options.skip_footer != 0:
             self.check_totals()
@@ -125,16 +127,14 @@ class _Reader:
 
     def index_key(self, name: str) -> None:
         table = self.table
-        if not table.rows:
-            table.levels[name] = Levels([])
-        elif name not in self.loaded.has_text:
+        if name not in self.dictionaries:
             numbers = partial(keys.column_numbers, name)
             table.levels[name] = Levels(keys.index_numbers(table, name, numbers))
-        else:
-            arrange = partial(self.arrange, name)
-            table.levels[name] = keys.index_text(table, name, name in self.raw_numbers, arrange)
-            if twins := labelling.case_twins(name, table.levels[name]):
-                table.remarks.append(("label-case", twins))
+            return
+        table.levels[name], codes = self.arrange(name, self.dictionaries[name].cells())
+        self.dictionaries.pop(name).install(table, name, codes)
+        if twins := labelling.case_twins(name, table.levels[name]):
+            table.remarks.append(("label-case", twins))
 
     def arrange(self, name: str, cells: pa.Array) -> tuple[Levels, Ints]:
         declared = self.categories(name)

@@ -5,8 +5,9 @@ the others (the Schur complement): inverted if it is small, and otherwise solved
 """
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from itertools import combinations
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -140,7 +141,7 @@ class Absorber:
             for n, e in enumerate(self.rest)
         ]
         link = partial(tabulate, weights=weights)
-        self._links: Any = sum(link(self.main.codes, own, shape) for own in places)
+        self._links: Any = reduce(add, (link(self.main.codes, own, shape) for own in places))
         every = np.arange(self._size)
         square = (self._size, self._size)
         self._among = tabulate(every, every, square, weights=np.ravel(self._links.sum(axis=0)))

@@ -13,7 +13,7 @@ from regcli.errors import DataError
 _TOLERANCE = 1e-14
 _QUICK_STEPS, _MOST_STEPS = 150, 20_000
 _MOST_PRODUCTS = 10**8  # in forming the Schur complement
-_MOST_FACTOR_WORK = 2e11
+_MOST_FACTOR_WORK, _HUBS = 2e11, 200
 
 
 def sparse_table(rows: Ints, columns: Ints, shape: tuple[int, int], weights: Floats | None) -> Any:
@@ -103,8 +103,10 @@ def _factorised(schur: Any, jacobi: Floats) -> Callable[[Floats], Floats] | None
     sets = csgraph.connected_components(schur, directed=False)[1]
     free[np.unique(sets, return_index=True)[1]] = False
     system = schur[free][:, free] + sparse.diags_array(1e-11 / jacobi[free])
-    # Eliminating chains and trees is free. What is left must have a narrow band.
-    core = system
+    # Chains and trees cost nothing to eliminate, and a few hubs, such as years, cost little.
+    # What is left must have a narrow band.
+    plain = np.argsort(np.diff(system.indptr))[: max(system.shape[0] - _HUBS, 1)]
+    core = system[plain][:, plain]
     while (busy := np.diff(core.indptr) > 2).any() and busy.mean() < 0.98:
         core = core[busy][:, busy]
     order = csgraph.reverse_cuthill_mckee(sparse.csr_matrix(core), symmetric_mode=True)

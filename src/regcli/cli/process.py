@@ -1,0 +1,37 @@
+"""Settings for a process that is ours alone. The Python API never touches them."""
+
+import gc
+import os
+import sys
+from contextlib import suppress
+from typing import NoReturn
+
+_TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3  # from glibc's malloc.h
+
+
+def tune() -> None:
+    """Before numpy and Arrow load, since they read the environment once."""
+    for name in ("OPENBLAS_NUM", "OMP_NUM", "MKL_NUM", "VECLIB_MAXIMUM"):
+        os.environ.setdefault(f"{name}_THREADS", "1")  # our own threads fill the cores
+    gc.set_threshold(200_000, 50, 100)
+    if sys.platform == "linux":
+        _keep_freed_memory()
+
+
+def leave(status: int) -> NoReturn:
+    """At once: tearing down numpy and Arrow would add a tenth to a small run."""
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, AttributeError, ValueError):
+            stream.flush()
+    os._exit(status)
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands each freed block back to the kernel, and page faults then cost a fifth of a run."""
+    import ctypes
+
+    mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
+    if mallopt and mallopt(_MMAP_THRESHOLD, 32 * 2**20):
+        mallopt(_TRIM_THRESHOLD, 64 * 2**20)
+        mallopt(_TOP_PAD, 16 * 2**20)
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
