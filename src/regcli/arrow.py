@@ -65,6 +65,11 @@ def whole(column: pa.ChunkedArray) -> pa.Array:
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
+def compact(array: pa.Array) -> pa.Array:
+    """A copy that holds on to no larger buffer, as a slice or a parser's column may."""
+    return pa.concat_arrays([array])
+
+
 def _bits(array: pa.Array, buffer: int) -> Bools:
     bits = np.unpackbits(np.frombuffer(array.buffers()[buffer] or b"", np.uint8), bitorder="little")
     return bits[array.offset : array.offset + len(array)].view(np.bool_)

@@ -72,7 +72,6 @@ def command(arguments: Sequence[str], **given: Any) -> int:
     with suppress(output.ClosedPipeError):  # the status must survive `| head`
         if given["config"] or style != "table" or results[0].error is None:
             _show(results, style, given["verbatim"])
-        output.flush()
     return max(result.error_status or int(not result.passed) for result in results)
 
 

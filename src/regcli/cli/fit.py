@@ -155,6 +155,7 @@ def _require_compatible(given: Mapping[str, Any], style: str, formulas: int) -> 
             "anova",
             "standardize",
             "plot",
+            "diagnose",
         )
         shared.refuse(given, others, "does not go with --get, which prints one bare value")
     if formulas > 1:

@@ -1,6 +1,7 @@
 """The `regress` process: its settings, its commands and its exit status."""
 
 import os
+from contextlib import suppress
 from importlib import import_module
 from typing import Any, NoReturn
 
@@ -49,7 +50,8 @@ def regress() -> None:
 def main(arguments: list[str] | None = None) -> int:
     try:
         status = regress.main(arguments, "regress", standalone_mode=False)
-        output.flush()
+        with suppress(output.ClosedPipeError):
+            output.flush()
         return status or 0
     except output.ClosedPipeError:
         return 0

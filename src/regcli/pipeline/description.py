@@ -101,6 +101,8 @@ def _numeric(table: Table, names: Sequence[str], sums: Pairwise) -> list[Record]
     records = [dict(zip(columns, values, strict=True)) for values in cells]
     for name, record in zip(names, records, strict=True):
         kind = table.columns[name].kind
+        if record["count"] and None in (record["min"], record["max"]):
+            record["problem"] = "Some values are infinite. --na inf makes gaps of them."
         if kind in ("date", "time") and record["count"]:
             unit = dates.DAY_SECONDS if kind == "date" else 1
             record["first"], record["last"] = dates.spell(

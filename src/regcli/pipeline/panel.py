@@ -9,6 +9,7 @@ import numpy as np
 from regcli.accumulate.passes import gather
 from regcli.arrays import Bools, Floats, Ints
 from regcli.design.sample import Rows, Sample
+from regcli.errors import UsageError
 from regcli.formula.terms import Formula
 from regcli.options import ModelOptions
 from regcli.sources import keys
@@ -64,9 +65,11 @@ def build_absorber(
 ) -> "Absorber":
     from regcli.stats.absorption import Absorber, Effect
 
+    if len(set(effects)) < len(effects):
+        raise UsageError("two of the fixed effects are the same within each --by group")
     parts = [
         Effect(key, panel.codes[key], panel.counts[key], level_groups(table, sample, key))
-        for key in dict.fromkeys(effects)
+        for key in effects
     ]
     return Absorber(parts, panel.weights, sample.groups)
 

@@ -160,7 +160,7 @@ def _structure(estimate: Estimate) -> dict[str, Sheet]:
     if absorber:
         names = [":".join(effect) for effect in estimate.design.formula.effects]
         levels = _stacked([absorber.levels(effect) for effect in absorber.effects], groups)
-        sheets["effects"] = _sheet({"name": names[: levels.shape[1]], "levels": levels}, groups)
+        sheets["effects"] = _sheet({"name": names, "levels": levels}, groups)
     if clusters := estimate.study.options.cluster:
         counts = _stacked(estimate.sandwich.cluster_counts, groups)
         sheets["clusters"] = _sheet({"name": clusters, "count": counts}, groups)

@@ -94,7 +94,7 @@ def _saved_effects(estimate: Estimate) -> list[SavedEffect]:
     constant = np.einsum("gi,gi->g", contrast, fit.solution.shift[:, 1:])
     sets = absorber.connected_sets()
     for number, (effect, columns) in enumerate(
-        zip(absorber.effects, estimate.design.formula.effects, strict=False)
+        zip(absorber.effects, estimate.design.formula.effects, strict=True)
     ):
         used = np.flatnonzero((effect.counts > 0) & ~estimate.failures.failed[effect.group])
         group, solved = effect.group[used], estimate.solved.problem.effects[effect.key][:, used]

@@ -32,7 +32,7 @@ def stream_table(rows: RowStream, style: str, digits: int) -> Iterator[Any]:
     titles = list(map(row_title, ["line", *rows.fields, *["file"] * rows.several_files]))
     widths = [0] * len(titles)
     if style == "table":
-        widths = [max(len(title), digits + 6) for title in titles]
+        widths = [max(len(title), digits + 7) for title in titles]
         head = " ".join(map(str.rjust, titles, widths)) + "\n"
     else:
         module = markdown if style == "markdown" else latex

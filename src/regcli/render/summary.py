@@ -33,13 +33,16 @@ def overview(record: Record) -> str:
     rows = counted(record["nobs"], "row")
     if record["rows_dropped"]:
         rows = f"{record['nobs']:,} of {record['rows_read']:,} rows"
-    parts = [rows + (f" where {record['where']}" if "where" in record else "")]
-    if "weights" in record:
-        parts.append(f"weighted by {record['weights']}")
+    parts = [rows + sample_text(record)]
     if "effects" in record:
         effects = [f"{row['name']} ({row['levels']:,})" for row in record["effects"]]
         parts.append(f"fixed effects of {listed(effects)}")
     return "; ".join([*parts, standard_errors(record)])
+
+
+def sample_text(record: Record) -> str:
+    parts = (("; where {}", "where"), ("; weighted by {}", "weights"))
+    return "".join(text.format(record[name]) for text, name in parts if name in record)
 
 
 def standard_errors(record: Record, counts: bool = True) -> str:

@@ -131,11 +131,16 @@ def _stray(name: str, census: Census, looks: Sequence[Look], expected: str) -> D
     assert example is not None
     others = census.count(looks) - 1
     hint = (
-        f"If it marks a gap, add --na {quoted(example.text)}; if the column holds labels, "
-        f"write C({quote_name(name)}). `regress describe` shows how a file is read."
+        f"Mend the cell. If it marks a gap, add --na {quoted(example.text)}; "
+        f"if the column holds labels, write C({quote_name(name)})."
     )
-    if census.rows - example.row <= _FOOTER_ROWS and example.row > _FOOTER_ROWS // 2:
+    if census.examples.get(Look.QUANTITY) == example and expected == "a number":
+        hint = f"Numbers take no unit, currency or brackets. {hint}"
+    if example.row == 0 and not others:
+        hint += " A row of units below the header must go."
+    elif census.rows - example.row <= _FOOTER_ROWS and example.row > _FOOTER_ROWS // 2:
         hint += " If the table ends above it, use --skip-footer."
+    hint += " `regress describe` shows how a file is read."
     more = (
         f" (nor {'is 1 more cell' if others == 1 else f'are {others:,} more cells'})"
         if others

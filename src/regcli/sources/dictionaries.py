@@ -11,7 +11,7 @@ from regcli.arrays import Ints
 from regcli.sources.levels import number_label
 from regcli.sources.table import Block, Layer, Table, Text
 
-_BATCH = 2**18
+_BATCH = 2**16
 
 
 class Dictionary:
@@ -60,8 +60,7 @@ def gather_dictionaries(
 
 
 def _labels(keys: Sequence[str], block: Block) -> list[pa.Array]:
-    # Copied, so that a batch does not keep whole blocks mapped.
-    return [pa.concat_arrays([block.text[key].labels]) for key in keys]
+    return [arrow.compact(block.text[key].labels) for key in keys]
 
 
 def _looked_up(key: str, lookup: Ints, block: Block) -> Ints:

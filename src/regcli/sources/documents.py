@@ -62,7 +62,10 @@ def open_json_lines(text: str, file: str) -> Origin:
             except (ValueError, RecursionError):
                 objects.append(None)
             if not isinstance(objects[-1], dict):
-                raise DataError("this line is not one JSON object", place=Place(file, number + 1))
+                hint = "JSON Lines has an object a line. jq -c '.[]' makes that of an array."
+                raise DataError(
+                    "this line is not one JSON object", place=Place(file, number + 1), hint=hint
+                )
             lines.append(number)
     frame = pd.DataFrame(objects, dtype=object)
     return open_frame(frame, file, lines=np.array(lines))._replace(facts={"format": "JSON Lines"})

@@ -110,14 +110,13 @@ def _load_piece(
     blank_out(numbers, na)
     last_line = int(lines[-1]) if lines is not None and size else size - 1
     summary = _Summary(size, line_count, last_line, tally(names, numbers), tuple(text))
-    return Layer(
-        names, numbers, text, {}, lines, piece.cells(lines) if cells and size else ()
-    ), summary
+    kept = list(map(arrow.compact, piece.cells(lines))) if cells and size else ()
+    return Layer(names, numbers, text, {}, lines, kept), summary
 
 
 def _text(column: pa.DictionaryArray) -> Text:
     codes = arrow.view(column.indices, np.int32)
     if column.null_count:
         codes = np.where(arrow.nulls(column.indices), -1, codes)
-    labels = column.dictionary
+    labels = arrow.compact(column.dictionary)
     return Text(codes.astype(np.min_scalar_type(-len(labels) - 1)), labels)

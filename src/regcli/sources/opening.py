@@ -23,8 +23,9 @@ _FORMATS = {
     "Parquet": rb"PAR1[\x00-\x1f]",
     "a workbook": rb"PK\x03\x04|\xd0\xcf\x11\xe0",
     "Stata": rb"<stata_dta>|[\x66-\x73][\x01\x02]\x01\x00",
-    "JSON Lines": rb'(\xef\xbb\xbf)?\s*\{\s*"',
+    "JSON Lines": rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"',
 }
+_JSON_NAMES = (".jsonl", ".ndjson")
 _TEXT_OPTIONS = ("sep", "skip", "skip_footer", "no_header", "encoding", "sheet")
 _APPLICABLE = {
     "text": ("sep", "skip", "skip_footer", "no_header", "encoding"),
@@ -121,7 +122,7 @@ class Inputs:
         kind = _recognised(source, _FORMATS)
         if kind in (None, "JSON Lines"):
             source = self._as_utf8(source, file)
-            kind = _recognised(source, _FORMATS)
+            kind = "JSON Lines" if file.endswith(_JSON_NAMES) else _recognised(source, _FORMATS)
         self._require_applicable(kind or "text", file)
         if kind is None:
             return open_delimited(source, file, self._names, self.options)

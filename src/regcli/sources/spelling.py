@@ -79,7 +79,7 @@ def missing_labels(na: Sequence[str]) -> frozenset[str]:
 def blank_out(values: Floats, na: Sequence[str]) -> None:
     """`--na -999` also covers -999.0, and a number stored as one."""
     for word in na:
-        if re.fullmatch(plain_number("."), word.strip()):
+        if re.fullmatch(plain_number(".") + "|-?inf", word.strip()):
             values[values == float(word)] = np.nan
 
 

@@ -49,8 +49,7 @@ class TablePiece(NamedTuple):
         return Parsed(columns, self.size, 0 if self.lines is not None else self.size, self.lines)
 
     def cells(self, lines: Ints | None) -> list[pa.Array]:
-        # Copied, or each block would hold on to the buffers of the whole column.
-        return [_any_text(pa.concat_arrays(column.chunks)) for column in self.fetch(None)]
+        return [_any_text(arrow.whole(column)) for column in self.fetch(None)]
 
 
 def block_rows(columns: int) -> int:

@@ -1,0 +1,215 @@
+"""Time regress and each installed peer in turn, and hold the ratios to their targets.
+
+Peers are found on PATH; FIXEST_RSCRIPT names another Rscript for fixest. Exits with 1 if the
+estimates disagree or a target is missed. Needs a system with wait4.
+"""
+
+import argparse
+import math
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from functools import cache
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple
+
+HERE = Path(__file__).parent
+REGRESS = str(Path(sys.executable).with_name("regress"))
+PYTHON = [sys.executable, str(HERE / "peers" / "python.py")]
+FIXEST = os.environ.get("FIXEST_RSCRIPT", "Rscript")
+SLOPE = r"slope=(\S+)"
+
+
+class Entry(NamedTuple):
+    name: str
+    command: list[str]
+    target: float | None = None  # the least that its time may be over ours
+    slope: str | None = SLOPE
+
+
+class Case(NamedTuple):
+    ours: Entry
+    peers: list[Entry]
+    most_megabytes: float = math.inf
+
+
+def ours(*arguments, slope=r"\nx1 +(\S+)"):
+    digits = [] if {"--json", "--format"} & set(arguments) else ["--digits", "12"]
+    return Entry("regress", [REGRESS, *arguments, *digits], None, slope)
+
+
+def fixest(path, formula, errors, target):
+    return Entry(
+        "fixest", [FIXEST, str(HERE / "peers" / "fixest.R"), path, formula, errors], target
+    )
+
+
+def floor(path):
+    return Entry("parse only", [*PYTHON, "parse", path], None, None)
+
+
+def every_column(count):
+    return "y ~ " + " + ".join(f"x{j + 1}" for j in range(count))
+
+
+def miller(path, target, *more):
+    command = ["mlr", "--icsv", "--ojson", "stats2", "-a", "linreg-ols,r2", "-f", "x1,y", *more]
+    first = ["then", "sort", "-nf", "sensor"] * bool(more)
+    return Entry("Miller", [*command, *first, path], target, r'_ols_m": ([^,\s]+)')
+
+
+def small(path, scratch):
+    script = scratch / "small.inp"
+    script.write_text(f'open "{path}"\nols y const x1\nprintf "slope=%.15g\\n", $coeff(x1)\n')
+    peers = [
+        Entry("R lm", ["Rscript", str(HERE / "peers" / "lm.R"), path, "y ~ x1"], 1),
+        Entry("statsmodels", [*PYTHON, "statsmodels", path, "y ~ x1"], 8),
+        Entry("gretl", ["gretlcli", "-b", str(script)], None, r"slope=([-\d]\S+)"),
+        miller(path, None),
+    ]
+    return Case(ours(path, "y ~ x1"), peers)
+
+
+def small_json(path, scratch):
+    numpy = Entry("import numpy", [sys.executable, "-c", "import numpy"], 1 / 1.5, None)
+    return Case(ours(path, "y ~ x1", "--json", slope=None), [numpy])
+
+
+def tall(path, scratch):
+    return Case(ours(path, "y ~ ."), [fixest(path, every_column(10), "iid", 2.5), floor(path)], 400)
+
+
+def wide(path, scratch):
+    peer = Entry("statsmodels", [*PYTHON, "statsmodels", path, every_column(300)], 4)
+    return Case(ours(path, "y ~ ."), [peer, floor(path)])
+
+
+def factors(path, scratch):
+    formula = "y ~ x1*plan + x2 + x3"
+    peer = fixest(path, f"{formula} | state", "hetero", 2)
+    return Case(ours(path, f"{formula} + state", "--se", "hc1"), [peer, floor(path)])
+
+
+def panel(path, scratch):
+    formula = "y ~ x1 + x2 | firm + year"
+    return Case(
+        ours(path, formula, "--cluster", "firm"), [fixest(path, formula, "~firm", 2.5), floor(path)]
+    )
+
+
+def groups(path, scratch):
+    fit = ours(path, "y ~ x1", "--by", "sensor", "--format", "csv", slope=r",x1,([^,]+)")
+    return Case(fit, [miller(path, 4, "-g", "sensor"), floor(path)])
+
+
+def plot(path, scratch):
+    return Case(
+        ours(path, "y ~ .", "--plot"), [ours(path, "y ~ .")._replace(name="no plot", target=0.8)]
+    )
+
+
+def predict(path, scratch):
+    model = str(scratch / "model.json")
+    subprocess.run([REGRESS, path, "y ~ .", "--save", model], check=True, capture_output=True)
+    peer = Entry("pyarrow copy", [*PYTHON, "copy", path], 0.5, None)
+    return Case(ours("predict", model, path, "--format", "csv", slope=None), [peer])
+
+
+def frame(path, scratch):
+    command = [*PYTHON, "frame", path, every_column(10)]
+    return Case(
+        Entry("regcli.fit", [*command, "regcli"]),
+        [Entry("statsmodels", [*command, "statsmodels"], 3)],
+    )
+
+
+CASES = {
+    "small": ("small", small),
+    "small-json": ("small", small_json),
+    **{case.__name__: (case.__name__, case) for case in (tall, wide, factors, panel, groups)},
+    **{case.__name__: ("tall", case) for case in (plot, predict, frame)},
+}
+
+
+@cache
+def has_fixest():
+    probe = [FIXEST, "-e", "library(fixest); library(data.table)"]
+    return subprocess.run(probe, capture_output=True).returncode == 0
+
+
+def is_installed(entry):
+    return bool(shutil.which(entry.command[0])) and (entry.name != "fixest" or has_fixest())
+
+
+def measure(entry):
+    """Seconds, peak megabytes, and the slope of x1 if the output has it."""
+    with tempfile.TemporaryFile() as output:
+        start = time.perf_counter()
+        stdout = output if entry.slope else subprocess.DEVNULL
+        process = subprocess.Popen(entry.command, stdout=stdout, stderr=subprocess.DEVNULL)
+        _, process.returncode, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - start
+        output.seek(0)
+        text = output.read().decode()
+    if process.returncode:
+        sys.exit(f"failed: {' '.join(entry.command)[:200]}")
+    if inner := re.search(r"seconds=(\S+)", text):
+        seconds = float(inner[1])
+    megabytes = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    return seconds, megabytes, float(re.search(entry.slope, text)[1]) if entry.slope else None
+
+
+def run_case(name, case, repeats):
+    entries = [case.ours, *filter(is_installed, case.peers)]
+    rounds = [list(map(measure, entries)) for _ in range(repeats + 1)][1:]  # the first warms up
+    held = True
+    for number, entry in enumerate(entries):
+        seconds, megabytes, slopes = zip(*(own[number] for own in rounds), strict=True)
+        ratio = median(seconds) / median(own[0][0] for own in rounds)
+        faults = ["MISSED"] * (ratio < (entry.target or 0))
+        faults += ["TOO MUCH MEMORY"] * (not number and max(megabytes) > case.most_megabytes)
+        if slopes[0] is not None and not math.isclose(slopes[0], rounds[0][0][2], rel_tol=1e-6):
+            faults.append(f"DISAGREES: {slopes[0]} against {rounds[0][0][2]}")
+        figures = f"{median(seconds):8.3f} s {max(megabytes):6.0f} MB" + f" {ratio:7.2f}x" * bool(
+            number
+        )
+        target = f"  target {entry.target:.3g}x" if entry.target else ""
+        print(f"{'' if number else name:11} {entry.name:13}{figures}{target}", *faults, flush=True)
+        held &= not faults
+    for entry in case.peers:
+        if entry not in entries:
+            print(f"{'':11} {entry.name:13} not installed")
+    return held
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--scale", type=float, default=1.0)
+    parser.add_argument("--repeats", type=int, default=5, help="four times as many on small")
+    parser.add_argument("--data", type=Path, help="the folder of the files; missing ones are made")
+    given = parser.parse_args()
+    folder = (given.data or HERE.parent / ".bench" / f"{given.seed}-{given.scale:g}").resolve()
+    folder.mkdir(parents=True, exist_ok=True)
+    held = True
+    for name in given.cases:
+        file, build = CASES[name]
+        path = folder / f"{file}.csv"
+        if not path.exists():
+            # In another process: a child's peak memory starts from its parent's.
+            maker = [sys.executable, HERE / "workloads.py", file, path, given.seed, given.scale]
+            subprocess.run(list(map(str, maker)), check=True)
+        with tempfile.TemporaryDirectory() as scratch:
+            repeats = given.repeats * (4 if file == "small" else 1)
+            held &= run_case(name, build(str(path), Path(scratch)), repeats)
+    return int(not held)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
