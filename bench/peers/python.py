@@ -13,9 +13,24 @@ def statsmodels(path, formula):
 
 
 def parse(path):
+    """The floor: each core parses its share of the file in blocks, and keeps nothing."""
+    import os
+    from concurrent.futures import ThreadPoolExecutor
+
+    import pyarrow as pa
     from pyarrow import csv
 
-    csv.read_csv(path)
+    def block(start, size=5 * 2**20):
+        with open(path, "rb") as file:
+            file.seek(start)
+            file.readline()
+            data = file.read(size) + file.readline()
+        if data:
+            settings = csv.ReadOptions(False, len(data) + 1, autogenerate_column_names=True)
+            csv.read_csv(pa.BufferReader(data), settings)
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(block, range(0, os.path.getsize(path), 5 * 2**20)))
 
 
 def copy(path):

@@ -57,8 +57,11 @@ class CrossProducts:
 def _measure(problem: Problem, rows: Rows) -> _Part:
     matrix, _, faults = problem.evaluate(rows)
     segments, weights = rows.segments, rows.weights
-    sums = segments.cross(matrix.dense, (matrix.dense[0] if weights is None else weights)[None])
-    means = sums[..., 0] / sums[:, :1, 0]
+    if weights is None:
+        sums = segments.sum(matrix.dense)
+    else:
+        sums = segments.cross(matrix.dense, weights[None])[..., 0]
+    means = sums / sums[:, :1]
     means[:, 0] = 0
     matrix.subtract(segments.repeat(means))
     shift = np.zeros((segments.count, matrix.width))

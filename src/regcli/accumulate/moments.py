@@ -38,18 +38,19 @@ class Moments:
 
 def _measure(regressors: bool, residuals: Residuals) -> _Part:
     unit, segments = residuals.unit, residuals.segments
-    # One product of these rows gives all four powers and the lag.
-    columns = np.empty((4, len(unit)))
-    columns[0], columns[1], columns[3, 1:] = 1, unit, unit[:-1]
-    np.square(unit, out=columns[2])
-    columns[3, segments.starts] = 0
-    products = segments.cross(columns[1:3], columns)
-    powers = products[:, [0, 0, 1, 1], [0, 1, 1, 2]]
-    lagged, first = products[:, :1, 3], unit[segments.starts, None]
+    terms = np.empty((5, len(unit)))
+    terms[0] = unit
+    for power in range(1, 4):
+        np.multiply(terms[power - 1], unit, out=terms[power])
+    before = np.roll(unit, 1)
+    before[segments.starts] = 0
+    np.multiply(before, unit, out=terms[4])
+    sums = segments.sum(terms)
+    powers, lagged, first = sums[:, :4], sums[:, 4:], unit[segments.starts, None]
     if regressors:
         weighted = residuals.basis.scaled(residuals.rows.root_weights)
         opening = np.zeros(len(unit))
         opening[segments.starts] = 1
-        lagged = np.c_[lagged, weighted.products(columns[3])]
+        lagged = np.c_[lagged, weighted.products(before)]
         first = np.c_[first, weighted.products(opening)]
     return _Part(segments.ids, powers, lagged, first, unit[segments.ends - 1])

@@ -35,7 +35,7 @@ class Rows:
 
     def values(self, name: str) -> Floats:
         every = self.block.values(name)
-        return every if self.index is None else every[self.index]
+        return every if self.index is None else every.take(self.index, mode="clip")
 
     def codes(self, key: str) -> Ints:
         if key not in self._codes:
@@ -90,7 +90,8 @@ class Sample(NamedTuple):
             inside = group >= 0 if self.focus is None else np.append(self.focus, False)[group]
             index = np.flatnonzero(inside if used is None else inside & used)
             # Sorting the pair as one integer is several times faster than a stable argsort.
-            pairs = np.sort(group[index].astype(np.int64) << 32 | index)
+            pairs = group[index].astype(np.int64, copy=False) << 32 | index
+            pairs.sort()
             index, segments = pairs & 0xFFFFFFFF, Segments.of(pairs >> 32)
         if weights is not None and index is not None:
             weights = weights[index]

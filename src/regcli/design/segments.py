@@ -53,9 +53,14 @@ class Segments:
         if self._are_long(len(left) * len(right)):
             for own, rows in zip(products, self._slices(), strict=True):
                 np.matmul(left[:, rows], right[:, rows].T, out=own)
-        else:
-            for index, row in enumerate(left):
-                products[:, index] = self.sum(row * right)
+            return products
+        product = np.empty(self.rows)
+        for i, j in np.ndindex(len(left), len(right)):
+            mirrored = left is right and j < i
+            sums = (
+                products[:, j, i] if mirrored else self.sum(np.multiply(left[i], right[j], product))
+            )
+            products[:, i, j] = sums
         return products
 
     def apply(self, matrices: Floats, values: Floats) -> Floats:

@@ -146,7 +146,8 @@ class TextPiece(NamedTuple):
         """With the types hoped for, or else with text in place of every number."""
         try:
             table = self._arrow(data, types)
-            if all(map(_is_faithful, table.columns)):
+            doubted = [pa.int64(), *[pa.float64()] * (b"n" in data or b"N" in data)]
+            if all(_is_faithful(table[str(at)]) for at, kind in types.items() if kind in doubted):
                 return table
         except pa.ArrowInvalid as error:
             if "parse error" in str(error):
@@ -221,7 +222,7 @@ def _may_be_blank(column: pa.Array) -> Bools:
 
 def _is_faithful(column: pa.ChunkedArray) -> bool:
     """pyarrow reads NAN as a float, whatever --na says, and long IDs would round."""
-    if column.type not in (pa.float64(), pa.int64()) or not len(column):
+    if not len(column):
         return True
     if column.type == pa.int64():
         whole = arrow.view(arrow.whole(column), np.int64)
