@@ -26,7 +26,9 @@ def parse(path):
             file.readline()
             data = file.read(size) + file.readline()
         if data:
-            settings = csv.ReadOptions(False, len(data) + 1, autogenerate_column_names=True)
+            settings = csv.ReadOptions(
+                use_threads=False, block_size=len(data) + 1, autogenerate_column_names=True
+            )
             csv.read_csv(pa.BufferReader(data), settings)
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:

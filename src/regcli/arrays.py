@@ -70,3 +70,8 @@ def listed_numbers(values: NDArray[Any], whole: bool = False) -> list[Any]:
         cells = cells.astype(object)
         cells[~defined] = None
     return list(cells.tolist())
+
+
+def as_correlation(ratio: Floats) -> Floats:
+    """Within rounding of 1 or -1, it is that."""
+    return np.where(np.abs(ratio) > 1 - 4 * EPSILON, np.sign(ratio), ratio)

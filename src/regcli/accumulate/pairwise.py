@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from regcli.arrays import Floats
+from regcli.arrays import Floats, as_correlation
 from regcli.sources.table import Block
 
 
@@ -54,9 +54,9 @@ class Pairwise:
     def correlation(self) -> Floats:
         spread = np.sqrt(self._squares)
         spread[spread <= 1e-14 * np.abs(self._mean) * np.sqrt(self.count)] = np.nan
-        correlation = (self._products / spread / spread.T).clip(-1, 1)
+        correlation = as_correlation(self._products / spread / spread.T)
         np.fill_diagonal(correlation, np.diagonal(spread) / np.diagonal(spread))
-        return np.asarray(correlation)
+        return correlation
 
 
 def _measure(names: Sequence[str], block: Block) -> _Part:

@@ -32,7 +32,7 @@ class Command(click.Command):
             formatter.write("".join(f"  {example}\n" for example in self.examples))
         sections: dict[str, list[tuple[str, str]]] = {}
         for parameter in self.get_params(ctx):
-            if record := parameter.get_help_record(ctx):
+            if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
                 sections.setdefault(getattr(parameter, "section", "Running"), []).append(record)
         for title, records in sections.items():
             with formatter.section(title):

@@ -7,7 +7,7 @@ import numpy as np
 
 from regcli import glossary
 from regcli.accumulate.extremes import Points
-from regcli.arrays import Bools, Floats
+from regcli.arrays import Bools, Floats, as_correlation
 from regcli.design.segments import Segments
 from regcli.errors import DataError
 from regcli.formula.terms import related_terms, term_label
@@ -94,7 +94,7 @@ def _figures(estimate: Estimate) -> dict[str, Floats]:
         totals.weight
     )
     correlation = product / np.sqrt(totals.centred[:, slot]) / np.sqrt(totals.centred[:, -1])
-    found["correlation"] = np.where(varies, correlation.clip(-1, 1), np.nan)
+    found["correlation"] = np.where(varies, as_correlation(correlation), np.nan)
     found["covariance_xy"] = product * varies / totals.weight
     figures = {name: found[name] for name in glossary.SUMMARY}
     if fit.has_effects:

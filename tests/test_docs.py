@@ -1,0 +1,86 @@
+"""The manual's examples run, and the manual keeps up with the product."""
+
+import json
+import os
+import re
+import runpy
+
+import click
+import jsonschema
+import pytest
+from support import CHOLESTEROL, ROOT, write
+
+from regcli import api, glossary
+from regcli.cli.main import COMMANDS
+from regcli.cli.main import regress as group
+
+EXAMPLES = runpy.run_path(str(ROOT / "docs" / "examples.py"))
+MANUAL = "".join(page.read_text("utf-8") for page in EXAMPLES["PAGES"])
+SCHEMA = json.loads((ROOT / "docs" / "schema.json").read_text("utf-8"))
+
+
+@pytest.mark.skipif(os.name != "posix", reason="the examples use bash")
+@pytest.mark.parametrize("page", EXAMPLES["PAGES"], ids=lambda page: page.name)
+def test_examples_run_and_show_what_they_print(page):
+    assert EXAMPLES["refreshed"](page) == page.read_text("utf-8"), "run `make readme`"
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_option_is_in_the_manual_and_in_the_help(regress, name):
+    options = [p for p in group.get_command(None, name).params if isinstance(p, click.Option)]
+    for flag in (flag for option in options for flag in option.opts):
+        assert re.search(f"`[^`]*{flag}(?![\\w-])", MANUAL), flag
+    shown = regress.ok(name, "--help")
+    assert all(option.help for option in options)
+    assert shown.index("Examples:") < shown.index("Output:") < shown.index("Reading:")
+
+
+def test_the_manual_names_no_option_that_does_not_exist():
+    flags = {
+        flag for name in COMMANDS for p in group.get_command(None, name).params for flag in p.opts
+    }
+    of_other_programs = {"--silent", "--no-print-directory", "--seed", "--scale", "--data"}
+    assert set(re.findall(r"(?<![\w-])--[a-z][a-z-]+", MANUAL)) - flags - of_other_programs == {
+        "--help",
+        "--version",
+    }
+
+
+def test_the_glossary_is_in_the_manual():
+    for entries in (
+        glossary.SUMMARY,
+        glossary.CONDITIONAL,
+        glossary.DIAGNOSED,
+        glossary.NOTES,
+        glossary.VERDICTS,
+    ):
+        for name, meaning in entries.items():
+            assert f"| `{name}` | {meaning} |" in MANUAL
+    for name in api.FitOptions.__annotations__.keys() - api.ReadingOptions.__annotations__.keys():
+        assert f"`{name}`" in (ROOT / "docs" / "python.md").read_text("utf-8")
+
+
+def test_links_lead_somewhere():
+    for page in EXAMPLES["PAGES"]:
+        for path, _, anchor in re.findall(r"\]\(([^)#]+)(#([^)]+))?\)", page.read_text("utf-8")):
+            headings = re.findall(
+                r"^#+ (.*)", (page.parent / path).read_text("utf-8"), re.MULTILINE
+            )
+            assert anchor in ["", *(heading.lower().replace(" ", "-") for heading in headings)]
+
+
+def test_json_follows_the_schema(regress):
+    data = write("d.csv", CHOLESTEROL.read_text() + "200,,3,yes\n201,4,3,maybe\n")
+    analyses = "--residuals --diagnose --explain --anova --standardize --test eucalyptus"
+    for command in (
+        f"chol~eucalyptus --save m.json --se hac --weights 1+meds --where meds>1 {analyses}",
+        f"chol~eucalyptus|breakfast --cluster meds {analyses}",
+        f"chol~eucalyptus chol~eucalyptus+breakfast {analyses}",
+        f"chol~eucalyptus chol~eucalyptus+meds --by breakfast {analyses}",
+        "predict m.json",
+        "check --baseline m.json --assert nobs>0",
+    ):
+        first, *rest = command.split()
+        jsonschema.validate(regress.json(first, *rest, data), SCHEMA)
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate(regress.json(data, "chol ~ meds") | {"nobs": "many"}, SCHEMA)
