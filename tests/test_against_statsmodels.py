@@ -196,6 +196,18 @@ def test_type_two_anova(regress):
         close([row[name] for name in ("sum_sq", "df", "f_statistic", "p_value")], want, 1e-8)
 
 
+def test_anova_gives_no_credit_to_an_aliased_term(regress):
+    frame = synthetic().assign(k=lambda f: 2 * f.a, north=lambda f: (f.g == "north") * 1)
+    rows = regress.json(write("d.csv", frame), "y ~ a + k + g + north", "--anova")["anova"]
+    assert [row["df"] for row in rows] == [0, 0, 2, 0]
+    full, without = (smf.ols(formula, frame).fit() for formula in ("y ~ a + g", "y ~ a + north"))
+    close(rows[2]["f_statistic"], full.compare_f_test(without)[0])
+    tests = regress.json(
+        "d.csv", "y ~ a + k", "--collinear", "pinv", "--test", "a", "--test", "a + 2*k"
+    )["tests"]
+    close(column({"t": tests}, "f_statistic", "t"), [np.nan, smf.ols("y ~ a", frame).fit().fvalue])
+
+
 @pytest.mark.parametrize("block", [600, 10**6])
 def test_diagnostics(regress, block):
     frame = synthetic(5)

@@ -59,6 +59,17 @@ def test_categoricals_keep_their_order():
     close(result.predict(frame).fitted, theirs.fittedvalues)
 
 
+def test_bins_and_periods():
+    frame = synthetic().assign(bin=lambda f: pd.cut(f.b, [0, 2, 10]))
+    frame["month"] = pd.period_range("2001-01", periods=240, freq="M")
+    result = regcli.fit(frame, "y ~ bin + month")
+    days = (frame.month.dt.to_timestamp() - pd.Timestamp(0)).dt.days
+    close(
+        result.coefficients.estimate,
+        smf.ols("y ~ bin + days", frame.assign(days=days)).fit().params,
+    )
+
+
 def test_save_and_load(regress):
     frame = synthetic()
     result = regcli.fit(frame, "y ~ poly(a, 2) + g", weights="w")

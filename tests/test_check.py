@@ -132,10 +132,26 @@ def test_significant_drift_and_changed_levels(regress, data):
     new = synthetic(1)
     assert failures(new)[0] == []
     assert failures(new.assign(y=new.y + new.a))[0] == ["no significant drift of a"]
+    garbage = new.assign(y=new.y.mask(new.index == 7, -9999))
+    assert failures(garbage)[0] == ["residual SD like the baseline's"]
+    regress.ok("check", "new.csv", "--baseline", "m.json", "--allow", "noisier")
+    assert "'a'" in regress.refused(
+        "check", write("n.csv", new.drop(columns="a")), "--baseline", "m.json"
+    )
     failed, said = failures(new.replace({"g": {"west": "central"}}))
     assert failed == ["same levels of g"]
     assert "new: 'central'; vanished: 'west'" in said
     assert "cannot be compared" in failures(new[new.g != "east"])[1]
+
+
+def test_a_term_that_the_baseline_dropped(regress):
+    regress.ok(
+        write("d.csv", synthetic().assign(k=lambda f: 2 * f.a)), "y ~ a + k", "--save", "m.json"
+    )
+    check = ["--baseline", "m.json", "--max-drift", "k=1%", "--allow", "collinear"]
+    assert "nothing was checked" in regress.refused("check", "d.csv", *check, status=2)
+    run = regress("check", write("new.csv", synthetic().assign(k=lambda f: f.b)), *check)
+    assert (run.status, "was dropped" in run.out) == (1, True)
 
 
 def test_the_false_alarm_rate_is_at_most_one_percent():
@@ -156,6 +172,7 @@ def test_the_false_alarm_rate_is_at_most_one_percent():
 CONFIG = """
 [defaults]
 formula = "y ~ a"
+assert = "sigma > 0"
 
 [[check]]
 name = "<nightly> & \\u001b[31m"
@@ -176,9 +193,9 @@ def test_a_config_and_its_junit_file(regress):
     run = regress("check", "--config", write("ci/regress.toml", CONFIG), "--junit", "out.xml")
     assert (run.status, "\x1b" in run.out) == (1, False)
     suites = list(JUnitXml.fromfile("out.xml"))
-    assert [(suite.tests, suite.failures) for suite in suites] == [(2, 0), (2, 1), (1, 0)]
+    assert [(suite.tests, suite.failures) for suite in suites] == [(3, 0), (3, 1), (2, 0)]
     assert suites[1].name.startswith("<nightly> &")
-    (failure,) = next(iter(suites[1])).result
+    (failure,) = list(suites[1])[1].result
     assert (type(failure), failure.message) == (Failure, "nobs = 40")
 
     write("ci/part-1.csv", pd.DataFrame({"y": [1, 2, 3], "a": [1, "?", 2], "b": 1}))
@@ -197,6 +214,6 @@ def test_a_config_and_its_junit_file(regress):
     ],
 )
 def test_a_wrong_config(regress, old, new, words):
-    assert words in regress.refused(
-        "check", "--config", write("c.toml", CONFIG.replace(old, new)), status=2
-    )
+    config = write("c.toml", CONFIG.replace(old, new))
+    assert words in regress.refused("check", "--config", config, "--junit", "out.xml", status=2)
+    assert JUnitXml.fromfile("out.xml").errors == 1

@@ -27,7 +27,9 @@ def test_f_tail_matches_mpmath(f, df1, df2):
     close(f_tail(f, df1, df2), mpmath.betainc(df2 / 2, df1 / 2, 0, x, regularized=True), 1e-11)
 
 
-@pytest.mark.parametrize(("x", "df"), [(0.01, 1), (3.84, 1), (1370, 2), (310, 300), (2000, 300)])
+@pytest.mark.parametrize(
+    ("x", "df"), [(0.01, 1), (3.84, 1), (4, 2), (1370, 2), (310, 300), (2000, 300)]
+)
 def test_chi2_tail_matches_mpmath(x, df):
     close(chi2_tail(x, df), mpmath.gammainc(df / 2, x / 2, regularized=True), 1e-11)
 

@@ -65,9 +65,11 @@ def reading(regress, formula, y, noise=1e-7):
         (
             "y ~ x*z",
             X + Z + 0.5 * X * Z,
-            ["Only when z is 0,", "changes by 0.5 for each unit of z"],
+            ["Only when z is 0,", "with each unit of z it changes by 0.5 "],
         ),
         ("y ~ g*h", B + (Z > 5) * (1 + 3 * B), ["The combination of b and q adds 3 "]),
+        ("y ~ x + log(x)", X + np.log(X), ["when every term is 0"]),
+        ("y ~ x + I(x > 5)", X + (X > 5), ["x enters in pieces"]),
         ("y ~ x | g", 2 * X + B, ["Within the same g, one unit more of x"]),
     ],
 )

@@ -71,6 +71,27 @@ def test_stray_text_has_its_place_in_every_format(regress):
     assert "line 3" in regress.refused("y ~ x", stdin=lines.replace("5}", "5"))
 
 
+def test_stata_labels_keep_the_order_of_their_codes(regress, frame):
+    order = ["west", "south", "north", "east"]
+    frame.assign(g=pd.Categorical(frame.g, order))[["y", "g"]].to_stata("d.dta", write_index=False)
+    fit = regress.json("d.dta", "y ~ g", "--where", "g > 'west'")
+    assert (fit["baselines"][0]["level"], fit["nobs"]) == ("south", sum(frame.g != "west"))
+
+
+def test_typed_numbers_are_never_taken_for_thousands(regress):
+    frame = pd.DataFrame({"y": [1, 2, 4, 3], "x": [1.234, 4.125, 7.001, 2.25], "other": "1,5"})
+    frame.to_excel("d.xlsx", index=False)
+    close(regress.json("d.xlsx", "y ~ x")["variables"][1]["mean"], frame.x.mean())
+    frame.assign(x=[1.234, 4.125, 7.001, "2,5"]).to_excel("d.xlsx", index=False)
+    assert "'2,5'" in regress.refused("d.xlsx", "y ~ x")
+
+
+def test_single_precision_reads_as_its_csv_twin(regress):
+    frame = synthetic()[["y", "a"]].round(2).assign(k=lambda f: (f.a + 273.15).round(2))
+    frame.astype("float32").to_parquet("d.parquet")
+    same(regress.json("d.parquet", "y ~ a + k"), regress.json(write("d.csv", frame), "y ~ a + k"))
+
+
 def test_sheets(regress, frame):
     with pd.ExcelWriter("d.xlsx") as book:
         pd.DataFrame({"Read me": ["notes"]}).to_excel(book, sheet_name="About", index=False)

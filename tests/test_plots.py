@@ -65,9 +65,9 @@ def test_the_numbers_behind_each_plot():
 def test_a_line_for_each_level_or_else_observed_against_fitted():
     frame = synthetic()
     theirs, lines = smf.ols("y ~ a*h", frame).fit(), layers(charts(frame, "y ~ a*h")["fit"], "line")
-    assert [line.label for line in lines] == ["no", "yes"]
+    assert [line.label for line in lines] == ["h = no", "h = yes"]
     for line in lines:
-        close(line.y, theirs.predict(pd.DataFrame({"a": line.x, "h": line.label})))
+        close(line.y, theirs.predict(pd.DataFrame({"a": line.x, "h": line.label[4:]})))
     close(
         layers(charts(frame, "y ~ a + b")["fit"], "points")[0].x,
         smf.ols("y ~ a + b", frame).fit().fittedvalues,

@@ -135,6 +135,19 @@ def test_dates_keep_their_unit_and_spelling(regress):
     assert "dates" in regress.refused("predict", "m.json", stdin="t\n45300\n")
 
 
+def test_points_are_in_doubt_where_the_fit_had_decimal_commas(regress):
+    regress.ok("y ~ x", "--save", "m.json", stdin="y;x\n1;900,5\n3;1200,5\n4;2000,5\n")
+    assert "--decimal" in regress.refused("predict", "m.json", stdin="x\n1.250\n2.500\n")
+
+
+def test_an_unquoted_date_is_refused(regress):
+    text = "y,t\n1,2024-01-01\n3,2024-01-05\n2,2024-01-09\n7,2024-02-01\n"
+    assert "in quotes" in regress.refused(
+        "y ~ t", "--where", "t > 2024-01-02", stdin=text, status=2
+    )
+    assert regress.json("y ~ t", "--where", "t > '2024-01-02'", stdin=text)["nobs"] == 3
+
+
 def test_a_version_1_file_opens(regress):
     """Written from the cholesterol sample. It must never be regenerated."""
     case = {"eucalyptus": 12.0, "meds": 20.0, "breakfast": "yes"}

@@ -75,6 +75,11 @@ def test_an_ordinary_file_gives_the_clean_result(regress, name):
         ("1.5 19,6 3.5 4.5", "line 3, column 'x': '19,6'", None),
         ("1,234 2,500 987 4", "--decimal", ["--decimal", "."]),
         ("1.234 2.500 987 4", "--decimal", ["--decimal", ","]),
+        ("1.5 2,125 4.25 7.5", "--decimal", ["--decimal", "."]),
+        ("1,5 2.125 4,25 7,5", "--decimal", ["--decimal", ","]),
+        ("TRUE FALSE ? TRUE", "'?' is not TRUE or FALSE", ["--na", "?"]),
+        ("USD10 USD12 USD9 USD31", "plain numbers", None),
+        ("20/01/13 20/02/14 21/03/15 21/04/20", "%y/%m/%d", ["--date-format", "%y/%m/%d"]),
         ("0x10 2 3 4", "'0x10'", None),
         ("$1.5 $2 $3 $4", "'$1.5' is not a number", None),
         ("(1.5) 2 3 4", "'(1.5)'", None),
@@ -117,6 +122,10 @@ def observed(regress, cells, *options):
         (["1/13/1970 1:00 PM", "2/1/1970"], [12.5 * 86400 + 3600, 31 * 86400]),
         (["5 Jan 1970", "1 Feb 1970"], [4, 31]),
         (["May 2, 1970", "May 9, 1970"], [121, 128]),
+        (["Jan-70", "Feb-70"], [0, 31]),
+        (["1970/01", "1970/02"], [0, 31]),
+        (["02Jan1970", "01Feb1970"], [1, 31]),
+        (["1970-01-01 10:00 PM", "1970-01-01 1:00 AM"], [79200, 3600]),
         (["1,234", "0,5"], [1.234, 0.5]),
         (["1,234", "1,234,567"], [1234, 1234567]),
     ],
@@ -138,7 +147,8 @@ def test_the_whole_column_decides_even_far_from_its_start(regress):
         [1.234, 19.5],
     )
     close(observed(regress, [*[""] * 400, "2,5", "1"], "--block-size", 300)[-2:], [2.5, 1])
-    close(observed(regress, [*["1.5"] * 400, "1,234"], "--block-size", 300)[-1], 1234)
+    close(observed(regress, [*["150.5"] * 400, "1,234"], "--block-size", 300)[-1], 1234)
+    close(observed(regress, [*["1,5"] * 400, "\u22122,5"], "--block-size", 300)[-2:], [1.5, -2.5])
 
 
 def test_labels(regress):
@@ -167,12 +177,36 @@ def test_identifiers_are_never_merged(regress, late):
 def test_footers_and_totals(regress):
     clean = regress.json("y ~ x", stdin=CLEAN)
     total = CLEAN + "17.5,3627.25,Total\n\n"
-    assert "line 8: the last row is the sum" in regress.refused("y ~ x", stdin=total)
+    assert "line 8: this row is the sum" in regress.refused("y ~ x", stdin=total)
     assert regress.json("y ~ x", "--skip-footer", 1, stdin=total) == clean
     assert regress.json("y ~ x", "--skip-footer", 0, stdin=total)["nobs"] == 7
+    rounded = CLEAN.replace("0.5,1.0", "0.57,1.0") + "17.6,3627.3,Total\n,,Source\n"
+    assert "is the sum" in regress.refused("y ~ x", stdin=rounded)
+    means = CLEAN + f"{17.5 / 6},{3627.25 / 6},Mean\n"
+    assert "line 8: this row is the mean" in regress.refused("y ~ x", stdin=means)
+    assert "--skip-footer 3" in regress.refused(
+        "y ~ x", "--block-size", 5, stdin=total + "1,2,SD\n"
+    )
     notes = CLEAN + '___\n\n"Source:\nus"\n'
     assert "--skip-footer 4" in regress.refused("y ~ x", stdin=notes)
     same(regress.json("y ~ x", "--skip-footer", 4, "--block-size", 9, stdin=notes), clean)
+
+
+@pytest.mark.parametrize("xs", [[1, 2, 3], [1, 2, 3, 4, 5, 6], [1, 3, 4, 5, 2, 3]])
+def test_proportional_data_is_no_summary(regress, xs):
+    assert regress.json("y ~ x", stdin="y,x\n" + "".join(f"{2 * x},{x}\n" for x in xs))[
+        "nobs"
+    ] == len(xs)
+
+
+def test_rows_above_a_late_header_are_not_lost_in_silence(regress):
+    text = "y,z\n1,2\n2,4.5\n3,6\n" + CLEAN
+    assert "line 2: the header is on line 5" in regress.refused("y ~ x", stdin=text)
+    assert regress.json("y ~ x", "--skip", 4, stdin=text)["nobs"] == 6
+    assert (
+        regress.json("y ~ x", stdin="Latitude,52.1\nLongitude,4.3\nHeight,7\n" + CLEAN)["nobs"] == 6
+    )
+    assert "header seems to be repeated" in regress.refused("y ~ x", stdin=CLEAN * 2)
 
 
 def test_overrides(regress):

@@ -54,7 +54,7 @@ def test_a_closed_pipe_ends_quietly(data):
 @pytest.mark.skipif(not shutil.which("jq"), reason="needs jq")
 def test_through_gzip_and_jq(data):
     run = shell(
-        "gzip -c d.csv | regress 'y ~ a' --json --residuals | jq '.r_squared, (.residuals | length)'"
+        "gzip -c d.csv | regress y~a --json --residuals | jq '.r_squared, (.residuals | length)'"
     )
     close(run.stdout.split(), [synthetic(rows=20_000)[["y", "a"]].corr().y.a ** 2, 20_000])
     assert shell("regress <(cat d.csv) y~a --get nobs").stdout == "20000\n"

@@ -46,6 +46,11 @@ class ReadingOptions(TypedDict, total=False):
     jobs: int
 
 
+class PredictOptions(ReadingOptions, total=False):
+    level: float
+    unseen: Literal["error", "missing"]
+
+
 class FitOptions(ReadingOptions, total=False):
     where: str
     weights: str
@@ -98,16 +103,10 @@ class Model:
         ]
         return _by_term(rows, self._saved.options.by, ["estimate", "std_error"])
 
-    def predict(
-        self,
-        data: Any,
-        *,
-        level: float | None = None,
-        unseen: Literal["error", "missing"] = "error",
-        **options: Unpack[ReadingOptions],
-    ) -> pd.DataFrame:
+    def predict(self, data: Any, **options: Unpack[PredictOptions]) -> pd.DataFrame:
         """Fitted values and intervals, a row for each row of the data."""
-        _require_known(options, ReadingOptions)
+        _require_known(options, PredictOptions)
+        level, unseen = options.get("level"), options.get("unseen", "error")
         items, reading = _items(data), pick(ReadOptions, options)
         request = prediction.PredictRequest(self._saved, self._path, items, reading, level, unseen)
         executor = _executor(items, options)
@@ -161,16 +160,9 @@ class Result:
     def model(self) -> Model:
         return Model(saved_model(self._estimate))
 
-    def predict(
-        self,
-        data: Any,
-        *,
-        level: float | None = None,
-        unseen: Literal["error", "missing"] = "error",
-        **options: Unpack[ReadingOptions],
-    ) -> pd.DataFrame:
+    def predict(self, data: Any, **options: Unpack[PredictOptions]) -> pd.DataFrame:
         """Fitted values and intervals, a row for each row of the data."""
-        return self.model.predict(data, level=level, unseen=unseen, **options)
+        return self.model.predict(data, **options)
 
     def save(self, path: Path) -> None:
         require_writable([os.fspath(path)], self._paths)

@@ -10,6 +10,7 @@ Ints = NDArray[np.signedinteger[Any]]
 Bools = NDArray[np.bool_]
 
 EPSILON = 2.0**-52
+_EXACT_POWERS = 22  # of ten, in a double
 
 
 def diagonal(matrices: Floats) -> Floats:
@@ -75,3 +76,14 @@ def listed_numbers(values: NDArray[Any], whole: bool = False) -> list[Any]:
 def as_correlation(ratio: Floats) -> Floats:
     """Within rounding of 1 or -1, it is that."""
     return np.where(np.abs(ratio) > 1 - 4 * EPSILON, np.sign(ratio), ratio)
+
+
+def round_significant(values: Floats, digits: int) -> Floats:
+    """To the double whose shortest spelling has these digits, or all those before the point."""
+    exponents = np.nan_to_num(np.floor(np.log10(np.abs(values))), neginf=0)
+    decimals = (digits - 1 - exponents).clip(0, _EXACT_POWERS).astype(np.intp)
+    scale = (10.0 ** np.arange(_EXACT_POWERS + 1))[decimals]
+    rounded: Floats = np.round(values * scale) / scale
+    tiny = decimals == _EXACT_POWERS
+    rounded[tiny] = [float(f"{value:.{digits}g}") for value in values[tiny].tolist()]
+    return rounded

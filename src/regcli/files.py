@@ -14,6 +14,8 @@ def require_writable(outputs: Iterable[str | None], inputs: Iterable[str]) -> No
     seen = set()
     for path in (path for path in outputs if path is not None):
         target = os.path.realpath(path)
+        if path == "-":
+            raise UsageError("- is no name for an output file", hint="/dev/stdout is.")
         if _identity(path) in read:
             raise UsageError(f"{path} is an input, and would be overwritten", hint="Name another.")
         if target in seen:

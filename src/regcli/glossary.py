@@ -76,9 +76,12 @@ NOTES = {
     "covariance-adjusted": "A two-way clustered covariance had negative eigenvalues",
     "no-leverage": "The fixed effects are too many for leverage to be worked out",
     "label-case": "Some labels differ only in letter case",
+    "label-merged": "Two spellings of a number are one level",
     "unknown-label": "A comparison names a label that no row has",
+    "repeated-file": "A file is named more than once",
     "sheet": "One of several sheets was chosen",
 }
+NOISIER = "noisier"  # than the baseline: a failure that --allow can lift
 VERDICTS = {
     "heteroscedastic": "The residuals' spread changes with the predictors",
     "nonlinear": "The residuals bend with the fit",

@@ -18,6 +18,12 @@ _KEPT_READING = ("na", "decimal", "date_format")
 _KINDS = ("number", "boolean", "date", "time", "text")
 
 
+class SavedColumn(NamedTuple):
+    kind: str
+    decimal: str
+    date_format: str | None
+
+
 class SavedLevels(NamedTuple):
     baseline: str
     levels: list[str]
@@ -62,7 +68,7 @@ class SavedModel(NamedTuple):
     dot: list[str]
     options: ModelOptions
     reading: ReadOptions
-    columns: dict[str, tuple[str, str | None]]  # kind and date format
+    columns: dict[str, SavedColumn]
     levels: dict[str, list[str]]
     extra_precision: bool
     fits: list[SavedFit]
@@ -77,7 +83,7 @@ def save(model: SavedModel, path: str) -> None:
         "dot": model.dot,
         "options": model.options._asdict(),
         "reading": {name: getattr(model.reading, name) for name in _KEPT_READING},
-        "columns": {n: {"kind": k, "date_format": f} for n, (k, f) in model.columns.items()},
+        "columns": {name: column._asdict() for name, column in model.columns.items()},
         "levels": model.levels,
         "extra_precision": model.extra_precision,
         "fits": [_fit_document(fit) for fit in model.fits],
@@ -93,9 +99,11 @@ def load(path: str) -> SavedModel:
     except OSError as error:
         raise DataError(f"cannot read {path}: {error.strerror}") from error
     except (ValueError, RecursionError) as error:
-        raise damaged(path, f"it is not JSON: {error}") from error
+        if path.lower().endswith(".json"):
+            raise damaged(path, f"it is not JSON: {error}") from error
+        document = None
     if not isinstance(document, dict) or document.get("format") != FORMAT:
-        hint = 'Make one with: regress data.csv "y ~ x" --save model.json'
+        hint = 'The model comes first. Make one with: regress data.csv "y ~ x" --save model.json'
         raise DataError("this is not a saved model", place=Place(path), hint=hint)
     version = document.get("version")
     if isinstance(version, int) and version > VERSION:
@@ -168,11 +176,11 @@ def _model(document: Mapping[str, Any]) -> SavedModel:
     options.validate()
     reading.validate()
     optional = [options.where, options.weights, reading.date_format]
-    columns = {n: (c["kind"], c["date_format"]) for n, c in document["columns"].items()}
-    optional += [date_format for _, date_format in columns.values()]
+    columns = {name: SavedColumn(**column) for name, column in document["columns"].items()}
+    optional += [column.date_format for column in columns.values()]
     _texts([document["formula"], *options.by, *options.cluster, *reading.na])
     _texts([text for text in optional if text is not None])
-    _require(all(kind in _KINDS for kind, _ in columns.values()), "a column's kind")
+    _require(all(column.kind in _KINDS for column in columns.values()), "a column's kind")
     fits = [_fit(fit) for fit in document["fits"]]
     _require(bool(fits) and all(tuple(fit.group) == options.by for fit in fits), "its list of fits")
     return SavedModel(

@@ -33,7 +33,7 @@ def _row_meat(power: int, residuals: Residuals) -> tuple[Ints, Floats, dict[int,
             faults[group] = DataError(
                 f"this row has a leverage of 1, so HC{power + 1} is undefined",
                 place=place,
-                hint="The row alone fixes a coefficient. Use --se hc1, or leave it out with --where.",
+                hint="It alone fixes a coefficient. Use --se hc1, or leave it out with --where.",
             )
         scores = np.where(room > 0, scores / (room if power == 2 else np.sqrt(room)), 0)
     return residuals.segments.ids, residuals.basis.scaled(scores).gram(), faults

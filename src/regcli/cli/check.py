@@ -1,5 +1,6 @@
 """`regress check`."""
 
+import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -53,10 +54,21 @@ _BESIDE_CONFIG = ("config", "junit", "style", "as_json", "verbatim", "jobs", "sc
 @shared.section("Running", shared.JOBS, shared.SCHEDULER)
 def command(arguments: Sequence[str], **given: Any) -> int:
     """Fit a model, and fail unless it meets every condition."""
-    from regcli.pipeline.checking import run_check
+    from regcli.pipeline.checking import Check, run_check
     from regcli.render.checks import junit_xml
 
-    style, checks = shared.output_style(given), _checks(arguments, given)
+    style = shared.output_style(given)
+    try:
+        checks = _checks(arguments, given)
+    except UsageError as error:
+        if given["junit"]:  # or an earlier run's file would still say that all is well
+            require_writable(
+                [given["junit"]], filter(None, [*arguments, given["baseline"], given["config"]])
+            )
+            if _is_junit(given["junit"]):
+                broken = Check(arguments, None, name=given["config"]).failure(error)
+                write_atomically(given["junit"], junit_xml([broken]))
+        raise
     read = [path for check in checks for path in (*(check.files or "-"), check.baseline)]
     require_writable([given["junit"]], filter(None, [*read, given["config"]]))
     results = []
@@ -73,6 +85,14 @@ def command(arguments: Sequence[str], **given: Any) -> int:
         if given["config"] or style != "table" or results[0].error is None:
             _show(results, style, given["verbatim"])
     return max(result.error_status or int(not result.passed) for result in results)
+
+
+def _is_junit(path: str) -> bool:
+    """Or absent. With a broken config the inputs are unknown, so nothing else is overwritten."""
+    if not os.path.isfile(path):
+        return not os.path.exists(path)
+    with open(path, "rb") as file:
+        return b"<testsuite" in file.read(200)
 
 
 def _checks(arguments: Sequence[str], given: Mapping[str, Any]) -> list["Check"]:

@@ -49,7 +49,7 @@ class _Fit(shared.Command):
         'zcat big.csv.gz | regress "y ~ ." --json',
     ),
     epilog="""\b
-Other commands, each with its own --help:
+This is the default command, `fit`. The others have their own --help:
   regress describe FILE         how a file is read, and what it holds
   regress predict MODEL [FILE]  apply a model saved with --save
   regress check FILE FORMULA    gate a pipeline on a fit
@@ -93,7 +93,7 @@ def command(arguments: Sequence[str], **given: Any) -> None:
     """
     files, formulas = shared.files_and_formulas(arguments, given)
     if not formulas:
-        hint = 'Put one in quotes, as in regress data.csv "y ~ x". `regress describe FILE` lists the columns.'
+        hint = 'Write one in quotes: "y ~ x". `regress describe FILE` lists the columns.'
         raise UsageError("there is no formula", hint=hint)
     style = shared.output_style(given)
     _require_compatible(given, style, len(formulas))
@@ -101,7 +101,7 @@ def command(arguments: Sequence[str], **given: Any) -> None:
     if given["plot_file"] or given["report"]:
         from regcli.render.image_formats import require_drawable
 
-        require_drawable(given["plot_file"])
+        require_drawable(given["plot_file"], given["report"])
 
     from regcli.pipeline.fitting import fit
     from regcli.pipeline.study import Request

@@ -12,6 +12,15 @@ from regcli.options import COLLINEAR, STANDARD_ERRORS
 from regcli.words.numbers import DIGITS
 
 FORMATS = ("table", "json", "csv", "markdown", "latex")
+_ELSEWHERE = {
+    "--robust": "Use --se hc1, which is Stata's robust, or --se hc3.",
+    **dict.fromkeys(
+        ("--predict", "--at"), "Fit with --save m.json, then: regress predict m.json --at x=5"
+    ),
+    **dict.fromkeys(
+        ("--assert", "--baseline", "--fail-on", "--config"), "It belongs to `regress check`."
+    ),
+}
 Decorator = Callable[[Any], Any]
 
 
@@ -48,7 +57,12 @@ class Command(click.Command):
             if single and sum(map(seen.count, parameter.opts)) > 1:
                 hint = "Join conditions with &." if parameter.name == "where" else None
                 raise UsageError(f"{parameter.opts[0]} is given twice", hint=hint)
-        return super().parse_args(ctx, args)
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            if hint := _ELSEWHERE.get(error.option_name):
+                raise UsageError(f"{error.option_name} is no option here", hint=hint) from error
+            raise
 
 
 def section(title: str, *options: tuple[Any, ...]) -> Decorator:

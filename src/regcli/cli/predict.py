@@ -7,7 +7,7 @@ import click
 
 from regcli.cli import options as shared
 from regcli.cli import output
-from regcli.errors import UsageError, counted, quoted
+from regcli.errors import RegressError, UsageError, counted, quoted
 from regcli.options import ReadOptions, RunOptions, pick
 from regcli.words.numbers import DIGITS, number
 
@@ -62,13 +62,18 @@ def command(model: str, files: Sequence[str], **given: Any) -> None:
         )
         data, reading = (
             [one_case(saved, model, _case(given["at"]))],
-            reading._replace(sep=",", skip=0),
+            reading._replace(sep=",", skip=0, decimal=reading.decimal or "."),
         )
     request = PredictRequest(
         saved, model, data, reading, given["level"], given["unseen"], style == "csv"
     )
     with output.working(pick(RunOptions, given)) as executor:
-        prediction = predict(request, executor)
+        try:
+            prediction = predict(request, executor)
+        except RegressError as error:
+            if given["at"] and error.place:
+                error.place = error.place._replace(line=None)
+            raise
         _show(prediction, given, style)
     if score := prediction.score:
         output.flush()

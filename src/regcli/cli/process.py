@@ -27,7 +27,7 @@ def leave(status: int) -> NoReturn:
 
 
 def _keep_freed_memory() -> None:
-    """glibc hands each freed block back to the kernel, and page faults then cost a fifth of a run."""
+    """glibc hands freed blocks back to the kernel, and page faults then cost a fifth of a run."""
     import ctypes
 
     mallopt = getattr(ctypes.CDLL(None), "mallopt", None)

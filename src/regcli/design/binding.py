@@ -1,5 +1,6 @@
 """Expressions meet columns: which columns to read, and how to compare their labels."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Protocol
@@ -91,7 +92,10 @@ def _links(node: Node) -> Iterator[tuple[str, Node, Node]]:
 
 
 def _test(table: Table, mark: str, name: Node, other: Node) -> Callable[[Columns], Floats] | None:
-    if name.kind != "name" or not (other.kind == "text" or is_text(table, other)):
+    if name.kind != "name":
+        return None
+    if not (other.kind == "text" or is_text(table, other)):
+        _require_quoted_date(table, name, other)
         return None
     column, equality = name.value, mark in ("==", "!=")
     if other.kind == "name":
@@ -104,10 +108,10 @@ def _test(table: Table, mark: str, name: Node, other: Node) -> Callable[[Columns
         return partial(_compare_value, mark, column, _moment(table, name, other))
     levels = table.levels[column]
     every = np.arange(len(levels))
-    if not equality:
+    code = levels.find([other.value])[0]
+    if not equality and code < 0:
         holds = np.array([COMPARISONS[mark](label, other.value) for label in levels.labels(every)])
         return partial(_look_up, column, np.append(holds, np.nan))
-    code = levels.find([other.value])[0]
     remark = f"No row has {column} equal to {quoted(other.value)}."
     if code < 0:
         near = suggestion(other.value, levels.labels(every[:10_000]), "labels")
@@ -115,14 +119,22 @@ def _test(table: Table, mark: str, name: Node, other: Node) -> Callable[[Columns
     return partial(_look_up, column, np.append(COMPARISONS[mark](every, code), np.nan))
 
 
+def _require_quoted_date(table: Table, name: Node, other: Node) -> None:
+    """2024-03-31 would be a subtraction, and 2024 a day in 1975."""
+    column = table.columns.get(name.value)
+    dated = re.fullmatch(r"(19|20)\d\d(\d{4})?|\d+([-/.]\d+){2}|\d{4}-\d\d", other.span.excerpt)
+    if dated and column is not None and column.kind in dates.UNIT_SECONDS:
+        raise UsageError("write a date in quotes, as '2024-03-31'", span=other.span)
+
+
 def _moment(table: Table, name: Node, text: Node) -> float:
     kind = table.columns[name.value].kind
-    if kind not in ("date", "time"):
+    if kind not in dates.UNIT_SECONDS:
         raise UsageError(f"{name.value} holds numbers: drop the quotes", span=text.span)
     seconds = float(dates.read_dates(arrow.strings([text.value]), dates.ISO)[0])
     if np.isnan(seconds):
         raise UsageError("write the date as '2024-03-31'", span=text.span)
-    return seconds / dates.DAY_SECONDS if kind == "date" else seconds
+    return seconds / dates.UNIT_SECONDS[kind]
 
 
 def _look_up(key: str, holds: Floats, columns: Columns) -> Floats:

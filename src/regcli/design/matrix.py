@@ -145,7 +145,7 @@ class Matrix:
         return total
 
     def quadratic(self, root: Floats, square: Floats | None) -> Floats:
-        """|root'x|² for each row. `square`, root times its transpose, is the quick way for dummies."""
+        """|root'x|² for each row. `square`, which is root root', is the quick way for dummies."""
         if not self.dummies:
             own = root[self.segments.ids][:, self.slots].swapaxes(1, 2)
             return squares(self.segments.apply(own, self.dense), 0)

@@ -52,7 +52,7 @@ class Rows:
         return None if self.weights is None else np.sqrt(self.weights)
 
     def firsts(self, flagged: Bools) -> Iterator[tuple[int, int, Place]]:
-        """For each group with a flagged row: the group, its first such row, and that row's place."""
+        """For each group with a flagged row: the group, its first such row, and its place."""
         rows = np.flatnonzero(flagged)
         segment, first = np.unique(np.searchsorted(self.segments.ends, rows, "right"), True)
         for group, row in zip(self.segments.ids[segment].tolist(), rows[first], strict=True):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from regcli.arrays import Floats
-from regcli.errors import UsageError, suggestion
+from regcli.errors import UsageError
 from regcli.formula.syntax import Node
 from regcli.formula.tokens import QUOTE_HINT
 from regcli.wide import Number, narrow
@@ -62,12 +62,17 @@ def require_arithmetic(node: Node, also: Collection[str] = ()) -> None:
     known = [*FUNCTIONS, "I", *also]
     for part in node.walk():
         if part.kind == "call" and part.value not in known:
-            hint = f"{suggestion(part.value, known, 'functions')} {QUOTE_HINT}"
+            hint = f"The functions are {', '.join(known)}."
+            hint += f" {QUOTE_HINT}" * (len(part.value) > 3)
             if part.is_call("C", "factor", "poly"):
                 hint = f"{part.value}() can only stand as a predictor by itself."
             raise UsageError(f"{part.value}() is not a function here", span=part.span, hint=hint)
         if part.kind == "call" and len(part.args) != 1:
             raise UsageError(f"{part.value}() takes one argument", span=part.span)
+        for arg in part.args if part.kind in ("and", "or") else ():
+            if arg.bare.kind == "number" and arg.span.excerpt not in ("TRUE", "FALSE"):
+                hint = "Compare on both sides: year == 1980 | year == 1981."
+                raise UsageError("a number is not a condition", span=arg.span, hint=hint)
         if part.kind in ("dot", "cross", "level"):
             message = f"{part.span.excerpt!r} has no meaning in arithmetic"
             raise UsageError(message, span=part.span, hint=QUOTE_HINT)

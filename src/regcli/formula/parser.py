@@ -44,7 +44,7 @@ def parse_sides(text: str) -> tuple[Node, Node]:
     parser = _Parser(text)
     if parser.accept("~"):
         span = parser.tokens[0].span
-        raise UsageError("the formula has no response before its ~", span=span)
+        raise UsageError("the formula has no response before its ~", span=span, hint=QUOTE_HINT)
     left = parser.expression()
     parser.expect("~")
     right = parser.expression()

@@ -13,7 +13,7 @@ from regcli.formula.tokens import QUOTE_HINT, clean_name, quote_name
 from regcli.formula.variables import STANDARDISERS, Variable, variable
 
 Term = tuple[Variable, ...]
-_ARITHMETIC_HINT = "Arithmetic goes inside I(), as in I(x / 2) or I(x > 5). " + QUOTE_HINT
+_ARITHMETIC_HINT = "Arithmetic goes inside I(), as in I(x / 2) or I(x > 5)."
 _MOST_PAIRS = 2_000_000
 
 
@@ -173,6 +173,9 @@ class _Algebra:
     def sum(self, node: Node, parts: Iterable[tuple[str, Node]], adding: bool) -> list[int]:
         found: dict[int, None] = {}
         for sign, part in parts:
+            if part.kind == "unary" and part.value == "+" and part is not node.args[0]:
+                # What is left when a shell has run a name in backticks as a command.
+                raise UsageError("a term is missing here", span=part.span, hint=QUOTE_HINT)
             for mask in self.terms(part, adding == (sign == "+")):
                 if sign == "+":
                     found[mask] = None
@@ -195,6 +198,9 @@ class _Algebra:
         left = self.operand(node.args[0])
         for mark, arg in zip(node.operators, node.args[1:], strict=True):
             right = self.operand(arg)
+            if len(left) == 1 and left == right:
+                hint = "R would read plain x here. Write a square as x^2."
+                raise UsageError("a term cannot be crossed with itself", span=node.span, hint=hint)
             if mark == "/":
                 whole = sum({1 << bit for mask in left for bit in _bits(mask)})
                 left = _bounded([*left, *_crossed([whole], right, node)], node)

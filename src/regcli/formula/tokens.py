@@ -21,7 +21,9 @@ _TOKEN = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _SYNONYMS = {"**": "^", "&&": "&", "||": "|", "%": "%%", "=": "==", "\u2212": "-"}
-QUOTE_HINT = "Put a column name with spaces or symbols in backticks: `Body Mass (g)`."
+QUOTE_HINT = (
+    "An odd name goes in backticks, and those in the shell's single quotes: '`Body Mass` ~ x'."
+)
 
 
 class Token(NamedTuple):

@@ -114,7 +114,9 @@ class _RowCharts:
                 if len(every["x"]):
                     curve = self.curve(name, _ends(every["x"]), {factors[0].key: code})
                     series += [
-                        layer._replace(colour=colour, label=layer.label and label)
+                        layer._replace(
+                            colour=colour, label=layer.label and f"{factors[0].key} = {label}"
+                        )
                         for layer in curve
                     ]
         else:
@@ -127,7 +129,9 @@ class _RowCharts:
             series.append(
                 Series("marks", np.array([means[name]]), np.array([means[response]]), label="means")
             )
-        title = f"{response} against {name}, with the fit and its {percent(self.record['level'], 6)} band"
+        title = (
+            f"{response} against {name}: the fit and its {percent(self.record['level'], 6)} band"
+        )
         kind = self.estimate.study.table.columns[name].kind
         is_date = kind if kind in ("date", "time") else None
         return Chart("fit", title, name, response, series, self.caption, x_is_date=is_date)
@@ -199,7 +203,8 @@ class _RowCharts:
         beyond = self.tails[(self.tails < bars.x[0]) | (self.tails > bars.other[-1])]
         if len(beyond):
             farthest = short(float(beyond[np.abs(beyond).argmax()]))
-            caption += f"Beyond the bars: {'at least ' * (len(beyond) >= TAIL)}{counted(len(beyond), 'residual')}, out to {farthest}."
+            some = "at least " * (len(beyond) >= TAIL) + counted(len(beyond), "residual")
+            caption += f"Beyond the bars: {some}, out to {farthest}."
         return Chart(
             "hist",
             "Distribution of the residuals",

@@ -10,7 +10,7 @@ from regcli.errors import RegressError, UsageError, listed, quoted, suggestion
 from regcli.execute.executor import Executor
 from regcli.formula.expressions import is_condition
 from regcli.options import Analyses, ModelOptions, ReadOptions
-from regcli.pipeline.drift import drift_conditions, parse_limits
+from regcli.pipeline.drift import drift_conditions, noise_conditions, parse_limits
 from regcli.pipeline.fitting import fit
 from regcli.pipeline.queries import Query, ResultScope
 from regcli.pipeline.restoring import inherited, saved_formula
@@ -50,7 +50,7 @@ class Check(NamedTuple):
             flags = listed(["--" + name for name in changed])
             raise UsageError(f"--baseline refits with the saved options, so {flags} cannot be set")
         for code in (*self.fail_on, *self.allow):
-            if code not in _CODES:
+            if code not in _CODES and (code != glossary.NOISIER or code in self.fail_on):
                 hint = suggestion(code, _CODES, "codes")
                 raise UsageError(f"no note has the code {quoted(code)}", hint=hint)
         if both := set(self.fail_on) & set(self.allow):
@@ -90,6 +90,10 @@ def run_check(check: Check, executor: Executor) -> CheckResult:
         conditions += _noted(code, results, code in check.fail_on)
     if request.baseline:
         conditions += drift_conditions(estimate, scope, parse_limits(check.max_drift))
+        if not check.max_drift and glossary.NOISIER not in check.allow:
+            conditions += noise_conditions(estimate, results)
+    if not conditions:
+        raise UsageError("the baseline has no such coefficient to compare, so nothing was checked")
     failing = {*check.fail_on, *["collinear"] * by_default}
     notes = [note for note in results.brief_notes() if note["code"] not in failing]
     return check.outcome(request.formulas[0])._replace(conditions=conditions, notes=notes)

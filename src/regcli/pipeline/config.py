@@ -11,6 +11,7 @@ from regcli.options import ModelOptions, ReadOptions, pick
 from regcli.pipeline.checking import Check
 
 _LISTS = ("files", "assert", "fail_on", "allow", "max_drift", "by", "cluster", "na")
+_CONDITIONS = ("assert", "fail_on", "allow")  # a check adds its own to the defaults
 _TEXTS = ("name", "formula", "baseline", "where", "weights", "se", "collinear")
 _KINDS: dict[str, type] = {
     **dict.fromkeys(_LISTS, list),
@@ -46,7 +47,9 @@ def read_checks(path: str) -> list[Check]:
     checks: list[Check] = []
     for number, table in enumerate(tables, 1):
         try:
-            settings = _settings(document.get("defaults", {})) | _settings(table)
+            defaults, own = _settings(document.get("defaults", {})), _settings(table)
+            added = {key: defaults.get(key, []) + own.get(key, []) for key in _CONDITIONS}
+            settings = defaults | own | added
             for check in _checks(settings, os.path.dirname(path)):
                 check.validate()
                 check.options.validate()
@@ -79,7 +82,8 @@ def _settings(table: Any) -> dict[str, Any]:
 def _checks(settings: Mapping[str, Any], folder: str) -> Iterator[Check]:
     if not settings.get("files"):
         raise UsageError("a check needs `files`")
-    files = [path for pattern in settings["files"] for path in _matches(pattern, folder)]
+    matches = (path for pattern in settings["files"] for path in _matches(pattern, folder))
+    files = list(dict.fromkeys(matches))
     baseline, name = settings.get("baseline"), settings.get("name")
     check = Check(
         files,

@@ -1,5 +1,6 @@
 """Which columns some formulas and options need, and in what form."""
 
+import re
 from collections.abc import Iterable, Sequence
 from functools import partial
 
@@ -55,9 +56,19 @@ class Demands:
     def names(self) -> list[str]:
         return list(self.values | self.keys)
 
-    def require_in(self, header: Header) -> None:
+    def require_in(self, header: Header, saved: bool = False) -> None:
+        """A column that a `saved` model names, and the user did not, is the data's fault."""
         for name, node in (self.values | self.keys).items():
-            header.position(name, node.span if node else None)
+            try:
+                header.position(name, node.span if node else None)
+            except UsageError as error:
+                if saved:
+                    raise DataError(
+                        f"{error.message}, which the model needs", hint=error.hint
+                    ) from None
+                if node and re.search(r"=\s*$", node.span.text[: node.span.start]):
+                    error.hint = f"{error.hint} A label goes in quotes: {quoted(name)}."
+                raise
 
     def bind(self, table: Table) -> Tests:
         """Also gives the table a key for each factor that is an expression."""
@@ -108,7 +119,7 @@ def require_numeric_response(table: Table, response: Variable) -> None:
         example = quoted(table.levels[response.column].labels([0])[0])
         raise DataError(
             f"the response {response.label} holds text, such as {example}",
-            hint=f"A response must be numeric. For a 0/1 outcome write I({response.key} == {example}).",
+            hint=f"It must be numeric. For a 0/1 outcome write I({response.key} == {example}).",
         )
 
 

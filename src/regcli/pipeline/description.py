@@ -103,8 +103,7 @@ def _numeric(table: Table, names: Sequence[str], sums: Pairwise) -> list[Record]
         kind = table.columns[name].kind
         if record["count"] and None in (record["min"], record["max"]):
             record["problem"] = "Some values are infinite. --na inf makes gaps of them."
-        if kind in ("date", "time") and record["count"]:
-            unit = dates.DAY_SECONDS if kind == "date" else 1
+        if record["count"] and (unit := dates.UNIT_SECONDS.get(kind)):
             record["first"], record["last"] = dates.spell(
                 np.array([record["min"], record["max"]]) * unit
             )

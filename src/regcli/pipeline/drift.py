@@ -9,14 +9,15 @@ import numpy as np
 from regcli.errors import UsageError, listed, quoted
 from regcli.formula.parser import parse_expression
 from regcli.formula.syntax import Node
+from regcli.glossary import NOISIER
 from regcli.pipeline.directories import term_directory, term_slots
 from regcli.pipeline.estimation import Estimate
 from regcli.pipeline.learning import saved_fits
 from regcli.pipeline.queries import ResultScope
-from regcli.records import Condition, Record, group_label
-from regcli.stats.drift import change_p_values, holm
+from regcli.records import Condition, Record, Results, group_label
+from regcli.stats.drift import change_p_values, holm, is_far_noisier
 from regcli.store import SavedFit
-from regcli.words.numbers import exact_enough, p_value
+from regcli.words.numbers import p_value, percent, short
 
 _FALSE_ALARMS = 0.01
 _ROUNDING = 1e-10
@@ -61,10 +62,12 @@ def drift_conditions(
     names, columns = estimate.design.coding.names, results.sheets["coefficients"].columns
     new, new_error = (np.asarray(columns[name]) for name in ("estimate", "std_error"))
     old, old_error, old_df = np.full((3, *new.shape), np.nan)
+    saved = np.zeros(new.shape, dtype=bool)
     slot_of = {name: slot for slot, name in enumerate(names)}
     for group, fit in pinned.items():
         shared = [(n, slot_of[term]) for n, term in enumerate(fit.terms) if term in slot_of]
         theirs, ours = [n for n, _ in shared], [slot for _, slot in shared]
+        saved[group, ours] = True
         old[group, ours], old_error[group, ours], old_df[group] = (
             fit.estimates[theirs],
             fit.std_errors[theirs],
@@ -75,7 +78,7 @@ def drift_conditions(
         change, (old_error, new_error), (old_df, estimate.covariance.df[:, None])
     )
     adjusted, bounds = holm(tested), _bounds(estimate, scope, limits)
-    compared = ~np.isnan(old) & estimate.design.coding.active
+    compared = saved & ~(np.isnan(old) & np.isnan(new)) & estimate.design.coding.active
     for group, slot in np.argwhere(compared).tolist():
         values = {
             "baseline": old[group, slot],
@@ -90,6 +93,18 @@ def drift_conditions(
             continue
         defined = {k: float(v) if np.isfinite(v) else None for k, v in condition.values.items()}
         yield condition._replace(values=defined, group=results.group(group))
+
+
+def noise_conditions(estimate: Estimate, results: Results) -> Iterator[Condition]:
+    """Garbage widens the errors until no change is significant, and must not pass for that."""
+    for group, fit in saved_fits(estimate.study).items():
+        sigma, df = float(estimate.fit.sigma[group]), estimate.fit.df_resid[group]
+        if not results.failed[group] and is_far_noisier((fit.sigma, sigma), (fit.df, df)):
+            actual = f"was {short(fit.sigma)}, now {short(sigma)}. --allow {NOISIER} accepts this."
+            values = {"baseline": fit.sigma, "sigma": sigma}
+            yield Condition(
+                "residual SD like the baseline's", False, actual, values, results.group(group)
+            )
 
 
 def _bounds(estimate: Estimate, scope: ResultScope, limits: Sequence[Limit]) -> dict[int, Limit]:
@@ -119,10 +134,14 @@ def _bounds(estimate: Estimate, scope: ResultScope, limits: Sequence[Limit]) -> 
 
 def _movement(values: Record) -> str:
     old, new, change = values["baseline"], values["estimate"], values["change"]
-    if np.isnan(new):
-        return f"was {exact_enough(old)}, now undefined"
-    share = f", {100 * change / abs(old):+.3g}%" if old else ""
-    return f"was {exact_enough(old)}, now {exact_enough(new)} ({change:+.3g}{share})"
+    if np.isnan(change):
+        return (
+            f"was dropped, now {short(new, 6)}"
+            if np.isnan(old)
+            else f"was {short(old, 6)}, now dropped"
+        )
+    share = f" ({'+' * bool(change > 0)}{percent(change / abs(old), 4)})" if old else ""
+    return f"was {short(old, 6)}, now {short(new, 6)}{share}"
 
 
 def _bounded(name: str, values: Record, limit: Limit) -> Condition:
@@ -166,7 +185,7 @@ def _group_changes(
 def _level_changes(
     estimate: Estimate, group: int, fit: SavedFit
 ) -> Iterator[tuple[Condition, bool]]:
-    """Also whether the coefficients still mean the same, which they do not without their baseline."""
+    """Also whether the coefficients still mean the same: not so without their baseline."""
     labels = {variable.key: variable.label for variable in estimate.design.formula.variables}
     for key, factor in estimate.design.factors.items():
         baseline, before = fit.factors[key]

@@ -49,7 +49,8 @@ def fit(request: Request, analyses: Analyses, executor: Executor) -> Outcome:
     if analyses.plots and (request.options.by or len(request.formulas) > 1):
         raise UsageError(
             "plots and reports show one model, so they do not go with --by or several formulas",
-            hint="Pick a group with --where, or cross it in: y ~ x * group.",
+            hint="Pick a group with --where, or cross it in: y ~ x * group."
+            * bool(request.options.by),
         )
     study = prepare(request, executor)
     estimates = [estimate(study, formula, analyses) for formula in study.formulas]
@@ -66,7 +67,7 @@ def fit(request: Request, analyses: Analyses, executor: Executor) -> Outcome:
 
 
 def _testable(estimates: Sequence[Estimate], hypotheses: Sequence[str]) -> list[tuple[str, ...]]:
-    """Each model's hypotheses: those whose terms it has. One that fits none goes to all, to fail."""
+    """Each model gets the hypotheses whose terms it has. One that fits none fails in all."""
     if len(estimates) == 1:
         return [tuple(hypotheses)]
     fits = [[has_terms_of(estimate.design, text) for estimate in estimates] for text in hypotheses]

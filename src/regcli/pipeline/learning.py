@@ -108,5 +108,6 @@ def _require_spread(need: Need, recurrence: Recurrence, failures: Failures) -> N
     varies = (norms[:, 1] > 1e-14 * np.abs(recurrence.mean)) & (
         norms[:, 2:] > 1e-10 * norms[:, 1:2]
     ).all(axis=1)
-    message = f"{need.label} needs {need.degree + 1} distinct values of {need.inner.label} in the rows used"
+    wanted = f"{need.degree + 1} distinct values of {need.inner.label}"
+    message = f"{need.label} needs {wanted} in the rows used"
     failures.add(~varies, lambda _: DataError(message))

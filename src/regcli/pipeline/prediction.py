@@ -57,7 +57,7 @@ def predict(request: PredictRequest, executor: Executor) -> Prediction:
     needed, response, weighing = _demands(saved, formula)
     inputs = Inputs(request.data, needed.names, inherited(request.reading, saved), False)
     try:
-        needed.require_in(inputs.first.header)
+        needed.require_in(inputs.first.header, saved=True)
         scored, weighed = (
             all(n in inputs.first.header for n in d.names) for d in (response, weighing)
         )
@@ -96,7 +96,8 @@ def one_case(saved: SavedModel, path: str, values: Mapping[str, str]) -> io.Byte
     given = {name.casefold() for name in values}
     if lacking := [name for name in needed.names if name.casefold() not in given]:
         raise UsageError(
-            f"--at needs a value for {listed(lacking)}", hint=f"Add --at {lacking[0]}=VALUE."
+            f"--at needs a value for {listed(lacking)}",
+            hint=f"Each name has its own: --at {lacking[0]}=VALUE.",
         )
     text = io.StringIO()
     csv.writer(text).writerows([values, values.values()])

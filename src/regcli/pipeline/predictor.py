@@ -82,7 +82,7 @@ class Predictor:
         self.square = None if self.wide else self.root @ self.root.swapaxes(1, 2)
 
     def unseen(self, rows: Rows) -> list[tuple[Sequence[str], Bools]]:
-        """For each factor and effect: its columns, and the rows with a level that was not fitted."""
+        """For each factor and effect: its columns, and the rows whose level was not fitted."""
         group, found = rows.segments.repeat(rows.segments.ids), []
         for factor in self.design.factors.values():
             position = factor.position[rows.codes(factor.key)]

@@ -75,7 +75,8 @@ def _on_rows(estimate: Estimate) -> Iterator[Remark]:
     if "singleton" in others and any(f.effects != formula.effects for f in study.formulas):
         costly["singletons"] = others["singleton"]
     if costly:
-        message = f"All formulas use the same rows, so this one also loses rows to {listed(list(map(str, costly)))}."
+        causes = listed(list(map(str, costly)))
+        message = f"All formulas use the same rows, so this one also loses rows to {causes}."
         yield Remark("common-rows", sum(costly.values())[:-1] > 0, partial(_always, message))  # type: ignore[index]
 
 
@@ -102,7 +103,7 @@ def _on_terms(estimate: Estimate) -> Iterator[Remark]:
         )
 
     yield Remark("collinear", any_each(fit.dropped[:, rest]), the_rest)
-    message = "The columns are nearly collinear, so extra precision was used. poly() or center() may help."
+    message = "Columns are nearly collinear, so extra precision was used. center() may help."
     yield Remark("ill-conditioned", fit.solution.delicate, partial(_always, message))
 
 
@@ -122,7 +123,7 @@ def _on_fit(estimate: Estimate) -> Iterator[Remark]:
         (
             "uncentred",
             ~fit.centred,
-            "With no intercept, R² and F are uncentred: do not compare them with a model that has one.",
+            "With no intercept, R² and F are uncentred, and not comparable with the usual ones.",
         ),
     ):
         yield Remark(code, groups, partial(_always, message))
@@ -133,7 +134,7 @@ def _on_errors(estimate: Estimate) -> Iterator[Remark]:
         fewest = np.min(counts, axis=0)
 
         def few(group: int) -> str:
-            return f"Only {fewest[group]:.0f} clusters: with under {_FEW_CLUSTERS}, clustered errors tend to be too small."
+            return f"With only {fewest[group]:.0f} clusters, clustered errors tend to be too small."
 
         yield Remark("few-clusters", fewest < _FEW_CLUSTERS, few)
     if estimate.covariance.adjusted is not None:

@@ -1,6 +1,7 @@
 """An estimate as results: every figure and small table that any output format shows."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -67,7 +68,7 @@ def results_of(estimate: Estimate, analyses: Analyses) -> Results:
 
 
 def _in_words(results: Results, estimate: Estimate, analyses: Analyses) -> Results:
-    from regcli.words.explanation import Explainer
+    from regcli.words.explanation import explain
     from regcli.words.verdicts import verdict_sheet
 
     related = set(map(term_label, related_terms(estimate.design.formula)))
@@ -76,8 +77,7 @@ def _in_words(results: Results, estimate: Estimate, analyses: Analyses) -> Resul
     if not analyses.explain or estimate.ranges is None:
         return results
     kinds = {name: column.kind for name, column in estimate.study.table.columns.items()}
-    explainer = Explainer(estimate.design, estimate.ranges, kinds)
-    return results._replace(explain=explainer.explain)
+    return results._replace(explain=partial(explain, estimate.design, estimate.ranges, kinds))
 
 
 def _figures(estimate: Estimate) -> dict[str, Floats]:

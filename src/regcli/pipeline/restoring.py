@@ -15,7 +15,7 @@ def saved_formula(saved: SavedModel, path: str) -> Formula:
         formula = expand(parse_formula(saved.formula), saved.dot)
     except RegressError as error:
         raise damaged(path, error.message) from error
-    numeric = {name for name, (kind, _) in saved.columns.items() if kind != "text"}
+    numeric = {name for name, column in saved.columns.items() if column.kind != "text"}
     factors = {
         variable.key
         for variable in formula.variables

@@ -6,7 +6,7 @@ from regcli.arrays import Bools, Floats, triangle_of
 from regcli.pipeline.estimation import Estimate
 from regcli.sources import keys
 from regcli.stats.covariance import meat_root, standard_errors
-from regcli.store import SavedConstants, SavedEffect, SavedFit, SavedLevels, SavedModel
+from regcli.store import SavedColumn, SavedConstants, SavedEffect, SavedFit, SavedLevels, SavedModel
 
 _CANCELLATION = 1e4  # terms this much larger than their sum cost a prediction its last digits
 
@@ -36,7 +36,7 @@ def saved_model(estimate: Estimate) -> SavedModel:
         list(design.formula.dot),
         study.options,
         study.request.reading,
-        {name: (column.kind, column.date_format) for name, column in study.table.columns.items()},
+        {n: SavedColumn(c.kind, c.decimal, c.date_format) for n, c in study.table.columns.items()},
         {key: factor.labels for key, factor in design.factors.items()},
         bool(cancels[fitted].any()),
         [_saved_fit(estimate, group, arrays, matrices) for group in fitted.tolist()],

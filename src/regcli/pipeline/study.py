@@ -21,6 +21,7 @@ from regcli.pipeline.demands import (
 )
 from regcli.pipeline.panel import Panel, gather_panel
 from regcli.sources import keys
+from regcli.sources.census import DESCRIBE_HINT
 from regcli.sources.names import Header
 from regcli.sources.opening import Inputs
 from regcli.sources.reading import Wanted, read_table
@@ -78,9 +79,10 @@ def prepare(request: Request, executor: Executor) -> Study:
         formulas = [expand(sides, dot) for sides, dot in zip(parsed, dots, strict=True)]
         needed = formula_demands(formulas, saved) | shared
         every = needed | choosing
-        every.require_in(header)
+        every.require_in(header, saved is not None)
         wanted = Wanted(list(every.values), list(every.keys), saved_columns(saved), request.cells)
-        table = read_table(inputs, wanted, executor)
+        filters = set(choosing.values) - set(needed.values)
+        table = read_table(inputs, wanted._replace(filters=filters), executor)
     finally:
         inputs.close()
 
@@ -113,8 +115,8 @@ def formula_demands(
 
 
 def saved_columns(saved: SavedModel | None) -> dict[str, Column]:
-    columns = saved.columns if saved else {}
-    return {n: Column(kind, date_format=f) for n, (kind, f) in columns.items() if kind != "text"}
+    columns = saved.columns.items() if saved else ()
+    return {name: Column(**column._asdict()) for name, column in columns if column.kind != "text"}
 
 
 def _without_dot(sides: Sides) -> Formula:
@@ -163,5 +165,5 @@ def _no_rows(table: Table, counts: RowCounts) -> DataError:
     hints = [message for code, message in table.remarks if code == "unknown-label"]
     return DataError(
         f"none of the {counted(table.rows, 'row')} can be used: {listed(causes)}",
-        hint=" ".join([*hints, "`regress describe` shows how a file is read."]),
+        hint=(" ".join(hints) + DESCRIBE_HINT).strip(),
     )

@@ -15,7 +15,10 @@ def image_format(path: str) -> str:
     return extension
 
 
-def require_drawable(path: str | None) -> None:
+def require_drawable(path: str | None, report: str | None) -> None:
+    if report and report.lower().endswith(tuple(f".{kind}" for kind in _FORMATS)):
+        hint = "Print the page to get a PDF, or use --plot-file for the plots alone."
+        raise UsageError("--report writes HTML, so name a .html file", hint=hint)
     if path is not None:
         image_format(path)
     if find_spec("matplotlib") is None:

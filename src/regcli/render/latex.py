@@ -29,13 +29,14 @@ _ESCAPES = str.maketrans(
         "σ": r"$\sigma$",
         "ρ": r"$\rho$",
         "×": r"$\times$",
-        "–": "--",
         "…": r"\dots{}",
         "\u00a0": "~",
     }
 )
 _FIGURE = re.compile(r"([(\[]?)(<?-?[\d.,]+)(?:e([-+]\d+))?(\**)([)\]]?)")
-TABLE_END = "\\bottomrule\n\\end{tabular}\n"
+TABLE_END = "\\bottomrule\n\\end{tabular}}\n"
+PAGE_ROWS = 40  # a tabular cannot break across pages
+_SNUG_COLUMNS = 6
 
 
 def render(document: Document) -> str:
@@ -43,13 +44,15 @@ def render(document: Document) -> str:
 
 
 def escape(text: str) -> str:
-    return re.sub("-(?=-)", "-{}", visible(text)).translate(_ESCAPES)
+    return visible(text).translate(_ESCAPES).replace("--", "-{}-").replace("–", "--")
 
 
 def table_head(header: Sequence[str], words: Sequence[bool]) -> str:
     columns = "".join("l" if own else "r" for own in words)
     titles = table_row(list(map(escape, header)))
-    return f"\\medskip\\noindent\\begin{{tabular}}{{{columns}}}\n\\toprule\n{titles}\\midrule\n"
+    size = r"\footnotesize\setlength{\tabcolsep}{3pt}" * (len(header) >= _SNUG_COLUMNS)
+    opening = rf"\medskip\noindent{{{size}\begin{{tabular}}{{{columns}}}"
+    return f"{opening}\n\\toprule\n{titles}\\midrule\n"
 
 
 def table_row(cells: Sequence[str]) -> str:
@@ -76,11 +79,13 @@ def _block(block: Block) -> str:
         return f"\\{'small' if block.joined else 'med'}skip\\noindent {label}{text}\n"
     grid: Grid = block.as_grid() if isinstance(block, Panels) else block
     words = word_columns(grid)
+    head = table_head(grid.header, words)
     rows = (
-        "\\midrule\n" * (number in grid.rules)
+        f"{TABLE_END}\n{head}" * (number > 0 and number % PAGE_ROWS == 0 and len(grid.rows) > 50)
+        + "\\midrule\n" * (number in grid.rules)
         + table_row(
             [escape(cell) if own else _figure(cell) for cell, own in zip(row, words, strict=True)]
         )
         for number, row in enumerate(grid.rows)
     )
-    return table_head(grid.header, words) + "".join(rows) + TABLE_END
+    return head + "".join(rows) + TABLE_END

@@ -67,11 +67,8 @@ def _numbered_notes(records: Sequence[Record]) -> list[Record]:
 
 
 def _comparisons(comparisons: Sequence[Record], digits: int) -> Document:
-    rows = [
-        [
-            f"({row['larger']}) against ({row['smaller']}) {group_label(row.get('group', {}))}".strip(),
-            *f_test_cells(row, digits),
-        ]
-        for row in comparisons
-    ]
+    rows = []
+    for row in comparisons:
+        pair, group = f"({row['larger']}) against ({row['smaller']})", row.get("group", {})
+        rows.append([f"{pair} {group_label(group)}".strip(), *f_test_cells(row, digits)])
     return [Grid(["Nested models", "df", "F", "p"], rows)] if rows else []

@@ -9,7 +9,8 @@ from regcli.words.numbers import number, percent
 
 
 def preamble(heading: Record, notes: Sequence[str]) -> Document:
-    text = f"Fitted {heading['response']}, with {percent(heading['level'], 6)} intervals for the mean and for one new row"
+    intervals = f"{percent(heading['level'], 6)} intervals for the mean and for one new row"
+    text = f"Fitted {heading['response']}, with {intervals}"
     document: Document = [
         Heading(heading["formula"], main=True),
         Paragraph(text, "aside", joined=True),

@@ -94,7 +94,8 @@ def _diagnostics(record: Record, digits: int) -> Document:
     for position, row in enumerate(record["diagnostics"]):
         name, figures = _DIAGNOSTIC_FIGURES.get(row["code"]), ""
         if name and record[name] is not None:
-            figures = f" {number(record[name], digits)}, p {p_value(record[f'{name}_p_value'], digits, True)}"
+            p = p_value(record[f"{name}_p_value"], digits, equals=True)
+            figures = f" {number(record[name], digits)}, p {p}"
         text = " ".join(filter(None, [f"{row['check']}{figures}.", row["verdict"], row["advice"]]))
         role, label = ("bad", "LOOK") if row["flagged"] else ("good", "ok  ")
         document.append(Paragraph(text, role, label, joined=position > 0))

@@ -1,4 +1,4 @@
-"""A chart in the terminal. uniplot draws the frame, axes and curves; points go on by density."""
+"""A chart in the terminal. uniplot draws the curves; points go on by density."""
 
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -24,11 +24,11 @@ class _Glyphs(NamedTuple):
     mark: str
     across: str
     upright: str
+    corners: str
 
 
-_UNICODE = _Glyphs("●▲■◆▼○△□", "·•●", " ▁▂▃▄▅▆▇█", "·", "✚", "─", "│")
-_ASCII = _Glyphs("ox#%&svz", ".:o", " ..::::##", ".", "+", "-", "|")
-_PLAIN_FRAME = str.maketrans("┌┐└┘─│", "++++-|")
+_UNICODE = _Glyphs("●▲■◆▼○△□", "·•●", " ▁▂▃▄▅▆▇█", "·", "✚", "─", "│", "┌┐└┘")
+_ASCII = _Glyphs("ox#%&svz", ".:o", " ..::::##", ".", "+", "-", "|", "++++")
 
 
 def draw_chart(chart: Chart, screen: Screen) -> str:
@@ -124,7 +124,19 @@ class _Canvas:
         self.cells[at], self.styles[at] = np.array(list(self.glyphs.shades))[shade], colour
 
     def curve(self, x: Floats, y: Floats, glyph: str, style: str, joined: bool = True) -> None:
-        drawn = self.uniplot(x, y, lines=joined, force_ascii_characters=[glyph], x_labels=False)
+        drawn = plot_to_string(
+            y,
+            x,
+            lines=joined,
+            width=self.width,
+            height=self.height,
+            **dict(zip(("x_min", "x_max", "y_min", "y_max"), self.x + self.y, strict=True)),
+            **dict.fromkeys(("color", "x_labels", "y_labels"), False),
+            x_gridlines=[],
+            y_gridlines=[],
+            character_set="braille" if self.screen.unicode else "ascii",
+            force_ascii_characters=[glyph],
+        ).split("\n")
         cells = np.array([list(line[1 : self.width + 1]) for line in drawn[1 : self.height + 1]])
         inked = ~np.isin(cells, [" ", "\u2800"])
         self.cells[inked], self.styles[inked] = cells[inked], style
@@ -134,13 +146,9 @@ class _Canvas:
         if self.several:
             marker = self.glyphs.levels[series.colour]
             self.legend.append(f"{marker}\u00a0{series.label}")
-            at = slice(None, None, 15 if crowded else len(series.x))
-            self.put(
-                series.x[at][: 99 * crowded],
-                series.y[at][: 99 * crowded],
-                marker,
-                f"bold {_COLOURS[series.colour]}",
-            )
+            if crowded:
+                style = f"bold {_COLOURS[series.colour]}"
+                self.put(series.x[::15], series.y[::15], marker, style)
 
     def bars(self, series: Series, right: Floats, colour: str) -> None:
         middles = self.x[0] + (np.arange(self.width) + 0.5) * np.ptp(self.x) / self.width
@@ -171,54 +179,49 @@ class _Canvas:
                     break
 
     def lines(self) -> list[Line]:
-        x: Any = np.array(self.x)
-        limits = {}
-        if self.chart.x_is_date:
-            x = (x * (86_400 if self.chart.x_is_date == "date" else 1)).astype("datetime64[s]")
-            limits = {"x_min": x[0], "x_max": x[1]}
-        frame = self.uniplot(x, np.array(self.y), **limits)
-        frame = [line if self.screen.unicode else line.translate(_PLAIN_FRAME) for line in frame]
-        if not "".join(frame[self.height + 2 :]).strip():  # uniplot found no labels that fit
-            low, high = (short(end, 12) for end in self.x)
-            frame[self.height + 2 :] = [low + high.rjust(self.width + 2 - len(low))]
-        names = self.names[::-1] or self.y_labels()
-        lines: list[Line] = [[(frame[0], "dim")]]
-        for row, line in enumerate(frame[1 : self.height + 1]):
-            runs = groupby(
-                zip(self.cells[row], self.styles[row], strict=True), lambda cell: cell[1]
-            )
-            inner = [("".join(glyph for glyph, _ in run), style) for style, run in runs]
-            name = f" {names[row]}"
-            lines.append([(line[0], "dim"), *inner, (line[0], "dim"), (name, "")])
-        return [*lines, [(frame[self.height + 1], "dim")], [(frame[self.height + 2], "")]]
-
-    def y_labels(self) -> list[str]:
-        """Round values every few rows. uniplot labels only rows that a value hits dead centre."""
-        least = np.ptp(self.y) / self.height * 2.5
-        power = 10 ** np.floor(np.log10(least))
-        step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= least)
-        ticks = np.arange(np.ceil(self.y[0] / step), np.floor(self.y[1] / step) + 1) * step
-        digits = int(np.log10(np.abs(self.y).max() / step)) + 2
-        labels = [""] * self.height
-        for row, tick in zip(self.position(ticks * 0 + self.x[0], ticks)[0], ticks, strict=True):
-            labels[row] = short(float(tick), max(digits, 2))
-        return labels
-
-    def uniplot(self, x: Any, y: Floats, **settings: Any) -> list[str]:
-        limits = {"x_min": self.x[0], "x_max": self.x[1], "y_min": self.y[0], "y_max": self.y[1]}
-        drawn = plot_to_string(
-            y,
-            x,
-            width=self.width,
-            height=self.height,
-            color=False,
-            y_labels=False,
-            x_gridlines=[],
-            y_gridlines=[],
-            character_set="braille" if self.screen.unicode else "ascii",
-            **limits | settings,
+        names = self.names[::-1] or [""] * self.height
+        for value, label in () if self.names else _ticks(self.y, self.height / 2.5):
+            names[self.position(np.array(self.x[:1]), np.array([value]))[0][0]] = label
+        corners, rule, side = (
+            self.glyphs.corners,
+            self.glyphs.across * self.width,
+            self.glyphs.upright,
         )
-        return str(drawn).split("\n")
+        lines: list[Line] = [[(corners[0] + rule + corners[1], "dim")]]
+        for cells, styles, name in zip(self.cells, self.styles, names, strict=True):
+            runs = groupby(zip(cells, styles, strict=True), lambda cell: cell[1])
+            inner = [("".join(glyph for glyph, _ in run), style) for style, run in runs]
+            lines.append([(side, "dim"), *inner, (side, "dim"), (f" {name}", "")])
+        return [*lines, [(corners[2] + rule + corners[3], "dim")], [(self.x_labels(), "")]]
+
+    def x_labels(self) -> str:
+        text = ""
+        for value, label in _ticks(self.x, self.width / 8, self.chart.x_is_date):
+            column = self.position(np.array([value]), np.array(self.y[:1]))[1][0]
+            start = max(1 + column - len(label) // 2, 0)
+            if not text or start > len(text) + 1:
+                text = text.ljust(start) + label
+        return text
+
+
+def _ticks(
+    limits: tuple[float, float], most: float, date: str | None = None
+) -> list[tuple[float, str]]:
+    """Round values. uniplot labels only the cells that a value hits dead centre, which is few."""
+    least = np.ptp(limits) / most
+    power = 10 ** np.floor(np.log10(least))
+    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= least)
+    step = max(step, 1) if date else step
+    values = np.arange(np.ceil(limits[0] / step), np.floor(limits[1] / step) + 1) * step
+    if date:
+        moments = values.astype("datetime64[D]" if date == "date" else "datetime64[s]")
+        labels = np.datetime_as_string(
+            moments, "D" if date == "date" or step > 1e5 else "s"
+        ).tolist()
+    else:
+        digits = int(np.log10(np.abs(limits).max() / step)) + 1
+        labels = [short(value, max(digits, 2)) for value in values.tolist()]
+    return list(zip(values.tolist(), labels, strict=True))
 
 
 def _limits(arrays: list[Any], cells: int) -> tuple[float, float]:

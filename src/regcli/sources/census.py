@@ -1,17 +1,19 @@
 """What the cells of a column look like, counted over all of it, and the kind that this makes it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from regcli.arrays import Ints
-from regcli.errors import DataError, Place, quoted
+from regcli.errors import DataError, Place, counted, quoted
 from regcli.formula.tokens import quote_name
-from regcli.sources.spelling import DATES, NUMBERS, Look, looks
-from regcli.sources.table import Block, Column, Text
+from regcli.sources.spelling import DATES, NUMBERS, Look, among, has_hundreds, looks
+from regcli.sources.table import Block, Column
 
+DESCRIBE_HINT = " `regress describe` shows how a file is read."
 _FOOTER_ROWS = 10
+_CLEAR_NUMBERS = (Look.WHOLE, Look.POINT, Look.COMMA)
+_NOT_BOOLEANS = tuple(look for look in Look if look not in (Look.MISSING, Look.BOOLEAN))
 _NOT_NUMBERS = tuple(look for look in Look if look not in (Look.MISSING, *NUMBERS))
 _NOT_DATES = tuple(look for look in Look if look not in (Look.MISSING, *DATES))
 
@@ -27,11 +29,13 @@ class Census:
         self.counts = np.zeros(len(Look), np.int64)
         self.examples: dict[Look, Example] = {}  # the first cell of each look
         self.rows = 0
+        self.has_hundreds = False  # among the numbers that are beyond doubt
 
     def merge(self, other: "Census") -> None:
         self.counts += other.counts
         self.examples = other.examples | self.examples
         self.rows += other.rows
+        self.has_hundreds |= other.has_hundreds
 
     def count(self, wanted: Iterable[Look]) -> int:
         return int(self.counts[list(wanted)].sum())
@@ -44,27 +48,34 @@ class Census:
         return self.rows - self.count([Look.MISSING])
 
 
-def cell_looks(text: Text, missing: frozenset[str]) -> Ints:
-    return np.append(looks(text.labels, missing), np.int8(Look.MISSING))[text.codes]
+def take_census(
+    names: Sequence[str], commas: Collection[str], missing: frozenset[str], block: Block
+) -> list[Census]:
+    """Blocks that came as numbers were read with decimal commas in the columns of `commas`."""
+    return [_census(name, name in commas, missing, block) for name in names]
 
 
-def take_census(names: Sequence[str], missing: frozenset[str], block: Block) -> list[Census]:
-    return [_census(name, missing, block) for name in names]
-
-
-def _census(name: str, missing: frozenset[str], block: Block) -> Census:
+def _census(name: str, commas: bool, missing: frozenset[str], block: Block) -> Census:
     census, text = Census(), block.text.get(name)
     if text is None:
         values = block.numbers[name]
-        found = np.where(values == np.round(values), Look.WHOLE, Look.POINT)
+        found = np.where(
+            values == np.round(values), Look.WHOLE, Look.COMMA if commas else Look.POINT
+        )
         found[np.isnan(values)] = Look.MISSING
+        census.has_hundreds = bool((np.abs(values) >= 100).any())
     else:
-        found = cell_looks(text, missing)
+        own = looks(text.labels, missing)
+        found = np.append(own, np.int8(Look.MISSING))[text.codes]
+        census.has_hundreds = has_hundreds(text.labels, among(own, _CLEAR_NUMBERS))
     census.rows, census.counts = block.size, np.bincount(found, minlength=len(Look))
     for look in map(Look, (np.flatnonzero(census.counts[1:]) + 1).tolist()):
         row = int(np.argmax(found == look))
-        cell = text.labels[int(text.codes[row])].as_py() if text else f"{values[row]:.15g}"
-        census.examples[look] = Example(block.start + row, block.place(row, name), cell.strip())
+        if text is None:
+            cell = f"{values[row]:.15g}".replace(".", "," if commas else ".")
+        else:
+            cell = text.labels[int(text.codes[row])].as_py().strip()
+        census.examples[look] = Example(block.start + row, block.place(row, name), cell)
     return census
 
 
@@ -87,6 +98,8 @@ def decide_kind(name: str, census: Census, evidence: Evidence) -> Column:
         return Column("time" if census.count([Look.TIME]) else "date")
     if 2 * dates >= census.filled:
         raise _stray(name, census, _NOT_DATES, "a date")
+    if 2 * census.count([Look.BOOLEAN]) > census.filled:
+        raise _stray(name, census, _NOT_BOOLEANS, "TRUE or FALSE")
     if evidence.began_numeric or 2 * numbers >= census.filled:
         raise stray_text(name, census)
     return Column("text")
@@ -98,7 +111,7 @@ def decimal_mark(census: Census, evidence: Evidence) -> str:
         census.first([Look.EITHER_POINT]),
         census.first([Look.EITHER_COMMA]),
     )
-    if evidence.began_numeric and not evidence.read_with_commas:
+    if evidence.began_numeric and not (evidence.read_with_commas or evidence.doubtful_points):
         point = point or either_point  # other blocks have already read such cells as decimals
     if point and (comma or evidence.read_with_commas):
         fewer_commas = census.counts[Look.COMMA] <= census.counts[Look.POINT]
@@ -108,11 +121,17 @@ def decimal_mark(census: Census, evidence: Evidence) -> str:
             place=odd.place,
             hint="Mend the cell. One column has one decimal mark, which --decimal can state.",
         )
-    if point or comma or evidence.read_with_commas:
-        return "." if point else ","
-    if either_point and not evidence.doubtful_points and not evidence.decimal and not either_comma:
+    proven = "." if point else "," if comma or evidence.read_with_commas else None
+    if proven:
+        # Among small numbers, 2,125 beside 1.5 is more likely a slip than two thousand.
+        unclear = either_comma if proven == "." else either_point
+        if not unclear or census.has_hundreds or evidence.decimal == proven:
+            return proven
+        evidence = evidence._replace(decimal=None)
+    elif either_point and not (evidence.doubtful_points or evidence.decimal or either_comma):
         return "."
-    unclear = either_comma or either_point
+    else:
+        unclear = either_comma or either_point
     if unclear and not evidence.decimal:
         raise DataError(
             f"{quoted(unclear.text)} could have a decimal mark or a thousands mark",
@@ -130,22 +149,22 @@ def _stray(name: str, census: Census, looks: Sequence[Look], expected: str) -> D
     example = census.first(looks)
     assert example is not None
     others = census.count(looks) - 1
-    hint = (
-        f"Mend the cell. If it marks a gap, add --na {quoted(example.text)}; "
-        f"if the column holds labels, write C({quote_name(name)})."
-    )
-    if census.examples.get(Look.QUANTITY) == example and expected == "a number":
-        hint = f"Numbers take no unit, currency or brackets. {hint}"
-    if example.row == 0 and not others:
+    more = f" (nor {'is' if others == 1 else 'are'} {counted(others, 'more cell')})" * bool(others)
+    message = f"{quoted(example.text)} is not {expected}{more}"
+    return DataError(message, place=example.place, hint=_mending(name, census, example))
+
+
+def _mending(name: str, census: Census, example: Example) -> str:
+    labels = f"if the column holds labels, write C({quote_name(name)})."
+    if example.text.casefold() == name.casefold():
+        return (
+            "The header seems to be repeated here. Name the files one by one, rather than joined."
+        )
+    if 2 * census.count([Look.QUANTITY]) > census.filled:
+        return f"Save the column as plain numbers, with no unit, currency or % sign; {labels}"
+    hint = f"Mend the cell. If it marks a gap, add --na {quoted(example.text)}; {labels}"
+    if example.row == 0:
         hint += " A row of units below the header must go."
     elif census.rows - example.row <= _FOOTER_ROWS and example.row > _FOOTER_ROWS // 2:
         hint += " If the table ends above it, use --skip-footer."
-    hint += " `regress describe` shows how a file is read."
-    more = (
-        f" (nor {'is 1 more cell' if others == 1 else f'are {others:,} more cells'})"
-        if others
-        else ""
-    )
-    return DataError(
-        f"{quoted(example.text)} is not {expected}{more}", place=example.place, hint=hint
-    )
+    return hint + DESCRIBE_HINT

@@ -32,7 +32,7 @@ def label_values(labels: pa.Array, column: Column, options: ReadOptions) -> Floa
     else:
         date_format = column.date_format or dates.ISO
         seconds = dates.read_dates(present, date_format, date_format == options.date_format)
-        unit = dates.DAY_SECONDS if column.kind == "date" else 1
+        unit = dates.UNIT_SECONDS[column.kind]
         values[filled] = np.where(np.isnan(seconds), np.inf, seconds / unit)
     return values
 
@@ -97,7 +97,7 @@ def _try_formats(
 def _cell_values(name: str, column: Column, options: ReadOptions, block: Block) -> Floats:
     codes, labels = block.text[name]
     values = np.append(label_values(labels, column, options), np.nan)[codes]
-    if column.kind in ("date", "time") and np.isinf(values).any():
+    if column.kind in dates.UNIT_SECONDS and np.isinf(values).any():
         row = int(np.isinf(values).argmax())
         text = labels[int(codes[row])].as_py()
         message = f"{quoted(text)} is not a date in the spelling {column.date_format}"

@@ -12,12 +12,16 @@ from regcli.arrays import Floats
 
 ISO = "ISO8601"
 DAY_SECONDS = 86_400
-_ORDERS = ("%d/%m/%Y", "%m/%d/%Y", "%Y/%m/%d", "%d/%m/%y", "%m/%d/%y")
-_NAMED = ("%d %b %Y", "%d-%b-%Y", "%d %b %y", "%d-%b-%y", "%b %d, %Y", "%b %d %Y", "%b %Y", "%b-%Y")
+UNIT_SECONDS = {"date": DAY_SECONDS, "time": 1}  # by the kind of column
+_ORDERS = ("%d/%m/%Y", "%m/%d/%Y", "%Y/%m/%d", "%d/%m/%y", "%m/%d/%y", "%y/%m/%d")
+_NAMED = (
+    *(f"%d{mark}%b{mark}{year}" for mark in (" ", "-", "/", "") for year in ("%Y", "%y")),
+    *("%b %d, %Y", "%b %d %Y", "%b %Y", "%b-%Y", "%b-%y", "%a, %d %b %Y", "%A, %b %d, %Y"),
+)
 _DAYS = (
     *(order.replace("/", mark) for mark in "/.-" for order in _ORDERS),
     *(named.replace("%b", month) for named in _NAMED for month in ("%b", "%B")),
-    *("%y-%m-%d", "%m/%Y"),
+    *("%m/%Y", "%Y/%m"),
 )
 _CLOCKS = ("%H:%M:%S", "%H:%M", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p")
 _TIMES = ("", *(a + b + c for c in ("", "%z", " %z", " UTC") for a in " T" for b in _CLOCKS))
@@ -27,7 +31,7 @@ _LATEST_SHORT_YEAR = 80 * 365.25 * DAY_SECONDS
 
 def formats_for(example: str) -> list[str]:
     """The common spellings that could have written this cell."""
-    if re.match(r"\s*\d{4}-\d\d", example):
+    if re.match(r"\s*\d{4}-\d\d", example) and not example.upper().endswith("M"):
         return [ISO]
     return [day for day in _DAYS if _first_fit(example, [day + time for time in _TIMES])]
 

@@ -2,7 +2,6 @@
 
 import io
 import json
-import re
 import warnings
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -14,10 +13,9 @@ from regcli.errors import DataError, Place, RegressError, UsageError, listed, qu
 from regcli.options import ReadOptions
 from regcli.sources.delimited import open_delimited
 from regcli.sources.pieces import Origin
+from regcli.sources.spelling import spelled
 from regcli.sources.streams import StreamBytes
 from regcli.sources.tabular import open_frame
-
-_MIDNIGHT = re.compile(r"(?<=\d{4}-\d\d-\d\d) 00:00:00(?![.\d])")
 
 
 def open_workbook(data: bytes, file: str, names: Collection[str], options: ReadOptions) -> Origin:
@@ -39,7 +37,7 @@ def open_workbook(data: bytes, file: str, names: Collection[str], options: ReadO
                 return origin
             others = listed([quoted(other) for other in sheets if other != sheet])
             remark = f"Read sheet {quoted(sheet)} of {file}, not {others}; --sheet chooses."
-            return origin._replace(remark=remark)
+            return origin._replace(remarks=[("sheet", remark)])
         first = first if isinstance(first, Origin) else origin
     if isinstance(first, Origin):
         return first
@@ -49,7 +47,7 @@ def open_workbook(data: bytes, file: str, names: Collection[str], options: ReadO
 def open_stata(data: bytes, file: str) -> Origin:
     with _reading(file, "Stata file"):
         frame = pd.read_stata(io.BytesIO(data))
-    return open_frame(frame, file)._replace(facts={"format": "Stata"})
+    return open_frame(frame, file, ordered=True)._replace(facts={"format": "Stata"})
 
 
 def open_json_lines(text: str, file: str) -> Origin:
@@ -84,14 +82,18 @@ def _open_sheet(
 ) -> Origin:
     with _reading(file, "workbook"):
         cells = pd.read_excel(book, sheet, header=None, dtype=object, na_filter=False)
-    text = cells.to_csv(header=False, index=False, lineterminator="\n")
-    if text.count("\n") > len(cells):  # one row a line keeps the sheet's row numbers
-        text = cells.replace(r"[\r\n]+", " ", regex=True).to_csv(header=False, index=False)
-    source = StreamBytes(io.BytesIO(_MIDNIGHT.sub("", text).encode()).read)
+    text = cells.map(_cell_text).to_csv(header=False, index=False)
+    source = StreamBytes(io.BytesIO(text.encode()).read)
     origin = open_delimited(source, file, names, options._replace(sep=","))
     facts = {**origin.facts, "format": "workbook", "sheet": sheet}
     del facts["separator"]
     return origin._replace(facts=facts, unit="row")
+
+
+def _cell_text(cell: object) -> str:
+    if isinstance(cell, str):
+        return " ".join(cell.splitlines())  # one row a line keeps the sheet's row numbers
+    return spelled(cell).removesuffix(" 00:00:00")
 
 
 @contextmanager

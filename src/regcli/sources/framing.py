@@ -147,7 +147,9 @@ def tidied(data: bytes, dialect: Dialect, footer: int | None) -> tuple[bytes, In
 def _ragged(data: bytes, line: int, found: int, dialect: Dialect, footer: int | None) -> PieceError:
     hint = "Mend the row, put quotes around text that holds the separator, or set --sep."
     left = len(line_starts(data.rstrip(dialect.filler))) - 1 - line
-    if footer is not None and left <= _LONGEST_FOOTER:
+    if line == 0 and found == dialect.most + 1:
+        hint += " If rows begin with a row name, give that column a name too."
+    elif footer is not None and left <= _LONGEST_FOOTER:
         hint += f" If the table ends above it, use --skip-footer {left + footer}."
     message = f"this row has {counted(found, 'field')}, but the header has {dialect.most}"
     return PieceError(line, message, hint)

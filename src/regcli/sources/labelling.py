@@ -30,7 +30,7 @@ def sort_labels(
     """The levels that a column's distinct cells stand for, and the level of each cell."""
     labels = list(map(clean_name, raw.to_pylist()))
     gaps = spelling.missing_numbers(options.na)
-    column = _uniform_kind(raw, labels, place, options)
+    column = None if gaps.issuperset(labels) else _uniform_kind(raw, labels, place, options)
     if column is not None:
         if column.kind != "number" or not any(map(_ZERO_PADDED.match, labels)):
             return _by_value(label_values(raw, column, options), column.kind)
@@ -79,6 +79,17 @@ def require_true_labels(name: str, levels: Levels, census: Census) -> None:
     varied = numeric > _MOST_QUANTITIES or 2 * numeric > census.filled
     if 2 * numbers >= len(found) or (varied and 2 * numeric > len(found)):
         raise stray_text(name, census)
+
+
+def merged_spellings(name: str, cells: pa.Array, levels: Levels, codes: Ints) -> str | None:
+    """A remark on cells such as 1.1 and 1.10, which are one number but might be two labels."""
+    if isinstance(levels.values, list):
+        return None
+    spellings: dict[int, str] = {}
+    for code, cell in zip(codes.tolist(), map(str.strip, cells.to_pylist()), strict=True):
+        if code >= 0 and spellings.setdefault(code, cell) != cell:
+            return f"In {name}, {quoted(spellings[code])} and {quoted(cell)} are one level."
+    return None
 
 
 def case_twins(name: str, levels: Levels) -> str | None:

@@ -18,6 +18,7 @@ from regcli.sources.streams import Bytes
 _SEPARATORS = ",;\t| "
 _BOM = b"\xef\xbb\xbf"
 _SEARCHED_LINES = 1000
+_LEAST_DATA_ROWS = 3
 _SAMPLE_ROWS, _SAMPLE_CELLS = 200, 20_000
 
 
@@ -62,6 +63,8 @@ def find_layout(source: Bytes, file: str, names: Collection[str], options: ReadO
     rows = min(_SAMPLE_ROWS, max(_SAMPLE_CELLS // dialect.most, 5))
     sample = [row.fields for row in search.records(body, separator, rows)]
     sample = [fields for fields in sample if dialect.fits(fields)]
+    if header.line and not search.fixed:
+        _require_no_rows_above(search.records(0, separator, header.line), header, sample, file)
     widths = Counter(map(len, sample)).most_common(1)
     return Layout(
         dialect._replace(width=widths[0][0]) if widths else dialect,
@@ -72,6 +75,26 @@ def find_layout(source: Bytes, file: str, names: Collection[str], options: ReadO
         sum(map(len, raw[body:])) // max(len(raw) - body, 1) + 1,
         sample,
     )
+
+
+def _require_no_rows_above(
+    top: list[_Record], header: _Record, sample: list[list[str]], file: str
+) -> None:
+    """Titles and comments are passed over in silence, but data must not be."""
+    shape = _numeric(sample[0]) if sample else []
+    above = [row for row in top if row.end <= header.line and not row.fields[0].startswith("#")]
+    shapes = [(row, _numeric(row.fields)) for row in above]
+    rows = [row for row, own in shapes if sum(own) > 1 or (any(own) and own == shape)]
+    if len(rows) >= _LEAST_DATA_ROWS:
+        raise DataError(
+            f"the header is on line {header.line + 1}, but the rows above it look like data",
+            place=Place(file, rows[0].line + 1),
+            hint=f"Mend the file, or leave them out with --skip {header.line}.",
+        )
+
+
+def _numeric(fields: list[str]) -> list[bool]:
+    return [re.fullmatch(plain_number(".,"), field.strip()) is not None for field in fields]
 
 
 def _head(source: Bytes, start: int, skip: int) -> list[bytes]:
@@ -145,7 +168,8 @@ class _Search:
                 score = (count == len(wanted), fits, count, len(record.fields) > 1)
                 if all(score):
                     return separator, record
-                if score > best_score and (fits or separator != " "):
+                row_names = bool(below) and all(len(r.fields) == dialect.most + 1 for r in below)
+                if score > best_score and (fits or row_names or separator != " "):
                     best, best_score = (separator, record), score
         return best
 
@@ -185,5 +209,4 @@ class _Search:
 def _heads(row: _Record, below: _Record) -> bool:
     """Whether a row is the header, and not a title padded with separators."""
     filled, filled_below = (sum(map(bool, record.fields)) for record in (row, below))
-    number = re.compile(plain_number(".,")).fullmatch
-    return 2 * filled > max(filled_below, 2) or any(map(number, below.fields))
+    return 2 * filled > max(filled_below, 2) or any(_numeric(below.fields))

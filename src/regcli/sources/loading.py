@@ -1,7 +1,7 @@
 """The one pass over the raw input: parse each piece, keep it, and number its lines."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from regcli.sources.opening import Inputs
 from regcli.sources.pieces import Origin, Piece, PieceError, Selection
 from regcli.sources.spelling import blank_out
 from regcli.sources.table import Layer, Table, Text
-from regcli.sources.totals import Tallies, tally
+from regcli.sources.totals import LAST_ROWS, Tallies, tally
 
 
 class Loaded:
@@ -28,33 +28,31 @@ class Loaded:
         self.began_numeric: set[str] = set()
         self.read_with_commas: set[str] = set()
         self.doubtful_points: set[str] = set()
-        self.ends: dict[int, tuple[int, Place]] = {}  # each input's last partition and row
+        self.ends: dict[int, tuple[int, list[Place]]] = {}  # each input's last partition and rows
 
 
 class _Summary(NamedTuple):
     size: int
     line_count: int
-    last_line: int
+    last_lines: list[int]
     tallies: Tallies
     text: tuple[str, ...]
 
 
-def load(
-    inputs: Inputs, table: Table, names: Sequence[str], keys: Iterable[str], cells: bool
-) -> Loaded:
+def load(inputs: Inputs, table: Table, selection: Selection) -> Loaded:
+    """Each input has its own positions for the selected names."""
     loaded = Loaded()
-    parse = partial(_load_piece, inputs.options.na, cells)
+    parse = partial(_load_piece, inputs.options.na, selection.cells)
     started: deque[tuple[Origin, Piece]] = deque()
 
     def tasks() -> Iterator[Task]:
         for origin in inputs:
-            positions = {name: origin.header.position(name) for name in names}
-            plan = origin.plan(Selection(positions, frozenset(keys), cells))
+            positions = {name: origin.header.position(name) for name in selection.positions}
+            plan = origin.plan(selection._replace(positions=positions))
             loaded.began_numeric |= plan.began_numeric
             loaded.read_with_commas |= plan.began_numeric if plan.decimal == "," else set()
             loaded.doubtful_points |= plan.doubtful_points
-            if origin.remark:
-                table.remarks.append(("sheet", origin.remark))
+            table.remarks += origin.remarks
             for piece in plan.pieces:
                 started.append((origin, piece))
                 yield Task(piece)
@@ -75,8 +73,9 @@ def load(
             place = Place(file, line + summary.line, None, origin.unit)
             raise DataError(summary.message, place=place, hint=summary.hint)
         if summary.size:
-            last = Place(file, line + summary.last_line, None, origin.unit)
-            loaded.ends[number] = (len(table.partitions), last)
+            last = loaded.ends.get(number, (0, []))[1]
+            last += [Place(file, line + own, None, origin.unit) for own in summary.last_lines]
+            loaded.ends[number] = (len(table.partitions), last[-LAST_ROWS:])
             table.append(file, origin.unit, line, summary.size, layer)
             loaded.tallies.append(summary.tallies)
             loaded.has_text.update(summary.text)
@@ -108,8 +107,8 @@ def _load_piece(
     for name, row in zip(names, numbers, strict=True):
         arrow.floats(columns[name], out=row)
     blank_out(numbers, na)
-    last_line = int(lines[-1]) if lines is not None and size else size - 1
-    summary = _Summary(size, line_count, last_line, tally(names, numbers), tuple(text))
+    last_lines = list(map(int, (range(size) if lines is None else lines)[-LAST_ROWS:]))
+    summary = _Summary(size, line_count, last_lines, tally(names, numbers), tuple(text))
     kept = list(map(arrow.compact, piece.cells(lines))) if cells and size else ()
     return Layer(names, numbers, text, {}, lines, kept), summary
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from regcli.errors import DataError, Place, Span, UsageError, listed, quoted, suggestion
+from regcli.formula.tokens import QUOTE_HINT
 
 
 class Header:
@@ -37,9 +38,20 @@ class Header:
                 place=Place(self.file),
                 hint="Give each column that you use a name of its own.",
             )
+        raise UsageError(
+            f"{self.file} has no column {quoted(name)}", span=span, hint=self._hint(name)
+        )
+
+    def _hint(self, name: str) -> str:
+        if name.removesuffix("²") in self:
+            return f"A square is written {name[:-1]}^2."
+        if name.removeprefix("i.") in self:
+            return f"Dummies are written C({name[2:]})."
+        if all(part.strip() in self for part in name.split(",")):
+            return "Repeat the option for each column."
         hint = suggestion(name, self.names, "columns")
-        if any(known.casefold().startswith(name.casefold()) for known in self.names):
-            hint += " A name with spaces or symbols goes in backticks."
+        if any(known.casefold().startswith(name.casefold() + " ") for known in self.names):
+            hint += f" {QUOTE_HINT}"
         if name.upper() in ("TRUE", "FALSE"):
             hint += f" The truth value is written {name.upper()}."
-        raise UsageError(f"{self.file} has no column {quoted(name)}", span=span, hint=hint)
+        return hint

@@ -50,9 +50,14 @@ class Inputs:
 
     def __iter__(self) -> Iterator[Origin]:
         yield self.first
+        seen = {os.path.realpath(self.first.header.file)}
         for item in self._data[1:]:
             self.close()
             origin = self._open(item)
+            if os.path.realpath(item) in seen:
+                again = ("repeated-file", f"{item} is named again, so its rows count again.")
+                origin = origin._replace(remarks=[*origin.remarks, again])
+            seen.add(os.path.realpath(item))
             odd = sorted(origin.header.folded ^ self.first.header.folded)
             if odd:
                 raise DataError(
@@ -110,7 +115,10 @@ class Inputs:
             stream = self._files.enter_context(open(path, "rb"))  # noqa: SIM115
         except (OSError, ValueError) as error:
             reason = error.strerror if isinstance(error, OSError) else error
-            raise DataError(f"cannot read {path}: {reason}") from error
+            hint = "Each -x takes one column, and a formula holds a ~." * (
+                not {".", "/"} & set(path)
+            )
+            raise DataError(f"cannot read {path}: {reason}", hint=hint) from error
         return self._open_bytes(StreamBytes(guarded(stream.read, path, "cannot read")), path)
 
     def _open_bytes(self, source: Bytes, file: str) -> Origin:

@@ -18,16 +18,29 @@ from regcli.sources.tabular import TablePiece, block_rows
 def open_parquet(source: str | bytes, file: str, remote: bool) -> Origin:
     """`source` is a path, or the whole content of a pipe."""
     with _opened(source, file) as opened:
-        stored = opened.schema_arrow.names
+        schema = opened.schema_arrow
+    stored = schema.names
     # An unnamed pandas index is stored under such a name, and is no predictor.
     names = ["" if name.startswith("__index_level_") else clean_name(name) for name in stored]
     pieces = partial(_row_groups if remote else _batches, source, file)
     return Origin(
         Header(file, names),
-        lambda selection: Plan(pieces(selection)),
+        lambda selection: Plan(pieces(_without_periods(selection, schema, file))),
         {"format": "Parquet"},
         shareable=isinstance(source, str),
     )
+
+
+def _without_periods(selection: Selection, schema: pa.Schema, file: str) -> Selection:
+    """pandas stores a period as a bare count, which would pass for a number."""
+    for name, position in selection.positions.items():
+        field = schema.field(position)
+        if "pandas.period" in f"{field.type} {field.metadata}":
+            hint = "Store it as dates, with .dt.to_timestamp()."
+            raise DataError(
+                "a pandas period cannot be read", place=Place(file, None, name), hint=hint
+            )
+    return selection
 
 
 def _batches(source: str | bytes, file: str, selection: Selection) -> Iterator[Piece]:

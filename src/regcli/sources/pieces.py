@@ -42,6 +42,7 @@ class Selection(NamedTuple):
     positions: Mapping[str, int]
     keys: frozenset[str]
     cells: bool = False  # every column's text will be asked for later
+    commas: frozenset[str] = frozenset()  # had decimal commas when a saved model was fitted
 
 
 class Plan(NamedTuple):
@@ -61,4 +62,4 @@ class Origin(NamedTuple):
     unit: str = "row"
     shareable: bool = False  # another machine can read its own part
     categories: Mapping[int, Sequence[str]] = {}
-    remark: str | None = None
+    remarks: Sequence[tuple[str, str]] = ()  # notes, by their codes

@@ -1,7 +1,7 @@
 """Inputs to a typed table: load once, then let each whole column decide what it is."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -12,16 +12,15 @@ from regcli.errors import DataError, Place
 from regcli.execute.executor import Executor
 from regcli.formula.tokens import clean_name
 from regcli.sources import dates, keys, labelling, spelling
-from regcli.sources.census import Census, Evidence, decide_kind, take_census
+from regcli.sources.census import DESCRIBE_HINT, Census, Evidence, decide_kind, take_census
 from regcli.sources.conversion import choose_date_format, convert
 from regcli.sources.dictionaries import Dictionary, gather_dictionaries
 from regcli.sources.levels import Levels
 from regcli.sources.loading import load
 from regcli.sources.opening import Inputs
+from regcli.sources.pieces import Selection
 from regcli.sources.table import Column, Table
-from regcli.sources.totals import combined, require_no_totals_row
-
-_DATE_KINDS = ("date", "time")
+from regcli.sources.totals import combined, require_no_summary_rows
 
 
 class Wanted(NamedTuple):
@@ -30,6 +29,7 @@ class Wanted(NamedTuple):
     saved: Mapping[str, Column] = {}  # as a saved model read them
     cells: bool = False
     fitting: bool = True  # no rows, or a totals row, is then an error
+    filters: Collection[str] = ()  # only --where uses these, so a totals row need not sum them
     lenient: bool = False  # report a faulty column and go on
 
 
@@ -45,7 +45,9 @@ class _Reader:
         self.wanted, self.options, self.first = wanted, inputs.options, inputs.first
         self.table = Table(executor, self.first.header.names)
         names = list(dict.fromkeys([*wanted.values, *wanted.keys]))
-        self.loaded = load(inputs, self.table, names, wanted.keys, wanted.cells)
+        commas = frozenset(name for name, column in wanted.saved.items() if column.decimal == ",")
+        selection = Selection(dict.fromkeys(names, 0), frozenset(wanted.keys), wanted.cells, commas)
+        self.loaded = load(inputs, self.table, selection)
         self.raw_numbers = {name for tallies in self.loaded.tallies for name in tallies}
         self.censuses: dict[str, Census] = {}
         self.dictionaries: dict[str, Dictionary] = {}
@@ -78,11 +80,12 @@ class _Reader:
         except DataError as error:
             if not self.wanted.lenient:
                 raise
-            self.table.columns[name] = Column("mixed", problem=f"{error.headline}. {error.hint}")
+            self.table.columns[name] = Column("mixed", problem=_problem(error))
 
     def take_censuses(self, names: list[str]) -> None:
         self.censuses = {name: Census() for name in names}
-        count = partial(take_census, names, spelling.missing_numbers(self.options.na))
+        missing = spelling.missing_numbers(self.options.na)
+        count = partial(take_census, names, frozenset(self.loaded.read_with_commas), missing)
         for parts in self.table.map(count, "Checking cells") if names else ():
             for census, part in zip(self.censuses.values(), parts, strict=True):
                 census.merge(part)
@@ -92,12 +95,17 @@ class _Reader:
 
     def decide(self, name: str) -> None:
         saved, census = self.wanted.saved.get(name), self.censuses.get(name)
-        column = Column("number") if census is None else self.kind_of(name, census, saved)
+        column = Column("number", decimal="," if name in self.loaded.read_with_commas else ".")
+        column = column if census is None else self.kind_of(name, census, saved)
         filled = census.filled if census else any(t[name].filled for t in self.loaded.tallies)
-        if saved and filled and (saved.kind in _DATE_KINDS) != (column.kind in _DATE_KINDS):
+        if (
+            saved
+            and filled
+            and (saved.kind in dates.UNIT_SECONDS) != (column.kind in dates.UNIT_SECONDS)
+        ):
             message = f"the saved model has {saved.kind}s here, but this is a {column.kind} column"
             raise DataError(message, place=self.place(name))
-        if saved and saved.kind in _DATE_KINDS:
+        if saved and saved.kind in dates.UNIT_SECONDS:
             column = column._replace(kind=saved.kind)  # its unit, days or seconds
         self.table.columns[name] = column
 
@@ -114,7 +122,7 @@ class _Reader:
             self.options.decimal,
         )
         column = decide_kind(name, census, evidence)
-        if column.kind not in _DATE_KINDS:
+        if column.kind not in dates.UNIT_SECONDS:
             return column
         earlier = saved.date_format if saved else None
         chosen = choose_date_format(self.table, name, census, self.options, earlier)
@@ -131,8 +139,11 @@ class _Reader:
             numbers = partial(keys.column_numbers, name)
             table.levels[name] = Levels(keys.index_numbers(table, name, numbers))
             return
-        table.levels[name], codes = self.arrange(name, self.dictionaries[name].cells())
+        cells = self.dictionaries[name].cells()
+        table.levels[name], codes = self.arrange(name, cells)
         self.dictionaries.pop(name).install(table, name, codes)
+        if merged := labelling.merged_spellings(name, cells, table.levels[name], codes):
+            table.remarks.append(("label-merged", merged))
         if twins := labelling.case_twins(name, table.levels[name]):
             table.remarks.append(("label-case", twins))
 
@@ -169,13 +180,18 @@ class _Reader:
 
     def check_totals(self) -> None:
         numbers = [name for name, column in self.table.columns.items() if column.kind == "number"]
+        numbers = [name for name in numbers if name not in self.wanted.filters]
         first = 0
-        for last, place in self.loaded.ends.values():
+        for last, places in self.loaded.ends.values():
             own = self.loaded.tallies[first : last + 1]
             try:
-                require_no_totals_row(own, numbers, place, self.options.skip_footer or 0)
+                require_no_summary_rows(own, numbers, places, self.options.skip_footer or 0)
             except DataError as error:
                 if not self.wanted.lenient:
                     raise
-                self.table.remarks.append(("totals-row", f"{error.headline}. {error.hint}"))
+                self.table.remarks.append(("totals-row", _problem(error)))
             first = last + 1
+
+
+def _problem(error: DataError) -> str:
+    return f"{error.headline}. {error.hint or ''}".removesuffix(DESCRIBE_HINT)

@@ -40,10 +40,15 @@ _LEAD = r"[1-9]\d{0,2}"
 _SPACED = rf"{_LEAD}(?:[{_GAPS}]\d{{3}})+"
 _BY_COMMAS = rf"{_LEAD}(?:,\d{{2,3}})*,\d{{3}}"
 _BY_POINTS = rf"{_LEAD}(?:\.\d{{3}})+"
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
+_MONTH = (
+    r"(?:(?:jan|febr?)(?:uary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
+    r"|(?:sept?|oct|nov|dec)(?:[eo]m?ber)?)"
+)
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6},? )?"
 _DAY = (
-    r"(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d\d){1,2}|\d{4}-\d\d|\d\d?/\d{4}"
-    rf"|\d\d?[ -]{_MONTH}[ -](?:\d\d){{1,2}}|{_MONTH}[ -](?:\d\d?,? )?\d{{4}})"
+    r"(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d\d){1,2}|\d{4}[-/]\d\d|\d\d?/\d{4}"
+    rf"|{_WEEKDAY}\d\d?[-/. ]{{0,2}}{_MONTH}[-/., ]{{0,2}}(?:\d\d){{1,2}}"
+    rf"|{_WEEKDAY}{_MONTH}[-/. ]{{1,2}}(?:\d\d?(?:st|nd|rd|th)?[-/, ]{{1,2}})?(?:\d\d){{1,2}})"
 )
 _PATTERNS = {
     Look.EITHER_POINT: rf"{_SIGN}{_LEAD}\.\d{{3}}",
@@ -55,7 +60,9 @@ _PATTERNS = {
     Look.DATE: _DAY,
     Look.TIME: rf"{_DAY}[T ]\d\d?:\d\d[-+:.\d]*(?: ?[a-z]{{1,3}}| [-+][:\d]+)?",
     Look.QUANTITY: (
-        rf"[-+(<>~=$\u00a3\u00a5\u20ac\u20b9\u2212 ]*\.?\d[\d.,:{_GAPS}]*+\D{{0,12}}[23]?"
+        r"(?!\d+(?:st|nd|rd|th)\b)(?:usd|eur|gbp|chf|jpy|cny|inr|cad|aud|(?:us|r)(?=\$))?"
+        rf"[-+(<>~=\"$\u00a3\u00a5\u20ac\u20b9\u2212 ]*\.?\d[\d.,:{_GAPS}]*+"
+        r"(?:d[-+]\d+|\D{0,12}[23]?)"
         r"|[a-z$]{1,3} ?\d++[.,][\d.,]+"
     ),
 }
@@ -76,11 +83,19 @@ def missing_labels(na: Sequence[str]) -> frozenset[str]:
     return frozenset(["", *(map(str.strip, na) if na else ["NA"])])
 
 
+def spelled(cell: object) -> str:
+    """A typed cell as text. A number gets a fourth decimal if three could pass for thousands."""
+    text = str(cell)
+    return (
+        text + "0" if isinstance(cell, float) and text[-4:-3] == "." and "e" not in text else text
+    )
+
+
 def blank_out(values: Floats, na: Sequence[str]) -> None:
     """`--na -999` also covers -999.0, and a number stored as one."""
     for word in na:
-        if re.fullmatch(plain_number(".") + "|-?inf", word.strip()):
-            values[values == float(word)] = np.nan
+        if re.fullmatch(plain_number(".") + r"|-?inf|-?\d+,\d\d?", word.strip()):
+            values[values == float(word.replace(",", "."))] = np.nan
 
 
 def look(text: str, missing: frozenset[str]) -> Look:
@@ -102,6 +117,16 @@ def looks(labels: pa.Array, missing: frozenset[str]) -> Ints:
 
 def among(found: Ints, wanted: Sequence[Look]) -> Bools:
     return np.isin(np.arange(len(Look)), wanted)[found]
+
+
+def has_hundreds(labels: pa.Array, numbers: Bools) -> bool:
+    """Whether one of the labels that are marked as numbers has three digits before its fraction."""
+    if not numbers.any():
+        return False
+    import pyarrow.compute as pc
+
+    large = pc.match_substring_regex(labels, rf"^\D*\d{{3}}|\d[.,]\d{{3}}[.,]|\d[{_GAPS}]\d{{3}}")
+    return bool((arrow.truths(large) & numbers).any())
 
 
 def read_numbers(labels: pa.Array, decimal: str) -> Floats:

@@ -15,12 +15,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from regcli import arrow
-from regcli.arrays import Ints
+from regcli.arrays import Ints, round_significant
 from regcli.errors import DataError, Place, quoted
 from regcli.formula.tokens import clean_name
 from regcli.sources.names import Header
 from regcli.sources.pieces import Origin, Parsed, Piece, Plan, Selection
-from regcli.sources.spelling import EXACT_WHOLE
+from regcli.sources.spelling import EXACT_WHOLE, spelled
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -77,7 +77,10 @@ def open_frame(
         try:
             converted = pa.array(series, from_pandas=True)
         except (pa.ArrowException, OverflowError, TypeError):
-            converted = pa.array(series.astype("string"), from_pandas=True)
+            converted = None
+        kind = None if converted is None else getattr(converted.type, "value_type", converted.type)
+        if converted is None or isinstance(kind, pa.BaseExtensionType):  # periods and intervals
+            converted = pa.array(series.map(spelled, na_action="ignore"), from_pandas=True)
         return (
             converted if isinstance(converted, pa.ChunkedArray) else pa.chunked_array([converted])
         )
@@ -121,6 +124,11 @@ def _open_columns(
 
 def _typed(array: pa.Array, is_key: bool) -> pa.Array:
     kind = array.type
+    if pa.types.is_float32(kind):
+        # 0.2 stored in single precision means 0.2, as its CSV twin would say.
+        exact = arrow.floats(array.cast(pa.float64()))
+        short = round_significant(exact, 7)
+        return arrow.from_numpy(np.where(short.astype(np.float32) == exact, short, exact))
     if pa.types.is_floating(kind) or pa.types.is_null(kind):
         return array.cast(pa.float64())
     if pa.types.is_integer(kind):

@@ -1,4 +1,4 @@
-"""Column sums, and the totals row that they give away."""
+"""Column sums, and the rows of totals or means that they give away."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -9,14 +9,16 @@ import numpy as np
 from regcli.arrays import Floats
 from regcli.errors import DataError, Place, listed, quoted
 
+LAST_ROWS = 3  # that a spreadsheet's summary may take, such as total, mean and SD
 _ROUNDING = 1e-4  # a total of unrounded figures differs a little from that of the printed ones
-_LEAST_ROWS = 4  # 1, 2, 3 is no total
+_LEAST_ROWS = 3  # 1, 2, 3 is no total
+_SURE_ROWS = 5  # one column, or fewer rows, can meet a looser test by chance, as 1 to 6 does
 
 
 class Tally(NamedTuple):
     total: float
     filled: int
-    last: float
+    last: list[float]
 
 
 Tallies = dict[str, Tally]
@@ -29,27 +31,52 @@ def tally(names: Sequence[str], numbers: Floats) -> Tallies:
     for row in np.flatnonzero(np.isnan(totals)):
         present = numbers[row][~np.isnan(numbers[row])]
         totals[row], counts[row] = present.sum(), len(present)
-    figures = map(Tally, totals.tolist(), counts.tolist(), numbers[:, -1].tolist())
+    figures = map(Tally, totals.tolist(), counts.tolist(), numbers[:, -LAST_ROWS:].tolist())
     return dict(zip(names, figures, strict=True))
 
 
 def combined(tallies: Iterable[Tallies], name: str) -> Tally:
     totals, counts, lasts = zip(*(partition[name] for partition in tallies), strict=True)
-    return Tally(sum(totals), sum(counts), lasts[-1])
+    last = [value for own in lasts[-LAST_ROWS:] for value in own]
+    return Tally(sum(totals), sum(counts), last[-LAST_ROWS:])
 
 
-def require_no_totals_row(
-    tallies: Sequence[Tallies], names: Sequence[str], last: Place, skipped: int
+def require_no_summary_rows(
+    tallies: Sequence[Tallies], names: Sequence[str], last: Sequence[Place], skipped: int
 ) -> None:
-    """`tallies` are those of one file's partitions."""
-    for name in names:
-        total, count, value = combined(tallies, name)
-        if count < _LEAST_ROWS or not math.isclose(value, total - value, rel_tol=_ROUNDING):
-            return
-    if any(tallies[-1][name].last for name in names):
-        raise DataError(
-            f"the last row is the sum of the others in {listed([quoted(n) for n in names])}",
-            place=last,
-            hint=f"Leave a totals row out with --skip-footer {skipped + 1}."
-            + ("" if skipped else " If it is data, keep it with --skip-footer 0."),
-        )
+    """`tallies` are those of one file's partitions, and `last` the places of its last rows."""
+    columns = [combined(tallies, name) for name in names]
+    for footer in range(1, len(last) + 1):
+        for row in range(-footer, 0):
+            if kind := _summary_kind(columns, footer, row):
+                lines = skipped + 1 + (last[-1].line or 0) - (last[-footer].line or 0)
+                keep = "" if skipped else " If it is data, keep it with --skip-footer 0."
+                raise DataError(
+                    f"this row is the {kind} of those above in {listed(list(map(quoted, names)))}",
+                    place=last[row],
+                    hint=f"Leave the summary out with --skip-footer {lines}.{keep}",
+                )
+
+
+def _summary_kind(columns: Sequence[Tally], footer: int, row: int) -> str | None:
+    sums = means = True
+    for total, filled, last in columns:
+        below = [value for value in last[-footer:] if not math.isnan(value)]
+        above, count = total - sum(below), filled - len(below)
+        sure = len(columns) > 1 and count >= _SURE_ROWS
+        if count < _LEAST_ROWS or (footer > 1 and not sure):
+            return None
+        slack = _printing_error(last[row], count) if sure else 0
+        sums &= math.isclose(last[row], above, rel_tol=_ROUNDING, abs_tol=slack)
+        means &= sure and math.isclose(last[row], above / count, rel_tol=1e-9)
+    values = [column.last[row] for column in columns]
+    if sums and any(values):
+        return "sum"
+    # A design's centre point is a mean too, but a round one.
+    return "mean" if means and any(v != round(v, 1) for v in values) else None
+
+
+def _printing_error(total: float, count: int) -> float:
+    """How far rounding each figure to the total's decimals may move their sum; 1% at most."""
+    decimals = next((n for n in range(1, 4) if round(total, n) == total), None)
+    return min(math.sqrt(count) * 10.0**-decimals, abs(total) / 100) if decimals else 0

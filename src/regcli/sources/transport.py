@@ -30,11 +30,8 @@ def choose_transport(layout: Layout, selection: Selection, options: ReadOptions)
         for column in zip(*layout.sample, strict=False)
     ]
 
-    def seen(cells: list[str]) -> set[Look]:
-        return {look(cell, missing) for cell in cells}
-
     def proves_comma(cells: list[str]) -> bool:
-        return "," in "".join(cells) and Look.COMMA in seen(cells)
+        return "," in "".join(cells) and any(look(cell, missing) == Look.COMMA for cell in cells)
 
     commas = options.decimal == "," or any(map(proves_comma, columns))
     decimal = "," if commas and layout.dialect.separator != "," else "."
@@ -44,12 +41,9 @@ def choose_transport(layout: Layout, selection: Selection, options: ReadOptions)
         text = "".join(cells)
         if not cells or (options.date_format and dates.fits(cells[0], options.date_format)):
             continue
-        if "." in text and (commas or layout.dialect.separator == ";"):
-            found = seen(cells)
-            # 987 beside 1.250 is how thousands are marked; decimals would be padded alike.
-            if Look.POINT not in found and (commas or Look.WHOLE in found):
-                doubtful.add(name)
-                continue
+        if _may_mark_thousands(cells, commas or name in selection.commas, layout.dialect.separator):
+            doubtful.add(name)
+            continue
         if name in selection.keys:
             if _all_match(_ID, cells):
                 identifiers.add(name)
@@ -58,6 +52,16 @@ def choose_transport(layout: Layout, selection: Selection, options: ReadOptions)
         ):
             numbers.add(name)
     return Transport(frozenset(numbers), frozenset(identifiers), decimal, frozenset(doubtful))
+
+
+def _may_mark_thousands(cells: list[str], commas: bool, separator: str) -> bool:
+    """Whether all points stand as in 1.234, and something else hints that they are no decimals."""
+    pointed = [cell for cell in cells if "." in cell]
+    if not pointed or not _all_match(r"\D?[1-9]\d{0,2}(\.\d{3})+(,\d*)?", pointed):
+        return False
+    # 987 beside 1.250 is how thousands are marked; decimals would be padded alike.
+    whole = any("." not in cell and cell != "0" for cell in cells)
+    return commas or (whole and (separator == ";" or any(cell.endswith("0") for cell in pointed)))
 
 
 def _all_match(pattern: str, cells: list[str]) -> bool:

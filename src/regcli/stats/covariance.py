@@ -82,8 +82,8 @@ def standard_errors(fit: Fit, covariance: Covariance) -> Floats:
         return np.sqrt(plain * fit.variance[:, None])
     variances = np.einsum("gij,gij->gi", fit.root @ covariance.meat, fit.root)
     # A coefficient that the scores cannot move has an error of zero, not of rounding.
-    faint = variances <= 1e-15 * plain * diagonal(covariance.meat).max(axis=1, keepdims=True)
-    faint |= variances <= 1e-22 * plain * fit.variance[:, None]
+    largest = np.maximum(diagonal(covariance.meat).max(axis=1), fit.variance)
+    faint = variances <= 1e-15 * plain * largest[:, None]
     return np.where(fit.df_resid[:, None] > 0, np.sqrt(np.where(faint, 0, variances)), np.nan)
 
 

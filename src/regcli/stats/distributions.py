@@ -70,7 +70,7 @@ def _incomplete_beta(a: Floats, b: Floats, odds: Floats) -> Floats:
     """I_x(a, b) at x = 1 / (1 + odds). Passing the odds keeps the digits of both x and 1 - x."""
     x, y = 1 / (1 + odds), 1 / (1 + 1 / odds)
     front = np.exp(_log_front(a, b, odds))
-    flip = odds < (b + 1) / (a + 1)
+    flip = odds < (b + 0.5) / (a + 1)  # at b + 1 the flipped fraction can open with a zero
     part = front / _fraction(*(np.where(flip, p, q) for p, q in ((b, a), (a, b), (y, x), (x, y))))
     return np.where(flip, 1 - part, part)
 

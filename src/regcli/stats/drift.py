@@ -3,7 +3,7 @@
 import numpy as np
 
 from regcli.arrays import Floats
-from regcli.stats.distributions import t_tails
+from regcli.stats.distributions import f_tail, t_tails
 
 
 def change_p_values(
@@ -14,6 +14,12 @@ def change_p_values(
     welch = (old + new) ** 2 / (old**2 / df[0] + new**2 / df[1])
     p_values = t_tails(change / np.sqrt(old + new), np.floor(welch * (1 + 1e-12)))
     return np.where(old + new == 0, change == 0, p_values)
+
+
+def is_far_noisier(sigmas: tuple[float, float], df: tuple[float, float]) -> bool:
+    """Both bars are high, since the F test of variances is too eager with heavy tails."""
+    old, new = np.array(sigmas)
+    return bool(new > 3 * old and f_tail((new / old) ** 2, df[1], df[0]) < 1e-6)
 
 
 def holm(p_values: Floats) -> Floats:

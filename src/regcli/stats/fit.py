@@ -159,12 +159,13 @@ class Fit:
         estimates[:, 0] = self.origin * self.kept[:, 0].astype(np.float64)
         if self._pinv and self.dropped.any():
             estimates = Wide(times(self._row_space, estimates.high))
-        # In an exact fit, a coefficient within rounding of zero is zero.
+        # A coefficient within rounding of zero is zero: the input's in an exact fit, or else ours.
         wobble = solution.noise[:, -1] + (np.abs(solution.coefficients.high) * solution.noise).sum(
             1
         )
-        faint = np.abs(estimates.high) <= 0.1 * wobble[:, None] * np.sqrt(squares(self.root))
-        return estimates.rearranged(lambda part: np.where(self.exact[:, None] & faint, 0, part))
+        wobble *= np.where(self.exact, 0.1, 1e-10)
+        faint = np.abs(estimates.high) <= wobble[:, None] * np.sqrt(squares(self.root))
+        return estimates.rearranged(lambda part: np.where(faint, 0, part))
 
     @cached_property
     def root(self) -> Floats:

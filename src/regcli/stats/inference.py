@@ -1,4 +1,4 @@
-"""t and F tests: of each coefficient, of the model, of restrictions, of terms, and between models."""
+"""t and F tests: of coefficients, the model, restrictions and terms, and between models."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,7 +8,7 @@ import numpy as np
 from regcli.arrays import Bools, Floats, Ints, diagonal, identity_outside, outer, squares, times
 from regcli.stats.covariance import Covariance, standard_errors
 from regcli.stats.distributions import f_tail, t_critical, t_tails
-from regcli.stats.factorisation import invert_upper
+from regcli.stats.factorisation import from_root, invert_upper
 from regcli.stats.fit import Fit
 
 _SINGULAR = 1e-12
@@ -61,6 +61,9 @@ def restriction_test(
     wald = _wald(fit, covariance, (rows @ fit.root) * used[..., None], gaps, used)[0]
     touched = used @ (rows != 0)
     untestable = (touched & ~fit.reported).any(axis=1)
+    if (fit.reported & fit.dropped).any():  # of the many solutions, only what all share is testable
+        moved = np.abs(rows @ fit.dependencies) > 1e-9 * (np.abs(rows) @ np.abs(fit.dependencies))
+        untestable |= (moved & used[..., None]).any(axis=(1, 2))
     return _f_test(fit, covariance, np.where(untestable, np.nan, wald), used.sum(axis=1))
 
 
@@ -80,6 +83,12 @@ def term_tests(
         if len(containing):
             found[:2, :, number] -= wald(containing)
         found[2, :, number] = fit.kept[:, own].sum(axis=1)
+        if fit.dropped.any() and fit.dependencies[:, own].any():
+            # A dropped column can stand in for the term, so the two models are really compared.
+            gain, df = _added_by(fit, own, containing)
+            same = (df == found[2, :, number]) & np.isclose(gain, found[1, :, number], 1e-6, 0)
+            other = gain / fit.variance if covariance.meat is None else np.nan
+            found[:, :, number] = np.where(same, found[0, :, number], other), gain, df
     walds, sums, df = found
     statistic = np.where(fit.exact[:, None] | (df == 0), np.nan, np.maximum(walds, 0) / df)
     return {
@@ -88,6 +97,17 @@ def term_tests(
         "f_statistic": statistic,
         "p_value": f_tail(statistic, df, covariance.df[:, None]),
     }
+
+
+def _added_by(fit: Fit, own: Ints, containing: Ints) -> tuple[Floats, Floats]:
+    """What a term's columns add to the others that do not contain it: squares, and rank."""
+    active, factors = fit.solution.active.copy(), []
+    for left_out in (containing, own):
+        active[:, left_out] = False
+        factors.append(from_root(fit.factor.coordinates, active, fit.solution.noise, fit.nobs))
+    larger, smaller = factors
+    gain = smaller.remainder[:, -1] ** 2 - larger.remainder[:, -1] ** 2
+    return gain, larger.kept.sum(axis=1, dtype=np.float64) - smaller.kept.sum(axis=1)
 
 
 def nested_test(small: Fit, large: Fit) -> FTest:
@@ -103,7 +123,7 @@ def _f_test(fit: Fit, covariance: Covariance, wald: Floats, df: Floats) -> FTest
 def _wald(
     fit: Fit, covariance: Covariance, directions: Floats, gaps: Floats, used: Bools
 ) -> tuple[Floats, Floats]:
-    """The Wald statistic and the sum of squares of gaps along directions in the orthonormal basis."""
+    """Wald's statistic and the sum of squares, for directions in the orthonormal basis."""
     count = used.shape[1]
     if not count:
         return np.zeros(len(used)), np.zeros(len(used))
@@ -124,4 +144,4 @@ def _inverse_form(matrices: Floats, vectors: Floats, used: Bools) -> Floats:
     matrices = identity_outside(np.nan_to_num(matrices, posinf=0, neginf=0), used)
     values, directions = np.linalg.eigh(matrices)
     form = (times(directions.swapaxes(1, 2), vectors) ** 2 / values).sum(axis=1)
-    return np.where(values[:, 0] > _SINGULAR * np.maximum(values[:, -1], 1e-6), form, np.nan)
+    return np.where(values[:, 0] > _SINGULAR * np.maximum(values[:, -1], 1e-2), form, np.nan)

@@ -57,4 +57,5 @@ class Response:
         )
 
     def change(self, change: float) -> str:
-        return f"{self.name} {'higher' if change >= 0 else 'lower'} by {self.amount(change).lstrip('-')}"
+        direction = "higher" if change >= 0 else "lower"
+        return f"{self.name} {direction} by {self.amount(change).lstrip('-')}"

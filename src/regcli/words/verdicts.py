@@ -48,17 +48,22 @@ def _tested(
 
 
 def _spread(record: Record) -> Verdict:
-    size = f"the variance varies by {percent(record['breusch_pagan_effect'] or 0, 2)} of its mean"
+    apart = percent(record["breusch_pagan_effect"] or 0, 2)
+    size = f"rows' variances typically differ from the mean one by {apart}"
     advice = "The errors shown already allow for this."
     if record["covariance"] == "classical":
-        advice = "Try --se hc3, or a log of the response."
+        logged = record["response"].startswith(("log(", "log2(", "log10(", "log1p("))
+        advice = "Try --se hc3." if logged else "Try --se hc3, or a log of the response."
     found = Verdict(True, "The spread changes with the predictors", advice)
     return _tested(record, "breusch_pagan", _VARIANCE_SPREAD, "unequal spread", size, found)
 
 
 def _curvature(record: Record) -> Verdict:
-    size = f"powers of the fit remove {percent(record['reset_effect'] or 0, 2)} of the residual variance"
-    found = Verdict(True, "The model misses a bend", "Try a square (x^2), a log or an interaction.")
+    removed = percent(record["reset_effect"] or 0, 2)
+    size = f"powers of the fit remove {removed} of the residual variance"
+    found = Verdict(
+        True, "The model misses a bend", "Try adding a square (x^2), a log or an interaction."
+    )
     return _tested(record, "reset", _CURVATURE_SHARE, "curvature", size, found)
 
 
