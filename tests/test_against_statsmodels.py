@@ -133,6 +133,12 @@ def test_no_intercept_is_uncentred_unless_the_terms_span_one(regress):
     close(robust, smf.ols("y ~ a + g", synthetic()).fit(cov_type="HC1").fvalue)
 
 
+def test_the_condition_number_of_wide_designs(regress, monkeypatch):
+    monkeypatch.setattr("regcli.stats.fit._WIDEST_DECOMPOSED", 5)
+    theirs = smf.ols("y ~ a + C(firm)", synthetic()).fit().condition_number
+    close(regress.json(write("d.csv", synthetic()), "y ~ a + C(firm)")["condition_number"], theirs)
+
+
 def test_means_and_correlation(regress):
     frame = synthetic()
     fit = regress.json(write("d.csv", frame), "y ~ log(b)")

@@ -334,10 +334,23 @@ def test_any_bytes_are_read_alike_wherever_they_are_cut(regress, pieces, block):
         assert ours[["line", "observed"]].equals(theirs[["line", "observed"]])
 
 
+def test_a_stray_byte_order_mark_at_the_start_of_a_block(regress):
+    assert "line 8" in regress.refused("y ~ x", "--block-size", 1, stdin=CLEAN + "\ufeff\n1,2,a\n")
+
+
 def test_limits_are_refused(regress):
     long = "y,x\n" + "1,2\n" * 50_000 + "1," + "7" * 17 * 2**20 + "\n"
     assert "line 50002: this line is longer than the limit of 16 MB" in regress.refused(
         "y ~ x", stdin=long
     )
-    ids = "y,id\n" + "".join(f"{n % 9},u{n}\n" for n in range(6000))
-    assert "| effects" in regress.refused("y ~ id", stdin=ids)
+    for rows in (6000, 60_000):
+        ids = "y,id\n" + "".join(f"{n % 9},user_{n}\n" for n in range(rows))
+        assert "| effects" in regress.refused("y ~ id", stdin=ids)
+    mostly_gaps = "y,id\n" + "".join(f"{n if n < 3 else ''},user_{n}\n" for n in range(60_000))
+    assert regress.json("y ~ id", stdin=mostly_gaps)["nobs"] == 3
+
+
+def test_trailing_spaces_make_no_field_among_spaces(regress):
+    for block in (1, 999):
+        text = "y x n\n1 1 a\n2 5 b\n4 7 \t\n3 3 c\n"
+        assert "line 4" in regress.refused("y ~ x", "--block-size", block, stdin=text)

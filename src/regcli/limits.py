@@ -1,6 +1,7 @@
 """The stated limits. Input past one is refused before the memory is taken."""
 
 DESIGN_COLUMNS = 5_000
+ABSORB_HINT = "Absorb a factor with many levels as fixed effects: y ~ x | effects."
 LINE_BYTES = 16 * 2**20
 FORMULA_CHARACTERS = 100_000
 FORMULA_NESTING = 100

@@ -97,7 +97,7 @@ def require_room(columns: int, groups: int, cause: str) -> None:
         raise DataError(
             f"{cause} would make {columns:,} design columns; the limit is "
             f"{limits.DESIGN_COLUMNS:,}",
-            hint="Absorb a factor with many levels as fixed effects: y ~ x | effects.",
+            hint=limits.ABSORB_HINT,
         )
     if groups * (columns + 1) ** 2 > limits.GROUP_CELLS:
         raise DataError(

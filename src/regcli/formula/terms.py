@@ -248,5 +248,5 @@ def _require_few(terms: int, node: Node) -> None:
         raise UsageError(
             f"this makes more than {limits.DESIGN_COLUMNS:,} terms, the limit on design columns",
             span=node.span,
-            hint="Use fewer terms, and absorb large factors: y ~ x | effects.",
+            hint=f"Use fewer terms. {limits.ABSORB_HINT}",
         )

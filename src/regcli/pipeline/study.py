@@ -82,7 +82,11 @@ def prepare(request: Request, executor: Executor) -> Study:
         every.require_in(header, saved is not None)
         wanted = Wanted(list(every.values), list(every.keys), saved_columns(saved), request.cells)
         filters = set(choosing.values) - set(needed.values)
-        table = read_table(inputs, wanted._replace(filters=filters), executor)
+        all_rows = not (
+            where or weights or request.reading.date_format or any(f.effects for f in formulas)
+        )
+        factors = [v.column for f in formulas for v in f.variables if v.column and all_rows]
+        table = read_table(inputs, wanted._replace(filters=filters, factors=factors), executor)
     finally:
         inputs.close()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from codecs import BOM_UTF8
 from collections.abc import Collection
 from functools import partial
 from typing import NamedTuple
@@ -133,7 +134,8 @@ class TextPiece(NamedTuple):
     def _read(self, data: bytes, types: dict[int, pa.DataType]) -> tuple[_Rows, pa.Table]:
         dialect = self.grammar.dialect
         quotes = framing.field_quotes(data, dialect.separator)
-        if quotes is not None:
+        # pyarrow would drop a byte-order mark, but only where a block happens to start with one.
+        if quotes is not None and not data.startswith(BOM_UTF8):
             rows = _Rows(framing.squeezed(data) if dialect.separator == " " else data, quotes)
             try:
                 return rows, self._typed(rows.data, types)

@@ -43,7 +43,7 @@ def is_blank(fields: list[str]) -> bool:
 def records(lines: Iterable[str], separator: str, strict: bool = False) -> Iterator[Any]:
     """A `csv` reader for fields of any allowed length. Its process-wide limit is put back."""
     if separator == " ":
-        lines = (line.replace("\t", " ") for line in lines)
+        lines = (line.replace("\t", " ").rstrip(" \r\n") + "\n" for line in lines)
     with _field_limit_lock:
         usual = csv.field_size_limit(8 * limits.LINE_BYTES)
         try:
@@ -113,13 +113,12 @@ def record_lines(starts: Ints, quotes: Ints) -> Ints:
 
 
 def squeezed(data: bytes) -> bytes:
-    """Runs of spaces and tabs as one space, and none at the start of a line."""
-    octets = np.frombuffer(b"\n" + data.replace(b"\t", b" "), np.uint8)
-    before = octets[:-1]
-    spare = (octets[1:] == _SPACE) & ((before == _SPACE) | (before == _LF) | (before == _CR))
-    spare[:-1] &= octets[2:] != _LF  # or spaces between CR and LF would make one line end of two
-    spare[-1:] = False
-    return bytes(octets[1:][~spare])
+    """Runs of spaces and tabs as one space, and none at either end of a line."""
+    octets = np.frombuffer(b"\n" + data.replace(b"\t", b" ") + b"\n", np.uint8)
+    octets = octets[np.append(True, (octets[1:] != _SPACE) | (octets[:-1] != _SPACE))]
+    edge = (octets == _LF) | (octets == _CR)
+    # A line of one space stays as it is: it may be all that parts a CR from an LF.
+    return bytes(octets[1:-1][(octets[1:-1] != _SPACE) | (edge[:-2] == edge[2:])])
 
 
 def tidied(data: bytes, dialect: Dialect, footer: int | None) -> tuple[bytes, Ints]:

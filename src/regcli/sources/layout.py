@@ -1,6 +1,7 @@
 """Finding the header and the separator at the top of a text file."""
 
 import re
+from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Collection, Iterator
 from itertools import groupby, islice, pairwise
@@ -16,7 +17,6 @@ from regcli.sources.spelling import plain_number
 from regcli.sources.streams import Bytes
 
 _SEPARATORS = ",;\t| "
-_BOM = b"\xef\xbb\xbf"
 _SEARCHED_LINES = 1000
 _LEAST_DATA_ROWS = 3
 _SAMPLE_ROWS, _SAMPLE_CELLS = 200, 20_000
@@ -40,7 +40,7 @@ class _Record(NamedTuple):
 
 def find_layout(source: Bytes, file: str, names: Collection[str], options: ReadOptions) -> Layout:
     skip = options.skip or 0
-    start = len(_BOM) if source.peek(0, len(_BOM)) == _BOM else 0
+    start = len(BOM_UTF8) if source.peek(0, len(BOM_UTF8)) == BOM_UTF8 else 0
     raw = _head(source, start, skip)
     try:
         require_short_lines(b"".join(raw))
@@ -112,8 +112,6 @@ def _head(source: Bytes, start: int, skip: int) -> list[bytes]:
 
 def _columns(separator: str, fields: list[str], unnamed: bool) -> tuple[Dialect, tuple[str, ...]]:
     names = [f"V{n + 1}" if unnamed else clean_name(field) for n, field in enumerate(fields)]
-    if unnamed and separator == " " and not fields[-1]:
-        names.pop()
     least = max((n + 1 for n, name in enumerate(names) if name), default=1)
     return Dialect(separator, len(names), least, len(names)), tuple(names)
 
@@ -190,9 +188,7 @@ class _Search:
     def longest_run(self, separator: str) -> list[_Record]:
         rows = self.records(self.skip, separator, _SAMPLE_ROWS)
         rows = [row for row in rows if not row.fields[0].startswith("# ")]
-        widths = groupby(
-            rows, lambda row: len(row.fields) - (separator == " " and not row.fields[-1])
-        )
+        widths = groupby(rows, lambda row: len(row.fields))
         runs = [list(run) for width, run in widths if width > 1]
         # An indent of tabs makes no columns.
         runs = [run for run in runs if any(sum(map(bool, row.fields)) > 1 for row in run)]

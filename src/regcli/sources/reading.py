@@ -15,6 +15,7 @@ from regcli.sources import dates, keys, labelling, spelling
 from regcli.sources.census import DESCRIBE_HINT, Census, Evidence, decide_kind, take_census
 from regcli.sources.conversion import choose_date_format, convert
 from regcli.sources.dictionaries import Dictionary, gather_dictionaries
+from regcli.sources.identifiers import require_few_levels
 from regcli.sources.levels import Levels
 from regcli.sources.loading import load
 from regcli.sources.opening import Inputs
@@ -30,6 +31,7 @@ class Wanted(NamedTuple):
     cells: bool = False
     fitting: bool = True  # no rows, or a totals row, is then an error
     filters: Collection[str] = ()  # only --where uses these, so a totals row need not sum them
+    factors: Collection[str] = ()  # will be dummies if they hold labels, in all rows without gaps
     lenient: bool = False  # report a faulty column and go on
 
 
@@ -49,6 +51,7 @@ class _Reader:
         selection = Selection(dict.fromkeys(names, 0), frozenset(wanted.keys), wanted.cells, commas)
         self.loaded = load(inputs, self.table, selection)
         self.raw_numbers = {name for tallies in self.loaded.tallies for name in tallies}
+        self.missing = spelling.missing_numbers(self.options.na)
         self.censuses: dict[str, Census] = {}
         self.dictionaries: dict[str, Dictionary] = {}
 
@@ -57,6 +60,7 @@ class _Reader:
         if not table.rows and wanted.fitting:
             hint = "Check --skip and --skip-footer." if self.options.skip else None
             raise DataError("there are no rows below the header", place=self.place(), hint=hint)
+        require_few_levels(table, self.loaded.has_text.intersection(wanted.factors), self.missing)
         self.take_censuses([name for name in wanted.values if name in self.loaded.has_text])
         for name in wanted.values:
             self.attempt(self.decide, name)
@@ -84,8 +88,7 @@ class _Reader:
 
     def take_censuses(self, names: list[str]) -> None:
         self.censuses = {name: Census() for name in names}
-        missing = spelling.missing_numbers(self.options.na)
-        count = partial(take_census, names, frozenset(self.loaded.read_with_commas), missing)
+        count = partial(take_census, names, frozenset(self.loaded.read_with_commas), self.missing)
         for parts in self.table.map(count, "Checking cells") if names else ():
             for census, part in zip(self.censuses.values(), parts, strict=True):
                 census.merge(part)

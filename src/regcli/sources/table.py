@@ -116,6 +116,9 @@ class Table:
             self.executor.progress(stage, done / len(tasks))
             yield result
 
+    def on_first(self, function: Callable[[Block], Result]) -> Result:
+        return next(self.executor.map(partial(_apply, function), [next(self._tasks(None))]))
+
     def add_layer(self, function: Callable[[Block], tuple[Layer, Result]]) -> list[Result]:
         made = list(self.executor.keep(partial(_apply, function), list(self._tasks(None))))
         self._kept = [(*kept, new) for kept, (new, _) in zip(self._kept, made, strict=True)]

@@ -67,8 +67,12 @@ def from_cross_products(
             doubtful[:] = True
             lower = identity_outside(unit, np.zeros_like(kept))
     inverse = invert_upper(lower.swapaxes(1, 2)) * outer(scale * kept, kept)
-    coordinates = inverse.swapaxes(1, 2) @ gram
-    coordinates *= ~outer(kept, kept) | np.triu(np.ones(gram.shape[1:], dtype=bool))
+    coordinates = lower.swapaxes(1, 2) * outer(kept, np.sqrt(summed))
+    others = np.flatnonzero(~kept.all(axis=0))
+    projected = inverse.swapaxes(1, 2) @ gram[:, :, others]
+    coordinates[:, :, others] = np.where(
+        kept[:, None, others], coordinates[:, :, others], projected
+    )
     remainder = np.sqrt(np.maximum(diagonal(gram) - squares(coordinates, 1), 0))
     factor = Factor(kept, coordinates, inverse, remainder)
     doubtful |= ~(factor.inflation(summed) < _TRUSTED_INFLATION)

@@ -9,6 +9,8 @@ from regcli.arrays import Bools, Floats, squares, times
 from regcli.stats.factorisation import Factor, is_explained
 from regcli.wide import Wide
 
+_WIDEST_DECOMPOSED = 1500  # beyond it, Lanczos finds the one singular value that is needed
+
 
 class Totals(NamedTuple):
     """Each group's sums that do not depend on the solution. Columns are by slot."""
@@ -210,5 +212,11 @@ class Fit:
 def _spectral_norm(matrices: Floats) -> Floats:
     largest = np.abs(matrices).max(axis=(1, 2))
     scaled = np.nan_to_num(matrices / largest[:, None, None])
+    if matrices.shape[1] > _WIDEST_DECOMPOSED:
+        from scipy.sparse.linalg import svds
+
+        start = np.ones(matrices.shape[1])
+        tops = [svds(own, 1, tol=1e-9, v0=start)[1][0] if own.any() else 0 for own in scaled]
+        return np.asarray(tops * largest)
     norm: Floats = np.sqrt(np.linalg.eigvalsh(scaled.swapaxes(1, 2) @ scaled)[:, -1]) * largest
     return norm
