@@ -152,6 +152,10 @@ def test_a_report_in_a_browser(regress):
         assert page.locator("figure svg").count() == 6
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
 
+        page.set_viewport_size({"width": 900, "height": 700})
+        clipped = "panel => panel.scrollWidth > panel.clientWidth"
+        assert not any(panel.evaluate(clipped) for panel in page.locator(".panels .scroll").all())
+
         def paper(**media):
             page.emulate_media(**media)
             return page.evaluate("getComputedStyle(document.body).backgroundColor")

@@ -146,17 +146,12 @@ def _layer(axes: Any, series: Series, count: int, several: bool) -> Any:
         case "bars":
             return axes.bar(x, y, np.subtract(other, x), align="edge", color=colour, alpha=0.6)  # type: ignore[arg-type]
     middle = np.mean(axes.get_xlim()) if series.texts else 0
-    for number, text in enumerate(series.texts):
-        left = x[number] > middle
-        offset = (-8 if left else 8, (4, -10, 12)[number % 3])
-        axes.annotate(
-            text,
-            (x[number], y[number]),
-            offset,
-            textcoords="offset points",
-            fontsize=9,
-            ha="right" if left else "left",
-        )
+    for text, at in zip(series.texts, zip(x, y, strict=True), strict=False):
+        # Outwards from the zero line for the farthest on its side, so that labels do not meet.
+        outermost = abs(at[1]) >= np.abs(y[y * at[1] >= 0]).max()
+        left, above = at[0] > middle, (at[1] > 0) == outermost
+        offset, side = (-7 if left else 7, 6 if above else -12), "right" if left else "left"
+        axes.annotate(text, at, offset, textcoords="offset points", fontsize=9, ha=side)
     if series.texts:
         return axes.scatter(x, y, 70, "none", edgecolors=_ACCENT, linewidths=1.4, zorder=5)
     return axes.scatter(x, y, 110, _INK, marker="+", linewidths=2, zorder=5)

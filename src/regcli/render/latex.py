@@ -34,7 +34,7 @@ _ESCAPES = str.maketrans(
     }
 )
 _FIGURE = re.compile(r"([(\[]?)(<?-?[\d.,]+)(?:e([-+]\d+))?(\**)([)\]]?)")
-TABLE_END = "\\bottomrule\n\\end{tabular}}\n"
+TABLE_END = "\\bottomrule\n\\end{tabular}}\\par\n"
 PAGE_ROWS = 40  # a tabular cannot break across pages
 _SNUG_COLUMNS = 6
 
@@ -50,7 +50,7 @@ def escape(text: str) -> str:
 def table_head(header: Sequence[str], words: Sequence[bool]) -> str:
     columns = "".join("l" if own else "r" for own in words)
     titles = table_row(list(map(escape, header)))
-    size = r"\footnotesize\setlength{\tabcolsep}{3pt}" * (len(header) >= _SNUG_COLUMNS)
+    size = r"\footnotesize\setlength{\tabcolsep}{2.5pt}" * (len(header) >= _SNUG_COLUMNS)
     opening = rf"\medskip\noindent{{{size}\begin{{tabular}}{{{columns}}}"
     return f"{opening}\n\\toprule\n{titles}\\midrule\n"
 
