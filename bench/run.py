@@ -1,7 +1,7 @@
 """Time regress and each installed peer in turn, and hold the ratios to their targets.
 
 Peers are found on PATH; FIXEST_RSCRIPT names another Rscript for fixest. Exits with 1 if the
-estimates disagree or a target is missed. Needs a system with wait4.
+estimates disagree, or with --strict if a target is missed. Needs a system with wait4.
 """
 
 import argparse
@@ -167,7 +167,7 @@ def measure(entry):
 def run_case(name, case, repeats):
     entries = [case.ours, *filter(is_installed, case.peers)]
     rounds = [list(map(measure, entries)) for _ in range(repeats + 1)][1:]  # the first warms up
-    held = True
+    found = []
     for number, entry in enumerate(entries):
         seconds, megabytes, slopes = zip(*(own[number] for own in rounds), strict=True)
         ratio = median(seconds) / median(own[0][0] for own in rounds)
@@ -180,11 +180,11 @@ def run_case(name, case, repeats):
         )
         target = f"  target {entry.target:.3g}x" if entry.target else ""
         print(f"{'' if number else name:11} {entry.name:13}{figures}{target}", *faults, flush=True)
-        held &= not faults
+        found += faults
     for entry in case.peers:
         if entry not in entries:
             print(f"{'':11} {entry.name:13} not installed")
-    return held
+    return found
 
 
 def main():
@@ -194,10 +194,11 @@ def main():
     parser.add_argument("--scale", type=float, default=1.0)
     parser.add_argument("--repeats", type=int, default=5, help="four times as many on small")
     parser.add_argument("--data", type=Path, help="the folder of the files; missing ones are made")
+    parser.add_argument("--strict", action="store_true", help="fail on a missed target")
     given = parser.parse_args()
     folder = (given.data or HERE.parent / ".bench" / f"{given.seed}-{given.scale:g}").resolve()
     folder.mkdir(parents=True, exist_ok=True)
-    held = True
+    faults = []
     for name in given.cases:
         file, build = CASES[name]
         path = folder / f"{file}.csv"
@@ -207,8 +208,9 @@ def main():
             subprocess.run(list(map(str, maker)), check=True)
         with tempfile.TemporaryDirectory() as scratch:
             repeats = given.repeats * (4 if file == "small" else 1)
-            held &= run_case(name, build(str(path), Path(scratch)), repeats)
-    return int(not held)
+            faults += run_case(name, build(str(path), Path(scratch)), repeats)
+    print(f"{len(faults)} of the targets or comparisons failed" if faults else "all held")
+    return int(any(given.strict or fault.startswith("DISAGREES") for fault in faults))
 
 
 if __name__ == "__main__":

@@ -39,7 +39,7 @@ def test_the_manual_names_no_option_that_does_not_exist():
     flags = {
         flag for name in COMMANDS for p in group.get_command(None, name).params for flag in p.opts
     }
-    of_other_programs = {"--silent", "--no-print-directory", "--seed", "--scale", "--data"}
+    of_other_programs = {"--silent", "--no-print-directory", "--seed", "--scale", "--strict"}
     assert set(re.findall(r"(?<![\w-])--[a-z][a-z-]+", MANUAL)) - flags - of_other_programs == {
         "--help",
         "--version",
