@@ -62,9 +62,10 @@ class Cluster(Executor):
             except TimeoutError:
                 self._await_workers()
             except (CancelledError, KilledWorker, ImportError, OSError) as error:
+                reason = str(error).partition("\n")[0]
                 raise DataError(
-                    f"the cluster at {self._address} could not finish the work: {error}",
-                    hint="Workers need this version of regcli, and the files at the same paths.",
+                    f"the cluster at {self._address} could not finish the work: {reason}",
+                    hint="It must stay up, with this version of regcli and the same file paths.",
                 ) from error
 
     def _await_workers(self) -> int:

@@ -10,13 +10,15 @@ from functools import partial
 from typing import IO, Any
 
 from regcli.errors import DataError
+from regcli.execute.packing import take_apart
 
 _ALIGNMENT = 64
+_PLAIN_BYTES = 2**29  # up to here the page cache takes it faster than it could be packed
 
 
 class Shelf:
     def __init__(self, budget: float) -> None:
-        self._room = budget
+        self._room, self._spilled = budget, 0
         self._lock = threading.Lock()
         self._own = threading.local()  # a file for each thread, so that writes run side by side
         self._files = ExitStack()
@@ -24,24 +26,24 @@ class Shelf:
 
     def put(self, payload: Any) -> Callable[[], Any]:
         """Keep the payload; the result fetches it."""
-        # Pickle only separates the arrays from the rest. It never reads a byte from outside.
-        found: list[pickle.PickleBuffer] = []
-        outline = pickle.dumps(payload, protocol=5, buffer_callback=found.append)
-        buffers = [buffer.raw() for buffer in found]
-        size = sum(map(len, buffers))
+        parts = take_apart(payload, packed=False)
+        size = sum(map(len, parts[1]))
         with self._lock:
             if size <= self._room or not size:
                 self._room -= size
                 return lambda: payload
+            self._spilled += size
         try:
-            return self._spill(outline, buffers)
+            return self._spill(
+                *(take_apart(payload, True) if self._spilled > _PLAIN_BYTES else parts)
+            )
         except OSError as error:
             from tempfile import tempdir
 
             raise DataError(
                 f"cannot keep the parsed data in {tempdir or 'a temporary folder'}: "
                 f"{error.strerror}",
-                hint="It takes 8 bytes a cell. Set TMPDIR to a folder on a disk with more room.",
+                hint="It takes up to 8 bytes a cell. Set TMPDIR to a folder on a disk with more room.",
             ) from error
 
     def _spill(self, outline: bytes, buffers: list[memoryview]) -> Callable[[], Any]:
@@ -64,7 +66,7 @@ class Shelf:
 
 
 def _fetch(file: IO[bytes], start: int, outline: bytes, spans: list[tuple[int, int]]) -> Any:
-    """Mapped, so that a pass reads only the columns that it touches."""
+    """Mapped, not read. The outline is our own, and never comes from a file."""
     view = memoryview(mmap.mmap(file.fileno(), spans[-1][1], access=mmap.ACCESS_READ, offset=start))
     return pickle.loads(outline, buffers=[view[first:end] for first, end in spans])
 
