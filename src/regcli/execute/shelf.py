@@ -43,7 +43,7 @@ class Shelf:
             raise DataError(
                 f"cannot keep the parsed data in {tempdir or 'a temporary folder'}: "
                 f"{error.strerror}",
-                hint="It takes up to 8 bytes a cell. Set TMPDIR to a folder on a disk with more room.",
+                hint="It takes up to 8 bytes a cell. Set TMPDIR to a folder with more room.",
             ) from error
 
     def _spill(self, outline: bytes, buffers: list[memoryview]) -> Callable[[], Any]:
