@@ -70,6 +70,11 @@ def test_a_full_disk(data, ending):
     assert "No space left" in run.stderr
 
 
+def test_closed_standard_streams(data):
+    assert "standard output is closed" in shell("regress d.csv y~a >&-").stderr
+    assert "no input" in shell("regress y~a <&-").stderr
+
+
 def test_a_failed_or_killed_write_leaves_the_old_model(data):
     shell("regress d.csv 'y ~ a' --save m.json", check=True)
     old = Path("m.json").read_bytes()

@@ -166,8 +166,8 @@ _progress = _Progress()
 
 
 def _write(data: Any) -> None:
-    _progress.give_way()
     with _writing():
+        _progress.give_way()
         rest = memoryview(data)
         while len(rest):  # under PYTHONUNBUFFERED a write may be partial
             rest = rest[sys.stdout.buffer.write(rest) :]

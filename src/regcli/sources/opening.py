@@ -25,6 +25,7 @@ _FORMATS = {
     "Stata": rb"<stata_dta>|[\x66-\x73][\x01\x02]\x01\x00",
     "JSON Lines": rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"',
 }
+_NOT_A_PATH = "If that is a column: each -x takes one, and `describe` takes a file, or -, first."
 _JSON_NAMES = (".jsonl", ".ndjson")
 _TEXT_OPTIONS = ("sep", "skip", "skip_footer", "no_header", "encoding", "sheet")
 _APPLICABLE = {
@@ -115,9 +116,7 @@ class Inputs:
             stream = self._files.enter_context(open(path, "rb"))  # noqa: SIM115
         except (OSError, ValueError) as error:
             reason = error.strerror if isinstance(error, OSError) else error
-            hint = "Each -x takes one column, and a formula holds a ~." * (
-                not {".", "/"} & set(path)
-            )
+            hint = _NOT_A_PATH * (not {".", "/"} & set(path))
             raise DataError(f"cannot read {path}: {reason}", hint=hint) from error
         return self._open_bytes(StreamBytes(guarded(stream.read, path, "cannot read")), path)
 
