@@ -1,3 +1,3 @@
-from regcli.cli.main import run
+from regcli.cli.process import run
 
 run()

@@ -1,13 +1,13 @@
-"""The `regress` process: its settings, its commands and its exit status."""
+"""The commands of `regress`, and its exit status."""
 
 import os
 from contextlib import suppress
 from importlib import import_module
-from typing import Any, NoReturn
+from typing import Any
 
 import click
 
-from regcli.cli import output, process
+from regcli.cli import output
 from regcli.errors import DataError, RegressError
 from regcli.version import __version__
 
@@ -69,8 +69,3 @@ def main(arguments: list[str] | None = None) -> int:
             raise
         hint = "This is a bug in regress. Set REGRESS_DEBUG=1 to see where."
         return output.report_error(DataError(f"internal error: {error!r}", hint=hint))
-
-
-def run() -> NoReturn:
-    process.tune()
-    process.leave(main())

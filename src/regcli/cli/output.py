@@ -104,13 +104,13 @@ def report_error(error: RegressError) -> int:
 @contextmanager
 def working(options: "RunOptions") -> Iterator["Executor"]:
     """An executor that shows its progress on a terminal's stderr."""
-    import logging
-
     import numpy as np
 
     from regcli.pipeline.executors import start_executor
 
     if options.scheduler:
+        import logging
+
         logging.disable()  # Dask logs tracebacks of what we report in a line
     executor = start_executor(options, _progress.update if _is_terminal(sys.stderr) else None)
     _progress.restart()

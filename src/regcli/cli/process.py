@@ -9,16 +9,27 @@ from typing import NoReturn
 _TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3  # from glibc's malloc.h
 
 
-def tune() -> None:
+def run() -> NoReturn:
+    """The entry point."""
+    _tune()
+    from regcli.cli.main import main
+
+    _leave(main())
+
+
+def _tune() -> None:
     """Before numpy and Arrow load, since they read the environment once."""
     for name in ("OPENBLAS_NUM", "OMP_NUM", "MKL_NUM", "VECLIB_MAXIMUM"):
         os.environ.setdefault(f"{name}_THREADS", "1")  # our own threads fill the cores
     gc.set_threshold(200_000, 50, 100)
+    if not any(argument.startswith("--scheduler") for argument in sys.argv):
+        # pyarrow loads it wherever Dask is installed, at 4% of a small run. Only Dask needs it.
+        sys.modules["cloudpickle"] = None  # type: ignore[assignment]
     if sys.platform == "linux":
         _keep_freed_memory()
 
 
-def leave(status: int) -> NoReturn:
+def _leave(status: int) -> NoReturn:
     """At once: tearing down numpy and Arrow would add a tenth to a small run."""
     for stream in (sys.stdout, sys.stderr):
         with suppress(OSError, AttributeError, ValueError):

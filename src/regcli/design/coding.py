@@ -63,6 +63,10 @@ class Coding(NamedTuple):
     names: list[str]
     active: Bools  # (group, slot)
 
+    @property
+    def term_slots(self) -> list[Ints]:
+        return [np.ravel(term.slots, order="F") for term in self.terms]
+
 
 def code_terms(formula: Formula, factors: Mapping[str, Factor], groups: int) -> Coding:
     has_constant = formula.intercept or bool(formula.effects)

@@ -1,8 +1,5 @@
 """A design's coefficients and terms, for expressions that name them."""
 
-import numpy as np
-
-from regcli.arrays import Ints
 from regcli.design.design import Design
 from regcli.errors import UsageError
 from regcli.formula.references import Directory, Entry
@@ -28,13 +25,9 @@ def term_directory(design: Design) -> Directory:
     return Directory([Entry(term_label(t), [(part, None) for part in t]) for t in terms], "term")
 
 
-def term_slots(design: Design) -> list[Ints]:
-    return [np.ravel(term.slots, order="F") for term in design.coding.terms]
-
-
 def restrictions_on(design: Design, hypothesis: str) -> Restrictions:
     directories = coefficient_directory(design), term_directory(design)
-    return restrictions(hypothesis, *directories, term_slots(design))
+    return restrictions(hypothesis, *directories, design.coding.term_slots)
 
 
 def has_terms_of(design: Design, hypothesis: str) -> bool:

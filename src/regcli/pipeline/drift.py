@@ -10,7 +10,7 @@ from regcli.errors import UsageError, listed, quoted
 from regcli.formula.parser import parse_expression
 from regcli.formula.syntax import Node
 from regcli.glossary import NOISIER
-from regcli.pipeline.directories import term_directory, term_slots
+from regcli.pipeline.directories import term_directory
 from regcli.pipeline.estimation import Estimate
 from regcli.pipeline.learning import saved_fits
 from regcli.pipeline.queries import ResultScope
@@ -126,7 +126,7 @@ def _bounds(estimate: Estimate, scope: ResultScope, limits: Sequence[Limit]) -> 
                 if slot is not None
                 else []
                 if term is None
-                else term_slots(design)[term].tolist()
+                else design.coding.term_slots[term].tolist()
             )
         bounds |= dict.fromkeys(slots, limit)
     return bounds

@@ -11,9 +11,7 @@ from regcli.accumulate.residuals import Fitted
 from regcli.arrays import Bools
 from regcli.errors import UsageError
 from regcli.execute.executor import Executor
-from regcli.formula.restrictions import parse_hypothesis
 from regcli.options import Analyses
-from regcli.pipeline.directories import has_terms_of
 from regcli.pipeline.estimation import Estimate, estimate
 from regcli.pipeline.reporting import results_of
 from regcli.pipeline.study import Request, prepare
@@ -45,6 +43,8 @@ class Outcome(NamedTuple):
 @np.errstate(all="ignore")
 def fit(request: Request, analyses: Analyses, executor: Executor) -> Outcome:
     for hypothesis in analyses.test:
+        from regcli.formula.restrictions import parse_hypothesis
+
         parse_hypothesis(hypothesis)
     if analyses.plots and (request.options.by or len(request.formulas) > 1):
         raise UsageError(
@@ -70,6 +70,8 @@ def _testable(estimates: Sequence[Estimate], hypotheses: Sequence[str]) -> list[
     """Each model gets the hypotheses whose terms it has. One that fits none fails in all."""
     if len(estimates) == 1:
         return [tuple(hypotheses)]
+    from regcli.pipeline.directories import has_terms_of
+
     fits = [[has_terms_of(estimate.design, text) for estimate in estimates] for text in hypotheses]
     return [
         tuple(

@@ -1,5 +1,7 @@
 """From a formula to its design: the levels, baselines and constants of the rows in use."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from regcli.accumulate.passes import gather
@@ -15,7 +17,9 @@ from regcli.pipeline.demands import factor_key
 from regcli.pipeline.failures import Failures
 from regcli.pipeline.study import Study
 from regcli.sources import keys
-from regcli.store import SavedFit
+
+if TYPE_CHECKING:
+    from regcli.store import SavedFit
 
 
 def learn_design(study: Study, formula: Formula, failures: Failures) -> Design:
@@ -43,7 +47,7 @@ def learn_design(study: Study, formula: Formula, failures: Failures) -> Design:
     return Design(formula, factors, constants, study.sample.tests, study.sample.groups, complete)
 
 
-def saved_fits(study: Study) -> dict[int, SavedFit]:
+def saved_fits(study: Study) -> dict[int, "SavedFit"]:
     """The baseline's fit for each group that it has."""
     saved, group_of = study.request.baseline, study.sample.group_of
     if saved is None or group_of is None:
@@ -91,7 +95,7 @@ def _factor(study: Study, variable: Variable, key: str, pairs: Ints, failures: F
     return Factor(key, labels, position, present, baseline)
 
 
-def _pin(group: int, fit: SavedFit, factors: dict[str, Factor], constants: Constants) -> None:
+def _pin(group: int, fit: "SavedFit", factors: dict[str, Factor], constants: Constants) -> None:
     for key, factor in factors.items():
         baseline = fit.factors[key].baseline if key in fit.factors else None
         if baseline in factor.labels and factor.present[group, factor.labels.index(baseline)]:

@@ -7,18 +7,15 @@ from typing import Any
 import numpy as np
 
 from regcli import glossary
-from regcli.accumulate.extremes import Points
 from regcli.arrays import Bools, Floats, as_correlation
 from regcli.design.segments import Segments
 from regcli.errors import DataError
 from regcli.formula.terms import related_terms, term_label
 from regcli.options import Analyses
-from regcli.pipeline.directories import restrictions_on, term_slots
 from regcli.pipeline.estimation import Estimate
 from regcli.pipeline.remarks import remarks_on
 from regcli.records import Results, Sheet
 from regcli.stats import inference
-from regcli.stats.diagnostics import variance_inflation
 from regcli.stats.influence import Scales, row_measures
 from regcli.stats.shape import residual_shape
 
@@ -50,8 +47,12 @@ def results_of(estimate: Estimate, analyses: Analyses) -> Results:
     if analyses.anova:
         sheets["anova"] = _anova(estimate)
     if estimate.diagnosed:
+        from regcli.stats.diagnostics import variance_inflation
+
         figures |= estimate.diagnosed
-        sheets["vif"] = _by_term(estimate, variance_inflation(estimate.fit, term_slots(design)))
+        sheets["vif"] = _by_term(
+            estimate, variance_inflation(estimate.fit, design.coding.term_slots)
+        )
     if estimate.influential is not None:
         sheets["influential"] = _influential(estimate, estimate.influential)
     failures = estimate.failures
@@ -168,6 +169,8 @@ def _structure(estimate: Estimate) -> dict[str, Sheet]:
 
 
 def _tests(estimate: Estimate, hypotheses: Sequence[str]) -> Sheet:
+    from regcli.pipeline.directories import restrictions_on
+
     design, fit, groups = estimate.design, estimate.fit, estimate.study.sample.groups
     tests = []
     for text in hypotheses:
@@ -189,7 +192,7 @@ def _tests(estimate: Estimate, hypotheses: Sequence[str]) -> Sheet:
 
 
 def _anova(estimate: Estimate) -> Sheet:
-    slots = term_slots(estimate.design)
+    slots = estimate.design.coding.term_slots
     terms = [frozenset(part.key for part in term) for term in estimate.design.formula.terms]
     crossed = [(term, own) for term, own in zip(terms, slots, strict=True) if len(term) > 1]
     pairs = [
@@ -204,7 +207,7 @@ def _by_term(estimate: Estimate, columns: Mapping[str, Floats]) -> Sheet:
     return _sheet({"term": labels, **columns}, estimate.study.sample.groups)
 
 
-def _influential(estimate: Estimate, points: Points) -> Sheet:
+def _influential(estimate: Estimate, points: Mapping[str, Any]) -> Sheet:
     group = points["group"]
     scales = Scales.of(estimate.fit).by_row(lambda values: values[group])
     measures = row_measures(

@@ -1,7 +1,7 @@
 """One read of the input for all formulas: the table, the groups and the rows in common."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -26,7 +26,9 @@ from regcli.sources.names import Header
 from regcli.sources.opening import Inputs
 from regcli.sources.reading import Wanted, read_table
 from regcli.sources.table import Column, Table
-from regcli.store import SavedModel
+
+if TYPE_CHECKING:
+    from regcli.store import SavedModel
 
 _NO_COLUMN = "\0"
 
@@ -37,7 +39,7 @@ class Request(NamedTuple):
     reading: ReadOptions = ReadOptions()
     options: ModelOptions = ModelOptions()
     cells: bool = False  # the input's own columns will be written out
-    baseline: SavedModel | None = None  # its columns, levels and constants are kept
+    baseline: "SavedModel | None" = None  # its columns, levels and constants are kept
 
 
 class Study(NamedTuple):
@@ -104,7 +106,7 @@ def prepare(request: Request, executor: Executor) -> Study:
 
 
 def formula_demands(
-    formulas: Sequence[Formula], saved: SavedModel | None = None, response: bool = True
+    formulas: Sequence[Formula], saved: "SavedModel | None" = None, response: bool = True
 ) -> Demands:
     """What a saved model took for a factor stays one, whatever the new labels look like."""
     demands = Demands()
@@ -118,7 +120,7 @@ def formula_demands(
     return demands
 
 
-def saved_columns(saved: SavedModel | None) -> dict[str, Column]:
+def saved_columns(saved: "SavedModel | None") -> dict[str, Column]:
     columns = saved.columns.items() if saved else ()
     return {name: Column(**column._asdict()) for name, column in columns if column.kind != "text"}
 
