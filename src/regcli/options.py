@@ -84,6 +84,18 @@ class Analyses(NamedTuple):
     plots: tuple[str, ...] = ()
     ranges: bool = False
 
+    @property
+    def needs_diagnostics(self) -> bool:
+        return self.diagnose or self.explain
+
+    @property
+    def needs_influence(self) -> bool:
+        return self.needs_diagnostics or self.notable or "leverage" in self.plots
+
+    @property
+    def needs_ranges(self) -> bool:
+        return self.ranges or self.explain or bool(self.plots)
+
 
 class RunOptions(NamedTuple):
     """Who does the work."""

@@ -22,9 +22,6 @@ def _tune() -> None:
     for name in ("OPENBLAS_NUM", "OMP_NUM", "MKL_NUM", "VECLIB_MAXIMUM"):
         os.environ.setdefault(f"{name}_THREADS", "1")  # our own threads fill the cores
     gc.set_threshold(200_000, 50, 100)
-    if not any(argument.startswith("--scheduler") for argument in sys.argv):
-        # pyarrow loads it wherever Dask is installed, at 4% of a small run. Only Dask needs it.
-        sys.modules["cloudpickle"] = None  # type: ignore[assignment]
     if sys.platform == "linux":
         _keep_freed_memory()
 

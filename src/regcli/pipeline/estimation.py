@@ -57,7 +57,7 @@ def estimate(study: Study, formula: Formula, analyses: Analyses) -> Estimate:
     if options.collinear == "error":
         failures.add(any_each(draft.dropped), partial(_collinear_error, draft, design))
 
-    diagnose = analyses.diagnose or analyses.explain
+    diagnose = analyses.needs_diagnostics
     wants_leverage = (
         diagnose or analyses.residuals or analyses.plots or options.se in ("hc2", "hc3")
     )
@@ -66,7 +66,7 @@ def estimate(study: Study, formula: Formula, analyses: Analyses) -> Estimate:
     moments = Moments(groups, design.width, diagnose)
     accumulators: list[Accumulator] = [moments, *sandwich.accumulators]
     extras = None
-    if diagnose or analyses.notable or analyses.ranges or analyses.plots:
+    if analyses.needs_influence or analyses.needs_ranges:
         from regcli.pipeline.extras import Extras
 
         extras = Extras(study, solved, draft, analyses)

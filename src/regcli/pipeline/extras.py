@@ -24,14 +24,14 @@ _INFLUENTIAL, _NOTABLE = 5, 10
 
 class Extras:
     def __init__(self, study: Study, solved: Solved, draft: Fit, analyses: Analyses) -> None:
-        design, diagnose = solved.problem.design, analyses.diagnose or analyses.explain
-        self.auxiliary = _Auxiliary(solved, draft) if diagnose else None
+        design = solved.problem.design
+        self.auxiliary = _Auxiliary(solved, draft) if analyses.needs_diagnostics else None
         self.influential: Influential | None = None
         self.ranges: Ranges | None = None
         self.plotted: PlotPoints | None = None
-        if diagnose or analyses.notable or "leverage" in analyses.plots:
+        if analyses.needs_influence:
             self.influential = Influential(_NOTABLE if analyses.notable else _INFLUENTIAL)
-        if analyses.ranges or analyses.explain or analyses.plots:
+        if analyses.needs_ranges:
             self.ranges = Ranges(_numeric_columns(study, design), study.sample.groups)
         if set(analyses.plots) - {"coef"}:
             self.plotted = _plot_points(study, design, draft)
