@@ -9,7 +9,6 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.signedinteger[Any]]
 Bools = NDArray[np.bool_]
 
-EPSILON = 2.0**-52
 _EXACT_POWERS = 22  # of ten, in a double
 
 
@@ -75,7 +74,7 @@ def listed_numbers(values: NDArray[Any], whole: bool = False) -> list[Any]:
 
 def as_correlation(ratio: Floats) -> Floats:
     """Within rounding of 1 or -1, it is that."""
-    return np.where(np.abs(ratio) > 1 - 4 * EPSILON, np.sign(ratio), ratio)
+    return np.where(np.abs(ratio) > 1 - 4 * np.spacing(1.0), np.sign(ratio), ratio)
 
 
 def round_significant(values: Floats, digits: int) -> Floats:

@@ -1,31 +1,48 @@
-"""X'r in double-double, for refining a solution."""
+"""X'WXc in double-double, for refining a solution."""
 
 from functools import partial
 
 import numpy as np
 
 from regcli.arrays import Floats, Ints
+from regcli.design.design import Evaluated
 from regcli.design.problem import Problem
 from regcli.design.sample import Rows
 from regcli.wide import Wide
 
+Prepared = tuple[Rows, Evaluated]
+
+
+def in_double_double(problem: Problem, rows: Rows) -> Prepared:
+    return rows, problem.evaluate(rows, wide=True)
+
 
 class Gradient:
-    def __init__(self, problem: Problem, contrast: Wide) -> None:
-        """The contrast gives residuals: 1 for the response, and minus each coefficient."""
-        self.measure = partial(_measure, problem, contrast)
-        self.total = Wide(np.zeros_like(contrast.high))
-        self.rss = np.zeros(len(contrast.high))
+    """If c is 1 for the response and minus each coefficient, Xc are the residuals."""
+
+    def __init__(self, combination: Wide) -> None:
+        self.measure = partial(_measure, combination)
+        self.total = Wide(np.zeros_like(combination.high))
+        self.squares = np.zeros(len(combination.high))  # of Xc
 
     def add(self, part: tuple[Ints, Wide, Floats]) -> None:
-        ids, products, rss = part
+        ids, products, squares = part
         self.total[ids] = self.total[ids] + products
-        self.rss[ids] += rss
+        self.squares[ids] += squares
 
 
-def _measure(problem: Problem, contrast: Wide, rows: Rows) -> tuple[Ints, Wide, Floats]:
-    matrix = problem.evaluate(rows, wide=True).matrix
-    residual = matrix.wide_combine(contrast)
-    weighted = residual if rows.weights is None else residual * rows.weights
-    rss = rows.segments.sum(weighted.high * residual.high)
-    return rows.segments.ids, matrix.wide_products(weighted), rss
+def log_sizes(prepared: Prepared) -> tuple[Ints, dict[str, Floats]]:
+    """For the geometric mean of the responses that are not zero."""
+    rows, evaluated = prepared
+    sizes = np.abs(np.broadcast_to(evaluated.response, rows.size))
+    logs = np.log(sizes, where=sizes > 0, out=np.zeros(rows.size))
+    sums = {"logs": rows.segments.sum(logs), "count": rows.segments.sum(np.sign(sizes))}
+    return rows.segments.ids, sums
+
+
+def _measure(combination: Wide, prepared: Prepared) -> tuple[Ints, Wide, Floats]:
+    rows, evaluated = prepared
+    values = evaluated.matrix.wide_combine(combination)
+    weighted = values if rows.weights is None else values * rows.weights
+    squares = rows.segments.sum(weighted.high * values.high)
+    return rows.segments.ids, evaluated.matrix.wide_products(weighted), squares

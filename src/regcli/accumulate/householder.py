@@ -1,5 +1,6 @@
 """A root of the cross-products by blockwise Householder QR, which does not square the condition."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -7,42 +8,52 @@ import numpy as np
 from regcli.arrays import Floats, Ints, triangle_of
 from regcli.design.problem import Problem
 from regcli.design.sample import Rows
+from regcli.wide import Wide
 
 
-class Householder:
+class Triangles:
+    """Each group's R. The R of two blocks is the R of their Rs, one above the other."""
+
+    def __init__(self, groups: int, size: int, measure: Callable[[Rows], tuple[Ints, Floats]]):
+        self.total, self.measure = np.zeros((groups, size, size)), measure
+
+    def add(self, part: tuple[Ints, Floats]) -> None:
+        ids, triangles = part
+        self.total[ids] = triangle_of(np.concatenate([self.total[ids], triangles], axis=1))
+
+
+class Householder(Triangles):
     """The largest set of dummies is orthogonal already, so it is projected out and not factored."""
 
     def __init__(self, problem: Problem, gram: Floats) -> None:
         groups, width = problem.design.active.shape
         dummies = problem.design.widest_dummies
-        self._dummies = np.zeros(0, np.intp) if dummies is None else dummies
-        self.rest = np.delete(np.arange(width), self._dummies)
-        norms = np.sqrt(gram[:, self._dummies, self._dummies])[..., None]
-        self._top = np.divide(
-            gram[:, self._dummies],
-            norms,
-            where=norms > 0,
-            out=np.zeros((groups, len(self._dummies), width)),
-        )
-        slopes = np.nan_to_num(self._top[..., self.rest] / norms)
-        self.measure = partial(
-            _measure, problem, self.rest, np.pad(slopes, ((0, 0), (0, 1), (0, 0)))
-        )
-        self._triangle = np.zeros((groups, len(self.rest), len(self.rest)))
-
-    def add(self, part: tuple[Ints, Floats]) -> None:
-        ids, triangles = part
-        stacked = np.concatenate([self._triangle[ids], triangles], axis=1)
-        self._triangle[ids] = triangle_of(stacked)
+        dummies = np.zeros(0, np.intp) if dummies is None else dummies
+        self._rest = np.delete(np.arange(width), dummies)
+        norms = np.sqrt(gram[:, dummies, dummies])[..., None]
+        self._top = np.zeros((groups, len(dummies), width))
+        np.divide(gram[:, dummies], norms, where=norms > 0, out=self._top)
+        slopes = np.nan_to_num(self._top[..., self._rest] / norms)
+        slopes = np.pad(slopes, ((0, 0), (0, 1), (0, 0)))  # for the rows that have no dummy
+        measure = partial(_beside_dummies, problem, self._rest, slopes)
+        super().__init__(groups, len(self._rest), measure)
 
     def root(self, groups: Ints) -> Floats:
         """Square matrices A with A'A the cross-products."""
-        bottom = np.zeros((len(groups), len(self.rest), self._top.shape[2]))
-        bottom[..., self.rest] = self._triangle[groups]
+        bottom = np.zeros((len(groups), len(self._rest), self._top.shape[2]))
+        bottom[..., self._rest] = self.total[groups]
         return np.concatenate([self._top[groups], bottom], axis=1)
 
 
-def _measure(problem: Problem, rest: Ints, slopes: Floats, rows: Rows) -> tuple[Ints, Floats]:
+def remainder_triangles(problem: Problem, slots: Ints, recipes: Floats) -> Triangles:
+    """Of the columns, with those in `slots` replaced by combinations made in double-double."""
+    groups, width = problem.design.active.shape
+    return Triangles(groups, width, partial(_remainders, problem, slots, recipes))
+
+
+def _beside_dummies(
+    problem: Problem, rest: Ints, slopes: Floats, rows: Rows
+) -> tuple[Ints, Floats]:
     matrix, segments = problem.evaluate(rows).matrix.scaled(rows.root_weights), rows.segments
     columns = matrix.expanded(rest)
     if matrix.dummies:
@@ -50,3 +61,13 @@ def _measure(problem: Problem, rest: Ints, slopes: Floats, rows: Rows) -> tuple[
         explained = slopes[segments.repeat(segments.ids), widest.choice].T
         columns -= explained if widest.values is None else explained * widest.values
     return segments.ids, segments.triangles(columns)
+
+
+def _remainders(problem: Problem, slots: Ints, recipes: Floats, rows: Rows) -> tuple[Ints, Floats]:
+    matrix = problem.evaluate(rows, wide=True).matrix
+    columns = matrix.expanded().copy()
+    for slot in slots:
+        columns[slot] = matrix.wide_combine(Wide(recipes[:, :, slot])).high
+    if rows.root_weights is not None:
+        columns *= rows.root_weights
+    return rows.segments.ids, rows.segments.triangles(columns)

@@ -8,6 +8,7 @@ import numpy as np
 
 from regcli.arrays import Floats, as_correlation
 from regcli.sources.table import Block
+from regcli.tolerances import varies
 
 
 class _Part(NamedTuple):
@@ -46,14 +47,14 @@ class Pairwise:
         return np.where(np.diagonal(self.count) > 0, np.diagonal(self._mean), np.nan)
 
     def covariance(self) -> Floats:
-        varies = self.low != self.high
+        moves = self.low != self.high
         return np.where(
-            self.count > 1, self._products * np.outer(varies, varies) / (self.count - 1), np.nan
+            self.count > 1, self._products * np.outer(moves, moves) / (self.count - 1), np.nan
         )
 
     def correlation(self) -> Floats:
         spread = np.sqrt(self._squares)
-        spread[spread <= 1e-14 * np.abs(self._mean) * np.sqrt(self.count)] = np.nan
+        spread[~varies(spread, self._mean * np.sqrt(self.count))] = np.nan
         correlation = as_correlation(self._products / spread / spread.T)
         np.fill_diagonal(correlation, np.diagonal(spread) / np.diagonal(spread))
         return correlation

@@ -10,9 +10,8 @@ from regcli.arrays import Bools, Floats
 from regcli.design.matrix import Matrix
 from regcli.design.problem import Problem
 from regcli.design.sample import Rows
+from regcli.tolerances import FULL_LEVERAGE
 from regcli.wide import Wide
-
-FULL_LEVERAGE = 1 - 1e-10
 
 
 class Fitted(NamedTuple):
@@ -51,6 +50,12 @@ class Residuals:
         """Pearson residuals with a variance near 1."""
         unit: Floats = self.pearson * self.segments.spread(1 / self.fit.scale)
         return unit
+
+    @cached_property
+    def scores(self) -> Floats:
+        """What multiplies a row's columns in a sandwich: weight times residual, over the scale."""
+        scores: Floats = self.weighted(self.raw * self.segments.spread(1 / self.fit.scale))
+        return scores
 
     @cached_property
     def basis(self) -> Matrix:

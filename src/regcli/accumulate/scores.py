@@ -26,7 +26,7 @@ class RowMeat:
 
 
 def _row_meat(power: int, residuals: Residuals) -> tuple[Ints, Floats, dict[int, DataError]]:
-    scores, faults = residuals.weighted(residuals.raw), {}
+    scores, faults = residuals.scores, {}
     if power:
         room = 1 - residuals.leverage
         for group, _, place in residuals.rows.firsts(room == 0):
@@ -40,18 +40,18 @@ def _row_meat(power: int, residuals: Residuals) -> tuple[Ints, Floats, dict[int,
 
 
 def cluster_scores(key: str, width: int, count: int) -> LevelSums:
-    """The last slot, which no score uses, counts each cluster's rows."""
-    return LevelSums(width, count, partial(_cluster_scores, key, count))
+    """One more row, the last, is nonzero for the clusters that have rows."""
+    return LevelSums(width + 1, count, partial(_cluster_scores, key, count))
 
 
 def _cluster_scores(key: str, count: int, residuals: Residuals) -> LevelPart:
     codes, basis = residuals.rows.codes(key), residuals.basis
-    part = sums_by_level(basis, codes, count, residuals.weighted(residuals.raw))
+    part = sums_by_level(basis, codes, count, residuals.scores)
     present = (
         np.bincount(codes, minlength=count) if part.levels is None else np.ones(len(part.levels))
     )
     return part._replace(
-        sums=[*part.sums, (np.array([basis.width - 1]), present[None].astype(np.float64))]
+        sums=[*part.sums, (np.array([basis.width]), present[None].astype(np.float64))]
     )
 
 
@@ -84,7 +84,7 @@ class LaggedMeat:
 
 def _lagged_meat(lags: Ints, residuals: Residuals) -> _Lagged:
     segments, most = residuals.segments, int(lags.max())
-    scores = residuals.basis.scaled(residuals.weighted(residuals.raw)).expanded()
+    scores = residuals.basis.scaled(residuals.scores).expanded()
     half = segments.cross(scores, _smoothed(scores, segments, lags[segments.ids]))
     head = segments.leading(scores, slice(None), most)
     tail = segments.leading(scores, slice(None), most, backwards=True)

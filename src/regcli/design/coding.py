@@ -5,6 +5,7 @@ and a mask tells which of them each group has.
 """
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import product
 from typing import NamedTuple
@@ -41,7 +42,6 @@ class Part(NamedTuple):
     variable: Variable
     level: str | None = None
     power: int = 1  # for poly
-    reduced: bool = False
 
     @property
     def label(self) -> str:
@@ -57,6 +57,13 @@ class CodedTerm(NamedTuple):
     levels: tuple[Ints | None, ...]  # for each factor, the levels that get a column
 
 
+class NamedBaseline(NamedTuple):
+    """The level that `ref=` names, in a term that gives every level a column."""
+
+    term_slots: Ints
+    columns: Bools  # (group, slot): the baseline's own
+
+
 class Coding(NamedTuple):
     terms: list[CodedTerm]
     columns: list[tuple[Part, ...]]  # by slot; the first, the constant, has no parts
@@ -66,6 +73,29 @@ class Coding(NamedTuple):
     @property
     def term_slots(self) -> list[Ints]:
         return [np.ravel(term.slots, order="F") for term in self.terms]
+
+    def slots_of(self, saved_names: Sequence[str]) -> dict[int, int]:
+        """The slot of each saved coefficient that still has one, by its place in the saved list.
+
+        Version 1 may give a name twice, or without the backticks that tell it from another.
+        """
+        unused: dict[str, list[int]] = {}
+        for slot, name in enumerate(self.names):
+            if slot or self.active[:, 0].any():
+                unused.setdefault(name.replace("`", ""), []).append(slot)
+        return {
+            place: slots.pop(0)
+            for place, name in enumerate(saved_names)
+            if (slots := unused.get(name.replace("`", "")))
+        }
+
+    def baseline_columns(self, coded: CodedTerm, axis: int, factor: Factor) -> Bools:
+        """(group, slot): the columns that a term has for the baseline of one of its factors."""
+        columns = np.zeros_like(self.active)
+        slots = np.moveaxis(coded.slots, axis, -1)
+        at_baseline = coded.levels[axis] == factor.baseline[:, None]
+        columns[:, slots] = np.expand_dims(at_baseline, tuple(range(1, slots.ndim)))
+        return columns & self.active
 
 
 def code_terms(formula: Formula, factors: Mapping[str, Factor], groups: int) -> Coding:
@@ -92,8 +122,17 @@ def code_terms(formula: Formula, factors: Mapping[str, Factor], groups: int) -> 
                     choice.coded, tuple(range(1, len(plan)))
                 )
         terms.append(CodedTerm(term, slots, tuple(choice.levels for choice in plan)))
+    return Coding(terms, columns, _names(columns), active)
+
+
+def _names(columns: Sequence[tuple[Part, ...]]) -> list[str]:
+    """A column named like another coefficient, such as `Intercept` or `a:b`, gets backticks."""
     names = [":".join(part.label for part in parts) or INTERCEPT for parts in columns]
-    return Coding(terms, columns, names, active)
+    uses = Counter(names)
+    return [
+        f"`{name}`" if uses[name] > 1 and [p.variable.column for p in parts] == [name] else name
+        for name, parts in zip(names, columns, strict=True)
+    ]
 
 
 def require_room(columns: int, groups: int, cause: str) -> None:
@@ -122,7 +161,7 @@ def _choices(variable: Variable, factor: Factor | None, reduced: bool) -> _Choic
         return _Choices([Part(variable, None, j + 1) for j in range(variable.degree or 1)])
     coded = factor.coded(reduced)
     levels = np.flatnonzero(coded.any(axis=0))
-    parts = [Part(variable, factor.labels[level], 1, reduced) for level in levels]
+    parts = [Part(variable, factor.labels[level]) for level in levels]
     return _Choices(parts, levels, coded[:, levels])
 
 

@@ -1,5 +1,6 @@
 """A formula with its levels and constants: all that it takes to turn rows into a matrix."""
 
+import copy
 from collections.abc import Iterator, Mapping
 from functools import reduce
 from operator import mul
@@ -7,15 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from regcli.arrays import Floats, Ints
+from regcli.arrays import Bools, Floats, Ints, any_each
 from regcli.design.binding import Tests
-from regcli.design.coding import CodedTerm, Factor, code_terms
+from regcli.design.coding import CodedTerm, Factor, NamedBaseline, code_terms
 from regcli.design.matrix import Dummies, Matrix
 from regcli.design.sample import Rows
 from regcli.design.transforms import Constants, RowScope
 from regcli.errors import DataError
 from regcli.formula.expressions import evaluate, whole_power
-from regcli.formula.terms import Formula
+from regcli.formula.terms import Formula, Term
 from regcli.formula.variables import Variable, variable
 from regcli.wide import Number, Wide, narrow
 
@@ -75,6 +76,35 @@ class Design:
         """The slots of the largest set of dummies, whose columns are orthogonal."""
         sets = (slots for term in self._indexed for slots, _ in _numeric_cells(term))
         return max(sets, key=len, default=None)
+
+    def named_baselines(self) -> list[NamedBaseline]:
+        found = [
+            NamedBaseline(coded.slots.ravel(), columns)
+            for coded, variable, columns in self._baseline_columns()
+            if variable.reference is not None
+        ]
+        return [baseline for baseline in found if baseline.columns.any()]
+
+    def relative_to_baseline(self) -> dict[tuple[Term, Variable], Bools]:
+        """For each factor of each term: the groups where its baseline has no column."""
+        return {
+            (coded.term, variable): ~any_each(columns)
+            & any_each(self.active[:, coded.slots.ravel()])
+            for coded, variable, columns in self._baseline_columns()
+        }
+
+    def without(self, columns: Bools) -> "Design":
+        """With some (group, slot) columns left out. All slots keep their numbers."""
+        design = copy.copy(self)
+        design.active = self.active & ~np.pad(columns, ((0, 0), (0, self.width - columns.shape[1])))
+        design.coding = self.coding._replace(active=design.active[:, : self.size])
+        return design
+
+    def _baseline_columns(self) -> Iterator[tuple[CodedTerm, Variable, Bools]]:
+        for coded in self.coding.terms:
+            for axis, part in enumerate(coded.term):
+                if factor := self.factors.get(part.key):
+                    yield coded, part, self.coding.baseline_columns(coded, axis, factor)
 
     def evaluate(self, rows: Rows, wide: bool = False, response: bool = True) -> Evaluated:
         values = _Values(self, rows, wide)

@@ -32,7 +32,7 @@ class Directory:
     def find(self, node: Node) -> int | None:
         label = node.value if node.kind == "text" else node.label
         parts = node.args if node.kind == "cross" else (node,)
-        spellings = (label, frozenset(map(_alias, parts)), label.casefold())
+        spellings = (node.span.excerpt, label, frozenset(map(_alias, parts)), label.casefold())
         return next((self._known[s] for s in spellings if s in self._known), None)
 
     def require(self, node: Node) -> int:

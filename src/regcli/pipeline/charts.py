@@ -14,7 +14,6 @@ from regcli.errors import counted
 from regcli.pipeline.estimation import Estimate
 from regcli.records import Chart, Record, Series
 from regcli.sources.table import Block, Layer, Partition
-from regcli.stats.covariance import meat_root
 from regcli.stats.distributions import t_critical
 from regcli.stats.influence import Scales, row_measures
 from regcli.words.numbers import percent, short
@@ -138,11 +137,7 @@ class _RowCharts:
 
     def curve(self, name: str, ends: Floats, codes: dict[str, int]) -> list[Series]:
         """The model on a grid of made-up rows."""
-        fit, fitted, x = (
-            self.estimate.fit,
-            self.estimate.fitted,
-            np.linspace(ends[0], ends[1], _CURVE_POINTS),
-        )
+        fitted, x = self.estimate.fitted, np.linspace(ends[0], ends[1], _CURVE_POINTS)
         layer = Layer(
             (name,), x[None], codes={key: np.full(len(x), code) for key, code in codes.items()}
         )
@@ -151,9 +146,7 @@ class _RowCharts:
             Rows(block, None, Segments.whole(len(x))), True, False
         ).matrix
         y = -matrix.wide_combine(fitted.contrast).high
-        spread = matrix.quadratic(
-            fit.factor.inverse @ meat_root(fit, self.estimate.covariance), None
-        )
+        spread = matrix.quadratic(self.estimate.covariance.roots()[1], None)
         margin = np.nan_to_num(
             t_critical(self.record["level"], self.estimate.covariance.df) * np.sqrt(spread)
         )

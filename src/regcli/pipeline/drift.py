@@ -63,10 +63,9 @@ def drift_conditions(
     new, new_error = (np.asarray(columns[name]) for name in ("estimate", "std_error"))
     old, old_error, old_df = np.full((3, *new.shape), np.nan)
     saved = np.zeros(new.shape, dtype=bool)
-    slot_of = {name: slot for slot, name in enumerate(names)}
     for group, fit in pinned.items():
-        shared = [(n, slot_of[term]) for n, term in enumerate(fit.terms) if term in slot_of]
-        theirs, ours = [n for n, _ in shared], [slot for _, slot in shared]
+        shared = estimate.design.coding.slots_of(fit.terms)
+        theirs, ours = list(shared), list(shared.values())
         saved[group, ours] = True
         old[group, ours], old_error[group, ours], old_df[group] = (
             fit.estimates[theirs],

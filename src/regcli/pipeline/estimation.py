@@ -8,18 +8,27 @@ import numpy as np
 from regcli.accumulate.moments import Moments
 from regcli.accumulate.passes import Accumulator, run_pass
 from regcli.accumulate.residuals import Fitted
-from regcli.arrays import Floats, any_each
+from regcli.arrays import Bools, Floats, any_each
 from regcli.design.design import Design
 from regcli.errors import DataError
 from regcli.formula.terms import Formula
 from regcli.options import Analyses
+from regcli.pipeline.absorbing import absorb_again
 from regcli.pipeline.failures import Failures
-from regcli.pipeline.learning import learn_design
+from regcli.pipeline.learning import learn_design, yielding_baselines
+from regcli.pipeline.refining import refine_solution
 from regcli.pipeline.sandwich import Sandwich
 from regcli.pipeline.solving import Solved, solve
 from regcli.pipeline.study import Study
-from regcli.stats.covariance import Covariance
+from regcli.stats.covariance import (
+    Covariance,
+    classical,
+    largest_summed,
+    sandwich,
+    without_negative_eigenvalues,
+)
 from regcli.stats.fit import Fit
+from regcli.tolerances import REFINED_ROUNDING
 from regcli.words.collinearity import describe_dependency
 
 if TYPE_CHECKING:
@@ -52,7 +61,8 @@ def estimate(study: Study, formula: Formula, analyses: Analyses) -> Estimate:
     failures = Failures(study.groups, groups)
     failures.add(study.counts.used[:-1] == 0, lambda _: DataError("none of its rows can be used"))
     design = learn_design(study, formula, failures)
-    solved = solve(study, design, failures)
+    solved = solve(study, design, failures, yielding_baselines(study, design))
+    design = solved.problem.design
     draft = Fit(solved.totals, solved.solution, solved.solution.rss, options.collinear == "pinv")
     if options.collinear == "error":
         failures.add(any_each(draft.dropped), partial(_collinear_error, draft, design))
@@ -62,22 +72,23 @@ def estimate(study: Study, formula: Formula, analyses: Analyses) -> Estimate:
         diagnose or analyses.residuals or analyses.plots or options.se in ("hc2", "hc3")
     )
     fitted = _fitted(solved, draft, bool(wants_leverage))
-    sandwich = Sandwich(study, solved, not solved.absorber or bool(fitted.effect_leverage))
+    scores = Sandwich(study, solved, not solved.absorber or bool(fitted.effect_leverage))
     moments = Moments(groups, design.width, diagnose)
-    accumulators: list[Accumulator] = [moments, *sandwich.accumulators]
+    accumulators: list[Accumulator] = [moments, *scores.accumulators]
     extras = None
     if analyses.needs_influence or analyses.needs_ranges:
         from regcli.pipeline.extras import Extras
 
         extras = Extras(study, solved, draft, analyses)
         accumulators += extras.accumulators
-    most_rows = solved.problem.most_rows(fitted.delicate or sandwich.expands_dummies)
+    most_rows = solved.problem.most_rows(fitted.delicate or scores.expands_dummies)
     run_pass(study.table, study.sample, accumulators, "Checking residuals", most_rows, fitted.on)
 
     rss = moments.powers[:, 1] * fitted.scale**2
     fit = Fit(solved.totals, solved.solution, rss, options.collinear == "pinv")
-    covariance = sandwich.covariance(fit, failures)
-    found = Estimate(study, solved, fitted, fit, covariance, sandwich, failures, moments)
+    found = Estimate(study, solved, fitted, fit, classical(fit), scores, failures, moments)
+    if scores.accumulators:
+        found = _with_sandwich(found)
     if extras is None:
         return found
     return found._replace(
@@ -85,6 +96,36 @@ def estimate(study: Study, formula: Formula, analyses: Analyses) -> Estimate:
         influential=extras.influential.points() if extras.influential else None,
         ranges=extras.ranges,
         plotted=extras.plotted,
+    )
+
+
+def _with_sandwich(found: Estimate) -> Estimate:
+    from regcli.pipeline.influences import from_influences, lost_variances
+
+    found.sandwich.require_defined(found.fit, found.failures)
+    meat = found.sandwich.meat(found.fit)
+    robust, largest = sandwich(found.fit, meat, found.fitted.scale), largest_summed(found.fit, meat)
+    lost = lost_variances(found.fit, robust, largest) & ~found.failures.failed[:, None]
+    if lost.any():
+        found = _refined(found, any_each(lost))
+        robust = from_influences(
+            found.sandwich, found.fit, found.fitted, robust, largest, lost, found.failures
+        )
+    if len(found.study.options.cluster) == 2:
+        robust = without_negative_eigenvalues(found.fit, robust, largest)
+    return found._replace(covariance=robust)
+
+
+def _refined(found: Estimate, groups: Bools) -> Estimate:
+    """With the coefficients and the effects to all the digits of double-double."""
+    table, (problem, totals, solution, absorber) = found.study.table, found.solved
+    if absorber:
+        problem = absorb_again(table, problem, absorber, solution.factor.lengths)
+    solution = refine_solution(table, problem, solution, groups, REFINED_ROUNDING)
+    return found._replace(
+        solved=Solved(problem, totals, solution, absorber),
+        fitted=found.fitted._replace(problem=problem, contrast=solution.contrast, wide=True),
+        fit=Fit(totals, solution, found.fit.rss, found.study.options.collinear == "pinv"),
     )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from regcli.accumulate.passes import gather
 from regcli.accumulate.survey import LevelsInUse, learn_constants
 from regcli.arrays import Ints, distinct
-from regcli.design.coding import Factor, require_room
+from regcli.design.coding import Factor, NamedBaseline, require_room
 from regcli.design.design import Design
 from regcli.design.transforms import Constants, Need, Recurrence, needed_constants
 from regcli.errors import DataError, UsageError, quoted, suggestion
@@ -17,6 +17,7 @@ from regcli.pipeline.demands import factor_key
 from regcli.pipeline.failures import Failures
 from regcli.pipeline.study import Study
 from regcli.sources import keys
+from regcli.tolerances import DEGENERATE_POWER, varies
 
 if TYPE_CHECKING:
     from regcli.store import SavedFit
@@ -45,6 +46,16 @@ def learn_design(study: Study, formula: Formula, failures: Failures) -> Design:
         _require_spread(need, constants[need.inner.key], failures)
     complete = frozenset(name for name, column in table.columns.items() if column.complete)
     return Design(formula, factors, constants, study.sample.tests, study.sample.groups, complete)
+
+
+def yielding_baselines(study: Study, design: Design) -> list[NamedBaseline]:
+    """A refit leaves out the same columns as the saved model did."""
+    baselines = design.named_baselines()
+    for group, fit in saved_fits(study).items() if baselines else ():
+        saved = list(design.coding.slots_of(fit.terms).values())
+        for baseline in baselines:
+            baseline.columns[group, saved] = False
+    return baselines
 
 
 def saved_fits(study: Study) -> dict[int, "SavedFit"]:
@@ -109,9 +120,8 @@ def _require_spread(need: Need, recurrence: Recurrence, failures: Failures) -> N
     if not need.degree:
         return
     norms = recurrence.norms
-    varies = (norms[:, 1] > 1e-14 * np.abs(recurrence.mean)) & (
-        norms[:, 2:] > 1e-10 * norms[:, 1:2]
-    ).all(axis=1)
+    distinct_enough = varies(norms[:, 1], recurrence.mean)
+    distinct_enough &= (norms[:, 2:] > DEGENERATE_POWER * norms[:, 1:2]).all(axis=1)
     wanted = f"{need.degree + 1} distinct values of {need.inner.label}"
     message = f"{need.label} needs {wanted} in the rows used"
-    failures.add(~varies, lambda _: DataError(message))
+    failures.add(~distinct_enough, lambda _: DataError(message))

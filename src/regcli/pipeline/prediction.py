@@ -27,6 +27,7 @@ from regcli.sources.opening import Inputs
 from regcli.sources.reading import Wanted, read_table
 from regcli.sources.table import Block, Table
 from regcli.store import SavedModel
+from regcli.tolerances import varies
 
 
 class PredictRequest(NamedTuple):
@@ -206,10 +207,11 @@ def _score(sums: Floats) -> Record | None:
     if not counts.sum():
         return None
     total = spreads.sum() + counts @ (means - counts @ means / counts.sum()) ** 2
+    explicable = varies(np.sqrt(total), np.sqrt(counts @ means**2))
     return {
         "rows": int(counts.sum()),
         "rmse": float(np.sqrt(errors.sum() / counts.sum())),
-        "r_squared": float(1 - errors.sum() / total) if total > 1e-28 * counts @ means**2 else None,
+        "r_squared": float(1 - errors.sum() / total) if explicable else None,
     }
 
 

@@ -68,13 +68,15 @@ class Predictor:
         high, low, self.shift = np.zeros((3, *active.shape))
         self.root = np.zeros((*active.shape, active.shape[1]))
         self.aliases = np.zeros((max(len(fit.aliases) for fit in saved.fits), *active.shape))
+        optional = np.zeros_like(self.design.coding.active)
+        for baseline in self.design.named_baselines():
+            optional |= baseline.columns
         for group, fit in enumerate(saved.fits):
-            slots = np.flatnonzero(active[group])
-            if fit.terms != [names[slot] for slot in slots]:
+            slots = np.array(list(self.design.coding.slots_of(fit.terms).values()), np.intp)
+            lacking = active[group, : len(names)] & ~optional[group]
+            lacking[slots] = False
+            if len(slots) < len(fit.terms) or lacking.any() or not active[group, slots].all():
                 raise ValueError("its coefficients are not those of its formula")
-            missing = int(np.isnan(fit.estimates).sum())
-            if missing > len(fit.aliases) and not saved.effects:
-                raise ValueError("an estimate is missing")
             high[group, slots], low[group, slots] = np.nan_to_num(fit.estimates), fit.corrections
             self.shift[group, slots], self.root[group][np.ix_(slots, slots)] = fit.shift, fit.root
             self.aliases[: len(fit.aliases), group, slots] = fit.aliases

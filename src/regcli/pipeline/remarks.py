@@ -7,14 +7,16 @@ import numpy as np
 
 from regcli.arrays import Ints, any_each
 from regcli.errors import counted, listed
+from regcli.formula.terms import Term
 from regcli.options import Analyses
 from regcli.pipeline.estimation import Estimate
 from regcli.pipeline.study import formula_demands
 from regcli.records import Remark
-from regcli.words.collinearity import describe_dependency
+from regcli.tolerances import ILL_CONDITIONED_INFLATION
+from regcli.words.collinearity import describe_dependency, describe_dependent_term
 
 _FEW_CLUSTERS = 30
-_NAMED_DROPS = 12
+_NAMED_DROPS, _NAMED_DROPS_OF_A_TERM = 12, 3
 
 
 def remarks_on(estimate: Estimate, analyses: Analyses) -> list[Remark]:
@@ -92,19 +94,28 @@ def _on_terms(estimate: Estimate) -> Iterator[Remark]:
     def dependency(slot: int, group: int) -> str:
         return f"{describe_dependency(fit, names, group, slot)}. {outcome}"
 
-    slots = np.flatnonzero(fit.dropped.any(axis=0))
+    def of_term(term: Term, slots: Ints, group: int) -> str:
+        text = describe_dependent_term(fit, estimate.design, group, term, slots)
+        return f"{text}. {outcome if pinv else 'They were dropped.'}"
+
+    coding = estimate.design.coding
+    singly = fit.dropped.copy()
+    for term, own in zip(estimate.design.formula.terms, coding.term_slots, strict=True):
+        many = fit.dropped[:, own].sum(axis=1) > _NAMED_DROPS_OF_A_TERM
+        singly[:, own] &= ~many[:, None]
+        yield Remark("collinear", many, partial(of_term, term, own))
+    slots = np.flatnonzero(singly.any(axis=0))
     for slot in slots[:_NAMED_DROPS]:
-        yield Remark("collinear", fit.dropped[:, slot], partial(dependency, int(slot)))
+        yield Remark("collinear", singly[:, slot], partial(dependency, int(slot)))
     rest = slots[_NAMED_DROPS:]
 
     def the_rest(group: int) -> str:
-        return (
-            f"Also collinear: {listed([names[slot] for slot in rest if fit.dropped[group, slot]])}."
-        )
+        return f"Also collinear: {listed([names[slot] for slot in rest if singly[group, slot]])}."
 
-    yield Remark("collinear", any_each(fit.dropped[:, rest]), the_rest)
+    yield Remark("collinear", any_each(singly[:, rest]), the_rest)
     message = "Columns are nearly collinear, so extra precision was used. center() may help."
-    yield Remark("ill-conditioned", fit.solution.delicate, partial(_always, message))
+    nearly_collinear = fit.solution.inflation > ILL_CONDITIONED_INFLATION
+    yield Remark("ill-conditioned", nearly_collinear, partial(_always, message))
 
 
 def _on_fit(estimate: Estimate) -> Iterator[Remark]:

@@ -11,6 +11,7 @@ from regcli.arrays import Bools, Floats, as_correlation
 from regcli.design.segments import Segments
 from regcli.errors import DataError
 from regcli.formula.terms import related_terms, term_label
+from regcli.formula.variables import Variable
 from regcli.options import Analyses
 from regcli.pipeline.estimation import Estimate
 from regcli.pipeline.remarks import remarks_on
@@ -18,6 +19,7 @@ from regcli.records import Results, Sheet
 from regcli.stats import inference
 from regcli.stats.influence import Scales, row_measures
 from regcli.stats.shape import residual_shape
+from regcli.tolerances import varies
 
 _FROM_FIT = (
     *("nobs", "df_model", "df_resid", "r_squared", "adj_r_squared", "rss", "ess", "tss", "sigma"),
@@ -91,12 +93,10 @@ def _figures(estimate: Estimate) -> dict[str, Floats]:
     totals, slot = fit.totals, 1
     simple = design.size == 2 and not design.factors and not design.formula.effects
     product = totals.with_response[:, slot] if simple else np.full(len(read), np.nan)
-    varies = np.sqrt(totals.centred[:, slot]) > 3e-15 * np.abs(totals.means[:, slot]) * np.sqrt(
-        totals.weight
-    )
+    moves = varies(np.sqrt(totals.centred[:, slot] / totals.weight), totals.means[:, slot])
     correlation = product / np.sqrt(totals.centred[:, slot]) / np.sqrt(totals.centred[:, -1])
-    found["correlation"] = np.where(varies, as_correlation(correlation), np.nan)
-    found["covariance_xy"] = product * varies / totals.weight
+    found["correlation"] = np.where(moves, as_correlation(correlation), np.nan)
+    found["covariance_xy"] = product * moves / totals.weight
     figures = {name: found[name] for name in glossary.SUMMARY}
     if fit.has_effects:
         figures["within_r_squared"] = fit.within_r_squared
@@ -128,7 +128,7 @@ def _variables(estimate: Estimate) -> Sheet:
     slots, rows = [slot for _, slot in described], totals.rows[:, None]
     means = totals.means[:, slots]
     spread = np.sqrt(totals.centred[:, slots] / totals.weight[:, None])
-    spread[spread <= 3e-15 * np.abs(means)] = 0
+    spread[~varies(spread, means)] = 0
     columns = {"name": [variable.label for variable, _ in described], "mean": means}
     return _sheet(
         columns | {"sd": spread * np.sqrt(rows / (rows - 1)), "sd_population": spread}, len(rows)
@@ -137,12 +137,14 @@ def _variables(estimate: Estimate) -> Sheet:
 
 def _baselines(estimate: Estimate) -> Sheet:
     design, groups = estimate.design, estimate.study.sample.groups
-    reduced = {
-        p.variable.key: p.variable.label for c in design.coding.columns for p in c if p.reduced
-    }
-    factors = [design.factors[key] for key in reduced]
+    shown: dict[Variable, Bools] = {}
+    for (_, variable), relative in design.relative_to_baseline().items():
+        if relative.any():
+            shown[variable] = shown.get(variable, relative) | relative
+    factors = [design.factors[variable.key] for variable in shown]
     levels = [np.array(factor.labels, dtype=object)[factor.baseline] for factor in factors]
-    return _sheet({"factor": list(reduced.values()), "level": _stacked(levels, groups)}, groups)
+    columns = {"factor": [variable.label for variable in shown], "level": _stacked(levels, groups)}
+    return Sheet(columns, _stacked(list(shown.values()), groups).astype(bool))
 
 
 def _dropped(estimate: Estimate) -> Sheet:

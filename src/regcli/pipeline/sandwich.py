@@ -1,5 +1,7 @@
 """The accumulators behind each kind of standard error, and the covariance that they give."""
 
+from functools import cached_property
+
 import numpy as np
 
 from regcli.accumulate.passes import Accumulator
@@ -18,13 +20,17 @@ _GLANCE = 10_000
 
 
 class Sandwich:
-    def __init__(self, study: Study, solved: Solved, has_leverage: bool) -> None:
-        self._study, self._solved = study, solved
+    """`influences` is the number of scores beyond those of the design's own columns."""
+
+    def __init__(
+        self, study: Study, solved: Solved, has_leverage: bool, influences: int = 0
+    ) -> None:
+        self._study, self._solved, self.table = study, solved, study.table
         options, table = study.options, study.table
         groups, width = solved.solution.active.shape
+        width += influences
         self.kind = options.covariance
         self.lags: Ints | None = None
-        self.cluster_counts: list[Floats] = []
         self._meat: RowMeat | LaggedMeat | None = None
         ways = [[name] for name in options.cluster]
         ways += [list(options.cluster)] if len(ways) == 2 else []
@@ -42,6 +48,9 @@ class Sandwich:
                 )
             self._meat = RowMeat(groups, width, _LEVERAGE_POWERS[self.kind])
 
+    def widened(self, influences: int) -> "Sandwich":
+        return Sandwich(self._study, self._solved, True, influences)
+
     @property
     def accumulators(self) -> list[Accumulator]:
         return [*self._scores, *([self._meat] if self._meat else [])]
@@ -52,23 +61,31 @@ class Sandwich:
         sizes = (scores.totals.shape[1] for scores in self._scores)
         return self.kind == "hac" or any(size > _GLANCE for size in sizes)
 
-    def covariance(self, fit: Fit, failures: Failures) -> covariance.Covariance:
+    @property
+    def cluster_counts(self) -> list[Floats]:
+        return [way.number for way in self._ways[:2]]
+
+    def require_defined(self, fit: Fit, failures: Failures) -> None:
         if isinstance(self._meat, RowMeat):
             failures.add_each({g: e for g, e in self._meat.faults.items() if not fit.exact[g]})
-        if self._meat:
-            return covariance.robust(fit, self._meat.total, self.kind in ("hc1", "hac"))
-        if not self._scores:
-            return covariance.classical(fit)
-        table, sample = self._study.table, self._study.sample
-        ways = [
-            covariance.cluster_meat(scores.totals, level_groups(table, sample, key), sample.groups)
-            for key, scores in zip(self._keys, self._scores, strict=True)
-        ]
-        self.cluster_counts = [way.number for way in ways[:2]]
         for name, count in zip(self._study.options.cluster, self.cluster_counts, strict=True):
             error = DataError(f"--cluster {name} has only one cluster in the rows used")
             failures.add(count < 2, lambda _, error=error: error)  # type: ignore[misc]
-        return covariance.clustered(fit, ways, self._nested_df())
+
+    def meat(self, fit: Fit) -> covariance.Meat:
+        if self._meat:
+            return covariance.robust_meat(fit, self._meat.total, self.kind in ("hc1", "hac"))
+        return covariance.clustered_meat(fit, self._ways, self._nested_df())
+
+    @cached_property
+    def _ways(self) -> list[covariance.Clusters]:
+        table, sample = self._study.table, self._study.sample
+        return [
+            covariance.cluster_products(
+                scores.totals, level_groups(table, sample, key), sample.groups
+            )
+            for key, scores in zip(self._keys, self._scores, strict=True)
+        ]
 
     def _nested_df(self) -> Floats:
         """The levels, less one, of each effect that lies wholly inside a cluster variable."""

@@ -5,7 +5,6 @@ import numpy as np
 from regcli.arrays import Bools, Floats, triangle_of
 from regcli.pipeline.estimation import Estimate
 from regcli.sources import keys
-from regcli.stats.covariance import meat_root, standard_errors
 from regcli.store import SavedColumn, SavedConstants, SavedEffect, SavedFit, SavedLevels, SavedModel
 
 _CANCELLATION = 1e4  # terms this much larger than their sum cost a prediction its last digits
@@ -15,11 +14,10 @@ _CANCELLATION = 1e4  # terms this much larger than their sum cost a prediction i
 def saved_model(estimate: Estimate) -> SavedModel:
     """The estimate must have its ranges."""
     study, design, fit = estimate.study, estimate.design, estimate.fit
-    half = meat_root(fit, estimate.covariance)
-    spread, root = fit.root @ half, fit.factor.inverse @ half
+    spread, root = estimate.covariance.roots()
     arrays = {
         "estimates": np.where(fit.reported, fit.estimates, np.nan),
-        "std_errors": np.where(fit.reported, standard_errors(fit, estimate.covariance), np.nan),
+        "std_errors": np.where(fit.reported, estimate.covariance.standard_errors, np.nan),
         "corrections": fit.wide_estimates.low,
         "shift": fit.solution.shift,
     }
@@ -38,7 +36,7 @@ def saved_model(estimate: Estimate) -> SavedModel:
         study.request.reading,
         {n: SavedColumn(c.kind, c.decimal, c.date_format) for n, c in study.table.columns.items()},
         {key: factor.labels for key, factor in design.factors.items()},
-        bool(cancels[fitted].any()),
+        bool(cancels[fitted].any()) or estimate.covariance.orthonormal is not None,
         [_saved_fit(estimate, group, arrays, matrices) for group in fitted.tolist()],
         _saved_effects(estimate),
     )
@@ -97,7 +95,8 @@ def _saved_effects(estimate: Estimate) -> list[SavedEffect]:
         zip(absorber.effects, estimate.design.formula.effects, strict=True)
     ):
         used = np.flatnonzero((effect.counts > 0) & ~estimate.failures.failed[effect.group])
-        group, solved = effect.group[used], estimate.solved.problem.effects[effect.key][:, used]
+        problem, group = estimate.solved.problem, effect.group[used]
+        solved = (problem.effects[effect.key] + problem.corrections.get(effect.key, 0))[:, used]
         values = np.einsum("li,il->l", contrast[group], solved) + (0 if number else constant[group])
         own = {str(j): ours[used] for i, j, ours, _ in sets if i == number}
         own |= {str(i): ours[used] for i, j, _, ours in sets if j == number}

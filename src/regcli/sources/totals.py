@@ -68,12 +68,18 @@ def _summary_kind(columns: Sequence[Tally], footer: int, row: int) -> str | None
             return None
         slack = _printing_error(last[row], count) if sure else 0
         sums &= math.isclose(last[row], above, rel_tol=_ROUNDING, abs_tol=slack)
-        means &= sure and math.isclose(last[row], above / count, rel_tol=1e-9)
+        means &= sure and _is_mean(last[row], above / count, last)
     values = [column.last[row] for column in columns]
     if sums and any(values):
         return "sum"
     # A design's centre point is a mean too, but a round one.
     return "mean" if means and any(v != round(v, 1) for v in values) else None
+
+
+def _is_mean(value: float, mean: float, last: Sequence[float]) -> bool:
+    """Beside a large offset every value is near the mean, so it must be nearer than the others."""
+    farthest = max((abs(other - mean) for other in last if not math.isnan(other)), default=0)
+    return abs(value - mean) <= min(1e-9 * abs(mean), _ROUNDING * farthest)
 
 
 def _printing_error(total: float, count: int) -> float:

@@ -15,10 +15,10 @@ import numpy as np
 from regcli.arrays import Floats, Ints
 from regcli.design.sample import Rows
 from regcli.design.segments import Segments
+from regcli.tolerances import DEMEANING_ROUNDING, NULL_EIGENVALUE, SUM_ROUNDING, UNEVEN_WEIGHTS
 
 _MOST_INVERTED = 1500
 _MOST_DENSE_CELLS = 2**23
-_NULL_EIGENVALUE = 1e-11
 
 
 class Effect(NamedTuple):
@@ -39,9 +39,10 @@ class Absorber:
         self._used = [np.flatnonzero(effect.counts) for effect in self.rest]
         self._edges = np.cumsum([0, *map(len, self._used)])
         self._size = int(self._edges[-1])
-        self.rounding = (
-            1e-10 if self.rest else 0.0
-        )  # what demeaning may leave of a swallowed column
+        self._uneven = weights is not None and weights.max() > UNEVEN_WEIGHTS * weights.min()
+        # The share of a column's length that demeaning may leave, and that a second round may.
+        self.rounding = DEMEANING_ROUNDING if self.rest else SUM_ROUNDING
+        self.refined_rounding = DEMEANING_ROUNDING if self._size > _MOST_INVERTED else SUM_ROUNDING
         if self.rest:
             self._build(weights)
 
@@ -56,6 +57,8 @@ class Absorber:
         rank = sum(map(self.levels, self.rest), self.levels(self.main))
         if not self.rest:
             return rank
+        if self._uneven and self._size <= _MOST_INVERTED:
+            return Absorber(self.effects, None, self.groups).rank()
         if self._size <= _MOST_INVERTED:
             # The projector on the null space has no links between groups, so its trace splits.
             group = np.concatenate([e.group[u] for e, u in zip(self.rest, self._used, strict=True)])
@@ -65,8 +68,11 @@ class Absorber:
             rank -= np.max([self._set_count(other, effect) for other in ordered[:position]], axis=0)
         return rank
 
-    def solve(self, sums: dict[str, Floats]) -> dict[str, Floats]:
-        """From weighted (column, level) sums to the effects that those columns have."""
+    def solve(self, sums: dict[str, Floats], squares: Floats | float = 0) -> dict[str, Floats]:
+        """From weighted (column, level) sums to the effects that those columns have.
+
+        Where the sums are nearly zero, the columns' own `squares` tell what is only rounding.
+        """
         solved, main = {}, sums[self.main.key]
         if self.rest:
             own = [sums[e.key][:, used] for e, used in zip(self.rest, self._used, strict=True)]
@@ -76,7 +82,7 @@ class Absorber:
             else:
                 from regcli.stats.sparse_effects import solve_iteratively
 
-                scale = (main * main) @ self._share
+                scale = (main * main) @ self._share + squares
                 others = solve_iteratively(self._among, self._links, self._share, target, scale)
             main = main - (self._links @ others).T
             for effect, used, first in zip(self.rest, self._used, self._edges, strict=False):
@@ -156,7 +162,7 @@ class Absorber:
         schur = schur if isinstance(schur, np.ndarray) else schur.toarray()
         scale = 1 / np.sqrt(self._among.diagonal())
         values, vectors = np.linalg.eigh(schur * np.outer(scale, scale))
-        null = values < _NULL_EIGENVALUE
+        null = values < NULL_EIGENVALUE
         root = vectors[:, ~null] * scale[:, None] / np.sqrt(values[~null])
         return root @ root.T, np.square(vectors[:, null]).sum(axis=1)
 

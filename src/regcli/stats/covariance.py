@@ -1,4 +1,9 @@
-"""Classical, robust and clustered covariances, all held in the fit's orthonormal basis."""
+"""Covariances of the coefficients, all in one form:  V = scale² · bread · meat · bread'.
+
+The meat holds cross-products of scores, which are residuals (over `scale`) times columns. Those
+columns are the fit's orthonormal ones, followed by the influences, if any were needed. The bread
+takes them to the coefficients.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,12 +13,43 @@ import numpy as np
 from regcli.arrays import Bools, Floats, Ints, diagonal, outer, squares
 from regcli.design.segments import Segments
 from regcli.stats.fit import Fit
+from regcli.tolerances import NEGATIVE_EIGENVALUE
 
 
 class Covariance(NamedTuple):
-    meat: Floats | None  # None stands for the variance times the identity
+    bread: Floats  # (group, slot, score)
+    shifted_bread: Floats  # the same for the working basis, in which predictions keep their digits
+    meat: Floats | None  # None stands for the identity, which is classical
+    scale: Floats
     df: Floats  # for t and F
     adjusted: Bools | None = None  # negative eigenvalues were set to zero
+    orthonormal: "Covariance | None" = None  # the same without the influences
+
+    @property
+    def standard_errors(self) -> Floats:
+        if self.meat is None:
+            variances = squares(self.bread)
+        else:
+            variances = np.einsum("gij,gij->gi", self.bread @ self.meat, self.bread)
+        errors: Floats = np.sqrt(np.maximum(variances, 0)) * self.scale[:, None]
+        return errors
+
+    def roots(self) -> tuple[Floats, Floats]:
+        """Matrices L with LL' the covariance: of the reported coefficients, and of the working."""
+        scale = self.scale[:, None, None]
+        if self.meat is None:
+            return self.bread * scale, self.shifted_bread * scale
+        values, vectors = np.linalg.eigh(self.meat)
+        half = vectors * np.sqrt(np.maximum(values, 0))[:, None] * scale
+        return self.bread @ half, self.shifted_bread @ half
+
+
+class Meat(NamedTuple):
+    """As the residual pass summed it, times its small-sample factor."""
+
+    total: Floats
+    sizes: Floats  # the diagonal, with no part subtracted: it bounds the rounding
+    df: Floats
 
 
 class Clusters(NamedTuple):
@@ -22,42 +58,41 @@ class Clusters(NamedTuple):
 
 
 def classical(fit: Fit) -> Covariance:
-    return Covariance(None, fit.df_resid)
+    return Covariance(fit.root, fit.factor.inverse, None, fit.sigma, fit.df_resid)
 
 
-def robust(fit: Fit, meat: Floats, corrected: bool) -> Covariance:
+def robust_meat(fit: Fit, total: Floats, corrected: bool) -> Meat:
     """`corrected` multiplies by n / (n - k)."""
-    factor = fit.nobs / fit.df_resid if corrected else np.ones(len(meat))
-    return Covariance(_finished(fit, meat, factor), fit.df_resid)
+    factor = fit.nobs / fit.df_resid if corrected else np.ones(len(total))
+    return _scaled(fit, Meat(total, diagonal(total), fit.df_resid), factor)
 
 
-def cluster_meat(scores: Floats, group: Ints, groups: int) -> Clusters:
-    """From (slot, level) score sums, whose last slot is nonzero for the levels in use."""
+def cluster_products(scores: Floats, group: Ints, groups: int) -> Clusters:
+    """From (score, level) sums, whose extra last row is nonzero for the levels in use."""
     used = np.flatnonzero(scores[-1])
-    segments, own = Segments.of(group[used]), scores[:, used]
-    own[-1] = 0
+    segments, own = Segments.of(group[used]), scores[:-1, used]
     meat, count = np.zeros((groups, len(own), len(own))), np.zeros(groups)
     meat[segments.ids], count[segments.ids] = segments.cross(own, own), segments.sizes
     return Clusters(meat, count)
 
 
-def clustered(fit: Fit, ways: Sequence[Clusters], nested: Floats) -> Covariance:
-    """One way, or two and then their intersection. `nested`: the effects' df to leave out of k."""
+def clustered_meat(fit: Fit, ways: Sequence[Clusters], nested: Floats) -> Meat:
+    """One way, or two less their intersection, times G / (G - 1) · (n - 1) / (n - k).
+
+    `nested` are the degrees of freedom of the effects that are left out of k.
+    """
     count = np.min([way.number for way in ways[:2]], axis=0)
-    meat = ways[0].meat if len(ways) == 1 else ways[0].meat + ways[1].meat - ways[2].meat
+    total = ways[0].meat if len(ways) == 1 else ways[0].meat + ways[1].meat - ways[2].meat
+    sizes = np.sum([diagonal(way.meat) for way in ways], axis=0)
     parameters = np.maximum(fit.parameters - nested, fit.rank + fit.has_effects)
     factor = count / (count - 1) * (fit.nobs - 1) / (fit.nobs - parameters)
-    meat = _finished(fit, meat, factor)
-    if len(ways) == 1:
-        return Covariance(meat, count - 1)
-    adjusted = np.linalg.eigvalsh(meat)[:, 0] < -1e-12 * diagonal(meat).max(axis=1)
-    if adjusted.any():
-        # Cameron, Gelbach and Miller's mend, made on the coefficients' own scale as fixest does.
-        root = fit.root[adjusted]
-        values, vectors = np.linalg.eigh(root @ meat[adjusted] @ root.swapaxes(1, 2))
-        half = np.linalg.pinv(root) @ (vectors * np.sqrt(np.maximum(values, 0))[:, None])
-        meat[adjusted] = half @ half.swapaxes(1, 2)
-    return Covariance(meat, count - 1, adjusted)
+    return _scaled(fit, Meat(total, sizes, count - 1), factor)
+
+
+def sandwich(fit: Fit, meat: Meat, scale: Floats) -> Covariance:
+    """From a meat of the orthonormal columns alone."""
+    scale = np.where(fit.df_resid > 0, scale, np.nan)
+    return Covariance(fit.root, fit.factor.inverse, orthonormal(fit, meat.total), scale, meat.df)
 
 
 def orthonormal(fit: Fit, products: Floats) -> Floats:
@@ -67,27 +102,58 @@ def orthonormal(fit: Fit, products: Floats) -> Floats:
     return fit.factor.inverse.swapaxes(1, 2) @ products @ fit.factor.inverse
 
 
-def meat_root(fit: Fit, covariance: Covariance) -> Floats:
-    """L with LL' the covariance in the orthonormal basis."""
-    if covariance.meat is None:
-        return fit.sigma[:, None, None] * np.eye(fit.kept.shape[1])
-    values, vectors = np.linalg.eigh(covariance.meat)
-    root = vectors * np.sqrt(np.maximum(values, 0))[:, None]
-    return np.where(fit.df_resid[:, None, None] > 0, root, np.nan)
+def largest_summed(fit: Fit, meat: Meat) -> Floats:
+    """The largest variance of an orthonormal score, before anything in it cancelled.
+
+    Each such variance is in error by about EPSILON times this. A classical one would be 1.
+    """
+    sizes = meat.sizes[:, : fit.kept.shape[1]]
+    if not fit.solution.delicate.any():
+        sizes = np.einsum("gk,gkj->gj", sizes, fit.factor.inverse**2)
+    largest: Floats = np.maximum(sizes.max(axis=1), 1)
+    return largest
 
 
-def standard_errors(fit: Fit, covariance: Covariance) -> Floats:
-    plain = squares(fit.root)
-    if covariance.meat is None:
-        return np.sqrt(plain * fit.variance[:, None])
-    variances = np.einsum("gij,gij->gi", fit.root @ covariance.meat, fit.root)
-    # A coefficient that the scores cannot move has an error of zero, not of rounding.
-    largest = np.maximum(diagonal(covariance.meat).max(axis=1), fit.variance)
-    faint = variances <= 1e-15 * plain * largest[:, None]
-    return np.where(fit.df_resid[:, None] > 0, np.sqrt(np.where(faint, 0, variances)), np.nan)
+def without_negative_eigenvalues(fit: Fit, covariance: Covariance, largest: Floats) -> Covariance:
+    """Cameron, Gelbach and Miller's mend, made on the coefficients' own scale as fixest does."""
+    assert covariance.meat is not None
+    # With bread = LQ', V = L (Q' meat Q) L'. The middle is well scaled, and has V's signs.
+    basis = np.linalg.qr(_kept_first(fit, covariance.bread).swapaxes(1, 2))[0]
+    leading = np.sort(fit.kept, axis=1)[:, ::-1]
+    middle = basis.swapaxes(1, 2) @ covariance.meat @ basis * outer(leading, leading)
+    values, vectors = np.linalg.eigh(middle)
+    values[np.abs(values) <= NEGATIVE_EIGENVALUE * largest[:, None]] = 0
+    adjusted = values[:, 0] < 0
+    if not adjusted.any():
+        return covariance._replace(adjusted=adjusted)
+
+    from regcli.stats.eigenvalues import graded_eigenvectors
+
+    bread, meat, width = covariance.bread.copy(), covariance.meat.copy(), fit.kept.shape[1]
+    bread[adjusted], meat[adjusted] = 0, 0
+    for group in np.flatnonzero(adjusted):
+        columns = covariance.bread[group] @ (basis[group] * leading[group]) @ vectors[group]
+        real = values[group] != 0
+        sizes, signs = np.sqrt(np.abs(values[group, real])), np.sign(values[group, real])
+        columns[:, real], signs = graded_eigenvectors(columns[:, real] * sizes, signs)
+        bread[group, :, :width] = columns
+        meat[group, np.flatnonzero(real), np.flatnonzero(real)] = signs > 0
+    shifted = np.where(adjusted[:, None, None], fit.shifted(bread), covariance.shifted_bread)
+    return Covariance(bread, shifted, meat, covariance.scale, covariance.df, adjusted)
 
 
-def _finished(fit: Fit, meat: Floats, factor: Floats) -> Floats:
-    usable = ~fit.exact & np.isfinite(factor)
-    scaled = orthonormal(fit, meat) * factor[:, None, None]
-    return np.where(usable[:, None, None] & outer(fit.kept, fit.kept), scaled, 0)
+def _kept_first(fit: Fit, bread: Floats) -> Floats:
+    order = np.argsort(~fit.kept, axis=1, kind="stable")
+    return np.take_along_axis(bread, order[..., None], axis=1)
+
+
+def _scaled(fit: Fit, meat: Meat, factor: Floats) -> Meat:
+    """An exact fit has no scores but rounding, and a column that is not kept has none at all."""
+    factor = np.where(~fit.exact & np.isfinite(factor), factor, 0)[:, None]
+    influences = meat.total.shape[1] - fit.kept.shape[1]
+    scored = np.pad(fit.kept, ((0, 0), (0, influences)), constant_values=True) & (factor > 0)
+    return Meat(
+        np.where(outer(scored, scored), meat.total * factor[..., None], 0),
+        np.where(scored, meat.sizes * factor, 0),
+        meat.df,
+    )

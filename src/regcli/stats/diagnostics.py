@@ -9,8 +9,7 @@ from regcli.arrays import Floats, Ints, diagonal, identity_outside, outer, squar
 from regcli.stats.covariance import orthonormal
 from regcli.stats.distributions import chi2_tail, f_tail
 from regcli.stats.fit import Fit
-
-_REDUNDANT = 1e-9
+from regcli.tolerances import REDUNDANT_REGRESSOR
 
 
 def breusch_pagan(fit: Fit, moments: Moments, sums: Mapping[str, Floats]) -> dict[str, Floats]:
@@ -25,7 +24,7 @@ def breusch_pagan(fit: Fit, moments: Moments, sums: Mapping[str, Floats]) -> dic
     target = _coordinates(fit, sums["x'squares"]) - ones * (total / n)[:, None]
     explained, df = _projection(gram - outer(ones, ones) / n[:, None, None], target, diagonal(gram))
     spread = fourth - total**2 / n
-    defined = ~fit.exact & (df > 0) & (spread > _REDUNDANT * fourth)
+    defined = ~fit.exact & (df > 0) & (spread > REDUNDANT_REGRESSOR * fourth)
     share = np.where(defined, explained / spread, np.nan)
     return {
         "breusch_pagan": n * share,
@@ -87,5 +86,5 @@ def _projection(gram: Floats, target: Floats, lengths: Floats) -> tuple[Floats, 
     scale = np.where(lengths > 0, 1 / np.sqrt(lengths), 0)
     values, vectors = np.linalg.eigh(np.nan_to_num(gram * outer(scale, scale), posinf=0, neginf=0))
     parts = times(vectors.swapaxes(1, 2), target * scale) ** 2 / values
-    real = values > _REDUNDANT
+    real = values > REDUNDANT_REGRESSOR
     return np.where(real, parts, 0).sum(axis=1), real.sum(axis=1).astype(np.float64)

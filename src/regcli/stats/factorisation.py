@@ -1,4 +1,11 @@
-"""R, and which columns to keep: by Cholesky where that is safe, and from a QR root elsewhere."""
+"""X = QR, and which columns to keep: by Cholesky where that is safe, and from a root elsewhere.
+
+A column is dependent if the earlier ones leave no more of it than rounding can explain:
+
+    |x_j - Σ w_k x_k|  ≤  noise_j + Σ |w_k| noise_k
+
+Column j of inverse(R) is (-w, 1) over that remainder, so the test is noise' |inverse(R)| ≥ 1.
+"""
 
 from typing import NamedTuple
 
@@ -13,61 +20,63 @@ from regcli.arrays import (
     identity_outside,
     outer,
     squares,
+    times,
     triangle_of,
 )
-
-# Rounding grows with the largest variance inflation; up to this, ten digits survive.
-_TRUSTED_INFLATION = 1e5
-_RIDGE = 1e-11
-_INPUT_ROUNDING = 3e-15  # of numbers written with 15 digits
-_SUM_ROUNDING = 1e-13
+from regcli.tolerances import CHOLESKY_INFLATION, CHOLESKY_RIDGE, REFINED_ROUNDING
 
 
 class Factor(NamedTuple):
     """Indexed by group and slot. The rows and columns of a slot that is not kept are zero."""
 
     kept: Bools
-    coordinates: Floats  # of every column in the kept ones' orthonormal basis; R among those
+    coordinates: Floats  # Q'X: every column in the kept ones' orthonormal basis; R among those
     inverse: Floats  # of R
     remainder: Floats  # the length of what the kept columns leave of each column
 
-    def update(self, groups: Ints, other: "Factor") -> None:
-        for ours, theirs in zip(self, other, strict=True):
-            ours[groups] = theirs
+    def of(self, groups: Ints) -> "Factor":
+        return Factor(*(field[groups] for field in self))  # type: ignore[arg-type]
 
-    def inflation(self, lengths: Floats) -> Floats:
-        """The largest variance inflation, given the columns' squared lengths."""
-        largest: Floats = (squares(self.inverse) * lengths).max(axis=1)
+    def replaced(self, groups: Ints, other: "Factor") -> "Factor":
+        if len(groups) == len(self.kept):
+            return other
+        merged = Factor(*(field.copy() for field in self))  # type: ignore[arg-type]
+        for ours, theirs in zip(merged, other, strict=True):
+            ours[groups] = theirs
+        return merged
+
+    @property
+    def lengths(self) -> Floats:
+        return np.sqrt(squares(self.coordinates, 1) + self.remainder**2)
+
+    def inflation(self, squared_lengths: Floats) -> Floats:
+        """The largest variance inflation: max of |x_j|² inverse(X'X)_jj."""
+        largest: Floats = (squares(self.inverse) * squared_lengths).max(axis=1)
         return largest
 
+    def regression(self, slots: Ints) -> Floats:
+        """(group, slot, column): the coefficients of some columns on the kept ones."""
+        return self.inverse @ self.coordinates[:, :, slots]
 
-def noise_floor(lengths: Floats, raw_lengths: Floats, rounding: float = 0) -> Floats:
-    """How much of each column may be rounding, from its squared length centred and as given."""
-    return _INPUT_ROUNDING * np.sqrt(raw_lengths) + max(rounding, _SUM_ROUNDING) * np.sqrt(lengths)
+    def rounding_left(self, slots: Ints, noise: Floats) -> Floats:
+        """How long the remainders of some columns may be from rounding alone."""
+        weights = np.abs(self.regression(slots)).swapaxes(1, 2)
+        return noise[:, slots] + times(weights, noise)
 
 
 def from_cross_products(
     gram: Floats, summed: Floats, active: Bools, noise: Floats
 ) -> tuple[Factor, Bools]:
-    """The factor, and the groups where it is in doubt. `summed`: the diagonal as it was summed."""
+    """By Cholesky, R'R = X'X. Also gives the groups where the result is in doubt.
+
+    `summed` is the diagonal as it was summed, before any centring: it bounds the rounding.
+    """
     kept = active & (summed > 0)
     scale = np.where(summed > 0, 1 / np.sqrt(summed), 0)
-    unit = gram * outer(scale, scale)
-    doubtful = np.zeros(len(gram), dtype=bool)
-    try:
-        lower = _cholesky(identity_outside(unit, kept))
-    except np.linalg.LinAlgError:
-        # With a ridge it goes through, and a dependent column shows as a tiny pivot.
-        ridged = identity_outside(unit, kept) + _RIDGE * np.eye(kept.shape[1])
-        try:
-            pivots = diagonal(_cholesky(ridged))
-            doubtful = any_each(pivots**2 < 1 / _TRUSTED_INFLATION)
-            lower = _cholesky(identity_outside(unit, kept & ~doubtful[:, None]))
-        except np.linalg.LinAlgError:
-            doubtful[:] = True
-            lower = identity_outside(unit, np.zeros_like(kept))
-    inverse = invert_upper(lower.swapaxes(1, 2)) * outer(scale * kept, kept)
-    coordinates = lower.swapaxes(1, 2) * outer(kept, np.sqrt(summed))
+    lower, doubtful = _cholesky_where_possible(gram * outer(scale, scale), kept)
+    upper = lower.swapaxes(1, 2)
+    inverse = invert_upper(upper) * outer(scale * kept, kept)
+    coordinates = upper * outer(kept, np.sqrt(summed))
     others = np.flatnonzero(~kept.all(axis=0))
     projected = inverse.swapaxes(1, 2) @ gram[:, :, others]
     coordinates[:, :, others] = np.where(
@@ -75,33 +84,36 @@ def from_cross_products(
     )
     remainder = np.sqrt(np.maximum(diagonal(gram) - squares(coordinates, 1), 0))
     factor = Factor(kept, coordinates, inverse, remainder)
-    doubtful |= ~(factor.inflation(summed) < _TRUSTED_INFLATION)
-    return factor, doubtful | _dependent(inverse, noise).any(axis=1)
+    doubtful |= ~(factor.inflation(summed) < CHOLESKY_INFLATION)
+    return factor, doubtful | any_each(_is_dependent(inverse, noise))
 
 
 def from_root(root: Floats, active: Bools, noise: Floats, rows: Floats) -> Factor:
-    """Drop the first column that earlier ones explain to within rounding, and look again."""
+    """By Householder QR of any A with A'A = X'X, without the dependent columns."""
     kept = active & (np.sqrt(squares(root, 1)) > noise)
-    factor = _triangulate(root, kept)
-    pending = np.arange(len(root))
-    while True:
-        dependent = _dependent(factor.inverse[pending], noise[pending]) & kept[pending]
-        found = dependent.any(axis=1)
-        pending, first = pending[found], dependent[found].argmax(axis=1)
-        if not len(pending):
-            return factor
-        later = np.arange(kept.shape[1]) >= first[:, None]
-        exhausted = (kept[pending] & ~later).sum(axis=1) >= rows[pending]
-        kept[pending] &= ~(later & exhausted[:, None])
-        kept[pending, first] = False
-        factor.update(pending, _triangulate(root[pending], kept[pending]))
+    factor = _triangulated(root, kept)[0]
+    doubtful = np.flatnonzero(any_each(_is_dependent(factor.inverse, noise) & kept))
+    if not len(doubtful):
+        return factor
+    carried = noise[doubtful, :, None] * np.eye(noise.shape[1])
+    kept = _independent_by_halves(root[doubtful], carried, kept[doubtful])
+    kept &= np.cumsum(kept, axis=1) <= rows[doubtful, None]
+    return factor.replaced(doubtful, _triangulated(root[doubtful], kept)[0])
 
 
-def is_explained(factor: Factor, slot: int, length: Floats, noise: Floats) -> Bools:
-    """Whether a remainder of this length is no more than the rounding in a column's combination."""
-    weights = np.einsum("gij,gj->gi", factor.inverse, factor.coordinates[:, :, slot])
-    explained: Bools = length <= noise[:, slot] + (np.abs(weights) * noise).sum(axis=1)
-    return explained
+def from_remainders(root: Floats, recipes: Floats, candidates: Bools, noise: Floats) -> Factor:
+    """The factor of X from a root of XT, where the columns of T are the `recipes`.
+
+    T is the identity, but that some columns of X have had their regression on others taken off.
+    What is left of those is then factored without cancellation.
+    """
+    kept = _independent(root, noise[:, :, None] * recipes, candidates)
+    _, coordinates, inverse, remainder = _triangulated(root, kept)[0]
+    weights = np.eye(recipes.shape[1]) - recipes
+    changed = np.flatnonzero(weights.any(axis=(0, 1)))
+    for slot in sorted(changed, key=lambda slot: slot == 0):  # the constant may lean on later ones
+        coordinates[:, :, slot] += times(coordinates, weights[:, :, slot])
+    return Factor(kept, coordinates, recipes @ inverse, remainder)
 
 
 def invert_upper(upper: Floats) -> Floats:
@@ -118,34 +130,84 @@ def invert_upper(upper: Floats) -> Floats:
     return inverse
 
 
-def _cholesky(matrices: Floats) -> Floats:
-    return np.asarray(np.linalg.cholesky(matrices), np.float64)
+def _cholesky_where_possible(unit: Floats, kept: Bools) -> tuple[Floats, Bools]:
+    """One singular group fails a whole batch, so such groups are found and given the identity."""
+
+    def cholesky(among: Bools, ridge: float = 0) -> Floats:
+        matrices = identity_outside(unit, among)
+        if ridge:
+            matrices = matrices + ridge * np.eye(kept.shape[1])
+        return np.asarray(np.linalg.cholesky(matrices), np.float64)
+
+    try:
+        return cholesky(kept), np.zeros(len(unit), dtype=bool)
+    except np.linalg.LinAlgError:
+        pass
+    try:
+        # With a ridge it goes through, and a dependent column shows as a tiny pivot.
+        pivots = diagonal(cholesky(kept, CHOLESKY_RIDGE))
+        singular = any_each(pivots**2 < 1 / CHOLESKY_INFLATION)
+        return cholesky(kept & ~singular[:, None]), singular
+    except np.linalg.LinAlgError:
+        return cholesky(np.zeros_like(kept)), np.ones(len(unit), dtype=bool)
 
 
-def _dependent(inverse: Floats, noise: Floats) -> Bools:
-    """A column of the inverse is a column's combination of earlier ones, over its remainder."""
+def _is_dependent(inverse: Floats, noise: Floats) -> Bools:
     dependent: Bools = ~(np.einsum("gi,gij->gj", noise, np.abs(inverse)) < 1)
     return dependent
 
 
-def _triangulate(root: Floats, kept: Bools) -> Factor:
-    order = np.argsort(~kept, axis=1, kind="stable")
-    triangle = triangle_of(np.take_along_axis(root, order[:, None], axis=2))
-    leading = np.take_along_axis(kept, order, axis=1)
-    square = identity_outside(triangle, leading).copy()
-    slots = np.arange(kept.shape[1])
-    floor = 1e-30 * np.sqrt(squares(square, 1))  # an exact zero must still invert
-    pivots = square[:, slots, slots]
-    square[:, slots, slots] = np.where(np.abs(pivots) > floor, pivots, floor)
-    inverse = np.where(np.triu(outer(leading, leading)), invert_upper(square), 0)
-    remainder = np.sqrt(squares(triangle * ~leading[..., None], 1))
-    back = np.argsort(order, axis=1)
+def _independent(root: Floats, carried: Floats, candidates: Bools) -> Bools:
+    """The candidates that do not depend on earlier ones.
 
-    def restored(matrices: Floats) -> Floats:
+    Column j of `carried` holds the noise that each original column brings into column j.
+    """
+    above_noise: Bools = np.sqrt(squares(root, 1)) > np.abs(carried).sum(axis=1)
+    candidates = candidates & above_noise
+    if candidates.sum(axis=1).max() < 2:
+        return candidates
+    inverse = _triangulated(root, candidates)[0].inverse
+    if (np.abs(carried @ inverse).sum(axis=1) < 1).all():
+        return candidates
+    return _independent_by_halves(root, carried, candidates)
+
+
+def _independent_by_halves(root: Floats, carried: Floats, candidates: Bools) -> Bools:
+    """Settle the first half, project it out, and settle the second.
+
+    That takes the time of a few QRs however many columns are dropped.
+    """
+    half = candidates.shape[1] // 2
+    kept = np.zeros_like(candidates)
+    kept[:, :half] = _independent(root[..., :half], carried[..., :half], candidates[:, :half])
+    factor, leftover = _triangulated(root, kept)
+    weights = factor.inverse[:, :half, :half] @ factor.coordinates[:, :half, half:]
+    carried = carried[..., half:] - carried[..., :half] @ weights
+    kept[:, half:] = _independent(leftover[..., half:], carried, candidates[:, half:])
+    return kept
+
+
+def _triangulated(root: Floats, kept: Bools) -> tuple[Factor, Floats]:
+    """QR with the kept columns first. Also gives a root of what they leave of the others."""
+    order = np.argsort(~kept, axis=1, kind="stable")
+    back = np.argsort(order, axis=1)
+    leading = np.take_along_axis(kept, order, axis=1)
+    triangle = triangle_of(np.take_along_axis(root, order[:, None], axis=2))
+
+    def in_slot_order(matrices: Floats) -> Floats:
         rows = np.take_along_axis(matrices, back[..., None], axis=1)
         return np.take_along_axis(rows, back[:, None], axis=2)
 
-    coordinates = restored(triangle * leading[..., None])
-    return Factor(
-        kept.copy(), coordinates, restored(inverse), np.take_along_axis(remainder, back, 1)
-    )
+    inverse = invert_upper(_without_zero_pivots(identity_outside(triangle, leading)))
+    inverse = in_slot_order(np.where(np.triu(outer(leading, leading)), inverse, 0))
+    coordinates = in_slot_order(triangle * leading[..., None])
+    leftover = in_slot_order(triangle * ~leading[..., None])
+    return Factor(kept, coordinates, inverse, np.sqrt(squares(leftover, 1))), leftover
+
+
+def _without_zero_pivots(triangles: Floats) -> Floats:
+    """An exact zero must still invert, to be found dependent."""
+    least, slots = REFINED_ROUNDING * np.sqrt(squares(triangles, 1)), np.arange(triangles.shape[1])
+    pivots, mended = diagonal(triangles), triangles.copy()
+    mended[:, slots, slots] = np.where(np.abs(pivots) > least, pivots, least)
+    return mended

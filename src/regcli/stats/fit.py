@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from regcli.arrays import Bools, Floats, squares, times
-from regcli.stats.factorisation import Factor, is_explained
+from regcli.arrays import Bools, Floats, outer, squares, times
+from regcli.stats.factorisation import Factor
+from regcli.tolerances import CHOLESKY_INFLATION, REFINED_ROUNDING, VISIBLE_RESIDUAL
 from regcli.wide import Wide
 
 _WIDEST_DECOMPOSED = 1500  # beyond it, Lanczos finds the one singular value that is needed
@@ -30,12 +31,19 @@ class Solution(NamedTuple):
 
     active: Bools
     shift: Floats
-    noise: Floats
+    noise: Floats  # how much of each column's length may be rounding
+    refined_noise: Floats  # the same, where only the input and demeaning have rounded it
     factor: Factor
+    inflation: Floats
     coefficients: Wide
     rss: Floats  # a first estimate; the residual pass gives the last word
-    refined: bool
-    delicate: Bools
+    typical: Floats  # the geometric mean size of the response, once it is refined
+    refined: bool = False
+
+    @property
+    def delicate(self) -> Bools:
+        """Sums of raw columns would lose digits, so later passes make rows orthonormal first."""
+        return self.inflation > CHOLESKY_INFLATION
 
     @property
     def contrast(self) -> Wide:
@@ -58,18 +66,15 @@ class Fit:
         self.rank: Floats = self.kept.sum(axis=1).astype(np.float64)
         self.parameters: Floats = self.rank + totals.absorbed
         self.df_resid = self.nobs - self.parameters
-        self.exact = (self.df_resid <= 0) | is_explained(
-            self.factor, -1, np.sqrt(rss), solution.noise
-        )
+        self.exact = (self.df_resid <= 0) | (np.sqrt(rss) <= self._rounding(solution.refined_noise))
         self.rss = np.where(self.exact, 0, rss)
         self.variance = np.where(self.df_resid > 0, self.rss / self.df_resid, np.nan)
         self.sigma = np.sqrt(self.variance)
         self.has_effects = totals.within is not None
         self.spans_constant = self.kept[:, 0].copy()
         if not self.has_effects and not solution.active[:, 0].any():
-            self.spans_constant = is_explained(
-                self.factor, 0, self.factor.remainder[:, 0], solution.noise
-            )
+            rounding = self.factor.rounding_left(np.array([0]), solution.noise)
+            self.spans_constant = self.factor.remainder[:, 0] <= rounding[:, 0]
         self.centred = self.spans_constant | self.has_effects
         self.df_model = self.rank - self.spans_constant
 
@@ -161,19 +166,43 @@ class Fit:
         estimates[:, 0] = self.origin * self.kept[:, 0].astype(np.float64)
         if self._pinv and self.dropped.any():
             estimates = Wide(times(self._row_space, estimates.high))
-        # A coefficient within rounding of zero is zero: the input's in an exact fit, or else ours.
-        wobble = solution.noise[:, -1] + (np.abs(solution.coefficients.high) * solution.noise).sum(
-            1
-        )
-        wobble *= np.where(self.exact, 0.1, 1e-10)
-        faint = np.abs(estimates.high) <= wobble[:, None] * np.sqrt(squares(self.root))
+        faint = np.abs(estimates.high) <= self._wobble[:, None] * np.sqrt(squares(self.root))
         return estimates.rearranged(lambda part: np.where(faint, 0, part))
+
+    @property
+    def _wobble(self) -> Floats:
+        """A change d in the response moves coefficient j by |d| |root_j| at most.
+
+        In an exact fit d is the input's rounding, of which a tenth is the most that lines up with
+        one coefficient. In any other the input is taken as it is, and d is our own rounding.
+        """
+        solution = self.solution
+        terms = np.abs(solution.contrast.high) * self.factor.lengths
+        ours = REFINED_ROUNDING * terms.sum(axis=1) * np.sqrt(np.maximum(solution.inflation, 1))
+        return np.where(self.exact, self._rounding(solution.noise) / 10, ours)
+
+    def _rounding(self, noise: Floats) -> Floats:
+        """How long the residuals may be from rounding alone."""
+        bound = self.factor.rounding_left(np.array([-1]), noise)[:, 0]
+        return np.fmin(
+            bound, VISIBLE_RESIDUAL * self.solution.typical * np.sqrt(self.totals.weight)
+        )
 
     @cached_property
     def root(self) -> Floats:
         """Takes the orthonormal basis to the reported coefficients."""
-        root = self._unshifted(self.factor.inverse)
-        return self._row_space @ root if self._pinv else root
+        return self.as_reported(self.factor.inverse)
+
+    def as_reported(self, vectors: Floats) -> Floats:
+        """Columns of coefficients, from the working basis to the reported one."""
+        given = self._unshifted(vectors)
+        return self._row_space @ given if self._pinv else given
+
+    def shifted(self, vectors: Floats) -> Floats:
+        """Columns of coefficients, from the columns as given to the working basis."""
+        moved = vectors.copy()
+        moved[:, 0] += np.einsum("gi,gij->gj", self.solution.shift * self.kept[:, :1], vectors)
+        return moved
 
     @cached_property
     def null_vectors(self) -> Floats:
@@ -189,12 +218,10 @@ class Fit:
     def dependencies(self) -> Floats:
         """The null vectors in terms of the columns as given, without their rounding."""
         vectors = self._unshifted(self.null_vectors)
-        raw = np.sqrt(self.totals.centred + self.totals.weight[:, None] * self.totals.means**2)
-        lengths = np.sqrt(self.totals.centred)
-        lengths[:, 0] = raw[:, 0]
-        shares = np.abs(vectors) * np.maximum(lengths, 1e-5 * raw)[..., None]
-        own = np.eye(self.kept.shape[1], dtype=bool)[:, self.dropped.any(axis=0)]
-        return np.where(own | (shares > 1e-8 * shares.max(axis=1, keepdims=True)), vectors, 0)
+        # Rounding of length d moves the weight of column j by d |root_j| at most.
+        rounding = times(np.abs(self.null_vectors).swapaxes(1, 2), self.solution.noise)
+        reach = np.sqrt(squares(self._unshifted(self.factor.inverse)))
+        return np.where(np.abs(vectors) > outer(reach, rounding), vectors, 0)
 
     @cached_property
     def _row_space(self) -> Floats:

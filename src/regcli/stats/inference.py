@@ -1,17 +1,17 @@
 """t and F tests: of coefficients, the model, restrictions and terms, and between models."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from regcli.arrays import Bools, Floats, Ints, diagonal, identity_outside, outer, squares, times
-from regcli.stats.covariance import Covariance, standard_errors
+from regcli.arrays import Bools, Floats, Ints, diagonal, identity_outside, squares, times
+from regcli.stats.covariance import Covariance, classical
 from regcli.stats.distributions import f_tail, t_critical, t_tails
 from regcli.stats.factorisation import from_root, invert_upper
 from regcli.stats.fit import Fit
-
-_SINGULAR = 1e-12
+from regcli.tolerances import DEPENDENT_RESTRICTION, SINGULAR_COVARIANCE
 
 
 class FTest(NamedTuple):
@@ -22,7 +22,7 @@ class FTest(NamedTuple):
 
 def coefficient_table(fit: Fit, covariance: Covariance, level: float) -> dict[str, Floats]:
     estimate = np.where(fit.reported, fit.estimates, np.nan)
-    error = np.where(fit.reported, standard_errors(fit, covariance), np.nan)
+    error = np.where(fit.reported, covariance.standard_errors, np.nan)
     statistic = np.where(error > 0, estimate / error, np.nan)
     margin = t_critical(level, covariance.df)[:, None] * error
     return {
@@ -46,11 +46,17 @@ def model_test(fit: Fit, covariance: Covariance) -> FTest:
     """That nothing but the constant, or the effects, matters."""
     if covariance.meat is None:
         return _f_test(fit, covariance, fit.model_ss / fit.variance, fit.df_model)
-    constant = outer(fit.constant_direction, fit.constant_direction)
-    away = np.eye(constant.shape[1]) - constant
-    meat = away @ (covariance.meat / fit.variance[:, None, None]) @ away + constant
-    wald = _inverse_form(meat, fit.explained, fit.kept) / fit.variance
-    return _f_test(fit, covariance, wald, fit.df_model)
+    # If the terms span the constant, the coefficients may be any multiple of those that make it.
+    constant = fit.as_reported(fit.factor.regression(np.array([0])))[..., 0]
+    constant = np.where(fit.spans_constant[:, None], constant, 0)
+    rows = np.tile(np.eye(constant.shape[1]), (len(constant), 1, 1))
+    used = fit.kept.copy()
+    groups = np.flatnonzero(fit.spans_constant)
+    pivot = np.abs(constant * fit.factor.lengths * fit.kept)[groups].argmax(axis=1)
+    rows[groups, :, pivot] -= constant[groups] / constant[groups, pivot, None]
+    used[groups, pivot] = False
+    gaps = times(rows, fit.estimates) * used
+    return _f_test(fit, covariance, _wald(covariance, rows, gaps, used), fit.df_model)
 
 
 def restriction_test(
@@ -58,7 +64,7 @@ def restriction_test(
 ) -> FTest:
     """That `rows` times the coefficients equal `values`. `used` is by group and restriction."""
     gaps = np.where(used, fit.estimates @ rows.T - values, 0)
-    wald = _wald(fit, covariance, (rows @ fit.root) * used[..., None], gaps, used)[0]
+    wald = _wald(covariance, rows, gaps, used)
     touched = used @ (rows != 0)
     untestable = (touched & ~fit.reported).any(axis=1)
     if (fit.reported & fit.dropped).any():  # of the many solutions, only what all share is testable
@@ -71,11 +77,16 @@ def term_tests(
     fit: Fit, covariance: Covariance, terms: Sequence[tuple[Ints, Ints]]
 ) -> dict[str, Floats]:
     """Type II. Each term is a pair: its own slots, and those of the terms that contain it."""
-    inverse = fit.factor.inverse
     slopes = np.where(fit.kept, fit.solution.coefficients.high, 0)
+    if covariance.orthonormal is None or (fit.reported != fit.kept).any():
+        covariance = covariance._replace(bread=covariance.shifted_bread)
+    unit = Covariance(fit.factor.inverse, fit.factor.inverse, None, fit.nobs * 0 + 1, fit.df_resid)
 
     def wald(slots: Ints) -> tuple[Floats, Floats]:
-        return _wald(fit, covariance, inverse[:, slots], slopes[:, slots], fit.kept[:, slots])
+        sums = _wald(unit, slots, slopes[:, slots], fit.kept[:, slots])
+        if covariance.meat is None:
+            return sums / fit.variance, sums
+        return _wald(covariance, slots, slopes[:, slots], fit.kept[:, slots]), sums
 
     found = np.zeros((3, len(fit.kept), len(terms)))
     for number, (own, containing) in enumerate(terms):
@@ -112,7 +123,7 @@ def _added_by(fit: Fit, own: Ints, containing: Ints) -> tuple[Floats, Floats]:
 
 def nested_test(small: Fit, large: Fit) -> FTest:
     gain = np.maximum(small.rss - large.rss, 0) / large.variance
-    return _f_test(large, Covariance(None, large.df_resid), gain, small.df_resid - large.df_resid)
+    return _f_test(large, classical(large), gain, small.df_resid - large.df_resid)
 
 
 def _f_test(fit: Fit, covariance: Covariance, wald: Floats, df: Floats) -> FTest:
@@ -120,28 +131,30 @@ def _f_test(fit: Fit, covariance: Covariance, wald: Floats, df: Floats) -> FTest
     return FTest(statistic, df.astype(np.float64), f_tail(statistic, df, covariance.df))
 
 
-def _wald(
-    fit: Fit, covariance: Covariance, directions: Floats, gaps: Floats, used: Bools
-) -> tuple[Floats, Floats]:
-    """Wald's statistic and the sum of squares, for directions in the orthonormal basis."""
+def _wald(covariance: Covariance, rows: NDArray[Any], gaps: Floats, used: Bools) -> Floats:
+    """gaps' inverse(A V A') gaps, where A is these rows, or picks these slots.
+
+    With (A bread)' = QT, that is g' inverse(Q' meat Q) g for g = inverse(T') gaps, which squares no
+    condition number. It is NaN where A V A' is singular, as with fewer clusters than restrictions.
+    """
     count = used.shape[1]
     if not count:
-        return np.zeros(len(used)), np.zeros(len(used))
+        return np.zeros(len(used))
+    directions = covariance.bread[:, rows] if rows.ndim == 1 else rows @ covariance.bread
+    directions = (directions * used[..., None]).swapaxes(1, 2)
     padding = np.eye(count) * ~used[:, None]
-    basis, triangle = np.linalg.qr(np.concatenate([directions.swapaxes(1, 2), padding], axis=1))
-    independent = np.abs(diagonal(triangle)) > _SINGULAR * np.sqrt(squares(triangle, 1))
+    basis, triangle = np.linalg.qr(np.concatenate([directions, padding], axis=1))
+    independent = np.abs(diagonal(triangle)) > DEPENDENT_RESTRICTION * np.sqrt(squares(triangle, 1))
     unit_gaps = times(invert_upper(identity_outside(triangle, independent)).swapaxes(1, 2), gaps)
-    unit_gaps[~independent.all(axis=1)] = np.nan
+    unit_gaps = np.where(independent.all(axis=1), unit_gaps.T / covariance.scale, np.nan).T
     if covariance.meat is None:
-        return squares(unit_gaps) / fit.variance, squares(unit_gaps)
-    basis = basis[:, :-count]
-    meat = basis.swapaxes(1, 2) @ covariance.meat @ basis / fit.variance[:, None, None]
-    return _inverse_form(meat, unit_gaps, used) / fit.variance, squares(unit_gaps)
-
-
-def _inverse_form(matrices: Floats, vectors: Floats, used: Bools) -> Floats:
-    """v' inverse(M) v, or NaN where M is singular, as with fewer clusters than restrictions."""
-    matrices = identity_outside(np.nan_to_num(matrices, posinf=0, neginf=0), used)
-    values, directions = np.linalg.eigh(matrices)
-    form = (times(directions.swapaxes(1, 2), vectors) ** 2 / values).sum(axis=1)
-    return np.where(values[:, 0] > _SINGULAR * np.maximum(values[:, -1], 1e-2), form, np.nan)
+        return squares(unit_gaps)
+    basis, largest = basis[:, :-count], diagonal(covariance.meat).max(axis=1)
+    meat = basis.swapaxes(1, 2) @ covariance.meat @ basis
+    meat = np.nan_to_num(meat / largest[:, None, None], posinf=0, neginf=0)
+    values, vectors = np.linalg.eigh(identity_outside(meat, used))
+    form = (times(vectors.swapaxes(1, 2), unit_gaps) ** 2 / values).sum(axis=1) / largest
+    regular = values[:, 0] * np.minimum(largest, 1) > SINGULAR_COVARIANCE
+    if covariance.orthonormal is None:
+        return np.where(regular, form, np.nan)
+    return np.where(regular, form, _wald(covariance.orthonormal, rows, gaps, used))

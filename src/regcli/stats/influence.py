@@ -7,6 +7,7 @@ import numpy as np
 
 from regcli.arrays import Floats
 from regcli.stats.fit import Fit
+from regcli.tolerances import DELETED_SQUARES
 
 
 class Scales(NamedTuple):
@@ -34,7 +35,9 @@ def row_measures(
     standard = pearson / (scales.sigma * np.sqrt(room))
     # What is left of the residual sum of squares without this row; none makes the ratio infinite.
     left = scales.df_resid - standard**2
-    left = np.where((left > 1e-13 * scales.df_resid) & (scales.df_resid > 1), left, np.nan)
+    left = np.where(
+        (left > DELETED_SQUARES * scales.df_resid) & (scales.df_resid > 1), left, np.nan
+    )
     return {
         "observed": observed,
         "fitted": observed - residual,

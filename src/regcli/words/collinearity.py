@@ -5,7 +5,10 @@ from functools import partial
 
 import numpy as np
 
+from regcli.arrays import Ints
+from regcli.design.design import Design
 from regcli.errors import listed
+from regcli.formula.terms import Term, term_label
 from regcli.stats.fit import Fit
 from regcli.words.numbers import short
 
@@ -34,6 +37,20 @@ def describe_dependency(fit: Fit, names: Sequence[str], group: int, slot: int) -
         return text
     terms = [(float(weights[source]), names[source] if source else "") for source in sources]
     return f"{text}: {name} = {equation(terms, partial(short, digits=6), '*')}"
+
+
+def describe_dependent_term(fit: Fit, design: Design, group: int, term: Term, slots: Ints) -> str:
+    """For a term that loses many columns: the other terms that they are made of."""
+    dropped = np.zeros(design.width, dtype=bool)
+    dropped[slots] = fit.dropped[group, slots]
+    sources = fit.dependencies[group][:, dropped[fit.dropped.any(axis=0)]].any(axis=1) & ~dropped
+    pairs = zip(design.formula.terms, design.coding.term_slots, strict=True)
+    others = [term_label(other) for other, own in pairs if other != term and sources[own].any()]
+    if fit.has_effects:
+        others.append("the fixed effects")
+    some = f"{dropped.sum():,} of the {design.active[group, slots].sum():,} columns"
+    state = f"collinear with {listed(others)}" if others else "constant or collinear"
+    return f"{some} of {term_label(term)} are {state}"
 
 
 def equation(terms: Sequence[tuple[float, str]], spell: Callable[[float], str], times: str) -> str:

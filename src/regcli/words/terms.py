@@ -35,6 +35,7 @@ class TermReader:
         self.formula, self.factors, coding = design.formula, set(design.factors), design.coding
         self.response = Response(self.formula.response)
         self.baselines = {row["factor"]: row["level"] for row in record["baselines"]}
+        self.relative = {key: own[group] for key, own in design.relative_to_baseline().items()}
         slots = zip(np.flatnonzero(coding.active[group]), record["coefficients"], strict=True)
         self.rows = {int(slot): row for slot, row in slots if row["estimate"] is not None}
         self.estimated: dict[Term, Estimated] = {}
@@ -85,7 +86,7 @@ class TermReader:
     def factor(self, variable: Variable, rows: Estimated) -> str:
         shown, rest = rows[:_MOST_LEVELS], len(rows) - _MOST_LEVELS
         more = f" The other {rest} levels read likewise." if rest > 0 else ""
-        if not rows[0][0][0].reduced:
+        if not self.relative[(variable,), variable]:
             own = listed([f"{short(row['estimate'])} for {parts[0].level}" for parts, row in shown])
             return f"With no intercept, each level of {variable.label} has its own: {own}.{more}"
         text = f"{self.conditions(variable)}{variable.label} shifts the fit from its baseline, "
@@ -124,7 +125,7 @@ class TermReader:
         for parts, row in rows[:_MOST_LEVELS]:
             (level,) = (part for part in parts if part.level is not None)
             relation = "is"
-            if level.reduced:
+            if self.relative[term, level.variable]:
                 own = f"is {short(main[0] + row['estimate'])}, and " if main else ""
                 relation = f"{own}differs from that for {self.baselines[factor]} by"
             text += f" For {level.level} it {relation} {short(row['estimate'])}"

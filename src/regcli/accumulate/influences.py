@@ -1,0 +1,46 @@
+"""Each row's influence on some coefficients, as further columns of the sandwich."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from regcli.accumulate.residuals import Fitted, Residuals
+from regcli.arrays import Bools, Floats, Ints
+from regcli.design.matrix import Matrix
+from regcli.design.sample import Rows
+from regcli.tolerances import INPUT_ROUNDING, VISIBLE_RESIDUAL
+from regcli.wide import Wide
+
+
+class Influences(Residuals):
+    """A coefficient is Σ w a'x y, where a is its column of inverse(X'WX). These are the a'x."""
+
+    def __init__(self, fitted: Fitted, columns: Sequence[Wide], wide: Bools, rows: Rows) -> None:
+        super().__init__(fitted, rows)
+        self.influences = np.array(
+            [
+                self.matrix.wide_combine(column).high if own else self.matrix.combine(column.high)
+                for column, own in zip(columns, wide, strict=True)
+            ]
+        )
+
+    @cached_property
+    def basis(self) -> Matrix:
+        own = super().basis
+        added = own.width + np.arange(len(self.influences))
+        slots, dense = np.r_[own.slots, added], np.r_[own.dense, self.influences]
+        return Matrix(own.width + len(added), slots, dense, own.dummies, self.segments)
+
+
+def influence_sizes(typical: Floats, rows: Influences) -> tuple[Ints, dict[str, Floats]]:
+    """The squares of the scores, and of what the response's own rounding could put in them."""
+    segments = rows.segments
+    rounding = np.fmin(
+        INPUT_ROUNDING * np.abs(rows.observed), VISIBLE_RESIDUAL * segments.spread(typical)
+    )
+    rounding = rows.weighted(rounding / segments.spread(rows.fit.scale))
+    return segments.ids, {
+        "scores": segments.sum((rows.influences * rows.scores) ** 2),
+        "rounding": segments.sum((rows.influences * rounding) ** 2),
+    }
