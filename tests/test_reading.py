@@ -2,12 +2,16 @@
 
 import csv
 import io
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
+import statsmodels.formula.api as smf
 from hypothesis import given
 from hypothesis import strategies as st
+from pyarrow import parquet
 from support import close, codes, column, same, synthetic, terms, write
 
 ROWS = [
@@ -354,3 +358,51 @@ def test_trailing_spaces_make_no_field_among_spaces(regress):
     for block in (1, 999):
         text = "y x n\n1 1 a\n2 5 b\n4 7 \t\n3 3 c\n"
         assert "line 4" in regress.refused("y ~ x", "--block-size", block, stdin=text)
+
+
+LONG = 2**60 + 1
+
+
+@pytest.mark.parametrize(
+    "ids",
+    [
+        pa.array([LONG + n for n in range(4)]),
+        pa.array([2**63 + n for n in range(4)], pa.uint64()),
+        pa.array([Decimal(LONG + n) for n in range(4)], pa.decimal128(38, 0)),
+        pa.array([Decimal(f"0.12345678901234567{n + 1}") for n in range(4)]),
+        pa.array([2.0**60 + 256 * n for n in range(4)]),
+        pa.array([LONG + n for n in range(4)], pa.timestamp("ns")),
+        pa.array([f"2024-01-01 00:00:00.00000000{n}" for n in range(4)]),
+    ],
+    ids=lambda ids: str(ids.type),
+)
+def test_keys_too_long_for_a_double_stay_apart(regress, ids):
+    frame = synthetic(rows=40).assign(id=np.arange(40) % 4)
+    parquet.write_table(pa.table({"y": frame.y, "a": frame.a, "id": ids.take(list(frame.id))}), "d.pq")
+    want = smf.ols("y ~ a + C(id)", frame).fit()
+    close(column(regress.json("d.pq", "y ~ a | id"), "estimate"), want.params.a)
+    close(column(regress.json("d.pq", "y ~ C(id) + a"), "estimate"), want.params)
+    assert len(regress.json("d.pq", "y ~ a", "--by", "id")["models"]) == 4
+
+
+@pytest.mark.parametrize(
+    ("where", "rows"),
+    [
+        (f"id == {LONG + 1}", 10),
+        (f"{LONG + 1} != id", 30),
+        (f"id > {LONG}", 30),
+        (f"{LONG} < id <= {LONG + 2}", 20),
+        (f"negative >= -{LONG + 1}", 20),
+        ("id == other", 10),
+        ("t == '2024-01-01 00:00:00.000000002'", 10),
+        ("t > '2024-01-01T00:00:00.000000001'", 20),
+    ],
+)
+def test_comparisons_see_every_digit(regress, where, rows):
+    frame = synthetic(rows=40).assign(id=LONG + np.arange(40) % 4, other=LONG)
+    frame = frame.assign(negative=-frame.id, t=pd.Timestamp("2024-01-01").as_unit("ns"))
+    frame["t"] += pd.to_timedelta(frame.id - LONG, "ns")
+    frame.to_parquet("d.parquet")
+    for data in (write("d.csv", frame), "d.parquet"):
+        assert regress.json(data, "y ~ a", "--where", where)["nobs"] == rows
+    assert "2^53" in regress.refused("d.csv", "y ~ a", "--where", "id %% 2 == 0")

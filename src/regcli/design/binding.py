@@ -6,6 +6,7 @@ from functools import partial
 from typing import Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from regcli import arrow
 from regcli.arrays import Floats, Ints
@@ -13,6 +14,7 @@ from regcli.errors import DataError, UsageError, quoted, suggestion
 from regcli.formula.expressions import COMPARISONS, Scope, compared
 from regcli.formula.syntax import Node
 from regcli.sources import dates
+from regcli.sources.spelling import EXACT_WHOLE
 from regcli.sources.table import Table
 from regcli.wide import Number, Wide
 
@@ -45,15 +47,22 @@ class ColumnScope(Scope):
 
 
 def split_names(node: Node) -> tuple[list[Node], list[Node]]:
-    """The names whose values are needed, and those that are only matched against quoted text."""
-    matched = [
-        name
-        for mark, *sides in _links(node)
-        for name, other in (sides, sides[::-1])
-        if mark in ("==", "!=") and (name.kind, other.kind) == ("name", "text")
-    ]
+    """The names whose values are needed, and those whose labels are.
+
+    A name that is only matched against quoted text needs no value. One that is compared with
+    something that a double might not tell from it needs its labels too.
+    """
+    matched, exact = [], []
+    for mark, *sides in _links(node):
+        for name, other in (sides, sides[::-1]):
+            equality = mark in ("==", "!=")
+            if name.kind == "name" and other.kind == "text":
+                matched += [name] if equality else []
+                exact += [name] if dates.nanoseconds(other.value) else []
+            elif name.kind == "name" and (_is_long(other) or (equality and other.kind == "name")):
+                exact.append(name)
     spans = {name.span for name in matched}
-    return [name for name in node.names() if name.span not in spans], matched
+    return [name for name in node.names() if name.span not in spans], [*matched, *exact]
 
 
 def bind(table: Table, nodes: Iterable[Node]) -> Tests:
@@ -96,7 +105,7 @@ def _test(table: Table, mark: str, name: Node, other: Node) -> Callable[[Columns
         return None
     if not (other.kind == "text" or is_text(table, other)):
         _require_quoted_date(table, name, other)
-        return None
+        return _exact_test(table, mark, name, other)
     column, equality = name.value, mark in ("==", "!=")
     if other.kind == "name":
         if not (equality and is_text(table, name)):
@@ -105,9 +114,13 @@ def _test(table: Table, mark: str, name: Node, other: Node) -> Callable[[Columns
         as_ours = table.levels[column].find(theirs.labels(np.arange(len(theirs))))
         return partial(_compare_columns, mark, column, other.value, as_ours)
     if not equality and not is_text(table, name):
-        return partial(_compare_value, mark, column, _moment(table, name, other))
+        moment = _moment(table, name, other)
+        if not dates.nanoseconds(other.value):
+            return partial(_compare_value, mark, column, moment)
     levels = table.levels[column]
     every = np.arange(len(levels))
+    if (moments := _as_moments(levels.labels(every), other.value)) is not None:
+        return partial(_look_up, column, np.append(COMPARISONS[mark](*moments), np.nan))
     code = levels.find([other.value])[0]
     if not equality and code < 0:
         holds = np.array([COMPARISONS[mark](label, other.value) for label in levels.labels(every)])
@@ -117,6 +130,43 @@ def _test(table: Table, mark: str, name: Node, other: Node) -> Callable[[Columns
         near = suggestion(other.value, levels.labels(every[:10_000]), "labels")
         table.remarks.append(("unknown-label", f"{remark} {near}"))
     return partial(_look_up, column, np.append(COMPARISONS[mark](every, code), np.nan))
+
+
+def _is_long(node: Node) -> bool:
+    """A number so long that a double may hold its neighbours' value for it."""
+    digits = node.label.removeprefix("-")
+    return digits.isascii() and digits.isdigit() and EXACT_WHOLE <= float(digits) < np.inf
+
+
+def _exact_test(
+    table: Table, mark: str, name: Node, other: Node
+) -> Callable[[Columns], Floats] | None:
+    """Digit for digit, where a column's numbers are too long for a double."""
+    levels = table.levels.get(name.value)
+    ours = levels.exact_numbers() if levels and not is_text(table, name) else None
+    if ours is not None and _is_long(other):
+        wanted = int(other.label)
+        holds = [COMPARISONS[mark](value, wanted) for value in ours]
+        return partial(_look_up, name.value, np.append(holds, np.nan))
+    if ours is None or other.kind != "name" or mark not in ("==", "!="):
+        return None
+    theirs = table.levels[other.value].exact_numbers()
+    if theirs is None:
+        return None
+    number = {value: code for code, value in enumerate([*ours, *theirs])}
+    sides = [np.append([number[value] for value in own], np.nan) for own in (ours, theirs)]
+    return partial(_compare_looked_up, mark, (name.value, sides[0]), (other.value, sides[1]))
+
+
+def _as_moments(labels: list[str], text: str) -> tuple[NDArray[np.str_], str] | None:
+    """Both sides to the nanosecond, so that they compare as text, if both are ISO times."""
+    if not re.fullmatch(r"\d{4}-\d\d-\d\d[T ]\d\d:.*", text):
+        return None
+    seconds = dates.read_dates(arrow.strings([*labels, text]), dates.ISO)
+    if np.isnan(seconds).any():
+        return None
+    *ours, wanted = dates.spell_nanoseconds(seconds, [*labels, text])
+    return np.array(ours), wanted
 
 
 def _require_quoted_date(table: Table, name: Node, other: Node) -> None:
@@ -139,6 +189,12 @@ def _moment(table: Table, name: Node, text: Node) -> float:
 
 def _look_up(key: str, holds: Floats, columns: Columns) -> Floats:
     return holds[columns.codes(key)]
+
+
+def _compare_looked_up(
+    mark: str, left: tuple[str, Floats], right: tuple[str, Floats], columns: Columns
+) -> Floats:
+    return compared(mark, _look_up(*left, columns), _look_up(*right, columns))
 
 
 def _compare_value(mark: str, name: str, value: float, columns: Columns) -> Floats:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from regcli.arrays import Floats
-from regcli.errors import UsageError
+from regcli.errors import DataError, UsageError
 from regcli.formula.syntax import Node
 from regcli.formula.tokens import QUOTE_HINT
 from regcli.wide import Number, narrow
@@ -119,6 +119,13 @@ def _either(left: Number, right: Number) -> Floats:
     return 1 - _both(1 - _truth(left), 1 - _truth(right))
 
 
+def _remainder(left: Number, right: Number) -> Floats:
+    dividend = narrow(left)
+    if (np.isfinite(dividend) & (np.abs(dividend) > 2**53)).any():
+        raise DataError("%% cannot take a number above 2^53, whose last digits are rounded away")
+    return np.mod(dividend, narrow(right))
+
+
 def _power(base: Number, exponent: Number) -> Number:
     power = narrow(exponent)
     if power.ndim == 0 and float(power) in range(1, 65):
@@ -139,7 +146,7 @@ _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "-": operator.sub,
     "*": operator.mul,
     "/": operator.truediv,
-    "%%": lambda left, right: np.mod(narrow(left), narrow(right)),
+    "%%": _remainder,
     "^": _power,
     "&": _both,
     "|": _either,

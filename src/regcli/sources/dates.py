@@ -25,6 +25,7 @@ _DAYS = (
 )
 _CLOCKS = ("%H:%M:%S", "%H:%M", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p")
 _TIMES = ("", *(a + b + c for c in ("", "%z", " %z", " UTC") for a in " T" for b in _CLOCKS))
+_NANOSECONDS = re.compile(r":\d\d[.,]\d{6}(\d{1,3})")
 # strptime reads the years 50 to 68 as 2050 to 2068, which is seldom what they mean.
 _LATEST_SHORT_YEAR = 80 * 365.25 * DAY_SECONDS
 
@@ -77,6 +78,21 @@ def spell(seconds: Floats) -> list[str]:
     moments = np.round(seconds * 1e6).astype("datetime64[us]")
     unit = "us" if (seconds % 1).any() else "s" if (seconds % DAY_SECONDS).any() else "D"
     return [str(label) for label in moments.astype(f"datetime64[{unit}]")]
+
+
+def nanoseconds(label: str) -> int:
+    """Those past the last whole microsecond, which a double of seconds cannot hold."""
+    finer = _NANOSECONDS.search(label)
+    return int(finer[1].ljust(3, "0")) if finer else 0
+
+
+def spell_nanoseconds(seconds: Floats, labels: Sequence[str]) -> list[str]:
+    """ISO labels with nine decimals, from the values and the labels that they came from."""
+    moments = np.round(np.nan_to_num(seconds) * 1e6).astype("datetime64[us]")
+    return [
+        "" if gap else f"{moment}{nanoseconds(label):03}"
+        for moment, label, gap in zip(moments, labels, np.isnan(seconds), strict=True)
+    ]
 
 
 def _first_fit(text: str, spellings: Sequence[str]) -> str | None:

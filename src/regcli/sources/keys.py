@@ -7,6 +7,7 @@ import numpy as np
 
 from regcli.arrays import Floats, Ints, distinct
 from regcli.sources.levels import Levels
+from regcli.sources.spelling import EXACT_WHOLE
 from regcli.sources.table import Block, Layer, Table
 
 Numbers = Callable[[Block], Floats]
@@ -20,7 +21,8 @@ def index_numbers(table: Table, key: str, numbers: Numbers) -> Floats:
         return np.zeros(0)
     lows, highs, wholes = zip(*table.map(partial(_extent, numbers), _STAGE), strict=True)
     low, high = min(lows), max(highs)
-    if all(wholes) and 0 <= high - low < max(min(table.rows, 2**23), 4096):
+    countable = all(wholes) and max(-low, high) < EXACT_WHOLE
+    if countable and 0 <= high - low < max(min(table.rows, 2**23), 4096):
         for partition in table.partitions:
             partition.coders[key] = partial(_offset_codes, numbers, low)
         return np.arange(low, high + 1)

@@ -1,5 +1,6 @@
 """The rules for labels: gaps, spelling, order, and columns that only seem to hold labels."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -31,13 +32,17 @@ def sort_labels(
     labels = list(map(clean_name, raw.to_pylist()))
     gaps = spelling.missing_numbers(options.na)
     column = None if gaps.issuperset(labels) else _uniform_kind(raw, labels, place, options)
+    if column is not None and column.kind == "number":
+        values = label_values(raw, column, options)
+        if any(map(_ZERO_PADDED.match, labels)) or _merges_numbers(labels, values):
+            return in_order(labels, _by_exact_value(labels, values))
+        return _by_value(values, column.kind)
     if column is not None:
-        if column.kind != "number" or not any(map(_ZERO_PADDED.match, labels)):
-            return _by_value(label_values(raw, column, options), column.kind)
-        ordered = sorted(
-            set(labels) - gaps, key=lambda label: (len(label.lstrip("0")), label.lstrip("0"), label)
-        )
-        return in_order(labels, ordered)
+        values = label_values(raw, column, options)
+        if column.kind == "time" and any(map(dates.nanoseconds, labels)):
+            exact = dates.spell_nanoseconds(values, labels)
+            return in_order(exact, sorted(set(exact) - {""}))
+        return _by_value(values, column.kind)
     levels, codes = _by_code_point(
         labels, gaps if began_numeric else spelling.missing_labels(options.na)
     )
@@ -50,6 +55,22 @@ def sort_labels(
                 hint="Add --na '' if NA is a label, or --na NA if it is a gap.",
             )
     return Levels(levels), codes
+
+
+def _merges_numbers(labels: list[str], values: Floats) -> bool:
+    """Whether labels with more digits than a double holds would become one level."""
+    if max(map(len, labels)) <= 15:
+        return False
+    digits = [re.sub(r"\D", "", label).strip("0") for label in labels]
+    spellings = {pair for pair in zip(values.tolist(), digits, strict=True) if len(pair[1]) > 15}
+    return len(spellings) > len({value for value, _ in spellings})
+
+
+def _by_exact_value(labels: list[str], values: Floats) -> list[str]:
+    """The labels that are no gaps. Their spelling decides between those of one value."""
+    pairs = zip(values.tolist(), labels, strict=True)
+    numbers = {(value, len(own.lstrip("0")), own) for value, own in pairs if not math.isnan(value)}
+    return [label for *_, label in sorted(numbers)]
 
 
 def _by_code_point(labels: list[str], missing: frozenset[str]) -> tuple[list[str], Ints]:

@@ -3,11 +3,15 @@
 import re
 from collections.abc import Sequence
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from regcli.arrays import Floats, Ints
 from regcli.sources.spelling import EXACT_WHOLE, plain_number
+
+if TYPE_CHECKING:
+    from decimal import Decimal
 
 
 class Levels:
@@ -28,6 +32,17 @@ class Levels:
     def find(self, labels: Sequence[str]) -> Ints:
         """The code of each label, or -1. Numbers match by value, and booleans in any case."""
         return np.array([self._find(label) for label in labels], np.intp)
+
+    def exact_numbers(self) -> "list[Decimal] | None":
+        """Each level's value, if they are numbers that are held as text to keep every digit."""
+        if not isinstance(self.values, list):
+            return None
+        from decimal import Decimal, InvalidOperation
+
+        try:
+            return list(map(Decimal, self.values))
+        except InvalidOperation:
+            return None
 
     def _find(self, label: str) -> int:
         code = self._codes.get(label)

@@ -18,6 +18,7 @@ from regcli import arrow
 from regcli.arrays import Ints, round_significant
 from regcli.errors import DataError, Place, quoted
 from regcli.formula.tokens import clean_name
+from regcli.sources.dates import DAY_SECONDS
 from regcli.sources.names import Header
 from regcli.sources.pieces import Origin, Parsed, Piece, Plan, Selection
 from regcli.sources.spelling import EXACT_WHOLE, spelled
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 _BLOCK_CELLS = 2**19
 _LEAST_ROWS = 4096
+_TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
 class TablePiece(NamedTuple):
@@ -135,7 +137,7 @@ def _typed(array: pa.Array, is_key: bool) -> pa.Array:
         numbers = array.cast(pa.float64(), safe=False)
         if not (is_key and (np.abs(arrow.floats(numbers)) >= EXACT_WHOLE).any()):
             return numbers
-    if pa.types.is_decimal(kind):
+    if pa.types.is_decimal(kind) and not is_key:
         return array.cast(pa.string()).cast(pa.float64())  # the direct cast can be a digit off
     encoded = array if pa.types.is_dictionary(kind) else array.dictionary_encode()
     labels = _text(encoded.dictionary)
@@ -145,12 +147,15 @@ def _typed(array: pa.Array, is_key: bool) -> pa.Array:
 
 def _text(array: pa.Array) -> pa.Array:
     if pa.types.is_timestamp(array.type):
-        array = array.cast(pa.timestamp(array.type.unit)).cast(pa.timestamp("us"), safe=False)
+        array = array.cast(pa.timestamp(array.type.unit))
         ticks = arrow.view(array, np.int64)[~arrow.nulls(array)]
-        if not (ticks % 86_400_000_000).any():
+        second = _TICKS_A_SECOND[array.type.unit]
+        if not (ticks % (DAY_SECONDS * second)).any():
             array = array.cast(pa.date32())
-        elif not (ticks % 1_000_000).any():
+        elif not (ticks % second).any():
             array = array.cast(pa.timestamp("s"))
+        elif array.type.unit != "ns" or not (ticks % 1000).any():
+            array = array.cast(pa.timestamp("us"))
     if pa.types.is_duration(array.type):
         raise pa.ArrowNotImplementedError("a duration has no one unit")
     return array.cast(pa.string())
