@@ -211,3 +211,21 @@ def test_an_input_is_never_overwritten(regress):
     for flag, path in (("--save", "./d.csv"), ("--save", "link.json"), ("--report", data)):
         assert "is an input" in regress.refused(data, "y ~ a", flag, path, status=2)
     assert Path(data).read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,arm\n1,arm\n2,arm\n3,other arm\n",
+        "arm\narm\narm\nother arm\n",
+        "arm\nother arm\narm\nother arm\n",
+        "site,arm\narm,arm\nb,arm\nc,other arm\n",
+    ],
+)
+def test_a_label_that_spells_its_column_is_no_header(regress, text):
+    old = "y,arm\n7,arm\n9,arm\n1,other arm\n3,other arm\n"
+    regress.ok("y ~ arm", "--save", "m.json", stdin=old)
+    want = [2 if row.endswith("other arm") else 8 for row in text.splitlines()[1:]]
+    close(predicted(regress, text).fitted, want)
+    lacking = "id,group\n1,other arm\n2,arm\n3,other arm\n"
+    assert "line 3: this line could be" in regress.refused("predict", "m.json", stdin=lacking)

@@ -378,7 +378,9 @@ LONG = 2**60 + 1
 )
 def test_keys_too_long_for_a_double_stay_apart(regress, ids):
     frame = synthetic(rows=40).assign(id=np.arange(40) % 4)
-    parquet.write_table(pa.table({"y": frame.y, "a": frame.a, "id": ids.take(list(frame.id))}), "d.pq")
+    parquet.write_table(
+        pa.table({"y": frame.y, "a": frame.a, "id": ids.take(list(frame.id))}), "d.pq"
+    )
     want = smf.ols("y ~ a + C(id)", frame).fit()
     close(column(regress.json("d.pq", "y ~ a | id"), "estimate"), want.params.a)
     close(column(regress.json("d.pq", "y ~ C(id) + a"), "estimate"), want.params)

@@ -64,7 +64,9 @@ def find_layout(source: Bytes, file: str, names: Collection[str], options: ReadO
     sample = [row.fields for row in search.records(body, separator, rows)]
     sample = [fields for fields in sample if dialect.fits(fields)]
     if header.line and not search.fixed:
-        _require_no_rows_above(search.records(0, separator, header.line), header, sample, file)
+        above = search.records(0, separator, header.line)
+        _require_no_rows_above(above, header, sample, file)
+        _require_no_label(above, header, search.records(body, separator, rows), names, file)
     widths = Counter(map(len, sample)).most_common(1)
     return Layout(
         dialect._replace(width=widths[0][0]) if widths else dialect,
@@ -147,22 +149,20 @@ class _Search:
         wanted = {name.casefold() for name in names}
         if not wanted:
             return None
-
-        def held(record: _Record) -> int:
-            return len(wanted & {clean_name(field).casefold() for field in record.fields})
-
         best, best_score = None, (False, False, 0, False)
         marks = self.separators.replace(" ", "")
         for separators in (marks, " " if " " in self.separators else ""):
             for separator, record in self.candidates(separators):
-                if not (count := held(record)):
+                if not (count := len(wanted & set(_folded(record)))):
                     continue
                 dialect = _columns(separator, record.fields, False)[0]
                 below = self.records(record.end, separator, 5)
                 fitting = [dialect.fits(row.fields) for row in below]
                 fits = any(fitting[:1]) or 2 * sum(fitting) > len(fitting)
-                if below and not self.fixed and held(below[0]) == len(wanted) and fitting[0]:
-                    continue  # a comment that lists the names, with the header under it
+                if not self.fixed and any(fitting[:1]) and _only_lists(wanted, record, below):
+                    continue
+                if best and all(best_score[:2]) and not _outranks(wanted, record, below, best[1]):
+                    continue
                 score = (count == len(wanted), fits, count, len(record.fields) > 1)
                 if all(score):
                     return separator, record
@@ -200,6 +200,41 @@ class _Search:
             if dialect.least > 1 and all(dialect.fits(row.fields) for row in run):
                 return [header, *run]
         return run
+
+
+def _folded(record: _Record) -> list[str]:
+    return [clean_name(field).casefold() for field in record.fields]
+
+
+def _names_numbers(wanted: set[str], record: _Record, below: list[_Record]) -> bool:
+    """Whether one of the names stands above a number. A label that spells a name does not."""
+    positions = [at for at, field in enumerate(_folded(record)) if field in wanted]
+    return any(_numeric(row.fields[at : at + 1]) == [True] for row in below for at in positions)
+
+
+def _outranks(wanted: set[str], record: _Record, below: list[_Record], earlier: _Record) -> bool:
+    """Whether a line is the header, although an earlier one holds all the names too."""
+    return earlier.fields[0].startswith("#") or _names_numbers(wanted, record, below)
+
+
+def _only_lists(wanted: set[str], record: _Record, below: list[_Record]) -> bool:
+    """Whether a line is a comment that lists the names, with the header right under it."""
+    return wanted <= set(_folded(below[0])) and _outranks(wanted, below[0], below[1:], record)
+
+
+def _require_no_label(
+    above: list[_Record], header: _Record, below: list[_Record], names: Collection[str], file: str
+) -> None:
+    """In the midst of a table of labels, a line that spells a name may be just another row."""
+    wanted = {name.casefold() for name in names}
+    before = [row for row in above if row.end == header.line and not row.fields[0].startswith("#")]
+    alike = any(len(row.fields) == len(header.fields) and all(row.fields) for row in before)
+    if wanted and alike and not _names_numbers(wanted, header, below):
+        raise DataError(
+            "this line could be the header, or a row of the table above it",
+            place=Place(file, header.line + 1),
+            hint=f"If it is the header, add --skip {header.line}. If not, a column is missing.",
+        )
 
 
 def _heads(row: _Record, below: _Record) -> bool:
