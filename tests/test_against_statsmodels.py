@@ -1,5 +1,7 @@
 """Random formulas, data and options, against statsmodels on columns that are built by hand."""
 
+import io
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -312,3 +314,26 @@ def test_leverage_of_one(regress):
     assert "line 3: the weight 1.5 - x is -0.5" in regress.refused(
         "y ~ x", "--weights", "1.5 - x", stdin=text
     )
+
+
+def test_only_formulas_with_one_response_share_their_rows(regress):
+    frame = synthetic().assign(b=lambda f: f.b.where(f.h == "no"), c=lambda f: f.c.where(f.w > 1))
+    formulas = ["y ~ a", "b ~ a", "y ~ a + c"]
+    models = regress.json(write("d.csv", frame), *formulas)["models"]
+    rows = [frame.dropna(subset="c"), frame, frame]
+    for fit, formula, used in zip(models, formulas, rows, strict=True):
+        close(column(fit, "estimate"), smf.ols(formula, used).fit().params)
+    table = " ".join(regress.ok("d.csv", *formulas, "--format", "markdown").split())
+    assert "(1) and (3) use only the rows that both can. Each response has its own rows" in table
+    assert ("| AIC" in table, "\nAIC" in regress.ok("d.csv", "y ~ a", "y ~ b")) == (False, True)
+
+
+def test_a_test_inside_an_interaction_says_where_it_holds(regress):
+    data, tests = write("d.csv", synthetic()), ["h", "h, g:h", "g:h", "a"]
+    flags = [word for test in tests for word in ("--test", test)]
+    fit = regress.json(data, "y ~ g*h + a*log(b)", *flags)
+    assert [row["when"] for row in fit["tests"]] == ["g is east", None, None, "b is 1"]
+    assert "holds only when g is east" in regress.ok(data, "y ~ g*h", "--test", "h")
+    text = regress.ok(data, "y ~ a", "y ~ a + b", "--test", "b", "--format", "csv")
+    (row,) = pd.read_csv(io.StringIO(text)).itertuples()
+    close([row.model, row.p_value], [2, smf.ols("y ~ a + b", synthetic()).fit().pvalues.b])

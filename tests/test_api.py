@@ -122,3 +122,15 @@ def test_it_leaves_the_process_alone(capfd):
         assert repr(result)
         assert result.coefficients.estimate.isna().any()
     assert (state(), capfd.readouterr()) == (before, ("", ""))
+
+
+def test_residuals_with_effects_have_their_leverage():
+    ours = regcli.fit(synthetic(), "y ~ a | g + year").residuals
+    theirs = smf.ols("y ~ a + g + C(year)", synthetic()).fit().get_influence()
+    close([ours.leverage, ours.cooks_distance], [theirs.hat_matrix_diag, theirs.cooks_distance[0]])
+
+
+def test_the_notes_of_groups_name_their_group():
+    frame = synthetic().assign(a=lambda f: f.a.mask((f.h == "no") & (f.w > 2.9)))
+    (note,) = regcli.fit(frame, "y ~ a", by="h").notes
+    assert (note["code"], note["group"]) == ("missing-values", {"h": "no"})

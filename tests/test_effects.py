@@ -8,7 +8,7 @@ import statsmodels.formula.api as smf
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import linalg
-from support import close, codes, column, synthetic, write
+from support import close, codes, column, synthetic, terms, write
 
 from regcli.stats import absorption, sparse_effects
 
@@ -133,3 +133,19 @@ def test_combined_effects_and_reset(regress):
     larger = smf.ols(formula + " + I(f**2) + I(f**3)", frame.assign(f=theirs.fittedvalues)).fit()
     close(column(fit, "estimate"), theirs.params[["a", "b"]])
     close(fit["reset"], larger.compare_f_test(theirs)[0], 1e-7)
+
+
+def test_a_table_counts_dummies_as_effects(regress):
+    formulas = ["y ~ a | year", "y ~ a + C(year)", "y ~ a | g:year", "y ~ a + year + a:g"]
+    lines = [
+        line.split() for line in regress.ok(write("d.csv", synthetic()), *formulas).split("\n")
+    ]
+    assert ["year", "effects", "yes", "yes", "yes", "no"] in lines
+    assert ["g:year", "effects", "no", "no", "yes", "no"] in lines
+
+
+def test_instruments_in_the_notation_of_r_are_not_run_as_effects(regress):
+    data = write("d.csv", synthetic())
+    said = regress.refused(data, "y ~ a + year | firm + year", status=2)
+    assert "year is both a predictor and a fixed effect" in said
+    assert "a:year" in terms(regress.json(data, "y ~ a*year | firm + year"))

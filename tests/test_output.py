@@ -145,9 +145,8 @@ def test_csv_has_one_table_at_full_precision(regress):
     for flags, key in (([], "coefficients"), (["--anova"], "anova"), (["--test", "meds"], "tests")):
         rows = csv.DictReader(io.StringIO(regress.ok(*model, *flags, "--format", "csv")))
         for ours, theirs in zip(rows, regress.json(*model, *flags)[key], strict=True):
-            assert [type(theirs[name])(cell) for name, cell in ours.items()] == list(
-                theirs.values()
-            )
+            read = [type(theirs[name])(cell) if cell else None for name, cell in ours.items()]
+            assert read == list(theirs.values())
 
 
 @pytest.mark.parametrize("style", ["table", "markdown", "latex"])

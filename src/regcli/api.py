@@ -157,6 +157,17 @@ class Result:
             return _frame(fitting.residual_rows([self._estimate]), self._index)
 
     @cached_property
+    def notes(self) -> list[dict[str, Any]]:
+        """Each has a `code` and a `message`; with `by`, also its `group`."""
+        if self._report.is_single:
+            return list(self._record["notes"])
+        return [
+            note | {"group": record["group"]}
+            for record in self._record["models"]
+            for note in record.get("notes", [])
+        ]
+
+    @cached_property
     def model(self) -> Model:
         return Model(saved_model(self._estimate))
 

@@ -52,6 +52,7 @@ class Results(NamedTuple):
     sheets: Mapping[str, Sheet]
     remarks: Sequence[Remark]
     explain: Callable[[Record, int], list[str]] | None = None
+    factors: Sequence[frozenset[str]] = ()  # the columns of each effect, and each term of dummies
     hidden: Sequence[str] = ()  # keys that records leave out
 
     def group(self, group: int) -> dict[str, str]:

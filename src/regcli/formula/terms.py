@@ -29,6 +29,10 @@ class Sides(NamedTuple):
     def has_dot(self) -> bool:
         return any(node.kind == "dot" for node in self.predictors.walk())
 
+    def lone_names(self) -> list[Node]:
+        """The columns that are written as terms by themselves, not made by `*` or `.`."""
+        return list(_added_names(self.predictors))
+
     def spoken_for(self) -> list[Node]:
         """The names that `.` leaves out."""
         return [*self.response.names(), *(name for effect in self.effects for name in effect)]
@@ -100,6 +104,14 @@ def expand(sides: Sides, dot: Sequence[str] = ()) -> Formula:
     effects = tuple(tuple(name.value for name in effect) for effect in sides.effects)
     mentioned = tuple(name for part in variables for name in part.inner.names())
     return Formula(sides.text, response, terms, algebra.intercept, effects, tuple(dot), mentioned)
+
+
+def _added_names(node: Node) -> Iterator[Node]:
+    if node.kind == "name":
+        yield node
+    elif node.kind in ("sum", "group"):
+        for sign, part in zip(("+", *node.operators), node.args, strict=True):
+            yield from _added_names(part) if sign == "+" else ()
 
 
 def _effect(node: Node) -> tuple[Node, ...]:

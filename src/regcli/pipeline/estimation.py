@@ -55,6 +55,11 @@ class Estimate(NamedTuple):
     def design(self) -> Design:
         return self.solved.problem.design
 
+    def with_leverage(self) -> Fitted:
+        if self.fitted.effect_leverage or self.solved.absorber is None:
+            return self.fitted
+        return self.fitted._replace(effect_leverage=self.solved.absorber.leverage())
+
 
 def estimate(study: Study, formula: Formula, analyses: Analyses) -> Estimate:
     groups, options = study.sample.groups, study.options

@@ -52,8 +52,7 @@ def fit(request: Request, analyses: Analyses, executor: Executor) -> Outcome:
             hint="Pick a group with --where, or cross it in: y ~ x * group."
             * bool(request.options.by),
         )
-    study = prepare(request, executor)
-    estimates = [estimate(study, formula, analyses) for formula in study.formulas]
+    estimates = [estimate(study, own, analyses) for own, study in prepare(request, executor)]
     comparisons = None
     if len(estimates) > 1:
         from regcli.pipeline.comparison import compare_neighbours
@@ -84,7 +83,7 @@ def _testable(estimates: Sequence[Estimate], hypotheses: Sequence[str]) -> list[
 def residual_rows(estimates: Sequence[Estimate]) -> RowStream:
     """With several models, each result's name ends in the model's number."""
     suffixes = [f"_{n + 1}" for n in range(len(estimates))] if len(estimates) > 1 else [""]
-    models = [_Model(e.fitted, Scales.of(e.fit), e.failures.failed) for e in estimates]
+    models = [_Model(e.with_leverage(), Scales.of(e.fit), e.failures.failed) for e in estimates]
     fields = [name + suffix for suffix in suffixes for name in glossary.RESIDUALS]
     most_rows = min(e.solved.problem.most_rows(e.fitted.delicate) for e in estimates)
     return row_stream(estimates[0].study.table, fields, partial(_residuals, models), most_rows)

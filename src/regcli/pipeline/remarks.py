@@ -78,7 +78,7 @@ def _on_rows(estimate: Estimate) -> Iterator[Remark]:
         costly["singletons"] = others["singleton"]
     if costly:
         causes = listed(list(map(str, costly)))
-        message = f"All formulas use the same rows, so this one also loses rows to {causes}."
+        message = f"Formulas with one response share rows, so this one also loses some to {causes}."
         yield Remark("common-rows", sum(costly.values())[:-1] > 0, partial(_always, message))  # type: ignore[index]
 
 

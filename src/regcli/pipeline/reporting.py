@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from regcli import glossary
-from regcli.arrays import Bools, Floats, as_correlation
+from regcli.arrays import Bools, Floats, any_each, as_correlation
 from regcli.design.segments import Segments
 from regcli.errors import DataError
 from regcli.formula.terms import related_terms, term_label
@@ -66,6 +66,7 @@ def results_of(estimate: Estimate, analyses: Analyses) -> Results:
         figures,
         sheets,
         remarks_on(estimate, analyses),
+        factors=_factor_columns(estimate),
     )
     return _in_words(results, estimate, analyses) if estimate.diagnosed else results
 
@@ -81,6 +82,13 @@ def _in_words(results: Results, estimate: Estimate, analyses: Analyses) -> Resul
         return results
     kinds = {name: column.kind for name, column in estimate.study.table.columns.items()}
     return results._replace(explain=partial(explain, estimate.design, estimate.ranges, kinds))
+
+
+def _factor_columns(estimate: Estimate) -> list[frozenset[str]]:
+    formula, factors = estimate.design.formula, estimate.design.factors
+    dummies = [term for term in formula.terms if all(part.key in factors for part in term)]
+    columns = [*formula.effects, *([factors[part.key].key for part in term] for term in dummies)]
+    return list(map(frozenset, columns))
 
 
 def _figures(estimate: Estimate) -> dict[str, Floats]:
@@ -172,11 +180,13 @@ def _structure(estimate: Estimate) -> dict[str, Sheet]:
 
 def _tests(estimate: Estimate, hypotheses: Sequence[str]) -> Sheet:
     from regcli.pipeline.directories import restrictions_on
+    from regcli.words.origins import where_it_holds
 
     design, fit, groups = estimate.design, estimate.fit, estimate.study.sample.groups
-    tests = []
+    tests, conditions = [], []
     for text in hypotheses:
         rows, values, of_term = restrictions_on(design, text)
+        conditions.append(where_it_holds(design, any_each(rows != 0, 0)))
         rows = np.pad(rows, ((0, 0), (0, design.width - design.size)))
         absent = ~fit.reported @ (rows != 0).T
         if not estimate.study.groups and (absent & ~of_term).any():
@@ -190,7 +200,9 @@ def _tests(estimate: Estimate, hypotheses: Sequence[str]) -> Sheet:
         name: _stacked([getattr(t, name) for t in tests], groups)
         for name in inference.FTest._fields
     }
-    return _sheet({"hypothesis": hypotheses, **columns}, groups)
+    return _sheet(
+        {"hypothesis": hypotheses, **columns, "when": _stacked(conditions, groups)}, groups
+    )
 
 
 def _anova(estimate: Estimate) -> Sheet:

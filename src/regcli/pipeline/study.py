@@ -1,4 +1,7 @@
-"""One read of the input for all formulas: the table, the groups and the rows in common."""
+"""One read of the input for all formulas: the table, the groups and the rows in common.
+
+Formulas with one response share their rows, so that their fits can be compared.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -56,7 +59,7 @@ class Study(NamedTuple):
         return self.request.options
 
 
-def prepare(request: Request, executor: Executor) -> Study:
+def prepare(request: Request, executor: Executor) -> list[tuple[Formula, Study]]:
     options = request.options
     options = options._replace(by=column_names(options.by), cluster=column_names(options.cluster))
     options.validate()
@@ -95,14 +98,27 @@ def prepare(request: Request, executor: Executor) -> Study:
     for formula in formulas:
         require_numeric_response(table, formula.response)
     require_condition(table, where)
-    sample = Sample(every.bind(table), *needed.gaps(table), where, weights)
+    if saved is None:
+        for sides in parsed:
+            _require_no_instruments(table, sides)
+    sample = Sample(every.bind(table), where=where, weights=weights)
     sample, groups = _grouped(table, sample, options.by)
-    panel = gather_panel(table, sample, formulas, options)
-    sample = sample._replace(alive=panel.alive) if panel else sample
-    counts = RowCounts(table, sample)
-    if not counts.used.any():
-        raise _no_rows(table, counts)
-    return Study(request, table, formulas, sample, groups, counts, panel)
+
+    def study_of(own: Sequence[Formula]) -> Study:
+        numbers, labels = (formula_demands(own, saved) | shared).gaps(table)
+        used = sample._replace(numbers=numbers, keys=labels)
+        panel = gather_panel(table, used, own, options)
+        used = used._replace(alive=panel.alive) if panel else used
+        counts = RowCounts(table, used)
+        if not counts.used.any():
+            raise _no_rows(table, counts)
+        return Study(request, table, own, used, groups, counts, panel)
+
+    by_response: dict[str, list[Formula]] = {}
+    for formula in formulas:
+        by_response.setdefault(formula.response.key, []).append(formula)
+    studies = {response: study_of(own) for response, own in by_response.items()}
+    return [(formula, studies[formula.response.key]) for formula in formulas]
 
 
 def formula_demands(
@@ -123,6 +139,19 @@ def formula_demands(
 def saved_columns(saved: "SavedModel | None") -> dict[str, Column]:
     columns = saved.columns.items() if saved else ()
     return {name: Column(**column._asdict()) for name, column in columns if column.kind != "text"}
+
+
+def _require_no_instruments(table: Table, sides: Sides) -> None:
+    """R's ivreg lists the instruments after |, and with them every predictor that needs none."""
+    absorbed = {effect[0].value.casefold() for effect in sides.effects if len(effect) == 1}
+    for name in sides.lone_names():
+        column = table.columns.get(name.value)
+        if name.value.casefold() in absorbed and column and column.kind != "text":
+            raise UsageError(
+                f"{name.value} is both a predictor and a fixed effect, which would absorb it",
+                span=name.span,
+                hint="What follows | are fixed effects, not instruments. Write it on one side.",
+            )
 
 
 def _without_dot(sides: Sides) -> Formula:

@@ -37,11 +37,12 @@ def records_csv(records: Sequence[Record], verbatim: bool) -> Iterator[Any]:
 def report_csv(report: Report, sheet: str, verbatim: bool) -> Iterator[Any]:
     """One tidy table. Among several fits, each row says whose it is."""
     figures = [] if report.is_single or sheet != "coefficients" else ["nobs", "r_squared", "sigma"]
-    first = report.models[0]
+    models = {n: model for n, model in enumerate(report.models, 1) if sheet in model.sheets}
+    first = next(iter(models.values()))
     ours = ["model", "formula"] * (len(report.models) > 1)
     ours += [*first.sheets[sheet].columns, *figures, *["error"] * bool(first.groups)]
     yield from header_line([*_kept_apart(list(first.groups), ours), *ours], verbatim)
-    for number, model in enumerate(report.models, 1):
+    for number, model in models.items():
         named = [str(number), model.heading["formula"]] * (len(report.models) > 1)
         for start in range(0, len(model.failed), _GROUPS_AT_ONCE):
             part = slice(start, start + _GROUPS_AT_ONCE)

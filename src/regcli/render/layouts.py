@@ -21,7 +21,7 @@ def report_document(report: Report, digits: int, notes: bool = True) -> Document
         brief = [note for model in report.models for note in model.brief_notes()]
     else:
         records = list(report.records())
-        document, brief = side_by_side(records, digits), _numbered_notes(records)
+        document, brief = side_by_side(records, report.models, digits), _numbered_notes(records)
     document += _comparisons(report.comparison_records(), digits)
     document += note_paragraphs(brief) if notes else []
     has_more = any({"tests", "anova", "diagnostics"} & set(model.sheets) for model in report.models)

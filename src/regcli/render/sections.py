@@ -44,6 +44,11 @@ def analysis_sections(record: Record, digits: int, of: str = "") -> Document:
     if record.get("tests"):
         rows = [[row["hypothesis"], *f_test_cells(row, digits)] for row in record["tests"]]
         document += [Heading("Tests", of), Grid(["Hypothesis", "df", "F", "p"], rows)]
+        document += [
+            Paragraph(_conditional(row), "aside", joined=True)
+            for row in record["tests"]
+            if row["when"]
+        ]
     if "anova" in record:
         document += [Heading("Analysis of variance, type II", of), _anova(record, digits)]
     if "diagnostics" in record:
@@ -78,6 +83,13 @@ def rows_grid(rows: Sequence[Record], digits: int) -> Grid:
     names = list(rows[0])
     cells = [[cell(name, value) for name, value in row.items()] for row in rows]
     return Grid(list(map(row_title, names)), cells, names.index("line") + 1)
+
+
+def _conditional(test: Record) -> str:
+    return (
+        f"The test of {test['hypothesis']} holds only when {test['when']}, because of the "
+        "interaction. --anova tests each term at all values of the others."
+    )
 
 
 def _anova(record: Record, digits: int) -> Grid:

@@ -11,10 +11,11 @@ from regcli.design.design import Design
 from regcli.errors import listed
 from regcli.formula.expressions import is_condition
 from regcli.formula.terms import Term, term_columns, term_label
-from regcli.formula.variables import STANDARDISERS, Variable
+from regcli.formula.variables import Variable
 from regcli.records import Record
 from regcli.sources import dates
 from regcli.words.numbers import percent, short
+from regcli.words.origins import numeric_origin, zero_at
 from regcli.words.scales import Response, step_in
 
 _MOST_TERMS, _MOST_LEVELS = 12, 6
@@ -163,21 +164,14 @@ class TermReader:
 
     def origin(self, variable: Variable) -> tuple[str, str | None]:
         """Where the variable's columns are zero, and its column if the data never gets there."""
-        node = variable.node.bare
         if variable.key in self.factors:
             return f"{variable.label} is {self.baselines.get(variable.label, 'any level')}", None
-        if node.is_call(*STANDARDISERS):
-            return f"{node.args[0].label} is at its mean", None
-        if variable.orthogonal:
-            return f"the curve in {variable.inner.label} is at its average", None
-        logged = node.is_call("log", "log2", "log10")
-        rooted = logged or node.kind == "power" or node.is_call("sqrt", "abs", "log1p", "poly")
-        inner = node.args[0].bare if rooted else node
-        if inner.kind != "name" or inner.value not in self.ranges:
-            return f"{variable.label} is 0", None
-        low, high = self.ranges[inner.value]
-        outside = None if low <= logged <= high else inner.value
-        return f"{inner.label} is {self.value(inner.value, int(logged))}", outside
+        column, value = zero_at(variable)
+        if column is None or column.value not in self.ranges:
+            return numeric_origin(variable), None
+        low, high = self.ranges[column.value]
+        outside = None if low <= value <= high else column.value
+        return f"{column.label} is {self.value(column.value, value)}", outside
 
     def value(self, column: str, value: float) -> str:
         unit = dates.UNIT_SECONDS.get(self.kinds[column])
