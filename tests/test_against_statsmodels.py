@@ -337,3 +337,46 @@ def test_a_test_inside_an_interaction_says_where_it_holds(regress):
     text = regress.ok(data, "y ~ a", "y ~ a + b", "--test", "b", "--format", "csv")
     (row,) = pd.read_csv(io.StringIO(text)).itertuples()
     close([row.model, row.p_value], [2, smf.ols("y ~ a + b", synthetic()).fit().pvalues.b])
+
+
+def verdicts(fit):
+    return {row["code"]: row for row in fit["diagnostics"]}
+
+
+@pytest.mark.parametrize("formula", ["y ~ a + b + g", "y ~ a + b | g"])
+def test_outliers_are_those_of_bonferroni(regress, formula):
+    frame = synthetic().assign(y=lambda f: f.a + f.c + 9 * (f.index == 30) - 6 * (f.index == 99))
+    fit = regress.json(write("d.csv", frame), formula, "--diagnose", "--block-size", 900)
+    theirs = smf.ols("y ~ a + b + g", frame).fit().outlier_test(order=True, cutoff=0.05)
+    close(column(fit, "line", "outliers"), theirs.index + 2)
+    close(column(fit, "p_value", "outliers"), theirs["bonf(p)"], 1e-7)
+    assert "lines 32 and 101" in verdicts(fit)["outliers"]["verdict"]
+    for size, status in ((0, 0), (1e12, 1)):
+        data = write("d.csv", frame.assign(y=frame.a + frame.w + size * (frame.index == 5)))
+        assert regress("check", data, formula, "--fail-on", "outliers").status == status
+
+
+def test_rows_of_several_files_do_not_hide_each_other(regress):
+    frame = synthetic(rows=40)
+    frame.loc[[3, 23], ["a", "y"]] = [[40, -300], [25, 9]]
+    files = write("1.csv", frame[:20]), write("2.csv", frame[20:])
+    run = regress("check", *files, "y ~ a", "--fail-on", "influential")
+    assert (run.status, "line 5 of 1.csv and line 5 of 2.csv" in " ".join(run.out.split())) == (
+        1,
+        True,
+    )
+
+
+def test_a_check_that_cannot_be_run_is_not_ok(regress):
+    data = write("d.csv", synthetic())
+    assert "n/a  RESET. Not tested" in regress.ok(data, "y ~ h", "--diagnose")
+    assert "Not run in this model: RESET" in " ".join(
+        regress.ok(data, "y ~ h", "--explain").split()
+    )
+    assert regress("check", data, "y ~ h", "--fail-on", "nonlinear").status == 1
+
+
+@pytest.mark.parametrize(("response", "logs"), [("I(b^3 > 80)", 0), ("b^6 - 9", 0), ("b^6", 2)])
+def test_logs_are_advised_only_where_they_can_be_taken(regress, response, logs):
+    found = verdicts(regress.json(write("d.csv", synthetic()), f"{response} ~ b", "--diagnose"))
+    assert sum("log" in found[code]["advice"] for code in ("heteroscedastic", "nonlinear")) == logs

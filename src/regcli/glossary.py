@@ -88,4 +88,6 @@ VERDICTS = {
     "autocorrelated": "Neighbouring residuals are alike",
     "high-vif": "A term's variance is inflated more than tenfold",
     "influential": "One row moves the fit a lot",
+    "outliers": "A studentised residual is significant after Bonferroni's correction",
 }
+MOST_OUTLIERS = 10  # that results list

@@ -219,6 +219,10 @@ def group_label(group: Mapping[str, str]) -> str:
     return ", ".join(f"{name} = {label}" for name, label in group.items())
 
 
+def row_place(row: Record) -> str:
+    return f"line {row['line']} of {row['file']}" if "file" in row else f"line {row['line']}"
+
+
 def plain(name: str, values: NDArray[Any]) -> list[Any]:
     """Python values for JSON: None for what is undefined, and whole numbers as such."""
     if values.dtype.kind != "f":

@@ -12,11 +12,13 @@ def auxiliary_sums(
     centre: Floats, spread: Floats, residuals: Residuals
 ) -> tuple[Ints, dict[str, Floats]]:
     """`centre` and `spread` standardise each group's fitted values before they are raised."""
-    segments, basis = residuals.segments, residuals.basis
+    segments, basis, observed = residuals.segments, residuals.basis, residuals.observed
     powers = _powers(centre, spread, residuals)
     weighted = np.stack([residuals.weighted(power) for power in powers])
     sums = {
         "x'squares": basis.products(residuals.unit**2),
+        "not positive": segments.sum((observed <= 0).astype(np.float64)),
+        "not binary": segments.sum(((observed != 0) & (observed != 1)).astype(np.float64)),
         "x'1": basis.products(np.ones(segments.rows)),
         "x'powers": np.stack([basis.products(power) for power in weighted], axis=-1),
         "powers'powers": segments.cross(weighted, powers),

@@ -1,6 +1,6 @@
-"""Single rows of a fit, and the most influential of them."""
+"""Single rows of a fit, and the most influential and most outlying of them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,6 +12,7 @@ from regcli.arrays import Floats, Ints
 from regcli.design.segments import Segments
 
 Points = dict[str, NDArray[Any]]
+Order = Callable[[Floats, Floats], Floats]  # of the Pearson residuals and the leverages
 
 
 def describe_rows(residuals: Residuals, at: Ints) -> Points:
@@ -45,11 +46,17 @@ def influence_order(pearson: Floats, leverage: Floats) -> Floats:
     return order
 
 
-class Influential:
-    """Each group's most influential rows, the most first."""
+def outlier_order(pearson: Floats, leverage: Floats) -> Floats:
+    """Rises with the studentised residual. An unknown leverage is taken as zero."""
+    room = 1 - np.nan_to_num(leverage)
+    return np.where(room > 0, pearson * pearson / room, 0)
 
-    def __init__(self, count: int) -> None:
-        self.measure, self._count = partial(_influential, count), count
+
+class ExtremeRows:
+    """Each group's highest rows in some order, the highest first."""
+
+    def __init__(self, count: int, order: Order) -> None:
+        self.measure, self._count, self._order = partial(_highest, count, order), count, order
         self._parts: list[Points] = []
 
     def add(self, part: Points) -> None:
@@ -60,12 +67,12 @@ class Influential:
 
     def points(self) -> Points:
         points = joined(self._parts)
-        order = influence_order(points["pearson"], points["leverage"])
+        order = self._order(points["pearson"], points["leverage"])
         return taken(points, _leading(order, points["group"], self._count))
 
 
-def _influential(count: int, residuals: Residuals) -> Points:
-    order, segments = influence_order(residuals.pearson, residuals.leverage), residuals.segments
+def _highest(count: int, rank: Order, residuals: Residuals) -> Points:
+    order, segments = rank(residuals.pearson, residuals.leverage), residuals.segments
     if segments.count == 1:
         return describe_rows(residuals, _largest(order, count))
     return describe_rows(residuals, _leading(order, segments.repeat(segments.ids), count))

@@ -12,7 +12,7 @@ from regcli.design.sample import Rows
 from regcli.design.segments import Segments
 from regcli.errors import counted
 from regcli.pipeline.estimation import Estimate
-from regcli.records import Chart, Record, Series
+from regcli.records import Chart, Record, Series, row_place
 from regcli.sources.table import Block, Layer, Partition
 from regcli.stats.distributions import t_critical
 from regcli.stats.influence import Scales, row_measures
@@ -251,7 +251,7 @@ class _RowCharts:
             Series(
                 "guide", np.array([0, np.nanmax(self.every["leverage"], initial=0)]), np.zeros(2)
             ),
-            Series("marks", x, y, texts=[f"line {row['line']}" for row in rows]),
+            Series("marks", x, y, texts=list(map(row_place, rows))),
         ]
         caption = (
             "The labelled rows have the largest Cook's distance."

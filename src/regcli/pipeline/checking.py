@@ -132,7 +132,8 @@ def _noted(code: str, results: Results, stated: bool) -> Iterator[Condition]:
             found.setdefault(group, []).append(remark.message(group))
     if code in glossary.VERDICTS:
         for group, rows in enumerate(results.sheets["diagnostics"].records(slice(None))):
-            raised = [row["verdict"] for row in rows if row["code"] == code and row["flagged"]]
+            own = [row for row in rows if row["code"] == code]
+            raised = [row["verdict"] for row in own if row["flagged"] or not row["tested"]]
             found |= {group: raised} if raised and not results.failed[group] else {}
     for group, messages in found.items():
         hint = "" if stated else f" --allow {code} accepts this."

@@ -48,6 +48,8 @@ class Estimate(NamedTuple):
     moments: Moments
     diagnosed: dict[str, Floats] = {}
     influential: "Points | None" = None
+    outlying: "Points | None" = None
+    response_kind: dict[str, Bools] = {}
     ranges: "Ranges | None" = None
     plotted: "PlotPoints | None" = None
 
@@ -99,6 +101,8 @@ def estimate(study: Study, formula: Formula, analyses: Analyses) -> Estimate:
     return found._replace(
         diagnosed=extras.auxiliary.figures(fit, moments) if extras.auxiliary else {},
         influential=extras.influential.points() if extras.influential else None,
+        outlying=extras.outlying.points() if extras.outlying else None,
+        response_kind=extras.auxiliary.response_kind() if extras.auxiliary else {},
         ranges=extras.ranges,
         plotted=extras.plotted,
     )

@@ -5,14 +5,15 @@ from functools import partial
 import numpy as np
 
 from regcli.accumulate.auxiliary import auxiliary_sums, power_sums
-from regcli.accumulate.extremes import Influential
+from regcli.accumulate.extremes import ExtremeRows, influence_order, outlier_order
 from regcli.accumulate.moments import Moments
 from regcli.accumulate.passes import Accumulator
 from regcli.accumulate.plot_points import Outline, PlotPoints
 from regcli.accumulate.ranges import Ranges
 from regcli.accumulate.sums import GroupSums, LevelSums
-from regcli.arrays import Floats
+from regcli.arrays import Bools, Floats
 from regcli.design.design import Design
+from regcli.glossary import MOST_OUTLIERS
 from regcli.options import Analyses
 from regcli.pipeline.solving import Solved
 from regcli.pipeline.study import Study
@@ -26,11 +27,14 @@ class Extras:
     def __init__(self, study: Study, solved: Solved, draft: Fit, analyses: Analyses) -> None:
         design = solved.problem.design
         self.auxiliary = _Auxiliary(solved, draft) if analyses.needs_diagnostics else None
-        self.influential: Influential | None = None
+        self.influential: ExtremeRows | None = None
+        self.outlying = ExtremeRows(MOST_OUTLIERS, outlier_order) if self.auxiliary else None
         self.ranges: Ranges | None = None
         self.plotted: PlotPoints | None = None
         if analyses.needs_influence:
-            self.influential = Influential(_NOTABLE if analyses.notable else _INFLUENTIAL)
+            self.influential = ExtremeRows(
+                _NOTABLE if analyses.notable else _INFLUENTIAL, influence_order
+            )
         if analyses.needs_ranges:
             self.ranges = Ranges(_numeric_columns(study, design), study.sample.groups)
         if set(analyses.plots) - {"coef"}:
@@ -38,7 +42,9 @@ class Extras:
 
     @property
     def accumulators(self) -> list[Accumulator]:
-        own = [extra for extra in (self.influential, self.ranges, self.plotted) if extra]
+        own = [
+            extra for extra in (self.influential, self.outlying, self.ranges, self.plotted) if extra
+        ]
         return [*own, *(self.auxiliary.accumulators if self.auxiliary else ())]
 
 
@@ -80,6 +86,9 @@ class _Auxiliary:
             for key, _, counts, _ in (solved.absorber.effects if solved.absorber else ())
         }
         self.accumulators: list[Accumulator] = [self._sums, *self._by_level.values()]
+
+    def response_kind(self) -> dict[str, Bools]:
+        return {name: self._sums[f"not {name}"] == 0 for name in ("positive", "binary")}
 
     def figures(self, fit: Fit, moments: Moments) -> dict[str, Floats]:
         absorbed: Floats | float = 0.0

@@ -19,6 +19,8 @@ from regcli.records import Chart, Report, RowBatch, RowStream
 from regcli.sources.table import Block, Table
 from regcli.stats.influence import Scales, row_measures
 
+_DIAGNOSED_SHEETS = ("diagnostics", "vif", "influential", "outliers")
+
 
 class Outcome(NamedTuple):
     report: Report
@@ -26,7 +28,7 @@ class Outcome(NamedTuple):
 
     def shown(self, diagnose: bool, explain: bool) -> Report:
         """Without what was worked out only for another output, such as a page or a plot."""
-        hidden = () if diagnose else ("diagnostics", "vif", "influential", *glossary.DIAGNOSED)
+        hidden = () if diagnose else (*_DIAGNOSED_SHEETS, *glossary.DIAGNOSED)
         models = [
             model._replace(hidden=hidden, explain=model.explain if explain else None)
             for model in self.report.models

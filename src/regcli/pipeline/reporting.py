@@ -17,10 +17,11 @@ from regcli.pipeline.estimation import Estimate
 from regcli.pipeline.remarks import remarks_on
 from regcli.records import Results, Sheet
 from regcli.stats import inference
-from regcli.stats.influence import Scales, row_measures
+from regcli.stats.influence import Scales, outlier_p_values, row_measures
 from regcli.stats.shape import residual_shape
 from regcli.tolerances import varies
 
+_OUTLIER_LEVEL = 0.05
 _FROM_FIT = (
     *("nobs", "df_model", "df_resid", "r_squared", "adj_r_squared", "rss", "ess", "tss", "sigma"),
     *("log_likelihood", "aic", "bic", "condition_number"),
@@ -56,7 +57,9 @@ def results_of(estimate: Estimate, analyses: Analyses) -> Results:
             estimate, variance_inflation(estimate.fit, design.coding.term_slots)
         )
     if estimate.influential is not None:
-        sheets["influential"] = _influential(estimate, estimate.influential)
+        sheets["influential"] = _rows_sheet(estimate, estimate.influential)
+    if estimate.outlying is not None:
+        sheets["outliers"] = _outliers(estimate, estimate.outlying)
     failures = estimate.failures
     results = Results(
         heading,
@@ -76,7 +79,7 @@ def _in_words(results: Results, estimate: Estimate, analyses: Analyses) -> Resul
     from regcli.words.verdicts import verdict_sheet
 
     related = set(map(term_label, related_terms(estimate.design.formula)))
-    verdicts = verdict_sheet(results, related)
+    verdicts = verdict_sheet(results, related, estimate.response_kind)
     results = results._replace(sheets={**results.sheets, "diagnostics": verdicts})
     if not analyses.explain or estimate.ranges is None:
         return results
@@ -221,7 +224,14 @@ def _by_term(estimate: Estimate, columns: Mapping[str, Floats]) -> Sheet:
     return _sheet({"term": labels, **columns}, estimate.study.sample.groups)
 
 
-def _influential(estimate: Estimate, points: Mapping[str, Any]) -> Sheet:
+def _outliers(estimate: Estimate, points: Mapping[str, Any]) -> Sheet:
+    scales = Scales.of(estimate.fit).by_row(lambda values: values[points["group"]])
+    p_values = outlier_p_values(scales, points["pearson"], points["leverage"])
+    columns, present = _rows_sheet(estimate, points, p_value=p_values)
+    return Sheet(columns, present & (np.asarray(columns["p_value"]) < _OUTLIER_LEVEL))
+
+
+def _rows_sheet(estimate: Estimate, points: Mapping[str, Any], **more: Floats) -> Sheet:
     group = points["group"]
     scales = Scales.of(estimate.fit).by_row(lambda values: values[group])
     measures = row_measures(
@@ -239,7 +249,7 @@ def _influential(estimate: Estimate, points: Mapping[str, Any]) -> Sheet:
     present = np.zeros((estimate.study.sample.groups, rank.max() + 1), dtype=bool)
     present[group, rank] = True
     columns = {}
-    for name, values in (found | measures).items():
+    for name, values in (found | measures | more).items():
         if name != "file" or len(set(files)) > 1:
             columns[name] = np.zeros(present.shape, values.dtype)
             columns[name][group, rank] = values

@@ -110,6 +110,8 @@ def _diagnostics(record: Record, digits: int) -> Document:
             figures = f" {number(record[name], digits)}, p {p}"
         text = " ".join(filter(None, [f"{row['check']}{figures}.", row["verdict"], row["advice"]]))
         role, label = ("bad", "LOOK") if row["flagged"] else ("good", "ok  ")
+        if not row["tested"]:
+            role, label = "note", "n/a "
         document.append(Paragraph(text, role, label, joined=position > 0))
     if len(record["vif"]) > 1:
         rows = [[row["term"], str(row["df"]), number(row["gvif"], digits)] for row in record["vif"]]

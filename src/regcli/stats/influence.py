@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from regcli.arrays import Floats
+from regcli.stats.distributions import t_tails
 from regcli.stats.fit import Fit
 from regcli.tolerances import DELETED_SQUARES
 
@@ -25,6 +26,18 @@ class Scales(NamedTuple):
 
     def by_row(self, spread: Callable[[Floats], Floats]) -> "Scales":
         return Scales(*map(spread, self))
+
+
+def outlier_p_values(scales: Scales, pearson: Floats, leverage: Floats) -> Floats:
+    """Bonferroni's: n times that of t = r √((df - 1) / (df - r²)), for the standardised r.
+
+    An unknown leverage is taken as zero, which can only hide an outlier.
+    """
+    squared = (pearson / scales.sigma) ** 2 / (1 - np.nan_to_num(leverage))
+    squared = np.where(leverage == 1, np.nan, squared)
+    student = np.sqrt(squared * (scales.df_resid - 1) / np.maximum(scales.df_resid - squared, 0))
+    rows = scales.df_resid + scales.parameters
+    return np.minimum(rows * t_tails(student, scales.df_resid - 1), 1)
 
 
 def row_measures(

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from regcli.accumulate.ranges import Ranges
 from regcli.design.design import Design
+from regcli.errors import listed
 from regcli.records import Record
 from regcli.words.numbers import p_value, percent, share, short
 from regcli.words.terms import TermReader
@@ -52,7 +53,9 @@ def _assumptions(record: Record) -> str:
             f"The residuals are not normal (skew {short(skew, 2)}, kurtosis {short(kurtosis, 2)}), "
             "which matters for prediction intervals and in small samples."
         )
+    untested = [row["check"] for row in record["diagnostics"] if not row["tested"]]
+    lacking = f" Not run in this model: {listed(untested)}." if untested else ""
     if doubts:
-        return "Some assumptions look doubtful. " + " ".join(doubts)
+        return "Some assumptions look doubtful. " + " ".join(doubts) + lacking
     few = " With so few rows, these checks see little." * (record["df_resid"] < 30)
-    return f"The checks of the assumptions raise no doubt.{few}"
+    return f"The checks of the assumptions raise no doubt.{few}{lacking}"

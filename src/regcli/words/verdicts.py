@@ -3,35 +3,58 @@
 With a million rows everything is significant, so a verdict needs an effect of some size too.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from regcli.arrays import Bools
 from regcli.errors import listed
-from regcli.records import Record, Results, Sheet
+from regcli.glossary import MOST_OUTLIERS
+from regcli.records import Record, Results, Sheet, row_place
 from regcli.words.numbers import percent, short
 
 _SIGNIFICANT = 0.05
 _VARIANCE_SPREAD, _CURVATURE_SHARE, _CORRELATION = 0.15, 0.01, 0.1
 _INFLATION, _COOKS_DISTANCE = 10, 0.5
+_LOOK_THERE = "Look for a slip there, and compare the fit without it (--where)."
+_NO_LEVERAGE = "the fixed effects are too many for leverage to be worked out"
 
 
 class Verdict(NamedTuple):
     flagged: bool
     verdict: str
     advice: str | None = None
+    tested: bool = True
 
 
-def verdict_sheet(results: Results, related: Collection[str]) -> Sheet:
+def verdict_sheet(
+    results: Results, related: Collection[str], response_kind: Mapping[str, Bools]
+) -> Sheet:
     """`related` are the terms that share a column, as x and x^2 do, and so must overlap."""
-    cells = np.full((3, len(results.failed), len(_CHECKS)), None, dtype=object)
+    cells = np.full((len(Verdict._fields), len(results.failed), len(_CHECKS)), None, dtype=object)
     for group, record in enumerate(results.records()):
+        known = {"related": related} | {name: own[group] for name, own in response_kind.items()}
         for number, (_, judge) in enumerate(_CHECKS.values() if "error" not in record else ()):
-            cells[:, group, number] = judge(record | {"related": related})
+            cells[:, group, number] = judge(record | known)
     names = {"code": list(_CHECKS), "check": [title for title, _ in _CHECKS.values()]}
     columns = dict(zip(Verdict._fields, cells, strict=True))
     return Sheet({**names, **columns}, np.ones(cells.shape[1:], dtype=bool))
+
+
+def _untested(reason: str, advice: str | None = None) -> Verdict:
+    return Verdict(False, f"Not tested: {reason}.", advice, tested=False)
+
+
+def _why_not(record: Record) -> str:
+    if not record["rss"]:
+        return "the fit is exact"
+    return "there are too few rows" if record["df_resid"] < 3 else "this model leaves it no room"
+
+
+def _can_be_logged(record: Record) -> bool:
+    logged = record["response"].startswith(("log(", "log2(", "log10(", "log1p("))
+    return bool(record["positive"]) and not logged
 
 
 def _tested(
@@ -39,7 +62,7 @@ def _tested(
 ) -> Verdict:
     p, effect = record[f"{test}_p_value"], record[f"{test}_effect"]
     if effect is None:
-        return Verdict(False, "Cannot be tested in this model.")
+        return _untested(_why_not(record))
     if p is not None and p >= _SIGNIFICANT:
         return Verdict(False, f"No clear sign of {subject}.")
     if abs(effect) < least:
@@ -52,8 +75,7 @@ def _spread(record: Record) -> Verdict:
     size = f"rows' variances typically differ from the mean one by {apart}"
     advice = "The errors shown already allow for this."
     if record["covariance"] == "classical":
-        logged = record["response"].startswith(("log(", "log2(", "log10(", "log1p("))
-        advice = "Try --se hc3." if logged else "Try --se hc3, or a log of the response."
+        advice = "Try --se hc3" + (", or a log of the response." if _can_be_logged(record) else ".")
     found = Verdict(True, "The spread changes with the predictors", advice)
     return _tested(record, "breusch_pagan", _VARIANCE_SPREAD, "unequal spread", size, found)
 
@@ -61,17 +83,14 @@ def _spread(record: Record) -> Verdict:
 def _curvature(record: Record) -> Verdict:
     removed = percent(record["reset_effect"] or 0, 2)
     size = f"powers of the fit remove {removed} of the residual variance"
-    found = Verdict(
-        True, "The model misses a bend", "Try adding a square (x^2), a log or an interaction."
-    )
+    remedies = ", a log or an interaction" if _can_be_logged(record) else " or an interaction"
+    found = Verdict(True, "The model misses a bend", f"Try adding a square (x^2){remedies}.")
     return _tested(record, "reset", _CURVATURE_SHARE, "curvature", size, found)
 
 
 def _order(record: Record) -> Verdict:
     if "effects" in record:
-        return Verdict(
-            False, "Not tested: a panel's rows are in no one order. --cluster allows for it."
-        )
+        return _untested("a panel's rows are in no one order", "--cluster allows for it.")
     size = f"neighbours correlate at {short(record['breusch_godfrey_effect'], 2)}"
     advice = "If the rows are in time order, try --se hac; if they come in groups, --cluster."
     if record["covariance"] in ("hac", "cluster"):
@@ -83,7 +102,7 @@ def _order(record: Record) -> Verdict:
 def _inflation(record: Record) -> Verdict:
     factors = {row["term"]: row["gvif"] ** (1 / row["df"]) for row in record["vif"] if row["gvif"]}
     if not factors:
-        return Verdict(False, "There are no terms to compare.")
+        return _untested("there are no terms to compare")
     high, largest = (
         [term for term, f in factors.items() if f > _INFLATION],
         short(max(factors.values()), 3),
@@ -103,22 +122,39 @@ def _inflation(record: Record) -> Verdict:
 
 def _influence(record: Record) -> Verdict:
     rows = record["influential"]
-    alone = [str(row["line"]) for row in rows if row["leverage"] == 1]
-    distances = {
-        str(row["line"]): row["cooks_distance"] for row in rows if row["cooks_distance"] is not None
-    }
-    advice = "Look for a slip there, and compare the fit without it (--where)."
-    if alone:
-        return Verdict(True, f"A coefficient rests wholly on line {listed(alone)}.", advice)
-    if not distances:
-        return Verdict(False, "Cook's distance is undefined in this model.")
-    large = [line for line, distance in distances.items() if distance > _COOKS_DISTANCE]
-    largest = f"Cook's distance reaches {short(max(distances.values()), 2)}"
-    if not large:
-        return Verdict(False, f"No row dominates: {largest}.")
-    return Verdict(
-        True, f"The fit leans on line{'s' * (len(large) > 1)} {listed(large)}: {largest}.", advice
-    )
+    if alone := [row for row in rows if row["leverage"] == 1]:
+        return Verdict(True, f"A coefficient rests wholly on {_places(alone)}.", _LOOK_THERE)
+    rows = [row for row in rows if row["cooks_distance"] is not None]
+    if not rows:
+        return _untested(_NO_LEVERAGE if record["rss"] else "the fit is exact")
+    largest = f"Cook's distance reaches {short(max(row['cooks_distance'] for row in rows), 2)}"
+    if large := [row for row in rows if row["cooks_distance"] > _COOKS_DISTANCE]:
+        return Verdict(True, f"The fit leans on {_places(large)}: {largest}.", _LOOK_THERE)
+    return Verdict(False, f"No row dominates: {largest}.")
+
+
+def _outliers(record: Record) -> Verdict:
+    rows = record["outliers"]
+    if not record["rss"] or record["df_resid"] < 2:
+        return _untested(_why_not(record))
+    if record["binary"]:
+        return _untested("a response of 0 and 1 has no outlying values")
+    if not rows and record["influential"][0]["leverage"] is None:
+        return _untested(_NO_LEVERAGE)
+    if not rows:
+        return Verdict(False, "No residual is larger than chance allows among so many rows.")
+    more = ", and perhaps more," if len(rows) == MOST_OUTLIERS else ""
+    size = rows[0]["student_residual"]
+    largest = "" if size is None else f": the studentised residual reaches {short(size, 3)}"
+    return Verdict(True, f"The fit misses {_places(rows)}{more} by far{largest}.", _LOOK_THERE)
+
+
+def _places(rows: Sequence[Record]) -> str:
+    """`lines 3 and 9`, or among several files `line 3 of a.csv and line 9 of b.csv`."""
+    if "file" in rows[0]:
+        return listed([row_place(row) for row in rows], len(rows))
+    lines = listed([str(row["line"]) for row in rows], len(rows))
+    return f"line {lines}" if len(rows) == 1 else f"lines {lines}"
 
 
 _CHECKS: dict[str, tuple[str, Callable[[Record], Verdict]]] = {
@@ -127,4 +163,5 @@ _CHECKS: dict[str, tuple[str, Callable[[Record], Verdict]]] = {
     "autocorrelated": ("Breusch-Godfrey", _order),
     "high-vif": ("VIF", _inflation),
     "influential": ("Influence", _influence),
+    "outliers": ("Outliers", _outliers),
 }
