@@ -229,3 +229,31 @@ def test_a_label_that_spells_its_column_is_no_header(regress, text):
     close(predicted(regress, text).fitted, want)
     lacking = "id,group\n1,other arm\n2,arm\n3,other arm\n"
     assert "line 3: this line could be" in regress.refused("predict", "m.json", stdin=lacking)
+
+
+def test_an_infinite_weight_gives_no_prediction_interval(regress):
+    regress.ok(write("d.csv", synthetic()), "y ~ a", "--weights", "1/a^2", "--save", "m.json")
+    run = regress("predict", "m.json", "--json", stdin="a\n0\n9\n")
+    rows = json.loads(run.out)["predictions"]
+    assert [(row["conf_low"] is None, row["pred_low"] is None) for row in rows] == [(0, 1), (0, 0)]
+    assert "empty in 1 row" in run.err
+
+
+@pytest.mark.parametrize("cells", [["maybe", "no"], ["TRUE", "maybe"], ["2024-01-01", "maybe"]])
+def test_text_is_no_boolean(regress, cells):
+    regress.ok("y ~ b", "--save", "m.json", stdin="y,b\n1,TRUE\n3,TRUE\n7,FALSE\n8,FALSE\n")
+    data = write("new.csv", pd.DataFrame({"y": [1, 2], "b": cells}))
+    for command in (["predict", "m.json", data], ["check", data, "--baseline", "m.json"]):
+        assert "is not TRUE or FALSE" in regress.refused(*command)
+    close(predicted(regress, "b\n1\n0\n").fitted, [2, 7.5])
+
+
+@pytest.mark.parametrize("formula", ["y ~ a + b", "y ~ a + b | g", "y ~ a + b + I(2*b)"])
+@pytest.mark.parametrize("nulled", [["estimate"], ["estimate", "std_error"]])
+def test_a_null_estimate_is_damage(regress, formula, nulled):
+    regress.ok(write("d.csv", synthetic()), formula, "--save", "m.json")
+    document = json.loads(Path("m.json").read_text("utf-8"))
+    document["fits"][0]["coefficients"][1] |= dict.fromkeys(nulled)
+    write("m.json", json.dumps(document))
+    for command in (["predict", "m.json", "d.csv"], ["check", "d.csv", "--baseline", "m.json"]):
+        assert "damaged" in regress.refused(*command)

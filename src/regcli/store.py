@@ -182,6 +182,8 @@ def _model(document: Mapping[str, Any]) -> SavedModel:
     _texts([text for text in optional if text is not None])
     _require(all(column.kind in _KINDS for column in columns.values()), "a column's kind")
     fits = [_fit(fit) for fit in document["fits"]]
+    if not document["effects"]:
+        _require(all(np.isnan(fit.estimates).sum() <= len(fit.aliases) for fit in fits), "a term")
     _require(bool(fits) and all(tuple(fit.group) == options.by for fit in fits), "its list of fits")
     return SavedModel(
         document["formula"],
@@ -200,7 +202,7 @@ def _fit(fit: Mapping[str, Any]) -> SavedFit:
     coefficients, basis = fit["coefficients"], fit["basis"]
     size = len(coefficients)
     _texts(list(fit["group"].values()))
-    return SavedFit(
+    saved = SavedFit(
         fit["group"],
         float(fit["nobs"]),
         float(fit["df"]),
@@ -220,6 +222,21 @@ def _fit(fit: Mapping[str, Any]) -> SavedFit:
         _numbers(basis["root"], size, size),
         _numbers(basis["aliases"], len(basis["aliases"]), size),
     )
+    _require_defined(saved)
+    return saved
+
+
+def _require_defined(fit: SavedFit) -> None:
+    """Null stands only for a dropped term, or for the errors of a fit with no rows to spare."""
+    dropped = np.isnan(fit.estimates)
+    _require(np.isnan(fit.std_errors[dropped]).all(), "an estimate")
+    _require(not (np.abs(fit.root[dropped]) > 0).any(), "an estimate")
+    figures = [fit.corrections, fit.shift, fit.aliases, *fit.ranges.values()]
+    figures += [np.r_[own.mean, own.centres, own.norms] for own in fit.constants.values()]
+    if fit.df > 0:
+        figures += [np.r_[fit.sigma, fit.std_errors[~dropped]], fit.covariance, fit.root]
+    _require(all(np.isfinite(own).all() for own in figures), "a figure")
+    _require(not np.isinf(fit.estimates).any(), "an estimate")
 
 
 def _constants(constants: Mapping[str, Any]) -> SavedConstants:
@@ -233,7 +250,9 @@ def _effect(effect: Mapping[str, Any]) -> SavedEffect:
     levels = {name: _texts(labels) for name, labels in effect["levels"].items()}
     _require(all(len(labels) == size for labels in levels.values()), "a fixed effect's length")
     sets = {other: _numbers(numbers, size) for other, numbers in effect["sets"].items()}
-    return SavedEffect(levels, _numbers(effect["values"], size), sets)
+    values = _numbers(effect["values"], size)
+    _require(all(np.isfinite(own).all() for own in (values, *sets.values())), "a fixed effect")
+    return SavedEffect(levels, values, sets)
 
 
 def _numbers(values: Any, *shape: int) -> Floats:
@@ -247,6 +266,6 @@ def _texts(values: Any) -> list[str]:
     return list(values)
 
 
-def _require(holds: bool, what: str) -> None:
+def _require(holds: bool | np.bool_, what: str) -> None:
     if not holds:
         raise ValueError(f"{what} is wrong")

@@ -12,7 +12,7 @@ from regcli import glossary, store
 from regcli.arrays import Bools, Floats
 from regcli.design.problem import Problem
 from regcli.design.sample import Rows, Sample
-from regcli.errors import DataError, Place, UsageError, listed, quoted, suggestion
+from regcli.errors import DataError, Place, UsageError, counted, listed, quoted, suggestion
 from regcli.execute.executor import Executor
 from regcli.formula.terms import Formula
 from regcli.options import ReadOptions, require_level
@@ -83,7 +83,9 @@ def predict(request: PredictRequest, executor: Executor) -> Prediction:
 
     heading = {"formula": formula.text, "response": formula.response.label, "level": level}
     rows = row_stream(table, glossary.PREDICTIONS, work.predict, most_rows)
-    return Prediction(heading, rows, _notes(saved, formula, weighed), _score(sums))
+    return Prediction(
+        heading, rows, _notes(saved, formula, weighed, sums[:, 0].sum()), _score(sums[:, 1:])
+    )
 
 
 def one_case(saved: SavedModel, path: str, values: Mapping[str, str]) -> io.BytesIO:
@@ -138,7 +140,8 @@ class _Work(NamedTuple):
     def weights(self, rows: Rows) -> Floats | float:
         if self.weighted.weights is None:
             return 1.0 if self.weighed else np.nan
-        return self.weighted.weigh(rows.block, None, gaps=True)[rows.positions]
+        weights = self.weighted.weigh(rows.block, None, gaps=True)[rows.positions]
+        return np.where((weights > 0) & (weights < np.inf), weights, np.nan)
 
     def predict(self, block: Block) -> list[Floats]:
         rows = self.sample.rows(block)
@@ -155,7 +158,11 @@ class _Unseen(NamedTuple):
 def _inspect(
     work: _Work, by: Sequence[str], strict: bool, scored: bool, block: Block
 ) -> _Unseen | Floats:
-    """Find any fault before a row is written. Gives count, mean, spread and squared error."""
+    """Find any fault before a row is written.
+
+    Gives the rows without a usable weight, and the count, mean, spread and squared error of those
+    with a response.
+    """
     sample, predictor, rows = work.sample, work.predictor, work.sample.rows(block)
     found: list[tuple[int, Sequence[str]]] = []
     if strict and (group := sample.group(block)) is not None:
@@ -170,23 +177,25 @@ def _inspect(
             block.place(row, ", ".join(columns)), {c: int(block.codes(c)[row]) for c in columns}
         )
     if rows is None:
-        return np.zeros(4)
-    work.weights(rows)
+        return np.zeros(5)
+    unweighed = np.array([np.isnan(work.weights(rows)).sum(), 0, 0, 0, 0], np.float64)
     matrix, _, faults = predictor.design.evaluate(rows, predictor.wide, response=False)
     if faults:
         raise min(faults.values(), key=lambda fault: (fault.place and fault.place.line) or 0)
     if not scored:
-        return np.zeros(4)
+        return unweighed
     observed = predictor.design.response(rows)
     errors = observed - predictor.fitted(rows, matrix)
     observed, errors = observed[np.isfinite(errors)], errors[np.isfinite(errors)]
     if not len(errors):
-        return np.zeros(4)
-    return np.array([len(errors), observed.mean(), observed.var() * len(errors), errors @ errors])
+        return unweighed
+    return np.array(
+        [unweighed[0], len(errors), observed.mean(), observed.var() * len(errors), errors @ errors]
+    )
 
 
 def _checked(table: Table, inspect: Any, most_rows: int, saved: SavedModel) -> Floats:
-    sums = [np.zeros(4)]
+    sums = [np.zeros(5)]
     for part in table.map(inspect, "Checking rows", most_rows):
         if isinstance(part, _Unseen):
             labels = [
@@ -215,7 +224,7 @@ def _score(sums: Floats) -> Record | None:
     }
 
 
-def _notes(saved: SavedModel, formula: Formula, weighed: bool) -> list[str]:
+def _notes(saved: SavedModel, formula: Formula, weighed: bool, unweighed: float) -> list[str]:
     notes = []
     if formula.response.column is None:
         notes.append(f"Predictions are on the scale of {formula.response.label}.")
@@ -226,5 +235,10 @@ def _notes(saved: SavedModel, formula: Formula, weighed: bool) -> list[str]:
     if not weighed:
         notes.append(
             f"Prediction intervals are empty: they need the weight {saved.options.weights}."
+        )
+    elif unweighed:
+        notes.append(
+            f"The prediction interval is empty in {counted(unweighed, 'row')} whose weight "
+            f"{saved.options.weights} is missing, zero or infinite."
         )
     return notes

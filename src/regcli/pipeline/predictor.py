@@ -121,7 +121,7 @@ class Predictor:
         )
         critical, noise = segments.spread(self.critical), segments.spread(self.sigma) ** 2 / weights
         narrow = critical * np.sqrt(variance)
-        broad = critical * np.sqrt(variance + np.where(np.isfinite(noise), noise, np.nan))
+        broad = critical * np.sqrt(variance + noise)
         outside = np.where(np.isnan(fitted), np.nan, self._outside(rows, matrix))
         return [fitted, fitted - narrow, fitted + narrow, fitted - broad, fitted + broad, outside]
 

@@ -141,6 +141,15 @@ def decimal_mark(census: Census, evidence: Evidence) -> str:
     return evidence.decimal or "."
 
 
+def require_truth_values(name: str, census: Census) -> None:
+    """For a column that a saved model read as booleans. 1 and 0 will do for them."""
+    others = tuple(look for look in _NOT_BOOLEANS if look not in NUMBERS)
+    if census.count(others):
+        error = _stray(name, census, others, "TRUE or FALSE")
+        error.hint = "The model was fitted to TRUE and FALSE here. If this is a gap, use --na."
+        raise error
+
+
 def stray_text(name: str, census: Census) -> DataError:
     return _stray(name, census, _NOT_NUMBERS, "a number")
 

@@ -12,7 +12,14 @@ from regcli.errors import DataError, Place
 from regcli.execute.executor import Executor
 from regcli.formula.tokens import clean_name
 from regcli.sources import dates, keys, labelling, spelling
-from regcli.sources.census import DESCRIBE_HINT, Census, Evidence, decide_kind, take_census
+from regcli.sources.census import (
+    DESCRIBE_HINT,
+    Census,
+    Evidence,
+    decide_kind,
+    require_truth_values,
+    take_census,
+)
 from regcli.sources.conversion import choose_date_format, convert
 from regcli.sources.dictionaries import Dictionary, gather_dictionaries
 from regcli.sources.identifiers import require_few_levels
@@ -124,6 +131,8 @@ class _Reader:
             name in self.loaded.doubtful_points,
             self.options.decimal,
         )
+        if saved and saved.kind == "boolean":
+            require_truth_values(name, census)
         column = decide_kind(name, census, evidence)
         if column.kind not in dates.UNIT_SECONDS:
             return column
