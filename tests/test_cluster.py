@@ -2,6 +2,8 @@
 
 import json
 import os
+import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -10,6 +12,8 @@ import time
 import pytest
 from distributed import Client
 from support import shell, synthetic, write
+
+from regcli.sources.table import Table
 
 pytestmark = pytest.mark.xdist_group("cluster")
 MODEL = ["y ~ poly(a, 2) + g*b", "--block-size", 20_000]
@@ -122,3 +126,37 @@ def test_an_unreachable_scheduler(data):
         "no Dask scheduler answers" in run.stderr,
         "Traceback" in run.stderr,
     ) == (3, True, False)
+
+
+def test_a_stalled_scheduler_is_reported(regress, cluster, data, monkeypatch):
+    scheduler, append = cluster.processes[0], Table.append
+
+    def append_and_stall(*arguments):
+        append(*arguments)
+        scheduler.send_signal(signal.SIGSTOP)
+
+    monkeypatch.setattr(Table, "append", append_and_stall)
+    monkeypatch.setattr("regcli.execute.cluster._STALL_SECONDS", 0.5)
+    try:
+        assert "stopped answering" in regress.refused(data, *MODEL, "--scheduler", cluster.address)
+    finally:
+        scheduler.send_signal(signal.SIGCONT)
+
+
+def test_a_file_replaced_under_the_workers(regress, cluster, data, monkeypatch):
+    append = Table.append
+
+    def append_and_replace(*arguments):
+        append(*arguments)
+        os.replace(shutil.copy2(data, "new.csv"), data)
+
+    monkeypatch.setattr(Table, "append", append_and_replace)
+    assert "changed while" in regress.refused(data, *MODEL, "--scheduler", cluster.address)
+
+
+def test_a_scheduler_of_another_version(regress, data, monkeypatch):
+    def connect(*arguments, **settings):
+        raise TypeError("Scheduler.identity() got an unexpected keyword argument 'n_workers'")
+
+    monkeypatch.setattr("distributed.Client", connect)
+    assert "same version of Dask" in regress.refused(data, "y ~ a", "--scheduler", free_address())

@@ -1,6 +1,7 @@
 """Every format feeds the same blocks, under the same rules."""
 
 import bz2
+import os
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,8 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 from support import close, codes, column, same, synthetic, write
+
+from regcli.sources.table import Table
 
 FORMULA = "y ~ a + g + day + flag + C(year)"
 
@@ -141,3 +144,25 @@ def test_describe(regress, frame):
     )
     for style in ("table", "csv", "markdown", "latex"):
         assert "12.5kg" in regress.ok("describe", "d.csv", "--format", style)
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+@pytest.mark.parametrize("how", ["renamed", "rewritten", "rewritten with its old time"])
+def test_a_file_that_changes_under_us_is_never_blended(regress, monkeypatch, kind, how):
+    for name, slope in (("d", 1), ("new", 2)):
+        frame = pd.DataFrame({"x": np.arange(600_000) % 4 + 1}).assign(y=lambda f: slope * f.x)
+        getattr(frame, f"to_{kind}")(name, index=False)
+    append = Table.append
+
+    def append_and_change(*arguments):
+        append(*arguments)
+        if Path("new").exists():
+            before = os.stat("d")
+            os.replace("new", "d") if how == "renamed" else write("d", Path("new").read_bytes())
+            Path("new").unlink(missing_ok=True)
+            if how.endswith("time"):
+                os.utime("d", ns=(before.st_atime_ns, before.st_mtime_ns))
+
+    monkeypatch.setattr(Table, "append", append_and_change)
+    said = regress.refused("d", "y ~ x", "--block-size", 99_999, "--jobs", 1)
+    assert "d: the file changed while it was read" in said

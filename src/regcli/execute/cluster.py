@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from regcli.errors import DataError, UsageError
 from regcli.execute.executor import Executor, Progress, Result, Task, ahead, call
 
 _CONNECT_SECONDS = 4
-_WORKER_SECONDS = 20
+_WORKER_SECONDS = _STALL_SECONDS = 20
 _START_HINT = "Start one with `dask scheduler`, and workers with `dask worker ADDRESS`."
 
 
@@ -18,7 +19,7 @@ class Cluster(Executor):
     def __init__(self, address: str, progress: Progress | None = None) -> None:
         super().__init__(progress)
         try:
-            from distributed import Client
+            from distributed import Client, __version__
         except ImportError as error:
             hint = 'Install the extra: pip install "regcli[dask]" (in a clone: ".[dask]").'
             raise UsageError("--scheduler needs Dask", hint=hint) from error
@@ -28,6 +29,11 @@ class Cluster(Executor):
         except (OSError, ValueError, RuntimeError) as error:
             message = f"no Dask scheduler answers at {address}"
             raise DataError(message, hint=_START_HINT) from error
+        except Exception as error:  # another version's scheduler fails in ways of its own
+            raise DataError(
+                f"cannot talk to the Dask scheduler at {address}: {error}",
+                hint=f"Run the same version of Dask on every machine; here it is {__version__}.",
+            ) from error
         self._window = 16 * self._await_workers()
 
     def map(self, function: Callable[..., Result], tasks: Iterable[Task]) -> Iterator[Result]:
@@ -43,7 +49,8 @@ class Cluster(Executor):
         return ((kept, self._result(result)) for kept, result in ahead(halves, self._window))
 
     def close(self) -> None:
-        self._client.close(timeout=_CONNECT_SECONDS)
+        with suppress(OSError):  # a stalled scheduler has been reported already
+            self._client.close(timeout=1)
 
     def _start(self, function: Callable[..., Any], tasks: Iterable[Task]) -> Iterator[Any]:
         # A task, not scattered data, so that it outlives the worker that first held it.
@@ -73,7 +80,10 @@ class Cluster(Executor):
         deadline = time.monotonic() + _WORKER_SECONDS
         while time.monotonic() < deadline:
             try:
-                threads: int = sum(self._client.nthreads().values())
+                threads: int = sum(self._client.nthreads(callback_timeout=_STALL_SECONDS).values())
+            except TimeoutError as error:
+                message = f"the Dask scheduler at {self._address} has stopped answering"
+                raise DataError(message) from error
             except (OSError, RuntimeError, AttributeError) as error:
                 raise DataError(f"lost the Dask scheduler at {self._address}") from error
             if threads:

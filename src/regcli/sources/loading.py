@@ -81,6 +81,7 @@ def load(inputs: Inputs, table: Table, selection: Selection) -> Loaded:
             loaded.has_text.update(summary.text)
         line += summary.line_count
         table.executor.progress(f"Reading {file}: {table.rows:,} rows", piece.share)
+    inputs.require_unchanged()
     return loaded
 
 

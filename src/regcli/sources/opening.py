@@ -15,7 +15,15 @@ from regcli.errors import DataError, Place, UsageError, listed, quoted
 from regcli.options import ReadOptions
 from regcli.sources.delimited import open_delimited
 from regcli.sources.pieces import Origin
-from regcli.sources.streams import ENCODING_HINT, AsFile, Bytes, FileBytes, StreamBytes, guarded
+from regcli.sources.streams import (
+    ENCODING_HINT,
+    AsFile,
+    Bytes,
+    FileBytes,
+    FileVersion,
+    StreamBytes,
+    guarded,
+)
 
 STDIN = "-"
 _COMPRESSIONS = {"gzip": rb"\x1f\x8b", "bz2": rb"BZh\d(1AY|\x17rE)", "zstd": rb"\x28\xb5\x2f\xfd"}
@@ -44,6 +52,7 @@ class Inputs:
         options.validate()
         self.options, self._names, self._remote = options, names, remote
         self._files = ExitStack()
+        self._versions: list[FileVersion] = []
         self._data = list(data) or [STDIN]
         if sum(isinstance(item, str) and item == STDIN for item in self._data) > 1:
             raise UsageError("standard input can be read only once")
@@ -68,6 +77,11 @@ class Inputs:
                     hint="Several files make one table only if they have the same columns.",
                 )
             yield origin
+
+    def require_unchanged(self) -> None:
+        """Workers on other machines cannot see every change, so it is looked for here too."""
+        for version in self._versions if self._remote else ():
+            version.require_unchanged()
 
     def close(self) -> None:
         self._files.close()
@@ -112,7 +126,8 @@ class Inputs:
             )
         try:
             if os.path.isfile(path) and os.path.getsize(path):
-                return self._open_bytes(FileBytes(path), path)
+                self._versions.append(FileVersion.of(path))
+                return self._open_bytes(FileBytes(self._versions[-1], self._remote), path)
             stream = self._files.enter_context(open(path, "rb"))  # noqa: SIM115
         except (OSError, ValueError) as error:
             reason = error.strerror if isinstance(error, OSError) else error
@@ -136,7 +151,9 @@ class Inputs:
         if kind == "Parquet":
             from regcli.sources.parquet import open_parquet
 
-            whole = source.path if isinstance(source, FileBytes) else AsFile(source.stream()).read()
+            whole = (
+                source.version if isinstance(source, FileBytes) else AsFile(source.stream()).read()
+            )
             return open_parquet(whole, file, self._remote)
         return self._open_document(kind, AsFile(source.stream()).read(), file)
 

@@ -12,11 +12,12 @@ from regcli.errors import DataError, Place
 from regcli.formula.tokens import clean_name
 from regcli.sources.names import Header
 from regcli.sources.pieces import Origin, Piece, Plan, Selection
+from regcli.sources.streams import FileVersion
 from regcli.sources.tabular import TablePiece, block_rows
 
 
-def open_parquet(source: str | bytes, file: str, remote: bool) -> Origin:
-    """`source` is a path, or the whole content of a pipe."""
+def open_parquet(source: FileVersion | bytes, file: str, remote: bool) -> Origin:
+    """`source` is a file, or the whole content of a pipe."""
     with _opened(source, file) as opened:
         schema = opened.schema_arrow
     stored = schema.names
@@ -27,7 +28,7 @@ def open_parquet(source: str | bytes, file: str, remote: bool) -> Origin:
         Header(file, names),
         lambda selection: Plan(pieces(_without_periods(selection, schema, file))),
         {"format": "Parquet"},
-        shareable=isinstance(source, str),
+        shareable=isinstance(source, FileVersion),
     )
 
 
@@ -43,7 +44,7 @@ def _without_periods(selection: Selection, schema: pa.Schema, file: str) -> Sele
     return selection
 
 
-def _batches(source: str | bytes, file: str, selection: Selection) -> Iterator[Piece]:
+def _batches(source: FileVersion | bytes, file: str, selection: Selection) -> Iterator[Piece]:
     """A row group may be larger than our whole memory budget, so it is read in parts."""
     with _opened(source, file) as opened:
         stored = opened.schema_arrow.names
@@ -58,12 +59,13 @@ def _batches(source: str | bytes, file: str, selection: Selection) -> Iterator[P
             )
 
 
-def _row_groups(source: str | bytes, file: str, selection: Selection) -> Iterator[Piece]:
+def _row_groups(source: FileVersion | bytes, file: str, selection: Selection) -> Iterator[Piece]:
     with _opened(source, file) as opened:
         count = opened.num_row_groups
         for group in range(count):
             rows = opened.metadata.row_group(group).num_rows
-            fetch = partial(_read_row_group, source, file, group)
+            shared = source.portable() if isinstance(source, FileVersion) else source
+            fetch = partial(_read_row_group, shared, file, group)
             yield TablePiece(file, fetch, selection, rows, (group + 1) / count)
 
 
@@ -78,7 +80,7 @@ class _Batch(NamedTuple):
 
 
 def _read_row_group(
-    source: str | bytes, file: str, group: int, positions: list[int] | None
+    source: FileVersion | bytes, file: str, group: int, positions: list[int] | None
 ) -> list[pa.ChunkedArray]:
     with _opened(source, file) as opened:
         stored = opened.schema_arrow.names
@@ -88,14 +90,22 @@ def _read_row_group(
 
 
 @contextmanager
-def _opened(source: str | bytes, file: str) -> Iterator[parquet.ParquetFile]:
+def _opened(source: FileVersion | bytes, file: str) -> Iterator[parquet.ParquetFile]:
     try:
         with (
-            pa.OSFile(source) if isinstance(source, str) else pa.BufferReader(source) as stream,
+            pa.BufferReader(source) if isinstance(source, bytes) else pa.OSFile(source.path) as raw,
             parquet.ParquetFile(
-                stream, buffer_size=2**16, pre_buffer=False, page_checksum_verification=True
+                raw, buffer_size=2**16, pre_buffer=False, page_checksum_verification=True
             ) as opened,
         ):
+            _require_unchanged(source)
             yield opened
     except (pa.ArrowException, OSError, UnicodeError) as error:
+        _require_unchanged(source)
         raise DataError(f"cannot read this Parquet file: {error}", place=Place(file)) from error
+    _require_unchanged(source)
+
+
+def _require_unchanged(source: FileVersion | bytes) -> None:
+    if isinstance(source, FileVersion):
+        source.require_unchanged()

@@ -11,22 +11,58 @@ Read = Callable[[int], bytes]
 ENCODING_HINT = "Name the file's encoding, as in --encoding cp1252 or --encoding utf-16."
 
 
+class FileVersion(NamedTuple):
+    """A file as it was when we first looked. Its parts are read at different times, by path."""
+
+    name: str
+    path: str
+    size: int
+    modified: int
+    identity: tuple[int, ...]  # finer marks of a change, which only this machine can compare
+
+    @classmethod
+    def of(cls, name: str) -> "FileVersion":
+        status = os.stat(name)
+        return cls(name, os.path.abspath(name), status.st_size, *_marks(status))
+
+    def portable(self) -> "FileVersion":
+        return self._replace(identity=())
+
+    def require_unchanged(self) -> None:
+        """Called after a read, so that any write that the read could have seen has shown."""
+        try:
+            status = os.stat(self.path)
+        except OSError as error:
+            raise DataError(f"cannot read {self.name}: {error.strerror}") from error
+        modified, identity = _marks(status)
+        if (status.st_size, modified) != (self.size, self.modified) or (
+            self.identity and identity != self.identity
+        ):
+            hint = "Run this again once it is written."
+            if not self.identity:
+                hint += " A worker's copy must have the same size and time, as rsync -t gives it."
+            raise DataError("the file changed while it was read", place=Place(self.name), hint=hint)
+
+
+def _marks(status: os.stat_result) -> tuple[int, tuple[int, ...]]:
+    return int(status.st_mtime), (status.st_ino, status.st_mtime_ns, status.st_ctime_ns)
+
+
 class FileRange(NamedTuple):
     """Read by whichever worker parses it."""
 
-    path: str
+    version: FileVersion
     start: int
     end: int
 
     def read(self) -> bytes:
         try:
-            with open(self.path, "rb") as file:
+            with open(self.version.path, "rb") as file:
                 file.seek(self.start)
                 data = file.read(self.end - self.start)
         except OSError as error:
-            raise DataError(f"cannot read {self.path}: {error.strerror}") from error
-        if len(data) < self.end - self.start:
-            raise DataError("the file shrank while it was being read", place=Place(self.path))
+            raise DataError(f"cannot read {self.version.name}: {error.strerror}") from error
+        self.version.require_unchanged()
         return data
 
 
@@ -34,15 +70,15 @@ Chunk = FileRange | bytes
 
 
 class FileBytes:
-    def __init__(self, path: str) -> None:
-        self.path = os.path.abspath(path)
-        self.size: int = os.path.getsize(path)
+    def __init__(self, version: FileVersion, remote: bool) -> None:
+        self.version, self.size = version, version.size
+        self._for_workers = version.portable() if remote else version
 
     def peek(self, start: int, count: int) -> bytes:
-        return FileRange(self.path, min(start, self.size), min(start + count, self.size)).read()
+        return FileRange(self.version, min(start, self.size), min(start + count, self.size)).read()
 
     def take(self, start: int, end: int) -> Chunk:
-        return FileRange(self.path, start, min(end, self.size))
+        return FileRange(self._for_workers, start, min(end, self.size))
 
     def stream(self) -> Read:
         return _Cursor(self).read
