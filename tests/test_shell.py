@@ -160,3 +160,51 @@ def test_version_and_completion(data):
 
 def test_a_container_quota_limits_the_cores():
     assert allowed_cores(write("cpu.max", "50000 100000\n")) == 1
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "regress d.csv y~a --save /dev/stdout >> log",
+        "regress d.csv y~a --save /dev/fd/3 3>> log",
+        "regress check d.csv y~a --assert 'nobs > 0' --junit /dev/stderr 2>> log",
+        "ln -s /dev/stdout link; regress d.csv y~a --save link >> log",
+    ],
+)
+def test_a_log_is_added_to(data, command):
+    write("log", "earlier\n")
+    shell(command, check=True)
+    assert Path("log").read_text().startswith(("earlier\n{", "earlier\n<?xml"))
+
+
+def test_a_log_or_a_read_only_file_is_not_replaced(data):
+    write("log", "earlier\n")
+    assert shell("regress d.csv y~a --save log >> log").returncode == 2
+    assert "read-only" in shell("chmod a-w log; regress d.csv y~a --save log").stderr
+    assert Path("log").read_text() == "earlier\n"
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+def test_a_stopped_write_leaves_no_draft(data, number):
+    stop = f"import os; os.fsync = lambda _: os.kill(os.getpid(), {number}); import regcli.__main__"
+    run = subprocess.run([sys.executable, "-c", stop, data, "y ~ b", "--save", "m.json"])
+    assert (run.returncode, os.listdir()) == (-number, ["d.csv"])
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+@pytest.mark.parametrize(
+    ("arguments", "status"),
+    [
+        ("--help > /dev/full", 3),
+        ("check --help > /dev/full", 3),
+        ("--version > /dev/full", 3),
+        ("2> /dev/full", 2),
+        ("--no-such-option 2> /dev/full", 2),
+        ("absent.csv y~x 2> /dev/full", 3),
+        ("absent.csv y~x 2>&-", 3),
+        ("--no-such-option 2>&-", 2),
+    ],
+)
+def test_a_failed_write_never_looks_like_a_failed_check(arguments, status):
+    run = shell(f"regress {arguments}")
+    assert (run.returncode, "internal" in run.stderr) == (status, False)

@@ -7,10 +7,14 @@ from contextlib import suppress
 
 from regcli.errors import DataError, UsageError
 
+_MOST_LINKS = 40
+_drafts: set[str] = set()
+
 
 def require_writable(outputs: Iterable[str | None], inputs: Iterable[str]) -> None:
-    """Refuse, before any work, an output that is an input, is named twice, or has no folder."""
+    """Refuse, before any work, an output that could not be written or would destroy something."""
     read = {_identity(0 if path == "-" else path) for path in inputs} - {None}
+    streams = {_identity(1), _identity(2)} - {None}
     seen = set()
     for path in (path for path in outputs if path is not None):
         target = os.path.realpath(path)
@@ -20,26 +24,63 @@ def require_writable(outputs: Iterable[str | None], inputs: Iterable[str]) -> No
             raise UsageError(f"{path} is an input, and would be overwritten", hint="Name another.")
         if target in seen:
             raise UsageError(f"{path} is named for two outputs")
+        seen.add(target)
+        if open_descriptor(path) is not None:
+            continue
+        if _identity(path) in streams:
+            hint = "Name another, or /dev/stdout to add to what is there."
+            raise UsageError(f"{path} also takes this command's printed output", hint=hint)
         if os.path.isdir(target):
             raise DataError(f"cannot write {path!r}: it is a folder")
         if not os.path.isdir(os.path.dirname(target)):
             raise DataError(f"cannot write {path}: its folder does not exist")
-        seen.add(target)
+        _require_not_read_only(path)
 
 
 def write_atomically(path: str, content: bytes) -> None:
+    """A stream that is already open, a pipe or a device is written to, and never replaced."""
+    descriptor = open_descriptor(path)
     try:
-        if os.path.exists(path) and not os.path.isfile(path):
-            with open(path, "wb") as device:  # a pipe or a device must not be replaced
+        if descriptor is not None:
+            with open(descriptor, "wb", closefd=False) as stream:
+                stream.write(content)
+        elif os.path.exists(path) and not os.path.isfile(path):
+            with open(path, "wb") as device:
                 device.write(content)
         else:
+            _require_not_read_only(path)
             _replace(os.path.realpath(path), content)
     except OSError as error:
         raise DataError(f"cannot write {path}: {error.strerror}") from error
 
 
+def open_descriptor(path: str) -> int | None:
+    """The number of the stream that a name such as /dev/stdout or /dev/fd/3 stands for."""
+    for _ in range(_MOST_LINKS):
+        folder, name = os.path.split(os.path.abspath(path))
+        if name.isdecimal() and os.path.realpath(folder) == os.path.realpath("/dev/fd"):
+            return int(name)
+        if not os.path.islink(path):
+            break
+        path = os.path.join(os.path.realpath(folder), os.readlink(path))
+    return None
+
+
+def discard_drafts() -> None:
+    """For a process that is about to be ended in the middle of a write."""
+    for draft in list(_drafts):
+        _discard(draft)
+
+
+def _require_not_read_only(path: str) -> None:
+    """Renaming would replace such a file without a word, since only its folder is asked."""
+    if os.path.isfile(path) and not (os.stat(path).st_mode & 0o222 and os.access(path, os.W_OK)):
+        raise DataError(f"cannot write {path}: it is read-only")
+
+
 def _replace(target: str, content: bytes) -> None:
     draft = os.path.join(os.path.dirname(target), f".regress-{os.urandom(6).hex()}.tmp")
+    _drafts.add(draft)
     try:
         with open(draft, "xb") as file:
             if os.path.exists(target):
@@ -49,8 +90,13 @@ def _replace(target: str, content: bytes) -> None:
             os.fsync(file.fileno())
         os.replace(draft, target)
     finally:
-        with suppress(FileNotFoundError):
-            os.unlink(draft)
+        _discard(draft)
+
+
+def _discard(draft: str) -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(draft)
+    _drafts.discard(draft)
 
 
 def _identity(path: str | int) -> tuple[int, int] | None:

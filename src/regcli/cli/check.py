@@ -11,7 +11,7 @@ from regcli.cli import options as shared
 from regcli.cli import output
 from regcli.cli.completion import complete_arguments
 from regcli.errors import RegressError, UsageError
-from regcli.files import require_writable, write_atomically
+from regcli.files import open_descriptor, require_writable, write_atomically
 from regcli.options import ModelOptions, ReadOptions, RunOptions, pick
 
 if TYPE_CHECKING:
@@ -89,6 +89,8 @@ def command(arguments: Sequence[str], **given: Any) -> int:
 
 def _is_junit(path: str) -> bool:
     """Or absent. With a broken config the inputs are unknown, so nothing else is overwritten."""
+    if open_descriptor(path) is not None:
+        return True
     if not os.path.isfile(path):
         return not os.path.exists(path)
     with open(path, "rb") as file:

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -30,7 +31,8 @@ class _Fit(shared.Command):
             for arg, after in zip(args, following, strict=False)
         ]
         if not args and not ctx.resilient_parsing:
-            click.echo(self.get_help(ctx), err=True)
+            with suppress(OSError):
+                click.echo(self.get_help(ctx), err=True)
             ctx.exit(2)
         return super().parse_args(
             ctx, ["--plot=fit" if own else arg for arg, own in zip(args, bare, strict=True)]

@@ -26,7 +26,8 @@ class _Commands(click.Group):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         named = args[0] in (*COMMANDS, "--version") if args else ctx.resilient_parsing
-        return super().parse_args(ctx, args if named else ["fit", *args])
+        with output.writing():  # --version prints from here
+            return super().parse_args(ctx, args if named else ["fit", *args])
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -58,7 +59,8 @@ def main(arguments: list[str] | None = None) -> int:
     except (KeyboardInterrupt, click.Abort):
         return _INTERRUPTED
     except click.ClickException as error:
-        error.show()
+        with suppress(OSError):
+            error.show()
         return error.exit_code
     except RegressError as error:
         return output.report_error(error)

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from regcli.cli import output
 from regcli.cli.completion import complete_columns
 from regcli.errors import UsageError
 from regcli.options import COLLINEAR, STANDARD_ERRORS
@@ -58,7 +59,8 @@ class Command(click.Command):
                 hint = "Join conditions with &." if parameter.name == "where" else None
                 raise UsageError(f"{parameter.opts[0]} is given twice", hint=hint)
         try:
-            return super().parse_args(ctx, args)
+            with output.writing():  # --help prints from here
+                return super().parse_args(ctx, args)
         except click.NoSuchOption as error:
             if hint := _ELSEWHERE.get(error.option_name):
                 raise UsageError(f"{error.option_name} is no option here", hint=hint) from error

@@ -82,8 +82,8 @@ def write_rows(rows: "RowStream", style: str, digits: int) -> None:
 
 
 def flush() -> None:
-    with _writing():
-        sys.stdout.flush()
+    with writing():
+        _stdout().flush()
 
 
 def tell(messages: Sequence[str], label: str = "note") -> None:
@@ -166,23 +166,28 @@ _progress = _Progress()
 
 
 def _write(data: Any) -> None:
-    with _writing():
+    stream = _stdout().buffer
+    with writing():
         _progress.give_way()
         rest = memoryview(data)
         while len(rest):  # under PYTHONUNBUFFERED a write may be partial
-            rest = rest[sys.stdout.buffer.write(rest) :]
+            rest = rest[stream.write(rest) :]
 
 
 @contextmanager
-def _writing() -> Iterator[None]:
-    if sys.stdout is None:
-        raise DataError("cannot write the output: standard output is closed")
+def writing() -> Iterator[None]:
     try:
         yield
     except BrokenPipeError as error:
         raise ClosedPipeError from error
     except OSError as error:
         raise DataError(f"cannot write the output: {error.strerror}") from error
+
+
+def _stdout() -> TextIO:
+    if sys.stdout is None:
+        raise DataError("cannot write the output: standard output is closed")
+    return sys.stdout
 
 
 def _say(label: str, colour: str, lines: Sequence[str]) -> None:

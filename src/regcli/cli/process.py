@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 import sys
 from contextlib import suppress
 from typing import NoReturn
@@ -12,6 +13,7 @@ _TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3  # from glibc's malloc.h
 def run() -> NoReturn:
     """The entry point."""
     _tune()
+    _tidy_up_when_stopped()
     from regcli.cli.main import main
 
     _leave(main())
@@ -24,6 +26,22 @@ def _tune() -> None:
     gc.set_threshold(200_000, 50, 100)
     if sys.platform == "linux":
         _keep_freed_memory()
+
+
+def _tidy_up_when_stopped() -> None:
+    """No half-written file is left, and the process still ends by the signal that it was sent."""
+
+    def stop(number: int, _: object) -> None:
+        from regcli.files import discard_drafts
+
+        discard_drafts()
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+
+    for name in ("SIGTERM", "SIGHUP"):
+        number = getattr(signal, name, None)
+        if number and signal.getsignal(number) == signal.SIG_DFL:  # nohup's choice stands
+            signal.signal(number, stop)
 
 
 def _leave(status: int) -> NoReturn:
