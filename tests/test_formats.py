@@ -149,8 +149,9 @@ def test_describe(regress, frame):
 @pytest.mark.parametrize("kind", ["csv", "parquet"])
 @pytest.mark.parametrize("how", ["renamed", "rewritten", "rewritten with its old time"])
 def test_a_file_that_changes_under_us_is_never_blended(regress, monkeypatch, kind, how):
+    x = np.arange(600_000) % 4 + 1
     for name, slope in (("d", 1), ("new", 2)):
-        frame = pd.DataFrame({"x": np.arange(600_000) % 4 + 1}).assign(y=lambda f: slope * f.x)
+        frame = pd.DataFrame({"x": x, "y": slope * x})
         getattr(frame, f"to_{kind}")(name, index=False)
     append = Table.append
 

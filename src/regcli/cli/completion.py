@@ -8,9 +8,13 @@ import click
 
 from regcli.errors import RegressError
 
+_PLAIN = re.compile(r"[\w.]+")
+_CLOSED = r"""(?:[^\s'"\\]|\\.|'[^']*'|"(?:[^"\\]|\\.)*")"""  # a character, or a quoted stretch
+_TYPED_WORD = re.compile(rf"""(?=\S){_CLOSED}*(?:['"].*)?""")
+
 
 def complete_columns(ctx: click.Context, parameter: click.Parameter, incomplete: str) -> list[str]:
-    return [name for name in _columns(ctx) if name.casefold().startswith(incomplete.casefold())]
+    return _offered(incomplete, incomplete, [[name] for name in _starting(ctx, incomplete)])
 
 
 def complete_arguments(
@@ -19,17 +23,60 @@ def complete_arguments(
     """After a file: the name that a formula, or a list of columns, has reached. Otherwise files."""
     from click.shell_completion import CompletionItem
 
-    from regcli.formula.tokens import quote_name
+    from regcli.formula.tokens import quote_name, quote_text
 
-    last = (
-        re.split(r"[~+\-*/:|( ]", incomplete)[-1] if ctx.command.name != "describe" else incomplete
-    )
-    spell = str if ctx.command.name == "describe" else quote_name
-    names = (
-        complete_columns(ctx, parameter, last) if "/" not in incomplete or "~" in incomplete else []
-    )
-    found = [incomplete.removesuffix(last) + spell(name) for name in names]
+    found = []
+    if ctx.command.name == "describe":
+        found = complete_columns(ctx, parameter, incomplete)
+    elif "/" not in incomplete or "~" in incomplete:
+        last = re.split(r"[~+\-*/:|( ]", incomplete)[-1]
+        spellings = [[quote_name(own), f"Q({quote_text(own)})"] for own in _starting(ctx, last)]
+        found = _offered(incomplete, last, spellings)
     return found or [CompletionItem(incomplete, type="file")]
+
+
+def _starting(ctx: click.Context, start: str) -> list[str]:
+    return [name for name in _columns(ctx) if name.casefold().startswith(start.casefold())]
+
+
+def _offered(word: str, start: str, spellings: list[list[str]]) -> list[str]:
+    """The word with its `start` completed, by the first spelling of each name that is safe.
+
+    zsh and fish quote what they insert. bash and PowerShell insert it as it is.
+    """
+    shell = os.environ.get("_REGRESS_COMPLETE", "").removesuffix("_complete")
+    before = word.removesuffix(start)
+    if shell == "bash":
+        return _for_bash(start, spellings)
+    words = [before + own[0] for own in spellings]
+    if shell == "powershell":
+        return [own if _PLAIN.fullmatch(own) else _powershell_quoted(own) for own in words]
+    return words
+
+
+def _powershell_quoted(word: str) -> str:
+    return "'" + re.sub("['\u2018-\u201b]", r"\g<0>\g<0>", word) + "'"
+
+
+def _for_bash(start: str, spellings: list[list[str]]) -> list[str]:
+    """bash replaces the word as it was typed, or what follows a quote that is still open."""
+    import shlex
+
+    line = os.environ["COMP_WORDS"]  # click's script puts a word on each line
+    words = line.split("\n") if "\n" in line else _TYPED_WORD.findall(line)
+    typed = [*words, ""][min(int(os.environ["COMP_CWORD"]), len(words))]
+    unclosed = re.sub(f"^{_CLOSED}*", "", typed, count=1)
+    quote, replaced = unclosed[:1], unclosed[1:] if unclosed else typed
+    # click's script drops backslashes, so none can be used to quote, or be given back.
+    if "\\" in replaced or not replaced.endswith(start):
+        return []
+    before = replaced.removesuffix(start)
+    if not quote:
+        plain = (own[0] for own in spellings if "\\" not in own[0])
+        return [before + (name if _PLAIN.fullmatch(name) else shlex.quote(name)) for name in plain]
+    special = set("'\\" if quote == "'" else '"\\`$!')
+    safe = (next((name for name in own if not special & set(name)), None) for own in spellings)
+    return [before + name for name in safe if name]
 
 
 def _columns(ctx: click.Context) -> list[str]:
