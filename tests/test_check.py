@@ -217,3 +217,17 @@ def test_a_wrong_config(regress, old, new, words):
     config = write("c.toml", CONFIG.replace(old, new))
     assert words in regress.refused("check", "--config", config, "--junit", "out.xml", status=2)
     assert JUnitXml.fromfile("out.xml").errors == 1
+
+
+def test_checks_on_one_file_have_junit_names_of_their_own(regress, data):
+    lines = ['formula = "y ~ a"', 'formula = "y ~ b"', 'formula = "y ~ b"\nwhere = "a > 9"']
+    config = "".join(
+        f'[[check]]\nfiles = "d.csv"\nassert = "sigma > 0"\n{line}\n' for line in [*lines, lines[0]]
+    )
+    regress.ok("check", "--config", write("c.toml", config), "--junit", "out.xml")
+    assert [case.classname for suite in JUnitXml.fromfile("out.xml") for case in suite] == [
+        "d.csv: y ~ a",
+        "d.csv: y ~ b",
+        "d.csv: y ~ b --where a > 9",
+        "d.csv: y ~ a (2)",
+    ]

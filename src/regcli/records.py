@@ -201,6 +201,7 @@ class CheckResult(NamedTuple):
     name: str
     files: Sequence[str]
     formula: str | None
+    model: str = ""  # what tells a check without a name from others on the same files
     conditions: Sequence[Condition] = ()
     notes: Sequence[Record] = ()
     error: str | None = None

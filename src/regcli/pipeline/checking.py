@@ -1,7 +1,7 @@
 """`check`: a fit, and the conditions that it must meet."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -43,9 +43,7 @@ class Check(NamedTuple):
             raise UsageError("there is no condition to check", hint=hint)
         if self.max_drift and not self.baseline:
             raise UsageError("--max-drift needs --baseline")
-        changed = [
-            n for n, v in self.options._asdict().items() if v != ModelOptions._field_defaults[n]
-        ]
+        changed = self._changed_options()
         if self.baseline and changed:
             flags = listed(["--" + name for name in changed])
             raise UsageError(f"--baseline refits with the saved options, so {flags} cannot be set")
@@ -63,7 +61,16 @@ class Check(NamedTuple):
 
     def outcome(self, formula: str | None) -> CheckResult:
         files = [file if file != "-" else "standard input" for file in self.files or "-"]
-        return CheckResult(self.name or listed(files, 3), files, formula)
+        options = [
+            f"--{name} {' '.join(value) if isinstance(value, tuple) else value}"
+            for name, value in self._changed_options().items()
+        ]
+        model = "" if self.name else " ".join([self.formula or self.baseline or "", *options])
+        return CheckResult(self.name or listed(files, 3), files, formula, model)
+
+    def _changed_options(self) -> dict[str, Any]:
+        defaults = ModelOptions._field_defaults
+        return {n: value for n, value in self.options._asdict().items() if value != defaults[n]}
 
     def failure(self, error: RegressError) -> CheckResult:
         return self.outcome(self.formula)._replace(error=str(error), error_status=error.exit_status)

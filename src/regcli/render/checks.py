@@ -1,5 +1,6 @@
 """The results of checks: for a log, as data, and as JUnit XML."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from regcli.errors import counted
@@ -90,8 +91,7 @@ def junit_xml(results: Sequence[CheckResult]) -> bytes:
         }
 
     root = Element("testsuites", counts(results), name="regress")
-    for result in results:
-        name = safe(result.name)
+    for result, name in zip(results, map(safe, _distinct_names(results)), strict=True):
         suite = SubElement(root, "testsuite", counts([result]), name=name)
         if result.error is not None:
             case = SubElement(suite, "testcase", classname=name, name="the check runs")
@@ -107,6 +107,17 @@ def junit_xml(results: Sequence[CheckResult]) -> bytes:
             SubElement(case, tag, about).text = safe(f"{_title(condition)}: {condition.actual}")
     indent(root)
     return bytes(tostring(root, "utf-8", xml_declaration=True)) + b"\n"
+
+
+def _distinct_names(results: Sequence[CheckResult]) -> list[str]:
+    """A CI server keeps one result for each name."""
+    seen: Counter[str] = Counter()
+    names = []
+    for result in results:
+        name = f"{result.name}: {result.model}" if result.model else result.name
+        seen[name] += 1
+        names.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
+    return names
 
 
 def _title(condition: Condition) -> str:
