@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pyarrow as pa
 import pytest
@@ -167,3 +168,33 @@ def test_a_file_that_changes_under_us_is_never_blended(regress, monkeypatch, kin
     monkeypatch.setattr(Table, "append", append_and_change)
     said = regress.refused("d", "y ~ x", "--block-size", 99_999, "--jobs", 1)
     assert "d: the file changed while it was read" in said
+
+
+def test_json_lines_with_a_new_key_each(regress):
+    lines = "".join(f'{{"y": {n % 7}, "x": {n % 3}, "k{n}": 1}}\n' for n in range(3000))
+    assert regress.json("y ~ x", stdin=lines)["nobs"] == 3000
+    assert "3,002 keys" in regress.refused("y ~ x", "--residuals", "--format", "csv", stdin=lines)
+
+
+def test_an_endless_json_line(regress):
+    data = packed(b'{"y": 1}\n{"y": "' + b"a" * 17 * 2**20, "gzip")
+    assert "line 2: this line is longer than" in regress.refused("y ~ 1", stdin=data)
+
+
+def test_a_stray_cell_far_from_the_table(regress):
+    for cell, near in (("XFD3", True), ("A99999", True), ("XFD9999", False), ("Z1048576", False)):
+        synthetic(rows=20)[["y", "a"]].to_excel("d.xlsx", index=False)
+        book = openpyxl.load_workbook("d.xlsx")
+        book.active[cell] = "NA"
+        book.save("d.xlsx")
+        if near:
+            assert regress.json("d.xlsx", "y ~ a")["nobs"] == 20
+        else:
+            assert f"reaches to {cell}" in regress.refused("d.xlsx", "y ~ a")
+
+
+def test_describe_leaves_out_matrices_that_are_too_large(regress):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(9, 1001))).add_prefix("c")
+    described = regress.json("describe", write("d.csv", frame))
+    close(column(described, "sd", "columns"), frame.std())
+    assert (described["correlation"], codes(described)) == ({}, ["no-matrices"])

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import tracemalloc
 from decimal import Decimal
 
 import numpy as np
@@ -408,3 +409,14 @@ def test_comparisons_see_every_digit(regress, where, rows):
     for data in (write("d.csv", frame), "d.parquet"):
         assert regress.json(data, "y ~ a", "--where", where)["nobs"] == rows
     assert "2^53" in regress.refused("d.csv", "y ~ a", "--where", "id %% 2 == 0")
+
+
+@pytest.mark.parametrize("blank", ["\n", "\r\n", "\r", ",,\n", " \n"])
+def test_a_sea_of_blank_lines_takes_little_memory(regress, blank):
+    text = 'y,x,n\n1,1,"a\n\nb"\n3,2,c\n' + blank * 10**6 + "4,7,d\n" + blank * 9
+    tracemalloc.start()
+    fit = regress.json("y ~ x", "--residuals", stdin=text)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert column(fit, "line", "residuals").tolist() == [2, 5, 10**6 + 6]
+    assert peak < 60 * 10**6

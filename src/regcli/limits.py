@@ -9,3 +9,9 @@ POLY_DEGREE = 30
 LAGS = 2_000
 # Groups times columns squared: as much as one model of the widest design needs.
 GROUP_CELLS = (DESIGN_COLUMNS + 2) ** 2
+DESCRIBED_PAIRS = 1_000  # columns, for their correlations
+
+
+def sparse_cells(filled: int) -> int:
+    """The most cells, empty ones included, that a table with so many filled ones may span."""
+    return max(5_000_000, 50 * filled)

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from regcli import limits
 from regcli.accumulate.pairwise import Pairwise
 from regcli.arrays import Floats, Ints
 from regcli.errors import DataError, quoted
 from regcli.execute.executor import Executor
 from regcli.glossary import SCHEMA
-from regcli.limits import DESIGN_COLUMNS
 from regcli.options import ReadOptions
 from regcli.pipeline.demands import column_names
 from regcli.records import Record, plain
@@ -21,6 +21,7 @@ from regcli.sources.reading import Wanted, read_table
 from regcli.sources.table import Block, Table
 
 _MOST_LEVELS = 100
+_SET_SIZE = 50
 
 
 @np.errstate(all="ignore")
@@ -35,8 +36,8 @@ def describe(
         names = chosen or [name for name in header.names if name and name not in repeated]
         for name in names:
             header.position(name)
-        if len(names) > DESIGN_COLUMNS:
-            message = f"there are {len(names):,} columns; the limit is {DESIGN_COLUMNS:,}"
+        if len(names) > limits.DESIGN_COLUMNS:
+            message = f"there are {len(names):,} columns; the limit is {limits.DESIGN_COLUMNS:,}"
             raise DataError(message, hint="Name the columns to describe after the file.")
         table = read_table(inputs, Wanted(names, lenient=True), executor)
     finally:
@@ -45,15 +46,20 @@ def describe(
     kinds = {name: table.columns[name].kind for name in names}
     numeric = [name for name, kind in kinds.items() if kind not in ("text", "mixed")]
     labelled = [name for name, kind in kinds.items() if kind == "text"]
-    sums, counts = (
-        Pairwise(numeric),
-        [np.zeros(len(table.levels[n]) + 1, np.int64) for n in labelled],
-    )
-    for part, codes in table.map(partial(_measure, sums.measure, labelled), "Describing"):
-        sums.add(part)
+    # Too many columns for their matrices are summed in small sets, for their own figures alone.
+    paired = len(numeric) <= limits.DESCRIBED_PAIRS
+    step = max(len(numeric), 1) if paired else _SET_SIZE
+    sets = [numeric[start : start + step] for start in range(0, len(numeric) or 1, step)]
+    sums = list(map(Pairwise, sets))
+    counts = [np.zeros(len(table.levels[name]) + 1, np.int64) for name in labelled]
+    measure = partial(_measure, [own.measure for own in sums], labelled)
+    for parts, codes in table.map(measure, "Describing"):
+        for own_sums, part in zip(sums, parts, strict=True):
+            own_sums.add(part)
         for total, own in zip(counts, codes, strict=True):
             np.add.at(total, *own)
-    figures = dict(zip(numeric, _numeric(table, numeric, sums), strict=True))
+    records = [record for pair in zip(sets, sums, strict=True) for record in _numeric(table, *pair)]
+    figures = dict(zip(numeric, records, strict=True))
     figures |= {name: _levels(table, name, own) for name, own in zip(labelled, counts, strict=True)}
     notes = [{"code": code, "message": message} for code, message in table.remarks]
     notes += [
@@ -63,22 +69,29 @@ def describe(
         }
         for name in repeated
     ]
+    if not paired:
+        message = (
+            f"Correlations are left out above {limits.DESCRIBED_PAIRS:,} numeric columns. "
+            "Name some after the file."
+        )
+        notes.append({"code": "no-matrices", "message": message})
     return {
         "schema": SCHEMA,
         "file": header.file,
         **origin.facts,
         "rows": table.rows,
         "columns": [_column(table, name) | figures.get(name, {}) for name in names],
-        "correlation": _matrix(numeric, sums.correlation()),
-        "covariance": _matrix(numeric, sums.covariance()),
+        "correlation": _matrix(numeric, sums[0].correlation()) if paired else {},
+        "covariance": _matrix(numeric, sums[0].covariance()) if paired else {},
         "notes": notes,
     }
 
 
 def _measure(
-    measure: Any, labelled: Sequence[str], block: Block
-) -> tuple[Any, list[tuple[Ints, Ints]]]:
-    return measure(block), [np.unique(block.codes(name), return_counts=True) for name in labelled]
+    measures: Sequence[Any], labelled: Sequence[str], block: Block
+) -> tuple[list[Any], list[tuple[Ints, Ints]]]:
+    counts = [np.unique(block.codes(name), return_counts=True) for name in labelled]
+    return [measure(block) for measure in measures], counts
 
 
 def _column(table: Table, name: str) -> Record:

@@ -136,7 +136,12 @@ class TextPiece(NamedTuple):
         quotes = framing.field_quotes(data, dialect.separator)
         # pyarrow would drop a byte-order mark, but only where a block happens to start with one.
         if quotes is not None and not data.startswith(BOM_UTF8):
-            rows = _Rows(framing.squeezed(data) if dialect.separator == " " else data, quotes)
+            rows = _Rows(data, quotes)
+            if framing.has_many_blank_lines(data, dialect.width):
+                filled, lines = framing.without_blank_records(data, quotes, dialect)
+                rows = _Rows(filled, None, lines)
+            if dialect.separator == " ":
+                rows = rows._replace(data=framing.squeezed(rows.data))
             try:
                 return rows, self._typed(rows.data, types)
             except pa.ArrowInvalid:
@@ -207,9 +212,7 @@ class TextPiece(NamedTuple):
                 return None
         starts = framing.line_starts(rows.data)
         starts = starts if lines is None else starts[np.append(lines, -1)]
-        at, filler = np.flatnonzero(suspect), self.grammar.dialect.filler
-        spans = zip(starts[at].tolist(), starts[at + 1].tolist(), strict=True)
-        suspect[at] = [not rows.data[first:end].strip(filler) for first, end in spans]
+        suspect &= ~framing.filled_records(rows.data, starts, self.grammar.dialect)
         return ~suspect if suspect.any() else None
 
 

@@ -1,28 +1,35 @@
-"""Workbooks, Stata files and JSON Lines, which are read whole and pass through pandas."""
+"""Workbooks and Stata files, which are read whole and pass through pandas."""
 
+import csv
 import io
-import json
 import warnings
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
+from python_calamine import CalamineWorkbook, SheetTypeEnum
 
 from regcli.errors import DataError, Place, RegressError, UsageError, listed, quoted, suggestion
 from regcli.options import ReadOptions
 from regcli.sources.delimited import open_delimited
+from regcli.sources.extent import require_compact
 from regcli.sources.pieces import Origin
 from regcli.sources.spelling import spelled
 from regcli.sources.streams import StreamBytes
 from regcli.sources.tabular import open_frame
 
 
+class _Book(NamedTuple):
+    data: bytes
+    sheets: CalamineWorkbook
+
+
 def open_workbook(data: bytes, file: str, names: Collection[str], options: ReadOptions) -> Origin:
     """The first sheet that has the columns, read by the rules for text: titles, totals and all."""
     with _reading(file, "workbook"):
-        book = pd.ExcelFile(io.BytesIO(data), engine="calamine")
-    sheets = list(map(str, book.sheet_names))
+        book = _Book(data, CalamineWorkbook.from_filelike(io.BytesIO(data)))
+    sheets = [own.name for own in book.sheets.sheets_metadata if own.typ == SheetTypeEnum.WorkSheet]
     if options.sheet is not None:
         return _open_sheet(book, _chosen(options.sheet, sheets, file), file, names, options)
     first: Origin | RegressError = DataError("the workbook has no sheets", place=Place(file))
@@ -50,25 +57,6 @@ def open_stata(data: bytes, file: str) -> Origin:
     return open_frame(frame, file, ordered=True)._replace(facts={"format": "Stata"})
 
 
-def open_json_lines(text: str, file: str) -> Origin:
-    """Line by line, since `pandas.read_json` guesses at types and cannot say where it failed."""
-    lines, objects = [], []
-    for number, line in enumerate(io.StringIO(text, newline=None)):
-        if line.strip():
-            try:
-                objects.append(json.loads(line))
-            except (ValueError, RecursionError):
-                objects.append(None)
-            if not isinstance(objects[-1], dict):
-                hint = "JSON Lines has an object a line. jq -c '.[]' makes that of an array."
-                raise DataError(
-                    "this line is not one JSON object", place=Place(file, number + 1), hint=hint
-                )
-            lines.append(number)
-    frame = pd.DataFrame(objects, dtype=object)
-    return open_frame(frame, file, lines=np.array(lines))._replace(facts={"format": "JSON Lines"})
-
-
 def _chosen(sheet: str, sheets: list[str], file: str) -> str:
     by_number = {str(number): name for number, name in enumerate(sheets, 1)}
     if sheet not in sheets and sheet not in by_number:
@@ -78,12 +66,15 @@ def _chosen(sheet: str, sheets: list[str], file: str) -> str:
 
 
 def _open_sheet(
-    book: pd.ExcelFile, sheet: str, file: str, names: Collection[str], options: ReadOptions
+    book: _Book, sheet: str, file: str, names: Collection[str], options: ReadOptions
 ) -> Origin:
     with _reading(file, "workbook"):
-        cells = pd.read_excel(book, sheet, header=None, dtype=object, na_filter=False)
-    text = cells.map(_cell_text).to_csv(header=False, index=False)
-    source = StreamBytes(io.BytesIO(text.encode()).read)
+        require_compact(book.data, sheet, file)
+        rows = book.sheets.get_sheet_by_name(sheet).to_python(skip_empty_area=False)
+    text = io.StringIO()
+    filled = (row if row.count("") < len(row) else [] for row in rows)
+    csv.writer(text).writerows(map(_cell_text, row) for row in filled)
+    source = StreamBytes(io.BytesIO(text.getvalue().encode()).read)
     origin = open_delimited(source, file, names, options._replace(sep=","))
     facts = {**origin.facts, "format": "workbook", "sheet": sheet}
     del facts["separator"]
@@ -93,6 +84,8 @@ def _open_sheet(
 def _cell_text(cell: object) -> str:
     if isinstance(cell, str):
         return " ".join(cell.splitlines())  # one row a line keeps the sheet's row numbers
+    if isinstance(cell, float) and cell.is_integer():
+        return str(int(cell))
     return spelled(cell).removesuffix(" 00:00:00")
 
 
@@ -101,7 +94,7 @@ def _reading(file: str, kind: str) -> Iterator[None]:
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
-    except MemoryError:
+    except (MemoryError, RegressError):
         raise
     except Exception as error:  # these readers raise all sorts of things on a damaged file
         raise DataError(f"cannot read this as a {kind}: {error}", place=Place(file)) from error

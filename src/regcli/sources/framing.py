@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from regcli import limits
-from regcli.arrays import Ints
+from regcli.arrays import Bools, Ints
 from regcli.errors import counted
 from regcli.sources.pieces import PieceError
 from regcli.sources.streams import ENCODING_HINT
 
 _LF, _CR, _SPACE, _QUOTE = b'\n\r "'
 _LONGEST_FOOTER = 30
+_SAMPLE_STEP = 251
 _field_limit_lock = threading.Lock()
 
 
@@ -110,6 +111,30 @@ def field_quotes(data: bytes, separator: str) -> Ints | None:
 def record_lines(starts: Ints, quotes: Ints) -> Ints:
     """The lines that begin outside quotes."""
     return np.flatnonzero(np.searchsorted(quotes, starts[:-1]) % 2 == 0)
+
+
+def has_many_blank_lines(data: bytes, width: int) -> bool:
+    """Whether a sample shows more cells than bytes, as a parser would make of empty lines."""
+    sample = data[::_SAMPLE_STEP]
+    return max(sample.count(b"\n"), sample.count(b"\r")) * max(width, 4) > len(sample) + 100
+
+
+def filled_records(data: bytes, starts: Ints, dialect: Dialect) -> Bools:
+    """Which of the records are not blank. `starts` ends with the length of the data."""
+    content = np.ones(256, dtype=bool)
+    content[list(dialect.filler)] = False
+    filled: Bools = np.logical_or.reduceat(content[np.frombuffer(data, np.uint8)], starts[:-1])
+    return filled
+
+
+def without_blank_records(data: bytes, quotes: Ints, dialect: Dialect) -> tuple[bytes, Ints]:
+    """Also gives the line of each record that is left."""
+    starts = line_starts(data)
+    lines = record_lines(starts, quotes) if len(quotes) else None
+    starts = starts if lines is None else starts[np.append(lines, -1)]
+    filled = filled_records(data, starts, dialect)
+    kept = np.frombuffer(data, np.uint8)[np.repeat(filled, np.diff(starts))]
+    return kept.tobytes(), np.flatnonzero(filled) if lines is None else lines[filled]
 
 
 def squeezed(data: bytes) -> bytes:

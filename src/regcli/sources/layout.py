@@ -56,7 +56,10 @@ def find_layout(source: Bytes, file: str, names: Collection[str], options: ReadO
     search = _Search(lines, skip, options)
     found = (None if options.no_header else search.by_names(names)) or search.by_width()
     if found is None:
-        raise DataError("there are no rows" + (" below --skip" if skip else ""), place=Place(file))
+        where = " below --skip" if skip else ""
+        if len(lines) > skip + _SEARCHED_LINES:
+            where = f" in the first {_SEARCHED_LINES:,} lines{where}"
+        raise DataError(f"there are no rows{where}", place=Place(file))
     separator, header = found
     body = header.line if options.no_header else header.end
     dialect, columns = _columns(separator, header.fields, options.no_header)

@@ -16,7 +16,6 @@ from regcli.options import ReadOptions
 from regcli.sources.delimited import open_delimited
 from regcli.sources.pieces import Origin
 from regcli.sources.streams import (
-    ENCODING_HINT,
     AsFile,
     Bytes,
     FileBytes,
@@ -155,6 +154,10 @@ class Inputs:
                 source.version if isinstance(source, FileBytes) else AsFile(source.stream()).read()
             )
             return open_parquet(whole, file, self._remote)
+        if kind == "JSON Lines":
+            from regcli.sources.json_lines import open_json_lines
+
+            return open_json_lines(source, file)
         return self._open_document(kind, AsFile(source.stream()).read(), file)
 
     def _open_document(self, kind: str, data: bytes, file: str) -> Origin:
@@ -162,12 +165,7 @@ class Inputs:
 
         if kind == "a workbook":
             return documents.open_workbook(data, file, self._names, self.options)
-        if kind == "Stata":
-            return documents.open_stata(data, file)
-        try:
-            return documents.open_json_lines(data.decode("utf-8-sig"), file)
-        except UnicodeDecodeError as error:
-            raise DataError("this is not UTF-8", place=Place(file), hint=ENCODING_HINT) from error
+        return documents.open_stata(data, file)
 
     def _as_utf8(self, source: Bytes, file: str) -> Bytes:
         encoding = self.options.encoding or "utf-8"

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -65,38 +65,37 @@ def open_table(table: pa.Table, file: str, ordered: bool = False) -> Origin:
         for position, column in enumerate(table.columns)
         if ordered and pa.types.is_dictionary(column.type) and column.num_chunks
     }
-    origin = _open_columns(table.column, table.column_names, table.num_rows, file)
+    origin = open_columns(table.column, table.column_names, table.num_rows, file)
     return origin._replace(categories=orders)
 
 
-def open_frame(
-    frame: pd.DataFrame, file: str, ordered: bool = False, lines: Ints | None = None
-) -> Origin:
+def open_frame(frame: pd.DataFrame, file: str, ordered: bool = False) -> Origin:
     """Columns are converted only when used, so an odd one elsewhere does no harm."""
 
     def column(position: int) -> pa.ChunkedArray:
-        series = frame.iloc[:, position]
-        try:
-            converted = pa.array(series, from_pandas=True)
-        except (pa.ArrowException, OverflowError, TypeError):
-            converted = None
-        kind = None if converted is None else getattr(converted.type, "value_type", converted.type)
-        if converted is None or isinstance(kind, pa.BaseExtensionType):  # periods and intervals
-            converted = pa.array(series.map(spelled, na_action="ignore"), from_pandas=True)
-        return (
-            converted if isinstance(converted, pa.ChunkedArray) else pa.chunked_array([converted])
-        )
+        return series_column(frame.iloc[:, position])
 
     orders = {
         position: _any_text(column(position).chunk(0).dictionary).to_pylist()
         for position, kind in enumerate(frame.dtypes)
         if ordered and kind.name == "category"
     }
-    origin = _open_columns(column, list(map(str, frame.columns)), len(frame), file, lines)
+    origin = open_columns(column, list(map(str, frame.columns)), len(frame), file)
     return origin._replace(categories=orders)
 
 
-def _open_columns(
+def series_column(series: pd.Series[Any]) -> pa.ChunkedArray:
+    try:
+        converted = pa.array(series, from_pandas=True)
+    except (pa.ArrowException, OverflowError, TypeError):
+        converted = None
+    kind = None if converted is None else getattr(converted.type, "value_type", converted.type)
+    if converted is None or isinstance(kind, pa.BaseExtensionType):  # periods and intervals
+        converted = pa.array(series.map(spelled, na_action="ignore"), from_pandas=True)
+    return converted if isinstance(converted, pa.ChunkedArray) else pa.chunked_array([converted])
+
+
+def open_columns(
     column: Callable[[int], pa.ChunkedArray],
     names: list[str],
     rows: int,
