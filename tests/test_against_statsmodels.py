@@ -347,7 +347,7 @@ def verdicts(fit):
 def test_outliers_are_those_of_bonferroni(regress, formula):
     frame = synthetic().assign(y=lambda f: f.a + f.c + 9 * (f.index == 30) - 6 * (f.index == 99))
     fit = regress.json(write("d.csv", frame), formula, "--diagnose", "--block-size", 900)
-    theirs = smf.ols("y ~ a + b + g", frame).fit().outlier_test(order=True, cutoff=0.05)
+    theirs = smf.ols("y ~ a + b + g", frame).fit().outlier_test(order=True, cutoff=0.01)
     close(column(fit, "line", "outliers"), theirs.index + 2)
     close(column(fit, "p_value", "outliers"), theirs["bonf(p)"], 1e-7)
     assert "lines 32 and 101" in verdicts(fit)["outliers"]["verdict"]

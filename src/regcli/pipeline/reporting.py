@@ -21,7 +21,7 @@ from regcli.stats.influence import Scales, outlier_p_values, row_measures
 from regcli.stats.shape import residual_shape
 from regcli.tolerances import varies
 
-_OUTLIER_LEVEL = 0.05
+_OUTLIER_LEVEL = 0.01  # at 5%, one healthy file in twenty would fail a check
 _FROM_FIT = (
     *("nobs", "df_model", "df_resid", "r_squared", "adj_r_squared", "rss", "ess", "tss", "sigma"),
     *("log_likelihood", "aic", "bic", "condition_number"),
