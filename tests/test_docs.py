@@ -10,9 +10,10 @@ import jsonschema
 import pytest
 from support import CHOLESTEROL, ROOT, write
 
-from regcli import api, glossary
+from regcli.api import fitting as api
 from regcli.cli.main import COMMANDS
 from regcli.cli.main import regress as group
+from regcli.results import glossary
 
 EXAMPLES = runpy.run_path(str(ROOT / "docs" / "examples.py"))
 MANUAL = "".join(page.read_text("utf-8") for page in EXAMPLES["PAGES"])

@@ -12,10 +12,10 @@ import statsmodels.formula.api as smf
 from scipy import stats
 from support import CHOLESTEROL, close, synthetic, write
 
+from regcli.commands.fit import fit
+from regcli.estimate.model_frame import Request
 from regcli.execute.threads import Threads
 from regcli.options import PLOTS, Analyses, ReadOptions
-from regcli.pipeline.fitting import fit
-from regcli.pipeline.study import Request
 
 
 def charts(frame, formula, block=None):
@@ -120,7 +120,7 @@ def test_image_files(regress):
 
 
 def test_without_matplotlib_no_work_is_done(regress, monkeypatch):
-    monkeypatch.setattr("regcli.render.image_formats.find_spec", lambda name: None)
+    monkeypatch.setattr("regcli.render.plots.image_formats.find_spec", lambda name: None)
     assert "regcli[plot]" in regress.refused(
         "absent.csv", "y ~ x", "--plot-file", "p.png", status=2
     )

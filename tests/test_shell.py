@@ -12,7 +12,7 @@ import pytest
 from support import CHOLESTEROL, close, shell, synthetic, write
 
 from regcli import __version__
-from regcli.execute.shelf import Shelf
+from regcli.execute.block_store import BlockStore
 from regcli.execute.threads import allowed_cores
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses bash, signals and ptys")
@@ -88,8 +88,8 @@ def test_a_failed_or_killed_write_leaves_the_old_model(data):
 def test_blocks_past_the_budget_go_to_disk_and_come_back(regress, monkeypatch, data):
     command = [data, "y ~ a + g | firm", "--residuals", "--format", "csv", "--block-size", 30_000]
     in_memory = regress.ok(*command)
-    monkeypatch.setattr("regcli.execute.threads.Shelf", lambda _: Shelf(100_000))
-    monkeypatch.setattr("regcli.execute.shelf._PLAIN_BYTES", 500_000)
+    monkeypatch.setattr("regcli.execute.threads.BlockStore", lambda _: BlockStore(100_000))
+    monkeypatch.setattr("regcli.execute.block_store._PLAIN_BYTES", 500_000)
     assert regress.ok(*command) == in_memory
     monkeypatch.setattr("tempfile.TemporaryFile", lambda **_: open("/dev/full", "wb", 0))  # noqa: SIM115
     assert "TMPDIR" in regress.refused(*command)

@@ -4,8 +4,8 @@ import numpy as np
 
 from regcli.accumulate.residuals import Residuals
 from regcli.accumulate.sums import LevelPart, sums_by_level
-from regcli.arrays import Floats, Ints
 from regcli.design.matrix import Matrix
+from regcli.numeric.arrays import Floats, Ints
 
 
 def auxiliary_sums(

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from regcli.accumulate.sums import add_at
-from regcli.arrays import Floats, Ints, diagonal
 from regcli.design.problem import Problem
 from regcli.design.sample import Rows
 from regcli.errors import DataError
+from regcli.numeric.arrays import Floats, Ints, diagonal
 
 
 class _Part(NamedTuple):

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from regcli.accumulate.residuals import Residuals
-from regcli.arrays import Floats, Ints
-from regcli.design.segments import Segments
+from regcli.numeric.arrays import Floats, Ints
+from regcli.numeric.segments import Segments
 
 Points = dict[str, NDArray[Any]]
 Order = Callable[[Floats, Floats], Floats]  # of the Pearson residuals and the leverages

@@ -4,28 +4,28 @@ from functools import partial
 
 import numpy as np
 
-from regcli.arrays import Floats, Ints
 from regcli.design.design import Evaluated
 from regcli.design.problem import Problem
 from regcli.design.sample import Rows
-from regcli.wide import Wide
+from regcli.numeric.arrays import Floats, Ints
+from regcli.numeric.double_double import DoubleDouble
 
 Prepared = tuple[Rows, Evaluated]
 
 
 def in_double_double(problem: Problem, rows: Rows) -> Prepared:
-    return rows, problem.evaluate(rows, wide=True)
+    return rows, problem.evaluate(rows, extended=True)
 
 
 class Gradient:
     """If c is 1 for the response and minus each coefficient, Xc are the residuals."""
 
-    def __init__(self, combination: Wide) -> None:
+    def __init__(self, combination: DoubleDouble) -> None:
         self.measure = partial(_measure, combination)
-        self.total = Wide(np.zeros_like(combination.high))
+        self.total = DoubleDouble(np.zeros_like(combination.high))
         self.squares = np.zeros(len(combination.high))  # of Xc
 
-    def add(self, part: tuple[Ints, Wide, Floats]) -> None:
+    def add(self, part: tuple[Ints, DoubleDouble, Floats]) -> None:
         ids, products, squares = part
         self.total[ids] = self.total[ids] + products
         self.squares[ids] += squares
@@ -40,9 +40,9 @@ def log_sizes(prepared: Prepared) -> tuple[Ints, dict[str, Floats]]:
     return rows.segments.ids, sums
 
 
-def _measure(combination: Wide, prepared: Prepared) -> tuple[Ints, Wide, Floats]:
+def _measure(combination: DoubleDouble, prepared: Prepared) -> tuple[Ints, DoubleDouble, Floats]:
     rows, evaluated = prepared
-    values = evaluated.matrix.wide_combine(combination)
+    values = evaluated.matrix.extended_combine(combination)
     weighted = values if rows.weights is None else values * rows.weights
     squares = rows.segments.sum(weighted.high * values.high)
-    return rows.segments.ids, evaluated.matrix.wide_products(weighted), squares
+    return rows.segments.ids, evaluated.matrix.extended_products(weighted), squares

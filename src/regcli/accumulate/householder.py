@@ -5,10 +5,10 @@ from functools import partial
 
 import numpy as np
 
-from regcli.arrays import Floats, Ints, triangle_of
 from regcli.design.problem import Problem
 from regcli.design.sample import Rows
-from regcli.wide import Wide
+from regcli.numeric.arrays import Floats, Ints, triangle_of
+from regcli.numeric.double_double import DoubleDouble
 
 
 class Triangles:
@@ -64,10 +64,10 @@ def _beside_dummies(
 
 
 def _remainders(problem: Problem, slots: Ints, recipes: Floats, rows: Rows) -> tuple[Ints, Floats]:
-    matrix = problem.evaluate(rows, wide=True).matrix
+    matrix = problem.evaluate(rows, extended=True).matrix
     columns = matrix.expanded().copy()
     for slot in slots:
-        columns[slot] = matrix.wide_combine(Wide(recipes[:, :, slot])).high
+        columns[slot] = matrix.extended_combine(DoubleDouble(recipes[:, :, slot])).high
     if rows.root_weights is not None:
         columns *= rows.root_weights
     return rows.segments.ids, rows.segments.triangles(columns)

@@ -6,22 +6,26 @@ from functools import cached_property
 import numpy as np
 
 from regcli.accumulate.residuals import Fitted, Residuals
-from regcli.arrays import Bools, Floats, Ints
 from regcli.design.matrix import Matrix
 from regcli.design.sample import Rows
-from regcli.tolerances import INPUT_ROUNDING, VISIBLE_RESIDUAL
-from regcli.wide import Wide
+from regcli.numeric.arrays import Bools, Floats, Ints
+from regcli.numeric.double_double import DoubleDouble
+from regcli.numeric.tolerances import INPUT_ROUNDING, VISIBLE_RESIDUAL
 
 
 class Influences(Residuals):
     """A coefficient is Σ w a'x y, where a is its column of inverse(X'WX). These are the a'x."""
 
-    def __init__(self, fitted: Fitted, columns: Sequence[Wide], wide: Bools, rows: Rows) -> None:
+    def __init__(
+        self, fitted: Fitted, columns: Sequence[DoubleDouble], extended: Bools, rows: Rows
+    ) -> None:
         super().__init__(fitted, rows)
         self.influences = np.array(
             [
-                self.matrix.wide_combine(column).high if own else self.matrix.combine(column.high)
-                for column, own in zip(columns, wide, strict=True)
+                self.matrix.extended_combine(column).high
+                if own
+                else self.matrix.combine(column.high)
+                for column, own in zip(columns, extended, strict=True)
             ]
         )
 

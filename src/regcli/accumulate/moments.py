@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from regcli.accumulate.residuals import Residuals
-from regcli.arrays import Floats, Ints
+from regcli.numeric.arrays import Floats, Ints
 
 
 class _Part(NamedTuple):

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from regcli.arrays import Floats, as_correlation
+from regcli.numeric.arrays import Floats, as_correlation
+from regcli.numeric.tolerances import varies
 from regcli.sources.table import Block
-from regcli.tolerances import varies
 
 
 class _Part(NamedTuple):

@@ -11,7 +11,7 @@ import numpy as np
 
 from regcli.accumulate.extremes import Points, describe_rows, joined, taken
 from regcli.accumulate.residuals import Residuals
-from regcli.arrays import Floats, Ints
+from regcli.numeric.arrays import Floats, Ints
 
 TAIL = 500
 _SAMPLE, _SEED = 10_000, 1

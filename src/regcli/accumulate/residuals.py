@@ -6,23 +6,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from regcli.arrays import Bools, Floats
 from regcli.design.matrix import Matrix
 from regcli.design.problem import Problem
 from regcli.design.sample import Rows
-from regcli.tolerances import FULL_LEVERAGE
-from regcli.wide import Wide
+from regcli.numeric.arrays import Bools, Floats
+from regcli.numeric.double_double import DoubleDouble
+from regcli.numeric.tolerances import FULL_LEVERAGE
 
 
 class Fitted(NamedTuple):
     """What a worker needs of a solution."""
 
     problem: Problem
-    contrast: Wide  # (group, slot): 1 for the response, and minus each coefficient
-    wide: bool
+    residual_coefficients: (
+        DoubleDouble  # (group, slot): 1 for the response, and minus each coefficient
+    )
+    extended: bool
     inverse: Floats  # of R: it takes the columns to orthonormal ones
     square: Floats | None  # inverse times its transpose, unless that would cost digits
-    delicate: bool  # sums of raw columns lose too much, so rows are made orthonormal first
+    ill_conditioned: bool  # sums of raw columns lose too much, so rows are made orthonormal first
     used: Bools  # the slots that have a coefficient in some group
     scale: Floats  # near each group's residual SD; keeps fourth powers in range
     effect_leverage: Callable[[Rows], Floats] | None = None
@@ -34,11 +36,11 @@ class Fitted(NamedTuple):
 class Residuals:
     def __init__(self, fitted: Fitted, rows: Rows) -> None:
         self.fit, self.rows, self.segments = fitted, rows, rows.segments
-        self.matrix, self.observed, _ = fitted.problem.evaluate(rows, fitted.wide)
-        if fitted.wide:
-            self.raw = self.matrix.wide_combine(fitted.contrast).high
+        self.matrix, self.observed, _ = fitted.problem.evaluate(rows, fitted.extended)
+        if fitted.extended:
+            self.raw = self.matrix.extended_combine(fitted.residual_coefficients).high
         else:
-            self.raw = self.matrix.combine(fitted.contrast.high)
+            self.raw = self.matrix.combine(fitted.residual_coefficients.high)
         self.pearson = self.raw if rows.root_weights is None else self.raw * rows.root_weights
 
     @cached_property
@@ -59,8 +61,8 @@ class Residuals:
 
     @cached_property
     def basis(self) -> Matrix:
-        """The predictors: orthonormal if the fit is delicate, and otherwise as they are."""
-        if self.fit.delicate:
+        """The predictors: orthonormal if the fit is ill_conditioned, and otherwise as they are."""
+        if self.fit.ill_conditioned:
             return self.matrix.transformed(self.fit.inverse)
         return self.matrix.only(self.fit.used)
 

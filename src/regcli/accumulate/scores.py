@@ -7,9 +7,9 @@ import numpy as np
 
 from regcli.accumulate.residuals import Residuals
 from regcli.accumulate.sums import LevelPart, LevelSums, add_at, sums_by_level
-from regcli.arrays import Floats, Ints
-from regcli.design.segments import Segments
 from regcli.errors import DataError
+from regcli.numeric.arrays import Floats, Ints
+from regcli.numeric.segments import Segments
 
 
 class RowMeat:

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from regcli.arrays import Floats, Ints
 from regcli.design.matrix import Matrix
+from regcli.numeric.arrays import Floats, Ints
 
 
 class GroupSums:

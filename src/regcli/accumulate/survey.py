@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from regcli.accumulate.passes import gather
 from regcli.accumulate.sums import GroupSums
-from regcli.arrays import Bools, Floats, Ints, distinct
 from regcli.design.sample import Cause, Rows, Sample
 from regcli.design.transforms import Constants, Need, Recurrence, RowScope
 from regcli.formula.expressions import evaluate
+from regcli.numeric.arrays import Bools, Floats, Ints, distinct
+from regcli.numeric.double_double import to_double
 from regcli.sources.table import Block, Table
-from regcli.wide import narrow
 
 _STAGE = "Surveying"
 
@@ -119,8 +119,8 @@ def _pairs(sizes: Mapping[str, int], rows: Rows) -> dict[str, Ints]:
 def _moments(
     sample: Sample, constants: Constants, need: Need, degree: int, rows: Rows
 ) -> tuple[Ints, dict[str, Floats]]:
-    scope, segments = RowScope(rows, sample.tests, constants), rows.segments
-    values = narrow(scope.centred(need.inner) if degree else evaluate(need.inner, scope))
+    scope, segments = RowScope(rows, sample.comparisons, constants), rows.segments
+    values = to_double(scope.centred(need.inner) if degree else evaluate(need.inner, scope))
     values = np.where(np.isfinite(values), values, 0)  # the fit reports such a value
     mass = np.ones(rows.size)
     if degree:

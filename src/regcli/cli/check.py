@@ -15,8 +15,8 @@ from regcli.files import open_descriptor, require_writable, write_atomically
 from regcli.options import ModelOptions, ReadOptions, RunOptions, pick
 
 if TYPE_CHECKING:
-    from regcli.pipeline.checking import Check
-    from regcli.records import CheckResult
+    from regcli.commands.check.running import Check
+    from regcli.results.records import CheckResult
 
 _BESIDE_CONFIG = ("config", "junit", "style", "as_json", "verbatim", "jobs", "scheduler")
 
@@ -54,8 +54,8 @@ _BESIDE_CONFIG = ("config", "junit", "style", "as_json", "verbatim", "jobs", "sc
 @shared.section("Running", shared.JOBS, shared.SCHEDULER)
 def command(arguments: Sequence[str], **given: Any) -> int:
     """Fit a model, and fail unless it meets every condition."""
-    from regcli.pipeline.checking import Check, run_check
-    from regcli.render.checks import junit_xml
+    from regcli.commands.check.running import Check, run_check
+    from regcli.render.documents.checks import junit_xml
 
     style = shared.output_style(given)
     try:
@@ -98,10 +98,10 @@ def _is_junit(path: str) -> bool:
 
 
 def _checks(arguments: Sequence[str], given: Mapping[str, Any]) -> list["Check"]:
-    from regcli.pipeline.checking import Check
+    from regcli.commands.check.running import Check
 
     if given["config"]:
-        from regcli.pipeline.config import read_checks
+        from regcli.commands.check.config import read_checks
 
         shared.refuse(
             given,
@@ -129,16 +129,16 @@ def _checks(arguments: Sequence[str], given: Mapping[str, Any]) -> list["Check"]
 
 
 def _show(results: Sequence["CheckResult"], style: str, verbatim: bool) -> None:
-    from regcli.render import checks
+    from regcli.render.documents import checks
 
     if style != "table":
         output.tell([note["message"] for result in results for note in result.notes])
     if style == "json":
-        from regcli.render.json_format import record_json
+        from regcli.render.formats.json_format import record_json
 
         output.write(record_json(checks.checks_record(results)))
     elif style == "csv":
-        from regcli.render.csv_format import records_csv
+        from regcli.render.formats.csv_format import records_csv
 
         output.write(records_csv(checks.checks_rows(results), verbatim))
     else:

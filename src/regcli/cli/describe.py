@@ -26,8 +26,8 @@ from regcli.words.numbers import DIGITS
 @shared.section("Running", shared.JOBS)
 def command(arguments: Sequence[str], **given: Any) -> None:
     """How a file is understood, what each column holds, and how the columns correlate."""
-    from regcli.pipeline.description import describe
-    from regcli.render.description import description_document, description_rows
+    from regcli.commands.describe import describe
+    from regcli.render.documents.description import description_document, description_rows
 
     style = shared.output_style(given)
     files = [*arguments[:1], *takewhile(os.path.isfile, arguments[1:])]
@@ -36,11 +36,11 @@ def command(arguments: Sequence[str], **given: Any) -> None:
     if style != "table":
         output.tell([note["message"] for note in record["notes"]])
     if style == "json":
-        from regcli.render.json_format import record_json
+        from regcli.render.formats.json_format import record_json
 
         output.write(record_json(record))
     elif style == "csv":
-        from regcli.render.csv_format import records_csv
+        from regcli.render.formats.csv_format import records_csv
 
         output.write(records_csv(description_rows(record), given["verbatim"]))
     else:

@@ -16,7 +16,7 @@ from regcli.options import PLOTS, Analyses, ModelOptions, ReadOptions, RunOption
 from regcli.words.numbers import DIGITS
 
 if TYPE_CHECKING:
-    from regcli.pipeline.fitting import Outcome
+    from regcli.commands.fit import Outcome
 
 _SHORT_TABLE = 40
 _CSV_SHEETS = {"test": "tests", "anova": "anova", "diagnose": "diagnostics", "residuals": ""}
@@ -101,16 +101,16 @@ def command(arguments: Sequence[str], **given: Any) -> None:
     _require_compatible(given, style, len(formulas))
     require_writable([given["save"], given["plot_file"], given["report"]], files or ["-"])
     if given["plot_file"] or given["report"]:
-        from regcli.render.image_formats import require_drawable
+        from regcli.render.plots.image_formats import require_drawable
 
         require_drawable(given["plot_file"], given["report"])
 
-    from regcli.pipeline.fitting import fit
-    from regcli.pipeline.study import Request
+    from regcli.commands.fit import fit
+    from regcli.estimate.model_frame import Request
 
     query = None
     if given["get"] is not None:
-        from regcli.pipeline.queries import Query
+        from regcli.commands.queries import Query
 
         query = Query(given["get"])
     analyses = pick(Analyses, given)._replace(
@@ -184,12 +184,12 @@ def _write_files(outcome: "Outcome", given: Mapping[str, Any]) -> None:
     from regcli.files import write_atomically
 
     if given["save"]:
-        from regcli import store
-        from regcli.pipeline.saving import saved_model
+        from regcli.estimate.saving import saved_model
+        from regcli.results import model_file
 
-        store.save(saved_model(outcome.estimates[0]), given["save"])
+        model_file.save(saved_model(outcome.estimates[0]), given["save"])
     if given["plot_file"]:
-        from regcli.render.images import figure_bytes
+        from regcli.render.plots.images import figure_bytes
 
         write_atomically(
             given["plot_file"], figure_bytes(outcome.charts(_plots(given)), given["plot_file"])
@@ -197,7 +197,7 @@ def _write_files(outcome: "Outcome", given: Mapping[str, Any]) -> None:
     if given["report"]:
         import shlex
 
-        from regcli.render.page import report_page
+        from regcli.render.formats.page import report_page
 
         typed = shlex.join(["regress", *sys.argv[1:]])
         page = report_page(
@@ -210,20 +210,20 @@ def _write_files(outcome: "Outcome", given: Mapping[str, Any]) -> None:
 
 
 def _show(outcome: "Outcome", given: Mapping[str, Any], style: str) -> None:
-    from regcli.pipeline.fitting import residual_rows
+    from regcli.commands.fit import residual_rows
 
     report, estimates = outcome.shown(given["diagnose"], given["explain"]), outcome.estimates
     if style != "table":
         output.tell(report.brief_notes())
     if style == "json":
-        from regcli.render.json_format import report_json
+        from regcli.render.formats.json_format import report_json
 
         apart = [estimates] if report.models[0].groups else [[estimate] for estimate in estimates]
         output.write(
             report_json(report, [residual_rows(own) for own in apart if given["residuals"]])
         )
     elif style == "csv":
-        from regcli.render.csv_format import report_csv, stream_csv
+        from regcli.render.formats.csv_format import report_csv, stream_csv
 
         sheet = next((sheet for name, sheet in _CSV_SHEETS.items() if given[name]), "coefficients")
         verbatim = given["verbatim"]
@@ -237,8 +237,8 @@ def _show(outcome: "Outcome", given: Mapping[str, Any], style: str) -> None:
 
 
 def _show_document(outcome: "Outcome", given: Mapping[str, Any], style: str) -> None:
-    from regcli.pipeline.fitting import residual_rows
-    from regcli.render.layouts import notable_rows, report_document
+    from regcli.commands.fit import residual_rows
+    from regcli.render.documents.layouts import notable_rows, report_document
 
     report, digits = outcome.shown(given["diagnose"], given["explain"]), given["digits"] or DIGITS
     document = report_document(report, digits, notes=style == "table")
@@ -249,7 +249,7 @@ def _show_document(outcome: "Outcome", given: Mapping[str, Any], style: str) -> 
     if rows:
         output.write_rows(rows, style, digits)
     if given["plot"] and style == "table":
-        from regcli.render.text_plots import draw_chart
+        from regcli.render.plots.text_plots import draw_chart
 
         for chart in outcome.charts(_plots(given)):
             output.write_text("\n" + draw_chart(chart, output.screen()))

@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any, TextIO
 import click
 
 from regcli.errors import DataError, RegressError
-from regcli.render.document import Document, visible
+from regcli.render.documents.document import Document, visible
 
 if TYPE_CHECKING:
     from regcli.execute.executor import Executor
     from regcli.options import RunOptions
-    from regcli.records import RowStream
-    from regcli.render.terminal import Screen
+    from regcli.render.formats.terminal import Screen
+    from regcli.results.records import RowStream
 
 _PATIENCE_SECONDS = 1.0
 
@@ -28,7 +28,7 @@ class ClosedPipeError(Exception):
 
 
 def screen() -> "Screen":
-    from regcli.render.terminal import Screen
+    from regcli.render.formats.terminal import Screen
 
     terminal, columns = _is_terminal(sys.stdout), os.environ.get("COLUMNS", "")
     width = int(columns) if columns.isdecimal() else 0
@@ -60,19 +60,19 @@ def write_text(text: str) -> None:
 
 def write_document(document: Document, style: str) -> None:
     if style == "table":
-        from regcli.render import terminal
+        from regcli.render.formats import terminal
 
         write_text(terminal.render(document, screen()))
     else:
-        from regcli.render import latex, markdown
+        from regcli.render.formats import latex, markdown
 
         _write((markdown if style == "markdown" else latex).render(document).encode())
 
 
 def write_rows(rows: "RowStream", style: str, digits: int) -> None:
     """Below a document."""
-    from regcli.render.row_tables import MOST_LAID_OUT, row_records, stream_table
-    from regcli.render.sections import rows_grid
+    from regcli.render.documents.sections import rows_grid
+    from regcli.render.formats.row_tables import MOST_LAID_OUT, row_records, stream_table
 
     _write(b"\n")
     if 0 < rows.size <= MOST_LAID_OUT:
@@ -106,7 +106,7 @@ def working(options: "RunOptions") -> Iterator["Executor"]:
     """An executor that shows its progress on a terminal's stderr."""
     import numpy as np
 
-    from regcli.pipeline.executors import start_executor
+    from regcli.execute.starting import start_executor
 
     if options.scheduler:
         import logging

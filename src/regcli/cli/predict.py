@@ -12,7 +12,7 @@ from regcli.options import ReadOptions, RunOptions, pick
 from regcli.words.numbers import DIGITS, number
 
 if TYPE_CHECKING:
-    from regcli.pipeline.prediction import Prediction
+    from regcli.commands.predict import Prediction
 
 
 @click.command(
@@ -46,12 +46,12 @@ def command(model: str, files: Sequence[str], **given: Any) -> None:
 
     A file's predictions come as a table on a terminal, and as CSV anywhere else.
     """
-    from regcli import store
-    from regcli.pipeline.prediction import PredictRequest, one_case, predict
+    from regcli.commands.predict import PredictRequest, one_case, predict
+    from regcli.results import model_file
 
     for_people = output.on_terminal() or given["at"] or given["digits"]
     style = shared.output_style(given, "table" if for_people else "csv")
-    saved, reading, data = store.load(model), pick(ReadOptions, given), list[Any](files)
+    saved, reading, data = model_file.load(model), pick(ReadOptions, given), list[Any](files)
     if given["at"]:
         if files:
             raise UsageError("--at predicts one case, and takes no file")
@@ -92,8 +92,9 @@ def _case(pairs: Sequence[str]) -> dict[str, str]:
 
 
 def _show(prediction: "Prediction", given: Mapping[str, Any], style: str) -> None:
-    from regcli.glossary import SCHEMA
-    from regcli.render import csv_format, json_format, predictions
+    from regcli.render.documents import predictions
+    from regcli.render.formats import csv_format, json_format
+    from regcli.results.glossary import SCHEMA
 
     output.tell(prediction.notes if style != "table" else [])
     if style == "json":

@@ -13,10 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from regcli import limits
-from regcli.arrays import Bools, Ints
 from regcli.errors import DataError
 from regcli.formula.terms import Formula, Term
 from regcli.formula.variables import Variable
+from regcli.numeric.arrays import Bools, Ints
 
 INTERCEPT = "Intercept"
 

@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from regcli.arrays import Bools, Floats, Ints, any_each
-from regcli.design.binding import Tests
 from regcli.design.coding import CodedTerm, Factor, NamedBaseline, code_terms
+from regcli.design.comparisons import LabelComparisons
 from regcli.design.matrix import Dummies, Matrix
 from regcli.design.sample import Rows
 from regcli.design.transforms import Constants, RowScope
@@ -18,7 +17,8 @@ from regcli.errors import DataError
 from regcli.formula.expressions import evaluate, whole_power
 from regcli.formula.terms import Formula, Term
 from regcli.formula.variables import Variable, variable
-from regcli.wide import Number, Wide, narrow
+from regcli.numeric.arrays import Bools, Floats, Ints, any_each
+from regcli.numeric.double_double import DoubleDouble, Number, to_double
 
 _FEWEST_INDEXED = 3  # one or two dummies are quicker as plain columns
 
@@ -35,11 +35,16 @@ class Design:
         formula: Formula,
         factors: Mapping[str, Factor],
         constants: Constants,
-        tests: Tests,
+        comparisons: LabelComparisons,
         groups: int,
         complete: frozenset[str] = frozenset(),
     ) -> None:
-        self.formula, self.factors, self.constants, self.tests = formula, factors, constants, tests
+        self.formula, self.factors, self.constants, self.comparisons = (
+            formula,
+            factors,
+            constants,
+            comparisons,
+        )
         self.complete = complete
         self.coding = code_terms(formula, factors, groups)
         self.size = len(self.coding.columns)  # the slots that can have a coefficient
@@ -106,14 +111,14 @@ class Design:
                 if factor := self.factors.get(part.key):
                     yield coded, part, self.coding.baseline_columns(coded, axis, factor)
 
-    def evaluate(self, rows: Rows, wide: bool = False, response: bool = True) -> Evaluated:
-        values = _Values(self, rows, wide)
+    def evaluate(self, rows: Rows, extended: bool = False, response: bool = True) -> Evaluated:
+        values = _Values(self, rows, extended)
         dense = np.empty((len(self.dense_slots), rows.size))
-        low = np.zeros_like(dense) if wide else None
+        low = np.zeros_like(dense) if extended else None
 
         def fill(slot: int, column: Number) -> None:
-            dense[self._row[slot]] = narrow(column)
-            if low is not None and isinstance(column, Wide):
+            dense[self._row[slot]] = to_double(column)
+            if low is not None and isinstance(column, DoubleDouble):
                 low[self._row[slot]] = column.low
 
         observed = values.columns(self.formula.response)[0] if response else np.zeros(1)
@@ -136,14 +141,16 @@ class Design:
             assert index is not None
             for slots, powers in _numeric_cells(term):
                 product = values.product(term, powers)
-                dummies.append(Dummies(slots, index, None if product is None else narrow(product)))
+                dummies.append(
+                    Dummies(slots, index, None if product is None else to_double(product))
+                )
         matrix = Matrix(self.width, self.dense_slots, dense, dummies, rows.segments, low)
-        return Evaluated(matrix, narrow(observed), values.faults)
+        return Evaluated(matrix, to_double(observed), values.faults)
 
     def response(self, rows: Rows) -> Floats:
         """Unchecked: a gap or an undefined value comes through as it is."""
-        return narrow(
-            evaluate(self.formula.response.inner, RowScope(rows, self.tests, self.constants))
+        return to_double(
+            evaluate(self.formula.response.inner, RowScope(rows, self.comparisons, self.constants))
         )
 
     def _is_indexed(self, term: CodedTerm) -> bool:
@@ -184,9 +191,9 @@ def _numeric_cells(term: CodedTerm) -> Iterator[tuple[Ints, tuple[int, ...]]]:
 class _Values:
     """Each numeric variable's columns for some rows, worked out once and checked."""
 
-    def __init__(self, design: Design, rows: Rows, wide: bool) -> None:
+    def __init__(self, design: Design, rows: Rows, extended: bool) -> None:
         self.design, self.rows = design, rows
-        self.scope = RowScope(rows, design.tests, design.constants, wide)
+        self.scope = RowScope(rows, design.comparisons, design.constants, extended)
         self.faults: dict[int, DataError] = {}
         self._known: dict[str, list[Number]] = {}
 
@@ -201,17 +208,17 @@ class _Values:
         if part.key not in self._known:
             columns = self._evaluate(part)
             trusted = part.column in self.design.complete
-            if not trusted and not all(np.isfinite(narrow(column)).all() for column in columns):
-                # Wide arithmetic makes NaN of an infinity that would cancel, as in 1/(1/0).
-                self.scope.wide, wide = False, self.scope.wide
-                columns = [self._finite(part, narrow(column)) for column in self._evaluate(part)]
-                self.scope.wide = wide
+            if not trusted and not all(np.isfinite(to_double(column)).all() for column in columns):
+                # DoubleDouble arithmetic makes NaN of an infinity that would cancel, as in 1/(1/0).
+                self.scope.extended, extended = False, self.scope.extended
+                columns = [self._finite(part, to_double(column)) for column in self._evaluate(part)]
+                self.scope.extended = extended
             self._known[part.key] = columns
         return self._known[part.key]
 
     def _evaluate(self, part: Variable) -> list[Number]:
         if part.orthogonal:
-            centred = narrow(self.scope.centred(part.inner))
+            centred = to_double(self.scope.centred(part.inner))
             recurrence = self.design.constants[part.inner.key]
             return list(recurrence.polynomials(centred, self.rows.segments, part.degree))
         value = evaluate(part.inner, self.scope)

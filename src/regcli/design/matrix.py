@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from regcli.arrays import Bools, Floats, Ints, squares
-from regcli.design.segments import Segments
-from regcli.wide import Wide
+from regcli.numeric.arrays import Bools, Floats, Ints, squares
+from regcli.numeric.double_double import DoubleDouble
+from regcli.numeric.segments import Segments
 
 
 class Dummies(NamedTuple):
@@ -48,7 +48,7 @@ class Matrix:
         if self.low is None:
             self.dense[rows] -= offsets
         else:
-            exact = Wide(self.dense, self.low)
+            exact = DoubleDouble(self.dense, self.low)
             exact[rows] = exact[rows] - offsets
 
     def scaled(self, factor: Floats | None) -> Matrix:
@@ -112,10 +112,10 @@ class Matrix:
             result[:, part.slots] = self._binned(self._bins(part), part.times(vector), part)
         return result
 
-    def wide_products(self, vector: Wide) -> Wide:
-        result = Wide(np.zeros((self.segments.count, self.width)))
+    def extended_products(self, vector: DoubleDouble) -> DoubleDouble:
+        result = DoubleDouble(np.zeros((self.segments.count, self.width)))
         for row, slot in enumerate(self.slots):
-            terms = vector * self._wide_column(row)
+            terms = vector * self._extended_column(row)
             result[:, slot] = terms.summed(self.segments.sum, self._bound(terms))
         for part in self.dummies:
             terms, bins = vector if part.values is None else vector * part.values, self._bins(part)
@@ -134,13 +134,15 @@ class Matrix:
             total += picked if part.values is None else picked * part.values
         return total
 
-    def wide_combine(self, coefficients: Wide) -> Wide:
-        own, total = coefficients[self.segments.ids], Wide(np.zeros(self.segments.rows))
+    def extended_combine(self, coefficients: DoubleDouble) -> DoubleDouble:
+        own, total = coefficients[self.segments.ids], DoubleDouble(np.zeros(self.segments.rows))
         for row, slot in enumerate(self.slots):
-            total = total + self._wide_column(row) * own[:, slot].rearranged(self.segments.repeat)
+            total = total + self._extended_column(row) * own[:, slot].rearranged(
+                self.segments.repeat
+            )
         for part in self.dummies:
             table = own[:, part.slots]
-            picked = Wide(self._picked(table.high, part), self._picked(table.low, part))
+            picked = DoubleDouble(self._picked(table.high, part), self._picked(table.low, part))
             total = total + (picked if part.values is None else picked * part.values)
         return total
 
@@ -197,8 +199,8 @@ class Matrix:
         padded[:, :-1] = table
         return padded.ravel()[self._bins(part)]
 
-    def _wide_column(self, row: int) -> Wide:
-        return Wide(self.dense[row], None if self.low is None else self.low[row])
+    def _extended_column(self, row: int) -> DoubleDouble:
+        return DoubleDouble(self.dense[row], None if self.low is None else self.low[row])
 
-    def _bound(self, terms: Wide) -> Floats:
+    def _bound(self, terms: DoubleDouble) -> Floats:
         return self.segments.repeat(self.segments.sum(np.abs(terms.high)))

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from regcli.arrays import Bools, Floats
 from regcli.design.design import Design, Evaluated
 from regcli.design.sample import Rows, Sample
+from regcli.numeric.arrays import Bools, Floats
 
 _BLOCK_CELLS = 2**20
 _LEAST_ROWS = 2048
@@ -22,8 +22,8 @@ class Problem(NamedTuple):
     effects: Effects = {}
     corrections: Effects = {}  # to the effects; taking them off needs double-double
 
-    def evaluate(self, rows: Rows, wide: bool = False, response: bool = True) -> Evaluated:
-        evaluated = self.design.evaluate(rows, wide or bool(self.corrections), response)
+    def evaluate(self, rows: Rows, extended: bool = False, response: bool = True) -> Evaluated:
+        evaluated = self.design.evaluate(rows, extended or bool(self.corrections), response)
         matrix = evaluated.matrix
         if self.shift is not None:
             matrix.subtract(rows.segments.repeat(self.shift[rows.segments.ids][:, matrix.slots]))

@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from regcli.arrays import Bools, Floats, Ints
-from regcli.design.binding import ColumnScope, Tests
-from regcli.design.segments import Segments
+from regcli.design.comparisons import ColumnScope, LabelComparisons
 from regcli.errors import DataError, Place
 from regcli.formula.expressions import evaluate
 from regcli.formula.syntax import Node
+from regcli.numeric.arrays import Bools, Floats, Ints
+from regcli.numeric.double_double import to_double
+from regcli.numeric.segments import Segments
 from regcli.sources.table import Block
-from regcli.wide import narrow
 
 
 class Cause(NamedTuple):
@@ -68,7 +68,7 @@ class Rows:
 
 
 class Sample(NamedTuple):
-    tests: Tests
+    comparisons: LabelComparisons
     numbers: tuple[str, ...] = ()  # that must be present, and might not be
     keys: tuple[str, ...] = ()
     where: Node | None = None
@@ -153,4 +153,6 @@ class Sample(NamedTuple):
         return weights
 
     def _evaluate(self, node: Node, block: Block) -> Floats:
-        return np.broadcast_to(narrow(evaluate(node, ColumnScope(block, self.tests))), block.size)
+        return np.broadcast_to(
+            to_double(evaluate(node, ColumnScope(block, self.comparisons))), block.size
+        )

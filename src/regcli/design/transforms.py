@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from regcli.arrays import Floats
-from regcli.design.binding import ColumnScope, Tests
+from regcli.design.comparisons import ColumnScope, LabelComparisons
 from regcli.design.sample import Rows
-from regcli.design.segments import Segments
 from regcli.formula.expressions import evaluate
 from regcli.formula.syntax import Node
 from regcli.formula.variables import STANDARDISERS, Variable
-from regcli.wide import Number
+from regcli.numeric.arrays import Floats
+from regcli.numeric.double_double import Number
+from regcli.numeric.segments import Segments
 
 
 class Recurrence(NamedTuple):
@@ -45,8 +45,14 @@ Constants = Mapping[str, Recurrence]
 
 
 class RowScope(ColumnScope):
-    def __init__(self, rows: Rows, tests: Tests, constants: Constants, wide: bool = False) -> None:
-        super().__init__(rows, tests, wide)
+    def __init__(
+        self,
+        rows: Rows,
+        comparisons: LabelComparisons,
+        constants: Constants,
+        extended: bool = False,
+    ) -> None:
+        super().__init__(rows, comparisons, extended)
         self.segments, self.constants = rows.segments, constants
 
     def lookup(self, node: Node) -> Number | None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from regcli.arrays import Floats, Ints
+from regcli.numeric.arrays import Floats, Ints
 
 _SCALES = 10.0 ** np.arange(10)
 _GLANCE = 32

@@ -7,8 +7,8 @@ from functools import partial
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
 
+from regcli.execute.block_store import BlockStore
 from regcli.execute.executor import Executor, Progress, Result, Task, ahead, call
-from regcli.execute.shelf import Shelf
 
 if TYPE_CHECKING:
     from concurrent.futures import ThreadPoolExecutor
@@ -25,7 +25,7 @@ class Threads(Executor):
         super().__init__(progress)
         self.threads = min(jobs or _MOST_THREADS, allowed_cores(), _MOST_THREADS)
         budget = max(_MEMORY - self.threads * _MEMORY_PER_THREAD, _LEAST_KEPT)
-        self._shelf = Shelf(budget if spill else math.inf)
+        self._store = BlockStore(budget if spill else math.inf)
         self._pool: ThreadPoolExecutor | None = None
 
     def map(self, function: Callable[..., Result], tasks: Iterable[Task]) -> Iterator[Result]:
@@ -43,13 +43,11 @@ class Threads(Executor):
     def keep(
         self, function: Callable[..., tuple[Any, Result]], tasks: Iterable[Task]
     ) -> Iterator[tuple[Any, Result]]:
-        return self.map(partial(self._shelve, function), tasks)
+        return self.map(partial(self._keep, function), tasks)
 
-    def _shelve(
-        self, function: Callable[..., tuple[Any, Result]], *args: Any
-    ) -> tuple[Any, Result]:
+    def _keep(self, function: Callable[..., tuple[Any, Result]], *args: Any) -> tuple[Any, Result]:
         payload, result = function(*args)
-        return self._shelf.put(payload), result
+        return self._store.put(payload), result
 
     def rest(self) -> None:
         """End the threads but keep the data. A later pass starts new ones."""
@@ -59,7 +57,7 @@ class Threads(Executor):
 
     def close(self) -> None:
         self.rest()
-        self._shelf.close()
+        self._store.close()
 
 
 def allowed_cores(quota_file: str = "/sys/fs/cgroup/cpu.max") -> int:

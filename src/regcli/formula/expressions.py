@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from regcli.arrays import Floats
 from regcli.errors import DataError, UsageError
 from regcli.formula.syntax import Node
 from regcli.formula.tokens import QUOTE_HINT
-from regcli.wide import Number, narrow
+from regcli.numeric.arrays import Floats
+from regcli.numeric.double_double import Number, to_double
 
 FUNCTIONS: dict[str, Callable[[Floats], Floats]] = {
     name: getattr(np, name)
@@ -49,7 +49,7 @@ def evaluate(node: Node, scope: Scope) -> Number:
         raise UsageError("text cannot be used as a number", span=node.span, hint=hint)
     value = evaluate(node.args[0], scope)
     if node.kind == "call" and node.value != "I":
-        return FUNCTIONS[node.value](narrow(value))
+        return FUNCTIONS[node.value](to_double(value))
     if node.kind == "unary" and node.value != "+":
         return -value if node.value == "-" else 1 - _truth(value)
     for mark, arg in zip(node.operators, node.args[1:], strict=True):
@@ -88,7 +88,7 @@ def _compare(node: Node, scope: Scope) -> Floats:
 
     def side(index: int) -> Floats:
         if index not in values:
-            values[index] = narrow(evaluate(node.args[index], scope))
+            values[index] = to_double(evaluate(node.args[index], scope))
         return values[index]
 
     holds: Floats | None = None
@@ -106,7 +106,7 @@ def compared(mark: str, left: Floats, right: Floats) -> Floats:
 
 
 def _truth(value: Number) -> Floats:
-    truth: Floats = np.abs(np.sign(narrow(value)))
+    truth: Floats = np.abs(np.sign(to_double(value)))
     return truth
 
 
@@ -120,17 +120,17 @@ def _either(left: Number, right: Number) -> Floats:
 
 
 def _remainder(left: Number, right: Number) -> Floats:
-    dividend = narrow(left)
+    dividend = to_double(left)
     if (np.isfinite(dividend) & (np.abs(dividend) > 2**53)).any():
         raise DataError("%% cannot take a number above 2^53, whose last digits are rounded away")
-    return np.mod(dividend, narrow(right))
+    return np.mod(dividend, to_double(right))
 
 
 def _power(base: Number, exponent: Number) -> Number:
-    power = narrow(exponent)
+    power = to_double(exponent)
     if power.ndim == 0 and float(power) in range(1, 65):
         return whole_power(base, int(power))
-    return np.power(narrow(base), power)
+    return np.power(to_double(base), power)
 
 
 def whole_power(base: Number, exponent: int) -> Number:

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from regcli.arrays import Bools, Floats, Ints
 from regcli.errors import UsageError
 from regcli.formula.parser import parse_list
-from regcli.formula.references import Directory
 from regcli.formula.syntax import Node
+from regcli.formula.term_index import TermIndex
+from regcli.numeric.arrays import Bools, Floats, Ints
 
 
 class Restrictions(NamedTuple):
@@ -29,7 +29,7 @@ def parse_hypothesis(text: str) -> list[Node]:
 
 
 def restrictions(
-    text: str, coefficients: Directory, terms: Directory, slots: Sequence[Ints]
+    text: str, coefficients: TermIndex, terms: TermIndex, slots: Sequence[Ints]
 ) -> Restrictions:
     """`slots` are each term's coefficients."""
     size = len(coefficients.labels)
@@ -75,7 +75,7 @@ def _unit(slot: int, size: int) -> Floats:
     return form
 
 
-def _linear(node: Node, coefficients: Directory) -> Floats:
+def _linear(node: Node, coefficients: TermIndex) -> Floats:
     """The weight of each coefficient, and then the constant."""
     size, slot = len(coefficients.labels), coefficients.find(node)
     if node.kind == "number":

@@ -8,15 +8,15 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from regcli import arrow
 from regcli.errors import DataError, Place
 from regcli.execute.executor import Task
-from regcli.sources.delimited import TextPiece
+from regcli.numeric import arrow
+from regcli.sources.cells.spelling import blank_out
+from regcli.sources.cells.totals import LAST_ROWS, Tallies, tally
 from regcli.sources.opening import Inputs
 from regcli.sources.pieces import Origin, Piece, PieceError, Selection
-from regcli.sources.spelling import blank_out
 from regcli.sources.table import Layer, Table, Text
-from regcli.sources.totals import LAST_ROWS, Tallies, tally
+from regcli.sources.text.delimited import TextPiece
 
 
 class Loaded:
@@ -52,7 +52,7 @@ def load(inputs: Inputs, table: Table, selection: Selection) -> Loaded:
             loaded.began_numeric |= plan.began_numeric
             loaded.read_with_commas |= plan.began_numeric if plan.decimal == "," else set()
             loaded.doubtful_points |= plan.doubtful_points
-            table.remarks += origin.remarks
+            table.notes += origin.notes
             for piece in plan.pieces:
                 started.append((origin, piece))
                 yield Task(piece)

@@ -13,7 +13,6 @@ import pyarrow as pa
 
 from regcli.errors import DataError, Place, UsageError, listed, quoted
 from regcli.options import ReadOptions
-from regcli.sources.delimited import open_delimited
 from regcli.sources.pieces import Origin
 from regcli.sources.streams import (
     AsFile,
@@ -23,6 +22,7 @@ from regcli.sources.streams import (
     StreamBytes,
     guarded,
 )
+from regcli.sources.text.delimited import open_delimited
 
 STDIN = "-"
 _COMPRESSIONS = {"gzip": rb"\x1f\x8b", "bz2": rb"BZh\d(1AY|\x17rE)", "zstd": rb"\x28\xb5\x2f\xfd"}
@@ -65,7 +65,7 @@ class Inputs:
             origin = self._open(item)
             if os.path.realpath(item) in seen:
                 again = ("repeated-file", f"{item} is named again, so its rows count again.")
-                origin = origin._replace(remarks=[*origin.remarks, again])
+                origin = origin._replace(notes=[*origin.notes, again])
             seen.add(os.path.realpath(item))
             odd = sorted(origin.header.folded ^ self.first.header.folded)
             if odd:
@@ -99,7 +99,7 @@ class Inputs:
         return origin
 
     def _open_object(self, item: Any) -> Origin:
-        from regcli.sources import tabular
+        from regcli.sources.typed import tabular
 
         if isinstance(item, io.BytesIO):
             return self._open_bytes(StreamBytes(item.read), "--at")
@@ -148,24 +148,24 @@ class Inputs:
         if kind is None:
             return open_delimited(source, file, self._names, self.options)
         if kind == "Parquet":
-            from regcli.sources.parquet import open_parquet
+            from regcli.sources.typed.parquet import open_parquet
 
             whole = (
                 source.version if isinstance(source, FileBytes) else AsFile(source.stream()).read()
             )
             return open_parquet(whole, file, self._remote)
         if kind == "JSON Lines":
-            from regcli.sources.json_lines import open_json_lines
+            from regcli.sources.typed.json_lines import open_json_lines
 
             return open_json_lines(source, file)
         return self._open_document(kind, AsFile(source.stream()).read(), file)
 
     def _open_document(self, kind: str, data: bytes, file: str) -> Origin:
-        from regcli.sources import documents
+        from regcli.sources.typed import workbook
 
         if kind == "a workbook":
-            return documents.open_workbook(data, file, self._names, self.options)
-        return documents.open_stata(data, file)
+            return workbook.open_workbook(data, file, self._names, self.options)
+        return workbook.open_stata(data, file)
 
     def _as_utf8(self, source: Bytes, file: str) -> Bytes:
         encoding = self.options.encoding or "utf-8"

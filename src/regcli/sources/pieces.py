@@ -5,8 +5,8 @@ from typing import NamedTuple, Protocol
 
 import pyarrow as pa
 
-from regcli.arrays import Ints
-from regcli.sources.names import Header
+from regcli.numeric.arrays import Ints
+from regcli.sources.header import Header
 
 
 class Parsed(NamedTuple):
@@ -62,4 +62,4 @@ class Origin(NamedTuple):
     unit: str = "row"
     shareable: bool = False  # another machine can read its own part
     categories: Mapping[int, Sequence[str]] = {}
-    remarks: Sequence[tuple[str, str]] = ()  # notes, by their codes
+    notes: Sequence[tuple[str, str]] = ()  # notes, by their codes

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from regcli.arrays import Ints
 from regcli.errors import DataError, Place
 from regcli.execute.executor import Executor
 from regcli.formula.tokens import clean_name
-from regcli.sources import dates, keys, labelling, spelling
-from regcli.sources.census import (
+from regcli.numeric.arrays import Ints
+from regcli.sources.cells import dates, labelling, spelling
+from regcli.sources.cells.census import (
     DESCRIBE_HINT,
     Census,
     Evidence,
@@ -20,15 +20,16 @@ from regcli.sources.census import (
     require_truth_values,
     take_census,
 )
-from regcli.sources.conversion import choose_date_format, convert
-from regcli.sources.dictionaries import Dictionary, gather_dictionaries
-from regcli.sources.identifiers import require_few_levels
-from regcli.sources.levels import Levels
+from regcli.sources.cells.conversion import choose_date_format, convert
+from regcli.sources.cells.totals import combined, require_no_summary_rows
+from regcli.sources.keys import key_codes
+from regcli.sources.keys.dictionaries import Dictionary, gather_dictionaries
+from regcli.sources.keys.identifiers import require_few_levels
+from regcli.sources.keys.levels import Levels
 from regcli.sources.loading import load
 from regcli.sources.opening import Inputs
 from regcli.sources.pieces import Selection
 from regcli.sources.table import Column, Table
-from regcli.sources.totals import combined, require_no_summary_rows
 
 
 class Wanted(NamedTuple):
@@ -148,16 +149,16 @@ class _Reader:
     def index_key(self, name: str) -> None:
         table = self.table
         if name not in self.dictionaries:
-            numbers = partial(keys.column_numbers, name)
-            table.levels[name] = Levels(keys.index_numbers(table, name, numbers))
+            numbers = partial(key_codes.column_numbers, name)
+            table.levels[name] = Levels(key_codes.index_numbers(table, name, numbers))
             return
         cells = self.dictionaries[name].cells()
         table.levels[name], codes = self.arrange(name, cells)
         self.dictionaries.pop(name).install(table, name, codes)
         if merged := labelling.merged_spellings(name, cells, table.levels[name], codes):
-            table.remarks.append(("label-merged", merged))
+            table.notes.append(("label-merged", merged))
         if twins := labelling.case_twins(name, table.levels[name]):
-            table.remarks.append(("label-case", twins))
+            table.notes.append(("label-case", twins))
 
     def arrange(self, name: str, cells: pa.Array) -> tuple[Levels, Ints]:
         declared = self.categories(name)
@@ -201,7 +202,7 @@ class _Reader:
             except DataError as error:
                 if not self.wanted.lenient:
                     raise
-                self.table.remarks.append(("totals-row", _problem(error)))
+                self.table.notes.append(("totals-row", _problem(error)))
             first = last + 1
 
 

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from regcli.arrays import Floats, Ints
 from regcli.errors import Place
 from regcli.execute.executor import Executor, Result, Task
+from regcli.numeric.arrays import Floats, Ints
 
 if TYPE_CHECKING:
-    from regcli.sources.levels import Levels
+    from regcli.sources.keys.levels import Levels
 
 Coder = Callable[["Block"], Ints]
 
@@ -98,7 +98,7 @@ class Table:
         self.partitions: list[Partition] = []
         self.columns: dict[str, Column] = {}
         self.levels: dict[str, Levels] = {}
-        self.remarks: list[tuple[str, str]] = []
+        self.notes: list[tuple[str, str]] = []
         self.rows = 0
         self._kept: list[tuple[Any, ...]] = []
 

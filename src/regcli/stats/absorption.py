@@ -12,10 +12,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from regcli.arrays import Floats, Ints
 from regcli.design.sample import Rows
-from regcli.design.segments import Segments
-from regcli.tolerances import DEMEANING_ROUNDING, NULL_EIGENVALUE, SUM_ROUNDING, UNEVEN_WEIGHTS
+from regcli.numeric.arrays import Floats, Ints
+from regcli.numeric.segments import Segments
+from regcli.numeric.tolerances import (
+    DEMEANING_ROUNDING,
+    NULL_EIGENVALUE,
+    SUM_ROUNDING,
+    UNEVEN_WEIGHTS,
+)
 
 _MOST_INVERTED = 1500
 _MOST_DENSE_CELLS = 2**23

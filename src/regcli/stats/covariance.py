@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from regcli.arrays import Bools, Floats, Ints, diagonal, outer, squares
-from regcli.design.segments import Segments
-from regcli.stats.fit import Fit
-from regcli.tolerances import NEGATIVE_EIGENVALUE
+from regcli.numeric.arrays import Bools, Floats, Ints, diagonal, outer, squares
+from regcli.numeric.segments import Segments
+from regcli.numeric.tolerances import NEGATIVE_EIGENVALUE
+from regcli.stats.estimates import Fit
 
 
 class Covariance(NamedTuple):
@@ -58,7 +58,7 @@ class Clusters(NamedTuple):
 
 
 def classical(fit: Fit) -> Covariance:
-    return Covariance(fit.root, fit.factor.inverse, None, fit.sigma, fit.df_resid)
+    return Covariance(fit.root, fit.decomposition.inverse, None, fit.sigma, fit.df_resid)
 
 
 def robust_meat(fit: Fit, total: Floats, corrected: bool) -> Meat:
@@ -92,14 +92,16 @@ def clustered_meat(fit: Fit, ways: Sequence[Clusters], nested: Floats) -> Meat:
 def sandwich(fit: Fit, meat: Meat, scale: Floats) -> Covariance:
     """From a meat of the orthonormal columns alone."""
     scale = np.where(fit.df_resid > 0, scale, np.nan)
-    return Covariance(fit.root, fit.factor.inverse, orthonormal(fit, meat.total), scale, meat.df)
+    return Covariance(
+        fit.root, fit.decomposition.inverse, orthonormal(fit, meat.total), scale, meat.df
+    )
 
 
 def orthonormal(fit: Fit, products: Floats) -> Floats:
-    """Cross-products from the residual pass, whose rows are already orthonormal if delicate."""
-    if fit.solution.delicate.any():
+    """Cross-products from the residual pass, which has seen to that in an ill-conditioned fit."""
+    if fit.solution.ill_conditioned.any():
         return products
-    return fit.factor.inverse.swapaxes(1, 2) @ products @ fit.factor.inverse
+    return fit.decomposition.inverse.swapaxes(1, 2) @ products @ fit.decomposition.inverse
 
 
 def largest_summed(fit: Fit, meat: Meat) -> Floats:
@@ -108,8 +110,8 @@ def largest_summed(fit: Fit, meat: Meat) -> Floats:
     Each such variance is in error by about EPSILON times this. A classical one would be 1.
     """
     sizes = meat.sizes[:, : fit.kept.shape[1]]
-    if not fit.solution.delicate.any():
-        sizes = np.einsum("gk,gkj->gj", sizes, fit.factor.inverse**2)
+    if not fit.solution.ill_conditioned.any():
+        sizes = np.einsum("gk,gkj->gj", sizes, fit.decomposition.inverse**2)
     largest: Floats = np.maximum(sizes.max(axis=1), 1)
     return largest
 

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from regcli.accumulate.moments import Moments
-from regcli.arrays import Floats, Ints, diagonal, identity_outside, outer, squares, times
+from regcli.numeric.arrays import Floats, Ints, diagonal, identity_outside, outer, squares, times
+from regcli.numeric.tolerances import REDUNDANT_REGRESSOR
 from regcli.stats.covariance import orthonormal
 from regcli.stats.distributions import chi2_tail, f_tail
-from regcli.stats.fit import Fit
-from regcli.tolerances import REDUNDANT_REGRESSOR
+from regcli.stats.estimates import Fit
 
 
 def breusch_pagan(fit: Fit, moments: Moments, sums: Mapping[str, Floats]) -> dict[str, Floats]:
@@ -63,12 +63,12 @@ def breusch_godfrey(fit: Fit, moments: Moments) -> dict[str, Floats]:
 
 def variance_inflation(fit: Fit, terms: Sequence[Ints]) -> dict[str, Floats]:
     """Fox and Monette's generalised VIF: det(C) det(inverse C), each cut to the term's columns."""
-    columns = fit.factor.coordinates.copy()
+    columns = fit.decomposition.coordinates.copy()
     columns[:, 0] = 0  # centres them, if there is an intercept
     df, gvif = np.zeros((2, len(columns), len(terms)))
     for number, slots in enumerate(terms):
         kept, log = fit.kept[:, slots], 0.0
-        for rows in (columns[:, :, slots].swapaxes(1, 2), fit.factor.inverse[:, slots]):
+        for rows in (columns[:, :, slots].swapaxes(1, 2), fit.decomposition.inverse[:, slots]):
             log = log + np.linalg.slogdet(identity_outside(rows @ rows.swapaxes(1, 2), kept))[1]
         df[:, number] = kept.sum(axis=1)
         gvif[:, number] = np.where(kept.any(axis=1), np.exp(log), np.nan)
@@ -76,9 +76,9 @@ def variance_inflation(fit: Fit, terms: Sequence[Ints]) -> dict[str, Floats]:
 
 
 def _coordinates(fit: Fit, products: Floats) -> Floats:
-    if fit.solution.delicate.any():
+    if fit.solution.ill_conditioned.any():
         return products
-    return times(fit.factor.inverse.swapaxes(1, 2), products)
+    return times(fit.decomposition.inverse.swapaxes(1, 2), products)
 
 
 def _projection(gram: Floats, target: Floats, lengths: Floats) -> tuple[Floats, Floats]:

@@ -8,7 +8,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from regcli.arrays import Floats
+from regcli.numeric.arrays import Floats
 
 _AS_IF_INFINITE = 1e22
 _SERIES_FROM = 15

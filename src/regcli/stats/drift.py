@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from regcli.arrays import Floats
+from regcli.numeric.arrays import Floats
 from regcli.stats.distributions import f_tail, t_tails
 
 

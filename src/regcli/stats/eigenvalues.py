@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from regcli.arrays import Floats
-from regcli.tolerances import RESOLVED_EIGENVALUE
+from regcli.numeric.arrays import Floats
+from regcli.numeric.tolerances import RESOLVED_EIGENVALUE
 
 _MOST_PROJECTIONS = 30  # each gains 13 digits, and doubles span some 600
 

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from regcli.arrays import Bools, Floats, Ints, diagonal, identity_outside, squares, times
+from regcli.numeric.arrays import Bools, Floats, Ints, diagonal, identity_outside, squares, times
+from regcli.numeric.tolerances import DEPENDENT_RESTRICTION, SINGULAR_COVARIANCE
 from regcli.stats.covariance import Covariance, classical
+from regcli.stats.decomposition import from_root, invert_upper
 from regcli.stats.distributions import f_tail, t_critical, t_tails
-from regcli.stats.factorisation import from_root, invert_upper
-from regcli.stats.fit import Fit
-from regcli.tolerances import DEPENDENT_RESTRICTION, SINGULAR_COVARIANCE
+from regcli.stats.estimates import Fit
 
 
 class FTest(NamedTuple):
@@ -47,12 +47,12 @@ def model_test(fit: Fit, covariance: Covariance) -> FTest:
     if covariance.meat is None:
         return _f_test(fit, covariance, fit.model_ss / fit.variance, fit.df_model)
     # If the terms span the constant, the coefficients may be any multiple of those that make it.
-    constant = fit.as_reported(fit.factor.regression(np.array([0])))[..., 0]
+    constant = fit.as_reported(fit.decomposition.regression(np.array([0])))[..., 0]
     constant = np.where(fit.spans_constant[:, None], constant, 0)
     rows = np.tile(np.eye(constant.shape[1]), (len(constant), 1, 1))
     used = fit.kept.copy()
     groups = np.flatnonzero(fit.spans_constant)
-    pivot = np.abs(constant * fit.factor.lengths * fit.kept)[groups].argmax(axis=1)
+    pivot = np.abs(constant * fit.decomposition.lengths * fit.kept)[groups].argmax(axis=1)
     rows[groups, :, pivot] -= constant[groups] / constant[groups, pivot, None]
     used[groups, pivot] = False
     gaps = times(rows, fit.estimates) * used
@@ -80,7 +80,9 @@ def term_tests(
     slopes = np.where(fit.kept, fit.solution.coefficients.high, 0)
     if covariance.orthonormal is None or (fit.reported != fit.kept).any():
         covariance = covariance._replace(bread=covariance.shifted_bread)
-    unit = Covariance(fit.factor.inverse, fit.factor.inverse, None, fit.nobs * 0 + 1, fit.df_resid)
+    unit = Covariance(
+        fit.decomposition.inverse, fit.decomposition.inverse, None, fit.nobs * 0 + 1, fit.df_resid
+    )
 
     def wald(slots: Ints) -> tuple[Floats, Floats]:
         sums = _wald(unit, slots, slopes[:, slots], fit.kept[:, slots])
@@ -115,7 +117,9 @@ def _added_by(fit: Fit, own: Ints, containing: Ints) -> tuple[Floats, Floats]:
     active, factors = fit.solution.active.copy(), []
     for left_out in (containing, own):
         active[:, left_out] = False
-        factors.append(from_root(fit.factor.coordinates, active, fit.solution.noise, fit.nobs))
+        factors.append(
+            from_root(fit.decomposition.coordinates, active, fit.solution.noise, fit.nobs)
+        )
     larger, smaller = factors
     gain = smaller.remainder[:, -1] ** 2 - larger.remainder[:, -1] ** 2
     return gain, larger.kept.sum(axis=1, dtype=np.float64) - smaller.kept.sum(axis=1)

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from regcli.arrays import Floats
+from regcli.numeric.arrays import Floats
+from regcli.numeric.tolerances import DELETED_SQUARES
 from regcli.stats.distributions import t_tails
-from regcli.stats.fit import Fit
-from regcli.tolerances import DELETED_SQUARES
+from regcli.stats.estimates import Fit
 
 
 class Scales(NamedTuple):

@@ -3,8 +3,8 @@
 import numpy as np
 
 from regcli.accumulate.moments import Moments
-from regcli.arrays import Floats
-from regcli.stats.fit import Fit
+from regcli.numeric.arrays import Floats
+from regcli.stats.estimates import Fit
 
 
 def residual_shape(fit: Fit, moments: Moments) -> dict[str, Floats]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from regcli.arrays import Bools, Ints, distinct
+from regcli.numeric.arrays import Bools, Ints, distinct
 
 
 def surviving_rows(codes: Sequence[Ints], counts: Sequence[Ints]) -> Bools | None:

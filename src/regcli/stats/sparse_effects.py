@@ -7,8 +7,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from regcli.arrays import Floats, Ints
 from regcli.errors import DataError
+from regcli.numeric.arrays import Floats, Ints
 
 _TOLERANCE = 1e-14
 _QUICK_STEPS, _MOST_STEPS = 150, 20_000

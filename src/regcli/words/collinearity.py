@@ -5,11 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from regcli.arrays import Ints
 from regcli.design.design import Design
 from regcli.errors import listed
 from regcli.formula.terms import Term, term_label
-from regcli.stats.fit import Fit
+from regcli.numeric.arrays import Ints
+from regcli.stats.estimates import Fit
 from regcli.words.numbers import short
 
 _LONGEST_EQUATION = 6

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from regcli.accumulate.ranges import Ranges
 from regcli.design.design import Design
 from regcli.errors import listed
-from regcli.records import Record
+from regcli.results.records import Record
 from regcli.words.numbers import p_value, percent, share, short
 from regcli.words.terms import TermReader
 

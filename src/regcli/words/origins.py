@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from regcli.arrays import Bools
 from regcli.design.design import Design
 from regcli.errors import listed
 from regcli.formula.syntax import Node
 from regcli.formula.variables import STANDARDISERS, Variable
+from regcli.numeric.arrays import Bools
 
 LOGS = ("log", "log2", "log10")
 

@@ -12,8 +12,8 @@ from regcli.errors import listed
 from regcli.formula.expressions import is_condition
 from regcli.formula.terms import Term, term_columns, term_label
 from regcli.formula.variables import Variable
-from regcli.records import Record
-from regcli.sources import dates
+from regcli.results.records import Record
+from regcli.sources.cells import dates
 from regcli.words.numbers import percent, short
 from regcli.words.origins import numeric_origin, zero_at
 from regcli.words.scales import Response, step_in

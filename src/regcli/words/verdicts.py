@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from regcli.arrays import Bools
 from regcli.errors import listed
-from regcli.glossary import MOST_OUTLIERS
-from regcli.records import Record, Results, Sheet, row_place
+from regcli.numeric.arrays import Bools
+from regcli.results.glossary import MOST_OUTLIERS
+from regcli.results.records import Record, Results, ResultTable, row_place
 from regcli.words.numbers import percent, short
 
 _SIGNIFICANT = 0.05
@@ -30,7 +30,7 @@ class Verdict(NamedTuple):
 
 def verdict_sheet(
     results: Results, related: Collection[str], response_kind: Mapping[str, Bools]
-) -> Sheet:
+) -> ResultTable:
     """`related` are the terms that share a column, as x and x^2 do, and so must overlap."""
     cells = np.full((len(Verdict._fields), len(results.failed), len(_CHECKS)), None, dtype=object)
     for group, record in enumerate(results.records()):
@@ -39,7 +39,7 @@ def verdict_sheet(
             cells[:, group, number] = judge(record | known)
     names = {"code": list(_CHECKS), "check": [title for title, _ in _CHECKS.values()]}
     columns = dict(zip(Verdict._fields, cells, strict=True))
-    return Sheet({**names, **columns}, np.ones(cells.shape[1:], dtype=bool))
+    return ResultTable({**names, **columns}, np.ones(cells.shape[1:], dtype=bool))
 
 
 def _untested(reason: str, advice: str | None = None) -> Verdict:

@@ -1,0 +1,1 @@
+"""What is reported of a fit. One file an analysis, each listed in `registry`."""

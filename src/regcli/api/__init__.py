@@ -1,0 +1,1 @@
+"""The Python API, on the same commands as the shell. It never prints or exits."""

@@ -1,0 +1,1 @@
+"""`check`: conditions on a fit or on a saved model, and files that list them."""

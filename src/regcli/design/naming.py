@@ -1,0 +1,38 @@
+"""A design's coefficients and terms, for expressions that name them."""
+
+from regcli.design.design import Design
+from regcli.errors import UsageError
+from regcli.formula.restrictions import Restrictions, restrictions
+from regcli.formula.term_index import Entry, TermIndex
+from regcli.formula.terms import term_label
+
+
+def coefficient_index(design: Design) -> TermIndex:
+    """By slot. The constant has no name unless the model has an intercept."""
+    entries = [
+        Entry(
+            name, [(p.variable, str(p.power) if p.variable.degree > 1 else p.level) for p in parts]
+        )
+        for name, parts in zip(design.coding.names, design.coding.columns, strict=True)
+    ]
+    if not design.active[:, 0].any():
+        entries[0] = Entry("", [])
+    return TermIndex(entries, "coefficient")
+
+
+def term_index(design: Design) -> TermIndex:
+    terms = design.formula.terms
+    return TermIndex([Entry(term_label(t), [(part, None) for part in t]) for t in terms], "term")
+
+
+def restrictions_on(design: Design, hypothesis: str) -> Restrictions:
+    directories = coefficient_index(design), term_index(design)
+    return restrictions(hypothesis, *directories, design.coding.term_slots)
+
+
+def has_terms_of(design: Design, hypothesis: str) -> bool:
+    try:
+        restrictions_on(design, hypothesis)
+    except UsageError:
+        return False
+    return True

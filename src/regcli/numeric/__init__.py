@@ -1,0 +1,1 @@
+"""Arrays, double-double arithmetic, segments and tolerances. Knows no statistics."""

@@ -1,0 +1,105 @@
+"""A block's rows, sorted by group. A plain fit is the case of one group.
+
+Tables hold one entry for every group, along their first axis. Row data has rows along its last.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from regcli.numeric.arrays import Floats, Ints, run_starts, triangle_of
+
+_CALL_COST = 3000  # a call into BLAS costs about as much as this many products
+
+
+class Segments:
+    def __init__(self, ids: Ints, starts: Ints, rows: int) -> None:
+        self.ids, self.starts, self.rows = ids, starts, rows
+        self.sizes: Ints = np.diff(starts, append=rows)
+        self.count = len(ids)
+
+    @classmethod
+    def whole(cls, rows: int) -> "Segments":
+        first = np.zeros(min(rows, 1), np.intp)
+        return cls(first, first, rows)
+
+    @classmethod
+    def of(cls, ordered: Ints) -> "Segments":
+        starts = run_starts(ordered)
+        return cls(ordered[starts], starts, len(ordered))
+
+    @property
+    def ends(self) -> Ints:
+        return self.starts + self.sizes
+
+    def repeat(self, own: NDArray[Any]) -> NDArray[Any]:
+        """One value a segment to one a row (or to one that broadcasts)."""
+        moved = np.moveaxis(own, 0, -1)
+        return moved if self.count == 1 else np.repeat(moved, self.sizes, axis=-1)
+
+    def spread(self, table: NDArray[Any]) -> NDArray[Any]:
+        return self.repeat(table[self.ids])
+
+    def sum(self, values: Floats) -> Floats:
+        if self.count == 1:
+            return np.asarray(values.sum(axis=-1))[None]
+        return np.moveaxis(np.add.reduceat(values, self.starts, axis=-1), -1, 0)
+
+    def cross(self, left: Floats, right: Floats) -> Floats:
+        """`left @ right.T` for each segment."""
+        products = np.empty((self.count, len(left), len(right)))
+        if self._are_long(len(left) * len(right)):
+            for own, rows in zip(products, self._slices(), strict=True):
+                np.matmul(left[:, rows], right[:, rows].T, out=own)
+            return products
+        product = np.empty(self.rows)
+        for i, j in np.ndindex(len(left), len(right)):
+            mirrored = left is right and j < i
+            sums = (
+                products[:, j, i] if mirrored else self.sum(np.multiply(left[i], right[j], product))
+            )
+            products[:, i, j] = sums
+        return products
+
+    def apply(self, matrices: Floats, values: Floats) -> Floats:
+        """Each segment's columns of `values`, times its own matrix."""
+        result = np.empty((matrices.shape[1], self.rows))
+        if self.count == 1:
+            np.matmul(matrices[0], values, out=result)
+        elif self._are_long(matrices[0].size):
+            for own, rows in zip(matrices, self._slices(), strict=True):
+                result[:, rows] = own @ values[:, rows]
+        else:
+            for index, row in enumerate(result):
+                np.einsum("jn,jn->n", self.repeat(matrices[:, index]), values, out=row)
+        return result
+
+    def triangles(self, values: Floats) -> Floats:
+        """Householder's R for each segment. Segments of like length share one padded batch."""
+        result = np.zeros((self.count, len(values), len(values)))
+        lengths = np.frexp(self.sizes)[1]
+        for length in np.flatnonzero(np.bincount(lengths)):
+            batch = np.flatnonzero(lengths == length)
+            stacked = values.T[None] if self.count == 1 else self.leading(values, batch)
+            triangle = triangle_of(stacked)
+            result[batch, : triangle.shape[1]] = triangle
+        return result
+
+    def leading(
+        self, values: Floats, batch: Ints | slice, count: int | None = None, backwards: bool = False
+    ) -> Floats:
+        """The first (or last) rows of some segments, padded with zeros: (segment, row, value)."""
+        sizes = self.sizes[batch][:, None]
+        steps = np.arange(sizes.max() if count is None else count)
+        within = np.minimum(steps, sizes - 1)
+        rows = self.starts[batch][:, None] + (sizes - 1 - within if backwards else within)
+        padded: Floats = values.T[rows] * (steps < sizes)[..., None]
+        return padded
+
+    def _are_long(self, products_per_row: int) -> bool:
+        return self.count == 1 or self.count * _CALL_COST < self.rows * products_per_row
+
+    def _slices(self) -> Iterator[slice]:
+        return map(slice, self.starts.tolist(), self.ends.tolist())

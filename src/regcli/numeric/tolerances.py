@@ -1,0 +1,96 @@
+"""Every threshold at which a figure is taken for rounding, or more precision is called for.
+
+Each is relative, so none depends on the data's units.
+"""
+
+import numpy as np
+
+from regcli.numeric.arrays import Bools, Floats
+
+EPSILON = 2.0**-52
+
+# How large rounding can be, as a share of a column's length.
+
+INPUT_ROUNDING = 3e-15
+"""Of numbers written with 15 digits: 5e-15 at worst, and 2.9e-15 as a root mean square."""
+
+SUM_ROUNDING = 1e-13
+"""Of sums and QR in doubles. It grows as EPSILON √n, and a block has some 200,000 rows."""
+
+DEMEANING_ROUNDING = 1e-10
+"""Of solving for several fixed effects: SUM_ROUNDING, times a condition number of 1,000."""
+
+REFINED_ROUNDING = 1e-28
+"""Of double-double sums: EPSILON², times a margin of 2,000 for their length."""
+
+VISIBLE_RESIDUAL = 1e-8
+"""Of a typical response. More is never rounding, whatever one huge value does to the length."""
+
+SQUARABLE = 1e280
+"""Sums of squares lie between this and its inverse, which leaves room for their products."""
+
+# When to take more care.
+
+CHOLESKY_INFLATION = 1e5
+"""Cross-products lose EPSILON times the largest variance inflation. This leaves ten digits."""
+
+NEARLY_COLLINEAR_INFLATION = 1e7
+"""Beyond it, the usual methods keep under nine digits, and the user is told."""
+
+CANCELLED_SQUARES = 1e-6
+"""A smaller share of a sum of squares keeps under ten digits when it is found by subtraction."""
+
+CANCELLED_LENGTH = 1e-6
+"""A smaller share of a column's length keeps under ten digits in QR."""
+
+FAINT_COEFFICIENT = 1e-10
+"""A term this much shorter than the response keeps under six digits without refinement."""
+
+CONVERGED = 1e-20
+"""Refinement ends when the next step would move the longest term by a smaller share."""
+
+SANDWICH_ERROR = 1e-7
+"""The most that rounding may move a robust variance before it is worked out from influences."""
+
+ZERO_SANDWICH = 1e-4
+"""With SANDWICH_ERROR: scores that cancel to 1e-11 of their length need no more precision."""
+
+UNEVEN_WEIGHTS = 1e3
+"""Weights that differ more could hide a link between fixed effects below NULL_EIGENVALUE."""
+
+# When a matrix is singular.
+
+CHOLESKY_RIDGE = 1e-11
+"""Above the rounding of scaled cross-products, and far below 1 / CHOLESKY_INFLATION."""
+
+NULL_EIGENVALUE = 1e-11
+"""Of the fixed effects' scaled system: EPSILON times its 1,500 levels, with a margin of 30."""
+
+DEPENDENT_RESTRICTION = 1e-12
+"""A restriction with less of its length outside the others repeats them: 10 SUM_ROUNDING."""
+
+SINGULAR_COVARIANCE = 1e-11
+"""An eigenvalue that is a smaller share of the meat has under four digits, or is zero."""
+
+NEGATIVE_EIGENVALUE = 1e-12
+"""Of a two-way meat, as a share of its parts: 10 SUM_ROUNDING."""
+
+RESOLVED_EIGENVALUE = 1e-3
+"""Eigenvalues above this share of the largest have 13 digits."""
+
+REDUNDANT_REGRESSOR = 1e-9
+"""Of an auxiliary regression from cross-products: 100 EPSILON times CHOLESKY_INFLATION."""
+
+DEGENERATE_POWER = 1e-10
+"""An orthogonal polynomial with a smaller norm, in SDs of x, keeps under six digits."""
+
+FULL_LEVERAGE = 1 - 1e-10
+"""Beyond it, 1 - leverage has under five digits, and the row is taken to be fitted exactly."""
+
+DELETED_SQUARES = 1e-12
+"""If less of the residual sum of squares is left without a row, it has under four digits."""
+
+
+def varies(spread: Floats, size: Floats) -> Bools:
+    """Whether a spread is more than the rounding of values of this size."""
+    return np.greater(spread, INPUT_ROUNDING * np.abs(size))

@@ -1,1 +1,0 @@
-"""fit, predict, check and describe: each chooses its passes."""

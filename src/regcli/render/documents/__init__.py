@@ -1,0 +1,1 @@
+"""What people are shown, as blocks that are the same in every format."""

@@ -1,0 +1,109 @@
+"""What `describe` shows."""
+
+from regcli.errors import counted, quoted
+from regcli.render.documents.document import Document, Grid, Heading, Paragraph
+from regcli.render.documents.sections import note_paragraphs
+from regcli.results.records import Record
+from regcli.words.numbers import number, share, short
+
+_SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", " ": "spaces"}
+_LEVELS_SHOWN, _WIDEST_MATRIX = 12, 30
+_FIGURES = ("name", "kind", "count", "missing", "mean", "sd", "min", "max", "distinct")
+
+
+def description_document(record: Record, digits: int) -> Document:
+    columns = record["columns"]
+    header = ["Column", "Kind", "Count", "Gaps", "Mean", "SD", "Min", "Max"]
+    document: Document = [
+        Heading(record["file"], main=True),
+        Paragraph(_understanding(record), "aside", joined=True),
+        Grid(header, [_row(column, digits) for column in columns], 2),
+    ]
+    details = [
+        Paragraph(text, role, f"{column['name']}:")
+        for column in columns
+        for role, text in _details(column)
+    ]
+    document += [paragraph._replace(joined=n > 0) for n, paragraph in enumerate(details)]
+    document += note_paragraphs(record["notes"])
+    names = list(record["correlation"])
+    if len(names) > _WIDEST_MATRIX:
+        message = (
+            "For the correlations of so many columns, name some after the file, or use --json."
+        )
+        return [*document, Paragraph(message, "aside")]
+    for key, title, spell in (
+        ("correlation", "Correlation", share),
+        ("covariance", "Covariance", number),
+    ):
+        rows = [
+            [name, *(spell(value, digits) for value in record[key][name].values())]
+            for name in names
+        ]
+        document += [Grid([title, *names], rows)] * (len(names) > 1)
+    return document
+
+
+def description_rows(record: Record) -> list[Record]:
+    """A row for each column, with its line of each matrix."""
+    return [
+        {name: column.get(name) for name in (*_FIGURES, "problem")}
+        | {
+            "levels": "; ".join(
+                f"{level['label']} ({level['count']})" for level in column.get("levels", [])
+            )
+        }
+        | {
+            f"{key}[{other}]": record[key].get(column["name"], {}).get(other)
+            for key in ("correlation", "covariance")
+            for other in record[key]
+        }
+        for column in record["columns"]
+    ]
+
+
+def _understanding(record: Record) -> str:
+    parts = [counted(record["rows"], "row")]
+    if "separator" in record:
+        parts.append(
+            f"separated by {_SEPARATORS.get(record['separator'], quoted(record['separator']))}"
+        )
+    else:
+        parts.append(f"sheet {quoted(record['sheet'])}" if "sheet" in record else record["format"])
+    if "header_line" in record:
+        parts.append(f"header on {'row' if 'sheet' in record else 'line'} {record['header_line']}")
+    return "; ".join(parts)
+
+
+def _row(column: Record, digits: int) -> list[str]:
+    counts = ["" if column[name] is None else f"{column[name]:,}" for name in ("count", "missing")]
+    figures = [""] * 4
+    if column["kind"] in ("number", "boolean") and column["count"]:
+        figures = [number(column["mean"], digits), number(column["sd"], digits)]
+        figures += [short(column[name], digits + 2) for name in ("min", "max")]
+    return [column["name"], column["kind"], *counts, *figures]
+
+
+def _details(column: Record) -> list[tuple[str, str]]:
+    details = []
+    if "problem" in column:
+        details.append(("bad", column["problem"]))
+    if "decimal" in column:
+        details.append(("plain", "read with decimal commas"))
+    if "first" in column:
+        spelling = column["date_format"].replace("ISO8601", "ISO 8601")
+        details.append(("plain", f"{column['first']} to {column['last']}, read as {spelling}"))
+    if "levels" in column:
+        levels = column["levels"]
+        if len(levels) > _LEVELS_SHOWN:
+            levels = sorted(levels, key=lambda level: -level["count"])[:_LEVELS_SHOWN]
+        named = ", ".join(f"{level['label']}\u00a0({level['count']:,})" for level in levels)
+        rest = column["distinct"] - len(levels)
+        details.append(
+            (
+                "plain",
+                f"{counted(column['distinct'], 'level')}: {named}"
+                + f" and {rest:,} more" * bool(rest),
+            )
+        )
+    return details

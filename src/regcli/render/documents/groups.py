@@ -1,0 +1,51 @@
+"""One formula's fits to many groups, as one long table."""
+
+from regcli.errors import counted
+from regcli.render.documents.document import Document, Grid, Heading, Paragraph
+from regcli.render.documents.summary import (
+    baselines,
+    coefficient_cells,
+    coefficient_header,
+    sample_text,
+    standard_errors,
+)
+from regcli.results.records import Results, group_label
+from regcli.words.numbers import share
+
+_SHEETS = ("coefficients", "baselines")
+
+
+def groups_table(model: Results, digits: int) -> Document:
+    first, names = model.record(int(model.failed.argmin())), list(model.groups)
+    shown = model._replace(
+        figures={name: model.figures[name] for name in ("nobs", "r_squared")},
+        tables={name: model.tables[name] for name in _SHEETS},
+        notes=(),
+        explain=None,
+    )
+    rows: list[list[str]] = []
+    other_baselines: list[str] = []
+    failures: Document = []
+    for record in shown.records():
+        if "error" in record:
+            text = f"{group_label(record['group'])}: {record['error']}"
+            failures.append(Paragraph(text, "bad", "Not fitted:", joined=bool(failures)))
+            continue
+        front = list(record["group"].values())
+        back = [f"{record['nobs']:,}", share(record["r_squared"], digits)]
+        for row in record["coefficients"]:
+            rows.append([*front, row["term"], *coefficient_cells(row, digits), *back])
+            front, back = [""] * len(front), ["", ""]
+        if record["baselines"] != first["baselines"]:
+            other_baselines.append(
+                f"For {group_label(record['group'])}: {baselines(record['baselines'])}"
+            )
+    overview = f"{counted(len(model.failed), 'group')} by {', '.join(names)}{sample_text(first)}"
+    below = [baselines(first["baselines"]), *other_baselines] if first["baselines"] else []
+    return [
+        Heading(first["formula"], main=True),
+        Paragraph(f"{overview}; {standard_errors(first, counts=False)}", "aside", joined=True),
+        Grid([*names, "Term", *coefficient_header(first), "n", "R²"], rows, len(names) + 1),
+        *(Paragraph(text, "aside", joined=True) for text in below),
+        *failures,
+    ]

@@ -1,0 +1,79 @@
+"""A report as a document: one summary, formulas side by side, or a table of groups."""
+
+from collections.abc import Sequence
+
+from regcli.render.documents.document import Document, Grid, Heading, Paragraph
+from regcli.render.documents.groups import groups_table
+from regcli.render.documents.sections import (
+    analysis_sections,
+    f_test_cells,
+    note_paragraphs,
+    rows_grid,
+)
+from regcli.render.documents.side_by_side import side_by_side
+from regcli.render.documents.summary import summary
+from regcli.results.records import Record, Report, group_label
+
+_NOTABLE = 10
+
+
+def report_document(report: Report, digits: int, notes: bool = True) -> Document:
+    """Without `notes`, the caller shows them elsewhere."""
+    if report.is_single:
+        return summary(report.models[0].record() | ({} if notes else {"notes": []}), digits)
+    if report.models[0].groups:
+        document = [block for model in report.models for block in groups_table(model, digits)]
+        brief = [note for model in report.models for note in model.brief_notes()]
+    else:
+        records = list(report.records())
+        document, brief = side_by_side(records, report.models, digits), _numbered_notes(records)
+    document += _comparisons(report.comparison_records(), digits)
+    document += note_paragraphs(brief) if notes else []
+    has_more = any({"tests", "anova", "diagnostics"} & set(model.tables) for model in report.models)
+    for position, record in enumerate(report.records() if has_more else ()):
+        name = f"({position % len(report.models) + 1})" * (len(report.models) > 1)
+        document += analysis_sections(
+            record, digits, f"{name} {group_label(record.get('group', {}))}".strip()
+        )
+    return document
+
+
+def notable_rows(report: Report, count: int, digits: int) -> Document:
+    document: Document = []
+    for position, model in enumerate(report.models, 1):
+        rows = [row for record in model.records() for row in record.get("influential", [])]
+        rows.sort(
+            key=lambda row: (
+                row["leverage"] != 1,
+                -(row["cooks_distance"] or 0),
+                -abs(row["residual"]),
+            )
+        )
+        title = f"The {min(len(rows), _NOTABLE)} most influential of {count:,} rows"
+        document += [
+            Heading(title, f"({position})" * (len(report.models) > 1)),
+            rows_grid(rows[:_NOTABLE], digits),
+        ]
+    return [
+        *document,
+        Paragraph("For every row, add --format csv or --json, or pipe this output.", "aside"),
+    ]
+
+
+def _numbered_notes(records: Sequence[Record]) -> list[Record]:
+    """A note that all models share is shown once."""
+    models: dict[str, list[str]] = {}
+    for position, record in enumerate(records, 1):
+        for note in record["notes"]:
+            models.setdefault(note["message"], []).append(f"({position}) ")
+    return [
+        {"message": "".join(own) * (len(own) < len(records)) + text} for text, own in models.items()
+    ]
+
+
+def _comparisons(comparisons: Sequence[Record], digits: int) -> Document:
+    rows = []
+    for row in comparisons:
+        pair, group = f"({row['larger']}) against ({row['smaller']})", row.get("group", {})
+        rows.append([f"{pair} {group_label(group)}".strip(), *f_test_cells(row, digits)])
+    return [Grid(["Nested models", "df", "F", "p"], rows)] if rows else []

@@ -1,0 +1,107 @@
+"""Several formulas in one table, as papers print them."""
+
+from collections.abc import Sequence
+
+from regcli.errors import listed
+from regcli.render.documents.document import Document, Grid, Paragraph
+from regcli.render.documents.summary import baselines, sample_text, standard_errors
+from regcli.results.records import Record, Results
+from regcli.words.numbers import number, share
+
+_STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"))
+
+
+def side_by_side(records: Sequence[Record], models: Sequence[Results], digits: int) -> Document:
+    document: Document = [
+        Paragraph(record["formula"], "title", f"({n})", joined=n > 1)
+        for n, record in enumerate(records, 1)
+    ]
+    by_term = [{row["term"]: row for row in record["coefficients"]} for record in records]
+    rows: list[list[str]] = []
+    for term in dict.fromkeys(term for own in by_term for term in own):
+        cells = [_starred(own.get(term), digits) for own in by_term]
+        rows += [
+            [term if not n else "", *line]
+            for n, line in enumerate(zip(*cells, strict=True))
+            if any(line)
+        ]
+    rule, one_response = len(rows), len({record["response"] for record in records}) == 1
+    rows += _effect_rows(records, models)
+    rows.append(["n", *(f"{record['nobs']:,}" for record in records)])
+    for label, name, spell in (
+        ("R²", "r_squared", share),
+        ("Adjusted R²", "adj_r_squared", share),
+        ("Within R²", "within_r_squared", share),
+        ("Residual SD σ", "sigma", number),
+        ("AIC", "aic", number),
+        ("BIC", "bic", number),
+    ):
+        comparable = one_response or name not in ("aic", "bic")
+        if comparable and any(name in record for record in records):
+            rows.append([label, *(spell(r[name], digits) if name in r else "" for r in records)])
+    header = ["", *(f"({n}) {record['response']}" for n, record in enumerate(records, 1))]
+    first = records[0]
+    legend = f"In parentheses: {standard_errors(first)}{sample_text(first)}."
+    legend += " In brackets: standardised." * any(
+        "standardized" in r for r in first["coefficients"]
+    )
+    legend += "".join(f" {stars}\u00a0p\u00a0<\u00a0{limit}" for limit, stars in _STARS[::-1])
+    document += [Grid(header, rows, rules=[rule]), Paragraph(legend, "aside", joined=True)]
+    if footnote := _on_rows(records):
+        document.append(Paragraph(footnote, "aside", joined=True))
+    known = list(
+        {tuple(row.values()): row for record in records for row in record["baselines"]}.values()
+    )
+    return document + ([Paragraph(baselines(known), "aside", joined=True)] if known else [])
+
+
+def _effect_rows(records: Sequence[Record], models: Sequence[Results]) -> list[list[str]]:
+    """Dummies are effects too, and the effects of firm:year hold those of year."""
+    absorbed: dict[frozenset[str], str] = {}
+    for record, model in zip(records, models, strict=True):
+        for effect, columns in zip(record.get("effects", []), model.factors, strict=False):
+            absorbed.setdefault(columns, effect["name"])
+
+    def has(model: Results, columns: frozenset[str]) -> str:
+        return "yes" if any(columns <= own for own in model.factors) else "no"
+
+    return [
+        [f"{name} effects", *(has(model, columns) for model in models)]
+        for columns, name in absorbed.items()
+    ]
+
+
+def _on_rows(records: Sequence[Record]) -> str:
+    """Which columns share their rows, where that is not plain to see."""
+    numbers: dict[str, list[str]] = {}
+    for position, record in enumerate(records, 1):
+        numbers.setdefault(record["response"], []).append(f"({position})")
+    sentences = [
+        f"{listed(own, len(own))} use only the rows that {'both' if len(own) == 2 else 'all'} can."
+        for response, own in numbers.items()
+        if any(r["response"] == response and _has_common_rows(r) for r in records)
+    ]
+    if len(numbers) > 1:
+        sentences.append("Each response has its own rows. AIC and BIC do not compare across them.")
+    return " ".join(sentences)
+
+
+def _has_common_rows(record: Record) -> bool:
+    return any(note["code"] == "common-rows" for note in record["notes"])
+
+
+def _starred(row: Record | None, digits: int) -> tuple[str, str, str]:
+    if row is None or row["estimate"] is None:
+        return "dropped" * (row is not None), "", ""
+    stars = next(
+        (stars for limit, stars in _STARS if row["p_value"] is not None and row["p_value"] < limit),
+        "",
+    )
+    standardized = (
+        f"[{number(row['standardized'], digits)}]" if row.get("standardized") is not None else ""
+    )
+    return (
+        number(row["estimate"], digits) + stars,
+        f"({number(row['std_error'], digits)})",
+        standardized,
+    )

@@ -1,0 +1,1 @@
+"""How results are written: for a terminal, a program, a page or a paper."""

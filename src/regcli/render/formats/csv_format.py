@@ -1,0 +1,155 @@
+"""CSV output. Text stays text in a spreadsheet, unless the user wants it verbatim."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from regcli.numeric import arrow
+from regcli.render.formats.columns import lines, numbers_as_text
+from regcli.results.records import Record, Report, Results, RowBatch, RowStream
+
+_FORMULA = r"^[\t\r]|^\s*[-+=@\x{ff0b}\x{ff0d}\x{ff1d}\x{ff20}]"
+_NUMBER = r"^ *[-+]?[0-9.,]*[0-9][0-9.,]*([eE][-+]?[0-9]+)?%? *$"
+_MAY_OPEN_FORMULA = np.isin(np.arange(256), list(b"-+=@ \t\r\n\f\xef"))
+_GROUPS_AT_ONCE = 20_000
+
+
+def table(header: Sequence[str], columns: Sequence[pa.Array], verbatim: bool) -> Iterator[Any]:
+    yield from header_line(header, verbatim)
+    yield _rows(columns)
+
+
+def header_line(header: Sequence[str], verbatim: bool) -> Iterator[bytes]:
+    yield (",".join(text_cells(arrow.strings(header), verbatim).to_pylist()) + "\n").encode()
+
+
+def records_csv(records: Sequence[Record], verbatim: bool) -> Iterator[Any]:
+    """For tables that are small."""
+    header = list(dict.fromkeys(name for record in records for name in record))
+    columns = [arrow.strings([_spelled(record.get(name)) for record in records]) for name in header]
+    return table(header, [text_cells(column, verbatim) for column in columns], verbatim)
+
+
+def report_csv(report: Report, sheet: str, verbatim: bool) -> Iterator[Any]:
+    """One tidy table. Among several fits, each row says whose it is."""
+    figures = [] if report.is_single or sheet != "coefficients" else ["nobs", "r_squared", "sigma"]
+    models = {n: model for n, model in enumerate(report.models, 1) if sheet in model.tables}
+    first = next(iter(models.values()))
+    ours = ["model", "formula"] * (len(report.models) > 1)
+    ours += [*first.tables[sheet].columns, *figures, *["error"] * bool(first.groups)]
+    yield from header_line([*_kept_apart(list(first.groups), ours), *ours], verbatim)
+    for number, model in models.items():
+        named = [str(number), model.heading["formula"]] * (len(report.models) > 1)
+        for start in range(0, len(model.failed), _GROUPS_AT_ONCE):
+            part = slice(start, start + _GROUPS_AT_ONCE)
+            yield _rows(_sheet_columns(model, sheet, part, named, figures, verbatim))
+
+
+def stream_csv(rows: RowStream, verbatim: bool) -> Iterator[Any]:
+    """Each row's results follow the input's own columns."""
+    ours = [*["file"] * rows.several_files, "line", *rows.fields]
+    yield from header_line([*_kept_apart(rows.input_names, ours), *ours], verbatim)
+    yield from rows.map(partial(_batch, rows.several_files, verbatim))
+
+
+def text_cells(cells: pa.Array, verbatim: bool) -> pa.Array:
+    bounds, data = arrow.text_buffers(cells)
+    content = data[bounds[0] : bounds[-1]].tobytes()
+    if not content:
+        return cells
+    openings = data[np.minimum(bounds[:-1], bounds[-1] - 1)]
+    if not verbatim and _MAY_OPEN_FORMULA[openings].any() and not _all_numbers(cells, content):
+        risky = pc.and_not(
+            pc.match_substring_regex(cells, _FORMULA), pc.match_substring_regex(cells, _NUMBER)
+        )
+        cells = pc.if_else(risky, _wrapped("'", cells, ""), cells)
+    if any(special in content for special in (b",", b'"', b"\n", b"\r", b";", b"\t")):
+        quoted = _wrapped('"', pc.replace_substring(cells, '"', '""'), '"')
+        cells = pc.if_else(pc.match_substring_regex(cells, r'[,"\n\r;\t]'), quoted, cells)
+    return cells
+
+
+def _all_numbers(cells: pa.Array, content: bytes) -> bool:
+    try:
+        cells.cast(pa.float64())
+    except pa.ArrowInvalid:
+        return False
+    return b"n" not in content and b"N" not in content  # -inf and -nan are formulas
+
+
+def _wrapped(opening: str, cells: pa.Array, closing: str) -> pa.Array:
+    return pc.binary_join_element_wise(
+        arrow.scalar(opening), cells, arrow.scalar(closing), arrow.scalar("")
+    )
+
+
+def _kept_apart(theirs: Sequence[str], ours: Sequence[str]) -> list[str]:
+    """Our columns keep their documented names; an input column of the same name gives way."""
+    taken, names = {*theirs, *ours}, []
+    for name in theirs:
+        clashes = name in ours
+        while clashes and name in taken:
+            name = f"input_{name}"
+        names.append(name)
+    return names
+
+
+def _rows(columns: Sequence[pa.Array | str]) -> memoryview:
+    parts = [part for column in columns for part in (column, ",")]
+    return lines([*parts[:-1], "\n"], "")
+
+
+def _batch(several_files: bool, verbatim: bool, batch: RowBatch) -> memoryview:
+    columns: list[Any] = [text_cells(cells, verbatim) for cells in batch.cells()]
+    columns += text_cells(arrow.strings([batch.file]), verbatim).to_pylist() * several_files
+    return _rows(
+        [*columns, *(numbers_as_text(name, values) for name, values in batch.columns.items())]
+    )
+
+
+def _sheet_columns(
+    model: Results,
+    sheet: str,
+    part: slice,
+    named: Sequence[str],
+    figures: Sequence[str],
+    verbatim: bool,
+) -> list[Any]:
+    """A group that failed has one row, with its error and nothing else."""
+    failed, present = model.failed[part], model.tables[sheet].present[part]
+    group, item = np.nonzero(np.c_[present & ~failed[:, None], failed])
+    blank, item = item == present.shape[1], np.minimum(item, present.shape[1] - 1)
+
+    def texts(values: Sequence[Any], at: Any, hidden: Any = None) -> pa.Array:
+        cells = text_cells(arrow.strings(list(map(_spelled, values))), verbatim)
+        return cells.take(arrow.from_numpy(at, hidden))
+
+    columns: list[Any] = [texts(labels[part], group) for labels in model.groups.values()]
+    columns += text_cells(arrow.strings(named), verbatim).to_pylist()
+    own: Mapping[str, Any] = model.tables[sheet].columns
+    for name, values in own.items():
+        if not present.size:
+            columns.append(pa.nulls(len(group), pa.string()))
+        elif not isinstance(values, np.ndarray):
+            columns.append(texts(values, item, blank))
+        elif values.dtype == object:
+            columns.append(texts(values[part][group, item], np.arange(len(group)), blank))
+        else:
+            columns.append(
+                numbers_as_text(name, np.where(blank, np.nan, values[part][group, item]))
+            )
+    for name in figures:
+        cells = numbers_as_text(name, model.figures[name][part])
+        columns.append(cells.take(arrow.from_numpy(group, blank)))
+    if model.groups:
+        errors = [model.error(part.start + number) for number in np.flatnonzero(failed).tolist()]
+        columns.append(texts(["", *errors], np.cumsum(blank) * blank))
+    return columns
+
+
+def _spelled(value: Any) -> str:
+    return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)

@@ -1,0 +1,48 @@
+"""A document as GitHub-flavoured Markdown."""
+
+import re
+from collections.abc import Sequence
+
+from regcli.render.documents.document import (
+    Block,
+    Document,
+    Grid,
+    Heading,
+    Panels,
+    Paragraph,
+    visible,
+    word_columns,
+)
+
+_SPECIAL = re.compile(r"[\\`*\[\]|<>&$#~@]|(?<![^\W_])_|_(?![^\W_])|:(?=//|\w+:)|(?<=www)\.")
+_LIST_MARK = re.compile(r"^(\d*)([-+.)=])(?=\s|$)")
+
+
+def render(document: Document) -> str:
+    return "\n".join(_block(block) for block in document)
+
+
+def escape(text: str) -> str:
+    return _SPECIAL.sub(lambda match: "\\" + match[0], visible(text).replace("\u00a0", " "))
+
+
+def table_head(header: Sequence[str], words: Sequence[bool]) -> str:
+    return table_row(list(map(escape, header))) + table_row(
+        [":--" if own else "--:" for own in words]
+    )
+
+
+def table_row(cells: Sequence[str]) -> str:
+    return f"| {' | '.join(cells)} |\n"
+
+
+def _block(block: Block) -> str:
+    if isinstance(block, Heading):
+        aside = f" – {escape(block.aside)}" if block.aside else ""
+        return f"{'##' if block.main else '###'} {escape(block.text)}{aside}\n"
+    if isinstance(block, Paragraph):
+        label = f"**{escape(block.label.strip())}** " if block.label else ""
+        return label + _LIST_MARK.sub(r"\1\\\2", escape(block.text.strip())) + "\n"
+    grid: Grid = block.as_grid() if isinstance(block, Panels) else block
+    rows = (table_row(list(map(escape, row))) for row in grid.rows)
+    return table_head(grid.header, word_columns(grid)) + "".join(rows)

@@ -1,0 +1,60 @@
+"""HTML: the self-contained report, and a fragment for notebooks."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jinja2
+
+from regcli.render.documents.document import (
+    Document,
+    Grid,
+    Heading,
+    Panels,
+    Paragraph,
+    visible,
+    word_columns,
+)
+from regcli.render.documents.sections import analysis_sections
+from regcli.render.documents.summary import summary
+from regcli.results.records import Chart, Record
+from regcli.version import __version__
+
+
+def report_page(record: Record, charts: Sequence[Chart], command: str, digits: int) -> str:
+    """The reading in plain words comes before the plots, and the tests after them."""
+    from regcli.render.plots.images import inline_svg
+
+    later = {key: record[key] for key in ("tests", "anova", "diagnostics") if key in record}
+    first = {key: value for key, value in record.items() if key not in later}
+    rest = {key: value for key, value in record.items() if key != "explanation"}
+    return _template("report.html").render(
+        title=record["formula"],
+        opening=summary(first, digits),
+        charts=[(chart, inline_svg(chart)) for chart in charts],
+        closing=analysis_sections(rest, digits),
+        command=command,
+        version=__version__,
+    )
+
+
+def fragment(document: Document) -> str:
+    """Notebooks would read text between dollar signs as mathematics."""
+    blocks = [b._replace(main=False) if isinstance(b, Heading) else b for b in document]
+    body = _template("blocks.html").render(document=blocks)
+    return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
+
+
+def _template(name: str) -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("regcli.render.formats"),
+        autoescape=True,
+        trim_blocks=True,
+        finalize=_shown,
+    )
+    environment.tests["instance"] = isinstance
+    kinds = {kind.__name__: kind for kind in (Heading, Paragraph, Panels, Grid)}
+    return environment.get_template(name, globals={**kinds, "word_columns": word_columns})
+
+
+def _shown(value: Any) -> Any:
+    return visible(value) if type(value) is str else value

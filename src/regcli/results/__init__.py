@@ -1,0 +1,1 @@
+"""Results as plain data: records, the glossary of their names, and the saved model."""

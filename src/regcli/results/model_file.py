@@ -1,0 +1,271 @@
+"""Saved models: versioned JSON that holds no data rows. docs/saved-models.md gives the format."""
+
+import json
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from regcli.errors import DataError, Place, RegressError
+from regcli.files import write_atomically
+from regcli.numeric.arrays import Floats, listed_numbers
+from regcli.options import ModelOptions, ReadOptions, pick
+
+FORMAT, VERSION = "regress-model", 1
+_KEPT_READING = ("na", "decimal", "date_format")
+_KINDS = ("number", "boolean", "date", "time", "text")
+
+
+class SavedColumn(NamedTuple):
+    kind: str
+    decimal: str
+    date_format: str | None
+
+
+class SavedLevels(NamedTuple):
+    baseline: str
+    levels: list[str]
+
+
+class SavedConstants(NamedTuple):
+    mean: float
+    centres: Floats
+    norms: Floats
+
+
+class SavedFit(NamedTuple):
+    """One group's fit. Arrays run over its terms."""
+
+    group: dict[str, str]
+    nobs: float
+    df: float
+    sigma: float
+    terms: list[str]
+    estimates: Floats
+    std_errors: Floats
+    covariance: Floats
+    factors: dict[str, SavedLevels]
+    constants: dict[str, SavedConstants]
+    ranges: dict[str, Floats]
+    corrections: Floats  # to the estimates, beyond a double's digits
+    shift: Floats
+    root: Floats  # of the covariance of the shifted columns' coefficients
+    aliases: Floats  # combinations of the shifted columns that were zero in every row
+
+
+class SavedEffect(NamedTuple):
+    levels: dict[str, list[str]]  # by column
+    values: Floats
+    sets: dict[
+        str, NDArray[Any]
+    ]  # by the number of another effect: the connected set of each level
+
+
+class SavedModel(NamedTuple):
+    formula: str
+    dot: list[str]
+    options: ModelOptions
+    reading: ReadOptions
+    columns: dict[str, SavedColumn]
+    levels: dict[str, list[str]]
+    extra_precision: bool
+    fits: list[SavedFit]
+    effects: list[SavedEffect]
+
+
+def save(model: SavedModel, path: str) -> None:
+    document = {
+        "format": FORMAT,
+        "version": VERSION,
+        "formula": model.formula,
+        "dot": model.dot,
+        "options": model.options._asdict(),
+        "reading": {name: getattr(model.reading, name) for name in _KEPT_READING},
+        "columns": {name: column._asdict() for name, column in model.columns.items()},
+        "levels": model.levels,
+        "extra_precision": model.extra_precision,
+        "fits": [_fit_document(fit) for fit in model.fits],
+        "effects": [effect._asdict() for effect in model.effects],
+    }
+    write_atomically(path, (_indented(document, "") + "\n").encode(errors="backslashreplace"))
+
+
+def load(path: str) -> SavedModel:
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            document = json.load(file)
+    except OSError as error:
+        raise DataError(f"cannot read {path}: {error.strerror}") from error
+    except (ValueError, RecursionError) as error:
+        if path.lower().endswith(".json"):
+            raise damaged(path, f"it is not JSON: {error}") from error
+        document = None
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        hint = 'The model comes first. Make one with: regress data.csv "y ~ x" --save model.json'
+        raise DataError("this is not a saved model", place=Place(path), hint=hint)
+    version = document.get("version")
+    if isinstance(version, int) and version > VERSION:
+        message = f"this model has version {version}, which is newer than the {VERSION} known here"
+        raise DataError(message, place=Place(path), hint="Upgrade regress to open it.")
+    try:
+        _require(version == VERSION, "its version")
+        return _model(document)
+    except KeyError as error:
+        raise damaged(path, f"it lacks {error}") from error
+    except (
+        TypeError,
+        ValueError,
+        AttributeError,
+        IndexError,
+        OverflowError,
+        RegressError,
+    ) as error:
+        raise damaged(path, str(error)) from error
+
+
+def damaged(path: str, reason: str) -> DataError:
+    hint = "Restore it, or fit the model again with --save."
+    return DataError(f"this saved model is damaged: {reason}", place=Place(path), hint=hint)
+
+
+def _fit_document(fit: SavedFit) -> dict[str, Any]:
+    figures = zip(fit.terms, fit.estimates.tolist(), fit.std_errors.tolist(), strict=True)
+    return {
+        "group": fit.group,
+        "nobs": int(fit.nobs),
+        "df": int(fit.df),
+        "sigma": fit.sigma,
+        "coefficients": [{"term": t, "estimate": e, "std_error": s} for t, e, s in figures],
+        "covariance": fit.covariance,
+        "factors": {name: levels._asdict() for name, levels in fit.factors.items()},
+        "constants": {name: constants._asdict() for name, constants in fit.constants.items()},
+        "ranges": fit.ranges,
+        "basis": {n: getattr(fit, n) for n in ("corrections", "shift", "root", "aliases")},
+    }
+
+
+def _indented(value: Any, margin: str) -> str:
+    """JSON with a line for each innermost list or object, and null for what is undefined."""
+    if isinstance(value, np.ndarray):
+        value = list(value) if value.ndim > 1 else listed_numbers(value)
+    if isinstance(value, float) and not math.isfinite(value):
+        value = None
+    items = list(value.values()) if isinstance(value, dict) else value
+    nested = isinstance(items, list) and any(
+        isinstance(item, dict | list | np.ndarray)
+        for item in (items if isinstance(value, dict) else items[:1])
+    )
+    if not nested and not isinstance(value, dict):
+        return json.dumps(value, ensure_ascii=False, allow_nan=False)
+    parts = [_indented(item, margin + "  ") for item in items]
+    opening, closing = "{}" if isinstance(value, dict) else "[]"
+    if isinstance(value, dict):
+        parts = [f"{_indented(key, '')}: {part}" for key, part in zip(value, parts, strict=True)]
+    if not nested:
+        return opening + ", ".join(parts) + closing
+    return f"{opening}\n{margin}  " + f",\n{margin}  ".join(parts) + f"\n{margin}{closing}"
+
+
+def _model(document: Mapping[str, Any]) -> SavedModel:
+    options, reading = (
+        pick(ModelOptions, document["options"]),
+        pick(ReadOptions, document["reading"]),
+    )
+    options.validate()
+    reading.validate()
+    optional = [options.where, options.weights, reading.date_format]
+    columns = {name: SavedColumn(**column) for name, column in document["columns"].items()}
+    optional += [column.date_format for column in columns.values()]
+    _texts([document["formula"], *options.by, *options.cluster, *reading.na])
+    _texts([text for text in optional if text is not None])
+    _require(all(column.kind in _KINDS for column in columns.values()), "a column's kind")
+    fits = [_fit(fit) for fit in document["fits"]]
+    if not document["effects"]:
+        _require(all(np.isnan(fit.estimates).sum() <= len(fit.aliases) for fit in fits), "a term")
+    _require(bool(fits) and all(tuple(fit.group) == options.by for fit in fits), "its list of fits")
+    return SavedModel(
+        document["formula"],
+        _texts(document["dot"]),
+        options,
+        reading,
+        columns,
+        {name: _texts(labels) for name, labels in document["levels"].items()},
+        bool(document["extra_precision"]),
+        fits,
+        [_effect(effect) for effect in document["effects"]],
+    )
+
+
+def _fit(fit: Mapping[str, Any]) -> SavedFit:
+    coefficients, basis = fit["coefficients"], fit["basis"]
+    size = len(coefficients)
+    _texts(list(fit["group"].values()))
+    saved = SavedFit(
+        fit["group"],
+        float(fit["nobs"]),
+        float(fit["df"]),
+        float(_numbers(fit["sigma"])),
+        _texts([row["term"] for row in coefficients]),
+        _numbers([row["estimate"] for row in coefficients], size),
+        _numbers([row["std_error"] for row in coefficients], size),
+        _numbers(fit["covariance"], size, size),
+        {
+            n: SavedLevels(_texts([f["baseline"]])[0], _texts(f["levels"]))
+            for n, f in fit["factors"].items()
+        },
+        {name: _constants(constants) for name, constants in fit["constants"].items()},
+        {name: _numbers(ends, 2) for name, ends in fit["ranges"].items()},
+        _numbers(basis["corrections"], size),
+        _numbers(basis["shift"], size),
+        _numbers(basis["root"], size, size),
+        _numbers(basis["aliases"], len(basis["aliases"]), size),
+    )
+    _require_defined(saved)
+    return saved
+
+
+def _require_defined(fit: SavedFit) -> None:
+    """Null stands only for a dropped term, or for the errors of a fit with no rows to spare."""
+    dropped = np.isnan(fit.estimates)
+    _require(np.isnan(fit.std_errors[dropped]).all(), "an estimate")
+    _require(not (np.abs(fit.root[dropped]) > 0).any(), "an estimate")
+    figures = [fit.corrections, fit.shift, fit.aliases, *fit.ranges.values()]
+    figures += [np.r_[own.mean, own.centres, own.norms] for own in fit.constants.values()]
+    if fit.df > 0:
+        figures += [np.r_[fit.sigma, fit.std_errors[~dropped]], fit.covariance, fit.root]
+    _require(all(np.isfinite(own).all() for own in figures), "a figure")
+    _require(not np.isinf(fit.estimates).any(), "an estimate")
+
+
+def _constants(constants: Mapping[str, Any]) -> SavedConstants:
+    size = len(constants["norms"])
+    arrays = (_numbers(constants[name], size) for name in ("centres", "norms"))
+    return SavedConstants(float(constants["mean"]), *arrays)
+
+
+def _effect(effect: Mapping[str, Any]) -> SavedEffect:
+    size = len(effect["values"])
+    levels = {name: _texts(labels) for name, labels in effect["levels"].items()}
+    _require(all(len(labels) == size for labels in levels.values()), "a fixed effect's length")
+    sets = {other: _numbers(numbers, size) for other, numbers in effect["sets"].items()}
+    values = _numbers(effect["values"], size)
+    _require(all(np.isfinite(own).all() for own in (values, *sets.values())), "a fixed effect")
+    return SavedEffect(levels, values, sets)
+
+
+def _numbers(values: Any, *shape: int) -> Floats:
+    array = np.array(values, dtype=np.float64)
+    _require(array.shape == shape or array.size == math.prod(shape) == 0, "an array's size")
+    return array.reshape(shape)
+
+
+def _texts(values: Any) -> list[str]:
+    _require(isinstance(values, list) and all(isinstance(v, str) for v in values), "some text")
+    return list(values)
+
+
+def _require(holds: bool | np.bool_, what: str) -> None:
+    if not holds:
+        raise ValueError(f"{what} is wrong")

@@ -1,0 +1,231 @@
+"""Results as plain data. They are held by column, so that 200,000 groups cost no Python loop."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from regcli.numeric.arrays import Bools, Floats, listed_numbers
+from regcli.results.glossary import SCHEMA, WHOLE_NUMBERS
+
+Record = dict[str, Any]
+_GROUPS_AT_ONCE = 2048
+
+
+class ResultTable(NamedTuple):
+    """A small table for every group. A list is the same for all; an array has a row for each."""
+
+    columns: Mapping[str, Sequence[Any] | NDArray[Any]]
+    present: Bools
+
+    def records(self, groups: slice) -> list[list[Record]]:
+        present = self.present[groups]
+        row, item = np.nonzero(present)
+        cells = [
+            plain(name, column[groups][row, item])
+            if isinstance(column, np.ndarray)
+            else [column[index] for index in item.tolist()]
+            for name, column in self.columns.items()
+        ]
+        flat = [dict(zip(self.columns, values, strict=True)) for values in zip(*cells, strict=True)]
+        ends = np.cumsum(present.sum(axis=1)).tolist()
+        return [flat[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+
+
+class Note(NamedTuple):
+    """A note on some groups. Its words are made only for those that are shown."""
+
+    code: str
+    groups: Bools
+    message: Callable[[int], str]
+
+
+class Results(NamedTuple):
+    """One formula, fitted to every group. A plain fit has one group, with no labels."""
+
+    heading: Record
+    groups: Mapping[str, Sequence[str]]
+    failed: Bools
+    error: Callable[[int], str]
+    figures: Mapping[str, Floats]
+    tables: Mapping[str, ResultTable]
+    notes: Sequence[Note]
+    explain: Callable[[Record, int], list[str]] | None = None
+    factors: Sequence[frozenset[str]] = ()  # the columns of each effect, and each term of dummies
+    hidden: Sequence[str] = ()  # keys that records leave out
+
+    def group(self, group: int) -> dict[str, str]:
+        return {name: labels[group] for name, labels in self.groups.items()}
+
+    def brief_notes(self, most: int = 3) -> list[Record]:
+        """The notes of all groups, where no output has room for each group's own."""
+        notes = []
+        for code, groups, message in self.notes:
+            found = np.flatnonzero(groups).tolist()
+            texts = [message(group) for group in found[:most]]
+            if (
+                len(found) == len(groups)
+                and len(set(texts)) == 1
+                and texts[0] == message(found[-1])
+            ):
+                texts = texts[:1]
+            else:
+                texts = [
+                    f"{group_label(self.group(g))}: {t}" for g, t in zip(found, texts, strict=False)
+                ]
+                texts += [f"The like holds in {len(found) - most:,} more groups."] * (
+                    len(found) > most
+                )
+            notes += [{"code": code, "message": text} for text in texts]
+        return notes
+
+    def record(self, group: int = 0) -> Record:
+        return next(self.records(group, group + 1))
+
+    def records(self, first: int = 0, end: int | None = None) -> Iterator[Record]:
+        """What the JSON shows of each group."""
+        end = len(self.failed) if end is None else end
+        for start in range(first, end, _GROUPS_AT_ONCE):
+            part = slice(start, min(start + _GROUPS_AT_ONCE, end))
+            columns = {name: plain(name, values[part]) for name, values in self.figures.items()}
+            columns |= {name: sheet.records(part) for name, sheet in self.tables.items()}
+            for group, values in enumerate(zip(*columns.values(), strict=True), start):
+                yield self._record(group, dict(zip(columns, values, strict=True)))
+
+    def _record(self, group: int, content: Record) -> Record:
+        record: Record = {"schema": SCHEMA}
+        if self.groups:
+            record["group"] = self.group(group)
+        if self.failed[group]:
+            return record | {"formula": self.heading["formula"], "error": self.error(group)}
+        record |= self.heading | content
+        record["notes"] = [
+            {"code": note.code, "message": note.message(group)}
+            for note in self.notes
+            if note.groups[group]
+        ]
+        if self.explain:
+            record["explanation"] = self.explain(record, group)
+        for name in self.hidden:
+            record.pop(name, None)
+        return record
+
+
+class Report(NamedTuple):
+    models: Sequence[Results]
+    comparisons: ResultTable | None = None
+
+    @property
+    def is_single(self) -> bool:
+        return len(self.models) == 1 and not self.models[0].groups
+
+    def records(self) -> Iterator[Record]:
+        """Group by group, and within a group formula by formula."""
+        for records in zip(*(model.records() for model in self.models), strict=True):
+            yield from records
+
+    def brief_notes(self) -> list[str]:
+        """Every model's notes and failed groups, for standard error."""
+        messages = []
+        for number, model in enumerate(self.models, 1):
+            own = [note["message"] for note in model.brief_notes()]
+            if model.failed.any():
+                first = int(model.failed.argmax())
+                own.append(
+                    f"{model.failed.sum():,} of {len(model.failed):,} groups cannot be fitted, "
+                    f"such as {group_label(model.group(first))}: {model.error(first)}."
+                )
+            messages += [f"({number}) " * (len(self.models) > 1) + message for message in own]
+        return messages
+
+    def comparison_records(self) -> list[Record]:
+        first = self.models[0]
+        tables = self.comparisons.records(slice(None)) if self.comparisons else []
+        return [
+            ({"group": first.group(group)} if first.groups else {}) | record
+            for group, records in enumerate(tables)
+            for record in records
+        ]
+
+
+class RowBatch(NamedTuple):
+    file: str
+    columns: Mapping[str, NDArray[Any]]  # `line`, then the results; NaN is undefined
+    cells: Callable[[], list[Any]]  # the input's own columns, as Arrow strings
+
+
+class RowStream(NamedTuple):
+    """A result for every input row. `map` runs an encoder on the workers and yields in order."""
+
+    fields: Sequence[str]
+    input_names: Sequence[str]
+    size: int
+    several_files: bool
+    map: Callable[[Callable[[RowBatch], Any]], Iterator[Any]]
+
+
+class Series(NamedTuple):
+    """One layer of a chart."""
+
+    kind: str  # points, marks, line, guide, band, bars, segments or intervals
+    x: Floats
+    y: Floats
+    other: Floats | None = None  # the far end of a band or segment; for intervals, of x
+    label: str | None = None
+    colour: int = 0
+    texts: Sequence[str] = ()
+
+
+class Chart(NamedTuple):
+    name: str
+    title: str
+    x_label: str
+    y_label: str
+    series: Sequence[Series]
+    caption: str = ""
+    y_names: Sequence[str] = ()  # in place of numbers, for y = 0, 1, 2 and so on
+    side: Series | None = None  # a histogram of y
+    x_is_date: str | None = None  # date or time
+
+
+class Condition(NamedTuple):
+    text: str
+    passed: bool
+    actual: str
+    values: Record = {}
+    group: Mapping[str, str] = {}
+
+
+class CheckResult(NamedTuple):
+    name: str
+    files: Sequence[str]
+    formula: str | None
+    model: str = ""  # what tells a check without a name from others on the same files
+    conditions: Sequence[Condition] = ()
+    notes: Sequence[Record] = ()
+    error: str | None = None
+    error_status: int = 0
+
+    @property
+    def failures(self) -> int:
+        return sum(not condition.passed for condition in self.conditions)
+
+    @property
+    def passed(self) -> bool:
+        return self.error is None and not self.failures
+
+
+def group_label(group: Mapping[str, str]) -> str:
+    return ", ".join(f"{name} = {label}" for name, label in group.items())
+
+
+def row_place(row: Record) -> str:
+    return f"line {row['line']} of {row['file']}" if "file" in row else f"line {row['line']}"
+
+
+def plain(name: str, values: NDArray[Any]) -> list[Any]:
+    """Python values for JSON: None for what is undefined, and whole numbers as such."""
+    if values.dtype.kind != "f":
+        return list(values.tolist())
+    return listed_numbers(values, whole=name in WHOLE_NUMBERS)

@@ -1,0 +1,88 @@
+"""Column sums, and the rows of totals or means that they give away."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from regcli.errors import DataError, Place, listed, quoted
+from regcli.numeric.arrays import Floats
+
+LAST_ROWS = 3  # that a spreadsheet's summary may take, such as total, mean and SD
+_ROUNDING = 1e-4  # a total of unrounded figures differs a little from that of the printed ones
+_LEAST_ROWS = 3  # 1, 2, 3 is no total
+_SURE_ROWS = 5  # one column, or fewer rows, can meet a looser test by chance, as 1 to 6 does
+
+
+class Tally(NamedTuple):
+    total: float
+    filled: int
+    last: list[float]
+
+
+Tallies = dict[str, Tally]
+
+
+def tally(names: Sequence[str], numbers: Floats) -> Tallies:
+    if not numbers.size:
+        return {}
+    totals, counts = numbers.sum(axis=1), np.full(len(names), numbers.shape[1])
+    for row in np.flatnonzero(np.isnan(totals)):
+        present = numbers[row][~np.isnan(numbers[row])]
+        totals[row], counts[row] = present.sum(), len(present)
+    figures = map(Tally, totals.tolist(), counts.tolist(), numbers[:, -LAST_ROWS:].tolist())
+    return dict(zip(names, figures, strict=True))
+
+
+def combined(tallies: Iterable[Tallies], name: str) -> Tally:
+    totals, counts, lasts = zip(*(partition[name] for partition in tallies), strict=True)
+    last = [value for own in lasts[-LAST_ROWS:] for value in own]
+    return Tally(sum(totals), sum(counts), last[-LAST_ROWS:])
+
+
+def require_no_summary_rows(
+    tallies: Sequence[Tallies], names: Sequence[str], last: Sequence[Place], skipped: int
+) -> None:
+    """`tallies` are those of one file's partitions, and `last` the places of its last rows."""
+    columns = [combined(tallies, name) for name in names]
+    for footer in range(1, len(last) + 1):
+        for row in range(-footer, 0):
+            if kind := _summary_kind(columns, footer, row):
+                lines = skipped + 1 + (last[-1].line or 0) - (last[-footer].line or 0)
+                keep = "" if skipped else " If it is data, keep it with --skip-footer 0."
+                raise DataError(
+                    f"this row is the {kind} of those above in {listed(list(map(quoted, names)))}",
+                    place=last[row],
+                    hint=f"Leave the summary out with --skip-footer {lines}.{keep}",
+                )
+
+
+def _summary_kind(columns: Sequence[Tally], footer: int, row: int) -> str | None:
+    sums = means = True
+    for total, filled, last in columns:
+        below = [value for value in last[-footer:] if not math.isnan(value)]
+        above, count = total - sum(below), filled - len(below)
+        sure = len(columns) > 1 and count >= _SURE_ROWS
+        if count < _LEAST_ROWS or (footer > 1 and not sure):
+            return None
+        slack = _printing_error(last[row], count) if sure else 0
+        sums &= math.isclose(last[row], above, rel_tol=_ROUNDING, abs_tol=slack)
+        means &= sure and _is_mean(last[row], above / count, last)
+    values = [column.last[row] for column in columns]
+    if sums and any(values):
+        return "sum"
+    # A design's centre point is a mean too, but a round one.
+    return "mean" if means and any(v != round(v, 1) for v in values) else None
+
+
+def _is_mean(value: float, mean: float, last: Sequence[float]) -> bool:
+    """Beside a large offset every value is near the mean, so it must be nearer than the others."""
+    farthest = max((abs(other - mean) for other in last if not math.isnan(other)), default=0)
+    return abs(value - mean) <= min(1e-9 * abs(mean), _ROUNDING * farthest)
+
+
+def _printing_error(total: float, count: int) -> float:
+    """How far rounding each figure to the total's decimals may move their sum; 1% at most."""
+    decimals = next((n for n in range(1, 4) if round(total, n) == total), None)
+    return min(math.sqrt(count) * 10.0**-decimals, abs(total) / 100) if decimals else 0

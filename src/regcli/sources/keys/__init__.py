@@ -1,0 +1,1 @@
+"""Columns used as labels: their levels, and a code for each row."""

@@ -1,0 +1,1 @@
+"""Delimited text: finding its layout, cutting it, and parsing the pieces."""

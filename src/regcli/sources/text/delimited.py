@@ -1,0 +1,249 @@
+"""CSV and its relatives: chunks of text to Arrow columns, with every row checked."""
+
+from __future__ import annotations
+
+from codecs import BOM_UTF8
+from collections.abc import Collection
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import csv as arrow_csv
+
+from regcli import limits
+from regcli.numeric import arrow
+from regcli.numeric.arrays import Bools, Ints
+from regcli.options import ReadOptions
+from regcli.sources.cells.spelling import EXACT_WHOLE, missing_numbers
+from regcli.sources.header import Header
+from regcli.sources.pieces import Origin, Parsed, Piece, PieceError, Plan, Selection
+from regcli.sources.streams import Bytes, Chunk, FileBytes, content, joined
+from regcli.sources.text import framing
+from regcli.sources.text.cutting import cut
+from regcli.sources.text.layout import Layout, find_layout
+from regcli.sources.text.transport import Transport, choose_transport
+
+_TEXT = pa.dictionary(pa.int32(), pa.string())
+_BLOCK_BYTES = 5 * 2**20
+_BLOCK_ROWS = 2_500  # wide files get longer blocks, or the work per column would dominate
+
+
+def open_delimited(
+    source: Bytes, file: str, names: Collection[str], options: ReadOptions
+) -> Origin:
+    layout = find_layout(source, file, names, options)
+    facts: dict[str, str | int] = {"format": "text", "separator": layout.dialect.separator}
+    if layout.header_line:
+        facts["header_line"] = layout.header_line
+    plan = partial(_plan, source, layout, options)
+    shareable = isinstance(source, FileBytes)
+    return Origin(Header(file, layout.names), plan, facts, layout.first_line, "line", shareable)
+
+
+def _plan(source: Bytes, layout: Layout, options: ReadOptions, selection: Selection) -> Plan:
+    transport = choose_transport(layout, selection, options)
+    gaps = missing_numbers(options.na)
+    null_values = sorted(gaps | {" " + gap for gap in gaps})
+    grammar = _Grammar(layout.dialect, dict(selection.positions), transport, null_values)
+    size = min(max(_BLOCK_BYTES, _BLOCK_ROWS * layout.row_bytes), limits.LINE_BYTES // 2)
+    size = options.block_size or size
+    footer = options.skip_footer or 0
+    reserve = min(size, 4096) + (2**20 + 4 * footer * layout.row_bytes if footer else 0)
+    pieces = (
+        TextPiece(chunk, grammar, footer if last else None, source.size and end / source.size)
+        for chunk, end, last in cut(source, layout.body, size, layout.dialect, reserve)
+    )
+    began_numeric = transport.numbers | transport.identifiers
+    return Plan(pieces, began_numeric, transport.decimal, transport.doubtful_points)
+
+
+class _Grammar(NamedTuple):
+    dialect: framing.Dialect
+    positions: dict[str, int]
+    transport: Transport
+    null_values: list[str]
+
+
+class _Rows(NamedTuple):
+    """Text that pyarrow can be trusted with."""
+
+    data: bytes
+    quotes: Ints | None = None  # of the data as it came; None once it is tidied
+    lines: Ints | None = None
+
+
+class TextPiece(NamedTuple):
+    chunk: Chunk
+    grammar: _Grammar
+    footer: int | None  # the lines to skip, in the file's last piece alone
+    share: float | None
+
+    def joined(self, following: Piece) -> TextPiece:
+        assert isinstance(following, TextPiece)
+        return following._replace(chunk=joined(self.chunk, following.chunk))
+
+    def parse(self) -> Parsed:
+        data = self._data()
+        rows, table = self._read(data, self._types(data))
+        columns = {
+            name: arrow.whole(table[str(position)])
+            for name, position in self.grammar.positions.items()
+        }
+        lines, line_count = self._lines(data, rows, table.num_rows)
+        filled = self._filled(rows, lines, list(columns.values()), table.num_rows)
+        if filled is None:
+            return Parsed(columns, table.num_rows, line_count, lines)
+        keep = arrow.from_numpy(filled)
+        lines = np.flatnonzero(filled) if lines is None else lines[filled]
+        columns = {name: column.filter(keep) for name, column in columns.items()}
+        return Parsed(columns, len(lines), line_count, lines)
+
+    def cells(self, lines: Ints | None) -> list[pa.Array]:
+        data, dialect = self._data(), self.grammar.dialect
+        present = range(min(dialect.most, dialect.width))
+        rows, table = self._read(data, dict.fromkeys(present, pa.string()))
+        if lines is not None and len(lines) < table.num_rows:
+            every = self._lines(data, rows, table.num_rows)[0]
+            wanted = lines if every is None else np.searchsorted(every, lines)
+            table = table.take(arrow.from_numpy(wanted))
+        absent = [pa.nulls(table.num_rows, pa.string())] * (dialect.most - len(present))
+        return [arrow.whole(table[str(position)]) for position in present] + absent
+
+    def _data(self) -> bytes:
+        data = content(self.chunk)
+        if self.footer:
+            data = framing.without_footer(data, self.footer, self.grammar.dialect)
+            if not data:
+                hint = "Give a smaller number, or cut the footer off the file."
+                raise PieceError(0, "--skip-footer reaches above this line", hint)
+        framing.require_short_lines(data)
+        if not data.isascii():
+            framing.decoded(data)
+        return data
+
+    def _types(self, data: bytes) -> dict[int, pa.DataType]:
+        dialect, positions, transport, _ = self.grammar
+        as_text = transport.identifiers and _has_leading_zeros(data, dialect.separator)
+        types = {positions[name]: pa.float64() for name in transport.numbers}
+        types |= {
+            positions[name]: _TEXT if as_text else pa.int64() for name in transport.identifiers
+        }
+        plain = transport.numbers | transport.identifiers
+        return types | {at: _TEXT for name, at in positions.items() if name not in plain}
+
+    def _read(self, data: bytes, types: dict[int, pa.DataType]) -> tuple[_Rows, pa.Table]:
+        dialect = self.grammar.dialect
+        quotes = framing.field_quotes(data, dialect.separator)
+        # pyarrow would drop a byte-order mark, but only where a block happens to start with one.
+        if quotes is not None and not data.startswith(BOM_UTF8):
+            rows = _Rows(data, quotes)
+            if framing.has_many_blank_lines(data, dialect.width):
+                filled, lines = framing.without_blank_records(data, quotes, dialect)
+                rows = _Rows(filled, None, lines)
+            if dialect.separator == " ":
+                rows = rows._replace(data=framing.squeezed(rows.data))
+            try:
+                return rows, self._typed(rows.data, types)
+            except pa.ArrowInvalid:
+                pass  # some row has another width, and `tidied` allows it or finds its line
+        tidy, lines = framing.tidied(data, dialect, self.footer)
+        return _Rows(tidy, None, lines), self._typed(tidy, types)
+
+    def _typed(self, data: bytes, types: dict[int, pa.DataType]) -> pa.Table:
+        """With the types hoped for, or else with text in place of every number."""
+        try:
+            table = self._arrow(data, types)
+            doubted = [pa.int64(), *[pa.float64()] * (b"n" in data or b"N" in data)]
+            if all(_is_faithful(table[str(at)]) for at, kind in types.items() if kind in doubted):
+                return table
+        except pa.ArrowInvalid as error:
+            if "parse error" in str(error):
+                raise
+        as_text = {at: kind if kind == pa.string() else _TEXT for at, kind in types.items()}
+        return self._arrow(data, as_text)
+
+    def _arrow(self, data: bytes, types: dict[int, pa.DataType]) -> pa.Table:
+        dialect, _, transport, null_values = self.grammar
+        spare = [str(position) for position in range(dialect.most, dialect.width)]
+        named = {str(position): kind for position, kind in types.items()}
+        named |= dict.fromkeys(spare, _TEXT)
+        table = arrow_csv.read_csv(
+            pa.BufferReader(data or b"\n"),
+            arrow_csv.ReadOptions(
+                column_names=list(map(str, range(dialect.width))),
+                use_threads=False,
+                block_size=len(data) + 2,
+            ),
+            arrow_csv.ParseOptions(
+                delimiter=dialect.separator, newlines_in_values=True, ignore_empty_lines=False
+            ),
+            arrow_csv.ConvertOptions(
+                column_types=named,
+                include_columns=list(named) or ["0"],
+                null_values=null_values,
+                decimal_point=transport.decimal,
+                check_utf8=False,
+            ),
+        )
+        if not all(framing.is_blank(arrow.whole(table[at]).dictionary.to_pylist()) for at in spare):
+            raise pa.ArrowInvalid("parse error: a field past the header is not empty")
+        return table if data else table.slice(0, 0)
+
+    def _lines(self, data: bytes, rows: _Rows, count: int) -> tuple[Ints | None, int]:
+        """Each row's line, unless the two are the same, and the number of lines."""
+        if rows.quotes is not None and not len(rows.quotes):
+            return None, count
+        starts = framing.line_starts(data)
+        if rows.quotes is None:
+            return rows.lines, len(starts) - 1
+        same = len(starts) - 1 == count
+        return None if same else framing.record_lines(starts, rows.quotes), len(starts) - 1
+
+    def _filled(
+        self, rows: _Rows, lines: Ints | None, columns: list[pa.Array], count: int
+    ) -> Bools | None:
+        """Which rows are not blank, if any is. Only rows with no value in use are looked at."""
+        if rows.quotes is None:
+            return None
+        suspect = np.ones(count, dtype=bool)
+        for column in columns:
+            suspect &= _may_be_blank(column)
+            if not suspect.any():
+                return None
+        starts = framing.line_starts(rows.data)
+        starts = starts if lines is None else starts[np.append(lines, -1)]
+        suspect &= ~framing.filled_records(rows.data, starts, self.grammar.dialect)
+        return ~suspect if suspect.any() else None
+
+
+def _may_be_blank(column: pa.Array) -> Bools:
+    if column.type != _TEXT:
+        return arrow.nulls(column)
+    bounds, data = arrow.text_buffers(column.dictionary)
+    blank = bounds[1:] == bounds[:-1]
+    blank[~blank] = data[bounds[1:][~blank] - 1] <= ord(" ")
+    return np.take(blank, arrow.view(column.indices, np.int32))
+
+
+def _is_faithful(column: pa.ChunkedArray) -> bool:
+    """pyarrow reads NAN as a float, whatever --na says, and long IDs would round."""
+    if not len(column):
+        return True
+    if column.type == pa.int64():
+        whole = arrow.view(arrow.whole(column), np.int64)
+        return bool(whole.min() > -EXACT_WHOLE and whole.max() < EXACT_WHOLE)
+    return not np.isnan(arrow.view(arrow.whole(column), np.float64).max())
+
+
+def _has_leading_zeros(data: bytes, separator: str) -> bool:
+    """Whether some field may be spelled like 007 or 0x10, which pyarrow would read as 7 or 16."""
+    octets = np.frombuffer(data, np.uint8)
+    before, after = octets[:-2], octets[2:]
+    mark = ord(separator)
+    opens, goes_on = before <= ord(","), after >= ord("0")
+    if mark > ord(","):
+        opens, goes_on = opens | (before == mark), goes_on & (after != mark)
+    opens &= goes_on
+    opens &= octets[1:-1] == ord("0")
+    return bool(opens.any()) or (data[:1] == b"0" and data[1:2].isalnum())

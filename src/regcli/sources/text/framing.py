@@ -1,0 +1,191 @@
+"""Records, quotes and physical lines: what pyarrow's parser does not check or count."""
+
+import csv
+import io
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from regcli import limits
+from regcli.errors import counted
+from regcli.numeric.arrays import Bools, Ints
+from regcli.sources.pieces import PieceError
+from regcli.sources.streams import ENCODING_HINT
+
+_LF, _CR, _SPACE, _QUOTE = b'\n\r "'
+_LONGEST_FOOTER = 30
+_SAMPLE_STEP = 251
+_field_limit_lock = threading.Lock()
+
+
+class Dialect(NamedTuple):
+    separator: str
+    width: int  # the fields of a typical row, which may end in a separator
+    least: int  # up to the last named column
+    most: int  # all of the header's; any further field must be empty
+
+    def fits(self, fields: list[str]) -> bool:
+        return len(fields) >= self.least and is_blank(fields[self.most :])
+
+    @property
+    def filler(self) -> bytes:
+        """What a blank row may hold."""
+        return b' \t\r\n"' + self.separator.encode()
+
+
+def is_blank(fields: list[str]) -> bool:
+    return not "".join(fields).strip(" \t")
+
+
+@contextmanager
+def records(lines: Iterable[str], separator: str, strict: bool = False) -> Iterator[Any]:
+    """A `csv` reader for fields of any allowed length. Its process-wide limit is put back."""
+    if separator == " ":
+        lines = (line.replace("\t", " ").rstrip(" \r\n") + "\n" for line in lines)
+    with _field_limit_lock:
+        usual = csv.field_size_limit(8 * limits.LINE_BYTES)
+        try:
+            yield csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+        finally:
+            csv.field_size_limit(usual)
+
+
+def line_starts(data: bytes) -> Ints:
+    """Where each physical line begins, and then the length of the data."""
+    octets = np.frombuffer(data, np.uint8)
+    ends = octets == _LF
+    if b"\r" in data:
+        alone = octets == _CR
+        alone[:-1] &= ~ends[1:]
+        ends |= alone
+    ends[-1:] = True
+    return np.concatenate([[0], np.flatnonzero(ends) + 1])
+
+
+def decoded(data: bytes) -> str:
+    try:
+        return data.decode()
+    except UnicodeDecodeError as error:
+        line = len(line_starts(data[: error.start + 1])) - 2
+        message = f"the byte 0x{data[error.start]:02X} is not UTF-8"
+        raise PieceError(line, message, ENCODING_HINT) from error
+
+
+def require_short_lines(data: bytes) -> None:
+    if len(data) > limits.LINE_BYTES:
+        long = np.diff(line_starts(data)) > limits.LINE_BYTES
+        if long.any():
+            message = f"this line is longer than the limit of {limits.LINE_BYTES >> 20} MB"
+            raise PieceError(int(long.argmax()), message, "Is this a text file with a row a line?")
+
+
+def without_footer(data: bytes, count: int, dialect: Dialect) -> bytes:
+    """Blank rows at the very end are not counted: an editor does not show them as a footer."""
+    starts = line_starts(data.rstrip(dialect.filler))
+    return data[: starts[max(len(starts) - 1 - count, 0)]]
+
+
+def field_quotes(data: bytes, separator: str) -> Ints | None:
+    """The quotes that open and close fields, or None if the data needs `tidied` to tell."""
+    if b'"' not in data:
+        return np.zeros(0, np.intp)
+    if separator == " ":
+        return None
+    octets = np.frombuffer(b"\n" + data + b"\n", np.uint8)
+    quotes = np.flatnonzero(octets == _QUOTE)
+    edge = np.zeros(256, bool)
+    edge[[_LF, _CR, _QUOTE, ord(separator)]] = True
+    opening, closing = quotes[::2], quotes[1::2]
+    if (
+        len(opening) == len(closing)
+        and (edge[octets[opening - 1]] & edge[octets[closing + 1]]).all()
+    ):
+        return quotes - 1
+    edge[_QUOTE], edge[_SPACE] = False, True
+    return None if edge[octets[quotes - 1]].any() else quotes[:0]  # inch marks alone are text
+
+
+def record_lines(starts: Ints, quotes: Ints) -> Ints:
+    """The lines that begin outside quotes."""
+    return np.flatnonzero(np.searchsorted(quotes, starts[:-1]) % 2 == 0)
+
+
+def has_many_blank_lines(data: bytes, width: int) -> bool:
+    """Whether a sample shows more cells than bytes, as a parser would make of empty lines."""
+    sample = data[::_SAMPLE_STEP]
+    return max(sample.count(b"\n"), sample.count(b"\r")) * max(width, 4) > len(sample) + 100
+
+
+def filled_records(data: bytes, starts: Ints, dialect: Dialect) -> Bools:
+    """Which of the records are not blank. `starts` ends with the length of the data."""
+    content = np.ones(256, dtype=bool)
+    content[list(dialect.filler)] = False
+    filled: Bools = np.logical_or.reduceat(content[np.frombuffer(data, np.uint8)], starts[:-1])
+    return filled
+
+
+def without_blank_records(data: bytes, quotes: Ints, dialect: Dialect) -> tuple[bytes, Ints]:
+    """Also gives the line of each record that is left."""
+    starts = line_starts(data)
+    lines = record_lines(starts, quotes) if len(quotes) else None
+    starts = starts if lines is None else starts[np.append(lines, -1)]
+    filled = filled_records(data, starts, dialect)
+    kept = np.frombuffer(data, np.uint8)[np.repeat(filled, np.diff(starts))]
+    return kept.tobytes(), np.flatnonzero(filled) if lines is None else lines[filled]
+
+
+def squeezed(data: bytes) -> bytes:
+    """Runs of spaces and tabs as one space, and none at either end of a line."""
+    octets = np.frombuffer(b"\n" + data.replace(b"\t", b" ") + b"\n", np.uint8)
+    octets = octets[np.append(True, (octets[1:] != _SPACE) | (octets[:-1] != _SPACE))]
+    edge = (octets == _LF) | (octets == _CR)
+    # A line of one space stays as it is: it may be all that parts a CR from an LF.
+    return bytes(octets[1:-1][(octets[1:-1] != _SPACE) | (edge[:-2] == edge[2:])])
+
+
+def tidied(data: bytes, dialect: Dialect, footer: int | None) -> tuple[bytes, Ints]:
+    """A suspect block, rewritten as plain rows of one width, with the line of each row.
+
+    `footer` is the number of lines already skipped, if this block ends the file.
+    """
+    output, lines, line = io.StringIO(newline=""), [], 0
+    writer = csv.writer(output, delimiter=dialect.separator, quoting=csv.QUOTE_ALL)
+    padding = [""] * dialect.width
+    with records(io.StringIO(decoded(data), newline=""), dialect.separator, strict=True) as reader:
+        try:
+            for fields in reader:
+                if not is_blank(fields):
+                    if not dialect.fits(fields):
+                        raise _ragged(data, line, len(fields), dialect, footer)
+                    writer.writerow((fields + padding)[: dialect.width])
+                    lines.append(line)
+                line = reader.line_num
+        except csv.Error as error:
+            raise _broken_quote(data, line, reader.line_num - 1, str(error)) from error
+    return output.getvalue().encode(), np.array(lines, np.intp)
+
+
+def _ragged(data: bytes, line: int, found: int, dialect: Dialect, footer: int | None) -> PieceError:
+    hint = "Mend the row, put quotes around text that holds the separator, or set --sep."
+    left = len(line_starts(data.rstrip(dialect.filler))) - 1 - line
+    if line == 0 and found == dialect.most + 1:
+        hint += " If rows begin with a row name, give that column a name too."
+    elif footer is not None and left <= _LONGEST_FOOTER:
+        hint += f" If the table ends above it, use --skip-footer {left + footer}."
+    message = f"this row has {counted(found, 'field')}, but the header has {dialect.most}"
+    return PieceError(line, message, hint)
+
+
+def _broken_quote(data: bytes, line: int, reached: int, reason: str) -> PieceError:
+    hint = 'Close the quote, and write a quote inside quotes twice: "5\'10""".'
+    if "end of data" not in reason:
+        below = f" {counted(reached - line, 'line')} below" if reached > line else ""
+        return PieceError(line, f"a quote opens here, and text follows its end{below}", hint)
+    open_for = len(data) - line_starts(data)[line]
+    hint += " If it is in a footer, use --skip-footer."
+    return PieceError(
+        line, "a quote opens here and never closes", hint, open_for <= limits.LINE_BYTES
+    )

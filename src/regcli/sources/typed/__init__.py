@@ -1,0 +1,1 @@
+"""Formats that have types or a structure of their own."""
