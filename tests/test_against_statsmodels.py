@@ -136,7 +136,7 @@ def test_no_intercept_is_uncentred_unless_the_terms_span_one(regress):
 
 
 def test_the_condition_number_of_wide_designs(regress, monkeypatch):
-    monkeypatch.setattr("regcli.stats.estimates._WIDEST_DECOMPOSED", 5)
+    monkeypatch.setattr("regcli.stats.conditioning._WIDEST_DECOMPOSED", 5)
     theirs = smf.ols("y ~ a + C(firm)", synthetic()).fit().condition_number
     close(regress.json(write("d.csv", synthetic()), "y ~ a + C(firm)")["condition_number"], theirs)
 

@@ -10,7 +10,8 @@ import jsonschema
 import pytest
 from support import CHOLESTEROL, ROOT, write
 
-from regcli.api import fitting as api
+from regcli.declaring import declared
+from regcli.options import Analyses, ModelOptions
 from regcli.cli.main import COMMANDS
 from regcli.cli.main import regress as group
 from regcli.results import glossary
@@ -57,7 +58,7 @@ def test_the_glossary_is_in_the_manual():
     ):
         for name, meaning in entries.items():
             assert f"| `{name}` | {meaning} |" in MANUAL
-    for name in api.FitOptions.__annotations__.keys() - api.ReadingOptions.__annotations__.keys():
+    for name in (own.name for own in declared(ModelOptions, Analyses) if not own.option.shell_only):
         assert f"`{name}`" in (ROOT / "docs" / "python.md").read_text("utf-8")
 
 

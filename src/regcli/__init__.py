@@ -6,7 +6,7 @@ from regcli.errors import DataError, RegressError, UsageError
 from regcli.version import __version__
 
 if TYPE_CHECKING:
-    from regcli.api.fitting import Model, Result, fit, load
+    from regcli.api import Model, Result, fit, load
 
 __all__ = [
     "DataError",
@@ -26,4 +26,4 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'regcli' has no attribute {name!r}")
     from importlib import import_module
 
-    return getattr(import_module("regcli.api.fitting"), name)
+    return getattr(import_module("regcli.api"), name)

@@ -1,29 +1,50 @@
-"""What a user can ask for, in the groups that travel together."""
+"""What a user can ask for, in the groups that travel together.
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeVar
+Each option is declared here and nowhere else. The command's flags and help, the keywords of the
+Python API and the keys of a config file are all made from these fields.
+"""
+
+from typing import Annotated, NamedTuple
 
 from regcli import limits
+from regcli.declaring import Option, Texts
 from regcli.errors import UsageError, listed
 
 STANDARD_ERRORS = ("classical", "hc0", "hc1", "hc2", "hc3", "hac")
-COLLINEAR = ("drop", "pinv", "error")
 PLOTS = ("fit", "residuals", "hist", "qq", "leverage", "coef")
 
 
 class ReadOptions(NamedTuple):
     """How to read the input."""
 
-    sep: str | None = None
-    skip: int | None = None
-    skip_footer: int | None = None
-    no_header: bool = False
-    encoding: str | None = None
-    na: tuple[str, ...] = ()
-    decimal: str | None = None
-    date_format: str | None = None
-    sheet: str | None = None
-    block_size: int | None = None
+    sep: Annotated[
+        str | None, Option("The separator, or tab or space. Default: found.", "CHAR")
+    ] = None
+    skip: Annotated[
+        int | None, Option("Lines above the header. Default: found.", "N", within=(0, 10**6))
+    ] = None
+    skip_footer: Annotated[
+        int | None,
+        Option(
+            "Lines below the table; 0 keeps a row that looks like totals.", "N", within=(0, 10**6)
+        ),
+    ] = None
+    no_header: Annotated[bool, Option("The columns have no names; call them V1, V2, ...")] = False
+    encoding: Annotated[str | None, Option("Such as cp1252 or utf-16. Default: UTF-8.", "NAME")] = (
+        None
+    )
+    na: Annotated[
+        Texts, Option("What marks a gap, in place of the usual list; repeatable.", "TEXT")
+    ] = ()
+    decimal: Annotated[
+        str | None, Option("Settles whether 1,234 has a decimal mark: . or ,", "MARK", (".", ","))
+    ] = None
+    date_format: Annotated[str | None, Option("Such as %d/%m/%Y.", "FORMAT")] = None
+    sheet: Annotated[str | None, Option("A workbook's sheet, by name or number.", "NAME")] = None
+    block_size: Annotated[
+        int | None,
+        Option("How much text a thread parses at a time.", "BYTES", within=(1, limits.LINE_BYTES)),
+    ] = None
 
     @property
     def separator(self) -> str | None:
@@ -33,33 +54,41 @@ class ReadOptions(NamedTuple):
         mark = self.separator
         if mark is not None and (len(mark) != 1 or not mark.isascii() or mark in '"\r\n\0'):
             raise UsageError("--sep takes one ASCII character, `tab` or `space`")
-        _require_choice("--decimal", self.decimal or ".", (".", ","))
-        _require_within("--skip", self.skip, 0, 10**6)
-        _require_within("--skip-footer", self.skip_footer, 0, 10**6)
-        _require_within("--block-size", self.block_size, 1, limits.LINE_BYTES)
 
 
 class ModelOptions(NamedTuple):
     """What defines a model beside its formula. A saved model keeps these."""
 
-    where: str | None = None
-    weights: str | None = None
-    by: tuple[str, ...] = ()
-    se: str | None = None
-    lags: int | None = None
-    cluster: tuple[str, ...] = ()
-    collinear: str = "drop"
-    level: float = 0.95
+    where: Annotated[
+        str | None, Option("Use only the rows where this holds: \"x > 0 & site != 'b'\".", "EXPR")
+    ] = None
+    weights: Annotated[str | None, Option("Analytic weights, such as n or 1/x^2.", "EXPR")] = None
+    by: Annotated[Texts, Option("One fit for each group; repeatable.", "COLUMN")] = ()
+    collinear: Annotated[
+        str, Option("drop (default), pinv or error.", "HOW", ("drop", "pinv", "error"))
+    ] = "drop"
+    se: Annotated[
+        str | None,
+        Option("classical (default), hc0, hc1, hc2, hc3 or hac.", "KIND", STANDARD_ERRORS),
+    ] = None
+    lags: Annotated[
+        int | None, Option("For --se hac. Default: 4 (n/100)^(2/9).", "N", within=(0, limits.LAGS))
+    ] = None
+    cluster: Annotated[Texts, Option("Clustered errors; give it twice for two-way.", "COLUMN")] = ()
+    level: Annotated[float, Option("Of the intervals. Default: 0.95.", "P")] = 0.95
 
     @property
     def covariance(self) -> str:
         return "cluster" if self.cluster else self.se or "classical"
 
+    @property
+    def clusterings(self) -> list[Texts]:
+        """Each column of --cluster, and for two also their intersection."""
+        alone: list[Texts] = [(name,) for name in self.cluster]
+        return [*alone, self.cluster] if len(alone) == 2 else alone
+
     def validate(self) -> None:
-        _require_choice("--se", self.se or "classical", STANDARD_ERRORS)
-        _require_choice("--collinear", self.collinear, COLLINEAR)
-        _require_within("--lags", self.lags, 0, limits.LAGS)
-        require_level(self.level)
+        _require_level(self.level)
         if self.cluster and self.se:
             raise UsageError("--se and --cluster each choose the standard errors; give one")
         if len(self.cluster) > 2:
@@ -74,66 +103,96 @@ class ModelOptions(NamedTuple):
 class Analyses(NamedTuple):
     """What to work out beyond the summary."""
 
-    test: tuple[str, ...] = ()
-    anova: bool = False
-    standardize: bool = False
-    diagnose: bool = False
-    explain: bool = False
-    residuals: bool = False
+    residuals: Annotated[
+        bool,
+        Option(
+            "Each row's fit, residuals, leverage and Cook's distance.",
+            shell_only=True,
+            table="residuals",
+        ),
+    ] = False
+    diagnose: Annotated[
+        bool, Option("Test the assumptions, and say what to try next.", table="diagnostics")
+    ] = False
+    explain: Annotated[bool, Option("Read the fit in plain words.")] = False
+    test: Annotated[
+        Texts,
+        Option(
+            'An F test of "a = 0, b - 2*c = 1", or of a factor; repeatable.',
+            "EQUATIONS",
+            table="tests",
+        ),
+    ] = ()
+    anova: Annotated[bool, Option("Type II analysis of variance.", table="anova")] = False
+    standardize: Annotated[bool, Option("Add standardised coefficients.")] = False
+    # These are no options. They follow from the output that is wanted.
     notable: bool = False  # the most influential rows, in place of all
-    plots: tuple[str, ...] = ()
-    ranges: bool = False
+    plots: Texts = ()
+    model: bool = False  # it will be saved, or predict
 
-    @property
-    def needs_diagnostics(self) -> bool:
-        return self.diagnose or self.explain
 
-    @property
-    def needs_influence(self) -> bool:
-        return self.needs_diagnostics or self.notable or "leverage" in self.plots
+class PredictOptions(NamedTuple):
+    unseen: Annotated[
+        str,
+        Option(
+            "For a level that was not fitted: error (default) or missing.",
+            "HOW",
+            ("error", "missing"),
+        ),
+    ] = "error"
+    level: Annotated[float | None, Option("Of the intervals. Default: the model's.", "P")] = None
 
-    @property
-    def needs_ranges(self) -> bool:
-        return self.ranges or self.explain or bool(self.plots)
+    def validate(self) -> None:
+        if self.level is not None:
+            _require_level(self.level)
+
+
+class Conditions(NamedTuple):
+    """What a check demands."""
+
+    assertions: Annotated[
+        Texts,
+        Option(
+            "Over JSON keys and coef() se() t() p() conf_low() conf_high() vif(); repeatable.",
+            "EXPR",
+            flag="--assert",
+        ),
+    ] = ()
+    fail_on: Annotated[
+        Texts, Option("Fail on this note, such as missing-values; repeatable.", "CODE")
+    ] = ()
+    allow: Annotated[
+        Texts, Option("Do not fail on this note; collinear fails by default.", "CODE")
+    ] = ()
+    baseline: Annotated[
+        str | None, Option("Refit this saved model, and fail on significant drift.", "MODEL")
+    ] = None
+    max_drift: Annotated[
+        Texts, Option("Fail on a larger change instead; repeatable.", "[TERM=]N[%]")
+    ] = ()
+
+    def validate(self) -> None:
+        if self.max_drift and not self.baseline:
+            raise UsageError("--max-drift needs --baseline")
+        if both := set(self.fail_on) & set(self.allow):
+            raise UsageError(f"--fail-on and --allow both name {listed(sorted(both))}")
 
 
 class RunOptions(NamedTuple):
     """Who does the work."""
 
-    jobs: int | None = None
-    scheduler: str | None = None
+    jobs: Annotated[
+        int | None, Option("Most threads to use. Default: one a core.", "N", within=(1, 10**6))
+    ] = None
+    scheduler: Annotated[
+        str | None, Option("Run on this Dask cluster.", "ADDRESS", shell_only=True)
+    ] = None
 
     def validate(self) -> None:
-        _require_within("--jobs", self.jobs, 1, 10**6)
         if self.jobs is not None and self.scheduler:
             raise UsageError("--jobs sets local threads; with --scheduler the workers set theirs")
 
 
-Group = TypeVar("Group", ReadOptions, ModelOptions, Analyses, RunOptions)
-
-
-def pick(group: type[Group], given: Mapping[str, Any]) -> Group:
-    """The group's own options among those given. One value stands for a list of one."""
-    chosen: dict[str, Any] = {}
-    for name, default in group._field_defaults.items():
-        value = given.get(name)
-        if value is not None and default == ():
-            chosen[name] = (value,) if isinstance(value, str) else tuple(value)
-        elif value is not None:
-            chosen[name] = value
-    return group(**chosen)
-
-
-def require_level(level: float) -> None:
+def _require_level(level: float) -> None:
     if not 0 < level < 1:
         raise UsageError(f"--level lies between 0 and 1, as in 0.95; got {level:g}")
-
-
-def _require_choice(flag: str, value: str, choices: tuple[str, ...]) -> None:
-    if value not in choices:
-        raise UsageError(f"{flag} takes {listed([repr(c) for c in choices], last='or')}")
-
-
-def _require_within(flag: str, value: int | None, low: int, high: int) -> None:
-    if value is not None and not low <= value <= high:
-        raise UsageError(f"{flag} takes a whole number from {low} to {high:,}; got {value}")

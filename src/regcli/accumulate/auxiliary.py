@@ -12,19 +12,17 @@ def auxiliary_sums(
     centre: Floats, spread: Floats, residuals: Residuals
 ) -> tuple[Ints, dict[str, Floats]]:
     """`centre` and `spread` standardise each group's fitted values before they are raised."""
-    segments, basis, observed = residuals.segments, residuals.basis, residuals.observed
+    segments, basis = residuals.segments, residuals.score_regressors
     powers = _powers(centre, spread, residuals)
-    weighted = np.stack([residuals.weighted(power) for power in powers])
+    weighted = np.stack([residuals.working.weighted(power) for power in powers])
     sums = {
         "x'squares": basis.products(residuals.unit**2),
-        "not positive": segments.sum((observed <= 0).astype(np.float64)),
-        "not binary": segments.sum(((observed != 0) & (observed != 1)).astype(np.float64)),
         "x'1": basis.products(np.ones(segments.rows)),
         "x'powers": np.stack([basis.products(power) for power in weighted], axis=-1),
         "powers'powers": segments.cross(weighted, powers),
         "powers'residual": segments.cross(weighted, residuals.raw[None])[..., 0],
     }
-    if residuals.rows.weights is not None:
+    if residuals.working.weights is not None:
         sums["x'x"] = basis.gram()
     return segments.ids, sums
 
@@ -34,7 +32,7 @@ def power_sums(
 ) -> LevelPart:
     """The same powers by the levels of a fixed effect, which must be projected out of them too."""
     powers = Matrix(2, np.arange(2), _powers(centre, spread, residuals), [], residuals.segments)
-    return sums_by_level(powers, residuals.rows.codes(key), count, residuals.rows.weights)
+    return sums_by_level(powers, residuals.rows.codes(key), count, residuals.working.weights)
 
 
 def _powers(centre: Floats, spread: Floats, residuals: Residuals) -> Floats:

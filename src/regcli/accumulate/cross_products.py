@@ -1,15 +1,67 @@
-"""Cross-products of [1 X y], centred block by block so that offsets cost no digits."""
+"""X'WX of every slot. Each block is centred on its own means, so that offsets cost no digits."""
 
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from regcli.accumulate.passes import run_matrix_pass
 from regcli.accumulate.sums import add_at
-from regcli.design.problem import Problem
-from regcli.design.sample import Rows
+from regcli.design.problem import Problem, WorkingRows
+from regcli.design.slots import CONSTANT
 from regcli.errors import DataError
 from regcli.numeric.arrays import Floats, Ints, diagonal
+from regcli.sources.table import Table
+
+
+class CrossProducts(NamedTuple):
+    """By group. The dense columns have had their means, the `shift`, taken off."""
+
+    gram: Floats
+    shift: Floats
+    summed: Floats  # the diagonal as it was summed, which bounds the rounding
+    log_weights: Floats
+    faults: dict[int, DataError]
+
+    @property
+    def weight(self) -> Floats:
+        return self.gram[:, CONSTANT, CONSTANT]
+
+    @property
+    def means(self) -> Floats:
+        return self.shift + self._offsets
+
+    @property
+    def centred(self) -> Floats:
+        """Each column's sum of squares about its mean."""
+        return np.maximum(diagonal(self.gram) - self.gram[:, CONSTANT] * self._offsets, 0)
+
+    @property
+    def about_zero(self) -> Floats:
+        return self.centred + self.weight[:, None] * self.means**2
+
+    def centred_with(self, slot: int) -> Floats:
+        """Each column's sum of products with one, about their means."""
+        return self.gram[:, slot] - self.gram[:, slot, CONSTANT, None] * self._offsets
+
+    def as_given(self, dense: Ints) -> Floats:
+        return _moved(self.gram.copy(), self.shift, dense)
+
+    @property
+    def _offsets(self) -> Floats:
+        """The means of the shifted columns, which are not zero for indexed dummies."""
+        return self.gram[:, CONSTANT] / self.weight[:, None]
+
+
+def sum_cross_products(table: Table, problem: Problem) -> CrossProducts:
+    """One pass."""
+    sums = _Sums(problem)
+    run_matrix_pass(table, problem, [sums], "Fitting")
+    dense, summed, means = sums.dense, diagonal(sums.gram).copy(), sums.shift.copy()
+    weight = sums.gram[:, CONSTANT, CONSTANT, None]
+    means[:, dense] += np.nan_to_num(sums.gram[:, CONSTANT, dense] / weight)
+    means[:, CONSTANT] = 0
+    gram = _moved(sums.gram, sums.shift - means, dense)
+    return CrossProducts(gram, means, summed, sums.log_weights, sums.faults)
 
 
 class _Part(NamedTuple):
@@ -20,60 +72,48 @@ class _Part(NamedTuple):
     faults: dict[int, DataError]
 
 
-class CrossProducts:
+class _Sums:
+    """About the means of each group's first block."""
+
     def __init__(self, problem: Problem) -> None:
         groups, width = problem.design.active.shape
-        self.measure = partial(_measure, problem)
+        self.measure, self.dense = _measure, problem.design.dense_slots
         self.gram = np.zeros((groups, width, width))
         self.shift = np.zeros((groups, width))
         self.log_weights = np.zeros(groups)
         self.faults: dict[int, DataError] = {}
-        self._dense = problem.design.dense_slots
 
     def add(self, part: _Part) -> None:
-        new = self.gram[part.ids, 0, 0] == 0
+        new = self.gram[part.ids, CONSTANT, CONSTANT] == 0
         self.shift[part.ids[new]] = part.shift[new]
-        _move(part.gram, part.shift - self.shift[part.ids], self._dense)
-        add_at(self.gram, part.ids, part.gram)
+        offsets = part.shift - self.shift[part.ids]
+        add_at(self.gram, part.ids, _moved(part.gram, offsets, self.dense))
         self.log_weights[part.ids] += part.log_weights
         self.faults = part.faults | self.faults
 
-    def centre(self) -> Floats:
-        """Move each shift to the mean. Gives the diagonal from before, which bounds the error."""
-        summed = diagonal(self.gram).copy()
-        mean = self.shift.copy()
-        mean[:, self._dense] += np.nan_to_num(self.gram[:, 0, self._dense] / self.gram[:, :1, 0])
-        mean[:, 0] = 0
-        _move(self.gram, self.shift - mean, self._dense)
-        self.shift = mean
-        return summed
 
-    def uncentred(self) -> Floats:
-        gram = self.gram.copy()
-        _move(gram, self.shift, self._dense)
-        return gram
-
-
-def _measure(problem: Problem, rows: Rows) -> _Part:
-    matrix, _, faults = problem.evaluate(rows)
-    segments, weights = rows.segments, rows.weights
+def _measure(rows: WorkingRows) -> _Part:
+    matrix, segments, weights = rows.matrix, rows.segments, rows.weights
     if weights is None:
         sums = segments.sum(matrix.dense)
     else:
         sums = segments.cross(matrix.dense, weights[None])[..., 0]
-    means = sums / sums[:, :1]
-    means[:, 0] = 0
-    matrix.subtract(segments.repeat(means))
     shift = np.zeros((segments.count, matrix.width))
-    shift[:, matrix.slots] = means
+    shift[:, matrix.slots] = sums / sums[:, CONSTANT, None]
+    shift[:, CONSTANT] = 0
+    matrix.subtract(segments.repeat(shift[:, matrix.slots]))
     logs = np.zeros(segments.count) if weights is None else segments.sum(np.log(weights))
-    return _Part(segments.ids, shift, matrix.scaled(rows.root_weights).gram(), logs, faults)
+    return _Part(segments.ids, shift, rows.weighted_matrix().gram(), logs, rows.faults)
 
 
-def _move(gram: Floats, offsets: Floats, dense: Ints) -> None:
-    """In place, as if the offsets had been added to the dense columns."""
+def _moved(gram: Floats, offsets: Floats, dense: Ints) -> Floats:
+    """As if offsets d had been added to the dense columns: G + d s' + s d' + (Σw) d d', s = X'w.
+
+    The result takes the place of `gram`, which may be as large as memory allows.
+    """
     rows = slice(None) if len(dense) == offsets.shape[1] else dense
-    halfway = gram[:, 0] + 0.5 * offsets * gram[:, :1, 0]
+    halfway = gram[:, CONSTANT] + 0.5 * offsets * gram[:, CONSTANT, CONSTANT, None]
     change = offsets[:, rows, None] * halfway[:, None, :]
     gram[:, rows] += change
     gram[:, :, rows] += change.swapaxes(1, 2)
+    return gram

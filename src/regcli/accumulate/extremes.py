@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from regcli.accumulate.residuals import Residuals
 from regcli.numeric.arrays import Floats, Ints
+from regcli.numeric.batches import Batches
 from regcli.numeric.segments import Segments
 
 Points = dict[str, NDArray[Any]]
@@ -31,6 +32,10 @@ def describe_rows(residuals: Residuals, at: Ints) -> Points:
 
 def joined(parts: Sequence[Points]) -> Points:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def count_of(points: Points) -> int:
+    return len(points["row"])
 
 
 def taken(points: Points, at: NDArray[Any]) -> Points:
@@ -57,16 +62,16 @@ class ExtremeRows:
 
     def __init__(self, count: int, order: Order) -> None:
         self.measure, self._count, self._order = partial(_highest, count, order), count, order
-        self._parts: list[Points] = []
+        self._found = Batches(self._highest_of, count_of)
 
     def add(self, part: Points) -> None:
-        self._parts.append(part)
-        sizes = [len(own["row"]) for own in self._parts]
-        if sum(sizes) > 3 * sizes[0]:
-            self._parts = [self.points()]
+        self._found.add(part)
 
     def points(self) -> Points:
-        points = joined(self._parts)
+        return self._found.merged()
+
+    def _highest_of(self, parts: list[Points]) -> Points:
+        points = joined(parts)
         order = self._order(points["pearson"], points["leverage"])
         return taken(points, _leading(order, points["group"], self._count))
 

@@ -5,8 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from regcli.design.problem import Problem
-from regcli.design.sample import Rows
+from regcli.design.problem import Problem, WorkingRows
 from regcli.numeric.arrays import Floats, Ints, triangle_of
 from regcli.numeric.double_double import DoubleDouble
 
@@ -14,7 +13,9 @@ from regcli.numeric.double_double import DoubleDouble
 class Triangles:
     """Each group's R. The R of two blocks is the R of their Rs, one above the other."""
 
-    def __init__(self, groups: int, size: int, measure: Callable[[Rows], tuple[Ints, Floats]]):
+    def __init__(
+        self, groups: int, size: int, measure: Callable[[WorkingRows], tuple[Ints, Floats]]
+    ):
         self.total, self.measure = np.zeros((groups, size, size)), measure
 
     def add(self, part: tuple[Ints, Floats]) -> None:
@@ -35,7 +36,7 @@ class Householder(Triangles):
         np.divide(gram[:, dummies], norms, where=norms > 0, out=self._top)
         slopes = np.nan_to_num(self._top[..., self._rest] / norms)
         slopes = np.pad(slopes, ((0, 0), (0, 1), (0, 0)))  # for the rows that have no dummy
-        measure = partial(_beside_dummies, problem, self._rest, slopes)
+        measure = partial(_beside_dummies, self._rest, slopes)
         super().__init__(groups, len(self._rest), measure)
 
     def root(self, groups: Ints) -> Floats:
@@ -46,15 +47,13 @@ class Householder(Triangles):
 
 
 def remainder_triangles(problem: Problem, slots: Ints, recipes: Floats) -> Triangles:
-    """Of the columns, with those in `slots` replaced by combinations made in double-double."""
+    """Of the columns, with those in `slots` replaced by combinations. It needs double-double."""
     groups, width = problem.design.active.shape
-    return Triangles(groups, width, partial(_remainders, problem, slots, recipes))
+    return Triangles(groups, width, partial(_remainders, slots, recipes))
 
 
-def _beside_dummies(
-    problem: Problem, rest: Ints, slopes: Floats, rows: Rows
-) -> tuple[Ints, Floats]:
-    matrix, segments = problem.evaluate(rows).matrix.scaled(rows.root_weights), rows.segments
+def _beside_dummies(rest: Ints, slopes: Floats, rows: WorkingRows) -> tuple[Ints, Floats]:
+    matrix, segments = rows.weighted_matrix(), rows.segments
     columns = matrix.expanded(rest)
     if matrix.dummies:
         widest = max(matrix.dummies, key=lambda part: len(part.slots))
@@ -63,11 +62,10 @@ def _beside_dummies(
     return segments.ids, segments.triangles(columns)
 
 
-def _remainders(problem: Problem, slots: Ints, recipes: Floats, rows: Rows) -> tuple[Ints, Floats]:
-    matrix = problem.evaluate(rows, extended=True).matrix
-    columns = matrix.expanded().copy()
+def _remainders(slots: Ints, recipes: Floats, rows: WorkingRows) -> tuple[Ints, Floats]:
+    columns = rows.matrix.expanded().copy()
     for slot in slots:
-        columns[slot] = matrix.extended_combine(DoubleDouble(recipes[:, :, slot])).high
+        columns[slot] = rows.matrix.times(DoubleDouble(recipes[:, :, slot]))
     if rows.root_weights is not None:
         columns *= rows.root_weights
     return rows.segments.ids, rows.segments.triangles(columns)

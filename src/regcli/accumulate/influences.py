@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from regcli.accumulate.residuals import Fitted, Residuals
+from regcli.accumulate.residuals import ResidualMaker, Residuals
 from regcli.design.matrix import Matrix
-from regcli.design.sample import Rows
+from regcli.design.rows import UsedRows
 from regcli.numeric.arrays import Bools, Floats, Ints
 from regcli.numeric.double_double import DoubleDouble
 from regcli.numeric.tolerances import INPUT_ROUNDING, VISIBLE_RESIDUAL
@@ -17,21 +17,21 @@ class Influences(Residuals):
     """A coefficient is Σ w a'x y, where a is its column of inverse(X'WX). These are the a'x."""
 
     def __init__(
-        self, fitted: Fitted, columns: Sequence[DoubleDouble], extended: Bools, rows: Rows
+        self, maker: ResidualMaker, columns: Sequence[DoubleDouble], extended: Bools, rows: UsedRows
     ) -> None:
-        super().__init__(fitted, rows)
+        super().__init__(maker, rows)
         self.influences = np.array(
             [
-                self.matrix.extended_combine(column).high
+                self.working.matrix.extended_combine(column).high
                 if own
-                else self.matrix.combine(column.high)
+                else self.working.matrix.combine(column.high)
                 for column, own in zip(columns, extended, strict=True)
             ]
         )
 
     @cached_property
-    def basis(self) -> Matrix:
-        own = super().basis
+    def score_regressors(self) -> Matrix:
+        own = super().score_regressors
         added = own.width + np.arange(len(self.influences))
         slots, dense = np.r_[own.slots, added], np.r_[own.dense, self.influences]
         return Matrix(own.width + len(added), slots, dense, own.dummies, self.segments)
@@ -43,8 +43,8 @@ def influence_sizes(typical: Floats, rows: Influences) -> tuple[Ints, dict[str, 
     rounding = np.fmin(
         INPUT_ROUNDING * np.abs(rows.observed), VISIBLE_RESIDUAL * segments.spread(typical)
     )
-    rounding = rows.weighted(rounding / segments.spread(rows.fit.scale))
+    rounding = rows.working.weighted(rounding / segments.spread(rows.maker.scale))
     return segments.ids, {
-        "scores": segments.sum((rows.influences * rows.scores) ** 2),
+        "scores": segments.sum((rows.influences * rows.score_residuals) ** 2),
         "rounding": segments.sum((rows.influences * rounding) ** 2),
     }

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from regcli.numeric.arrays import Floats, as_correlation
-from regcli.numeric.tolerances import varies
+from regcli.numeric.arrays import Floats
+from regcli.numeric.tolerances import as_correlation, varies
 from regcli.sources.table import Block
 
 

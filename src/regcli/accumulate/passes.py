@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
-from regcli.design.sample import Rows, Sample
+from regcli.design.problem import Problem
+from regcli.design.rows import UsedRows
+from regcli.design.sample import Sample
 from regcli.sources.table import Block, Table
 
 
@@ -16,16 +18,13 @@ class Accumulator(Protocol):
     def add(self, part: Any, /) -> None: ...
 
 
-One = TypeVar("One", bound=Accumulator)
-
-
 def run_pass(
     table: Table,
     sample: Sample,
     accumulators: Sequence[Accumulator],
     stage: str,
     most_rows: int | None = None,
-    prepare: Callable[[Rows], Any] | None = None,
+    prepare: Callable[[UsedRows], Any] | None = None,
 ) -> None:
     """`prepare` does the work that the accumulators share."""
     measures = [accumulator.measure for accumulator in accumulators]
@@ -34,16 +33,24 @@ def run_pass(
             accumulator.add(part)
 
 
-def gather(
-    table: Table, sample: Sample, accumulator: One, stage: str, most_rows: int | None = None
-) -> One:
-    run_pass(table, sample, [accumulator], stage, most_rows)
-    return accumulator
+def run_matrix_pass(
+    table: Table,
+    problem: Problem,
+    accumulators: Sequence[Accumulator],
+    stage: str,
+    *,
+    extended: bool = False,
+    expanded: bool = False,
+) -> None:
+    """The accumulators get `WorkingRows`. `expanded` says that they multiply the dummies out."""
+    most_rows = problem.most_rows(expanded) // (4 if extended else 1)
+    prepare = partial(problem.evaluate, extended=extended)
+    run_pass(table, problem.sample, accumulators, stage, most_rows, prepare)
 
 
 def _measure(
     sample: Sample,
-    prepare: Callable[[Rows], Any] | None,
+    prepare: Callable[[UsedRows], Any] | None,
     measures: list[Callable[[Any], Any]],
     block: Block,
 ) -> list[Any]:

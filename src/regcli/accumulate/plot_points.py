@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from regcli.accumulate.extremes import Points, describe_rows, joined, taken
+from regcli.accumulate.extremes import Points, count_of, describe_rows, joined, taken
 from regcli.accumulate.residuals import Residuals
 from regcli.numeric.arrays import Floats, Ints
+from regcli.numeric.batches import Batches
 
 TAIL = 500
 _SAMPLE, _SEED = 10_000, 1
@@ -35,22 +36,24 @@ class PlotPoints:
         self.measure = partial(_measure, chosen, max(used // _USUAL_ROWS, 1), outline)
         self.tails = np.zeros(0)  # the lowest and the highest unit residuals, in order
         self._sample: list[Points] = []
-        self._footprint: list[Points] = []
+        self._footprint = Batches(_one_a_cell, count_of)
 
     def add(self, part: tuple[Points, Points, Floats]) -> None:
         sample, footprint, tails = part
         self._sample.append(sample)
-        self._footprint.append(footprint)
-        if len(self._footprint) > 32:
-            self._footprint = [self.footprint()]
+        self._footprint.add(footprint)
         self.tails = _tails(np.concatenate([self.tails, tails]))
 
     def sample(self) -> Points:
         return joined(self._sample)
 
     def footprint(self) -> Points:
-        points = joined(self._footprint)
-        return taken(points, np.unique(points["cell"], return_index=True)[1])
+        return self._footprint.merged()
+
+
+def _one_a_cell(parts: list[Points]) -> Points:
+    points = joined(parts)
+    return taken(points, np.unique(points["cell"], return_index=True)[1])
 
 
 def _seeded_sample(rows: int, count: int) -> Ints:

@@ -15,6 +15,10 @@ class Ranges:
         self.low = np.full((groups, len(names)), np.inf)
         self.high = -self.low
 
+    def by_column(self) -> dict[str, Floats]:
+        """(group, 2) for each."""
+        return {name: np.c_[self.low[:, n], self.high[:, n]] for n, name in enumerate(self.names)}
+
     def add(self, part: tuple[Ints, Floats, Floats]) -> None:
         ids, low, high = part
         self.low[ids] = np.minimum(self.low[ids], low)

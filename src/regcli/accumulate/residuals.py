@@ -1,4 +1,4 @@
-"""A fitted model applied to rows: the work that all of the residual pass shares."""
+"""A solution applied to rows: the work that all of the residual pass shares."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -8,40 +8,40 @@ import numpy as np
 
 from regcli.design.matrix import Matrix
 from regcli.design.problem import Problem
-from regcli.design.sample import Rows
+from regcli.design.rows import Rows, UsedRows
 from regcli.numeric.arrays import Bools, Floats
 from regcli.numeric.double_double import DoubleDouble
 from regcli.numeric.tolerances import FULL_LEVERAGE
 
 
-class Fitted(NamedTuple):
+class ResidualMaker(NamedTuple):
     """What a worker needs of a solution."""
 
     problem: Problem
-    residual_coefficients: (
-        DoubleDouble  # (group, slot): 1 for the response, and minus each coefficient
-    )
-    extended: bool
+    residual_coefficients: DoubleDouble
+    extended: bool  # residuals need double-double
     inverse: Floats  # of R: it takes the columns to orthonormal ones
-    square: Floats | None  # inverse times its transpose, unless that would cost digits
-    ill_conditioned: bool  # sums of raw columns lose too much, so rows are made orthonormal first
+    ill_conditioned: bool
     used: Bools  # the slots that have a coefficient in some group
     scale: Floats  # near each group's residual SD; keeps fourth powers in range
+    bread: Floats | None = None  # inverse(X'WX): a quicker way to leverages, where it is safe
     effect_leverage: Callable[[Rows], Floats] | None = None
 
-    def on(self, rows: Rows) -> "Residuals":
+    @property
+    def lacks_leverage(self) -> bool:
+        return bool(self.problem.effects) and self.effect_leverage is None
+
+    def on(self, rows: UsedRows) -> "Residuals":
         return Residuals(self, rows)
 
 
 class Residuals:
-    def __init__(self, fitted: Fitted, rows: Rows) -> None:
-        self.fit, self.rows, self.segments = fitted, rows, rows.segments
-        self.matrix, self.observed, _ = fitted.problem.evaluate(rows, fitted.extended)
-        if fitted.extended:
-            self.raw = self.matrix.extended_combine(fitted.residual_coefficients).high
-        else:
-            self.raw = self.matrix.combine(fitted.residual_coefficients.high)
-        self.pearson = self.raw if rows.root_weights is None else self.raw * rows.root_weights
+    def __init__(self, maker: ResidualMaker, rows: UsedRows) -> None:
+        self.maker, self.rows, self.segments = maker, rows, rows.segments
+        self.working = maker.problem.evaluate(rows, maker.extended)
+        self.observed, root_weights = self.working.observed, self.working.root_weights
+        self.raw = self.working.matrix.times(maker.residual_coefficients)
+        self.pearson = self.raw if root_weights is None else self.raw * root_weights
 
     @cached_property
     def fitted(self) -> Floats:
@@ -50,32 +50,27 @@ class Residuals:
     @cached_property
     def unit(self) -> Floats:
         """Pearson residuals with a variance near 1."""
-        unit: Floats = self.pearson * self.segments.spread(1 / self.fit.scale)
+        unit: Floats = self.pearson * self.segments.spread(1 / self.maker.scale)
         return unit
 
     @cached_property
-    def scores(self) -> Floats:
-        """What multiplies a row's columns in a sandwich: weight times residual, over the scale."""
-        scores: Floats = self.weighted(self.raw * self.segments.spread(1 / self.fit.scale))
-        return scores
+    def score_residuals(self) -> Floats:
+        """w e / scale. A row's score is this times its score regressors."""
+        return self.working.weighted(self.raw * self.segments.spread(1 / self.maker.scale))
 
     @cached_property
-    def basis(self) -> Matrix:
-        """The predictors: orthonormal if the fit is ill_conditioned, and otherwise as they are."""
-        if self.fit.ill_conditioned:
-            return self.matrix.transformed(self.fit.inverse)
-        return self.matrix.only(self.fit.used)
+    def score_regressors(self) -> Matrix:
+        """The predictors: orthonormal in an ill-conditioned fit, and otherwise as they are."""
+        if self.maker.ill_conditioned:
+            return self.working.matrix.transformed(self.maker.inverse)
+        return self.working.matrix.only(self.maker.used)
 
     @cached_property
     def leverage(self) -> Floats:
-        """NaN where fixed effects put it out of reach."""
-        leverage = self.matrix.quadratic(self.fit.inverse, self.fit.square)
-        if self.fit.problem.effects:
-            leverage += self.fit.effect_leverage(self.rows) if self.fit.effect_leverage else np.nan
-        if self.rows.weights is not None:
-            leverage *= self.rows.weights
-        leverage[leverage > FULL_LEVERAGE] = 1
-        return leverage
-
-    def weighted(self, values: Floats) -> Floats:
-        return values if self.rows.weights is None else values * self.rows.weights
+        """w x' inverse(X'WX) x, or NaN where fixed effects put it out of reach."""
+        maker = self.maker
+        leverage = self.working.matrix.quadratic(maker.inverse, maker.bread)
+        if maker.problem.effects:
+            leverage += maker.effect_leverage(self.rows) if maker.effect_leverage else np.nan
+        leverage = self.working.weighted(leverage)
+        return np.where(leverage > FULL_LEVERAGE, 1.0, leverage)

@@ -13,7 +13,7 @@ from regcli.numeric.segments import Segments
 
 
 class RowMeat:
-    """Each row by itself, inflated by (1 - leverage) to the given power."""
+    """White's: Σ x x' e² / (1 - leverage)^power. The power is 1 for HC2 and 2 for HC3."""
 
     def __init__(self, groups: int, width: int, power: int) -> None:
         self.measure = partial(_row_meat, power)
@@ -26,17 +26,17 @@ class RowMeat:
 
 
 def _row_meat(power: int, residuals: Residuals) -> tuple[Ints, Floats, dict[int, DataError]]:
-    scores, faults = residuals.scores, {}
+    scores, faults = residuals.score_residuals, {}
     if power:
         room = 1 - residuals.leverage
-        for group, _, place in residuals.rows.firsts(room == 0):
+        for group, row in residuals.rows.firsts(room == 0):
             faults[group] = DataError(
                 f"this row has a leverage of 1, so HC{power + 1} is undefined",
-                place=place,
+                place=residuals.rows.place(row),
                 hint="It alone fixes a coefficient. Use --se hc1, or leave it out with --where.",
             )
         scores = np.where(room > 0, scores / (room if power == 2 else np.sqrt(room)), 0)
-    return residuals.segments.ids, residuals.basis.scaled(scores).gram(), faults
+    return residuals.segments.ids, residuals.score_regressors.scaled(scores).gram(), faults
 
 
 def cluster_scores(key: str, width: int, count: int) -> LevelSums:
@@ -45,8 +45,8 @@ def cluster_scores(key: str, width: int, count: int) -> LevelSums:
 
 
 def _cluster_scores(key: str, count: int, residuals: Residuals) -> LevelPart:
-    codes, basis = residuals.rows.codes(key), residuals.basis
-    part = sums_by_level(basis, codes, count, residuals.scores)
+    codes, basis = residuals.rows.codes(key), residuals.score_regressors
+    part = sums_by_level(basis, codes, count, residuals.score_residuals)
     present = (
         np.bincount(codes, minlength=count) if part.levels is None else np.ones(len(part.levels))
     )
@@ -64,7 +64,10 @@ class _Lagged(NamedTuple):
 
 
 class LaggedMeat:
-    """Newey-West. Blocks meet through their first and last rows, as many as there are lags."""
+    """Newey and West's: Σ (1 - |t - s| / (lags + 1)) score[t] score[s]', over the near pairs.
+
+    Blocks meet through their first and last rows, as many as there are lags.
+    """
 
     def __init__(self, width: int, lags: Ints) -> None:
         self.measure = partial(_lagged_meat, lags)
@@ -84,7 +87,7 @@ class LaggedMeat:
 
 def _lagged_meat(lags: Ints, residuals: Residuals) -> _Lagged:
     segments, most = residuals.segments, int(lags.max())
-    scores = residuals.basis.scaled(residuals.scores).expanded()
+    scores = residuals.score_regressors.scaled(residuals.score_residuals).expanded()
     half = segments.cross(scores, _smoothed(scores, segments, lags[segments.ids]))
     head = segments.leading(scores, slice(None), most)
     tail = segments.leading(scores, slice(None), most, backwards=True)

@@ -1,9 +1,10 @@
-"""The general accumulators: sums by group, and sums by level."""
+"""The general accumulators: sums by group, sums by level, and values by row."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from regcli.design.matrix import Matrix
 from regcli.numeric.arrays import Floats, Ints
@@ -31,6 +32,23 @@ class GroupSums:
 
 def add_at(totals: Floats, ids: Ints, values: Floats) -> None:
     totals[slice(None) if len(ids) == len(totals) else ids] += values
+
+
+class RowValues:
+    """One value for every row in use, in the order in which passes meet them."""
+
+    def __init__(self, most: int, kind: type, measure: Callable[[Any], NDArray[Any] | None]):
+        self.measure, self._count = measure, 0
+        self._values: NDArray[Any] = np.empty(most, kind)
+
+    def add(self, part: NDArray[Any] | None) -> None:
+        if part is not None:
+            self._values[self._count : self._count + len(part)] = part
+            self._count += len(part)
+
+    @property
+    def values(self) -> NDArray[Any]:
+        return self._values[: self._count]
 
 
 class LevelPart(NamedTuple):

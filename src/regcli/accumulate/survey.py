@@ -1,22 +1,34 @@
-"""What must be known before a fit: groups, rows lost, levels in use, and constants."""
+"""The passes before a fit: its groups, the rows lost, the levels in use, and constants."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from regcli.accumulate.passes import gather
+from regcli.accumulate.passes import run_pass
 from regcli.accumulate.sums import GroupSums
-from regcli.design.sample import Cause, Rows, Sample
-from regcli.design.transforms import Constants, Need, Recurrence, RowScope
+from regcli.design.rows import UsedRows
+from regcli.design.sample import Cause, Sample
+from regcli.design.values import Learned, RowScope
 from regcli.formula.expressions import evaluate
-from regcli.numeric.arrays import Bools, Floats, Ints, distinct
+from regcli.formula.syntax import Node
+from regcli.formula.transforms import Constants, Summands, Transform
+from regcli.numeric.arrays import Bools, Floats, Ints, distinct, union
+from regcli.numeric.batches import Batches
 from regcli.numeric.double_double import to_double
 from regcli.sources.table import Block, Table
 
 _STAGE = "Surveying"
+
+
+class RowCounts(NamedTuple):
+    """For each group. One more entry, the last, counts the rows that belong to no group."""
+
+    read: Ints
+    used: Ints
+    lost: dict[Cause, Ints]
 
 
 def find_groups(table: Table, sample: Sample, key: str) -> Ints:
@@ -28,54 +40,51 @@ def find_groups(table: Table, sample: Sample, key: str) -> Ints:
     return np.flatnonzero(seen[:-1])
 
 
-class RowCounts:
-    """For each group. One more entry, the last, counts the rows that belong to no group."""
-
-    def __init__(self, table: Table, sample: Sample) -> None:
-        size = sample.groups + 1
-        totals: dict[Cause | str, Ints] = {
-            name: np.zeros(size, np.int64) for name in ("read", "used")
-        }
-        for part in table.map(partial(_count_rows, sample), _STAGE):
-            for name, (groups, counts) in part.items():
-                totals.setdefault(name, np.zeros(size, np.int64))[groups] += counts
-        self.read, self.used = totals.pop("read"), totals.pop("used")
-        self.lost = {c: n for c, n in totals.items() if isinstance(c, Cause) and n.any()}
+def count_rows(table: Table, sample: Sample) -> RowCounts:
+    size = sample.groups.size + 1
+    totals: dict[Cause | str, Ints] = {name: np.zeros(size, np.int64) for name in ("read", "used")}
+    for part in table.map(partial(_count_rows, sample), _STAGE):
+        for name, (groups, counts) in part.items():
+            totals.setdefault(name, np.zeros(size, np.int64))[groups] += counts
+    lost = {cause: own for cause, own in totals.items() if isinstance(cause, Cause) and own.any()}
+    return RowCounts(totals["read"], totals["used"], lost)
 
 
-class LevelsInUse:
-    """For each key, the distinct values of group * levels + code."""
-
-    def __init__(self, sizes: Mapping[str, int]) -> None:
-        self.measure = partial(_pairs, sizes)
-        self._found: dict[str, list[Ints]] = {key: [np.zeros(0, np.intp)] for key in sizes}
-
-    def add(self, part: Mapping[str, Ints]) -> None:
-        for key, pairs in part.items():
-            found = self._found[key]
-            found.append(pairs)
-            if sum(map(len, found)) > 2 * len(found[0]) + 2**16:
-                found[:] = [self[key]]
-
-    def __getitem__(self, key: str) -> Ints:
-        return distinct(np.concatenate(self._found[key]))
+def find_levels(table: Table, sample: Sample, keys: Sequence[str]) -> dict[str, tuple[Ints, Ints]]:
+    """For each key, the pairs of a group and a code that occur."""
+    found = {key: _Pairs(key, len(table.levels[key])) for key in keys}
+    if found:
+        run_pass(table, sample, list(found.values()), "Finding levels")
+    return {key: np.divmod(own.merged(), len(table.levels[key])) for key, own in found.items()}
 
 
-def learn_constants(table: Table, sample: Sample, needs: Sequence[Need]) -> Constants:
-    """A pass for the mean and one for each degree, on just the columns concerned."""
-    constants: dict[str, Recurrence] = {}
-    for need in needs:
-        for degree in range(need.degree + 1):
-            measure = partial(_moments, sample, dict(constants), need, degree)
-            sums = gather(table, sample, GroupSums(sample.groups, measure), _STAGE)
-            centre, norm = sums["moment"] / sums["mass"], np.sqrt(sums["mass"])[:, None]
-            if degree == 0:
-                learned = Recurrence(centre, np.zeros_like(norm), norm)
-            else:
-                mean, centres, norms = learned
-                learned = Recurrence(mean, np.c_[centres, centre], np.c_[norms, norm])
-            constants[need.inner.key] = learned
-    return constants
+def learn_constants(table: Table, sample: Sample, transforms: Sequence[Transform]) -> Learned:
+    """Each transform runs the passes that it needs, on just the columns concerned."""
+    learned: dict[str, Constants] = {}
+
+    def total(inner: Node, summands: Summands, known: Constants) -> Mapping[str, Floats]:
+        measure = partial(_sum_summands, sample, dict(learned), inner, summands, known)
+        sums = GroupSums(sample.groups.size, measure)
+        run_pass(table, sample, [sums], _STAGE)
+        return sums.totals
+
+    for transform in transforms:
+        learned[transform.constants_key] = transform.learn(partial(total, transform.inner))
+    return learned
+
+
+class _Pairs(Batches[Ints]):
+    """The distinct values of group * levels + code."""
+
+    def __init__(self, key: str, levels: int) -> None:
+        super().__init__(union)
+        self.measure = partial(_pairs, key, levels)
+
+
+def _pairs(key: str, levels: int, rows: UsedRows) -> Ints:
+    segments, last = rows.segments, int(rows.segments.ids[-1])
+    pairs = segments.repeat(segments.ids) * levels + rows.codes(key) if last else rows.codes(key)
+    return _occurring(pairs, (last + 1) * levels)
 
 
 def _occurring(values: NDArray[Any], count: int) -> Ints:
@@ -91,38 +100,30 @@ def _chosen_codes(sample: Sample, key: str, count: int, block: Block) -> Ints:
 
 def _count_rows(sample: Sample, block: Block) -> dict[Cause | str, tuple[Ints, Ints]]:
     used, _, lost = sample.screen(block)
-    group = sample.group(block)
-    counts: dict[Cause | str, tuple[Ints, Ints]] = {}
-    masks: list[tuple[Cause | str, Bools | None]] = [("read", None), ("used", used), *lost.items()]
-    for name, rows in masks:
+    group = sample.groups.of_rows(block)
+
+    def counted(rows: Bools | None) -> tuple[Ints, Ints]:
         if group is None:
             count = block.size if rows is None else np.count_nonzero(rows)
-            counts[name] = np.zeros(1, np.intp), np.array([count])
-        elif rows is None and counts:
-            counts[name] = counts["read"]
-        else:
-            each = np.bincount((group if rows is None else group[rows]) + 1)
-            counts[name] = np.flatnonzero(each) - 1, each[each > 0]
-    return counts
+            return np.zeros(1, np.intp), np.array([count])
+        each = np.bincount((group if rows is None else group[rows]) + 1)
+        return np.flatnonzero(each) - 1, each[each > 0]
+
+    counts: dict[Cause | str, tuple[Ints, Ints]] = {"read": counted(None)}
+    counts["used"] = counts["read"] if used is None else counted(used)
+    return counts | {cause: counted(rows) for cause, rows in lost.items()}
 
 
-def _pairs(sizes: Mapping[str, int], rows: Rows) -> dict[str, Ints]:
-    group, last = rows.segments.repeat(rows.segments.ids), int(rows.segments.ids[-1])
-    return {
-        key: _occurring(
-            group * size + rows.codes(key) if last else rows.codes(key), (last + 1) * size
-        )
-        for key, size in sizes.items()
-    }
-
-
-def _moments(
-    sample: Sample, constants: Constants, need: Need, degree: int, rows: Rows
+def _sum_summands(
+    sample: Sample,
+    learned: Learned,
+    inner: Node,
+    summands: Summands,
+    known: Constants,
+    rows: UsedRows,
 ) -> tuple[Ints, dict[str, Floats]]:
-    scope, segments = RowScope(rows, sample.comparisons, constants), rows.segments
-    values = to_double(scope.centred(need.inner) if degree else evaluate(need.inner, scope))
+    scope = RowScope(rows, sample.comparisons, learned)
+    values = to_double(evaluate(inner, scope))
     values = np.where(np.isfinite(values), values, 0)  # the fit reports such a value
-    mass = np.ones(rows.size)
-    if degree:
-        mass = constants[need.inner.key].polynomials(values, segments, degree)[-1] ** 2
-    return segments.ids, {"mass": segments.sum(mass), "moment": segments.sum(mass * values)}
+    found = summands(values, scope.by_row(known))
+    return rows.segments.ids, {name: rows.segments.sum(own) for name, own in found.items()}

@@ -5,21 +5,22 @@ from itertools import product
 
 import numpy as np
 
-from regcli.estimate.fitting import Estimate
+from regcli.estimate.fitting import Fit
 from regcli.formula.variables import Variable
 from regcli.results.records import ResultTable
-from regcli.stats.inference import FTest, nested_test, restriction_test
+from regcli.stats.inference import FTest, f_test, restriction_test
+from regcli.stats.sums_of_squares import SumsOfSquares
 
 
-def compare_neighbours(estimates: Sequence[Estimate]) -> ResultTable | None:
+def compare_neighbours(fits: Sequence[Fit]) -> ResultTable | None:
     numbers, tests, present = [], [], []
-    for left in range(len(estimates) - 1):
+    for left in range(len(fits) - 1):
         for small, large in ((left, left + 1), (left + 1, left)):
-            test = _test(estimates[small], estimates[large])
+            test = _test(fits[small], fits[large])
             if test is not None and (test.df > 0).any():
                 numbers.append((small + 1, large + 1))
                 tests.append(test)
-                fitted = ~estimates[small].failures.failed & ~estimates[large].failures.failed
+                fitted = ~fits[small].failures.failed & ~fits[large].failures.failed
                 present.append(fitted & (test.df > 0))
                 break
     if not tests:
@@ -29,54 +30,58 @@ def compare_neighbours(estimates: Sequence[Estimate]) -> ResultTable | None:
     return ResultTable({"smaller": smaller, "larger": larger, **columns}, np.stack(present, axis=1))
 
 
-def _test(small: Estimate, large: Estimate) -> FTest | None:
-    lesser, greater = small.design.formula, large.design.formula
-    if lesser.response.key != greater.response.key:
+def _test(small: Fit, large: Fit) -> FTest | None:
+    if small.frame is not large.frame or not _spanned(small) <= _spanned(large):
         return None
-    if not _spanned(small) <= _spanned(large):
-        return None
-    if large.covariance.meat is None:
-        return nested_test(small.fit, large.fit)
-    # With robust errors the test is Wald's, of the coefficients that the larger model adds.
+    return _by_squares(small, large) if large.covariance.meat is None else _by_wald(small, large)
+
+
+def _by_squares(small: Fit, large: Fit) -> FTest:
+    """F = (RSS of the smaller - RSS of the larger) / (df σ²)."""
+    before, after = (SumsOfSquares(fit.estimates, fit.totals).rss for fit in (small, large))
+    estimates, df = large.estimates, small.estimates.df_resid - large.estimates.df_resid
+    gain = np.maximum(before - after, 0) / estimates.dispersion
+    return f_test(estimates, gain, df, estimates.df_resid)
+
+
+def _by_wald(small: Fit, large: Fit) -> FTest | None:
+    """Of the coefficients that the larger model adds."""
     ours, theirs = _columns(small), _columns(large)
-    if lesser.effects != greater.effects or not set(ours) <= set(theirs):
+    if small.design.formula.effects != large.design.formula.effects or not set(ours) <= set(theirs):
         return None
     added = [slot for column, slot in theirs.items() if column not in ours]
-    rows = np.eye(large.design.width)[added]
-    return restriction_test(
-        large.fit, large.covariance, rows, np.zeros(len(added)), large.fit.kept[:, added]
-    )
+    rows, used = np.eye(large.design.width)[added], large.estimates.kept[:, added]
+    return restriction_test(large.estimates, large.covariance, rows, np.zeros(len(added)), used)
 
 
-def _columns(estimate: Estimate) -> dict[frozenset[tuple[str, str | None, int]], int]:
-    coding = estimate.design.coding
+def _columns(fit: Fit) -> dict[frozenset[tuple[str, str | None]], int]:
+    coding = fit.design.coding
     return {
-        frozenset((part.variable.key, part.level, part.power) for part in parts): slot
+        frozenset((part.variable.key, part.subscript) for part in parts): slot
         for slot, parts in enumerate(coding.columns)
         if coding.active[:, slot].any()
     }
 
 
-def _spanned(estimate: Estimate) -> set[frozenset[str]]:
+def _spanned(fit: Fit) -> set[frozenset[str]]:
     """The products that a model spans, spelled so that x is found in poly(x, 2) or in x:g."""
-    formula, factors = estimate.design.formula, estimate.design.factors
+    formula = fit.design.formula
     terms = [
-        [
-            [f"C({factors[v.key].key})", ""]
-            if v.key in factors
-            else _atoms(v, formula.intercept and len(term) == 1)
-            for v in term
-        ]
+        [_spans(variable, formula.intercept and len(term) == 1) for variable in term]
         for term in formula.terms
     ]
-    terms += [[[f"C({name})", ""] for name in effect] for effect in formula.effects]
-    terms += [[]] if formula.intercept else []
-    return {frozenset(filter(None, atoms)) for term in terms for atoms in product(*term)}
+    terms += [[_dummies(name) for name in effect] for effect in formula.effects]
+    if formula.intercept:
+        terms.append([])
+    return {frozenset(filter(None, factors)) for term in terms for factors in product(*term)}
 
 
-def _atoms(variable: Variable, shiftable: bool) -> list[str]:
-    """Orthogonal polynomials span the raw powers only beside a constant."""
-    if not variable.degree or (variable.orthogonal and not shiftable):
-        return [variable.key]
-    base = variable.inner.key
-    return [base, *(f"{base}^{power}" for power in range(2, variable.degree + 1))]
+def _spans(variable: Variable, beside_constant: bool) -> list[str]:
+    if variable.factor:
+        return _dummies(variable.codes_key)
+    return variable.transform.spans(beside_constant) if variable.transform else [variable.key]
+
+
+def _dummies(key: str) -> list[str]:
+    """They span the constant too, which is spelled as nothing."""
+    return [f"C({key})", ""]

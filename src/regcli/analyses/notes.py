@@ -5,52 +5,62 @@ from functools import partial
 
 import numpy as np
 
+from regcli.analyses.analysis import Analysis
 from regcli.errors import counted, listed
-from regcli.estimate.fitting import Estimate
-from regcli.estimate.model_frame import required_by
+from regcli.estimate.fitting import Fit
+from regcli.estimate.required_columns import required_by
 from regcli.formula.terms import Term
-from regcli.numeric.arrays import Ints, any_each
+from regcli.numeric.arrays import Bools, Ints, any_each
 from regcli.numeric.tolerances import NEARLY_COLLINEAR_INFLATION
 from regcli.options import Analyses
-from regcli.results.records import Note
+from regcli.results.records import Note, Results
 from regcli.words.collinearity import describe_dependency, describe_dependent_term
 
 _FEW_CLUSTERS = 30
 _NAMED_DROPS, _NAMED_DROPS_OF_A_TERM = 12, 3
+_DROPPED_ROWS = {
+    "zero-weight": ("zero-weights", "with a weight of zero"),
+    "singleton": ("singletons", "alone in a level of a fixed effect"),
+}
 
 
-def remarks_on(estimate: Estimate, analyses: Analyses) -> list[Note]:
-    everywhere = np.ones(estimate.frame.sample.groups, dtype=bool)
-    notes = [
-        Note(code, everywhere, partial(_always, message))
-        for code, message in dict.fromkeys(estimate.frame.table.notes)
-    ]
-    notes += [
-        *_on_rows(estimate),
-        *_on_terms(estimate),
-        *_on_fit(estimate),
-        *_on_errors(estimate),
-    ]
-    absorbed = estimate.solved.absorber and not estimate.fitted.effect_leverage
-    if absorbed and (analyses.residuals or estimate.influential is not None):
-        message = (
-            "Leverage, and what needs it, is left empty: the fixed effects have too many levels."
-        )
-        notes.append(Note("no-leverage", everywhere, partial(_always, message)))
-    failed = estimate.failures.failed
-    notes = [note._replace(groups=note.groups & ~failed) for note in notes]
-    return [note for note in notes if note.groups.any()]
+class Notes(Analysis):
+    def report(self, fit: Fit, asked: Analyses, results: Results) -> Results:
+        everywhere = np.ones(fit.frame.groups, dtype=bool)
+        read = dict.fromkeys(fit.frame.table.notes)
+        notes = [_plain(code, everywhere, message) for code, message in read]
+        for kind in (_on_gaps, _on_other_rows, _on_collinearity, _on_the_fit, _on_the_errors):
+            notes += kind(fit)
+        if (asked.residuals or "influential" in results.tables) and _lacks_leverage(fit):
+            reason = "the fixed effects have too many levels"
+            message = f"Leverage, and what needs it, is left empty: {reason}."
+            notes.append(_plain("no-leverage", everywhere, message))
+        notes = [note._replace(groups=note.groups & ~fit.failures.failed) for note in notes]
+        return results._replace(notes=[note for note in notes if note.groups.any()])
+
+
+def _plain(code: str, groups: Bools, message: str) -> Note:
+    return Note(code, groups, partial(_always, message))
 
 
 def _always(message: str, group: int) -> str:
     return message
 
 
-def _on_rows(estimate: Estimate) -> Iterator[Note]:
-    frame, counts = estimate.frame, estimate.frame.counts
-    gaps = {cause.column: rows for cause, rows in counts.lost.items() if cause.kind == "missing"}
-    others = {cause.kind: rows for cause, rows in counts.lost.items() if cause.kind != "missing"}
-    with_gaps = counts.read - counts.used - sum(others.values())
+def _lacks_leverage(fit: Fit) -> bool:
+    absorber = fit.estimates.solution.absorber
+    return absorber is not None and not absorber.has_leverage
+
+
+def _gaps(fit: Fit) -> dict[str | None, Ints]:
+    lost = fit.frame.counts.lost.items()
+    return {cause.column: rows for cause, rows in lost if cause.kind == "missing"}
+
+
+def _on_gaps(fit: Fit) -> Iterator[Note]:
+    counts, gaps = fit.frame.counts, _gaps(fit)
+    otherwise = sum(rows for cause, rows in counts.lost.items() if cause.kind != "missing")
+    with_gaps = counts.read - counts.used - otherwise
 
     def missing(group: int) -> str:
         each = listed([f"{name} ({rows[group]:,})" for name, rows in gaps.items() if rows[group]])
@@ -58,96 +68,94 @@ def _on_rows(estimate: Estimate) -> Iterator[Note]:
 
     yield Note("missing-values", with_gaps[:-1] > 0, missing)
     if with_gaps[-1]:
-        message = (
-            f"{counted(with_gaps[-1], 'row')} with a gap in {listed(frame.options.by, last='or')}"
-        )
-        yield Note(
-            "missing-values", counts.used[:-1] > 0, partial(_always, f"In no group: {message}.")
-        )
-    for code, kind, reason in (
-        ("zero-weights", "zero-weight", "with a weight of zero"),
-        ("singletons", "singleton", "alone in a level of a fixed effect"),
-    ):
-        if kind in others:
-            yield Note(code, others[kind][:-1] > 0, partial(_rows_dropped, others[kind], reason))
+        rows, columns = counted(with_gaps[-1], "row"), listed(fit.frame.options.by, last="or")
+        message = f"In no group: {rows} with a gap in {columns}."
+        yield _plain("missing-values", counts.used[:-1] > 0, message)
 
-    formula = estimate.design.formula
+
+def _on_other_rows(fit: Fit) -> Iterator[Note]:
+    frame, formula = fit.frame, fit.design.formula
+    lost = {cause.kind: rows for cause, rows in frame.counts.lost.items()}
+    for kind, (code, reason) in _DROPPED_ROWS.items():
+        if kind in lost:
+            yield Note(code, lost[kind][:-1] > 0, partial(_rows_dropped, lost[kind], reason))
+
     foreign = set(required_by(frame.formulas).names) - set(required_by([formula]).names)
-    costly = {name: rows for name, rows in gaps.items() if name in foreign}
-    if "singleton" in others and any(f.effects != formula.effects for f in frame.formulas):
-        costly["singletons"] = others["singleton"]
+    costly = {str(name): rows for name, rows in _gaps(fit).items() if name in foreign}
+    if "singleton" in lost and any(own.effects != formula.effects for own in frame.formulas):
+        costly["singletons"] = lost["singleton"]
     if costly:
-        causes = listed(list(map(str, costly)))
+        causes = listed(list(costly))
         message = f"Formulas with one response share rows, so this one also loses some to {causes}."
-        yield Note("common-rows", sum(costly.values())[:-1] > 0, partial(_always, message))  # type: ignore[index]
+        yield _plain("common-rows", np.sum(list(costly.values()), axis=0)[:-1] > 0, message)
 
 
 def _rows_dropped(rows: Ints, reason: str, group: int) -> str:
     return f"Dropped {counted(rows[group], 'row')} {reason}."
 
 
-def _on_terms(estimate: Estimate) -> Iterator[Note]:
-    fit, names = estimate.fit, estimate.design.coding.names
-    pinv = estimate.frame.options.collinear == "pinv"
-    outcome = "Showing the minimum-norm solution, one of many." if pinv else "It was dropped."
+def _on_collinearity(fit: Fit) -> Iterator[Note]:
+    """A note for each term that loses many columns, and one for each other column, up to a few."""
+    estimates, coding = fit.estimates, fit.design.coding
+    if not estimates.dropped.any():
+        return
 
-    def dependency(slot: int, group: int) -> str:
-        return f"{describe_dependency(fit, names, group, slot)}. {outcome}"
+    def outcome(subject: str) -> str:
+        shared = "Showing the minimum-norm solution, one of many."
+        return shared if estimates.minimum_norm else f"{subject} dropped."
 
     def of_term(term: Term, slots: Ints, group: int) -> str:
-        text = describe_dependent_term(fit, estimate.design, group, term, slots)
-        return f"{text}. {outcome if pinv else 'They were dropped.'}"
+        return f"{describe_dependent_term(estimates, group, term, slots)}. {outcome('They were')}"
 
-    coding = estimate.design.coding
-    singly = fit.dropped.copy()
-    for term, own in zip(estimate.design.formula.terms, coding.term_slots, strict=True):
-        many = fit.dropped[:, own].sum(axis=1) > _NAMED_DROPS_OF_A_TERM
+    def of_column(slot: int, group: int) -> str:
+        return f"{describe_dependency(estimates, group, slot)}. {outcome('It was')}"
+
+    singly = estimates.dropped.copy()
+    for term, own in zip(fit.design.formula.terms, coding.term_slots, strict=True):
+        many = estimates.dropped[:, own].sum(axis=1) > _NAMED_DROPS_OF_A_TERM
         singly[:, own] &= ~many[:, None]
         yield Note("collinear", many, partial(of_term, term, own))
-    slots = np.flatnonzero(singly.any(axis=0))
-    for slot in slots[:_NAMED_DROPS]:
-        yield Note("collinear", singly[:, slot], partial(dependency, int(slot)))
-    rest = slots[_NAMED_DROPS:]
+    named, rest = np.split(np.flatnonzero(singly.any(axis=0)), [_NAMED_DROPS])
+    yield from (Note("collinear", singly[:, n], partial(of_column, n)) for n in named.tolist())
 
-    def the_rest(group: int) -> str:
-        return f"Also collinear: {listed([names[slot] for slot in rest if singly[group, slot]])}."
+    def of_the_rest(group: int) -> str:
+        return f"Also collinear: {listed([coding.names[n] for n in rest if singly[group, n]])}."
 
-    yield Note("collinear", any_each(singly[:, rest]), the_rest)
-    message = "Columns are nearly collinear, so extra precision was used. center() may help."
-    nearly_collinear = fit.solution.inflation > NEARLY_COLLINEAR_INFLATION
-    yield Note("ill-conditioned", nearly_collinear, partial(_always, message))
+    yield Note("collinear", any_each(singly[:, rest]), of_the_rest)
 
 
-def _on_fit(estimate: Estimate) -> Iterator[Note]:
-    fit = estimate.fit
-    for code, groups, message in (
-        (
-            "no-residual-df",
-            fit.df_resid <= 0,
-            "There are as many parameters as rows: the fit is exact, and has no standard errors.",
-        ),
-        (
-            "exact-fit",
-            fit.exact & (fit.df_resid > 0),
-            "The fit is exact: every residual is zero, so there is nothing to test.",
-        ),
-        (
-            "uncentred",
-            ~fit.centred,
-            "With no intercept, R² and F are uncentred, and not comparable with the usual ones.",
-        ),
-    ):
-        yield Note(code, groups, partial(_always, message))
+def _on_the_fit(fit: Fit) -> Iterator[Note]:
+    estimates = fit.estimates
+    yield _plain(
+        "ill-conditioned",
+        estimates.solution.inflation > NEARLY_COLLINEAR_INFLATION,
+        "Columns are nearly collinear, so extra precision was used. center() may help.",
+    )
+    yield _plain(
+        "no-residual-df",
+        estimates.df_resid <= 0,
+        "There are as many parameters as rows: the fit is exact, and has no standard errors.",
+    )
+    yield _plain(
+        "exact-fit",
+        estimates.exact & (estimates.df_resid > 0),
+        "The fit is exact: every residual is zero, so there is nothing to test.",
+    )
+    yield _plain(
+        "uncentred",
+        ~(estimates.spans_constant | estimates.has_effects),
+        "With no intercept, R² and F are uncentred, and not comparable with the usual ones.",
+    )
 
 
-def _on_errors(estimate: Estimate) -> Iterator[Note]:
-    if counts := estimate.sandwich.cluster_counts:
+def _on_the_errors(fit: Fit) -> Iterator[Note]:
+    if fit.sandwich and (counts := fit.sandwich.cluster_counts):
         fewest = np.min(counts, axis=0)
 
         def few(group: int) -> str:
             return f"With only {fewest[group]:.0f} clusters, clustered errors tend to be too small."
 
         yield Note("few-clusters", fewest < _FEW_CLUSTERS, few)
-    if estimate.covariance.adjusted is not None:
+    if fit.covariance.adjusted is not None:
         message = "The two-way covariance had negative eigenvalues, which were set to zero."
-        yield Note("covariance-adjusted", estimate.covariance.adjusted, partial(_always, message))
+        yield _plain("covariance-adjusted", fit.covariance.adjusted, message)

@@ -10,9 +10,10 @@ import click
 from regcli.cli import options as shared
 from regcli.cli import output
 from regcli.cli.completion import complete_arguments
+from regcli.declaring import pick
 from regcli.errors import RegressError, UsageError
 from regcli.files import open_descriptor, require_writable, write_atomically
-from regcli.options import ModelOptions, ReadOptions, RunOptions, pick
+from regcli.options import Conditions, ModelOptions, ReadOptions, RunOptions
 
 if TYPE_CHECKING:
     from regcli.commands.check.running import Check
@@ -36,26 +37,17 @@ _BESIDE_CONFIG = ("config", "junit", "style", "as_json", "verbatim", "jobs", "sc
 @click.argument("arguments", nargs=-1, shell_complete=complete_arguments)
 @shared.section(
     "Conditions",
-    (
-        "--assert assertions",
-        "EXPR",
-        "Over JSON keys and coef() se() t() p() conf_low() conf_high() vif(); repeatable.",
-        shared.MANY,
-    ),
-    ("--fail-on", "CODE", "Fail on this note, such as missing-values; repeatable.", shared.MANY),
-    ("--allow", "CODE", "Do not fail on this note; collinear fails by default.", shared.MANY),
-    ("--baseline", "MODEL", "Refit this saved model, and fail on significant drift.", shared.PATH),
-    ("--max-drift", "[TERM=]N[%]", "Fail on a larger change instead; repeatable.", shared.MANY),
-    ("--config", "FILE", "Run the checks in this TOML file.", shared.PATH),
+    *shared.flags_of(Conditions),
+    shared.flag("--config", "FILE", "Run the checks in this TOML file."),
 )
-@shared.section("Output", *shared.FORMAT, ("--junit", "FILE", "Also write JUnit XML.", shared.PATH))
-@shared.section("Model", *shared.COLUMN_FLAGS, *shared.MODEL)
-@shared.reading_options
-@shared.section("Running", shared.JOBS, shared.SCHEDULER)
+@shared.section("Output", *shared.FORMAT, shared.flag("--junit", "FILE", "Also write JUnit XML."))
+@shared.MODEL
+@shared.READING
+@shared.RUNNING
 def command(arguments: Sequence[str], **given: Any) -> int:
     """Fit a model, and fail unless it meets every condition."""
     from regcli.commands.check.running import Check, run_check
-    from regcli.render.documents.checks import junit_xml
+    from regcli.render.formats.junit import junit_xml
 
     style = shared.output_style(given)
     try:
@@ -69,7 +61,7 @@ def command(arguments: Sequence[str], **given: Any) -> int:
                 broken = Check(arguments, None, name=given["config"]).failure(error)
                 write_atomically(given["junit"], junit_xml([broken]))
         raise
-    read = [path for check in checks for path in (*(check.files or "-"), check.baseline)]
+    read = [path for check in checks for path in (*(check.files or "-"), check.conditions.baseline)]
     require_writable([given["junit"]], filter(None, [*read, given["config"]]))
     results = []
     for check in checks:
@@ -114,16 +106,9 @@ def _checks(arguments: Sequence[str], given: Mapping[str, Any]) -> list["Check"]
     files, formulas = shared.files_and_formulas(arguments, given)
     if len(formulas) > 1:
         raise UsageError("a check takes one formula", hint="--config runs several checks.")
-    conditions = {
-        name: given[name] for name in ("assertions", "fail_on", "allow", "baseline", "max_drift")
-    }
-    check = Check(
-        files,
-        next(iter(formulas), None),
-        pick(ReadOptions, given),
-        pick(ModelOptions, given),
-        **conditions,
-    )
+    formula = next(iter(formulas), None)
+    reading, options = pick(ReadOptions, given), pick(ModelOptions, given)
+    check = Check(files, formula, reading, options, pick(Conditions, given))
     check.validate()
     return [check]
 

@@ -84,13 +84,14 @@ def _columns(ctx: click.Context) -> list[str]:
     files = [argument for argument in given if os.path.isfile(argument)]
     if not files:
         return []
-    from regcli.options import ReadOptions, pick
+    from regcli.declaring import pick
+    from regcli.options import ReadOptions
     from regcli.sources.opening import Inputs
 
     try:
-        inputs = Inputs(files[:1], (), pick(ReadOptions, ctx.params), False)
+        with Inputs(files[:1], (), pick(ReadOptions, ctx.params), False) as inputs:
+            names = inputs.first.header.names
     except RegressError:
         return []
-    inputs.close()
-    # The shell's own script splits our answer at commas, and shows it as it is.
-    return [name for name in inputs.first.header.names if name and name.isprintable()]
+    # The shell's own script shows our answer as it is.
+    return [name for name in names if name and name.isprintable()]

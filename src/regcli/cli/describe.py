@@ -10,7 +10,8 @@ import click
 from regcli.cli import options as shared
 from regcli.cli import output
 from regcli.cli.completion import complete_arguments
-from regcli.options import ReadOptions, RunOptions, pick
+from regcli.declaring import pick
+from regcli.options import ReadOptions, RunOptions
 from regcli.words.numbers import DIGITS
 
 
@@ -22,8 +23,8 @@ from regcli.words.numbers import DIGITS
 )
 @click.argument("arguments", nargs=-1, shell_complete=complete_arguments)
 @shared.section("Output", *shared.FORMAT, shared.ROUNDING)
-@shared.reading_options
-@shared.section("Running", shared.JOBS)
+@shared.READING
+@shared.RUNNING_LOCALLY
 def command(arguments: Sequence[str], **given: Any) -> None:
     """How a file is understood, what each column holds, and how the columns correlate."""
     from regcli.commands.describe import describe

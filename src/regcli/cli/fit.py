@@ -10,16 +10,19 @@ import click
 from regcli.cli import options as shared
 from regcli.cli import output
 from regcli.cli.completion import complete_arguments
+from regcli.declaring import declared, pick
 from regcli.errors import UsageError
 from regcli.files import require_writable
-from regcli.options import PLOTS, Analyses, ModelOptions, ReadOptions, RunOptions, pick
+from regcli.options import PLOTS, Analyses, ModelOptions, ReadOptions, RunOptions
 from regcli.words.numbers import DIGITS
 
 if TYPE_CHECKING:
     from regcli.commands.fit import Outcome
+    from regcli.estimate.fitting import Fit
+    from regcli.results.records import RowStream
 
 _SHORT_TABLE = 40
-_CSV_SHEETS = {"test": "tests", "anova": "anova", "diagnose": "diagnostics", "residuals": ""}
+_CSV_TABLES = {own.name: own.option.table for own in declared(Analyses) if own.option.table}
 
 
 class _Fit(shared.Command):
@@ -60,33 +63,25 @@ This is the default command, `fit`. The others have their own --help:
 Exit status: 0 done, 1 a check failed, 2 wrong usage, 3 bad data or output.""",
 )
 @click.argument("arguments", nargs=-1, shell_complete=complete_arguments)
-@shared.section("Model", *shared.COLUMN_FLAGS, *shared.MODEL)
-@shared.section(
-    "Analyses",
-    ("--residuals", None, "Each row's fit, residuals, leverage and Cook's distance."),
-    ("--diagnose", None, "Test the assumptions, and say what to try next."),
-    ("--explain", None, "Read the fit in plain words."),
-    (
-        "--test",
-        "EQUATIONS",
-        'An F test of "a = 0, b - 2*c = 1", or of a factor; repeatable.',
-        shared.MANY,
-    ),
-    ("--anova", None, "Type II analysis of variance."),
-    ("--standardize", None, "Add standardised coefficients."),
-)
+@shared.MODEL
+@shared.section("Analyses", *shared.flags_of(Analyses))
 @shared.section(
     "Output",
     *shared.FORMAT,
     shared.ROUNDING,
-    ("--get", "EXPR", 'Print one bare value, such as "coef(x)" or r_squared.'),
-    ("--plot", "[KIND]", f"In the terminal: {', '.join(PLOTS)} or all. Default: fit.", shared.MANY),
-    ("--plot-file", "FILE", "The plots as .png, .svg or .pdf. Default: all of them.", shared.PATH),
-    ("--report", "FILE", "One HTML page with the summary, its reading and plots.", shared.PATH),
-    ("--save", "FILE", "Save the model, for predict and for check --baseline.", shared.PATH),
+    shared.flag("--get", "EXPR", 'Print one bare value, such as "coef(x)" or r_squared.'),
+    shared.flag(
+        "--plot",
+        "[KIND]",
+        f"In the terminal: {', '.join(PLOTS)} or all. Default: fit.",
+        multiple=True,
+    ),
+    shared.flag("--plot-file", "FILE", "The plots as .png, .svg or .pdf. Default: all of them."),
+    shared.flag("--report", "FILE", "One HTML page with the summary, its reading and plots."),
+    shared.flag("--save", "FILE", "Save the model, for predict and for check --baseline."),
 )
-@shared.reading_options
-@shared.section("Running", shared.JOBS, shared.SCHEDULER)
+@shared.READING
+@shared.RUNNING
 def command(arguments: Sequence[str], **given: Any) -> None:
     """Linear regression from CSV, Parquet, xlsx, Stata or JSON Lines, or from standard input.
 
@@ -106,7 +101,7 @@ def command(arguments: Sequence[str], **given: Any) -> None:
         require_drawable(given["plot_file"], given["report"])
 
     from regcli.commands.fit import fit
-    from regcli.estimate.model_frame import Request
+    from regcli.estimate.loading import Request
 
     query = None
     if given["get"] is not None:
@@ -118,7 +113,7 @@ def command(arguments: Sequence[str], **given: Any) -> None:
         diagnose=given["diagnose"] or bool(given["report"] or (query and query.needs_diagnosis)),
         explain=given["explain"] or bool(given["report"]),
         notable=given["residuals"] and style == "table" and output.on_terminal(),
-        ranges=bool(given["save"]),
+        model=bool(given["save"]),
     )
     cells = given["residuals"] and style == "csv"
     request = Request(files, formulas, pick(ReadOptions, given), pick(ModelOptions, given), cells)
@@ -128,7 +123,7 @@ def command(arguments: Sequence[str], **given: Any) -> None:
         if query is None:
             _show(outcome, given, style)
         else:
-            value = query.bare_value(outcome.report.models[0], outcome.estimates[0].design)
+            value = query.bare_value(outcome.report.models[0], outcome.fits[0].design)
             output.tell([note["message"] for note in outcome.report.models[0].brief_notes()])
             output.write([f"{value}\n".encode(errors="replace")])
 
@@ -146,19 +141,8 @@ def _plots(given: Mapping[str, Any]) -> tuple[str, ...]:
 
 def _require_compatible(given: Mapping[str, Any], style: str, formulas: int) -> None:
     if given["get"] is not None:
-        others = (
-            "style",
-            "as_json",
-            "digits",
-            "by",
-            "residuals",
-            "explain",
-            "test",
-            "anova",
-            "standardize",
-            "plot",
-            "diagnose",
-        )
+        analyses = [own.name for own in declared(Analyses)]
+        others = ["style", "as_json", "digits", "by", "plot", *analyses]
         shared.refuse(given, others, "does not go with --get, which prints one bare value")
     if formulas > 1:
         shared.refuse(given, ("get", "save"), "takes one formula")
@@ -172,7 +156,7 @@ def _require_compatible(given: Mapping[str, Any], style: str, formulas: int) -> 
         )
     if style == "csv":
         shared.refuse(given, ("explain",), "is prose, which has no place in CSV")
-        tables = [name for name in _CSV_SHEETS if given[name]]
+        tables = [name for name in _CSV_TABLES if given[name]]
         second = (*tables[1:], "standardize") if tables else ()
         shared.refuse(
             given, second, f"does not fit in one CSV table with --{''.join(tables[:1])}; use --json"
@@ -184,10 +168,9 @@ def _write_files(outcome: "Outcome", given: Mapping[str, Any]) -> None:
     from regcli.files import write_atomically
 
     if given["save"]:
-        from regcli.estimate.saving import saved_model
         from regcli.results import model_file
 
-        model_file.save(saved_model(outcome.estimates[0]), given["save"])
+        model_file.save(outcome.saved_model(), given["save"])
     if given["plot_file"]:
         from regcli.render.plots.images import figure_bytes
 
@@ -210,39 +193,34 @@ def _write_files(outcome: "Outcome", given: Mapping[str, Any]) -> None:
 
 
 def _show(outcome: "Outcome", given: Mapping[str, Any], style: str) -> None:
-    from regcli.commands.fit import residual_rows
-
-    report, estimates = outcome.shown(given["diagnose"], given["explain"]), outcome.estimates
+    report, fits = outcome.shown(pick(Analyses, given)), outcome.fits
     if style != "table":
         output.tell(report.brief_notes())
     if style == "json":
         from regcli.render.formats.json_format import report_json
 
-        apart = [estimates] if report.models[0].groups else [[estimate] for estimate in estimates]
+        apart = [fits] if report.models[0].groups else [[fit] for fit in fits]
         output.write(
-            report_json(report, [residual_rows(own) for own in apart if given["residuals"]])
+            report_json(report, [_residual_rows(own) for own in apart if given["residuals"]])
         )
     elif style == "csv":
         from regcli.render.formats.csv_format import report_csv, stream_csv
 
-        sheet = next((sheet for name, sheet in _CSV_SHEETS.items() if given[name]), "coefficients")
-        verbatim = given["verbatim"]
-        output.write(
-            report_csv(report, sheet, verbatim)
-            if sheet
-            else stream_csv(residual_rows(estimates), verbatim)
-        )
+        table = next((own for name, own in _CSV_TABLES.items() if given[name]), "coefficients")
+        if table == "residuals":
+            output.write(stream_csv(_residual_rows(fits), given["verbatim"]))
+        else:
+            output.write(report_csv(report, table, given["verbatim"]))
     else:
         _show_document(outcome, given, style)
 
 
 def _show_document(outcome: "Outcome", given: Mapping[str, Any], style: str) -> None:
-    from regcli.commands.fit import residual_rows
     from regcli.render.documents.layouts import notable_rows, report_document
 
-    report, digits = outcome.shown(given["diagnose"], given["explain"]), given["digits"] or DIGITS
+    report, digits = outcome.shown(pick(Analyses, given)), given["digits"] or DIGITS
     document = report_document(report, digits, notes=style == "table")
-    rows = residual_rows(outcome.estimates) if given["residuals"] else None
+    rows = _residual_rows(outcome.fits) if given["residuals"] else None
     if rows and style == "table" and output.on_terminal() and rows.size > _SHORT_TABLE:
         document, rows = document + notable_rows(outcome.report, rows.size, digits), None
     output.write_document(document, style)
@@ -253,3 +231,9 @@ def _show_document(outcome: "Outcome", given: Mapping[str, Any], style: str) -> 
 
         for chart in outcome.charts(_plots(given)):
             output.write_text("\n" + draw_chart(chart, output.screen()))
+
+
+def _residual_rows(fits: Sequence["Fit"]) -> "RowStream":
+    from regcli.commands.rows import residual_rows
+
+    return residual_rows(fits)

@@ -1,15 +1,16 @@
 """The options that commands share, and help that comes in groups with examples first."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import click
 
 from regcli.cli import output
 from regcli.cli.completion import complete_columns
+from regcli.declaring import Declared, declared
 from regcli.errors import UsageError
-from regcli.options import COLLINEAR, STANDARD_ERRORS
+from regcli.options import ModelOptions, ReadOptions, RunOptions
 from regcli.words.numbers import DIGITS
 
 FORMATS = ("table", "json", "csv", "markdown", "latex")
@@ -67,80 +68,71 @@ class Command(click.Command):
             raise
 
 
-def section(title: str, *options: tuple[Any, ...]) -> Decorator:
-    """Each option is its flags, its metavar (None for a switch), its help, and more for click."""
-
+def section(title: str, *options: Decorator) -> Decorator:
     def decorate(function: Any) -> Any:
-        for flags, metavar, text, *more in reversed(options):
-            settings = dict(*more, metavar=metavar) if metavar else {"is_flag": True}
-            function = click.option(*flags.split(), cls=Option, help=text, **settings)(function)
+        for add_option in reversed(options):
+            function = add_option(function)
             function.__click_params__[-1].section = title
         return function
 
     return decorate
 
 
-MANY, WHOLE = {"multiple": True}, {"type": int}
-COLUMN = {"shell_complete": complete_columns}
-PATH = {"type": click.Path(readable=False)}
+def flag(flags: str, metavar: str, text: str, **settings: Any) -> Decorator:
+    """An option of the shell alone. With no metavar it is a switch."""
+    if metavar in ("FILE", "MODEL"):
+        settings["type"] = click.Path(readable=False)
+    elif metavar == "COLUMN":
+        settings["shell_complete"] = complete_columns
+    settings |= {"metavar": metavar} if metavar else {"is_flag": True}
+    return click.option(*flags.split(), cls=Option, help=text, **settings)
 
-COLUMN_FLAGS = (
-    ("-y --response", "COLUMN", "The response, in place of a formula.", COLUMN),
-    (
+
+def flags_of(group: type, without: Collection[str] = ()) -> list[Decorator]:
+    """The options that `regcli.options` declares for a group."""
+    return [
+        flag(f"{own.flag} {own.name}", own.option.metavar, own.option.help, **_settings(own))
+        for own in declared(group)
+        if own.name not in without
+    ]
+
+
+def _settings(own: Declared) -> dict[str, Any]:
+    if own.option.choices:
+        return {"type": click.Choice(own.option.choices, case_sensitive=False)}
+    if own.kind is tuple:
+        return {"multiple": True}
+    return {"type": own.kind} if own.kind in (int, float) else {}
+
+
+MODEL = section(
+    "Model",
+    flag("-y --response", "COLUMN", "The response, in place of a formula."),
+    flag(
         "-x --predictor",
         "COLUMN",
         "A predictor; repeatable. Default: all other columns.",
-        MANY | COLUMN,
+        multiple=True,
     ),
-    ("--no-intercept", None, "With -y: fit through the origin."),
-)
-MODEL = (
-    ("--where", "EXPR", "Use only the rows where this holds: \"x > 0 & site != 'b'\"."),
-    ("--weights", "EXPR", "Analytic weights, such as n or 1/x^2."),
-    ("--by", "COLUMN", "One fit for each group; repeatable.", MANY | COLUMN),
-    ("--collinear", "HOW", "drop (default), pinv or error.", {"type": click.Choice(COLLINEAR)}),
-    (
-        "--se",
-        "KIND",
-        "classical (default), hc0, hc1, hc2, hc3 or hac.",
-        {"type": click.Choice(STANDARD_ERRORS, False)},
-    ),
-    ("--lags", "N", "For --se hac. Default: 4 (n/100)^(2/9).", WHOLE),
-    ("--cluster", "COLUMN", "Clustered errors; give it twice for two-way.", MANY | COLUMN),
-    ("--level", "P", "Of the intervals. Default: 0.95.", {"type": float}),
+    flag("--no-intercept", "", "With -y: fit through the origin."),
+    *flags_of(ModelOptions),
 )
 FORMAT = (
-    (
+    flag(
         "--format style",
         "FORMAT",
         "table, json, csv, markdown or latex.",
-        {"type": click.Choice(FORMATS)},
+        type=click.Choice(FORMATS),
     ),
-    ("--json as_json", None, "Short for --format json."),
-    ("--verbatim", None, "In CSV, leave text that a spreadsheet would run as it is."),
+    flag("--json as_json", "", "Short for --format json."),
+    flag("--verbatim", "", "In CSV, leave text that a spreadsheet would run as it is."),
 )
-ROUNDING = (
-    "--digits",
-    "N",
-    f"Significant digits in tables. Default: {DIGITS}.",
-    {"type": click.IntRange(1, 17)},
+ROUNDING = flag(
+    "--digits", "N", f"Significant digits in tables. Default: {DIGITS}.", type=click.IntRange(1, 17)
 )
-JOBS = ("--jobs", "N", "Most threads to use. Default: one a core.", WHOLE)
-SCHEDULER = ("--scheduler", "ADDRESS", "Run on this Dask cluster.")
-
-reading_options = section(
-    "Reading",
-    ("--sep", "CHAR", "The separator, or tab or space. Default: found."),
-    ("--skip", "N", "Lines above the header. Default: found.", WHOLE),
-    ("--skip-footer", "N", "Lines below the table; 0 keeps a row that looks like totals.", WHOLE),
-    ("--no-header", None, "The columns have no names; call them V1, V2, ..."),
-    ("--encoding", "NAME", "Such as cp1252 or utf-16. Default: UTF-8."),
-    ("--na", "TEXT", "What marks a gap, in place of the usual list; repeatable.", MANY),
-    ("--decimal", "MARK", "Settles whether 1,234 has a decimal mark: . or ,"),
-    ("--date-format", "FORMAT", "Such as %d/%m/%Y."),
-    ("--sheet", "NAME", "A workbook's sheet, by name or number."),
-    ("--block-size", "BYTES", "How much text a thread parses at a time.", WHOLE),
-)
+READING = section("Reading", *flags_of(ReadOptions))
+RUNNING = section("Running", *flags_of(RunOptions))
+RUNNING_LOCALLY = section("Running", *flags_of(RunOptions, without=["scheduler"]))
 
 
 def output_style(given: Mapping[str, Any], default: str = "table") -> str:

@@ -7,8 +7,9 @@ import click
 
 from regcli.cli import options as shared
 from regcli.cli import output
+from regcli.declaring import pick
 from regcli.errors import RegressError, UsageError, counted, quoted
-from regcli.options import ReadOptions, RunOptions, pick
+from regcli.options import PredictOptions, ReadOptions, RunOptions
 from regcli.words.numbers import DIGITS, number
 
 if TYPE_CHECKING:
@@ -29,29 +30,25 @@ if TYPE_CHECKING:
 @click.argument("files", nargs=-1, type=click.Path(readable=False))
 @shared.section(
     "Prediction",
-    ("--at", "NAME=VALUE", "Predict one case, with no file; repeatable.", shared.MANY),
-    (
-        "--unseen",
-        "HOW",
-        "For a level that was not fitted: error (default) or missing.",
-        {"type": click.Choice(["error", "missing"]), "default": "error"},
-    ),
-    ("--level", "P", "Of the intervals. Default: the model's.", {"type": float}),
+    shared.flag("--at", "NAME=VALUE", "Predict one case, with no file; repeatable.", multiple=True),
+    *shared.flags_of(PredictOptions),
 )
 @shared.section("Output", *shared.FORMAT, shared.ROUNDING)
-@shared.reading_options
-@shared.section("Running", shared.JOBS)
+@shared.READING
+@shared.RUNNING_LOCALLY
 def command(model: str, files: Sequence[str], **given: Any) -> None:
     """Fitted values with confidence and prediction intervals, one for each row of the input.
 
     A file's predictions come as a table on a terminal, and as CSV anywhere else.
     """
     from regcli.commands.predict import PredictRequest, one_case, predict
+    from regcli.estimate.restoring import restore
     from regcli.results import model_file
 
     for_people = output.on_terminal() or given["at"] or given["digits"]
     style = shared.output_style(given, "table" if for_people else "csv")
-    saved, reading, data = model_file.load(model), pick(ReadOptions, given), list[Any](files)
+    restored = restore(model_file.load(model), model)
+    reading, data = pick(ReadOptions, given), list[Any](files)
     if given["at"]:
         if files:
             raise UsageError("--at predicts one case, and takes no file")
@@ -60,13 +57,10 @@ def command(model: str, files: Sequence[str], **given: Any) -> None:
             ("sep", "skip", "skip_footer", "no_header", "encoding", "sheet"),
             "does not go with --at",
         )
-        data, reading = (
-            [one_case(saved, model, _case(given["at"]))],
-            reading._replace(sep=",", skip=0, decimal=reading.decimal or "."),
-        )
-    request = PredictRequest(
-        saved, model, data, reading, given["level"], given["unseen"], style == "csv"
-    )
+        data = [one_case(restored, _case(given["at"]))]
+        reading = reading._replace(decimal=reading.decimal or ".")
+    options = pick(PredictOptions, given)
+    request = PredictRequest(restored, data, reading, options, cells=style == "csv")
     with output.working(pick(RunOptions, given)) as executor:
         try:
             prediction = predict(request, executor)

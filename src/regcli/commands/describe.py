@@ -29,8 +29,7 @@ def describe(
     data: Collection[Any], columns: Sequence[str], reading: ReadOptions, executor: Executor
 ) -> Record:
     chosen = list(dict.fromkeys(column_names(columns)))
-    inputs = Inputs(data, chosen, reading, False)
-    try:
+    with Inputs(data, chosen, reading, False) as inputs:
         origin, header = inputs.first, inputs.first.header
         repeated = [] if chosen else header.repeated()
         names = chosen or [name for name in header.names if name and name not in repeated]
@@ -40,8 +39,6 @@ def describe(
             message = f"there are {len(names):,} columns; the limit is {limits.DESIGN_COLUMNS:,}"
             raise DataError(message, hint="Name the columns to describe after the file.")
         table = read_table(inputs, Wanted(names, lenient=True), executor)
-    finally:
-        inputs.close()
 
     kinds = {name: table.columns[name].kind for name in names}
     numeric = [name for name, kind in kinds.items() if kind not in ("text", "mixed")]

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from regcli import limits
+from regcli.design.slots import CONSTANT
 from regcli.errors import DataError
 from regcli.formula.terms import Formula, Term
 from regcli.formula.variables import Variable
@@ -28,6 +29,9 @@ class Factor(NamedTuple):
     present: Bools  # (group, level)
     baseline: Ints  # for each group
 
+    def labels_in(self, group: int) -> list[str]:
+        return [self.labels[level] for level in np.flatnonzero(self.present[group])]
+
     def coded(self, reduced: bool) -> Bools:
         """(group, level): which levels get a column."""
         if not reduced:
@@ -41,14 +45,16 @@ class Part(NamedTuple):
 
     variable: Variable
     level: str | None = None
-    power: int = 1  # for poly
+    number: int = 1  # among a transform's columns
 
     @property
     def label(self) -> str:
-        if self.level is not None:
-            return f"{self.variable.label}[{self.level}]"
-        numbered = self.variable.degree > 1
-        return f"{self.variable.label}[{self.power}]" if numbered else self.variable.label
+        label = self.variable.label
+        return label if self.subscript is None else f"{label}[{self.subscript}]"
+
+    @property
+    def subscript(self) -> str | None:
+        return str(self.number) if self.variable.width > 1 else self.level
 
 
 class CodedTerm(NamedTuple):
@@ -74,6 +80,10 @@ class Coding(NamedTuple):
     def term_slots(self) -> list[Ints]:
         return [np.ravel(term.slots, order="F") for term in self.terms]
 
+    @property
+    def has_intercept(self) -> bool:
+        return bool(self.active[:, CONSTANT].any())
+
     def slots_of(self, saved_names: Sequence[str]) -> dict[int, int]:
         """The slot of each saved coefficient that still has one, by its place in the saved list.
 
@@ -81,7 +91,7 @@ class Coding(NamedTuple):
         """
         unused: dict[str, list[int]] = {}
         for slot, name in enumerate(self.names):
-            if slot or self.active[:, 0].any():
+            if slot != CONSTANT or self.has_intercept:
                 unused.setdefault(name.replace("`", ""), []).append(slot)
         return {
             place: slots.pop(0)
@@ -89,18 +99,10 @@ class Coding(NamedTuple):
             if (slots := unused.get(name.replace("`", "")))
         }
 
-    def baseline_columns(self, coded: CodedTerm, axis: int, factor: Factor) -> Bools:
-        """(group, slot): the columns that a term has for the baseline of one of its factors."""
-        columns = np.zeros_like(self.active)
-        slots = np.moveaxis(coded.slots, axis, -1)
-        at_baseline = coded.levels[axis] == factor.baseline[:, None]
-        columns[:, slots] = np.expand_dims(at_baseline, tuple(range(1, slots.ndim)))
-        return columns & self.active
-
 
 def code_terms(formula: Formula, factors: Mapping[str, Factor], groups: int) -> Coding:
     has_constant = formula.intercept or bool(formula.effects)
-    reductions = _reductions(formula.terms, set(factors), has_constant)
+    reductions = _reductions(formula.terms, has_constant)
     plans = [
         [_choices(part, factors.get(part.key), part.key in reduced) for part in term]
         for term, reduced in zip(formula.terms, reductions, strict=True)
@@ -110,7 +112,7 @@ def code_terms(formula: Formula, factors: Mapping[str, Factor], groups: int) -> 
     terms: list[CodedTerm] = []
     columns: list[tuple[Part, ...]] = [()]
     active = np.ones((groups, 1 + sum(widths)), dtype=bool)
-    active[:, 0] = formula.intercept and not formula.effects
+    active[:, CONSTANT] = formula.intercept and not formula.effects
     for term, plan, width in zip(formula.terms, plans, widths, strict=True):
         # The first variable varies fastest.
         shape = [len(choice.parts) for choice in plan]
@@ -158,33 +160,32 @@ class _Choices(NamedTuple):
 
 def _choices(variable: Variable, factor: Factor | None, reduced: bool) -> _Choices:
     if factor is None:
-        return _Choices([Part(variable, None, j + 1) for j in range(variable.degree or 1)])
+        return _Choices([Part(variable, None, j + 1) for j in range(variable.width)])
     coded = factor.coded(reduced)
     levels = np.flatnonzero(coded.any(axis=0))
     parts = [Part(variable, factor.labels[level]) for level in levels]
     return _Choices(parts, levels, coded[:, levels])
 
 
-def _reductions(terms: Sequence[Term], factors: set[str], has_constant: bool) -> list[set[str]]:
-    """R's rule: a factor loses its baseline where an earlier term holds the rest of this one.
+def _reductions(terms: Sequence[Term], has_constant: bool) -> list[set[str]]:
+    """For each term, the factors that lose their baseline there.
 
+    R's rule: a factor does if the rest of its term lies within an earlier term, or is empty.
     With no constant, the first factor keeps all its levels and takes the constant's place.
     """
-    holders: dict[str, int] = {}  # for each variable, a bit for every earlier term that has it
+    terms_with: dict[str, set[int]] = {}  # for each variable, the earlier terms that have it
     found = []
     for number, term in enumerate(terms):
-        keys = [part.key for part in term]
         reduced = set()
-        for key in (key for key in keys if key in factors):
-            holding = -1
-            for other in keys:
-                holding &= -1 if other == key else holders.get(other, 0)
-            if holding and has_constant:
-                reduced.add(key)
+        for factor in (own for own in term if own.factor):
+            rest = [terms_with.get(own.key, set()) for own in term if own is not factor]
+            rest_is_spanned = not rest or bool(set.intersection(*rest))
+            if rest_is_spanned and has_constant:
+                reduced.add(factor.key)
             has_constant = True
         found.append(reduced)
-        for key in keys:
-            holders[key] = holders.get(key, 0) | 1 << number
+        for own in term:
+            terms_with.setdefault(own.key, set()).add(number)
     return found
 
 

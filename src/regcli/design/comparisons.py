@@ -1,4 +1,4 @@
-"""Expressions meet columns: which columns to read, and how to compare their labels."""
+"""Comparisons that need a column's labels: of text, of dates, and of very long numbers."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -67,8 +67,8 @@ def split_names(node: Node) -> tuple[list[Node], list[Node]]:
     return [name for name in node.names() if name.span not in spans], [*matched, *exact]
 
 
-def bind(table: Table, nodes: Iterable[Node]) -> LabelComparisons:
-    """Prepare each comparison of text, and refuse text anywhere else."""
+def label_comparisons(table: Table, nodes: Iterable[Node]) -> LabelComparisons:
+    """Prepare each such comparison, and refuse text anywhere else."""
     comparisons: LabelComparisons = {}
     for node in nodes:
         compared_as_text = set()
@@ -88,6 +88,18 @@ def bind(table: Table, nodes: Iterable[Node]) -> LabelComparisons:
                     hint=f"A comparison makes a number of it: {name.key} == {example}.",
                 )
     return comparisons
+
+
+def unknown_labels(table: Table, nodes: Iterable[Node]) -> Iterator[str]:
+    """A message for each label that is compared for equality, and that no row has."""
+    for mark, *sides in (link for node in nodes for link in _links(node)):
+        for name, text in (sides, sides[::-1]):
+            if mark in ("==", "!=") and (name.kind, text.kind) == ("name", "text"):
+                levels = table.levels[name.value]
+                if levels.find([text.value])[0] < 0 and not _is_moment(text.value):
+                    labels = levels.labels(np.arange(min(len(levels), 10_000)))
+                    near = suggestion(text.value, labels, "labels")
+                    yield f"No row has {name.value} equal to {quoted(text.value)}. {near}"
 
 
 def is_text(table: Table, node: Node) -> bool:
@@ -127,10 +139,6 @@ def _test(table: Table, mark: str, name: Node, other: Node) -> Callable[[Columns
     if not equality and code < 0:
         holds = np.array([COMPARISONS[mark](label, other.value) for label in levels.labels(every)])
         return partial(_look_up, column, np.append(holds, np.nan))
-    note = f"No row has {column} equal to {quoted(other.value)}."
-    if code < 0:
-        near = suggestion(other.value, levels.labels(every[:10_000]), "labels")
-        table.notes.append(("unknown-label", f"{note} {near}"))
     return partial(_look_up, column, np.append(COMPARISONS[mark](every, code), np.nan))
 
 
@@ -160,9 +168,13 @@ def _exact_test(
     return partial(_compare_looked_up, mark, (name.value, sides[0]), (other.value, sides[1]))
 
 
+def _is_moment(text: str) -> bool:
+    return re.fullmatch(r"\d{4}-\d\d-\d\d[T ]\d\d:.*", text) is not None
+
+
 def _as_moments(labels: list[str], text: str) -> tuple[NDArray[np.str_], str] | None:
     """Both sides to the nanosecond, so that they compare as text, if both are ISO times."""
-    if not re.fullmatch(r"\d{4}-\d\d-\d\d[T ]\d\d:.*", text):
+    if not _is_moment(text):
         return None
     seconds = dates.read_dates(arrow.strings([*labels, text]), dates.ISO)
     if np.isnan(seconds).any():

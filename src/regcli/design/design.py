@@ -1,6 +1,7 @@
 """A formula with its levels and constants: all that it takes to turn rows into a matrix."""
 
 import copy
+import math
 from collections.abc import Iterator, Mapping
 from functools import reduce
 from operator import mul
@@ -11,10 +12,10 @@ import numpy as np
 from regcli.design.coding import CodedTerm, Factor, NamedBaseline, code_terms
 from regcli.design.comparisons import LabelComparisons
 from regcli.design.matrix import Dummies, Matrix
-from regcli.design.sample import Rows
-from regcli.design.transforms import Constants, RowScope
+from regcli.design.rows import Rows
+from regcli.design.slots import CONSTANT, RESPONSE, Role
+from regcli.design.values import CheckedValues, Learned, RowScope
 from regcli.errors import DataError
-from regcli.formula.expressions import evaluate, whole_power
 from regcli.formula.terms import Formula, Term
 from regcli.formula.variables import Variable, variable
 from regcli.numeric.arrays import Bools, Floats, Ints, any_each
@@ -30,51 +31,33 @@ class Evaluated(NamedTuple):
 
 
 class Design:
+    """`complete` are the input's columns that are known to hold only finite numbers."""
+
     def __init__(
         self,
         formula: Formula,
         factors: Mapping[str, Factor],
-        constants: Constants,
+        learned: Learned,
         comparisons: LabelComparisons,
         groups: int,
-        complete: frozenset[str] = frozenset(),
+        complete: frozenset[str],
     ) -> None:
-        self.formula, self.factors, self.constants, self.comparisons = (
-            formula,
-            factors,
-            constants,
-            comparisons,
-        )
-        self.complete = complete
+        self.formula, self.factors, self.learned = formula, factors, learned
+        self.comparisons, self._complete = comparisons, complete
         self.coding = code_terms(formula, factors, groups)
         self.size = len(self.coding.columns)  # the slots that can have a coefficient
-        numeric = (part for part in formula.variables if part.key not in factors)
-        described = {
-            v.key: v for v in (variable(part.inner) if part.degree else part for part in numeric)
-        }
-        alone = {
-            t.term[0].key: int(t.slots.flat[0])
-            for t in self.coding.terms
-            if t.slots.size and len(t.term) == 1
-        }
-        self.extras = [part for key, part in described.items() if key not in alone]
-        slots = alone | {part.key: self.size + n for n, part in enumerate(self.extras)}
-        self.width = self.size + len(self.extras) + 1
-        self.described = [(formula.response, self.width - 1)]
-        self.described += [(part, slots[key]) for key, part in described.items()]
+        self._assign_slots()
         self.active = np.pad(self.coding.active, ((0, 0), (0, self.width - self.size)))
+        self._plan_matrix()
 
-        self._indexed = [term for term in self.coding.terms if self._is_indexed(term)]
-        dense = [term for term in self.coding.terms if not self._is_indexed(term)]
-        is_dense = np.ones(self.width, dtype=bool)
-        for term in self._indexed:
-            is_dense[term.slots] = False
-        self.dense_slots = np.flatnonzero(is_dense)
-        self._row = np.cumsum(is_dense) - 1
-        self._plain = [
-            (int(self._row[t.slots[0]]), name) for t in dense if (name := self._copied(t))
-        ]
-        self._computed = [term for term in dense if not self._copied(term)]
+    def slots(self, role: Role) -> Ints:
+        return np.flatnonzero(self.roles == role)
+
+    @property
+    def names(self) -> list[str]:
+        """Of every slot."""
+        others = [*self._only_described, self.formula.response]
+        return [*self.coding.names, *(own.label for own in others)]
 
     @property
     def widest_dummies(self) -> Ints | None:
@@ -85,153 +68,142 @@ class Design:
     def named_baselines(self) -> list[NamedBaseline]:
         found = [
             NamedBaseline(coded.slots.ravel(), columns)
-            for coded, variable, columns in self._baseline_columns()
-            if variable.reference is not None
+            for coded, factor, columns in self._baseline_columns()
+            if factor.reference is not None
         ]
         return [baseline for baseline in found if baseline.columns.any()]
 
     def relative_to_baseline(self) -> dict[tuple[Term, Variable], Bools]:
         """For each factor of each term: the groups where its baseline has no column."""
         return {
-            (coded.term, variable): ~any_each(columns)
-            & any_each(self.active[:, coded.slots.ravel()])
-            for coded, variable, columns in self._baseline_columns()
+            (coded.term, factor): ~any_each(columns) & any_each(self.active[:, coded.slots.ravel()])
+            for coded, factor, columns in self._baseline_columns()
         }
 
     def without(self, columns: Bools) -> "Design":
         """With some (group, slot) columns left out. All slots keep their numbers."""
         design = copy.copy(self)
-        design.active = self.active & ~np.pad(columns, ((0, 0), (0, self.width - columns.shape[1])))
+        design.active = self.active & ~columns
         design.coding = self.coding._replace(active=design.active[:, : self.size])
         return design
 
-    def _baseline_columns(self) -> Iterator[tuple[CodedTerm, Variable, Bools]]:
-        for coded in self.coding.terms:
-            for axis, part in enumerate(coded.term):
-                if factor := self.factors.get(part.key):
-                    yield coded, part, self.coding.baseline_columns(coded, axis, factor)
-
     def evaluate(self, rows: Rows, extended: bool = False, response: bool = True) -> Evaluated:
-        values = _Values(self, rows, extended)
+        """`extended` keeps double-double digits. Without `response`, its column is zero."""
+        scope = RowScope(rows, self.comparisons, self.learned, extended)
+        values = CheckedValues(rows, scope, self._complete)
+        observed = values[self.formula.response][0] if response else np.zeros(1)
         dense = np.empty((len(self.dense_slots), rows.size))
         low = np.zeros_like(dense) if extended else None
-
-        def fill(slot: int, column: Number) -> None:
+        for row, name in self._copied:
+            dense[row] = rows.values(name)
+        for slot, column in self._computed_columns(rows, values, observed):
             dense[self._row[slot]] = to_double(column)
             if low is not None and isinstance(column, DoubleDouble):
                 low[self._row[slot]] = column.low
-
-        observed = values.columns(self.formula.response)[0] if response else np.zeros(1)
-        dense[0] = 1
-        fill(self.width - 1, observed)
-        for row, name in self._plain:
-            dense[row] = rows.values(name)
-        for slot, part in enumerate(self.extras, self.size):
-            fill(slot, values.columns(part)[0])
-        for term in self._computed:
-            index = self._cell_index(term, rows)
-            for slots, powers in _numeric_cells(term):
-                product = values.product(term, powers)
-                for cell, slot in enumerate(slots):
-                    dummy = None if index is None else (index == cell).astype(np.float64)
-                    fill(slot, reduce(mul, (p for p in (product, dummy) if p is not None)))
-        dummies = []
-        for term in self._indexed:
-            index = self._cell_index(term, rows)
-            assert index is not None
-            for slots, powers in _numeric_cells(term):
-                product = values.product(term, powers)
-                dummies.append(
-                    Dummies(slots, index, None if product is None else to_double(product))
-                )
+        dummies = list(self._dummies(rows, values))
         matrix = Matrix(self.width, self.dense_slots, dense, dummies, rows.segments, low)
         return Evaluated(matrix, to_double(observed), values.faults)
 
     def response(self, rows: Rows) -> Floats:
         """Unchecked: a gap or an undefined value comes through as it is."""
-        return to_double(
-            evaluate(self.formula.response.inner, RowScope(rows, self.comparisons, self.constants))
-        )
+        scope = RowScope(rows, self.comparisons, self.learned)
+        return to_double(scope.columns_of(self.formula.response)[0])
 
-    def _is_indexed(self, term: CodedTerm) -> bool:
-        cells = np.prod([len(levels) for levels in term.levels if levels is not None])
-        return not self.formula.effects and bool(cells >= _FEWEST_INDEXED)
+    def _assign_slots(self) -> None:
+        """Each numeric variable is described. One that is no term by itself needs another slot."""
+        numeric = (own for own in self.formula.variables if not own.factor)
+        plain = (variable(own.inner) if own.transform else own for own in numeric)
+        described = {own.key: own for own in plain}
+        slots = {
+            coded.term[0].key: int(coded.slots.flat[0])
+            for coded in self.coding.terms
+            if coded.slots.size and len(coded.term) == 1
+        }
+        self._only_described = [own for key, own in described.items() if key not in slots]
+        slots |= {own.key: slot for slot, own in enumerate(self._only_described, self.size)}
+        counts = [1, self.size - 1, len(self._only_described), 1]
+        self.roles: Ints = np.repeat(list(Role), counts)
+        self.width = len(self.roles)
+        self.described = [(self.formula.response, self.width - 1)]
+        self.described += [(own, slots[key]) for key, own in described.items()]
 
-    def _copied(self, term: CodedTerm) -> str | None:
-        """The column that the term merely copies, if it needs no check."""
-        name = term.term[0].column if len(term.term) == 1 and term.levels[0] is None else None
-        return name if name in self.complete else None
+    def _plan_matrix(self) -> None:
+        """Which terms are indexed dummies, which are copies of a column, and which are computed."""
+        self._indexed: list[CodedTerm] = []
+        self._computed: list[CodedTerm] = []
+        copies, is_dense = {}, np.ones(self.width, dtype=bool)
+        for coded in self.coding.terms:
+            (first, *others), cells = coded.term, _cell_count(coded)
+            if cells >= _FEWEST_INDEXED and not self.formula.effects:
+                self._indexed.append(coded)
+                is_dense[coded.slots] = False
+            elif not (others or first.factor) and first.column in self._complete:
+                copies[int(coded.slots[0])] = first.column
+            else:
+                self._computed.append(coded)
+        self.dense_slots = np.flatnonzero(is_dense)
+        self._row = np.cumsum(is_dense) - 1  # of each dense slot
+        self._copied = [(int(self._row[slot]), name) for slot, name in copies.items()]
 
-    def _cell_index(self, term: CodedTerm, rows: Rows) -> Ints | None:
+    def _computed_columns(
+        self, rows: Rows, values: CheckedValues, observed: Number
+    ) -> Iterator[tuple[int, Number]]:
+        yield from ((CONSTANT, 1.0), (RESPONSE, observed))
+        for slot, own in enumerate(self._only_described, self.size):
+            yield slot, values[own][0]
+        for coded in self._computed:
+            index = self._cell_index(coded, rows)
+            for slots, choice in _numeric_cells(coded):
+                product = _product(coded, choice, values)
+                for cell, slot in enumerate(slots):
+                    dummy = None if index is None else (index == cell).astype(np.float64)
+                    yield slot, reduce(mul, (own for own in (product, dummy) if own is not None))
+
+    def _dummies(self, rows: Rows, values: CheckedValues) -> Iterator[Dummies]:
+        for coded in self._indexed:
+            index = self._cell_index(coded, rows)
+            assert index is not None
+            for slots, choice in _numeric_cells(coded):
+                product = _product(coded, choice, values)
+                yield Dummies(slots, index, None if product is None else to_double(product))
+
+    def _cell_index(self, coded: CodedTerm, rows: Rows) -> Ints | None:
         """Which of the term's combinations of levels each row has; their count for none."""
-        coded = [
-            (p, levels)
-            for p, levels in zip(term.term, term.levels, strict=True)
-            if levels is not None
-        ]
-        cells = int(np.prod([len(levels) for _, levels in coded]))
-        index, stride = None, cells
-        for part, levels in coded if cells else ():
-            factor, stride = self.factors[part.key], stride // len(levels)
-            offsets = np.full(len(factor.labels) + 1, cells)
-            offsets[levels] = np.arange(len(levels)) * stride
-            own = offsets[factor.position][rows.codes(factor.key)]
-            index = own if index is None else np.minimum(index + own, cells)
+        index, cells = None, _cell_count(coded)
+        stride = cells
+        for own, levels in zip(coded.term, coded.levels, strict=True):
+            if levels is not None and cells:
+                factor, stride = self.factors[own.key], stride // len(levels)
+                offsets = np.full(len(factor.labels) + 1, cells)
+                offsets[levels] = np.arange(len(levels)) * stride
+                offset = offsets[factor.position][rows.codes(factor.key)]
+                index = offset if index is None else np.minimum(index + offset, cells)
         return index
 
+    def _baseline_columns(self) -> Iterator[tuple[CodedTerm, Variable, Bools]]:
+        """For each factor of each term: the (group, slot) columns that its baseline has there."""
+        for coded in self.coding.terms:
+            for axis, own in enumerate(coded.term):
+                if own.factor:
+                    slots, columns = np.moveaxis(coded.slots, axis, -1), np.zeros_like(self.active)
+                    is_baseline = coded.levels[axis] == self.factors[own.key].baseline[:, None]
+                    columns[:, slots] = np.expand_dims(is_baseline, tuple(range(1, slots.ndim)))
+                    yield coded, own, columns & self.active
 
-def _numeric_cells(term: CodedTerm) -> Iterator[tuple[Ints, tuple[int, ...]]]:
+
+def _cell_count(coded: CodedTerm) -> int:
+    return math.prod(len(levels) for levels in coded.levels if levels is not None)
+
+
+def _numeric_cells(coded: CodedTerm) -> Iterator[tuple[Ints, tuple[int, ...]]]:
     """For each choice of its numeric variables' columns, the slots of the term's level cells."""
-    numeric = [axis for axis, levels in enumerate(term.levels) if levels is None]
-    slots = np.moveaxis(term.slots, numeric, range(len(numeric)))
-    for powers in np.ndindex(slots.shape[: len(numeric)]):
-        yield np.ravel(slots[powers]), powers
+    numeric = [axis for axis, levels in enumerate(coded.levels) if levels is None]
+    slots = np.moveaxis(coded.slots, numeric, range(len(numeric)))
+    for choice in np.ndindex(slots.shape[: len(numeric)]):
+        yield np.ravel(slots[choice]), choice
 
 
-class _Values:
-    """Each numeric variable's columns for some rows, worked out once and checked."""
-
-    def __init__(self, design: Design, rows: Rows, extended: bool) -> None:
-        self.design, self.rows = design, rows
-        self.scope = RowScope(rows, design.comparisons, design.constants, extended)
-        self.faults: dict[int, DataError] = {}
-        self._known: dict[str, list[Number]] = {}
-
-    def product(self, term: CodedTerm, powers: tuple[int, ...]) -> Number | None:
-        numeric = [
-            part for part, levels in zip(term.term, term.levels, strict=True) if levels is None
-        ]
-        columns = [self.columns(part)[power] for part, power in zip(numeric, powers, strict=True)]
-        return reduce(mul, columns) if columns else None
-
-    def columns(self, part: Variable) -> list[Number]:
-        if part.key not in self._known:
-            columns = self._evaluate(part)
-            trusted = part.column in self.design.complete
-            if not trusted and not all(np.isfinite(to_double(column)).all() for column in columns):
-                # DoubleDouble arithmetic makes NaN of an infinity that would cancel, as in 1/(1/0).
-                self.scope.extended, extended = False, self.scope.extended
-                columns = [self._finite(part, to_double(column)) for column in self._evaluate(part)]
-                self.scope.extended = extended
-            self._known[part.key] = columns
-        return self._known[part.key]
-
-    def _evaluate(self, part: Variable) -> list[Number]:
-        if part.orthogonal:
-            centred = to_double(self.scope.centred(part.inner))
-            recurrence = self.design.constants[part.inner.key]
-            return list(recurrence.polynomials(centred, self.rows.segments, part.degree))
-        value = evaluate(part.inner, self.scope)
-        return [whole_power(value, power + 1) for power in range(part.degree or 1)]
-
-    def _finite(self, part: Variable, column: Floats) -> Floats:
-        """Zero stands in for a bad value, so that it spoils no other group."""
-        bad = ~np.isfinite(column)
-        numbers = [n.value for n in part.inner.names() if n.value in self.rows.block.numbers]
-        for group, row, place in self.rows.firsts(bad):
-            state = "undefined" if np.isnan(column[row]) else "infinite"
-            given = ", ".join(f"{n} = {self.rows.values(n)[row]:g}" for n in dict.fromkeys(numbers))
-            message = f"{part.label} is {state}" + ("" if part.column else f" at {given}")
-            hint = "Leave such rows out with --where, or mark the value as a gap with --na."
-            self.faults.setdefault(group, DataError(message, place=place, hint=hint))
-        return np.where(bad, 0, column)
+def _product(coded: CodedTerm, choice: tuple[int, ...], values: CheckedValues) -> Number | None:
+    numeric = [own for own in coded.term if not own.factor]
+    columns = [values[own][number] for own, number in zip(numeric, choice, strict=True)]
+    return reduce(mul, columns) if columns else None

@@ -1,8 +1,4 @@
-"""One block of the design: dense columns, and dummies that are indexed and never multiplied out.
-
-The columns ("slots") are the constant, the design's own, any variable that is only described,
-and last the response.
-"""
+"""One block of the design: dense columns, and dummies that are indexed, not multiplied out."""
 
 from __future__ import annotations
 
@@ -51,6 +47,24 @@ class Matrix:
             exact = DoubleDouble(self.dense, self.low)
             exact[rows] = exact[rows] - offsets
 
+    def by_row(self, table: Floats) -> Floats:
+        """A (group, slot) table in the shape of the dense columns."""
+        return self.segments.repeat(table[self.segments.ids][:, self.slots])
+
+    def shifted(self, shift: Floats) -> Matrix:
+        """A copy in doubles, with each group's shift taken off its dense columns."""
+        dense = self.dense - self.by_row(shift)
+        if self.low is not None:
+            dense += self.low
+        return Matrix(self.width, self.slots, dense, self.dummies, self.segments)
+
+    def magnitudes(self) -> Matrix:
+        dummies = [
+            part if part.values is None else part._replace(values=np.abs(part.values))
+            for part in self.dummies
+        ]
+        return Matrix(self.width, self.slots, np.abs(self.dense), dummies, self.segments)
+
     def scaled(self, factor: Floats | None) -> Matrix:
         if factor is None:
             return self
@@ -85,7 +99,7 @@ class Matrix:
         return Matrix(len(dense), np.arange(len(dense)), dense, [], self.segments)
 
     def gram(self) -> Floats:
-        """Each segment's cross-products."""
+        """X'X for each segment. The products of dummies are sums by level."""
         products = self.segments.cross(self.dense, self.dense)
         if len(self.slots) == self.width:
             return products
@@ -124,6 +138,12 @@ class Matrix:
                 self._bound(terms),
             )
         return result
+
+    def times(self, coefficients: DoubleDouble) -> Floats:
+        """Xb, in double-double if the columns were kept in it."""
+        if self.low is None:
+            return self.combine(coefficients.high)
+        return self.extended_combine(coefficients).high
 
     def combine(self, coefficients: Floats) -> Floats:
         """Xb, with each row's own group's b."""

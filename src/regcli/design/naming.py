@@ -1,6 +1,7 @@
 """A design's coefficients and terms, for expressions that name them."""
 
 from regcli.design.design import Design
+from regcli.design.slots import CONSTANT
 from regcli.errors import UsageError
 from regcli.formula.restrictions import Restrictions, restrictions
 from regcli.formula.term_index import Entry, TermIndex
@@ -10,13 +11,11 @@ from regcli.formula.terms import term_label
 def coefficient_index(design: Design) -> TermIndex:
     """By slot. The constant has no name unless the model has an intercept."""
     entries = [
-        Entry(
-            name, [(p.variable, str(p.power) if p.variable.degree > 1 else p.level) for p in parts]
-        )
+        Entry(name, [(part.variable, part.subscript) for part in parts])
         for name, parts in zip(design.coding.names, design.coding.columns, strict=True)
     ]
-    if not design.active[:, 0].any():
-        entries[0] = Entry("", [])
+    if not design.coding.has_intercept:
+        entries[CONSTANT] = Entry("", [])
     return TermIndex(entries, "coefficient")
 
 
@@ -26,8 +25,8 @@ def term_index(design: Design) -> TermIndex:
 
 
 def restrictions_on(design: Design, hypothesis: str) -> Restrictions:
-    directories = coefficient_index(design), term_index(design)
-    return restrictions(hypothesis, *directories, design.coding.term_slots)
+    indexes = coefficient_index(design), term_index(design)
+    return restrictions(hypothesis, *indexes, design.coding.term_slots)
 
 
 def has_terms_of(design: Design, hypothesis: str) -> bool:

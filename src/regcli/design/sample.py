@@ -1,16 +1,17 @@
 """Which rows a fit uses, in which group and with what weight."""
 
-from collections.abc import Iterator, Mapping
-from functools import cached_property
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from regcli.design.comparisons import ColumnScope, LabelComparisons
-from regcli.errors import DataError, Place
+from regcli.design.groups import Grouping
+from regcli.design.rows import UsedRows
+from regcli.errors import DataError
 from regcli.formula.expressions import evaluate
 from regcli.formula.syntax import Node
-from regcli.numeric.arrays import Bools, Floats, Ints
+from regcli.numeric.arrays import Bools, Floats
 from regcli.numeric.double_double import to_double
 from regcli.numeric.segments import Segments
 from regcli.sources.table import Block
@@ -23,66 +24,20 @@ class Cause(NamedTuple):
     column: str | None = None
 
 
-class Rows:
-    """The rows in use, sorted by group and otherwise in file order."""
-
-    def __init__(
-        self, block: Block, index: Ints | None, segments: Segments, weights: Floats | None = None
-    ) -> None:
-        self.block, self.index, self.segments, self.weights = block, index, segments, weights
-        self.size = segments.rows
-        self._codes: dict[str, Ints] = {}
-
-    def values(self, name: str) -> Floats:
-        every = self.block.values(name)
-        return every if self.index is None else every.take(self.index, mode="clip")
-
-    def codes(self, key: str) -> Ints:
-        if key not in self._codes:
-            every = self.block.codes(key)
-            self._codes[key] = every if self.index is None else every[self.index]
-        return self._codes[key]
-
-    @cached_property
-    def positions(self) -> Ints:
-        return np.arange(self.size) if self.index is None else self.index
-
-    @cached_property
-    def root_weights(self) -> Floats | None:
-        return None if self.weights is None else np.sqrt(self.weights)
-
-    def firsts(self, flagged: Bools) -> Iterator[tuple[int, int, Place]]:
-        """For each group with a flagged row: the group, its first such row, and its place."""
-        rows = np.flatnonzero(flagged)
-        segment, first = np.unique(np.searchsorted(self.segments.ends, rows, "right"), True)
-        for group, row in zip(self.segments.ids[segment].tolist(), rows[first], strict=True):
-            yield group, int(row), self.block.place(int(self.positions[row]))
-
-    def scattered(self, values: Floats) -> Floats:
-        """Back in the block's order, with NaN for the rows left out."""
-        if self.index is None:
-            return values
-        every = np.full(self.block.size, np.nan)
-        every[self.index] = values
-        return every
-
-
 class Sample(NamedTuple):
     comparisons: LabelComparisons
     numbers: tuple[str, ...] = ()  # that must be present, and might not be
     keys: tuple[str, ...] = ()
     where: Node | None = None
     weights: Node | None = None
-    group_key: str | None = None
-    group_of: Ints | None = None  # each code's group, or -1; ends in -1 for a gap
-    groups: int = 1
+    groups: Grouping = Grouping()
     alive: Mapping[str, Bools] = {}  # the levels of each fixed effect that are no singletons
     focus: Bools | None = None  # a pass for some groups only
 
-    def rows(self, block: Block) -> Rows | None:
+    def rows(self, block: Block) -> UsedRows | None:
         """None if the block has no row in use."""
         used, weights, _ = self.screen(block)
-        group = self.group(block)
+        group = self.groups.of_rows(block)
         if group is None:
             index = None if used is None else np.flatnonzero(used)
             segments = Segments.whole(block.size if index is None else len(index))
@@ -95,12 +50,7 @@ class Sample(NamedTuple):
             index, segments = pairs & 0xFFFFFFFF, Segments.of(pairs >> 32)
         if weights is not None and index is not None:
             weights = weights[index]
-        return Rows(block, index, segments, weights) if segments.rows else None
-
-    def group(self, block: Block) -> Ints | None:
-        if self.group_key is None or self.group_of is None:
-            return None
-        return self.group_of[block.codes(self.group_key)]
+        return UsedRows(block, index, segments, weights) if segments.rows else None
 
     def chosen(self, block: Block) -> Bools | None:
         """The rows that pass --where."""

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from regcli.accumulate.householder import Householder, remainder_triangles
-from regcli.accumulate.passes import gather
+from regcli.accumulate.passes import run_matrix_pass
 from regcli.design.coding import NamedBaseline
 from regcli.design.problem import Problem
-from regcli.estimate.absorbing import absorb_again
+from regcli.design.slots import BESIDE_CONSTANT, CONSTANT, RESPONSE, Role
 from regcli.numeric.arrays import Bools, Floats, Ints, any_each, diagonal
 from regcli.numeric.tolerances import CANCELLED_LENGTH, CANCELLED_SQUARES, SUM_ROUNDING
 from regcli.sources.table import Table
@@ -25,19 +25,17 @@ if TYPE_CHECKING:
 
 
 class Columns(NamedTuple):
-    """What the first passes tell of the columns, by group and slot."""
+    """What the first passes tell of the columns, by group and slot. A failed group has zeros."""
 
     gram: Floats
     summed: Floats  # its diagonal before centring and demeaning cancelled any of it
     input_noise: Floats  # how much of each length may be the input's rounding
     active: Bools
-    rows: Floats
 
 
 class Decomposed(NamedTuple):
     problem: Problem
     decomposition: Decomposition
-    active: Bools
     noise: Floats  # the input's rounding and the arithmetic's
     refined_noise: Floats  # what refinement leaves of that
 
@@ -46,42 +44,38 @@ def decompose(
     table: Table,
     problem: Problem,
     columns: Columns,
+    *,
+    rows: Floats,
     absorber: "Absorber | None",
-    careful: bool,
     baselines: Sequence[NamedBaseline],
+    careful: bool,
 ) -> Decomposed:
     """`careful` asks for QR even where Cholesky would do."""
-    lengths = np.sqrt(columns.summed)
-    demeaning = np.nan_to_num(absorber.rounding * lengths) if absorber else np.zeros_like(lengths)
-    noise = columns.input_noise + np.maximum(np.nan_to_num(SUM_ROUNDING * lengths), demeaning)
-    decomposition, doubtful = from_cross_products(
-        columns.gram, columns.summed, columns.active, noise
-    )
-    found = Decomposed(
-        problem, decomposition, columns.active, noise, columns.input_noise + demeaning
-    )
+    lengths = np.nan_to_num(np.sqrt(columns.summed))
+    demeaning = (absorber.rounding if absorber else 0) * lengths
+    noise = columns.input_noise + np.maximum(SUM_ROUNDING * lengths, demeaning)
+    cholesky, doubtful = from_cross_products(columns.gram, columns.summed, columns.active, noise)
+    found = Decomposed(problem, cholesky, noise, columns.input_noise + demeaning)
 
-    cancelled = any_each(
-        (decomposition.remainder**2 < CANCELLED_SQUARES * columns.summed) & _asked(found)
-    )
-    doubtful = (doubtful | cancelled | careful) & (columns.summed[:, -1] > 0)
+    cancelled = (cholesky.remainder**2 < CANCELLED_SQUARES * columns.summed) & _asked_about(problem)
+    doubtful = (doubtful | any_each(cancelled) | careful) & (lengths[:, RESPONSE] > 0)
     if not doubtful.any():
         return found
-    found = _by_qr(table, found, columns, doubtful, baselines)
+    found = _by_qr(table, found, columns, rows, doubtful, baselines)
     unsure = _unsure(found, columns) & doubtful[:, None]
     # Refinement finds the response's remainder by itself, unless effects must be taken off again.
-    if not unsure[:, : None if absorber else -1].any():
+    if not (unsure if absorber else unsure[:, :RESPONSE]).any():
         return found
-    return _by_remainders(table, found, columns, absorber, unsure)
+    return _by_remainders(table, found, columns.input_noise, absorber, unsure)
 
 
-def _asked(found: Decomposed) -> Bools:
-    """The columns without a coefficient whose remainder matters.
+def _asked_about(problem: Problem) -> Bools:
+    """The slots without a coefficient whose remainder matters.
 
     They are the response and, with no intercept, the constant: the terms may span it.
     """
-    asked = np.zeros_like(found.active)
-    asked[:, -1], asked[:, 0] = True, found.problem.shift is None
+    asked: Bools = problem.design.roles == Role.RESPONSE
+    asked[CONSTANT] = problem.shift is None
     return asked
 
 
@@ -89,83 +83,78 @@ def _by_qr(
     table: Table,
     found: Decomposed,
     columns: Columns,
+    rows: Floats,
     doubtful: Bools,
     baselines: Sequence[NamedBaseline],
 ) -> Decomposed:
-    groups, focused = np.flatnonzero(doubtful), found.problem.focused(doubtful)
-    householder = Householder(focused, columns.gram)
-    gather(table, focused.sample, householder, "Factoring", focused.most_rows(expanded=True))
-    root, noise, rows = householder.root(groups), found.noise[groups], columns.rows[groups]
-    active = found.active.copy()
-    decomposition = from_root(root, active[groups], noise, rows)
+    """One pass."""
+    problem, groups = found.problem, np.flatnonzero(doubtful)
+    householder = Householder(problem, columns.gram)
+    run_matrix_pass(table, problem.focused(doubtful), [householder], "Factoring", expanded=True)
+    root, noise, active = householder.root(groups), found.noise[groups], columns.active[groups]
+    qr, left_out = from_root(root, active, noise, rows[groups]), np.zeros_like(columns.active)
     for baseline in baselines:
         # If one of a term's columns must go, and the named baseline can be the one, it is.
-        loses = any_each((active[groups] & ~decomposition.kept)[:, baseline.term_slots])
+        active = active & ~left_out[groups]
+        loses = any_each((active & ~qr.kept)[:, baseline.term_slots])
         if loses.any():
-            without = active[groups]
-            without[:, : baseline.columns.shape[1]] &= ~baseline.columns[groups]
-            trial = from_root(root, without, noise, rows)
-            same_span = np.flatnonzero(loses & (trial.kept.sum(1) == decomposition.kept.sum(1)))
-            decomposition = decomposition.replaced(same_span, trial.of(same_span))
-            active[groups[same_span]] = without[same_span]
+            trial = from_root(root, active & ~baseline.columns[groups], noise, rows[groups])
+            same_span = np.flatnonzero(loses & (trial.kept.sum(axis=1) == qr.kept.sum(axis=1)))
+            qr = qr.replaced(same_span, trial.of(same_span))
+            left_out[groups[same_span]] |= baseline.columns[groups[same_span]]
     return found._replace(
-        decomposition=found.decomposition.replaced(groups, decomposition), active=active
+        problem=problem._replace(design=problem.design.without(left_out)),
+        decomposition=found.decomposition.replaced(groups, qr),
     )
 
 
 def _unsure(found: Decomposed, columns: Columns) -> Bools:
     """The columns that QR left few digits of, unless the input's rounding explains what it left."""
-    decomposition = found.decomposition
-    left = np.where(
-        decomposition.kept, np.abs(diagonal(decomposition.coordinates)), decomposition.remainder
-    )
-    unsure = (found.active | _asked(found)) & (left < CANCELLED_LENGTH * np.sqrt(columns.summed))
-    slots = np.flatnonzero(any_each(unsure & ~decomposition.kept, 0)[:-1])
-    explained = decomposition.remainder[:, slots] <= decomposition.rounding_left(
-        slots, columns.input_noise
-    )
-    unsure[:, slots] &= decomposition.kept[:, slots] | ~explained
+    qr, design = found.decomposition, found.problem.design
+    left = np.where(qr.kept, np.abs(diagonal(qr.coordinates)), qr.remainder)
+    cancelled = left < CANCELLED_LENGTH * np.sqrt(columns.summed)
+    unsure = cancelled & (design.active | _asked_about(found.problem))
+    slots = np.flatnonzero(any_each(unsure & ~qr.kept, 0) & (design.roles != Role.RESPONSE))
+    explained = qr.remainder[:, slots] <= qr.rounding_left(slots, columns.input_noise)
+    unsure[:, slots] &= qr.kept[:, slots] | ~explained
     return unsure
 
 
 def _by_remainders(
-    table: Table, found: Decomposed, columns: Columns, absorber: "Absorber | None", unsure: Bools
+    table: Table, found: Decomposed, noise: Floats, absorber: "Absorber | None", unsure: Bools
 ) -> Decomposed:
     """Work out those columns' remainders in double-double, and factor these in their place."""
-    problem, decomposition, noise = found.problem, found.decomposition, columns.input_noise
+    problem, qr = found.problem, found.decomposition
+    lengths = np.nan_to_num(qr.lengths)
     if absorber:
-        problem = absorb_again(table, problem, absorber, decomposition.lengths)
-        noise = noise + np.nan_to_num(absorber.refined_rounding * decomposition.lengths)
-    doubtful, slots = any_each(unsure), np.flatnonzero(any_each(unsure, 0))
-    # A column that is not in doubt is not worked out anew, and keeps its rounding if it is dropped.
-    candidates = decomposition.kept | (unsure & found.active)
-    recipes = _recipes(decomposition, np.union1d(slots, [0, decomposition.kept.shape[1] - 1]))
-    focused, groups = problem.focused(doubtful), np.flatnonzero(doubtful)
-    changed = np.flatnonzero((recipes != np.eye(recipes.shape[1])).any(axis=(0, 1)))
-    triangles = remainder_triangles(focused, changed, recipes)
-    gather(table, focused.sample, triangles, "Factoring", focused.most_rows(expanded=True) // 2)
+        from regcli.estimate.absorbing import absorb_again
+
+        problem = absorb_again(table, problem, absorber, lengths)
+        noise = noise + absorber.refined_rounding * lengths
+    doubtful, groups = any_each(unsure), np.flatnonzero(any_each(unsure))
+    slots = np.flatnonzero(any_each(unsure, 0) | _asked_about(problem))
+    recipes = _recipes(qr, slots)
+    triangles = remainder_triangles(problem, slots, recipes)
+    focused = problem.focused(doubtful)
+    run_matrix_pass(table, focused, [triangles], "Factoring", extended=True, expanded=True)
+    # A column that was dropped beyond doubt is not worked out anew, so it must not come back.
+    candidates = qr.kept | (unsure & problem.design.active)
     precise = from_remainders(
         triangles.total[groups], recipes[groups], candidates[groups], noise[groups]
     )
-    return found._replace(
-        problem=problem,
-        decomposition=decomposition.replaced(groups, precise),
-        noise=np.where(doubtful[:, None], noise + _of(SUM_ROUNDING, decomposition), found.noise),
+    return Decomposed(
+        problem,
+        qr.replaced(groups, precise),
+        noise=np.where(doubtful[:, None], noise + SUM_ROUNDING * lengths, found.noise),
         refined_noise=np.where(doubtful[:, None], noise, found.refined_noise),
     )
 
 
-def _of(share: float, decomposition: Decomposition) -> Floats:
-    return np.nan_to_num(share * decomposition.lengths)
-
-
-def _recipes(decomposition: Decomposition, slots: Ints) -> Floats:
+def _recipes(qr: Decomposition, slots: Ints) -> Floats:
     """(group, slot, column): each of these columns less its regression on the earlier kept ones."""
-    width = decomposition.kept.shape[1]
+    width = qr.kept.shape[1]
     earlier = np.arange(width)[:, None] < slots
-    earlier[1:, slots == 0] = True  # the constant, if it is not kept, is regressed on them all
-    recipes = np.tile(np.eye(width), (len(decomposition.kept), 1, 1))
-    recipes[:, :, slots] -= decomposition.inverse @ (
-        decomposition.coordinates[:, :, slots] * earlier
-    )
+    earlier[BESIDE_CONSTANT, slots == CONSTANT] = True  # if it is asked about, on all of them
+    recipes = np.tile(np.eye(width), (len(qr.kept), 1, 1))
+    recipes[:, :, slots] -= qr.inverse @ (qr.coordinates[:, :, slots] * earlier)
     return recipes

@@ -1,131 +1,113 @@
 """From a formula to its design: the levels, baselines and constants of the rows in use."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from regcli.accumulate.passes import gather
-from regcli.accumulate.survey import LevelsInUse, learn_constants
+from regcli.accumulate.survey import find_levels, learn_constants
 from regcli.design.coding import Factor, NamedBaseline, require_room
 from regcli.design.design import Design
-from regcli.design.transforms import Constants, Need, Recurrence, needed_constants
+from regcli.design.values import Learned
 from regcli.errors import DataError, UsageError, quoted, suggestion
 from regcli.estimate.failures import Failures
 from regcli.estimate.model_frame import ModelFrame
-from regcli.estimate.required_columns import factor_key
 from regcli.formula.terms import Formula
 from regcli.formula.variables import Variable
 from regcli.numeric.arrays import Ints, distinct
-from regcli.numeric.tolerances import DEGENERATE_POWER, varies
-from regcli.sources.keys import key_codes
 
 if TYPE_CHECKING:
-    from regcli.results.model_file import SavedFit
+    from regcli.results.saved_model import SavedFit
 
 
 def learn_design(frame: ModelFrame, formula: Formula, failures: Failures) -> Design:
-    table, saved = frame.table, frame.request.baseline
-    pinned = saved_fits(frame)
-    keyed = {
-        variable: key
-        for variable in formula.variables
-        if (
-            key := factor_key(table, variable)
-            or (saved and variable.key in saved.levels and variable.column)
-        )
-    }
-    in_use = LevelsInUse({key: len(table.levels[key]) for key in keyed.values()})
-    if keyed:
-        gather(table, frame.sample, in_use, "Finding levels")
-    factors = {v.key: _factor(frame, v, key, in_use[key], failures) for v, key in keyed.items()}
-    needs = needed_constants([formula.response, *formula.variables])
-    constants = learn_constants(table, frame.sample, needs)
-    for group, fit in pinned.items():
-        _pin(group, fit, factors, constants)
-    for need in needs:
-        _require_spread(need, constants[need.inner.key], failures)
-    complete = frozenset(name for name, column in table.columns.items() if column.complete)
+    """A refit keeps the baselines and constants of its saved model."""
+    table, sample, saved = frame.table, frame.sample, saved_fits(frame)
+    variables = [variable for variable in formula.variables if variable.factor]
+    in_use = find_levels(table, sample, [variable.codes_key for variable in variables])
+    factors = {own.key: _factor(frame, own, *in_use[own.codes_key]) for own in variables}
+    if frame.request.baseline is None:  # or else the check reports the levels that vanished
+        for variable in variables:
+            _require_levels(frame, variable, factors[variable.key], failures)
+    factors = {key: _with_saved_baselines(key, factor, saved) for key, factor in factors.items()}
+
+    learned = _with_saved_constants(learn_constants(table, sample, formula.learners), saved)
+    for transform in formula.learners:
+        if unfit := transform.unfit(learned[transform.constants_key]):
+            message = f"{transform.call.label} needs {unfit[1]} in the rows used"
+            failures.add_error(unfit[0], DataError(message))
     return Design(
-        formula, factors, constants, frame.sample.comparisons, frame.sample.groups, complete
+        formula, factors, learned, sample.comparisons, frame.groups, table.complete_columns
     )
 
 
 def yielding_baselines(frame: ModelFrame, design: Design) -> list[NamedBaseline]:
-    """A refit leaves out the same columns as the saved model did."""
+    """The named baselines that may be left out. A refit keeps those that its saved model has."""
     baselines = design.named_baselines()
+    in_saved_model = np.zeros_like(design.active)
     for group, fit in saved_fits(frame).items() if baselines else ():
-        saved = list(design.coding.slots_of(fit.terms).values())
-        for baseline in baselines:
-            baseline.columns[group, saved] = False
-    return baselines
+        in_saved_model[group, list(design.coding.slots_of(fit.terms).values())] = True
+    return [own._replace(columns=own.columns & ~in_saved_model) for own in baselines]
 
 
 def saved_fits(frame: ModelFrame) -> dict[int, "SavedFit"]:
     """The baseline's fit for each group that it has."""
-    saved, group_of = frame.request.baseline, frame.sample.group_of
-    if saved is None or group_of is None:
-        return {0: saved.fits[0]} if saved else {}
-    labels = {name: [fit.group[name] for fit in saved.fits] for name in frame.options.by}
-    groups = group_of[key_codes.codes_of(frame.table, labels)].tolist()
-    return {group: fit for group, fit in zip(groups, saved.fits, strict=True) if group >= 0}
+    if frame.request.baseline is None:
+        return {}
+    fits = frame.request.baseline.saved.fits
+    groups = frame.sample.groups.of_labels(frame.table, [fit.group for fit in fits])
+    return {group: fit for group, fit in zip(groups.tolist(), fits, strict=True) if group >= 0}
 
 
-def _factor(
-    frame: ModelFrame, variable: Variable, key: str, pairs: Ints, failures: Failures
-) -> Factor:
-    levels, groups = frame.table.levels[key], frame.sample.groups
-    group, code = np.divmod(pairs, len(levels))
-    used = distinct(code)
-    require_room(len(used), groups, f"{variable.label}, with its {len(used):,} levels,")
+def _factor(frame: ModelFrame, variable: Variable, group: Ints, code: Ints) -> Factor:
+    """From the pairs of a group and a code that occur."""
+    levels, used = frame.table.levels[variable.codes_key], distinct(code)
+    require_room(len(used), frame.groups, f"{variable.label}, with its {len(used):,} levels,")
     position = np.full(len(levels) + 1, -1)
     position[used] = np.arange(len(used))
-    present = np.zeros((groups, len(used)), dtype=bool)
+    present = np.zeros((frame.groups, len(used)), dtype=bool)
     present[group, position[code]] = True
-    labels, baseline = levels.labels(used), present.argmax(axis=1)
-    refit = frame.request.baseline is not None  # the check then reports the levels that vanished
-    if variable.reference is not None:
-        wanted = (
-            variable.reference.value
-            if variable.reference.kind == "text"
-            else variable.reference.label
-        )
-        chosen = position[levels.find([wanted])[0]]
-        message = f"{variable.label} has no level {quoted(wanted)} in the rows used"
-        if chosen < 0 and not refit:
-            raise UsageError(
-                message, span=variable.reference.span, hint=suggestion(wanted, labels, "levels")
-            )
-        has = present[:, chosen] & (chosen >= 0)
-        baseline[has] = chosen
-        failures.add(~has & (not refit), lambda _: DataError(message))
+    baseline = present.argmax(axis=1)
+    if variable.baseline is not None:
+        named = position[levels.find([variable.baseline])[0]]
+        baseline[present[:, named] & (named >= 0)] = named
+    return Factor(variable.codes_key, levels.labels(used), position, present, baseline)
+
+
+def _require_levels(
+    frame: ModelFrame, variable: Variable, factor: Factor, failures: Failures
+) -> None:
+    if variable.reference is not None and variable.baseline is not None:
+        named = factor.position[frame.table.levels[factor.key].find([variable.baseline])[0]]
+        message = f"{variable.label} has no level {quoted(variable.baseline)} in the rows used"
+        if named < 0:
+            hint = suggestion(variable.baseline, factor.labels, "levels")
+            raise UsageError(message, span=variable.reference.span, hint=hint)
+        failures.add_error(~factor.present[:, named], DataError(message))
 
     def alone(group: int) -> DataError:
-        only = quoted(labels[int(present[group].argmax())])
-        message = f"{variable.label} has only one level, {only}, in the rows used"
+        only = quoted(factor.labels[int(factor.present[group].argmax())])
         return DataError(
-            message, hint="A factor needs two. Leave it out, or look at the rows dropped."
+            f"{variable.label} has only one level, {only}, in the rows used",
+            hint="A factor needs two. Leave it out, or look at the rows dropped.",
         )
 
-    failures.add((present.sum(axis=1) == 1) & (not refit), alone)
-    return Factor(key, labels, position, present, baseline)
+    failures.add(factor.present.sum(axis=1) == 1, alone)
 
 
-def _pin(group: int, fit: "SavedFit", factors: dict[str, Factor], constants: Constants) -> None:
-    for key, factor in factors.items():
-        baseline = fit.factors[key].baseline if key in fit.factors else None
-        if baseline in factor.labels and factor.present[group, factor.labels.index(baseline)]:
-            factor.baseline[group] = factor.labels.index(baseline)
-    for key, recurrence in constants.items():
-        mean, centres, norms = recurrence
-        mean[group], centres[group], norms[group] = fit.constants[key]
+def _with_saved_baselines(key: str, factor: Factor, saved: Mapping[int, "SavedFit"]) -> Factor:
+    baseline, place = factor.baseline.copy(), {label: n for n, label in enumerate(factor.labels)}
+    for group, fit in saved.items():
+        level = place.get(fit.factors[key].baseline)
+        if level is not None and factor.present[group, level]:
+            baseline[group] = level
+    return factor._replace(baseline=baseline)
 
 
-def _require_spread(need: Need, recurrence: Recurrence, failures: Failures) -> None:
-    if not need.degree:
-        return
-    norms = recurrence.norms
-    distinct_enough = varies(norms[:, 1], recurrence.mean)
-    distinct_enough &= (norms[:, 2:] > DEGENERATE_POWER * norms[:, 1:2]).all(axis=1)
-    wanted = f"{need.degree + 1} distinct values of {need.inner.label}"
-    message = f"{need.label} needs {wanted} in the rows used"
-    failures.add(~distinct_enough, lambda _: DataError(message))
+def _with_saved_constants(learned: Learned, saved: Mapping[int, "SavedFit"]) -> Learned:
+    kept = {key: {n: own.copy() for n, own in each.items()} for key, each in learned.items()}
+    for group, fit in saved.items():
+        for key, constants in kept.items():
+            for name, values in constants.items():
+                values[group] = fit.constants[key][name]
+    return kept

@@ -6,94 +6,67 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from regcli.accumulate.passes import gather
-from regcli.design.sample import Rows, Sample
+from regcli.accumulate.passes import run_pass
+from regcli.accumulate.sums import RowValues
+from regcli.design.rows import UsedRows
+from regcli.design.sample import Sample
 from regcli.errors import UsageError
 from regcli.formula.terms import Formula
-from regcli.numeric.arrays import Bools, Floats, Ints
-from regcli.options import ModelOptions
-from regcli.sources.keys import key_codes
+from regcli.numeric.arrays import Bools, Ints
 from regcli.sources.table import Table
 
 if TYPE_CHECKING:
-    from regcli.stats.absorption import Absorber
+    from regcli.stats.effects import EffectStructure
 
 
 class EffectCodes(NamedTuple):
     codes: Mapping[str, Ints]  # of the effects, and of the clusters
-    counts: Mapping[str, Ints]
-    weights: Floats | None
-    alive: Mapping[str, Bools]  # empty if there are no singletons
+    counts: Mapping[str, Ints]  # the rows in each level of each effect
+    alive: Mapping[str, Bools]  # the levels that are no singletons; empty if none is
+
+    def structure(self, table: Table, sample: Sample, formula: Formula) -> "EffectStructure":
+        from regcli.stats.absorption import Effect
+        from regcli.stats.effects import EffectStructure
+
+        keys = list(map(sample.groups.key_within, formula.effects))
+        if len(set(keys)) < len(keys):
+            raise UsageError("two of the fixed effects are the same within each --by group")
+        effects = [
+            Effect(key, self.codes[key], self.counts[key], sample.groups.of_levels(table, key))
+            for key in keys
+        ]
+        return EffectStructure(effects, sample.groups.size)
 
 
-def within_groups(table: Table, options: ModelOptions, columns: Sequence[str]) -> str:
-    """The key for some columns' levels. With --by, each group has its own."""
-    return key_codes.combine(table, [*options.by, *columns])
-
-
-def level_groups(table: Table, sample: Sample, key: str) -> Ints:
-    """The group of each level of a key from `within_groups`."""
-    every = np.arange(len(table.levels[key]))
-    if sample.group_key is None or sample.group_of is None:
-        return np.zeros_like(every)
-    return sample.group_of[key_codes.part_codes(table, key, every, sample.group_key)]
-
-
-def gather_panel(
-    table: Table, sample: Sample, formulas: Sequence[Formula], options: ModelOptions
+def gather_effect_codes(
+    table: Table, sample: Sample, formulas: Sequence[Formula], cluster: Sequence[str]
 ) -> EffectCodes | None:
-    effects = [within_groups(table, options, e) for formula in formulas for e in formula.effects]
-    if not effects:
+    """One pass. Singletons are then left out."""
+    within = sample.groups.key_within
+    sizes = {within(own): len(table.levels[within(own)]) for f in formulas for own in f.effects}
+    if not sizes:
         return None
     from regcli.stats.singletons import surviving_rows
 
-    clusters = [within_groups(table, options, [name]) for name in options.cluster]
-    sizes = {key: len(table.levels[key]) for key in effects}
-    held = gather(table, sample, _Codes(table.rows, sizes, clusters, sample), "Finding levels")
-    codes = {key: own[: held.rows] for key, own in held.codes.items()}
-    weights = None if held.weights is None else held.weights[: held.rows]
-    rows = surviving_rows([codes[key] for key in sizes], list(held.counts.values()))
+    keys = [*sizes, *(within([name]) for name in cluster)]
+    gathered = {key: RowValues(table.rows, np.int32, partial(_codes, key)) for key in keys}
+    run_pass(table, sample, list(gathered.values()), "Finding levels")
+    codes = {key: own.values for key, own in gathered.items()}
+    counts = {key: _count(codes[key], size) for key, size in sizes.items()}
+    rows = surviving_rows([codes[key] for key in sizes], list(counts.values()))
     if rows is None:
-        return EffectCodes(codes, held.counts, weights, {})
-    alive = {key: np.append(counts > 0, True) for key, counts in held.counts.items()}
+        return EffectCodes(codes, counts, {})
     codes = {key: own[rows] for key, own in codes.items()}
-    return EffectCodes(codes, held.counts, None if weights is None else weights[rows], alive)
+    counts = {key: _count(codes[key], size) for key, size in sizes.items()}
+    return EffectCodes(codes, counts, {key: np.append(n > 0, True) for key, n in counts.items()})
 
 
-def build_absorber(
-    table: Table, sample: Sample, panel: EffectCodes, effects: Sequence[str]
-) -> "Absorber":
-    from regcli.stats.absorption import Absorber, Effect
-
-    if len(set(effects)) < len(effects):
-        raise UsageError("two of the fixed effects are the same within each --by group")
-    parts = [
-        Effect(key, panel.codes[key], panel.counts[key], level_groups(table, sample, key))
-        for key in effects
-    ]
-    return Absorber(parts, panel.weights, sample.groups)
+def _codes(key: str, rows: UsedRows) -> Ints:
+    return rows.codes(key)
 
 
-class _Codes:
-    def __init__(
-        self, rows: int, sizes: Mapping[str, int], more: Sequence[str], sample: Sample
-    ) -> None:
-        self.codes = {key: np.empty(rows, np.int32) for key in [*sizes, *more]}
-        self.counts = {key: np.zeros(size, np.int64) for key, size in sizes.items()}
-        self.weights = None if sample.weights is None else np.empty(rows)
-        self.measure, self.rows = partial(_codes, list(self.codes)), 0
-
-    def add(self, part: tuple[dict[str, Ints], Floats | None, int]) -> None:
-        codes, weights, size = part
-        rows = slice(self.rows, self.rows + size)
-        for key, own in codes.items():
-            self.codes[key][rows] = own
-        for key, counts in self.counts.items():
-            np.add.at(counts, codes[key], 1)
-        if self.weights is not None:
-            self.weights[rows] = weights
-        self.rows += size
-
-
-def _codes(names: Sequence[str], rows: Rows) -> tuple[dict[str, Ints], Floats | None, int]:
-    return {key: rows.codes(key) for key in names}, rows.weights, rows.size
+def _count(codes: Ints, levels: int) -> Ints:
+    """`np.bincount` would first copy all the codes to 64 bits."""
+    counts = np.zeros(levels, np.int64)
+    np.add.at(counts, codes, 1)
+    return counts

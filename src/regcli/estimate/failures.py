@@ -32,10 +32,16 @@ class Failures:
                 f"no group can be fitted; for {label}: {first.headline}", hint=first.hint
             )
 
+    def add_error(self, groups: Bools, error: RegressError) -> None:
+        self.add(groups, lambda _: error)
+
     def add_each(self, errors: Mapping[int, RegressError]) -> None:
         groups = np.zeros(len(self._reason), dtype=bool)
         groups[list(errors)] = True
         self.add(groups, errors.__getitem__)
+
+    def headline(self, group: int) -> str:
+        return self.error(group).headline
 
     def error(self, group: int) -> RegressError:
         return self._makers[int(self._reason[group])](group)

@@ -5,17 +5,20 @@ rounding of the meat. Its influences, a'x times the residual, leave that row out
 is taken. They are worked out in doubles, and in double-double if that leaves doubt too.
 """
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
 from regcli.accumulate.influences import Influences, influence_sizes
 from regcli.accumulate.passes import run_pass
-from regcli.accumulate.residuals import Fitted
 from regcli.accumulate.sums import GroupSums
+from regcli.design.rows import UsedRows
+from regcli.design.slots import RESPONSE
 from regcli.errors import DataError
+from regcli.estimate.absorbing import absorb_again
 from regcli.estimate.failures import Failures
-from regcli.estimate.refining import refine_inverse, solve_normal
+from regcli.estimate.refining import refine_inverse, refine_solution, solve_normal
 from regcli.estimate.sandwich import Sandwich
 from regcli.numeric.arrays import Bools, Floats, Ints, any_each, diagonal, outer, squares
 from regcli.numeric.double_double import DoubleDouble
@@ -28,94 +31,95 @@ from regcli.numeric.tolerances import (
     VISIBLE_RESIDUAL,
     ZERO_SANDWICH,
 )
+from regcli.sources.table import Table
 from regcli.stats.covariance import Covariance, orthonormal
-from regcli.stats.estimates import Fit
-
-
-def lost_variances(fit: Fit, covariance: Covariance, largest: Floats) -> Bools:
-    """(group, slot): the coefficients whose variance may be off by more than SANDWICH_ERROR."""
-    assert covariance.meat is not None
-    reach = squares(fit.root)
-    variances = np.einsum("gij,gij->gi", fit.root @ covariance.meat, fit.root) / reach
-    in_the_meat = EPSILON * largest[:, None] > SANDWICH_ERROR * np.abs(variances)
-    in_the_rows = EPSILON * np.sqrt(fit.solution.inflation) > SANDWICH_ERROR
-    lost: Bools = (in_the_meat | in_the_rows[:, None]) & (reach > 0) & ~fit.exact[:, None]
-    return lost
+from regcli.stats.estimates import Estimates
+from regcli.stats.solution import Solution
 
 
 def from_influences(
     sandwich: Sandwich,
-    fit: Fit,
-    fitted: Fitted,
+    estimates: Estimates,
     coarse: Covariance,
+    *,
     largest: Floats,
     lost: Bools,
     failures: Failures,
-) -> Covariance:
-    """The fit must be refined."""
-    groups, slots = any_each(lost), np.flatnonzero(any_each(lost, 0))
-    lost, table, width = lost[:, slots], sandwich.table, fit.kept.shape[1]
-    reach = np.sqrt(squares(fit.root[:, slots]))
-    reported = fit.as_reported(np.broadcast_to(np.eye(width), fit.decomposition.inverse.shape))
+) -> tuple[Estimates, Covariance]:
+    """`coarse` is the covariance from the meat, and `lost` the (group, slot) that it has lost."""
+    table, groups, slots = sandwich.frame.table, any_each(lost), np.flatnonzero(any_each(lost, 0))
+    estimates, lost = _refined(table, estimates, groups), lost[:, slots]
+    solution, width = estimates.solution, estimates.kept.shape[1]
+    maker = sandwich.maker._replace(
+        problem=solution.problem,
+        residual_coefficients=solution.residual_coefficients,
+        extended=True,
+    )
+    # Coefficient j is t'c for a row t of this. Its influences have unit length once t is scaled.
+    reported = estimates.as_reported(np.broadcast_to(np.eye(width), maker.inverse.shape))
+    reach = np.sqrt(squares(estimates.root[:, slots]))
     targets = np.where(lost[..., None], reported[:, slots] / reach[..., None], 0).swapaxes(0, 1)
 
-    columns = [DoubleDouble(solve_normal(fit.decomposition, target)) for target in targets]
+    columns = [DoubleDouble(solve_normal(estimates.decomposition, own)) for own in targets]
     extended = np.zeros(len(slots), dtype=bool)
     while True:
-        meat, sizes = _gather(sandwich, fit, fitted, columns, extended, groups)
-        errors, scores = np.sqrt(np.abs(diagonal(meat)[:, width:])), np.sqrt(sizes["scores"])
-        ours = _our_rounding(fit, fitted.scale, largest, extended)
-        doubtful = lost & (ours > SANDWICH_ERROR * np.maximum(errors, ZERO_SANDWICH * scores))
+        scores = sandwich.widened(maker, len(slots))
+        sizes = _gather(scores, partial(Influences, maker, columns, extended), solution, groups)
+        meat, lengths = scores.meat(estimates).total, np.sqrt(sizes["scores"])
+        errors = np.sqrt(np.abs(diagonal(meat)[:, width:]))
+        ours = _our_rounding(solution, maker.scale, largest, extended)
+        doubtful = lost & (ours > SANDWICH_ERROR * np.maximum(errors, ZERO_SANDWICH * lengths))
         if extended.any() or not doubtful.any():
             break
         extended = any_each(doubtful, 0)
-        refined = refine_inverse(
-            table, fitted.problem, fit.decomposition, list(targets[extended]), groups
-        )
-        for number, column in zip(np.flatnonzero(extended), refined, strict=True):
-            columns[number] = column
+        refined = iter(refine_inverse(table, solution, list(targets[extended]), groups))
+        columns = [
+            next(refined) if new else old for old, new in zip(columns, extended, strict=True)
+        ]
 
     # A coefficient that the scores cannot move has an error of zero, not of rounding.
-    zero = errors <= ours + SUM_ROUNDING * scores + np.sqrt(sizes["rounding"])
-    typical = fit.solution.typical / fitted.scale
-    failures.add(
-        any_each(doubtful & zero & (ours > VISIBLE_RESIDUAL * typical[:, None])), _too_uneven
-    )
+    zero = errors <= ours + SUM_ROUNDING * lengths + np.sqrt(sizes["rounding"])
+    visible = ours > VISIBLE_RESIDUAL * (solution.typical / maker.scale)[:, None]
+    failures.add(any_each(doubtful & zero & visible), _too_uneven)
     stretch = np.where(lost & ~zero, np.sqrt(largest)[:, None] / errors, 0)
-    return _joined(fit, coarse, meat, slots, lost, reach, stretch)
+    return estimates, _joined(estimates, coarse, meat, slots, lost, reach, stretch)
+
+
+def _refined(table: Table, estimates: Estimates, groups: Bools) -> Estimates:
+    """With the coefficients and the effects to all the digits of double-double."""
+    solution = estimates.solution
+    if solution.absorber:
+        lengths = solution.decomposition.lengths
+        problem = absorb_again(table, solution.problem, solution.absorber, lengths)
+        solution = solution._replace(problem=problem)
+    solution = refine_solution(table, solution, groups, until=REFINED_ROUNDING)
+    return Estimates(solution, estimates.dispersion, estimates.exact, estimates.minimum_norm)
 
 
 def _gather(
-    sandwich: Sandwich,
-    fit: Fit,
-    fitted: Fitted,
-    columns: list[DoubleDouble],
-    extended: Bools,
-    groups: Bools,
-) -> tuple[Floats, GroupSums]:
-    problem, scores = fitted.problem.focused(groups), sandwich.widened(len(columns))
-    sizes = GroupSums(len(groups), partial(influence_sizes, fit.solution.typical))
-    prepare = partial(Influences, fitted, columns, extended)
-    most_rows = problem.most_rows(expanded=True) // 2
-    accumulators = [*scores.accumulators, sizes]
-    run_pass(sandwich.table, problem.sample, accumulators, "Refining", most_rows, prepare)
-    return scores.meat(fit).total, sizes
+    scores: Sandwich, prepare: Callable[[UsedRows], Influences], solution: Solution, groups: Bools
+) -> GroupSums:
+    """One pass."""
+    problem = solution.problem.focused(groups)
+    sizes = GroupSums(len(groups), partial(influence_sizes, solution.typical))
+    accumulators, most_rows = [*scores.accumulators, sizes], problem.most_rows(expanded=True) // 2
+    run_pass(scores.frame.table, problem.sample, accumulators, "Refining", most_rows, prepare)
+    return sizes
 
 
-def _our_rounding(fit: Fit, scale: Floats, largest: Floats, extended: Bools) -> Floats:
-    """How far the arithmetic may move a standard error, in units of a classical one."""
-    inflation = np.maximum(fit.solution.inflation, 1)
+def _our_rounding(solution: Solution, scale: Floats, largest: Floats, extended: Bools) -> Floats:
+    """How far the arithmetic may move each standard error, in units of a classical one."""
+    inflation = np.maximum(solution.inflation, 1)
     condition = np.maximum(np.minimum(inflation, CHOLESKY_INFLATION), np.sqrt(inflation))
-    precision = np.where(
-        extended[:, None], REFINED_ROUNDING * np.sqrt(inflation), EPSILON * condition
-    )
-    residuals = REFINED_ROUNDING * np.sqrt(fit.totals.centred[:, -1] / fit.totals.weight) / scale
-    rounding: Floats = (precision * np.sqrt(largest) + residuals).T
+    plain, refined = EPSILON * condition, REFINED_ROUNDING * np.sqrt(inflation)
+    influences = np.where(extended[:, None], refined, plain) * np.sqrt(largest)
+    response = solution.decomposition.lengths[:, RESPONSE] / np.sqrt(solution.weight)
+    rounding: Floats = (influences + REFINED_ROUNDING * response / scale).T
     return rounding
 
 
 def _joined(
-    fit: Fit,
+    estimates: Estimates,
     coarse: Covariance,
     summed: Floats,
     slots: Ints,
@@ -125,14 +129,16 @@ def _joined(
 ) -> Covariance:
     """The influences as further scores, each stretched to the size of the largest."""
     assert coarse.meat is not None
-    width, added = fit.kept.shape[1], fit.kept.shape[1] + np.arange(len(slots))
-    stretches = np.c_[np.ones(fit.kept.shape), stretch]
+    width, added = estimates.kept.shape[1], estimates.kept.shape[1] + np.arange(len(slots))
+    stretches = np.c_[np.ones(estimates.kept.shape), stretch]
     meat = summed * outer(stretches, stretches)
     meat[:, :width, :width] = np.where(
-        any_each(lost)[:, None, None], orthonormal(fit, meat[:, :width, :width]), coarse.meat
+        any_each(lost)[:, None, None], orthonormal(estimates, meat[:, :width, :width]), coarse.meat
     )
-    if not fit.solution.ill_conditioned.any():
-        meat[:, :width, width:] = fit.decomposition.inverse.swapaxes(1, 2) @ meat[:, :width, width:]
+    if not estimates.solution.ill_conditioned.any():
+        meat[:, :width, width:] = (
+            estimates.decomposition.inverse.swapaxes(1, 2) @ meat[:, :width, width:]
+        )
         meat[:, width:, :width] = meat[:, :width, width:].swapaxes(1, 2)
 
     padding = ((0, 0), (0, 0), (0, len(slots)))
@@ -140,10 +146,10 @@ def _joined(
     bread[:, slots] *= ~lost[..., None]
     bread[:, slots, added] = np.where(lost, reach / np.where(stretch > 0, stretch, 1), 0)
     # Predictions can rest on these rows only where adding them up does not cancel.
-    offsets = np.abs(fit.solution.shift) * np.sqrt(squares(fit.decomposition.inverse))
-    offsets = (offsets**2).sum(axis=1) * fit.totals.weight
-    mild = (np.maximum(offsets, fit.solution.inflation) < CHOLESKY_INFLATION)[:, None, None]
-    shifted = np.where(mild, fit.shifted(bread), np.pad(coarse.shifted_bread, padding))
+    offsets = np.abs(estimates.solution.shift) * np.sqrt(squares(estimates.decomposition.inverse))
+    offsets = (offsets**2).sum(axis=1) * estimates.solution.weight
+    mild = (np.maximum(offsets, estimates.solution.inflation) < CHOLESKY_INFLATION)[:, None, None]
+    shifted = np.where(mild, estimates.as_working(bread), np.pad(coarse.working_bread, padding))
     return Covariance(bread, shifted, meat, coarse.scale, coarse.df, orthonormal=coarse)
 
 

@@ -4,34 +4,33 @@ For X'WX b = t, a step is b += inverse(R'R) (t - X'WX b).
 """
 
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 
-from regcli.accumulate.gradient import Gradient, in_double_double, log_sizes
-from regcli.accumulate.passes import Accumulator, run_pass
+from regcli.accumulate.gradient import Gradient, log_sizes
+from regcli.accumulate.passes import run_matrix_pass
 from regcli.accumulate.sums import GroupSums
-from regcli.design.problem import Problem
 from regcli.numeric.arrays import Bools, Floats, squares, times
 from regcli.numeric.double_double import DoubleDouble
 from regcli.numeric.tolerances import CONVERGED, EPSILON, REFINED_ROUNDING
 from regcli.sources.table import Table
 from regcli.stats.decomposition import Decomposition
-from regcli.stats.estimates import Solution
+from regcli.stats.solution import Solution
 
 _MOST_STEPS = 8
+_STAGE = "Refining"
 
 
 def refine_solution(
-    table: Table, problem: Problem, solution: Solution, groups: Bools, until: float = CONVERGED
+    table: Table, solution: Solution, groups: Bools, until: float = CONVERGED
 ) -> Solution:
-    decomposition = solution.decomposition
+    problem, decomposition = solution.problem, solution.decomposition
     for _ in range(_MOST_STEPS):
         gradient, sizes = (
             Gradient(solution.residual_coefficients),
             GroupSums(len(groups), log_sizes),
         )
-        _gather(table, problem.focused(groups), [gradient, sizes])
+        run_matrix_pass(table, problem.focused(groups), [gradient, sizes], _STAGE, extended=True)
         coordinates = times(decomposition.inverse.swapaxes(1, 2), gradient.total.high)
         step = times(decomposition.inverse, coordinates)
         rss = np.maximum(gradient.squares - squares(coordinates), 0)
@@ -48,17 +47,14 @@ def refine_solution(
 
 
 def refine_inverse(
-    table: Table,
-    problem: Problem,
-    decomposition: Decomposition,
-    targets: Sequence[Floats],
-    groups: Bools,
+    table: Table, solution: Solution, targets: Sequence[Floats], groups: Bools
 ) -> list[DoubleDouble]:
     """inverse(X'WX) t for each target t, to the digits of double-double."""
+    problem, decomposition = solution.problem, solution.decomposition
     solved = [DoubleDouble(solve_normal(decomposition, target)) for target in targets]
     for _ in range(_MOST_STEPS):
         gradients = list(map(Gradient, solved))
-        _gather(table, problem.focused(groups), gradients)
+        run_matrix_pass(table, problem.focused(groups), gradients, _STAGE, extended=True)
         moving = np.zeros_like(groups)
         for number, (target, gradient) in enumerate(zip(targets, gradients, strict=True)):
             step = solve_normal(decomposition, (target - gradient.total).high) * groups[:, None]
@@ -73,11 +69,6 @@ def refine_inverse(
 def solve_normal(decomposition: Decomposition, target: Floats) -> Floats:
     """inverse(R'R) t."""
     return times(decomposition.inverse, times(decomposition.inverse.swapaxes(1, 2), target))
-
-
-def _gather(table: Table, problem: Problem, accumulators: Sequence[Accumulator]) -> None:
-    prepare = partial(in_double_double, problem)
-    run_pass(table, problem.sample, accumulators, "Refining", problem.most_rows() // 4, prepare)
 
 
 def _still_moves(

@@ -3,14 +3,22 @@
 import re
 from collections.abc import Iterable, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from regcli.design.comparisons import ColumnScope, LabelComparisons, bind, is_text, split_names
+from regcli.design.comparisons import (
+    ColumnScope,
+    LabelComparisons,
+    label_comparisons,
+    split_names,
+    unknown_labels,
+)
 from regcli.errors import DataError, UsageError, quoted
 from regcli.formula.expressions import evaluate, is_condition, require_arithmetic
 from regcli.formula.parser import parse_expression
 from regcli.formula.syntax import Node
+from regcli.formula.terms import Formula
 from regcli.formula.tokens import clean_name
 from regcli.formula.variables import Variable
 from regcli.numeric.arrays import Floats
@@ -20,37 +28,24 @@ from regcli.sources.keys import key_codes
 from regcli.sources.keys.levels import Levels
 from regcli.sources.table import Block, Table
 
+Named = dict[str, Node | None]  # columns, each with a place where it is named
 
-class RequiredColumns:
-    def __init__(self) -> None:
-        self.values: dict[str, Node | None] = {}  # each with a place where it is named
-        self.keys: dict[str, Node | None] = {}
-        self._expressions: list[Node] = []
-        self._variables: list[Variable] = []
 
-    def add_expression(self, node: Node | None) -> None:
-        if node is not None:
-            self._expressions.append(node)
-            for found, names in zip((self.values, self.keys), split_names(node), strict=True):
-                found.update({name.value: name for name in names})
+class RequiredColumns(NamedTuple):
+    """`a | b` requires what either does."""
 
-    def add_variables(self, variables: Iterable[Variable]) -> None:
-        for variable in variables:
-            self._variables.append(variable)
-            if variable.column is None:
-                self.add_expression(variable.inner)
-            else:
-                (self.keys if variable.factor else self.values)[variable.column] = variable.inner
-
-    def add_keys(self, names: Iterable[str]) -> None:
-        self.keys = dict.fromkeys(names) | self.keys
+    values: Named = {}  # as numbers, or as labels if that is what they hold
+    keys: Named = {}  # as labels, whatever they hold
+    expressions: tuple[Node, ...] = ()
+    computed_factors: tuple[Variable, ...] = ()  # such as C(x > 5)
 
     def __or__(self, other: "RequiredColumns") -> "RequiredColumns":
-        both = RequiredColumns()
-        both.values, both.keys = self.values | other.values, self.keys | other.keys
-        both._expressions = self._expressions + other._expressions
-        both._variables = self._variables + other._variables
-        return both
+        return RequiredColumns(
+            self.values | other.values,
+            self.keys | other.keys,
+            self.expressions + other.expressions,
+            self.computed_factors + other.computed_factors,
+        )
 
     @property
     def names(self) -> list[str]:
@@ -63,34 +58,69 @@ class RequiredColumns:
                 header.position(name, node.span if node else None)
             except UsageError as error:
                 if saved:
-                    raise DataError(
-                        f"{error.message}, which the model needs", hint=error.hint
-                    ) from None
+                    message = f"{error.message}, which the model needs"
+                    raise DataError(message, hint=error.hint) from None
                 if node and re.search(r"=\s*$", node.span.text[: node.span.start]):
                     error.hint = f"{error.hint} A label goes in quotes: {quoted(name)}."
                 raise
 
-    def bind(self, table: Table) -> LabelComparisons:
-        """Also gives the table a key for each factor that is an expression."""
-        comparisons = bind(table, self._expressions)
-        for variable in self._variables:
-            if variable.factor and variable.column is None and variable.key not in table.levels:
-                require_arithmetic(variable.inner)
-                numbers = partial(_factor_values, variable.inner, comparisons)
-                values = key_codes.index_numbers(table, variable.key, numbers)
+    def attach_to(self, table: Table) -> LabelComparisons:
+        """Give the table a key for each computed factor, and a note for each unknown label."""
+        comparisons = label_comparisons(table, self.expressions)
+        table.notes += [("unknown-label", own) for own in unknown_labels(table, self.expressions)]
+        for factor in self.computed_factors:
+            if factor.key not in table.levels:
+                require_arithmetic(factor.inner)
+                numbers = partial(_factor_values, factor.inner, comparisons)
+                values = key_codes.index_numbers(table, factor.key, numbers)
                 truths = ["TRUE" if value else "FALSE" for value in values[:2]]
-                table.levels[variable.key] = Levels(
-                    truths if is_condition(variable.inner) else values
-                )
+                table.levels[factor.key] = Levels(truths if is_condition(factor.inner) else values)
         return comparisons
 
     def gaps(self, table: Table) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """The numbers and the keys in which a row may have a gap."""
         text = [name for name in self.values if table.columns[name].kind == "text"]
         numbers = [n for n in self.values if n not in text and not table.columns[n].complete]
-        made = [v.key for v in self._variables if v.factor and v.column is None]
         labelled = [name for name in self.keys if name not in self.values]
-        return tuple(numbers), tuple(dict.fromkeys([*text, *labelled, *made]))
+        computed = [factor.key for factor in self.computed_factors]
+        return tuple(numbers), tuple(dict.fromkeys([*text, *labelled, *computed]))
+
+
+def required_by_expression(node: Node | None) -> RequiredColumns:
+    if node is None:
+        return RequiredColumns()
+    values, keys = split_names(node)
+    return RequiredColumns({n.value: n for n in values}, {n.value: n for n in keys}, (node,))
+
+
+def required_as_keys(names: Iterable[str]) -> RequiredColumns:
+    return RequiredColumns(keys=dict.fromkeys(names))
+
+
+def required_by_variables(variables: Iterable[Variable]) -> RequiredColumns:
+    values: Named = {}
+    keys: Named = {}
+    expressions, computed = [], []
+    for variable in variables:
+        if variable.column is not None:
+            (keys if variable.factor else values)[variable.column] = variable.inner
+            continue
+        own = required_by_expression(variable.inner)
+        values |= own.values
+        keys |= own.keys
+        expressions.append(variable.inner)
+        if variable.factor:
+            computed.append(variable)
+    return RequiredColumns(values, keys, tuple(expressions), tuple(computed))
+
+
+def required_by(formulas: Sequence[Formula], response: bool = True) -> RequiredColumns:
+    required = RequiredColumns()
+    for formula in formulas:
+        variables = [formula.response, *formula.variables] if response else formula.variables
+        effects = required_as_keys(name for effect in formula.effects for name in effect)
+        required = effects | required | required_by_variables(variables)
+    return required
 
 
 def parse_option(text: str | None) -> Node | None:
@@ -105,31 +135,6 @@ def parse_option(text: str | None) -> Node | None:
 def column_names(names: Sequence[str]) -> tuple[str, ...]:
     """Options take names verbatim, but backticks out of habit do no harm."""
     return tuple(clean_name(name[1:-1] if name[:1] == name[-1:] == "`" else name) for name in names)
-
-
-def factor_key(table: Table, variable: Variable) -> str | None:
-    """The key of a variable's codes, or None if it is numeric."""
-    if variable.factor:
-        return variable.column or variable.key
-    return variable.column if variable.column and is_text(table, variable.inner.bare) else None
-
-
-def require_numeric_response(table: Table, response: Variable) -> None:
-    if factor_key(table, response) and response.column:
-        example = quoted(table.levels[response.column].labels([0])[0])
-        raise DataError(
-            f"the response {response.label} holds text, such as {example}",
-            hint=f"It must be numeric. For a 0/1 outcome write I({response.key} == {example}).",
-        )
-
-
-def require_condition(table: Table, where: Node | None) -> None:
-    """`--where x` on a numeric column is more likely a slip than a test for zero."""
-    if where is not None and not is_condition(where):
-        column = table.columns.get(where.bare.value) if where.bare.kind == "name" else None
-        if column is None or column.kind != "boolean":
-            hint = "Compare something, as in --where \"x > 0 & group != 'a'\"."
-            raise UsageError("--where takes a condition", span=where.span, hint=hint)
 
 
 def _factor_values(node: Node, comparisons: LabelComparisons, block: Block) -> Floats:

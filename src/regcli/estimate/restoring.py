@@ -1,43 +1,153 @@
-"""Taking up a saved model again."""
+"""Taking up a saved model again: as a formula to refit, or as a `Model` over a new table."""
 
-from regcli.design.transforms import needed_constants
+from typing import NamedTuple
+
+import numpy as np
+
+from regcli.design.coding import Factor
+from regcli.design.comparisons import LabelComparisons
+from regcli.design.design import Design
+from regcli.design.values import Learned
 from regcli.errors import RegressError
+from regcli.estimate.model import FittedEffect, Model
 from regcli.estimate.required_columns import parse_option
 from regcli.formula.terms import Formula, expand, parse_formula
+from regcli.formula.variables import Variable
+from regcli.numeric.arrays import Floats, Ints
+from regcli.numeric.double_double import DoubleDouble
 from regcli.options import ReadOptions
-from regcli.results.model_file import SavedModel, damaged
+from regcli.results.model_file import damaged
+from regcli.results.saved_model import SavedEffect, SavedFit, SavedModel
+from regcli.sources.keys import key_codes
+from regcli.sources.table import Column, Table
 
 
-def saved_formula(saved: SavedModel, path: str) -> Formula:
-    """The formula, once it is sure that the other saved parts are those of this formula."""
+class Restored(NamedTuple):
+    """A saved model whose parts are known to be those of its formula."""
+
+    saved: SavedModel
+    path: str  # for errors
+    formula: Formula  # what was a factor stays one, whatever the new labels look like
+
+    @property
+    def columns(self) -> dict[str, Column]:
+        """How it read those that held no text."""
+        columns = self.saved.columns.items()
+        return {name: Column(**own._asdict()) for name, own in columns if own.kind != "text"}
+
+    def reading(self, stated: ReadOptions) -> ReadOptions:
+        """How cells are spelled carries over from the fit, unless it is stated anew."""
+        old = self.saved.reading
+        return stated._replace(
+            na=stated.na or old.na,
+            decimal=stated.decimal or old.decimal,
+            date_format=stated.date_format or old.date_format,
+        )
+
+    def model(self, table: Table, comparisons: LabelComparisons) -> Model:
+        """Over this table's codes. Its groups are the saved fits, in their order."""
+        try:
+            return _model(self.saved, self.formula, table, comparisons)
+        except (KeyError, ValueError, IndexError) as error:
+            raise damaged(self.path, str(error)) from error
+
+
+def restore(saved: SavedModel, path: str) -> Restored:
     try:
-        parse_option(saved.options.weights)
+        parse_option(saved.options.weights), parse_option(saved.options.where)
         formula = expand(parse_formula(saved.formula), saved.dot)
     except RegressError as error:
         raise damaged(path, error.message) from error
     numeric = {name for name, column in saved.columns.items() if column.kind != "text"}
-    factors = {
-        variable.key
-        for variable in formula.variables
-        if variable.factor or (variable.column and variable.column not in numeric)
-    }
-    needs = needed_constants([formula.response, *formula.variables])
-    depths = {need.inner.key: need.degree + 1 for need in needs}
+    formula = formula.with_factors({own.column for own in formula.variables} - {*numeric, None})
+    factors = {variable.key for variable in formula.variables if variable.factor}
+    shapes = {transform.constants_key: transform.shapes for transform in formula.learners}
     for fit in saved.fits:
         if not factors == set(saved.levels) == set(fit.factors):
             raise damaged(path, "its factors are not those of its formula")
-        if depths != {key: len(constants.norms) for key, constants in fit.constants.items()}:
+        if shapes != {key: _shapes(own) for key, own in fit.constants.items()}:
             raise damaged(path, "its constants are not those of its formula")
     if len(saved.effects) != len(formula.effects):
         raise damaged(path, "its fixed effects are not those of its formula")
-    return formula
+    return Restored(saved, path, formula)
 
 
-def inherited(reading: ReadOptions, saved: SavedModel) -> ReadOptions:
-    """How cells are spelled carries over from the fit, unless it is stated anew."""
-    old = saved.reading
-    return reading._replace(
-        na=reading.na or old.na,
-        decimal=reading.decimal or old.decimal,
-        date_format=reading.date_format or old.date_format,
+def _shapes(constants: dict[str, Floats]) -> dict[str, tuple[int, ...]]:
+    return {name: values.shape for name, values in constants.items()}
+
+
+def _model(
+    saved: SavedModel, formula: Formula, table: Table, comparisons: LabelComparisons
+) -> Model:
+    fits = saved.fits
+    factors = {own.key: _factor(saved, table, own) for own in formula.variables if own.factor}
+    learned: Learned = {
+        key: {name: np.array([fit.constants[key][name] for fit in fits]) for name in constants}
+        for key, constants in fits[0].constants.items()
+    }
+    design = Design(formula, factors, learned, comparisons, len(fits), table.complete_columns)
+    if not set(fits[0].ranges) <= set(table.columns):
+        raise ValueError("its ranges are not those of its formula")
+
+    high, low, shift = np.zeros((3, *design.active.shape))
+    root = np.zeros((*design.active.shape, design.width))
+    aliases = np.zeros((*design.active.shape, max(len(fit.aliases) for fit in fits)))
+    for group, (fit, slots) in enumerate(zip(fits, _slots(design, fits), strict=True)):
+        high[group, slots], low[group, slots] = np.nan_to_num(fit.estimates), fit.corrections
+        shift[group, slots], root[group][np.ix_(slots, slots)] = fit.shift, fit.root
+        aliases[group, slots, : len(fit.aliases)] = fit.aliases.T
+    pairs = zip(saved.effects, formula.effects, strict=True)
+    return Model(
+        design,
+        coefficients=DoubleDouble(high, low),
+        shift=shift,
+        root=root,
+        aliases=aliases,
+        sigma=np.array([fit.sigma for fit in fits]),
+        df=np.array([fit.df for fit in fits]),
+        ranges={name: np.array([fit.ranges[name] for fit in fits]) for name in fits[0].ranges},
+        effects=[_effect(effect, columns, table) for effect, columns in pairs],
+        extended=saved.extra_precision,
     )
+
+
+def _slots(design: Design, fits: list[SavedFit]) -> list[Ints]:
+    """Of each fit's terms. They are its active slots, less any named baseline that was left out."""
+    needed = design.active.copy()
+    for baseline in design.named_baselines():
+        needed &= ~baseline.columns
+    found = []
+    for group, fit in enumerate(fits):
+        slots = np.array(list(design.coding.slots_of(fit.terms).values()), np.intp)
+        known = len(slots) == len(fit.terms) and design.active[group, slots].all()
+        if not known or needed[group, slots].sum() < needed[group].sum():
+            raise ValueError("its coefficients are not those of its formula")
+        found.append(slots)
+    return found
+
+
+def _factor(saved: SavedModel, table: Table, variable: Variable) -> Factor:
+    labels, levels = saved.levels[variable.key], table.levels[variable.codes_key]
+    position = np.full(len(levels) + 1, -1)
+    position[levels.find(labels)] = np.arange(len(labels))
+    position[-1] = -1
+    place = {label: number for number, label in enumerate(labels)}
+    own = [fit.factors[variable.key] for fit in saved.fits]
+    present = np.zeros((len(own), len(labels)), dtype=bool)
+    for row, fitted in zip(present, own, strict=True):
+        row[[place[label] for label in fitted.levels]] = True
+    baseline = np.array([place[fitted.baseline] for fitted in own])
+    return Factor(variable.codes_key, labels, position, present, baseline)
+
+
+def _effect(effect: SavedEffect, columns: tuple[str, ...], table: Table) -> FittedEffect:
+    key, codes = key_codes.combined_key(effect.levels), key_codes.codes_of(table, effect.levels)
+
+    def by_code(values: Floats) -> Floats:
+        spread = np.full(len(table.levels[key]) + 1, np.nan)
+        spread[codes] = values
+        spread[-1] = np.nan
+        return spread
+
+    sets = {int(other): by_code(own) for other, own in effect.sets.items()}
+    return FittedEffect(key, columns, by_code(effect.values), sets)

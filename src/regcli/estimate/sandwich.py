@@ -1,122 +1,107 @@
-"""The accumulators behind each kind of standard error, and the covariance that they give."""
+"""What the residual pass sums for each kind of robust standard error."""
 
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from regcli.accumulate.passes import Accumulator
+from regcli.accumulate.residuals import ResidualMaker
 from regcli.accumulate.scores import LaggedMeat, RowMeat, cluster_scores
 from regcli.errors import DataError, UsageError
-from regcli.estimate.effect_codes import level_groups, within_groups
 from regcli.estimate.failures import Failures
-from regcli.estimate.least_squares import Solved
 from regcli.estimate.model_frame import ModelFrame
-from regcli.numeric.arrays import Bools, Floats, Ints
-from regcli.stats import covariance
-from regcli.stats.estimates import Fit
+from regcli.numeric.arrays import Floats, Ints
+from regcli.stats.covariance import Clusters, Meat, cluster_products, clustered_meat, robust_meat
+from regcli.stats.estimates import Estimates
+
+if TYPE_CHECKING:
+    from regcli.stats.effects import EffectStructure
 
 _LEVERAGE_POWERS = {"hc0": 0, "hc1": 0, "hc2": 1, "hc3": 2}
-_GLANCE = 10_000
+_MANY_CLUSTERS = 10_000
 
 
 class Sandwich:
     """`influences` is the number of scores beyond those of the design's own columns."""
 
     def __init__(
-        self, frame: ModelFrame, solved: Solved, has_leverage: bool, influences: int = 0
+        self,
+        frame: ModelFrame,
+        effects: "EffectStructure | None",
+        maker: ResidualMaker,
+        influences: int = 0,
     ) -> None:
-        self._study, self._solved, self.table = frame, solved, frame.table
-        options, table = frame.options, frame.table
-        groups, width = solved.solution.active.shape
-        width += influences
-        self.kind = options.covariance
-        self.lags: Ints | None = None
-        self._meat: RowMeat | LaggedMeat | None = None
-        ways = [[name] for name in options.cluster]
-        ways += [list(options.cluster)] if len(ways) == 2 else []
-        self._keys = [within_groups(table, options, way) for way in ways]
-        self._scores = [cluster_scores(key, width, len(table.levels[key])) for key in self._keys]
-        if self.kind == "hac":
-            self.lags = _lags(options.lags, solved.totals.rows, bool(options.by))
-            self._meat = LaggedMeat(width, self.lags)
-        elif self.kind in _LEVERAGE_POWERS:
-            if _LEVERAGE_POWERS[self.kind] and not has_leverage:
-                raise UsageError(
-                    f"--se {self.kind} needs each row's leverage, which is out of reach with "
-                    "several fixed effects of this size",
-                    hint="Use --se hc1 or --cluster.",
-                )
-            self._meat = RowMeat(groups, width, _LEVERAGE_POWERS[self.kind])
+        self.frame, self.maker, self._effects = frame, maker, effects
+        options, width = frame.options, maker.problem.design.width + influences
+        self._kind = options.covariance
+        self._keys = list(map(frame.sample.groups.key_within, options.clusterings))
+        self._cluster_sums = [
+            cluster_scores(key, width, len(frame.table.levels[key])) for key in self._keys
+        ]
+        self.lags = _lags(frame) if self._kind == "hac" else None
+        self._row_sums: RowMeat | LaggedMeat | None = None
+        if self.lags is not None:
+            self._row_sums = LaggedMeat(width, self.lags)
+        elif self._kind in _LEVERAGE_POWERS:
+            self._row_sums = RowMeat(frame.groups, width, _LEVERAGE_POWERS[self._kind])
+        if _LEVERAGE_POWERS.get(self._kind) and maker.lacks_leverage:
+            raise UsageError(
+                f"--se {self._kind} needs each row's leverage, which is out of reach with "
+                "several fixed effects of this size",
+                hint="Use --se hc1 or --cluster.",
+            )
 
-    def widened(self, influences: int) -> "Sandwich":
-        return Sandwich(self._study, self._solved, True, influences)
+    def widened(self, maker: ResidualMaker, influences: int) -> "Sandwich":
+        return Sandwich(self.frame, self._effects, maker, influences)
 
     @property
     def accumulators(self) -> list[Accumulator]:
-        return [*self._scores, *([self._meat] if self._meat else [])]
+        return [self._row_sums] if self._row_sums else [*self._cluster_sums]
 
     @property
-    def expands_dummies(self) -> bool:
+    def expands(self) -> bool:
         """Whether a block's scores may take a cell for every row and column."""
-        sizes = (scores.totals.shape[1] for scores in self._scores)
-        return self.kind == "hac" or any(size > _GLANCE for size in sizes)
+        counts = (sums.totals.shape[1] for sums in self._cluster_sums)
+        return self._kind == "hac" or any(count > _MANY_CLUSTERS for count in counts)
+
+    # What follows is known after the pass.
 
     @property
     def cluster_counts(self) -> list[Floats]:
         return [way.number for way in self._ways[:2]]
 
-    def require_defined(self, fit: Fit, failures: Failures) -> None:
-        if isinstance(self._meat, RowMeat):
-            failures.add_each({g: e for g, e in self._meat.faults.items() if not fit.exact[g]})
-        for name, count in zip(self._study.options.cluster, self.cluster_counts, strict=True):
-            error = DataError(f"--cluster {name} has only one cluster in the rows used")
-            failures.add(count < 2, lambda _, error=error: error)  # type: ignore[misc]
+    def require_defined(self, estimates: Estimates, failures: Failures) -> None:
+        if isinstance(self._row_sums, RowMeat):
+            faults = self._row_sums.faults.items()
+            failures.add_each({group: own for group, own in faults if not estimates.exact[group]})
+        for name, count in zip(self.frame.options.cluster, self.cluster_counts, strict=True):
+            message = f"--cluster {name} has only one cluster in the rows used"
+            failures.add_error(count < 2, DataError(message))
 
-    def meat(self, fit: Fit) -> covariance.Meat:
-        if self._meat:
-            return covariance.robust_meat(fit, self._meat.total, self.kind in ("hc1", "hac"))
-        return covariance.clustered_meat(fit, self._ways, self._nested_df())
+    def meat(self, estimates: Estimates) -> Meat:
+        if self._row_sums:
+            return robust_meat(estimates, self._row_sums.total, self._kind in ("hc1", "hac"))
+        nested, codes = np.zeros(self.frame.groups), self.frame.effect_codes
+        if self._effects and codes:
+            nested = self._effects.nested_df([codes.codes[key] for key in self._keys[:2]])
+        return clustered_meat(estimates, self._ways, nested)
 
     @cached_property
-    def _ways(self) -> list[covariance.Clusters]:
-        table, sample = self._study.table, self._study.sample
+    def _ways(self) -> list[Clusters]:
+        table, groups = self.frame.table, self.frame.sample.groups
         return [
-            covariance.cluster_products(
-                scores.totals, level_groups(table, sample, key), sample.groups
-            )
-            for key, scores in zip(self._keys, self._scores, strict=True)
+            cluster_products(sums.totals, groups.of_levels(table, key), groups.size)
+            for key, sums in zip(self._keys, self._cluster_sums, strict=True)
         ]
 
-    def _nested_df(self) -> Floats:
-        """The levels, less one, of each effect that lies wholly inside a cluster variable."""
-        absorber, panel = self._solved.absorber, self._study.panel
-        total = np.zeros(self._study.sample.groups)
-        if absorber is None or panel is None:
-            return total
-        for effect in absorber.effects:
-            inside = [
-                _is_nested(effect.codes, panel.codes[key], effect.group, len(total))
-                for key in self._keys[:2]
-            ]
-            total += np.any(inside, axis=0) * (absorber.levels(effect) - 1)
-        return total
 
-
-def _is_nested(levels: Ints, clusters: Ints, level_group: Ints, groups: int) -> Bools:
-    """For each group, whether every level has one cluster. The first rows mostly settle it."""
-    nested = np.ones(groups, dtype=bool)
-    for rows in (slice(_GLANCE), slice(None)):
-        if levels is not clusters and nested.any():
-            cluster_of = np.empty(len(level_group), clusters.dtype)
-            cluster_of[levels[rows]] = clusters[rows]
-            nested[level_group[levels[rows][cluster_of[levels[rows]] != clusters[rows]]]] = False
-    return nested
-
-
-def _lags(stated: int | None, rows: Floats, grouped: bool) -> Ints:
-    """By default Newey and West's rule of thumb."""
+def _lags(frame: ModelFrame) -> Ints:
+    """By default Newey and West's rule of thumb, 4 (n / 100)^(2/9)."""
+    stated = frame.options.lags
     if stated is None:
-        return np.floor(4 * (rows / 100) ** (2 / 9)).astype(np.intp)
-    if stated >= rows.max():
-        raise UsageError(f"--lags {stated} needs more than {stated} rows" + " in a group" * grouped)
-    return np.full(len(rows), stated)
+        return np.floor(4 * (frame.rows / 100) ** (2 / 9)).astype(np.intp)
+    if stated >= frame.rows.max():
+        where = " in a group" if frame.options.by else ""
+        raise UsageError(f"--lags {stated} needs more than {stated} rows{where}")
+    return np.full(frame.groups, stated)

@@ -1,56 +1,66 @@
-"""An estimate as a saved model."""
+"""A fit as a `Model`, and both as a saved model."""
+
+from collections.abc import Mapping
 
 import numpy as np
 
-from regcli.estimate.fitting import Estimate
-from regcli.numeric.arrays import Bools, Floats, triangle_of
-from regcli.results.model_file import (
-    SavedColumn,
-    SavedConstants,
-    SavedEffect,
-    SavedFit,
-    SavedLevels,
-    SavedModel,
-)
+from regcli.design.slots import BESIDE_CONSTANT, RESPONSE
+from regcli.estimate.fitting import Fit
+from regcli.estimate.model import FittedEffect, Model
+from regcli.numeric.arrays import Bools, Floats, Ints, distinct, triangle_of
+from regcli.numeric.tolerances import CANCELLING_TERMS
+from regcli.results.saved_model import SavedColumn, SavedEffect, SavedFit, SavedLevels, SavedModel
 from regcli.sources.keys import key_codes
 
-_CANCELLATION = 1e4  # terms this much larger than their sum cost a prediction its last digits
 
-
-@np.errstate(all="ignore")
-def saved_model(estimate: Estimate) -> SavedModel:
-    """The estimate must have its ranges."""
-    frame, design, fit = estimate.frame, estimate.design, estimate.fit
-    spread, root = estimate.covariance.roots()
-    arrays = {
-        "estimates": np.where(fit.reported, fit.estimates, np.nan),
-        "std_errors": np.where(fit.reported, estimate.covariance.standard_errors, np.nan),
-        "corrections": fit.extended_estimates.low,
-        "shift": fit.solution.shift,
-    }
-    # A triangular root has as many columns as the model, whatever the slots around them.
-    matrices = {
-        "covariance": spread @ spread.swapaxes(1, 2),
-        "root": _triangular(root, design.active),
-    }
-    fitted = np.flatnonzero(~estimate.failures.failed)
-    sizes = np.sqrt(fit.totals.centred / fit.totals.weight[:, None]) + np.abs(fit.totals.means)
-    cancels = np.abs(fit.estimates * sizes).sum(axis=1) > _CANCELLATION * sizes[:, -1]
-    return SavedModel(
-        design.formula.text,
-        list(design.formula.dot),
-        frame.options,
-        frame.request.reading,
-        {n: SavedColumn(c.kind, c.decimal, c.date_format) for n, c in frame.table.columns.items()},
-        {key: factor.labels for key, factor in design.factors.items()},
-        bool(cancels[fitted].any()) or estimate.covariance.orthonormal is not None,
-        [_saved_fit(estimate, group, arrays, matrices) for group in fitted.tolist()],
-        _saved_effects(estimate),
+def model_of(fit: Fit, ranges: Mapping[str, Floats]) -> Model:
+    estimates = fit.estimates
+    return Model(
+        fit.design,
+        coefficients=estimates.extended_values,
+        shift=estimates.solution.shift,
+        root=_triangular(fit.covariance.roots()[1], fit.design.active),
+        aliases=estimates.null_vectors[..., : 0 if fit.effects else None],
+        sigma=estimates.sigma,
+        df=fit.covariance.df,
+        ranges=ranges,
+        effects=_fitted_effects(fit),
+        extended=_cancels(fit) or fit.covariance.orthonormal is not None,
     )
 
 
+@np.errstate(all="ignore")
+def saved_model(fit: Fit, ranges: Mapping[str, Floats]) -> SavedModel:
+    frame, design, model = fit.frame, fit.design, model_of(fit, ranges)
+    half = fit.covariance.roots()[0]
+    covariance, errors = half @ half.swapaxes(1, 2), fit.covariance.standard_errors
+    columns = frame.table.columns.items()
+    return SavedModel(
+        formula=design.formula.text,
+        dot=list(design.formula.dot),
+        options=frame.options,
+        reading=frame.request.reading,
+        columns={
+            name: SavedColumn(own.kind, own.decimal, own.date_format) for name, own in columns
+        },
+        levels={key: factor.labels for key, factor in design.factors.items()},
+        extra_precision=model.extended,
+        fits=[
+            _saved_fit(fit, model, group, errors[group], covariance[group])
+            for group in np.flatnonzero(~fit.failures.failed).tolist()
+        ],
+        effects=[_saved_effect(fit, effect) for effect in model.effects],
+    )
+
+
+def _cancels(fit: Fit) -> bool:
+    sizes = fit.totals.spreads + np.abs(fit.totals.means)
+    terms = np.abs(fit.estimates.values * sizes).sum(axis=1)
+    return bool((terms > CANCELLING_TERMS * sizes[:, RESPONSE])[~fit.failures.failed].any())
+
+
 def _triangular(root: Floats, active: Bools) -> Floats:
-    """The same covariance from the active slots' columns alone."""
+    """The same covariance from the active slots' columns alone, by QR of the root's transpose."""
     order = np.argsort(~active, axis=1, kind="stable")
     ordered = np.take_along_axis(np.nan_to_num(root), order[..., None], axis=1)
     lower = triangle_of(ordered.swapaxes(1, 2)).swapaxes(1, 2)
@@ -59,59 +69,71 @@ def _triangular(root: Floats, active: Bools) -> Floats:
     return np.where(np.isnan(root).any(axis=(1, 2), keepdims=True), np.nan, lower + 0.0)
 
 
-def _saved_fit(
-    estimate: Estimate, group: int, arrays: dict[str, Floats], matrices: dict[str, Floats]
-) -> SavedFit:
-    design, fit, ranges = estimate.design, estimate.fit, estimate.ranges
-    assert ranges is not None
-    slots, names = np.flatnonzero(design.active[group]), design.coding.names
-    aliases = fit.null_vectors[group][slots].T
+def _fitted_effects(fit: Fit) -> list[FittedEffect]:
+    """Each level's share of the fitted value: its effect on y - Xb. The first has the constant."""
+    if fit.effects is None:
+        return []
+    solution, sets = fit.estimates.solution, fit.effects.connected_sets()
+    problem, weights = solution.problem, -fit.estimates.values[:, BESIDE_CONSTANT]
+    weights[:, RESPONSE] = 1
+    constant = np.einsum("gi,gi->g", weights, solution.shift[:, BESIDE_CONSTANT])
+    found = []
+    for number, effect in enumerate(fit.effects.effects):
+        fitted = (effect.counts > 0) & ~fit.failures.failed[effect.group]
+        on_columns = problem.effects[effect.key] + problem.corrections.get(effect.key, 0)
+        values = np.einsum("li,il->l", weights[effect.group], on_columns)
+        if number == 0:
+            values += constant[effect.group]
+        split = {
+            other: _where_fitted(own, fitted)
+            for (first, other), own in sets.items()
+            if first == number and _splits_a_group(own[fitted], effect.group[fitted])
+        }
+        columns = fit.design.formula.effects[number]
+        found.append(FittedEffect(effect.key, columns, _where_fitted(values, fitted), split))
+    return found
+
+
+def _splits_a_group(sets: Ints, groups: Ints) -> bool:
+    """Levels of different groups are never connected, so only further sets need keeping."""
+    return len(distinct(sets)) > len(distinct(groups))
+
+
+def _where_fitted(values: Floats | Ints, fitted: Bools) -> Floats:
+    return np.append(np.where(fitted, values, np.nan), np.nan)
+
+
+def _saved_fit(fit: Fit, model: Model, group: int, errors: Floats, covariance: Floats) -> SavedFit:
+    design, slots = model.design, np.flatnonzero(model.design.active[group])
+    square, reported = np.ix_(slots, slots), fit.estimates.reported[group, slots]
+    aliases = model.aliases[group, slots].T
     return SavedFit(
-        group={name: labels[group] for name, labels in estimate.frame.groups.items()},
-        nobs=float(fit.nobs[group]),
-        df=float(estimate.covariance.df[group]),
-        sigma=float(fit.sigma[group]),
-        terms=[names[slot] for slot in slots],
+        group={name: labels[group] for name, labels in fit.frame.group_labels.items()},
+        nobs=float(fit.estimates.nobs[group]),
+        df=float(model.df[group]),
+        sigma=float(model.sigma[group]),
+        terms=[design.coding.names[slot] for slot in slots],
+        estimates=np.where(reported, model.coefficients.high[group, slots], np.nan),
+        std_errors=np.where(reported, errors[slots], np.nan),
+        covariance=covariance[square],
         factors={
-            key: SavedLevels(
-                f.labels[f.baseline[group]], [f.labels[n] for n in np.flatnonzero(f.present[group])]
-            )
-            for key, f in design.factors.items()
+            key: SavedLevels(factor.labels[factor.baseline[group]], factor.labels_in(group))
+            for key, factor in design.factors.items()
         },
         constants={
-            key: SavedConstants(float(c.mean[group]), c.centres[group], c.norms[group])
-            for key, c in design.constants.items()
+            key: {name: np.asarray(values[group]) for name, values in constants.items()}
+            for key, constants in design.learned.items()
         },
-        ranges=dict(zip(ranges.names, np.c_[ranges.low[group], ranges.high[group]], strict=True)),
-        aliases=aliases[aliases.any(axis=1) & (not fit.has_effects)],
-        **{name: values[group, slots] for name, values in arrays.items()},
-        **{name: values[group][np.ix_(slots, slots)] for name, values in matrices.items()},
+        ranges={name: ends[group] for name, ends in model.ranges.items()},
+        corrections=model.coefficients.low[group, slots],
+        shift=model.shift[group, slots],
+        root=model.root[group][square],
+        aliases=aliases[aliases.any(axis=1)],
     )
 
 
-def _saved_effects(estimate: Estimate) -> list[SavedEffect]:
-    """Each level's share of the fitted value. The first effect also carries the constant."""
-    frame, fit, absorber = estimate.frame, estimate.fit, estimate.solved.absorber
-    if absorber is None:
-        return []
-    residual_coefficients, saved = -fit.estimates[:, 1:], []
-    residual_coefficients[:, -1] = 1
-    constant = np.einsum("gi,gi->g", residual_coefficients, fit.solution.shift[:, 1:])
-    sets = absorber.connected_sets()
-    for number, (effect, columns) in enumerate(
-        zip(absorber.effects, estimate.design.formula.effects, strict=True)
-    ):
-        used = np.flatnonzero((effect.counts > 0) & ~estimate.failures.failed[effect.group])
-        problem, group = estimate.solved.problem, effect.group[used]
-        solved = (problem.effects[effect.key] + problem.corrections.get(effect.key, 0))[:, used]
-        values = np.einsum("li,il->l", residual_coefficients[group], solved) + (
-            0 if number else constant[group]
-        )
-        own = {str(j): ours[used] for i, j, ours, _ in sets if i == number}
-        own |= {str(i): ours[used] for i, j, _, ours in sets if j == number}
-        split = {
-            other: ids for other, ids in own.items() if len(np.unique(ids)) > len(np.unique(group))
-        }
-        levels = key_codes.labels_of(frame.table, [*frame.options.by, *columns], used)
-        saved.append(SavedEffect(levels, values, split))
-    return saved
+def _saved_effect(fit: Fit, effect: FittedEffect) -> SavedEffect:
+    codes, columns = np.flatnonzero(~np.isnan(effect.values)), fit.frame.options.by
+    levels = key_codes.labels_of(fit.frame.table, [*columns, *effect.columns], codes)
+    sets = {str(other): own[codes].astype(np.int64) for other, own in effect.sets.items()}
+    return SavedEffect(levels, effect.values[codes], sets)

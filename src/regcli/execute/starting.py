@@ -6,7 +6,6 @@ from regcli.options import RunOptions
 
 
 def start_executor(options: RunOptions, progress: Progress | None = None) -> Executor:
-    options.validate()
     if options.scheduler is None:
         return Threads(options.jobs, progress)
     from regcli.execute.cluster import Cluster

@@ -9,8 +9,9 @@ import numpy as np
 from regcli.errors import DataError, UsageError
 from regcli.formula.syntax import Node
 from regcli.formula.tokens import QUOTE_HINT
+from regcli.formula.transforms import NESTING, TRANSFORMS
 from regcli.numeric.arrays import Floats
-from regcli.numeric.double_double import Number, to_double
+from regcli.numeric.double_double import Number, to_double, whole_power
 
 FUNCTIONS: dict[str, Callable[[Floats], Floats]] = {
     name: getattr(np, name)
@@ -63,8 +64,9 @@ def require_arithmetic(node: Node, also: Collection[str] = ()) -> None:
     for part in node.walk():
         if part.kind == "call" and part.value not in known:
             hint = f"The functions are {', '.join(known)}."
-            hint += f" {QUOTE_HINT}" * (len(part.value) > 3)
-            if part.is_call("C", "factor", "poly"):
+            if len(part.value) > 3:  # it may be the start of a name such as Weight(kg)
+                hint += f" {QUOTE_HINT}"
+            if part.is_call("C", "factor", *TRANSFORMS) and part.value not in NESTING:
                 hint = f"{part.value}() can only stand as a predictor by itself."
             raise UsageError(f"{part.value}() is not a function here", span=part.span, hint=hint)
         if part.kind == "call" and len(part.args) != 1:
@@ -131,14 +133,6 @@ def _power(base: Number, exponent: Number) -> Number:
     if power.ndim == 0 and float(power) in range(1, 65):
         return whole_power(base, int(power))
     return np.power(to_double(base), power)
-
-
-def whole_power(base: Number, exponent: int) -> Number:
-    """By squaring: faster than `pow`, and a wide base keeps its digits."""
-    if exponent == 1:
-        return base
-    half = whole_power(base, exponent // 2)
-    return half * half * base if exponent % 2 else half * half
 
 
 _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {

@@ -11,6 +11,7 @@ from regcli.formula.parser import parse_list
 from regcli.formula.syntax import Node
 from regcli.formula.term_index import TermIndex
 from regcli.numeric.arrays import Bools, Floats, Ints
+from regcli.numeric.tolerances import CONTRADICTION, DEPENDENT_RESTRICTION
 
 
 class Restrictions(NamedTuple):
@@ -54,17 +55,17 @@ def restrictions(
 
 
 def _independent(matrix: Floats, text: str) -> list[int]:
-    """Repeated equations count once; contradictory ones are refused."""
+    """By Gram-Schmidt. Repeated equations count once; contradictory ones are refused."""
     kept: list[int] = []
     basis = np.zeros((len(matrix), matrix.shape[1]))
     for number, form in enumerate(matrix):
         used = basis[: len(kept)]
         rest = form - (used[:, :-1] @ form[:-1]) @ used
         length = np.linalg.norm(rest[:-1])
-        if length > 1e-12 * np.linalg.norm(form[:-1]):
+        if length > DEPENDENT_RESTRICTION * np.linalg.norm(form[:-1]):
             basis[len(kept)] = rest / length
             kept.append(number)
-        elif abs(rest[-1]) > 1e-9 * np.abs(matrix[:, -1]).max():
+        elif abs(rest[-1]) > CONTRADICTION * np.abs(matrix[:, -1]).max():
             raise UsageError(f"the equations of --test {text!r} contradict each other")
     return kept
 

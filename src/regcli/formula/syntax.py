@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from regcli.errors import Span
+from regcli.errors import Span, UsageError
 from regcli.formula.tokens import quote_name, quote_text
 
 _TIGHT = {"/", "^", ":"}
@@ -53,6 +53,21 @@ class Node(NamedTuple):
 
     def names(self) -> list[Node]:
         return [node for node in self.walk() if node.kind == "name"]
+
+
+def named_arguments(call: Node, names: Sequence[str]) -> dict[str, Node]:
+    """A call's arguments after the first, whether they were given by position or by name."""
+    if not call.args or len(call.args) > len(names) + 1:
+        raise UsageError(f"{call.value}() takes a column and {', '.join(names)}", span=call.span)
+    given: dict[str, Node] = {}
+    for position, arg in zip(names, call.args[1:], strict=False):
+        name = arg.value if arg.kind == "keyword" else position
+        if name not in names or name in given:
+            raise UsageError(
+                f"{call.value}() takes only {' and '.join(names)}, once", span=arg.span
+            )
+        given[name] = arg.args[0] if arg.kind == "keyword" else arg
+    return given
 
 
 def _spell(node: Node, name: Callable[[str], str]) -> str:

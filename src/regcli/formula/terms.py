@@ -1,7 +1,7 @@
 """R's term algebra: from a formula to an ordered list of terms."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from regcli import limits
@@ -10,7 +10,8 @@ from regcli.formula.expressions import require_arithmetic
 from regcli.formula.parser import parse_sides
 from regcli.formula.syntax import Node
 from regcli.formula.tokens import QUOTE_HINT, clean_name, quote_name
-from regcli.formula.variables import STANDARDISERS, Variable, variable
+from regcli.formula.transforms import NESTING, Transform
+from regcli.formula.variables import Variable, learners, variable
 
 Term = tuple[Variable, ...]
 _ARITHMETIC_HINT = "Arithmetic goes inside I(), as in I(x / 2) or I(x > 5)."
@@ -51,6 +52,19 @@ class Formula(NamedTuple):
     def variables(self) -> list[Variable]:
         return list({part.key: part for term in self.terms for part in term}.values())
 
+    @property
+    def learners(self) -> list[Transform]:
+        return learners([self.response, *self.variables])
+
+    def with_factors(self, text_columns: Container[str | None]) -> "Formula":
+        """A column that holds text is a factor, with or without C()."""
+        marked = {
+            own.key: own._replace(factor=True) if own.column in text_columns else own
+            for own in self.variables
+        }
+        terms = tuple(tuple(marked[part.key] for part in term) for term in self.terms)
+        return self._replace(terms=terms)
+
 
 def term_label(term: Term) -> str:
     return ":".join(part.label for part in term)
@@ -74,7 +88,7 @@ def formula_from_flags(response: str, predictors: Sequence[str], intercept: bool
 def parse_formula(text: str) -> Sides:
     response, right = parse_sides(text)
     response = _as_column(response) if response.kind == "number" else response
-    require_arithmetic(response, STANDARDISERS)
+    require_arithmetic(response, NESTING)
     if not response.names():
         raise UsageError("the response names no column", span=response.span, hint=QUOTE_HINT)
     if right.kind != "or":

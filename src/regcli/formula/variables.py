@@ -1,69 +1,71 @@
-"""The things that terms multiply: an expression, a factor or a polynomial."""
+"""The things that terms multiply: an expression, a factor, or the columns of a transform."""
 
+import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from regcli import limits
 from regcli.errors import UsageError
 from regcli.formula.expressions import require_arithmetic
-from regcli.formula.syntax import Node
-
-STANDARDISERS = ("center", "scale")
+from regcli.formula.syntax import Node, named_arguments
+from regcli.formula.transforms import NESTING, Transform, transform_of
 
 
 class Variable(NamedTuple):
     node: Node
-    inner: Node  # what is evaluated: the argument of C() or poly(), or else the node
+    inner: Node  # what is evaluated: the argument of C() or of the transform, or else the node
     label: str
     key: str
-    factor: bool = False
+    factor: bool = False  # by C(), or once it is known that its column holds text
     reference: Node | None = None
-    degree: int = 0
-    orthogonal: bool = False
+    transform: Transform | None = None  # one that stands by itself, such as poly()
 
     @property
     def column(self) -> str | None:
         """The column's name, if the variable is that column and nothing more."""
         bare = self.inner.bare
-        return bare.value if bare.kind == "name" and not self.degree else None
+        return bare.value if bare.kind == "name" and not self.transform else None
+
+    @property
+    def width(self) -> int:
+        """The columns that it makes, if it is numeric."""
+        return self.transform.width if self.transform else 1
+
+    @property
+    def baseline(self) -> str | None:
+        """The level that `ref=` names."""
+        if self.reference is None:
+            return None
+        return self.reference.value if self.reference.kind == "text" else self.reference.label
+
+    @property
+    def codes_key(self) -> str:
+        """Where a table keeps the levels and codes of a factor."""
+        return self.column or self.key
 
 
 def variable(node: Node) -> Variable:
     if node.is_call("C", "factor"):
-        inner, (reference,) = _arguments(node, "ref")
+        reference, inner = named_arguments(node, ["ref"]).get("ref"), node.args[0]
+        require_arithmetic(inner, NESTING)
         if reference is not None and reference.kind not in ("text", "number", "name", "unary"):
             raise UsageError("ref takes one level, as in ref='b'", span=reference.span)
         return Variable(node, inner, inner.label, f"C({inner.key})", True, reference)
-    if node.is_call("poly"):
-        inner, (degree, raw) = _arguments(node, "degree", "raw")
-        allowed = [str(power) for power in range(1, limits.POLY_DEGREE + 1)]
-        if degree is None or degree.kind != "number" or degree.value not in allowed:
-            message = f"poly() takes a whole degree from 1 to {limits.POLY_DEGREE}: poly(x, 3)"
-            raise UsageError(message, span=(degree or node).span)
-        orthogonal = raw is None or not _flag(raw)
-        return Variable(
-            node, inner, node.label, node.key, False, None, int(degree.value), orthogonal
-        )
-    require_arithmetic(node, STANDARDISERS)
-    return Variable(node, node, node.label, node.key)
+    transform = None if node.is_call(*NESTING) else transform_of(node)
+    inner = transform.inner if transform else node
+    require_arithmetic(inner, NESTING)
+    return Variable(node, inner, node.label, node.key, transform=transform)
 
 
-def _arguments(call: Node, *optional: str) -> tuple[Node, list[Node | None]]:
-    """The first argument, then the others by position or by name."""
-    if not call.args or len(call.args) > len(optional) + 1:
-        raise UsageError(f"{call.value}() takes a column and {', '.join(optional)}", span=call.span)
-    given: dict[str, Node] = {}
-    for position, arg in zip(optional, call.args[1:], strict=False):
-        name = arg.value if arg.kind == "keyword" else position
-        if name not in optional or name in given:
-            message = f"{call.value}() takes only {' and '.join(optional)}, once"
-            raise UsageError(message, span=arg.span)
-        given[name] = arg.args[0] if arg.kind == "keyword" else arg
-    require_arithmetic(call.args[0], STANDARDISERS)
-    return call.args[0], [given.get(name) for name in optional]
+def learners(variables: Iterable[Variable]) -> list[Transform]:
+    """For each set of constants, the transform that learns it. Inner ones come first."""
+    found: dict[str, Transform] = {}
+    for own in variables:
+        for transform in filter(None, [*map(transform_of, own.inner.walk()), own.transform]):
+            if transform.shapes:
+                known = found.get(transform.constants_key, transform)
+                found[transform.constants_key] = max(known, transform, key=_size_of_constants)
+    return list(found.values())
 
 
-def _flag(node: Node) -> bool:
-    word = node.value.lower()
-    if word not in ("1", "0", "true", "false", "t", "f"):
-        raise UsageError("raw takes True or False", span=node.span)
-    return word in ("1", "true", "t")
+def _size_of_constants(transform: Transform) -> int:
+    return sum(map(math.prod, transform.shapes.values()))

@@ -53,6 +53,10 @@ def distinct(values: NDArray[Any]) -> NDArray[Any]:
     return ordered[run_starts(ordered)]
 
 
+def union(parts: list[NDArray[Any]]) -> NDArray[Any]:
+    return distinct(np.concatenate(parts)) if parts else np.zeros(0, np.intp)
+
+
 def any_each(flags: Bools, axis: int = 1) -> Bools:
     return np.asarray(flags.any(axis=axis))
 
@@ -70,11 +74,6 @@ def listed_numbers(values: NDArray[Any], whole: bool = False) -> list[Any]:
         cells = cells.astype(object)
         cells[~defined] = None
     return list(cells.tolist())
-
-
-def as_correlation(ratio: Floats) -> Floats:
-    """Within rounding of 1 or -1, it is that."""
-    return np.where(np.abs(ratio) > 1 - 4 * np.spacing(1.0), np.sign(ratio), ratio)
 
 
 def round_significant(values: Floats, digits: int) -> Floats:

@@ -66,7 +66,7 @@ class DoubleDouble:
     def summed(self, add_up: Callable[[Floats], Floats], bound: Floats | float) -> DoubleDouble:
         """Sums by any plain routine, given a bound on the sum of the magnitudes.
 
-        The leading bits are moved to a grid on which doubles add without rounding.
+        The leading bits are moved to a grid on which doubles add without rounding (Rump's method).
         """
         grid = np.ldexp(4.0, np.frexp(bound)[1])
         leading = (self.high + grid) - grid
@@ -84,19 +84,30 @@ def to_double(value: Number) -> Floats:
     return value.high if isinstance(value, DoubleDouble) else np.asarray(value, dtype=np.float64)
 
 
+def whole_power(base: Number, exponent: int) -> Number:
+    """By squaring: faster than `pow`, and a double-double keeps its digits."""
+    if exponent == 1:
+        return base
+    half = whole_power(base, exponent // 2)
+    return half * half * base if exponent % 2 else half * half
+
+
 def _exact_sum(a: Floats, b: Floats) -> tuple[Floats, Floats]:
+    """Knuth's two-sum: a + b, and what rounding took from it."""
     total = a + b
     from_b = total - a
     return total, (a - (total - from_b)) + (b - from_b)
 
 
 def _exact_product(a: Floats, b: Floats) -> tuple[Floats, Floats]:
+    """Dekker's two-product: a b, and what rounding took from it."""
     product = a * b
     (a1, a2), (b1, b2) = _halves(a), _halves(b)
     return product, ((a1 * b1 - product) + a1 * b2 + a2 * b1) + a2 * b2
 
 
 def _halves(value: Floats) -> tuple[Floats, Floats]:
+    """Veltkamp's split into two parts of 26 bits, whose products are exact."""
     spread = _SPLITTER * value
     top = spread - (spread - value)
     return top, value - top

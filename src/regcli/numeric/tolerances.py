@@ -40,6 +40,9 @@ NEARLY_COLLINEAR_INFLATION = 1e7
 CANCELLED_SQUARES = 1e-6
 """A smaller share of a sum of squares keeps under ten digits when it is found by subtraction."""
 
+LITTLE_EXPLAINED = 1e-3
+"""Below this R², TSS - RSS keeps under 13 digits."""
+
 CANCELLED_LENGTH = 1e-6
 """A smaller share of a column's length keeps under ten digits in QR."""
 
@@ -55,8 +58,25 @@ SANDWICH_ERROR = 1e-7
 ZERO_SANDWICH = 1e-4
 """With SANDWICH_ERROR: scores that cancel to 1e-11 of their length need no more precision."""
 
-UNEVEN_WEIGHTS = 1e3
-"""Weights that differ more could hide a link between fixed effects below NULL_EIGENVALUE."""
+CANCELLING_TERMS = 1e4
+"""Terms this much larger than their sum leave a prediction under twelve digits."""
+
+# When an iteration has converged.
+
+CONJUGATE_GRADIENTS = 1e-14
+"""Of the demeaned column's length: near the rounding of its sums by level."""
+
+CONJUGATE_GRADIENTS_GAIN = 1e-12
+"""Of the first residual. The system is singular, and going on would only feed its null space."""
+
+CONTINUED_FRACTION = 1e-15
+"""A factor this near 1 moves a tail probability by a few units in its last place."""
+
+LANCZOS = 1e-9
+"""Of a condition number, which is read for its order of magnitude."""
+
+NEWTON_STEP = 1e-8
+"""The next step of Newton's method would be its square, which a double cannot show."""
 
 # When a matrix is singular.
 
@@ -68,6 +88,21 @@ NULL_EIGENVALUE = 1e-11
 
 DEPENDENT_RESTRICTION = 1e-12
 """A restriction with less of its length outside the others repeats them: 10 SUM_ROUNDING."""
+
+CONTRADICTION = 1e-9
+"""Of the largest constant: repeated equations that differ by more were not meant to be the same."""
+
+UNIDENTIFIED = 1e-9
+"""A restriction that leans more on a combination that is zero has no test: 1e4 SUM_ROUNDING."""
+
+SAME_SQUARES = 1e-6
+"""Two ways to a term's sum of squares agree: one is a difference of two that are larger."""
+
+BROKEN_ALIAS = 1e-7
+"""Of its terms: new data written with eight digits still keeps a collinearity of the old."""
+
+ISOLATED_LEVEL = 1e-12
+"""A level with a smaller share of its weight linked to others has no links: 10 SUM_ROUNDING."""
 
 SINGULAR_COVARIANCE = 1e-11
 """An eigenvalue that is a smaller share of the meat has under four digits, or is zero."""
@@ -87,8 +122,19 @@ DEGENERATE_POWER = 1e-10
 FULL_LEVERAGE = 1 - 1e-10
 """Beyond it, 1 - leverage has under five digits, and the row is taken to be fitted exactly."""
 
+BINARY_VARIANCE = 1e-9
+"""A column from 0 to 1 whose variance is this near m (1 - m) has no other values to speak of."""
+
+SAME_COEFFICIENT = 1e-10
+"""A refit of the same data agrees with its saved model to the ten digits that both are sure of."""
+
 DELETED_SQUARES = 1e-12
 """If less of the residual sum of squares is left without a row, it has under four digits."""
+
+
+def as_correlation(ratio: Floats) -> Floats:
+    """Within the rounding of a product, two roots and two quotients of 1 or -1, it is that."""
+    return np.where(np.abs(ratio) > 1 - 4 * EPSILON, np.sign(ratio), ratio)
 
 
 def varies(spread: Floats, size: Floats) -> Bools:

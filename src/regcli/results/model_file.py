@@ -1,78 +1,22 @@
-"""Saved models: versioned JSON that holds no data rows. docs/saved-models.md gives the format."""
+"""Writing a saved model as versioned JSON, and reading one that may be damaged."""
 
 import json
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from regcli.declaring import pick
 from regcli.errors import DataError, Place, RegressError
 from regcli.files import write_atomically
 from regcli.numeric.arrays import Floats, listed_numbers
-from regcli.options import ModelOptions, ReadOptions, pick
+from regcli.options import ModelOptions, ReadOptions
+from regcli.results.saved_model import SavedColumn, SavedEffect, SavedFit, SavedLevels, SavedModel
 
 FORMAT, VERSION = "regress-model", 1
 _KEPT_READING = ("na", "decimal", "date_format")
 _KINDS = ("number", "boolean", "date", "time", "text")
-
-
-class SavedColumn(NamedTuple):
-    kind: str
-    decimal: str
-    date_format: str | None
-
-
-class SavedLevels(NamedTuple):
-    baseline: str
-    levels: list[str]
-
-
-class SavedConstants(NamedTuple):
-    mean: float
-    centres: Floats
-    norms: Floats
-
-
-class SavedFit(NamedTuple):
-    """One group's fit. Arrays run over its terms."""
-
-    group: dict[str, str]
-    nobs: float
-    df: float
-    sigma: float
-    terms: list[str]
-    estimates: Floats
-    std_errors: Floats
-    covariance: Floats
-    factors: dict[str, SavedLevels]
-    constants: dict[str, SavedConstants]
-    ranges: dict[str, Floats]
-    corrections: Floats  # to the estimates, beyond a double's digits
-    shift: Floats
-    root: Floats  # of the covariance of the shifted columns' coefficients
-    aliases: Floats  # combinations of the shifted columns that were zero in every row
-
-
-class SavedEffect(NamedTuple):
-    levels: dict[str, list[str]]  # by column
-    values: Floats
-    sets: dict[
-        str, NDArray[Any]
-    ]  # by the number of another effect: the connected set of each level
-
-
-class SavedModel(NamedTuple):
-    formula: str
-    dot: list[str]
-    options: ModelOptions
-    reading: ReadOptions
-    columns: dict[str, SavedColumn]
-    levels: dict[str, list[str]]
-    extra_precision: bool
-    fits: list[SavedFit]
-    effects: list[SavedEffect]
 
 
 def save(model: SavedModel, path: str) -> None:
@@ -140,7 +84,7 @@ def _fit_document(fit: SavedFit) -> dict[str, Any]:
         "coefficients": [{"term": t, "estimate": e, "std_error": s} for t, e, s in figures],
         "covariance": fit.covariance,
         "factors": {name: levels._asdict() for name, levels in fit.factors.items()},
-        "constants": {name: constants._asdict() for name, constants in fit.constants.items()},
+        "constants": fit.constants,
         "ranges": fit.ranges,
         "basis": {n: getattr(fit, n) for n in ("corrections", "shift", "root", "aliases")},
     }
@@ -149,7 +93,7 @@ def _fit_document(fit: SavedFit) -> dict[str, Any]:
 def _indented(value: Any, margin: str) -> str:
     """JSON with a line for each innermost list or object, and null for what is undefined."""
     if isinstance(value, np.ndarray):
-        value = list(value) if value.ndim > 1 else listed_numbers(value)
+        value = listed_numbers(value) if value.ndim == 1 else _parts(value)
     if isinstance(value, float) and not math.isfinite(value):
         value = None
     items = list(value.values()) if isinstance(value, dict) else value
@@ -168,18 +112,18 @@ def _indented(value: Any, margin: str) -> str:
     return f"{opening}\n{margin}  " + f",\n{margin}  ".join(parts) + f"\n{margin}{closing}"
 
 
+def _parts(array: Floats) -> float | list[Floats]:
+    return list(array) if array.ndim else float(array)
+
+
 def _model(document: Mapping[str, Any]) -> SavedModel:
     options, reading = (
         pick(ModelOptions, document["options"]),
         pick(ReadOptions, document["reading"]),
     )
-    options.validate()
-    reading.validate()
-    optional = [options.where, options.weights, reading.date_format]
     columns = {name: SavedColumn(**column) for name, column in document["columns"].items()}
-    optional += [column.date_format for column in columns.values()]
-    _texts([document["formula"], *options.by, *options.cluster, *reading.na])
-    _texts([text for text in optional if text is not None])
+    _texts([document["formula"], *(column.date_format or "" for column in columns.values())])
+    _require(all(column.decimal in (".", ",") for column in columns.values()), "a decimal mark")
     _require(all(column.kind in _KINDS for column in columns.values()), "a column's kind")
     fits = [_fit(fit) for fit in document["fits"]]
     if not document["effects"]:
@@ -232,17 +176,15 @@ def _require_defined(fit: SavedFit) -> None:
     _require(np.isnan(fit.std_errors[dropped]).all(), "an estimate")
     _require(not (np.abs(fit.root[dropped]) > 0).any(), "an estimate")
     figures = [fit.corrections, fit.shift, fit.aliases, *fit.ranges.values()]
-    figures += [np.r_[own.mean, own.centres, own.norms] for own in fit.constants.values()]
+    figures += [values for own in fit.constants.values() for values in own.values()]
     if fit.df > 0:
         figures += [np.r_[fit.sigma, fit.std_errors[~dropped]], fit.covariance, fit.root]
     _require(all(np.isfinite(own).all() for own in figures), "a figure")
     _require(not np.isinf(fit.estimates).any(), "an estimate")
 
 
-def _constants(constants: Mapping[str, Any]) -> SavedConstants:
-    size = len(constants["norms"])
-    arrays = (_numbers(constants[name], size) for name in ("centres", "norms"))
-    return SavedConstants(float(constants["mean"]), *arrays)
+def _constants(constants: Mapping[str, Any]) -> dict[str, Floats]:
+    return {name: np.array(values, dtype=np.float64) for name, values in constants.items()}
 
 
 def _effect(effect: Mapping[str, Any]) -> SavedEffect:

@@ -19,6 +19,11 @@ class ResultTable(NamedTuple):
     columns: Mapping[str, Sequence[Any] | NDArray[Any]]
     present: Bools
 
+    @classmethod
+    def whole(cls, columns: Mapping[str, Any], groups: int) -> "ResultTable":
+        """One in which every group has every row."""
+        return cls(columns, np.ones((groups, len(next(iter(columns.values())))), dtype=bool))
+
     def records(self, groups: slice) -> list[list[Record]]:
         present = self.present[groups]
         row, item = np.nonzero(present)
@@ -48,12 +53,19 @@ class Results(NamedTuple):
     groups: Mapping[str, Sequence[str]]
     failed: Bools
     error: Callable[[int], str]
-    figures: Mapping[str, Floats]
-    tables: Mapping[str, ResultTable]
-    notes: Sequence[Note]
+    figures: Mapping[str, Floats] = {}
+    tables: Mapping[str, ResultTable] = {}
+    notes: Sequence[Note] = ()
     explain: Callable[[Record, int], list[str]] | None = None
+    draw: "Callable[[Record, str], Chart] | None" = None  # a chart of some kind
+    ranges: Mapping[str, Floats] = {}  # of the numeric columns: (group, 2)
     factors: Sequence[frozenset[str]] = ()  # the columns of each effect, and each term of dummies
     hidden: Sequence[str] = ()  # keys that records leave out
+
+    def adding(
+        self, figures: Mapping[str, Floats] = {}, tables: Mapping[str, ResultTable] = {}
+    ) -> "Results":
+        return self._replace(figures={**self.figures, **figures}, tables={**self.tables, **tables})
 
     def group(self, group: int) -> dict[str, str]:
         return {name: labels[group] for name, labels in self.groups.items()}
@@ -64,19 +76,14 @@ class Results(NamedTuple):
         for code, groups, message in self.notes:
             found = np.flatnonzero(groups).tolist()
             texts = [message(group) for group in found[:most]]
-            if (
-                len(found) == len(groups)
-                and len(set(texts)) == 1
-                and texts[0] == message(found[-1])
-            ):
+            everywhere = len(found) == len(groups)
+            if everywhere and len({*texts, message(found[-1])}) == 1:
                 texts = texts[:1]
             else:
-                texts = [
-                    f"{group_label(self.group(g))}: {t}" for g, t in zip(found, texts, strict=False)
-                ]
-                texts += [f"The like holds in {len(found) - most:,} more groups."] * (
-                    len(found) > most
-                )
+                labels = (group_label(self.group(group)) for group in found)
+                texts = [f"{label}: {text}" for text, label in zip(texts, labels, strict=False)]
+                if len(found) > most:
+                    texts.append(f"The like holds in {len(found) - most:,} more groups.")
             notes += [{"code": code, "message": text} for text in texts]
         return notes
 
@@ -105,7 +112,7 @@ class Results(NamedTuple):
             for note in self.notes
             if note.groups[group]
         ]
-        if self.explain:
+        if self.explain and "explanation" not in self.hidden:
             record["explanation"] = self.explain(record, group)
         for name in self.hidden:
             record.pop(name, None)
@@ -127,7 +134,7 @@ class Report(NamedTuple):
 
     def brief_notes(self) -> list[str]:
         """Every model's notes and failed groups, for standard error."""
-        messages = []
+        messages: list[str] = []
         for number, model in enumerate(self.models, 1):
             own = [note["message"] for note in model.brief_notes()]
             if model.failed.any():
@@ -136,7 +143,7 @@ class Report(NamedTuple):
                     f"{model.failed.sum():,} of {len(model.failed):,} groups cannot be fitted, "
                     f"such as {group_label(model.group(first))}: {model.error(first)}."
                 )
-            messages += [f"({number}) " * (len(self.models) > 1) + message for message in own]
+            messages += [f"({number}) {text}" for text in own] if len(self.models) > 1 else own
         return messages
 
     def comparison_records(self) -> list[Record]:
@@ -196,6 +203,10 @@ class Condition(NamedTuple):
     values: Record = {}
     group: Mapping[str, str] = {}
 
+    @property
+    def title(self) -> str:
+        return f"{self.text} [{group_label(self.group)}]" if self.group else self.text
+
 
 class CheckResult(NamedTuple):
     name: str
@@ -214,6 +225,11 @@ class CheckResult(NamedTuple):
     @property
     def passed(self) -> bool:
         return self.error is None and not self.failures
+
+
+def stacked(columns: Sequence[NDArray[Any]], groups: int) -> NDArray[Any]:
+    """Arrays by group as one (group, row) column of a table, which may have no rows."""
+    return np.stack(columns, axis=1) if len(columns) else np.zeros((groups, 0))
 
 
 def group_label(group: Mapping[str, str]) -> str:

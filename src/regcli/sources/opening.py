@@ -5,13 +5,14 @@ import io
 import os
 import re
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from regcli.errors import DataError, Place, UsageError, listed, quoted
+from regcli.numeric import arrow
 from regcli.options import ReadOptions
 from regcli.sources.pieces import Origin
 from regcli.sources.streams import (
@@ -42,13 +43,19 @@ _APPLICABLE = {
 }
 
 
+class Typed(NamedTuple):
+    """One row that was typed in, as text by column."""
+
+    name: str
+    cells: Mapping[str, str]
+
+
 class Inputs:
     """One table in one or more inputs. The first is opened at once, for its column names."""
 
     def __init__(
         self, data: Collection[Any], names: Collection[str], options: ReadOptions, remote: bool
     ) -> None:
-        options.validate()
         self.options, self._names, self._remote = options, names, remote
         self._files = ExitStack()
         self._versions: list[FileVersion] = []
@@ -56,6 +63,12 @@ class Inputs:
         if sum(isinstance(item, str) and item == STDIN for item in self._data) > 1:
             raise UsageError("standard input can be read only once")
         self.first = self._open(self._data[0])
+
+    def __enter__(self) -> "Inputs":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def __iter__(self) -> Iterator[Origin]:
         yield self.first
@@ -101,8 +114,9 @@ class Inputs:
     def _open_object(self, item: Any) -> Origin:
         from regcli.sources.typed import tabular
 
-        if isinstance(item, io.BytesIO):
-            return self._open_bytes(StreamBytes(item.read), "--at")
+        if isinstance(item, Typed):
+            columns = [arrow.strings([cell]) for cell in item.cells.values()]
+            return tabular.open_table(pa.Table.from_arrays(columns, list(item.cells)), item.name)
         self._require_applicable("a table in memory", "the data")
         pandas = sys.modules.get("pandas")
         if pandas is not None and isinstance(item, pandas.DataFrame):
@@ -161,11 +175,13 @@ class Inputs:
         return self._open_document(kind, AsFile(source.stream()).read(), file)
 
     def _open_document(self, kind: str, data: bytes, file: str) -> Origin:
-        from regcli.sources.typed import workbook
-
         if kind == "a workbook":
-            return workbook.open_workbook(data, file, self._names, self.options)
-        return workbook.open_stata(data, file)
+            from regcli.sources.typed.workbook import open_workbook
+
+            return open_workbook(data, file, self._names, self.options)
+        from regcli.sources.typed.stata import open_stata
+
+        return open_stata(data, file)
 
     def _as_utf8(self, source: Bytes, file: str) -> Bytes:
         encoding = self.options.encoding or "utf-8"

@@ -44,10 +44,7 @@ class Wanted(NamedTuple):
 
 
 def read_table(inputs: Inputs, wanted: Wanted, executor: Executor) -> Table:
-    try:
-        return _Reader(inputs, wanted, executor).read()
-    finally:
-        inputs.close()
+    return _Reader(inputs, wanted, executor).read()
 
 
 class _Reader:

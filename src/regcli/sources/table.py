@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from regcli.errors import Place
 from regcli.execute.executor import Executor, Result, Task
@@ -101,6 +102,19 @@ class Table:
         self.notes: list[tuple[str, str]] = []
         self.rows = 0
         self._kept: list[tuple[Any, ...]] = []
+
+    @property
+    def text_columns(self) -> frozenset[str]:
+        return frozenset(name for name, column in self.columns.items() if column.kind == "text")
+
+    @property
+    def complete_columns(self) -> frozenset[str]:
+        return frozenset(name for name, column in self.columns.items() if column.complete)
+
+    def files_of(self, rows: Ints) -> NDArray[np.object_]:
+        files = np.array([partition.file for partition in self.partitions], dtype=object)
+        starts = [partition.start for partition in self.partitions]
+        return np.take(files, np.searchsorted(starts, rows, "right") - 1)
 
     def append(self, file: str, unit: str, first_line: int, size: int, layer: Any) -> None:
         self.partitions.append(Partition(file, unit, first_line, self.rows, size, {}))

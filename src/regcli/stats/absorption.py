@@ -1,7 +1,13 @@
-"""Fixed effects, solved on per-level sums.
+"""Fixed effects under some weights, solved on per-level sums.
 
-The effect with the most levels is eliminated exactly. What remains is a system in the levels of
-the others (the Schur complement): inverted if it is small, and otherwise solved iteratively.
+With D the dummies of the effect that has the most levels, and F those of the others, a column x has
+the effects a and g that solve
+
+    [ D'WD  D'WF ] [a]   [ D'Wx ]
+    [ F'WD  F'WF ] [g] = [ F'Wx ]
+
+D'WD is diagonal, so a is eliminated exactly. What remains for g is the Schur complement: inverted
+if it is small, and otherwise solved iteratively. D'WF is `links` below, and F'WF is `among`.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,14 +18,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from regcli.design.sample import Rows
+from regcli.design.rows import Rows
 from regcli.numeric.arrays import Floats, Ints
 from regcli.numeric.segments import Segments
 from regcli.numeric.tolerances import (
     DEMEANING_ROUNDING,
     NULL_EIGENVALUE,
     SUM_ROUNDING,
-    UNEVEN_WEIGHTS,
 )
 
 _MOST_INVERTED = 1500
@@ -32,11 +37,15 @@ class Effect(NamedTuple):
     counts: Ints  # for each level
     group: Ints  # of each level
 
+    @property
+    def size(self) -> int:
+        return int(np.count_nonzero(self.counts))
+
 
 class Absorber:
     def __init__(self, effects: Sequence[Effect], weights: Floats | None, groups: int) -> None:
         self.effects, self.groups = effects, groups
-        self.main, *self.rest = sorted(effects, key=lambda e: -np.count_nonzero(e.counts))
+        self.main, *self.rest = sorted(effects, key=lambda effect: -effect.size)
         mass = self.main.counts
         if weights is not None:
             mass = np.bincount(self.main.codes, weights, len(mass))
@@ -44,34 +53,22 @@ class Absorber:
         self._used = [np.flatnonzero(effect.counts) for effect in self.rest]
         self._edges = np.cumsum([0, *map(len, self._used)])
         self._size = int(self._edges[-1])
-        self._uneven = weights is not None and weights.max() > UNEVEN_WEIGHTS * weights.min()
+        self._direct = self.solves_directly(effects)
         # The share of a column's length that demeaning may leave, and that a second round may.
         self.rounding = DEMEANING_ROUNDING if self.rest else SUM_ROUNDING
-        self.refined_rounding = DEMEANING_ROUNDING if self._size > _MOST_INVERTED else SUM_ROUNDING
+        self.refined_rounding = SUM_ROUNDING if self._direct else DEMEANING_ROUNDING
         if self.rest:
             self._build(weights)
 
-    def levels(self, effect: Effect) -> Floats:
-        """For each group."""
-        return np.bincount(effect.group[effect.counts > 0], minlength=self.groups).astype(
-            np.float64
-        )
+    @staticmethod
+    def solves_directly(effects: Sequence[Effect]) -> bool:
+        sizes = [effect.size for effect in effects]
+        return sum(sizes) - max(sizes) <= _MOST_INVERTED
 
-    def rank(self) -> Floats:
-        """The degrees of freedom that the effects take in each group."""
-        rank = sum(map(self.levels, self.rest), self.levels(self.main))
-        if not self.rest:
-            return rank
-        if self._uneven and self._size <= _MOST_INVERTED:
-            return Absorber(self.effects, None, self.groups).rank()
-        if self._size <= _MOST_INVERTED:
-            # The projector on the null space has no links between groups, so its trace splits.
-            group = np.concatenate([e.group[u] for e, u in zip(self.rest, self._used, strict=True)])
-            return rank - np.round(np.bincount(group, self._inverted[1], self.groups))
-        ordered = [self.main, *self.rest]
-        for position, effect in enumerate(ordered[1:], 1):
-            rank -= np.max([self._set_count(other, effect) for other in ordered[:position]], axis=0)
-        return rank
+    def nullity(self) -> Floats:
+        """Of each group's Schur complement: the trace of its part of the null space's projector."""
+        group = np.concatenate([e.group[u] for e, u in zip(self.rest, self._used, strict=True)])
+        return np.round(np.bincount(group, self._inverted[1], self.groups))
 
     def solve(self, sums: dict[str, Floats], squares: Floats | float = 0) -> dict[str, Floats]:
         """From weighted (column, level) sums to the effects that those columns have.
@@ -82,7 +79,7 @@ class Absorber:
         if self.rest:
             own = [sums[e.key][:, used] for e, used in zip(self.rest, self._used, strict=True)]
             target = np.concatenate(own, axis=1).T - self._links.T @ (main * self._share).T
-            if self._size <= _MOST_INVERTED:
+            if self._direct:
                 others = self._inverted[0] @ target
             else:
                 from regcli.stats.sparse_effects import solve_iteratively
@@ -105,11 +102,15 @@ class Absorber:
             total[segments.ids] += segments.cross(sums[key][:, used], solved[key][:, used])
         return (total + total.swapaxes(1, 2)) / 2
 
+    @property
+    def has_leverage(self) -> bool:
+        return not self.rest or isinstance(self._links, np.ndarray)
+
     def leverage(self) -> Callable[[Rows], Floats] | None:
         """The effects' share of a row's leverage, per unit of weight, if it can be had."""
         if not self.rest:
             return _Leverage(self.main.key, self._share).of
-        if self._size > _MOST_INVERTED or not isinstance(self._links, np.ndarray):
+        if not self.has_leverage:
             return None
         inverse, means = self._inverted[0], self._links * self._share[:, None]
         mixed = means @ inverse
@@ -117,31 +118,13 @@ class Absorber:
         positions = {e.key: self._positions(n) for n, e in enumerate(self.rest)}
         return _Leverage(self.main.key, base, positions, mixed, inverse).of
 
-    def connected_sets(self) -> list[tuple[int, int, Ints, Ints]]:
-        """For pairs of effects, by their numbers: the connected set of each one's levels."""
-        from regcli.stats.sparse_effects import connected_sets
-
-        pairs = combinations(enumerate(self.effects), 2)
-        return [
-            (i, j, *connected_sets(a.codes, b.codes, len(a.counts), len(b.counts)))
-            for (i, a), (j, b) in pairs
-        ]
-
-    def _set_count(self, first: Effect, second: Effect) -> Ints:
-        from regcli.stats.sparse_effects import connected_sets
-
-        sets = connected_sets(first.codes, second.codes, len(first.counts), len(second.counts))[1]
-        used = second.counts > 0
-        one_each = np.unique(sets[used], return_index=True)[1]
-        return np.bincount(second.group[used][one_each], minlength=self.groups)
-
     def _positions(self, number: int) -> Ints:
         return np.cumsum(self.rest[number].counts > 0) + (int(self._edges[number]) - 1)
 
     def _build(self, weights: Floats | None) -> None:
         """The weight that links each main level to each other level, and those to each other."""
         shape = (len(self.main.counts), self._size)
-        dense = self._size <= _MOST_INVERTED and shape[0] * shape[1] <= _MOST_DENSE_CELLS
+        dense = self._direct and shape[0] * shape[1] <= _MOST_DENSE_CELLS
         tabulate: Callable[..., Any] = _dense_table
         if not dense:
             from regcli.stats.sparse_effects import sparse_table as tabulate

@@ -13,12 +13,12 @@ import numpy as np
 from regcli.numeric.arrays import Bools, Floats, Ints, diagonal, outer, squares
 from regcli.numeric.segments import Segments
 from regcli.numeric.tolerances import NEGATIVE_EIGENVALUE
-from regcli.stats.estimates import Fit
+from regcli.stats.estimates import Estimates
 
 
 class Covariance(NamedTuple):
     bread: Floats  # (group, slot, score)
-    shifted_bread: Floats  # the same for the working basis, in which predictions keep their digits
+    working_bread: Floats  # the same for the working basis, in which predictions keep their digits
     meat: Floats | None  # None stands for the identity, which is classical
     scale: Floats
     df: Floats  # for t and F
@@ -26,22 +26,26 @@ class Covariance(NamedTuple):
     orthonormal: "Covariance | None" = None  # the same without the influences
 
     @property
-    def standard_errors(self) -> Floats:
+    def unscaled(self) -> Floats:
+        """The variances over scale²."""
         if self.meat is None:
-            variances = squares(self.bread)
-        else:
-            variances = np.einsum("gij,gij->gi", self.bread @ self.meat, self.bread)
-        errors: Floats = np.sqrt(np.maximum(variances, 0)) * self.scale[:, None]
+            return squares(self.bread)
+        variances: Floats = np.einsum("gij,gij->gi", self.bread @ self.meat, self.bread)
+        return variances
+
+    @property
+    def standard_errors(self) -> Floats:
+        errors: Floats = np.sqrt(np.maximum(self.unscaled, 0)) * self.scale[:, None]
         return errors
 
     def roots(self) -> tuple[Floats, Floats]:
         """Matrices L with LL' the covariance: of the reported coefficients, and of the working."""
         scale = self.scale[:, None, None]
         if self.meat is None:
-            return self.bread * scale, self.shifted_bread * scale
+            return self.bread * scale, self.working_bread * scale
         values, vectors = np.linalg.eigh(self.meat)
         half = vectors * np.sqrt(np.maximum(values, 0))[:, None] * scale
-        return self.bread @ half, self.shifted_bread @ half
+        return self.bread @ half, self.working_bread @ half
 
 
 class Meat(NamedTuple):
@@ -57,14 +61,16 @@ class Clusters(NamedTuple):
     number: Floats
 
 
-def classical(fit: Fit) -> Covariance:
-    return Covariance(fit.root, fit.decomposition.inverse, None, fit.sigma, fit.df_resid)
+def classical(estimates: Estimates) -> Covariance:
+    return Covariance(
+        estimates.root, estimates.decomposition.inverse, None, estimates.sigma, estimates.df_resid
+    )
 
 
-def robust_meat(fit: Fit, total: Floats, corrected: bool) -> Meat:
+def robust_meat(estimates: Estimates, total: Floats, corrected: bool) -> Meat:
     """`corrected` multiplies by n / (n - k)."""
-    factor = fit.nobs / fit.df_resid if corrected else np.ones(len(total))
-    return _scaled(fit, Meat(total, diagonal(total), fit.df_resid), factor)
+    factor = estimates.nobs / estimates.df_resid if corrected else np.ones(len(total))
+    return _scaled(estimates, Meat(total, diagonal(total), estimates.df_resid), factor)
 
 
 def cluster_products(scores: Floats, group: Ints, groups: int) -> Clusters:
@@ -76,7 +82,7 @@ def cluster_products(scores: Floats, group: Ints, groups: int) -> Clusters:
     return Clusters(meat, count)
 
 
-def clustered_meat(fit: Fit, ways: Sequence[Clusters], nested: Floats) -> Meat:
+def clustered_meat(estimates: Estimates, ways: Sequence[Clusters], nested: Floats) -> Meat:
     """One way, or two less their intersection, times G / (G - 1) · (n - 1) / (n - k).
 
     `nested` are the degrees of freedom of the effects that are left out of k.
@@ -84,44 +90,52 @@ def clustered_meat(fit: Fit, ways: Sequence[Clusters], nested: Floats) -> Meat:
     count = np.min([way.number for way in ways[:2]], axis=0)
     total = ways[0].meat if len(ways) == 1 else ways[0].meat + ways[1].meat - ways[2].meat
     sizes = np.sum([diagonal(way.meat) for way in ways], axis=0)
-    parameters = np.maximum(fit.parameters - nested, fit.rank + fit.has_effects)
-    factor = count / (count - 1) * (fit.nobs - 1) / (fit.nobs - parameters)
-    return _scaled(fit, Meat(total, sizes, count - 1), factor)
+    parameters = np.maximum(estimates.parameters - nested, estimates.rank + estimates.has_effects)
+    factor = count / (count - 1) * (estimates.nobs - 1) / (estimates.nobs - parameters)
+    return _scaled(estimates, Meat(total, sizes, count - 1), factor)
 
 
-def sandwich(fit: Fit, meat: Meat, scale: Floats) -> Covariance:
+def from_meat(estimates: Estimates, meat: Meat, scale: Floats) -> Covariance:
     """From a meat of the orthonormal columns alone."""
-    scale = np.where(fit.df_resid > 0, scale, np.nan)
+    scale = np.where(estimates.df_resid > 0, scale, np.nan)
     return Covariance(
-        fit.root, fit.decomposition.inverse, orthonormal(fit, meat.total), scale, meat.df
+        estimates.root,
+        estimates.decomposition.inverse,
+        orthonormal(estimates, meat.total),
+        scale,
+        meat.df,
     )
 
 
-def orthonormal(fit: Fit, products: Floats) -> Floats:
+def orthonormal(estimates: Estimates, products: Floats) -> Floats:
     """Cross-products from the residual pass, which has seen to that in an ill-conditioned fit."""
-    if fit.solution.ill_conditioned.any():
+    if estimates.solution.ill_conditioned.any():
         return products
-    return fit.decomposition.inverse.swapaxes(1, 2) @ products @ fit.decomposition.inverse
+    return (
+        estimates.decomposition.inverse.swapaxes(1, 2) @ products @ estimates.decomposition.inverse
+    )
 
 
-def largest_summed(fit: Fit, meat: Meat) -> Floats:
+def largest_summed(estimates: Estimates, meat: Meat) -> Floats:
     """The largest variance of an orthonormal score, before anything in it cancelled.
 
     Each such variance is in error by about EPSILON times this. A classical one would be 1.
     """
-    sizes = meat.sizes[:, : fit.kept.shape[1]]
-    if not fit.solution.ill_conditioned.any():
-        sizes = np.einsum("gk,gkj->gj", sizes, fit.decomposition.inverse**2)
+    sizes = meat.sizes[:, : estimates.kept.shape[1]]
+    if not estimates.solution.ill_conditioned.any():
+        sizes = np.einsum("gk,gkj->gj", sizes, estimates.decomposition.inverse**2)
     largest: Floats = np.maximum(sizes.max(axis=1), 1)
     return largest
 
 
-def without_negative_eigenvalues(fit: Fit, covariance: Covariance, largest: Floats) -> Covariance:
+def without_negative_eigenvalues(
+    estimates: Estimates, covariance: Covariance, largest: Floats
+) -> Covariance:
     """Cameron, Gelbach and Miller's mend, made on the coefficients' own scale as fixest does."""
     assert covariance.meat is not None
     # With bread = LQ', V = L (Q' meat Q) L'. The middle is well scaled, and has V's signs.
-    basis = np.linalg.qr(_kept_first(fit, covariance.bread).swapaxes(1, 2))[0]
-    leading = np.sort(fit.kept, axis=1)[:, ::-1]
+    basis = np.linalg.qr(_kept_first(estimates, covariance.bread).swapaxes(1, 2))[0]
+    leading = np.sort(estimates.kept, axis=1)[:, ::-1]
     middle = basis.swapaxes(1, 2) @ covariance.meat @ basis * outer(leading, leading)
     values, vectors = np.linalg.eigh(middle)
     values[np.abs(values) <= NEGATIVE_EIGENVALUE * largest[:, None]] = 0
@@ -131,7 +145,7 @@ def without_negative_eigenvalues(fit: Fit, covariance: Covariance, largest: Floa
 
     from regcli.stats.eigenvalues import graded_eigenvectors
 
-    bread, meat, width = covariance.bread.copy(), covariance.meat.copy(), fit.kept.shape[1]
+    bread, meat, width = covariance.bread.copy(), covariance.meat.copy(), estimates.kept.shape[1]
     bread[adjusted], meat[adjusted] = 0, 0
     for group in np.flatnonzero(adjusted):
         columns = covariance.bread[group] @ (basis[group] * leading[group]) @ vectors[group]
@@ -140,20 +154,22 @@ def without_negative_eigenvalues(fit: Fit, covariance: Covariance, largest: Floa
         columns[:, real], signs = graded_eigenvectors(columns[:, real] * sizes, signs)
         bread[group, :, :width] = columns
         meat[group, np.flatnonzero(real), np.flatnonzero(real)] = signs > 0
-    shifted = np.where(adjusted[:, None, None], fit.shifted(bread), covariance.shifted_bread)
+    shifted = np.where(
+        adjusted[:, None, None], estimates.as_working(bread), covariance.working_bread
+    )
     return Covariance(bread, shifted, meat, covariance.scale, covariance.df, adjusted)
 
 
-def _kept_first(fit: Fit, bread: Floats) -> Floats:
-    order = np.argsort(~fit.kept, axis=1, kind="stable")
+def _kept_first(estimates: Estimates, bread: Floats) -> Floats:
+    order = np.argsort(~estimates.kept, axis=1, kind="stable")
     return np.take_along_axis(bread, order[..., None], axis=1)
 
 
-def _scaled(fit: Fit, meat: Meat, factor: Floats) -> Meat:
+def _scaled(estimates: Estimates, meat: Meat, factor: Floats) -> Meat:
     """An exact fit has no scores but rounding, and a column that is not kept has none at all."""
-    factor = np.where(~fit.exact & np.isfinite(factor), factor, 0)[:, None]
-    influences = meat.total.shape[1] - fit.kept.shape[1]
-    scored = np.pad(fit.kept, ((0, 0), (0, influences)), constant_values=True) & (factor > 0)
+    factor = np.where(~estimates.exact & np.isfinite(factor), factor, 0)[:, None]
+    influences = meat.total.shape[1] - estimates.kept.shape[1]
+    scored = np.pad(estimates.kept, ((0, 0), (0, influences)), constant_values=True) & (factor > 0)
     return Meat(
         np.where(outer(scored, scored), meat.total * factor[..., None], 0),
         np.where(scored, meat.sizes * factor, 0),

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from regcli.design.slots import CONSTANT
 from regcli.numeric.arrays import (
     Bools,
     Floats,
@@ -113,7 +114,7 @@ def from_remainders(
     _, coordinates, inverse, remainder = _triangulated(root, kept)[0]
     weights = np.eye(recipes.shape[1]) - recipes
     changed = np.flatnonzero(weights.any(axis=(0, 1)))
-    for slot in sorted(changed, key=lambda slot: slot == 0):  # the constant may lean on later ones
+    for slot in sorted(changed, key=lambda slot: slot == CONSTANT):  # it may lean on later ones
         coordinates[:, :, slot] += times(coordinates, weights[:, :, slot])
     return Decomposition(kept, coordinates, recipes @ inverse, remainder)
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from regcli.numeric.arrays import Floats
+from regcli.numeric.tolerances import CONTINUED_FRACTION, NEWTON_STEP
 
 _AS_IF_INFINITE = 1e22
 _SERIES_FROM = 15
@@ -53,7 +54,7 @@ def t_critical(level: float, df: Floats) -> Floats:
         slope = 2 * np.exp(_log_front(distinct / 2, np.full_like(t, 0.5), t * t / distinct)) / tail
         step = np.clip(np.log(tail / (1 - level)) / slope, -2, 2)
         t = t * np.exp(step)
-        if not (np.abs(step) > 1e-8).any():  # the next step would be its square
+        if not (np.abs(step) > NEWTON_STEP).any():
             break
     return np.asarray(t[position]).reshape(df.shape)
 
@@ -107,7 +108,7 @@ def _fraction(a: Floats, b: Floats, x: Floats, y: Floats) -> Floats:
             upper, lower = denominator + numerator / upper, 1 / (denominator + numerator * lower)
             value = value * (upper * lower)
         result[moving] = value
-        going = np.abs(upper * lower - 1) > 1e-15
+        going = np.abs(upper * lower - 1) > CONTINUED_FRACTION
         if not going.all():
             moving = moving[going]
             a, b, x, y, lean, value, upper, lower = (

@@ -8,7 +8,7 @@ import numpy as np
 from regcli.numeric.arrays import Floats
 from regcli.numeric.tolerances import DELETED_SQUARES
 from regcli.stats.distributions import t_tails
-from regcli.stats.estimates import Fit
+from regcli.stats.estimates import Estimates
 
 
 class Scales(NamedTuple):
@@ -20,9 +20,11 @@ class Scales(NamedTuple):
     exact: Floats
 
     @classmethod
-    def of(cls, fit: Fit) -> "Scales":
-        sigma = np.where(fit.exact, np.nan, fit.sigma)
-        return cls(sigma, fit.df_resid, fit.parameters, fit.exact.astype(np.float64))
+    def of(cls, estimates: Estimates) -> "Scales":
+        sigma = np.where(estimates.exact, np.nan, estimates.sigma)
+        return cls(
+            sigma, estimates.df_resid, estimates.parameters, estimates.exact.astype(np.float64)
+        )
 
     def by_row(self, spread: Callable[[Floats], Floats]) -> "Scales":
         return Scales(*map(spread, self))

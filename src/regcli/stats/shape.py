@@ -4,20 +4,20 @@ import numpy as np
 
 from regcli.accumulate.moments import Moments
 from regcli.numeric.arrays import Floats
-from regcli.stats.estimates import Fit
+from regcli.stats.estimates import Estimates
 
 
-def residual_shape(fit: Fit, moments: Moments) -> dict[str, Floats]:
-    n = np.where(fit.exact, np.nan, fit.nobs)
+def residual_shape(estimates: Estimates, moments: Moments) -> dict[str, Floats]:
+    n = np.where(estimates.exact, np.nan, estimates.nobs)
     m1, m2, m3, m4 = moments.powers.T / n
     variance = m2 - m1**2
     skew = (m3 - 3 * m1 * m2 + 2 * m1**3) / variance**1.5
     kurtosis = (m4 - 4 * m1 * m3 + 6 * m1**2 * m2 - 3 * m1**4) / variance**2
     jarque_bera = n / 6 * (skew**2 + (kurtosis - 3) ** 2 / 4)
     omnibus = np.where(n >= 8, _skew_z(skew, n) ** 2 + _kurtosis_z(kurtosis, n) ** 2, np.nan)
-    ends = moments.first**2 + moments.last**2
+    ends = moments.lagged.first[:, 0] ** 2 + moments.lagged.last**2
     return {
-        "durbin_watson": 2 - (2 * moments.lagged[:, 0] + ends) / (n * m2),
+        "durbin_watson": 2 - (2 * moments.lagged.total[:, 0] + ends) / (n * m2),
         "omnibus": omnibus,
         "omnibus_p_value": np.exp(-omnibus / 2),
         "jarque_bera": jarque_bera,

@@ -8,12 +8,12 @@ from regcli.numeric.arrays import Bools, Ints, distinct
 
 
 def surviving_rows(codes: Sequence[Ints], counts: Sequence[Ints]) -> Bools | None:
-    """None if all survive. The counts of each effect's levels are brought up to date in place."""
+    """None if all survive. `counts` are the rows in each level of each effect."""
     lone = [np.flatnonzero(count == 1) for count in counts]
     if not any(map(len, lone)):
         return None
     # In a level with one row left, the sum of the row numbers is that row: no round scans all rows.
-    numbers = np.arange(len(codes[0]), dtype=np.int64)
+    numbers, counts = np.arange(len(codes[0]), dtype=np.int64), [own.copy() for own in counts]
     sums = [np.zeros(len(count), np.int64) for count in counts]
     for total, own in zip(sums, codes, strict=True):
         np.add.at(total, own, numbers)

@@ -9,8 +9,13 @@ from scipy.sparse import csgraph
 
 from regcli.errors import DataError
 from regcli.numeric.arrays import Floats, Ints
+from regcli.numeric.tolerances import (
+    CHOLESKY_RIDGE,
+    CONJUGATE_GRADIENTS,
+    CONJUGATE_GRADIENTS_GAIN,
+    ISOLATED_LEVEL,
+)
 
-_TOLERANCE = 1e-14
 _QUICK_STEPS, _MOST_STEPS = 150, 20_000
 _MOST_PRODUCTS = 10**8  # in forming the Schur complement
 _MOST_FACTOR_WORK, _HUBS = 2e11, 200
@@ -48,8 +53,8 @@ def solve_iteratively(
     else:
         schur, multiply = None, lambda x: among @ x - backward @ (links @ x)
     pivots = among.diagonal() - np.ravel(links.multiply(links).T @ share)
-    jacobi = np.where(pivots > 1e-12 * mass, 1 / pivots, 0)[:, None]
-    floor = _TOLERANCE**2 * (scale + (target * target / mass[:, None]).sum(axis=0))
+    jacobi = np.where(pivots > ISOLATED_LEVEL * mass, 1 / pivots, 0)[:, None]
+    floor = CONJUGATE_GRADIENTS**2 * (scale + (target * target / mass[:, None]).sum(axis=0))
 
     def run(
         start: Floats, precondition: Callable[[Floats], Floats], steps: int
@@ -76,11 +81,12 @@ def _conjugate_gradients(
     floor: Floats,
     steps: int,
 ) -> tuple[Floats, bool]:
+    """Hestenes and Stiefel's method, preconditioned, until r' precondition(r) < floor."""
     solution, residual = start.copy(), target - multiply(start)
     direction = precondition(residual)
     size = np.einsum("ij,ij->j", residual, direction)
-    # The system is singular, and pushing on below rounding would only feed its null space.
-    floor = np.maximum(floor, 1e-24 * np.einsum("ij,ij->j", target, precondition(target)))
+    first = np.einsum("ij,ij->j", target, precondition(target))
+    floor = np.maximum(floor, CONJUGATE_GRADIENTS_GAIN**2 * first)
     for _ in range(steps):
         going = size > floor
         if not going.any():
@@ -102,7 +108,7 @@ def _factorised(schur: Any, jacobi: Floats) -> Callable[[Floats], Floats] | None
     free = jacobi > 0
     sets = csgraph.connected_components(schur, directed=False)[1]
     free[np.unique(sets, return_index=True)[1]] = False
-    system = schur[free][:, free] + sparse.diags_array(1e-11 / jacobi[free])
+    system = schur[free][:, free] + sparse.diags_array(CHOLESKY_RIDGE / jacobi[free])
     # Chains and trees cost nothing to eliminate, and a few hubs, such as years, cost little.
     # What is left must have a narrow band.
     plain = np.argsort(np.diff(system.indptr))[: max(system.shape[0] - _HUBS, 1)]

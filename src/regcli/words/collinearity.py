@@ -5,48 +5,54 @@ from functools import partial
 
 import numpy as np
 
-from regcli.design.design import Design
+from regcli.design.slots import CONSTANT
 from regcli.errors import listed
 from regcli.formula.terms import Term, term_label
 from regcli.numeric.arrays import Ints
-from regcli.stats.estimates import Fit
+from regcli.stats.estimates import Estimates
 from regcli.words.numbers import short
 
 _LONGEST_EQUATION = 6
 
 
-def describe_dependency(fit: Fit, names: Sequence[str], group: int, slot: int) -> str:
-    column = np.count_nonzero(fit.dropped[:, :slot].any(axis=0))
-    weights, name = -fit.dependencies[group, :, column], names[slot]
+def describe_dependency(estimates: Estimates, group: int, slot: int) -> str:
+    names = estimates.solution.problem.design.coding.names
+    column = np.count_nonzero(estimates.dropped[:, :slot].any(axis=0))
+    weights, name = -estimates.dependencies[group, :, column], names[slot]
     sources = [int(source) for source in np.flatnonzero(weights) if source != slot]
     others = listed([names[source] for source in sources])
-    if fit.has_effects:
+    if estimates.has_effects:
         beside = f"{others} and " if sources else ""
         return f"{name} is collinear with {beside}the fixed effects, which absorb it"
     if not sources:
         return f"{name} is 0 in every row used"
-    if sources == [0]:
-        return (
-            f"{name} is constant at {short(weights[0], 6)}, so it is collinear with the Intercept"
-        )
+    if sources == [CONSTANT]:
+        value = short(weights[CONSTANT], 6)
+        return f"{name} is constant at {value}, so it is collinear with the Intercept"
     trap = len(sources) > 1 and np.allclose(weights[sources], [1] + [-1] * (len(sources) - 1))
     text = f"{name} is collinear with {others}" + (
-        " (the dummy trap)" if trap and not sources[0] else ""
+        " (the dummy trap)" if trap and CONSTANT in sources else ""
     )
     if len(sources) > _LONGEST_EQUATION:
         return text
-    terms = [(float(weights[source]), names[source] if source else "") for source in sources]
+    terms = [
+        (float(weights[source]), names[source] if source != CONSTANT else "") for source in sources
+    ]
     return f"{text}: {name} = {equation(terms, partial(short, digits=6), '*')}"
 
 
-def describe_dependent_term(fit: Fit, design: Design, group: int, term: Term, slots: Ints) -> str:
+def describe_dependent_term(estimates: Estimates, group: int, term: Term, slots: Ints) -> str:
     """For a term that loses many columns: the other terms that they are made of."""
+    design = estimates.solution.problem.design
     dropped = np.zeros(design.width, dtype=bool)
-    dropped[slots] = fit.dropped[group, slots]
-    sources = fit.dependencies[group][:, dropped[fit.dropped.any(axis=0)]].any(axis=1) & ~dropped
+    dropped[slots] = estimates.dropped[group, slots]
+    sources = (
+        estimates.dependencies[group][:, dropped[estimates.dropped.any(axis=0)]].any(axis=1)
+        & ~dropped
+    )
     pairs = zip(design.formula.terms, design.coding.term_slots, strict=True)
     others = [term_label(other) for other, own in pairs if other != term and sources[own].any()]
-    if fit.has_effects:
+    if estimates.has_effects:
         others.append("the fixed effects")
     some = f"{dropped.sum():,} of the {design.active[group, slots].sum():,} columns"
     state = f"collinear with {listed(others)}" if others else "constant or collinear"

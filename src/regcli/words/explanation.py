@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from regcli.accumulate.ranges import Ranges
 from regcli.design.design import Design
 from regcli.errors import listed
+from regcli.numeric.arrays import Floats
 from regcli.results.records import Record
 from regcli.words.numbers import p_value, percent, share, short
 from regcli.words.terms import TermReader
@@ -13,10 +13,14 @@ _NO_CAUSE = "These are associations in this data. By themselves they do not show
 
 
 def explain(
-    design: Design, ranges: Ranges, kinds: Mapping[str, str], record: Record, group: int
+    design: Design,
+    ranges: Mapping[str, Floats],
+    kinds: Mapping[str, str],
+    record: Record,
+    group: int,
 ) -> list[str]:
-    ends = zip(ranges.low[group].tolist(), ranges.high[group].tolist(), strict=True)
-    reader = TermReader(design, record, group, dict(zip(ranges.names, ends, strict=True)), kinds)
+    own = {name: (float(ends[group, 0]), float(ends[group, 1])) for name, ends in ranges.items()}
+    reader = TermReader(design, record, group, own, kinds)
     terms = list(reader.paragraphs())
     closing = [_NO_CAUSE] if terms else []
     return [*terms, *reader.intercept(), _overall(record), _assumptions(record), *closing]

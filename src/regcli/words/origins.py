@@ -8,18 +8,17 @@ from numpy.typing import NDArray
 from regcli.design.design import Design
 from regcli.errors import listed
 from regcli.formula.syntax import Node
-from regcli.formula.variables import STANDARDISERS, Variable
+from regcli.formula.transforms import transform_of
+from regcli.formula.variables import Variable
 from regcli.numeric.arrays import Bools
 
 LOGS = ("log", "log2", "log10")
 
 
 def numeric_origin(variable: Variable) -> str:
-    node = variable.node.bare
-    if node.is_call(*STANDARDISERS):
-        return f"{node.args[0].label} is at its mean"
-    if variable.orthogonal:
-        return f"the curve in {variable.inner.label} is at its average"
+    transform = transform_of(variable.node.bare)
+    if transform and transform.origin:
+        return transform.origin
     column, value = zero_at(variable)
     return f"{variable.label} is 0" if column is None else f"{column.label} is {value}"
 
@@ -28,9 +27,12 @@ def zero_at(variable: Variable) -> tuple[Node | None, int]:
     """The column, and the value of it, that make the variable zero, if that is plain."""
     node = variable.node.bare
     logged = node.is_call(*LOGS)
-    rooted = logged or node.kind == "power" or node.is_call("sqrt", "abs", "log1p", "poly")
+    transform = transform_of(node)
+    if transform and transform.origin:
+        return None, 0
+    rooted = logged or transform or node.kind == "power" or node.is_call("sqrt", "abs", "log1p")
     inner = node.args[0].bare if rooted else node
-    return inner if inner.kind == "name" and not variable.orthogonal else None, int(logged)
+    return inner if inner.kind == "name" else None, int(logged)
 
 
 def where_it_holds(design: Design, tested: Bools) -> NDArray[Any]:

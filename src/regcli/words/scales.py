@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from regcli.formula.expressions import is_condition
+from regcli.formula.transforms import transform_of
 from regcli.formula.variables import Variable
 from regcli.words.numbers import percent, short
 
@@ -26,9 +27,10 @@ def step_in(variable: Variable, kinds: Mapping[str, str], binary: bool) -> Step:
         return Step(f"a 1% higher {inner}", math.log(1.01))
     if node.is_call("log2", "log10"):
         return Step(f"{'twice' if node.value == 'log2' else 'ten times'} the {inner}")
-    if node.is_call("scale"):
-        return Step(f"one standard deviation more of {inner}")
-    name = inner if node.is_call("center") else label
+    transform = transform_of(node)
+    if transform and transform.step:
+        return Step(transform.step)
+    name = inner if transform else label
     if binary and variable.column:
         return Step(f"{name} being 1, not 0,")
     return Step(

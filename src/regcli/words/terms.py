@@ -8,10 +8,12 @@ import numpy as np
 
 from regcli.design.coding import Part
 from regcli.design.design import Design
+from regcli.design.slots import CONSTANT
 from regcli.errors import listed
 from regcli.formula.expressions import is_condition
 from regcli.formula.terms import Term, term_columns, term_label
 from regcli.formula.variables import Variable
+from regcli.numeric.tolerances import BINARY_VARIANCE
 from regcli.results.records import Record
 from regcli.sources.cells import dates
 from regcli.words.numbers import percent, short
@@ -33,7 +35,7 @@ class TermReader:
         kinds: Mapping[str, str],
     ) -> None:
         self.record, self.ranges, self.kinds = record, ranges, kinds
-        self.formula, self.factors, coding = design.formula, set(design.factors), design.coding
+        self.formula, coding = design.formula, design.coding
         self.response = Response(self.formula.response)
         self.baselines = {row["factor"]: row["level"] for row in record["baselines"]}
         self.relative = {key: own[group] for key, own in design.relative_to_baseline().items()}
@@ -55,11 +57,10 @@ class TermReader:
             yield f"The other {len(terms) - _MOST_TERMS} terms read in the same way."
 
     def intercept(self) -> Iterator[str]:
-        if 0 not in self.rows:
+        if CONSTANT not in self.rows:
             return
-        text = (
-            f"The intercept, {short(self.rows[0]['estimate'])}, is the fitted {self.response.label}"
-        )
+        value = short(self.rows[CONSTANT]["estimate"])
+        text = f"The intercept, {value}, is the fitted {self.response.label}"
         origins = dict(map(self.origin, self.formula.variables))
         if not origins:
             yield f"{text} of every row: its mean."
@@ -77,7 +78,7 @@ class TermReader:
 
     def main_effect(self, variable: Variable) -> str:
         rows = self.estimated[variable,]
-        if variable.key in self.factors:
+        if variable.factor:
             return self.factor(variable, rows)
         step, row = step_in(variable, self.kinds, self.is_binary(variable)), rows[0][1]
         change = self.response.change(row["estimate"] * step.size)
@@ -98,8 +99,8 @@ class TermReader:
         return _sentence(text) + more
 
     def interaction(self, term: Term) -> str:
-        numeric, rows = [v for v in term if v.key not in self.factors], self.estimated[term]
-        if len(term) > 2 or any(variable.degree for variable in term):
+        numeric, rows = [v for v in term if not v.factor], self.estimated[term]
+        if len(term) > 2 or any(variable.transform for variable in term):
             return (
                 f"Through {term_label(term)}, the link of each of these variables with "
                 f"{self.response.name} depends on the others. Predictions at chosen values show it."
@@ -137,9 +138,9 @@ class TermReader:
         """The columns that enter through several terms of their own, or through a polynomial."""
         found: dict[str, list[Term]] = {}
         for term in self.estimated:
-            if len(term) == len(term_columns(term)) == 1 and term[0].key not in self.factors:
+            if len(term) == len(term_columns(term)) == 1 and not term[0].factor:
                 found.setdefault(term_columns(term)[0], []).append(term)
-        return {n: terms for n, terms in found.items() if len(terms) > 1 or terms[0][0].degree}
+        return {n: terms for n, terms in found.items() if len(terms) > 1 or terms[0][0].transform}
 
     def curve(self, name: str, terms: Sequence[Term]) -> str:
         steps = any(is_condition(term[0].node) for term in terms)
@@ -164,7 +165,7 @@ class TermReader:
 
     def origin(self, variable: Variable) -> tuple[str, str | None]:
         """Where the variable's columns are zero, and its column if the data never gets there."""
-        if variable.key in self.factors:
+        if variable.factor:
             return f"{variable.label} is {self.baselines.get(variable.label, 'any level')}", None
         column, value = zero_at(variable)
         if column is None or column.value not in self.ranges:
@@ -182,7 +183,9 @@ class TermReader:
         if self.ranges.get(variable.column or "") != (0, 1):
             return False
         row = next(row for row in self.record["variables"][1:] if row["name"] == variable.label)
-        return bool(abs(row["sd_population"] ** 2 - row["mean"] * (1 - row["mean"])) < 1e-9)
+        return bool(
+            abs(row["sd_population"] ** 2 - row["mean"] * (1 - row["mean"])) < BINARY_VARIANCE
+        )
 
     def conditions(self, variable: Variable) -> str:
         """What a main effect's coefficient takes for granted."""

@@ -28,7 +28,7 @@ class Verdict(NamedTuple):
     tested: bool = True
 
 
-def verdict_sheet(
+def verdict_table(
     results: Results, related: Collection[str], response_kind: Mapping[str, Bools]
 ) -> ResultTable:
     """`related` are the terms that share a column, as x and x^2 do, and so must overlap."""

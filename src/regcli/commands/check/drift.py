@@ -10,17 +10,17 @@ from regcli.commands.queries import ResultScope
 from regcli.design.naming import term_index
 from regcli.errors import UsageError, listed, quoted
 from regcli.estimate.designing import saved_fits
-from regcli.estimate.fitting import Estimate
+from regcli.estimate.fitting import Fit
 from regcli.formula.parser import parse_expression
 from regcli.formula.syntax import Node
+from regcli.numeric.tolerances import SAME_COEFFICIENT
 from regcli.results.glossary import NOISIER
-from regcli.results.model_file import SavedFit
 from regcli.results.records import Condition, Record, Results, group_label
+from regcli.results.saved_model import SavedFit
 from regcli.stats.drift import change_p_values, holm, is_far_noisier
 from regcli.words.numbers import p_value, percent, short
 
 _FALSE_ALARMS = 0.01
-_ROUNDING = 1e-10
 
 
 class Limit(NamedTuple):
@@ -47,37 +47,33 @@ def parse_limits(texts: Sequence[str]) -> list[Limit]:
     return limits
 
 
-def drift_conditions(
-    estimate: Estimate, scope: ResultScope, limits: Sequence[Limit]
-) -> Iterator[Condition]:
-    results, pinned = scope.results, saved_fits(estimate.frame)
-    yield from _group_changes(estimate, pinned, scope)
-    pinned = {group: fit for group, fit in pinned.items() if not results.failed[group]}
-    for group, fit in list(pinned.items()):
-        for condition, comparable in _level_changes(estimate, group, fit):
+def drift_conditions(fit: Fit, scope: ResultScope, limits: Sequence[Limit]) -> Iterator[Condition]:
+    results, pinned = scope.results, saved_fits(fit.frame)
+    yield from _group_changes(fit, pinned, scope)
+    pinned = {group: saved_fit for group, saved_fit in pinned.items() if not results.failed[group]}
+    for group, saved_fit in list(pinned.items()):
+        for condition, comparable in _level_changes(fit, group, saved_fit):
             yield condition._replace(group=results.group(group))
             if not comparable:
                 pinned.pop(group, None)
 
-    names, columns = estimate.design.coding.names, results.tables["coefficients"].columns
+    names, columns = fit.design.coding.names, results.tables["coefficients"].columns
     new, new_error = (np.asarray(columns[name]) for name in ("estimate", "std_error"))
     old, old_error, old_df = np.full((3, *new.shape), np.nan)
     saved = np.zeros(new.shape, dtype=bool)
-    for group, fit in pinned.items():
-        shared = estimate.design.coding.slots_of(fit.terms)
+    for group, saved_fit in pinned.items():
+        shared = fit.design.coding.slots_of(saved_fit.terms)
         theirs, ours = list(shared), list(shared.values())
         saved[group, ours] = True
         old[group, ours], old_error[group, ours], old_df[group] = (
-            fit.estimates[theirs],
-            fit.std_errors[theirs],
-            fit.df,
+            saved_fit.estimates[theirs],
+            saved_fit.std_errors[theirs],
+            saved_fit.df,
         )
-    change = np.where(np.abs(new - old) <= _ROUNDING * np.abs(old), 0, new - old)
-    tested = change_p_values(
-        change, (old_error, new_error), (old_df, estimate.covariance.df[:, None])
-    )
-    adjusted, bounds = holm(tested), _bounds(estimate, scope, limits)
-    compared = saved & ~(np.isnan(old) & np.isnan(new)) & estimate.design.coding.active
+    change = np.where(np.abs(new - old) <= SAME_COEFFICIENT * np.abs(old), 0, new - old)
+    tested = change_p_values(change, (old_error, new_error), (old_df, fit.covariance.df[:, None]))
+    adjusted, bounds = holm(tested), _bounds(fit, scope, limits)
+    compared = saved & ~(np.isnan(old) & np.isnan(new)) & fit.design.coding.active
     for group, slot in np.argwhere(compared).tolist():
         values = {
             "baseline": old[group, slot],
@@ -94,23 +90,31 @@ def drift_conditions(
         yield condition._replace(values=defined, group=results.group(group))
 
 
-def noise_conditions(estimate: Estimate, results: Results) -> Iterator[Condition]:
+def noise_conditions(fit: Fit, results: Results) -> Iterator[Condition]:
     """Garbage widens the errors until no change is significant, and must not pass for that."""
-    for group, fit in saved_fits(estimate.frame).items():
-        sigma, df = float(estimate.fit.sigma[group]), estimate.fit.df_resid[group]
-        if not results.failed[group] and is_far_noisier((fit.sigma, sigma), (fit.df, df)):
-            actual = f"was {short(fit.sigma)}, now {short(sigma)}. --allow {NOISIER} accepts this."
-            values = {"baseline": fit.sigma, "sigma": sigma}
+    for group, saved_fit in saved_fits(fit.frame).items():
+        sigma, df = float(fit.estimates.sigma[group]), fit.estimates.df_resid[group]
+        if not results.failed[group] and is_far_noisier(
+            (saved_fit.sigma, sigma), (saved_fit.df, df)
+        ):
+            actual = (
+                f"was {short(saved_fit.sigma)}, now {short(sigma)}. --allow {NOISIER} accepts this."
+            )
+            values = {"baseline": saved_fit.sigma, "sigma": sigma}
             yield Condition(
                 "residual SD like the baseline's", False, actual, values, results.group(group)
             )
 
 
-def _bounds(estimate: Estimate, scope: ResultScope, limits: Sequence[Limit]) -> dict[int, Limit]:
+def _bounds(fit: Fit, scope: ResultScope, limits: Sequence[Limit]) -> dict[int, Limit]:
     """Each slot's limit. One that names its term beats one for all."""
-    design, saved = estimate.design, estimate.frame.request.baseline
+    design, baseline = fit.design, fit.frame.request.baseline
     bounds: dict[int, Limit] = {}
-    vanished = {term for fit in saved.fits for term in fit.terms} if saved else set()
+    vanished = (
+        {term for saved_fit in baseline.saved.fits for term in saved_fit.terms}
+        if baseline
+        else set()
+    )
     for limit in sorted(limits, key=lambda limit: limit.term is not None):
         slots: Sequence[int] = range(design.size)
         if limit.term is not None:
@@ -168,27 +172,25 @@ def _differences(noun: str, new: Sequence[str], vanished: Sequence[str]) -> str:
 
 
 def _group_changes(
-    estimate: Estimate, pinned: dict[int, SavedFit], scope: ResultScope
+    fit: Fit, pinned: dict[int, SavedFit], scope: ResultScope
 ) -> Iterator[Condition]:
-    saved, results = estimate.frame.request.baseline, scope.results
-    if saved and saved.options.by:
-        matched = {id(fit) for fit in pinned.values()}
+    baseline, results = fit.frame.request.baseline, scope.results
+    if baseline and baseline.saved.options.by:
+        matched = {id(saved_fit) for saved_fit in pinned.values()}
         new = [group_label(results.group(g)) for g in range(len(results.failed)) if g not in pinned]
-        gone = [group_label(f.group) for f in saved.fits if id(f) not in matched]
+        gone = [group_label(f.group) for f in baseline.saved.fits if id(f) not in matched]
         values = {"new": new, "vanished": gone}
         yield Condition(
             "same groups", not new and not gone, _differences("groups", new, gone), values
         )
 
 
-def _level_changes(
-    estimate: Estimate, group: int, fit: SavedFit
-) -> Iterator[tuple[Condition, bool]]:
+def _level_changes(fit: Fit, group: int, saved_fit: SavedFit) -> Iterator[tuple[Condition, bool]]:
     """Also whether the coefficients still mean the same: not so without their baseline."""
-    labels = {variable.key: variable.label for variable in estimate.design.formula.variables}
-    for key, factor in estimate.design.factors.items():
-        baseline, before = fit.factors[key]
-        now = [factor.labels[level] for level in np.flatnonzero(factor.present[group])]
+    labels = {variable.key: variable.label for variable in fit.design.formula.variables}
+    for key, factor in fit.design.factors.items():
+        baseline, before = saved_fit.factors[key]
+        now = factor.labels_in(group)
         new, gone = sorted(set(now) - set(before)), sorted(set(before) - set(now))
         actual = _differences("levels", list(map(quoted, new)), list(map(quoted, gone)))
         if baseline in gone:

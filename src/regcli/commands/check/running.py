@@ -9,11 +9,11 @@ from regcli.commands.check.drift import drift_conditions, noise_conditions, pars
 from regcli.commands.fit import fit
 from regcli.commands.queries import Query, ResultScope
 from regcli.errors import RegressError, UsageError, listed, quoted, suggestion
-from regcli.estimate.model_frame import Request
-from regcli.estimate.restoring import inherited, saved_formula
+from regcli.estimate.loading import Request
+from regcli.estimate.restoring import restore
 from regcli.execute.executor import Executor
 from regcli.formula.expressions import is_condition
-from regcli.options import Analyses, ModelOptions, ReadOptions
+from regcli.options import Analyses, Conditions, ModelOptions, ReadOptions
 from regcli.results import glossary, model_file
 from regcli.results.records import CheckResult, Condition, Results, plain
 from regcli.words.numbers import exact_enough
@@ -26,35 +26,27 @@ class Check(NamedTuple):
     formula: str | None
     reading: ReadOptions = ReadOptions()
     options: ModelOptions = ModelOptions()
-    assertions: Sequence[str] = ()
-    fail_on: Sequence[str] = ()
-    allow: Sequence[str] = ()
-    baseline: str | None = None
-    max_drift: Sequence[str] = ()
+    conditions: Conditions = Conditions()
     name: str | None = None
 
     def validate(self) -> None:
         """All that can be refused before any data is read."""
-        if (self.formula is None) == (self.baseline is None):
+        conditions = self.conditions
+        if (self.formula is None) == (conditions.baseline is None):
             message = "a check takes one formula, or else --baseline, whose model has its own"
             raise UsageError(message)
-        if not (self.assertions or self.fail_on or self.baseline):
+        if not (conditions.assertions or conditions.fail_on or conditions.baseline):
             hint = 'Add --assert "r_squared > 0.8", --fail-on CODE or --baseline model.json.'
             raise UsageError("there is no condition to check", hint=hint)
-        if self.max_drift and not self.baseline:
-            raise UsageError("--max-drift needs --baseline")
-        changed = self._changed_options()
-        if self.baseline and changed:
+        if conditions.baseline and (changed := self._changed_options()):
             flags = listed(["--" + name for name in changed])
             raise UsageError(f"--baseline refits with the saved options, so {flags} cannot be set")
-        for code in (*self.fail_on, *self.allow):
-            if code not in _CODES and (code != glossary.NOISIER or code in self.fail_on):
+        for code in (*conditions.fail_on, *conditions.allow):
+            if code not in _CODES and (code != glossary.NOISIER or code in conditions.fail_on):
                 hint = suggestion(code, _CODES, "codes")
                 raise UsageError(f"no note has the code {quoted(code)}", hint=hint)
-        if both := set(self.fail_on) & set(self.allow):
-            raise UsageError(f"--fail-on and --allow both name {listed(sorted(both))}")
-        parse_limits(self.max_drift)
-        for query in map(Query, self.assertions):
+        parse_limits(conditions.max_drift)
+        for query in map(Query, conditions.assertions):
             if not is_condition(query.node):
                 hint = 'Compare it with something, as in "r_squared > 0.8".'
                 raise UsageError("this is not a condition", span=query.node.span, hint=hint)
@@ -65,7 +57,8 @@ class Check(NamedTuple):
             f"--{name} {' '.join(value) if isinstance(value, tuple) else value}"
             for name, value in self._changed_options().items()
         ]
-        model = "" if self.name else " ".join([self.formula or self.baseline or "", *options])
+        subject = self.formula or self.conditions.baseline or ""
+        model = "" if self.name else " ".join([subject, *options])
         return CheckResult(self.name or listed(files, 3), files, formula, model)
 
     def _changed_options(self) -> dict[str, Any]:
@@ -78,41 +71,41 @@ class Check(NamedTuple):
 
 @np.errstate(all="ignore")
 def run_check(check: Check, executor: Executor) -> CheckResult:
-    queries = list(map(Query, check.assertions))
-    request = _request(check)
-    diagnose = any(query.needs_diagnosis for query in queries) or bool(
-        set(check.fail_on) & set(glossary.VERDICTS)
-    )
-    report, (estimate,) = fit(request, Analyses(diagnose=diagnose), executor)
+    wanted, request = check.conditions, _request(check)
+    queries = list(map(Query, wanted.assertions))
+    diagnose = any(query.needs_diagnosis for query in queries)
+    diagnose |= any(code in glossary.VERDICTS for code in wanted.fail_on)
+    report, (fitted,) = fit(request, Analyses(diagnose=diagnose), executor)
     results = report.models[0]
-    scope = ResultScope(results, estimate.design)
+    scope = ResultScope(results, fitted.design)
     conditions = [
         Condition("the model can be fitted", False, results.error(group), {}, results.group(group))
         for group in np.flatnonzero(results.failed).tolist()
     ]
     for query in queries:
         conditions += _asserted(query, scope)
-    by_default = request.options.collinear == "drop" and "collinear" not in check.allow
-    for code in dict.fromkeys([*check.fail_on, *["collinear"] * by_default]):
-        conditions += _noted(code, results, code in check.fail_on)
+    failing = dict.fromkeys(wanted.fail_on)
+    if request.options.collinear == "drop" and "collinear" not in wanted.allow:
+        failing["collinear"] = None
+    for code in failing:
+        conditions += _noted(code, results, stated=code in wanted.fail_on)
     if request.baseline:
-        conditions += drift_conditions(estimate, scope, parse_limits(check.max_drift))
-        if not check.max_drift and glossary.NOISIER not in check.allow:
-            conditions += noise_conditions(estimate, results)
+        conditions += drift_conditions(fitted, scope, parse_limits(wanted.max_drift))
+        if not wanted.max_drift and glossary.NOISIER not in wanted.allow:
+            conditions += noise_conditions(fitted, results)
     if not conditions:
         raise UsageError("the baseline has no such coefficient to compare, so nothing was checked")
-    failing = {*check.fail_on, *["collinear"] * by_default}
     notes = [note for note in results.brief_notes() if note["code"] not in failing]
     return check.outcome(request.formulas[0])._replace(conditions=conditions, notes=notes)
 
 
 def _request(check: Check) -> Request:
-    if check.baseline is None:
+    path = check.conditions.baseline
+    if path is None:
         return Request(check.files, [check.formula or ""], check.reading, check.options)
-    saved = model_file.load(check.baseline)
-    saved_formula(saved, check.baseline)
-    reading = inherited(check.reading, saved)
-    return Request(check.files, [saved.formula], reading, saved.options, baseline=saved)
+    baseline = restore(model_file.load(path), path)
+    reading, saved = baseline.reading(check.reading), baseline.saved
+    return Request(check.files, [saved.formula], reading, saved.options, baseline=baseline)
 
 
 def _asserted(query: Query, scope: ResultScope) -> Iterator[Condition]:

@@ -1,10 +1,9 @@
-"""The results of checks: for a log, as data, and as JUnit XML."""
+"""The results of checks: for a log, and as data."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 from regcli.errors import counted
-from regcli.render.documents.document import Document, Grid, Heading, Paragraph, visible
+from regcli.render.documents.document import Document, Grid, Heading, Paragraph
 from regcli.render.documents.sections import note_paragraphs
 from regcli.results.glossary import SCHEMA
 from regcli.results.records import CheckResult, Condition, Record, group_label
@@ -28,12 +27,12 @@ def checks_document(results: Sequence[CheckResult], tabular: bool) -> Document:
         spare = set(map(id, passes[len(passes) - hidden :]))
         shown = [condition for condition in result.conditions if id(condition) not in spare]
         if tabular and shown:
-            rows = [["pass" if c.passed else "FAIL", _title(c), c.actual] for c in shown]
+            rows = [["pass" if c.passed else "FAIL", c.title, c.actual] for c in shown]
             document.append(Grid(["Result", "Condition", "Actual"], rows, 3))
         for condition in () if tabular else shown:
             role, label = ("good", "pass") if condition.passed else ("bad", "FAIL")
             document.append(
-                Paragraph(f"{_title(condition)}: {condition.actual}", role, label, joined=True)
+                Paragraph(f"{condition.title}: {condition.actual}", role, label, joined=True)
             )
         if hidden:
             document.append(
@@ -73,55 +72,6 @@ def checks_rows(results: Sequence[CheckResult]) -> list[Record]:
             else [Condition("the check runs", False, result.error)]
         )
     ]
-
-
-def junit_xml(results: Sequence[CheckResult]) -> bytes:
-    from xml.etree.ElementTree import Element, SubElement, indent, tostring
-
-    def safe(text: str) -> str:
-        return visible(text).replace("\ufffe", "?").replace("\uffff", "?")
-
-    def counts(own: Sequence[CheckResult]) -> dict[str, str]:
-        errors = sum(result.error is not None for result in own)
-        tests = sum(len(result.conditions) for result in own) + errors
-        return {
-            "tests": str(tests),
-            "failures": str(sum(r.failures for r in own)),
-            "errors": str(errors),
-        }
-
-    root = Element("testsuites", counts(results), name="regress")
-    for result, name in zip(results, map(safe, _distinct_names(results)), strict=True):
-        suite = SubElement(root, "testsuite", counts([result]), name=name)
-        if result.error is not None:
-            case = SubElement(suite, "testcase", classname=name, name="the check runs")
-            lines = list(map(safe, result.error.split("\n")))
-            SubElement(case, "error", message=lines[0]).text = "\n".join(lines)
-        for condition in result.conditions:
-            case = SubElement(suite, "testcase", classname=name, name=safe(_title(condition)))
-            tag, about = (
-                ("system-out", {})
-                if condition.passed
-                else ("failure", {"message": safe(condition.actual)})
-            )
-            SubElement(case, tag, about).text = safe(f"{_title(condition)}: {condition.actual}")
-    indent(root)
-    return bytes(tostring(root, "utf-8", xml_declaration=True)) + b"\n"
-
-
-def _distinct_names(results: Sequence[CheckResult]) -> list[str]:
-    """A CI server keeps one result for each name."""
-    seen: Counter[str] = Counter()
-    names = []
-    for result in results:
-        name = f"{result.name}: {result.model}" if result.model else result.name
-        seen[name] += 1
-        names.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
-    return names
-
-
-def _title(condition: Condition) -> str:
-    return condition.text + (f" [{group_label(condition.group)}]" if condition.group else "")
 
 
 def _condition(condition: Condition) -> Record:

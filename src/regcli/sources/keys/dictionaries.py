@@ -8,36 +8,33 @@ import pyarrow as pa
 
 from regcli.numeric import arrow
 from regcli.numeric.arrays import Ints
+from regcli.numeric.batches import Batches
 from regcli.sources.keys.levels import number_label
 from regcli.sources.table import Block, Layer, Table, Text
 
-_BATCH = 2**16
-
 
 class Dictionary:
-    """Merged in batches, so that the work and the memory follow the distinct cells."""
-
     def __init__(self) -> None:
-        self._batch = [arrow.strings([])]
-        self._waiting = 0
+        self._labels = Batches(self._unified)
+        self._labels.add(arrow.strings([]))
         self._positions: list[Ints] = []  # of each partition's labels among all
 
     def add(self, labels: pa.Array) -> None:
-        self._batch.append(labels)
-        self._waiting += len(labels)
-        if self._waiting > len(self._batch[0]) + _BATCH:
-            self.cells()
+        self._labels.add(labels)
 
     def cells(self) -> pa.Array:
         """All the distinct cells so far."""
+        return self._labels.merged()
+
+    def _unified(self, parts: list[pa.Array]) -> pa.Array:
+        """The first part holds the cells so far, which keep their positions."""
         chunks = [
             pa.DictionaryArray.from_arrays(arrow.from_numpy(np.arange(len(own), dtype="i4")), own)
-            for own in self._batch
+            for own in parts
         ]
         merged = pa.chunked_array(chunks).unify_dictionaries().chunks
         self._positions += [arrow.view(chunk.indices, np.int32) for chunk in merged[1:]]
-        self._batch, self._waiting = [merged[0].dictionary], 0
-        return self._batch[0]
+        return merged[0].dictionary
 
     def install(self, table: Table, key: str, codes: Ints) -> None:
         """Give the table's rows their codes, from the code of each distinct cell."""

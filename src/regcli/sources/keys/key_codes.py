@@ -5,14 +5,14 @@ from functools import partial
 
 import numpy as np
 
-from regcli.numeric.arrays import Floats, Ints, distinct
+from regcli.numeric.arrays import Floats, Ints, distinct, union
+from regcli.numeric.batches import Batches
 from regcli.sources.cells.spelling import EXACT_WHOLE
 from regcli.sources.keys.levels import Levels
 from regcli.sources.table import Block, Layer, Table
 
 Numbers = Callable[[Block], Floats]
 _STAGE = "Finding levels"
-_BATCH = 2**20
 
 
 def index_numbers(table: Table, key: str, numbers: Numbers) -> Floats:
@@ -26,26 +26,28 @@ def index_numbers(table: Table, key: str, numbers: Numbers) -> Floats:
         for partition in table.partitions:
             partition.coders[key] = partial(_offset_codes, numbers, low)
         return np.arange(low, high + 1)
-    batch: list[Floats] = [np.zeros(0)]
+    found = Batches(union)
     for values in table.map(partial(_distinct, numbers), _STAGE):
-        batch.append(values)
-        if sum(map(len, batch)) > 2 * len(batch[0]) + _BATCH:
-            batch = [distinct(np.concatenate(batch))]
-    ordered = distinct(np.concatenate(batch))
+        found.add(values)
+    ordered: Floats = found.merged()
     table.add_layer(partial(_searched_codes, key, numbers, ordered))
     return ordered
 
 
-def combine(table: Table, keys: Iterable[str]) -> str:
-    """A key whose levels are the combinations of the others', in their order."""
-    first, *rest = dict.fromkeys(keys)
+def combined_key(columns: Iterable[str]) -> str:
+    """The name of the key whose levels are the combinations of the columns', in their order."""
+    return "\0".join(dict.fromkeys(columns))
+
+
+def index_combination(table: Table, columns: Iterable[str]) -> None:
+    """Give the table the columns' combined key. That takes a pass or two for each further one."""
+    first, *rest = dict.fromkeys(columns)
     for second in rest:
-        pair = f"{first}\0{second}"
+        pair = combined_key([first, second])
         if pair not in table.levels:
             numbers = partial(_pair_numbers, first, second, len(table.levels[second]))
             table.levels[pair] = Levels(index_numbers(table, pair, numbers), (first, second))
         first = pair
-    return first
 
 
 def part_codes(table: Table, key: str, codes: Ints, part: str) -> Ints:
@@ -63,7 +65,7 @@ def part_codes(table: Table, key: str, codes: Ints, part: str) -> Ints:
 
 def labels_of(table: Table, columns: Sequence[str], codes: Ints) -> dict[str, list[str]]:
     """Each column's labels for some levels of the columns' combined key."""
-    key = combine(table, columns)
+    key = combined_key(columns)
     return {
         name: table.levels[name].labels(part_codes(table, key, codes, name)) for name in columns
     }
@@ -74,7 +76,7 @@ def codes_of(table: Table, labels: Mapping[str, Sequence[str]]) -> Ints:
     (key, codes), *rest = ((name, table.levels[name].find(own)) for name, own in labels.items())
     for second, right in rest:
         wanted = np.where((codes < 0) | (right < 0), -1, codes * len(table.levels[second]) + right)
-        key = combine(table, [key, second])
+        key = combined_key([key, second])
         values = np.append(table.levels[key].values, np.inf)
         codes = np.searchsorted(values, wanted)
         codes[values[codes] != wanted] = -1

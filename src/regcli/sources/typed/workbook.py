@@ -1,13 +1,10 @@
-"""Workbooks and Stata files, which are read whole and pass through pandas."""
+"""Workbooks, which are read whole and then by the rules for text."""
 
 import csv
 import io
-import warnings
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from typing import NamedTuple
 
-import pandas as pd
 from python_calamine import CalamineWorkbook, SheetTypeEnum
 
 from regcli.errors import DataError, Place, RegressError, UsageError, listed, quoted, suggestion
@@ -16,8 +13,8 @@ from regcli.sources.cells.spelling import spelled
 from regcli.sources.pieces import Origin
 from regcli.sources.streams import StreamBytes
 from regcli.sources.text.delimited import open_delimited
+from regcli.sources.typed.damage import reported_damage
 from regcli.sources.typed.sheet_extent import require_compact
-from regcli.sources.typed.tabular import open_frame
 
 
 class _Book(NamedTuple):
@@ -27,7 +24,7 @@ class _Book(NamedTuple):
 
 def open_workbook(data: bytes, file: str, names: Collection[str], options: ReadOptions) -> Origin:
     """The first sheet that has the columns, read by the rules for text: titles, totals and all."""
-    with _reading(file, "workbook"):
+    with reported_damage(file, "workbook"):
         book = _Book(data, CalamineWorkbook.from_filelike(io.BytesIO(data)))
     sheets = [own.name for own in book.sheets.sheets_metadata if own.typ == SheetTypeEnum.WorkSheet]
     if options.sheet is not None:
@@ -51,12 +48,6 @@ def open_workbook(data: bytes, file: str, names: Collection[str], options: ReadO
     raise first
 
 
-def open_stata(data: bytes, file: str) -> Origin:
-    with _reading(file, "Stata file"):
-        frame = pd.read_stata(io.BytesIO(data))
-    return open_frame(frame, file, ordered=True)._replace(facts={"format": "Stata"})
-
-
 def _chosen(sheet: str, sheets: list[str], file: str) -> str:
     by_number = {str(number): name for number, name in enumerate(sheets, 1)}
     if sheet not in sheets and sheet not in by_number:
@@ -68,7 +59,7 @@ def _chosen(sheet: str, sheets: list[str], file: str) -> str:
 def _open_sheet(
     book: _Book, sheet: str, file: str, names: Collection[str], options: ReadOptions
 ) -> Origin:
-    with _reading(file, "workbook"):
+    with reported_damage(file, "workbook"):
         require_compact(book.data, sheet, file)
         rows = book.sheets.get_sheet_by_name(sheet).to_python(skip_empty_area=False)
     text = io.StringIO()
@@ -87,14 +78,3 @@ def _cell_text(cell: object) -> str:
     if isinstance(cell, float) and cell.is_integer():
         return str(int(cell))
     return spelled(cell).removesuffix(" 00:00:00")
-
-
-@contextmanager
-def _reading(file: str, kind: str) -> Iterator[None]:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    except (MemoryError, RegressError):
-        raise
-    except Exception as error:  # these readers raise all sorts of things on a damaged file
-        raise DataError(f"cannot read this as a {kind}: {error}", place=Place(file)) from error

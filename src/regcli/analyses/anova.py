@@ -1,0 +1,31 @@
+"""`--anova`: a type II test of each term."""
+
+import numpy as np
+
+from regcli.analyses.analysis import Analysis
+from regcli.estimate.fitting import Fit
+from regcli.formula.terms import term_label
+from regcli.options import Analyses
+from regcli.results.records import Results, ResultTable, stacked
+from regcli.stats.anova import term_test
+
+
+class Anova(Analysis):
+    def report(self, fit: Fit, asked: Analyses, results: Results) -> Results:
+        terms, groups = fit.design.formula.terms, fit.frame.groups
+        slots = dict(zip(map(frozenset, terms), fit.design.coding.term_slots, strict=True))
+        interactions = [term for term in slots if len(term) > 1]
+        tests, squares = [], []
+        for term, own in slots.items():
+            containing = [own[:0], *(slots[other] for other in interactions if term < other)]
+            test, added = term_test(fit.estimates, fit.covariance, own, np.concatenate(containing))
+            tests.append(test)
+            squares.append(added)
+        columns = {
+            "term": list(map(term_label, terms)),
+            "df": stacked([test.df for test in tests], groups),
+            "sum_sq": stacked(squares, groups),
+            "f_statistic": stacked([test.f_statistic for test in tests], groups),
+            "p_value": stacked([test.p_value for test in tests], groups),
+        }
+        return results.adding(tables={"anova": ResultTable.whole(columns, groups)})

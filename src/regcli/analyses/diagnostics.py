@@ -1,0 +1,49 @@
+"""`--diagnose`: tests of equal spread, curvature and order, and each term's variance inflation."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from regcli.accumulate.auxiliary import auxiliary_sums, power_sums
+from regcli.accumulate.moments import lagged_regressors
+from regcli.accumulate.passes import Accumulator
+from regcli.accumulate.sums import GroupSums, LevelSums
+from regcli.analyses.analysis import Analysis
+from regcli.estimate.fitting import Fit
+from regcli.formula.terms import term_label
+from regcli.numeric.arrays import Floats
+from regcli.options import Analyses
+from regcli.results.records import Results, ResultTable
+from regcli.stats.diagnostics import breusch_godfrey, breusch_pagan, reset, variance_inflation
+from regcli.stats.sums_of_squares import SumsOfSquares
+
+
+class Diagnostics(Analysis):
+    def accumulators(self, draft: Fit, asked: Analyses) -> Sequence[Accumulator]:
+        groups, scaling = draft.frame.groups, SumsOfSquares(draft.estimates, draft.totals).of_fitted
+        self._sums = GroupSums(groups, partial(auxiliary_sums, *scaling))
+        self._lagged = lagged_regressors(groups, draft.design.width)
+        self._by_level = {
+            key: LevelSums(2, len(counts), partial(power_sums, *scaling, key, len(counts)))
+            for key, _, counts, _ in (draft.effects.effects if draft.effects else ())
+        }
+        return [self._sums, self._lagged, *self._by_level.values()]
+
+    def report(self, fit: Fit, asked: Analyses, results: Results) -> Results:
+        estimates, sums = fit.estimates, self._sums.totals
+        figures = (
+            breusch_pagan(estimates, fit.moments, sums)
+            | reset(estimates, sums, self._absorbed_powers(fit))
+            | breusch_godfrey(estimates, fit.moments, self._lagged.total)
+        )
+        terms = list(map(term_label, fit.design.formula.terms))
+        inflation = {"term": terms, **variance_inflation(estimates, fit.design.coding.term_slots)}
+        return results.adding(figures, {"vif": ResultTable.whole(inflation, fit.frame.groups)})
+
+    def _absorbed_powers(self, fit: Fit) -> Floats | float:
+        absorber = fit.estimates.solution.absorber
+        if absorber is None:
+            return 0.0
+        totals = {key: np.nan_to_num(sums.totals) for key, sums in self._by_level.items()}
+        return absorber.explained(totals, absorber.solve(totals))

@@ -1,0 +1,42 @@
+"""`--test`: joint F tests of linear restrictions."""
+
+import numpy as np
+
+from regcli.analyses.analysis import Analysis
+from regcli.design.naming import restrictions_on
+from regcli.errors import DataError
+from regcli.estimate.fitting import Fit
+from regcli.formula.restrictions import Restrictions
+from regcli.numeric.arrays import any_each
+from regcli.options import Analyses
+from regcli.results.records import Results, ResultTable, stacked
+from regcli.stats.inference import FTest, restriction_test
+from regcli.words.origins import where_it_holds
+
+
+class Hypotheses(Analysis):
+    def report(self, fit: Fit, asked: Analyses, results: Results) -> Results:
+        texts, groups = asked.test, fit.frame.groups
+        if not texts:  # among several formulas, another has their terms
+            return results
+        restrictions = [restrictions_on(fit.design, text) for text in texts]
+        tests = [_test(fit, *pair) for pair in zip(texts, restrictions, strict=True)]
+        where = [where_it_holds(fit.design, any_each(own.rows != 0, 0)) for own in restrictions]
+        columns = {
+            "hypothesis": texts,
+            **{name: stacked([getattr(t, name) for t in tests], groups) for name in FTest._fields},
+            "when": stacked(where, groups),
+        }
+        return results.adding(tables={"tests": ResultTable.whole(columns, groups)})
+
+
+def _test(fit: Fit, text: str, restrictions: Restrictions) -> FTest:
+    design, reported = fit.design, fit.estimates.reported
+    rows = np.pad(restrictions.rows, ((0, 0), (0, design.width - design.size)))
+    absent, of_term = ~reported @ (rows != 0).T, restrictions.of_term
+    if not fit.frame.options.by and (absent & ~of_term).any():
+        slot = int(((rows[~of_term] != 0) & ~reported).any(axis=0).argmax())
+        state = "was dropped as collinear" if design.active[0, slot] else "is the baseline"
+        raise DataError(f"--test {text!r} needs {design.coding.names[slot]}, which {state}")
+    used = ~(absent & of_term)
+    return restriction_test(fit.estimates, fit.covariance, rows, restrictions.values, used)

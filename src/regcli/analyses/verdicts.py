@@ -1,0 +1,36 @@
+"""A plain verdict on each diagnostic."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from regcli.accumulate.passes import Accumulator
+from regcli.accumulate.residuals import Residuals
+from regcli.accumulate.sums import GroupSums
+from regcli.analyses.analysis import Analysis
+from regcli.estimate.fitting import Fit
+from regcli.formula.terms import related_terms, term_label
+from regcli.numeric.arrays import Floats, Ints
+from regcli.options import Analyses
+from regcli.results.records import Results
+from regcli.words.verdicts import verdict_table
+
+
+class Verdicts(Analysis):
+    def accumulators(self, draft: Fit, asked: Analyses) -> Sequence[Accumulator]:
+        self._exceptions = GroupSums(draft.frame.groups, _count_exceptions)
+        return [self._exceptions]
+
+    def report(self, fit: Fit, asked: Analyses, results: Results) -> Results:
+        related = set(map(term_label, related_terms(fit.design.formula)))
+        response_kind = {name: count == 0 for name, count in self._exceptions.totals.items()}
+        return results.adding(
+            tables={"diagnostics": verdict_table(results, related, response_kind)}
+        )
+
+
+def _count_exceptions(residuals: Residuals) -> tuple[Ints, dict[str, Floats]]:
+    """The rows whose response is not positive, and those where it is not 0 or 1."""
+    observed, segments = residuals.observed, residuals.segments
+    exceptions = {"positive": observed <= 0, "binary": (observed != 0) & (observed != 1)}
+    return segments.ids, {n: segments.sum(own.astype(np.float64)) for n, own in exceptions.items()}

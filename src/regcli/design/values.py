@@ -1,0 +1,78 @@
+"""The values of a formula's numeric variables in some rows."""
+
+from collections.abc import Container, Mapping
+
+import numpy as np
+
+from regcli.design.comparisons import ColumnScope, LabelComparisons
+from regcli.design.rows import Rows
+from regcli.errors import DataError
+from regcli.formula.expressions import evaluate
+from regcli.formula.syntax import Node
+from regcli.formula.transforms import Constants, Transform, transform_of
+from regcli.formula.variables import Variable
+from regcli.numeric.arrays import Floats
+from regcli.numeric.double_double import Number, to_double
+
+Learned = Mapping[str, Constants]  # by each transform's key
+
+
+class RowScope(ColumnScope):
+    """Adds the transforms, with the constants of each row's own group."""
+
+    def __init__(
+        self, rows: Rows, comparisons: LabelComparisons, learned: Learned, extended: bool = False
+    ) -> None:
+        super().__init__(rows, comparisons, extended)
+        self.segments, self.learned = rows.segments, learned
+
+    def lookup(self, node: Node) -> Number | None:
+        transform = transform_of(node)
+        return self.transformed(transform)[0] if transform else super().lookup(node)
+
+    def transformed(self, transform: Transform) -> list[Number]:
+        constants = self.learned[transform.constants_key] if transform.shapes else {}
+        return transform.columns(evaluate(transform.inner, self), self.by_row(constants))
+
+    def by_row(self, constants: Constants) -> Constants:
+        return {name: self.segments.spread(own) for name, own in constants.items()}
+
+    def columns_of(self, variable: Variable) -> list[Number]:
+        if variable.transform:
+            return self.transformed(variable.transform)
+        return [evaluate(variable.inner, self)]
+
+
+class CheckedValues:
+    """Each variable's columns, worked out once. `complete` columns are known to be finite."""
+
+    def __init__(self, rows: Rows, scope: RowScope, complete: Container[str | None]) -> None:
+        self._rows, self._scope, self._complete = rows, scope, complete
+        self._known: dict[str, list[Number]] = {}
+        self.faults: dict[int, DataError] = {}  # by group: the first value that is not finite
+
+    def __getitem__(self, variable: Variable) -> list[Number]:
+        if variable.key not in self._known:
+            columns = self._scope.columns_of(variable)
+            trusted = variable.column in self._complete
+            if not trusted and not all(np.isfinite(to_double(own)).all() for own in columns):
+                # Double-double makes NaN of an infinity that would cancel, as in 1/(1/0).
+                plain = RowScope(self._rows, self._scope.comparisons, self._scope.learned)
+                columns = [
+                    self._made_finite(variable, to_double(own))
+                    for own in plain.columns_of(variable)
+                ]
+            self._known[variable.key] = columns
+        return self._known[variable.key]
+
+    def _made_finite(self, variable: Variable, column: Floats) -> Floats:
+        """Zero stands in for a bad value, so that it spoils no other group."""
+        rows, bad = self._rows, ~np.isfinite(column)
+        names = dict.fromkeys(n.value for n in variable.inner.names() if n.value in rows.numbers)
+        for group, row in rows.firsts(bad):
+            message = f"{variable.label} is {'undefined' if np.isnan(column[row]) else 'infinite'}"
+            if not variable.column:
+                message += " at " + ", ".join(f"{n} = {rows.values(n)[row]:g}" for n in names)
+            hint = "Leave such rows out with --where, or mark the value as a gap with --na."
+            self.faults.setdefault(group, DataError(message, place=rows.place(row), hint=hint))
+        return np.where(bad, 0, column)

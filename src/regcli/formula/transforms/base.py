@@ -1,0 +1,57 @@
+"""What a transform is: a function of a column that needs more than each row's own value."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import ClassVar
+
+from regcli.formula.syntax import Node
+from regcli.numeric.arrays import Bools, Floats
+from regcli.numeric.double_double import Number
+
+Constants = Mapping[str, Floats]
+"""Named arrays, saved as they are. Their first axis is the group; given by row, their last."""
+
+Summands = Callable[[Floats, Constants], Mapping[str, Floats]]
+Total = Callable[[Summands, Constants], Mapping[str, Floats]]
+"""One pass: each group's sums of `summands(x, constants by row)`, which must be picklable."""
+
+
+class Transform(ABC):
+    """One call in a formula, such as `poly(x, 3)`."""
+
+    arguments: ClassVar[tuple[str, ...]] = ()  # those after the column
+    nests: ClassVar[bool] = False  # it makes one column, and may stand inside an expression
+
+    width = 1  # the columns that it makes
+    origin: str | None = None  # where they are zero, in words, unless that is where x is
+    step: str | None = None  # what one unit of it is, in words, unless that is one of x
+
+    def __init__(self, call: Node, given: Mapping[str, Node]) -> None:
+        self.call, self.inner = call, call.args[0]
+
+    @abstractmethod
+    def columns(self, x: Number, constants: Constants) -> list[Number]:
+        """From the values of its argument, and its constants by row."""
+
+    def spans(self, beside_constant: bool) -> list[str]:
+        """The keys of variables that its columns span, for telling nested formulas."""
+        return [self.call.key]
+
+    # What follows is for a transform that learns constants from the rows used.
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """Of one group's constants."""
+        return {}
+
+    @property
+    def constants_key(self) -> str:
+        """Calls with one key share their constants. The one with the largest learns them."""
+        return self.call.key
+
+    def learn(self, total: Total) -> Constants:
+        return {}
+
+    def unfit(self, constants: Constants) -> tuple[Bools, str] | None:
+        """The groups whose rows do not allow it, and what it needs of them."""
+        return None

@@ -1,0 +1,57 @@
+"""A model as it is saved, with no data rows. docs/saved-models.md gives the format."""
+
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from regcli.numeric.arrays import Floats
+from regcli.options import ModelOptions, ReadOptions
+
+
+class SavedColumn(NamedTuple):
+    kind: str
+    decimal: str
+    date_format: str | None
+
+
+class SavedLevels(NamedTuple):
+    baseline: str
+    levels: list[str]
+
+
+class SavedFit(NamedTuple):
+    """One group's fit. Arrays run over its terms."""
+
+    group: dict[str, str]
+    nobs: float
+    df: float
+    sigma: float
+    terms: list[str]
+    estimates: Floats
+    std_errors: Floats
+    covariance: Floats
+    factors: dict[str, SavedLevels]
+    constants: dict[str, dict[str, Floats]]  # of each transform, by its key and the array's name
+    ranges: dict[str, Floats]
+    corrections: Floats  # to the estimates, beyond a double's digits
+    shift: Floats
+    root: Floats  # of the covariance of the shifted columns' coefficients
+    aliases: Floats  # combinations of the shifted columns that were zero in every row
+
+
+class SavedEffect(NamedTuple):
+    levels: dict[str, list[str]]  # by column
+    values: Floats
+    sets: dict[str, NDArray[Any]]  # by the number of another effect: each level's connected set
+
+
+class SavedModel(NamedTuple):
+    formula: str
+    dot: list[str]
+    options: ModelOptions
+    reading: ReadOptions
+    columns: dict[str, SavedColumn]
+    levels: dict[str, list[str]]
+    extra_precision: bool
+    fits: list[SavedFit]
+    effects: list[SavedEffect]
