@@ -10,10 +10,10 @@ import jsonschema
 import pytest
 from support import CHOLESTEROL, ROOT, write
 
-from regcli.declaring import declared
-from regcli.options import Analyses, ModelOptions
 from regcli.cli.main import COMMANDS
 from regcli.cli.main import regress as group
+from regcli.declaring import declared
+from regcli.options import Analyses, ModelOptions
 from regcli.results import glossary
 
 EXAMPLES = runpy.run_path(str(ROOT / "docs" / "examples.py"))

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from support import CHOLESTEROL, SAMPLES, synthetic, write
 
-from regcli.words.numbers import number, p_value, share
+from regcli.words.numbers import number, rounded_p, rounded_share
 
 SIMPLE = (SAMPLES / "biometricdata.csv", "Weight ~ Height")
 EVERYTHING = (
@@ -74,12 +74,8 @@ def test_rounding_keeps_the_digits_asked_for(value, digits):
 
 
 def test_figures_near_their_bounds():
-    assert (share(0.9999996), share(1.0), p_value(0.0), p_value(4.2e-7)) == (
-        "0.9999996",
-        "1.000",
-        "<1e-300",
-        "4.2e-07",
-    )
+    cells = rounded_share(0.9999996), rounded_share(1.0), rounded_p(0.0), rounded_p(4.2e-7)
+    assert list(map(str, cells)) == ["0.9999996", "1.000", "<1e-300", "4.2e-07"]
 
 
 @pytest.mark.parametrize("colour", [False, True])

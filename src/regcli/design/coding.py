@@ -18,8 +18,7 @@ from regcli.errors import DataError
 from regcli.formula.terms import Formula, Term
 from regcli.formula.variables import Variable
 from regcli.numeric.arrays import Bools, Ints
-
-INTERCEPT = "Intercept"
+from regcli.results.glossary import INTERCEPT
 
 
 class Factor(NamedTuple):

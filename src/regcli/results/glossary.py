@@ -1,6 +1,7 @@
 """Every name that results use, and what it means. The manual is checked against this."""
 
 SCHEMA = 1
+INTERCEPT = "Intercept"
 
 SUMMARY = {
     "nobs": "Rows used",

@@ -6,7 +6,7 @@ from regcli.design.design import Design
 from regcli.errors import listed
 from regcli.numeric.arrays import Floats
 from regcli.results.records import Record
-from regcli.words.numbers import p_value, percent, share, short
+from regcli.words.numbers import p_equals, percent, rounded_share, short
 from regcli.words.terms import TermReader
 
 _NO_CAUSE = "These are associations in this data. By themselves they do not show what causes what."
@@ -28,7 +28,7 @@ def explain(
 
 def _overall(record: Record) -> str:
     about = " about zero" * any(note["code"] == "uncentred" for note in record["notes"])
-    explained = f"{float(share(record['r_squared'], 3)) * 100:.12g}%"
+    explained = f"{float(str(rounded_share(record['r_squared'], 3))) * 100:.12g}%"
     text = (
         f"The model accounts for {explained} of the variation in {record['response']}{about} (R²)."
     )
@@ -39,7 +39,7 @@ def _overall(record: Record) -> str:
         text += f" A typical row misses the fit by about {short(record['sigma'], 3)}."
     if record["f_p_value"] is None:
         return text
-    fit = f"a fit this good (F test, p {p_value(record['f_p_value'], equals=True)})"
+    fit = f"a fit this good (F test, {p_equals(record['f_p_value'])})"
     if record["f_p_value"] < 1 - record["level"]:
         return f"{text} Chance alone would rarely give {fit}."
     return f"{text} Chance alone could give {fit}, which does not show that there is no link."

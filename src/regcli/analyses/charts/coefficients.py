@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from regcli.design.coding import INTERCEPT
+from regcli.results.glossary import INTERCEPT
 from regcli.results.records import Chart, Record, Series
 from regcli.words.numbers import percent
 

@@ -18,7 +18,7 @@ from regcli.results.glossary import NOISIER
 from regcli.results.records import Condition, Record, Results, group_label
 from regcli.results.saved_model import SavedFit
 from regcli.stats.drift import change_p_values, holm, is_far_noisier
-from regcli.words.numbers import p_value, percent, short
+from regcli.words.numbers import p_equals, percent, short
 
 _FALSE_ALARMS = 0.01
 
@@ -156,7 +156,7 @@ def _bounded(name: str, values: Record, limit: Limit) -> Condition:
 def _significant(name: str, values: Record) -> Condition:
     adjusted = values["p_value"]
     holds = bool(adjusted >= _FALSE_ALARMS or values["change"] == 0)
-    test = "cannot be tested" if np.isnan(adjusted) else f"Holm p {p_value(adjusted, equals=True)}"
+    test = "cannot be tested" if np.isnan(adjusted) else f"Holm {p_equals(adjusted)}"
     return Condition(
         f"no significant drift of {name}", holds, f"{_movement(values)}; {test}", values
     )

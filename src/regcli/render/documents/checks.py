@@ -89,6 +89,7 @@ def _tally(results: Sequence[CheckResult]) -> Paragraph:
     errors = sum(result.error is not None for result in results)
     if not failures and not errors:
         return Paragraph(f"{total:,} of {counted(total, 'condition')} met.", "good", "Passed:")
-    parts = [f"{failures:,} of {counted(total, 'condition')} failed"] * bool(total)
-    parts += [f"{counted(errors, 'check')} could not run"] * bool(errors)
+    parts = [f"{failures:,} of {counted(total, 'condition')} failed"] if total else []
+    if errors:
+        parts.append(f"{counted(errors, 'check')} could not run")
     return Paragraph("; ".join(parts) + ".", "bad", "Failed:")

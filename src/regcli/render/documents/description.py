@@ -4,7 +4,7 @@ from regcli.errors import counted, quoted
 from regcli.render.documents.document import Document, Grid, Heading, Paragraph
 from regcli.render.documents.sections import note_paragraphs
 from regcli.results.records import Record
-from regcli.words.numbers import number, share, short
+from regcli.words.numbers import Cell, count, rounded, rounded_share, trimmed
 
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", " ": "spaces"}
 _LEVELS_SHOWN, _WIDEST_MATRIX = 12, 30
@@ -27,20 +27,22 @@ def description_document(record: Record, digits: int) -> Document:
     document += [paragraph._replace(joined=n > 0) for n, paragraph in enumerate(details)]
     document += note_paragraphs(record["notes"])
     names = list(record["correlation"])
+    if len(names) < 2:
+        return document
     if len(names) > _WIDEST_MATRIX:
         message = (
             "For the correlations of so many columns, name some after the file, or use --json."
         )
         return [*document, Paragraph(message, "aside")]
     for key, title, spell in (
-        ("correlation", "Correlation", share),
-        ("covariance", "Covariance", number),
+        ("correlation", "Correlation", rounded_share),
+        ("covariance", "Covariance", rounded),
     ):
         rows = [
             [name, *(spell(value, digits) for value in record[key][name].values())]
             for name in names
         ]
-        document += [Grid([title, *names], rows)] * (len(names) > 1)
+        document.append(Grid([title, *names], rows))
     return document
 
 
@@ -75,12 +77,12 @@ def _understanding(record: Record) -> str:
     return "; ".join(parts)
 
 
-def _row(column: Record, digits: int) -> list[str]:
-    counts = ["" if column[name] is None else f"{column[name]:,}" for name in ("count", "missing")]
-    figures = [""] * 4
+def _row(column: Record, digits: int) -> list[Cell]:
+    counts = ["" if column[name] is None else count(column[name]) for name in ("count", "missing")]
+    figures: list[Cell] = ["", "", "", ""]
     if column["kind"] in ("number", "boolean") and column["count"]:
-        figures = [number(column["mean"], digits), number(column["sd"], digits)]
-        figures += [short(column[name], digits + 2) for name in ("min", "max")]
+        figures = [rounded(column[name], digits) for name in ("mean", "sd")]
+        figures += [trimmed(column[name], digits + 2) for name in ("min", "max")]
     return [column["name"], column["kind"], *counts, *figures]
 
 
@@ -98,12 +100,7 @@ def _details(column: Record) -> list[tuple[str, str]]:
         if len(levels) > _LEVELS_SHOWN:
             levels = sorted(levels, key=lambda level: -level["count"])[:_LEVELS_SHOWN]
         named = ", ".join(f"{level['label']}\u00a0({level['count']:,})" for level in levels)
-        rest = column["distinct"] - len(levels)
-        details.append(
-            (
-                "plain",
-                f"{counted(column['distinct'], 'level')}: {named}"
-                + f" and {rest:,} more" * bool(rest),
-            )
-        )
+        if rest := column["distinct"] - len(levels):
+            named += f" and {rest:,} more"
+        details.append(("plain", f"{counted(column['distinct'], 'level')}: {named}"))
     return details

@@ -1,8 +1,10 @@
-"""What the formats for people have in common: a list of blocks of text that is already rounded."""
+"""What the formats for people share: a list of blocks, with figures already rounded."""
 
 import re
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
+
+from regcli.words.numbers import Cell
 
 # Control codes, and the marks that reverse the direction of text.
 _UNSAFE = "[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
@@ -23,7 +25,7 @@ class Paragraph(NamedTuple):
 
 class Grid(NamedTuple):
     header: Sequence[str]
-    rows: Sequence[Sequence[str]]
+    rows: Sequence[Sequence[Cell]]
     keys: int = 1  # the leading columns that name a row; the others hold numbers
     rules: Collection[int] = ()  # the rows with a line above them
     words: Collection[int] = ()  # other columns that hold words
@@ -32,7 +34,7 @@ class Grid(NamedTuple):
 class Panels(NamedTuple):
     """Titled lists of names and figures, side by side where there is room."""
 
-    panels: Sequence[tuple[str, Sequence[tuple[str, str]]]]
+    panels: Sequence[tuple[str, Sequence[tuple[str, Cell]]]]
 
     def as_grid(self) -> Grid:
         header = [cell for title, _ in self.panels for cell in (title, "")]

@@ -10,20 +10,20 @@ from regcli.render.documents.summary import (
     standard_errors,
 )
 from regcli.results.records import Results, group_label
-from regcli.words.numbers import share
+from regcli.words.numbers import Cell, count, rounded_share
 
-_SHEETS = ("coefficients", "baselines")
+_TABLES = ("coefficients", "baselines")
 
 
 def groups_table(model: Results, digits: int) -> Document:
     first, names = model.record(int(model.failed.argmin())), list(model.groups)
     shown = model._replace(
         figures={name: model.figures[name] for name in ("nobs", "r_squared")},
-        tables={name: model.tables[name] for name in _SHEETS},
+        tables={name: model.tables[name] for name in _TABLES},
         notes=(),
         explain=None,
     )
-    rows: list[list[str]] = []
+    rows: list[list[Cell]] = []
     other_baselines: list[str] = []
     failures: Document = []
     for record in shown.records():
@@ -32,7 +32,7 @@ def groups_table(model: Results, digits: int) -> Document:
             failures.append(Paragraph(text, "bad", "Not fitted:", joined=bool(failures)))
             continue
         front = list(record["group"].values())
-        back = [f"{record['nobs']:,}", share(record["r_squared"], digits)]
+        back: list[Cell] = [count(record["nobs"]), rounded_share(record["r_squared"], digits)]
         for row in record["coefficients"]:
             rows.append([*front, row["term"], *coefficient_cells(row, digits), *back])
             front, back = [""] * len(front), ["", ""]

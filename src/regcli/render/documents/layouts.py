@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from regcli.render.documents.document import Document, Grid, Heading, Paragraph
 from regcli.render.documents.groups import groups_table
 from regcli.render.documents.sections import (
+    SECTION_KEYS,
     analysis_sections,
     f_test_cells,
     note_paragraphs,
@@ -29,9 +30,9 @@ def report_document(report: Report, digits: int, notes: bool = True) -> Document
         document, brief = side_by_side(records, report.models, digits), _numbered_notes(records)
     document += _comparisons(report.comparison_records(), digits)
     document += note_paragraphs(brief) if notes else []
-    has_more = any({"tests", "anova", "diagnostics"} & set(model.tables) for model in report.models)
+    has_more = any(SECTION_KEYS.intersection(model.tables) for model in report.models)
     for position, record in enumerate(report.records() if has_more else ()):
-        name = f"({position % len(report.models) + 1})" * (len(report.models) > 1)
+        name = _number_of(position % len(report.models), report)
         document += analysis_sections(
             record, digits, f"{name} {group_label(record.get('group', {}))}".strip()
         )
@@ -40,7 +41,7 @@ def report_document(report: Report, digits: int, notes: bool = True) -> Document
 
 def notable_rows(report: Report, count: int, digits: int) -> Document:
     document: Document = []
-    for position, model in enumerate(report.models, 1):
+    for position, model in enumerate(report.models):
         rows = [row for record in model.records() for row in record.get("influential", [])]
         rows.sort(
             key=lambda row: (
@@ -51,7 +52,7 @@ def notable_rows(report: Report, count: int, digits: int) -> Document:
         )
         title = f"The {min(len(rows), _NOTABLE)} most influential of {count:,} rows"
         document += [
-            Heading(title, f"({position})" * (len(report.models) > 1)),
+            Heading(title, _number_of(position, report)),
             rows_grid(rows[:_NOTABLE], digits),
         ]
     return [
@@ -67,8 +68,13 @@ def _numbered_notes(records: Sequence[Record]) -> list[Record]:
         for note in record["notes"]:
             models.setdefault(note["message"], []).append(f"({position}) ")
     return [
-        {"message": "".join(own) * (len(own) < len(records)) + text} for text, own in models.items()
+        {"message": text if len(own) == len(records) else "".join(own) + text}
+        for text, own in models.items()
     ]
+
+
+def _number_of(position: int, report: Report) -> str:
+    return f"({position + 1})" if len(report.models) > 1 else ""
 
 
 def _comparisons(comparisons: Sequence[Record], digits: int) -> Document:

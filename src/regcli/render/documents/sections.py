@@ -6,7 +6,7 @@ from typing import Any
 from regcli.render.documents.document import Document, Grid, Heading, Paragraph
 from regcli.results.glossary import BOOLEANS
 from regcli.results.records import Record
-from regcli.words.numbers import number, p_value
+from regcli.words.numbers import Cell, count, p_equals, rounded, rounded_p
 
 _ROW_TITLES = {
     "file": "File",
@@ -40,26 +40,17 @@ def note_paragraphs(notes: Sequence[Record]) -> Document:
 
 def analysis_sections(record: Record, digits: int, of: str = "") -> Document:
     """`of` names the model, where a report has several."""
-    document: Document = []
-    if record.get("tests"):
-        rows = [[row["hypothesis"], *f_test_cells(row, digits)] for row in record["tests"]]
-        document += [Heading("Tests", of), Grid(["Hypothesis", "df", "F", "p"], rows)]
-        document += [
-            Paragraph(_conditional(row), "aside", joined=True)
-            for row in record["tests"]
-            if row["when"]
-        ]
-    if "anova" in record:
-        document += [Heading("Analysis of variance, type II", of), _anova(record, digits)]
-    if "diagnostics" in record:
-        document += [Heading("Diagnostics", of), *_diagnostics(record, digits)]
-    if "explanation" in record:
-        document += [Heading("In plain words", of), *map(Paragraph, record["explanation"])]
-    return document
+    return [
+        block
+        for key, (title, blocks) in _SECTIONS.items()
+        if key in record
+        for block in (Heading(title, of), *blocks(record, digits))
+    ]
 
 
-def f_test_cells(row: Record, digits: int) -> list[str]:
-    return [str(row["df"]), number(row["f_statistic"], digits), p_value(row["p_value"], digits)]
+def f_test_cells(row: Record, digits: int) -> list[Cell]:
+    df = count(row["df"], marks=False)
+    return [df, rounded(row["f_statistic"], digits), rounded_p(row["p_value"], digits)]
 
 
 def row_title(name: str) -> str:
@@ -73,32 +64,38 @@ def row_digits(name: str, digits: int) -> int:
 
 
 def rows_grid(rows: Sequence[Record], digits: int) -> Grid:
-    def cell(name: str, value: Any) -> str:
+    def cell(name: str, value: Any) -> Cell:
         if value is None or name in ("file", "line"):
             return str(value or "")
         if name in BOOLEANS:
             return "yes" if value else "no"
-        return number(value, row_digits(name, digits))
+        return rounded(value, row_digits(name, digits))
 
     names = list(rows[0])
     cells = [[cell(name, value) for name, value in row.items()] for row in rows]
     return Grid(list(map(row_title, names)), cells, names.index("line") + 1)
 
 
-def _conditional(test: Record) -> str:
-    return (
-        f"The test of {test['hypothesis']} holds only when {test['when']}, because of the "
+def _tests(record: Record, digits: int) -> Document:
+    rows = [[row["hypothesis"], *f_test_cells(row, digits)] for row in record["tests"]]
+    conditions = [
+        f"The test of {row['hypothesis']} holds only when {row['when']}, because of the "
         "interaction. --anova tests each term at all values of the others."
-    )
+        for row in record["tests"]
+        if row["when"]
+    ]
+    below = [Paragraph(text, "aside", joined=True) for text in conditions]
+    return [Grid(["Hypothesis", "df", "F", "p"], rows), *below]
 
 
-def _anova(record: Record, digits: int) -> Grid:
-    rows = []
+def _anova(record: Record, digits: int) -> Document:
+    rows: list[list[Cell]] = []
     for row in record["anova"]:
         df, *test = f_test_cells(row, digits)
-        rows.append([row["term"], df, number(row["sum_sq"], digits), *test])
-    rows.append(["Residuals", str(record["df_resid"]), number(record["rss"], digits), "", ""])
-    return Grid(["Term", "df", "Sum of squares", "F", "p"], rows, rules=[len(rows) - 1])
+        rows.append([row["term"], df, rounded(row["sum_sq"], digits), *test])
+    df = count(record["df_resid"], marks=False)
+    rows.append(["Residuals", df, rounded(record["rss"], digits), "", ""])
+    return [Grid(["Term", "df", "Sum of squares", "F", "p"], rows, rules=[len(rows) - 1])]
 
 
 def _diagnostics(record: Record, digits: int) -> Document:
@@ -106,15 +103,32 @@ def _diagnostics(record: Record, digits: int) -> Document:
     for position, row in enumerate(record["diagnostics"]):
         name, figures = _DIAGNOSTIC_FIGURES.get(row["code"]), ""
         if name and record[name] is not None:
-            p = p_value(record[f"{name}_p_value"], digits, equals=True)
-            figures = f" {number(record[name], digits)}, p {p}"
+            p = p_equals(record[f"{name}_p_value"], digits)
+            figures = f" {rounded(record[name], digits)}, {p}"
         text = " ".join(filter(None, [f"{row['check']}{figures}.", row["verdict"], row["advice"]]))
         role, label = ("bad", "LOOK") if row["flagged"] else ("good", "ok  ")
         if not row["tested"]:
             role, label = "note", "n/a "
         document.append(Paragraph(text, role, label, joined=position > 0))
     if len(record["vif"]) > 1:
-        rows = [[row["term"], str(row["df"]), number(row["gvif"], digits)] for row in record["vif"]]
+        rows = [
+            [row["term"], count(row["df"], marks=False), rounded(row["gvif"], digits)]
+            for row in record["vif"]
+        ]
         document.append(Grid(["Term", "df", "Generalised VIF"], rows))
     influential = rows_grid(record["influential"][:_SHOWN_INFLUENTIAL], digits)
     return [*document, Heading("Most influential rows"), influential]
+
+
+def _explanation(record: Record, digits: int) -> Document:
+    return list(map(Paragraph, record["explanation"]))
+
+
+# By the key of the results that each one shows.
+_SECTIONS = {
+    "tests": ("Tests", _tests),
+    "anova": ("Analysis of variance, type II", _anova),
+    "diagnostics": ("Diagnostics", _diagnostics),
+    "explanation": ("In plain words", _explanation),
+}
+SECTION_KEYS = frozenset(_SECTIONS)

@@ -6,7 +6,7 @@ from regcli.errors import listed
 from regcli.render.documents.document import Document, Grid, Paragraph
 from regcli.render.documents.summary import baselines, sample_text, standard_errors
 from regcli.results.records import Record, Results
-from regcli.words.numbers import number, share
+from regcli.words.numbers import Cell, Figure, count, rounded, rounded_share
 
 _STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"))
 
@@ -17,7 +17,7 @@ def side_by_side(records: Sequence[Record], models: Sequence[Results], digits: i
         for n, record in enumerate(records, 1)
     ]
     by_term = [{row["term"]: row for row in record["coefficients"]} for record in records]
-    rows: list[list[str]] = []
+    rows: list[list[Cell]] = []
     for term in dict.fromkeys(term for own in by_term for term in own):
         cells = [_starred(own.get(term), digits) for own in by_term]
         rows += [
@@ -27,14 +27,14 @@ def side_by_side(records: Sequence[Record], models: Sequence[Results], digits: i
         ]
     rule, one_response = len(rows), len({record["response"] for record in records}) == 1
     rows += _effect_rows(records, models)
-    rows.append(["n", *(f"{record['nobs']:,}" for record in records)])
+    rows.append(["n", *(count(record["nobs"]) for record in records)])
     for label, name, spell in (
-        ("R²", "r_squared", share),
-        ("Adjusted R²", "adj_r_squared", share),
-        ("Within R²", "within_r_squared", share),
-        ("Residual SD σ", "sigma", number),
-        ("AIC", "aic", number),
-        ("BIC", "bic", number),
+        ("R²", "r_squared", rounded_share),
+        ("Adjusted R²", "adj_r_squared", rounded_share),
+        ("Within R²", "within_r_squared", rounded_share),
+        ("Residual SD σ", "sigma", rounded),
+        ("AIC", "aic", rounded),
+        ("BIC", "bic", rounded),
     ):
         comparable = one_response or name not in ("aic", "bic")
         if comparable and any(name in record for record in records):
@@ -42,9 +42,8 @@ def side_by_side(records: Sequence[Record], models: Sequence[Results], digits: i
     header = ["", *(f"({n}) {record['response']}" for n, record in enumerate(records, 1))]
     first = records[0]
     legend = f"In parentheses: {standard_errors(first)}{sample_text(first)}."
-    legend += " In brackets: standardised." * any(
-        "standardized" in r for r in first["coefficients"]
-    )
+    if any("standardized" in row for row in first["coefficients"]):
+        legend += " In brackets: standardised."
     legend += "".join(f" {stars}\u00a0p\u00a0<\u00a0{limit}" for limit, stars in _STARS[::-1])
     document += [Grid(header, rows, rules=[rule]), Paragraph(legend, "aside", joined=True)]
     if footnote := _on_rows(records):
@@ -55,7 +54,7 @@ def side_by_side(records: Sequence[Record], models: Sequence[Results], digits: i
     return document + ([Paragraph(baselines(known), "aside", joined=True)] if known else [])
 
 
-def _effect_rows(records: Sequence[Record], models: Sequence[Results]) -> list[list[str]]:
+def _effect_rows(records: Sequence[Record], models: Sequence[Results]) -> list[list[Cell]]:
     """Dummies are effects too, and the effects of firm:year hold those of year."""
     absorbed: dict[frozenset[str], str] = {}
     for record, model in zip(records, models, strict=True):
@@ -90,18 +89,20 @@ def _has_common_rows(record: Record) -> bool:
     return any(note["code"] == "common-rows" for note in record["notes"])
 
 
-def _starred(row: Record | None, digits: int) -> tuple[str, str, str]:
+def _starred(row: Record | None, digits: int) -> tuple[Cell, Cell, Cell]:
+    """The estimate, its standard error, and any standardised estimate."""
     if row is None or row["estimate"] is None:
-        return "dropped" * (row is not None), "", ""
-    stars = next(
-        (stars for limit, stars in _STARS if row["p_value"] is not None and row["p_value"] < limit),
-        "",
-    )
-    standardized = (
-        f"[{number(row['standardized'], digits)}]" if row.get("standardized") is not None else ""
-    )
+        return "" if row is None else "dropped", "", ""
+    p, standardized = row["p_value"], row.get("standardized")
+    stars = next((stars for limit, stars in _STARS if p is not None and p < limit), "")
     return (
-        number(row["estimate"], digits) + stars,
-        f"({number(row['std_error'], digits)})",
-        standardized,
+        _marked(rounded(row["estimate"], digits), stars=stars),
+        _marked(rounded(row["std_error"], digits), brackets=("(", ")")),
+        "" if standardized is None else _marked(rounded(standardized, digits), brackets=("[", "]")),
     )
+
+
+def _marked(cell: Cell, stars: str = "", brackets: tuple[str, str] = ("", "")) -> Cell:
+    if isinstance(cell, Figure):
+        return cell._replace(stars=stars, brackets=brackets)
+    return cell.join(brackets)

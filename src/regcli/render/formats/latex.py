@@ -1,6 +1,5 @@
 """A document as a LaTeX fragment. It needs the booktabs package."""
 
-import re
 from collections.abc import Sequence
 
 from regcli.render.documents.document import (
@@ -13,6 +12,7 @@ from regcli.render.documents.document import (
     visible,
     word_columns,
 )
+from regcli.words.numbers import Cell
 
 _ESCAPES = str.maketrans(
     {
@@ -33,9 +33,9 @@ _ESCAPES = str.maketrans(
         "\u00a0": "~",
     }
 )
-_FIGURE = re.compile(r"([(\[]?)(<?-?[\d.,]+)(?:e([-+]\d+))?(\**)([)\]]?)")
 TABLE_END = "\\bottomrule\n\\end{tabular}}\\par\n"
 PAGE_ROWS = 40  # a tabular cannot break across pages
+_LONGEST_WHOLE = 50
 _SNUG_COLUMNS = 6
 
 
@@ -50,7 +50,7 @@ def escape(text: str) -> str:
 def table_head(header: Sequence[str], words: Sequence[bool]) -> str:
     columns = "".join("l" if own else "r" for own in words)
     titles = table_row(list(map(escape, header)))
-    size = r"\footnotesize\setlength{\tabcolsep}{2.5pt}" * (len(header) >= _SNUG_COLUMNS)
+    size = r"\footnotesize\setlength{\tabcolsep}{2.5pt}" if len(header) >= _SNUG_COLUMNS else ""
     opening = rf"\medskip\noindent{{{size}\begin{{tabular}}{{{columns}}}"
     return f"{opening}\n\\toprule\n{titles}\\midrule\n"
 
@@ -59,14 +59,14 @@ def table_row(cells: Sequence[str]) -> str:
     return " & ".join(cells) + " \\\\\n"
 
 
-def _figure(cell: str) -> str:
-    match = _FIGURE.fullmatch(cell)
-    if not match:
+def _cell(cell: Cell) -> str:
+    if isinstance(cell, str):
         return escape(cell)
-    opening, digits, exponent, stars, closing = match.groups()
-    power = rf"{{\times}}10^{{{int(exponent)}}}" if exponent else ""
-    digits = digits.replace(",", "{,}").replace("<", "{<}")
-    return f"${opening}{digits}{power}{closing}$" + (rf"\rlap{{$^{{{stars}}}$}}" if stars else "")
+    (opening, closing), bound = cell.brackets, "{<}" if cell.below else ""
+    digits = cell.whole.replace(",", "{,}") + cell.fraction
+    power = rf"{{\times}}10^{{{int(cell.exponent)}}}" if cell.exponent else ""
+    stars = rf"\rlap{{$^{{{cell.stars}}}$}}" if cell.stars else ""
+    return f"${opening}{bound}{digits}{power}{closing}${stars}"
 
 
 def _block(block: Block) -> str:
@@ -77,15 +77,16 @@ def _block(block: Block) -> str:
         label = f"\\textbf{{{escape(block.label.strip())}}} " if block.label else ""
         text = f"{{\\small {escape(block.text)}}}" if block.role == "aside" else escape(block.text)
         return f"\\{'small' if block.joined else 'med'}skip\\noindent {label}{text}\n"
-    grid: Grid = block.as_grid() if isinstance(block, Panels) else block
-    words = word_columns(grid)
-    head = table_head(grid.header, words)
-    rows = (
-        f"{TABLE_END}\n{head}" * (number > 0 and number % PAGE_ROWS == 0 and len(grid.rows) > 50)
-        + "\\midrule\n" * (number in grid.rules)
-        + table_row(
-            [escape(cell) if own else _figure(cell) for cell, own in zip(row, words, strict=True)]
-        )
-        for number, row in enumerate(grid.rows)
-    )
-    return head + "".join(rows) + TABLE_END
+    return _table(block.as_grid() if isinstance(block, Panels) else block)
+
+
+def _table(grid: Grid) -> str:
+    head = table_head(grid.header, word_columns(grid))
+    lines = [head]
+    for number, row in enumerate(grid.rows):
+        if len(grid.rows) > _LONGEST_WHOLE and number and number % PAGE_ROWS == 0:
+            lines.append(f"{TABLE_END}\n{head}")
+        if number in grid.rules:
+            lines.append("\\midrule\n")
+        lines.append(table_row(list(map(_cell, row))))
+    return "".join([*lines, TABLE_END])

@@ -15,6 +15,7 @@ from regcli.render.documents.document import (
     visible,
     word_columns,
 )
+from regcli.words.numbers import Cell, Figure
 
 Line = list[tuple[str, str]]  # pieces of text, each with a rich style
 _GAP = "  "
@@ -30,7 +31,6 @@ _LABEL_STYLES = {
     "title": "dim",
 }
 _TEXT_STYLES = {"equation": "bold cyan", "aside": "dim", "title": "bold"}
-_WHOLE_PART = re.compile(r"[(\[<]?-?[\d,]+")
 
 
 class Screen(NamedTuple):
@@ -97,14 +97,11 @@ class _Layout:
             yield from self.grid(block)
 
     def paragraph(self, block: Paragraph) -> Iterator[Line]:
-        label = (
-            printable(block.label + " ", self.screen)
-            if block.label
-            else "  " * (block.role == "equation")
-        )
-        width = (
-            self.screen.width if block.role == "equation" else min(self.screen.width, _PROSE_WIDTH)
-        )
+        label, width = "", min(self.screen.width, _PROSE_WIDTH)
+        if block.role == "equation":
+            label, width = "  ", self.screen.width
+        if block.label:
+            label = printable(block.label + " ", self.screen)
         for line in self.wrapped(block.text, width - width_of(label)):
             yield [
                 (label, _LABEL_STYLES.get(block.role, "")),
@@ -124,7 +121,7 @@ class _Layout:
     def panels(self, block: Panels) -> Iterator[Line]:
         shelves: list[list[tuple[int, list[Line]]]] = [[]]
         for title, facts in block.panels:
-            pairs = [(printable(name, self.screen), value) for name, value in facts]
+            pairs = [(printable(name, self.screen), str(value)) for name, value in facts]
             width = max(len(title), *(len(name) + len(value) + 2 for name, value in pairs))
             lines = [[(title.ljust(width), "bold")]]
             lines += [
@@ -134,7 +131,8 @@ class _Layout:
                 shelves.append([])
             shelves[-1].append((width, lines))
         for number, shelf in enumerate(shelves):
-            yield from [[]] * bool(number)
+            if number:
+                yield []
             for row in range(max(len(lines) for _, lines in shelf)):
                 cells = (
                     lines[row] if row < len(lines) else [(" " * width, "")]
@@ -147,11 +145,11 @@ class _Layout:
         for position, is_words in enumerate(word_columns(grid)):
             cells = [row[position] for row in grid.rows]
             if is_words:
-                cells = [printable(cell, self.screen) for cell in cells]
-            elif on_the_point:
-                cells = _on_the_point(cells)
+                texts = [printable(str(cell), self.screen) for cell in cells]
+            else:
+                texts = _on_the_point(cells) if on_the_point else list(map(str, cells))
             title = printable(grid.header[position], self.screen)
-            columns.append(_padded([title, *cells], str.ljust if is_words else str.rjust))
+            columns.append(_padded([title, *texts], str.ljust if is_words else str.rjust))
         return columns
 
     def grid(self, grid: Grid) -> Iterator[Line]:
@@ -164,15 +162,14 @@ class _Layout:
         long_names = _breadth(keys) > room // 2 and _breadth(columns) > room
         parts: list[list[list[str]]] = [[]]
         for column in rest:
-            if (
-                parts[-1]
-                and _breadth([*([] if long_names else keys), *parts[-1], column]) + 2 * long_names
-                > room
-            ):
+            # Long names go on lines of their own, and leave only an indent.
+            wider = _breadth([*([[""]] if long_names else keys), *parts[-1], column])
+            if parts[-1] and wider > room:
                 parts.append([])
             parts[-1].append(column)
         for number, part in enumerate(parts):
-            yield from [[]] * bool(number)
+            if number:
+                yield []
             yield from self.rows(grid, keys, part, long_names)
 
     def rows(
@@ -189,18 +186,13 @@ class _Layout:
             yield [(_GAP.join(cells), "" if number else "bold")]
 
 
-def _on_the_point(cells: Sequence[str]) -> list[str]:
+def _on_the_point(cells: Sequence[Cell]) -> list[str]:
     """Pad on the right, so that the decimal points line up."""
-    if re.search(r"\de[-+]", " ".join(cells)):
-        return list(cells)
-    tails = [
-        len(cell) - whole.end() if (whole := _WHOLE_PART.match(cell)) else -1 for cell in cells
-    ]
-    longest = max(tails, default=0)
-    return [
-        cell + " " * (longest - tail) if tail >= 0 else cell
-        for cell, tail in zip(cells, tails, strict=True)
-    ]
+    figures = [cell for cell in cells if isinstance(cell, Figure)]
+    if any(figure.exponent for figure in figures):
+        return list(map(str, cells))
+    longest = max((len(figure.tail) for figure in figures), default=0)
+    return [own if isinstance(own, str) else own.head + own.tail.ljust(longest) for own in cells]
 
 
 def _padded(cells: list[str], justify: Callable[[str, int], str]) -> list[str]:
