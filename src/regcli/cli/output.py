@@ -218,6 +218,6 @@ def _has_unicode(stream: TextIO) -> bool:
     """In the C locale Python still writes UTF-8, so the locale is asked too."""
     encodings = [
         getattr(stream, "encoding", None) or "",
-        *[locale.getencoding()] * (os.name == "posix"),
+        *([locale.getencoding()] if os.name == "posix" else []),
     ]
     return all(encoding.lower().startswith("utf") for encoding in encodings)

@@ -3,7 +3,10 @@
 import numpy as np
 
 from regcli.numeric.arrays import Floats
+from regcli.numeric.tolerances import SUM_ROUNDING
 from regcli.stats.distributions import f_tail, t_tails
+
+_FAR_NOISIER, _SURELY_NOISIER = 3, 1e-6
 
 
 def change_p_values(
@@ -12,14 +15,16 @@ def change_p_values(
     """Welch's t test. Between exact fits, any change is certain."""
     old, new = np.square(errors)
     welch = (old + new) ** 2 / (old**2 / df[0] + new**2 / df[1])
-    p_values = t_tails(change / np.sqrt(old + new), np.floor(welch * (1 + 1e-12)))
+    p_values = t_tails(change / np.sqrt(old + new), np.floor(welch * (1 + SUM_ROUNDING)))
     return np.where(old + new == 0, change == 0, p_values)
 
 
 def is_far_noisier(sigmas: tuple[float, float], df: tuple[float, float]) -> bool:
     """Both bars are high, since the F test of variances is too eager with heavy tails."""
     old, new = np.array(sigmas)
-    return bool(new > 3 * old and f_tail((new / old) ** 2, df[1], df[0]) < 1e-6)
+    return bool(
+        new > _FAR_NOISIER * old and f_tail((new / old) ** 2, df[1], df[0]) < _SURELY_NOISIER
+    )
 
 
 def holm(p_values: Floats) -> Floats:

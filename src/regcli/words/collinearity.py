@@ -65,5 +65,8 @@ def equation(terms: Sequence[tuple[float, str]], spell: Callable[[float], str], 
     for weight, name in terms:
         size = spell(abs(weight))
         part = name if name and size == "1" else f"{size}{times}{name}" if name else size
-        text += f" {'-' if weight < 0 else '+'} {part}" if text else "-" * (weight < 0) + part
+        if text:
+            text += f" - {part}" if weight < 0 else f" + {part}"
+        else:
+            text = f"-{part}" if weight < 0 else part
     return text

@@ -11,6 +11,8 @@ from regcli.words.terms import TermReader
 
 _NO_CAUSE = "These are associations in this data. By themselves they do not show what causes what."
 
+_FEW_ROWS = 30
+
 
 def explain(
     design: Design,
@@ -27,7 +29,8 @@ def explain(
 
 
 def _overall(record: Record) -> str:
-    about = " about zero" * any(note["code"] == "uncentred" for note in record["notes"])
+    uncentred = any(note["code"] == "uncentred" for note in record["notes"])
+    about = " about zero" if uncentred else ""
     explained = f"{float(str(rounded_share(record['r_squared'], 3))) * 100:.12g}%"
     text = (
         f"The model accounts for {explained} of the variation in {record['response']}{about} (R²)."
@@ -61,5 +64,5 @@ def _assumptions(record: Record) -> str:
     lacking = f" Not run in this model: {listed(untested)}." if untested else ""
     if doubts:
         return "Some assumptions look doubtful. " + " ".join(doubts) + lacking
-    few = " With so few rows, these checks see little." * (record["df_resid"] < 30)
+    few = " With so few rows, these checks see little." if record["df_resid"] < _FEW_ROWS else ""
     return f"The checks of the assumptions raise no doubt.{few}{lacking}"

@@ -74,7 +74,7 @@ class TermReader:
             for name in dict.fromkeys(filter(None, origins.values()))
         ]
         outside = f" That lies outside the data ({listed(spans, 3)}), so it only anchors the fit."
-        yield text + outside * bool(spans)
+        yield text + outside if spans else text
 
     def main_effect(self, variable: Variable) -> str:
         rows = self.estimated[variable,]
@@ -213,10 +213,9 @@ class TermReader:
             return "."
         ends = (row["conf_low"], row["conf_high"])
         low, high = (short(e) if step is None else self.response.amount(e * step) for e in ends)
-        scale = f" on the scale of {self.response.label}" * (
-            step is None and bool(self.response.base)
-        )
-        change = " for the change:" * (step is not None and ends[0] < 0)
+        logged = step is None and self.response.base
+        scale = f" on the scale of {self.response.label}" if logged else ""
+        change = " for the change:" if step is not None and ends[0] < 0 else ""
         text = f"{scale} ({percent(self.record['level'], 6)} interval{change} {low} to {high})."
         if ends[0] <= 0 <= ends[1]:
             text += " The data leave its direction open, which is not to say that it is zero."

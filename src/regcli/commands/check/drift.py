@@ -143,7 +143,8 @@ def _movement(values: Record) -> str:
             if np.isnan(old)
             else f"was {short(old, 6)}, now dropped"
         )
-    share = f" ({'+' * bool(change > 0)}{percent(change / abs(old), 4)})" if old else ""
+    sign = "+" if change > 0 else ""
+    share = f" ({sign}{percent(change / abs(old), 4)})" if old else ""
     return f"was {short(old, 6)}, now {short(new, 6)}{share}"
 
 

@@ -34,24 +34,30 @@ def records_csv(records: Sequence[Record], verbatim: bool) -> Iterator[Any]:
     return table(header, [text_cells(column, verbatim) for column in columns], verbatim)
 
 
-def report_csv(report: Report, sheet: str, verbatim: bool) -> Iterator[Any]:
+def report_csv(report: Report, table_name: str, verbatim: bool) -> Iterator[Any]:
     """One tidy table. Among several fits, each row says whose it is."""
-    figures = [] if report.is_single or sheet != "coefficients" else ["nobs", "r_squared", "sigma"]
-    models = {n: model for n, model in enumerate(report.models, 1) if sheet in model.tables}
+    figures = (
+        [] if report.is_single or table_name != "coefficients" else ["nobs", "r_squared", "sigma"]
+    )
+    models = {n: model for n, model in enumerate(report.models, 1) if table_name in model.tables}
     first = next(iter(models.values()))
-    ours = ["model", "formula"] * (len(report.models) > 1)
-    ours += [*first.tables[sheet].columns, *figures, *["error"] * bool(first.groups)]
+    several = len(report.models) > 1
+    ours = ["model", "formula"] if several else []
+    ours += [*first.tables[table_name].columns, *figures]
+    if first.groups:
+        ours.append("error")
     yield from header_line([*_kept_apart(list(first.groups), ours), *ours], verbatim)
     for number, model in models.items():
-        named = [str(number), model.heading["formula"]] * (len(report.models) > 1)
+        named = [str(number), model.heading["formula"]] if several else []
         for start in range(0, len(model.failed), _GROUPS_AT_ONCE):
             part = slice(start, start + _GROUPS_AT_ONCE)
-            yield _rows(_sheet_columns(model, sheet, part, named, figures, verbatim))
+            yield _rows(_table_columns(model, table_name, part, named, figures, verbatim))
 
 
 def stream_csv(rows: RowStream, verbatim: bool) -> Iterator[Any]:
     """Each row's results follow the input's own columns."""
-    ours = [*["file"] * rows.several_files, "line", *rows.fields]
+    ours = ["file", "line"] if rows.several_files else ["line"]
+    ours += rows.fields
     yield from header_line([*_kept_apart(rows.input_names, ours), *ours], verbatim)
     yield from rows.map(partial(_batch, rows.several_files, verbatim))
 
@@ -105,22 +111,23 @@ def _rows(columns: Sequence[pa.Array | str]) -> memoryview:
 
 def _batch(several_files: bool, verbatim: bool, batch: RowBatch) -> memoryview:
     columns: list[Any] = [text_cells(cells, verbatim) for cells in batch.cells()]
-    columns += text_cells(arrow.strings([batch.file]), verbatim).to_pylist() * several_files
+    if several_files:
+        columns += text_cells(arrow.strings([batch.file]), verbatim).to_pylist()
     return _rows(
         [*columns, *(numbers_as_text(name, values) for name, values in batch.columns.items())]
     )
 
 
-def _sheet_columns(
+def _table_columns(
     model: Results,
-    sheet: str,
+    table_name: str,
     part: slice,
     named: Sequence[str],
     figures: Sequence[str],
     verbatim: bool,
 ) -> list[Any]:
     """A group that failed has one row, with its error and nothing else."""
-    failed, present = model.failed[part], model.tables[sheet].present[part]
+    failed, present = model.failed[part], model.tables[table_name].present[part]
     group, item = np.nonzero(np.c_[present & ~failed[:, None], failed])
     blank, item = item == present.shape[1], np.minimum(item, present.shape[1] - 1)
 
@@ -130,7 +137,7 @@ def _sheet_columns(
 
     columns: list[Any] = [texts(labels[part], group) for labels in model.groups.values()]
     columns += text_cells(arrow.strings(named), verbatim).to_pylist()
-    own: Mapping[str, Any] = model.tables[sheet].columns
+    own: Mapping[str, Any] = model.tables[table_name].columns
     for name, values in own.items():
         if not present.size:
             columns.append(pa.nulls(len(group), pa.string()))

@@ -76,7 +76,9 @@ def _streamed(key: str, rows: RowStream) -> Iterator[Any]:
 def _batch(several_files: bool, batch: RowBatch) -> memoryview:
     from regcli.render.formats.columns import lines, numbers_as_text
 
-    opening = ",\n    {" + f'"file": {_text(batch.file)}, ' * several_files
+    opening = ",\n    {"
+    if several_files:
+        opening += f'"file": {_text(batch.file)}, '
     parts = []
     for name, values in batch.columns.items():
         parts += [f'{opening}"{name}": ', numbers_as_text(name, values)]

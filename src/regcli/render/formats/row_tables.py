@@ -27,7 +27,8 @@ def row_records(rows: RowStream) -> list[Record]:
 
 
 def stream_table(rows: RowStream, style: str, digits: int) -> Iterator[Any]:
-    titles = list(map(row_title, ["line", *rows.fields, *["file"] * rows.several_files]))
+    file = ["file"] if rows.several_files else []
+    titles = list(map(row_title, ["line", *rows.fields, *file]))
     widths = [0] * len(titles)
     if style == "table":
         widths = [max(len(title), digits + 7) for title in titles]
@@ -38,7 +39,8 @@ def stream_table(rows: RowStream, style: str, digits: int) -> Iterator[Any]:
     yield head.encode()
     for text in rows.map(partial(_batch, style, widths, digits)):
         yield text if style != "latex" else re.sub(_LATEX_PAGE, partial(_turn_page, head), text)
-    yield latex.TABLE_END.encode() * (style == "latex")
+    if style == "latex":
+        yield latex.TABLE_END.encode()
 
 
 def _turn_page(head: str, rows: re.Match[bytes]) -> bytes:

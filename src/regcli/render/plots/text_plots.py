@@ -7,6 +7,7 @@ import numpy as np
 from uniplot import plot_to_string
 
 from regcli.numeric.arrays import Floats, Ints
+from regcli.numeric.tolerances import SUM_ROUNDING
 from regcli.render.documents.document import Heading, Paragraph
 from regcli.render.formats.terminal import Line, Screen, draw, printable, render, width_of
 from regcli.results.records import Chart, Series
@@ -229,7 +230,7 @@ def _limits(arrays: list[Any], cells: int) -> tuple[float, float]:
     values = np.concatenate(arrays)
     values = values[np.isfinite(values)]
     low, high = (float(values.min()), float(values.max())) if len(values) else (0.0, 0.0)
-    if high - low <= 1e-12 * abs(high):
+    if high - low <= SUM_ROUNDING * abs(high):
         return low - (abs(low) or 1) / 10, high + (abs(high) or 1) / 10
     margin = (high - low) / max(cells - 1, 1) / 2
     return low - margin, high + margin

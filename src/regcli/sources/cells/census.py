@@ -158,7 +158,9 @@ def _stray(name: str, census: Census, looks: Sequence[Look], expected: str) -> D
     example = census.first(looks)
     assert example is not None
     others = census.count(looks) - 1
-    more = f" (nor {'is' if others == 1 else 'are'} {counted(others, 'more cell')})" * bool(others)
+    more = (
+        f" (nor {'is' if others == 1 else 'are'} {counted(others, 'more cell')})" if others else ""
+    )
     message = f"{quoted(example.text)} is not {expected}{more}"
     return DataError(message, place=example.place, hint=_mending(name, census, example))
 

@@ -10,6 +10,7 @@ from regcli.errors import DataError, Place, listed, quoted
 from regcli.numeric.arrays import Floats
 
 LAST_ROWS = 3  # that a spreadsheet's summary may take, such as total, mean and SD
+_WRITTEN_MEAN = 1e-9  # a spreadsheet exports a mean with ten digits or more
 _ROUNDING = 1e-4  # a total of unrounded figures differs a little from that of the printed ones
 _LEAST_ROWS = 3  # 1, 2, 3 is no total
 _SURE_ROWS = 5  # one column, or fewer rows, can meet a looser test by chance, as 1 to 6 does
@@ -79,7 +80,7 @@ def _summary_kind(columns: Sequence[Tally], footer: int, row: int) -> str | None
 def _is_mean(value: float, mean: float, last: Sequence[float]) -> bool:
     """Beside a large offset every value is near the mean, so it must be nearer than the others."""
     farthest = max((abs(other - mean) for other in last if not math.isnan(other)), default=0)
-    return abs(value - mean) <= min(1e-9 * abs(mean), _ROUNDING * farthest)
+    return abs(value - mean) <= min(_WRITTEN_MEAN * abs(mean), _ROUNDING * farthest)
 
 
 def _printing_error(total: float, count: int) -> float:

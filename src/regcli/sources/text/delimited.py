@@ -154,7 +154,7 @@ class TextPiece(NamedTuple):
         """With the types hoped for, or else with text in place of every number."""
         try:
             table = self._arrow(data, types)
-            doubted = [pa.int64(), *[pa.float64()] * (b"n" in data or b"N" in data)]
+            doubted = [pa.int64(), pa.float64()] if b"n" in data or b"N" in data else [pa.int64()]
             if all(_is_faithful(table[str(at)]) for at, kind in types.items() if kind in doubted):
                 return table
         except pa.ArrowInvalid as error:
