@@ -89,7 +89,6 @@ def test_blocks_past_the_budget_go_to_disk_and_come_back(regress, monkeypatch, d
     command = [data, "y ~ a + g | firm", "--residuals", "--format", "csv", "--block-size", 30_000]
     in_memory = regress.ok(*command)
     monkeypatch.setattr("regcli.execute.threads.BlockStore", lambda _: BlockStore(100_000))
-    monkeypatch.setattr("regcli.execute.block_store._PLAIN_BYTES", 500_000)
     assert regress.ok(*command) == in_memory
     monkeypatch.setattr("tempfile.TemporaryFile", lambda **_: open("/dev/full", "wb", 0))  # noqa: SIM115
     assert "TMPDIR" in regress.refused(*command)

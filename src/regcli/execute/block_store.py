@@ -10,15 +10,13 @@ from functools import partial
 from typing import IO, Any
 
 from regcli.errors import DataError
-from regcli.execute.packing import take_apart
 
 _ALIGNMENT = 64
-_PLAIN_BYTES = 2**29  # up to here the page cache takes it faster than it could be packed
 
 
 class BlockStore:
     def __init__(self, budget: float) -> None:
-        self._room, self._spilled = budget, 0
+        self._room = budget
         self._lock = threading.Lock()
         self._own = threading.local()  # a file for each thread, so that writes run side by side
         self._files = ExitStack()
@@ -26,17 +24,16 @@ class BlockStore:
 
     def put(self, payload: Any) -> Callable[[], Any]:
         """Keep the payload; the result fetches it."""
-        parts = take_apart(payload, packed=False)
-        size = sum(map(len, parts[1]))
+        arrays: list[pickle.PickleBuffer] = []
+        outline = pickle.dumps(payload, protocol=5, buffer_callback=arrays.append)
+        buffers = [array.raw() for array in arrays]
+        size = sum(map(len, buffers))
         with self._lock:
             if size <= self._room or not size:
                 self._room -= size
                 return lambda: payload
-            self._spilled += size
         try:
-            return self._spill(
-                *(take_apart(payload, True) if self._spilled > _PLAIN_BYTES else parts)
-            )
+            return self._spill(outline, buffers)
         except OSError as error:
             from tempfile import tempdir
 
