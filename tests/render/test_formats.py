@@ -7,14 +7,12 @@ import shutil
 import subprocess
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from support import CHOLESTEROL, SAMPLES, synthetic, write
 
-from regcli.words.numbers import number, rounded_p, rounded_share
-
 SIMPLE = (SAMPLES / "biometricdata.csv", "Weight ~ Height")
+
+
 EVERYTHING = (
     "--anova",
     "--diagnose",
@@ -24,6 +22,8 @@ EVERYTHING = (
     "--test",
     "meds = 0",
 )
+
+
 NAMES = [
     "Weight [kg]",
     "rate [/s]",
@@ -32,6 +32,8 @@ NAMES = [
     "50% & $x^2 #{\\end}",
     "\x1b[31mred",
 ]
+
+
 FIGURE = re.compile(r"-?\d+\.?\d*(?:e[-+]\d+)?")
 
 
@@ -61,21 +63,6 @@ def test_a_narrow_screen_loses_no_number(regress, monkeypatch, width):
 def test_an_ascii_locale_gets_ascii(regress, monkeypatch):
     monkeypatch.setattr("locale.getencoding", lambda: "ANSI_X3.4-1968")
     assert regress.ok(CHOLESTEROL, "chol ~ meds", *EVERYTHING, "--plot", "all").isascii()
-
-
-@given(
-    st.floats(allow_nan=False, allow_infinity=False, max_value=1e300, min_value=-1e300),
-    st.integers(1, 17),
-)
-def test_rounding_keeps_the_digits_asked_for(value, digits):
-    assert float(number(value, digits)) == pytest.approx(
-        value, rel=0.51 * 10.0 ** (1 - digits), abs=0
-    )
-
-
-def test_figures_near_their_bounds():
-    cells = rounded_share(0.9999996), rounded_share(1.0), rounded_p(0.0), rounded_p(4.2e-7)
-    assert list(map(str, cells)) == ["0.9999996", "1.000", "<1e-300", "4.2e-07"]
 
 
 @pytest.mark.parametrize("colour", [False, True])

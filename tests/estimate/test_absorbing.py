@@ -1,5 +1,3 @@
-"""Absorbed fixed effects, against explicit dummies."""
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,7 +10,24 @@ from support import close, codes, column, synthetic, terms, write
 
 from regcli.stats import absorption, sparse_effects
 
-pytestmark = pytest.mark.filterwarnings("ignore::Warning:statsmodels")
+
+def test_tiny_weights_hide_no_link_between_effects(regress):
+    frame = synthetic(rows=120).assign(firm=np.arange(120) // 30, w=1.0)
+    frame["year"] = frame.firm // 2 * 2 + np.arange(120) % 2
+    frame.loc[0, ["year", "w"]] = 3, 1e-13
+    fit = regress.json(write("d.csv", frame), "y ~ a | firm + year", "--weights", "w")
+    assert fit["df_resid"] == 120 - 1 - (4 + 4 - 1)
+
+
+def test_counties_beside_their_states_get_one_note(regress):
+    frame = synthetic(rows=900).assign(county=np.arange(900) % 300)
+    data = write("d.csv", frame.assign(state=frame.county // 2))
+    fit = regress.json(data, "y ~ a + C(county) + C(state)")
+    theirs = smf.ols("y ~ a + C(county)", frame).fit()
+    close(column(fit, "estimate")[[1, 2, -1]], [theirs.params.a, theirs.params.iloc[1], np.nan])
+    assert [note["message"] for note in fit["notes"]] == [
+        "149 of the 149 columns of state are collinear with county. They were dropped."
+    ]
 
 
 def with_dummies(frame, predictors, effects):

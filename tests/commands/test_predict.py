@@ -16,7 +16,6 @@ FIELDS = {
     "pred_low": "obs_ci_lower",
     "pred_high": "obs_ci_upper",
 }
-VERSION_1 = Path(__file__).parent / "saved" / "version-1.json"
 
 
 def predicted(regress, frame, *options):
@@ -148,62 +147,6 @@ def test_an_unquoted_date_is_refused(regress):
     assert regress.json("y ~ t", "--where", "t > '2024-01-02'", stdin=text)["nobs"] == 3
 
 
-def test_a_version_1_file_opens(regress):
-    """Written from the cholesterol sample. It must never be regenerated."""
-    case = {"eucalyptus": 12.0, "meds": 20.0, "breakfast": "yes"}
-    frame = pd.read_csv(VERSION_1.with_name("version-1.csv"))
-    model = smf.wls(
-        "chol ~ eucalyptus + I(eucalyptus**2) + meds*breakfast", frame, weights=1 / (1 + frame.meds)
-    ).fit()
-    want = model.get_prediction(
-        pd.DataFrame([case] * 2), weights=np.full(2, 1 / 21)
-    ).summary_frame()
-    flags = [word for name, value in case.items() for word in ("--at", f"{name}={value}")]
-    (row,) = regress.json("predict", VERSION_1, *flags)["predictions"]
-    close([row[name] for name in FIELDS], want[list(FIELDS.values())].iloc[0])
-    regress.ok(
-        "check",
-        VERSION_1.with_name("version-1.csv"),
-        "--baseline",
-        VERSION_1,
-        "--max-drift",
-        "1e-8",
-    )
-
-
-def paths_in(value, path=()):
-    items = (
-        value.items()
-        if isinstance(value, dict)
-        else enumerate(value[:1])
-        if isinstance(value, list)
-        else ()
-    )
-    for key, inner in items:
-        yield (*path, key)
-        yield from paths_in(inner, (*path, key))
-
-
-def test_damage_gives_an_error_and_never_a_crash(regress):
-    text, data = VERSION_1.read_text("utf-8"), VERSION_1.with_name("version-1.csv")
-    for content, words in (
-        (text[:300], "damaged"),
-        ("[]", "not a saved model"),
-        (text.replace('"version": 1', '"version": 2'), "newer"),
-        (text.replace('"Intercept"', '"other"'), "damaged"),
-    ):
-        assert words in regress.refused("predict", write("m.json", content), data)
-    for *parents, last in paths_in(json.loads(text)):
-        for wrong in ("gone", None, "text", [], {}):
-            holder = document = json.loads(text)
-            for key in parents:
-                holder = holder[key]
-            holder.pop(last) if wrong == "gone" else holder.__setitem__(last, wrong)
-            write("m.json", json.dumps(document))
-            assert regress("predict", "m.json", data).status in (0, 2, 3)
-            assert regress("check", data, "--baseline", "m.json").status in (0, 1, 2, 3)
-
-
 def test_an_input_is_never_overwritten(regress):
     data = write("d.csv", synthetic())
     Path("link.json").symlink_to(data)
@@ -246,14 +189,3 @@ def test_text_is_no_boolean(regress, cells):
     for command in (["predict", "m.json", data], ["check", data, "--baseline", "m.json"]):
         assert "is not TRUE or FALSE" in regress.refused(*command)
     close(predicted(regress, "b\n1\n0\n").fitted, [2, 7.5])
-
-
-@pytest.mark.parametrize("formula", ["y ~ a + b", "y ~ a + b | g", "y ~ a + b + I(2*b)"])
-@pytest.mark.parametrize("nulled", [["estimate"], ["estimate", "std_error"]])
-def test_a_null_estimate_is_damage(regress, formula, nulled):
-    regress.ok(write("d.csv", synthetic()), formula, "--save", "m.json")
-    document = json.loads(Path("m.json").read_text("utf-8"))
-    document["fits"][0]["coefficients"][1] |= dict.fromkeys(nulled)
-    write("m.json", json.dumps(document))
-    for command in (["predict", "m.json", "d.csv"], ["check", "d.csv", "--baseline", "m.json"]):
-        assert "damaged" in regress.refused(*command)

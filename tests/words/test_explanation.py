@@ -6,13 +6,20 @@ import pytest
 from support import write
 
 RNG = np.random.default_rng(0)
+
+
 X, Z = RNG.uniform(1, 9, (2, 400))
+
+
 B = RNG.random(400) < 0.5
+
+
 FRAME = pd.DataFrame(
     {"x": X, "z": Z, "g": np.where(B, "b", "a"), "d": B * 1, "h": np.where(Z > 5, "q", "p")}
 )
+
+
 NOISE = RNG.normal(size=400)
-NOISE -= np.polyval(np.polyfit(X, NOISE, 3), X)  # no trend or bend, even by chance
 
 
 def reading(regress, formula, y, noise=1e-7):

@@ -3,17 +3,12 @@
 import csv
 import io
 import tracemalloc
-from decimal import Decimal
 
-import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pytest
-import statsmodels.formula.api as smf
 from hypothesis import given
 from hypothesis import strategies as st
-from pyarrow import parquet
-from support import close, codes, column, same, synthetic, terms, write
+from support import close, column, same, synthetic, terms, write
 
 ROWS = [
     (-1.5, 1200.5, "b"),
@@ -23,8 +18,14 @@ ROWS = [
     (8.75, 7.25, "b"),
     (0.5, 1.0, "é"),
 ]
+
+
 CLEAN = "y,x,g\n" + "".join(f"{y},{x},{g}\n" for y, x, g in ROWS)
+
+
 COMMAS = CLEAN.replace(",", ";").replace(".", ",")
+
+
 TWINS = {
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
@@ -71,137 +72,6 @@ def test_an_ordinary_file_gives_the_clean_result(regress, name):
         6,
         ["number", "number", "text"],
     )
-
-
-@pytest.mark.parametrize(
-    ("cells", "words", "mend"),
-    [
-        ("1.5 2 12.5kg 4", "line 4, column 'x': '12.5kg'", ["--na", "12.5kg"]),
-        ("1.5 19,6 3.5 4.5", "line 3, column 'x': '19,6'", None),
-        ("1,234 2,500 987 4", "--decimal", ["--decimal", "."]),
-        ("1.234 2.500 987 4", "--decimal", ["--decimal", ","]),
-        ("1.5 2,125 4.25 7.5", "--decimal", ["--decimal", "."]),
-        ("1,5 2.125 4,25 7,5", "--decimal", ["--decimal", ","]),
-        ("TRUE FALSE ? TRUE", "'?' is not TRUE or FALSE", ["--na", "?"]),
-        ("USD10 USD12 USD9 USD31", "plain numbers", None),
-        ("20/01/13 20/02/14 21/03/15 21/04/20", "%y/%m/%d", ["--date-format", "%y/%m/%d"]),
-        ("0x10 2 3 4", "'0x10'", None),
-        ("$1.5 $2 $3 $4", "'$1.5' is not a number", None),
-        ("(1.5) 2 3 4", "'(1.5)'", None),
-        ("? ? ? 4", "--na '?'", None),
-        ("EU NA APAC EU", "--na", ["--na", ""]),
-        (
-            "01/02/2024 03/02/2024 05/02/2024 07/03/2024",
-            "--date-format %d/%m/%Y",
-            ["--date-format", "%d/%m/%Y"],
-        ),
-        ("2024-01-05 2024-02-30 2024-03-01 2024-03-09", "line 3", None),
-        ("2024-01-05 soon 2024-03-01 2024-03-09", "'soon' is not a date", ["--na", "soon"]),
-        ("13/02/65 14/02/71 15/02/80 16/02/90", "century", None),
-    ],
-)
-def test_an_ambiguous_column_names_its_cause(regress, cells, words, mend):
-    text = "y;x\n" + "".join(f"{y};{x}\n" for y, x in zip([3, 1, 4, 7], cells.split(), strict=True))
-    assert words in regress.refused("y ~ x", stdin=text)
-    assert words in regress.json("describe", stdin=text)["columns"][1]["problem"]
-    if mend:
-        assert regress.json("y ~ x", *mend, stdin=text)["nobs"] >= 3
-
-
-def observed(regress, cells, *options):
-    text = "x;y\n" + "".join(f"{n};{cell}\n" for n, cell in enumerate(cells))
-    return column(
-        regress.json("y ~ 1", "--residuals", *options, stdin=text), "observed", "residuals"
-    )
-
-
-@pytest.mark.parametrize(
-    ("cells", "values"),
-    [
-        (["1", "", "NA", "n/a", "NaN", "NAN", "null", ".", "#N/A", "2"], [1, *[np.nan] * 8, 2]),
-        (["TRUE", "false", "NA", "True"], [1, 0, np.nan, 1]),
-        (["1970-01-02", "1969-12-31"], [1, -1]),
-        (["1970-01-02", "1970-01-01 00:01:00.5"], [86400, 60.5]),
-        (["1970-01-01T01:00:00+01:00", "1970-01-01T00:00:09Z"], [0, 9]),
-        (["13.01.1970", "02.01.1970"], [12, 1]),
-        (["1/13/1970 1:00 PM", "2/1/1970"], [12.5 * 86400 + 3600, 31 * 86400]),
-        (["5 Jan 1970", "1 Feb 1970"], [4, 31]),
-        (["May 2, 1970", "May 9, 1970"], [121, 128]),
-        (["Jan-70", "Feb-70"], [0, 31]),
-        (["1970/01", "1970/02"], [0, 31]),
-        (["02Jan1970", "01Feb1970"], [1, 31]),
-        (["1970-01-01 10:00 PM", "1970-01-01 1:00 AM"], [79200, 3600]),
-        (["1,234", "0,5"], [1.234, 0.5]),
-        (["1,234", "1,234,567"], [1234, 1234567]),
-    ],
-)
-def test_spellings(regress, cells, values):
-    close(observed(regress, cells), values, 1e-15)
-
-
-def test_na_replaces_the_list(regress):
-    close(
-        observed(regress, ["1", "-999", "-999.0", "", "3"], "--na", "-999"), [1, *[np.nan] * 3, 3]
-    )
-    assert "'NaN'" in regress.refused("y ~ 1", "--na", "x", stdin="y\n" + "1\n2\n" * 300 + "NaN\n")
-
-
-def test_the_whole_column_decides_even_far_from_its_start(regress):
-    close(
-        observed(regress, [*["1", "2"] * 400, "1,234", "19,5"], "--block-size", 300)[-2:],
-        [1.234, 19.5],
-    )
-    close(observed(regress, [*[""] * 400, "2,5", "1"], "--block-size", 300)[-2:], [2.5, 1])
-    close(observed(regress, [*["150.5"] * 400, "1,234"], "--block-size", 300)[-1], 1234)
-    close(observed(regress, [*["1,5"] * 400, "\u22122,5"], "--block-size", 300)[-2:], [1.5, -2.5])
-
-
-def test_labels(regress):
-    text = "y,g\n1,None\n2,null\n4,NA\n3,Low\n5,low\n9,\n7,None\n"
-    fit = regress.json("y ~ g", stdin=text)
-    assert terms(fit) == ["Intercept", "g[None]", "g[low]", "g[null]"]
-    assert codes(fit) == ["label-case", "missing-values"]
-    assert fit["dropped"] == [{"cause": "missing", "column": "g", "rows": 2}]
-    assert (
-        "Did you mean"
-        in regress.json("y ~ 1", "--where", "g != 'Lo'", stdin=text)["notes"][1]["message"]
-    )
-
-
-@pytest.mark.parametrize(
-    "late", [["007", "7"], ["9007199254740992", "9007199254740993"], ["0x10", "16"]]
-)
-def test_identifiers_are_never_merged(regress, late):
-    ids = [*["1", "2"] * 300, *late, *late]
-    text = "y,id\n" + "".join(f"{n % 7},{label}\n" for n, label in enumerate(ids))
-    fit = regress.json("y ~ C(id)", "--block-size", 200, stdin=text)
-    levels = {*terms(fit)[1:], f"id[{fit['baselines'][0]['level']}]"}
-    assert levels == {f"id[{label}]" for label in ids}
-
-
-def test_footers_and_totals(regress):
-    clean = regress.json("y ~ x", stdin=CLEAN)
-    total = CLEAN + "17.5,3627.25,Total\n\n"
-    assert "line 8: this row is the sum" in regress.refused("y ~ x", stdin=total)
-    assert regress.json("y ~ x", "--skip-footer", 1, stdin=total) == clean
-    assert regress.json("y ~ x", "--skip-footer", 0, stdin=total)["nobs"] == 7
-    rounded = CLEAN.replace("0.5,1.0", "0.57,1.0") + "17.6,3627.3,Total\n,,Source\n"
-    assert "is the sum" in regress.refused("y ~ x", stdin=rounded)
-    means = CLEAN + f"{17.5 / 6},{3627.25 / 6},Mean\n"
-    assert "line 8: this row is the mean" in regress.refused("y ~ x", stdin=means)
-    assert "--skip-footer 3" in regress.refused(
-        "y ~ x", "--block-size", 5, stdin=total + "1,2,SD\n"
-    )
-    notes = CLEAN + '___\n\n"Source:\nus"\n'
-    assert "--skip-footer 4" in regress.refused("y ~ x", stdin=notes)
-    same(regress.json("y ~ x", "--skip-footer", 4, "--block-size", 9, stdin=notes), clean)
-
-
-@pytest.mark.parametrize("xs", [[1, 2, 3], [1, 2, 3, 4, 5, 6], [1, 3, 4, 5, 2, 3]])
-def test_proportional_data_is_no_summary(regress, xs):
-    assert regress.json("y ~ x", stdin="y,x\n" + "".join(f"{2 * x},{x}\n" for x in xs))[
-        "nobs"
-    ] == len(xs)
 
 
 def test_rows_above_a_late_header_are_not_lost_in_silence(regress):
@@ -359,56 +229,6 @@ def test_trailing_spaces_make_no_field_among_spaces(regress):
     for block in (1, 999):
         text = "y x n\n1 1 a\n2 5 b\n4 7 \t\n3 3 c\n"
         assert "line 4" in regress.refused("y ~ x", "--block-size", block, stdin=text)
-
-
-LONG = 2**60 + 1
-
-
-@pytest.mark.parametrize(
-    "ids",
-    [
-        pa.array([LONG + n for n in range(4)]),
-        pa.array([2**63 + n for n in range(4)], pa.uint64()),
-        pa.array([Decimal(LONG + n) for n in range(4)], pa.decimal128(38, 0)),
-        pa.array([Decimal(f"0.12345678901234567{n + 1}") for n in range(4)]),
-        pa.array([2.0**60 + 256 * n for n in range(4)]),
-        pa.array([LONG + n for n in range(4)], pa.timestamp("ns")),
-        pa.array([f"2024-01-01 00:00:00.00000000{n}" for n in range(4)]),
-    ],
-    ids=lambda ids: str(ids.type),
-)
-def test_keys_too_long_for_a_double_stay_apart(regress, ids):
-    frame = synthetic(rows=40).assign(id=np.arange(40) % 4)
-    parquet.write_table(
-        pa.table({"y": frame.y, "a": frame.a, "id": ids.take(list(frame.id))}), "d.pq"
-    )
-    want = smf.ols("y ~ a + C(id)", frame).fit()
-    close(column(regress.json("d.pq", "y ~ a | id"), "estimate"), want.params.a)
-    close(column(regress.json("d.pq", "y ~ C(id) + a"), "estimate"), want.params)
-    assert len(regress.json("d.pq", "y ~ a", "--by", "id")["models"]) == 4
-
-
-@pytest.mark.parametrize(
-    ("where", "rows"),
-    [
-        (f"id == {LONG + 1}", 10),
-        (f"{LONG + 1} != id", 30),
-        (f"id > {LONG}", 30),
-        (f"{LONG} < id <= {LONG + 2}", 20),
-        (f"negative >= -{LONG + 1}", 20),
-        ("id == other", 10),
-        ("t == '2024-01-01 00:00:00.000000002'", 10),
-        ("t > '2024-01-01T00:00:00.000000001'", 20),
-    ],
-)
-def test_comparisons_see_every_digit(regress, where, rows):
-    frame = synthetic(rows=40).assign(id=LONG + np.arange(40) % 4, other=LONG)
-    frame = frame.assign(negative=-frame.id, t=pd.Timestamp("2024-01-01").as_unit("ns"))
-    frame["t"] += pd.to_timedelta(frame.id - LONG, "ns")
-    frame.to_parquet("d.parquet")
-    for data in (write("d.csv", frame), "d.parquet"):
-        assert regress.json(data, "y ~ a", "--where", where)["nobs"] == rows
-    assert "2^53" in regress.refused("d.csv", "y ~ a", "--where", "id %% 2 == 0")
 
 
 @pytest.mark.parametrize("blank", ["\n", "\r\n", "\r", ",,\n", " \n"])

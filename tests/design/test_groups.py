@@ -17,6 +17,8 @@ FORMULAS = [
     "y ~ scale(a) + h",
     "y ~ a + g | year",
 ]
+
+
 OPTIONS = [
     [],
     ["--weights", "w", "--se", "hc3"],

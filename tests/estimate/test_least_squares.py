@@ -2,6 +2,7 @@
 
 from fractions import Fraction
 
+import mpmath
 import numpy as np
 import pandas as pd
 import pytest
@@ -132,3 +133,113 @@ def test_more_columns_than_rows(regress):
 )
 def test_what_cannot_be_fitted_is_named(regress, text, formula, words):
     assert words in regress.refused(formula, stdin=text)
+
+
+ROWS = 48
+
+
+def dummies(labels, first=1):
+    return [(labels == level) * 1.0 for level in sorted(set(labels))[first:]]
+
+
+MODELS = {  # the columns that are reported, and those that are absorbed
+    "y ~ x + z": lambda f: ([np.ones(len(f)), f.x, f.z], []),
+    "y ~ g": lambda f: ([np.ones(len(f)), *dummies(f.g)], []),
+    "y ~ g + g:x": lambda f: (
+        [np.ones(len(f)), *dummies(f.g), *(own * f.x for own in dummies(f.g, 0))],
+        [],
+    ),
+    "y ~ g:x | g": lambda f: ([own * f.x for own in dummies(f.g, 0)], dummies(f.g, 0)),
+    "y ~ x + z | g + h": lambda f: ([f.x, f.z], [*dummies(f.g, 0), *dummies(f.h)]),
+}
+
+
+@mpmath.workdps(150)
+def exact(frame, reported, absorbed, errors, weighted=False):
+    """Estimates and their covariance, from the textbook formulas."""
+    precise = np.vectorize(mpmath.mpf, otypes=[object])
+    root = precise(frame.w.to_numpy()) ** 0.5 if weighted else precise(np.ones(len(frame)))
+    x = precise(np.array([*reported, *absorbed], float).T) * root[:, None]
+    y, (n, k) = precise(frame.y.to_numpy()) * root, x.shape
+    scale = np.array([mpmath.norm(own) for own in x.T])
+    unit = mpmath.matrix(((x / scale).T @ (x / scale)).tolist())
+    bread = np.array((unit**-1).tolist()) / np.outer(scale, scale)
+    estimates = bread @ (x.T @ y)
+    residuals, pull = y - x @ estimates, x @ bread
+    scores = pull[:, : len(reported)] * residuals[:, None]
+
+    def clustered(labels):
+        sums = np.array([scores[labels == label].sum(axis=0) for label in set(labels)])
+        return sums.T @ sums
+
+    if errors == "classical":
+        covariance = bread[: len(reported), : len(reported)] * (residuals @ residuals) / (n - k)
+    elif errors == "hc3":
+        inflated = scores / (1 - (pull * x).sum(axis=1))[:, None]
+        covariance = inflated.T @ inflated
+    elif errors in ("hc1", "hac"):
+        covariance = scores.T @ scores
+        for lag in (1, 2) if errors == "hac" else ():
+            across = scores[lag:].T @ scores[:-lag] * (3 - lag) / 3
+            covariance = covariance + across + across.T
+        covariance = covariance * n / (n - k)
+    else:
+        first, second = frame.c1.to_numpy(), frame.c2.to_numpy()
+        covariance, count = clustered(first), len(set(first))
+        if errors == "two-way":
+            covariance = covariance + clustered(second) - clustered(first * 100 + second)
+            values, vectors = mpmath.eigsy(mpmath.matrix(covariance.tolist()))
+            vectors = np.array(vectors.tolist())
+            covariance = vectors * [max(value, 0) for value in values] @ vectors.T
+            count = min(count, len(set(second)))
+        covariance = covariance * count * (n - 1) / ((count - 1) * (n - k))
+    return estimates[: len(reported)], covariance
+
+
+def errors_of(covariance):
+    return [float(mpmath.sqrt(variance)) for variance in np.diagonal(covariance)]
+
+
+def tidy(seed):
+    rng, row = np.random.default_rng(seed), np.arange(ROWS)
+    frame = pd.DataFrame(dict(zip("xzy", rng.normal(size=(3, ROWS)), strict=True)))
+    return frame.assign(
+        y=frame.y + frame.x,
+        g=np.array(list("abcd"))[row % 4],
+        h=np.array(list("pqr"))[row % 3],
+        c1=rng.permutation(row % 8),
+        c2=rng.permutation(row % 6),
+        w=rng.uniform(0.5, 2, ROWS),
+    )
+
+
+@pytest.mark.parametrize("formula", ["y ~ x", "y ~ x | g", "y ~ x | g + h"])
+def test_one_huge_row_makes_no_exact_fit(regress, formula):
+    frame = tidy(2)
+    frame.loc[5, ["x", "y"]] = 1e15 if formula == "y ~ x" else 1e12
+    absorbed = [*dummies(frame.g, 0), *dummies(frame.h) * ("h" in formula)] * ("g" in formula)
+    reported = [frame.x] if absorbed else [np.ones(ROWS), frame.x]
+    fit = regress.json(write("d.csv", frame), formula)
+    close(
+        column(fit, "std_error"), errors_of(exact(frame, reported, absorbed, "classical")[1]), 1e-4
+    )
+
+
+def test_a_difference_in_the_fourteenth_digit_is_not_collinear(regress):
+    frame = tidy(3).assign(z=lambda f: f.x + 5e-14 * f.z)
+    fit = regress.json(write("d.csv", frame), "y ~ x + z")
+    estimates, covariance = exact(frame, *MODELS["y ~ x + z"](frame), "classical")
+    close(column(fit, "estimate"), estimates)
+    close(column(fit, "std_error")[1:], errors_of(covariance)[1:])
+
+
+@given(st.integers(0, 999), st.integers(3, 30))
+def test_the_later_of_any_dependent_columns_are_dropped(regress, seed, rows):
+    rng = np.random.default_rng(seed)
+    x = rng.integers(-3, 4, size=(rows, 20)) * (rng.random(20) < 0.9)
+    for made in np.flatnonzero(rng.random(20) < 0.4):
+        x[:, made] = x[:, :made] @ (rng.integers(-1, 2, size=made) * (rng.random(made) < 0.3))
+    frame = pd.DataFrame(x).add_prefix("x").assign(y=rng.normal(size=rows))
+    fit = regress.json(write("d.csv", frame), "y ~ .", "--skip-footer", 0)
+    ranks = [np.linalg.matrix_rank(np.c_[np.ones(rows), x[:, :end]]) for end in range(21)]
+    assert np.isfinite(column(fit, "estimate")).tolist() == (np.diff(ranks, prepend=0) > 0).tolist()

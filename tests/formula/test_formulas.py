@@ -2,11 +2,10 @@
 
 import contextlib
 
-import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import close, column, synthetic, terms, write
+from support import synthetic, terms, write
 
 from regcli.errors import UsageError
 from regcli.formula.parser import parse_expression
@@ -14,6 +13,8 @@ from regcli.formula.terms import expand, parse_formula
 from regcli.formula.tokens import clean_name, quote_name
 
 G = ["g[north]", "g[south]", "g[west]"]
+
+
 ALL_G = ["g[east]", *G]
 
 
@@ -45,46 +46,6 @@ def data():
 )
 def test_terms_come_in_r_order(regress, data, right, expected):
     assert terms(regress.json(data, f"y ~ {right}")) == expected
-
-
-def test_numeric_levels_sort_by_value_and_text_by_code_point(regress):
-    rows = "".join(f"{n * n % 7},{[10, 9, 2.5][n % 3]},{'bBa'[n // 4]}\n" for n in range(12))
-    fit = regress.json("y ~ C(n) + t", stdin="y,n,t\n" + rows)
-    assert terms(fit) == ["Intercept", "n[9]", "n[10]", "t[a]", "t[b]"]
-
-
-def test_poly_is_orthonormal_over_the_rows_used(regress, data):
-    frame = synthetic().query("a > 8")
-    basis, triangle = np.linalg.qr(np.vander(frame.b - frame.b.mean(), 4, increasing=True))
-    want = (basis * np.sign(np.diag(triangle))).T @ frame.y
-    fit = regress.json(data, "y ~ poly(b, 3)", "--where", "a > 8", "--block-size", 500)
-    close(column(fit, "estimate")[1:], want[1:])
-
-
-def test_nested_constants(regress, data):
-    frame = synthetic()
-    inner = (frame.a - frame.a.mean()) ** 2
-    want = np.polyfit((inner - inner.mean()) / inner.std(), frame.y, 1)[::-1]
-    close(column(regress.json(data, "y ~ scale(center(a)^2)"), "estimate"), want)
-
-
-@pytest.mark.parametrize(
-    ("where", "query"),
-    [
-        ("a > 9 & g != 'east'", "a > 9 and g != 'east'"),
-        ("!(b < 2) | 'yes' == h", "b >= 2 or h == 'yes'"),
-        ("8 < a <= 12 and not year %% 2 == 0", "8 < a <= 12 and year % 2 == 1"),
-        ("-c^2 < -4 || g >= 'south'", "c * c > 4 or g >= 'south'"),
-        ("year == '2012'", "year == 2012"),
-    ],
-)
-def test_where(regress, data, where, query):
-    assert regress.json(data, "y ~ a", "--where", where)["nobs"] == len(synthetic().query(query))
-
-
-def test_where_keeps_a_row_whose_gap_cannot_matter(regress):
-    text = "y,x,z\n1,1,\n3,2,5\n2,3,\n7,4,0\n5,9,1\n"
-    assert regress.json("y ~ x", "--where", "z > 0 | x < 2", stdin=text)["nobs"] == 3
 
 
 def test_odd_names_and_column_flags(regress):

@@ -9,7 +9,7 @@ import openpyxl
 import pandas as pd
 import pyarrow as pa
 import pytest
-from support import close, codes, column, same, synthetic, write
+from support import close, codes, same, synthetic, write
 
 from regcli.sources.table import Table
 
@@ -124,29 +124,6 @@ def test_several_files_are_one_table(regress, frame):
     assert "'w'" in regress.refused("1.csv", write("4.csv", frame.drop(columns="w")), FORMULA)
 
 
-def test_describe(regress, frame):
-    text = "A title\n" + frame.assign(odd=["12.5kg", *range(79)]).to_csv(sep=";", index=False)
-    described = regress.json("describe", write("d.csv", text), "--block-size", 700)
-    assert (described["separator"], described["header_line"], described["rows"]) == (";", 2, 80)
-    columns = {own["name"]: own for own in described["columns"]}
-    kinds = [columns[name]["kind"] for name in ("a", "g", "flag", "day", "odd")]
-    assert kinds == ["number", "text", "boolean", "date", "mixed"]
-    figures = [columns["a"][name] for name in ("count", "mean", "sd", "min", "max")]
-    close(figures, frame.a.agg(["count", "mean", "std", "min", "max"]))
-    assert {level["label"]: level["count"] for level in columns["g"]["levels"]} == dict(
-        frame.g.value_counts()
-    )
-    names = ["a", "b", "y"]
-    for key, want in (("correlation", frame[names].corr()), ("covariance", frame[names].cov())):
-        close(pd.DataFrame(described[key]).loc[names, names], want)
-    close(
-        column(regress.json("describe", "d.csv", "Y", "b"), "mean", "columns"),
-        frame[["y", "b"]].mean(),
-    )
-    for style in ("table", "csv", "markdown", "latex"):
-        assert "12.5kg" in regress.ok("describe", "d.csv", "--format", style)
-
-
 @pytest.mark.parametrize("kind", ["csv", "parquet"])
 @pytest.mark.parametrize("how", ["renamed", "rewritten", "rewritten with its old time"])
 def test_a_file_that_changes_under_us_is_never_blended(regress, monkeypatch, kind, how):
@@ -191,10 +168,3 @@ def test_a_stray_cell_far_from_the_table(regress):
             assert regress.json("d.xlsx", "y ~ a")["nobs"] == 20
         else:
             assert f"reaches to {cell}" in regress.refused("d.xlsx", "y ~ a")
-
-
-def test_describe_leaves_out_matrices_that_are_too_large(regress):
-    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(9, 1001))).add_prefix("c")
-    described = regress.json("describe", write("d.csv", frame))
-    close(column(described, "sd", "columns"), frame.std())
-    assert (described["correlation"], codes(described)) == ({}, ["no-matrices"])

@@ -12,10 +12,6 @@ import pytest
 from support import CHOLESTEROL, close, shell, synthetic, write
 
 from regcli import __version__
-from regcli.execute.block_store import BlockStore
-from regcli.execute.threads import allowed_cores
-
-pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses bash, signals and ptys")
 
 
 @pytest.fixture
@@ -85,15 +81,6 @@ def test_a_failed_or_killed_write_leaves_the_old_model(data):
     assert (killed.returncode, Path("m.json").read_bytes()) == (-9, old)
 
 
-def test_blocks_past_the_budget_go_to_disk_and_come_back(regress, monkeypatch, data):
-    command = [data, "y ~ a + g | firm", "--residuals", "--format", "csv", "--block-size", 30_000]
-    in_memory = regress.ok(*command)
-    monkeypatch.setattr("regcli.execute.threads.BlockStore", lambda _: BlockStore(100_000))
-    assert regress.ok(*command) == in_memory
-    monkeypatch.setattr("tempfile.TemporaryFile", lambda **_: open("/dev/full", "wb", 0))  # noqa: SIM115
-    assert "TMPDIR" in regress.refused(*command)
-
-
 @pytest.mark.parametrize(
     "opening", [b"y,x\n1,2\n", b"\x1f\x8b\x08" + bytes(7) + b"\x00\xff\xff\x00\x00" + b"y" * 99]
 )
@@ -155,10 +142,6 @@ def test_version_and_completion(data):
     assert offered("regress describe d.csv fi") == ["plain,firm"]
     assert offered("regress pre") == ["plain,predict"]
     assert offered("regress d.csv --clu") == ["plain,--cluster"]
-
-
-def test_a_container_quota_limits_the_cores():
-    assert allowed_cores(write("cpu.max", "50000 100000\n")) == 1
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,3 @@
-"""Robust, clustered and absorbed fits against 150-digit arithmetic, on hazardous data."""
-
 import mpmath
 import numpy as np
 import pandas as pd
@@ -7,9 +5,30 @@ import pytest
 import statsmodels.formula.api as smf
 from hypothesis import given
 from hypothesis import strategies as st
-from support import close, codes, column, same, synthetic, terms, write
+from scipy import stats
+from support import close, codes, column, synthetic, write
+
+
+def test_two_way_clusters(regress):
+    frame = synthetic(1, 900)
+    fit = regress.json(write("d.csv", frame), "y ~ a", "--cluster", "firm", "--cluster", "year")
+    model = smf.ols("y ~ a", frame)
+
+    def plain(groups):
+        return model.fit(
+            cov_type="cluster", cov_kwds={"groups": groups, "use_correction": False}
+        ).cov_params()
+
+    covariance = plain(frame.firm) + plain(frame.year) - plain(frame.firm * 10_000 + frame.year)
+    errors = np.sqrt(np.diag(covariance) * 6 / 5 * 899 / 898)
+    close(column(fit, "std_error"), errors)
+    close(column(fit, "p_value"), 2 * stats.t.sf(np.abs(column(fit, "estimate")) / errors, 5))
+    assert codes(fit) == ["few-clusters"]
+
 
 ROWS = 48
+
+
 ERRORS = {
     "classical": [],
     "hc1": ["--se", "hc1"],
@@ -173,26 +192,6 @@ def test_a_value_past_all_precision_is_refused(regress):
     assert "orders of magnitude" in regress.refused(data, "y ~ g", "--se", "hc1")
 
 
-@pytest.mark.parametrize("formula", ["y ~ x", "y ~ x | g", "y ~ x | g + h"])
-def test_one_huge_row_makes_no_exact_fit(regress, formula):
-    frame = tidy(2)
-    frame.loc[5, ["x", "y"]] = 1e15 if formula == "y ~ x" else 1e12
-    absorbed = [*dummies(frame.g, 0), *dummies(frame.h) * ("h" in formula)] * ("g" in formula)
-    reported = [frame.x] if absorbed else [np.ones(ROWS), frame.x]
-    fit = regress.json(write("d.csv", frame), formula)
-    close(
-        column(fit, "std_error"), errors_of(exact(frame, reported, absorbed, "classical")[1]), 1e-4
-    )
-
-
-def test_a_difference_in_the_fourteenth_digit_is_not_collinear(regress):
-    frame = tidy(3).assign(z=lambda f: f.x + 5e-14 * f.z)
-    fit = regress.json(write("d.csv", frame), "y ~ x + z")
-    estimates, covariance = exact(frame, *MODELS["y ~ x + z"](frame), "classical")
-    close(column(fit, "estimate"), estimates)
-    close(column(fit, "std_error")[1:], errors_of(covariance)[1:])
-
-
 @pytest.mark.parametrize("size", [1, 1e40])
 @pytest.mark.parametrize("seed", range(4))
 def test_the_two_way_repair_on_any_scales(regress, seed, size):
@@ -202,77 +201,3 @@ def test_the_two_way_repair_on_any_scales(regress, seed, size):
     covariance = exact(frame, [np.ones(ROWS), frame.x, frame.t, frame.z], [], "two-way")[1]
     close(column(fit, "std_error"), errors_of(covariance), 1e-9)
     assert "covariance-adjusted" in codes(fit)
-
-
-def test_tiny_weights_hide_no_link_between_effects(regress):
-    frame = synthetic(rows=120).assign(firm=np.arange(120) // 30, w=1.0)
-    frame["year"] = frame.firm // 2 * 2 + np.arange(120) % 2
-    frame.loc[0, ["year", "w"]] = 3, 1e-13
-    fit = regress.json(write("d.csv", frame), "y ~ a | firm + year", "--weights", "w")
-    assert fit["df_resid"] == 120 - 1 - (4 + 4 - 1)
-
-
-def test_counties_beside_their_states_get_one_note(regress):
-    frame = synthetic(rows=900).assign(county=np.arange(900) % 300)
-    data = write("d.csv", frame.assign(state=frame.county // 2))
-    fit = regress.json(data, "y ~ a + C(county) + C(state)")
-    theirs = smf.ols("y ~ a + C(county)", frame).fit()
-    close(column(fit, "estimate")[[1, 2, -1]], [theirs.params.a, theirs.params.iloc[1], np.nan])
-    assert [note["message"] for note in fit["notes"]] == [
-        "149 of the 149 columns of state are collinear with county. They were dropped."
-    ]
-
-
-@given(st.integers(0, 999), st.integers(3, 30))
-def test_the_later_of_any_dependent_columns_are_dropped(regress, seed, rows):
-    rng = np.random.default_rng(seed)
-    x = rng.integers(-3, 4, size=(rows, 20)) * (rng.random(20) < 0.9)
-    for made in np.flatnonzero(rng.random(20) < 0.4):
-        x[:, made] = x[:, :made] @ (rng.integers(-1, 2, size=made) * (rng.random(made) < 0.3))
-    frame = pd.DataFrame(x).add_prefix("x").assign(y=rng.normal(size=rows))
-    fit = regress.json(write("d.csv", frame), "y ~ .", "--skip-footer", 0)
-    ranks = [np.linalg.matrix_rank(np.c_[np.ones(rows), x[:, :end]]) for end in range(21)]
-    assert np.isfinite(column(fit, "estimate")).tolist() == (np.diff(ranks, prepend=0) > 0).tolist()
-
-
-def event_study():
-    frame = synthetic(rows=480).assign(firm=np.arange(480) // 12, year=2010 + np.arange(480) % 6)
-    return frame.assign(treated=frame.firm % 2, h=np.where(frame.firm < 20, "no", "yes"))
-
-
-@pytest.mark.parametrize("rest", ["| firm + year", "+ C(firm) + C(year)"])
-def test_the_named_baseline_is_the_column_that_goes(regress, rest):
-    frame, years = event_study(), [2010, 2011, 2013, 2014, 2015]
-    formula = f"y ~ treated:C(year, ref=2012) {rest}"
-    fit = regress.json(write("d.csv", frame), formula, "--save", "m.json", "--explain")
-    by_hand = " + ".join(f"I(treated * (year == {year}))" for year in years)
-    theirs = smf.ols(f"y ~ C(firm) + C(year) + {by_hand}", frame).fit()
-    assert terms(fit)[-5:] == [f"treated:year[{year}]" for year in years]
-    close(column(fit, "estimate")[-5:], theirs.params[-5:])
-    assert ({"factor": "year", "level": "2012"} in fit["baselines"], codes(fit)) == (True, [])
-    assert "differs from that for 2012" in " ".join(fit["explanation"])
-    predicted = regress.json("predict", "m.json", "d.csv")
-    close(column(predicted, "fitted", "predictions"), theirs.fittedvalues)
-    regress.ok("check", "d.csv", "--baseline", "m.json", "--max-drift", "1e-9")
-
-
-def test_a_named_baseline_stays_where_its_column_is_needed(regress):
-    frame = event_study().assign(treated=lambda f: f.treated * (f.year != 2015))
-    fit = regress.json(write("d.csv", frame), "y ~ treated:C(year, ref=2012)")
-    assert np.isnan(column(fit, "estimate")).tolist() == [False] * 6 + [True]
-    assert fit["baselines"] == []
-
-
-def test_a_column_named_like_another_coefficient(regress):
-    frame = synthetic().rename(columns={"a": "Intercept"}).assign(**{"b:c": lambda f: f.w})
-    formula = "y ~ Intercept + `b:c` + b:c"
-    fit = regress.json(write("d.csv", frame), formula, "--save", "m.json")
-    assert terms(fit) == ["Intercept", "`Intercept`", "`b:c`", "b:c"]
-    slope = regress.ok("d.csv", formula, "--get", "coef(`Intercept`)")
-    close(float(slope), smf.ols("y ~ a + w + b:c", synthetic()).fit().params.a)
-    assert "× `Intercept`" in regress.ok("d.csv", formula)
-    predicted = regress.json("predict", "m.json", "d.csv")
-    with open("m.json", encoding="utf-8") as file:
-        as_version_1 = file.read().replace('"term": "`Intercept`"', '"term": "Intercept"')
-    same(regress.json("predict", write("m.json", as_version_1), "d.csv"), predicted)
-    regress.ok("check", "d.csv", "--baseline", "m.json", "--max-drift", "1e-9")

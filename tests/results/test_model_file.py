@@ -1,0 +1,86 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from support import close, synthetic, write
+
+FIELDS = {
+    "fitted": "mean",
+    "conf_low": "mean_ci_lower",
+    "conf_high": "mean_ci_upper",
+    "pred_low": "obs_ci_lower",
+    "pred_high": "obs_ci_upper",
+}
+
+
+VERSION_1 = ROOT / "tests" / "saved" / "version-1.json"
+
+
+def test_a_version_1_file_opens(regress):
+    """Written from the cholesterol sample. It must never be regenerated."""
+    case = {"eucalyptus": 12.0, "meds": 20.0, "breakfast": "yes"}
+    frame = pd.read_csv(VERSION_1.with_name("version-1.csv"))
+    model = smf.wls(
+        "chol ~ eucalyptus + I(eucalyptus**2) + meds*breakfast", frame, weights=1 / (1 + frame.meds)
+    ).fit()
+    want = model.get_prediction(
+        pd.DataFrame([case] * 2), weights=np.full(2, 1 / 21)
+    ).summary_frame()
+    flags = [word for name, value in case.items() for word in ("--at", f"{name}={value}")]
+    (row,) = regress.json("predict", VERSION_1, *flags)["predictions"]
+    close([row[name] for name in FIELDS], want[list(FIELDS.values())].iloc[0])
+    regress.ok(
+        "check",
+        VERSION_1.with_name("version-1.csv"),
+        "--baseline",
+        VERSION_1,
+        "--max-drift",
+        "1e-8",
+    )
+
+
+def paths_in(value, path=()):
+    items = (
+        value.items()
+        if isinstance(value, dict)
+        else enumerate(value[:1])
+        if isinstance(value, list)
+        else ()
+    )
+    for key, inner in items:
+        yield (*path, key)
+        yield from paths_in(inner, (*path, key))
+
+
+def test_damage_gives_an_error_and_never_a_crash(regress):
+    text, data = VERSION_1.read_text("utf-8"), VERSION_1.with_name("version-1.csv")
+    for content, words in (
+        (text[:300], "damaged"),
+        ("[]", "not a saved model"),
+        (text.replace('"version": 1', '"version": 2'), "newer"),
+        (text.replace('"Intercept"', '"other"'), "damaged"),
+    ):
+        assert words in regress.refused("predict", write("m.json", content), data)
+    for *parents, last in paths_in(json.loads(text)):
+        for wrong in ("gone", None, "text", [], {}):
+            holder = document = json.loads(text)
+            for key in parents:
+                holder = holder[key]
+            holder.pop(last) if wrong == "gone" else holder.__setitem__(last, wrong)
+            write("m.json", json.dumps(document))
+            assert regress("predict", "m.json", data).status in (0, 2, 3)
+            assert regress("check", data, "--baseline", "m.json").status in (0, 1, 2, 3)
+
+
+@pytest.mark.parametrize("formula", ["y ~ a + b", "y ~ a + b | g", "y ~ a + b + I(2*b)"])
+@pytest.mark.parametrize("nulled", [["estimate"], ["estimate", "std_error"]])
+def test_a_null_estimate_is_damage(regress, formula, nulled):
+    regress.ok(write("d.csv", synthetic()), formula, "--save", "m.json")
+    document = json.loads(Path("m.json").read_text("utf-8"))
+    document["fits"][0]["coefficients"][1] |= dict.fromkeys(nulled)
+    write("m.json", json.dumps(document))
+    for command in (["predict", "m.json", "d.csv"], ["check", "d.csv", "--baseline", "m.json"]):
+        assert "damaged" in regress.refused(*command)
