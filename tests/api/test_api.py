@@ -34,7 +34,6 @@ def test_frames_are_aligned_with_the_index():
     for ours in (result.residuals, result.predict(frame)):
         assert ours.index.equals(frame.index)
         close(ours.fitted, theirs.fittedvalues.reindex(plain.index))
-    frame["y"] = 0.0
     close(
         regcli.fit(plain, "y ~ a", by="h").coefficients.loc[("yes", "a")].estimate,
         smf.ols("y ~ a", plain[plain.h == "yes"]).fit().params.a,
@@ -134,3 +133,12 @@ def test_the_notes_of_groups_name_their_group():
     frame = synthetic().assign(a=lambda f: f.a.mask((f.h == "no") & (f.w > 2.9)))
     (note,) = regcli.fit(frame, "y ~ a", by="h").notes
     assert (note["code"], note["group"]) == ("missing-values", {"h": "no"})
+
+
+def test_a_later_change_to_the_frame_does_not_reach_the_result():
+    frame = synthetic()
+    theirs = smf.ols("y ~ a", frame.copy()).fit()
+    result = regcli.fit(frame, "y ~ a")
+    frame.loc[:, "y"] = 0.0
+    frame.loc[0, "a"] = 1e6
+    close(result.residuals.residual, theirs.resid)

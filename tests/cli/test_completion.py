@@ -11,11 +11,7 @@ import pytest
 from support import synthetic, write
 
 pty = pytest.importorskip("pty")
-
-
 SOURCE = "_REGRESS_COMPLETE={}_source regress"
-
-
 SHELLS = {
     "bash": ("--norc", f'eval "$({SOURCE})"'),
     "zsh": ("-f", f'autoload compinit; compinit -u -D; eval "$({SOURCE})"'),

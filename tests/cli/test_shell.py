@@ -13,6 +13,8 @@ from support import CHOLESTEROL, close, shell, synthetic, write
 
 from regcli import __version__
 
+pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses bash, signals and ptys")
+
 
 @pytest.fixture
 def data():

@@ -17,8 +17,6 @@ FORMULAS = [
     "y ~ scale(a) + h",
     "y ~ a + g | year",
 ]
-
-
 OPTIONS = [
     [],
     ["--weights", "w", "--se", "hc3"],

@@ -10,6 +10,8 @@ from support import close, codes, column, synthetic, terms, write
 
 from regcli.stats import absorption, sparse_effects
 
+pytestmark = pytest.mark.filterwarnings("ignore::Warning:statsmodels")
+
 
 def test_tiny_weights_hide_no_link_between_effects(regress):
     frame = synthetic(rows=120).assign(firm=np.arange(120) // 30, w=1.0)

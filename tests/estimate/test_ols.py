@@ -18,11 +18,7 @@ TERMS = {
     "g*h": "g*h",
     "C(year)": "C(year)",
 }
-
-
 RIGHT_SIDES = st.lists(st.sampled_from(list(TERMS)), min_size=1, max_size=4, unique=True)
-
-
 ERRORS = {
     (): {},
     **{("--se", kind): {"cov_type": kind.upper()} for kind in ("hc0", "hc1", "hc2", "hc3")},
@@ -32,8 +28,6 @@ ERRORS = {
     },
     ("--cluster", "firm"): {"cov_type": "cluster"},
 }
-
-
 FIGURES = {
     "nobs": "nobs",
     "df_model": "df_model",

@@ -27,8 +27,6 @@ def test_two_way_clusters(regress):
 
 
 ROWS = 48
-
-
 ERRORS = {
     "classical": [],
     "hc1": ["--se", "hc1"],

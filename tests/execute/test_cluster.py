@@ -15,6 +15,8 @@ from support import shell, synthetic, write
 
 from regcli.sources.table import Table
 
+pytestmark = pytest.mark.xdist_group("cluster")
+
 MODEL = ["y ~ poly(a, 2) + g*b", "--block-size", 20_000]
 
 

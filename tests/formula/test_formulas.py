@@ -13,8 +13,6 @@ from regcli.formula.terms import expand, parse_formula
 from regcli.formula.tokens import clean_name, quote_name
 
 G = ["g[north]", "g[south]", "g[west]"]
-
-
 ALL_G = ["g[east]", *G]
 
 

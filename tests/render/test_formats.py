@@ -11,8 +11,6 @@ from markdown_it import MarkdownIt
 from support import CHOLESTEROL, SAMPLES, synthetic, write
 
 SIMPLE = (SAMPLES / "biometricdata.csv", "Weight ~ Height")
-
-
 EVERYTHING = (
     "--anova",
     "--diagnose",
@@ -22,8 +20,6 @@ EVERYTHING = (
     "--test",
     "meds = 0",
 )
-
-
 NAMES = [
     "Weight [kg]",
     "rate [/s]",
@@ -32,8 +28,6 @@ NAMES = [
     "50% & $x^2 #{\\end}",
     "\x1b[31mred",
 ]
-
-
 FIGURE = re.compile(r"-?\d+\.?\d*(?:e[-+]\d+)?")
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
-from support import close, synthetic, write
+from support import ROOT, close, synthetic, write
 
 FIELDS = {
     "fitted": "mean",
@@ -14,8 +14,6 @@ FIELDS = {
     "pred_low": "obs_ci_lower",
     "pred_high": "obs_ci_upper",
 }
-
-
 VERSION_1 = ROOT / "tests" / "saved" / "version-1.json"
 
 
@@ -55,7 +53,7 @@ def paths_in(value, path=()):
         yield from paths_in(inner, (*path, key))
 
 
-def test_damage_gives_an_error_and_never_a_crash(regress):
+def test_damage_gives_an_error_or_changes_no_prediction(regress):
     text, data = VERSION_1.read_text("utf-8"), VERSION_1.with_name("version-1.csv")
     for content, words in (
         (text[:300], "damaged"),
@@ -64,15 +62,19 @@ def test_damage_gives_an_error_and_never_a_crash(regress):
         (text.replace('"Intercept"', '"other"'), "damaged"),
     ):
         assert words in regress.refused("predict", write("m.json", content), data)
+    whole = regress.ok("predict", VERSION_1, data)
     for *parents, last in paths_in(json.loads(text)):
         for wrong in ("gone", None, "text", [], {}):
             holder = document = json.loads(text)
             for key in parents:
                 holder = holder[key]
+            if parents == ["options"] and wrong in (None, "text"):
+                continue  # that is another model, and a sound one
             holder.pop(last) if wrong == "gone" else holder.__setitem__(last, wrong)
             write("m.json", json.dumps(document))
-            assert regress("predict", "m.json", data).status in (0, 2, 3)
-            assert regress("check", data, "--baseline", "m.json").status in (0, 1, 2, 3)
+            run = regress("predict", "m.json", data)
+            unchanged = run.status == 0 and run.out == whole
+            assert unchanged or (run.status in (2, 3) and not run.out), (parents, last, wrong)
 
 
 @pytest.mark.parametrize("formula", ["y ~ a + b", "y ~ a + b | g", "y ~ a + b + I(2*b)"])

@@ -10,8 +10,6 @@ ROWS = [
     (8.75, 7.25, "b"),
     (0.5, 1.0, "é"),
 ]
-
-
 CLEAN = "y,x,g\n" + "".join(f"{y},{x},{g}\n" for y, x, g in ROWS)
 
 

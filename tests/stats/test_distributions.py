@@ -10,7 +10,7 @@ from regcli.stats.distributions import chi2_tail, f_tail, t_critical, t_tails
 
 mpmath.mp.dps = 50
 
-
+mpmath.mp.dps = 50
 DF = st.sampled_from([1, 2, 3, 5, 8, 29, 30, 31, 200, 24_998, 5_000_000, 10**9])
 
 

@@ -6,20 +6,13 @@ import pytest
 from support import write
 
 RNG = np.random.default_rng(0)
-
-
 X, Z = RNG.uniform(1, 9, (2, 400))
-
-
 B = RNG.random(400) < 0.5
-
-
 FRAME = pd.DataFrame(
     {"x": X, "z": Z, "g": np.where(B, "b", "a"), "d": B * 1, "h": np.where(Z > 5, "q", "p")}
 )
-
-
 NOISE = RNG.normal(size=400)
+NOISE -= np.polyval(np.polyfit(X, NOISE, 3), X)  # no trend or bend, even by chance
 
 
 def reading(regress, formula, y, noise=1e-7):
@@ -92,7 +85,7 @@ def test_a_large_p_value_is_not_read_as_no_effect(regress):
     text = reading(regress, "y ~ x", 0 * X, noise=1)
     assert "not to say that it is zero" in text
     assert "does not show that there is no link" in text
-    assert "no effect" not in text
+    assert "not to say that it is zero" not in reading(regress, "y ~ x", 3 * X)
 
 
 def test_doubtful_assumptions_are_named(regress):

@@ -20,7 +20,7 @@ def auxiliary_sums(
         "x'1": basis.products(np.ones(segments.rows)),
         "x'powers": np.stack([basis.products(power) for power in weighted], axis=-1),
         "powers'powers": segments.cross(weighted, powers),
-        "powers'residual": segments.cross(weighted, residuals.raw[None])[..., 0],
+        "powers'residual": segments.cross(weighted, residuals.unweighted[None])[..., 0],
     }
     if residuals.working.weights is not None:
         sums["x'x"] = basis.gram()

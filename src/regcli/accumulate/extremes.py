@@ -24,7 +24,7 @@ def describe_rows(residuals: Residuals, at: Ints) -> Points:
         "row": positions + rows.block.start,
         "line": rows.block.lines(positions),
         "observed": residuals.observed[at],
-        "residual": residuals.raw[at],
+        "residual": residuals.unweighted[at],
         "pearson": residuals.pearson[at],
         "leverage": residuals.leverage[at],
     }

@@ -40,12 +40,12 @@ class Residuals:
         self.maker, self.rows, self.segments = maker, rows, rows.segments
         self.working = maker.problem.evaluate(rows, maker.extended)
         self.observed, root_weights = self.working.observed, self.working.root_weights
-        self.raw = self.working.matrix.times(maker.residual_coefficients)
-        self.pearson = self.raw if root_weights is None else self.raw * root_weights
+        self.unweighted = self.working.matrix.times(maker.residual_coefficients)
+        self.pearson = self.unweighted if root_weights is None else self.unweighted * root_weights
 
     @cached_property
     def fitted(self) -> Floats:
-        return self.observed - self.raw
+        return self.observed - self.unweighted
 
     @cached_property
     def unit(self) -> Floats:
@@ -56,7 +56,7 @@ class Residuals:
     @cached_property
     def score_residuals(self) -> Floats:
         """w e / scale. A row's score is this times its score regressors."""
-        return self.working.weighted(self.raw * self.segments.spread(1 / self.maker.scale))
+        return self.working.weighted(self.unweighted * self.segments.spread(1 / self.maker.scale))
 
     @cached_property
     def score_regressors(self) -> Matrix:

@@ -48,7 +48,7 @@ class _Residuals(NamedTuple):
         if rows is None:
             return [np.full(block.size, np.nan)] * len(glossary.RESIDUALS)
         own, scales = self.maker.on(rows), self.scales.by_row(rows.segments.spread)
-        measures = row_measures(scales, own.observed, own.raw, own.pearson, own.leverage)
+        measures = row_measures(scales, own.observed, own.unweighted, own.pearson, own.leverage)
         return [rows.scattered(measures[name]) for name in glossary.RESIDUALS]
 
 

@@ -121,8 +121,13 @@ class Design:
         }
         self._only_described = [own for key, own in described.items() if key not in slots]
         slots |= {own.key: slot for slot, own in enumerate(self._only_described, self.size)}
-        counts = [1, self.size - 1, len(self._only_described), 1]
-        self.roles: Ints = np.repeat(list(Role), counts)
+        counts = {
+            Role.CONSTANT: 1,
+            Role.EXOGENOUS: self.size - 1,
+            Role.DESCRIBED: len(self._only_described),
+            Role.RESPONSE: 1,
+        }
+        self.roles: Ints = np.repeat(list(counts), list(counts.values()))
         self.width = len(self.roles)
         self.described = [(self.formula.response, self.width - 1)]
         self.described += [(own, slots[key]) for key, own in described.items()]

@@ -18,7 +18,10 @@ _LEAST_ROWS = 2048
 
 Effects = Mapping[str, Floats]  # for each fixed effect, (slot, level), without the constant
 Linearise = Callable[[UsedRows, Evaluated], tuple[Floats, Floats]]
-"""For an estimator that iterates: the working weights and response of some rows, as given."""
+"""For an estimator that iterates: the working weights and response of some rows, as given.
+
+It runs on workers, so it must be picklable. Its weights replace the user's, so they include them.
+"""
 
 
 class WorkingRows:

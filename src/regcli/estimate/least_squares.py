@@ -38,7 +38,10 @@ def least_squares(
     baselines: Sequence[NamedBaseline] = (),
     products: CrossProducts | None = None,
 ) -> Solution:
-    """`rows` and `failed` are by group. `products` spares a pass if the caller has summed them."""
+    """`rows` and `failed` are by group. `products` of this very problem spare a pass.
+
+    An estimator that iterates starts each step from its first problem, not from a solution's.
+    """
     problem, columns = _shifted(problem, products or sum_cross_products(table, problem), failed)
     weight, absorber = columns.gram[:, CONSTANT, CONSTANT].copy(), None
     if effects:

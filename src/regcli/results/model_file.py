@@ -121,6 +121,7 @@ def _model(document: Mapping[str, Any]) -> SavedModel:
         pick(ModelOptions, document["options"]),
         pick(ReadOptions, document["reading"]),
     )
+    _require(set(document["options"]) == set(options._fields), "its list of options")
     columns = {name: SavedColumn(**column) for name, column in document["columns"].items()}
     _texts([document["formula"], *(column.date_format or "" for column in columns.values())])
     _require(all(column.decimal in (".", ",") for column in columns.values()), "a decimal mark")

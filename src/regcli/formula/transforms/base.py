@@ -41,12 +41,12 @@ class Transform(ABC):
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        """Of one group's constants."""
+        """Of one group's constants. With none, `learn` is not called."""
         return {}
 
     @property
     def constants_key(self) -> str:
-        """Calls with one key share their constants. The one with the largest learns them."""
+        """Calls with one key share their constants. The one that needs the most learns them."""
         return self.call.key
 
     def learn(self, total: Total) -> Constants:
