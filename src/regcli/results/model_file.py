@@ -126,6 +126,7 @@ def _model(document: Mapping[str, Any]) -> SavedModel:
     _texts([document["formula"], *(column.date_format or "" for column in columns.values())])
     _require(all(column.decimal in (".", ",") for column in columns.values()), "a decimal mark")
     _require(all(column.kind in _KINDS for column in columns.values()), "a column's kind")
+    _require(isinstance(document["extra_precision"], bool), "its precision")
     fits = [_fit(fit) for fit in document["fits"]]
     if not document["effects"]:
         _require(all(np.isnan(fit.estimates).sum() <= len(fit.aliases) for fit in fits), "a term")
