@@ -1,6 +1,7 @@
 import io
 import json
 import os
+import re
 import sys
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +11,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import pytest
 from hypothesis import HealthCheck, settings
+from support import shell
 
 from regcli.cli.main import main
 
@@ -34,7 +36,7 @@ class Run(NamedTuple):
 
 
 class Regress:
-    """The command, run in this process."""
+    """The command, run in this process. With None for its arguments, it takes the process's own."""
 
     def __call__(self, *arguments, stdin=b""):
         data = stdin.encode() if isinstance(stdin, str) else stdin
@@ -42,7 +44,7 @@ class Regress:
         usual = sys.stdin, sys.stdout, sys.stderr
         sys.stdin, sys.stdout, sys.stderr = streams
         try:
-            status = main(list(map(str, arguments)))
+            status = main(None if arguments == (None,) else list(map(str, arguments)))
         finally:
             sys.stdin, sys.stdout, sys.stderr = usual
         for stream in streams[1:]:
@@ -64,6 +66,13 @@ class Regress:
         run = self(*arguments, **more)
         assert (run.status, run.out) == (status, ""), run.err
         return run.err
+
+    def remedies(self, *arguments, **more):
+        """The options that an error offers, as bash reads them when they are pasted."""
+        run = self(*arguments, **more)
+        assert run.status in (2, 3), run.out
+        offered = re.findall(", add: (.*)", run.err)
+        return [shell(f"printf '%s\\0' {line}").stdout.split("\0")[:-1] for line in offered]
 
 
 @pytest.fixture

@@ -34,7 +34,9 @@ class Declared(NamedTuple):
     option: Option
 
     def checked(self, value: Any) -> Any:
-        """The value as its group holds it. One text stands for a list of one."""
+        """As its group holds it. One text is a list of one, and a mapping is NAME=VALUE."""
+        if self.kind is tuple and isinstance(value, Mapping):
+            value = [f"{name}={own}" for name, own in value.items()]
         if self.kind is tuple and isinstance(value, Iterable):
             value = (value,) if isinstance(value, str) else tuple(value)
         if not _is_of_kind(value, self.kind):

@@ -1,5 +1,6 @@
 """Errors that say what went wrong, where, and how to mend it."""
 
+import os
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -38,6 +39,16 @@ class Span(NamedTuple):
         return shown, " " * len(before) + "^" * max(end - self.start, 1)
 
 
+class Remedy(NamedTuple):
+    """Options that settle an error when they are added to the command as they are."""
+
+    when: str  # such as "If it marks a gap"
+    options: Sequence[str]
+
+    def __str__(self) -> str:
+        return f"{self.when}, add: {' '.join(map(shell_word, self.options))}"
+
+
 class RegressError(Exception):
     """Any failure that the user can act on."""
 
@@ -50,9 +61,20 @@ class RegressError(Exception):
         place: Place | None = None,
         span: Span | None = None,
         hint: str | None = None,
+        remedies: Sequence[Remedy] = (),
     ) -> None:
         super().__init__(message)
-        self.message, self.place, self.span, self.hint = message, place, span, hint
+        self.message, self.place, self.span, self.guidance = message, place, span, hint
+        self.remedies = tuple(remedies)
+
+    @property
+    def advice(self) -> list[str]:
+        """The lines of guidance in words, and a line for each remedy."""
+        return [*(self.guidance.split("\n") if self.guidance else []), *map(str, self.remedies)]
+
+    @property
+    def hint(self) -> str | None:
+        return "\n".join(self.advice) or None
 
     @property
     def headline(self) -> str:
@@ -60,7 +82,7 @@ class RegressError(Exception):
 
     def __str__(self) -> str:
         pointer = self.span.pointer() if self.span else ()
-        return "\n".join([self.headline, *pointer, *([self.hint] if self.hint else [])])
+        return "\n".join([self.headline, *pointer, *self.advice])
 
 
 class UsageError(RegressError):
@@ -74,7 +96,21 @@ class DataError(RegressError):
 
 
 def quoted(value: str, limit: int = 60) -> str:
-    return repr(value if len(value) <= limit else value[:limit] + "...")
+    """Control codes are spelled out, and a backslash stays one."""
+    return repr(value if len(value) <= limit else value[:limit] + "...").replace("\\\\", "\\")
+
+
+def shell_word(word: str) -> str:
+    """As the user's shell must be given it."""
+    import shlex
+
+    if os.name == "nt":
+        return word if shlex.quote(word) == word else '"' + word.replace('"', '""') + '"'
+    if word.isprintable():
+        return shlex.quote(word)
+    plain = {*range(ord(" "), ord("~") + 1)} - set(b"'\\")
+    octets = word.encode(errors="replace")
+    return "$'" + "".join(chr(own) if own in plain else f"\\x{own:02x}" for own in octets) + "'"
 
 
 def listed(items: Sequence[str], limit: int = 6, last: str = "and") -> str:

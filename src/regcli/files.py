@@ -13,7 +13,9 @@ _drafts: set[str] = set()
 
 def require_writable(outputs: Iterable[str | None], inputs: Iterable[str]) -> None:
     """Refuse, before any work, an output that could not be written or would destroy something."""
+    inputs = list(inputs)
     read = {_identity(0 if path == "-" else path) for path in inputs} - {None}
+    folders = [os.path.join(os.path.realpath(path), "") for path in inputs if os.path.isdir(path)]
     streams = {_identity(1), _identity(2)} - {None}
     seen = set()
     for path in (path for path in outputs if path is not None):
@@ -22,6 +24,9 @@ def require_writable(outputs: Iterable[str | None], inputs: Iterable[str]) -> No
             raise UsageError("- is no name for an output file", hint="/dev/stdout is.")
         if _identity(path) in read:
             raise UsageError(f"{path} is an input, and would be overwritten", hint="Name another.")
+        if target.startswith(tuple(folders)):
+            message = f"{path} is inside a folder that is an input"
+            raise UsageError(message, hint="Name a place outside it.")
         if target in seen:
             raise UsageError(f"{path} is named for two outputs")
         seen.add(target)

@@ -3,6 +3,7 @@
 DESIGN_COLUMNS = 5_000
 ABSORB_HINT = "Absorb a factor with many levels as fixed effects: y ~ x | effects."
 LINE_BYTES = 16 * 2**20
+JSON_KEY_BYTES = 8 * 2**20  # of JSON Lines, in which the columns are looked for
 FORMULA_CHARACTERS = 100_000
 FORMULA_NESTING = 100
 POLY_DEGREE = 30

@@ -4,6 +4,7 @@ Each option is declared here and nowhere else. The command's flags and help, the
 Python API and the keys of a config file are all made from these fields.
 """
 
+import re
 from typing import Annotated, NamedTuple
 
 from regcli import limits
@@ -11,6 +12,7 @@ from regcli.declaring import Option, Texts
 from regcli.errors import UsageError, listed
 
 STANDARD_ERRORS = ("classical", "hc0", "hc1", "hc2", "hc3", "hac")
+STATED_KINDS = ("number", "text", "date")
 PLOTS = ("fit", "residuals", "hist", "qq", "leverage", "coef")
 
 
@@ -29,12 +31,19 @@ class ReadOptions(NamedTuple):
             "Lines below the table; 0 keeps a row that looks like totals.", "N", within=(0, 10**6)
         ),
     ] = None
+    skip_lines: Annotated[
+        Texts, Option("Leave out these lines, such as 9-11,40,408-; repeatable.", "LINES")
+    ] = ()
     no_header: Annotated[bool, Option("The columns have no names; call them V1, V2, ...")] = False
     encoding: Annotated[str | None, Option("Such as cp1252 or utf-16. Default: UTF-8.", "NAME")] = (
         None
     )
     na: Annotated[
         Texts, Option("What marks a gap, in place of the usual list; repeatable.", "TEXT")
+    ] = ()
+    as_: Annotated[
+        Texts,
+        Option("Read it as number, text or date; repeatable.", "COLUMN=KIND", flag="--as"),
     ] = ()
     decimal: Annotated[
         str | None, Option("Settles whether 1,234 has a decimal mark: . or ,", "MARK", (".", ","))
@@ -50,7 +59,29 @@ class ReadOptions(NamedTuple):
     def separator(self) -> str | None:
         return {"tab": "\t", "\\t": "\t", "space": " "}.get(self.sep or "", self.sep)
 
+    @property
+    def stated_kinds(self) -> dict[str, str]:
+        """By column. Of two for one column, the later holds."""
+        pairs = (pair.rpartition("=") for pair in self.as_)
+        return {name.strip().strip("`"): kind.strip().lower() for name, _, kind in pairs}
+
+    @property
+    def skipped_lines(self) -> list[tuple[int, float]]:
+        """The first and last of each range, in order."""
+        ranges = []
+        for part in (part for text in self.skip_lines for part in text.split(",")):
+            match = re.fullmatch(r" *([1-9][0-9]{0,17})(-([1-9][0-9]{0,17})?)? *", part)
+            last = match and (float(match[3] or "inf") if match[2] else float(match[1]))
+            if not match or not last or last < int(match[1]):
+                raise UsageError(f"--skip-lines takes lines such as 9-11,40,408-; got {part!r}")
+            ranges.append((int(match[1]), last))
+        return sorted(ranges)
+
     def validate(self) -> None:
+        if any(not name or kind not in STATED_KINDS for name, kind in self.stated_kinds.items()):
+            raise UsageError("--as takes COLUMN=number, COLUMN=text or COLUMN=date")
+        if self.skipped_lines and self.skipped_lines[0] == (1, float("inf")):
+            raise UsageError("--skip-lines 1- would leave nothing")
         mark = self.separator
         if mark is not None and (len(mark) != 1 or not mark.isascii() or mark in '"\r\n\0'):
             raise UsageError("--sep takes one ASCII character, `tab` or `space`")

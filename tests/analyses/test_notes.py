@@ -23,6 +23,11 @@ def two_sheets():
     return "d.xlsx"
 
 
+def top_coded():
+    synthetic().to_stata("d.dta", value_labels={"firm": {19: "or more"}})
+    return "d.dta"
+
+
 def many_levels():
     rng = np.random.default_rng(0)
     frame = synthetic(rows=20_000).assign(
@@ -55,6 +60,9 @@ NOTED = {
     "label-merged": lambda: (changed(k=["1", "1.0", "2"] * 80), "y ~ C(k)"),
     "unknown-label": lambda: (changed(), "y ~ a", "--where", "g != 'nort'"),
     "repeated-file": lambda: (changed(), "d.csv", "y ~ a"),
+    "units-row": lambda: (write("d.csv", "y,a\nkg,m\n1,2\n3,5\n4,4\n"), "y ~ a"),
+    "header-again": lambda: (write("d.csv", "y,a\n1,2\n3,5\n" * 2), "y ~ a"),
+    "value-labels": lambda: (top_coded(), "y ~ firm"),
     "sheet": lambda: (two_sheets(), "y ~ a"),
 }
 FLAGGED = {

@@ -132,7 +132,7 @@ def test_significant_drift_and_changed_levels(regress, data):
     new = synthetic(1)
     assert failures(new)[0] == []
     assert failures(new.assign(y=new.y + new.a))[0] == ["no significant drift of a"]
-    garbage = new.assign(y=new.y.mask(new.index == 7, -9999))
+    garbage = new.assign(y=new.y.mask(new.index == 7, -8888))
     assert failures(garbage)[0] == ["residual SD like the baseline's"]
     regress.ok("check", "new.csv", "--baseline", "m.json", "--allow", "noisier")
     assert "'a'" in regress.refused(

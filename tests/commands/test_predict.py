@@ -189,3 +189,39 @@ def test_text_is_no_boolean(regress, cells):
     for command in (["predict", "m.json", data], ["check", data, "--baseline", "m.json"]):
         assert "is not TRUE or FALSE" in regress.refused(*command)
     close(predicted(regress, "b\n1\n0\n").fitted, [2, 7.5])
+
+
+def fitted(regress, new, *options):
+    return column(regress.json("predict", "m.json", *options, stdin=new), "fitted", "predictions")
+
+
+def test_new_data_keeps_the_century_of_the_fit(regress):
+    regress.ok(
+        "y ~ x", "--save", "m.json", stdin="y,x\n-11676,13/01/38\n377,13/01/71\n-1,31/12/69\n"
+    )
+    close(fitted(regress, "x\n02/01/38\n"), [-11687])
+
+
+def test_new_data_keeps_the_unit_of_the_fit(regress):
+    regress.ok("y ~ x", "--as", "x=number", "--save", "m.json", stdin="y,x\n2,1kg\n4,2kg\n8,4kg\n")
+    close(fitted(regress, "x\n3kg\n5\n"), [6, 10])
+    assert "in lb, but in the saved model it is in kg" in regress.refused(
+        "predict", "m.json", stdin="x\n3lb\n"
+    )
+    regress.ok("y ~ x", "--save", "m.json", stdin="y,x\n2,0.1\n4,0.2\n8,0.4\n")
+    assert "in %" in regress.refused("predict", "m.json", stdin="x\n30%\n")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "options"),
+    [
+        (["01/02/2024", "13/02/2024"], ["01/02/2024"], []),
+        (["01/02/2024", "03/02/2024"], ["01/02/2024", "13/02/2024"], []),
+        (["2024-02-01 00:00", "2024-02-01 12:00"], ["2024-02-01 00:00"], []),
+        (["3.10", "3.1"], ["3.10"], ["--as", "k=text"]),
+    ],
+)
+def test_new_data_keeps_the_levels_of_the_fit(regress, old, new, options):
+    text = "y,k\n" + "".join(f"{y},{old[y > 2]}\n" for y in (1, 2, 6, 8))
+    regress.ok("y ~ C(k)", *options, "--save", "m.json", stdin=text)
+    close(fitted(regress, "\n".join(["k", *new]), "--unseen", "missing")[0], 1.5)

@@ -78,7 +78,7 @@ def test_large_data_is_sampled_but_its_outliers_are_not():
     frame = synthetic(rows=60_000)[["y", "a"]]
     outliers = np.arange(7, 60_000, 3001)
     frame.loc[outliers, "y"] = 40 * 1.2 ** np.arange(len(outliers))
-    frame.loc[100, "a"] = 99
+    frame.loc[100, "a"] = 98
     drawn = charts(frame, "y ~ a", block=50_000)
     (points,), (faint,) = layers(drawn["fit"], "points"), layers(drawn["fit"], "faint")
     assert len(points.x) == 10_000

@@ -58,7 +58,7 @@ def test_damage_gives_an_error_or_changes_no_prediction(regress):
     for content, words in (
         (text[:300], "damaged"),
         ("[]", "not a saved model"),
-        (text.replace('"version": 1', '"version": 2'), "newer"),
+        (text.replace('"version": 1', '"version": 3'), "newer"),
         (text.replace('"Intercept"', '"other"'), "damaged"),
     ):
         assert words in regress.refused("predict", write("m.json", content), data)

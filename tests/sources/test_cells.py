@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
-from support import close, column, same
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import close, column, same, write
 
 ROWS = [
     (-1.5, 1200.5, "b"),
@@ -13,39 +15,97 @@ ROWS = [
 CLEAN = "y,x,g\n" + "".join(f"{y},{x},{g}\n" for y, x, g in ROWS)
 
 
+def table(cells, separator=";"):
+    cells = cells.split() if isinstance(cells, str) else cells
+    return f"y{separator}x\n" + "".join(f"{n * n % 7}{separator}{x}\n" for n, x in enumerate(cells))
+
+
 @pytest.mark.parametrize(
-    ("cells", "words", "mend"),
+    ("cells", "words", "first"),
     [
-        ("1.5 2 12.5kg 4", "line 4, column 'x': '12.5kg'", ["--na", "12.5kg"]),
-        ("1.5 19,6 3.5 4.5", "line 3, column 'x': '19,6'", None),
-        ("1,234 2,500 987 4", "--decimal", ["--decimal", "."]),
-        ("1.234 2.500 987 4", "--decimal", ["--decimal", ","]),
-        ("1.5 2,125 4.25 7.5", "--decimal", ["--decimal", "."]),
-        ("1,5 2.125 4,25 7,5", "--decimal", ["--decimal", ","]),
-        ("TRUE FALSE ? TRUE", "'?' is not TRUE or FALSE", ["--na", "?"]),
-        ("USD10 USD12 USD9 USD31", "plain numbers", None),
-        ("20/01/13 20/02/14 21/03/15 21/04/20", "%y/%m/%d", ["--date-format", "%y/%m/%d"]),
-        ("0x10 2 3 4", "'0x10'", None),
-        ("$1.5 $2 $3 $4", "'$1.5' is not a number", None),
-        ("(1.5) 2 3 4", "'(1.5)'", None),
-        ("? ? ? 4", "--na '?'", None),
-        ("EU NA APAC EU", "--na", ["--na", ""]),
+        ("1.5 2 12.5kg 4", "line 4, column 'x': '12.5kg'", "--as x=number"),
+        ("1.5 19,6 3.5 4.5", "line 3, column 'x': '19,6'", ""),
+        ("1,234 2,500 987 4", "thousands mark", "--decimal ."),
+        ("1.234 2.500 987 4", "thousands mark", "--decimal ."),
+        ("1.234€ 2.501€ 3.711€ 4.122€", "thousands mark", "--decimal ."),
+        ("1.5 2,125 4.25 7.5", "thousands mark", "--decimal ."),
+        ("1,5 2.125 4,25 7,5", "thousands mark", "--decimal ,"),
+        ("TRUE FALSE ? TRUE", "'?' is not TRUE or FALSE", "--na ?"),
+        ("USD10 USD12 USD9 USD31", "'USD'", "--as x=number"),
+        ("$1 €2 $3 $4", "different units", "--as x=text"),
+        ("20/01/13 20/02/14 21/03/15 21/04/20", "more than one way", "--date-format %d/%m/%y"),
+        ("0x10 2 3 4", "'0x10'", "--na 0x10"),
+        ("1 2 120- 4", "'120-'", "--na 120-"),
+        ("1 2 \u2013120 4", "'\u2013120'", "--na \u2013120"),
+        (r"1 \N 3 NaN 5 it's 8", r"'\N' is not", r"--na \N --na it's --na NA"),
+        ("1 2 3 \x1b[m 5", "is not a number", "--na \x1b[m"),
+        ("EU NA APAC EU", "NA could be a gap", "--as x=text"),
+        ("01/02/2024 03/02/2024 05/02/2024", "more than one way", "--date-format %d/%m/%Y"),
         (
-            "01/02/2024 03/02/2024 05/02/2024 07/03/2024",
-            "--date-format %d/%m/%Y",
-            ["--date-format", "%d/%m/%Y"],
+            "2024-01-05 2024-02-30 2024-03-01 0000-00-00",
+            "line 3",
+            "--na 2024-02-30 --na 0000-00-00",
         ),
-        ("2024-01-05 2024-02-30 2024-03-01 2024-03-09", "line 3", None),
-        ("2024-01-05 soon 2024-03-01 2024-03-09", "'soon' is not a date", ["--na", "soon"]),
-        ("13/02/65 14/02/71 15/02/80 16/02/90", "century", None),
+        ("2024-01-05 soon 2024-03-01 2024-03-09", "'soon' is not a date", "--na soon"),
+        ("1:05 3:75 2:10 4:00", "'3:75' is not a duration", "--na 3:75"),
+        ("08:30 09:15:20 10:00:01", "h:mm or m:ss", "--as x=number"),
+        ("02134 10001 94110 02134", "a code or a number", "--as x=text"),
+        ("1 2 -999 3 5", "-999 (1 row)", "--na -999"),
+        ("1 2 -99,99 3,5 NaN 5", "-99.99", "--na -99.99 --na NA"),
+        ("1 2 -8 3 -8 5 -8 4", "-8 (3 rows)", "--na -8"),
+        ("1 2 9999 3 99 5 4", "9999 (1 row) and 99", "--na 9999 --na 99"),
+        ("1 2 -999 3 ? 5", "Also", "--na ? --na -999"),
     ],
 )
-def test_an_ambiguous_column_names_its_cause(regress, cells, words, mend):
-    text = "y;x\n" + "".join(f"{y};{x}\n" for y, x in zip([3, 1, 4, 7], cells.split(), strict=True))
+def test_an_ambiguous_column_names_its_cause_and_every_remedy_works(regress, cells, words, first):
+    text = table(cells)
     assert words in regress.refused("y ~ x", stdin=text)
     assert words in regress.json("describe", stdin=text)["columns"][1]["problem"]
-    if mend:
-        assert regress.json("y ~ x", *mend, stdin=text)["nobs"] >= 3
+    remedies = regress.remedies("y ~ x", stdin=text)
+    assert remedies[:1] == ([first.split()] if first else [])
+    for options in remedies[: 1 if words == "Also" else None]:
+        assert regress.json("y ~ x", *options, stdin=text)["nobs"] >= 2
+
+
+def test_one_error_lists_the_strays_of_all_columns(regress):
+    rows = [f"{n % 7},{n % 5},{n % 11},{'ab'[n % 2]}" for n in range(3000)]
+    rows[900], rows[1500], rows[2000] = "1,NaN,3,NA", "?,1,1,a", "1,2,-999,a"
+    text = "\n".join(["y,x,z,g", *rows, "1,n.d.,2,b"])
+    command = ["y ~ x + z + g", "--block-size", 999]
+    first, *others = regress.remedies(*command, stdin=text)
+    fit = regress.json(*command, *first, stdin=text)
+    assert (fit["nobs"], len(fit["coefficients"])) == (2997, 4)
+    assert ["--as", "y=text"] not in others
+
+
+@pytest.mark.parametrize(
+    "cells", ["120 340 410 650 999", "1 2 3 9", "-99 1 2", "1 2 3 -8 -8 4", "-9 -5 0 4 8"]
+)
+def test_ordinary_extremes_are_no_gap_codes(regress, cells):
+    assert regress.json("y ~ x", stdin=table(cells))["rows_dropped"] == 0
+
+
+def test_a_gap_code_that_where_leaves_out_does_no_harm(regress):
+    text = table("1 2 -999 3 5")
+    assert regress.json("y ~ x", "--where", "x > 0", stdin=text)["nobs"] == 4
+    assert "-999" in regress.refused("y ~ x", "--where", "x < 9", stdin=text)
+
+
+@pytest.mark.parametrize(
+    ("usual", "last", "words"),
+    [
+        ("1 2 3 4", "-999", "-999"),
+        ("10001 94110", "02134", "a code or a number"),
+        ("$1.50 $2.25", "€3", "different units"),
+        ("1:05 2:10", "3:75", "not a duration"),
+    ],
+)
+def test_a_rule_holds_in_the_last_block(regress, usual, last, words):
+    text = table([*usual.split() * 1000, last])
+    for source, stdin in (([write("d.csv", text)], ""), ([], text)):
+        said = regress.refused(*source, "y ~ x", "--block-size", 999, stdin=stdin)
+        assert words in said
+        assert f"line {text.count(chr(10))}" in said
 
 
 def observed(regress, cells, *options):
@@ -71,12 +131,84 @@ def observed(regress, cells, *options):
         (["1970/01", "1970/02"], [0, 31]),
         (["02Jan1970", "01Feb1970"], [1, 31]),
         (["1970-01-01 10:00 PM", "1970-01-01 1:00 AM"], [79200, 3600]),
+        (["$1,200.50", "($3.25)", "-$4", "$-5", "$ -", "7"], [1200.5, -3.25, -4, -5, 0, 7]),
+        (["$1,200", "$3,400"], [1200, 3400]),
+        (["1.200,50 €", "\u22123,25\u00a0€"], [1200.5, -3.25]),
+        (["5%", "12.5 %", "(1e1%)"], [5, 12.5, -10]),
+        (["1:02:58", "59:30.25", "-0:00:01"], [3778, 3570.25, -1]),
+        (["12:30 AM", "12:15 PM", "1:05 pm"], [30, 735, 785]),
+        (["1970-01-02 00:00:00", "1970-01-04 00:00:00"], [1, 3]),
+        (["1970-01-02T00:00:00+01:00", "1970-01-04T00:00:00+02:00"], [1, 3]),
+        (["31/12/69", "13/01/38", "13/01/71"], [-1, -11676, 377]),
+        (["31/12/69", "13/01/01"], [-1, 11335]),
         (["1,234", "0,5"], [1.234, 0.5]),
         (["1,234", "1,234,567"], [1234, 1234567]),
     ],
 )
 def test_spellings(regress, cells, values):
     close(observed(regress, cells), values, 1e-15)
+
+
+@pytest.mark.parametrize(
+    ("cells", "kind", "values"),
+    [
+        (["12.5kg", "3 kg", "4"], "number", [12.5, 3, 4]),
+        (["13.1*", "2"], "number", [13.1, 2]),
+        (["Rs. 1,200.5", "Rs. 30"], "number", [1200.5, 30]),
+        ([f"{n} m2" for n in range(600)], "number", range(600)),
+        (["19700102", "19700131"], "date", [1, 30]),
+        (["25570", "25600"], "date", [1, 31]),
+    ],
+)
+def test_a_stated_kind(regress, cells, kind, values):
+    close(observed(regress, cells, "--as", f"y={kind}"), values, 1e-15)
+
+
+@pytest.mark.parametrize("cells", ["25K 3M 4K", "25K 900 4K"])
+def test_a_multiplier_is_never_just_taken_off(regress, cells):
+    assert "25K" in regress.refused("y ~ x", "--as", "x=number", stdin=table(cells))
+
+
+SPELLERS = {
+    "$": lambda n: f"${n / 100:,.2f}" if n >= 0 else f"(${-n / 100:,.2f})",
+    "€": lambda n: f"{n / 100:,.2f} €".translate({44: 46, 46: 44}),
+    "%": lambda n: f"{n / 100:.2f}%",
+    "seconds": lambda n: "{}{}:{:02}:{:02}.{:02}".format(
+        "-" if n < 0 else "",
+        abs(n) // 360_000,
+        abs(n) // 6000 % 60,
+        abs(n) // 100 % 60,
+        abs(n) % 100,
+    ),
+}
+
+
+@given(st.sampled_from(list(SPELLERS)), st.integers(0, 99), st.sampled_from([300, 10**6]))
+@settings(max_examples=16)
+def test_amounts_read_back_to_the_last_bit(regress, unit, seed, block):
+    rng = np.random.default_rng(seed)
+    hundredths = (rng.normal(size=700) * 10.0 ** rng.integers(1, 9, 700)).astype(int).tolist()
+    text = table(list(map(SPELLERS[unit], hundredths)))
+    fit = regress.json("x ~ 1", "--residuals", "--block-size", block, "--na", "", stdin=text)
+    assert column(fit, "observed", "residuals").tolist() == [n / 100 for n in hundredths]
+    assert fit["units"] == {"x": unit}
+
+
+def test_units_are_named(regress):
+    text = "price,day\n$1.50,2024-01-01\n$2.25,2024-01-03\n$4,2024-01-08\n"
+    shown = regress.ok("price ~ day", "--plot", "--explain", stdin=text).replace("\u00a0", " ")
+    for words in (
+        "price in $; day in days since 1970",
+        "mean 2024-01-04",
+        "price ($)",
+        "day later",
+    ):
+        assert words in shown
+
+
+def test_a_stated_order_of_day_and_month_holds_for_other_spellings(regress):
+    cells = ["01.02.1970 00:01", "02.02.1970 00:00"]
+    close(observed(regress, cells, "--date-format", "%d/%m/%Y"), [31 * 86400 + 60, 32 * 86400])
 
 
 def test_na_replaces_the_list(regress):

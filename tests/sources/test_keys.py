@@ -56,3 +56,14 @@ def test_keys_too_long_for_a_double_stay_apart(regress, ids):
     close(column(regress.json("d.pq", "y ~ a | id"), "estimate"), want.params.a)
     close(column(regress.json("d.pq", "y ~ C(id) + a"), "estimate"), want.params)
     assert len(regress.json("d.pq", "y ~ a", "--by", "id")["models"]) == 4
+
+
+def test_keys_of_one_value_and_two_spellings_are_in_doubt(regress):
+    ids = [*["3.1", "3.2"] * 300, "3.10", "3.10"]
+    text = "y,id\n" + "".join(f"{n % 7},{label}\n" for n, label in enumerate(ids))
+    command = ["y ~ C(id)", "--block-size", 200]
+    remedies = regress.remedies(*command, stdin=text)
+    assert [terms(regress.json(*command, *own, stdin=text))[1:] for own in remedies] == [
+        ["id[3.10]", "id[3.2]"],
+        ["id[3.2]"],
+    ]

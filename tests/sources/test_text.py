@@ -75,7 +75,6 @@ def test_rows_above_a_late_header_are_not_lost_in_silence(regress):
     assert (
         regress.json("y ~ x", stdin="Latitude,52.1\nLongitude,4.3\nHeight,7\n" + CLEAN)["nobs"] == 6
     )
-    assert "header seems to be repeated" in regress.refused("y ~ x", stdin=CLEAN * 2)
 
 
 def test_overrides(regress):

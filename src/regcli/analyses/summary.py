@@ -24,7 +24,17 @@ class Summary(Analysis):
             "dropped": _dropped(fit),
             **_effects_and_clusters(fit),
         }
-        return results.adding(_figures(fit), tables)._replace(factors=_factor_columns(fit))
+        heading = results.heading | ({"units": units} if (units := _units(fit)) else {})
+        results = results.adding(_figures(fit), tables)
+        return results._replace(heading=heading, factors=_factor_columns(fit))
+
+
+def _units(fit: Fit) -> dict[str, str]:
+    """Of the columns that the formula uses as numbers."""
+    columns, formula = fit.frame.table.columns, fit.design.formula
+    numeric = [own for own in (formula.response, *formula.variables) if not own.factor]
+    names = (name.value for own in numeric for name in own.inner.names())
+    return {name: unit for name in names if name in columns and (unit := columns[name].unit)}
 
 
 def _figures(fit: Fit) -> dict[str, Floats]:
@@ -67,8 +77,10 @@ def _variables(fit: Fit) -> ResultTable:
     variables, slots = zip(*fit.design.described, strict=True)
     means, spreads = fit.totals.means[:, slots], fit.totals.spreads[:, slots]
     spreads, rows = np.where(varies(spreads, means), spreads, 0), fit.estimates.nobs[:, None]
+    units = _units(fit)
     columns = {
         "name": [variable.label for variable in variables],
+        "unit": [units.get(variable.column or "") for variable in variables],
         "mean": means,
         "sd": spreads * np.sqrt(rows / (rows - 1)),
         "sd_population": spreads,

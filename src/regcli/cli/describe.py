@@ -32,8 +32,9 @@ def command(arguments: Sequence[str], **given: Any) -> None:
 
     style = shared.output_style(given)
     files = [*arguments[:1], *takewhile(os.path.isfile, arguments[1:])]
+    files, columns = shared.expanded(files), arguments[len(files) :]
     with output.working(pick(RunOptions, given)) as executor:
-        record = describe(files, arguments[len(files) :], pick(ReadOptions, given), executor)
+        record = describe(files, columns, pick(ReadOptions, given), executor)
     if style != "table":
         output.tell([note["message"] for note in record["notes"]])
     if style == "json":

@@ -83,7 +83,7 @@ Exit status: 0 done, 1 a check failed, 2 wrong usage, 3 bad data or output.""",
 @shared.READING
 @shared.RUNNING
 def command(arguments: Sequence[str], **given: Any) -> None:
-    """Linear regression from CSV, Parquet, xlsx, Stata or JSON Lines, or from standard input.
+    """Linear regression from CSV, Parquet, xlsx, JSON, Stata, SPSS or SAS, or standard input.
 
     Formulas are R's: y ~ a + b, a*b, a:b, x^2, log(x), C(x), poly(x, 3), 0 for no intercept, . for
     all other columns, `Odd name` in backticks, and | firm for fixed effects.

@@ -50,7 +50,10 @@ def regress() -> None:
 
 def main(arguments: list[str] | None = None) -> int:
     try:
-        status = regress.main(arguments, "regress", standalone_mode=False)
+        # click would expand the * of a formula on Windows. `options.expanded` does only files.
+        status = regress.main(
+            arguments, "regress", standalone_mode=False, windows_expand_args=False
+        )
         with suppress(output.ClosedPipeError):
             output.flush()
         return status or 0

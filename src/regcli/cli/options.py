@@ -150,7 +150,7 @@ def files_and_formulas(
     arguments: Sequence[str], given: Mapping[str, Any]
 ) -> tuple[list[str], list[str]]:
     """An argument that holds ~ and is no existing path is a formula."""
-    is_formula = ["~" in argument and not os.path.exists(argument) for argument in arguments]
+    is_formula = ["~" in own and not _is_path(own) for own in arguments]
     formulas = [argument for argument, own in zip(arguments, is_formula, strict=True) if own]
     files = [argument for argument, own in zip(arguments, is_formula, strict=True) if not own]
     if given["response"] is None and (given["predictor"] or given["no_intercept"]):
@@ -163,7 +163,25 @@ def files_and_formulas(
         formulas = [
             formula_from_flags(given["response"], given["predictor"], not given["no_intercept"])
         ]
-    return files, formulas
+    return expanded(files), formulas
+
+
+def _is_path(argument: str) -> bool:
+    in_home = argument.startswith(("~/", "~\\"))
+    return os.path.exists(expanded([argument])[0] if in_home else argument)
+
+
+def expanded(patterns: Sequence[str]) -> list[str]:
+    """As a shell would, for those that leave it to the program. No match stays as it is."""
+    files = []
+    for pattern in patterns:
+        matches = []
+        if not os.path.exists(pattern) and (pattern.startswith("~") or set("*?[") & set(pattern)):
+            from glob import glob
+
+            matches = sorted(glob(os.path.expanduser(pattern)))
+        files += matches or [pattern]
+    return files
 
 
 def refuse(given: Mapping[str, Any], names: Sequence[str], reason: str) -> None:

@@ -97,7 +97,7 @@ def report_error(error: RegressError) -> int:
         lines += [
             "    " + line for line in error.span._replace(text=_one_line(error.span.text)).pointer()
         ]
-    _say("error", "red", lines + ([error.hint] if error.hint else []))
+    _say("error", "red", lines + error.advice)
     return error.exit_status
 
 

@@ -44,19 +44,16 @@ def command(model: str, files: Sequence[str], **given: Any) -> None:
     from regcli.commands.predict import PredictRequest, one_case, predict
     from regcli.estimate.restoring import restore
     from regcli.results import model_file
+    from regcli.sources.formats import LAYOUT_OPTIONS
 
     for_people = output.on_terminal() or given["at"] or given["digits"]
     style = shared.output_style(given, "table" if for_people else "csv")
     restored = restore(model_file.load(model), model)
-    reading, data = pick(ReadOptions, given), list[Any](files)
+    reading, data = pick(ReadOptions, given), list[Any](shared.expanded(files))
     if given["at"]:
         if files:
             raise UsageError("--at predicts one case, and takes no file")
-        shared.refuse(
-            given,
-            ("sep", "skip", "skip_footer", "no_header", "encoding", "sheet"),
-            "does not go with --at",
-        )
+        shared.refuse(given, LAYOUT_OPTIONS, "does not go with --at")
         data = [one_case(restored, _case(given["at"]))]
         reading = reading._replace(decimal=reading.decimal or ".")
     options = pick(PredictOptions, given)

@@ -38,11 +38,13 @@ def describe(
         if len(names) > limits.DESIGN_COLUMNS:
             message = f"there are {len(names):,} columns; the limit is {limits.DESIGN_COLUMNS:,}"
             raise DataError(message, hint="Name the columns to describe after the file.")
-        table = read_table(inputs, Wanted(names, lenient=True), executor)
+        table = read_table(
+            inputs, Wanted(names, predictors=names, every=not chosen, lenient=True), executor
+        )
 
     kinds = {name: table.columns[name].kind for name in names}
     numeric = [name for name, kind in kinds.items() if kind not in ("text", "mixed")]
-    labelled = [name for name, kind in kinds.items() if kind == "text"]
+    labelled = [name for name, kind in kinds.items() if kind in ("text", "labelled")]
     # Too many columns for their matrices are summed in small sets, for their own figures alone.
     paired = len(numeric) <= limits.DESCRIBED_PAIRS
     step = max(len(numeric), 1) if paired else _SET_SIZE
@@ -57,7 +59,8 @@ def describe(
             np.add.at(total, *own)
     records = [record for pair in zip(sets, sums, strict=True) for record in _numeric(table, *pair)]
     figures = dict(zip(numeric, records, strict=True))
-    figures |= {name: _levels(table, name, own) for name, own in zip(labelled, counts, strict=True)}
+    for name, by_level in zip(labelled, counts, strict=True):
+        figures[name] = figures.get(name, {}) | _levels(table, name, by_level)
     notes = [{"code": code, "message": message} for code, message in table.notes]
     notes += [
         {
@@ -66,6 +69,9 @@ def describe(
         }
         for name in repeated
     ]
+    if header.looks_like_data:
+        message = "The first row looks like data. If it is, add: --no-header"
+        notes.append({"code": "no-header", "message": message})
     if not paired:
         message = (
             f"Correlations are left out above {limits.DESCRIBED_PAIRS:,} numeric columns. "
@@ -97,6 +103,7 @@ def _column(table: Table, name: str) -> Record:
     record |= dict.fromkeys(("count", "missing", "mean", "sd", "min", "max"))
     details = {
         "decimal": column.decimal == "," and ",",
+        "unit": column.unit,
         "date_format": column.date_format,
         "problem": column.problem,
     }

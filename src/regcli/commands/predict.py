@@ -10,7 +10,7 @@ from regcli.design.groups import Grouping, group_codes
 from regcli.design.problem import Problem
 from regcli.design.rows import UsedRows
 from regcli.design.sample import Sample
-from regcli.errors import DataError, Place, UsageError, counted, listed, quoted, suggestion
+from regcli.errors import DataError, Place, Remedy, UsageError, counted, listed, quoted, suggestion
 from regcli.estimate.model import Model
 from regcli.estimate.required_columns import (
     RequiredColumns,
@@ -31,6 +31,8 @@ from regcli.sources.keys import key_codes
 from regcli.sources.opening import Inputs, Typed
 from regcli.sources.reading import Wanted, read_table
 from regcli.sources.table import Block, Table
+
+_NOTES_ON_READING = ("units-row", "header-again", "sheet", "repeated-file")
 
 
 class PredictRequest(NamedTuple):
@@ -65,7 +67,8 @@ def predict(request: PredictRequest, executor: Executor) -> Prediction:
     return Prediction(
         heading={"formula": formula.text, "response": formula.response.label, "level": level},
         rows=row_stream(table, glossary.PREDICTIONS, predictor.predict, most_rows),
-        notes=_notes(restored, predictor.weighed, sum(own.unweighed for own in tallies)),
+        notes=[message for code, message in table.notes if code in _NOTES_ON_READING]
+        + _notes(restored, predictor.weighed, sum(own.unweighed for own in tallies)),
         score=_score([own for own in tallies if own.scored]),
     )
 
@@ -189,7 +192,12 @@ def _read(request: PredictRequest, level: float, executor: Executor) -> tuple[Ta
         every = needed | response if scored else needed
         every = every | weighing if weighed else every
         wanted = Wanted(
-            list(every.values), list(every.keys), restored.columns, request.cells, fitting=False
+            values=list(every.values),
+            keys=list(every.keys),
+            saved=restored.columns,
+            saved_keys=restored.keys,
+            cells=request.cells,
+            fitting=False,
         )
         table = read_table(inputs, wanted, executor)
 
@@ -219,11 +227,11 @@ def _groups(restored: Restored, table: Table) -> Grouping:
 
 def _unseen_error(unseen: _Unseen, table: Table, restored: Restored) -> DataError:
     labels = [table.levels[name].labels([code])[0] for name, code in unseen.codes.items()]
-    hint = "Use --unseen missing to leave such rows empty."
-    if known := restored.saved.levels.get(unseen.place.column or ""):
-        hint = f"{suggestion(labels[0], known, 'levels')} {hint}"
+    known = restored.saved.levels.get(unseen.place.column or "")
+    hint = suggestion(labels[0], known, "levels") if known else None
+    remedy = Remedy("To leave such rows empty", ["--unseen", "missing"])
     message = f"the model has no fit for {', '.join(map(quoted, labels))}"
-    return DataError(message, place=unseen.place, hint=hint)
+    return DataError(message, place=unseen.place, hint=hint, remedies=[remedy])
 
 
 def _score(tallies: Sequence[_Tally]) -> Record | None:

@@ -127,7 +127,7 @@ def _test(table: Table, mark: str, name: Node, other: Node) -> Callable[[Columns
         theirs = table.levels[other.value]
         as_ours = table.levels[column].find(theirs.labels(np.arange(len(theirs))))
         return partial(_compare_columns, mark, column, other.value, as_ours)
-    if not equality and not is_text(table, name):
+    if not equality and not (is_text(table, name) or column in table.labelled_columns):
         moment = _moment(table, name, other)
         if not dates.nanoseconds(other.value):
             return partial(_compare_value, mark, column, moment)

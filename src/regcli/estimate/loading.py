@@ -1,8 +1,11 @@
 """One read of the input for all of a request's formulas."""
 
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from regcli.design.comparisons import label_comparisons
+from regcli.design.sample import Sample
 from regcli.errors import DataError, UsageError, quoted
 from regcli.estimate.required_columns import (
     RequiredColumns,
@@ -15,8 +18,10 @@ from regcli.execute.executor import Executor
 from regcli.formula.expressions import is_condition
 from regcli.formula.syntax import Node
 from regcli.formula.terms import Formula, Sides, expand, parse_formula
+from regcli.formula.tokens import quote_text
 from regcli.formula.variables import Variable
 from regcli.options import ModelOptions, ReadOptions
+from regcli.sources.cells.gap_codes import ChosenRows
 from regcli.sources.header import Header
 from regcli.sources.opening import Inputs
 from regcli.sources.reading import Wanted, read_table
@@ -72,10 +77,14 @@ def load(request: Request, executor: Executor) -> tuple[Table, list[Formula]]:
         wanted = Wanted(
             values=list(every.values),
             keys=list(every.keys),
+            predictors=_bare_predictors(formulas),
             saved=baseline.columns if baseline else {},
+            saved_keys=baseline.keys if baseline else {},
             cells=request.cells,
+            every=not baseline and any(sides.has_dot for sides in parsed),
             filters=set(choosing.values) - set(needed.values),
-            factors=_dummies_of_all_rows(request, formulas),
+            chosen=partial(_chosen_rows, request.where) if request.where else None,
+            all_rows=_uses_all_rows(request, formulas),
         )
         table = read_table(inputs, wanted, executor)
 
@@ -84,7 +93,8 @@ def load(request: Request, executor: Executor) -> tuple[Table, list[Formula]]:
     _require_condition(table, request.where)
     for sides in () if baseline else parsed:
         _require_no_instruments(table, sides)
-    return table, [formula.with_factors(table.text_columns) for formula in formulas]
+    factors = table.text_columns | (frozenset() if baseline else table.labelled_columns)
+    return table, [formula.with_factors(factors) for formula in formulas]
 
 
 def _without_dot(sides: Sides) -> Formula:
@@ -105,20 +115,32 @@ def _dot(sides: Sides, header: Header, spelled: Sequence[str], by: Sequence[str]
     return [spelling.get(at, header.names[at]) for at in positions]
 
 
-def _dummies_of_all_rows(request: Request, formulas: Sequence[Formula]) -> list[str]:
-    """The predictors, if nothing but a gap can leave a row out."""
+def _bare_predictors(formulas: Sequence[Formula]) -> set[str]:
+    """The columns that may hold labels, since nothing computes with them."""
+    variables = [own for formula in formulas for own in formula.variables]
+    computed = [own for own in variables if own.column is None]
+    computed += [formula.response for formula in formulas]
+    bare = {own.column for own in variables if own.column}
+    return bare - {name.value for own in computed for name in own.inner.names()}
+
+
+def _uses_all_rows(request: Request, formulas: Sequence[Formula]) -> bool:
+    """Whether nothing but a gap can leave a row out."""
     options, has_effects = request.options, any(formula.effects for formula in formulas)
-    if options.where or options.weights or request.reading.date_format or has_effects:
-        return []
-    return [own.column for formula in formulas for own in formula.variables if own.column]
+    return not (options.where or options.weights or request.reading.date_format or has_effects)
+
+
+def _chosen_rows(where: Node, table: Table) -> ChosenRows:
+    return Sample(label_comparisons(table, [where]), where=where).chosen
 
 
 def _require_numeric_response(table: Table, response: Variable) -> None:
     if response.column and response.column in table.text_columns:
-        example = quoted(table.levels[response.column].labels([0])[0])
+        (first,) = table.levels[response.column].labels([0])
+        example, label = quoted(first), quote_text(first)
         raise DataError(
             f"the response {response.label} holds text, such as {example}",
-            hint=f"It must be numeric. For a 0/1 outcome write I({response.key} == {example}).",
+            hint=f"It must be numeric. For a 0/1 outcome write I({response.key} == {label}).",
         )
 
 

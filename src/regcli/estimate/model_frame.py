@@ -20,7 +20,7 @@ from regcli.execute.executor import Executor
 from regcli.formula.terms import Formula
 from regcli.numeric.arrays import Floats
 from regcli.options import ModelOptions
-from regcli.sources.cells.census import DESCRIBE_HINT
+from regcli.sources.cells.strays import DESCRIBE_HINT
 from regcli.sources.keys import key_codes
 from regcli.sources.table import Table
 
@@ -112,5 +112,5 @@ def _no_rows(table: Table, counts: RowCounts) -> DataError:
     hints = [message for code, message in table.notes if code == "unknown-label"]
     return DataError(
         f"none of the {counted(table.rows, 'row')} can be used: {listed(causes)}",
-        hint=(" ".join(hints) + DESCRIBE_HINT).strip(),
+        hint=" ".join([*hints, DESCRIBE_HINT]),
     )

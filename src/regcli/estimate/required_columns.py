@@ -61,7 +61,7 @@ class RequiredColumns(NamedTuple):
                     message = f"{error.message}, which the model needs"
                     raise DataError(message, hint=error.hint) from None
                 if node and re.search(r"=\s*$", node.span.text[: node.span.start]):
-                    error.hint = f"{error.hint} A label goes in quotes: {quoted(name)}."
+                    error.guidance = f"{error.guidance} A label goes in quotes: {quoted(name)}."
                 raise
 
     def attach_to(self, table: Table) -> LabelComparisons:

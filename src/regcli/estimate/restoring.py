@@ -35,11 +35,17 @@ class Restored(NamedTuple):
         columns = self.saved.columns.items()
         return {name: Column(**own._asdict()) for name, own in columns if own.kind != "text"}
 
+    @property
+    def keys(self) -> dict[str, Column]:
+        """How it read the labels of its factors, effects and groups."""
+        return {name: Column(**own._asdict()) for name, own in self.saved.keys.items()}
+
     def reading(self, stated: ReadOptions) -> ReadOptions:
         """How cells are spelled carries over from the fit, unless it is stated anew."""
         old = self.saved.reading
         return stated._replace(
             na=stated.na or old.na,
+            as_=(*old.as_, *stated.as_),
             decimal=stated.decimal or old.decimal,
             date_format=stated.date_format or old.date_format,
         )
@@ -58,7 +64,8 @@ def restore(saved: SavedModel, path: str) -> Restored:
         formula = expand(parse_formula(saved.formula), saved.dot)
     except RegressError as error:
         raise damaged(path, error.message) from error
-    numeric = {name for name, column in saved.columns.items() if column.kind != "text"}
+    columns = saved.columns.items()
+    numeric = {name for name, column in columns if column.kind not in ("text", "labelled")}
     formula = formula.with_factors({own.column for own in formula.variables} - {*numeric, None})
     factors = {variable.key for variable in formula.variables if variable.factor}
     shapes = {transform.constants_key: transform.shapes for transform in formula.learners}

@@ -11,6 +11,7 @@ from regcli.numeric.arrays import Bools, Floats, Ints, distinct, triangle_of
 from regcli.numeric.tolerances import CANCELLING_TERMS
 from regcli.results.saved_model import SavedColumn, SavedEffect, SavedFit, SavedLevels, SavedModel
 from regcli.sources.keys import key_codes
+from regcli.sources.table import Column
 
 
 def model_of(fit: Fit, ranges: Mapping[str, Floats]) -> Model:
@@ -34,15 +35,13 @@ def saved_model(fit: Fit, ranges: Mapping[str, Floats]) -> SavedModel:
     frame, design, model = fit.frame, fit.design, model_of(fit, ranges)
     half = fit.covariance.roots()[0]
     covariance, errors = half @ half.swapaxes(1, 2), fit.covariance.standard_errors
-    columns = frame.table.columns.items()
     return SavedModel(
         formula=design.formula.text,
         dot=list(design.formula.dot),
         options=frame.options,
         reading=frame.request.reading,
-        columns={
-            name: SavedColumn(own.kind, own.decimal, own.date_format) for name, own in columns
-        },
+        columns=_saved_columns(frame.table.columns),
+        keys=_saved_columns(frame.table.keys),
         levels={key: factor.labels for key, factor in design.factors.items()},
         extra_precision=model.extended,
         fits=[
@@ -51,6 +50,13 @@ def saved_model(fit: Fit, ranges: Mapping[str, Floats]) -> SavedModel:
         ],
         effects=[_saved_effect(fit, effect) for effect in model.effects],
     )
+
+
+def _saved_columns(columns: Mapping[str, Column]) -> dict[str, SavedColumn]:
+    return {
+        name: SavedColumn(*(getattr(column, field) for field in SavedColumn._fields))
+        for name, column in columns.items()
+    }
 
 
 def _cancels(fit: Fit) -> bool:

@@ -56,10 +56,10 @@ class Formula(NamedTuple):
     def learners(self) -> list[Transform]:
         return learners([self.response, *self.variables])
 
-    def with_factors(self, text_columns: Container[str | None]) -> "Formula":
-        """A column that holds text is a factor, with or without C()."""
+    def with_factors(self, factor_columns: Container[str | None]) -> "Formula":
+        """A column that holds labels is a factor, with or without C()."""
         marked = {
-            own.key: own._replace(factor=True) if own.column in text_columns else own
+            own.key: own._replace(factor=True) if own.column in factor_columns else own
             for own in self.variables
         }
         terms = tuple(tuple(marked[part.key] for part in term) for term in self.terms)

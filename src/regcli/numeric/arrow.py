@@ -40,8 +40,9 @@ def text_buffers(array: pa.Array) -> tuple[Ints, NDArray[np.uint8]]:
     return bounds, np.frombuffer(data or b"", np.uint8)
 
 
-def from_text_buffers(bounds: Ints, data: Any) -> pa.Array:
-    buffers = [None, pa.py_buffer(bounds.astype(np.int32, copy=False)), pa.py_buffer(data)]
+def from_text_buffers(bounds: Ints, data: Any, missing: Bools | None = None) -> pa.Array:
+    offsets = pa.py_buffer(bounds.astype(np.int32, copy=False))
+    buffers = [_validity(missing), offsets, pa.py_buffer(data)]
     return pa.Array.from_buffers(pa.string(), len(bounds) - 1, buffers)
 
 
@@ -55,9 +56,8 @@ def scalar(text: str) -> pa.Scalar:
 
 
 def from_numpy(values: NDArray[Any], missing: Bools | None = None) -> pa.Array:
-    present = None if missing is None else pa.py_buffer(np.packbits(~missing, bitorder="little"))
     data = np.packbits(values, bitorder="little") if values.dtype == bool else values
-    buffers = [present, pa.py_buffer(np.ascontiguousarray(data))]
+    buffers = [_validity(missing), pa.py_buffer(np.ascontiguousarray(data))]
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
 
 
@@ -68,6 +68,10 @@ def whole(column: pa.ChunkedArray) -> pa.Array:
 def compact(array: pa.Array) -> pa.Array:
     """A copy that holds on to no larger buffer, as a slice or a parser's column may."""
     return pa.concat_arrays([array])
+
+
+def _validity(missing: Bools | None) -> pa.Buffer | None:
+    return None if missing is None else pa.py_buffer(np.packbits(~missing, bitorder="little"))
 
 
 def _bits(array: pa.Array, buffer: int) -> Bools:

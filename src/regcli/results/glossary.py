@@ -81,6 +81,9 @@ NOTES = {
     "unknown-label": "A comparison names a label that no row has",
     "repeated-file": "A file is named more than once",
     "sheet": "One of several sheets was chosen",
+    "units-row": "Rows of units or descriptions below the header were passed over",
+    "header-again": "The header came again, and was passed over",
+    "value-labels": "A column is read as numbers, although some of them have labels",
 }
 NOISIER = "noisier"  # than the baseline: a failure that --allow can lift
 VERDICTS = {

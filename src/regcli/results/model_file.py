@@ -13,10 +13,11 @@ from regcli.files import write_atomically
 from regcli.numeric.arrays import Floats, listed_numbers
 from regcli.options import ModelOptions, ReadOptions
 from regcli.results.saved_model import SavedColumn, SavedEffect, SavedFit, SavedLevels, SavedModel
+from regcli.results.upgrades import upgraded
 
-FORMAT, VERSION = "regress-model", 1
-_KEPT_READING = ("na", "decimal", "date_format")
-_KINDS = ("number", "boolean", "date", "time", "text")
+FORMAT, VERSION = "regress-model", 2
+_KEPT_READING = ("na", "as_", "decimal", "date_format")
+_KINDS = ("number", "boolean", "date", "time", "text", "labelled")
 
 
 def save(model: SavedModel, path: str) -> None:
@@ -28,6 +29,7 @@ def save(model: SavedModel, path: str) -> None:
         "options": model.options._asdict(),
         "reading": {name: getattr(model.reading, name) for name in _KEPT_READING},
         "columns": {name: column._asdict() for name, column in model.columns.items()},
+        "keys": {name: column._asdict() for name, column in model.keys.items()},
         "levels": model.levels,
         "extra_precision": model.extra_precision,
         "fits": [_fit_document(fit) for fit in model.fits],
@@ -54,8 +56,8 @@ def load(path: str) -> SavedModel:
         message = f"this model has version {version}, which is newer than the {VERSION} known here"
         raise DataError(message, place=Place(path), hint="Upgrade regress to open it.")
     try:
-        _require(version == VERSION, "its version")
-        return _model(document)
+        _require(type(version) is int and version > 0, "its version")
+        return _model(upgraded(document))
     except KeyError as error:
         raise damaged(path, f"it lacks {error}") from error
     except (
@@ -122,10 +124,7 @@ def _model(document: Mapping[str, Any]) -> SavedModel:
         pick(ReadOptions, document["reading"]),
     )
     _require(set(document["options"]) == set(options._fields), "its list of options")
-    columns = {name: SavedColumn(**column) for name, column in document["columns"].items()}
-    _texts([document["formula"], *(column.date_format or "" for column in columns.values())])
-    _require(all(column.decimal in (".", ",") for column in columns.values()), "a decimal mark")
-    _require(all(column.kind in _KINDS for column in columns.values()), "a column's kind")
+    _texts([document["formula"]])
     _require(isinstance(document["extra_precision"], bool), "its precision")
     fits = [_fit(fit) for fit in document["fits"]]
     if not document["effects"]:
@@ -136,12 +135,22 @@ def _model(document: Mapping[str, Any]) -> SavedModel:
         _texts(document["dot"]),
         options,
         reading,
-        columns,
+        {name: _column(column) for name, column in document["columns"].items()},
+        {name: _column(column) for name, column in document["keys"].items()},
         {name: _texts(labels) for name, labels in document["levels"].items()},
         bool(document["extra_precision"]),
         fits,
         [_effect(effect) for effect in document["effects"]],
     )
+
+
+def _column(document: Mapping[str, Any]) -> SavedColumn:
+    column = SavedColumn(**document)
+    _texts([column.date_format or "", column.unit or ""])
+    _require(column.decimal in (".", ","), "a decimal mark")
+    _require(column.kind in _KINDS, "a column's kind")
+    _require(column.first_year is None or column.first_year in range(1, 9900), "a century")
+    return column
 
 
 def _fit(fit: Mapping[str, Any]) -> SavedFit:

@@ -12,6 +12,9 @@ class SavedColumn(NamedTuple):
     kind: str
     decimal: str
     date_format: str | None
+    first_year: int | None
+    unit: str | None
+    any_unit: bool
 
 
 class SavedLevels(NamedTuple):
@@ -51,6 +54,7 @@ class SavedModel(NamedTuple):
     options: ModelOptions
     reading: ReadOptions
     columns: dict[str, SavedColumn]
+    keys: dict[str, SavedColumn]
     levels: dict[str, list[str]]
     extra_precision: bool
     fits: list[SavedFit]

@@ -3,20 +3,20 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from regcli.errors import DataError, Place, Span, UsageError, listed, quoted, suggestion
+from regcli.errors import DataError, Place, Remedy, Span, UsageError, listed, quoted, suggestion
 from regcli.formula.tokens import QUOTE_HINT
 
 
 class Header:
-    def __init__(self, file: str, names: Sequence[str]) -> None:
-        self.file, self.names = file, tuple(names)
+    def __init__(self, file: str, names: Sequence[str], looks_like_data: bool = False) -> None:
+        self.file, self.names, self.looks_like_data = file, tuple(names), looks_like_data
         self._by_fold: dict[str, list[int]] = {}
         for position, name in enumerate(names):
             if name:
-                self._by_fold.setdefault(name.casefold(), []).append(position)
+                self._by_fold.setdefault(fold(name), []).append(position)
 
     def __contains__(self, name: str) -> bool:
-        return name.casefold() in self._by_fold
+        return fold(name) in self._by_fold
 
     @property
     def folded(self) -> set[str]:
@@ -26,8 +26,8 @@ class Header:
         return [name for name, count in Counter(self.names).items() if name and count > 1]
 
     def position(self, name: str, span: Span | None = None) -> int:
-        """Another letter case matches if only one column fits."""
-        alike = self._by_fold.get(name.casefold(), [])
+        """Another letter case, or kind of space, matches if only one column fits."""
+        alike = self._by_fold.get(fold(name), [])
         fitting = [position for position in alike if self.names[position] == name] or alike
         if len(fitting) == 1:
             return fitting[0]
@@ -38,9 +38,11 @@ class Header:
                 place=Place(self.file),
                 hint="Give each column that you use a name of its own.",
             )
-        raise UsageError(
-            f"{self.file} has no column {quoted(name)}", span=span, hint=self._hint(name)
-        )
+        message = f"{self.file} has no column {quoted(name)}"
+        if self.looks_like_data:
+            when = "Its first row looks like data. To call the columns V1, V2 and so on"
+            raise UsageError(message, span=span, remedies=[Remedy(when, ["--no-header"])])
+        raise UsageError(message, span=span, hint=self._hint(name))
 
     def _hint(self, name: str) -> str:
         if name.removesuffix("²") in self:
@@ -49,9 +51,18 @@ class Header:
             return f"Dummies are written C({name[2:]})."
         if all(part.strip() in self for part in name.split(",")):
             return "Repeat the option for each column."
-        hint = suggestion(name, self.names, "columns")
-        if any(known.casefold().startswith(name.casefold() + " ") for known in self.names):
+        hint = suggestion(name, map(_spaced, self.names), "columns")
+        if any(known.startswith(fold(name) + " ") for known in self._by_fold):
             hint += f" {QUOTE_HINT}"
         if name.upper() in ("TRUE", "FALSE"):
             hint += f" The truth value is written {name.upper()}."
         return hint
+
+
+def fold(name: str) -> str:
+    """What two spellings of one name share."""
+    return _spaced(name).casefold()
+
+
+def _spaced(name: str) -> str:
+    return " ".join(name.replace("\u200b", "").replace("\ufeff", "").split())

@@ -1,22 +1,31 @@
 """The one pass over the raw input: parse each piece, keep it, and number its lines."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from regcli.errors import DataError, Place
+from regcli.errors import Place
 from regcli.execute.executor import Task
 from regcli.numeric import arrow
-from regcli.sources.cells.spelling import blank_out
+from regcli.sources.cells.numbers import blank_out
 from regcli.sources.cells.totals import LAST_ROWS, Tallies, tally
+from regcli.sources.line_faults import LineFaults
 from regcli.sources.opening import Inputs
-from regcli.sources.pieces import Origin, Piece, PieceError, Selection
+from regcli.sources.pieces import Clues, Fault, Origin, Piece, PieceError, Repeat, Selection
 from regcli.sources.table import Layer, Table, Text
 from regcli.sources.text.delimited import TextPiece
+
+
+class End(NamedTuple):
+    """Of one input."""
+
+    partitions: slice  # all of its own
+    last_rows: list[Place]
+    faults: LineFaults
 
 
 class Loaded:
@@ -24,11 +33,13 @@ class Loaded:
 
     def __init__(self) -> None:
         self.tallies: list[Tallies] = []  # a partition each
+        self.clues: dict[str, Clues] = {}
         self.has_text: set[str] = set()
-        self.began_numeric: set[str] = set()
-        self.read_with_commas: set[str] = set()
-        self.doubtful_points: set[str] = set()
-        self.ends: dict[int, tuple[int, list[Place]]] = {}  # each input's last partition and rows
+        self.ends: list[End] = []
+
+    def came_as_numbers(self, name: str) -> bool:
+        """In some cell, at least."""
+        return any(name in tallies and tallies[name].filled for tallies in self.tallies)
 
 
 class _Summary(NamedTuple):
@@ -37,84 +48,106 @@ class _Summary(NamedTuple):
     last_lines: list[int]
     tallies: Tallies
     text: tuple[str, ...]
+    repeats: Sequence[Repeat]
+
+
+class _Job(NamedTuple):
+    piece: Piece
+    constants: Mapping[str, str]  # the selected ones, by the user's names
+    constant_cells: Sequence[str]  # all of them
 
 
 def load(inputs: Inputs, table: Table, selection: Selection) -> Loaded:
-    """Each input has its own positions for the selected names."""
-    loaded = Loaded()
+    loaded, started = Loaded(), deque[tuple[Origin, _Job]]()
     parse = partial(_load_piece, inputs.options.na, selection.cells)
-    started: deque[tuple[Origin, Piece]] = deque()
 
     def tasks() -> Iterator[Task]:
         for origin in inputs:
-            positions = {name: origin.header.position(name) for name in selection.positions}
-            plan = origin.plan(selection._replace(positions=positions))
-            loaded.began_numeric |= plan.began_numeric
-            loaded.read_with_commas |= plan.began_numeric if plan.decimal == "," else set()
-            loaded.doubtful_points |= plan.doubtful_points
             table.notes += origin.notes
-            for piece in plan.pieces:
-                started.append((origin, piece))
-                yield Task(piece)
+            for job in _jobs(origin, selection, loaded.clues):
+                started.append((origin, job))
+                yield Task(job)
 
     results = table.executor.keep(parse, tasks())
-    current, line, number = None, 0, 0
+    current, line = None, 0
     for layer, summary in results:
-        origin, piece = started.popleft()
-        if origin is not current:
-            current, line, number = origin, origin.first_line, number + 1
-        while _ends_inside_quotes(piece, summary):
-            assert isinstance(piece, TextPiece)
-            next(results)  # the following piece was parsed from a wrong start
-            piece = piece.joined(started.popleft()[1])
-            layer, summary = next(table.executor.keep(parse, [Task(piece)]))
+        origin, job = started.popleft()
         file = origin.header.file
-        if isinstance(summary, PieceError):
-            place = Place(file, line + summary.line, None, origin.unit)
-            raise DataError(summary.message, place=place, hint=summary.hint)
+        if origin is not current:
+            current, line = origin, origin.first_line
+            faults = LineFaults(origin, inputs.options, inputs.several)
+            loaded.ends.append(End(slice(len(table.partitions), len(table.partitions)), [], faults))
+        while _ends_inside_quotes(job.piece, summary):
+            assert isinstance(job.piece, TextPiece)
+            next(results)  # the following piece was parsed from a wrong start
+            job = job._replace(piece=job.piece.joined(started.popleft()[1].piece))
+            layer, summary = next(table.executor.keep(parse, [Task(job)]))
+        faults.add_repeats(summary.repeats, line)
+        if isinstance(summary, Fault):
+            raise faults.error(summary, line)
         if summary.size:
-            last = loaded.ends.get(number, (0, []))[1]
-            last += [Place(file, line + own, None, origin.unit) for own in summary.last_lines]
-            loaded.ends[number] = (len(table.partitions), last[-LAST_ROWS:])
             table.append(file, origin.unit, line, summary.size, layer)
             loaded.tallies.append(summary.tallies)
             loaded.has_text.update(summary.text)
+            own, last, _ = loaded.ends[-1]
+            last += [Place(file, line + at, None, origin.unit) for at in summary.last_lines]
+            loaded.ends[-1] = End(slice(own.start, own.stop + 1), last[-LAST_ROWS:], faults)
         line += summary.line_count
-        table.executor.progress(f"Reading {file}: {table.rows:,} rows", piece.share)
+        table.executor.progress(f"Reading {file}: {table.rows:,} rows", job.piece.share)
     inputs.require_unchanged()
+    for end in loaded.ends:
+        table.notes += end.faults.notes_on_repeats()
     return loaded
 
 
-def _ends_inside_quotes(piece: Piece, summary: _Summary | PieceError) -> bool:
+def _jobs(origin: Origin, selection: Selection, clues: dict[str, Clues]) -> Iterator[_Job]:
+    """Each input has its own positions for the selected names. Its clues are added to `clues`."""
+    cells, stored = (
+        list(origin.constants.values()),
+        len(origin.header.names) - len(origin.constants),
+    )
+    positions = {name: origin.header.position(name) for name in selection.positions}
+    constants = {name: cells[at - stored] for name, at in positions.items() if at >= stored}
+    positions = {name: at for name, at in positions.items() if at < stored}
+    plan = origin.plan(selection._replace(positions=positions))
+    for name in selection.positions:
+        own = plan.clues.get(name, Clues())
+        clues[name] = clues[name].merged(own) if name in clues else own
+    return (_Job(piece, constants, cells) for piece in plan.pieces)
+
+
+def _ends_inside_quotes(piece: Piece, summary: _Summary | Fault) -> bool:
     more_follows = isinstance(piece, TextPiece) and piece.footer is None
-    return more_follows and isinstance(summary, PieceError) and summary.unfinished
+    return more_follows and isinstance(summary, Fault) and summary.unfinished
 
 
-def _load_piece(
-    na: Sequence[str], cells: bool, piece: Piece
-) -> tuple[Layer, _Summary | PieceError]:
+def _load_piece(na: Sequence[str], cells: bool, job: _Job) -> tuple[Layer, _Summary | Fault]:
     try:
-        columns, size, line_count, lines = piece.parse()
+        columns, size, line_count, lines, repeats = job.piece.parse()
     except PieceError as error:
         # Only a fault if the piece before it ended outside quotes, which is not known here.
-        return Layer(), PieceError(*error.args)
-    text = {
-        name: _text(column)
-        for name, column in columns.items()
-        if isinstance(column, pa.DictionaryArray)
-    }
+        return Layer(), error.fault
+    numeric = (pa.float64(), pa.int64())
+    text = {name: _text(own) for name, own in columns.items() if own.type not in numeric}
     names = tuple(name for name in columns if name not in text)
+    for name, value in job.constants.items():
+        text[name] = Text(np.zeros(size, np.int8), arrow.strings([value]))
     numbers = np.empty((len(names), size))
     for name, row in zip(names, numbers, strict=True):
         arrow.floats(columns[name], out=row)
     blank_out(numbers, na)
     last_lines = list(map(int, (range(size) if lines is None else lines)[-LAST_ROWS:]))
-    summary = _Summary(size, line_count, last_lines, tally(names, numbers), tuple(text))
-    kept = list(map(arrow.compact, piece.cells(lines))) if cells and size else ()
+    summary = _Summary(size, line_count, last_lines, tally(names, numbers), tuple(text), repeats)
+    kept = []
+    if cells and size:
+        kept = list(map(arrow.compact, job.piece.cells(lines)))
+        kept += [pa.repeat(arrow.scalar(value), size) for value in job.constant_cells]
     return Layer(names, numbers, text, {}, lines, kept), summary
 
 
-def _text(column: pa.DictionaryArray) -> Text:
+def _text(column: pa.Array) -> Text:
+    if not isinstance(column, pa.DictionaryArray):
+        return Text(np.arange(len(column), dtype=np.int32), arrow.compact(column))
     codes = arrow.view(column.indices, np.int32)
     if column.null_count:
         codes = np.where(arrow.nulls(column.indices), -1, codes)

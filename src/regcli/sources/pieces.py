@@ -5,24 +5,44 @@ from typing import NamedTuple, Protocol
 
 import pyarrow as pa
 
+from regcli.errors import Remedy
 from regcli.numeric.arrays import Ints
 from regcli.sources.header import Header
 
 
+class Repeat(NamedTuple):
+    """The header comes again. Lines are counted from the piece's start."""
+
+    first: int  # of its title, if it has one
+    last: int
+    titled: bool
+
+
 class Parsed(NamedTuple):
-    columns: dict[str, pa.Array]  # each is float64, int64 or a dictionary of strings
+    columns: dict[str, pa.Array]  # each is float64, int64, string, or a dictionary of strings
     size: int
     line_count: int
     lines: Ints | None = None  # of each row, from 0, unless rows and lines are the same
+    repeats: Sequence[Repeat] = ()
+
+
+class Fault(NamedTuple):
+    """At a line counted from the piece's start, since a worker knows no other."""
+
+    line: int
+    message: str
+    hint: str | None = None
+    remedies: Sequence[Remedy] = ()
+    odd_lines: Sequence[int] = ()  # that could be left out
+    footer: int | None = None  # its lines, if no row follows the fault
+    unfinished: bool = False  # a quote is open, and the next piece may close it
+    repeats: Sequence[Repeat] = ()
 
 
 class PieceError(Exception):
-    """A fault at a line counted from the piece's start, since a worker knows no other."""
-
-    def __init__(self, line: int, message: str, hint: str, unfinished: bool = False) -> None:
-        super().__init__(line, message, hint, unfinished)
-        self.line, self.message, self.hint = line, message, hint
-        self.unfinished = unfinished  # a quote is open, and the next piece may close it
+    def __init__(self, fault: Fault) -> None:
+        super().__init__(fault)
+        self.fault = fault
 
 
 class Piece(Protocol):
@@ -41,15 +61,41 @@ class Selection(NamedTuple):
 
     positions: Mapping[str, int]
     keys: frozenset[str]
+    as_text: frozenset[str] = frozenset()  # are needed as they are spelled
     cells: bool = False  # every column's text will be asked for later
-    commas: frozenset[str] = frozenset()  # had decimal commas when a saved model was fitted
+    every: bool = False  # the user means all columns, whatever their names
+    had_commas: frozenset[str] = frozenset()  # as decimal marks, when a saved model was fitted
+
+
+class Clues(NamedTuple):
+    """What an input shows of a column, beside its cells."""
+
+    numeric: bool = False  # its first rows are plain numbers
+    decimal: str = "."  # the mark that those are parsed with
+    beside_commas: bool = False  # some column's first rows have decimal commas
+    semicolons: bool = False  # separate the fields
+    unit: str | None = None
+    order: Sequence[str] | None = None  # of a category's labels
+    value_labels: Mapping[float, str] = {}  # of the values that occur
+    wholly_labelled: bool = False
+
+    def merged(self, later: "Clues") -> "Clues":
+        """With those of another input."""
+        return Clues(
+            numeric=self.numeric or later.numeric,
+            decimal="," if "," in (self.decimal, later.decimal) else ".",
+            beside_commas=self.beside_commas or later.beside_commas,
+            semicolons=self.semicolons or later.semicolons,
+            unit=self.unit or later.unit,
+            order=None if self.order is None else [*self.order, *(later.order or ())],
+            value_labels={**later.value_labels, **self.value_labels},
+            wholly_labelled=self.wholly_labelled and later.wholly_labelled,
+        )
 
 
 class Plan(NamedTuple):
     pieces: Iterator[Piece]
-    began_numeric: frozenset[str] = frozenset()
-    decimal: str = "."  # the mark that those columns are parsed with
-    doubtful_points: frozenset[str] = frozenset()  # where 1.234 may be a thousands mark
+    clues: Mapping[str, Clues] = {}
 
 
 class Origin(NamedTuple):
@@ -61,5 +107,5 @@ class Origin(NamedTuple):
     first_line: int = 1
     unit: str = "row"
     shareable: bool = False  # another machine can read its own part
-    categories: Mapping[int, Sequence[str]] = {}
     notes: Sequence[tuple[str, str]] = ()  # notes, by their codes
+    constants: Mapping[str, str] = {}  # the header's last columns, which its folder gives

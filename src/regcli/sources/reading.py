@@ -1,45 +1,39 @@
 """Inputs to a typed table: load once, then let each whole column decide what it is."""
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from regcli.errors import DataError, Place
+from regcli.errors import DataError, Place, listed
 from regcli.execute.executor import Executor
-from regcli.formula.tokens import clean_name
-from regcli.numeric.arrays import Ints
-from regcli.sources.cells import dates, labelling, spelling
-from regcli.sources.cells.census import (
-    DESCRIBE_HINT,
-    Census,
-    Evidence,
-    decide_kind,
-    require_truth_values,
-    take_census,
-)
-from regcli.sources.cells.conversion import choose_date_format, convert
-from regcli.sources.cells.totals import combined, require_no_summary_rows
-from regcli.sources.keys import key_codes
-from regcli.sources.keys.dictionaries import Dictionary, gather_dictionaries
-from regcli.sources.keys.identifiers import require_few_levels
-from regcli.sources.keys.levels import Levels
+from regcli.sources.cells import kinds
+from regcli.sources.cells.census import Census, take_censuses
+from regcli.sources.cells.evidence import Evidence
+from regcli.sources.cells.gap_codes import ChosenRows
+from regcli.sources.cells.spelling import missing_numbers
+from regcli.sources.cells.totals import combined
+from regcli.sources.column_faults import ColumnFaults
 from regcli.sources.loading import load
 from regcli.sources.opening import Inputs
 from regcli.sources.pieces import Selection
-from regcli.sources.table import Column, Table
+from regcli.sources.table import Block, Column, Table
 
 
 class Wanted(NamedTuple):
     values: Sequence[str]  # numbers, or labels if that is what they hold
     keys: Sequence[str] = ()  # labels, whatever they hold
-    saved: Mapping[str, Column] = {}  # as a saved model read them
+    predictors: Collection[str] = ()  # the values that stand bare, and so may be labels
+    saved: Mapping[str, Column] = {}  # as a saved model read its values
+    saved_keys: Mapping[str, Column] = {}
     cells: bool = False
+    every: bool = False  # all columns are meant, whatever their names
     fitting: bool = True  # no rows, or a totals row, is then an error
     filters: Collection[str] = ()  # only --where uses these, so a totals row need not sum them
-    factors: Collection[str] = ()  # will be dummies if they hold labels, in all rows without gaps
+    chosen: Callable[[Table], ChosenRows] | None = None  # by --where
+    all_rows: bool = False  # nothing but a gap leaves a row out
     lenient: bool = False  # report a faulty column and go on
 
 
@@ -49,159 +43,144 @@ def read_table(inputs: Inputs, wanted: Wanted, executor: Executor) -> Table:
 
 class _Reader:
     def __init__(self, inputs: Inputs, wanted: Wanted, executor: Executor) -> None:
-        self.wanted, self.options, self.first = wanted, inputs.options, inputs.first
-        self.table = Table(executor, self.first.header.names)
+        self.wanted, self.options, self.header = wanted, inputs.options, inputs.first.header
+        self.table = Table(executor, self.header.names)
         names = list(dict.fromkeys([*wanted.values, *wanted.keys]))
-        commas = frozenset(name for name, column in wanted.saved.items() if column.decimal == ",")
-        selection = Selection(dict.fromkeys(names, 0), frozenset(wanted.keys), wanted.cells, commas)
-        self.loaded = load(inputs, self.table, selection)
-        self.raw_numbers = {name for tallies in self.loaded.tallies for name in tallies}
-        self.missing = spelling.missing_numbers(self.options.na)
-        self.censuses: dict[str, Census] = {}
-        self.dictionaries: dict[str, Dictionary] = {}
+        stated = self.stated_kinds(names)
+        self.loaded = load(inputs, self.table, self.selection(names, stated))
+        self.known = {
+            name: Evidence(
+                name,
+                Census(),
+                self.loaded.clues[name],
+                self.options,
+                stated.get(name),
+                wanted.saved.get(name),
+                may_be_text=name in wanted.predictors,
+            )
+            for name in names
+        }
+        self.faults = ColumnFaults(self.table, self.loaded, self.known, self.options)
+
+    def stated_kinds(self, names: Sequence[str]) -> dict[str, str]:
+        """A saved model's --as may name columns that new data need not have."""
+        header, saved = self.header, bool(self.wanted.saved or self.wanted.saved_keys)
+        stated = self.options.stated_kinds.items()
+        kinds = {header.position(name): own for name, own in stated if name in header or not saved}
+        return {n: kinds[at] for n in names if (at := header.position(n)) in kinds}
+
+    def selection(self, names: Sequence[str], stated: Mapping[str, str]) -> Selection:
+        wanted = self.wanted
+        labels = [name for name, kind in stated.items() if kind == "text"]
+        return Selection(
+            positions=dict.fromkeys(names, 0),
+            keys=frozenset([*wanted.keys, *labels]),
+            as_text=frozenset(name for name, kind in stated.items() if kind == "date"),
+            cells=wanted.cells,
+            every=wanted.every,
+            had_commas=frozenset(name for name, own in wanted.saved.items() if own.decimal == ","),
+        )
 
     def read(self) -> Table:
-        table, wanted = self.table, self.wanted
+        table, wanted, faults = self.table, self.wanted, self.faults
         if not table.rows and wanted.fitting:
             hint = "Check --skip and --skip-footer." if self.options.skip else None
             raise DataError("there are no rows below the header", place=self.place(), hint=hint)
-        require_few_levels(table, self.loaded.has_text.intersection(wanted.factors), self.missing)
-        self.take_censuses([name for name in wanted.values if name in self.loaded.has_text])
+        self.count_spellings()
         for name in wanted.values:
-            self.attempt(self.decide, name)
-        text = [name for name in wanted.values if table.columns[name].kind == "text"]
-        keyed = list(dict.fromkeys([*text, *wanted.keys]))
-        spelled = [name for name in keyed if name in self.loaded.has_text]
-        self.dictionaries = gather_dictionaries(table, spelled, self.raw_numbers)
-        for name in keyed:
-            self.attempt(self.index_labels if name in text else self.index_key, name)
-        self.convert_text()
+            with faults.noting(name):
+                table.columns[name] = self.decide(self.known[name])
+        self.index_keys()
+        numbers = self.convert_text()
+        faults.look_for_gap_codes(numbers, wanted.chosen)
+        faults.report(numbers, wanted.lenient)
+        self.mark_complete()
         if wanted.fitting and self.options.skip_footer != 0:
-            self.check_totals()
+            summed = [name for name in numbers if name not in {*wanted.filters, *faults.found}]
+            faults.check_totals(summed, wanted.lenient)
         return table
 
     def place(self, column: str | None = None) -> Place:
-        return Place(self.first.header.file, None, column)
+        return Place(self.header.file, None, column)
 
-    def attempt(self, step: Callable[[str], None], name: str) -> None:
-        try:
-            step(name)
-        except DataError as error:
-            if not self.wanted.lenient:
-                raise
-            self.table.columns[name] = Column("mixed", problem=_problem(error))
-
-    def take_censuses(self, names: list[str]) -> None:
-        self.censuses = {name: Census() for name in names}
-        count = partial(take_census, names, frozenset(self.loaded.read_with_commas), self.missing)
-        for parts in self.table.map(count, "Checking cells") if names else ():
-            for census, part in zip(self.censuses.values(), parts, strict=True):
-                census.merge(part)
-
-    def categories(self, name: str) -> Sequence[str] | None:
-        return self.first.categories.get(self.first.header.position(name))
-
-    def decide(self, name: str) -> None:
-        saved, census = self.wanted.saved.get(name), self.censuses.get(name)
-        column = Column("number", decimal="," if name in self.loaded.read_with_commas else ".")
-        column = column if census is None else self.kind_of(name, census, saved)
-        filled = census.filled if census else any(t[name].filled for t in self.loaded.tallies)
-        if (
-            saved
-            and filled
-            and (saved.kind in dates.UNIT_SECONDS) != (column.kind in dates.UNIT_SECONDS)
-        ):
-            message = f"the saved model has {saved.kind}s here, but this is a {column.kind} column"
-            raise DataError(message, place=self.place(name))
-        if saved and saved.kind in dates.UNIT_SECONDS:
-            column = column._replace(kind=saved.kind)  # its unit, days or seconds
-        self.table.columns[name] = column
-
-    def kind_of(self, name: str, census: Census, saved: Column | None) -> Column:
-        if self.categories(name) is not None and saved is None:
-            return Column("text")
-        stated, example = self.options.date_format, census.first(spelling.Look)
-        if stated and example and name not in self.raw_numbers and dates.fits(example.text, stated):
-            return Column("time" if dates.has_clock(stated) else "date", date_format=stated)
-        evidence = Evidence(
-            name in self.loaded.began_numeric or (saved is not None and saved.kind == "number"),
-            name in self.loaded.read_with_commas,
-            name in self.loaded.doubtful_points,
-            self.options.decimal,
-        )
-        if saved and saved.kind == "boolean":
-            require_truth_values(name, census)
-        column = decide_kind(name, census, evidence)
-        if column.kind not in dates.UNIT_SECONDS:
-            return column
-        earlier = saved.date_format if saved else None
-        chosen = choose_date_format(self.table, name, census, self.options, earlier)
-        return column._replace(date_format=chosen)
-
-    def index_labels(self, name: str) -> None:
-        self.index_key(name)
-        if self.categories(name) is None:
-            labelling.require_true_labels(name, self.table.levels[name], self.censuses[name])
-
-    def index_key(self, name: str) -> None:
-        table = self.table
-        if name not in self.dictionaries:
-            numbers = partial(key_codes.column_numbers, name)
-            table.levels[name] = Levels(key_codes.index_numbers(table, name, numbers))
+    def count_spellings(self) -> None:
+        spelled = [name for name in self.wanted.values if name in self.loaded.has_text]
+        if not spelled:
             return
-        cells = self.dictionaries[name].cells()
-        table.levels[name], codes = self.arrange(name, cells)
-        self.dictionaries.pop(name).install(table, name, codes)
-        if merged := labelling.merged_spellings(name, cells, table.levels[name], codes):
-            table.notes.append(("label-merged", merged))
-        if twins := labelling.case_twins(name, table.levels[name]):
-            table.notes.append(("label-case", twins))
+        if self.wanted.all_rows:
+            from regcli.sources.keys.identifiers import require_few_levels
 
-    def arrange(self, name: str, cells: pa.Array) -> tuple[Levels, Ints]:
-        declared = self.categories(name)
-        if declared is None:
-            began_numeric = name in self.loaded.began_numeric
-            return labelling.sort_labels(cells, self.place(name), self.options, began_numeric)
-        labels = list(map(clean_name, cells.to_pylist()))
-        order = dict.fromkeys([*map(clean_name, declared), *labels])
-        return labelling.in_order(
-            labels, [label for label in order if label not in self.options.na]
-        )
+            factors = [name for name in spelled if name in self.wanted.predictors]
+            factors = [name for name in factors if self.known[name].stated in (None, "text")]
+            require_few_levels(self.table, factors, missing_numbers(self.options.na))
+        count = partial(take_censuses, {name: self.known[name].reading for name in spelled})
+        for parts in self.table.map(count, "Checking cells"):
+            for name, part in zip(spelled, parts, strict=True):
+                self.known[name].census.merge(part)
 
-    def convert_text(self) -> None:
+    def decide(self, known: Evidence) -> Column:
+        column = kinds.decide(known)
+        if known.saved and not (known.census.filled or self.loaded.came_as_numbers(known.name)):
+            return known.saved
+        if column.kind == "date":
+            from regcli.sources.cells.date_formats import date_column
+
+            column = date_column(known, partial(self.survey, known.name))
+        if column.kind == "number" and known.clues.value_labels and not known.stated:
+            pairs = sorted(known.clues.value_labels.items())
+            labels = listed([f"{value:g} ({label})" for value, label in pairs])
+            message = f"{known.name} is read as numbers, although some have labels: {labels}."
+            self.table.notes.append(("value-labels", message))
+        return kinds.as_saved(known, column, self.place(known.name))
+
+    def survey(self, name: str, function: Callable[[pa.Array], Any]) -> Iterator[Any]:
+        found = self.table.map(partial(_on_labels, name, function), "Reading dates")
+        return (own for own in found if own is not None)
+
+    def index_keys(self) -> None:
+        table = self.table
+        factors = table.text_columns | table.labelled_columns
+        names = [name for name in self.known if name in factors or name in self.wanted.keys]
+        names = [name for name in names if name not in self.faults.found]
+        if not names:
+            return
+        from regcli.sources.keys.indexing import Indexer
+
+        numeric = {name for tallies in self.loaded.tallies for name in tallies}
+        indexer = Indexer(table, [name for name in names if name in self.loaded.has_text], numeric)
+        for name in names:
+            with self.faults.noting(name):
+                known = self.known[name]._replace(saved=self.wanted.saved_keys.get(name))
+                indexer.index(known, self.place(name))
+
+    def convert_text(self) -> list[str]:
+        """Gives the columns of numbers.
+
+        Those among strays are converted too, so that their other faults show in the same round.
+        """
+        table = self.table
+        columns = {n: own for n, own in table.columns.items() if own.kind not in ("text", "mixed")}
+        for name, error in self.faults.strays().items():
+            if error.among_numbers:
+                with self.faults.noting(name):
+                    columns[name] = kinds.number(self.known[name])
+        if spelled := {name: own for name, own in columns.items() if name in self.loaded.has_text}:
+            from regcli.sources.cells.conversion import convert_columns
+
+            misfits = convert_columns(table, spelled, self.options, self.loaded.tallies)
+            for name, misfit in misfits.items():
+                with self.faults.noting(name):
+                    raise misfit.error(self.known[name], spelled[name])
+        return [name for name, column in columns.items() if column.kind == "number"]
+
+    def mark_complete(self) -> None:
         table, tallies = self.table, self.loaded.tallies
-        numeric = {k: v for k, v in table.columns.items() if v.kind not in ("text", "mixed")}
-        spelled = {name: column for name, column in numeric.items() if name in self.censuses}
-        # Leniently, one at a time: a date that does not fit spoils only its own column.
-        for name in list(spelled) if self.wanted.lenient else ():
-            self.attempt(lambda name: self.convert({name: spelled.pop(name)}), name)
-        if spelled:
-            self.convert(spelled)
-        for name, column in numeric.items():
-            if tallies and table.columns[name].kind != "mixed":
-                total, count, _ = combined(tallies, name)
-                complete = count == table.rows and math.isfinite(total)
+        for name, column in table.columns.items():
+            if tallies and column.kind not in ("text", "mixed"):
+                whole = combined(tallies, name)
+                complete = whole.filled == table.rows and math.isfinite(whole.total)
                 table.columns[name] = column._replace(complete=complete)
 
-    def convert(self, columns: Mapping[str, Column]) -> None:
-        converted = self.table.add_layer(partial(convert, columns, self.options))
-        for tallies, more in zip(self.loaded.tallies, converted, strict=True):
-            tallies.update(more)
 
-    def check_totals(self) -> None:
-        numbers = [name for name, column in self.table.columns.items() if column.kind == "number"]
-        numbers = [name for name in numbers if name not in self.wanted.filters]
-        first = 0
-        for last, places in self.loaded.ends.values():
-            own = self.loaded.tallies[first : last + 1]
-            try:
-                require_no_summary_rows(own, numbers, places, self.options.skip_footer or 0)
-            except DataError as error:
-                if not self.wanted.lenient:
-                    raise
-                self.table.notes.append(("totals-row", _problem(error)))
-            first = last + 1
-
-
-def _problem(error: DataError) -> str:
-    return f"{error.headline}. {error.hint or ''}".removesuffix(DESCRIBE_HINT)
+def _on_labels(name: str, function: Callable[[pa.Array], Any], block: Block) -> Any:
+    return function(block.text[name].labels) if name in block.text else None

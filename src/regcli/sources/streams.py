@@ -3,12 +3,11 @@
 import io
 import os
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from regcli.errors import DataError, Place
+from regcli.errors import DataError, Place, RegressError, Remedy
 
 Read = Callable[[int], bytes]
-ENCODING_HINT = "Name the file's encoding, as in --encoding cp1252 or --encoding utf-16."
 
 
 class FileVersion(NamedTuple):
@@ -134,11 +133,22 @@ def guarded(read: Read, file: str, problem: str) -> Read:
         try:
             return read(count)
         except UnicodeError as error:
-            raise DataError(f"{problem}: {error}", place=Place(file), hint=ENCODING_HINT) from error
-        except OSError as error:
-            raise DataError(f"{problem}: {error.strerror or error}", place=Place(file)) from error
+            hint = "Give --encoding the one that the file was saved in."
+            raise DataError(f"{problem}: {error}", place=Place(file), hint=hint) from error
+        except (MemoryError, RegressError):
+            raise
+        except Exception as error:  # each decompressor has errors of its own
+            reason = getattr(error, "strerror", None) or error
+            raise DataError(f"{problem}: {reason}", place=Place(file)) from error
 
     return checked
+
+
+def encoding_remedies(start: bytes) -> list[Remedy]:
+    """For text that is not UTF-8, and begins so."""
+    if start.startswith((b"\xff\xfe", b"\xfe\xff")):
+        return [Remedy("If it is Unicode text from Windows", ["--encoding", "utf-16"])]
+    return [Remedy("If it was saved on Windows, in a Western language", ["--encoding", "cp1252"])]
 
 
 class AsFile(io.RawIOBase):
@@ -149,6 +159,11 @@ class AsFile(io.RawIOBase):
 
     def readable(self) -> bool:
         return True
+
+    def readinto(self, buffer: Any, /) -> int:
+        data = self._read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
 
     def read(self, size: int = -1, /) -> bytes:
         return self._read(size) if size >= 0 else b"".join(iter(lambda: self._read(2**24), b""))

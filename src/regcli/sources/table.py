@@ -23,10 +23,13 @@ Coder = Callable[["Block"], Ints]
 class Column(NamedTuple):
     """What a column turned out to hold."""
 
-    kind: str  # number, boolean, date, time or text; for `describe` also mixed
-    complete: bool = False  # every cell is a finite number
+    kind: str  # number, boolean, date, time, text or labelled (both); for `describe` also mixed
     decimal: str = "."
     date_format: str | None = None
+    first_year: int | None = None  # of the century that two-digit years stand for
+    unit: str | None = None
+    any_unit: bool = False  # --as takes it off, whatever it is
+    complete: bool = False  # every cell is a finite number
     problem: str | None = None
 
 
@@ -97,7 +100,8 @@ class Table:
     def __init__(self, executor: Executor, names: Sequence[str]) -> None:
         self.executor, self.names = executor, tuple(names)
         self.partitions: list[Partition] = []
-        self.columns: dict[str, Column] = {}
+        self.columns: dict[str, Column] = {}  # those whose values are used
+        self.keys: dict[str, Column] = {}  # how the labels of each key were read
         self.levels: dict[str, Levels] = {}
         self.notes: list[tuple[str, str]] = []
         self.rows = 0
@@ -106,6 +110,11 @@ class Table:
     @property
     def text_columns(self) -> frozenset[str]:
         return frozenset(name for name, column in self.columns.items() if column.kind == "text")
+
+    @property
+    def labelled_columns(self) -> frozenset[str]:
+        """Numbers that all have value labels: factors, whose codes can also be computed with."""
+        return frozenset(name for name, own in self.columns.items() if own.kind == "labelled")
 
     @property
     def complete_columns(self) -> frozenset[str]:

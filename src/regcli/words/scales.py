@@ -8,9 +8,9 @@ from regcli.formula.expressions import is_condition
 from regcli.formula.transforms import transform_of
 from regcli.formula.variables import Variable
 from regcli.words.numbers import percent, short
+from regcli.words.units import step_of
 
 _LOG_BASES = {"log": math.e, "log2": 2.0, "log10": 10.0}
-_UNITS = {"date": " day", "time": " second"}
 
 
 class Step(NamedTuple):
@@ -18,7 +18,7 @@ class Step(NamedTuple):
     size: float = 1.0  # in units of the variable
 
 
-def step_in(variable: Variable, kinds: Mapping[str, str], binary: bool) -> Step:
+def step_in(variable: Variable, units: Mapping[str, str], binary: bool) -> Step:
     node, label = variable.node.bare, variable.label
     inner = node.args[0].label if node.kind == "call" else label
     if is_condition(node):
@@ -33,11 +33,10 @@ def step_in(variable: Variable, kinds: Mapping[str, str], binary: bool) -> Step:
     name = inner if transform else label
     if binary and variable.column:
         return Step(f"{name} being 1, not 0,")
-    return Step(
-        f"one{_UNITS[kinds[name]]} later in {name}"
-        if kinds.get(name) in _UNITS
-        else f"one unit more of {name}"
-    )
+    unit = units.get(name)
+    if unit and " since " in unit:
+        return Step(f"one {step_of(unit)} later in {name}")
+    return Step(f"one {step_of(unit) or 'unit'} more of {name}")
 
 
 class Response:

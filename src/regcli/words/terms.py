@@ -80,7 +80,10 @@ class TermReader:
         rows = self.estimated[variable,]
         if variable.factor:
             return self.factor(variable, rows)
-        step, row = step_in(variable, self.kinds, self.is_binary(variable)), rows[0][1]
+        step, row = (
+            step_in(variable, self.record.get("units", {}), self.is_binary(variable)),
+            rows[0][1],
+        )
         change = self.response.change(row["estimate"] * step.size)
         text = f"{self.conditions(variable)}{step.phrase} goes with {change} on average"
         return _sentence(text + self.interval(row, step.size))

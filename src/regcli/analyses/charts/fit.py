@@ -35,7 +35,8 @@ def fit_chart(plotted: Plotted) -> Chart:
     title = f"{response} against {name}: the fit and its {percent(record['level'], 6)} band"
     kind = plotted.fit.frame.table.columns[name].kind
     x_is_date = kind if kind in ("date", "time") else None
-    return Chart("fit", title, name, response, series, plotted.caption, x_is_date=x_is_date)
+    labels = name if x_is_date else plotted.label(name), plotted.response_label
+    return Chart("fit", title, *labels, series, plotted.caption, x_is_date=x_is_date)
 
 
 def _has_one_curve_a_level(plotted: Plotted) -> bool:
@@ -53,7 +54,7 @@ def _has_one_curve_a_level(plotted: Plotted) -> bool:
 
 
 def _observed_against_fitted(plotted: Plotted) -> Chart:
-    response, diagonal = plotted.record["response"], ends(plotted.every["fitted"])
+    response, diagonal = plotted.response_label, ends(plotted.every["fitted"])
     line = Series("line", diagonal, diagonal, label="observed = fitted")
     series = [*plotted.cloud("fitted", "observed"), line]
     title = "Observed against fitted"

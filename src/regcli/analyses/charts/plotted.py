@@ -12,6 +12,7 @@ from regcli.numeric.arrays import Floats
 from regcli.results.records import Record, Series
 from regcli.stats.influence import Scales, row_measures
 from regcli.stats.sums_of_squares import SumsOfSquares
+from regcli.words.units import of_differences, with_unit
 
 CURVE_POINTS = 121
 
@@ -39,11 +40,23 @@ class Plotted:
         self.footprint = self._measured(points.footprint()) if points.is_sampled else None
         self.every = joined([self.sample, self.footprint or self.sample])
         self.tails = self._unless_exact(points.tails * fit.residual_maker.scale[0])
-        self.residual_label = "Weighted residual" if "weights" in record else "Residual"
+        self.response_label = self.label(record["response"])
+        self.residual_label = "Weighted residual"
+        if "weights" not in record:
+            self.residual_label = with_unit(
+                "Residual", of_differences(self._unit(record["response"]))
+            )
         self.sampled = self.caption = ""
         if points.is_sampled:
             self.sampled = f"A sample of {len(self.sample['row']):,} of {record['nobs']:,} rows"
             self.caption = f"{self.sampled}; faint dots mark where the rest lie, outliers and all."
+
+    def label(self, name: str) -> str:
+        return with_unit(name, self._unit(name))
+
+    def _unit(self, name: str) -> str | None:
+        unit: str | None = self.record.get("units", {}).get(name)
+        return unit
 
     def faint(self, x: str, y: str) -> list[Series]:
         return [Series("faint", self.footprint[x], self.footprint[y])] if self.footprint else []

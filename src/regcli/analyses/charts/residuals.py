@@ -20,7 +20,7 @@ def against_fitted(plotted: Plotted) -> Chart:
     return Chart(
         name="residuals",
         title="Residuals against fitted values",
-        x_label=f"Fitted {plotted.record['response']}",
+        x_label=f"Fitted {plotted.response_label}",
         y_label=plotted.residual_label,
         series=[*plotted.cloud("fitted", "pearson"), zero],
         caption=plotted.caption,

@@ -5,6 +5,7 @@ from regcli.render.documents.document import Document, Grid, Heading, Paragraph
 from regcli.render.documents.sections import note_paragraphs
 from regcli.results.records import Record
 from regcli.words.numbers import Cell, count, rounded, rounded_share, trimmed
+from regcli.words.units import place_in
 
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", " ": "spaces"}
 _LEVELS_SHOWN, _WIDEST_MATRIX = 12, 30
@@ -89,12 +90,16 @@ def _row(column: Record, digits: int) -> list[Cell]:
 def _details(column: Record) -> list[tuple[str, str]]:
     details = []
     if "problem" in column:
-        details.append(("bad", column["problem"]))
+        details += [("bad", line) for line in column["problem"].split("\n")]
+    if "unit" in column and "first" not in column:
+        details.append(("plain", f"in {column['unit']}"))
     if "decimal" in column:
         details.append(("plain", "read with decimal commas"))
     if "first" in column:
         spelling = column["date_format"].replace("ISO8601", "ISO 8601")
-        details.append(("plain", f"{column['first']} to {column['last']}, read as {spelling}"))
+        span = f"{column['first']} to {column['last']}"
+        mean = place_in(column["mean"], column["unit"], 0)
+        details.append(("plain", f"{span}, mean {mean}, read as {spelling}"))
     if "levels" in column:
         levels = column["levels"]
         if len(levels) > _LEVELS_SHOWN:

@@ -8,6 +8,7 @@ from regcli.render.documents.summary import (
     coefficient_header,
     sample_text,
     standard_errors,
+    units_text,
 )
 from regcli.results.records import Results, group_label
 from regcli.words.numbers import Cell, count, rounded_share
@@ -42,6 +43,8 @@ def groups_table(model: Results, digits: int) -> Document:
             )
     overview = f"{counted(len(model.failed), 'group')} by {', '.join(names)}{sample_text(first)}"
     below = [baselines(first["baselines"]), *other_baselines] if first["baselines"] else []
+    if "units" in first:
+        below.append(units_text(first["units"]))
     return [
         Heading(first["formula"], main=True),
         Paragraph(f"{overview}; {standard_errors(first, counts=False)}", "aside", joined=True),

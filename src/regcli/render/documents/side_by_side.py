@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from regcli.errors import listed
 from regcli.render.documents.document import Document, Grid, Paragraph
-from regcli.render.documents.summary import baselines, sample_text, standard_errors
+from regcli.render.documents.summary import baselines, sample_text, standard_errors, units_text
 from regcli.results.records import Record, Results
 from regcli.words.numbers import Cell, Figure, count, rounded, rounded_share
 
@@ -51,7 +51,9 @@ def side_by_side(records: Sequence[Record], models: Sequence[Results], digits: i
     known = list(
         {tuple(row.values()): row for record in records for row in record["baselines"]}.values()
     )
-    return document + ([Paragraph(baselines(known), "aside", joined=True)] if known else [])
+    units = {name: unit for record in records for name, unit in record.get("units", {}).items()}
+    below = [baselines(known) if known else "", units_text(units) if units else ""]
+    return document + [Paragraph(text, "aside", joined=True) for text in below if text]
 
 
 def _effect_rows(records: Sequence[Record], models: Sequence[Results]) -> list[list[Cell]]:

@@ -1,6 +1,6 @@
 """One model's summary: what matters first, and a simple fit within one screen."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from regcli.errors import counted, listed
@@ -10,6 +10,7 @@ from regcli.results.glossary import INTERCEPT
 from regcli.results.records import Record
 from regcli.words.collinearity import equation
 from regcli.words.numbers import Cell, number, percent, rounded, rounded_p, rounded_share
+from regcli.words.units import place_in
 
 _LONGEST_EQUATION = 8
 # Each panel's title, and its figures: their keys, labels and rounding. An estimator's own go here.
@@ -55,6 +56,8 @@ def summary(record: Record, digits: int) -> Document:
         document.append(Grid(["Term", *coefficient_header(record)], rows))
     if record["baselines"]:
         document.append(Paragraph(baselines(record["baselines"]), "aside", joined=True))
+    if "units" in record:
+        document.append(Paragraph(units_text(record["units"]), "aside", joined=True))
     document.append(_figures(record, digits))
     if record["covariance_xy"] is not None:
         document.append(_pair(record, digits))
@@ -85,6 +88,10 @@ def standard_errors(record: Record, counts: bool = True) -> str:
 def baselines(rows: Sequence[Record]) -> str:
     named = ", ".join(f"{row['factor']} = {row['level']}" for row in rows)
     return f"Baselines: {named}" if len(rows) > 1 else f"Baseline: {named}"
+
+
+def units_text(units: Mapping[str, str]) -> str:
+    return "Units: " + "; ".join(f"{name} in {unit}" for name, unit in units.items())
 
 
 def coefficient_header(record: Record) -> list[str]:
@@ -152,7 +159,8 @@ def _figures(record: Record, digits: int) -> Panels:
 
 def _pair(record: Record, digits: int) -> Paragraph:
     parts = [
-        f"{row['name']}: mean {rounded(row['mean'], digits)}, SD {rounded(row['sd'], digits)}"
+        f"{row['name']}: mean {place_in(row['mean'], row['unit'], digits)}, "
+        f"SD {rounded(row['sd'], digits)}"
         for row in record["variables"]
     ]
     parts.append(f"ρ = {rounded_share(record['correlation'], digits)}")

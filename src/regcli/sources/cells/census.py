@@ -1,21 +1,26 @@
-"""What the cells of a column look like, counted over all of it, and the kind that this makes it."""
+"""How the cells of a column are spelled, counted over all of it."""
 
-from collections.abc import Collection, Iterable, Sequence
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
-from regcli.errors import DataError, Place, counted, quoted
-from regcli.formula.tokens import quote_name
-from regcli.sources.cells.spelling import DATES, NUMBERS, Look, among, has_hundreds, looks
-from regcli.sources.table import Block, Column
+from regcli.errors import Place
+from regcli.numeric import arrow
+from regcli.numeric.arrays import Floats, Ints
+from regcli.sources.cells.shapes import Shapes
+from regcli.sources.cells.spelling import (
+    THOUSANDS_GAPS,
+    WHOLES,
+    Look,
+    Spelling,
+)
+from regcli.sources.table import Block
 
-DESCRIBE_HINT = " `regress describe` shows how a file is read."
-_FOOTER_ROWS = 10
-_CLEAR_NUMBERS = (Look.WHOLE, Look.POINT, Look.COMMA)
-_NOT_BOOLEANS = tuple(look for look in Look if look not in (Look.MISSING, Look.BOOLEAN))
-_NOT_NUMBERS = tuple(look for look in Look if look not in (Look.MISSING, *NUMBERS))
-_NOT_DATES = tuple(look for look in Look if look not in (Look.MISSING, *DATES))
+_HUNDREDS = rf"\d{{3}}|\d{{1,3}}(?:[.,]\d{{3}}[.,]|[{THOUSANDS_GAPS}]\d{{3}})"
 
 
 class Example(NamedTuple):
@@ -26,156 +31,113 @@ class Example(NamedTuple):
 
 class Census:
     def __init__(self) -> None:
-        self.counts = np.zeros(len(Look), np.int64)
-        self.examples: dict[Look, Example] = {}  # the first cell of each look
-        self.rows = 0
+        self.counts: Counter[Spelling] = Counter()
+        self.examples: dict[Spelling, Example] = {}  # the first cell of each spelling
+        # These tell a thousands mark from a decimal one.
         self.has_hundreds = False  # among the numbers that are beyond doubt
+        self.has_wholes = False  # other than 0
+        self.has_round_thousandths = False  # as in 1.250
 
-    def merge(self, other: "Census") -> None:
-        self.counts += other.counts
-        self.examples = other.examples | self.examples
-        self.rows += other.rows
-        self.has_hundreds |= other.has_hundreds
+    def merge(self, later: "Census") -> None:
+        self.counts += later.counts
+        self.examples = later.examples | self.examples
+        self.has_hundreds |= later.has_hundreds
+        self.has_wholes |= later.has_wholes
+        self.has_round_thousandths |= later.has_round_thousandths
 
-    def count(self, wanted: Iterable[Look]) -> int:
-        return int(self.counts[list(wanted)].sum())
+    def count(self, looks: Collection[Look]) -> int:
+        return sum(count for spelling, count in self.counts.items() if spelling.look in looks)
 
-    def first(self, wanted: Iterable[Look]) -> Example | None:
-        return min((self.examples[look] for look in wanted if look in self.examples), default=None)
+    def first(self, looks: Collection[Look] = tuple(Look)) -> Example | None:
+        return min((own for key, own in self.examples.items() if key.look in looks), default=None)
 
     @property
     def filled(self) -> int:
-        return self.rows - self.count([Look.MISSING])
+        return self.counts.total() - self.count([Look.MISSING])
+
+    @property
+    def units(self) -> dict[str, Example]:
+        """The first cell that has each."""
+        latest_first = sorted(self.examples.items(), key=lambda item: item[1], reverse=True)
+        return {key.unit: own for key, own in latest_first if key.unit}
 
 
-def take_census(
-    names: Sequence[str], commas: Collection[str], missing: frozenset[str], block: Block
-) -> list[Census]:
-    """Blocks that came as numbers were read with decimal commas in the columns of `commas`."""
-    return [_census(name, name in commas, missing, block) for name in names]
+class Reading(NamedTuple):
+    """What it takes to look at one column's cells."""
+
+    missing: frozenset[str]
+    any_unit: bool = False
+    decimal: str = "."  # with which the blocks that came as numbers were parsed
+
+    def shapes(self, labels: pa.Array) -> Shapes:
+        return Shapes(labels, self.missing, self.any_unit)
 
 
-def _census(name: str, commas: bool, missing: frozenset[str], block: Block) -> Census:
-    census, text = Census(), block.text.get(name)
-    if text is None:
-        values = block.numbers[name]
-        found = np.where(
-            values == np.round(values), Look.WHOLE, Look.COMMA if commas else Look.POINT
-        )
-        found[np.isnan(values)] = Look.MISSING
-        census.has_hundreds = bool((np.abs(values) >= 100).any())
-    else:
-        own = looks(text.labels, missing)
-        found = np.append(own, np.int8(Look.MISSING))[text.codes]
-        census.has_hundreds = has_hundreds(text.labels, among(own, _CLEAR_NUMBERS))
-    census.rows, census.counts = block.size, np.bincount(found, minlength=len(Look))
-    for look in map(Look, (np.flatnonzero(census.counts[1:]) + 1).tolist()):
-        row = int(np.argmax(found == look))
-        if text is None:
-            cell = f"{values[row]:.15g}".replace(".", "," if commas else ".")
-        else:
-            cell = text.labels[int(text.codes[row])].as_py().strip()
-        census.examples[look] = Example(block.start + row, block.place(row, name), cell)
+def take_censuses(readings: Mapping[str, Reading], block: Block) -> list[Census]:
+    return [_of_block(name, reading, block) for name, reading in readings.items()]
+
+
+def census_of_labels(labels: pa.Array, reading: Reading, place: Place) -> Census:
+    """Of a column's distinct cells."""
+    return _of_text(np.arange(len(labels)), reading.shapes(labels), lambda row: (row, place))
+
+
+_Locate = Callable[[int], tuple[int, Place]]  # from a block's row to the table's, and its place
+
+
+def _of_block(name: str, reading: Reading, block: Block) -> Census:
+    def locate(row: int) -> tuple[int, Place]:
+        return block.start + row, block.place(row, name)
+
+    if name in block.text:
+        codes, labels = block.text[name]
+        return _of_text(codes, reading.shapes(labels), locate)
+    return _of_numbers(block.numbers[name], reading.decimal, locate)
+
+
+def _of_text(codes: Ints, shapes: Shapes, locate: _Locate) -> Census:
+    spellings, of_label = shapes.spellings()
+
+    def text(row: int) -> str:
+        return str(shapes.labels[int(codes[row])].as_py().strip())
+
+    census = _counted(spellings, np.append(of_label, 0)[codes], locate, text)
+    for cell in shapes.cells:
+        look = cell.spelling.look
+        census.has_wholes |= look in WHOLES and cell.figures.strip("0") != ""
+        if look in (*WHOLES, Look.POINT, Look.COMMA) and re.match(_HUNDREDS, cell.figures):
+            census.has_hundreds = True
+    if census.count([Look.EITHER_POINT]) and not census.count([Look.POINT]):
+        import pyarrow.compute as pc
+
+        ending_in_zero = pc.match_substring_regex(shapes.labels, r"\.\d\d0")
+        census.has_round_thousandths = bool(arrow.truths(ending_in_zero).any())
     return census
 
 
-class Evidence(NamedTuple):
-    """What is known of a column beside its census."""
+def _of_numbers(values: Floats, decimal: str, locate: _Locate) -> Census:
+    looks = [Look.MISSING, Look.COMMA if decimal == "," else Look.POINT, Look.WHOLE, Look.DIGITS]
+    whole = values == np.round(values)
+    found = (1 + whole + (whole & (values >= 1000))) * ~np.isnan(values)
 
-    began_numeric: bool = False
-    read_with_commas: bool = False
-    doubtful_points: bool = False
-    decimal: str | None = None  # as the user, or a saved model, states it
+    def text(row: int) -> str:
+        return f"{values[row]:.15g}".replace(".", decimal)
 
-
-def decide_kind(name: str, census: Census, evidence: Evidence) -> Column:
-    numbers, dates = census.count(NUMBERS), census.count(DATES)
-    if numbers == census.filled:
-        return Column("number", decimal=decimal_mark(census, evidence))
-    if census.count([Look.BOOLEAN]) == census.filled:
-        return Column("boolean")
-    if dates == census.filled:
-        return Column("time" if census.count([Look.TIME]) else "date")
-    if 2 * dates >= census.filled:
-        raise _stray(name, census, _NOT_DATES, "a date")
-    if 2 * census.count([Look.BOOLEAN]) > census.filled:
-        raise _stray(name, census, _NOT_BOOLEANS, "TRUE or FALSE")
-    if evidence.began_numeric or 2 * numbers >= census.filled:
-        raise stray_text(name, census)
-    return Column("text")
+    census = _counted(list(map(Spelling, looks)), found, locate, text)
+    census.has_hundreds = bool((np.abs(values) >= 100).any())
+    census.has_wholes = bool(values[whole].any())
+    return census
 
 
-def decimal_mark(census: Census, evidence: Evidence) -> str:
-    point, comma = census.first([Look.POINT]), census.first([Look.COMMA])
-    either_point, either_comma = (
-        census.first([Look.EITHER_POINT]),
-        census.first([Look.EITHER_COMMA]),
-    )
-    if evidence.began_numeric and not (evidence.read_with_commas or evidence.doubtful_points):
-        point = point or either_point  # other blocks have already read such cells as decimals
-    if point and (comma or evidence.read_with_commas):
-        fewer_commas = census.counts[Look.COMMA] <= census.counts[Look.POINT]
-        odd, usual = (comma, "points") if comma and fewer_commas else (point, "commas")
-        raise DataError(
-            f"{quoted(odd.text)} stands among numbers with decimal {usual}",
-            place=odd.place,
-            hint="Mend the cell. One column has one decimal mark, which --decimal can state.",
-        )
-    proven = "." if point else "," if comma or evidence.read_with_commas else None
-    if proven:
-        # Among small numbers, 2,125 beside 1.5 is more likely a slip than two thousand.
-        unclear = either_comma if proven == "." else either_point
-        if not unclear or census.has_hundreds or evidence.decimal == proven:
-            return proven
-        evidence = evidence._replace(decimal=None)
-    elif either_point and not (evidence.doubtful_points or evidence.decimal or either_comma):
-        return "."
-    else:
-        unclear = either_comma or either_point
-    if unclear and not evidence.decimal:
-        raise DataError(
-            f"{quoted(unclear.text)} could have a decimal mark or a thousands mark",
-            place=unclear.place,
-            hint="State the decimal mark: --decimal . or --decimal ,",
-        )
-    return evidence.decimal or "."
-
-
-def require_truth_values(name: str, census: Census) -> None:
-    """For a column that a saved model read as booleans. 1 and 0 will do for them."""
-    others = tuple(look for look in _NOT_BOOLEANS if look not in NUMBERS)
-    if census.count(others):
-        error = _stray(name, census, others, "TRUE or FALSE")
-        error.hint = "The model was fitted to TRUE and FALSE here. If this is a gap, use --na."
-        raise error
-
-
-def stray_text(name: str, census: Census) -> DataError:
-    return _stray(name, census, _NOT_NUMBERS, "a number")
-
-
-def _stray(name: str, census: Census, looks: Sequence[Look], expected: str) -> DataError:
-    example = census.first(looks)
-    assert example is not None
-    others = census.count(looks) - 1
-    more = (
-        f" (nor {'is' if others == 1 else 'are'} {counted(others, 'more cell')})" if others else ""
-    )
-    message = f"{quoted(example.text)} is not {expected}{more}"
-    return DataError(message, place=example.place, hint=_mending(name, census, example))
-
-
-def _mending(name: str, census: Census, example: Example) -> str:
-    labels = f"if the column holds labels, write C({quote_name(name)})."
-    if example.text.casefold() == name.casefold():
-        return (
-            "The header seems to be repeated here. Name the files one by one, rather than joined."
-        )
-    if 2 * census.count([Look.QUANTITY]) > census.filled:
-        return f"Save the column as plain numbers, with no unit, currency or % sign; {labels}"
-    hint = f"Mend the cell. If it marks a gap, add --na {quoted(example.text)}; {labels}"
-    if example.row == 0:
-        hint += " A row of units below the header must go."
-    elif census.rows - example.row <= _FOOTER_ROWS and example.row > _FOOTER_ROWS // 2:
-        hint += " If the table ends above it, use --skip-footer."
-    return hint + DESCRIBE_HINT
+def _counted(
+    spellings: list[Spelling], of_row: Ints, locate: _Locate, text: Callable[[int], str]
+) -> Census:
+    """The first of the spellings is a gap."""
+    census, counts = Census(), np.bincount(of_row, minlength=len(spellings))
+    for number in np.flatnonzero(counts).tolist():
+        spelling = spellings[number]
+        census.counts[spelling] = int(counts[number])
+        if number:
+            first = int((of_row == number).argmax())
+            census.examples[spelling] = Example(*locate(first), text(first))
+    return census

@@ -1,107 +1,110 @@
 """Text cells to numbers, once the whole column has settled how they are spelled."""
 
-import zlib
 from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from regcli.errors import DataError, listed, quoted
+from regcli.errors import quoted
 from regcli.numeric import arrow
-from regcli.numeric.arrays import Floats
+from regcli.numeric.arrays import Bools, Floats
 from regcli.options import ReadOptions
-from regcli.sources.cells import dates, spelling
-from regcli.sources.cells.census import Census
+from regcli.sources.cells import dates
+from regcli.sources.cells.census import Example
+from regcli.sources.cells.evidence import Evidence
+from regcli.sources.cells.numbers import blank_out, read_numbers
+from regcli.sources.cells.shapes import Shapes
+from regcli.sources.cells.spelling import DURATIONS, Look, missing_numbers
+from regcli.sources.cells.strays import MOST_GAP_SPELLINGS, PossibleGapsError, first_distinct
 from regcli.sources.cells.totals import Tallies, tally
 from regcli.sources.table import Block, Column, Layer, Table
 
-_FORMAT_HINT = "State the spelling, as in --date-format %d/%m/%Y, or write C(column) for labels."
+
+class Misfits(NamedTuple):
+    """Cells that look like dates or durations, and are none: 30 February, or 3:75."""
+
+    first: Example
+    spellings: list[str]
+
+    def error(self, known: Evidence, column: Column) -> PossibleGapsError:
+        expected = f"a date in the spelling {column.date_format}"
+        message = (
+            f"{quoted(self.first.text)} is not {expected if column.date_format else 'a duration'}"
+        )
+        error = PossibleGapsError(message, place=self.first.place, remedies=known.as_labels)
+        error.spellings = self.spellings if len(self.spellings) <= MOST_GAP_SPELLINGS else []
+        return error
 
 
-def label_values(labels: pa.Array, column: Column, options: ReadOptions) -> Floats:
-    """The value of each label: NaN for a gap, infinity for a date that does not fit."""
-    filled = spelling.looks(labels, spelling.missing_numbers(options.na)) != spelling.Look.MISSING
-    present = labels if filled.all() else labels.filter(arrow.from_numpy(filled))
-    values = np.full(len(labels), np.nan)
-    if column.kind == "number":
-        values[filled] = spelling.read_numbers(present, column.decimal)
-        spelling.blank_out(values, options.na)
-    elif column.kind == "boolean":
-        values[filled] = spelling.read_booleans(present)
-    else:
-        date_format = column.date_format or dates.ISO
-        seconds = dates.read_dates(present, date_format, date_format == options.date_format)
-        unit = dates.UNIT_SECONDS[column.kind]
-        values[filled] = np.where(np.isnan(seconds), np.inf, seconds / unit)
-    return values
+def convert_columns(
+    table: Table, columns: Mapping[str, Column], options: ReadOptions, tallies: Sequence[Tallies]
+) -> dict[str, Misfits]:
+    """One pass, which gives the table a layer of numbers, and each partition their tallies."""
+    found: dict[str, Misfits] = {}
+    converted = table.add_layer(partial(_convert, columns, options))
+    for own, (more, misfits) in zip(tallies, converted, strict=True):
+        own.update(more)
+        for name, (first, spellings) in misfits.items():
+            earlier = found.get(name, Misfits(first, []))
+            found[name] = Misfits(earlier.first, list(dict.fromkeys(earlier.spellings + spellings)))
+    return found
 
 
-def convert(
+def _convert(
     columns: Mapping[str, Column], options: ReadOptions, block: Block
-) -> tuple[Layer, Tallies]:
+) -> tuple[Layer, tuple[Tallies, dict[str, Misfits]]]:
     names = tuple(name for name in columns if name in block.text)
-    numbers = np.empty((len(names), block.size))
+    numbers, misfits = np.empty((len(names), block.size)), {}
     for name, row in zip(names, numbers, strict=True):
-        row[:] = _cell_values(name, columns[name], options, block)
-    return Layer(names, numbers), tally(names, numbers)
+        codes, labels = block.text[name]
+        values, unfit = label_values(labels, columns[name], options)
+        row[:] = np.append(values, np.nan)[codes]
+        if unfit.any() and (rows := np.append(unfit, False)[codes]).any():
+            at = int(rows.argmax())
+            text = labels[int(codes[at])].as_py().strip()
+            spellings = first_distinct(labels.filter(arrow.from_numpy(unfit)))
+            misfits[name] = Misfits(
+                Example(block.start + at, block.place(at, name), text), spellings
+            )
+    return Layer(names, numbers), (tally(names, numbers), misfits)
 
 
-def choose_date_format(
-    table: Table, name: str, census: Census, options: ReadOptions, saved: str | None
-) -> str:
-    """The one spelling that fits the whole column. A saved model's settles a tie."""
-    example = census.first(spelling.DATES)
-    assert example is not None
-    formats = dates.formats_for(example.text)
-    if not formats:
-        message = f"{quoted(example.text)} is no date in any common spelling"
-        raise DataError(message, place=example.place, hint=_FORMAT_HINT)
-    if len(formats) == 1:
-        return formats[0]
-    trials = zip(
-        *table.map(partial(_try_formats, name, formats, options), "Reading dates"), strict=True
-    )
-    outcomes = dict(zip(formats, trials, strict=True))
-    failures = {
-        spelling: next((item for item in outcome if isinstance(item, DataError)), None)
-        for spelling, outcome in outcomes.items()
-    }
-    fitting = [spelling for spelling in formats if failures[spelling] is None]
-    if not fitting:
-        raise max(filter(None, failures.values()), key=lambda e: (e.place and e.place.line) or 0)
-    if saved in fitting or len({outcomes[spelling] for spelling in fitting}) == 1:
-        return saved if saved in fitting else fitting[0]
-    raise DataError(
-        f"dates such as {quoted(example.text)} can be read in more than one way",
-        place=example.place,
-        hint=f"Choose with {listed([f'--date-format {f}' for f in fitting], last='or')}.",
-    )
+def label_values(labels: pa.Array, column: Column, options: ReadOptions) -> tuple[Floats, Bools]:
+    """The value of each label, or NaN; and which of them are misfits."""
+    missing = missing_numbers(options.na)
+    if column.kind == "number":
+        shapes = Shapes(labels, missing, any_unit=column.any_unit)
+        values = read_numbers(shapes, column.decimal)
+        unfit = np.isnan(values)
+        unfit &= shapes.looking(DURATIONS) if unfit.any() else False
+        blank_out(values, options.na)
+        return values, unfit
+    filled, values = filled_labels(labels, missing), np.full(len(labels), np.nan)
+    present = labels if filled.all() else labels.filter(arrow.from_numpy(filled))
+    if column.kind == "boolean":
+        values[filled] = [text.strip().lower() == "true" for text in present.to_pylist()]
+    else:
+        values[filled] = _seconds(present, column) / dates.UNIT_SECONDS[column.kind]
+    return values, filled & np.isnan(values)
 
 
-def _try_formats(
-    name: str, formats: Sequence[str], options: ReadOptions, block: Block
-) -> list[int | DataError]:
-    """For each format a checksum of the dates that it gives, or its first failure."""
-    outcomes: list[int | DataError] = []
-    for date_format in formats:
-        try:
-            column = Column("time", date_format=date_format)
-            values = _cell_values(name, column, options, block) if name in block.text else b""
-            outcomes.append(zlib.crc32(bytes(values)))
-        except DataError as error:
-            outcomes.append(error)
-    return outcomes
+def filled_labels(labels: pa.Array, missing: frozenset[str]) -> Bools:
+    return ~Shapes(labels, missing).looking([Look.MISSING])
 
 
-def _cell_values(name: str, column: Column, options: ReadOptions, block: Block) -> Floats:
-    codes, labels = block.text[name]
-    values = np.append(label_values(labels, column, options), np.nan)[codes]
-    if column.kind in dates.UNIT_SECONDS and np.isinf(values).any():
-        row = int(np.isinf(values).argmax())
-        text = labels[int(codes[row])].as_py()
-        message = f"{quoted(text)} is not a date in the spelling {column.date_format}"
-        if "%y" in (column.date_format or ""):
-            message += ", or its century is unclear"
-        raise DataError(message, place=block.place(row, name), hint=_FORMAT_HINT)
-    return values
+def without_midnights(labels: pa.Array) -> pa.Array:
+    """Midnight in any time zone stands for that zone's day."""
+    import pyarrow.compute as pc
+
+    return pc.replace_substring_regex(labels, dates.MIDNIGHT, "")
+
+
+def _seconds(labels: pa.Array, column: Column) -> Floats:
+    date_format = column.date_format or dates.ISO
+    if column.kind == "date" and not dates.has_clock(date_format):
+        has_times = ord(":") in arrow.text_buffers(labels)[1]
+        labels = without_midnights(labels) if has_times else labels
+    seconds = dates.read_dates(labels, date_format)
+    return dates.in_century(seconds, column.first_year) if column.first_year else seconds

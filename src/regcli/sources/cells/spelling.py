@@ -1,45 +1,63 @@
-"""What a cell's text looks like, and the numbers that it spells."""
+"""What one cell's text looks like."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from enum import IntEnum
 from functools import cache
+from typing import NamedTuple
 
-import numpy as np
-import pyarrow as pa
-
-from regcli.numeric import arrow
-from regcli.numeric.arrays import Bools, Floats, Ints
-
-_MISSING_NUMBERS = ("NA", "N/A", "NaN", "null", ".", "#N/A")
-_FEW_LABELS = 500
+_USUAL_GAPS = ("NA", "N/A", "NaN", "null", ".", "#N/A")
 EXACT_WHOLE = 10**15  # longer IDs stay text, since a double could merge two of them
 
 
 class Look(IntEnum):
     MISSING = 0
     WHOLE = 1
-    POINT = 2  # 19.6 or 1,234.5: the point must be the decimal mark
-    COMMA = 3
-    EITHER_POINT = 4  # 1.234
-    EITHER_COMMA = 5
-    BOOLEAN = 6
-    DATE = 7
-    TIME = 8
-    QUANTITY = 9  # 12.5kg or $3
-    TEXT = 10
+    DIGITS = 2  # 2134: four or more bare digits
+    PADDED = 3  # 02134
+    POINT = 4  # 19.6 or 1,234.5: the point must be the decimal mark
+    COMMA = 5
+    EITHER_POINT = 6  # 1.234
+    EITHER_COMMA = 7
+    SIXTIETHS = 8  # 8:30, which is h:mm or m:ss
+    HOURS = 9  # 1:02:58
+    CLOCK = 10  # 08:30:15
+    BOOLEAN = 11
+    DATE = 12
+    TIME = 13
+    QUANTITY = 14  # 12.5kg
+    TEXT = 15
 
 
-NUMBERS = (Look.WHOLE, Look.POINT, Look.COMMA, Look.EITHER_POINT, Look.EITHER_COMMA)
+WHOLES = (Look.WHOLE, Look.DIGITS, Look.PADDED)
+NUMBERS = (*WHOLES, Look.POINT, Look.COMMA, Look.EITHER_POINT, Look.EITHER_COMMA)
+DURATIONS = (Look.SIXTIETHS, Look.HOURS, Look.CLOCK)
 DATES = (Look.DATE, Look.TIME)
 
-_GAPS = " \u00a0\u202f\u2009'\u2019"
-_SIGN = "[-+\u2212]?"
-_POWER = rf"(?:e{_SIGN}\d+)?"
+
+class Spelling(NamedTuple):
+    look: Look
+    unit: str = ""  # of a number: $, % or, where any unit is allowed, kg
+
+
+class Cell(NamedTuple):
+    """`($1,200.50)` has the figures `1,200.50` from position 2, and is negative."""
+
+    spelling: Spelling
+    figures: str = ""
+    start: int = 0
+    negative: bool = False
+
+
+THOUSANDS_GAPS = " \u00a0\u202f\u2009'\u2019"
+_MINUS = "-\u2212"
+_POWER = rf"(?:e[{_MINUS}+]?\d+)?"
 _LEAD = r"[1-9]\d{0,2}"
-_SPACED = rf"{_LEAD}(?:[{_GAPS}]\d{{3}})+"
+_SPACED = rf"{_LEAD}(?:[{THOUSANDS_GAPS}]\d{{3}})+"
 _BY_COMMAS = rf"{_LEAD}(?:,\d{{2,3}})*,\d{{3}}"
 _BY_POINTS = rf"{_LEAD}(?:\.\d{{3}})+"
+_SECONDS, _HALF_DAY = r":\d\d(?:[.,]\d{1,9})?", r"(?:[ \u202f]?[ap]m)?"
 _MONTH = (
     r"(?:(?:jan|febr?)(?:uary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
     r"|(?:sept?|oct|nov|dec)(?:[eo]m?ber)?)"
@@ -50,22 +68,34 @@ _DAY = (
     rf"|{_WEEKDAY}\d\d?[-/. ]{{0,2}}{_MONTH}[-/., ]{{0,2}}(?:\d\d){{1,2}}"
     rf"|{_WEEKDAY}{_MONTH}[-/. ]{{1,2}}(?:\d\d?(?:st|nd|rd|th)?[-/, ]{{1,2}})?(?:\d\d){{1,2}})"
 )
-_PATTERNS = {
-    Look.EITHER_POINT: rf"{_SIGN}{_LEAD}\.\d{{3}}",
-    Look.EITHER_COMMA: rf"{_SIGN}{_LEAD},\d{{3}}",
-    Look.WHOLE: rf"{_SIGN}(?:\d+{_POWER}|{_SPACED}|inf(?:inity)?)",
-    Look.POINT: rf"{_SIGN}(?:(?:(?:\d*|{_SPACED}|{_BY_COMMAS})\.\d+|\d+\.){_POWER}|{_BY_COMMAS})",
-    Look.COMMA: rf"{_SIGN}(?:(?:(?:\d*|{_SPACED}|{_BY_POINTS}),\d+|\d+,){_POWER}|{_BY_POINTS})",
+_FIGURES = {  # after a sign
+    Look.EITHER_POINT: rf"{_LEAD}\.\d{{3}}",
+    Look.EITHER_COMMA: rf"{_LEAD},\d{{3}}",
+    Look.PADDED: r"0\d{3,}",
+    Look.DIGITS: r"\d{4,}",
+    Look.WHOLE: rf"\d+{_POWER}|{_SPACED}|inf(?:inity)?",
+    Look.POINT: rf"(?:(?:\d*|{_SPACED}|{_BY_COMMAS})\.\d+|\d+\.){_POWER}|{_BY_COMMAS}",
+    Look.COMMA: rf"(?:(?:\d*|{_SPACED}|{_BY_POINTS}),\d+|\d+,){_POWER}|{_BY_POINTS}",
+    Look.SIXTIETHS: rf"\d{{1,4}}{_SECONDS}{_HALF_DAY}",
+    Look.CLOCK: rf"\d\d:\d\d{_SECONDS}{_HALF_DAY}",
+    Look.HOURS: rf"\d{{1,5}}:\d\d{_SECONDS}{_HALF_DAY}",
+}
+_WORDS = {
     Look.BOOLEAN: "true|false",
     Look.DATE: _DAY,
     Look.TIME: rf"{_DAY}[T ]\d\d?:\d\d[-+:.\d]*(?: ?[a-z]{{1,3}}| [-+][:\d]+)?",
     Look.QUANTITY: (
         r"(?!\d+(?:st|nd|rd|th)\b)(?:usd|eur|gbp|chf|jpy|cny|inr|cad|aud|(?:us|r)(?=\$))?"
-        rf"[-+(<>~=\"$\u00a3\u00a5\u20ac\u20b9\u2212 ]*\.?\d[\d.,:{_GAPS}]*+"
+        rf"[-+(<>~=\"$\u00a3\u00a5\u20ac\u20b9\u2212 ]*\.?\d[\d.,:{THOUSANDS_GAPS}]*+"
         r"(?:d[-+]\d+|\D{0,12}[23]?)"
         r"|[a-z$]{1,3} ?\d++[.,][\d.,]+"
     ),
 }
+_MARKED = (
+    r"(?P<before>\D{0,8}?)"
+    rf"(?P<figures>(?:(?<![a-z])[.,])?\d(?:[\d.,{THOUSANDS_GAPS}]*\d)?{_POWER})"
+    r"(?P<after>(?:\D{1,14}?(?:(?<=[a-z])[23])?\)?)?)"
+)
 
 
 def plain_number(decimal: str) -> str:
@@ -74,9 +104,10 @@ def plain_number(decimal: str) -> str:
 
 
 def missing_numbers(na: Sequence[str]) -> frozenset[str]:
-    """The spellings of a gap among numbers: the user's, or else the usual ones."""
-    usual = (form(word) for word in _MISSING_NUMBERS for form in (str, str.lower, str.upper))
-    return frozenset(["", *(map(str.strip, na) if na else [*usual, "Null"])])
+    """The spellings of a gap among numbers. `NA` brings all of the usual ones with it."""
+    words = missing_labels(na)
+    usual = (form(word) for word in _USUAL_GAPS for form in (str, str.lower, str.upper))
+    return words | {*usual, "Null"} if "NA" in words else words
 
 
 def missing_labels(na: Sequence[str]) -> frozenset[str]:
@@ -91,73 +122,67 @@ def spelled(cell: object) -> str:
     )
 
 
-def blank_out(values: Floats, na: Sequence[str]) -> None:
-    """`--na -999` also covers -999.0, and a number stored as one."""
-    for word in na:
-        if re.fullmatch(plain_number(".") + r"|-?inf|-?\d+,\d\d?", word.strip()):
-            values[values == float(word.replace(",", "."))] = np.nan
+def look(text: str, missing: frozenset[str] = frozenset([""])) -> Look:
+    return read_cell(text, missing).spelling.look
 
 
-def look(text: str, missing: frozenset[str]) -> Look:
-    text = text.strip()
-    if text in missing:
-        return Look.MISSING
+def read_cell(text: str, missing: frozenset[str], any_unit: bool = False) -> Cell:
+    """A number may have a currency sign or %, and with `any_unit` whatever else."""
+    trimmed, margin = text.strip(), len(text) - len(text.lstrip())
+    if trimmed in missing:
+        return Cell(Spelling(Look.MISSING))
+    found, signed = _unmarked_look(trimmed)
+    if found in _FIGURES:
+        found = Look.WHOLE if signed and found in WHOLES else found
+        return Cell(Spelling(found), trimmed[signed:], margin + signed, trimmed[0] in _MINUS)
+    marked = _marked_number(trimmed, any_unit) if found in (Look.QUANTITY, Look.TEXT) else None
+    return marked._replace(start=marked.start + margin) if marked else Cell(Spelling(found))
+
+
+def is_money(unit: str) -> bool:
+    """`$`, `€` or `R$`."""
+    country, sign = unit[:-1], unit[-1:]
+    is_sign = bool(sign) and unicodedata.category(sign) == "Sc"
+    return is_sign and (not country or (len(country) < 3 and country.isupper()))
+
+
+def _unmarked_look(text: str) -> tuple[Look, int]:
+    """And the length of any sign."""
     match = _any_pattern().fullmatch(text)
-    return Look[match.lastgroup] if match and match.lastgroup else Look.TEXT
+    if match is None or match.lastgroup is None:
+        return Look.TEXT, 0
+    return Look[match.lastgroup], match.start(match.lastgroup)
 
 
-def looks(labels: pa.Array, missing: frozenset[str]) -> Ints:
-    """The look of each label. Many labels are first reduced to their few shapes."""
-    shape_of: Ints | slice = slice(None)
-    if len(labels) > _FEW_LABELS and not any(map(str.isdigit, "".join(missing))):
-        encoded = _shapes(labels).dictionary_encode()
-        labels, shape_of = encoded.dictionary, arrow.view(encoded.indices, np.int32)
-    return np.array([look(text, missing) for text in labels.to_pylist()], np.int8)[shape_of]
-
-
-def among(found: Ints, wanted: Sequence[Look]) -> Bools:
-    return np.isin(np.arange(len(Look)), wanted)[found]
-
-
-def has_hundreds(labels: pa.Array, numbers: Bools) -> bool:
-    """Whether one of the labels that are marked as numbers has three digits before its fraction."""
-    if not numbers.any():
-        return False
-    import pyarrow.compute as pc
-
-    large = pc.match_substring_regex(labels, rf"^\D*\d{{3}}|\d[.,]\d{{3}}[.,]|\d[{_GAPS}]\d{{3}}")
-    return bool((arrow.truths(large) & numbers).any())
-
-
-def read_numbers(labels: pa.Array, decimal: str) -> Floats:
-    """The values of labels that all look like numbers."""
-    import pyarrow.compute as pc
-
-    thousands = "." if decimal == "," else ","
-    changes = {**dict.fromkeys(_GAPS + thousands, ""), "\u2212": "-", decimal: "."}
-    labels = pc.utf8_trim_whitespace(labels)
-    present = arrow.text_buffers(labels)[1].tobytes()
-    for old, new in changes.items():
-        if old != new and old.encode() in present:
-            labels = pc.replace_substring(labels, old, new)
-    return arrow.floats(labels.cast(pa.float64()))
-
-
-def read_booleans(labels: pa.Array) -> Floats:
-    return np.array([text.strip().lower() == "true" for text in labels.to_pylist()], np.float64)
+def _marked_number(text: str, any_unit: bool) -> Cell | None:
+    if text.endswith("-") and is_money(text[:-1].strip()):  # a spreadsheet's accounting zero
+        return Cell(Spelling(Look.WHOLE, text[:-1].strip()))
+    match = re.fullmatch(_MARKED, text, re.IGNORECASE | re.ASCII)
+    if not match or (found := _unmarked_look(match["figures"])[0]) not in NUMBERS:
+        return None
+    before, after = ("".join(match[side].split()) for side in ("before", "after"))
+    bracketed = "(" in before and ")" in after
+    if bracketed:
+        before, after = before.replace("(", "", 1), after.replace(")", "", 1)
+    signs = re.findall(f"[{_MINUS}+]", before)
+    unit = re.sub(f"[{_MINUS}+]", "", before) + after
+    allowed = unit in ("", "%") or is_money(unit) or any_unit
+    # 120- and –120 may be negative, so their mark is never just taken off.
+    dashed = any(unicodedata.category(own) == "Pd" for own in unit[:1] + unit[-1:])
+    if not allowed or dashed or len(signs) + bracketed > 1 or not (unit or bracketed):
+        return None
+    if found == Look.EITHER_COMMA and unit in ("$", "£") and not after:
+        found = Look.POINT  # those who put these first mark thousands with commas
+    spelling = Spelling(Look.WHOLE if found in WHOLES else found, unit)
+    return Cell(
+        spelling, match["figures"], match.start("figures"), bracketed or signs not in ([], ["+"])
+    )
 
 
 @cache
 def _any_pattern() -> re.Pattern[str]:
-    groups = (f"(?P<{kind.name}>{pattern})" for kind, pattern in _PATTERNS.items())
-    return re.compile("|".join(groups), re.IGNORECASE | re.ASCII)
+    def groups(patterns: dict[Look, str]) -> str:
+        return "|".join(f"(?P<{kind.name}>{pattern})" for kind, pattern in patterns.items())
 
-
-def _shapes(labels: pa.Array) -> pa.Array:
-    """Every digit becomes a 9, but for a 0 that leads a run of digits."""
-    bounds, data = arrow.text_buffers(labels)
-    digit = (data - 48) < 10
-    follows_digit = np.concatenate([[False], digit])
-    follows_digit[bounds] = False
-    blurred = digit & (follows_digit[:-1] | (data != 48))
-    return arrow.from_text_buffers(bounds, data + (57 - data) * blurred)
+    either = f"[{_MINUS}+]?(?:{groups(_FIGURES)})|{groups(_WORDS)}"
+    return re.compile(either, re.IGNORECASE | re.ASCII)

@@ -1,4 +1,4 @@
-"""Column sums, and the rows of totals or means that they give away."""
+"""Column sums and ranges, and the rows of totals or means that they give away."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -20,6 +20,8 @@ class Tally(NamedTuple):
     total: float
     filled: int
     last: list[float]
+    low: float
+    high: float
 
 
 Tallies = dict[str, Tally]
@@ -32,36 +34,46 @@ def tally(names: Sequence[str], numbers: Floats) -> Tallies:
     for row in np.flatnonzero(np.isnan(totals)):
         present = numbers[row][~np.isnan(numbers[row])]
         totals[row], counts[row] = present.sum(), len(present)
-    figures = map(Tally, totals.tolist(), counts.tolist(), numbers[:, -LAST_ROWS:].tolist())
+    lows, highs = np.fmin.reduce(numbers, axis=1), np.fmax.reduce(numbers, axis=1)
+    arrays = (totals, counts, numbers[:, -LAST_ROWS:], lows, highs)
+    figures = map(Tally, *(own.tolist() for own in arrays))
     return dict(zip(names, figures, strict=True))
 
 
 def combined(tallies: Iterable[Tallies], name: str) -> Tally:
-    totals, counts, lasts = zip(*(partition[name] for partition in tallies), strict=True)
+    totals, counts, lasts, lows, highs = zip(
+        *(partition[name] for partition in tallies), strict=True
+    )
     last = [value for own in lasts[-LAST_ROWS:] for value in own]
-    return Tally(sum(totals), sum(counts), last[-LAST_ROWS:])
+    return Tally(
+        sum(totals),
+        sum(counts),
+        last[-LAST_ROWS:],
+        float(np.fmin.reduce(lows)),
+        float(np.fmax.reduce(highs)),
+    )
 
 
-def require_no_summary_rows(
-    tallies: Sequence[Tallies], names: Sequence[str], last: Sequence[Place], skipped: int
-) -> None:
-    """`tallies` are those of one file's partitions, and `last` the places of its last rows."""
+def summary_rows(
+    tallies: Sequence[Tallies], names: Sequence[str], last: Sequence[Place]
+) -> tuple[DataError, Place] | None:
+    """An error for a row of totals or means, and the first row of the summary that it is in.
+
+    `tallies` are those of one file's partitions, and `last` the places of its last rows.
+    """
     columns = [combined(tallies, name) for name in names]
     for footer in range(1, len(last) + 1):
         for row in range(-footer, 0):
             if kind := _summary_kind(columns, footer, row):
-                lines = skipped + 1 + (last[-1].line or 0) - (last[-footer].line or 0)
-                keep = "" if skipped else " If it is data, keep it with --skip-footer 0."
-                raise DataError(
-                    f"this row is the {kind} of those above in {listed(list(map(quoted, names)))}",
-                    place=last[row],
-                    hint=f"Leave the summary out with --skip-footer {lines}.{keep}",
-                )
+                named = listed(list(map(quoted, names)))
+                message = f"this row is the {kind} of those above in {named}"
+                return DataError(message, place=last[row]), last[-footer]
+    return None
 
 
 def _summary_kind(columns: Sequence[Tally], footer: int, row: int) -> str | None:
     sums = means = True
-    for total, filled, last in columns:
+    for total, filled, last, *_ in columns:
         below = [value for value in last[-footer:] if not math.isnan(value)]
         above, count = total - sum(below), filled - len(below)
         sure = len(columns) > 1 and count >= _SURE_ROWS

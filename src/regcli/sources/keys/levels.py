@@ -13,12 +13,21 @@ from regcli.sources.cells.spelling import EXACT_WHOLE, plain_number
 if TYPE_CHECKING:
     from decimal import Decimal
 
+_ISO_DATE = r"\d{4}-\d\d-\d\d(T[\d:.]+)?"
+
 
 class Levels:
     """Some levels may have no rows: whoever needs the ones in use counts them."""
 
-    def __init__(self, values: list[str] | Floats, parts: tuple[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        values: list[str] | Floats,
+        parts: tuple[str, str] | None = None,
+        aliases: Sequence[str] = (),
+    ) -> None:
         self.values = values
+        self.aliases = aliases  # the codes behind value labels
+        self.verbatim = False  # 3.1 is not 3.10
         self.parts = parts  # for a pair of keys, whose values are first * len(second) + second
 
     def __len__(self) -> int:
@@ -46,16 +55,29 @@ class Levels:
 
     def _find(self, label: str) -> int:
         code = self._codes.get(label)
-        if code is None and re.fullmatch(plain_number("."), label):
+        if code is None and not self.verbatim and re.fullmatch(plain_number("."), label):
             label = number_label(float(label))
             label = label if label in self._codes else {"1": "TRUE", "0": "FALSE"}.get(label, label)
         elif code is None and label.upper() in ("TRUE", "FALSE"):
             label = label.upper()
+        elif code is None and re.fullmatch(_ISO_DATE, label):
+            return self._moments.get(_shortest(label), -1)
         return self._codes.get(label, -1)
 
     @cached_property
     def _codes(self) -> dict[str, int]:
-        return {label: code for code, label in enumerate(self.labels(np.arange(len(self))))}
+        labels = self.labels(np.arange(len(self)))
+        return {label: code for own in (self.aliases, labels) for code, label in enumerate(own)}
+
+    @cached_property
+    def _moments(self) -> dict[str, int]:
+        """Dates are spelled as finely as the finest of them needs, which differs between files."""
+        return {_shortest(label): code for label, code in self._codes.items()}
+
+
+def _shortest(moment: str) -> str:
+    trimmed = moment.rstrip("0").removesuffix(".") if "." in moment else moment
+    return trimmed.removesuffix("T00:00:00")
 
 
 def number_label(value: float) -> str:

@@ -12,23 +12,34 @@ from itertools import islice
 from regcli import limits
 from regcli.sources.streams import Bytes, Chunk
 from regcli.sources.text.framing import Dialect
+from regcli.sources.text.interruptions import Interruptions
 
 _LINE_END = re.compile(rb"\r\n|\n|\r(?=[^\n])")
 _LOOKAHEAD = 2**16
 _LINES_TRIED = 200
+_TITLE_BYTES = 2**14
 
 
 def cut(
-    source: Bytes, start: int, size: int, dialect: Dialect, reserve: int = 0
+    source: Bytes, start: int, size: int, lines: Interruptions, reserve: int = 0
 ) -> Iterator[tuple[Chunk, int, bool]]:
     """Each chunk, where it ends, and whether it is the last, which has `reserve` bytes or more."""
     while True:
-        end = start + size + _next_record(source, start + size, dialect)
+        end = start + size + _next_record(source, start + size, lines.dialect)
+        end += _past_header(source.peek(end, _TITLE_BYTES), lines)
         if not source.peek(end + reserve, 1):
             yield source.take(start, end + reserve), end, True
             return
         yield source.take(start, end), end, False
         start = end
+
+
+def _past_header(window: bytes, lines: Interruptions) -> int:
+    """A header that comes again stays in one chunk with its title."""
+    for _, end in lines.headers_in(window):
+        if line_end := _LINE_END.match(window, end):
+            return line_end.end()
+    return 0
 
 
 def _next_record(source: Bytes, offset: int, dialect: Dialect) -> int:

@@ -17,10 +17,11 @@ from regcli.numeric.arrays import Bools, Ints
 from regcli.options import ReadOptions
 from regcli.sources.cells.spelling import EXACT_WHOLE, missing_numbers
 from regcli.sources.header import Header
-from regcli.sources.pieces import Origin, Parsed, Piece, PieceError, Plan, Selection
+from regcli.sources.pieces import Fault, Origin, Parsed, Piece, PieceError, Plan, Repeat, Selection
 from regcli.sources.streams import Bytes, Chunk, FileBytes, content, joined
 from regcli.sources.text import framing
 from regcli.sources.text.cutting import cut
+from regcli.sources.text.interruptions import Interruptions
 from regcli.sources.text.layout import Layout, find_layout
 from regcli.sources.text.transport import Transport, choose_transport
 
@@ -32,30 +33,38 @@ _BLOCK_ROWS = 2_500  # wide files get longer blocks, or the work per column woul
 def open_delimited(
     source: Bytes, file: str, names: Collection[str], options: ReadOptions
 ) -> Origin:
+    if options.skip_lines:
+        from regcli.sources.text.skipping import without_lines
+
+        source = without_lines(source, options.skipped_lines)
+    if any(last == float("inf") for _, last in options.skipped_lines):
+        options = options._replace(skip_footer=None)  # the footer has gone with those lines
     layout = find_layout(source, file, names, options)
     facts: dict[str, str | int] = {"format": "text", "separator": layout.dialect.separator}
     if layout.header_line:
         facts["header_line"] = layout.header_line
     plan = partial(_plan, source, layout, options)
     shareable = isinstance(source, FileBytes)
-    return Origin(Header(file, layout.names), plan, facts, layout.first_line, "line", shareable)
+    header = Header(file, layout.names, layout.header_looks_like_data)
+    return Origin(header, plan, facts, layout.first_line, "line", shareable, layout.notes)
 
 
 def _plan(source: Bytes, layout: Layout, options: ReadOptions, selection: Selection) -> Plan:
-    transport = choose_transport(layout, selection, options)
+    transport, clues = choose_transport(layout, selection, options)
     gaps = missing_numbers(options.na)
     null_values = sorted(gaps | {" " + gap for gap in gaps})
-    grammar = _Grammar(layout.dialect, dict(selection.positions), transport, null_values)
+    grammar = _Grammar(
+        layout.dialect, dict(selection.positions), transport, null_values, layout.interruptions
+    )
     size = min(max(_BLOCK_BYTES, _BLOCK_ROWS * layout.row_bytes), limits.LINE_BYTES // 2)
     size = options.block_size or size
     footer = options.skip_footer or 0
     reserve = min(size, 4096) + (2**20 + 4 * footer * layout.row_bytes if footer else 0)
     pieces = (
         TextPiece(chunk, grammar, footer if last else None, source.size and end / source.size)
-        for chunk, end, last in cut(source, layout.body, size, layout.dialect, reserve)
+        for chunk, end, last in cut(source, layout.body, size, layout.interruptions, reserve)
     )
-    began_numeric = transport.numbers | transport.identifiers
-    return Plan(pieces, began_numeric, transport.decimal, transport.doubtful_points)
+    return Plan(pieces, clues)
 
 
 class _Grammar(NamedTuple):
@@ -63,6 +72,7 @@ class _Grammar(NamedTuple):
     positions: dict[str, int]
     transport: Transport
     null_values: list[str]
+    interruptions: Interruptions
 
 
 class _Rows(NamedTuple):
@@ -84,8 +94,11 @@ class TextPiece(NamedTuple):
         return following._replace(chunk=joined(self.chunk, following.chunk))
 
     def parse(self) -> Parsed:
-        data = self._data()
-        rows, table = self._read(data, self._types(data))
+        data, repeats = self._data()
+        try:
+            rows, table = self._read(data, self._types(data))
+        except PieceError as error:
+            raise PieceError(error.fault._replace(repeats=repeats)) from error
         columns = {
             name: arrow.whole(table[str(position)])
             for name, position in self.grammar.positions.items()
@@ -93,14 +106,14 @@ class TextPiece(NamedTuple):
         lines, line_count = self._lines(data, rows, table.num_rows)
         filled = self._filled(rows, lines, list(columns.values()), table.num_rows)
         if filled is None:
-            return Parsed(columns, table.num_rows, line_count, lines)
+            return Parsed(columns, table.num_rows, line_count, lines, repeats)
         keep = arrow.from_numpy(filled)
         lines = np.flatnonzero(filled) if lines is None else lines[filled]
         columns = {name: column.filter(keep) for name, column in columns.items()}
-        return Parsed(columns, len(lines), line_count, lines)
+        return Parsed(columns, len(lines), line_count, lines, repeats)
 
     def cells(self, lines: Ints | None) -> list[pa.Array]:
-        data, dialect = self._data(), self.grammar.dialect
+        data, dialect = self._data()[0], self.grammar.dialect
         present = range(min(dialect.most, dialect.width))
         rows, table = self._read(data, dict.fromkeys(present, pa.string()))
         if lines is not None and len(lines) < table.num_rows:
@@ -110,27 +123,28 @@ class TextPiece(NamedTuple):
         absent = [pa.nulls(table.num_rows, pa.string())] * (dialect.most - len(present))
         return [arrow.whole(table[str(position)]) for position in present] + absent
 
-    def _data(self) -> bytes:
+    def _data(self) -> tuple[bytes, list[Repeat]]:
         data = content(self.chunk)
         if self.footer:
             data = framing.without_footer(data, self.footer, self.grammar.dialect)
             if not data:
                 hint = "Give a smaller number, or cut the footer off the file."
-                raise PieceError(0, "--skip-footer reaches above this line", hint)
+                raise PieceError(Fault(0, "--skip-footer reaches above this line", hint))
         framing.require_short_lines(data)
         if not data.isascii():
             framing.decoded(data)
-        return data
+        return self.grammar.interruptions.removed(data)
 
     def _types(self, data: bytes) -> dict[int, pa.DataType]:
-        dialect, positions, transport, _ = self.grammar
-        as_text = transport.identifiers and _has_leading_zeros(data, dialect.separator)
+        positions, transport = self.grammar.positions, self.grammar.transport
+        whole = pa.int64()
+        if transport.identifiers and _has_leading_zeros(data, self.grammar.dialect.separator):
+            whole = _TEXT
         types = {positions[name]: pa.float64() for name in transport.numbers}
-        types |= {
-            positions[name]: _TEXT if as_text else pa.int64() for name in transport.identifiers
-        }
-        plain = transport.numbers | transport.identifiers
-        return types | {at: _TEXT for name, at in positions.items() if name not in plain}
+        types |= {positions[name]: pa.string() for name in transport.amounts}
+        types |= {positions[name]: whole for name in transport.identifiers}
+        planned = transport.numbers | transport.amounts | transport.identifiers
+        return types | {at: _TEXT for name, at in positions.items() if name not in planned}
 
     def _read(self, data: bytes, types: dict[int, pa.DataType]) -> tuple[_Rows, pa.Table]:
         dialect = self.grammar.dialect
@@ -156,15 +170,26 @@ class TextPiece(NamedTuple):
             table = self._arrow(data, types)
             doubted = [pa.int64(), pa.float64()] if b"n" in data or b"N" in data else [pa.int64()]
             if all(_is_faithful(table[str(at)]) for at, kind in types.items() if kind in doubted):
-                return table
+                padded = self._padded(data, table)
+                return self._arrow(data, types | padded) if padded else table
         except pa.ArrowInvalid as error:
             if "parse error" in str(error):
                 raise
         as_text = {at: kind if kind == pa.string() else _TEXT for at, kind in types.items()}
         return self._arrow(data, as_text)
 
+    def _padded(self, data: bytes, table: pa.Table) -> dict[int, pa.DataType]:
+        """Text in place of the columns whose numbers may be codes such as 02134."""
+        positions, short = self.grammar.positions, []
+        for name, least in self.grammar.transport.codes.items():
+            column = table[str(positions[name])]
+            if column.type == pa.float64() and (arrow.floats(arrow.whole(column)) < least).any():
+                short.append(positions[name])
+        padded = short and _has_leading_zeros(data, self.grammar.dialect.separator)
+        return dict.fromkeys(short, _TEXT) if padded else {}
+
     def _arrow(self, data: bytes, types: dict[int, pa.DataType]) -> pa.Table:
-        dialect, _, transport, null_values = self.grammar
+        dialect, _, transport, null_values, _ = self.grammar
         spare = [str(position) for position in range(dialect.most, dialect.width)]
         named = {str(position): kind for position, kind in types.items()}
         named |= dict.fromkeys(spare, _TEXT)
@@ -218,12 +243,14 @@ class TextPiece(NamedTuple):
 
 
 def _may_be_blank(column: pa.Array) -> Bools:
-    if column.type != _TEXT:
+    if column.type == _TEXT:
+        return np.take(_may_be_blank(column.dictionary), arrow.view(column.indices, np.int32))
+    if column.type != pa.string():
         return arrow.nulls(column)
-    bounds, data = arrow.text_buffers(column.dictionary)
-    blank = bounds[1:] == bounds[:-1]
+    bounds, data = arrow.text_buffers(column)
+    blank: Bools = bounds[1:] == bounds[:-1]
     blank[~blank] = data[bounds[1:][~blank] - 1] <= ord(" ")
-    return np.take(blank, arrow.view(column.indices, np.int32))
+    return blank
 
 
 def _is_faithful(column: pa.ChunkedArray) -> bool:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -12,13 +13,14 @@ import numpy as np
 from regcli import limits
 from regcli.errors import counted
 from regcli.numeric.arrays import Bools, Ints
-from regcli.sources.pieces import PieceError
-from regcli.sources.streams import ENCODING_HINT
+from regcli.sources.cells.spelling import DATES, DURATIONS, NUMBERS, look
+from regcli.sources.pieces import Fault, PieceError
+from regcli.sources.streams import encoding_remedies
 
 _LF, _CR, _SPACE, _QUOTE = b'\n\r "'
-_LONGEST_FOOTER = 30
+_LONGEST_FOOTER, _MOST_ODD_ROWS = 30, 1000
 _SAMPLE_STEP = 251
-_field_limit_lock = threading.Lock()
+_field_limit_lock = threading.RLock()
 
 
 class Dialect(NamedTuple):
@@ -38,6 +40,11 @@ class Dialect(NamedTuple):
 
 def is_blank(fields: list[str]) -> bool:
     return not "".join(fields).strip(" \t")
+
+
+def numeric(fields: list[str]) -> list[bool]:
+    """Which of them are numbers, durations or dates."""
+    return [look(field) in (*NUMBERS, *DURATIONS, *DATES) for field in fields]
 
 
 @contextmanager
@@ -71,7 +78,7 @@ def decoded(data: bytes) -> str:
     except UnicodeDecodeError as error:
         line = len(line_starts(data[: error.start + 1])) - 2
         message = f"the byte 0x{data[error.start]:02X} is not UTF-8"
-        raise PieceError(line, message, ENCODING_HINT) from error
+        raise PieceError(Fault(line, message, remedies=encoding_remedies(data[:2]))) from error
 
 
 def require_short_lines(data: bytes) -> None:
@@ -79,7 +86,8 @@ def require_short_lines(data: bytes) -> None:
         long = np.diff(line_starts(data)) > limits.LINE_BYTES
         if long.any():
             message = f"this line is longer than the limit of {limits.LINE_BYTES >> 20} MB"
-            raise PieceError(int(long.argmax()), message, "Is this a text file with a row a line?")
+            hint = "Is this a text file with a row a line?"
+            raise PieceError(Fault(int(long.argmax()), message, hint))
 
 
 def without_footer(data: bytes, count: int, dialect: Dialect) -> bytes:
@@ -154,38 +162,63 @@ def tidied(data: bytes, dialect: Dialect, footer: int | None) -> tuple[bytes, In
     output, lines, line = io.StringIO(newline=""), [], 0
     writer = csv.writer(output, delimiter=dialect.separator, quoting=csv.QUOTE_ALL)
     padding = [""] * dialect.width
+    ragged: list[tuple[int, int, int]] = []  # each one's first line, the line after it, its fields
     with records(io.StringIO(decoded(data), newline=""), dialect.separator, strict=True) as reader:
         try:
             for fields in reader:
-                if not is_blank(fields):
-                    if not dialect.fits(fields):
-                        raise _ragged(data, line, len(fields), dialect, footer)
+                if is_blank(fields):
+                    pass
+                elif dialect.fits(fields):
                     writer.writerow((fields + padding)[: dialect.width])
                     lines.append(line)
+                else:
+                    ragged.append((line, reader.line_num, len(fields)))
                 line = reader.line_num
         except csv.Error as error:
-            raise _broken_quote(data, line, reader.line_num - 1, str(error)) from error
+            if not ragged:
+                fault = _broken_quote(data, line, reader.line_num - 1, str(error))
+                raise PieceError(_as_footer(fault, data, dialect, footer)) from error
+    if ragged:
+        raise PieceError(_as_footer(_ragged(ragged, dialect), data, dialect, footer))
     return output.getvalue().encode(), np.array(lines, np.intp)
 
 
-def _ragged(data: bytes, line: int, found: int, dialect: Dialect, footer: int | None) -> PieceError:
-    hint = "Mend the row, put quotes around text that holds the separator, or set --sep."
-    left = len(line_starts(data.rstrip(dialect.filler))) - 1 - line
-    if line == 0 and found == dialect.most + 1:
-        hint += " If rows begin with a row name, give that column a name too."
-    elif footer is not None and left <= _LONGEST_FOOTER:
-        hint += f" If the table ends above it, use --skip-footer {left + footer}."
-    message = f"this row has {counted(found, 'field')}, but the header has {dialect.most}"
-    return PieceError(line, message, hint)
+def _ragged(rows: list[tuple[int, int, int]], dialect: Dialect) -> Fault:
+    line, _, fields = rows[0]
+    return Fault(
+        line,
+        f"this row has {counted(fields, 'field')}, but the header has {dialect.most}",
+        "Mend the row, put quotes around text that holds the separator, or set --sep.",
+        odd_lines=[own for first, end, _ in rows[:_MOST_ODD_ROWS] for own in range(first, end)],
+    )
 
 
-def _broken_quote(data: bytes, line: int, reached: int, reason: str) -> PieceError:
+def _broken_quote(data: bytes, line: int, reached: int, reason: str) -> Fault:
     hint = 'Close the quote, and write a quote inside quotes twice: "5\'10""".'
     if "end of data" not in reason:
         below = f" {counted(reached - line, 'line')} below" if reached > line else ""
-        return PieceError(line, f"a quote opens here, and text follows its end{below}", hint)
+        return Fault(line, f"a quote opens here, and text follows its end{below}", hint)
     open_for = len(data) - line_starts(data)[line]
-    hint += " If it is in a footer, use --skip-footer."
-    return PieceError(
-        line, "a quote opens here and never closes", hint, open_for <= limits.LINE_BYTES
-    )
+    unfinished = open_for <= limits.LINE_BYTES
+    return Fault(line, "a quote opens here and never closes", hint, unfinished=unfinished)
+
+
+def _as_footer(fault: Fault, data: bytes, dialect: Dialect, footer: int | None) -> Fault:
+    """With the length of the footer that it may start, if no later line looks like a row."""
+    rest = data[line_starts(data)[fault.line] :].rstrip(dialect.filler).splitlines()
+    if footer is None or len(rest) > _LONGEST_FOOTER:
+        return fault
+    with records((line.decode() for line in rest[1:]), dialect.separator) as reader:
+        has_rows = any(dialect.fits(fields) and any(numeric(fields)) for fields in reader)
+    return fault if has_rows else fault._replace(footer=len(rest))
+
+
+def blanked(data: bytes, spans: Iterable[tuple[int, int]]) -> bytes:
+    """With the lines between some offsets emptied. Every line keeps its number."""
+    parts, done = [], 0
+    for start, end in spans:
+        start = max(start, done)
+        # The space keeps a CR from joining the LF of the next line.
+        parts += [data[done:start], re.sub(rb"[^\r\n]+", b" ", data[start:end])]
+        done = max(end, done)
+    return b"".join([*parts, data[done:]])

@@ -1,105 +1,98 @@
-"""Finding the header and the separator at the top of a text file."""
+"""The top of a text file: its dialect, its names, and where its rows begin."""
 
-import re
 from codecs import BOM_UTF8
 from collections import Counter
-from collections.abc import Collection, Iterator
-from itertools import groupby, islice, pairwise
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from regcli import limits
-from regcli.errors import DataError, Place
-from regcli.formula.tokens import clean_name
+from regcli.errors import DataError, Place, Remedy
 from regcli.options import ReadOptions
-from regcli.sources.cells.spelling import plain_number
+from regcli.sources.cells.spelling import Look, look, missing_numbers
 from regcli.sources.pieces import PieceError
 from regcli.sources.streams import Bytes
-from regcli.sources.text.framing import Dialect, decoded, is_blank, records, require_short_lines
+from regcli.sources.text.framing import Dialect, decoded, numeric, require_short_lines
+from regcli.sources.text.header_search import (
+    SAMPLE_ROWS,
+    SEARCHED_LINES,
+    Record,
+    Search,
+    columns_of,
+    has_row_names,
+    looks_like_data,
+    require_no_label,
+    require_no_rows_above,
+)
+from regcli.sources.text.interruptions import Interruptions
 
-_SEPARATORS = ",;\t| "
-_SEARCHED_LINES = 1000
-_LEAST_DATA_ROWS = 3
-_SAMPLE_ROWS, _SAMPLE_CELLS = 200, 20_000
+_SAMPLE_CELLS = 20_000
+_MOST_UNIT_ROWS, _ROWS_BELOW_UNITS = 3, 12
 
 
 class Layout(NamedTuple):
     dialect: Dialect
     names: tuple[str, ...]
     header_line: int | None
+    header_looks_like_data: bool
     first_line: int
     body: int  # the byte at which the rows begin
     row_bytes: int
     sample: list[list[str]]
-
-
-class _Record(NamedTuple):
-    line: int
-    end: int
-    fields: list[str]
+    interruptions: Interruptions
+    notes: Sequence[tuple[str, str]]
 
 
 def find_layout(source: Bytes, file: str, names: Collection[str], options: ReadOptions) -> Layout:
-    skip = options.skip or 0
     start = len(BOM_UTF8) if source.peek(0, len(BOM_UTF8)) == BOM_UTF8 else 0
-    raw = _head(source, start, skip)
-    try:
-        require_short_lines(b"".join(raw))
-        decoded(b"".join(raw))
-    except PieceError as error:
-        raise DataError(
-            error.message, place=Place(file, error.line + 1), hint=error.hint
-        ) from error
-    if any(b"\0\0" in line or line.count(0) * 3 > len(line) for line in raw[:2]):
-        hint = "If it is text in UTF-16, name that with --encoding."
-        raise DataError("this is not a text file", place=Place(file), hint=hint)
-    lines = [line.decode() for line in raw[: skip + _SEARCHED_LINES + _SAMPLE_ROWS]]
-    search = _Search(lines, skip, options)
-    found = (None if options.no_header else search.by_names(names)) or search.by_width()
-    if found is None:
-        where = " below --skip" if skip else ""
-        if len(lines) > skip + _SEARCHED_LINES:
-            where = f" in the first {_SEARCHED_LINES:,} lines{where}"
-        raise DataError(f"there are no rows{where}", place=Place(file))
-    separator, header = found
+    raw = _head(source, start, options.skip or 0)
+    search = Search(_as_text(raw, file, options), names, options)
+    separator, header = search.by_names() or search.by_width() or _no_rows(search, file)
     body = header.line if options.no_header else header.end
-    dialect, columns = _columns(separator, header.fields, options.no_header)
-    rows = min(_SAMPLE_ROWS, max(_SAMPLE_CELLS // dialect.most, 5))
-    sample = [row.fields for row in search.records(body, separator, rows)]
-    sample = [fields for fields in sample if dialect.fits(fields)]
+    has_comments = options.no_header or header.was_comment
+    count = min(SAMPLE_ROWS, max(_SAMPLE_CELLS // len(header.fields), 5))
+    below = search.records(body, separator, count)
+    rows = [row for row in below if not (has_comments and row.is_comment and row != header)]
+    row_names = has_row_names(
+        header.fields, [row.fields for row in rows if row.fields != header.fields]
+    )
+    fields = ["", *header.fields] if row_names else header.fields
+    dialect, columns = columns_of(separator, fields, options.no_header)
+    rows = [row for row in rows if dialect.fits(row.fields)]
+    units = [] if options.no_header else _rows_of_units(rows, options)
+    body = units[-1].end if units else body
+    described = [own.fields for own in [*units, *([] if options.no_header else [header])]]
+    sample = [row.fields for row in rows if row.fields not in described]
     if header.line and not search.fixed:
         above = search.records(0, separator, header.line)
-        _require_no_rows_above(above, header, sample, file)
-        _require_no_label(above, header, search.records(body, separator, rows), names, file)
-    widths = Counter(map(len, sample)).most_common(1)
+        require_no_rows_above(above, header, sample, file)
+        require_no_label(above, header, below, names, file)
+    if widths := Counter(map(len, sample)).most_common(1):
+        dialect = dialect._replace(width=widths[0][0])
+
+    def spelled(record: Record) -> bytes:
+        return b"".join(raw[record.line : record.end]).rstrip(b"\r\n")
+
+    has_numbers = any(any(numeric(row)) for row in sample[:_ROWS_BELOW_UNITS])
+    is_data = not options.no_header and looks_like_data(fields, sample)
+    may_repeat = not (options.no_header or is_data) and (has_numbers or dialect.least > 1)
     return Layout(
-        dialect._replace(width=widths[0][0]) if widths else dialect,
-        columns,
-        None if options.no_header else header.line + 1,
-        body + 1,
-        start + sum(map(len, raw[:body])),
-        sum(map(len, raw[body:])) // max(len(raw) - body, 1) + 1,
-        sample,
+        dialect=dialect,
+        names=columns,
+        header_line=None if options.no_header else header.line + 1,
+        header_looks_like_data=is_data,
+        first_line=body + 1,
+        body=start + sum(map(len, raw[:body])),
+        row_bytes=sum(map(len, raw[body:])) // max(len(raw) - body, 1) + 1,
+        sample=sample,
+        interruptions=Interruptions(
+            dialect,
+            header=spelled(header) if may_repeat else b"",
+            units=tuple(map(spelled, units)),
+            has_numbers=has_numbers,
+            comments=has_comments,
+        ),
+        notes=_notes_on_units(units, file),
     )
-
-
-def _require_no_rows_above(
-    top: list[_Record], header: _Record, sample: list[list[str]], file: str
-) -> None:
-    """Titles and comments are passed over in silence, but data must not be."""
-    shape = _numeric(sample[0]) if sample else []
-    above = [row for row in top if row.end <= header.line and not row.fields[0].startswith("#")]
-    shapes = [(row, _numeric(row.fields)) for row in above]
-    rows = [row for row, own in shapes if sum(own) > 1 or (any(own) and own == shape)]
-    if len(rows) >= _LEAST_DATA_ROWS:
-        raise DataError(
-            f"the header is on line {header.line + 1}, but the rows above it look like data",
-            place=Place(file, rows[0].line + 1),
-            hint=f"Mend the file, or leave them out with --skip {header.line}.",
-        )
-
-
-def _numeric(fields: list[str]) -> list[bool]:
-    return [re.fullmatch(plain_number(".,"), field.strip()) is not None for field in fields]
 
 
 def _head(source: Bytes, start: int, skip: int) -> list[bytes]:
@@ -110,137 +103,78 @@ def _head(source: Bytes, start: int, skip: int) -> list[bytes]:
         lines = data.splitlines(keepends=True)
         if len(data) < size or len(lines[-1]) > limits.LINE_BYTES:
             return lines
-        if len(lines) > skip + (_SAMPLE_ROWS if size < 2**20 else 2):
+        if len(lines) > skip + (SAMPLE_ROWS if size < 2**20 else 2):
             return lines[:-1]
         size = min(size * 4, size + limits.LINE_BYTES)
 
 
-def _columns(separator: str, fields: list[str], unnamed: bool) -> tuple[Dialect, tuple[str, ...]]:
-    names = [f"V{n + 1}" if unnamed else clean_name(field) for n, field in enumerate(fields)]
-    least = max((n + 1 for n, name in enumerate(names) if name), default=1)
-    return Dialect(separator, len(names), least, len(names)), tuple(names)
+def _as_text(raw: list[bytes], file: str, options: ReadOptions) -> list[str]:
+    top = b"".join(raw)
+    _require_no_binary(top[:256], file)
+    try:
+        require_short_lines(top)
+        decoded(top)
+    except PieceError as error:
+        line, message, hint, remedies, *_ = error.fault
+        remedies = [] if options.encoding else remedies
+        place = Place(file, line + 1)
+        raise DataError(message, place=place, hint=hint, remedies=remedies) from error
+    return [line.decode() for line in raw[: (options.skip or 0) + SEARCHED_LINES + SAMPLE_ROWS]]
 
 
-class _Search:
-    def __init__(self, lines: list[str], skip: int, options: ReadOptions) -> None:
-        self.lines, self.skip = lines, skip
-        self.separators = options.separator or _SEPARATORS
-        self.fixed = options.skip is not None or options.no_header
-
-    def records(self, line: int, separator: str, count: int) -> list[_Record]:
-        """The next records that are not blank."""
-        found: list[_Record] = []
-        start = line
-        with records(islice(self.lines, line, None), separator) as reader:
-            for fields in reader:
-                if not is_blank(fields):
-                    found.append(_Record(start, line + reader.line_num, fields))
-                start = line + reader.line_num
-                if len(found) == count:
-                    break
-        return found
-
-    def candidates(self, separators: str) -> Iterator[tuple[str, _Record]]:
-        last = self.skip + 1 if self.fixed else min(self.skip + _SEARCHED_LINES, len(self.lines))
-        for line in range(self.skip, last):
-            for separator in separators:
-                if self.fixed or self.lines[line].strip(_SEPARATORS + "\r\n"):
-                    yield from ((separator, record) for record in self.records(line, separator, 1))
-
-    def by_names(self, names: Collection[str]) -> tuple[str, _Record] | None:
-        """The first line that holds the names and has rows of its width below; else the nearest."""
-        wanted = {name.casefold() for name in names}
-        if not wanted:
-            return None
-        best, best_score = None, (False, False, 0, False)
-        marks = self.separators.replace(" ", "")
-        for separators in (marks, " " if " " in self.separators else ""):
-            for separator, record in self.candidates(separators):
-                if not (count := len(wanted & set(_folded(record)))):
-                    continue
-                dialect = _columns(separator, record.fields, False)[0]
-                below = self.records(record.end, separator, 5)
-                fitting = [dialect.fits(row.fields) for row in below]
-                fits = any(fitting[:1]) or 2 * sum(fitting) > len(fitting)
-                if not self.fixed and any(fitting[:1]) and _only_lists(wanted, record, below):
-                    continue
-                if best and all(best_score[:2]) and not _outranks(wanted, record, below, best[1]):
-                    continue
-                score = (count == len(wanted), fits, count, len(record.fields) > 1)
-                if all(score):
-                    return separator, record
-                row_names = bool(below) and all(len(r.fields) == dialect.most + 1 for r in below)
-                if score > best_score and (fits or row_names or separator != " "):
-                    best, best_score = (separator, record), score
-        return best
-
-    def by_width(self) -> tuple[str, _Record] | None:
-        """The top of the longest run of rows of one width."""
-        runs = {separator: self.longest_run(separator) for separator in self.separators}
-        marks = [mark for mark in reversed(self.separators) if runs[mark] and mark != " "]
-        separator = max(marks, key=lambda mark: len(runs[mark]), default=self.separators[-1])
-        if separator == " " and len(self.separators) > 1:
-            rows = self.records(self.skip, " ", _SAMPLE_ROWS)
-            if 2 * len(runs[" "]) <= len(rows):
-                separator = self.separators[0]
-        if self.fixed or not runs[separator]:
-            return next(self.candidates(separator), None)
-        run = runs[separator]
-        return separator, next((row for row, below in pairwise(run) if _heads(row, below)), run[0])
-
-    def longest_run(self, separator: str) -> list[_Record]:
-        rows = self.records(self.skip, separator, _SAMPLE_ROWS)
-        rows = [row for row in rows if not row.fields[0].startswith("# ")]
-        widths = groupby(rows, lambda row: len(row.fields))
-        runs = [list(run) for width, run in widths if width > 1]
-        # An indent of tabs makes no columns.
-        runs = [run for run in runs if any(sum(map(bool, row.fields)) > 1 for row in run)]
-        run = max(runs, key=len, default=[])
-        if run and (above := rows.index(run[0])):
-            # Rows may end in a separator that the header lacks, or the other way round.
-            header = rows[above - 1]
-            dialect = _columns(separator, header.fields, False)[0]
-            if dialect.least > 1 and all(dialect.fits(row.fields) for row in run):
-                return [header, *run]
-        return run
+def _require_no_binary(start: bytes, file: str) -> None:
+    """UTF-16 with a byte-order mark is left for the decoder to report."""
+    is_utf16 = start.count(0) * 3 > len(start) and b"\0\0" not in start
+    if not start.startswith((b"\xff\xfe", b"\xfe\xff")) and (is_utf16 or b"\0\0" in start):
+        encoding = ["--encoding", "utf-16-le" if start[0] else "utf-16-be"]
+        remedies = [Remedy("If it is Unicode text from Windows", encoding)] if is_utf16 else []
+        message = "this is neither UTF-8 text nor a format that is read"
+        raise DataError(message, place=Place(file), remedies=remedies)
 
 
-def _folded(record: _Record) -> list[str]:
-    return [clean_name(field).casefold() for field in record.fields]
+def _no_rows(search: Search, file: str) -> tuple[str, Record]:
+    where = " below --skip" if search.skip and search.fixed else ""
+    if len(search.lines) > search.skip + SEARCHED_LINES:
+        where = f" in the first {SEARCHED_LINES:,} lines{where}"
+    raise DataError(f"there are no rows{where}", place=Place(file))
 
 
-def _names_numbers(wanted: set[str], record: _Record, below: list[_Record]) -> bool:
-    """Whether one of the names stands above a number. A label that spells a name does not."""
-    positions = [at for at, field in enumerate(_folded(record)) if field in wanted]
-    return any(_numeric(row.fields[at : at + 1]) == [True] for row in below for at in positions)
+def _rows_of_units(rows: list[Record], options: ReadOptions) -> list[Record]:
+    """The first rows, if they have words and no number where those below have numbers."""
+    missing, units = missing_numbers(options.na), list[Record]()
+    for count, row in enumerate(rows[:_MOST_UNIT_ROWS], 1):
+        own = numeric(row.fields)
+        below = [later.fields for later in rows[count : count + _ROWS_BELOW_UNITS]]
+        if all(own) or not below:
+            break
+        columns = list(zip(row.fields, own, zip(*below, strict=False), strict=False))
+        heads = [
+            (cell, is_number) for cell, is_number, cells in columns if _are_numbers(cells, missing)
+        ]
+        words = sum(look(cell, missing) in (Look.TEXT, Look.QUANTITY) for cell, _ in heads)
+        has_amount = any(is_number or _is_amount(cell) for cell, is_number in heads)
+        has_label = any(cell.strip() and cell in cells for cell, _, cells in columns)
+        if not heads or has_amount or 2 * words < len(heads) or has_label:
+            break
+        units.append(row)
+    return units
 
 
-def _outranks(wanted: set[str], record: _Record, below: list[_Record], earlier: _Record) -> bool:
-    """Whether a line is the header, although an earlier one holds all the names too."""
-    return earlier.fields[0].startswith("#") or _names_numbers(wanted, record, below)
+def _are_numbers(cells: Sequence[str], missing: frozenset[str]) -> bool:
+    """But for further rows of units at the top."""
+    filled = [cell for cell in cells if cell.strip() not in missing]
+    found = numeric(filled)
+    return any(found) and 2 * sum(found) > len(found) - (_MOST_UNIT_ROWS - 1) and found[-1]
 
 
-def _only_lists(wanted: set[str], record: _Record, below: list[_Record]) -> bool:
-    """Whether a line is a comment that lists the names, with the header right under it."""
-    return wanted <= set(_folded(below[0])) and _outranks(wanted, below[0], below[1:], record)
+def _is_amount(cell: str) -> bool:
+    """12kg and <0.5 are, where 1/s and 10^3/uL are units."""
+    return look(cell) == Look.QUANTITY and not cell.strip().startswith(("1/", "1000", "10^"))
 
 
-def _require_no_label(
-    above: list[_Record], header: _Record, below: list[_Record], names: Collection[str], file: str
-) -> None:
-    """In the midst of a table of labels, a line that spells a name may be just another row."""
-    wanted = {name.casefold() for name in names}
-    before = [row for row in above if row.end == header.line and not row.fields[0].startswith("#")]
-    alike = any(len(row.fields) == len(header.fields) and all(row.fields) for row in before)
-    if wanted and alike and not _names_numbers(wanted, header, below):
-        raise DataError(
-            "this line could be the header, or a row of the table above it",
-            place=Place(file, header.line + 1),
-            hint=f"If it is the header, add --skip {header.line}. If not, a column is missing.",
-        )
-
-
-def _heads(row: _Record, below: _Record) -> bool:
-    """Whether a row is the header, and not a title padded with separators."""
-    filled, filled_below = (sum(map(bool, record.fields)) for record in (row, below))
-    return 2 * filled > max(filled_below, 2) or any(_numeric(below.fields))
+def _notes_on_units(units: list[Record], file: str) -> list[tuple[str, str]]:
+    if not units:
+        return []
+    first, last = units[0].line + 1, units[-1].end
+    lines = f"line {first}" if first == last else f"lines {first} to {last}"
+    return [("units-row", f"Passed over {lines} of {file} as units or descriptions.")]

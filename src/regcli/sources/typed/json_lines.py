@@ -1,64 +1,169 @@
-"""JSON Lines: an object a line, whose keys are the columns."""
+"""JSON Lines: an object a line, whose keys are the columns. It streams, as text does.
 
-import io
-import json
-from collections.abc import Iterator
-from typing import Any
+Arrow parses each chunk with the types of the first lines. Where that bet fails, Python does.
+"""
+
+from codecs import BOM_UTF8
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
+from pyarrow import json as arrow_json
 
 from regcli import limits
-from regcli.errors import DataError, Place
-from regcli.sources.pieces import Origin, Plan, Selection
-from regcli.sources.streams import ENCODING_HINT, AsFile, Bytes
-from regcli.sources.typed.tabular import open_columns, series_column
+from regcli.errors import DataError, Place, quoted
+from regcli.formula.tokens import clean_name
+from regcli.numeric import arrow
+from regcli.numeric.arrays import Ints
+from regcli.options import ReadOptions
+from regcli.sources.cells.spelling import EXACT_WHOLE
+from regcli.sources.header import Header
+from regcli.sources.pieces import Fault, Origin, Parsed, PieceError, Plan, Selection
+from regcli.sources.streams import Bytes, Chunk, content
+from regcli.sources.text import framing
+from regcli.sources.text.skipping import without_lines
+from regcli.sources.typed import json_objects
+from regcli.sources.typed.arrow_types import any_text
+from regcli.sources.typed.json_objects import Row
+from regcli.sources.typed.tabular import loadable_columns
+
+_BLOCK_BYTES = 4 * 2**20
+_SAMPLE_BYTES = 2**14
+_TYPES = {str: pa.string(), bool: pa.bool_(), int: pa.float64(), float: pa.float64()}
+
+Types = Mapping[str, pa.DataType | None]  # by key; None for lists and objects
 
 
-def open_json_lines(source: Bytes, file: str) -> Origin:
-    """Line by line, since `pandas.read_json` guesses at types and cannot say where it failed."""
-    objects = dict(_objects(source, file))
-    names = list(dict.fromkeys(key for row in objects.values() for key in row))
+def open_json_lines(
+    source: Bytes, file: str, names: Collection[str], options: ReadOptions
+) -> Origin:
+    source = without_lines(source, options.skipped_lines)
+    start = len(BOM_UTF8) if source.peek(0, len(BOM_UTF8)) == BOM_UTF8 else 0
+    end = _line_end(source, start + limits.JSON_KEY_BYTES)
+    types = _types_in(source.peek(start, end - start))
+    header = Header(file, list(map(clean_name, types)))
+    if source.peek(end, 1):  # a key that the user names may still come
+        types |= {name: pa.float64() for name in names if name not in header}
+        header = Header(file, list(map(clean_name, types)))
+    plan = partial(_plan, source, start, types, file, options.block_size or _BLOCK_BYTES)
+    return Origin(header, plan, {"format": "JSON Lines"}, unit="line")
 
-    def column(position: int) -> Any:
-        return series_column(
-            pd.Series([row.get(names[position]) for row in objects.values()], dtype=object)
+
+def _plan(
+    source: Bytes, start: int, types: Types, file: str, size: int, selection: Selection
+) -> Plan:
+    def pieces(start: int) -> Iterator[_Piece]:
+        while source.peek(start, 1):
+            end = _line_end(source, start + size)
+            share = source.size and min(end / source.size, 1)
+            yield _Piece(source.take(start, end), types, selection, file, share)
+            start = end
+
+    return Plan(pieces(start))
+
+
+def _line_end(source: Bytes, offset: int) -> int:
+    """Just past the line that the offset is in, or past the limit on its length."""
+    for size in (2**12, limits.LINE_BYTES + 2):
+        window = source.peek(offset, size)
+        if b"\n" in window or len(window) < size:
+            break
+    return offset + (window.find(b"\n") + 1 or len(window))
+
+
+def _types_in(data: bytes) -> dict[str, pa.DataType | None]:
+    """Of every key, by its first value. A fault is left for its piece to report."""
+    types: dict[str, pa.DataType | None] = {}
+    sample = data[: data.find(b"\n", _SAMPLE_BYTES) + 1 or None]
+    for part in (sample, data[len(sample) :]):
+        if part and not (types and _by_arrow(part, types, every=True)):
+            rows = _rows_above_fault(part)
+            for key in json_objects.keys_of(rows):
+                types.setdefault(key, pa.null())
+            for key, value in (item for row in rows for item in row.items()):
+                if value is not None and types[key] == pa.null():
+                    types[key] = _TYPES.get(type(value))
+    return types
+
+
+def _rows_above_fault(data: bytes) -> list[Row]:
+    rows = []
+    with suppress(PieceError):
+        for _, row in json_objects.objects_by_line(data):
+            rows.append(row)
+    return rows
+
+
+def _by_arrow(data: bytes, types: Types, every: bool) -> pa.Table | None:
+    """None unless each line is an object with these types, and with `every` no other keys."""
+    starts = framing.line_starts(data)[:-1]
+    dense = len(types) * len(starts) <= len(data)
+    if (
+        None in types.values()
+        or not dense
+        or (np.frombuffer(data, np.uint8)[starts] != ord("{")).any()
+    ):
+        return None
+    try:
+        table = arrow_json.read_json(
+            pa.BufferReader(data),
+            arrow_json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+            arrow_json.ParseOptions(
+                pa.schema(types.items()), unexpected_field_behavior="error" if every else "ignore"
+            ),
         )
-
-    origin = open_columns(column, names, len(objects), file, np.array(list(objects)))
-
-    def plan(selection: Selection) -> Plan:
-        wanted = len(names) if selection.cells else len(selection.positions)
-        if wanted * len(objects) > limits.sparse_cells(sum(map(len, objects.values()))):
-            raise DataError(
-                f"{wanted:,} keys would be columns, but nearly all lines lack nearly all of them",
-                place=Place(file),
-                hint="Name the keys to use, or pick them first with jq.",
-            )
-        return origin.plan(selection)
-
-    return origin._replace(plan=plan, facts={"format": "JSON Lines"})
+    except pa.ArrowException:
+        return None
+    return table if table.num_rows == len(starts) else None
 
 
-def _objects(source: Bytes, file: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    text = io.TextIOWrapper(AsFile(source.stream()), "utf-8-sig")  # type: ignore[type-var]
-    try:
-        for number, line in enumerate(iter(lambda: text.readline(limits.LINE_BYTES + 1), "")):
-            if not line.isspace():
-                yield number, _object(line, Place(file, number + 1))
-    except UnicodeDecodeError as error:
-        raise DataError("this is not UTF-8", place=Place(file), hint=ENCODING_HINT) from error
+class _Piece(NamedTuple):
+    chunk: Chunk
+    types: Types
+    selection: Selection
+    file: str
+    share: float | None
+
+    def parse(self) -> Parsed:
+        keys, selection = list(self.types), self.selection
+        named = {name: keys[position] for name, position in selection.positions.items()}
+        exact = {named[name] for name in selection.keys if name in named}
+        by_key, size, line_count, lines, _ = self._read(set(named.values()), exact)
+        columns = {name: by_key[key] for name, key in named.items()}
+        return Parsed(loadable_columns(columns, selection, self.file), size, line_count, lines)
+
+    def cells(self, lines: Ints | None) -> list[pa.Array]:
+        by_key = self._read(self.types, self.types)[0]
+        return [any_text(by_key[key]) for key in self.types]
+
+    def _read(self, keys: Collection[str], exact: Collection[str]) -> Parsed:
+        """The `exact` keys keep every digit of a long whole number."""
+        data, every = content(self.chunk), self.selection.every or self.selection.cells
+        framing.require_short_lines(data)
+        if not data.isascii():
+            framing.decoded(data)
+        table = _by_arrow(data, self.types if every else {k: self.types[k] for k in keys}, every)
+        if table is not None:
+            columns = {key: arrow.whole(table[key]) for key in keys}
+            if not any(_has_long_numbers(columns[key]) for key in exact):
+                return Parsed(columns, table.num_rows, table.num_rows)
+        objects = dict(json_objects.objects_by_line(data))
+        rows = list(objects.values())
+        if message := json_objects.too_sparse(len(self.types if every else keys), rows):
+            raise DataError(message, place=Place(self.file), hint=json_objects.SPARSE_HINT)
+        for line, row in objects.items() if every else ():
+            for key in row.keys() - self.types.keys():
+                first = f"{limits.JSON_KEY_BYTES >> 20} MB"
+                message = (
+                    f"the key {quoted(key)} is new here; the columns are those of the first {first}"
+                )
+                raise PieceError(Fault(line, message, json_objects.SPARSE_HINT))
+        columns = {key: json_objects.column_of(rows, key) for key in keys}
+        return Parsed(columns, len(rows), data.count(b"\n"), np.array(list(objects), np.intp))
 
 
-def _object(line: str, place: Place) -> dict[str, Any]:
-    hint = "JSON Lines has an object a line. jq -c '.[]' makes that of an array."
-    if len(line) > limits.LINE_BYTES:
-        message = f"this line is longer than the limit of {limits.LINE_BYTES >> 20} MB"
-        raise DataError(message, place=place, hint=hint)
-    try:
-        found = json.loads(line)
-    except (ValueError, RecursionError):
-        found = None
-    if not isinstance(found, dict):
-        raise DataError("this line is not one JSON object", place=place, hint=hint)
-    return found
+def _has_long_numbers(column: pa.Array) -> bool:
+    return column.type == pa.float64() and bool((np.abs(arrow.floats(column)) >= EXACT_WHOLE).any())

@@ -3,9 +3,10 @@
 import csv
 import io
 from collections.abc import Collection
-from typing import NamedTuple
+from datetime import timedelta
+from typing import Any, NamedTuple
 
-from python_calamine import CalamineWorkbook, SheetTypeEnum
+from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from regcli.errors import DataError, Place, RegressError, UsageError, listed, quoted, suggestion
 from regcli.options import ReadOptions
@@ -29,7 +30,11 @@ def open_workbook(data: bytes, file: str, names: Collection[str], options: ReadO
     sheets = [own.name for own in book.sheets.sheets_metadata if own.typ == SheetTypeEnum.WorkSheet]
     if options.sheet is not None:
         return _open_sheet(book, _chosen(options.sheet, sheets, file), file, names, options)
-    first: Origin | RegressError = DataError("the workbook has no sheets", place=Place(file))
+    hidden = [
+        own.name for own in book.sheets.sheets_metadata if own.visible != SheetVisibleEnum.Visible
+    ]
+    sheets = [sheet for sheet in sheets if sheet not in hidden]
+    first: Origin | RegressError = DataError("the workbook shows no sheet", place=Place(file))
     for number, sheet in enumerate(sheets):
         try:
             origin = _open_sheet(book, sheet, file, names, options)
@@ -61,7 +66,10 @@ def _open_sheet(
 ) -> Origin:
     with reported_damage(file, "workbook"):
         require_compact(book.data, sheet, file)
-        rows = book.sheets.get_sheet_by_name(sheet).to_python(skip_empty_area=False)
+        opened = book.sheets.get_sheet_by_name(sheet)
+        rows = opened.to_python(skip_empty_area=False)
+        for first, last in opened.merged_cell_ranges or ():
+            _fill_merged(rows, first, last)
     text = io.StringIO()
     filled = (row if row.count("") < len(row) else [] for row in rows)
     csv.writer(text).writerows(map(_cell_text, row) for row in filled)
@@ -72,7 +80,24 @@ def _open_sheet(
     return origin._replace(facts=facts, unit="row")
 
 
+def _fill_merged(rows: list[list[Any]], first: tuple[int, int], last: tuple[int, int]) -> None:
+    """A title that is alone in its row stays one cell, or it would pass for a header."""
+    (top, left), (bottom, right) = first, last
+    if top >= len(rows) or left >= len(rows[top]):
+        return
+    value, is_alone = rows[top][left], rows[top].count("") == len(rows[top]) - 1
+    if not (is_alone and isinstance(value, str) and right > left):
+        for row in rows[top : bottom + 1]:
+            row[left : right + 1] = [value] * len(row[left : right + 1])
+
+
 def _cell_text(cell: object) -> str:
+    if isinstance(cell, timedelta):
+        seconds, fraction = divmod(abs(cell), timedelta(seconds=1))
+        clock = f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+        return f"{'-' if cell.days < 0 else ''}{clock}.{fraction.microseconds:06}".removesuffix(
+            ".000000"
+        )
     if isinstance(cell, str):
         return " ".join(cell.splitlines())  # one row a line keeps the sheet's row numbers
     if isinstance(cell, float) and cell.is_integer():

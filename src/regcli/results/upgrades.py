@@ -1,0 +1,42 @@
+"""Saved models of earlier versions, as documents of the present one."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+Document = dict[str, Any]
+_FIRST_SHORT_YEAR = 1969  # of version 1, as of strptime
+_ISO_LABEL = r"\d{4}-\d\d-\d\d(T[\d:.]+)?"
+
+
+def upgraded(document: Document) -> Document:
+    for step in _STEPS[document["version"] - 1 :]:
+        document = step(document)
+    return document
+
+
+def _from_1(document: Document) -> Document:
+    """Version 1 did not record how it read its keys, but their labels show it."""
+    labels = dict(document["levels"])
+    for effect in document["effects"]:
+        labels |= effect["levels"]
+    for name in document["options"]["by"]:
+        labels[name] = [fit["group"][name] for fit in document["fits"]]
+    keys = {re.sub(r"^C\(`?|`?\)$", "", name): _key_of_1(own) for name, own in labels.items()}
+    columns = {name: _column_of_1(**own) for name, own in document["columns"].items()}
+    return document | {"columns": columns, "keys": keys}
+
+
+def _key_of_1(labels: list[str]) -> Document:
+    dated = all(re.fullmatch(_ISO_LABEL, label) for label in labels)
+    kind = "text" if not dated else "time" if "T" in "".join(labels) else "date"
+    return _column_of_1(kind, ".", None)
+
+
+def _column_of_1(kind: str, decimal: str, date_format: str | None) -> Document:
+    column = {"kind": kind, "decimal": decimal, "date_format": date_format}
+    first_year = _FIRST_SHORT_YEAR if kind in ("date", "time") else None
+    return column | {"first_year": first_year, "unit": None, "any_unit": False}
+
+
+_STEPS: list[Callable[[Document], Document]] = [_from_1]

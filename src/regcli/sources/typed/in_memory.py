@@ -1,0 +1,89 @@
+"""DataFrames, Arrow tables and whatever else can become one."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import reduce
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from regcli.errors import UsageError
+from regcli.numeric import arrow
+from regcli.sources.cells.spelling import spelled
+from regcli.sources.pieces import Clues, Origin
+from regcli.sources.typed.arrow_types import clues_of
+from regcli.sources.typed.python_values import python_column
+from regcli.sources.typed.tabular import open_columns
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def open_object(data: Any, file: str) -> Origin:
+    pandas = sys.modules.get("pandas")
+    if pandas is not None and isinstance(data, Mapping):
+        try:
+            data = pandas.DataFrame(data)
+        except ValueError as error:
+            raise UsageError(f"data is no table: {error}") from error
+    if pandas is not None and isinstance(data, pandas.DataFrame):
+        return _open_frame(data, file)
+    try:
+        table = pa.table(data)
+    except (TypeError, ValueError, pa.ArrowException) as error:
+        kinds = "a path, a DataFrame or an Arrow-compatible table"
+        raise UsageError(f"data must be {kinds}, not {type(data).__name__}") from error
+    return _open_table(table, file)
+
+
+def open_cells(cells: Mapping[str, str], file: str) -> Origin:
+    """One row of text."""
+    columns = [arrow.strings([cell]) for cell in cells.values()]
+    return _open_table(pa.Table.from_arrays(columns, list(cells)), file)
+
+
+def _open_table(table: pa.Table, file: str) -> Origin:
+    def clues(position: int, column: pa.ChunkedArray) -> Clues:
+        return _clues(table.field(position), column)
+
+    return open_columns(file, table.column_names, table.num_rows, table.column, clues)
+
+
+def _open_frame(frame: pd.DataFrame, file: str) -> Origin:
+    def column(position: int) -> pa.ChunkedArray:
+        converted = _converted(frame.iloc[:, position])
+        return (
+            converted if isinstance(converted, pa.ChunkedArray) else pa.chunked_array([converted])
+        )
+
+    def clues(position: int, column: pa.ChunkedArray) -> Clues:
+        return _clues(pa.field("", column.type), column)
+
+    return open_columns(file, list(map(str, frame.columns)), len(frame), column, clues)
+
+
+def _clues(field: pa.Field, column: pa.ChunkedArray) -> Clues:
+    found = [clues_of(field, chunk) for chunk in column.chunks]
+    return reduce(Clues.merged, found) if found else Clues()
+
+
+def _converted(series: pd.Series[Any]) -> pa.Array | pa.ChunkedArray:
+    import pandas as pd
+
+    if isinstance(series.dtype, pd.SparseDtype):
+        series = pd.Series(series.to_numpy())
+    mixed = series.dtype == object and pd.api.types.infer_dtype(series).startswith("mixed")
+    if not mixed:
+        with suppress(pa.ArrowException, OverflowError, TypeError, UnicodeError):
+            converted = pa.array(series, from_pandas=True)
+            kind = getattr(converted.type, "value_type", converted.type)
+            if not getattr(kind, "extension_name", "").startswith("pandas."):
+                return converted
+    if isinstance(series.dtype, pd.CategoricalDtype):  # of periods or intervals
+        labels = arrow.strings(list(map(spelled, series.cat.categories)))
+        codes = series.cat.codes.to_numpy()
+        return pa.DictionaryArray.from_arrays(arrow.from_numpy(codes, codes < 0), labels)
+    return python_column(series.astype(object).where(series.notna(), None).tolist())
