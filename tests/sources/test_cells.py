@@ -35,6 +35,7 @@ def table(cells, separator=";"):
         ("$1 €2 $3 $4", "different units", "--as x=text"),
         ("20/01/13 20/02/14 21/03/15 21/04/20", "more than one way", "--date-format %d/%m/%y"),
         ("0x10 2 3 4", "'0x10'", "--na 0x10"),
+        ("1 2 #DIV/0! 4", "'#DIV/0!'", "--na #DIV/0!"),
         ("1 2 120- 4", "'120-'", "--na 120-"),
         ("1 2 \u2013120 4", "'\u2013120'", "--na \u2013120"),
         (r"1 \N 3 NaN 5 it's 8", r"'\N' is not", r"--na \N --na it's --na NA"),

@@ -61,6 +61,7 @@ WRITERS = {
     "json": lambda f, p: f.assign(day=f.day.astype(str)).to_json(p, orient="records", indent=1),
     "feather": lambda f, p: f.to_feather(p, chunksize=30),
     "sav": lambda f, p: pyreadstat.write_sav(plain(f), p),
+    "xpt": lambda f, p: pyreadstat.write_xport(plain(f), p),
     "zip": lambda f, p: zipped(p, {"README": "", "d/d.csv": f.to_csv(), "__MACOSX/._d": ""}),
     **{
         codec: lambda f, p, codec=codec: write(p, packed(f.to_csv().encode(), codec))
@@ -180,6 +181,14 @@ def test_json_lines_with_a_new_key_each(regress):
     lines = "".join(f'{{"y": {n % 7}, "x": {n % 3}, "k{n}": 1}}\n' for n in range(3000))
     assert regress.json("y ~ x", stdin=lines)["nobs"] == 3000
     assert "3,002 keys" in regress.refused("y ~ x", "--residuals", "--format", "csv", stdin=lines)
+
+
+def test_json_lines_with_any_line_end_or_a_faulty_first_line(regress):
+    lines = ['{"y": 1}', '{"y": 5}', '{"y": 2}']
+    assert regress.json("y ~ 1", "--block-size", 1, stdin="\r".join(lines))["nobs"] == 3
+    path = write("d.jsonl", "\n".join(["// export", *lines]))
+    (options,) = regress.remedies(path, "y ~ 1")
+    assert regress.json(path, "y ~ 1", *options)["nobs"] == 3
 
 
 def test_an_endless_json_line(regress):

@@ -41,7 +41,7 @@ def unzipped(source: Bytes, file: str) -> tuple[Bytes, bool]:
     else:
         data = AsFile(source.stream()).read()
         whole, source = io.BytesIO(data), StreamBytes(io.BytesIO(data).read)
-    with reported_damage(file, "zip archive or workbook"), zipfile.ZipFile(whole) as archive:
+    with reported_damage(file, "a zip archive or workbook"), zipfile.ZipFile(whole) as archive:
         names = archive.namelist()
         if any(part in names for part in _WORKBOOK_PARTS):
             return source, True

@@ -12,6 +12,7 @@ from regcli.errors import Place
 from regcli.execute.executor import Task
 from regcli.numeric import arrow
 from regcli.sources.cells.numbers import blank_out
+from regcli.sources.cells.shapes import blurred
 from regcli.sources.cells.totals import LAST_ROWS, Tallies, tally
 from regcli.sources.line_faults import LineFaults
 from regcli.sources.opening import Inputs
@@ -147,7 +148,8 @@ def _load_piece(na: Sequence[str], cells: bool, job: _Job) -> tuple[Layer, _Summ
 
 def _text(column: pa.Array) -> Text:
     if not isinstance(column, pa.DictionaryArray):
-        return Text(np.arange(len(column), dtype=np.int32), arrow.compact(column))
+        labels = arrow.compact(column)
+        return Text(np.arange(len(labels), dtype=np.int32), labels, blurred(labels))
     codes = arrow.view(column.indices, np.int32)
     if column.null_count:
         codes = np.where(arrow.nulls(column.indices), -1, codes)

@@ -36,6 +36,7 @@ class Column(NamedTuple):
 class Text(NamedTuple):
     codes: Ints  # into the labels; -1 for null
     labels: pa.Array
+    shapes: pa.Array | None = None  # of many labels, blurred once for all passes
 
 
 class Layer(NamedTuple):
@@ -70,7 +71,7 @@ class Block:
         self._codes: dict[str, Ints] = {}
         for layer in layers:
             self.numbers.update(zip(layer.names, layer.numbers[:, rows], strict=True))
-            self.text.update({k: Text(v.codes[rows], v.labels) for k, v in layer.text.items()})
+            self.text.update({k: v._replace(codes=v.codes[rows]) for k, v in layer.text.items()})
             self._codes.update({name: codes[rows] for name, codes in layer.codes.items()})
 
     def values(self, name: str) -> Floats:

@@ -18,7 +18,7 @@ from regcli.sources.cells.spelling import (
     Look,
     Spelling,
 )
-from regcli.sources.table import Block
+from regcli.sources.table import Block, Text
 
 _HUNDREDS = rf"\d{{3}}|\d{{1,3}}(?:[.,]\d{{3}}[.,]|[{THOUSANDS_GAPS}]\d{{3}})"
 
@@ -69,8 +69,8 @@ class Reading(NamedTuple):
     any_unit: bool = False
     decimal: str = "."  # with which the blocks that came as numbers were parsed
 
-    def shapes(self, labels: pa.Array) -> Shapes:
-        return Shapes(labels, self.missing, self.any_unit)
+    def shapes(self, text: Text) -> Shapes:
+        return Shapes(text.labels, self.missing, self.any_unit, text.shapes)
 
 
 def take_censuses(readings: Mapping[str, Reading], block: Block) -> list[Census]:
@@ -79,7 +79,8 @@ def take_censuses(readings: Mapping[str, Reading], block: Block) -> list[Census]
 
 def census_of_labels(labels: pa.Array, reading: Reading, place: Place) -> Census:
     """Of a column's distinct cells."""
-    return _of_text(np.arange(len(labels)), reading.shapes(labels), lambda row: (row, place))
+    text = Text(np.arange(len(labels)), labels)
+    return _of_text(text.codes, reading.shapes(text), lambda row: (row, place))
 
 
 _Locate = Callable[[int], tuple[int, Place]]  # from a block's row to the table's, and its place
@@ -90,8 +91,7 @@ def _of_block(name: str, reading: Reading, block: Block) -> Census:
         return block.start + row, block.place(row, name)
 
     if name in block.text:
-        codes, labels = block.text[name]
-        return _of_text(codes, reading.shapes(labels), locate)
+        return _of_text(block.text[name].codes, reading.shapes(block.text[name]), locate)
     return _of_numbers(block.numbers[name], reading.decimal, locate)
 
 
@@ -101,7 +101,7 @@ def _of_text(codes: Ints, shapes: Shapes, locate: _Locate) -> Census:
     def text(row: int) -> str:
         return str(shapes.labels[int(codes[row])].as_py().strip())
 
-    census = _counted(spellings, np.append(of_label, 0)[codes], locate, text)
+    census = _counted(spellings, np.take(np.append(of_label, 0), codes), locate, text)
     for cell in shapes.cells:
         look = cell.spelling.look
         census.has_wholes |= look in WHOLES and cell.figures.strip("0") != ""

@@ -58,9 +58,9 @@ def _convert(
     names = tuple(name for name in columns if name in block.text)
     numbers, misfits = np.empty((len(names), block.size)), {}
     for name, row in zip(names, numbers, strict=True):
-        codes, labels = block.text[name]
-        values, unfit = label_values(labels, columns[name], options)
-        row[:] = np.append(values, np.nan)[codes]
+        codes, labels, shapes = block.text[name]
+        values, unfit = label_values(labels, columns[name], options, shapes)
+        row[:] = np.take(np.append(values, np.nan), codes)
         if unfit.any() and (rows := np.append(unfit, False)[codes]).any():
             at = int(rows.argmax())
             text = labels[int(codes[at])].as_py().strip()
@@ -71,11 +71,13 @@ def _convert(
     return Layer(names, numbers), (tally(names, numbers), misfits)
 
 
-def label_values(labels: pa.Array, column: Column, options: ReadOptions) -> tuple[Floats, Bools]:
+def label_values(
+    labels: pa.Array, column: Column, options: ReadOptions, blurred: pa.Array | None = None
+) -> tuple[Floats, Bools]:
     """The value of each label, or NaN; and which of them are misfits."""
     missing = missing_numbers(options.na)
     if column.kind == "number":
-        shapes = Shapes(labels, missing, any_unit=column.any_unit)
+        shapes = Shapes(labels, missing, column.any_unit, blurred)
         values = read_numbers(shapes, column.decimal)
         unfit = np.isnan(values)
         unfit &= shapes.looking(DURATIONS) if unfit.any() else False

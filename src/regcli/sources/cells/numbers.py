@@ -23,7 +23,7 @@ def read_numbers(shapes: Shapes, decimal: str) -> Floats:
     if any(dashes):
         values[np.take(dashes, shapes.of_label)] = 0
     if any(cell.negative for cell in shapes.cells):
-        values *= np.take([-1.0 if own.negative else 1.0 for own in shapes.cells], shapes.of_label)
+        values *= _by_label([-1.0 if own.negative else 1.0 for own in shapes.cells], shapes)
     if shapes.named_gaps is not None:
         values[shapes.named_gaps] = np.nan
     return values
@@ -66,9 +66,8 @@ def _stencil(text: str, cell: Cell, decimal: str) -> bytes:
 
 def _durations(shapes: Shapes, digits: Floats) -> Floats:
     """a:bb is 60 a + b, and h:mm:ss is 3600 h + 60 m + s. NaN if a part is over 59."""
-    is_duration, scale, first, noon = (
-        np.take(own, shapes.of_label) for own in zip(*map(_clock_face, shapes.cells), strict=True)
-    )
+    faces = zip(*map(_clock_face, shapes.cells), strict=True)
+    is_duration, scale, first, noon = (_by_label(own, shapes) for own in faces)
     # Whole numbers of the last decimal, so that there is one rounding. Exact below 2^53.
     larger = np.floor(digits / (100 * scale))
     smallest = digits - larger * (100 * scale)
@@ -80,6 +79,11 @@ def _durations(shapes: Shapes, digits: Floats) -> Floats:
         total = np.where(noon >= 0, total % half_day + noon * half_day, total)
     total[(smallest >= 60 * scale) | ((middle >= 60) & (first == 3600))] = np.nan
     return np.where(is_duration, total / scale, digits)
+
+
+def _by_label(of_shape: Sequence[float], shapes: Shapes) -> Floats:
+    """One value stands for all, if they are the same."""
+    return np.take(of_shape, shapes.of_label if len(set(of_shape)) > 1 else [0])
 
 
 def _clock_face(cell: Cell) -> tuple[bool, float, float, float]:

@@ -16,14 +16,22 @@ _FEW_LABELS = 500  # are their own shapes
 
 
 class Shapes:
-    def __init__(self, labels: pa.Array, missing: frozenset[str], any_unit: bool = False) -> None:
+    def __init__(
+        self,
+        labels: pa.Array,
+        missing: frozenset[str],
+        any_unit: bool = False,
+        known: pa.Array | None = None,
+    ) -> None:
+        """`known` is the result of `blurred`, if it is at hand."""
         self.labels = labels
-        self.of_label: Ints = np.arange(len(labels))
+        self.of_label: Ints = np.arange(min(len(labels), _FEW_LABELS))
         self.named_gaps: Bools | None = None  # those like -999, whose shape others have too
         shapes = labels
         if len(labels) > _FEW_LABELS:
-            encoded = _blurred(labels, any_unit).dictionary_encode()
-            shapes, self.of_label = encoded.dictionary, arrow.view(encoded.indices, np.int32)
+            encoded = blurred(labels, any_unit) if known is None or any_unit else known
+            shapes = encoded.dictionary
+            self.of_label = arrow.view(encoded.indices, np.int32).astype(np.intp)
             if with_digits := [word for word in missing if any(map(str.isdigit, word))]:
                 self.named_gaps, missing = _among(labels, with_digits), missing - {*with_digits}
         self.texts: list[str] = shapes.to_pylist()
@@ -44,16 +52,21 @@ class Shapes:
         return np.array([own.look in looks for own in spellings])[of_label]
 
 
-def _blurred(labels: pa.Array, any_unit: bool) -> pa.Array:
-    """Every digit becomes a 9, but for a 0 that leads a run of digits, and the 2 of `m2`."""
+def blurred(labels: pa.Array, any_unit: bool = False) -> pa.Array:
+    """A dictionary of shapes. Digits become 9, but for a leading 0, and the 2 of a unit `m2`."""
     bounds, data = arrow.text_buffers(labels)
     digit = (data - ord("0")) < 10
-    follows_digit = np.concatenate([[False], digit])
-    follows_digit[bounds] = False
-    blurred = digit & (follows_digit[:-1] | (data != ord("0")))
+    changed = np.concatenate([[False], digit])
+    changed[bounds] = False
+    changed = changed[:-1]
+    changed |= data != ord("0")
+    changed &= digit
     if any_unit:
-        blurred[1:] &= ((data[:-1] | 32) - ord("a")) >= 26
-    return arrow.from_text_buffers(bounds, data + (ord("9") - data) * blurred)
+        changed[1:] &= ((data[:-1] | 32) - ord("a")) >= 26
+    shapes = ord("9") - data
+    shapes *= changed.view(np.uint8)
+    shapes += data
+    return arrow.from_text_buffers(bounds, shapes).dictionary_encode()
 
 
 def _among(labels: pa.Array, words: list[str]) -> Bools:

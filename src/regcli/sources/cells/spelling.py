@@ -166,7 +166,7 @@ def _marked_number(text: str, any_unit: bool) -> Cell | None:
         before, after = before.replace("(", "", 1), after.replace(")", "", 1)
     signs = re.findall(f"[{_MINUS}+]", before)
     unit = re.sub(f"[{_MINUS}+]", "", before) + after
-    allowed = unit in ("", "%") or is_money(unit) or any_unit
+    allowed = unit in ("", "%") or is_money(unit) or (any_unit and "#" not in unit)
     # 120- and –120 may be negative, so their mark is never just taken off.
     dashed = any(unicodedata.category(own) == "Pd" for own in unit[:1] + unit[-1:])
     if not allowed or dashed or len(signs) + bracketed > 1 or not (unit or bracketed):

@@ -80,5 +80,5 @@ def first_distinct(labels: pa.Array) -> list[str]:
 def _strays(name: str, reading: Reading, looks: Collection[Look], block: Block) -> list[str]:
     if name not in block.text:
         return []
-    labels = block.text[name].labels
-    return first_distinct(labels.filter(arrow.from_numpy(reading.shapes(labels).looking(looks))))
+    text = block.text[name]
+    return first_distinct(text.labels.filter(arrow.from_numpy(reading.shapes(text).looking(looks))))

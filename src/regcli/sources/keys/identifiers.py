@@ -38,9 +38,9 @@ def _crowded(factors: Collection[str], missing: frozenset[str], block: Block) ->
     complete = np.ones(block.size, dtype=bool)
     for values in block.numbers.values():
         complete &= ~np.isnan(values)
-    for codes, labels in (own for name, own in text.items() if name != suspects[0]):
+    for codes, labels, _ in (own for name, own in text.items() if name != suspects[0]):
         complete &= ~np.append(Shapes(labels, missing).looking([Look.MISSING]), True)[codes]
-    codes, labels = text[suspects[0]]
+    codes, labels, _ = text[suspects[0]]
     used = distinct(codes[complete & (codes >= 0)])[: 2 * limits.DESIGN_COLUMNS]
     cells = set(map(clean_name, labels.take(arrow.from_numpy(used)).to_pylist()))
     levels = sum(look(cell, missing) == Look.TEXT for cell in cells)

@@ -11,10 +11,9 @@ from itertools import islice
 
 from regcli import limits
 from regcli.sources.streams import Bytes, Chunk
-from regcli.sources.text.framing import Dialect
+from regcli.sources.text.framing import LINE_END, Dialect
 from regcli.sources.text.interruptions import Interruptions
 
-_LINE_END = re.compile(rb"\r\n|\n|\r(?=[^\n])")
 _LOOKAHEAD = 2**16
 _LINES_TRIED = 200
 _TITLE_BYTES = 2**14
@@ -37,7 +36,7 @@ def cut(
 def _past_header(window: bytes, lines: Interruptions) -> int:
     """A header that comes again stays in one chunk with its title."""
     for _, end in lines.headers_in(window):
-        if line_end := _LINE_END.match(window, end):
+        if line_end := LINE_END.match(window, end):
             return line_end.end()
     return 0
 
@@ -45,11 +44,11 @@ def _past_header(window: bytes, lines: Interruptions) -> int:
 def _next_record(source: Bytes, offset: int, dialect: Dialect) -> int:
     """How far past the offset a record seems to begin."""
     window = source.peek(offset, _LOOKAHEAD)
-    if len(window) == _LOOKAHEAD and not _LINE_END.search(window):
+    if len(window) == _LOOKAHEAD and not LINE_END.search(window):
         window = source.peek(offset, limits.LINE_BYTES + 2)
     if b"\n" not in window and b"\r" not in window:
         return len(window)
-    starts = (end.end() for end in _LINE_END.finditer(window))
+    starts = (end.end() for end in LINE_END.finditer(window))
     first = next(starts, len(window))
     if b'"' not in window:
         return first

@@ -13,10 +13,11 @@ import numpy as np
 from regcli import limits
 from regcli.errors import counted
 from regcli.numeric.arrays import Bools, Ints
-from regcli.sources.cells.spelling import DATES, DURATIONS, NUMBERS, look
+from regcli.sources.cells.spelling import DATES, DURATIONS, NUMBERS, look, plain_number
 from regcli.sources.pieces import Fault, PieceError
 from regcli.sources.streams import encoding_remedies
 
+LINE_END = re.compile(rb"\r\n|\n|\r(?=[^\n])")
 _LF, _CR, _SPACE, _QUOTE = b'\n\r "'
 _LONGEST_FOOTER, _MOST_ODD_ROWS = 30, 1000
 _SAMPLE_STEP = 251
@@ -44,7 +45,15 @@ def is_blank(fields: list[str]) -> bool:
 
 def numeric(fields: list[str]) -> list[bool]:
     """Which of them are numbers, durations or dates."""
-    return [look(field) in (*NUMBERS, *DURATIONS, *DATES) for field in fields]
+    return list(map(_is_numeric, fields))
+
+
+def _is_numeric(field: str) -> bool:
+    """Names and plain numbers spare a small run the compiling of every spelling."""
+    if field.isidentifier() or not field:
+        return False
+    plain = re.fullmatch(plain_number(".,"), field) is not None
+    return plain or look(field) in (*NUMBERS, *DURATIONS, *DATES)
 
 
 @contextmanager

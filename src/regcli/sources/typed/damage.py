@@ -15,4 +15,4 @@ def reported_damage(file: str, kind: str) -> Iterator[None]:
     except (MemoryError, RegressError):
         raise
     except Exception as error:  # these readers raise all sorts of things on a damaged file
-        raise DataError(f"cannot read this as a {kind}: {error}", place=Place(file)) from error
+        raise DataError(f"cannot read this as {kind}: {error}", place=Place(file)) from error

@@ -45,7 +45,7 @@ def open_json_lines(
     end = _line_end(source, start + limits.JSON_KEY_BYTES)
     types = _types_in(source.peek(start, end - start))
     header = Header(file, list(map(clean_name, types)))
-    if source.peek(end, 1):  # a key that the user names may still come
+    if source.peek(end, 1) or not types:  # a key may still come, or a fault stood in its way
         types |= {name: pa.float64() for name in names if name not in header}
         header = Header(file, list(map(clean_name, types)))
     plan = partial(_plan, source, start, types, file, options.block_size or _BLOCK_BYTES)
@@ -69,9 +69,9 @@ def _line_end(source: Bytes, offset: int) -> int:
     """Just past the line that the offset is in, or past the limit on its length."""
     for size in (2**12, limits.LINE_BYTES + 2):
         window = source.peek(offset, size)
-        if b"\n" in window or len(window) < size:
-            break
-    return offset + (window.find(b"\n") + 1 or len(window))
+        if end := framing.LINE_END.search(window):
+            return offset + end.end()
+    return offset + len(window)
 
 
 def _types_in(data: bytes) -> dict[str, pa.DataType | None]:
@@ -162,7 +162,9 @@ class _Piece(NamedTuple):
                 )
                 raise PieceError(Fault(line, message, json_objects.SPARSE_HINT))
         columns = {key: json_objects.column_of(rows, key) for key in keys}
-        return Parsed(columns, len(rows), data.count(b"\n"), np.array(list(objects), np.intp))
+        return Parsed(
+            columns, len(rows), len(framing.line_starts(data)) - 1, np.array(list(objects), np.intp)
+        )
 
 
 def _has_long_numbers(column: pa.Array) -> bool:

@@ -61,11 +61,12 @@ def column_of(rows: Sequence[Row], key: str) -> pa.Array:
 
 def objects_by_line(data: bytes) -> Iterator[tuple[int, Row]]:
     """Lines count from 0."""
-    for number, line in enumerate(decoded(data).split("\n")):
+    decoded(data)
+    for number, line in enumerate(data.splitlines()):
         if not line or line.isspace():
             continue
         try:
-            found = json.loads(line)
+            found = json.loads(line.decode())
         except (ValueError, RecursionError):
             found = None
         if not isinstance(found, dict):

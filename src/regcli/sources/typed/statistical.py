@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyreadstat
 
+from regcli.errors import DataError, Place
 from regcli.formula.tokens import clean_name
 from regcli.sources.pieces import Clues, Origin, Plan, Selection
 from regcli.sources.typed.damage import reported_damage
@@ -26,18 +27,21 @@ _STATA_UNITS = {
     "m": "months since 1960",
     "w": "weeks since 1960",
 }
+_TRANSPORT_RECORD = 80  # bytes
 _DURATION_FORMAT = r"D?TIME\d|HHMM|MMSS|MTIME"  # SPSS and SAS hold these as seconds
 
 
 def open_statistical(data: bytes, kind: str, file: str, encoding: str | None) -> Origin:
     def read(**settings: Any) -> tuple[dict[str, list[Any]], Any]:
-        with reported_damage(file, f"{kind} file"):
+        with reported_damage(file, kind):
             reader: Any = _READERS[kind]
             found: tuple[dict[str, list[Any]], Any] = reader(
                 io.BytesIO(data), output_format="dict", encoding=encoding, **settings
             )
             return found
 
+    if kind == "SAS transport" and len(data) % _TRANSPORT_RECORD:  # it holds no count of its rows
+        raise DataError("this SAS transport file is cut short", place=Place(file))
     about = read(metadataonly=True)[1]
     names: list[str] = about.column_names
 

@@ -25,7 +25,7 @@ class _Book(NamedTuple):
 
 def open_workbook(data: bytes, file: str, names: Collection[str], options: ReadOptions) -> Origin:
     """The first sheet that has the columns, read by the rules for text: titles, totals and all."""
-    with reported_damage(file, "workbook"):
+    with reported_damage(file, "a workbook"):
         book = _Book(data, CalamineWorkbook.from_filelike(io.BytesIO(data)))
     sheets = [own.name for own in book.sheets.sheets_metadata if own.typ == SheetTypeEnum.WorkSheet]
     if options.sheet is not None:
@@ -64,7 +64,7 @@ def _chosen(sheet: str, sheets: list[str], file: str) -> str:
 def _open_sheet(
     book: _Book, sheet: str, file: str, names: Collection[str], options: ReadOptions
 ) -> Origin:
-    with reported_damage(file, "workbook"):
+    with reported_damage(file, "a workbook"):
         require_compact(book.data, sheet, file)
         opened = book.sheets.get_sheet_by_name(sheet)
         rows = opened.to_python(skip_empty_area=False)
