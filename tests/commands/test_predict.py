@@ -210,6 +210,9 @@ def test_new_data_keeps_the_unit_of_the_fit(regress):
     )
     regress.ok("y ~ x", "--save", "m.json", stdin="y,x\n2,0.1\n4,0.2\n8,0.4\n")
     assert "in %" in regress.refused("predict", "m.json", stdin="x\n30%\n")
+    regress.ok("y ~ x", "--save", "m.json", stdin="y,x\n2,10%\n4,20%\n8,40%\n")
+    assert "fractions" in regress.refused("predict", "m.json", stdin="x\n0.3\n")
+    close(fitted(regress, "", "--at", "x=30"), [6])
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,8 @@ def assert_whole(regress, got, rows=ROWS):
 SPACED = [row.replace(",", " ") for row in ROWS]
 PASSED_OVER = {
     "a comment as header": (text("# run 4", "# y a g", SPACED[:300], "# pause", SPACED[300:]), []),
-    "the same, with commas": (text("#y,a,g", ROWS), []),
+    "units in a comment": (text("#y a g", "#kg m/s site", SPACED), ["units-row"]),
+    "a comment with commas": (text("#y,a,g", ROWS), []),
     "row names": (text("y a g", [f'"r{n}" {row}' for n, row in enumerate(SPACED)]), []),
     "units": (text(HEADER, UNITS[1], ROWS), ["units-row"]),
     "two rows of units": (text(HEADER, UNITS, ROWS), ["units-row"]),
@@ -98,6 +99,12 @@ def test_no_remedy_for_odd_lines_loses_a_row(regress, ending):
     for options in remedies:
         rows = regress.json("y ~ a", *options, stdin=content)["nobs"]
         assert rows == len(ROWS) + (ROWS[0] in ending)
+
+
+def test_a_header_in_another_order_is_not_taken_for_gaps(regress):
+    content = text(HEADER, ROWS[:9], "a,y,g", ROWS[9:])
+    assert regress.remedies("y ~ a", stdin=content)[0] == ["--skip-lines", "11-"]
+    assert "--na" not in regress.refused("y ~ a", stdin=content)
 
 
 def test_no_option_on_lines_is_offered_for_several_files(regress):

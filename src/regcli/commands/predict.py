@@ -183,7 +183,11 @@ def _read(request: PredictRequest, level: float, executor: Executor) -> tuple[Ta
     restored, options = request.restored, request.restored.saved.options
     needed, weighing = _required(restored), _required_by_weights(restored)
     response = required_by_variables([restored.formula.response])
-    with Inputs(request.data, needed.names, restored.reading(request.reading), False) as inputs:
+    reading = restored.reading(request.reading)
+    if any(isinstance(item, Typed) for item in request.data):  # there, 5 means 5%
+        shares = [name for name, column in restored.columns.items() if column.unit == "%"]
+        reading = reading._replace(as_=(*reading.as_, *(f"{name}=number" for name in shares)))
+    with Inputs(request.data, needed.names, reading, False) as inputs:
         header = inputs.first.header
         needed.require_in(header, saved=True)
         scored, weighed = (

@@ -13,6 +13,7 @@ from regcli.sources.cells.gap_codes import ChosenRows, find_gap_codes, may_be_co
 from regcli.sources.cells.spelling import Look
 from regcli.sources.cells.strays import StrayCellsError, together
 from regcli.sources.cells.totals import combined, summary_rows
+from regcli.sources.header import Header
 from regcli.sources.loading import End, Loaded
 from regcli.sources.table import Block, Column, Table
 
@@ -60,7 +61,7 @@ class ColumnFaults:
     def report(self, numbers: Sequence[str], lenient: bool) -> None:
         """Raise them as one error, or else leave each with its column."""
         for error in self.strays().values():
-            error.look_closer(self._table)
+            error.look_closer(self._table, Header("", self._table.names))
             error.remedies += self._as_footer(error, numbers)
         if self.found and not lenient:
             every = [error for errors in self.found.values() for error in errors]
@@ -99,6 +100,8 @@ class ColumnFaults:
     def _as_footer(self, error: StrayCellsError, numbers: Sequence[str]) -> tuple[Remedy, ...]:
         """Only if no column has a number from there on, so that no real row is lost."""
         row, place, _ = error.example
+        if error.is_header:
+            return tuple(self._loaded.ends[-1].faults.stopping_at(place.line or 0))
         if not self._table.rows - row <= min(_LONGEST_FOOTER, row):
             return ()
         if any(self._table.map(partial(_has_numbers_from, row, numbers), "Checking cells")):

@@ -51,6 +51,9 @@ class LineFaults:
         """For a `footer` of so many lines, which starts at `line`."""
         if self._can_skip and self._options.skip_footer is None:
             return [Remedy(when, ["--skip-footer", str(footer)])]
+        return self.stopping_at(line, when)
+
+    def stopping_at(self, line: int, when: str = "To stop here") -> list[Remedy]:
         return [Remedy(when, ["--skip-lines", f"{line}-"])] if self._can_skip else []
 
     def _second_table(self) -> DataError | None:
@@ -58,8 +61,7 @@ class LineFaults:
         if not titled:
             return None
         remedies = self._skipping("To use all rows", [(own.first, own.last) for own in titled])
-        if self._can_skip:
-            remedies.insert(0, Remedy("To stop here", ["--skip-lines", f"{titled[0].first}-"]))
+        remedies = self.stopping_at(titled[0].first) + remedies
         return DataError(
             "a second table starts here, with a title and the same header",
             place=self._place(titled[0].first),

@@ -13,6 +13,7 @@ from regcli.numeric import arrow
 from regcli.numeric.arrays import Floats, Ints
 from regcli.sources.cells.shapes import Shapes
 from regcli.sources.cells.spelling import (
+    NUMBERS,
     THOUSANDS_GAPS,
     WHOLES,
     Look,
@@ -37,6 +38,8 @@ class Census:
         self.has_hundreds = False  # among the numbers that are beyond doubt
         self.has_wholes = False  # other than 0
         self.has_round_thousandths = False  # as in 1.250
+        # Of the numbers that have no unit: whether some are 1 or more, and some between 0 and 1.
+        self.has_bare_amounts = self.has_bare_shares = False
 
     def merge(self, later: "Census") -> None:
         self.counts += later.counts
@@ -44,6 +47,8 @@ class Census:
         self.has_hundreds |= later.has_hundreds
         self.has_wholes |= later.has_wholes
         self.has_round_thousandths |= later.has_round_thousandths
+        self.has_bare_amounts |= later.has_bare_amounts
+        self.has_bare_shares |= later.has_bare_shares
 
     def count(self, looks: Collection[Look]) -> int:
         return sum(count for spelling, count in self.counts.items() if spelling.look in looks)
@@ -107,6 +112,10 @@ def _of_text(codes: Ints, shapes: Shapes, locate: _Locate) -> Census:
         census.has_wholes |= look in WHOLES and cell.figures.strip("0") != ""
         if look in (*WHOLES, Look.POINT, Look.COMMA) and re.match(_HUNDREDS, cell.figures):
             census.has_hundreds = True
+        if look in NUMBERS and not cell.spelling.unit and cell.figures.strip("0.,"):
+            is_share = cell.figures.lstrip("0").startswith((".", ","))
+            census.has_bare_shares |= is_share
+            census.has_bare_amounts |= not is_share
     if census.count([Look.EITHER_POINT]) and not census.count([Look.POINT]):
         import pyarrow.compute as pc
 
@@ -126,6 +135,8 @@ def _of_numbers(values: Floats, decimal: str, locate: _Locate) -> Census:
     census = _counted(list(map(Spelling, looks)), found, locate, text)
     census.has_hundreds = bool((np.abs(values) >= 100).any())
     census.has_wholes = bool(values[whole].any())
+    census.has_bare_amounts = bool((np.abs(values) >= 1).any())
+    census.has_bare_shares = bool(((np.abs(values) < 1) & ~whole).any())
     return census
 
 

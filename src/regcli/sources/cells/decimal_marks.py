@@ -3,7 +3,7 @@
 from regcli.errors import DataError, Remedy, quoted
 from regcli.sources.cells.census import Example
 from regcli.sources.cells.evidence import Evidence
-from regcli.sources.cells.spelling import Look
+from regcli.sources.cells.spelling import Look, is_money
 
 
 def decimal_mark(known: Evidence) -> str:
@@ -44,7 +44,8 @@ def _points_may_mark_thousands(known: Evidence) -> bool:
     """987 beside 1.250 is how thousands are marked; decimals would be padded alike."""
     census, clues = known.census, known.clues
     had_commas = known.saved is not None and known.saved.decimal == ","
-    if clues.beside_commas or had_commas or "€" in census.units:
+    foreign = any(is_money(unit) and unit not in ("$", "£") for unit in census.units)
+    if clues.beside_commas or had_commas or foreign:
         return True
     return census.has_wholes and (clues.semicolons or census.has_round_thousandths)
 

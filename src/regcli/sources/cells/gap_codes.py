@@ -2,7 +2,7 @@
 
 An extreme is one if it lies farther from the other values than their whole range, and is spelled
 in nines or is a negative whole number that recurs. Among the 31,034 numeric columns of the
-Rdatasets collection, this flags 14.
+Rdatasets collection, this flags 20.
 """
 
 import re
@@ -18,8 +18,9 @@ from regcli.sources.cells.strays import PossibleGapsError
 from regcli.sources.table import Block, Table
 
 _NINES = r"-9+(\.9+)?|99+(\.9+)?"  # a lone 9 is mostly a count
-_LEAST_VALUES, _LEAST_REPEATS = 4, 3
-_EXTREMES = 6  # that are kept at each end: some codes, and the values next to them
+_BESIDE_NINES = r"-?(9*[5-9]|88+|77+)"
+_LEAST_VALUES, _LEAST_REPEATS, _MOST_TOGETHER = 4, 3, 3
+_EXTREMES = 8  # that are kept at each end: some codes, and the values next to them
 
 ChosenRows = Callable[[Block], Bools | None]
 
@@ -76,16 +77,24 @@ def _extremes(
 def _codes(counts: Counter[float]) -> tuple[list[float], list[float]]:
     """Behind one code there may be another. Also gives the values that are left."""
     codes, values = list[float](), sorted(counts)
-    while len(values) >= _LEAST_VALUES and len(codes) < _EXTREMES - 1:
-        for extreme, others in ((values[0], values[1:]), (values[-1], values[:-1])):
-            distance = min(abs(extreme - others[0]), abs(extreme - others[-1]))
-            recurs = may_be_code(extreme) and counts[extreme] >= _LEAST_REPEATS
-            if distance > others[-1] - others[0] and (recurs or _is_nines(extreme)):
-                codes, values = [*codes, extreme], others
-                break
-        else:
+    while len(codes) < _EXTREMES - _MOST_TOGETHER:
+        found = _codes_at_start(values, counts) or _codes_at_start(values[::-1], counts)
+        if not found:
             break
+        codes, values = codes + found, [value for value in values if value not in found]
     return codes, values
+
+
+def _codes_at_start(values: list[float], counts: Counter[float]) -> list[float]:
+    """Codes such as -9 and -8, or 99 and 98, stand apart only together."""
+    for count in range(1, min(_MOST_TOGETHER, len(values) - _LEAST_VALUES + 1) + 1):
+        (extreme, *beside), others = values[:count], values[count:]
+        if abs(values[count - 1] - others[0]) > abs(others[-1] - others[0]):
+            recurs = may_be_code(extreme) and counts[extreme] >= _LEAST_REPEATS and not beside
+            alike = all(re.fullmatch(_BESIDE_NINES, f"{value:.15g}") for value in beside)
+            if recurs or (_is_nines(extreme) and alike):
+                return [extreme, *beside]
+    return []
 
 
 def _error(

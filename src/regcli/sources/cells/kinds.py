@@ -6,12 +6,11 @@ from regcli.errors import DataError, Place, listed, quoted
 from regcli.sources.cells import dates
 from regcli.sources.cells.decimal_marks import decimal_mark
 from regcli.sources.cells.evidence import Evidence
-from regcli.sources.cells.spelling import DATES, DURATIONS, NUMBERS, Look, is_money
+from regcli.sources.cells.spelling import DATES, DURATIONS, NUMBERS, Look, is_money, is_multiplier
 from regcli.sources.cells.strays import StrayCellsError
 from regcli.sources.table import Column
 
 _SECONDS, _SIXTIETHS = "seconds", "minutes or seconds"
-_MULTIPLIERS = ("k", "m", "b", "t", "mn", "bn", "mio", "thousand", "million", "billion")
 
 
 def decide(known: Evidence) -> Column:
@@ -29,6 +28,9 @@ def as_saved(known: Evidence, column: Column, place: Place) -> Column:
         dated = saved.kind in dates.UNIT_SECONDS and column.kind == "number"
         remedies = known.read_as("date", "If they are years, or spell dates") if dated else []
         raise DataError(message, place=place, remedies=remedies)
+    if saved.unit == "%" and column.unit is None and known.stated != "number":
+        message = "the saved model has percentages here, and these numbers could be fractions of 1"
+        raise DataError(message, place=place, remedies=known.read_as("number", "If 5 means 5%"))
     # A model of plain numbers may have had prices, but perhaps not 5 for 5%.
     plain = saved.unit is None and (is_money(column.unit or "") or known.stated == "number")
     if column.kind == "number" and column.unit not in (None, saved.unit) and not plain:
@@ -106,8 +108,14 @@ def _unit(known: Evidence) -> str | None:
         message = f"{found} have different units"
         raise DataError(message, place=examples[1].place, hint=hint, remedies=known.as_labels)
     for unit, example in units.items():
-        bare = any(not own.unit and own.look in NUMBERS for own in census.counts)
-        if bare and unit.strip("$£€¥").lower() in _MULTIPLIERS:
+        if unit == "%" and census.has_bare_shares and not (census.has_bare_amounts or known.stated):
+            raise DataError(
+                f"{quoted(example.text)} stands among fractions of 1",
+                place=example.place,
+                hint="Give the column one unit.",
+                remedies=known.read_as("number", "If those are percentages too"),
+            )
+        if is_multiplier(unit) and (census.has_bare_amounts or census.has_bare_shares):
             message = f"{quoted(example.text)} stands among numbers that have no {unit}"
             raise DataError(message, place=example.place, hint="Give the column one unit.")
         return unit

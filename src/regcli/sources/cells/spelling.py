@@ -8,6 +8,7 @@ from functools import cache
 from typing import NamedTuple
 
 _USUAL_GAPS = ("NA", "N/A", "NaN", "null", ".", "#N/A")
+_MULTIPLIERS = ("k", "m", "b", "t", "mn", "bn", "mio", "thousand", "million", "billion")
 EXACT_WHOLE = 10**15  # longer IDs stay text, since a double could merge two of them
 
 
@@ -146,12 +147,22 @@ def is_money(unit: str) -> bool:
     return is_sign and (not country or (len(country) < 3 and country.isupper()))
 
 
+def is_multiplier(unit: str) -> bool:
+    return unit.strip("$£€¥").lower() in _MULTIPLIERS
+
+
 def _unmarked_look(text: str) -> tuple[Look, int]:
     """And the length of any sign."""
     match = _any_pattern().fullmatch(text)
     if match is None or match.lastgroup is None:
         return Look.TEXT, 0
     return Look[match.lastgroup], match.start(match.lastgroup)
+
+
+def _means_more(mark: str) -> bool:
+    """–120 and 120 DR may be negative, and #DIV/0! is no zero: such marks are never taken off."""
+    dashed = any(unicodedata.category(own) == "Pd" for own in mark[:1] + mark[-1:])
+    return dashed or "#" in mark or mark.upper().endswith(("CR", "DR"))
 
 
 def _marked_number(text: str, any_unit: bool) -> Cell | None:
@@ -164,12 +175,12 @@ def _marked_number(text: str, any_unit: bool) -> Cell | None:
     bracketed = "(" in before and ")" in after
     if bracketed:
         before, after = before.replace("(", "", 1), after.replace(")", "", 1)
+    if any_unit and after == "-":  # as ledgers write a negative number
+        before, after = before + after, ""
     signs = re.findall(f"[{_MINUS}+]", before)
     unit = re.sub(f"[{_MINUS}+]", "", before) + after
-    allowed = unit in ("", "%") or is_money(unit) or (any_unit and "#" not in unit)
-    # 120- and –120 may be negative, so their mark is never just taken off.
-    dashed = any(unicodedata.category(own) == "Pd" for own in unit[:1] + unit[-1:])
-    if not allowed or dashed or len(signs) + bracketed > 1 or not (unit or bracketed):
+    allowed = unit in ("", "%") or is_money(unit) or (any_unit and not _means_more(unit))
+    if not allowed or len(signs) + bracketed > 1:
         return None
     if found == Look.EITHER_COMMA and unit in ("$", "£") and not after:
         found = Look.POINT  # those who put these first mark thousands with commas

@@ -1,6 +1,6 @@
 """Cells that do not fit their column, and one error that lists those of all columns."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 
 import pyarrow as pa
@@ -9,7 +9,17 @@ from regcli.errors import DataError, Remedy, counted, listed, quoted
 from regcli.numeric import arrow
 from regcli.sources.cells.census import Example, Reading
 from regcli.sources.cells.evidence import Evidence
-from regcli.sources.cells.spelling import DURATIONS, NUMBERS, Look, read_cell
+from regcli.sources.cells.spelling import (
+    DATES,
+    DURATIONS,
+    NUMBERS,
+    Look,
+    Spelling,
+    is_multiplier,
+    look,
+    read_cell,
+)
+from regcli.sources.header import Header
 from regcli.sources.table import Block, Table
 
 DESCRIBE_HINT = "`regress describe` shows how a file is read."
@@ -32,23 +42,35 @@ class StrayCellsError(PossibleGapsError):
         if others:
             message += f" (nor {'is' if others == 1 else 'are'} {counted(others, 'more cell')})"
         super().__init__(message, place=example.place, remedies=known.as_labels)
+        self.is_header = False
         self.among_numbers = not {*NUMBERS, *DURATIONS}.isdisjoint(fitting)
 
-    def look_closer(self, table: Table) -> None:
+    def look_closer(self, table: Table, header: Header) -> None:
         """One more pass finds the distinct strays, and so what would settle them."""
         known, found = self.known, dict[str, None]()
         strays = partial(_strays, known.name, known.reading, self.looks)
         for texts in table.map(strays, "Checking cells"):
             found |= dict.fromkeys(texts)
-        cells = [read_cell(text, known.reading.missing, any_unit=True) for text in found]
-        numeric = [cell.spelling.look in (*NUMBERS, *DURATIONS) for cell in cells]
-        units = {cell.spelling.unit for cell in cells} - {""} | set(known.census.units)
-        if self.among_numbers and len(units) <= 1 and any(numeric) and not known.stated:
-            when = f"To take off the {quoted(min(units))}" if units else "To read them as numbers"
+        if any(text in header for text in found):
+            self.guidance, self.is_header = "Another header seems to stand there.", True
+            return
+        loosely = {text: read_cell(text, known.reading.missing, True).spelling for text in found}
+        amounts = [text for text, own in loosely.items() if own.look in (*NUMBERS, *DURATIONS)]
+        if self.among_numbers and amounts and (when := self._as_numbers(loosely.values())):
             self.remedies = (*known.read_as("number", when), *self.remedies)
-            found = {text: None for text, own in zip(found, numeric, strict=True) if not own}
-        if len(found) <= MOST_GAP_SPELLINGS:
+            found = {text: None for text in found if text not in amounts}
+        real = (Look.QUANTITY, *DURATIONS, *DATES)  # values, which nobody should drop as gaps
+        if len(found) <= MOST_GAP_SPELLINGS and not any(look(text) in real for text in found):
             self.spellings = list(found)
+
+    def _as_numbers(self, spellings: Iterable[Spelling]) -> str | None:
+        """When --as number is the remedy, if it would work."""
+        census = self.known.census
+        units = {own.unit for own in spellings if own.unit} | set(census.units)
+        unlike = any(map(is_multiplier, units)) and census.count(NUMBERS)
+        if len(units) > 1 or unlike or self.known.stated:
+            return None
+        return f"To take off the {quoted(min(units))}" if units else "To read them as numbers"
 
 
 def together(errors: Sequence[DataError], keep_usual_gaps: bool) -> DataError:

@@ -3,6 +3,7 @@
 from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Collection, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from regcli import limits
@@ -59,6 +60,8 @@ def find_layout(source: Bytes, file: str, names: Collection[str], options: ReadO
     dialect, columns = columns_of(separator, fields, options.no_header)
     rows = [row for row in rows if dialect.fits(row.fields)]
     units = [] if options.no_header else _rows_of_units(rows, options)
+    if header.was_comment and not units:
+        units = list(takewhile(lambda row: row.is_comment, below))
     body = units[-1].end if units else body
     described = [own.fields for own in [*units, *([] if options.no_header else [header])]]
     sample = [row.fields for row in rows if row.fields not in described]
