@@ -72,12 +72,48 @@ def thermometers(rng):
     return {"Fahrenheit": fahrenheit, "Celsius": celsius.round(1)}
 
 
+def rides(rng, days):
+    """Days differ from each other, in their number of rides, their traffic and their weather."""
+    day = np.repeat(days, rng.integers(70, 100, len(days)))
+    rows, of_day = len(day), np.searchsorted(days, day)
+    distance = rng.gamma(4, rng.normal(0.9, 0.05, len(days))[of_day]).round(1) + 0.3
+    stops = rng.poisson(2, rows)
+    depot = rng.choice(["centre", "harbour", "north"], rows, p=[0.5, 0.3, 0.2])
+    traffic = rng.normal(0, 1.2, len(days))[of_day]
+    minutes = 4 + 3.1 * distance + 2.5 * stops + 3 * (depot == "centre") + traffic
+    return {
+        "day": day.astype(str),
+        "minutes": (minutes + rng.normal(0, 2.5, rows)).round(1),
+        "distance": distance,
+        "stops": stops,
+        "depot": depot,
+    }
+
+
+def history(rng):
+    return rides(rng, np.arange("2024-03-01", "2024-03-31", dtype="datetime64[D]"))
+
+
+def good_night(rng):
+    return rides(rng, np.array(["2024-03-31"], "datetime64[D]"))
+
+
+def bad_night(rng):
+    """A depot has a new name, and two distances came in metres."""
+    night = rides(rng, np.array(["2024-04-01"], "datetime64[D]"))
+    night["distance"][[11, 40]] *= 1000
+    return night | {"depot": np.where(night["depot"] == "harbour", "port", night["depot"])}
+
+
 def write_samples(folder):
     samples = {
         "biometricdata": biometrics,
         "StudentData3": students,
         "cholesterol": cholesterol,
         "thermometers": thermometers,
+        "rides-history": history,
+        "rides-good": good_night,
+        "rides-bad": bad_night,
     }
     for number, (name, make) in enumerate(samples.items()):
         columns = make(np.random.default_rng([SEED, number]))

@@ -55,6 +55,7 @@ def test_the_glossary_is_in_the_manual():
         glossary.DIAGNOSED,
         glossary.NOTES,
         glossary.VERDICTS,
+        glossary.CONDITIONS,
     ):
         for name, meaning in entries.items():
             assert f"| `{name}` | {meaning} |" in MANUAL

@@ -42,19 +42,19 @@ def require_writable(outputs: Iterable[str | None], inputs: Iterable[str]) -> No
         _require_not_read_only(path)
 
 
-def write_atomically(path: str, content: bytes) -> None:
+def write_atomically(path: str, content: bytes | Iterable[bytes]) -> None:
     """A stream that is already open, a pipe or a device is written to, and never replaced."""
-    descriptor = open_descriptor(path)
+    descriptor, chunks = open_descriptor(path), [content] if isinstance(content, bytes) else content
     try:
         if descriptor is not None:
             with open(descriptor, "wb", closefd=False) as stream:
-                stream.write(content)
+                stream.writelines(chunks)
         elif os.path.exists(path) and not os.path.isfile(path):
             with open(path, "wb") as device:
-                device.write(content)
+                device.writelines(chunks)
         else:
             _require_not_read_only(path)
-            _replace(os.path.realpath(path), content)
+            _replace(os.path.realpath(path), chunks)
     except OSError as error:
         raise DataError(f"cannot write {path}: {error.strerror}") from error
 
@@ -83,14 +83,14 @@ def _require_not_read_only(path: str) -> None:
         raise DataError(f"cannot write {path}: it is read-only")
 
 
-def _replace(target: str, content: bytes) -> None:
+def _replace(target: str, chunks: Iterable[bytes]) -> None:
     draft = os.path.join(os.path.dirname(target), f".regress-{os.urandom(6).hex()}.tmp")
     _drafts.add(draft)
     try:
         with open(draft, "xb") as file:
             if os.path.exists(target):
                 os.chmod(draft, stat.S_IMODE(os.stat(target).st_mode))
-            file.write(content)
+            file.writelines(chunks)
             file.flush()
             os.fsync(file.fileno())
         os.replace(draft, target)

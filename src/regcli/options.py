@@ -107,6 +107,9 @@ class ModelOptions(NamedTuple):
     ] = None
     cluster: Annotated[Texts, Option("Clustered errors; give it twice for two-way.", "COLUMN")] = ()
     level: Annotated[float, Option("Of the intervals. Default: 0.95.", "P")] = 0.95
+    batch: Annotated[
+        str | None, Option("With --save: each value is a past delivery, for check.", "COLUMN")
+    ] = None
 
     @property
     def covariance(self) -> str:
@@ -184,7 +187,8 @@ class Conditions(NamedTuple):
     assertions: Annotated[
         Texts,
         Option(
-            "Over JSON keys and coef() se() t() p() conf_low() conf_high() vif(); repeatable.",
+            "Over JSON keys, coef() se() p() and the like, mean() sd() min() max() gaps() of a "
+            "column, and baseline(); repeatable.",
             "EXPR",
             flag="--assert",
         ),
@@ -193,14 +197,17 @@ class Conditions(NamedTuple):
         Texts, Option("Fail on this note, such as missing-values; repeatable.", "CODE")
     ] = ()
     allow: Annotated[
-        Texts, Option("Do not fail on this note; collinear fails by default.", "CODE")
+        Texts, Option("Lift a default condition, by the code that it fails with.", "CODE")
     ] = ()
     baseline: Annotated[
-        str | None, Option("Refit this saved model, and fail on significant drift.", "MODEL")
+        str | None, Option("Fail if the data is unlike that of this saved model.", "MODEL")
     ] = None
     max_drift: Annotated[
-        Texts, Option("Fail on a larger change instead; repeatable.", "[TERM=]N[%]")
+        Texts, Option("Also refit it, and fail on a larger change; repeatable.", "[TERM=]N[%]")
     ] = ()
+    bad_rows: Annotated[str | None, Option("Write the rows behind a failure, as CSV.", "FILE")] = (
+        None
+    )
 
     def validate(self) -> None:
         if self.max_drift and not self.baseline:

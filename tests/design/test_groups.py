@@ -40,6 +40,8 @@ def test_each_group_is_its_own_fit(regress, seed, formula, options):
         alone = regress.json(data, formula, "--where", f"part == '{part}'", *options)
         for key in ("where", "rows_read", "rows_dropped", "dropped"):
             alone.pop(key), model.pop(key, None)
+        for verdict in (*alone.get("diagnostics", []), *model.get("diagnostics", [])):
+            verdict.pop("advice")  # it repeats --where
         same(model, alone, 1e-6)
 
 

@@ -1,7 +1,9 @@
+import shlex
+
 import numpy as np
 import pandas as pd
 import pytest
-from support import synthetic, write
+from support import close, synthetic, write
 
 
 @pytest.fixture
@@ -52,3 +54,30 @@ def test_comparisons_see_every_digit(regress, where, rows):
     for data in (write("d.csv", frame), "d.parquet"):
         assert regress.json(data, "y ~ a", "--where", where)["nobs"] == rows
     assert "2^53" in regress.refused("d.csv", "y ~ a", "--where", "id %% 2 == 0")
+
+
+def test_line_and_file_are_columns_unless_the_input_has_its_own(regress):
+    frames = [synthetic(seed)[["y", "a"]] for seed in (0, 1)]
+    files = [write(f"{name}.csv", frame) for name, frame in zip("ba", frames, strict=True)]
+    fits = regress.json(*files, "y ~ .", "--by", "file", "--where", "line != 2")["models"]
+    assert [fit["group"]["file"] for fit in fits] == files
+    close(fits[1]["variables"][0]["mean"], frames[1].y[1:].mean())
+    own = write("own.csv", frames[0].assign(line=np.arange(240) % 2))
+    assert regress.json(own, "y ~ a", "--where", "line == 1")["nobs"] == 120
+
+
+@pytest.mark.parametrize("files", [1, 2])
+def test_the_advice_on_an_outlier_leaves_it_out(regress, files):
+    frame = synthetic()
+    frame.loc[5, "y"] = 200
+    names = [write("it's.csv", frame), write("b.csv", synthetic(1))][:files]
+    advice = regress.json(*names, "y ~ a", "--diagnose")["diagnostics"][-1]["advice"]
+    options = shlex.split(advice.partition("the fit with ")[2])
+    assert regress.json(*names, "y ~ a", *options)["nobs"] == 240 * files - 1
+
+
+def test_a_saved_model_keeps_no_condition_on_lines(regress):
+    data = write("d.csv", synthetic())
+    regress.ok(data, "y ~ a", "--where", "line != 6 & (b > 0 | a > 0)", "--save", "m.json")
+    regress.ok("check", data, "--baseline", "m.json", "--assert", "nobs == baseline(nobs) + 1")
+    assert "--batch" in regress.refused(data, "y ~ a", "--by", "file", "--save", "m.json", status=2)

@@ -16,7 +16,7 @@ from regcli.design.slots import RESPONSE
 from regcli.estimate.estimator import Estimator
 from regcli.estimate.fitting import fit_formula
 from regcli.estimate.least_squares import least_squares
-from regcli.estimate.loading import Request
+from regcli.estimate.loading import Request, load
 from regcli.estimate.model_frame import model_frames
 from regcli.execute.threads import Threads
 from regcli.options import ModelOptions, ReadOptions
@@ -285,7 +285,7 @@ def test_a_logit_is_a_loop_around_the_step(errors):
         ModelOptions(se=errors),
     )
     with np.errstate(all="ignore"):
-        ((formula, rows),) = model_frames(request, Threads())
+        ((formula, rows),) = model_frames(request, *load(request, Threads()))
         fit = fit_formula(rows, formula, logit)
     theirs = smf.logit("y ~ g + a", frame).fit(cov_type={"hc0": "HC0"}.get(errors, "nonrobust"))
     close(fit.estimates.values[0, :RESPONSE], theirs.params)

@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 from distributed import Client
@@ -161,3 +162,13 @@ def test_a_scheduler_of_another_version(regress, data, monkeypatch):
 
     monkeypatch.setattr("distributed.Client", connect)
     assert "same version of Dask" in regress.refused(data, "y ~ a", "--scheduler", free_address())
+
+
+def test_a_baseline_is_saved_and_checked_alike(regress, cluster, data):
+    runs = []
+    for where in ([], ["--scheduler", cluster.address]):
+        regress.ok(data, "y ~ a + g", "--batch", "year", "--save", "m.json", *where)
+        check = regress("check", data, "--baseline", "m.json", "--json", *where)
+        runs.append((Path("m.json").read_text(), check.status, check.out))
+    assert runs[0] == runs[1]
+    assert runs[0][1] == 1  # all six years at once are too many rows

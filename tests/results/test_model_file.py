@@ -15,10 +15,12 @@ FIELDS = {
     "pred_high": "obs_ci_upper",
 }
 VERSION_1 = ROOT / "tests" / "saved" / "version-1.json"
+VERSION_2 = VERSION_1.with_name("version-2.json")
 
 
-def test_a_version_1_file_opens(regress):
-    """Written from the cholesterol sample. It must never be regenerated."""
+@pytest.mark.parametrize("saved", [VERSION_1, VERSION_2])
+def test_a_file_of_each_version_opens(regress, saved):
+    """Written from the cholesterol sample. They must never be regenerated."""
     case = {"eucalyptus": 12.0, "meds": 20.0, "breakfast": "yes"}
     frame = pd.read_csv(VERSION_1.with_name("version-1.csv"))
     model = smf.wls(
@@ -28,13 +30,13 @@ def test_a_version_1_file_opens(regress):
         pd.DataFrame([case] * 2), weights=np.full(2, 1 / 21)
     ).summary_frame()
     flags = [word for name, value in case.items() for word in ("--at", f"{name}={value}")]
-    (row,) = regress.json("predict", VERSION_1, *flags)["predictions"]
+    (row,) = regress.json("predict", saved, *flags)["predictions"]
     close([row[name] for name in FIELDS], want[list(FIELDS.values())].iloc[0])
     regress.ok(
         "check",
         VERSION_1.with_name("version-1.csv"),
         "--baseline",
-        VERSION_1,
+        saved,
         "--max-drift",
         "1e-8",
     )
@@ -59,6 +61,7 @@ def test_damage_gives_an_error_or_changes_no_prediction(regress):
         (text[:300], "damaged"),
         ("[]", "not a saved model"),
         (text.replace('"version": 1', '"version": 3'), "newer"),
+        (VERSION_2.read_text("utf-8").replace("least-squares", "lasso"), "'lasso', is unknown"),
         (text.replace('"Intercept"', '"other"'), "damaged"),
     ):
         assert words in regress.refused("predict", write("m.json", content), data)
@@ -86,3 +89,15 @@ def test_a_null_estimate_is_damage(regress, formula, nulled):
     write("m.json", json.dumps(document))
     for command in (["predict", "m.json", "d.csv"], ["check", "d.csv", "--baseline", "m.json"]):
         assert "damaged" in regress.refused(*command)
+
+
+def test_a_damaged_profile_is_no_crash(regress):
+    text, data = VERSION_2.read_text("utf-8"), VERSION_1.with_name("version-1.csv")
+    for *parents, last in paths_in(json.loads(text)["profile"], ("profile",)):
+        for wrong in ("gone", None, "text", [], {}):
+            holder = document = json.loads(text)
+            for key in parents:
+                holder = holder[key]
+            holder.pop(last) if wrong == "gone" else holder.__setitem__(last, wrong)
+            run = regress("check", data, "--baseline", write("m.json", json.dumps(document)))
+            assert run.out.endswith("met.\n") or "damaged" in run.err, (parents, last, wrong)

@@ -89,7 +89,8 @@ class Result:
 
     @cached_property
     def model(self) -> Model:
-        return Model(self._outcome.saved_model())
+        with at_work(self._executor):
+            return Model(self._outcome.saved_model())
 
     def predict(self, data: Any, **options: Any) -> pd.DataFrame:
         """Fitted values and intervals, a row for each row of the data."""

@@ -16,10 +16,10 @@ from regcli.files import open_descriptor, require_writable, write_atomically
 from regcli.options import Conditions, ModelOptions, ReadOptions, RunOptions
 
 if TYPE_CHECKING:
-    from regcli.commands.check.running import Check
+    from regcli.commands.check.request import Check
     from regcli.results.records import CheckResult
 
-_BESIDE_CONFIG = ("config", "junit", "style", "as_json", "verbatim", "jobs", "scheduler")
+_BESIDE_CONFIG = ("config", "junit", "style", "as_json", "verbatim", "quiet", "jobs", "scheduler")
 
 
 @click.command(
@@ -27,6 +27,8 @@ _BESIDE_CONFIG = ("config", "junit", "style", "as_json", "verbatim", "jobs", "sc
     cls=shared.Command,
     usage="regress check [FILE...] [FORMULA] [OPTIONS]",
     examples=(
+        'regress history/*.csv "y ~ x" --batch file --save model.json',
+        "regress check new.csv --baseline model.json --bad-rows bad.csv",
         'regress check new.csv "y ~ x" --assert "r_squared > 0.8"',
         'regress check new.csv "y ~ x" --assert "0 < coef(x) < 2" --junit out.xml',
         "regress check new.csv --baseline model.json --max-drift x=10%",
@@ -40,13 +42,18 @@ _BESIDE_CONFIG = ("config", "junit", "style", "as_json", "verbatim", "jobs", "sc
     *shared.flags_of(Conditions),
     shared.flag("--config", "FILE", "Run the checks in this TOML file."),
 )
-@shared.section("Output", *shared.FORMAT, shared.flag("--junit", "FILE", "Also write JUnit XML."))
+@shared.section(
+    "Output",
+    *shared.FORMAT,
+    shared.flag("-q --quiet", "", "Show only what fails."),
+    shared.flag("--junit", "FILE", "Also write JUnit XML."),
+)
 @shared.MODEL
 @shared.READING
 @shared.RUNNING
 def command(arguments: Sequence[str], **given: Any) -> int:
-    """Fit a model, and fail unless it meets every condition."""
-    from regcli.commands.check.running import Check, run_check
+    """Fail if the data is unlike a baseline's, or a fit does not meet every condition."""
+    from regcli.commands.check.request import Check
     from regcli.render.formats.junit import junit_xml
 
     style = shared.output_style(given)
@@ -62,12 +69,12 @@ def command(arguments: Sequence[str], **given: Any) -> int:
                 write_atomically(given["junit"], junit_xml([broken]))
         raise
     read = [path for check in checks for path in (*(check.files or "-"), check.conditions.baseline)]
-    require_writable([given["junit"]], filter(None, [*read, given["config"]]))
+    written = [given["junit"], *(check.conditions.bad_rows for check in checks)]
+    require_writable(written, filter(None, [*read, given["config"]]))
     results = []
     for check in checks:
         try:
-            with output.working(pick(RunOptions, given)) as executor:
-                results.append(run_check(check, executor))
+            results.append(_run(check, given))
         except RegressError as error:
             output.report_error(error)
             results.append(check.failure(error))
@@ -75,8 +82,22 @@ def command(arguments: Sequence[str], **given: Any) -> int:
         write_atomically(given["junit"], junit_xml(results))
     with suppress(output.ClosedPipeError):  # the status must survive `| head`
         if given["config"] or style != "table" or results[0].error is None:
-            _show(results, style, given["verbatim"])
+            _show(results, style, given)
     return max(result.error_status or int(not result.passed) for result in results)
+
+
+def _run(check: "Check", given: Mapping[str, Any]) -> "CheckResult":
+    from regcli.commands.check.running import run_check
+
+    with output.working(pick(RunOptions, given)) as executor:
+        result = run_check(check, executor)
+        if result.bad_rows and check.conditions.bad_rows:
+            from regcli.render.formats.csv_format import bad_rows_csv
+
+            write_atomically(
+                check.conditions.bad_rows, bad_rows_csv(result.bad_rows, given["verbatim"])
+            )
+    return result._replace(bad_rows=None)
 
 
 def _is_junit(path: str) -> bool:
@@ -90,7 +111,7 @@ def _is_junit(path: str) -> bool:
 
 
 def _checks(arguments: Sequence[str], given: Mapping[str, Any]) -> list["Check"]:
-    from regcli.commands.check.running import Check
+    from regcli.commands.check.request import Check
 
     if given["config"]:
         from regcli.commands.check.config import read_checks
@@ -113,18 +134,19 @@ def _checks(arguments: Sequence[str], given: Mapping[str, Any]) -> list["Check"]
     return [check]
 
 
-def _show(results: Sequence["CheckResult"], style: str, verbatim: bool) -> None:
+def _show(results: Sequence["CheckResult"], style: str, given: Mapping[str, Any]) -> None:
     from regcli.render.documents import checks
 
-    if style != "table":
+    quiet = given["quiet"]
+    if style != "table" and not quiet:
         output.tell([note["message"] for result in results for note in result.notes])
     if style == "json":
         from regcli.render.formats.json_format import record_json
 
-        output.write(record_json(checks.checks_record(results)))
+        output.write(record_json(checks.checks_record(results, quiet)))
     elif style == "csv":
         from regcli.render.formats.csv_format import records_csv
 
-        output.write(records_csv(checks.checks_rows(results), verbatim))
-    else:
-        output.write_document(checks.checks_document(results, style != "table"), style)
+        output.write(records_csv(checks.checks_rows(results, quiet), given["verbatim"]))
+    elif document := checks.checks_document(results, style != "table", quiet):
+        output.write_document(document, style, wrapped=output.screen().bounded)

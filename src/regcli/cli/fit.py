@@ -108,6 +108,7 @@ def command(arguments: Sequence[str], **given: Any) -> None:
         from regcli.commands.queries import Query
 
         query = Query(given["get"])
+        query.require_no_baseline()
     analyses = pick(Analyses, given)._replace(
         plots=PLOTS if given["report"] else _plots(given),
         diagnose=given["diagnose"] or bool(given["report"] or (query and query.needs_diagnosis)),
@@ -117,13 +118,14 @@ def command(arguments: Sequence[str], **given: Any) -> None:
     )
     cells = given["residuals"] and style == "csv"
     request = Request(files, formulas, pick(ReadOptions, given), pick(ModelOptions, given), cells)
+    request = request._replace(described=query.columns if query else ())
     with output.working(pick(RunOptions, given)) as executor:
         outcome = fit(request, analyses, executor)
         _write_files(outcome, given)
         if query is None:
             _show(outcome, given, style)
         else:
-            value = query.bare_value(outcome.report.models[0], outcome.fits[0].design)
+            value = query.bare_value(outcome.report.models[0], outcome.fits[0])
             output.tell([note["message"] for note in outcome.report.models[0].brief_notes()])
             output.write([f"{value}\n".encode(errors="replace")])
 

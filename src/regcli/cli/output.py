@@ -58,11 +58,11 @@ def write_text(text: str) -> None:
     _write(text.encode(getattr(sys.stdout, "encoding", "utf-8"), "backslashreplace"))
 
 
-def write_document(document: Document, style: str) -> None:
+def write_document(document: Document, style: str, wrapped: bool = True) -> None:
     if style == "table":
         from regcli.render.formats import terminal
 
-        write_text(terminal.render(document, screen()))
+        write_text(terminal.render(document, screen()._replace(wrapped=wrapped)))
     else:
         from regcli.render.formats import latex, markdown
 

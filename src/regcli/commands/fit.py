@@ -10,12 +10,14 @@ from regcli.analyses.analysis import Analysis
 from regcli.analyses.registry import analyses_for, hidden_keys
 from regcli.errors import UsageError
 from regcli.estimate.fitting import Fit, fit_formula
-from regcli.estimate.loading import Request
+from regcli.estimate.loading import Request, load
 from regcli.estimate.model_frame import model_frames
 from regcli.estimate.ols import LEAST_SQUARES
 from regcli.execute.executor import Executor
+from regcli.formula.terms import Formula
 from regcli.options import Analyses
 from regcli.results.records import Chart, Report, Results
+from regcli.sources.table import Table
 
 if TYPE_CHECKING:
     from regcli.results.saved_model import SavedModel
@@ -40,14 +42,21 @@ class Outcome(NamedTuple):
     def saved_model(self) -> "SavedModel":
         from regcli.estimate.saving import saved_model
 
-        return saved_model(self.fits[0], self.report.models[0].ranges)
+        return saved_model(self.fits[0], self.report.models[0])
 
 
 @np.errstate(all="ignore")
 def fit(request: Request, asked: Analyses, executor: Executor) -> Outcome:
+    request = request.validated()
     _require_possible(request, asked)
+    return fit_loaded(request, *load(request, executor), asked)
+
+
+def fit_loaded(
+    request: Request, table: Table, formulas: Sequence[Formula], asked: Analyses
+) -> Outcome:
     fits, analyses = [], []
-    for formula, frame in model_frames(request, executor):
+    for formula, frame in model_frames(request, table, formulas):
         own = analyses_for(asked)
         gatherers = [partial(analysis.accumulators, asked=asked) for analysis in own]
         leverage = any(analysis.needs_leverage for analysis in own)
@@ -68,6 +77,8 @@ def _require_possible(request: Request, asked: Analyses) -> None:
         from regcli.formula.restrictions import parse_hypothesis
 
         parse_hypothesis(hypothesis)
+    if request.options.batch and not asked.model:
+        raise UsageError("--batch goes with --save, which records how the deliveries vary")
     if asked.plots and (request.options.by or len(request.formulas) > 1):
         hint = "Pick a group with --where, or cross it in: y ~ x * group."
         raise UsageError(

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from regcli.commands.rows import row_stream
-from regcli.design.groups import Grouping, group_codes
 from regcli.design.problem import Problem
 from regcli.design.rows import UsedRows
 from regcli.design.sample import Sample
@@ -27,7 +26,6 @@ from regcli.numeric.tolerances import varies
 from regcli.options import PredictOptions, ReadOptions
 from regcli.results import glossary
 from regcli.results.records import Record, RowStream
-from regcli.sources.keys import key_codes
 from regcli.sources.opening import Inputs, Typed
 from regcli.sources.reading import Wanted, read_table
 from regcli.sources.table import Block, Table
@@ -205,9 +203,7 @@ def _read(request: PredictRequest, level: float, executor: Executor) -> tuple[Ta
         )
         table = read_table(inputs, wanted, executor)
 
-    sample = Sample(every.attach_to(table), *needed.gaps(table), groups=_groups(restored, table))
-    for effect in restored.formula.effects:
-        key_codes.index_combination(table, [*options.by, *effect])
+    sample = Sample(every.attach_to(table), *needed.gaps(table), groups=restored.groups(table))
     model = restored.model(table, sample.comparisons)
     return table, _Predictor(
         model=model,
@@ -218,15 +214,6 @@ def _read(request: PredictRequest, level: float, executor: Executor) -> tuple[Ta
         scored=scored,
         strict=request.options.unseen == "error",
     )
-
-
-def _groups(restored: Restored, table: Table) -> Grouping:
-    by = restored.saved.options.by
-    if not by:
-        return Grouping()
-    key_codes.index_combination(table, by)
-    codes = group_codes(table, by, [fit.group for fit in restored.saved.fits])
-    return Grouping.numbered(table, by, codes)
 
 
 def _unseen_error(unseen: _Unseen, table: Table, restored: Restored) -> DataError:

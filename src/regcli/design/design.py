@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Iterator, Mapping
 from functools import reduce
-from operator import mul
+from operator import mul, or_
 from typing import NamedTuple
 
 import numpy as np
@@ -108,6 +108,15 @@ class Design:
         """Unchecked: a gap or an undefined value comes through as it is."""
         scope = RowScope(rows, self.comparisons, self.learned)
         return to_double(scope.columns_of(self.formula.response)[0])
+
+    def undefined(self, rows: Rows) -> Bools:
+        """The rows in which the response or a numeric variable is not finite."""
+        scope = RowScope(rows, self.comparisons, self.learned)
+        numeric = [
+            own for own in (self.formula.response, *self.formula.variables) if not own.factor
+        ]
+        columns = (to_double(column) for own in numeric for column in scope.columns_of(own))
+        return reduce(or_, (~np.isfinite(own) for own in columns), np.zeros(rows.size, dtype=bool))
 
     def _assign_slots(self) -> None:
         """Each numeric variable is described. One that is no term by itself needs another slot."""

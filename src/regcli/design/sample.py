@@ -41,6 +41,8 @@ class Sample(NamedTuple):
         if group is None:
             index = None if used is None else np.flatnonzero(used)
             segments = Segments.whole(block.size if index is None else len(index))
+        elif used is None and self.focus is None and group[0] >= 0 and (np.diff(group) >= 0).all():
+            index, segments = None, Segments.of(group)
         else:
             inside = group >= 0 if self.focus is None else np.append(self.focus, False)[group]
             index = np.flatnonzero(inside if used is None else inside & used)

@@ -9,6 +9,7 @@ from regcli.design.sample import Sample
 from regcli.errors import DataError, UsageError, quoted
 from regcli.estimate.required_columns import (
     RequiredColumns,
+    column_names,
     parse_option,
     required_as_keys,
     required_by,
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from regcli.estimate.restoring import Restored
 
 _NO_COLUMN = "\0"
+_PLACES = ("line", "file")
 
 
 class Request(NamedTuple):
@@ -40,6 +42,7 @@ class Request(NamedTuple):
     options: ModelOptions = ModelOptions()
     cells: bool = False  # the input's own columns will be written out
     baseline: "Restored | None" = None  # its columns, levels and constants are kept
+    described: Sequence[str] = ()  # further columns, whose gaps cost no row
 
     @property
     def where(self) -> Node | None:
@@ -54,6 +57,23 @@ class Request(NamedTuple):
         keys = required_as_keys([*self.options.by, *self.options.cluster])
         return keys | required_by_expression(self.weights)
 
+    def required_otherwise(self) -> RequiredColumns:
+        """Those in which a gap costs no row its place."""
+        batch = required_as_keys(filter(None, [self.options.batch]))
+        return (
+            batch
+            | RequiredColumns(dict.fromkeys(self.described))
+            | required_by_expression(self.where)
+        )
+
+    def validated(self) -> "Request":
+        options = self.options
+        by, cluster = column_names(options.by), column_names(options.cluster)
+        batch = options.batch and column_names([options.batch])[0]
+        options = options._replace(by=by, cluster=cluster, batch=batch)
+        options.validate()
+        return self._replace(options=options)
+
 
 def load(request: Request, executor: Executor) -> tuple[Table, list[Formula]]:
     """The table, and the formulas with their `.` filled in and their factors marked."""
@@ -61,28 +81,36 @@ def load(request: Request, executor: Executor) -> tuple[Table, list[Formula]]:
     if executor.remote and any(sides.effects for sides in parsed):
         hint = "Run this one locally."
         raise UsageError("--scheduler does not serve fixed effects (|)", hint=hint)
-    beside, choosing = request.required_beside_formulas(), required_by_expression(request.where)
-    named = required_by(list(map(_without_dot, parsed))) | beside | choosing
-    names = [name for name in named.names if name != _NO_COLUMN]
+    beside, others = request.required_beside_formulas(), request.required_otherwise()
+    modelled = required_by(list(map(_without_dot, parsed))) | required_by_expression(
+        request.weights
+    )
+    names = [name for name in (modelled | beside | others).names if name != _NO_COLUMN]
+    places = {name for name in _PLACES if name in names and name not in modelled.names}
+    sought = [name for name in names if name not in places]
 
-    with Inputs(request.data, names, request.reading, executor.remote) as inputs:
+    with Inputs(request.data, sought, request.reading, executor.remote) as inputs:
         header = inputs.first.header
+        places = {name for name in places if name not in header}
+        apart = [n for n in (*request.options.by, request.options.batch) if n and n not in places]
         if baseline:
             formulas = [baseline.formula]
         else:
-            formulas = [expand(own, _dot(own, header, names, request.options.by)) for own in parsed]
+            formulas = [expand(own, _dot(own, header, names, apart)) for own in parsed]
         needed = required_by(formulas) | beside
-        every = needed | choosing
-        every.require_in(header, saved=baseline is not None)
+        every = needed | others
+        RequiredColumns(dict.fromkeys(request.described)).require_in(header)
+        every.require_in(header, saved=baseline is not None, but=places)
         wanted = Wanted(
             values=list(every.values),
             keys=list(every.keys),
+            places=places,
             predictors=_bare_predictors(formulas),
             saved=baseline.columns if baseline else {},
             saved_keys=baseline.keys if baseline else {},
             cells=request.cells,
             every=not baseline and any(sides.has_dot for sides in parsed),
-            filters=set(choosing.values) - set(needed.values),
+            filters=set(others.values) - set(needed.values),
             chosen=partial(_chosen_rows, request.where) if request.where else None,
             all_rows=_uses_all_rows(request, formulas),
         )
@@ -102,7 +130,7 @@ def _without_dot(sides: Sides) -> Formula:
     return expand(sides, [_NO_COLUMN])
 
 
-def _dot(sides: Sides, header: Header, spelled: Sequence[str], by: Sequence[str]) -> list[str]:
+def _dot(sides: Sides, header: Header, spelled: Sequence[str], apart: Sequence[str]) -> list[str]:
     """The columns that `.` stands for, spelled as the formula spells those that it names."""
     mentioned = [name for name in _without_dot(sides).mentioned if name.value != _NO_COLUMN]
     spelling = {header.position(name.value, name.span): name.value for name in mentioned}
@@ -110,7 +138,7 @@ def _dot(sides: Sides, header: Header, spelled: Sequence[str], by: Sequence[str]
         return []
     spelling |= {header.position(name): name for name in spelled if name in header}
     taken = {header.position(node.value, node.span) for node in sides.spoken_for()}
-    taken |= set(map(header.position, by))
+    taken |= set(map(header.position, apart))
     positions = (at for at, name in enumerate(header.names) if name and at not in taken)
     return [spelling.get(at, header.names[at]) for at in positions]
 

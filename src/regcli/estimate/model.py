@@ -8,7 +8,7 @@ import numpy as np
 from regcli.design.design import Design, Evaluated
 from regcli.design.matrix import Matrix
 from regcli.design.rows import Rows
-from regcli.numeric.arrays import Bools, Floats
+from regcli.numeric.arrays import Bools, Floats, Ints
 from regcli.numeric.double_double import DoubleDouble
 from regcli.numeric.tolerances import BROKEN_ALIAS, SUM_ROUNDING
 from regcli.stats.distributions import t_critical
@@ -21,6 +21,15 @@ class FittedEffect(NamedTuple):
     columns: Sequence[str]
     values: Floats  # NaN for a level that was not fitted
     sets: Mapping[int, Floats]  # by the number of another effect: each level's connected set
+    mean: Floats  # by group, over the levels that were fitted
+    variance: Floats
+
+
+def effect_spread(values: Floats, group: Ints, groups: int) -> tuple[Floats, Floats]:
+    """The mean and variance of each group's fitted levels."""
+    count = np.maximum(np.bincount(group, minlength=groups), 1)
+    mean = np.bincount(group, values, groups) / count
+    return mean, np.bincount(group, (values - mean[group]) ** 2, groups) / count
 
 
 class Model:
@@ -60,6 +69,18 @@ class Model:
     def mean(self, rows: Rows, matrix: Matrix) -> Floats:
         """NaN for an unseen level, and for levels of effects that no fitted row connects."""
         return matrix.times(self.coefficients) + self._offset(rows)
+
+    def mean_of_any_level(self, rows: Rows, matrix: Matrix) -> tuple[Floats, Floats]:
+        """A new level of an effect gets the average one. Also gives the variance so left out."""
+        mean, guessed = matrix.times(self.coefficients), np.zeros(rows.size)
+        for effect in self.effects:
+            values = effect.values[rows.codes(effect.key)]
+            new = np.isnan(values)
+            mean += np.where(new, rows.segments.spread(effect.mean), values)
+            guessed += new * rows.segments.spread(effect.variance)
+        for _, unseen in self.unseen(rows)[: len(self.design.factors)]:
+            mean[unseen] = np.nan
+        return mean, guessed
 
     def mean_and_variance(self, rows: Rows, matrix: Matrix) -> tuple[Floats, Floats]:
         """The effects' own uncertainty is not kept, so a model with them has no variance."""

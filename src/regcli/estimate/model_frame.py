@@ -14,9 +14,8 @@ from regcli.design.groups import Grouping
 from regcli.design.sample import Sample
 from regcli.errors import DataError, counted, listed
 from regcli.estimate.effect_codes import EffectCodes, gather_effect_codes
-from regcli.estimate.loading import Request, load
-from regcli.estimate.required_columns import column_names, required_by, required_by_expression
-from regcli.execute.executor import Executor
+from regcli.estimate.loading import Request
+from regcli.estimate.required_columns import required_by, required_by_expression
 from regcli.formula.terms import Formula
 from regcli.numeric.arrays import Floats
 from regcli.options import ModelOptions
@@ -55,18 +54,15 @@ class ModelFrame(NamedTuple):
         return self.counts.used[:-1].astype(np.float64)
 
 
-def model_frames(request: Request, executor: Executor) -> list[tuple[Formula, ModelFrame]]:
+def model_frames(
+    request: Request, table: Table, formulas: Sequence[Formula]
+) -> list[tuple[Formula, ModelFrame]]:
     """Each formula with its frame."""
     options = request.options
-    options = options._replace(by=column_names(options.by), cluster=column_names(options.cluster))
-    options.validate()
-    request = request._replace(options=options)
-    table, formulas = load(request, executor)
-
     beside = request.required_beside_formulas()
     every = required_by(formulas) | beside | required_by_expression(request.where)
     chosen = Sample(every.attach_to(table), where=request.where, weights=request.weights)
-    groups, labels = _find_groups(table, chosen, options.by)
+    groups, labels = groups_of(table, chosen, options.by)
     _index_keys(table, formulas, options)
 
     def frame_of(sharing: Sequence[Formula]) -> ModelFrame:
@@ -86,7 +82,7 @@ def model_frames(request: Request, executor: Executor) -> list[tuple[Formula, Mo
     return [(formula, frames[formula.response.key]) for formula in formulas]
 
 
-def _find_groups(
+def groups_of(
     table: Table, sample: Sample, by: Sequence[str]
 ) -> tuple[Grouping, Mapping[str, Sequence[str]]]:
     if not by:

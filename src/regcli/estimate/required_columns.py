@@ -1,7 +1,7 @@
 """Which columns some formulas and options need, and in what form."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -51,11 +51,12 @@ class RequiredColumns(NamedTuple):
     def names(self) -> list[str]:
         return list(self.values | self.keys)
 
-    def require_in(self, header: Header, saved: bool = False) -> None:
+    def require_in(self, header: Header, saved: bool = False, but: Container[str] = ()) -> None:
         """A column that a `saved` model names, and the user did not, is the data's fault."""
         for name, node in (self.values | self.keys).items():
             try:
-                header.position(name, node.span if node else None)
+                if name not in but:
+                    header.position(name, node.span if node else None)
             except UsageError as error:
                 if saved:
                     message = f"{error.message}, which the model needs"

@@ -7,9 +7,10 @@ import numpy as np
 from regcli.design.coding import Factor
 from regcli.design.comparisons import LabelComparisons
 from regcli.design.design import Design
+from regcli.design.groups import Grouping, group_codes
 from regcli.design.values import Learned
 from regcli.errors import RegressError
-from regcli.estimate.model import FittedEffect, Model
+from regcli.estimate.model import FittedEffect, Model, effect_spread
 from regcli.estimate.required_columns import parse_option
 from regcli.formula.terms import Formula, expand, parse_formula
 from regcli.formula.variables import Variable
@@ -50,8 +51,19 @@ class Restored(NamedTuple):
             date_format=stated.date_format or old.date_format,
         )
 
+    def groups(self, table: Table) -> Grouping:
+        """The saved fits, in their order, over this table's codes."""
+        by = self.saved.options.by
+        if not by:
+            return Grouping()
+        key_codes.index_combination(table, by)
+        codes = group_codes(table, by, [fit.group for fit in self.saved.fits])
+        return Grouping.numbered(table, by, codes)
+
     def model(self, table: Table, comparisons: LabelComparisons) -> Model:
         """Over this table's codes. Its groups are the saved fits, in their order."""
+        for effect in self.formula.effects:
+            key_codes.index_combination(table, [*self.saved.options.by, *effect])
         try:
             return _model(self.saved, self.formula, table, comparisons)
         except (KeyError, ValueError, IndexError) as error:
@@ -113,7 +125,7 @@ def _model(
         sigma=np.array([fit.sigma for fit in fits]),
         df=np.array([fit.df for fit in fits]),
         ranges={name: np.array([fit.ranges[name] for fit in fits]) for name in fits[0].ranges},
-        effects=[_effect(effect, columns, table) for effect, columns in pairs],
+        effects=[_effect(effect, columns, saved, table) for effect, columns in pairs],
         extended=saved.extra_precision,
     )
 
@@ -147,7 +159,9 @@ def _factor(saved: SavedModel, table: Table, variable: Variable) -> Factor:
     return Factor(variable.codes_key, labels, position, present, baseline)
 
 
-def _effect(effect: SavedEffect, columns: tuple[str, ...], table: Table) -> FittedEffect:
+def _effect(
+    effect: SavedEffect, columns: tuple[str, ...], saved: SavedModel, table: Table
+) -> FittedEffect:
     key, codes = key_codes.combined_key(effect.levels), key_codes.codes_of(table, effect.levels)
 
     def by_code(values: Floats) -> Floats:
@@ -157,4 +171,8 @@ def _effect(effect: SavedEffect, columns: tuple[str, ...], table: Table) -> Fitt
         return spread
 
     sets = {int(other): by_code(own) for other, own in effect.sets.items()}
-    return FittedEffect(key, columns, by_code(effect.values), sets)
+    number = {tuple(fit.group.values()): own for own, fit in enumerate(saved.fits)}
+    labels = zip(*(effect.levels[name] for name in saved.options.by), strict=True)
+    group = [number[own] for own in labels] or [0] * len(effect.values)
+    spread = effect_spread(effect.values, np.array(group, np.intp), len(saved.fits))
+    return FittedEffect(key, columns, by_code(effect.values), sets, *spread)

@@ -5,10 +5,14 @@ from collections.abc import Mapping
 import numpy as np
 
 from regcli.design.slots import BESIDE_CONSTANT, RESPONSE
+from regcli.errors import UsageError
 from regcli.estimate.fitting import Fit
-from regcli.estimate.model import FittedEffect, Model
+from regcli.estimate.model import FittedEffect, Model, effect_spread
+from regcli.estimate.model_frame import ModelFrame
 from regcli.numeric.arrays import Bools, Floats, Ints, distinct, triangle_of
 from regcli.numeric.tolerances import CANCELLING_TERMS
+from regcli.options import ModelOptions
+from regcli.results.records import Results
 from regcli.results.saved_model import SavedColumn, SavedEffect, SavedFit, SavedLevels, SavedModel
 from regcli.sources.keys import key_codes
 from regcli.sources.table import Column
@@ -31,25 +35,50 @@ def model_of(fit: Fit, ranges: Mapping[str, Floats]) -> Model:
 
 
 @np.errstate(all="ignore")
-def saved_model(fit: Fit, ranges: Mapping[str, Floats]) -> SavedModel:
-    frame, design, model = fit.frame, fit.design, model_of(fit, ranges)
+def saved_model(fit: Fit, results: Results) -> SavedModel:
+    """It takes a pass, for the profile of the data."""
+    from regcli.estimate.profiling import profile_of
+
+    frame, design, model = fit.frame, fit.design, model_of(fit, results.ranges)
+    fitted = np.flatnonzero(~fit.failures.failed).tolist()
+    options = _lasting_options(frame)
+    profile, columns = profile_of(fit, model)
     half = fit.covariance.roots()[0]
     covariance, errors = half @ half.swapaxes(1, 2), fit.covariance.standard_errors
     return SavedModel(
         formula=design.formula.text,
         dot=list(design.formula.dot),
-        options=frame.options,
+        options=options,
         reading=frame.request.reading,
-        columns=_saved_columns(frame.table.columns),
+        columns=_saved_columns(
+            {n: c for n, c in frame.table.columns.items() if n not in frame.table.places}
+        ),
         keys=_saved_columns(frame.table.keys),
         levels={key: factor.labels for key, factor in design.factors.items()},
         extra_precision=model.extended,
-        fits=[
-            _saved_fit(fit, model, group, errors[group], covariance[group])
-            for group in np.flatnonzero(~fit.failures.failed).tolist()
-        ],
+        fits=[_saved_fit(fit, model, group, errors[group], covariance[group]) for group in fitted],
+        figures=_of_groups(results.figures, fitted),
+        column_figures={name: _of_groups(own, fitted) for name, own in columns.items()},
         effects=[_saved_effect(fit, effect) for effect in model.effects],
+        profile=profile,
     )
+
+
+def _lasting_options(frame: ModelFrame) -> ModelOptions:
+    """Lines and files are those of this input alone, so conditions on them are not kept."""
+    options, where, places = frame.options, frame.request.where, set(frame.table.places)
+    if named := places.intersection([*options.by, *options.cluster]):
+        hint = "To record how files differ from each other, use --batch file."
+        raise UsageError(f"a model by {min(named)} cannot be saved: new data has others", hint=hint)
+    if where is None or not places.intersection(name.value for name in where.names()):
+        return options
+    parts = where.bare.args if where.bare.kind == "and" else [where]
+    kept = [own for own in parts if not places.intersection(name.value for name in own.names())]
+    return options._replace(where=" & ".join(own.span.excerpt for own in kept) or None)
+
+
+def _of_groups(figures: Mapping[str, Floats], groups: list[int]) -> dict[str, Floats]:
+    return {name: own[groups] for name, own in figures.items() if np.isfinite(own).any()}
 
 
 def _saved_columns(columns: Mapping[str, Column]) -> dict[str, SavedColumn]:
@@ -96,7 +125,9 @@ def _fitted_effects(fit: Fit) -> list[FittedEffect]:
             if first == number and _splits_a_group(own[fitted], effect.group[fitted])
         }
         columns = fit.design.formula.effects[number]
-        found.append(FittedEffect(effect.key, columns, _where_fitted(values, fitted), split))
+        spread = effect_spread(values[fitted], effect.group[fitted], fit.frame.groups)
+        values = _where_fitted(values, fitted)
+        found.append(FittedEffect(effect.key, columns, values, split, *spread))
     return found
 
 

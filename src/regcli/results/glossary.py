@@ -85,7 +85,22 @@ NOTES = {
     "header-again": "The header came again, and was passed over",
     "value-labels": "A column is read as numbers, although some of them have labels",
 }
-NOISIER = "noisier"  # than the baseline: a failure that --allow can lift
+CONDITIONS = {  # that --baseline sets, and --allow lifts
+    "empty": "No row can be used",
+    "rows": "There are unusually few or many rows",
+    "repeated": "The rows are those of an earlier delivery",
+    "doubled": "Every row comes twice",
+    "undefined": "A term is undefined in some row, as the log of zero is",
+    "gaps": "Unusually many cells of a column are empty, or rows are left out",
+    "range": "A value lies far outside its column's saved range",
+    "mean": "A column's mean has moved, or its mean, SD and maximum have all grown by a third",
+    "spread": "A column's SD has grown or shrunk",
+    "stuck": "A column that should vary has one value",
+    "levels": "A common level has vanished or changed its share, or a new one is common",
+    "bias": "The model's predictions are too high or too low",
+    "noisier": "Its errors have grown, overall or in one group",
+    "correlation": "Its predictions have lost half of their correlation with the response",
+}
 VERDICTS = {
     "heteroscedastic": "The residuals' spread changes with the predictors",
     "nonlinear": "The residuals bend with the fit",

@@ -8,22 +8,30 @@ from typing import Any
 import numpy as np
 
 from regcli.declaring import pick
-from regcli.errors import DataError, Place, RegressError
+from regcli.errors import DataError, Place, RegressError, quoted
 from regcli.files import write_atomically
 from regcli.numeric.arrays import Floats, listed_numbers
 from regcli.options import ModelOptions, ReadOptions
+from regcli.results.profile import profile_document, read_profile
 from regcli.results.saved_model import SavedColumn, SavedEffect, SavedFit, SavedLevels, SavedModel
 from regcli.results.upgrades import upgraded
 
 FORMAT, VERSION = "regress-model", 2
+_MOST_INDENTED = 20
+_ESTIMATOR = "least-squares"
 _KEPT_READING = ("na", "as_", "decimal", "date_format")
 _KINDS = ("number", "boolean", "date", "time", "text", "labelled")
+
+
+class _UnknownError(DataError):
+    """A model that is whole, but from a later release."""
 
 
 def save(model: SavedModel, path: str) -> None:
     document = {
         "format": FORMAT,
         "version": VERSION,
+        "estimator": _ESTIMATOR,
         "formula": model.formula,
         "dot": model.dot,
         "options": model.options._asdict(),
@@ -34,6 +42,9 @@ def save(model: SavedModel, path: str) -> None:
         "extra_precision": model.extra_precision,
         "fits": [_fit_document(fit) for fit in model.fits],
         "effects": [effect._asdict() for effect in model.effects],
+        "figures": model.figures,
+        "column_figures": model.column_figures,
+        "profile": profile_document(model.profile),
     }
     write_atomically(path, (_indented(document, "") + "\n").encode(errors="backslashreplace"))
 
@@ -57,7 +68,15 @@ def load(path: str) -> SavedModel:
         raise DataError(message, place=Place(path), hint="Upgrade regress to open it.")
     try:
         _require(type(version) is int and version > 0, "its version")
-        return _model(upgraded(document))
+        document = upgraded(document)
+        if document["estimator"] != _ESTIMATOR:
+            message = (
+                f"this model's estimator, {quoted(str(document['estimator']))}, is unknown here"
+            )
+            raise _UnknownError(message, place=Place(path), hint="Upgrade regress to open it.")
+        return _model(document)
+    except _UnknownError:
+        raise
     except KeyError as error:
         raise damaged(path, f"it lacks {error}") from error
     except (
@@ -82,8 +101,11 @@ def _fit_document(fit: SavedFit) -> dict[str, Any]:
         "group": fit.group,
         "nobs": int(fit.nobs),
         "df": int(fit.df),
-        "sigma": fit.sigma,
-        "coefficients": [{"term": t, "estimate": e, "std_error": s} for t, e, s in figures],
+        "sigma": _defined(fit.sigma),
+        "coefficients": [
+            {"term": term, "estimate": _defined(estimate), "std_error": _defined(error)}
+            for term, estimate, error in figures
+        ],
         "covariance": fit.covariance,
         "factors": {name: levels._asdict() for name, levels in fit.factors.items()},
         "constants": fit.constants,
@@ -93,29 +115,34 @@ def _fit_document(fit: SavedFit) -> dict[str, Any]:
 
 
 def _indented(value: Any, margin: str) -> str:
-    """JSON with a line for each innermost list or object, and null for what is undefined."""
+    """JSON with a line for each innermost list or object, or for each item of a long list."""
     if isinstance(value, np.ndarray):
-        value = listed_numbers(value) if value.ndim == 1 else _parts(value)
-    if isinstance(value, float) and not math.isfinite(value):
-        value = None
+        value = _listed(value)
     items = list(value.values()) if isinstance(value, dict) else value
     nested = isinstance(items, list) and any(
         isinstance(item, dict | list | np.ndarray)
         for item in (items if isinstance(value, dict) else items[:1])
     )
-    if not nested and not isinstance(value, dict):
-        return json.dumps(value, ensure_ascii=False, allow_nan=False)
-    parts = [_indented(item, margin + "  ") for item in items]
+    if not nested:
+        return _ONE_LINE(value)
+    is_long = isinstance(value, list) and len(items) > _MOST_INDENTED
+    parts = [_ONE_LINE(item) if is_long else _indented(item, margin + "  ") for item in items]
     opening, closing = "{}" if isinstance(value, dict) else "[]"
     if isinstance(value, dict):
-        parts = [f"{_indented(key, '')}: {part}" for key, part in zip(value, parts, strict=True)]
-    if not nested:
-        return opening + ", ".join(parts) + closing
+        parts = [f"{_ONE_LINE(key)}: {part}" for key, part in zip(value, parts, strict=True)]
     return f"{opening}\n{margin}  " + f",\n{margin}  ".join(parts) + f"\n{margin}{closing}"
 
 
-def _parts(array: Floats) -> float | list[Floats]:
-    return list(array) if array.ndim else float(array)
+def _listed(array: Floats) -> Any:
+    """With null for what is undefined."""
+    return array.tolist() if math.isfinite(array.sum()) else listed_numbers(array[None])[0]
+
+
+def _defined(value: float) -> float | None:
+    return value if math.isfinite(value) else None
+
+
+_ONE_LINE = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=_listed).encode
 
 
 def _model(document: Mapping[str, Any]) -> SavedModel:
@@ -141,6 +168,9 @@ def _model(document: Mapping[str, Any]) -> SavedModel:
         bool(document["extra_precision"]),
         fits,
         [_effect(effect) for effect in document["effects"]],
+        _figures(document["figures"], len(fits)),
+        {name: _figures(own, len(fits)) for name, own in document["column_figures"].items()},
+        read_profile(document["profile"]),
     )
 
 
@@ -184,14 +214,24 @@ def _fit(fit: Mapping[str, Any]) -> SavedFit:
 def _require_defined(fit: SavedFit) -> None:
     """Null stands only for a dropped term, or for the errors of a fit with no rows to spare."""
     dropped = np.isnan(fit.estimates)
-    _require(np.isnan(fit.std_errors[dropped]).all(), "an estimate")
-    _require(not (np.abs(fit.root[dropped]) > 0).any(), "an estimate")
-    figures = [fit.corrections, fit.shift, fit.aliases, *fit.ranges.values()]
+    if dropped.any():
+        _require(np.isnan(fit.std_errors[dropped]).all(), "an estimate")
+        _require(not (np.abs(fit.root[dropped]) > 0).any(), "an estimate")
+    figures = [
+        fit.estimates[~dropped],
+        fit.corrections,
+        fit.shift,
+        fit.aliases,
+        *fit.ranges.values(),
+    ]
     figures += [values for own in fit.constants.values() for values in own.values()]
     if fit.df > 0:
-        figures += [np.r_[fit.sigma, fit.std_errors[~dropped]], fit.covariance, fit.root]
-    _require(all(np.isfinite(own).all() for own in figures), "a figure")
-    _require(not np.isinf(fit.estimates).any(), "an estimate")
+        figures += [np.array(fit.sigma), fit.std_errors[~dropped], fit.covariance, fit.root]
+    _require(np.isfinite(np.concatenate(figures, axis=None)).all(), "a figure")
+
+
+def _figures(figures: Mapping[str, Any], fits: int) -> dict[str, Floats]:
+    return {name: _numbers(values, fits) for name, values in figures.items()}
 
 
 def _constants(constants: Mapping[str, Any]) -> dict[str, Floats]:

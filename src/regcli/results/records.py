@@ -202,10 +202,16 @@ class Condition(NamedTuple):
     actual: str
     values: Record = {}
     group: Mapping[str, str] = {}
+    codes: Sequence[str] = ()  # with which --allow would lift its failure
 
     @property
     def title(self) -> str:
         return f"{self.text} [{group_label(self.group)}]" if self.group else self.text
+
+
+class BadRows(NamedTuple):
+    rows: RowStream  # its one field is each row's place among the reasons, or NaN
+    reasons: Sequence[str]
 
 
 class CheckResult(NamedTuple):
@@ -217,6 +223,7 @@ class CheckResult(NamedTuple):
     notes: Sequence[Record] = ()
     error: str | None = None
     error_status: int = 0
+    bad_rows: BadRows | None = None
 
     @property
     def failures(self) -> int:

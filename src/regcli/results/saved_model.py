@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 
 from regcli.numeric.arrays import Floats
 from regcli.options import ModelOptions, ReadOptions
+from regcli.results.profile import Profile
 
 
 class SavedColumn(NamedTuple):
@@ -59,3 +60,6 @@ class SavedModel(NamedTuple):
     extra_precision: bool
     fits: list[SavedFit]
     effects: list[SavedEffect]
+    figures: dict[str, Floats]  # of the summary, for each fit
+    column_figures: dict[str, dict[str, Floats]]
+    profile: Profile

@@ -24,7 +24,34 @@ def _from_1(document: Document) -> Document:
         labels[name] = [fit["group"][name] for fit in document["fits"]]
     keys = {re.sub(r"^C\(`?|`?\)$", "", name): _key_of_1(own) for name, own in labels.items()}
     columns = {name: _column_of_1(**own) for name, own in document["columns"].items()}
-    return document | {"columns": columns, "keys": keys}
+    fits = document["fits"]
+    ends = {
+        name: {
+            end: [fit["ranges"][name][n] for fit in fits] for n, end in enumerate(("min", "max"))
+        }
+        for name in fits[0]["ranges"]
+    }
+    return document | {
+        "estimator": "least-squares",
+        "options": document["options"] | {"batch": None},
+        "columns": columns,
+        "keys": keys,
+        "figures": {name: [fit[name] for fit in fits] for name in ("nobs", "sigma")},
+        "column_figures": ends,
+        "profile": _profile_of_1(fits, ends),
+    }
+
+
+def _profile_of_1(fits: list[Document], ends: Document) -> Document:
+    """It has the predictors' ranges and the residual SD. The mean residual is taken as zero."""
+    columns = {
+        name: {"min": [min(own["min"])], "max": [max(own["max"])]} for name, own in ends.items()
+    }
+    whole = {}
+    if spare := [fit for fit in fits if fit["sigma"] is not None]:
+        squares = sum(fit["sigma"] ** 2 * fit["nobs"] for fit in spare)
+        whole = {"bias": [0], "noise": [(squares / sum(fit["nobs"] for fit in spare)) ** 0.5]}
+    return {"deliveries": 0, "whole": whole, "columns": columns, "levels": {}, "fingerprints": ""}
 
 
 def _key_of_1(labels: list[str]) -> Document:

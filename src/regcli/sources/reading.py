@@ -25,6 +25,7 @@ from regcli.sources.table import Block, Column, Table
 class Wanted(NamedTuple):
     values: Sequence[str]  # numbers, or labels if that is what they hold
     keys: Sequence[str] = ()  # labels, whatever they hold
+    places: Collection[str] = ()  # those of them that are `line` or `file`, and no columns
     predictors: Collection[str] = ()  # the values that stand bare, and so may be labels
     saved: Mapping[str, Column] = {}  # as a saved model read its values
     saved_keys: Mapping[str, Column] = {}
@@ -43,9 +44,10 @@ def read_table(inputs: Inputs, wanted: Wanted, executor: Executor) -> Table:
 
 class _Reader:
     def __init__(self, inputs: Inputs, wanted: Wanted, executor: Executor) -> None:
-        self.wanted, self.options, self.header = wanted, inputs.options, inputs.first.header
+        self.options, self.header = inputs.options, inputs.first.header
+        self.wanted = wanted._replace(values=[n for n in wanted.values if n not in wanted.places])
         self.table = Table(executor, self.header.names)
-        names = list(dict.fromkeys([*wanted.values, *wanted.keys]))
+        names = [n for n in dict.fromkeys([*wanted.values, *wanted.keys]) if n not in wanted.places]
         stated = self.stated_kinds(names)
         self.loaded = load(inputs, self.table, self.selection(names, stated))
         self.known = {
@@ -83,7 +85,7 @@ class _Reader:
 
     def read(self) -> Table:
         table, wanted, faults = self.table, self.wanted, self.faults
-        if not table.rows and wanted.fitting:
+        if not table.rows and wanted.fitting and not wanted.saved:
             hint = "Check --skip and --skip-footer." if self.options.skip else None
             raise DataError("there are no rows below the header", place=self.place(), hint=hint)
         self.count_spellings()
@@ -92,6 +94,10 @@ class _Reader:
                 table.columns[name] = self.decide(self.known[name])
         self.index_keys()
         numbers = self.convert_text()
+        if wanted.places:
+            from regcli.sources.places import add_places
+
+            add_places(table, wanted.places, wanted.keys)
         faults.look_for_gap_codes(numbers, wanted.chosen)
         faults.report(numbers, wanted.lenient)
         self.mark_complete()
@@ -176,7 +182,7 @@ class _Reader:
     def mark_complete(self) -> None:
         table, tallies = self.table, self.loaded.tallies
         for name, column in table.columns.items():
-            if tallies and column.kind not in ("text", "mixed"):
+            if tallies and column.kind not in ("text", "mixed") and name in self.known:
                 whole = combined(tallies, name)
                 complete = whole.filled == table.rows and math.isfinite(whole.total)
                 table.columns[name] = column._replace(complete=complete)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -104,6 +104,7 @@ class Table:
         self.columns: dict[str, Column] = {}  # those whose values are used
         self.keys: dict[str, Column] = {}  # how the labels of each key were read
         self.levels: dict[str, Levels] = {}
+        self.places: Collection[str] = ()  # `line` and `file`, where they stand for a row's place
         self.notes: list[tuple[str, str]] = []
         self.rows = 0
         self._kept: list[tuple[Any, ...]] = []

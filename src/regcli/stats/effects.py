@@ -52,8 +52,16 @@ class EffectStructure:
         return total
 
     def connected_sets(self) -> dict[tuple[int, int], Ints]:
-        """For two effects, by their numbers: the connected set of each level of the first."""
-        found = {}
+        """For two effects, by their numbers: the connected set of each level of the first.
+
+        It is empty where the rank shows that all levels of each group are connected.
+        """
+        found: dict[tuple[int, int], Ints] = {}
+        levels = np.sum([self.levels(effect) for effect in self.effects], axis=0)
+        if (levels - self.rank < len(self.effects)).all() and Absorber.solves_directly(
+            self.effects
+        ):
+            return found
         for (i, first), (j, second) in combinations(enumerate(self.effects), 2):
             found[i, j], found[j, i] = _connected_sets(first, second)
         return found

@@ -93,6 +93,14 @@ def short(value: float | None, digits: int = DIGITS) -> str:
     return str(trimmed(value, digits))
 
 
+def grouped(value: float, digits: int = DIGITS) -> str:
+    """With thousands marks."""
+    cell = trimmed(value, digits)
+    if isinstance(cell, Figure) and len(cell.whole) > 3:
+        cell = cell._replace(whole=f"{int(cell.whole):,}")
+    return str(cell)
+
+
 def p_equals(value: float | None, digits: int = DIGITS) -> str:
     """`p = 0.03`, or `p < 1e-300`."""
     cell = rounded_p(value, digits)

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from regcli.errors import listed
+from regcli.errors import listed, shell_word
+from regcli.formula.tokens import quote_text
 from regcli.numeric.arrays import Bools
 from regcli.results.glossary import MOST_OUTLIERS
 from regcli.results.records import Record, Results, ResultTable, row_place
@@ -17,7 +18,6 @@ from regcli.words.numbers import percent, short
 _SIGNIFICANT = 0.05
 _VARIANCE_SPREAD, _CURVATURE_SHARE, _CORRELATION = 0.15, 0.01, 0.1
 _INFLATION, _COOKS_DISTANCE = 10, 0.5
-_LOOK_THERE = "Look for a slip there, and compare the fit without it (--where)."
 _NO_LEVERAGE = "the fixed effects are too many for leverage to be worked out"
 
 
@@ -123,13 +123,17 @@ def _inflation(record: Record) -> Verdict:
 def _influence(record: Record) -> Verdict:
     rows = record["influential"]
     if alone := [row for row in rows if row["leverage"] == 1]:
-        return Verdict(True, f"A coefficient rests wholly on {_places(alone)}.", _LOOK_THERE)
+        return Verdict(
+            True, f"A coefficient rests wholly on {_places(alone)}.", _look_there(alone, record)
+        )
     rows = [row for row in rows if row["cooks_distance"] is not None]
     if not rows:
         return _untested(_NO_LEVERAGE if record["rss"] else "the fit is exact")
     largest = f"Cook's distance reaches {short(max(row['cooks_distance'] for row in rows), 2)}"
     if large := [row for row in rows if row["cooks_distance"] > _COOKS_DISTANCE]:
-        return Verdict(True, f"The fit leans on {_places(large)}: {largest}.", _LOOK_THERE)
+        return Verdict(
+            True, f"The fit leans on {_places(large)}: {largest}.", _look_there(large, record)
+        )
     return Verdict(False, f"No row dominates: {largest}.")
 
 
@@ -146,7 +150,22 @@ def _outliers(record: Record) -> Verdict:
     more = ", and perhaps more," if len(rows) == MOST_OUTLIERS else ""
     size = rows[0]["student_residual"]
     largest = "" if size is None else f": the studentised residual reaches {short(size, 3)}"
-    return Verdict(True, f"The fit misses {_places(rows)}{more} by far{largest}.", _LOOK_THERE)
+    return Verdict(
+        True, f"The fit misses {_places(rows)}{more} by far{largest}.", _look_there(rows, record)
+    )
+
+
+def _look_there(rows: Sequence[Record], record: Record) -> str:
+    def without(row: Record) -> str:
+        other_line = f"line != {row['line']}"
+        return (
+            f"(file != {quote_text(row['file'])} | {other_line})" if "file" in row else other_line
+        )
+
+    kept = " & ".join(
+        [*([f"({record['where']})"] if "where" in record else []), *map(without, rows)]
+    )
+    return f"Look for a slip there, and compare the fit with --where {shell_word(kept)}"
 
 
 def _places(rows: Sequence[Record]) -> str:

@@ -6,7 +6,7 @@ import tomllib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from regcli.commands.check.running import Check
+from regcli.commands.check.request import Check
 from regcli.declaring import Declared, Option, declared, pick
 from regcli.errors import Place, UsageError, quoted, suggestion
 from regcli.options import Conditions, ModelOptions, ReadOptions
@@ -77,6 +77,8 @@ def _checks(settings: Mapping[str, Any], folder: str) -> Iterator[Check]:
     conditions = pick(Conditions, settings)
     if conditions.baseline:
         conditions = conditions._replace(baseline=os.path.join(folder, conditions.baseline))
+    if conditions.bad_rows:
+        conditions = conditions._replace(bad_rows=os.path.join(folder, conditions.bad_rows))
     reading, options = pick(ReadOptions, settings), pick(ModelOptions, settings)
     check = Check(files, settings.get("formula"), reading, options, conditions, name)
     check.validate()

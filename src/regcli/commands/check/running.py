@@ -1,127 +1,162 @@
-"""`check`: a fit, and the conditions that it must meet."""
+"""`check`: one read of the data, and the conditions that it must meet."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from regcli.commands.check.drift import drift_conditions, noise_conditions, parse_limits
-from regcli.commands.fit import fit
-from regcli.commands.queries import Query, ResultScope
-from regcli.errors import RegressError, UsageError, listed, quoted, suggestion
-from regcli.estimate.loading import Request
-from regcli.estimate.restoring import restore
+from regcli.commands.check.assertions import asserted, known_of_baseline
+from regcli.commands.check.bad_rows import Marker, bad_rows, markers_of_findings, markers_of_notes
+from regcli.commands.check.delivery import measure_delivery, plan_delivery
+from regcli.commands.check.diagnosis import diagnosis
+from regcli.commands.check.drift import drift_conditions, parse_limits
+from regcli.commands.check.findings import Finding, findings
+from regcli.commands.check.request import Check
+from regcli.commands.fit import fit_loaded
+from regcli.commands.queries import Known, Query, ResultScope
+from regcli.design.design import Design
+from regcli.design.sample import Sample
+from regcli.errors import DataError, UsageError
+from regcli.estimate.fitting import Fit
+from regcli.estimate.loading import Request, load
+from regcli.estimate.model_frame import groups_of
+from regcli.estimate.profiling import column_figures
+from regcli.estimate.restoring import Restored, restore
 from regcli.execute.executor import Executor
-from regcli.formula.expressions import is_condition
-from regcli.options import Analyses, Conditions, ModelOptions, ReadOptions
+from regcli.options import Analyses
 from regcli.results import glossary, model_file
-from regcli.results.records import CheckResult, Condition, Results, plain
-from regcli.words.numbers import exact_enough
+from regcli.results.records import CheckResult, Condition, Record, Results
+from regcli.sources.header import fold
 
-_CODES = (*glossary.NOTES, *glossary.VERDICTS)
-
-
-class Check(NamedTuple):
-    files: Sequence[str]
-    formula: str | None
-    reading: ReadOptions = ReadOptions()
-    options: ModelOptions = ModelOptions()
-    conditions: Conditions = Conditions()
-    name: str | None = None
-
-    def validate(self) -> None:
-        """All that can be refused before any data is read."""
-        conditions = self.conditions
-        if (self.formula is None) == (conditions.baseline is None):
-            message = "a check takes one formula, or else --baseline, whose model has its own"
-            raise UsageError(message)
-        if not (conditions.assertions or conditions.fail_on or conditions.baseline):
-            hint = 'Add --assert "r_squared > 0.8", --fail-on CODE or --baseline model.json.'
-            raise UsageError("there is no condition to check", hint=hint)
-        if conditions.baseline and (changed := self._changed_options()):
-            flags = listed(["--" + name for name in changed])
-            raise UsageError(f"--baseline refits with the saved options, so {flags} cannot be set")
-        for code in (*conditions.fail_on, *conditions.allow):
-            if code not in _CODES and (code != glossary.NOISIER or code in conditions.fail_on):
-                hint = suggestion(code, _CODES, "codes")
-                raise UsageError(f"no note has the code {quoted(code)}", hint=hint)
-        parse_limits(conditions.max_drift)
-        for query in map(Query, conditions.assertions):
-            if not is_condition(query.node):
-                hint = 'Compare it with something, as in "r_squared > 0.8".'
-                raise UsageError("this is not a condition", span=query.node.span, hint=hint)
-
-    def outcome(self, formula: str | None) -> CheckResult:
-        files = [file if file != "-" else "standard input" for file in self.files or "-"]
-        options = [
-            f"--{name} {' '.join(value) if isinstance(value, tuple) else value}"
-            for name, value in self._changed_options().items()
-        ]
-        subject = self.formula or self.conditions.baseline or ""
-        model = "" if self.name else " ".join([subject, *options])
-        return CheckResult(self.name or listed(files, 3), files, formula, model)
-
-    def _changed_options(self) -> dict[str, Any]:
-        defaults = ModelOptions._field_defaults
-        return {n: value for n, value in self.options._asdict().items() if value != defaults[n]}
-
-    def failure(self, error: RegressError) -> CheckResult:
-        return self.outcome(self.formula)._replace(error=str(error), error_status=error.exit_status)
+_CAN_BE_FITTED = "the model can be fitted"
 
 
 @np.errstate(all="ignore")
 def run_check(check: Check, executor: Executor) -> CheckResult:
-    wanted, request = check.conditions, _request(check)
-    queries = list(map(Query, wanted.assertions))
-    diagnose = any(query.needs_diagnosis for query in queries)
-    diagnose |= any(code in glossary.VERDICTS for code in wanted.fail_on)
-    report, (fitted,) = fit(request, Analyses(diagnose=diagnose), executor)
-    results = report.models[0]
-    scope = ResultScope(results, fitted.design)
-    conditions = [
-        Condition("the model can be fitted", False, results.error(group), {}, results.group(group))
-        for group in np.flatnonzero(results.failed).tolist()
-    ]
-    for query in queries:
-        conditions += _asserted(query, scope)
-    failing = dict.fromkeys(wanted.fail_on)
-    if request.options.collinear == "drop" and "collinear" not in wanted.allow:
-        failing["collinear"] = None
-    for code in failing:
-        conditions += _noted(code, results, stated=code in wanted.fail_on)
-    if request.baseline:
-        conditions += drift_conditions(fitted, scope, parse_limits(wanted.max_drift))
-        if not wanted.max_drift and glossary.NOISIER not in wanted.allow:
-            conditions += noise_conditions(fitted, results)
-    if not conditions:
-        raise UsageError("the baseline has no such coefficient to compare, so nothing was checked")
-    notes = [note for note in results.brief_notes() if note["code"] not in failing]
-    return check.outcome(request.formulas[0])._replace(conditions=conditions, notes=notes)
+    return _Run(check, executor).result()
 
 
-def _request(check: Check) -> Request:
-    path = check.conditions.baseline
-    if path is None:
-        return Request(check.files, [check.formula or ""], check.reading, check.options)
-    baseline = restore(model_file.load(path), path)
-    reading, saved = baseline.reading(check.reading), baseline.saved
-    return Request(check.files, [saved.formula], reading, saved.options, baseline=baseline)
+class _Run:
+    def __init__(self, check: Check, executor: Executor) -> None:
+        self.check, self.wanted = check, check.conditions
+        self.queries = list(map(Query, self.wanted.assertions))
+        self.request = _request(check, [name for own in self.queries for name in own.columns])
+        self.table, self.formulas = load(self.request, executor)
+        self.markers: list[Marker] = []
+        self.sample: Sample | None = None
+        self.saved_design: Design | None = None
 
-
-def _asserted(query: Query, scope: ResultScope) -> Iterator[Condition]:
-    holds, used = query.answer(scope)
-    values = {label: plain(label, own) for label, own in used.items()}
-    for group in np.flatnonzero(~scope.results.failed).tolist():
-        own = {label: column[group] for label, column in values.items()}
-        actual = ", ".join(
-            f"{label} is undefined" if value is None else f"{label} = {exact_enough(value)}"
-            for label, value in own.items()
+    def result(self) -> CheckResult:
+        wanted, baseline = self.wanted, self.request.baseline
+        defaults = self.compare_with(baseline) if baseline else []
+        notes: list[Record] = [
+            {"code": c, "message": m} for c, m in dict.fromkeys(self.table.notes)
+        ]
+        stated, fitted = list[Condition](), None
+        needs_fit = wanted.fail_on or wanted.max_drift or any(q.needs_fit for q in self.queries)
+        if needs_fit or not baseline:
+            try:
+                fitted = self.fit()
+            except DataError as error:
+                if not baseline:
+                    raise
+                stated.append(Condition(_CAN_BE_FITTED, False, error.headline))
+        if fitted:
+            stated += _unfitted_groups(fitted[0])
+        stated += self.assertions(fitted)
+        if fitted:
+            failing = self.failing_notes()
+            stated += self.on_notes(failing, *fitted) + self.drift(*fitted)
+            notes = [note for note in fitted[0].brief_notes() if note["code"] not in failing]
+        failures = [condition for condition in defaults if not condition.passed]
+        return self.check.outcome(self.request.formulas[0])._replace(
+            conditions=failures + stated + defaults[len(failures) :],
+            notes=notes,
+            bad_rows=bad_rows(self.table, self.markers) if wanted.bad_rows else None,
         )
-        if np.isnan(holds[group]) and None not in own.values():
-            actual += ", which makes it undefined"
-        yield Condition(
-            query.text, bool(holds[group] == 1), actual, own, scope.results.group(group)
+
+    def compare_with(self, baseline: Restored) -> list[Condition]:
+        plan, profile = plan_delivery(self.request, baseline, self.table), baseline.saved.profile
+        assert plan.scorer is not None
+        self.sample, self.saved_design = plan.sample, plan.scorer.model.design
+        delivery = measure_delivery(plan, baseline, self.table)
+        found = [own for own in findings(delivery, profile) if not self.allows(own)]
+        self.markers += markers_of_findings(found, delivery, plan, baseline, self.table)
+        return diagnosis(found, delivery, profile)
+
+    def allows(self, finding: Finding) -> bool:
+        allowed = set(map(fold, self.wanted.allow))
+        return finding.code in allowed or fold(f"{finding.code}:{finding.subject}") in allowed
+
+    def fit(self) -> tuple[Results, Fit]:
+        diagnose = any(query.needs_diagnosis for query in self.queries)
+        diagnose |= any(code in glossary.VERDICTS for code in self.wanted.fail_on)
+        asked = Analyses(diagnose=diagnose)
+        report, (fit,) = fit_loaded(self.request, self.table, self.formulas, asked)
+        return report.models[0], fit
+
+    def assertions(self, fitted: tuple[Results, Fit] | None) -> list[Condition]:
+        """Without a fit, only those that need none."""
+        queries = [query for query in self.queries if fitted or not query.needs_fit]
+        if not queries:
+            return []
+        labels: Mapping[str, Sequence[str]]
+        if fitted:
+            results, fit = fitted
+            sample, labels, known = fit.frame.sample, results.groups, Known.of(results, fit.design)
+            groups, judged = sample.groups, ~results.failed
+        else:
+            assert self.sample is not None
+            sample = self.sample
+            groups, labels = groups_of(self.table, sample, self.request.options.by)
+            known, judged = Known(groups.size), np.ones(groups.size, dtype=bool)
+        if names := self.request.described:
+            known = known._replace(columns=column_figures(self.table, sample, groups, names))
+        before = None
+        if self.request.baseline and self.saved_design:
+            saved = self.request.baseline.saved
+            numbers = groups.of_labels(self.table, [fit.group for fit in saved.fits])
+            before = known_of_baseline(saved, self.saved_design, numbers, groups.size)
+        scope = ResultScope(known, before)
+        return [own for query in queries for own in asserted(query, scope, labels, judged)]
+
+    def failing_notes(self) -> list[str]:
+        lifted = self.request.options.collinear != "drop" or "collinear" in self.wanted.allow
+        return list(dict.fromkeys([*self.wanted.fail_on, *([] if lifted else ["collinear"])]))
+
+    def on_notes(self, codes: Sequence[str], results: Results, fit: Fit) -> list[Condition]:
+        by_code = {code: list(_noted(code, results, code in self.wanted.fail_on)) for code in codes}
+        failed = [code for code, own in by_code.items() if not all(each.passed for each in own)]
+        self.markers += markers_of_notes(failed, results, fit.frame.sample)
+        return [condition for own in by_code.values() for condition in own]
+
+    def drift(self, results: Results, fit: Fit) -> list[Condition]:
+        if not (self.wanted.max_drift and self.saved_design):
+            return []
+        limits = parse_limits(self.wanted.max_drift)
+        conditions = list(drift_conditions(fit, results, self.saved_design, limits))
+        if not conditions and not results.groups:
+            raise UsageError("--max-drift finds no such coefficient in the baseline to compare")
+        return conditions
+
+
+def _request(check: Check, described: Sequence[str]) -> Request:
+    request = Request(check.files, [check.formula or ""], check.reading, check.options)
+    if path := check.conditions.baseline:
+        baseline = restore(model_file.load(path), path)
+        reading, options = (
+            baseline.reading(check.reading),
+            baseline.saved.options._replace(batch=None),
         )
+        request = Request(
+            check.files, [baseline.saved.formula], reading, options, baseline=baseline
+        )
+    cells = bool(check.conditions.bad_rows)
+    return request._replace(cells=cells, described=list(dict.fromkeys(described))).validated()
+
+
+def _unfitted_groups(results: Results) -> Iterator[Condition]:
+    for group in np.flatnonzero(results.failed).tolist():
+        yield Condition(_CAN_BE_FITTED, False, results.error(group), {}, results.group(group))
 
 
 def _noted(code: str, results: Results, stated: bool) -> Iterator[Condition]:
@@ -136,9 +171,7 @@ def _noted(code: str, results: Results, stated: bool) -> Iterator[Condition]:
             raised = [row["verdict"] for row in own if row["flagged"] or not row["tested"]]
             found |= {group: raised} if raised and not results.failed[group] else {}
     for group, messages in found.items():
-        hint = "" if stated else f" --allow {code} accepts this."
-        yield Condition(
-            f"no note: {code}", False, " ".join(messages) + hint, {}, results.group(group)
-        )
+        actual, codes = " ".join(messages), [] if stated else [code]
+        yield Condition(f"no note: {code}", False, actual, {}, results.group(group), codes)
     if stated and not found:
         yield Condition(f"no note: {code}", True, "none")

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from regcli.errors import counted
+from regcli.errors import Remedy, counted
 from regcli.render.documents.document import Document, Grid, Heading, Paragraph
 from regcli.render.documents.sections import note_paragraphs
 from regcli.results.glossary import SCHEMA
@@ -11,10 +11,10 @@ from regcli.results.records import CheckResult, Condition, Record, group_label
 _MOST_PASSES_SHOWN = 60
 
 
-def checks_document(results: Sequence[CheckResult], tabular: bool) -> Document:
+def checks_document(results: Sequence[CheckResult], tabular: bool, quiet: bool) -> Document:
     """A log reads best as lines, and a job summary as a table."""
     document: Document = []
-    for result in results:
+    for result in _failing(results) if quiet else results:
         document.append(Heading(result.name, result.formula or "", main=True))
         if result.error is not None:
             lines = result.error.split("\n")
@@ -38,15 +38,28 @@ def checks_document(results: Sequence[CheckResult], tabular: bool) -> Document:
             document.append(
                 Paragraph(f"{hidden:,} more pass; --json lists them.", "aside", joined=True)
             )
+        if codes := dict.fromkeys(code for own in result.conditions for code in own.codes):
+            remedy = Remedy(
+                "To accept this", [word for code in codes for word in ("--allow", code)]
+            )
+            document.append(Paragraph(str(remedy), "remedy", joined=not tabular))
         document += [
             note._replace(joined=True)
             for note in note_paragraphs(result.notes)
             if isinstance(note, Paragraph)
         ]
-    return [*document, _tally(results)]
+    return [*document, _tally(results)] if document else []
 
 
-def checks_record(results: Sequence[CheckResult]) -> Record:
+def _failing(results: Sequence[CheckResult]) -> list[CheckResult]:
+    return [_failures(result)._replace(notes=()) for result in results if not result.passed]
+
+
+def _failures(result: CheckResult) -> CheckResult:
+    return result._replace(conditions=[own for own in result.conditions if not own.passed])
+
+
+def checks_record(results: Sequence[CheckResult], quiet: bool = False) -> Record:
     checks = [
         {
             "name": result.name,
@@ -54,7 +67,10 @@ def checks_record(results: Sequence[CheckResult]) -> Record:
             "formula": result.formula,
             "passed": result.passed,
             "error": result.error,
-            "conditions": [_condition(c) | {"values": c.values} for c in result.conditions],
+            "conditions": [
+                _condition(own) | {"values": own.values, "codes": list(own.codes)}
+                for own in (_failures(result) if quiet else result).conditions
+            ],
             "notes": list(result.notes),
         }
         for result in results
@@ -62,10 +78,10 @@ def checks_record(results: Sequence[CheckResult]) -> Record:
     return {"schema": SCHEMA, "passed": all(result.passed for result in results), "checks": checks}
 
 
-def checks_rows(results: Sequence[CheckResult]) -> list[Record]:
+def checks_rows(results: Sequence[CheckResult], quiet: bool) -> list[Record]:
     return [
         {"check": result.name, **_condition(condition), "group": group_label(condition.group)}
-        for result in results
+        for result in (_failing(results) if quiet else results)
         for condition in (
             result.conditions
             if result.error is None

@@ -18,7 +18,7 @@ class Heading(NamedTuple):
 
 class Paragraph(NamedTuple):
     text: str
-    role: str = "plain"  # plain, equation, note, aside, good or bad
+    role: str = "plain"  # plain, equation, note, aside, remedy, good or bad
     label: str = ""
     joined: bool = False  # to the block above, with no gap
 

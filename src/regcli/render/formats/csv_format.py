@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from regcli.numeric import arrow
 from regcli.render.formats.columns import lines, numbers_as_text
-from regcli.results.records import Record, Report, Results, RowBatch, RowStream
+from regcli.results.records import BadRows, Record, Report, Results, RowBatch, RowStream
 
 _FORMULA = r"^[\t\r]|^\s*[-+=@\x{ff0b}\x{ff0d}\x{ff1d}\x{ff20}]"
 _NUMBER = r"^ *[-+]?[0-9.,]*[0-9][0-9.,]*([eE][-+]?[0-9]+)?%? *$"
@@ -60,6 +60,24 @@ def stream_csv(rows: RowStream, verbatim: bool) -> Iterator[Any]:
     ours += rows.fields
     yield from header_line([*_kept_apart(rows.input_names, ours), *ours], verbatim)
     yield from rows.map(partial(_batch, rows.several_files, verbatim))
+
+
+def bad_rows_csv(bad: BadRows, verbatim: bool) -> Iterator[Any]:
+    ours = ["file", "line", "reason"]
+    yield from header_line([*ours, *_kept_apart(bad.rows.input_names, ours)], verbatim)
+    if bad.reasons:
+        yield from bad.rows.map(partial(_bad_batch, bad.reasons, verbatim))
+
+
+def _bad_batch(reasons: Sequence[str], verbatim: bool, batch: RowBatch) -> memoryview:
+    marked = np.flatnonzero(~np.isnan(batch.columns["reason"]))
+    if not len(marked):
+        return memoryview(b"")
+    (file,) = text_cells(arrow.strings([batch.file]), verbatim).to_pylist()
+    numbers = arrow.from_numpy(batch.columns["reason"][marked].astype(np.intp))
+    cells = [text_cells(own.take(arrow.from_numpy(marked)), verbatim) for own in batch.cells()]
+    reason = text_cells(arrow.strings(reasons), verbatim).take(numbers)
+    return _rows([file, numbers_as_text("line", batch.columns["line"][marked]), reason, *cells])
 
 
 def text_cells(cells: pa.Array, verbatim: bool) -> pa.Array:

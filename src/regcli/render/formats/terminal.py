@@ -1,5 +1,6 @@
 """A document for a terminal or a pipe. A table that is too wide is split; no number is cut."""
 
+import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from itertools import repeat
@@ -30,7 +31,7 @@ _LABEL_STYLES = {
     "bad": "bold red",
     "title": "dim",
 }
-_TEXT_STYLES = {"equation": "bold cyan", "aside": "dim", "title": "bold"}
+_TEXT_STYLES = {"equation": "bold cyan", "aside": "dim", "remedy": "dim", "title": "bold"}
 
 
 class Screen(NamedTuple):
@@ -38,6 +39,7 @@ class Screen(NamedTuple):
     unicode: bool = True
     colour: bool = False
     bounded: bool = True  # tables must fit the width too
+    wrapped: bool = True  # a log that is searched keeps each paragraph on one line
 
 
 def render(document: Document, screen: Screen) -> str:
@@ -102,17 +104,18 @@ class _Layout:
             label, width = "  ", self.screen.width
         if block.label:
             label = printable(block.label + " ", self.screen)
-        for line in self.wrapped(block.text, width - width_of(label)):
+        whole = block.role == "remedy"  # a line break would spoil it for pasting
+        for line in self.wrapped(block.text, math.inf if whole else width - width_of(label)):
             yield [
                 (label, _LABEL_STYLES.get(block.role, "")),
                 (line, _TEXT_STYLES.get(block.role, "")),
             ]
             label = " " * width_of(label)
 
-    def wrapped(self, text: str, width: int) -> list[str]:
+    def wrapped(self, text: str, width: float) -> list[str]:
         lines = [""]
         for space, word in re.findall("( *)([^ ]+)", printable(text, self.screen)):
-            if lines[-1] and width_of(lines[-1] + space + word) > width:
+            if self.screen.wrapped and lines[-1] and width_of(lines[-1] + space + word) > width:
                 lines.append(word)
             else:
                 lines[-1] += space + word

@@ -6,10 +6,7 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from junitparser import Error, Failure, JUnitXml
-from statsmodels.stats.multitest import multipletests
 from support import close, synthetic, write
-
-from regcli.stats.drift import change_p_values, holm
 
 
 @pytest.fixture
@@ -110,7 +107,8 @@ def test_drift_within_limits_on_the_saved_scale(regress, data):
     slope = smf.ols("y ~ a + g", frame).fit().params["a"]
     # Stretching a along the fitted line would double its coefficient, were it scaled anew.
     write("same.csv", frame.assign(a=2 * frame.a, y=frame.y + slope * frame.a))
-    regress.ok("check", "same.csv", "--baseline", "m.json", "--max-drift", "0.001%")
+    run = regress("check", "same.csv", "--baseline", "m.json", "--max-drift", "0.001%", "--json")
+    assert conditions(run)["drift of scale(a) within 0.001%"]
     moved = [
         "check",
         write("new.csv", frame.assign(y=frame.y + 0.2 * slope * (frame.a - frame.a.mean()))),
@@ -122,26 +120,16 @@ def test_drift_within_limits_on_the_saved_scale(regress, data):
     assert regress(*moved, "--max-drift", "scale(a)=21%", "--max-drift", "1%").status == 0
 
 
-def test_significant_drift_and_changed_levels(regress, data):
+def test_drift_across_changed_levels(regress, data):
     regress.ok(data, "y ~ a + g", "--save", "m.json")
-
-    def failures(frame):
-        run = regress("check", write("new.csv", frame), "--baseline", "m.json", "--json")
-        return [text for text, passed in conditions(run).items() if not passed], run.out
-
-    new = synthetic(1)
-    assert failures(new)[0] == []
-    assert failures(new.assign(y=new.y + new.a))[0] == ["no significant drift of a"]
-    garbage = new.assign(y=new.y.mask(new.index == 7, -8888))
-    assert failures(garbage)[0] == ["residual SD like the baseline's"]
-    regress.ok("check", "new.csv", "--baseline", "m.json", "--allow", "noisier")
-    assert "'a'" in regress.refused(
-        "check", write("n.csv", new.drop(columns="a")), "--baseline", "m.json"
-    )
-    failed, said = failures(new.replace({"g": {"west": "central"}}))
-    assert failed == ["same levels of g"]
-    assert "new: 'central'; vanished: 'west'" in said
-    assert "cannot be compared" in failures(new[new.g != "east"])[1]
+    new, check = synthetic(), ["--baseline", "m.json", "--allow", "levels", "--max-drift"]
+    no_west = write("new.csv", new[new.g != "west"])
+    assert regress("check", no_west, *check, "a=20%").status == 0
+    assert "now dropped" in regress("check", no_west, *check, "g[west]=20%").out
+    no_east = write("new.csv", new[new.g != "east"])
+    assert "cannot be compared" in regress("check", no_east, *check, "a=20%").out
+    no_a = write("n.csv", new.drop(columns="a"))
+    assert "'a'" in regress.refused("check", no_a, "--baseline", "m.json")
 
 
 def test_a_term_that_the_baseline_dropped(regress):
@@ -149,24 +137,65 @@ def test_a_term_that_the_baseline_dropped(regress):
         write("d.csv", synthetic().assign(k=lambda f: 2 * f.a)), "y ~ a + k", "--save", "m.json"
     )
     check = ["--baseline", "m.json", "--max-drift", "k=1%", "--allow", "collinear"]
-    assert "nothing was checked" in regress.refused("check", "d.csv", *check, status=2)
+    assert "no such coefficient" in regress.refused("check", "d.csv", *check, status=2)
     run = regress("check", write("new.csv", synthetic().assign(k=lambda f: f.b)), *check)
     assert (run.status, "was dropped" in run.out) == (1, True)
 
 
-def test_the_false_alarm_rate_is_at_most_one_percent():
-    """Simulated on pairs of independent fits of one model, with five coefficients."""
-    rng, trials, fits = np.random.default_rng(0), 10_000, []
-    for rows in (60, 25):
-        x = np.concatenate([np.ones((trials, rows, 1)), rng.normal(size=(trials, rows, 4))], 2)
-        y, inverse = rng.normal(size=(trials, rows, 1)), np.linalg.pinv(x)
-        variance = ((y - x @ inverse @ y) ** 2).sum(axis=1) / (rows - 5)
-        fits.append(((inverse @ y)[..., 0], np.sqrt((inverse**2).sum(axis=2) * variance), rows - 5))
-    (old, new), errors, df = zip(*fits, strict=True)
-    p_values = change_p_values(new - old, errors, df)
-    close(holm(p_values[0]), multipletests(p_values[0], method="holm")[1])
-    rate = np.mean([holm(own).min() < 0.01 for own in p_values])
-    assert 0.006 < rate < 0.01 + 3 * np.sqrt(0.01 / trials)
+def test_figures_of_columns(regress):
+    frame = synthetic().assign(
+        a=lambda f: f.a.mask(f.index % 8 == 0), g=lambda f: f.g.mask(f.c > 0)
+    )
+    used, data = frame[frame.a.notna() & (frame.b > 2)], write("d.csv", frame)
+    for expression, want in {
+        "mean(y)": used.y.mean(),
+        "sd(c)": used.c.std(),
+        "max(a) - min(w)": used.a.max() - used.w.min(),
+        "gaps(a)": 1 / 8,
+        "gaps(g)": frame.g.isna().mean(),
+    }.items():
+        options = ["--where", "b > 2", "--block-size", 999, "--get", expression]
+        close(float(regress.ok(data, "y ~ a", *options)), want)
+    assert "labels" in regress.refused(data, "y ~ a", "--get", "mean(g)", status=2)
+    assert "no column" in regress.refused(data, "y ~ a", "--get", "mean(z)", status=2)
+    assert "--baseline" in regress.refused(data, "y ~ a", "--get", "baseline(nobs)", status=2)
+
+
+def test_the_baseline_in_assertions_is_that_of_each_group(regress, data):
+    regress.ok(data, "y ~ a", "--by", "h", "--save", "m.json")
+    own = synthetic().query("h == 'yes'")
+    theirs = smf.ols("y ~ a", own).fit()
+    want = {
+        "baseline(r_squared)": theirs.rsquared,
+        "baseline(coef(a))": theirs.params.a,
+        "baseline(conf_low(a))": theirs.conf_int().loc["a", 0],
+        "baseline(mean(a))": own.a.mean(),
+    }
+    new = write("new.csv", synthetic(1).query("h == 'yes'"))
+    assertion = ["--assert", " + ".join(want) + " > 0", "--allow", "levels", "--allow", "stuck"]
+    (row, *_) = regress.json("check", new, "--baseline", "m.json", *assertion)["checks"][0][
+        "conditions"
+    ]
+    assert row["group"] == {"h": "yes"}
+    close(list(row["values"].values()), list(want.values()))
+
+
+def test_quiet_shows_only_what_fails(regress, data):
+    check = ["check", data, "y ~ a", "--assert", "nobs > 5", "-q"]
+    assert regress.ok(*check) == ""
+    out = regress(*check, "--assert", "sigma < 0").out
+    assert ("sigma" in out, "nobs" in out) == (True, False)
+
+
+def test_the_rows_behind_a_note(regress):
+    frame = synthetic()
+    frame.loc[5, "y"], frame.loc[9, "a"] = 200, np.nan
+    codes = ["--fail-on", "outliers", "--fail-on", "missing-values"]
+    regress("check", write("d.csv", frame), "y ~ a", *codes, "--bad-rows", "bad.csv")
+    assert pd.read_csv("bad.csv")[["line", "reason"]].values.tolist() == [
+        [7, "an outlier"],
+        [11, "a is empty"],
+    ]
 
 
 CONFIG = """
