@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from regcli.design.coding import Factor
 from regcli.design.design import Design, Evaluated
 from regcli.design.matrix import Matrix
 from regcli.design.rows import Rows
@@ -76,10 +77,13 @@ class Model:
         for effect in self.effects:
             values = effect.values[rows.codes(effect.key)]
             new = np.isnan(values)
-            mean += np.where(new, rows.segments.spread(effect.mean), values)
-            guessed += new * rows.segments.spread(effect.variance)
-        for _, unseen in self.unseen(rows)[: len(self.design.factors)]:
-            mean[unseen] = np.nan
+            if new.any():
+                values = np.where(new, rows.segments.spread(effect.mean), values)
+                guessed += new * rows.segments.spread(effect.variance)
+            mean += values
+        for factor in self.design.factors.values():
+            if (factor.position[:-1] < 0).any() or not factor.present.all():
+                mean[_unseen_levels(factor, rows)] = np.nan
         return mean, guessed
 
     def mean_and_variance(self, rows: Rows, matrix: Matrix) -> tuple[Floats, Floats]:
@@ -95,11 +99,9 @@ class Model:
 
     def unseen(self, rows: Rows) -> list[tuple[Sequence[str], Bools]]:
         """For each factor and effect: its columns, and the rows whose level was not fitted."""
-        group = rows.segments.repeat(rows.segments.ids)
-        found: list[tuple[Sequence[str], Bools]] = []
-        for factor in self.design.factors.values():
-            position = factor.position[rows.codes(factor.key)]
-            found.append(([factor.key], (position < 0) | ~factor.present[group, position]))
+        found: list[tuple[Sequence[str], Bools]] = [
+            ([factor.key], _unseen_levels(factor, rows)) for factor in self.design.factors.values()
+        ]
         return found + [(e.columns, np.isnan(e.values[rows.codes(e.key)])) for e in self.effects]
 
     def extrapolates(self, rows: Rows, matrix: Matrix) -> Bools:
@@ -134,3 +136,12 @@ class Model:
         rounding = BROKEN_ALIAS * terms + SUM_ROUNDING * matrix.segments.spread(fitted_terms)
         breaks: Bools = np.abs(working.combine(alias)) > rounding
         return breaks
+
+
+def _unseen_levels(factor: Factor, rows: Rows) -> Bools:
+    group, position = (
+        rows.segments.repeat(rows.segments.ids),
+        factor.position[rows.codes(factor.key)],
+    )
+    unseen: Bools = (position < 0) | ~factor.present[group, position]
+    return unseen

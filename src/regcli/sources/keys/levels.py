@@ -36,7 +36,10 @@ class Levels:
     def labels(self, codes: Sequence[int] | Ints) -> list[str]:
         if isinstance(self.values, list):
             return [self.values[code] for code in np.asarray(codes).tolist()]
-        return list(map(number_label, self.values[np.asarray(codes, np.intp)].tolist()))
+        values = self.values[np.asarray(codes, np.intp)]
+        if ((values == np.trunc(values)) & (np.abs(values) < EXACT_WHOLE)).all():
+            return list(map(str, values.astype(np.int64).tolist()))
+        return list(map(number_label, values.tolist()))
 
     def find(self, labels: Sequence[str]) -> Ints:
         """The code of each label, or -1. Numbers match by value, and booleans in any case."""
