@@ -80,8 +80,12 @@ def test_json_follows_the_schema(regress):
         f"chol~eucalyptus|breakfast --cluster meds {analyses}",
         f"chol~eucalyptus chol~eucalyptus+breakfast {analyses}",
         f"chol~eucalyptus chol~eucalyptus+meds --by breakfast {analyses}",
-        "predict m.json",
         "check --baseline m.json --assert nobs>0",
+        "predict m.json",
+        "predict m.json --solve eucalyptus",
+        "log(chol)~meds*breakfast --save m.json --means breakfast --at meds=3 --slopes meds --cv",
+        "chol~meds+eucalyptus --estimate meds/eucalyptus --at meds=3 --by breakfast",
+        "predict m.json --unseen missing",
     ):
         first, *rest = command.split()
         jsonschema.validate(regress.json(first, *rest, data), SCHEMA)

@@ -13,7 +13,7 @@ from regcli.errors import UsageError, listed
 
 STANDARD_ERRORS = ("classical", "hc0", "hc1", "hc2", "hc3", "hac")
 STATED_KINDS = ("number", "text", "date")
-PLOTS = ("fit", "residuals", "hist", "qq", "leverage", "coef")
+PLOTS = ("fit", "residuals", "hist", "qq", "leverage", "coef", "effects", "added")
 
 
 class ReadOptions(NamedTuple):
@@ -157,6 +157,25 @@ class Analyses(NamedTuple):
             table="tests",
         ),
     ] = ()
+    estimate: Annotated[
+        Texts,
+        Option(
+            'An expression of the coefficients, such as "a / b"; repeatable.',
+            "EXPR",
+            table="estimates",
+        ),
+    ] = ()
+    at: Annotated[
+        Texts,
+        Option("The mean there, averaged over the rest; repeatable.", "NAME=VALUE", table="means"),
+    ] = ()
+    means: Annotated[
+        str | None, Option("Each level's mean, and Tukey's comparisons.", "COLUMN", table="means")
+    ] = None
+    slopes: Annotated[
+        Texts, Option("The average slope, at each --at; repeatable.", "COLUMN", table="slopes")
+    ] = ()
+    cv: Annotated[bool, Option("The leave-one-out error.")] = False
     anova: Annotated[bool, Option("Type II analysis of variance.", table="anova")] = False
     standardize: Annotated[bool, Option("Add standardised coefficients.")] = False
     # These are no options. They follow from the output that is wanted.
@@ -176,9 +195,19 @@ class PredictOptions(NamedTuple):
     ] = "error"
     level: Annotated[float | None, Option("Of the intervals. Default: the model's.", "P")] = None
 
+    solve: Annotated[
+        str | None, Option("Find the value of this predictor that gives each response.", "COLUMN")
+    ] = None
+    replicates: Annotated[
+        int | None,
+        Option("With --solve: each response is a mean of N readings.", "N", within=(1, 10**9)),
+    ] = None
+
     def validate(self) -> None:
         if self.level is not None:
             _require_level(self.level)
+        if self.replicates and not self.solve:
+            raise UsageError("--replicates has a meaning only with --solve")
 
 
 class Conditions(NamedTuple):

@@ -56,6 +56,7 @@ NOTED = {
     "few-clusters": lambda: (changed(), "y ~ a", "--cluster", "g"),
     "covariance-adjusted": lambda: (chessboard(), "y ~ x", "--cluster", "r", "--cluster", "c"),
     "no-leverage": lambda: (many_levels(), "y ~ a | firm + year", "--diagnose"),
+    "no-cv": lambda: (changed(h=lambda d: first(d.h, "maybe")), "y ~ h", "--cv"),
     "label-case": lambda: (changed(h=lambda d: first(d.h, "Yes")), "y ~ h"),
     "label-merged": lambda: (changed(k=["1", "1.0", "2"] * 80), "y ~ C(k)"),
     "unknown-label": lambda: (changed(), "y ~ a", "--where", "g != 'nort'"),

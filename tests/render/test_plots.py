@@ -18,12 +18,17 @@ from regcli.execute.threads import Threads
 from regcli.options import PLOTS, Analyses, ReadOptions
 
 
-def charts(frame, formula, block=None):
+def all_charts(frame, formula, kinds, block=None):
     request = Request([write("d.csv", frame)], [formula], ReadOptions(block_size=block))
     executor = Threads()
-    found = fit(request, Analyses(plots=PLOTS), executor).charts(PLOTS)
+    found = fit(request, Analyses(plots=kinds), executor).charts(kinds)
     executor.close()
-    return dict(zip(PLOTS, found, strict=True))
+    return found
+
+
+def charts(frame, formula, block=None):
+    kinds = [kind for kind in PLOTS if kind not in ("effects", "added")]
+    return dict(zip(kinds, all_charts(frame, formula, tuple(kinds), block), strict=True))
 
 
 def layers(chart, kind):
@@ -74,6 +79,36 @@ def test_a_line_for_each_level_or_else_observed_against_fitted():
     )
 
 
+def test_effects_are_adjusted_and_name_their_levels():
+    frame = synthetic()
+    theirs = smf.ols("y ~ np.log(b) + a + h", frame).fit()
+    curve, _, means = all_charts(frame, "y ~ log(b) + a + h", ("effects",))
+    (line,), (points,) = layers(curve, "line"), layers(means, "points")
+    close(line.y, [theirs.predict(frame.assign(b=x)).mean() for x in line.x])
+    close(points.x, [theirs.predict(frame.assign(h=h)).mean() for h in ("yes", "no")])
+    assert list(means.y_names) == ["yes", "no"]
+
+
+def test_added_variables_and_residuals_against_a_column():
+    frame = synthetic()
+    added, _, against = all_charts(frame, "y ~ a + b", ("added", "residuals:c"))
+    left = [smf.ols(f"{name} ~ b", frame).fit().resid for name in "ay"]
+    close(layers(added, "points")[0][1:3], left, atol=1e-10)
+    close(layers(against, "points")[0][1:3], [frame.c, smf.ols("y ~ a + b", frame).fit().resid])
+
+
+def test_coefficients_across_groups_and_formulas(regress):
+    data = write("d.csv", synthetic())
+    assert "north" in regress.ok(data, "y ~ a", "--by", "g", "--plot", "coef").partition("┌")[2]
+    assert "a (2)" in regress.ok(data, "y ~ a", "y ~ a + b", "--plot", "coef").partition("┌")[2]
+
+
+def test_a_name_that_no_font_has_is_told(regress):
+    data = write("d.csv", synthetic().rename(columns={"a": "a\U00013460"}))
+    run = regress(data, "y ~ `a\U00013460`", "--plot", "coef", "--plot-file", "p.png")
+    assert "No installed font has" in run.err
+
+
 def test_large_data_is_sampled_but_its_outliers_are_not():
     frame = synthetic(rows=60_000)[["y", "a"]]
     outliers = np.arange(7, 60_000, 3001)
@@ -96,7 +131,7 @@ def test_large_data_is_sampled_but_its_outliers_are_not():
 def test_terminal_plots_fit_the_screen(regress, monkeypatch, width, formula):
     monkeypatch.setenv("COLUMNS", str(width))
     out = regress.ok(write("d.csv", synthetic()), formula, "--plot", "all")
-    assert out.count("┌") == 6
+    assert out.count("┌") >= 6
     assert max(map(len, out[out.index("┌") :].splitlines())) <= width
 
 

@@ -65,7 +65,7 @@ def reading(regress, formula, y, noise=1e-7):
         (
             "y ~ x*z",
             X + Z + 0.5 * X * Z,
-            ["Only when z is 0,", "with each unit of z it changes by 0.5 "],
+            ["Where z is 2.8: y higher by 2.4 ", "with each unit of z it changes by 0.5 "],
         ),
         ("y ~ g*h", B + (Z > 5) * (1 + 3 * B), ["The combination of b and q adds 3 "]),
         ("y ~ x + log(x)", X + np.log(X), ["when every term is 0"]),

@@ -4,6 +4,7 @@ The footprint has one row for each occupied cell of a grid over residual, fitted
 leverage. Every unusual row is laid on that grid, so a lone outlier is always in it.
 """
 
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -25,8 +26,9 @@ class Outline(NamedTuple):
     centre: float  # of the fitted values
     spread: float
     mean_leverage: float
-    column: str | None  # to plot against
-    factor: str | None
+    columns: Sequence[str]  # to plot against
+    keys: Sequence[str]
+    added: Mapping[int, Floats]  # by slot: the combination that is what the others leave of it
 
 
 class PlotPoints:
@@ -88,9 +90,12 @@ def _measure(
         cell = cell * 4096 + np.floor(step).astype(np.int64)
     cell, first = np.unique(cell, return_index=True)
 
+    added = {slot: residuals.working.matrix.combine(own) for slot, own in outline.added.items()}
+
     def described(at: Ints) -> Points:
         points = describe_rows(residuals, at)
-        points |= {"x": rows.values(outline.column)[at]} if outline.column else {}
-        return points | ({"code": rows.codes(outline.factor)[at]} if outline.factor else {})
+        points |= {f"value:{name}": rows.values(name)[at] for name in outline.columns}
+        points |= {f"code:{key}": rows.codes(key)[at] for key in outline.keys}
+        return points | {f"added:{slot}": own[at] for slot, own in added.items()}
 
     return described(sample), described(at[first]) | {"cell": cell}, _tails(residuals.unit)

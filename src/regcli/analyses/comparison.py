@@ -1,14 +1,22 @@
 """F tests between neighbouring formulas, where one is nested in the other."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import product
 
 import numpy as np
 
+from regcli.accumulate.passes import run_pass
+from regcli.accumulate.sums import GroupSums
+from regcli.design.problem import Problem
+from regcli.design.rows import UsedRows
+from regcli.design.slots import RESPONSE
 from regcli.estimate.fitting import Fit
 from regcli.formula.variables import Variable
+from regcli.numeric.arrays import Floats, Ints, squares, times
+from regcli.numeric.tolerances import SPANNED
 from regcli.results.records import ResultTable
-from regcli.stats.inference import FTest, f_test, restriction_test
+from regcli.stats.inference import FTest, f_test, restriction_test, wald
 from regcli.stats.sums_of_squares import SumsOfSquares
 
 
@@ -31,9 +39,52 @@ def compare_neighbours(fits: Sequence[Fit]) -> ResultTable | None:
 
 
 def _test(small: Fit, large: Fit) -> FTest | None:
-    if small.frame is not large.frame or not _spanned(small) <= _spanned(large):
+    """Names show most nesting. Where they do not, as for conc in C(conc), the columns do."""
+    if small.frame is not large.frame:
         return None
-    return _by_squares(small, large) if large.covariance.meat is None else _by_wald(small, large)
+    is_classical = large.covariance.meat is None
+    if _spanned(small) <= _spanned(large):
+        test = _by_squares(small, large) if is_classical else _by_wald(small, large)
+        if test is not None:
+            return test
+    same_effects = small.design.formula.effects == large.design.formula.effects
+    if not same_effects or not (small.estimates.rank < large.estimates.rank).any():
+        return None
+    inside = _overlap(small, large)
+    nested = small.estimates.rank - squares(inside).sum(axis=1) < SPANNED
+    test = _by_squares(small, large) if is_classical else _beyond(large, inside)
+    return test._replace(df=test.df * nested)
+
+
+def _overlap(small: Fit, large: Fit) -> Floats:
+    """Q_large' Q_small, by one pass. Its columns have length 1 just if the one spans the other."""
+    solutions = [fit.estimates.solution for fit in (large, small)]
+    bases = [(own.problem, own.decomposition.inverse) for own in solutions]
+    sums = GroupSums(large.frame.groups, partial(_orthonormal_products, bases))
+    most_rows = min(own.problem.most_rows(expanded=True) for own in solutions)
+    run_pass(large.frame.table, large.frame.sample, [sums], "Comparing", most_rows)
+    return sums["products"]
+
+
+def _orthonormal_products(
+    bases: Sequence[tuple[Problem, Floats]], rows: UsedRows
+) -> tuple[Ints, dict[str, Floats]]:
+    left, right = (own.evaluate(rows).weighted_matrix().transformed(to).dense for own, to in bases)
+    return rows.segments.ids, {"products": rows.segments.cross(left, right)}
+
+
+def _beyond(large: Fit, inside: Floats) -> FTest:
+    """Wald's test of the orthonormal coefficients, in the directions that the smaller lacks."""
+    estimates, covariance = large.estimates, large.covariance
+    kept, coordinates = estimates.kept, estimates.decomposition.coordinates
+    outside = np.eye(kept.shape[1]) * kept[:, None] - inside @ inside.swapaxes(1, 2)
+    values, vectors = np.linalg.eigh(np.nan_to_num(outside))
+    used, rows = values > 0.5, vectors.swapaxes(1, 2)
+    orthonormal = covariance._replace(
+        bread=coordinates @ covariance.working_bread, orthonormal=None
+    )
+    statistic = wald(orthonormal, rows, times(rows, coordinates[..., RESPONSE]) * used, used)
+    return f_test(estimates, statistic, used.sum(axis=1), covariance.df)
 
 
 def _by_squares(small: Fit, large: Fit) -> FTest:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from regcli.analyses.analysis import Analysis
-from regcli.design.naming import restrictions_on
+from regcli.design.naming import index_with_baselines, restrictions_on
 from regcli.errors import DataError
 from regcli.estimate.fitting import Fit
 from regcli.formula.restrictions import Restrictions
@@ -31,12 +31,19 @@ class Hypotheses(Analysis):
 
 
 def _test(fit: Fit, text: str, restrictions: Restrictions) -> FTest:
-    design, reported = fit.design, fit.estimates.reported
-    rows = np.pad(restrictions.rows, ((0, 0), (0, design.width - design.size)))
-    absent, of_term = ~reported @ (rows != 0).T, restrictions.of_term
-    if not fit.frame.options.by and (absent & ~of_term).any():
-        slot = int(((rows[~of_term] != 0) & ~reported).any(axis=0).argmax())
-        state = "was dropped as collinear" if design.active[0, slot] else "is the baseline"
-        raise DataError(f"--test {text!r} needs {design.coding.names[slot]}, which {state}")
-    used = ~(absent & of_term)
-    return restriction_test(fit.estimates, fit.covariance, rows, restrictions.values, used)
+    """A baseline level counts as zero. A term's name stands for the columns that a group has."""
+    design, (rows, values, of_term, named) = fit.design, restrictions
+    zero = index_with_baselines(design)[1]
+    reported = np.pad(
+        fit.estimates.reported[:, : design.size], ((0, 0), (0, zero.shape[1] - design.size))
+    )
+    lacking = (~(reported | zero) @ named.T) & ~of_term
+    if not fit.frame.options.by and lacking.any():
+        slot = int((named[~of_term] & ~(reported | zero)).any(axis=0).argmax())
+        raise DataError(
+            f"--test {text!r} needs {design.coding.names[slot]}, which was dropped as collinear"
+        )
+    used = ~((~reported @ named.T) & of_term)
+    rows = np.pad(rows, ((0, 0), (0, design.width - design.size)))
+    untestable = np.asarray(lacking.any(axis=1))
+    return restriction_test(fit.estimates, fit.covariance, rows, values, used, untestable)

@@ -35,6 +35,11 @@ class Notes(Analysis):
             reason = "the fixed effects have too many levels"
             message = f"Leverage, and what needs it, is left empty: {reason}."
             notes.append(_plain("no-leverage", everywhere, message))
+        if "cv_rmse" in results.figures:
+            reason = "one row alone decides a coefficient"
+            reason = "the fixed effects have too many levels" if _lacks_leverage(fit) else reason
+            message = f"There is no leave-one-out error: {reason}."
+            notes.append(_plain("no-cv", np.isnan(results.figures["cv_rmse"]), message))
         notes = [note._replace(groups=note.groups & ~fit.failures.failed) for note in notes]
         return results._replace(notes=[note for note in notes if note.groups.any()])
 

@@ -19,7 +19,7 @@ from regcli.words.numbers import DIGITS
 if TYPE_CHECKING:
     from regcli.commands.fit import Outcome
     from regcli.estimate.fitting import Fit
-    from regcli.results.records import RowStream
+    from regcli.results.records import Chart, RowStream
 
 _SHORT_TABLE = 40
 _CSV_TABLES = {own.name: own.option.table for own in declared(Analyses) if own.option.table}
@@ -30,7 +30,7 @@ class _Fit(shared.Command):
         """A bare --plot must not take the file or formula after it for its value."""
         following = [*args[1:], ""]
         bare = [
-            arg == "--plot" and not set(after.split(",")) <= {*PLOTS, "all"}
+            arg == "--plot" and not all(map(_is_plot, after.split(",")))
             for arg, after in zip(args, following, strict=False)
         ]
         if not args and not ctx.resilient_parsing:
@@ -73,7 +73,7 @@ Exit status: 0 done, 1 a check failed, 2 wrong usage, 3 bad data or output.""",
     shared.flag(
         "--plot",
         "[KIND]",
-        f"In the terminal: {', '.join(PLOTS)} or all. Default: fit.",
+        f"In the terminal: {', '.join(PLOTS)}, residuals:COLUMN or all. Default: fit.",
         multiple=True,
     ),
     shared.flag("--plot-file", "FILE", "The plots as .png, .svg or .pdf. Default: all of them."),
@@ -110,7 +110,8 @@ def command(arguments: Sequence[str], **given: Any) -> None:
         query = Query(given["get"])
         query.require_no_baseline()
     analyses = pick(Analyses, given)._replace(
-        plots=PLOTS if given["report"] else _plots(given),
+        plots=tuple(dict.fromkeys([*(PLOTS if given["report"] else ()), *_plots(given, formulas)])),
+        cv=given["cv"] or bool(query and query.needs_cv),
         diagnose=given["diagnose"] or bool(given["report"] or (query and query.needs_diagnosis)),
         explain=given["explain"] or bool(given["report"]),
         notable=given["residuals"] and style == "table" and output.on_terminal(),
@@ -130,15 +131,26 @@ def command(arguments: Sequence[str], **given: Any) -> None:
             output.write([f"{value}\n".encode(errors="replace")])
 
 
-def _plots(given: Mapping[str, Any]) -> tuple[str, ...]:
+def _is_plot(kind: str) -> bool:
+    return kind in (*PLOTS, "all") or kind.startswith("residuals:")
+
+
+def _plots(given: Mapping[str, Any], models: Sequence[Any]) -> tuple[str, ...]:
     kinds = [kind for value in given["plot"] for kind in value.split(",")]
-    if unknown := set(kinds) - {*PLOTS, "all"}:
-        raise UsageError(f"--plot takes {', '.join(PLOTS)} or all, not {unknown.pop()!r}")
-    return (
-        PLOTS
-        if "all" in kinds or (given["plot_file"] and not kinds)
-        else tuple(dict.fromkeys(kinds))
-    )
+    for kind in (kind for kind in kinds if not _is_plot(kind)):
+        raise UsageError(f"--plot takes {', '.join(PLOTS)}, residuals:COLUMN or all, not {kind!r}")
+    if _all_plots(given):
+        kinds = [*(["coef"] if given["by"] or len(models) > 1 else PLOTS), *kinds]
+    return tuple(kind for kind in dict.fromkeys(kinds) if kind != "all")
+
+
+def _all_plots(given: Mapping[str, Any]) -> bool:
+    kinds = ",".join(given["plot"]).split(",")
+    return "all" in kinds or bool(given["plot_file"] and not given["plot"])
+
+
+def _charts(outcome: "Outcome", given: Mapping[str, Any]) -> list["Chart"]:
+    return outcome.charts(_plots(given, outcome.fits), _all_plots(given))
 
 
 def _require_compatible(given: Mapping[str, Any], style: str, formulas: int) -> None:
@@ -158,11 +170,18 @@ def _require_compatible(given: Mapping[str, Any], style: str, formulas: int) -> 
         )
     if style == "csv":
         shared.refuse(given, ("explain",), "is prose, which has no place in CSV")
-        tables = [name for name in _CSV_TABLES if given[name]]
+        tables = _csv_tables(given)
         second = (*tables[1:], "standardize") if tables else ()
         shared.refuse(
             given, second, f"does not fit in one CSV table with --{''.join(tables[:1])}; use --json"
         )
+
+
+def _csv_tables(given: Mapping[str, Any]) -> list[str]:
+    """The options that each ask for a table. --at and --means only say where a slope is taken."""
+    served = {"at"} if given["means"] else set()
+    served |= {"at", "means"} if given["slopes"] else set()
+    return [name for name in _CSV_TABLES if given[name] and name not in served]
 
 
 def _write_files(outcome: "Outcome", given: Mapping[str, Any]) -> None:
@@ -176,9 +195,12 @@ def _write_files(outcome: "Outcome", given: Mapping[str, Any]) -> None:
     if given["plot_file"]:
         from regcli.render.plots.images import figure_bytes
 
-        write_atomically(
-            given["plot_file"], figure_bytes(outcome.charts(_plots(given)), given["plot_file"])
-        )
+        image, lacking = figure_bytes(_charts(outcome, given), given["plot_file"])
+        write_atomically(given["plot_file"], image)
+        if lacking:
+            output.tell(
+                [f"No installed font has {lacking}, so the plot shows boxes. SVG has none."]
+            )
     if given["report"]:
         import shlex
 
@@ -187,7 +209,7 @@ def _write_files(outcome: "Outcome", given: Mapping[str, Any]) -> None:
         typed = shlex.join(["regress", *sys.argv[1:]])
         page = report_page(
             outcome.report.models[0].record(),
-            outcome.charts(PLOTS),
+            outcome.charts(list(dict.fromkeys([*PLOTS, *_plots(given, outcome.fits)])), every=True),
             typed,
             given["digits"] or DIGITS,
         )
@@ -208,7 +230,7 @@ def _show(outcome: "Outcome", given: Mapping[str, Any], style: str) -> None:
     elif style == "csv":
         from regcli.render.formats.csv_format import report_csv, stream_csv
 
-        table = next((own for name, own in _CSV_TABLES.items() if given[name]), "coefficients")
+        table = next(map(_CSV_TABLES.__getitem__, _csv_tables(given)), "coefficients")
         if table == "residuals":
             output.write(stream_csv(_residual_rows(fits), given["verbatim"]))
         else:
@@ -231,7 +253,7 @@ def _show_document(outcome: "Outcome", given: Mapping[str, Any], style: str) -> 
     if given["plot"] and style == "table":
         from regcli.render.plots.text_plots import draw_chart
 
-        for chart in outcome.charts(_plots(given)):
+        for chart in _charts(outcome, given):
             output.write_text("\n" + draw_chart(chart, output.screen()))
 
 

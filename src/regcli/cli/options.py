@@ -16,9 +16,7 @@ from regcli.words.numbers import DIGITS
 FORMATS = ("table", "json", "csv", "markdown", "latex")
 _ELSEWHERE = {
     "--robust": "Use --se hc1, which is Stata's robust, or --se hc3.",
-    **dict.fromkeys(
-        ("--predict", "--at"), "Fit with --save m.json, then: regress predict m.json --at x=5"
-    ),
+    "--predict": "Use --at x=5. For a file, fit with --save, and then use `regress predict`.",
     **dict.fromkeys(
         ("--assert", "--baseline", "--fail-on", "--config"), "It belongs to `regress check`."
     ),

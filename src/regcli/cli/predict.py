@@ -24,6 +24,7 @@ if TYPE_CHECKING:
         'regress data.csv "y ~ x + group" --save model.json',
         "regress predict model.json new.csv > predicted.csv",
         "regress predict model.json --at x=70 --at group=b",
+        "regress predict curve.json unknowns.csv --solve conc --replicates 3",
     ),
 )
 @click.argument("model", type=click.Path(readable=False))
@@ -50,13 +51,13 @@ def command(model: str, files: Sequence[str], **given: Any) -> None:
     style = shared.output_style(given, "table" if for_people else "csv")
     restored = restore(model_file.load(model), model)
     reading, data = pick(ReadOptions, given), list[Any](shared.expanded(files))
+    options = pick(PredictOptions, given)
     if given["at"]:
         if files:
             raise UsageError("--at predicts one case, and takes no file")
         shared.refuse(given, LAYOUT_OPTIONS, "does not go with --at")
-        data = [one_case(restored, _case(given["at"]))]
+        data = [one_case(restored, _case(given["at"]), options)]
         reading = reading._replace(decimal=reading.decimal or ".")
-    options = pick(PredictOptions, given)
     request = PredictRequest(restored, data, reading, options, cells=style == "csv")
     with output.working(pick(RunOptions, given)) as executor:
         try:

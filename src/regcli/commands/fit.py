@@ -13,7 +13,9 @@ from regcli.estimate.fitting import Fit, fit_formula
 from regcli.estimate.loading import Request, load
 from regcli.estimate.model_frame import model_frames
 from regcli.estimate.ols import LEAST_SQUARES
+from regcli.estimate.required_columns import column_names
 from regcli.execute.executor import Executor
+from regcli.formula.parser import parse_expression
 from regcli.formula.terms import Formula
 from regcli.options import Analyses
 from regcli.results.records import Chart, Report, Results
@@ -33,11 +35,15 @@ class Outcome(NamedTuple):
         return self.report._replace(models=models)
 
     @np.errstate(all="ignore")
-    def charts(self, kinds: Sequence[str]) -> list[Chart]:
+    def charts(self, kinds: Sequence[str], every: bool = False) -> list[Chart]:
+        """With `every` kind asked for, those are left out that this model makes redundant."""
+        if not self.report.is_single:
+            from regcli.analyses.charts.coefficients import charts_across
+
+            return charts_across(self.report)
         results = self.report.models[0]
         assert results.draw is not None
-        record = results.record()
-        return [results.draw(record, kind) for kind in kinds]
+        return results.draw(results.record(), kinds, every)
 
     def saved_model(self) -> "SavedModel":
         from regcli.estimate.saving import saved_model
@@ -49,21 +55,29 @@ class Outcome(NamedTuple):
 def fit(request: Request, asked: Analyses, executor: Executor) -> Outcome:
     request = request.validated()
     _require_possible(request, asked)
+    plotted = [kind.partition(":")[2] for kind in asked.plots if ":" in kind]
+    request = request._replace(described=[*request.described, *column_names(plotted)])
     return fit_loaded(request, *load(request, executor), asked)
 
 
 def fit_loaded(
     request: Request, table: Table, formulas: Sequence[Formula], asked: Analyses
 ) -> Outcome:
-    fits, analyses = [], []
-    for formula, frame in model_frames(request, table, formulas):
-        own = analyses_for(asked)
-        gatherers = [partial(analysis.accumulators, asked=asked) for analysis in own]
+    fits, analyses, of_each = [], [], [asked]
+    if len(formulas) > 1:
+        from regcli.commands import sharing
+
+        of_each = sharing.by_columns(formulas, asked)
+    for (formula, frame), wanted in zip(
+        model_frames(request, table, formulas), of_each, strict=True
+    ):
+        own = analyses_for(wanted)
+        gatherers = [partial(analysis.accumulators, asked=wanted) for analysis in own]
         leverage = any(analysis.needs_leverage for analysis in own)
         fits.append(fit_formula(frame, formula, LEAST_SQUARES, gatherers, leverage))
         analyses.append(own)
-    each = zip(fits, analyses, _asked_of_each(fits, asked), strict=True)
-    report = Report([_results(*own) for own in each])
+    of_each = sharing.by_terms(fits, of_each) if len(fits) > 1 else of_each
+    report = Report([_results(*own) for own in zip(fits, analyses, of_each, strict=True)])
     if len(fits) > 1:
         from regcli.analyses.comparison import compare_neighbours
 
@@ -79,25 +93,14 @@ def _require_possible(request: Request, asked: Analyses) -> None:
         parse_hypothesis(hypothesis)
     if request.options.batch and not asked.model:
         raise UsageError("--batch goes with --save, which records how the deliveries vary")
-    if asked.plots and (request.options.by or len(request.formulas) > 1):
+    for expression in asked.estimate:
+        parse_expression(expression)
+    if set(asked.plots) - {"coef"} and (request.options.by or len(request.formulas) > 1):
         hint = "Pick a group with --where, or cross it in: y ~ x * group."
         raise UsageError(
-            "plots and reports show one model, so they do not go with --by or several formulas",
+            "reports, and all plots but coef, show one model: not --by or several formulas",
             hint=hint if request.options.by else None,
         )
-
-
-def _asked_of_each(fits: Sequence[Fit], asked: Analyses) -> list[Analyses]:
-    """Each model gets the hypotheses whose terms it has. One that fits none fails in all."""
-    if len(fits) == 1 or not asked.test:
-        return [asked] * len(fits)
-    from regcli.design.naming import has_terms_of
-
-    suits = {text: [has_terms_of(fit.design, text) for fit in fits] for text in asked.test}
-    return [
-        asked._replace(test=tuple(t for t in asked.test if suits[t][number] or not any(suits[t])))
-        for number in range(len(fits))
-    ]
 
 
 def _results(fit: Fit, analyses: Sequence[Analysis], asked: Analyses) -> Results:

@@ -1,6 +1,6 @@
 """`predict`: a saved model over new rows."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +21,8 @@ from regcli.estimate.required_columns import (
 )
 from regcli.estimate.restoring import Restored
 from regcli.execute.executor import Executor
+from regcli.formula.expressions import INVERSES
+from regcli.formula.variables import Variable
 from regcli.numeric.arrays import Floats
 from regcli.numeric.tolerances import varies
 from regcli.options import PredictOptions, ReadOptions
@@ -54,6 +56,10 @@ def predict(request: PredictRequest, executor: Executor) -> Prediction:
     restored, formula = request.restored, request.restored.formula
     level = request.options.level or restored.saved.options.level
     table, predictor = _read(request, level, executor)
+    heading = {"formula": formula.text, "response": formula.response.label, "level": level}
+    notes = [message for code, message in table.notes if code in _NOTES_ON_READING]
+    if request.options.solve:
+        return _solved(request, table, predictor, heading, notes)
     most_rows = Problem(predictor.sample, predictor.model.design).most_rows(
         predictor.model.extended
     )
@@ -62,19 +68,60 @@ def predict(request: PredictRequest, executor: Executor) -> Prediction:
         if isinstance(found, _Unseen):
             raise _unseen_error(found, table, restored)
         tallies.append(found)
+    fields = (*glossary.PREDICTIONS, *(glossary.ORIGINAL if _inverse(formula.response) else ()))
     return Prediction(
-        heading={"formula": formula.text, "response": formula.response.label, "level": level},
-        rows=row_stream(table, glossary.PREDICTIONS, predictor.predict, most_rows),
-        notes=[message for code, message in table.notes if code in _NOTES_ON_READING]
-        + _notes(restored, predictor.weighed, sum(own.unweighed for own in tallies)),
+        heading=heading,
+        rows=row_stream(table, fields, predictor.predict, most_rows),
+        notes=notes + _notes(restored, predictor.weighed, sum(own.unweighed for own in tallies)),
         score=_score([own for own in tallies if own.scored]),
     )
 
 
-def one_case(restored: Restored, values: Mapping[str, str]) -> Typed:
+def _solved(
+    request: PredictRequest,
+    table: Table,
+    predictor: "_Predictor",
+    heading: Record,
+    notes: list[str],
+) -> Prediction:
+    from regcli.commands import solve
+    from regcli.estimate.calibration import Calibration
+
+    restored, model = request.restored, predictor.model
+    for unseen in table.map(predictor.first_unseen, "Checking rows") if predictor.strict else ():
+        if unseen:
+            raise _unseen_error(unseen, table, restored)
+    column, replicates = _unknown(restored, request.options)[0], request.options.replicates or 1
+    weights, weighed = predictor.weighted.weights, predictor.weighed
+    calibration = Calibration(model, column, predictor.critical, replicates, weights, weighed)
+    solver = solve.Solver(predictor.sample, calibration)
+    notes += solver.notes(table, weighed and not model.effects)
+    if model.effects or not weighed:
+        needs = "the fixed effects' errors are not kept"
+        needs = needs if model.effects else f"they need the weight {restored.saved.options.weights}"
+        notes.append(f"There are no intervals: {needs}.")
+    rows = row_stream(table, glossary.SOLVED, solver.solve, solve.MOST_ROWS)
+    return Prediction(heading | {"solve": column, "replicates": replicates}, rows, notes, None)
+
+
+def _unknown(restored: Restored, options: PredictOptions) -> list[str]:
+    """The column that is solved for, if any."""
+    if options.solve is None:
+        return []
+    from regcli.commands.solve import solved_column
+
+    return [solved_column(restored, options.solve)]
+
+
+def _inverse(response: Variable) -> Callable[[Floats], Floats] | None:
+    node = response.node.bare
+    return INVERSES.get(node.value) if node.kind == "call" else None
+
+
+def one_case(restored: Restored, values: Mapping[str, str], options: PredictOptions) -> Typed:
     """The values of --at, as an input of one row."""
-    needed = _required(restored)
-    known = {name.casefold() for name in (needed | _required_by_weights(restored)).names}
+    needed, weighing = _required(restored, options)
+    known = {name.casefold() for name in (needed | weighing).names}
     for name in values:
         if name.casefold() not in known:
             hint = suggestion(name, needed.names, "predictors")
@@ -111,10 +158,11 @@ class _Predictor(NamedTuple):
     strict: bool  # an unseen level is an error
 
     def predict(self, block: Block) -> list[Floats]:
-        """In the order of the glossary's PREDICTIONS."""
+        """In the order of the glossary's PREDICTIONS, and then of its ORIGINAL."""
         rows = self.sample.rows(block)
         if rows is None:
-            return [np.full(block.size, np.nan)] * len(glossary.PREDICTIONS)
+            more = glossary.ORIGINAL if _inverse(self.model.design.formula.response) else ()
+            return [np.full(block.size, np.nan)] * (len(glossary.PREDICTIONS) + len(more))
         model, spread = self.model, rows.segments.spread
         matrix = model.evaluate(rows).matrix
         fitted, variance = model.mean_and_variance(rows, matrix)
@@ -122,7 +170,10 @@ class _Predictor(NamedTuple):
         of_mean, of_row = spread(self.critical) * np.sqrt([variance, variance + noise])
         outside = np.where(np.isnan(fitted), np.nan, model.extrapolates(rows, matrix))
         bounds = [fitted - of_mean, fitted + of_mean, fitted - of_row, fitted + of_row]
-        return list(map(rows.scattered, [fitted, *bounds, outside]))
+        columns = [fitted, *bounds, outside]
+        if inverse := _inverse(model.design.formula.response):
+            columns += map(inverse, [fitted, *bounds[2:]])
+        return list(map(rows.scattered, columns))
 
     def inspect(self, block: Block) -> _Unseen | _Tally:
         rows = self.sample.rows(block)
@@ -150,6 +201,9 @@ class _Predictor(NamedTuple):
         weights = self.weighted.weigh(rows.block, None, gaps=True)[rows.positions]
         return np.where((weights > 0) & (weights < np.inf), weights, np.nan)
 
+    def first_unseen(self, block: Block) -> _Unseen | None:
+        return self._first_unseen(block, self.sample.rows(block))
+
     def _first_unseen(self, block: Block, rows: UsedRows | None) -> _Unseen | None:
         found: list[tuple[int, Sequence[str]]] = []
         if (group := self.sample.groups.of_rows(block)) is not None:
@@ -167,19 +221,20 @@ class _Predictor(NamedTuple):
         return _Unseen(block.place(row, ", ".join(columns)), codes)
 
 
-def _required(restored: Restored) -> RequiredColumns:
-    by = required_as_keys(restored.saved.options.by)
-    return by | required_by([restored.formula], response=False)
-
-
-def _required_by_weights(restored: Restored) -> RequiredColumns:
-    return required_by_expression(parse_option(restored.saved.options.weights))
+def _required(
+    restored: Restored, options: PredictOptions
+) -> tuple[RequiredColumns, RequiredColumns]:
+    """The columns that must be there, and those of the weights. To solve takes the response."""
+    unknown, saved = _unknown(restored, options), restored.saved.options
+    needed = required_as_keys(saved.by) | required_by([restored.formula], response=bool(unknown))
+    weighing = required_by_expression(parse_option(saved.weights))
+    return needed.without(unknown), weighing.without(unknown)
 
 
 def _read(request: PredictRequest, level: float, executor: Executor) -> tuple[Table, _Predictor]:
     """The response and the weights are read if the input has them."""
     restored, options = request.restored, request.restored.saved.options
-    needed, weighing = _required(restored), _required_by_weights(restored)
+    needed, weighing = _required(restored, request.options)
     response = required_by_variables([restored.formula.response])
     reading = restored.reading(request.reading)
     if any(isinstance(item, Typed) for item in request.data):  # there, 5 means 5%
@@ -243,6 +298,9 @@ def _notes(restored: Restored, weighed: bool, unweighed: int) -> list[str]:
     saved, response, notes = restored.saved, restored.formula.response, []
     if response.column is None:
         notes.append(f"Predictions are on the scale of {response.label}.")
+    if _inverse(response):
+        inner = response.node.bare.args[0].label
+        notes[-1] += f" The original ones are for {inner}: its median, and one new row's interval."
     if saved.effects:
         notes.append("With fixed effects there are fitted values but no intervals.")
     if any(effect.sets for effect in saved.effects):

@@ -8,7 +8,7 @@ import numpy as np
 
 from regcli.design.design import Design
 from regcli.design.naming import coefficient_index, term_index
-from regcli.errors import DataError, UsageError, quoted, suggestion
+from regcli.errors import DataError, Span, UsageError, quoted, suggestion
 from regcli.estimate.fitting import Fit
 from regcli.formula.expressions import COMPARISONS, Scope, evaluate, require_arithmetic
 from regcli.formula.parser import parse_expression
@@ -29,7 +29,8 @@ COEFFICIENT_FIGURES = {
     "conf_low": "conf_low",
     "conf_high": "conf_high",
 }
-_OF_FIT = (*COEFFICIENT_FIGURES, "vif")
+_AVERAGES = ("at", "slope")
+_OF_FIT = (*COEFFICIENT_FIGURES, "vif", *_AVERAGES)
 _LOOKUPS = (*_OF_FIT, *COLUMN_FIGURES, "baseline")
 _TEXTS = ("formula", "response", "covariance")
 _NAMES = (*glossary.SUMMARY, *glossary.CONDITIONAL, *glossary.DIAGNOSED, "level", "schema", *_TEXTS)
@@ -48,6 +49,10 @@ class Query:
         return any(leaf.is_call("vif") or leaf.value in glossary.DIAGNOSED for leaf in self.leaves)
 
     @property
+    def needs_cv(self) -> bool:
+        return any(leaf.value.startswith("cv_") for leaf in self.leaves)
+
+    @property
     def needs_fit(self) -> bool:
         return any(leaf.kind == "name" or leaf.is_call(*_OF_FIT) for leaf in self.leaves)
 
@@ -64,7 +69,7 @@ class Query:
         """At full precision, for a shell variable."""
         if self.node.kind == "name" and self.node.value in _TEXTS:
             return str(results.heading[self.node.value])
-        known = Known.of(results, fit.design)
+        known = Known.of(results, fit)
         if self.columns:
             from regcli.estimate.profiling import column_figures
 
@@ -96,19 +101,23 @@ class Known(NamedTuple):
     design: Design | None = None
     tables: Mapping[str, Floats] = {}  # by function: (group, coefficient), or (group, term) for vif
     columns: Mapping[str, Mapping[str, Floats]] = {}
+    fit: Fit | None = None
 
     @classmethod
-    def of(cls, results: Results, design: Design) -> "Known":
+    def of(cls, results: Results, fit: Fit) -> "Known":
         own = results.tables["coefficients"].columns
         tables = {name: np.asarray(own[key]) for name, key in COEFFICIENT_FIGURES.items()}
         if "vif" in results.tables:
             tables["vif"] = np.asarray(results.tables["vif"].columns["gvif"])
-        return cls(len(results.failed), results.heading, results.figures, design, tables)
+        return cls(
+            len(results.failed), results.heading, results.figures, fit.design, tables, fit=fit
+        )
 
 
 class ResultScope(Scope):
     def __init__(self, known: Known, baseline: Known | None = None) -> None:
         self._known, self._baseline = known, baseline
+        self._inferences: dict[Span, dict[str, Floats]] = {}
 
     @cached_property
     def _coefficients(self) -> TermIndex:
@@ -124,6 +133,10 @@ class ResultScope(Scope):
             return ResultScope(self._baseline).for_each_group(node.args[0])
         if node.is_call(*COLUMN_FIGURES):
             return self._of_column(node)
+        if node.is_call(*_AVERAGES):
+            return self._inference(node)["estimate"]
+        if node.is_call(*COEFFICIENT_FIGURES) and self._coefficients.find(node.args[0]) is None:
+            return self._inference(node.args[0])[COEFFICIENT_FIGURES[node.value]]
         if node.is_call(*_OF_FIT) and known.design:
             index = term_index(known.design) if node.value == "vif" else self._coefficients
             position = index.require(node.args[0])
@@ -146,6 +159,19 @@ class ResultScope(Scope):
             if side.kind == "text" or (side.kind == "name" and side.value in _TEXTS)
         ]
         return np.asarray(float(COMPARISONS[mark](*sides))) if len(sides) == 2 else None
+
+    def _inference(self, node: Node) -> dict[str, Floats]:
+        """Of an expression, as --estimate gives it."""
+        from regcli.estimate.answers import Answers
+        from regcli.estimate.expressions import linearised
+
+        if self._known.fit is None:
+            raise self._coefficients.unknown(node)
+        if node.span not in self._inferences:
+            answers = Answers(self._known.fit)
+            found = answers.inference(linearised(answers, [node]))
+            self._inferences[node.span] = {name: own[:, 0] for name, own in found.items()}
+        return self._inferences[node.span]
 
     def _of_column(self, node: Node) -> Floats:
         """Undefined where a saved model does not have it."""
@@ -182,6 +208,8 @@ def _leaves(node: Node) -> Iterator[Node]:
 
 def _without_terms(node: Node) -> Node:
     """What stands inside coef() is a term, not arithmetic."""
+    if node.is_call(*_AVERAGES):
+        return Node("number", node.span, "0")
     if node.is_call(*_LOOKUPS):
         return node._replace(args=tuple(Node("number", arg.span, "0") for arg in node.args))
     return node._replace(args=tuple(map(_without_terms, node.args)))

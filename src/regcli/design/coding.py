@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from regcli import limits
+from regcli.design.rows import Rows
 from regcli.design.slots import CONSTANT
 from regcli.errors import DataError
 from regcli.formula.terms import Formula, Term
@@ -30,6 +31,17 @@ class Factor(NamedTuple):
 
     def labels_in(self, group: int) -> list[str]:
         return [self.labels[level] for level in np.flatnonzero(self.present[group])]
+
+    def unseen(self, rows: Rows) -> Bools:
+        """The rows with a level that their group does not have."""
+        codes = rows.codes(self.key)
+        if self.present.all():
+            return np.take(self.position < 0, codes)
+        position = self.position[codes]
+        unseen: Bools = (position < 0) | ~self.present[
+            rows.segments.repeat(rows.segments.ids), position
+        ]
+        return unseen
 
     def coded(self, reduced: bool) -> Bools:
         """(group, level): which levels get a column."""

@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Iterator, Mapping
 from functools import reduce
-from operator import mul, or_
+from operator import add, mul, or_
 from typing import NamedTuple
 
 import numpy as np
@@ -108,6 +108,39 @@ class Design:
         """Unchecked: a gap or an undefined value comes through as it is."""
         scope = RowScope(rows, self.comparisons, self.learned)
         return to_double(scope.columns_of(self.formula.response)[0])
+
+    def term_sums(self, coded: CodedTerm, rows: Rows, by: str | None = None) -> Floats:
+        """(segment, slot): the sums of a term's columns, or of their derivatives `by` a column.
+
+        They are NaN for a segment with a level that its group was not fitted to.
+        """
+        scope, segments = RowScope(rows, self.comparisons, self.learned), rows.segments
+        numeric = [own for own in coded.term if not own.factor]
+        values = [scope.columns_of(own) for own in numeric]
+        products = [values]
+        if by:  # the product rule
+            moving = (at for at, own in enumerate(numeric) if by in own.names)
+            products = [
+                [*values[:at], scope.slopes_of(numeric[at], by), *values[at + 1 :]] for at in moving
+            ]
+        sums, index = np.zeros((segments.count, self.width)), self._cell_index(coded, rows)
+        for slots, choice in _numeric_cells(coded):
+            parts = (
+                [to_double(own[n]) for own, n in zip(each, choice, strict=True)]
+                for each in products
+            )
+            column = reduce(add, (reduce(mul, own or [np.ones(1)]) for own in parts), np.zeros(1))
+            column = np.broadcast_to(column, rows.size)
+            if index is None:
+                sums[:, slots] = segments.sum(column)[:, None]
+            else:
+                cells = segments.repeat(np.arange(segments.count)) * (len(slots) + 1) + index
+                binned = np.bincount(cells, column, segments.count * (len(slots) + 1))
+                sums[:, slots] = binned.reshape(segments.count, -1)[:, :-1]
+        for own in (own for own in coded.term if own.factor):
+            unseen = self.factors[own.key].unseen(rows)
+            sums[segments.sum(unseen.astype(np.float64)) > 0 if unseen.any() else []] = np.nan
+        return sums
 
     def undefined(self, rows: Rows) -> Bools:
         """The rows in which the response or a numeric variable is not finite."""

@@ -42,6 +42,25 @@ class RowScope(ColumnScope):
             return self.transformed(variable.transform)
         return [evaluate(variable.inner, self)]
 
+    def slopes_of(self, variable: Variable, column: str) -> list[Number]:
+        """The derivatives of the variable's columns by one of the input's."""
+        from regcli.formula.derivatives import derivative
+
+        def through(transform: Transform) -> list[Floats]:
+            constants = self.learned[transform.constants_key] if transform.shapes else {}
+            x, inner = to_double(evaluate(transform.inner, self)), of_any(transform.inner)
+            return [own * inner for own in transform.slopes(x, self.by_row(constants))]
+
+        def of_leaf(node: Node) -> Floats | None:
+            if transform := transform_of(node):
+                return through(transform)[0]
+            return np.full(1, float(node.value == column)) if node.kind == "name" else None
+
+        def of_any(node: Node) -> Floats:
+            return derivative(node, self, of_leaf)
+
+        return [*through(variable.transform)] if variable.transform else [of_any(variable.inner)]
+
 
 class CheckedValues:
     """Each variable's columns, worked out once. `complete` columns are known to be finite."""

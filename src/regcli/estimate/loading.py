@@ -99,7 +99,7 @@ def load(request: Request, executor: Executor) -> tuple[Table, list[Formula]]:
             formulas = [expand(own, _dot(own, header, names, apart)) for own in parsed]
         needed = required_by(formulas) | beside
         every = needed | others
-        RequiredColumns(dict.fromkeys(request.described)).require_in(header)
+        RequiredColumns(dict.fromkeys(request.described)).require_in(header, but=places)
         every.require_in(header, saved=baseline is not None, but=places)
         wanted = Wanted(
             values=list(every.values),

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from regcli.design.coding import Factor
 from regcli.design.design import Design, Evaluated
 from regcli.design.matrix import Matrix
 from regcli.design.rows import Rows
@@ -69,7 +68,7 @@ class Model:
 
     def mean(self, rows: Rows, matrix: Matrix) -> Floats:
         """NaN for an unseen level, and for levels of effects that no fitted row connects."""
-        return matrix.times(self.coefficients) + self._offset(rows)
+        return matrix.times(self.coefficients) + self.offset(rows)
 
     def mean_of_any_level(self, rows: Rows, matrix: Matrix) -> tuple[Floats, Floats]:
         """A new level of an effect gets the average one. Also gives the variance so left out."""
@@ -83,7 +82,7 @@ class Model:
             mean += values
         for factor in self.design.factors.values():
             if (factor.position[:-1] < 0).any() or not factor.present.all():
-                mean[_unseen_levels(factor, rows)] = np.nan
+                mean[factor.unseen(rows)] = np.nan
         return mean, guessed
 
     def mean_and_variance(self, rows: Rows, matrix: Matrix) -> tuple[Floats, Floats]:
@@ -91,7 +90,7 @@ class Model:
         if self.effects:
             return self.mean(rows, matrix), np.full(rows.size, np.nan)
         value, variance = self.combination(matrix)
-        return value + self._offset(rows), variance
+        return value + self.offset(rows), variance
 
     def critical(self, level: float) -> Floats:
         """The standard errors in half of an interval."""
@@ -100,7 +99,7 @@ class Model:
     def unseen(self, rows: Rows) -> list[tuple[Sequence[str], Bools]]:
         """For each factor and effect: its columns, and the rows whose level was not fitted."""
         found: list[tuple[Sequence[str], Bools]] = [
-            ([factor.key], _unseen_levels(factor, rows)) for factor in self.design.factors.values()
+            ([factor.key], factor.unseen(rows)) for factor in self.design.factors.values()
         ]
         return found + [(e.columns, np.isnan(e.values[rows.codes(e.key)])) for e in self.effects]
 
@@ -114,7 +113,7 @@ class Model:
             outside |= self._breaks(alias, matrix)
         return outside
 
-    def _offset(self, rows: Rows) -> Floats:
+    def offset(self, rows: Rows) -> Floats:
         """The sum of each row's effects, or NaN where the model does not identify its mean."""
         total = np.zeros(rows.size)
         for number, effect in enumerate(self.effects):
@@ -136,12 +135,3 @@ class Model:
         rounding = BROKEN_ALIAS * terms + SUM_ROUNDING * matrix.segments.spread(fitted_terms)
         breaks: Bools = np.abs(working.combine(alias)) > rounding
         return breaks
-
-
-def _unseen_levels(factor: Factor, rows: Rows) -> Bools:
-    group, position = (
-        rows.segments.repeat(rows.segments.ids),
-        factor.position[rows.codes(factor.key)],
-    )
-    unseen: Bools = (position < 0) | ~factor.present[group, position]
-    return unseen

@@ -51,6 +51,9 @@ class RequiredColumns(NamedTuple):
     def names(self) -> list[str]:
         return list(self.values | self.keys)
 
+    def without(self, names: Container[str]) -> "RequiredColumns":
+        return self._replace(values={n: own for n, own in self.values.items() if n not in names})
+
     def require_in(self, header: Header, saved: bool = False, but: Container[str] = ()) -> None:
         """A column that a `saved` model names, and the user did not, is the data's fault."""
         for name, node in (self.values | self.keys).items():

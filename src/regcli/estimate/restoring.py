@@ -105,7 +105,7 @@ def _model(
         for key, constants in fits[0].constants.items()
     }
     design = Design(formula, factors, learned, comparisons, len(fits), table.complete_columns)
-    if not set(fits[0].ranges) <= set(table.columns):
+    if not set(fits[0].ranges) <= set(saved.columns):
         raise ValueError("its ranges are not those of its formula")
 
     high, low, shift = np.zeros((3, *design.active.shape))

@@ -17,6 +17,13 @@ FUNCTIONS: dict[str, Callable[[Floats], Floats]] = {
     name: getattr(np, name)
     for name in ("log", "log2", "log10", "log1p", "exp", "sqrt", "abs", "sin", "cos")
 }
+INVERSES: dict[str, Callable[[Floats], Floats]] = {
+    "log": np.exp,
+    "log2": np.exp2,
+    "log10": lambda value: 10**value,
+    "log1p": np.expm1,
+    "sqrt": lambda value: np.square(np.maximum(value, 0)),
+}
 COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "==": operator.eq,
     "!=": operator.ne,
@@ -54,8 +61,13 @@ def evaluate(node: Node, scope: Scope) -> Number:
     if node.kind == "unary" and node.value != "+":
         return -value if node.value == "-" else 1 - _truth(value)
     for mark, arg in zip(node.operators, node.args[1:], strict=True):
-        value = _OPERATORS[mark](value, evaluate(arg, scope))
+        value = operate(mark, value, evaluate(arg, scope))
     return value
+
+
+def operate(mark: str, left: Number, right: Number) -> Number:
+    result: Number = _OPERATORS[mark](left, right)
+    return result
 
 
 def require_arithmetic(node: Node, also: Collection[str] = ()) -> None:

@@ -159,7 +159,7 @@ class _Parser:
                 raise self.unexpected(")")
             first = self.next
             named = first.kind == "word" and self.tokens[self.position + 1].span.excerpt == "="
-            if named and args:
+            if named and (args or function == "at"):
                 self.position += 2
                 inner = self.nested()
                 args.append(Node("keyword", self.since(first.span), first.value, (inner,)))

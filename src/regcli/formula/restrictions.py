@@ -18,6 +18,7 @@ class Restrictions(NamedTuple):
     rows: Floats
     values: Floats
     of_term: Bools  # from a term's name: it counts only where that column exists
+    named: Bools  # the coefficients in each, baselines included
 
 
 def parse_hypothesis(text: str) -> list[Node]:
@@ -30,9 +31,9 @@ def parse_hypothesis(text: str) -> list[Node]:
 
 
 def restrictions(
-    text: str, coefficients: TermIndex, terms: TermIndex, slots: Sequence[Ints]
+    text: str, coefficients: TermIndex, terms: TermIndex, slots: Sequence[Ints], estimated: int
 ) -> Restrictions:
-    """`slots` are each term's coefficients."""
+    """`slots` are each term's coefficients. Those after the `estimated` are baselines, and zero."""
     size = len(coefficients.labels)
     forms, of_term = [], []
     for node in parse_hypothesis(text):
@@ -46,12 +47,24 @@ def restrictions(
             forms += found
             of_term += [term is not None] * len(found)
     matrix = np.array(forms).reshape(-1, size + 1)
+    named, matrix = matrix[:, :-1] != 0, np.delete(matrix, slice(estimated, size), axis=1)
     if not np.isfinite(matrix).all() or not matrix[:, :-1].any(axis=1).all():
         raise UsageError(f"each equation of --test {text!r} needs a coefficient and finite numbers")
     independent = _independent(matrix, text)
     return Restrictions(
-        matrix[independent, :-1], -matrix[independent, -1], np.array(of_term)[independent]
+        matrix[independent, :-1],
+        -matrix[independent, -1],
+        np.array(of_term)[independent],
+        named[independent],
     )
+
+
+def sign_outside(node: Node) -> Node:
+    """-a:b parses as (-a):b."""
+    if node.kind != "cross" or node.args[0].kind != "unary":
+        return node
+    sign, *rest = node.args
+    return sign._replace(args=(node._replace(args=(sign.args[0], *rest)),))
 
 
 def _independent(matrix: Floats, text: str) -> list[int]:
@@ -83,9 +96,7 @@ def _linear(node: Node, coefficients: TermIndex) -> Floats:
         return _unit(size, size) * float(node.value)
     if slot is not None:
         return _unit(slot, size)
-    if node.kind == "cross" and node.args[0].kind == "unary":  # -a:b parses as (-a):b
-        sign, *rest = node.args
-        node = sign._replace(args=(node._replace(args=(sign.args[0], *rest)),))
+    node = sign_outside(node)
     if node.kind == "group" or (node.is_call("coef") and len(node.args) == 1):
         return _linear(node.args[0], coefficients)
     if node.kind == "unary" and node.value != "!":

@@ -26,6 +26,11 @@ class Variable(NamedTuple):
         return bare.value if bare.kind == "name" and not self.transform else None
 
     @property
+    def names(self) -> list[str]:
+        """The columns that it is made of."""
+        return list(dict.fromkeys(name.value for name in self.inner.names()))
+
+    @property
     def width(self) -> int:
         """The columns that it makes, if it is numeric."""
         return self.transform.width if self.transform else 1

@@ -98,6 +98,9 @@ UNIDENTIFIED = 1e-9
 SAME_SQUARES = 1e-6
 """Two ways to a term's sum of squares agree: one is a difference of two that are larger."""
 
+SPANNED = 1e-9
+"""Of unit columns' squares: what may lie outside another model that spans them."""
+
 BROKEN_ALIAS = 1e-7
 """Of its terms: new data written with eight digits still keeps a collinearity of the old."""
 

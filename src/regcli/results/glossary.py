@@ -35,6 +35,8 @@ SUMMARY = {
 CONDITIONAL = {
     "within_r_squared": "With fixed effects: R² of what they leave",
     "lags": "With `--se hac`: the lags used",
+    "cv_rmse": "With `--cv`: root mean square error when each row is left out in turn",
+    "cv_r_squared": "With `--cv`: R² of those errors",
 }
 DIAGNOSED = {
     "breusch_pagan": "Koenker's test of equal variance",
@@ -57,9 +59,11 @@ RESIDUALS = (
     "cooks_distance",
 )
 PREDICTIONS = ("fitted", "conf_low", "conf_high", "pred_low", "pred_high", "extrapolated")
+ORIGINAL = ("original", "original_low", "original_high")
+SOLVED = ("solved", "solved_low", "solved_high", "solutions", "extrapolated")
 WHOLE_NUMBERS = frozenset(
     {"nobs", "rows_read", "rows_dropped", "df_model", "df_resid", "df", "lags", "line", "rows"}
-    | {"count", "levels", "missing", "smaller", "larger"}
+    | {"count", "levels", "missing", "smaller", "larger", "solutions"}
 )
 BOOLEANS = frozenset({"extrapolated"})
 
@@ -76,6 +80,7 @@ NOTES = {
     "few-clusters": "There are fewer than 30 clusters",
     "covariance-adjusted": "A two-way clustered covariance had negative eigenvalues",
     "no-leverage": "The fixed effects are too many for leverage to be worked out",
+    "no-cv": "`--cv` cannot leave out some row",
     "label-case": "Some labels differ only in letter case",
     "label-merged": "Two spellings of a number are one level",
     "unknown-label": "A comparison names a label that no row has",

@@ -57,7 +57,7 @@ class Results(NamedTuple):
     tables: Mapping[str, ResultTable] = {}
     notes: Sequence[Note] = ()
     explain: Callable[[Record, int], list[str]] | None = None
-    draw: "Callable[[Record, str], Chart] | None" = None  # a chart of some kind
+    draw: "Callable[[Record, Sequence[str], bool], list[Chart]] | None" = None  # of some kinds
     ranges: Mapping[str, Floats] = {}  # of the numeric columns: (group, 2)
     factors: Sequence[frozenset[str]] = ()  # the columns of each effect, and each term of dummies
     hidden: Sequence[str] = ()  # keys that records leave out
@@ -175,7 +175,7 @@ class RowStream(NamedTuple):
 class Series(NamedTuple):
     """One layer of a chart."""
 
-    kind: str  # points, marks, line, guide, band, bars, segments or intervals
+    kind: str  # points, marks, line, guide, band, bars, segments, or intervals across or upright
     x: Floats
     y: Floats
     other: Floats | None = None  # the far end of a band or segment; for intervals, of x
@@ -194,6 +194,8 @@ class Chart(NamedTuple):
     y_names: Sequence[str] = ()  # in place of numbers, for y = 0, 1, 2 and so on
     side: Series | None = None  # a histogram of y
     x_is_date: str | None = None  # date or time
+    x_is_log: bool = False
+    y_is_log: bool = False
 
 
 class Condition(NamedTuple):

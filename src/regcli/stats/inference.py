@@ -58,11 +58,19 @@ def slopes_test(estimates: Estimates, covariance: Covariance) -> FTest:
 
 
 def restriction_test(
-    estimates: Estimates, covariance: Covariance, rows: Floats, values: Floats, used: Bools
+    estimates: Estimates,
+    covariance: Covariance,
+    rows: Floats,
+    values: Floats,
+    used: Bools,
+    lacking: Bools | None = None,
 ) -> FTest:
-    """That `rows` times the coefficients equal `values`. `used` is by group and restriction."""
+    """That `rows` times the coefficients equal `values`.
+
+    `used` is by group and restriction. `lacking` are the groups without some coefficient in them.
+    """
     statistic = wald(covariance, rows, np.where(used, estimates.values @ rows.T - values, 0), used)
-    untestable = ((used @ (rows != 0)) & ~estimates.reported).any(axis=1)
+    untestable = np.zeros(len(used), dtype=bool) if lacking is None else lacking.copy()
     if (estimates.reported & estimates.dropped).any():
         # Of the many solutions, only what they all share can be tested.
         null = estimates.dependencies

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 
 from regcli.design.design import Design
 from regcli.errors import listed
+from regcli.formula.variables import Variable
 from regcli.numeric.arrays import Floats
 from regcli.results.records import Record
 from regcli.words.numbers import p_equals, percent, rounded_share, short
-from regcli.words.terms import TermReader
+from regcli.words.terms import Inside, TermReader
 
 _NO_CAUSE = "These are associations in this data. By themselves they do not show what causes what."
 
@@ -18,11 +19,12 @@ def explain(
     design: Design,
     ranges: Mapping[str, Floats],
     kinds: Mapping[str, str],
+    inside: Mapping[Variable, Inside],
     record: Record,
     group: int,
 ) -> list[str]:
     own = {name: (float(ends[group, 0]), float(ends[group, 1])) for name, ends in ranges.items()}
-    reader = TermReader(design, record, group, own, kinds)
+    reader = TermReader(design, record, group, own, kinds, inside)
     terms = list(reader.paragraphs())
     closing = [_NO_CAUSE] if terms else []
     return [*terms, *reader.intercept(), _overall(record), _assumptions(record), *closing]

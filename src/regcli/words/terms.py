@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,8 +14,9 @@ from regcli.errors import listed
 from regcli.formula.expressions import is_condition
 from regcli.formula.terms import Term, term_columns, term_label
 from regcli.formula.variables import Variable
+from regcli.numeric.arrays import Floats
 from regcli.numeric.tolerances import BINARY_VARIANCE
-from regcli.results.records import Record
+from regcli.results.records import Record, plain
 from regcli.sources.cells import dates
 from regcli.words.numbers import percent, short
 from regcli.words.origins import numeric_origin, zero_at
@@ -25,6 +27,15 @@ _OUR_OPENINGS = ("only ", "with ", "within ", "leaving ", "one ", "a 1%", "twice
 Estimated = list[tuple[tuple[Part, ...], Record]]
 
 
+class Inside(NamedTuple):
+    """A crossed variable's slopes, or its levels' shifts, at values inside the data."""
+
+    partner: str
+    values: Floats  # (group, value) of the partner
+    levels: Sequence[str]  # none for a slope
+    inference: Mapping[str, Floats]
+
+
 class TermReader:
     def __init__(
         self,
@@ -33,7 +44,9 @@ class TermReader:
         group: int,
         ranges: Mapping[str, tuple[float, float]],
         kinds: Mapping[str, str],
+        inside: Mapping[Variable, Inside],
     ) -> None:
+        self.inside, self.group = inside, group
         self.record, self.ranges, self.kinds = record, ranges, kinds
         self.formula, coding = design.formula, design.coding
         self.response = Response(self.formula.response)
@@ -51,6 +64,7 @@ class TermReader:
         curved = {term for terms in curves.values() for term in terms}
         terms = [term for term in self.estimated if term not in curved]
         yield from (self.curve(name, own) for name, own in islice(curves.items(), _MOST_TERMS))
+        yield from (self.read_inside(own) for own in self.inside if (own,) in curved)
         for term in terms[:_MOST_TERMS]:
             yield self.interaction(term) if len(term) > 1 else self.main_effect(term[0])
         if len(terms) > _MOST_TERMS:
@@ -77,6 +91,8 @@ class TermReader:
         yield text + outside if spans else text
 
     def main_effect(self, variable: Variable) -> str:
+        if variable in self.inside:
+            return self.read_inside(variable)
         rows = self.estimated[variable,]
         if variable.factor:
             return self.factor(variable, rows)
@@ -87,6 +103,28 @@ class TermReader:
         change = self.response.change(row["estimate"] * step.size)
         text = f"{self.conditions(variable)}{step.phrase} goes with {change} on average"
         return _sentence(text + self.interval(row, step.size))
+
+    def read_inside(self, variable: Variable) -> str:
+        partner, values, levels, inference = self.inside[variable]
+        figures = (plain(name, own[self.group]) for name, own in inference.items())
+        rows = [dict(zip(inference, own, strict=True)) for own in zip(*figures, strict=True)]
+        at = [f"{partner} is {self.value(partner, own)}" for own in values[self.group].tolist()]
+        if variable.factor:
+            baseline = self.baselines.get(variable.label)
+            text = f"Where {at[0]}, near its mean, {variable.label} shifts the fit from {baseline}."
+            leads = [f"Level {level} goes with" for level in levels]
+            rows = [
+                {"estimate": None} if n == baseline else r
+                for n, r in zip(levels, rows, strict=True)
+            ]
+        else:
+            name = variable.names[0]
+            text = f"What one unit more of {name} goes with, on average, depends on {partner}."
+            leads = [f"Where {own}:" for own in at]
+        for lead, row in dict(zip(leads, rows, strict=True)).items():
+            if row["estimate"] is not None:
+                text += f" {lead} {self.response.change(row['estimate'])}{self.interval(row)}"
+        return text
 
     def factor(self, variable: Variable, rows: Estimated) -> str:
         shown, rest = rows[:_MOST_LEVELS], len(rows) - _MOST_LEVELS
@@ -106,7 +144,7 @@ class TermReader:
         if len(term) > 2 or any(variable.transform for variable in term):
             return (
                 f"Through {term_label(term)}, the link of each of these variables with "
-                f"{self.response.name} depends on the others. Predictions at chosen values show it."
+                f"{self.response.name} depends on the others. --at and --slopes show it."
             )
         if len(numeric) == 1:
             return self.slopes_by_level(numeric[0], term, rows)
@@ -156,7 +194,7 @@ class TermReader:
         base = terms[0][0].inner.names()[0].key
         uses = Counter(column for term in self.formula.terms for column in term_columns(term))
         if set(by_key) != {base, f"{base}^2"} or name not in self.ranges or uses[name] > 2:
-            return f"{text} --plot, or predictions at chosen values, show its shape."
+            return f"{text} --plot effects and --slopes show its shape."
         linear, square, (low, high) = by_key[base], by_key[f"{base}^2"], self.ranges[name]
         slopes = " to ".join(f"{short(linear + 2 * square * x)} at {short(x)}" for x in (low, high))
         text += f" The slope of {self.response.label} runs from {slopes}."

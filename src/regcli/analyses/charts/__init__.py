@@ -5,19 +5,26 @@ from collections.abc import Callable, Sequence
 from regcli.accumulate.passes import Accumulator
 from regcli.analyses.analysis import Analysis
 from regcli.analyses.charts import residuals
-from regcli.analyses.charts.coefficients import coefficient_chart
-from regcli.analyses.charts.fit import fit_chart
+from regcli.analyses.charts.coefficients import coefficient_charts
+from regcli.analyses.charts.effects import added_charts, effect_charts
+from regcli.analyses.charts.fit import fit_chart, has_one_curve_a_level, is_one_way
 from regcli.analyses.charts.plotted import Plotted, plot_points
+from regcli.errors import UsageError
 from regcli.estimate.fitting import Fit
+from regcli.estimate.required_columns import column_names
 from regcli.options import Analyses
 from regcli.results.records import Chart, Record, Results
 
-_OF_ROWS: dict[str, Callable[[Plotted], Chart]] = {
+_ONE_EACH: dict[str, Callable[[Plotted], Chart]] = {
     "fit": fit_chart,
     "residuals": residuals.against_fitted,
     "hist": residuals.histogram,
     "qq": residuals.normal_quantiles,
     "leverage": residuals.against_leverage,
+}
+_BY_PREDICTOR: dict[str, Callable[[Plotted], list[Chart]]] = {
+    "effects": effect_charts,
+    "added": added_charts,
 }
 
 
@@ -25,13 +32,31 @@ class Charts(Analysis):
     needs_leverage = True
 
     def accumulators(self, draft: Fit, asked: Analyses) -> Sequence[Accumulator]:
-        self._points = plot_points(draft) if _OF_ROWS.keys() & asked.plots else None
+        self._points = plot_points(draft, asked.plots) if set(asked.plots) - {"coef"} else None
         return [self._points] if self._points else []
 
     def report(self, fit: Fit, asked: Analyses, results: Results) -> Results:
-        def draw(record: Record, kind: str) -> Chart:
-            if self._points is None or kind not in _OF_ROWS:
-                return coefficient_chart(record)
-            return _OF_ROWS[kind](Plotted(fit, record, results.ranges, self._points))
+        def draw(record: Record, kinds: Sequence[str], every: bool) -> list[Chart]:
+            plotted = Plotted(fit, record, results.ranges, self._points) if self._points else None
+            charts = []
+            for kind in kinds:
+                if kind == "coef" or plotted is None:
+                    charts += coefficient_charts(record, fit.design)
+                else:
+                    charts += _of_rows(plotted, kind, every)
+            return charts
 
         return results._replace(draw=draw)
+
+
+def _of_rows(plotted: Plotted, kind: str, every: bool) -> list[Chart]:
+    if kind in _ONE_EACH:
+        return [_ONE_EACH[kind](plotted)]
+    if kind not in _BY_PREDICTOR:
+        return [residuals.against_column(plotted, *column_names([kind.partition(":")[2]]))]
+    if every and (has_one_curve_a_level(plotted) or is_one_way(plotted)):
+        return []  # the plot of the fit shows it all
+    charts = _BY_PREDICTOR[kind](plotted)
+    if not (charts or every):
+        raise UsageError(f"--plot {kind} needs a predictor")
+    return charts

@@ -3,11 +3,10 @@
 import numpy as np
 
 from regcli.accumulate.extremes import taken
-from regcli.analyses.charts.plotted import CURVE_POINTS, Plotted, ends
+from regcli.analyses.charts.effects import effect_charts
+from regcli.analyses.charts.plotted import Plotted, ends
 from regcli.design.coding import Factor
 from regcli.design.rows import Rows
-from regcli.estimate.model import Model
-from regcli.estimate.saving import model_of
 from regcli.numeric.arrays import Floats
 from regcli.numeric.segments import Segments
 from regcli.results.records import Chart, Series
@@ -17,29 +16,35 @@ _MOST_SEGMENTS, _MOST_LINES = 40, 8
 
 
 def fit_chart(plotted: Plotted) -> Chart:
-    if not _has_one_curve_a_level(plotted):
+    if is_one_way(plotted):
+        return effect_charts(plotted)[0]._replace(name="fit")
+    if not has_one_curve_a_level(plotted):
         return _observed_against_fitted(plotted)
     (name,), record, sample = plotted.ranges, plotted.record, plotted.sample
-    model, response = model_of(plotted.fit, plotted.ranges), record["response"]
-    series = plotted.faint("x", "observed")
-    if len(sample["x"]) <= _MOST_SEGMENTS:
-        series.append(Series("segments", sample["x"], sample["observed"], sample["fitted"]))
+    model, response, x = plotted.answers.model, record["response"], sample[f"value:{name}"]
+    series = plotted.faint(f"value:{name}", "observed")
+    if len(x) <= _MOST_SEGMENTS:
+        series.append(Series("segments", x, sample["observed"], sample["fitted"]))
     for factor in model.design.factors.values():
-        series += _by_level(plotted, model, name, factor)
+        series += _by_level(plotted, name, factor)
     if not model.design.factors:
-        series.append(Series("points", sample["x"], sample["observed"]))
-        series += _curve(model, record["level"], name, plotted.ranges[name][0], {})
+        series.append(Series("points", x, sample["observed"]))
+        series += _curve(plotted, name, plotted.ranges[name][0], {})
     means = {row["name"]: np.array([row["mean"]]) for row in record["variables"]}
     if name in means:
         series.append(Series("marks", means[name], means[response], label="means"))
     title = f"{response} against {name}: the fit and its {percent(record['level'], 6)} band"
-    kind = plotted.fit.frame.table.columns[name].kind
-    x_is_date = kind if kind in ("date", "time") else None
-    labels = name if x_is_date else plotted.label(name), plotted.response_label
-    return Chart("fit", title, *labels, series, plotted.caption, x_is_date=x_is_date)
+    chart = Chart("fit", title, "", "", series, plotted.caption)
+    return plotted.of_response(plotted.along(chart, name))
 
 
-def _has_one_curve_a_level(plotted: Plotted) -> bool:
+def is_one_way(plotted: Plotted) -> bool:
+    formula = plotted.fit.design.formula
+    only = formula.variables[0] if len(formula.variables) == 1 else None
+    return only is not None and only.factor and only.column is not None and not formula.effects
+
+
+def has_one_curve_a_level(plotted: Plotted) -> bool:
     """Whether the model is a function of one numeric column, and of at most one small factor."""
     design, numeric = plotted.fit.design, list(plotted.ranges)
     factors = list(design.factors.values())
@@ -61,24 +66,27 @@ def _observed_against_fitted(plotted: Plotted) -> Chart:
     return Chart("fit", title, f"Fitted {response}", response, series, plotted.caption)
 
 
-def _by_level(plotted: Plotted, model: Model, name: str, factor: Factor) -> list[Series]:
-    series = []
+def _by_level(plotted: Plotted, name: str, factor: Factor) -> list[Series]:
+    series, x, codes = [], f"value:{name}", f"code:{factor.key}"
     for colour, label in enumerate(factor.labels):
         code = int(np.argmax(factor.position == colour))
-        own, every = (taken(p, p["code"] == code) for p in (plotted.sample, plotted.every))
-        series.append(Series("points", own["x"], own["observed"], colour=colour))
-        if len(every["x"]):
-            level, span = plotted.record["level"], ends(every["x"])
-            band, line = _curve(model, level, name, span, {factor.key: code})
+        own, every = (taken(p, p[codes] == code) for p in (plotted.sample, plotted.every))
+        series.append(Series("points", own[x], own["observed"], colour=colour))
+        if len(every[x]):
+            band, line = _curve(plotted, name, ends(every[x]), {factor.key: code})
             series.append(band._replace(colour=colour))
             series.append(line._replace(colour=colour, label=f"{factor.key} = {label}"))
     return series
 
 
 def _curve(
-    model: Model, level: float, name: str, span: Floats, levels: dict[str, int]
+    plotted: Plotted, name: str, span: Floats, levels: dict[str, int]
 ) -> tuple[Series, Series]:
-    x = np.linspace(span[0], span[1], CURVE_POINTS)
+    model, level, x = (
+        plotted.answers.model,
+        plotted.record["level"],
+        plotted.curve_points(name, span),
+    )
     codes = {key: np.full(len(x), code) for key, code in levels.items()}
     rows = Rows(Segments.whole(len(x)), {name: x}, codes)
     y, variance = model.mean_and_variance(rows, model.evaluate(rows).matrix)

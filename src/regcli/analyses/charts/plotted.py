@@ -1,34 +1,51 @@
 """The rows that a chart shows: all of them, or a sample and the footprint of the rest."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 
 from regcli.accumulate.extremes import Points, joined
 from regcli.accumulate.plot_points import Outline, PlotPoints
-from regcli.analyses.ranges import numeric_columns
+from regcli.design.slots import CONSTANT
+from regcli.estimate.answers import Answers
 from regcli.estimate.fitting import Fit
+from regcli.estimate.settings import predictor_columns
+from regcli.formula.expressions import INVERSES
 from regcli.numeric.arrays import Floats
-from regcli.results.records import Record, Series
+from regcli.results.records import Chart, Record, Series
 from regcli.stats.influence import Scales, row_measures
 from regcli.stats.sums_of_squares import SumsOfSquares
+from regcli.words.origins import LOGS
 from regcli.words.units import of_differences, with_unit
 
 CURVE_POINTS = 121
+MOST_PANELS = 9  # of one kind
 
 
-def plot_points(draft: Fit) -> PlotPoints:
+def plot_points(draft: Fit, kinds: Sequence[str]) -> PlotPoints:
     """Charts show a fit without groups, which is group 0."""
-    estimates = draft.estimates
+    estimates, table = draft.estimates, draft.frame.table
     centre, spread = SumsOfSquares(estimates, draft.totals).of_fitted
+    names = [*predictor_columns(draft)[:MOST_PANELS], *draft.frame.request.described]
     outline = Outline(
         centre=float(centre[0]),
         spread=float(spread[0]),
         mean_leverage=float(estimates.parameters[0] / estimates.nobs[0]),
-        column=next(iter(numeric_columns(draft)), None),
-        factor=next((factor.key for factor in draft.design.factors.values()), None),
+        columns=[n for n in names if n in table.columns and n not in table.text_columns],
+        keys=[name for name in names if name in table.levels],
+        added=_added_directions(draft) if "added" in kinds else {},
     )
-    return PlotPoints(draft.frame.table.rows, int(estimates.nobs[0]), outline)
+    return PlotPoints(table.rows, int(estimates.nobs[0]), outline)
+
+
+def _added_directions(draft: Fit) -> dict[int, Floats]:
+    """What the other columns leave of column j is X c / c[j], for c column j of inverse(X'WX)."""
+    inverse, kept = draft.estimates.decomposition.inverse[0], draft.estimates.kept[0]
+    slots = [slot for slot in np.flatnonzero(kept).tolist() if slot != CONSTANT][:MOST_PANELS]
+    return {
+        slot: (inverse @ inverse[slot] / (inverse[slot] @ inverse[slot]))[None] for slot in slots
+    }
 
 
 class Plotted:
@@ -51,12 +68,49 @@ class Plotted:
             self.sampled = f"A sample of {len(self.sample['row']):,} of {record['nobs']:,} rows"
             self.caption = f"{self.sampled}; faint dots mark where the rest lie, outliers and all."
 
+    @cached_property
+    def answers(self) -> Answers:
+        return Answers(self.fit)
+
+    def is_logged(self, name: str) -> bool:
+        """Whether a column enters the model only through its log."""
+        uses = [own.inner for own in self.fit.design.formula.variables if name in own.names]
+        logged = (n.args[0].bare.span for use in uses for n in use.walk() if n.is_call(*LOGS))
+        named = {node.span for use in uses for node in use.names() if node.value == name}
+        return bool(named) and named <= set(logged)
+
+    def along(self, chart: Chart, name: str) -> Chart:
+        """With a column on the x axis: as dates, or on a log scale if the model takes its log."""
+        kind = self.fit.frame.table.columns[name].kind
+        if kind in ("date", "time"):
+            return chart._replace(x_label=name, x_is_date=kind)
+        return chart._replace(x_label=self.label(name), x_is_log=self.is_logged(name))
+
+    def of_response(self, chart: Chart) -> Chart:
+        """With the response on the y axis. A logged one is shown as itself, on a log scale."""
+        node = self.fit.design.formula.response.node.bare
+        if not node.is_call(*LOGS):
+            return chart._replace(y_label=self.response_label)
+        back = INVERSES[node.value]
+        series = [
+            own._replace(y=back(own.y), other=None if own.other is None else back(own.other))
+            for own in chart.series
+        ]
+        return chart._replace(series=series, y_label=self.label(node.args[0].label), y_is_log=True)
+
+    def curve_points(self, name: str, span: Floats, count: int = CURVE_POINTS) -> Floats:
+        return (np.geomspace if self.is_logged(name) else np.linspace)(span[0], span[1], count)
+
     def label(self, name: str) -> str:
         return with_unit(name, self._unit(name))
 
     def _unit(self, name: str) -> str | None:
         unit: str | None = self.record.get("units", {}).get(name)
         return unit
+
+    def layers(self) -> list[tuple[str, Points]]:
+        """The kinds of series that show the rows, each with its own."""
+        return [*([("faint", self.footprint)] if self.footprint else []), ("points", self.sample)]
 
     def faint(self, x: str, y: str) -> list[Series]:
         return [Series("faint", self.footprint[x], self.footprint[y])] if self.footprint else []

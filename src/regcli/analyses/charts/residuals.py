@@ -5,6 +5,7 @@ from statistics import NormalDist
 import numpy as np
 
 from regcli.accumulate.plot_points import TAIL
+from regcli.analyses.charts.effects import MOST_LEVELS, jittered
 from regcli.analyses.charts.plotted import CURVE_POINTS, Plotted, ends
 from regcli.errors import counted
 from regcli.results.records import Chart, Series, row_place
@@ -25,6 +26,31 @@ def against_fitted(plotted: Plotted) -> Chart:
         series=[*plotted.cloud("fitted", "pearson"), zero],
         caption=plotted.caption,
         side=_bars(plotted),
+    )
+
+
+def against_column(plotted: Plotted, name: str) -> Chart:
+    title, table = f"Residuals against {name}", plotted.fit.frame.table
+    if name not in table.text_columns:
+        values = plotted.every[f"value:{name}"]
+        span = ends(values[np.isfinite(values)]) if np.isfinite(values).any() else np.zeros(2)
+        series = [*plotted.cloud(f"value:{name}", "pearson"), Series("guide", span, np.zeros(2))]
+        chart = Chart("residuals", title, "", plotted.residual_label, series, plotted.caption)
+        return plotted.along(chart, name)
+    codes = plotted.every[f"code:{name}"]
+    every = np.unique(codes[codes >= 0])
+    shown = every[:MOST_LEVELS][::-1]
+    place = np.full(len(table.levels[name]) + 1, np.nan)
+    place[shown] = np.arange(len(shown))
+    series = [
+        Series(kind, points["pearson"], jittered(place[points[f"code:{name}"]], points))
+        for kind, points in plotted.layers()
+    ]
+    series.append(Series("guide", np.zeros(2), np.array([-0.5, max(len(shown), 1) - 0.5])))
+    more = f"The first {len(shown)} levels. " if len(every) > len(shown) else ""
+    names = table.levels[name].labels(shown)
+    return Chart(
+        "residuals", title, plotted.residual_label, "", series, more + plotted.caption, names
     )
 
 

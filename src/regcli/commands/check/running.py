@@ -90,7 +90,7 @@ class _Run:
     def fit(self) -> tuple[Results, Fit]:
         diagnose = any(query.needs_diagnosis for query in self.queries)
         diagnose |= any(code in glossary.VERDICTS for code in self.wanted.fail_on)
-        asked = Analyses(diagnose=diagnose)
+        asked = Analyses(diagnose=diagnose, cv=any(query.needs_cv for query in self.queries))
         report, (fit,) = fit_loaded(self.request, self.table, self.formulas, asked)
         return report.models[0], fit
 
@@ -102,7 +102,7 @@ class _Run:
         labels: Mapping[str, Sequence[str]]
         if fitted:
             results, fit = fitted
-            sample, labels, known = fit.frame.sample, results.groups, Known.of(results, fit.design)
+            sample, labels, known = fit.frame.sample, results.groups, Known.of(results, fit)
             groups, judged = sample.groups, ~results.failed
         else:
             assert self.sample is not None

@@ -33,6 +33,10 @@ class Transform(ABC):
     def columns(self, x: Number, constants: Constants) -> list[Number]:
         """From the values of its argument, and its constants by row."""
 
+    @abstractmethod
+    def slopes(self, x: Floats, constants: Constants) -> list[Floats]:
+        """The derivative of each column."""
+
     def spans(self, beside_constant: bool) -> list[str]:
         """The keys of variables that its columns span, for telling nested formulas."""
         return [self.call.key]

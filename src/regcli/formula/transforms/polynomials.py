@@ -62,6 +62,9 @@ class Center(_Recurrence):
     def columns(self, x: Number, constants: Constants) -> list[Number]:
         return [x - constants["mean"]]
 
+    def slopes(self, x: Floats, constants: Constants) -> list[Floats]:
+        return [np.ones(1)]
+
 
 class Scale(Center):
     degree = 1
@@ -71,8 +74,10 @@ class Scale(Center):
         self.step = f"one standard deviation more of {self.inner.label}"
 
     def columns(self, x: Number, constants: Constants) -> list[Number]:
-        count, population_sd = constants["norms"][0] ** 2, constants["norms"][1]
-        return [(x - constants["mean"]) / (population_sd * np.sqrt(count / (count - 1)))]
+        return [(x - constants["mean"]) / _sd(constants)]
+
+    def slopes(self, x: Floats, constants: Constants) -> list[Floats]:
+        return [1 / _sd(constants)]
 
 
 class Poly(_Recurrence):
@@ -94,11 +99,31 @@ class Poly(_Recurrence):
             return [whole_power(x, power) for power in range(1, self.degree + 1)]
         return list(_polynomials(to_double(x - constants["mean"]), constants, self.degree))
 
+    def slopes(self, x: Floats, constants: Constants) -> list[Floats]:
+        """q'[j+1] = (q[j] + (t - centres[j]) q'[j] - norms[j] q'[j-1]) / norms[j+1]."""
+        if self.raw:
+            return [power * x ** (power - 1) for power in range(1, self.degree + 1)]
+        centred, centres, norms = x - constants["mean"], constants["centres"], constants["norms"]
+        values, found = (
+            [1 / norms[0], *_polynomials(centred, constants, self.degree)],
+            [np.zeros(1)] * 2,
+        )
+        for j in range(self.degree):
+            step = values[j] + (centred - centres[j]) * found[-1] - norms[j] * found[-2]
+            found.append(step / norms[j + 1])
+        return found[2:]
+
     def spans(self, beside_constant: bool) -> list[str]:
         if not (self.raw or beside_constant):
             return super().spans(beside_constant)
         base = self.inner.key
         return [base, *(f"{base}^{power}" for power in range(2, self.degree + 1))]
+
+
+def _sd(constants: Constants) -> Floats:
+    count, population_sd = constants["norms"][0] ** 2, constants["norms"][1]
+    sd: Floats = population_sd * np.sqrt(count / (count - 1))
+    return sd
 
 
 def _polynomials(centred: Floats, constants: Constants, degree: int) -> list[Floats]:

@@ -11,7 +11,7 @@ from regcli.render.documents.summary import (
     units_text,
 )
 from regcli.results.records import Results, group_label
-from regcli.words.numbers import Cell, count, rounded_share
+from regcli.words.numbers import Cell, count, rounded, rounded_share
 
 _TABLES = ("coefficients", "baselines")
 
@@ -19,7 +19,9 @@ _TABLES = ("coefficients", "baselines")
 def groups_table(model: Results, digits: int) -> Document:
     first, names = model.record(int(model.failed.argmin())), list(model.groups)
     shown = model._replace(
-        figures={name: model.figures[name] for name in ("nobs", "r_squared")},
+        figures={
+            name: model.figures[name] for name in ("nobs", "r_squared", "cv_rmse") if name in first
+        },
         tables={name: model.tables[name] for name in _TABLES},
         notes=(),
         explain=None,
@@ -34,9 +36,10 @@ def groups_table(model: Results, digits: int) -> Document:
             continue
         front = list(record["group"].values())
         back: list[Cell] = [count(record["nobs"]), rounded_share(record["r_squared"], digits)]
+        back += [rounded(record["cv_rmse"], digits)] if "cv_rmse" in record else []
         for row in record["coefficients"]:
             rows.append([*front, row["term"], *coefficient_cells(row, digits), *back])
-            front, back = [""] * len(front), ["", ""]
+            front, back = [""] * len(front), [""] * len(back)
         if record["baselines"] != first["baselines"]:
             other_baselines.append(
                 f"For {group_label(record['group'])}: {baselines(record['baselines'])}"
@@ -48,7 +51,18 @@ def groups_table(model: Results, digits: int) -> Document:
     return [
         Heading(first["formula"], main=True),
         Paragraph(f"{overview}; {standard_errors(first, counts=False)}", "aside", joined=True),
-        Grid([*names, "Term", *coefficient_header(first), "n", "R²"], rows, len(names) + 1),
+        Grid(
+            [
+                *names,
+                "Term",
+                *coefficient_header(first),
+                "n",
+                "R²",
+                *(["Left-out RMSE"] if "cv_rmse" in first else []),
+            ],
+            rows,
+            len(names) + 1,
+        ),
         *(Paragraph(text, "aside", joined=True) for text in below),
         *failures,
     ]

@@ -11,6 +11,10 @@ from regcli.words.numbers import percent, rounded
 def preamble(heading: Record, notes: Sequence[str]) -> Document:
     intervals = f"{percent(heading['level'], 6)} intervals for the mean and for one new row"
     text = f"Fitted {heading['response']}, with {intervals}"
+    if "solve" in heading:
+        text = (
+            f"The {heading['solve']} that gives each response, with its {_solved_interval(heading)}"
+        )
     document: Document = [
         Heading(heading["formula"], main=True),
         Paragraph(text, "aside", joined=True),
@@ -23,16 +27,35 @@ def one_case(
 ) -> Document:
     (columns,) = rows.map(lambda batch: batch.columns)
     value = {name: rounded(float(own[0]), digits + 1) for name, own in columns.items()}
+    level, equation = percent(heading["level"], 6), f"{heading['response']} = {value.get('fitted')}"
+    labels = {
+        "conf": "For the mean",
+        "pred": "For one new row",
+        "original": "The same, on its own scale",
+    }
+    if "solve" in heading:
+        labels = {"solved": f"For {heading['solve']}"}
+        equation = f"{heading['solve']} = {value['solved']}"
+    elif "original" in value:
+        equation += f", or {value['original']} on its own scale"
     intervals = [
-        ["For the mean", value["conf_low"], value["conf_high"]],
-        ["For one new row", value["pred_low"], value["pred_high"]],
+        [label, value[f"{name}_low"], value[f"{name}_high"]]
+        for name, label in labels.items()
+        if f"{name}_low" in value
     ]
     if columns["extrapolated"][0] == 1:
         notes = ["This case lies outside the data that the model was fitted to.", *notes]
     return [
         Heading(heading["formula"], main=True),
         Paragraph("at " + ", ".join(case), "aside", joined=True),
-        Paragraph(f"{heading['response']} = {value['fitted']}", "equation"),
-        Grid([f"{percent(heading['level'], 6)} interval", "Low", "High"], intervals),
+        Paragraph(equation, "equation"),
+        Grid([f"{level} interval", "Low", "High"], intervals),
         *note_paragraphs([{"message": note} for note in notes]),
     ]
+
+
+def _solved_interval(heading: Record) -> str:
+    readings = (
+        f", for a mean of {heading['replicates']} readings" if heading["replicates"] > 1 else ""
+    )
+    return f"{percent(heading['level'], 6)} interval{readings}"

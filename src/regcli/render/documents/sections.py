@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from regcli.render.documents import answers
 from regcli.render.documents.document import Document, Grid, Heading, Paragraph
 from regcli.results.glossary import BOOLEANS
 from regcli.results.records import Record
@@ -22,6 +23,13 @@ _ROW_TITLES = {
     "conf_high": "Mean high",
     "pred_low": "Row low",
     "pred_high": "Row high",
+    "original": "Original",
+    "original_low": "Original low",
+    "original_high": "Original high",
+    "solved": "Solved",
+    "solved_low": "Low",
+    "solved_high": "High",
+    "solutions": "Solutions",
     "extrapolated": "Extrapolated",
 }
 _DIAGNOSTIC_FIGURES = {
@@ -60,13 +68,15 @@ def row_title(name: str) -> str:
 
 def row_digits(name: str, digits: int) -> int:
     """On the response's scale it takes more digits to see rows differ."""
-    return digits + name.startswith(("observed", "fitted", "conf_", "pred_"))
+    return digits + name.startswith(("observed", "fitted", "conf_", "pred_", "original", "solved"))
 
 
 def rows_grid(rows: Sequence[Record], digits: int) -> Grid:
     def cell(name: str, value: Any) -> Cell:
         if value is None or name in ("file", "line"):
             return str(value or "")
+        if name == "solutions":
+            return str(int(value))
         if name in BOOLEANS:
             return "yes" if value else "no"
         return rounded(value, row_digits(name, digits))
@@ -127,6 +137,10 @@ def _explanation(record: Record, digits: int) -> Document:
 # By the key of the results that each one shows.
 _SECTIONS = {
     "tests": ("Tests", _tests),
+    "estimates": ("Estimates", answers.estimates),
+    "means": ("Means", answers.means),
+    "pairs": ("Pairwise differences", answers.pairs),
+    "slopes": ("Slopes", answers.slopes),
     "anova": ("Analysis of variance, type II", _anova),
     "diagnostics": ("Diagnostics", _diagnostics),
     "explanation": ("In plain words", _explanation),

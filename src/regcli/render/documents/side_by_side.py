@@ -33,6 +33,8 @@ def side_by_side(records: Sequence[Record], models: Sequence[Results], digits: i
         ("Adjusted R²", "adj_r_squared", rounded_share),
         ("Within R²", "within_r_squared", rounded_share),
         ("Residual SD σ", "sigma", rounded),
+        ("Left-out RMSE", "cv_rmse", rounded),
+        ("Left-out R²", "cv_r_squared", rounded_share),
         ("AIC", "aic", rounded),
         ("BIC", "bic", rounded),
     ):

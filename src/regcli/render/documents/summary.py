@@ -4,12 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from regcli.errors import counted, listed
+from regcli.render.documents.answers import inference_cells, inference_header
 from regcli.render.documents.document import Document, Grid, Heading, Panels, Paragraph
 from regcli.render.documents.sections import analysis_sections, note_paragraphs
 from regcli.results.glossary import INTERCEPT
 from regcli.results.records import Record
 from regcli.words.collinearity import equation
-from regcli.words.numbers import Cell, number, percent, rounded, rounded_p, rounded_share
+from regcli.words.numbers import Cell, number, rounded, rounded_p, rounded_share
 from regcli.words.units import place_in
 
 _LONGEST_EQUATION = 8
@@ -20,6 +21,8 @@ _PANELS: dict[str, list[tuple[str, str, Callable[[float | None, int], Cell]]]] =
         ("adj_r_squared", "Adjusted R²", rounded_share),
         ("within_r_squared", "Within R²", rounded_share),
         ("sigma", "Residual SD σ", rounded),
+        ("cv_rmse", "Left-out RMSE", rounded),
+        ("cv_r_squared", "Left-out R²", rounded_share),
         ("f_statistic", "F({df_model}, {df})", rounded),
         ("f_p_value", "p of F", rounded_p),
         ("condition_number", "Condition no.", rounded),
@@ -95,18 +98,13 @@ def units_text(units: Mapping[str, str]) -> str:
 
 
 def coefficient_header(record: Record) -> list[str]:
-    level = percent(record["level"], 6)
-    header = ["Estimate", "Std. error", "t", "p", f"{level} low", f"{level} high"]
+    header = inference_header(record["level"])
     standardized = any("standardized" in row for row in record["coefficients"][:1])
     return [*header, "Standardised"] if standardized else header
 
 
 def coefficient_cells(row: Record, digits: int) -> list[Cell]:
-    cells: list[Cell] = ["dropped", "", "", "", "", ""]
-    if row["estimate"] is not None:
-        cells = [rounded(row[name], digits) for name in ("estimate", "std_error", "statistic")]
-        cells.append(rounded_p(row["p_value"], digits))
-        cells += [rounded(row[name], digits) for name in ("conf_low", "conf_high")]
+    cells = inference_cells(row, digits, "dropped")
     if "standardized" in row:
         cells.append("" if row["standardized"] is None else rounded(row["standardized"], digits))
     return cells

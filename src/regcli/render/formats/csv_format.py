@@ -1,6 +1,6 @@
 """CSV output. Text stays text in a spreadsheet, unless the user wants it verbatim."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,15 @@ import pyarrow.compute as pc
 
 from regcli.numeric import arrow
 from regcli.render.formats.columns import lines, numbers_as_text
-from regcli.results.records import BadRows, Record, Report, Results, RowBatch, RowStream
+from regcli.results.records import (
+    BadRows,
+    Record,
+    Report,
+    Results,
+    ResultTable,
+    RowBatch,
+    RowStream,
+)
 
 _FORMULA = r"^[\t\r]|^\s*[-+=@\x{ff0b}\x{ff0d}\x{ff1d}\x{ff20}]"
 _NUMBER = r"^ *[-+]?[0-9.,]*[0-9][0-9.,]*([eE][-+]?[0-9]+)?%? *$"
@@ -40,7 +48,10 @@ def report_csv(report: Report, table_name: str, verbatim: bool) -> Iterator[Any]
         [] if report.is_single or table_name != "coefficients" else ["nobs", "r_squared", "sigma"]
     )
     models = {n: model for n, model in enumerate(report.models, 1) if table_name in model.tables}
+    models = {n: _flattened(own, table_name, models.values()) for n, own in models.items()}
     first = next(iter(models.values()))
+    if table_name == "coefficients" and "cv_rmse" in first.figures:
+        figures += ["cv_rmse", "cv_r_squared"]
     several = len(report.models) > 1
     ours = ["model", "formula"] if several else []
     ours += [*first.tables[table_name].columns, *figures]
@@ -52,6 +63,37 @@ def report_csv(report: Report, table_name: str, verbatim: bool) -> Iterator[Any]
         for start in range(0, len(model.failed), _GROUPS_AT_ONCE):
             part = slice(start, start + _GROUPS_AT_ONCE)
             yield _rows(_table_columns(model, table_name, part, named, figures, verbatim))
+
+
+def _flattened(model: Results, table_name: str, among: Collection[Results]) -> Results:
+    """Each name of `at` gets a column. Means and their pairs are one table, as are all models'."""
+    if table_name not in ("means", "slopes"):
+        return model
+    groups, parts = len(model.failed), _with_pairs(model, table_name)
+    every = [part for own in among for part in _with_pairs(own, table_name)]
+    columns: dict[str, Any] = {}
+    for name in dict.fromkeys(name for part in every for name in part):
+        sizes = [len(part["estimate"][0]) for part in parts]
+        if any(isinstance(part.get(name), np.ndarray) for part in every):
+            filled = (
+                part.get(name, np.full((groups, n), np.nan))
+                for part, n in zip(parts, sizes, strict=True)
+            )
+            columns[name] = np.hstack(list(filled), dtype=np.float64)
+        else:
+            filled = (part.get(name, [None] * n) for part, n in zip(parts, sizes, strict=True))
+            columns[name] = [cell for own in filled for cell in own]
+    words_first = dict(sorted(columns.items(), key=lambda item: isinstance(item[1], np.ndarray)))
+    return model._replace(tables={table_name: ResultTable.whole(words_first, groups)})
+
+
+def _with_pairs(model: Results, table_name: str) -> list[dict[str, Any]]:
+    def spread(columns: Mapping[str, Any]) -> dict[str, Any]:
+        at = {f"at_{name}": [own[name] for own in columns["at"]] for name in columns["at"][0]}
+        return at | {name: own for name, own in columns.items() if name != "at"}
+
+    names = [table_name, *(["pairs"] if table_name == "means" and "pairs" in model.tables else [])]
+    return [spread(model.tables[name].columns) for name in names]
 
 
 def stream_csv(rows: RowStream, verbatim: bool) -> Iterator[Any]:

@@ -14,7 +14,7 @@ from regcli.render.documents.document import (
     visible,
     word_columns,
 )
-from regcli.render.documents.sections import analysis_sections
+from regcli.render.documents.sections import SECTION_KEYS, analysis_sections
 from regcli.render.documents.summary import summary
 from regcli.results.records import Chart, Record
 from regcli.version import __version__
@@ -24,8 +24,7 @@ def report_page(record: Record, charts: Sequence[Chart], command: str, digits: i
     """The reading in plain words comes before the plots, and the tests after them."""
     from regcli.render.plots.images import inline_svg
 
-    later = {key: record[key] for key in ("tests", "anova", "diagnostics") if key in record}
-    first = {key: value for key, value in record.items() if key not in later}
+    first = {key: own for key, own in record.items() if key not in SECTION_KEYS - {"explanation"}}
     rest = {key: value for key, value in record.items() if key != "explanation"}
     return _template("report.html").render(
         title=record["formula"],

@@ -12,7 +12,9 @@ import numpy as np
 
 from regcli.numeric.arrays import Floats
 from regcli.render.documents.document import visible
+from regcli.render.plots.fonts import fonts_for
 from regcli.render.plots.image_formats import image_format
+from regcli.render.plots.ticks import log_ticks
 from regcli.results.records import Chart, Series
 
 # Okabe and Ito's colours, which people with any common colour blindness can tell apart.
@@ -38,13 +40,23 @@ _STYLE: Any = {
 }
 
 
-def figure_bytes(charts: Sequence[Chart], path: str) -> bytes:
+def figure_bytes(charts: Sequence[Chart], path: str) -> tuple[bytes, str]:
+    """Also gives some characters that no font could draw. SVG leaves fonts to its viewer."""
     kind, content = image_format(path), io.BytesIO()
-    with _figure(charts, "regress") as figure:
+    fonts, lacking = ([], "") if kind == "svg" else fonts_for(_texts(charts))
+    with _figure(charts, "regress", fonts=fonts) as figure:
         figure.savefig(
             content, format=kind, dpi=150, metadata={"Date": None} if kind == "svg" else None
         )
-    return content.getvalue()
+    return content.getvalue(), lacking
+
+
+def _texts(charts: Sequence[Chart]) -> str:
+    parts = [
+        [c.title, c.x_label, c.y_label, *c.y_names, *(s.label or "" for s in c.series)]
+        for c in charts
+    ]
+    return visible("".join(text for own in parts for text in own))
 
 
 def inline_svg(chart: Chart) -> str:
@@ -58,7 +70,9 @@ def inline_svg(chart: Chart) -> str:
 
 
 @contextmanager
-def _figure(charts: Sequence[Chart], salt: str, scale: float = 1.0) -> Iterator[Any]:
+def _figure(
+    charts: Sequence[Chart], salt: str, scale: float = 1.0, fonts: Sequence[str] = ()
+) -> Iterator[Any]:
     logging.getLogger("matplotlib").setLevel(logging.ERROR)
     from matplotlib import rc_context
     from matplotlib.figure import Figure
@@ -68,7 +82,8 @@ def _figure(charts: Sequence[Chart], salt: str, scale: float = 1.0) -> Iterator[
     names = max(len(chart.y_names) for chart in charts)
     size = (_PANEL[0] * columns * scale, max(_PANEL[1] * scale, 0.17 * names + 1) * rows)
     # A glyph that the font lacks is no reason to warn on every label.
-    with rc_context(_STYLE | {"svg.hashsalt": salt}), warnings.catch_warnings(action="ignore"):
+    style = _STYLE | {"svg.hashsalt": salt, "font.family": ["sans-serif", *fonts]}
+    with rc_context(style), warnings.catch_warnings(action="ignore"):
         figure = Figure(figsize=size, layout="constrained")
         panels = figure.subfigures(rows, columns, squeeze=False).ravel()
         for panel, chart in zip(panels, charts, strict=False):
@@ -104,13 +119,24 @@ def _draw(panel: Any, chart: Chart) -> None:
         )
     if chart.y_names:
         axes.set_yticks(range(len(chart.y_names)), [_label(name) for name in chart.y_names])
-    if not chart.x_is_date:
+    for axis, is_log in ((axes.xaxis, chart.x_is_log), (axes.yaxis, chart.y_is_log)):
+        if is_log:
+            _use_log_scale(axes, axis)
+    if not (chart.x_is_date or chart.x_is_log):
         axes.locator_params(axis="x", nbins=6)
     axes.margins(y=0.08)
     axes.set_title(textwrap.fill(visible(chart.title), 48))
     axes.set(xlabel=_label(chart.x_label, 55), ylabel=_label(chart.y_label, 45))
     if chart.caption:
         panel.supxlabel(textwrap.fill(chart.caption, 85), fontsize=8, color="#555555")
+
+
+def _use_log_scale(axes: Any, axis: Any) -> None:
+    axes.set(**{f"{axis.axis_name}scale": "log"})
+    low, high = axis.get_view_interval()
+    values, labels = zip(*log_ticks(low, high, most=7), strict=True)
+    axis.set_ticks(values, labels)
+    axis.set_ticks([], minor=True)
 
 
 def _layer(axes: Any, series: Series, count: int, several: bool) -> Any:
@@ -141,6 +167,8 @@ def _layer(axes: Any, series: Series, count: int, several: bool) -> Any:
             return axes.plot(x, y, color=_INK, linewidth=0.9, linestyle="--", zorder=3)[0]
         case "segments":
             return axes.vlines(x, y, other, _GREY, linewidth=1, zorder=1)
+        case "upright":
+            return axes.vlines(x, y, other, colour, linewidth=2)
         case "intervals":
             return axes.hlines(y, x, other, colour, linewidth=2)
         case "bars":

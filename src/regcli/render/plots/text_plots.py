@@ -1,5 +1,6 @@
 """A chart in the terminal. uniplot draws the curves; points go on by density."""
 
+import math
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -10,8 +11,8 @@ from regcli.numeric.arrays import Floats, Ints
 from regcli.numeric.tolerances import SUM_ROUNDING
 from regcli.render.documents.document import Heading, Paragraph
 from regcli.render.formats.terminal import Line, Screen, draw, printable, render, width_of
+from regcli.render.plots.ticks import log_ticks, ticks
 from regcli.results.records import Chart, Series
-from regcli.words.numbers import short
 
 _COLOURS = ("blue", "yellow", "green", "magenta", "cyan", "red", "bright_blue", "white")
 _WIDEST, _MARGIN, _CROWDED = 150, 13, 400
@@ -33,11 +34,12 @@ _ASCII = _Glyphs("ox#%&svz", ".:o", " ..::::##", ".", "+", "-", "|", "++++")
 
 
 def draw_chart(chart: Chart, screen: Screen) -> str:
+    chart = _on_its_scales(chart)
     canvas = _Canvas(chart, screen)
     count = sum(len(series.x) for series in chart.series if series.kind == "points")
     crowded = count > _CROWDED and chart.name != "qq"
-    order = ["faint", "bars", "band", "guide", "intervals", "line", "points", "marks"]
-    if crowded:
+    order = ["faint", "bars", "band", "guide", "intervals", "upright", "line", "points", "marks"]
+    if crowded and not chart.y_names:
         order = ["faint", "points", "band", "guide", "line", "marks"]
     for kind in order:
         for series in chart.series:
@@ -52,6 +54,29 @@ def draw_chart(chart: Chart, screen: Screen) -> str:
     return render([Heading(chart.title)], screen) + body + render(list(notes), screen)
 
 
+def _on_its_scales(chart: Chart) -> Chart:
+    """Logs are drawn, and the ticks name the values."""
+
+    def scaled(own: Series) -> Series:
+        own = own._replace(x=np.log10(own.x)) if chart.x_is_log else own
+        if chart.y_is_log:
+            other = None if own.other is None else np.log10(own.other)
+            own = own._replace(y=np.log10(own.y), other=other)
+        return own
+
+    return chart._replace(series=list(map(scaled, chart.series)))
+
+
+def _ticks(
+    limits: tuple[float, float], most: float, is_log: bool, date: str | None = None
+) -> list[tuple[float, str]]:
+    if not is_log:
+        return ticks(limits, most, date)
+    return [
+        (math.log10(own), label) for own, label in log_ticks(10 ** limits[0], 10 ** limits[1], most)
+    ]
+
+
 class _Canvas:
     def __init__(self, chart: Chart, screen: Screen) -> None:
         self.chart, self.screen = chart, screen
@@ -61,7 +86,7 @@ class _Canvas:
         self.width = min(screen.width, _WIDEST) - margin
         self.height = len(self.names) or min(max(self.width // 4, 12), 26)
         wide = [s.other for s in chart.series if s.kind in ("bars", "intervals")]
-        tall = [s.other for s in chart.series if s.kind == "band"]
+        tall = [s.other for s in chart.series if s.kind in ("band", "upright")]
         self.x = _limits([*(s.x for s in chart.series), *wide], self.width)
         self.y = _limits([*(s.y for s in chart.series), *tall], self.height)
         if self.names:
@@ -88,7 +113,8 @@ class _Canvas:
                 self.curve(series.x, series.y, "*", f"bold {colour if self.several else 'red'}")
                 self.name_line(series, crowded)
             case "band" if (
-                not self.several and (other - series.y).max() > np.ptp(self.y) / self.height
+                not self.several
+                and np.nanmax(other - series.y, initial=0) > np.ptp(self.y) / self.height
             ):
                 self.curve(series.x[::4], series.y[::4], "'", "dim", joined=False)
                 self.curve(series.x[::4], other[::4], ",", "dim", joined=False)
@@ -101,6 +127,9 @@ class _Canvas:
             case "intervals":
                 steps = np.linspace(series.x, other, 2 * self.width)
                 self.put(steps.ravel(), np.tile(series.y, len(steps)), glyphs.across, colour)
+            case "upright":
+                steps = np.linspace(series.y, other, 2 * self.height)
+                self.put(np.tile(series.x, len(steps)), steps.ravel(), glyphs.upright, colour)
             case "bars":
                 self.bars(series, other, colour)
             case "marks":
@@ -125,9 +154,11 @@ class _Canvas:
         self.cells[at], self.styles[at] = np.array(list(self.glyphs.shades))[shade], colour
 
     def curve(self, x: Floats, y: Floats, glyph: str, style: str, joined: bool = True) -> None:
+        if not (known := np.isfinite(x) & np.isfinite(y)).any():
+            return
         drawn = plot_to_string(
-            y,
-            x,
+            y[known],
+            x[known],
             lines=joined,
             width=self.width,
             height=self.height,
@@ -181,7 +212,9 @@ class _Canvas:
 
     def lines(self) -> list[Line]:
         names = self.names[::-1] or [""] * self.height
-        for value, label in () if self.names else _ticks(self.y, self.height / 2.5):
+        for value, label in (
+            () if self.names else _ticks(self.y, self.height / 2.5, self.chart.y_is_log)
+        ):
             names[self.position(np.array(self.x[:1]), np.array([value]))[0][0]] = label
         corners, rule, side = (
             self.glyphs.corners,
@@ -197,32 +230,14 @@ class _Canvas:
 
     def x_labels(self) -> str:
         text = ""
-        for value, label in _ticks(self.x, self.width / 8, self.chart.x_is_date):
+        for value, label in _ticks(
+            self.x, self.width / 8, self.chart.x_is_log, self.chart.x_is_date
+        ):
             column = self.position(np.array([value]), np.array(self.y[:1]))[1][0]
             start = max(1 + column - len(label) // 2, 0)
             if not text or start > len(text) + 1:
                 text = text.ljust(start) + label
         return text
-
-
-def _ticks(
-    limits: tuple[float, float], most: float, date: str | None = None
-) -> list[tuple[float, str]]:
-    """Round values. uniplot labels only the cells that a value hits dead centre, which is few."""
-    least = np.ptp(limits) / most
-    power = 10 ** np.floor(np.log10(least))
-    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= least)
-    step = max(step, 1) if date else step
-    values = np.arange(np.ceil(limits[0] / step), np.floor(limits[1] / step) + 1) * step
-    if date:
-        moments = values.astype("datetime64[D]" if date == "date" else "datetime64[s]")
-        labels = np.datetime_as_string(
-            moments, "D" if date == "date" or step > 1e5 else "s"
-        ).tolist()
-    else:
-        digits = int(np.log10(np.abs(limits).max() / step)) + 1
-        labels = [short(value, max(digits, 2)) for value in values.tolist()]
-    return list(zip(values.tolist(), labels, strict=True))
 
 
 def _limits(arrays: list[Any], cells: int) -> tuple[float, float]:

@@ -1,0 +1,64 @@
+"""Which of several formulas each question goes to: those that have its terms or its column."""
+
+from collections.abc import Callable, Sequence
+
+from regcli.design.naming import restrictions_on
+from regcli.errors import UsageError
+from regcli.estimate.expressions import require_terms
+from regcli.estimate.fitting import Fit
+from regcli.estimate.settings import find_column
+from regcli.formula.parser import parse_expression
+from regcli.formula.terms import Formula
+from regcli.options import Analyses
+
+
+def by_columns(formulas: Sequence[Formula], asked: Analyses) -> list[Analyses]:
+    """Before the fits. One that suits none goes to all, and fails there."""
+    columns = [[name for own in formula.variables for name in own.names] for formula in formulas]
+
+    def own(texts: Sequence[str], number: int) -> tuple[str, ...]:
+        def suits(text: str, number: int) -> bool:
+            return find_column(text.partition("=")[0], columns[number]) is not None
+
+        return _suited(texts, number, len(formulas), suits)
+
+    return [
+        asked._replace(
+            at=own(asked.at, number),
+            means=next(iter(own([asked.means] if asked.means else [], number)), None),
+            slopes=own(asked.slopes, number),
+        )
+        for number in range(len(formulas))
+    ]
+
+
+def by_terms(fits: Sequence[Fit], asked: Sequence[Analyses]) -> list[Analyses]:
+    """After them, once the coefficients have their names."""
+
+    def tests(text: str, number: int) -> bool:
+        return _works(lambda: restrictions_on(fits[number].design, text))
+
+    def estimates(text: str, number: int) -> bool:
+        return _works(lambda: require_terms(fits[number], parse_expression(text)))
+
+    return [
+        own._replace(
+            test=_suited(own.test, number, len(fits), tests),
+            estimate=_suited(own.estimate, number, len(fits), estimates),
+        )
+        for number, own in enumerate(asked)
+    ]
+
+
+def _suited(
+    texts: Sequence[str], number: int, count: int, suits: Callable[[str, int], bool]
+) -> tuple[str, ...]:
+    return tuple(t for t in texts if suits(t, number) or not any(suits(t, n) for n in range(count)))
+
+
+def _works(attempt: Callable[[], object]) -> bool:
+    try:
+        attempt()
+    except UsageError:
+        return False
+    return True

@@ -1,0 +1,84 @@
+"""The tables of --estimate, --at, --means and --slopes."""
+
+from collections.abc import Sequence
+
+from regcli.render.documents.document import Document, Grid, Paragraph
+from regcli.results.records import Record
+from regcli.words.numbers import Cell, percent, rounded, rounded_p, short
+
+_UNIDENTIFIED = "not identified"
+
+
+def inference_header(level: float) -> list[str]:
+    return ["Estimate", "Std. error", "t", "p", *_interval(level)]
+
+
+def inference_cells(row: Record, digits: int, undefined: str = _UNIDENTIFIED) -> list[Cell]:
+    if row["estimate"] is None:
+        return [undefined, "", "", "", "", ""]
+    cells = [rounded(row[name], digits) for name in ("estimate", "std_error", "statistic")]
+    cells.append(rounded_p(row["p_value"], digits))
+    return cells + [rounded(row[name], digits) for name in ("conf_low", "conf_high")]
+
+
+def estimates(record: Record, digits: int) -> Document:
+    rows = record["estimates"]
+    cells = [[row["expression"], *inference_cells(row, digits)] for row in rows]
+    return [Grid(["Expression", *inference_header(record["level"])], cells), *_asides(rows)]
+
+
+def means(record: Record, digits: int) -> Document:
+    rows, level = record["means"], record["level"]
+    names = [
+        name
+        for name in ("std_error", "conf_low", "conf_high", "pred_low", "pred_high")
+        if name in rows[0]
+    ]
+    header = [f"Mean {record['response']}", "Std. error", *_interval(level), "Row low", "Row high"]
+    cells: list[list[Cell]] = []
+    for row in rows:
+        figures = [rounded(row[name], digits) for name in ("estimate", *names)]
+        figures = figures if row["estimate"] is not None else [_UNIDENTIFIED, *[""] * len(names)]
+        cells.append([*_at(row), *figures])
+    outside = [", ".join(map(str, _at(row))) for row in rows if row["extrapolated"]]
+    remarks = [
+        "Row low and high bound one new row." if "pred_low" in names else "",
+        "" if "pred_low" in names else "Averaged over the other predictors, in the rows used.",
+        f"Outside the data: {'; '.join(outside)}." if outside else "",
+    ]
+    if "effects" in record and any(row["std_error"] is None for row in rows):
+        remarks.append("With fixed effects and these errors, only differences have an interval.")
+    grid = Grid([*rows[0]["at"], *header[: len(names) + 1]], cells, len(rows[0]["at"]))
+    return [grid, *_asides(rows, *remarks)]
+
+
+def pairs(record: Record, digits: int) -> Document:
+    rows = record["pairs"]
+    header = [*rows[0]["at"], "Difference", *inference_header(record["level"])]
+    cells = [[*_at(r), f"{r['level']} - {r['versus']}", *inference_cells(r, digits)] for r in rows]
+    remark = "The p-values and intervals allow for all pairs at once, by Tukey's method."
+    return [Grid(header, cells, len(rows[0]["at"]) + 1), *_asides(rows, remark)]
+
+
+def slopes(record: Record, digits: int) -> Document:
+    rows = record["slopes"]
+    header = ["Column", *rows[0]["at"], *inference_header(record["level"])]
+    cells = [[row["column"], *_at(row), *inference_cells(row, digits)] for row in rows]
+    remark = f"The change in {record['response']} for a unit, averaged over the rows used."
+    return [Grid(header, cells, len(rows[0]["at"]) + 1), *_asides(rows, remark)]
+
+
+def _interval(level: float) -> list[str]:
+    return [f"{percent(level, 6)} low", f"{percent(level, 6)} high"]
+
+
+def _at(row: Record) -> list[Cell]:
+    return [own if isinstance(own, str) else short(own, 12) for own in row["at"].values()]
+
+
+def _asides(rows: Sequence[Record], *remarks: str) -> Document:
+    if any(row["estimate"] is None for row in rows):
+        why = "it needs a collinear term, a level without rows, or a term that is undefined there"
+        remarks = (*remarks, f"Not identified: {why}.")
+    text = " ".join(filter(None, remarks))
+    return [Paragraph(text, "aside", joined=True)] if text else []
