@@ -7,7 +7,7 @@ JSON_KEY_BYTES = 8 * 2**20  # of JSON Lines, in which the columns are looked for
 FORMULA_CHARACTERS = 100_000
 FORMULA_NESTING = 100
 POLY_DEGREE = 30
-CASES = 1_000  # combinations of --at and --means, and as many pairs
+CASES = 2_000  # combinations of --at and --means, and as many pairs
 LAGS = 2_000
 # Groups times columns squared: as much as one model of the widest design needs.
 GROUP_CELLS = (DESIGN_COLUMNS + 2) ** 2

@@ -44,22 +44,24 @@ class RowScope(ColumnScope):
 
     def slopes_of(self, variable: Variable, column: str) -> list[Number]:
         """The derivatives of the variable's columns by one of the input's."""
+        if variable.transform:
+            return [*self._transform_slopes(variable.transform, column)]
+        return [self._slope(variable.inner, column)]
+
+    def _slope(self, node: Node, column: str) -> Floats:
         from regcli.formula.derivatives import derivative
 
-        def through(transform: Transform) -> list[Floats]:
-            constants = self.learned[transform.constants_key] if transform.shapes else {}
-            x, inner = to_double(evaluate(transform.inner, self)), of_any(transform.inner)
-            return [own * inner for own in transform.slopes(x, self.by_row(constants))]
+        def of_leaf(leaf: Node) -> Floats | None:
+            if transform := transform_of(leaf):
+                return self._transform_slopes(transform, column)[0]
+            return np.full(1, float(leaf.value == column)) if leaf.kind == "name" else None
 
-        def of_leaf(node: Node) -> Floats | None:
-            if transform := transform_of(node):
-                return through(transform)[0]
-            return np.full(1, float(node.value == column)) if node.kind == "name" else None
+        return derivative(node, self, of_leaf)
 
-        def of_any(node: Node) -> Floats:
-            return derivative(node, self, of_leaf)
-
-        return [*through(variable.transform)] if variable.transform else [of_any(variable.inner)]
+    def _transform_slopes(self, transform: Transform, column: str) -> list[Floats]:
+        constants = self.learned[transform.constants_key] if transform.shapes else {}
+        x, inner = to_double(evaluate(transform.inner, self)), self._slope(transform.inner, column)
+        return [own * inner for own in transform.slopes(x, self.by_row(constants))]
 
 
 class CheckedValues:
