@@ -6,6 +6,7 @@ LINE_BYTES = 16 * 2**20
 JSON_KEY_BYTES = 8 * 2**20  # of JSON Lines, in which the columns are looked for
 FORMULA_CHARACTERS = 100_000
 FORMULA_NESTING = 100
+SPLINE_DF = 100
 POLY_DEGREE = 30
 CASES = 2_000  # combinations of --at and --means, and as many pairs
 LAGS = 2_000

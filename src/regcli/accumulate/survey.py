@@ -1,6 +1,6 @@
 """The passes before a fit: its groups, the rows lost, the levels in use, and constants."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -61,16 +61,27 @@ def find_levels(table: Table, sample: Sample, keys: Sequence[str]) -> dict[str, 
 def learn_constants(table: Table, sample: Sample, transforms: Sequence[Transform]) -> Learned:
     """Each transform runs the passes that it needs, on just the columns concerned."""
     learned: dict[str, Constants] = {}
+    for transform in transforms:
+        values = partial(_argument, sample, dict(learned), transform.inner)
+        learned[transform.constants_key] = transform.learn(_Survey(table, sample, values))
+    return learned
 
-    def total(inner: Node, summands: Summands, known: Constants) -> Mapping[str, Floats]:
-        measure = partial(_sum_summands, sample, dict(learned), inner, summands, known)
-        sums = GroupSums(sample.groups.size, measure)
-        run_pass(table, sample, [sums], _STAGE)
+
+class _Survey(NamedTuple):
+    table: Table
+    sample: Sample
+    values: Callable[[UsedRows], Floats]
+
+    def total(self, summands: Summands, known: Constants) -> Mapping[str, Floats]:
+        measure = partial(_sum_summands, self.values, summands, known)
+        sums = GroupSums(self.sample.groups.size, measure)
+        run_pass(self.table, self.sample, [sums], _STAGE)
         return sums.totals
 
-    for transform in transforms:
-        learned[transform.constants_key] = transform.learn(partial(total, transform.inner))
-    return learned
+    def quantiles(self, shares: Floats) -> Floats:
+        from regcli.accumulate.quantiles import quantiles
+
+        return quantiles(self.table, self.sample, self.values, shares)
 
 
 class _Pairs(Batches[Ints]):
@@ -114,16 +125,15 @@ def _count_rows(sample: Sample, block: Block) -> dict[Cause | str, tuple[Ints, I
     return counts | {cause: counted(rows) for cause, rows in lost.items()}
 
 
-def _sum_summands(
-    sample: Sample,
-    learned: Learned,
-    inner: Node,
-    summands: Summands,
-    known: Constants,
-    rows: UsedRows,
-) -> tuple[Ints, dict[str, Floats]]:
-    scope = RowScope(rows, sample.comparisons, learned)
-    values = to_double(evaluate(inner, scope))
+def _argument(sample: Sample, learned: Learned, inner: Node, rows: UsedRows) -> Floats:
+    values = to_double(evaluate(inner, RowScope(rows, sample.comparisons, learned)))
     values = np.where(np.isfinite(values), values, 0)  # the fit reports such a value
-    found = summands(values, scope.by_row(known))
-    return rows.segments.ids, {name: rows.segments.sum(own) for name, own in found.items()}
+    return np.broadcast_to(values, rows.size)
+
+
+def _sum_summands(
+    values: Callable[[UsedRows], Floats], summands: Summands, known: Constants, rows: UsedRows
+) -> tuple[Ints, dict[str, Floats]]:
+    segments = rows.segments
+    found = summands(values(rows), {name: segments.spread(own) for name, own in known.items()})
+    return segments.ids, {name: segments.sum(own) for name, own in found.items()}

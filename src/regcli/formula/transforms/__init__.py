@@ -3,10 +3,16 @@
 from regcli.formula.syntax import Node, named_arguments
 from regcli.formula.transforms.base import Constants, Summands, Transform
 from regcli.formula.transforms.polynomials import Center, Poly, Scale
+from regcli.formula.transforms.splines import NaturalSpline
 
 __all__ = ["NESTING", "TRANSFORMS", "Constants", "Summands", "Transform", "transform_of"]
 
-TRANSFORMS: dict[str, type[Transform]] = {"center": Center, "scale": Scale, "poly": Poly}
+TRANSFORMS: dict[str, type[Transform]] = {
+    "center": Center,
+    "scale": Scale,
+    "poly": Poly,
+    "ns": NaturalSpline,
+}
 NESTING = tuple(name for name, kind in TRANSFORMS.items() if kind.nests)
 
 

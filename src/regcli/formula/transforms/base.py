@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import ClassVar
+from typing import ClassVar, Protocol
 
 from regcli.formula.syntax import Node
 from regcli.numeric.arrays import Bools, Floats
@@ -12,8 +12,16 @@ Constants = Mapping[str, Floats]
 """Named arrays, saved as they are. Their first axis is the group; given by row, their last."""
 
 Summands = Callable[[Floats, Constants], Mapping[str, Floats]]
-Total = Callable[[Summands, Constants], Mapping[str, Floats]]
-"""One pass: each group's sums of `summands(x, constants by row)`, which must be picklable."""
+
+
+class Survey(Protocol):
+    """Passes over the values of a transform's argument in the rows used."""
+
+    def total(self, summands: Summands, known: Constants) -> Mapping[str, Floats]:
+        """Each group's sums of `summands(x, known by row)`, which must be picklable."""
+
+    def quantiles(self, shares: Floats) -> Floats:
+        """(group, share)."""
 
 
 class Transform(ABC):
@@ -53,7 +61,7 @@ class Transform(ABC):
         """Calls with one key share their constants. The one that needs the most learns them."""
         return self.call.key
 
-    def learn(self, total: Total) -> Constants:
+    def learn(self, survey: Survey) -> Constants:
         return {}
 
     def unfit(self, constants: Constants) -> tuple[Bools, str] | None:

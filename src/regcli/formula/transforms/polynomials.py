@@ -14,7 +14,7 @@ import numpy as np
 from regcli import limits
 from regcli.errors import UsageError
 from regcli.formula.syntax import Node
-from regcli.formula.transforms.base import Constants, Total, Transform
+from regcli.formula.transforms.base import Constants, Survey, Transform
 from regcli.numeric.arrays import Bools, Floats
 from regcli.numeric.double_double import Number, to_double, whole_power
 from regcli.numeric.tolerances import DEGENERATE_POWER, varies
@@ -31,13 +31,13 @@ class _Recurrence(Transform):
     def constants_key(self) -> str:
         return self.inner.key
 
-    def learn(self, total: Total) -> Constants:
+    def learn(self, survey: Survey) -> Constants:
         """A pass for the mean, and one for each degree."""
-        sums = total(_count_and_sum, {})
+        sums = survey.total(_count_and_sum, {})
         mean, norms = sums["moment"] / sums["mass"], np.sqrt(sums["mass"])[:, None]
         known = {"mean": mean, "centres": np.zeros_like(norms), "norms": norms}
         for degree in range(1, self.degree + 1):
-            sums = total(partial(_mass_and_moment, degree), known)
+            sums = survey.total(partial(_mass_and_moment, degree), known)
             centres = np.c_[known["centres"], sums["moment"] / sums["mass"]]
             norms = np.c_[known["norms"], np.sqrt(sums["mass"])]
             known = {"mean": mean, "centres": centres, "norms": norms}
