@@ -81,6 +81,18 @@ def test_each_kind_of_term(regress, formula, y, phrases):
     assert ("held constant" in text) == (formula == "y ~ x + z")
 
 
+@pytest.mark.parametrize("formula", ["y ~ x*g + x^2", "y ~ x*z*g", "y ~ x*g + x*z"])
+def test_no_slope_is_read_at_the_zero_of_another_term(regress, formula):
+    text = reading(regress, formula, X * (1 + 2 * B) + X * Z + X**2)
+    assert "For b it is" not in text
+
+
+def test_a_switch_in_an_interaction_has_no_units(regress):
+    text = reading(regress, "y ~ x*d", X * (1 + 2 * B))
+    assert "where d is 1, not 0, it changes by 2 " in text
+    assert "unit more of d" not in text
+
+
 def test_a_large_p_value_is_not_read_as_no_effect(regress):
     text = reading(regress, "y ~ x", 0 * X, noise=1)
     assert "not to say that it is zero" in text

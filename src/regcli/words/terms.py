@@ -62,7 +62,7 @@ class TermReader:
     def paragraphs(self) -> Iterator[str]:
         curves = self.curves()
         curved = {term for terms in curves.values() for term in terms}
-        terms = [term for term in self.estimated if term not in curved]
+        terms = [term for term in self.estimated if not (term in curved or self.is_inner(term))]
         yield from (self.curve(name, own) for name, own in islice(curves.items(), _MOST_TERMS))
         yield from (self.read_inside(own) for own in self.inside if (own,) in curved)
         for term in terms[:_MOST_TERMS]:
@@ -119,7 +119,9 @@ class TermReader:
             ]
         else:
             name = variable.names[0]
-            text = f"What one unit more of {name} goes with, on average, depends on {partner}."
+            step = f"{name} being 1, not 0," if self.is_binary(variable) else None
+            text = f"What {step or f'one unit more of {name}'} goes with, on average, "
+            text += f"depends on {partner}."
             leads = [f"Where {own}:" for own in at]
         for lead, row in dict(zip(leads, rows, strict=True)).items():
             if row["estimate"] is not None:
@@ -141,7 +143,7 @@ class TermReader:
 
     def interaction(self, term: Term) -> str:
         numeric, rows = [v for v in term if not v.factor], self.estimated[term]
-        if len(term) > 2 or any(variable.transform for variable in term):
+        if len(term) > 2 or any(variable.transform for variable in term) or self.sharing(term):
             return (
                 f"Through {term_label(term)}, the link of each of these variables with "
                 f"{self.response.name} depends on the others. --at and --slopes show it."
@@ -153,8 +155,11 @@ class TermReader:
             amount = short(rows[0][1]["estimate"]) + self.interval(rows[0][1], None)
             if all(map(self.is_binary, numeric)):
                 return f"The gap for {first} depends on {second}: being 1 in both adds {amount}"
-            text = f"The slope of {first} depends on {second}, so it has no one value"
-            return f"{text}: with each unit of {second} it changes by {amount}"
+            slope, other = sorted(numeric, key=self.is_binary)
+            step = f"with each unit of {other.label}"
+            step = f"where {other.label} is 1, not 0," if self.is_binary(other) else step
+            text = f"The slope of {slope.label} depends on {other.label}, so it has no one value"
+            return f"{text}: {step} it changes by {amount}"
         text = f"The differences between levels of {first} depend on {second}."
         for parts, row in rows[:_MOST_LEVELS]:
             text += f" The combination of {parts[0].level} and {parts[1].level}"
@@ -165,15 +170,25 @@ class TermReader:
         (factor,) = (part.label for part in term if part is not variable)
         main = [row["estimate"] for _, row in self.estimated.get((variable,), [])]
         text = f"The slope of {variable.label} depends on {factor}, so it has no one value."
+        alone = self.sharing((variable,)) == [term]  # or else only differences hold everywhere
         for parts, row in rows[:_MOST_LEVELS]:
             (level,) = (part for part in parts if part.level is not None)
-            relation = "is"
+            relation = "is" if alone else "adds"
             if self.relative[term, level.variable]:
-                own = f"is {short(main[0] + row['estimate'])}, and " if main else ""
+                own = f"is {short(main[0] + row['estimate'])}, and " if main and alone else ""
                 relation = f"{own}differs from that for {self.baselines[factor]} by"
             text += f" For {level.level} it {relation} {short(row['estimate'])}"
             text += self.interval(row, None)
         return text
+
+    def is_inner(self, term: Term) -> bool:
+        """An interaction within a higher one, which speaks for it."""
+        return len(term) > 1 and any(set(term) < set(own) for own in self.estimated)
+
+    def sharing(self, term: Term) -> list[Term]:
+        """The other terms that have all of its columns, and so change what it means."""
+        columns = set(term_columns(term))
+        return [own for own in self.estimated if own != term and columns <= set(term_columns(own))]
 
     def curves(self) -> dict[str, list[Term]]:
         """The columns that enter through several terms of their own, or through a polynomial."""
