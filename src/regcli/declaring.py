@@ -36,9 +36,9 @@ class Declared(NamedTuple):
     def checked(self, value: Any) -> Any:
         """As its group holds it. One text is a list of one, and a mapping is NAME=VALUE."""
         if self.kind is tuple and isinstance(value, Mapping):
-            value = [f"{name}={own}" for name, own in value.items()]
+            value = [f"{name}={own}" for name, given in value.items() for own in _each(given)]
         if self.kind is tuple and isinstance(value, Iterable):
-            value = (value,) if isinstance(value, str) else tuple(value)
+            value = _each(value)
         if not _is_of_kind(value, self.kind):
             raise UsageError(f"{self.flag} takes {_KIND_NAMES[self.kind]}")
         choices, within = self.option.choices, self.option.within
@@ -72,6 +72,10 @@ def pick(group: type[Group], given: Mapping[str, Any]) -> Group:
     if validate := getattr(picked, "validate", None):
         validate()
     return picked
+
+
+def _each(value: Any) -> tuple[Any, ...]:
+    return tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
 
 
 def _is_of_kind(value: Any, kind: type) -> bool:

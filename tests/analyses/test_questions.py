@@ -12,6 +12,8 @@ from scipy import stats
 from statsmodels.regression.linear_model import RegressionResults
 from support import close, codes, column, same, synthetic, write
 
+import regcli
+
 TERMS = {
     "a^2": "I(a**2)",
     "log(b)": "np.log(b)",
@@ -217,3 +219,15 @@ def test_gates_and_tables(regress):
 def test_bad_questions(regress, asked, cause):
     frame = synthetic(rows=600).assign(k=[f"k{n % 150}" for n in range(600)])
     assert cause in regress.refused(write("d.csv", frame), "y ~ a + g + k", *asked, status=2)
+
+
+def test_a_column_that_is_also_a_factor_has_no_slope(regress):
+    data = write("d.csv", synthetic())
+    assert "steps" in regress.refused(data, "y ~ C(year) + year:a", "--slopes", "year", status=2)
+
+
+@pytest.mark.parametrize("values", [[1, 2], range(1, 3), np.array([1, 2]), pd.Series([1.0, 2.0])])
+def test_python_takes_any_sequence_of_values(values):
+    frame = synthetic()
+    means = regcli.fit(frame, "y ~ a", at={"a": values}).to_dict()
+    close(column(means, "estimate", "means"), np.polyval(np.polyfit(frame.a, frame.y, 1), [1, 2]))

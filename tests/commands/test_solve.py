@@ -77,3 +77,18 @@ def test_the_original_scale(regress, name, back):
         [row["original"], row["original_low"], row["original_high"]],
         back([*want.predicted_mean, *want.conf_int(obs=True)[0]]),
     )
+
+
+def test_a_date_is_solved_as_a_date(regress):
+    days = pd.Timestamp("2024-01-01") + pd.to_timedelta(X, "D")
+    data = write("d.csv", pd.DataFrame({"day": days, "y": 2 * X + NOISE}))
+    regress.ok(data, "y ~ day", "--save", "m.json")
+    solve = ("predict", "m.json", "--solve", "day", "--at", "y=8")
+    assert "day = 2024-01-05" in regress.ok(*solve)
+    assert "days since 1970" in regress(*solve, "--json").err
+    assert "--solve finds day" in regress.refused(*solve, "--at", "day=2024-01-01", status=2)
+
+
+def test_an_undefined_response_is_told(regress):
+    saved(regress, np.exp(X + NOISE), "log(y) ~ x")
+    assert "line 3, a gap or an undefined term" in solved(regress, [9, -1])[1]

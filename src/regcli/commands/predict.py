@@ -28,6 +28,7 @@ from regcli.numeric.tolerances import varies
 from regcli.options import PredictOptions, ReadOptions
 from regcli.results import glossary
 from regcli.results.records import Record, RowStream
+from regcli.sources.cells import dates
 from regcli.sources.opening import Inputs, Typed
 from regcli.sources.reading import Wanted, read_table
 from regcli.sources.table import Block, Table
@@ -100,8 +101,12 @@ def _solved(
         needs = "the fixed effects' errors are not kept"
         needs = needs if model.effects else f"they need the weight {restored.saved.options.weights}"
         notes.append(f"There are no intervals: {needs}.")
+    heading = heading | {"solve": column, "replicates": replicates}
+    if unit := dates.UNITS.get(restored.columns[column].kind):
+        heading["unit"] = unit
+        notes.append(f"As a number, {column} is in {unit}.")
     rows = row_stream(table, glossary.SOLVED, solver.solve, solve.MOST_ROWS)
-    return Prediction(heading | {"solve": column, "replicates": replicates}, rows, notes, None)
+    return Prediction(heading, rows, notes, None)
 
 
 def _unknown(restored: Restored, options: PredictOptions) -> list[str]:
@@ -123,6 +128,8 @@ def one_case(restored: Restored, values: Mapping[str, str], options: PredictOpti
     needed, weighing = _required(restored, options)
     known = {name.casefold() for name in (needed | weighing).names}
     for name in values:
+        if name.casefold() in map(str.casefold, _unknown(restored, options)):
+            raise UsageError(f"--solve finds {name}, so --at cannot set it")
         if name.casefold() not in known:
             hint = suggestion(name, needed.names, "predictors")
             raise UsageError(f"the model has no predictor {quoted(name)}", hint=hint)

@@ -19,6 +19,7 @@ MOST_ROWS = 2**12  # of a block, each of which is tried at every point of a grid
 _TROUBLES = (
     "no {} gives the response",
     "more than one {} gives the response",
+    "a gap or an undefined term leaves {} unknown",
     "the band never leaves the response, so {} has no bounded interval",
 )
 
@@ -56,14 +57,14 @@ class Solver(NamedTuple):
         for trouble, place in sorted(places.items()):
             where = f"In {counted(counts[trouble], 'row')}, first on {place.unit} {place.line}, "
             text = _TROUBLES[trouble].format(self.calibration.column)
-            if has_intervals or trouble < 2:
+            if has_intervals or trouble < 3:
                 notes.append(f"{where if table.rows > 1 else 'Here '}{text}.")
         return notes
 
 
 def _troubles(solver: Solver, block: Block) -> dict[int, tuple[int, Place]]:
     _, low, _, count, _ = solver.solve(block)
-    kinds = enumerate([count == 0, count > 1, (count == 1) & np.isnan(low)])
+    kinds = enumerate([count == 0, count > 1, np.isnan(count), (count == 1) & np.isnan(low)])
     return {
         n: (int(rows.sum()), block.place(int(rows.argmax()))) for n, rows in kinds if rows.any()
     }

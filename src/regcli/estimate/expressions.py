@@ -26,7 +26,9 @@ def slope_case(fit: Fit, name: str, settings: Sequence[Setting] = ()) -> Case:
     smooth = (
         own for own in fit.design.formula.variables if not (own.factor or is_condition(own.inner))
     )
-    if name in fit.frame.table.text_columns or not any(name in own.names for own in smooth):
+    is_factor = any(own.key == name for own in fit.design.factors.values())
+    is_factor |= name in fit.frame.table.text_columns
+    if is_factor or not any(name in own.names for own in smooth):
         hint = "It moves the fit in steps. Compare those with --means or --at."
         raise UsageError(f"{name} has no slope", hint=hint)
     return Case(settings, name)

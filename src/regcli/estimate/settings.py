@@ -123,5 +123,6 @@ def _number(name: str, text: str, column: Column) -> float:
     value = float(label_values(arrow.strings([text]), column, ReadOptions())[0][0])
     if not np.isfinite(value) or column.kind == "boolean" or unit not in ("", column.unit):
         wanted = {"boolean": "TRUE or FALSE", "number": "a number"}.get(column.kind, "a date")
-        raise UsageError(f"{name} takes {wanted}, and {quoted(text)} is none")
+        hint = "For several values, repeat --at." if "," in text else None
+        raise UsageError(f"{name} takes {wanted}, and {quoted(text)} is none", hint=hint)
     return value

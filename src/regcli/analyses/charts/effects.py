@@ -62,7 +62,7 @@ def _curve(plotted: Plotted, name: str) -> Chart:
     ]
     series += [Series("band", x, low, high), Series("line", x, y, label="adjusted fit")]
     title = f"{plotted.record['response']} along {name}, with its {_level(plotted)} band"
-    chart = Chart("effects", title, "", "", series, _caption(plotted))
+    chart = Chart("effects", title, "", "", series, _caption(plotted, y))
     return plotted.of_response(plotted.along(chart, name))
 
 
@@ -84,7 +84,7 @@ def _means(plotted: Plotted, name: str) -> Chart:
     more = f" The first {len(levels)} of {len(every):,} levels." if len(every) > len(levels) else ""
     names = [str(level.shown) for level in levels]
     return Chart(
-        "effects", title, plotted.response_label, "", series, _caption(plotted) + more, names
+        "effects", title, plotted.response_label, "", series, _caption(plotted, mean) + more, names
     )
 
 
@@ -99,9 +99,11 @@ def _level(plotted: Plotted) -> str:
     return percent(plotted.record["level"], 6)
 
 
-def _caption(plotted: Plotted) -> str:
+def _caption(plotted: Plotted, means: Floats) -> str:
     alone = len(predictor_columns(plotted.fit)) == 1 and not plotted.fit.effects
     adjusted = "" if alone else "Averaged over the other predictors; dots add each row's residual."
+    if np.isnan(means).any():
+        adjusted += " It is blank where the data cannot identify it."
     return f"{adjusted} {plotted.caption}".strip()
 
 

@@ -46,6 +46,8 @@ def means(record: Record, digits: int) -> Document:
         "" if "pred_low" in names else "Averaged over the other predictors, in the rows used.",
         f"Outside the data: {'; '.join(outside)}." if outside else "",
     ]
+    if "weights" in record and all(row.get("pred_low", 0) is None for row in rows):
+        remarks.append(f"One new row needs a positive weight, {record['weights']}, from --at.")
     if "effects" in record and any(row["std_error"] is None for row in rows):
         remarks.append("With fixed effects and these errors, only differences have an interval.")
     grid = Grid([*rows[0]["at"], *header[: len(names) + 1]], cells, len(rows[0]["at"]))
@@ -64,7 +66,7 @@ def slopes(record: Record, digits: int) -> Document:
     rows = record["slopes"]
     header = ["Column", *rows[0]["at"], *inference_header(record["level"])]
     cells = [[row["column"], *_at(row), *inference_cells(row, digits)] for row in rows]
-    remark = f"The change in {record['response']} for a unit, averaged over the rows used."
+    remark = f"The rate of change in {record['response']} per unit, averaged over the rows used."
     return [Grid(header, cells, len(rows[0]["at"]) + 1), *_asides(rows, remark)]
 
 

@@ -1,10 +1,14 @@
 """Predictions for people."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+import numpy as np
+
+from regcli.numeric.arrays import Floats
 from regcli.render.documents.document import Document, Grid, Heading, Paragraph
 from regcli.render.documents.sections import note_paragraphs
 from regcli.results.records import Record, RowStream
+from regcli.sources.cells import dates
 from regcli.words.numbers import percent, rounded
 
 
@@ -34,6 +38,7 @@ def one_case(
         "original": "The same, on its own scale",
     }
     if "solve" in heading:
+        value |= _as_dates(columns, heading["unit"]) if "unit" in heading else {}
         labels = {"solved": f"For {heading['solve']}"}
         equation = f"{heading['solve']} = {value['solved']}"
     elif "original" in value:
@@ -52,6 +57,15 @@ def one_case(
         Grid([f"{level} interval", "Low", "High"], intervals),
         *note_paragraphs([{"message": note} for note in notes]),
     ]
+
+
+def _as_dates(columns: Mapping[str, Floats], unit: str) -> dict[str, str]:
+    kind = next(kind for kind, own in dates.UNITS.items() if own == unit)
+    return {
+        name: dates.spell(np.round(own) * dates.UNIT_SECONDS[kind])[0]
+        for name, own in columns.items()
+        if name.startswith("solved") and np.isfinite(own[0])
+    }
 
 
 def _solved_interval(heading: Record) -> str:

@@ -230,9 +230,8 @@ class _Canvas:
 
     def x_labels(self) -> str:
         text = ""
-        for value, label in _ticks(
-            self.x, self.width / 8, self.chart.x_is_log, self.chart.x_is_date
-        ):
+        most = self.width / (13 if self.chart.x_is_date else 8)
+        for value, label in _ticks(self.x, most, self.chart.x_is_log, self.chart.x_is_date):
             column = self.position(np.array([value]), np.array(self.y[:1]))[1][0]
             start = max(1 + column - len(label) // 2, 0)
             if not text or start > len(text) + 1:
