@@ -41,8 +41,7 @@ def _numeric_partners(fit: Fit) -> dict[Variable, str]:
 
 
 def _is_readable(variable: Variable) -> bool:
-    smooth = not (variable.factor or is_condition(variable.inner))
-    return len(variable.names) == 1 and (smooth or variable.column is not None)
+    return len(variable.names) == 1 and (variable.is_smooth or variable.column is not None)
 
 
 def _is_measured(fit: Fit, variable: Variable) -> bool:

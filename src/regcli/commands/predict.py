@@ -21,7 +21,7 @@ from regcli.estimate.required_columns import (
 )
 from regcli.estimate.restoring import Restored
 from regcli.execute.executor import Executor
-from regcli.formula.expressions import INVERSES
+from regcli.formula.functions import INVERSES
 from regcli.formula.variables import Variable
 from regcli.numeric.arrays import Floats
 from regcli.numeric.tolerances import varies

@@ -10,7 +10,6 @@ from regcli.errors import Place, UsageError, counted, quoted, suggestion
 from regcli.estimate.calibration import Calibration
 from regcli.estimate.restoring import Restored
 from regcli.estimate.settings import find_column
-from regcli.formula.expressions import is_condition
 from regcli.numeric.arrays import Floats
 from regcli.results import glossary
 from regcli.sources.table import Block, Table
@@ -26,7 +25,7 @@ _TROUBLES = (
 
 def solved_column(restored: Restored, name: str) -> str:
     variables = restored.formula.variables
-    smooth = [own for own in variables if not (own.factor or is_condition(own.inner))]
+    smooth = [own for own in variables if own.is_smooth]
     stepped = {name for own in variables if own not in smooth for name in own.names}
     known = [name for name in restored.saved.fits[0].ranges if name not in stepped]
     found = find_column(name, known)

@@ -12,7 +12,8 @@ from regcli.estimate.averaging import Case
 from regcli.estimate.fitting import Fit
 from regcli.estimate.settings import Setting, require_column, setting
 from regcli.formula.derivatives import derivative
-from regcli.formula.expressions import FUNCTIONS, Scope, evaluate, is_condition
+from regcli.formula.expressions import Scope, evaluate, moves_in_steps, require_arguments
+from regcli.formula.functions import FUNCTIONS
 from regcli.formula.restrictions import sign_outside
 from regcli.formula.syntax import Node
 from regcli.numeric.arrays import Floats
@@ -23,9 +24,7 @@ _ARITHMETIC = ("sum", "product", "power", "group", "unary")
 
 def slope_case(fit: Fit, name: str, settings: Sequence[Setting] = ()) -> Case:
     name = require_column(fit, name)
-    smooth = (
-        own for own in fit.design.formula.variables if not (own.factor or is_condition(own.inner))
-    )
+    smooth = (own for own in fit.design.formula.variables if own.is_smooth)
     is_factor = any(own.key == name for own in fit.design.factors.values())
     is_factor |= name in fit.frame.table.text_columns
     if is_factor or not any(name in own.names for own in smooth):
@@ -72,9 +71,11 @@ class _Leaves(Scope):
             self._sources.append(source)
             return Node("name", node.span, str(len(self._sources) - 1))
         node = sign_outside(node)
-        smooth = node.kind in _ARITHMETIC or (node.is_call(*FUNCTIONS, "I") and len(node.args) == 1)
-        if node.kind != "number" and (not smooth or is_condition(node)):
+        smooth = node.kind in _ARITHMETIC or node.is_call(*FUNCTIONS, "I")
+        if node.kind != "number" and (not smooth or moves_in_steps(node)):
             raise self._index.unknown(inner)
+        if node.kind == "call":
+            require_arguments(node)
         return node._replace(args=tuple(map(self.resolved, node.args)))
 
     def work_out(self, answers: Answers) -> None:

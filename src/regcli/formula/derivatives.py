@@ -1,26 +1,15 @@
-"""The exact derivative of an expression, by the chain rule. A condition is a step, with none."""
+"""The exact derivative of an expression, by the chain rule. A step has none."""
 
-import math
 from collections.abc import Callable
 
 import numpy as np
 
-from regcli.formula.expressions import Scope, evaluate, is_condition, operate
+from regcli.formula.expressions import Scope, evaluate, moves_in_steps, operate
+from regcli.formula.functions import FUNCTIONS
 from regcli.formula.syntax import Node
 from regcli.numeric.arrays import Floats
 from regcli.numeric.double_double import to_double
 
-_DERIVATIVES: dict[str, Callable[[Floats], Floats]] = {
-    "log": np.reciprocal,
-    "log2": lambda x: 1 / (x * math.log(2)),
-    "log10": lambda x: 1 / (x * math.log(10)),
-    "log1p": lambda x: 1 / (1 + x),
-    "exp": np.exp,
-    "sqrt": lambda x: 0.5 / np.sqrt(x),
-    "abs": np.sign,
-    "sin": np.cos,
-    "cos": lambda x: -np.sin(x),
-}
 _ZERO = np.zeros(1)
 
 
@@ -29,12 +18,14 @@ def derivative(node: Node, scope: Scope, of_leaf: Callable[[Node], Floats | None
     known = of_leaf(node)
     if known is not None:
         return known
-    if not node.args or is_condition(node):
+    if not node.args or moves_in_steps(node):
         return _ZERO
+    if node.is_call(*FUNCTIONS) and (partials := FUNCTIONS[node.value].partials):
+        outer = partials(*(to_double(evaluate(own, scope)) for own in node.args))
+        inner = (derivative(own, scope, of_leaf) for own in node.args)
+        return sum(map(_chained, outer, inner), _ZERO)
     first = node.args[0]
     slope = derivative(first, scope, of_leaf)
-    if node.kind == "call" and node.value != "I":
-        return _chained(_DERIVATIVES[node.value](to_double(evaluate(first, scope))), slope)
     if node.kind == "unary" and node.value == "-":
         return -slope
     value = to_double(evaluate(first, scope)) if node.operators else _ZERO

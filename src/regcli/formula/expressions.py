@@ -7,23 +7,13 @@ from typing import Any
 import numpy as np
 
 from regcli.errors import DataError, UsageError
+from regcli.formula.functions import FUNCTIONS, Function
 from regcli.formula.syntax import Node
 from regcli.formula.tokens import QUOTE_HINT
 from regcli.formula.transforms import NESTING, TRANSFORMS
 from regcli.numeric.arrays import Floats
 from regcli.numeric.double_double import Number, to_double, whole_power
 
-FUNCTIONS: dict[str, Callable[[Floats], Floats]] = {
-    name: getattr(np, name)
-    for name in ("log", "log2", "log10", "log1p", "exp", "sqrt", "abs", "sin", "cos")
-}
-INVERSES: dict[str, Callable[[Floats], Floats]] = {
-    "log": np.exp,
-    "log2": np.exp2,
-    "log10": lambda value: 10**value,
-    "log1p": np.expm1,
-    "sqrt": lambda value: np.square(np.maximum(value, 0)),
-}
 COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "==": operator.eq,
     "!=": operator.ne,
@@ -55,9 +45,9 @@ def evaluate(node: Node, scope: Scope) -> Number:
     if node.kind == "text":
         hint = "Quotes make text, to compare with a column. " + QUOTE_HINT
         raise UsageError("text cannot be used as a number", span=node.span, hint=hint)
-    value = evaluate(node.args[0], scope)
     if node.kind == "call" and node.value != "I":
-        return FUNCTIONS[node.value](to_double(value))
+        return FUNCTIONS[node.value].value(*(to_double(evaluate(own, scope)) for own in node.args))
+    value = evaluate(node.args[0], scope)
     if node.kind == "unary" and node.value != "+":
         return -value if node.value == "-" else 1 - _truth(value)
     for mark, arg in zip(node.operators, node.args[1:], strict=True):
@@ -81,8 +71,8 @@ def require_arithmetic(node: Node, also: Collection[str] = ()) -> None:
             if part.is_call("C", "factor", *TRANSFORMS) and part.value not in NESTING:
                 hint = f"{part.value}() can only stand as a predictor by itself."
             raise UsageError(f"{part.value}() is not a function here", span=part.span, hint=hint)
-        if part.kind == "call" and len(part.args) != 1:
-            raise UsageError(f"{part.value}() takes one argument", span=part.span)
+        if part.kind == "call":
+            require_arguments(part)
         for arg in part.args if part.kind in ("and", "or") else ():
             if arg.bare.kind == "number" and arg.span.excerpt not in ("TRUE", "FALSE"):
                 hint = "Compare on both sides: year == 1980 | year == 1981."
@@ -90,6 +80,18 @@ def require_arithmetic(node: Node, also: Collection[str] = ()) -> None:
         if part.kind in ("dot", "cross", "level"):
             message = f"{part.span.excerpt!r} has no meaning in arithmetic"
             raise UsageError(message, span=part.span, hint=QUOTE_HINT)
+
+
+def require_arguments(call: Node) -> None:
+    *_, fewest, most, takes = FUNCTIONS.get(call.value, Function(np.asarray, None))
+    if not fewest <= len(call.args) <= most or any(own.kind == "keyword" for own in call.args):
+        unnamed = ", without names" if most > 1 else ""
+        raise UsageError(f"{call.value}() takes {takes}{unnamed}", span=call.span)
+
+
+def moves_in_steps(node: Node) -> bool:
+    function = FUNCTIONS.get(node.bare.value) if node.bare.kind == "call" else None
+    return function.partials is None if function else is_condition(node)
 
 
 def is_condition(node: Node) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from regcli.errors import UsageError
-from regcli.formula.expressions import require_arithmetic
+from regcli.formula.expressions import moves_in_steps, require_arithmetic
 from regcli.formula.syntax import Node, named_arguments
 from regcli.formula.transforms import NESTING, Transform, transform_of
 
@@ -29,6 +29,10 @@ class Variable(NamedTuple):
     def names(self) -> list[str]:
         """The columns that it is made of."""
         return list(dict.fromkeys(name.value for name in self.inner.names()))
+
+    @property
+    def is_smooth(self) -> bool:
+        return not (self.factor or moves_in_steps(self.inner))
 
     @property
     def width(self) -> int:

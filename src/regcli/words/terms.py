@@ -11,7 +11,7 @@ from regcli.design.coding import Part
 from regcli.design.design import Design
 from regcli.design.slots import CONSTANT
 from regcli.errors import listed
-from regcli.formula.expressions import is_condition
+from regcli.formula.expressions import moves_in_steps
 from regcli.formula.terms import Term, term_columns, term_label
 from regcli.formula.variables import Variable
 from regcli.numeric.arrays import Floats
@@ -199,7 +199,7 @@ class TermReader:
         return {n: terms for n, terms in found.items() if len(terms) > 1 or terms[0][0].transform}
 
     def curve(self, name: str, terms: Sequence[Term]) -> str:
-        steps = any(is_condition(term[0].node) for term in terms)
+        steps = any(moves_in_steps(term[0].node) for term in terms)
         how, what = ("in pieces", "the fit jumps") if steps else ("as a curve", "its slope changes")
         text = (
             f"{name} enters {how}, through {listed(list(map(term_label, terms)))}, "

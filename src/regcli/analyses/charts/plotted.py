@@ -11,7 +11,7 @@ from regcli.design.slots import CONSTANT
 from regcli.estimate.answers import Answers
 from regcli.estimate.fitting import Fit
 from regcli.estimate.settings import predictor_columns
-from regcli.formula.expressions import INVERSES
+from regcli.formula.functions import INVERSES
 from regcli.numeric.arrays import Floats
 from regcli.results.records import Chart, Record, Series
 from regcli.stats.influence import Scales, row_measures
