@@ -70,6 +70,7 @@ def data():
         ["--diagnose", "--weights", "w", "--se", "hc3", "--where", "h == 'no'"],
         ["--by", "h", "--cluster", "firm", "--cluster", "year"],
         ["--se", "hac"],
+        ["y ~ ns(a, 3) + g*b", "--means", "g", "--slopes", "a", "--cv"],
     ],
 )
 def test_the_same_figures_as_a_local_run(regress, cluster, data, options):
