@@ -93,6 +93,12 @@ def test_a_switch_in_an_interaction_has_no_units(regress):
     assert "unit more of d" not in text
 
 
+def test_a_partner_that_never_varies_is_read_at_its_value(regress):
+    data = write("d.csv", FRAME.assign(z=4, y=2 * X + 1e-7 * NOISE))
+    text = " ".join(regress.json(data, "y ~ x*z", "--explain")["explanation"])
+    assert "Where z is 4: y higher by 2 " in text
+
+
 def test_a_large_p_value_is_not_read_as_no_effect(regress):
     text = reading(regress, "y ~ x", 0 * X, noise=1)
     assert "not to say that it is zero" in text

@@ -70,7 +70,8 @@ def _inside(fit: Fit, variable: Variable, partner: str, ends: Floats) -> Inside:
     steps = np.zeros(1) if variable.factor else np.array([-1.0, 0, 1])
     values = own["mean"][:, None] + own["sd"][:, None] * steps
     last_digit = 10 ** (np.floor(np.log10(own["sd"][:, None])) - 1)
-    values = np.clip(np.round(values / last_digit) * last_digit, ends[:, :1], ends[:, 1:])
+    values = np.nan_to_num(np.round(values / last_digit) * last_digit)  # NaN if it never varies
+    values = np.clip(values, ends[:, :1], ends[:, 1:])
     at = [Setting(partner, "", column) for column in values.T]
     if not variable.factor:
         slopes = answers.averages([Case([each], variable.names[0]) for each in at])
