@@ -61,8 +61,9 @@ def test_a_flat_line_has_no_bounded_interval(regress):
     assert "no bounded interval" in told
 
 
-def test_only_a_smooth_predictor_is_solved_for(regress):
-    saved(regress, X + NOISE, "y ~ C(x)")
+@pytest.mark.parametrize("term", ["C(x)", "I(x*(x > 5))", "ifelse(x > 5, x, 0)"])
+def test_only_a_smooth_predictor_is_solved_for(regress, term):
+    saved(regress, X + NOISE, f"y ~ {term}")
     assert "smoothly" in regress.refused(
         "predict", "m.json", "--solve", "x", "--at", "y=3", status=2
     )

@@ -265,7 +265,7 @@ def _read(request: PredictRequest, level: float, executor: Executor) -> tuple[Ta
         )
         table = read_table(inputs, wanted, executor)
 
-    sample = Sample(every.attach_to(table), *needed.gaps(table), groups=restored.groups(table))
+    sample = Sample(every.attach_to(table), needed.gaps(table), groups=restored.groups(table))
     model = restored.model(table, sample.comparisons)
     return table, _Predictor(
         model=model,

@@ -10,6 +10,7 @@ from regcli.errors import Place, UsageError, counted, quoted, suggestion
 from regcli.estimate.calibration import Calibration
 from regcli.estimate.restoring import Restored
 from regcli.estimate.settings import find_column
+from regcli.formula.expressions import moves_in_steps
 from regcli.numeric.arrays import Floats
 from regcli.results import glossary
 from regcli.sources.table import Block, Table
@@ -25,8 +26,9 @@ _TROUBLES = (
 
 def solved_column(restored: Restored, name: str) -> str:
     variables = restored.formula.variables
-    smooth = [own for own in variables if own.is_smooth]
-    stepped = {name for own in variables if own not in smooth for name in own.names}
+    steps = [node for own in variables for node in own.inner.walk() if moves_in_steps(node)]
+    steps += [own.inner for own in variables if own.factor]
+    stepped = {name.value for node in steps for name in node.names()}
     known = [name for name in restored.saved.fits[0].ranges if name not in stepped]
     found = find_column(name, known)
     if found is None:

@@ -38,6 +38,8 @@ class ColumnScope(Scope):
         self.columns, self.comparisons, self.extended = columns, comparisons, extended
 
     def lookup(self, node: Node) -> Number | None:
+        if node.is_call("is.na") and (test := self.comparisons.get(_gap_link(node.args[0]))):
+            return test(self.columns)
         if node.kind != "name":
             return None
         values = self.columns.values(node.value)
@@ -79,6 +81,10 @@ def label_comparisons(table: Table, nodes: Iterable[Node]) -> LabelComparisons:
             if test:
                 comparisons[mark, left.key, right.key] = test
                 compared_as_text |= {left.span, right.span}
+        for name in (own.args[0].bare for own in node.walk() if own.is_call("is.na")):
+            if is_text(table, name):
+                comparisons[_gap_link(name)] = partial(_lacks_label, name.value)
+                compared_as_text.add(name.span)
         for name in node.names():
             if name.span not in compared_as_text and is_text(table, name):
                 example = quoted(table.levels[name.value].labels([0])[0])
@@ -108,10 +114,17 @@ def is_text(table: Table, node: Node) -> bool:
 
 
 def _links(node: Node) -> Iterator[tuple[str, Node, Node]]:
-    for chain in node.walk():
-        if chain.kind == "compare":
-            sides = [arg.bare for arg in chain.args]
-            yield from zip(chain.operators, sides, sides[1:], strict=False)
+    for chain in (chain for part in node.walk() for chain in part.comparisons()):
+        sides = [arg.bare for arg in chain.args]
+        yield from zip(chain.operators, sides, sides[1:], strict=False)
+
+
+def _gap_link(node: Node) -> Link:
+    return "is.na", node.key, ""
+
+
+def _lacks_label(key: str, columns: Columns) -> Floats:
+    return np.where(columns.codes(key) < 0, 1.0, 0.0)
 
 
 def _test(table: Table, mark: str, name: Node, other: Node) -> Callable[[Columns], Floats] | None:

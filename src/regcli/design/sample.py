@@ -24,10 +24,17 @@ class Cause(NamedTuple):
     column: str | None = None
 
 
+class Gaps(NamedTuple):
+    """Columns in which a gap may occur, and costs a row its place."""
+
+    numbers: tuple[str, ...]
+    keys: tuple[str, ...]
+    unless_defined: Node | None = None  # as ifelse(is.na(x), 0, x) is, in spite of the gap
+
+
 class Sample(NamedTuple):
     comparisons: LabelComparisons
-    numbers: tuple[str, ...] = ()  # that must be present, and might not be
-    keys: tuple[str, ...] = ()
+    gaps: tuple[Gaps, ...] = ()
     where: Node | None = None
     weights: Node | None = None
     groups: Grouping = Grouping()
@@ -72,13 +79,18 @@ class Sample(NamedTuple):
         def drop(cause: Cause, rows: Bools, among: Bools | None) -> None:
             nonlocal used
             if rows.any():
-                lost[cause] = rows if among is None else rows & among
+                own = rows if among is None else rows & among
+                lost[cause] = lost[cause] | own if cause in lost else own
                 used = ~rows if used is None else used & ~rows
 
-        for name in self.numbers:
-            drop(Cause("missing", name), np.isnan(block.values(name)), chosen)
-        for key in self.keys:
-            drop(Cause("missing", key), block.codes(key) < 0, chosen)
+        for numbers, keys, node in self.gaps:
+            gaps = {name: np.isnan(block.values(name)) for name in numbers}
+            gaps |= {key: block.codes(key) < 0 for key in keys}
+            undefined = None if node is None else np.isnan(self._evaluate(node, block))
+            for name, rows in gaps.items():
+                drop(
+                    Cause("missing", name), rows if undefined is None else rows & undefined, chosen
+                )
         weights = None
         if self.weights is not None:
             weights = self.weigh(block, used)

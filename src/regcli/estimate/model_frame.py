@@ -66,8 +66,7 @@ def model_frames(
     _index_keys(table, formulas, options)
 
     def frame_of(sharing: Sequence[Formula]) -> ModelFrame:
-        numbers, keys = (required_by(sharing) | beside).gaps(table)
-        sample = chosen._replace(numbers=numbers, keys=keys, groups=groups)
+        sample = chosen._replace(gaps=(required_by(sharing) | beside).gaps(table), groups=groups)
         codes = gather_effect_codes(table, sample, sharing, options.cluster)
         sample = sample._replace(alive=codes.alive) if codes else sample
         counts = count_rows(table, sample)

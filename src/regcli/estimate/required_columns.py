@@ -1,7 +1,7 @@
 """Which columns some formulas and options need, and in what form."""
 
 import re
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -14,12 +14,14 @@ from regcli.design.comparisons import (
     split_names,
     unknown_labels,
 )
+from regcli.design.sample import Gaps
 from regcli.errors import DataError, UsageError, quoted
-from regcli.formula.expressions import evaluate, is_condition, require_arithmetic
+from regcli.formula.expressions import evaluate, handles_gaps, is_condition, require_arithmetic
 from regcli.formula.parser import parse_expression
 from regcli.formula.syntax import Node
 from regcli.formula.terms import Formula
 from regcli.formula.tokens import clean_name
+from regcli.formula.transforms import transform_of
 from regcli.formula.variables import Variable
 from regcli.numeric.arrays import Floats
 from regcli.numeric.double_double import to_double
@@ -38,6 +40,8 @@ class RequiredColumns(NamedTuple):
     keys: Named = {}  # as labels, whatever they hold
     expressions: tuple[Node, ...] = ()
     computed_factors: tuple[Variable, ...] = ()  # such as C(x > 5)
+    handlers: tuple[Node, ...] = ()  # expressions that may have a value in spite of a gap
+    optional: frozenset[str] = frozenset()  # the columns that only those use
 
     def __or__(self, other: "RequiredColumns") -> "RequiredColumns":
         return RequiredColumns(
@@ -45,14 +49,22 @@ class RequiredColumns(NamedTuple):
             self.keys | other.keys,
             self.expressions + other.expressions,
             self.computed_factors + other.computed_factors,
+            self.handlers + other.handlers,
+            (self.optional | other.optional) - self.essential - other.essential,
         )
+
+    @property
+    def essential(self) -> set[str]:
+        return {*self.values, *self.keys} - self.optional
 
     @property
     def names(self) -> list[str]:
         return list(self.values | self.keys)
 
     def without(self, names: Container[str]) -> "RequiredColumns":
-        return self._replace(values={n: own for n, own in self.values.items() if n not in names})
+        values = {name: own for name, own in self.values.items() if name not in names}
+        handlers = (own for own in self.handlers if all(n.value not in names for n in own.names()))
+        return self._replace(values=values, handlers=tuple(handlers))
 
     def require_in(self, header: Header, saved: bool = False, but: Container[str] = ()) -> None:
         """A column that a `saved` model names, and the user did not, is the data's fault."""
@@ -64,7 +76,9 @@ class RequiredColumns(NamedTuple):
                 if saved:
                     message = f"{error.message}, which the model needs"
                     raise DataError(message, hint=error.hint) from None
-                if node and re.search(r"=\s*$", node.span.text[: node.span.start]):
+                if node and re.search(
+                    r"(=|%in%\s*c\([^)]*)\s*$", node.span.text[: node.span.start]
+                ):
                     error.guidance = f"{error.guidance} A label goes in quotes: {quoted(name)}."
                 raise
 
@@ -81,20 +95,39 @@ class RequiredColumns(NamedTuple):
                 table.levels[factor.key] = Levels(truths if is_condition(factor.inner) else values)
         return comparisons
 
-    def gaps(self, table: Table) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    def gaps(self, table: Table) -> tuple[Gaps, ...]:
         """The numbers and the keys in which a row may have a gap."""
         text = [name for name in self.values if table.columns[name].kind == "text"]
         numbers = [n for n in self.values if n not in text and not table.columns[n].complete]
         labelled = [name for name in self.keys if name not in self.values]
         computed = [factor.key for factor in self.computed_factors]
-        return tuple(numbers), tuple(dict.fromkeys([*text, *labelled, *computed]))
+        keys = list(dict.fromkeys([*text, *labelled, *computed]))
+
+        def among(names: Container[str], handler: Node | None) -> Gaps:
+            own = (tuple(name for name in each if name in names) for each in (numbers, keys))
+            return Gaps(next(own), next(own), handler)
+
+        found = [among({*numbers, *keys} - self.optional, None)]
+        found += [
+            among({n.value for n in own.names()} & self.optional, own) for own in self.handlers
+        ]
+        return tuple(own for own in found if own.numbers or own.keys)
 
 
 def required_by_expression(node: Node | None) -> RequiredColumns:
     if node is None:
         return RequiredColumns()
     values, keys = split_names(node)
-    return RequiredColumns({n.value: n for n in values}, {n.value: n for n in keys}, (node,))
+    handlers = tuple(_handlers(node))
+    handled = {name.span for own in handlers for name in own.names()}
+    essential = {name.value for name in node.names() if name.span not in handled}
+    return RequiredColumns(
+        values={name.value: name for name in values},
+        keys={name.value: name for name in keys},
+        expressions=(node,),
+        handlers=handlers,
+        optional=frozenset(name.value for name in node.names()) - essential,
+    )
 
 
 def required_as_keys(names: Iterable[str]) -> RequiredColumns:
@@ -104,18 +137,25 @@ def required_as_keys(names: Iterable[str]) -> RequiredColumns:
 def required_by_variables(variables: Iterable[Variable]) -> RequiredColumns:
     values: Named = {}
     keys: Named = {}
-    expressions, computed = [], []
+    essential: set[str] = set()
+    expressions, computed, handlers = [], [], list[Node]()
     for variable in variables:
         if variable.column is not None:
             (keys if variable.factor else values)[variable.column] = variable.inner
+            essential.add(variable.column)
             continue
         own = required_by_expression(variable.inner)
         values |= own.values
         keys |= own.keys
+        essential |= own.essential
+        handlers += own.handlers
         expressions.append(variable.inner)
         if variable.factor:
             computed.append(variable)
-    return RequiredColumns(values, keys, tuple(expressions), tuple(computed))
+    optional = frozenset(values | keys) - essential
+    return RequiredColumns(
+        values, keys, tuple(expressions), tuple(computed), tuple(handlers), optional
+    )
 
 
 def required_by(formulas: Sequence[Formula], response: bool = True) -> RequiredColumns:
@@ -139,6 +179,16 @@ def parse_option(text: str | None) -> Node | None:
 def column_names(names: Sequence[str]) -> tuple[str, ...]:
     """Options take names verbatim, but backticks out of habit do no harm."""
     return tuple(clean_name(name[1:-1] if name[:1] == name[-1:] == "`" else name) for name in names)
+
+
+def _handlers(node: Node) -> Iterator[Node]:
+    """A transform learns from the rows used, so it can have no say in which those are."""
+    if not handles_gaps(node):
+        return
+    if any(map(transform_of, node.walk())):
+        yield from (own for arg in node.args for own in _handlers(arg))
+    else:
+        yield node
 
 
 def _factor_values(node: Node, comparisons: LabelComparisons, block: Block) -> Floats:

@@ -134,8 +134,9 @@ def _measure(plan: Plan, block: Block) -> _Part:
     own = {("used", ""): segments.sizes.astype(np.float64)} | _changes(plan, rows, values)
     place = segments.repeat(np.arange(segments.count))
     for key, size in plan.levels.items():
-        counts = np.bincount(place * size + rows.codes(key), minlength=segments.count * size)
-        own["levels", key] = counts.reshape(-1, size).astype(np.float64)
+        cells = place * (size + 1) + rows.codes(key) + 1  # the first of each part is for gaps
+        counts = np.bincount(cells, minlength=segments.count * (size + 1))
+        own["levels", key] = counts.reshape(-1, size + 1)[:, 1:].astype(np.float64)
     scores, more = plan.scorer.sums(rows)
     own |= {(name, ""): total for name, total in more.items()}
     sums |= {key: (segments.ids, total) for key, total in own.items()}

@@ -23,6 +23,8 @@ def derivative(node: Node, scope: Scope, of_leaf: Callable[[Node], Floats | None
     if node.is_call(*FUNCTIONS) and (partials := FUNCTIONS[node.value].partials):
         outer = partials(*(to_double(evaluate(own, scope)) for own in node.args))
         inner = (derivative(own, scope, of_leaf) for own in node.args)
+        if len(outer) > 1:  # an argument that is not chosen may well be undefined
+            inner = (np.where(a == 0, 0, b) for a, b in zip(outer, inner, strict=True))
         return sum(map(_chained, outer, inner), _ZERO)
     first = node.args[0]
     slope = derivative(first, scope, of_leaf)

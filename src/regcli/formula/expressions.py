@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Collection
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,9 @@ def evaluate(node: Node, scope: Scope) -> Number:
         return np.asarray(float(node.value))
     if node.kind == "compare":
         return _compare(node, scope)
+    if node.kind == "in":
+        found = (_compare(own, scope) == 1 for own in node.comparisons())
+        return np.where(reduce(operator.or_, found), 1.0, 0.0)
     if node.kind == "text":
         hint = "Quotes make text, to compare with a column. " + QUOTE_HINT
         raise UsageError("text cannot be used as a number", span=node.span, hint=hint)
@@ -96,7 +100,15 @@ def moves_in_steps(node: Node) -> bool:
 
 def is_condition(node: Node) -> bool:
     node = node.bare
-    return node.kind in ("compare", "and", "or") or (node.kind, node.value) == ("unary", "!")
+    negates = (node.kind, node.value) == ("unary", "!")
+    return node.kind in ("compare", "in", "and", "or") or negates or node.is_call("is.na")
+
+
+def handles_gaps(node: Node) -> bool:
+    """Whether it may have a value although one of its columns has none."""
+    return any(
+        own.kind in ("in", "and", "or") or own.is_call("ifelse", "is.na") for own in node.walk()
+    )
 
 
 def _compare(node: Node, scope: Scope) -> Floats:

@@ -34,6 +34,15 @@ def _is_first_chosen(choose: np.ufunc, *values: Floats) -> list[Floats]:
     return [np.where(first == number, 1.0, 0.0) for number in range(len(values))]
 
 
+def _ifelse(test: Floats, yes: Floats, no: Floats) -> Floats:
+    return np.where(np.isnan(test), np.nan, np.where(test != 0, yes, no))
+
+
+def _is_branch_taken(test: Floats, yes: Floats, no: Floats) -> list[Floats]:
+    taken = np.where(test != 0, 1.0, 0.0)
+    return [np.zeros(1), taken, 1 - taken]
+
+
 def _round(x: Floats, digits: Floats | float = 0.0) -> Floats:
     """As R: the nearer of the two candidates, and of two equally near the even one."""
     scale = 10.0 ** np.floor(digits + 0.5)
@@ -56,6 +65,8 @@ FUNCTIONS = {
     "asinh": Function(np.arcsinh, lambda x: [1 / np.hypot(1, x)]),
     "pmin": _extreme(np.minimum),
     "pmax": _extreme(np.maximum),
+    "ifelse": Function(_ifelse, _is_branch_taken, 3, 3, "a condition and two values"),
+    "is.na": Function(lambda x: np.where(np.isnan(x), 1.0, 0.0), None),
     "floor": Function(np.floor, None),
     "round": Function(_round, None, 1, 2, "a number, and perhaps its digits"),
 }

@@ -9,6 +9,7 @@ _CHAINS = (
     ("or", ("|",)),
     ("and", ("&",)),
     ("compare", ("==", "!=", "<", "<=", ">", ">=")),
+    ("in", ("%in%",)),
     ("sum", ("+", "-")),
     ("product", ("*", "/", "%%")),
     ("cross", (":",)),
@@ -113,6 +114,7 @@ class _Parser:
                 self.take()
                 args.append(self.expression(rank + 1))
             node = Node(_CHAINS[rank][0], self.since(node.span), "", tuple(args), tuple(operators))
+            node = _membership(node) if node.kind == "in" else node
         self.depth -= 1
         if self.depth == 0:
             _require_shallow(node)
@@ -168,6 +170,21 @@ class _Parser:
         if function == "Q" and [arg.kind for arg in args] == ["text"]:
             return Node("name", self.since(start), args[0].value)
         return Node("call", self.since(start), function, tuple(args))
+
+
+def _membership(chain: Node) -> Node:
+    """`x %in% c(1, 2)`, with x and then each member as its arguments."""
+    sought, members, *more = chain.args
+    if more or not (members.is_call("c") and members.args):
+        hint = "Write x %in% c(1, 2), in parentheses if arithmetic follows."
+        raise UsageError("%in% takes a list", span=chain.args[-1].span, hint=hint)
+    if sought.kind in ("sum", "product"):  # R binds it tighter than + and *, but not than %%
+        hint = "Put parentheses around what is sought, or write I(x %in% c(1, 2))."
+        raise UsageError("this can be read in two ways", span=chain.span, hint=hint)
+    kinds = {own.bare.kind if own.bare.kind in ("text", "keyword") else "" for own in members.args}
+    if len(kinds) > 1 or "keyword" in kinds:
+        raise UsageError("c() takes only numbers, or only quoted text", span=members.span)
+    return Node("in", chain.span, "", (sought, *members.args))
 
 
 def _require_shallow(node: Node) -> None:

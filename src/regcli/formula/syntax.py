@@ -12,7 +12,7 @@ _TIGHT = {"/", "^", ":"}
 
 
 class Node(NamedTuple):
-    """One of: number, name, text, dot, call, keyword, level, group, unary, or a chain.
+    """One of: number, name, text, dot, call, keyword, level, group, unary, in, or a chain.
 
     A chain (`or`, `and`, `compare`, `sum`, `product`, `cross`, `power`) holds all operands of
     one precedence, so a formula of thousands of terms is a shallow tree.
@@ -51,6 +51,13 @@ class Node(NamedTuple):
         """The same for `x**2`, `x^2` and `I(x ^ 2)`."""
         return _spell(self.bare, quote_name)
 
+    def comparisons(self) -> list[Node]:
+        """The chains that it makes itself: `x %in% c(1, 2)` makes `x == 1` and `x == 2`."""
+        if self.kind != "in":
+            return [self] if self.kind == "compare" else []
+        sought, *members = self.args
+        return [Node("compare", self.span, "", (sought, own), ("==",)) for own in members]
+
     def names(self) -> list[Node]:
         return [node for node in self.walk() if node.kind == "name"]
 
@@ -81,6 +88,8 @@ def _spell(node: Node, name: Callable[[str], str]) -> str:
             return f"{node.value}({', '.join(parts)})"
         case "keyword":
             return f"{node.value}={parts[0]}"
+        case "in":
+            return f"{parts[0]} %in% c({', '.join(parts[1:])})"
         case "level":
             return f"{parts[0]}[{node.value}]"
         case "unary":

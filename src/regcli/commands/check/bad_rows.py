@@ -9,7 +9,7 @@ import numpy as np
 from regcli.commands.check.delivery import known_labels
 from regcli.commands.check.findings import ERRORS, ROWS, Delivery, Finding
 from regcli.commands.rows import row_stream
-from regcli.design.sample import Sample
+from regcli.design.sample import Cause, Sample
 from regcli.estimate.restoring import Restored
 from regcli.estimate.scoring import Scorer
 from regcli.estimate.tallying import Plan
@@ -62,8 +62,8 @@ def markers_of_findings(
 
 def markers_of_notes(codes: Sequence[str], results: Results, sample: Sample) -> Iterator[Marker]:
     if "missing-values" in codes:
-        for name in (*sample.numbers, *sample.keys):
-            yield Marker(f"{name} is empty", partial(_empty, name, name in sample.numbers))
+        for name in dict.fromkeys(n for own in sample.gaps for n in (*own.numbers, *own.keys)):
+            yield Marker(f"{name} is empty", partial(_dropped_for, sample, name))
     for code, reason in (
         ("outliers", "an outlier"),
         ("influential", "one of the most influential"),
@@ -90,6 +90,11 @@ def _chosen(sample: Sample, block: Block, marked: Bools) -> Bools:
 
 def _empty(name: str, is_number: bool, block: Block) -> Bools:
     return np.isnan(block.values(name)) if is_number else block.codes(name) < 0
+
+
+def _dropped_for(sample: Sample, name: str, block: Block) -> Bools:
+    lost = sample.screen(block)[2]
+    return lost.get(Cause("missing", name), np.zeros(block.size, dtype=bool))
 
 
 def _outside(sample: Sample, name: str, low: float, high: float, block: Block) -> Bools:

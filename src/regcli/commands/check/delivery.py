@@ -26,7 +26,7 @@ _NAMED_NEW_LEVELS = 100
 def plan_delivery(request: Request, baseline: Restored, table: Table) -> Plan:
     needed = required_by([baseline.formula]) | request.required_beside_formulas()
     comparisons = (needed | required_by_expression(request.where)).attach_to(table)
-    sample = Sample(comparisons, *needed.gaps(table), request.where, request.weights)
+    sample = Sample(comparisons, needed.gaps(table), request.where, request.weights)
     scorer = Scorer(baseline.model(table, comparisons), baseline.groups(table))
     return profiling.plan_profile(request, table, baseline.formula, sample, scorer, Grouping())
 
