@@ -10,7 +10,7 @@ from regcli.estimate.fitting import Fit
 from regcli.formula.expressions import is_condition
 from regcli.formula.variables import Variable
 from regcli.numeric.arrays import Floats
-from regcli.numeric.tolerances import BINARY_VARIANCE
+from regcli.numeric.tolerances import has_binary_variance
 from regcli.options import Analyses
 from regcli.results.records import Results
 from regcli.words.explanation import explain
@@ -48,8 +48,7 @@ def _is_measured(fit: Fit, variable: Variable) -> bool:
     """No factor, and not a column of 0 and 1, whose zero is inside the data."""
     if variable.factor or len(variable.names) != 1 or is_condition(variable.inner):
         return False
-    mean, spread = _mean_and_spread(fit, variable)
-    return not (np.abs(spread**2 - mean * (1 - mean)) < BINARY_VARIANCE).all()
+    return not has_binary_variance(*_mean_and_spread(fit, variable)).all()
 
 
 def _mean_and_spread(fit: Fit, variable: Variable) -> tuple[Floats, Floats]:

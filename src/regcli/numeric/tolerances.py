@@ -143,3 +143,8 @@ def as_correlation(ratio: Floats) -> Floats:
 def varies(spread: Floats, size: Floats) -> Bools:
     """Whether a spread is more than the rounding of values of this size."""
     return np.greater(spread, INPUT_ROUNDING * np.abs(size))
+
+
+def has_binary_variance(mean: Floats, spread: Floats) -> Bools:
+    """A column of zeros and ones has the variance m(1 - m)."""
+    return np.abs(spread**2 - mean * (1 - mean)) < BINARY_VARIANCE

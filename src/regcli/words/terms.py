@@ -15,7 +15,7 @@ from regcli.formula.expressions import moves_in_steps
 from regcli.formula.terms import Term, term_columns, term_label
 from regcli.formula.variables import Variable
 from regcli.numeric.arrays import Floats
-from regcli.numeric.tolerances import BINARY_VARIANCE
+from regcli.numeric.tolerances import has_binary_variance
 from regcli.results.records import Record, plain
 from regcli.sources.cells import dates
 from regcli.words.numbers import percent, short
@@ -239,9 +239,7 @@ class TermReader:
         if self.ranges.get(variable.column or "") != (0, 1):
             return False
         row = next(row for row in self.record["variables"][1:] if row["name"] == variable.label)
-        return bool(
-            abs(row["sd_population"] ** 2 - row["mean"] * (1 - row["mean"])) < BINARY_VARIANCE
-        )
+        return bool(has_binary_variance(row["mean"], row["sd_population"]))
 
     def conditions(self, variable: Variable) -> str:
         """What a main effect's coefficient takes for granted."""

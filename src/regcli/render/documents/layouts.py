@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from regcli.render.documents.document import Document, Grid, Heading, Paragraph
-from regcli.render.documents.groups import groups_table
 from regcli.render.documents.sections import (
     SECTION_KEYS,
     analysis_sections,
@@ -11,7 +10,6 @@ from regcli.render.documents.sections import (
     note_paragraphs,
     rows_grid,
 )
-from regcli.render.documents.side_by_side import side_by_side
 from regcli.render.documents.summary import summary
 from regcli.results.records import Record, Report, group_label
 
@@ -22,6 +20,9 @@ def report_document(report: Report, digits: int, notes: bool = True) -> Document
     """Without `notes`, the caller shows them elsewhere."""
     if report.is_single:
         return summary(report.models[0].record() | ({} if notes else {"notes": []}), digits)
+    from regcli.render.documents.groups import groups_table
+    from regcli.render.documents.side_by_side import side_by_side
+
     if report.models[0].groups:
         document = [block for model in report.models for block in groups_table(model, digits)]
         brief = [note for model in report.models for note in model.brief_notes()]
