@@ -33,6 +33,7 @@ from regcli.numeric.double_double import to_double
 from regcli.numeric.segments import Segments
 from regcli.options import Analyses
 from regcli.results.records import Results, ResultTable
+from regcli.stats.inference import new_row_noise
 
 
 class Expressions(Analysis):
@@ -90,7 +91,7 @@ class Margins(Analysis):
         columns = {name: found[name] for name in ("estimate", "std_error", "conf_low", "conf_high")}
         if self._means[0].names.issuperset(predictor_columns(fit)) and not model.effects:
             weights = np.array([_weight(fit, case) for case in self._means])
-            noise = np.sqrt(found["std_error"] ** 2 + model.sigma[:, None] ** 2 / weights)
+            noise = np.sqrt(found["std_error"] ** 2 + new_row_noise(model.sigma[:, None], weights))
             margin = model.critical(fit.frame.options.level)[:, None] * noise
             columns |= {
                 "pred_low": found["estimate"] - margin,
@@ -159,5 +160,4 @@ def _weight(fit: Fit, case: Case) -> float:
     numbers = {own.name: own.number for own in case.settings if own.number is not None}
     codes = {own.name: np.array([own.code]) for own in case.settings if own.code is not None}
     scope = ColumnScope(FixedRows(None, Segments.whole(1), numbers, codes), fit.design.comparisons)
-    weight = float(to_double(evaluate(weights, scope)).flat[0])
-    return weight if 0 < weight < np.inf else np.nan
+    return float(to_double(evaluate(weights, scope)).flat[0])

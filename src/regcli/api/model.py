@@ -10,7 +10,8 @@ import pandas as pd
 
 from regcli.api import frames
 from regcli.api.arguments import Path, executor_for, inputs_of, require_known
-from regcli.commands.predict import PredictRequest, predict
+from regcli.commands.predict import predict
+from regcli.commands.predict.cases import PredictRequest
 from regcli.declaring import pick
 from regcli.estimate.restoring import restore
 from regcli.options import PredictOptions, ReadOptions, RunOptions

@@ -42,7 +42,8 @@ def command(model: str, files: Sequence[str], **given: Any) -> None:
 
     A file's predictions come as a table on a terminal, and as CSV anywhere else.
     """
-    from regcli.commands.predict import PredictRequest, one_case, predict
+    from regcli.commands.predict import predict
+    from regcli.commands.predict.cases import PredictRequest, one_case
     from regcli.estimate.restoring import restore
     from regcli.results import model_file
     from regcli.sources.formats import LAYOUT_OPTIONS

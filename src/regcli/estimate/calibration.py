@@ -21,6 +21,7 @@ from regcli.formula.expressions import evaluate
 from regcli.formula.syntax import Node
 from regcli.numeric.arrays import Bools, Floats, Ints
 from regcli.numeric.double_double import to_double
+from regcli.stats.inference import new_row_noise
 
 _INSIDE = np.linspace(0, 1, 65)  # in widths of the fitted range
 _OUTSIDE = np.r_[np.arange(1, 16) / 16, 2.0 ** np.arange(12), 8.0 ** np.arange(4, 8)]
@@ -75,7 +76,7 @@ class Calibration(NamedTuple):
         weight = np.asarray(1.0 if self.weighed else np.nan)
         if self.weights is not None and self.weighed:
             weight = to_double(evaluate(self.weights, ColumnScope(fixed, model.design.comparisons)))
-        noise = spread(model.sigma) ** 2 / (self.replicates * np.abs(weight))
+        noise = new_row_noise(spread(model.sigma), self.replicates * np.abs(weight))
         gap = fitted - observed
         return np.array([gap, gap**2 - spread(self.critical) ** 2 * (variance + noise)])
 

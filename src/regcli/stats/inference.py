@@ -107,3 +107,8 @@ def wald(covariance: Covariance, rows: NDArray[Any], gaps: Floats, used: Bools) 
     if covariance.orthonormal is None:
         return np.where(regular, form, np.nan)
     return np.where(regular, form, wald(covariance.orthonormal, rows, gaps, used))
+
+
+def new_row_noise(sigma: Floats, weight: Floats | float) -> Floats:
+    """σ² / w, which a prediction interval adds to the variance of the mean; NaN for no weight."""
+    return np.where((weight > 0) & (weight < np.inf), sigma**2 / weight, np.nan)

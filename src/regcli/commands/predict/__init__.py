@@ -1,0 +1,134 @@
+"""`predict`: a saved model over new rows."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from regcli.commands.predict.cases import PredictRequest, read_cases, unknown_columns
+from regcli.commands.predict.predictor import Predictor, Tally, Unseen, inverse_of
+from regcli.commands.rows import row_stream
+from regcli.design.problem import Problem
+from regcli.errors import DataError, Remedy, counted, quoted, suggestion
+from regcli.estimate.restoring import Restored
+from regcli.execute.executor import Executor
+from regcli.numeric.tolerances import varies
+from regcli.results import glossary
+from regcli.results.records import Record, RowStream
+from regcli.sources.cells import dates
+from regcli.sources.table import Table
+
+_NOTES_ON_READING = ("units-row", "header-again", "sheet", "repeated-file")
+
+
+class Prediction(NamedTuple):
+    heading: Record
+    rows: RowStream
+    notes: list[str]
+    score: Record | None  # out of sample, if the input has the response
+
+
+@np.errstate(all="ignore")
+def predict(request: PredictRequest, executor: Executor) -> Prediction:
+    """One pass finds any fault before a row is written, and the stream of rows is another."""
+    restored, formula = request.restored, request.restored.formula
+    level = request.options.level or restored.saved.options.level
+    table, predictor = read_cases(request, level, executor)
+    heading = {"formula": formula.text, "response": formula.response.label, "level": level}
+    notes = [message for code, message in table.notes if code in _NOTES_ON_READING]
+    if request.options.solve:
+        return _solved(request, table, predictor, heading, notes)
+    most_rows = Problem(predictor.sample, predictor.model.design).most_rows(
+        predictor.model.extended
+    )
+    tallies = []
+    for found in table.map(predictor.inspect, "Checking rows", most_rows):
+        if isinstance(found, Unseen):
+            raise _unseen_error(found, table, restored)
+        tallies.append(found)
+    fields = (*glossary.PREDICTIONS, *(glossary.ORIGINAL if inverse_of(formula.response) else ()))
+    return Prediction(
+        heading=heading,
+        rows=row_stream(table, fields, predictor.predict, most_rows),
+        notes=notes + _notes(restored, predictor.weighed, sum(own.unweighed for own in tallies)),
+        score=_score([own for own in tallies if own.scored]),
+    )
+
+
+def _solved(
+    request: PredictRequest,
+    table: Table,
+    predictor: Predictor,
+    heading: Record,
+    notes: list[str],
+) -> Prediction:
+    from regcli.commands.predict import solve
+    from regcli.estimate.calibration import Calibration
+
+    restored, model = request.restored, predictor.model
+    for unseen in table.map(predictor.first_unseen, "Checking rows") if predictor.strict else ():
+        if unseen:
+            raise _unseen_error(unseen, table, restored)
+    column, replicates = (
+        unknown_columns(restored, request.options)[0],
+        request.options.replicates or 1,
+    )
+    weights, weighed = predictor.weighted.weights, predictor.weighed
+    calibration = Calibration(model, column, predictor.critical, replicates, weights, weighed)
+    solver = solve.Solver(predictor.sample, calibration)
+    notes += solver.notes(table, weighed and not model.effects)
+    if model.effects or not weighed:
+        needs = "the fixed effects' errors are not kept"
+        needs = needs if model.effects else f"they need the weight {restored.saved.options.weights}"
+        notes.append(f"There are no intervals: {needs}.")
+    heading = heading | {"solve": column, "replicates": replicates}
+    if unit := dates.UNITS.get(restored.columns[column].kind):
+        heading["unit"] = unit
+        notes.append(f"As a number, {column} is in {unit}.")
+    rows = row_stream(table, glossary.SOLVED, solver.solve, solve.MOST_ROWS)
+    return Prediction(heading, rows, notes, None)
+
+
+def _unseen_error(unseen: Unseen, table: Table, restored: Restored) -> DataError:
+    labels = [table.levels[name].labels([code])[0] for name, code in unseen.codes.items()]
+    known = restored.saved.levels.get(unseen.place.column or "")
+    hint = suggestion(labels[0], known, "levels") if known else None
+    remedy = Remedy("To leave such rows empty", ["--unseen", "missing"])
+    message = f"the model has no fit for {', '.join(map(quoted, labels))}"
+    return DataError(message, place=unseen.place, hint=hint, remedies=[remedy])
+
+
+def _score(tallies: Sequence[Tally]) -> Record | None:
+    """R² is about the new rows' own mean."""
+    if not tallies:
+        return None
+    _, counts, means, squares, errors = np.array(tallies).T
+    total = squares.sum() + counts @ (means - counts @ means / counts.sum()) ** 2
+    explicable = varies(np.sqrt(total), np.sqrt(counts @ means**2))
+    return {
+        "rows": int(counts.sum()),
+        "rmse": float(np.sqrt(errors.sum() / counts.sum())),
+        "r_squared": float(1 - errors.sum() / total) if explicable else None,
+    }
+
+
+def _notes(restored: Restored, weighed: bool, unweighed: int) -> list[str]:
+    saved, response, notes = restored.saved, restored.formula.response, []
+    if response.column is None:
+        notes.append(f"Predictions are on the scale of {response.label}.")
+    if inverse_of(response):
+        inner = response.node.bare.args[0].label
+        notes[-1] += f" The original ones are for {inner}: its median, and one new row's interval."
+    if saved.effects:
+        notes.append("With fixed effects there are fitted values but no intervals.")
+    if any(effect.sets for effect in saved.effects):
+        notes.append("A row stays empty if no fitted rows connect its levels of the effects.")
+    weight = saved.options.weights
+    if not weighed:
+        notes.append(f"Prediction intervals are empty: they need the weight {weight}.")
+    elif unweighed:
+        notes.append(
+            f"The prediction interval is empty in {counted(unweighed, 'row')} whose weight "
+            f"{weight} is missing, zero or infinite."
+        )
+    return notes

@@ -1,0 +1,108 @@
+"""Reading the rows to predict, from files or from --at."""
+
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+from regcli.commands.predict.predictor import Predictor
+from regcli.design.sample import Sample
+from regcli.errors import UsageError, listed, quoted, suggestion
+from regcli.estimate.required_columns import (
+    RequiredColumns,
+    parse_option,
+    required_as_keys,
+    required_by,
+    required_by_expression,
+    required_by_variables,
+)
+from regcli.estimate.restoring import Restored
+from regcli.execute.executor import Executor
+from regcli.options import PredictOptions, ReadOptions
+from regcli.sources.opening import Inputs, Typed
+from regcli.sources.reading import Wanted, read_table
+from regcli.sources.table import Table
+
+
+class PredictRequest(NamedTuple):
+    restored: Restored
+    data: Collection[Any]
+    reading: ReadOptions = ReadOptions()
+    options: PredictOptions = PredictOptions()
+    cells: bool = False  # the input's own columns will be written out
+
+
+def one_case(restored: Restored, values: Mapping[str, str], options: PredictOptions) -> Typed:
+    """The values of --at, as an input of one row."""
+    needed, weighing = _required(restored, options)
+    known = {name.casefold() for name in (needed | weighing).names}
+    for name in values:
+        if name.casefold() in map(str.casefold, unknown_columns(restored, options)):
+            raise UsageError(f"--solve finds {name}, so --at cannot set it")
+        if name.casefold() not in known:
+            hint = suggestion(name, needed.names, "predictors")
+            raise UsageError(f"the model has no predictor {quoted(name)}", hint=hint)
+    given = {name.casefold() for name in values}
+    if lacking := [name for name in needed.names if name.casefold() not in given]:
+        hint = f"Each name has its own: --at {lacking[0]}=VALUE."
+        raise UsageError(f"--at needs a value for {listed(lacking)}", hint=hint)
+    return Typed("--at", values)
+
+
+def _required(
+    restored: Restored, options: PredictOptions
+) -> tuple[RequiredColumns, RequiredColumns]:
+    """The columns that must be there, and those of the weights. To solve takes the response."""
+    unknown, saved = unknown_columns(restored, options), restored.saved.options
+    needed = required_as_keys(saved.by) | required_by([restored.formula], response=bool(unknown))
+    weighing = required_by_expression(parse_option(saved.weights))
+    return needed.without(unknown), weighing.without(unknown)
+
+
+def read_cases(
+    request: PredictRequest, level: float, executor: Executor
+) -> tuple[Table, Predictor]:
+    """The response and the weights are read if the input has them."""
+    restored, options = request.restored, request.restored.saved.options
+    needed, weighing = _required(restored, request.options)
+    response = required_by_variables([restored.formula.response])
+    reading = restored.reading(request.reading)
+    if any(isinstance(item, Typed) for item in request.data):  # there, 5 means 5%
+        shares = [name for name, column in restored.columns.items() if column.unit == "%"]
+        reading = reading._replace(as_=(*reading.as_, *(f"{name}=number" for name in shares)))
+    with Inputs(request.data, needed.names, reading, False) as inputs:
+        header = inputs.first.header
+        needed.require_in(header, saved=True)
+        scored, weighed = (
+            all(name in header for name in own.names) for own in (response, weighing)
+        )
+        every = needed | response if scored else needed
+        every = every | weighing if weighed else every
+        wanted = Wanted(
+            values=list(every.values),
+            keys=list(every.keys),
+            saved=restored.columns,
+            saved_keys=restored.keys,
+            cells=request.cells,
+            fitting=False,
+        )
+        table = read_table(inputs, wanted, executor)
+
+    sample = Sample(every.attach_to(table), needed.gaps(table), groups=restored.groups(table))
+    model = restored.model(table, sample.comparisons)
+    return table, Predictor(
+        model=model,
+        critical=model.critical(level),
+        sample=sample,
+        weighted=sample._replace(weights=parse_option(options.weights) if weighed else None),
+        weighed=weighed,
+        scored=scored,
+        strict=request.options.unseen == "error",
+    )
+
+
+def unknown_columns(restored: Restored, options: PredictOptions) -> list[str]:
+    """The column that is solved for, if any."""
+    if options.solve is None:
+        return []
+    from regcli.commands.predict.solve import solved_column
+
+    return [solved_column(restored, options.solve)]
