@@ -25,6 +25,7 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 
 bench: .venv/.dev install
+	$(BIN)/python -m pip install --quiet --editable ".[bench]"
 	$(BIN)/python bench/run.py $(ARGS)
 
 readme: .venv/.dev

@@ -43,10 +43,9 @@ def ours(*arguments, slope=r"\nx1 +(\S+)"):
     return Entry("regress", [REGRESS, *arguments, *digits], None, slope)
 
 
-def fixest(path, formula, errors, target):
-    return Entry(
-        "fixest", [FIXEST, str(HERE / "peers" / "fixest.R"), path, formula, errors], target
-    )
+def fixest(target, path, formula, errors, *family):
+    script = str(HERE / "peers" / "fixest.R")
+    return Entry("fixest", [FIXEST, script, path, formula, errors, *family], target)
 
 
 def floor(path):
@@ -81,7 +80,7 @@ def small_json(path, scratch):
 
 
 def tall(path, scratch):
-    return Case(ours(path, "y ~ ."), [fixest(path, every_column(10), "iid", 2.5), floor(path)], 400)
+    return Case(ours(path, "y ~ ."), [fixest(2.5, path, every_column(10), "iid"), floor(path)], 400)
 
 
 def wide(path, scratch):
@@ -91,15 +90,31 @@ def wide(path, scratch):
 
 def factors(path, scratch):
     formula = "y ~ x1*plan + x2 + x3"
-    peer = fixest(path, f"{formula} | state", "hetero", 2)
+    peer = fixest(2, path, f"{formula} | state", "hetero")
     return Case(ours(path, f"{formula} + state", "--se", "hc1"), [peer, floor(path)])
 
 
 def panel(path, scratch):
     formula = "y ~ x1 + x2 | firm + year"
     return Case(
-        ours(path, formula, "--cluster", "firm"), [fixest(path, formula, "~firm", 2.5), floor(path)]
+        ours(path, formula, "--cluster", "firm"), [fixest(2.5, path, formula, "~firm"), floor(path)]
     )
+
+
+def instruments(path, scratch):
+    formula = "y ~ x2 + x3 + x4 + x5 + x6 | x1 ~ z1 + z2"
+    return Case(ours(path, formula, "--se", "hc1"), [fixest(4, path, formula, "hetero")], 400)
+
+
+def binary(path, scratch):
+    peer = fixest(4, path, every_column(10), "iid", "logit")
+    return Case(ours(path, "y ~ .", "--family", "logit"), [peer], 400)
+
+
+def counts(path, scratch):
+    formula = "y ~ x1 + x2 | firm + year"
+    fit = ours(path, formula, "--cluster", "firm", "--family", "poisson")
+    return Case(fit, [fixest(2.5, path, formula, "~firm", "poisson")], 600)
 
 
 def groups(path, scratch):
@@ -132,6 +147,7 @@ CASES = {
     "small": ("small", small),
     "small-json": ("small", small_json),
     **{case.__name__: (case.__name__, case) for case in (tall, wide, factors, panel, groups)},
+    **{case.__name__: (case.__name__, case) for case in (instruments, binary, counts)},
     **{case.__name__: ("tall", case) for case in (plot, predict, frame)},
 }
 

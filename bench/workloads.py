@@ -1,17 +1,20 @@
 """NAME PATH SEED SCALE: write one synthetic CSV file for the benchmark."""
 
 import sys
+from itertools import count, islice
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
+_WORKERS = count()  # they are numbered on through the parts of a file
 
-def _numeric(rng, rows, count, lift=0.0):
+
+def _numeric(rng, rows, width, lift=0.0):
     shared = 0.5 * rng.standard_normal(rows)
     columns, y = {}, 3 + lift + 2 * rng.standard_normal(rows)
-    for j in range(1, count + 1):
+    for j in range(1, width + 1):
         columns[f"x{j}"] = (j * (10 + shared + rng.standard_normal(rows))).round(5)
         y += columns[f"x{j}"] / (j if j % 2 else -j)
     return {"y": y.round(5), **columns}
@@ -38,6 +41,33 @@ def _groups(rng, rows, total):
     return _numeric(rng, rows, 1, sensor % 7) | {"sensor": sensor}
 
 
+def _movers(rng, rows, total):
+    """Workers over ten years, who change firm in one year of twenty."""
+    worker, year = np.fromiter(islice(_WORKERS, rows // 10), int).repeat(10), np.arange(rows) % 10
+    spell = np.cumsum((year == 0) | (rng.random(rows) < 0.05))
+    firm = (rng.random(spell[-1] + 1) ** 2 * max(total // 100, 2)).astype(int)[spell]
+    effect = np.sin(worker * 12.9898) + np.cos(firm * 78.233)
+    columns = _numeric(rng, rows, 2, effect)
+    keys = {"worker": worker, "firm": firm, "year": year}
+    return columns | {"x1": (columns["x1"] + effect).round(5)} | keys
+
+
+def _instruments(rng, rows, total):
+    z1, z2, hidden = rng.standard_normal((3, rows)).round(5)
+    columns, moved = _numeric(rng, rows, 6, hidden), z1 + z2 / 2 + hidden
+    return columns | {n: (columns[n] + moved).round(5) for n in ("y", "x1")} | {"z1": z1, "z2": z2}
+
+
+def _binary(rng, rows, total):
+    columns = _numeric(rng, rows, 10)
+    return columns | {"y": (columns["y"] > 4).astype(int)}
+
+
+def _counts(rng, rows, total):
+    columns = _panel(rng, rows, total)
+    return columns | {"y": rng.poisson(np.exp(0.3 * columns["y"] - 1))}
+
+
 FILES = {
     "small": (25_000, lambda rng, rows, total: _numeric(rng, rows, 1)),
     "tall": (5_000_000, lambda rng, rows, total: _numeric(rng, rows, 10)),
@@ -45,6 +75,10 @@ FILES = {
     "factors": (2_000_000, _factors),
     "panel": (5_000_000, _panel),
     "groups": (2_000_000, _groups),
+    "movers": (3_000_000, _movers),
+    "instruments": (5_000_000, _instruments),
+    "binary": (5_000_000, _binary),
+    "counts": (5_000_000, _counts),
 }
 
 

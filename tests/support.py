@@ -31,6 +31,15 @@ def synthetic(seed=0, rows=240):
     return frame
 
 
+def outcomes(seed=0, rows=240):
+    """With a response of 0 and 1, and one of counts."""
+    frame, rng = synthetic(seed, rows), np.random.default_rng(seed + 1)
+    signal = 0.25 * (frame.a - 10) + 0.3 * (frame.c + 2) + 0.4 * (frame.g == "east")
+    return frame.assign(
+        yes=(signal + rng.logistic(size=rows) > 0) * 1, n=rng.poisson(np.exp(signal / 2 + 0.5))
+    )
+
+
 def write(name, content):
     if isinstance(content, pd.DataFrame):
         content = content.to_csv(index=False, lineterminator="\n")

@@ -86,6 +86,9 @@ def test_json_follows_the_schema(regress):
         "log(chol)~meds*breakfast --save m.json --means breakfast --at meds=3 --slopes meds --cv",
         "chol~meds+eucalyptus --estimate meds/eucalyptus --at meds=3 --by breakfast",
         "predict m.json --unseen missing",
+        f"I(chol>230)~meds I(chol>230)~meds+eucalyptus --family logit {analyses}",
+        "chol~offset(log(meds+1))+lag(meds) --family poisson --time line --save m.json",
+        f"chol~1|eucalyptus~meds {analyses}",
     ):
         first, *rest = command.split()
         jsonschema.validate(regress.json(first, *rest, data), SCHEMA)

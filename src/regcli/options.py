@@ -12,8 +12,10 @@ from regcli.declaring import Option, Texts
 from regcli.errors import UsageError, listed
 
 STANDARD_ERRORS = ("classical", "hc0", "hc1", "hc2", "hc3", "hac")
+FAMILIES = ("logit", "probit", "poisson")
 STATED_KINDS = ("number", "text", "date")
 PLOTS = ("fit", "residuals", "hist", "qq", "leverage", "coef", "effects", "added")
+LEAST_SQUARES_PLOTS = ("hist", "qq", "added")  # that mean nothing with --family
 
 
 class ReadOptions(NamedTuple):
@@ -90,11 +92,21 @@ class ReadOptions(NamedTuple):
 class ModelOptions(NamedTuple):
     """What defines a model beside its formula. A saved model keeps these."""
 
+    family: Annotated[
+        str | None,
+        Option("logit or probit for 0/1, poisson for counts.", "NAME", FAMILIES),
+    ] = None
     where: Annotated[
         str | None, Option("Use only the rows where this holds: \"x > 0 & site != 'b'\".", "EXPR")
     ] = None
     weights: Annotated[str | None, Option("Analytic weights, such as n or 1/x^2.", "EXPR")] = None
     by: Annotated[Texts, Option("One fit for each group; repeatable.", "COLUMN")] = ()
+    time: Annotated[
+        str | None, Option("Orders the rows, for lag(), diff() and --se hac.", "COLUMN")
+    ] = None
+    panel: Annotated[str | None, Option("With --time: each unit has its own times.", "COLUMN")] = (
+        None
+    )
     collinear: Annotated[
         str, Option("drop (default), pinv or error.", "HOW", ("drop", "pinv", "error"))
     ] = "drop"
@@ -116,6 +128,10 @@ class ModelOptions(NamedTuple):
         return "cluster" if self.cluster else self.se or "classical"
 
     @property
+    def needs_leverage(self) -> bool:
+        return self.se in ("hc2", "hc3")
+
+    @property
     def clusterings(self) -> list[Texts]:
         """Each column of --cluster, and for two also their intersection."""
         alone: list[Texts] = [(name,) for name in self.cluster]
@@ -127,6 +143,9 @@ class ModelOptions(NamedTuple):
             raise UsageError("--se and --cluster each choose the standard errors; give one")
         if len(self.cluster) > 2:
             raise UsageError("--cluster takes one or two columns")
+        if self.panel and not self.time:
+            hint = "For fixed effects write y ~ x | firm, and for clustered errors use --cluster."
+            raise UsageError("--panel goes with --time, which orders each unit's rows", hint=hint)
         if self.lags is not None and self.se != "hac":
             raise UsageError("--lags has a meaning only with --se hac")
         for flag, names in (("--by", self.by), ("--cluster", self.cluster)):

@@ -33,7 +33,8 @@ def test_each_group_is_its_own_fit(regress, seed, formula, options):
     frame["part"] = np.random.default_rng(seed).choice(["p", "q", "r"], 700, p=[0.5, 0.3, 0.2])
     frame = frame[(frame.part != "q") | (frame.g != "east")]  # so one group has another baseline
     frame.loc[frame.part == "r", "a"] += 1000
-    data = write("d.csv", frame)
+    data = write("d.csv", frame.assign(t=frame.groupby("part").cumcount()))
+    options = [*options, "--time", "t"] if "hac" in options and "|" in formula else options
     models = regress.json(data, formula, "--by", "part", "--block-size", 3000, *options)["models"]
     assert [model.pop("group") for model in models] == [{"part": part} for part in "pqr"]
     for part, model in zip("pqr", models, strict=True):

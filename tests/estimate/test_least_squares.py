@@ -1,26 +1,14 @@
 """Against exact arithmetic, where floating point is most at risk."""
 
 from fractions import Fraction
-from functools import partial
 
 import mpmath
 import numpy as np
 import pandas as pd
 import pytest
-import statsmodels.formula.api as smf
 from hypothesis import given
 from hypothesis import strategies as st
 from support import close, codes, column, exact_fit, same, synthetic, write
-
-from regcli.design.slots import RESPONSE
-from regcli.estimate.estimator import Estimator
-from regcli.estimate.fitting import fit_formula
-from regcli.estimate.least_squares import least_squares
-from regcli.estimate.loading import Request, load
-from regcli.estimate.model_frame import model_frames
-from regcli.execute.threads import Threads
-from regcli.options import ModelOptions, ReadOptions
-from regcli.stats.estimates import Estimates
 
 
 def assert_exact(fit, columns, y, errors=1e-9):
@@ -255,38 +243,3 @@ def test_the_later_of_any_dependent_columns_are_dropped(regress, seed, rows):
     fit = regress.json(write("d.csv", frame), "y ~ .", "--skip-footer", 0)
     ranks = [np.linalg.matrix_rank(np.c_[np.ones(rows), x[:, :end]]) for end in range(21)]
     assert np.isfinite(column(fit, "estimate")).tolist() == (np.diff(ranks, prepend=0) > 0).tolist()
-
-
-def linearised_logit(coefficients, rows, evaluated):
-    """w = p (1 - p), and z = η + (y - p) / w."""
-    link = evaluated.matrix.times(coefficients) if coefficients else np.zeros(rows.size)
-    p = 1 / (1 + np.exp(-link))
-    return p * (1 - p), link + (evaluated.response - p) / (p * (1 - p))
-
-
-def solve_logit(start):
-    coefficients = None
-    for _ in range(8):
-        problem = start.problem._replace(linearise=partial(linearised_logit, coefficients))
-        frame, failed = start.frame, start.failures.failed
-        solution = least_squares(frame.table, problem, rows=frame.rows, failed=failed)
-        coefficients = Estimates(solution, np.ones(1), failed, False).extended_values
-    return solution
-
-
-@pytest.mark.parametrize("errors", ["classical", "hc0"])
-def test_a_logit_is_a_loop_around_the_step(errors):
-    frame = synthetic().assign(y=lambda d: (d.y > d.y.median()) * 1)
-    logit = Estimator(solve_logit, lambda *_: (np.ones(1), np.zeros(1, bool)), lambda fit: {})
-    request = Request(
-        [write("d.csv", frame)],
-        ["y ~ g + a"],
-        ReadOptions(block_size=2000),
-        ModelOptions(se=errors),
-    )
-    with np.errstate(all="ignore"):
-        ((formula, rows),) = model_frames(request, *load(request, Threads()))
-        fit = fit_formula(rows, formula, logit)
-    theirs = smf.logit("y ~ g + a", frame).fit(cov_type={"hc0": "HC0"}.get(errors, "nonrobust"))
-    close(fit.estimates.values[0, :RESPONSE], theirs.params)
-    close(fit.covariance.standard_errors[0, :RESPONSE], theirs.bse)

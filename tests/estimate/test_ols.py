@@ -92,3 +92,20 @@ def test_weights_gaps_and_every_kind_of_error(regress, seed, right, errors, weig
     close([fit[name] for name in shape], wanted, 1e-7, 1e-300)
     close(fit["durbin_watson"], stattools.durbin_watson(theirs.wresid))
     assert fit["rows_dropped"] == len(frame) - len(used)
+
+
+def test_an_offset_is_taken_off_the_response(regress):
+    frame = synthetic()
+    options = ["--residuals", "--save", "m.json", "--at", "b=2", "--slopes", "b"]
+    fit = regress.json(write("d.csv", frame), "y ~ a + offset(log(b)) + offset(c)", *options)
+    offset = np.log(frame.b) + frame.c
+    want = smf.ols("rest ~ a", frame.assign(rest=frame.y - offset)).fit()
+    close([*column(fit, "std_error"), fit["r_squared"]], [*want.bse, want.rsquared])
+    close(fit["variables"][0]["mean"], frame.y.mean())
+    close(column(fit, "fitted", "residuals"), want.fittedvalues + offset)
+    predicted = regress.json("predict", "m.json", "d.csv")
+    close(column(predicted, "fitted", "predictions"), want.fittedvalues + offset)
+    close(fit["means"][0]["estimate"], want.fittedvalues.mean() + np.log(2) + frame.c.mean())
+    close(fit["slopes"][0]["estimate"], 0.5)
+    for formula in ("y ~ a*offset(b)", "y ~ a - offset(b)", "y ~ I(offset(b))", "y ~ offset(1)"):
+        assert "offset" in regress.refused("d.csv", formula, status=2)

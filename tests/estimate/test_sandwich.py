@@ -31,7 +31,7 @@ ERRORS = {
     "classical": [],
     "hc1": ["--se", "hc1"],
     "hc3": ["--se", "hc3"],
-    "hac": ["--se", "hac", "--lags", 2],
+    "hac": ["--se", "hac", "--lags", 2, "--time", "line"],
     "one-way": ["--cluster", "c1"],
     "two-way": ["--cluster", "c1", "--cluster", "c2"],
 }

@@ -70,12 +70,19 @@ def data():
         ["--diagnose", "--weights", "w", "--se", "hc3", "--where", "h == 'no'"],
         ["--by", "h", "--cluster", "firm", "--cluster", "year"],
         ["--se", "hac"],
+        ["y ~ c | a ~ b + w", "--cluster", "firm"],
+        ["diff(y) ~ lag(b)", "--time", "line", "--panel", "h", "--se", "hac"],
         ["y ~ ns(a, 3) + g*b", "--means", "g", "--slopes", "a", "--cv"],
     ],
 )
 def test_the_same_figures_as_a_local_run(regress, cluster, data, options):
     local = regress.json(data, *MODEL, *options)
     assert regress.json(data, *MODEL, *options, "--scheduler", cluster.address) == local
+
+
+def test_a_family_too(regress, cluster, data):
+    fit = [data, "I(y > 5) ~ a + g", "--family", "probit", "--means", "g", "--block-size", 20_000]
+    assert regress.json(*fit, "--scheduler", cluster.address) == regress.json(*fit)
 
 
 def test_parquet_row_groups_and_check(regress, cluster):

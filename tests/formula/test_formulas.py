@@ -9,7 +9,8 @@ from support import synthetic, terms, write
 
 from regcli.errors import UsageError
 from regcli.formula.parser import parse_expression
-from regcli.formula.terms import expand, parse_formula
+from regcli.formula.sides import parse_formula
+from regcli.formula.terms import expand
 from regcli.formula.tokens import clean_name, quote_name
 
 G = ["g[north]", "g[south]", "g[west]"]

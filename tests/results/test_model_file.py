@@ -18,7 +18,7 @@ VERSION_1 = ROOT / "tests" / "saved" / "version-1.json"
 VERSION_2 = VERSION_1.with_name("version-2.json")
 
 
-@pytest.mark.parametrize("saved", [VERSION_1, VERSION_2])
+@pytest.mark.parametrize("saved", [VERSION_1.with_name(f"version-{n}.json") for n in (1, 2, 3)])
 def test_a_file_of_each_version_opens(regress, saved):
     """Written from the cholesterol sample. They must never be regenerated."""
     case = {"eucalyptus": 12.0, "meds": 20.0, "breakfast": "yes"}
@@ -60,7 +60,7 @@ def test_damage_gives_an_error_or_changes_no_prediction(regress):
     for content, words in (
         (text[:300], "damaged"),
         ("[]", "not a saved model"),
-        (text.replace('"version": 1', '"version": 3'), "newer"),
+        (text.replace('"version": 1', '"version": 4'), "newer"),
         (VERSION_2.read_text("utf-8").replace("least-squares", "lasso"), "'lasso', is unknown"),
         (text.replace('"Intercept"', '"other"'), "damaged"),
     ):

@@ -37,6 +37,6 @@ def power_sums(
 
 def _powers(centre: Floats, spread: Floats, residuals: Residuals) -> Floats:
     segments = residuals.segments
-    fitted = (residuals.fitted - segments.spread(centre)) / segments.spread(spread)
+    fitted = (residuals.linear - segments.spread(centre)) / segments.spread(spread)
     square = fitted * fitted
     return np.stack([square, square * fitted])

@@ -1,10 +1,11 @@
 """X'WX of every slot. Each block is centred on its own means, so that offsets cost no digits."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from regcli.accumulate.passes import run_matrix_pass
+from regcli.accumulate.passes import Accumulator, run_matrix_pass
 from regcli.accumulate.sums import add_at
 from regcli.design.problem import Problem, WorkingRows
 from regcli.design.slots import CONSTANT
@@ -52,10 +53,12 @@ class CrossProducts(NamedTuple):
         return self.gram[:, CONSTANT] / self.weight[:, None]
 
 
-def sum_cross_products(table: Table, problem: Problem) -> CrossProducts:
-    """One pass."""
+def sum_cross_products(
+    table: Table, problem: Problem, others: Sequence[Accumulator] = ()
+) -> CrossProducts:
+    """One pass, which `others` share. They come first, since this centres the columns in place."""
     sums = _Sums(problem)
-    run_matrix_pass(table, problem, [sums], "Fitting")
+    run_matrix_pass(table, problem, [*others, sums], "Fitting")
     dense, summed, means = sums.dense, diagonal(sums.gram).copy(), sums.shift.copy()
     weight = sums.gram[:, CONSTANT, CONSTANT, None]
     means[:, dense] += np.nan_to_num(sums.gram[:, CONSTANT, dense] / weight)

@@ -21,10 +21,10 @@ def describe_rows(residuals: Residuals, at: Ints) -> Points:
     positions = rows.positions[at]
     return {
         "group": segments.ids[np.searchsorted(segments.ends, at, "right")],
-        "row": positions + rows.block.start,
+        "row": rows.block.input_rows(positions),
         "line": rows.block.lines(positions),
         "observed": residuals.observed[at],
-        "residual": residuals.unweighted[at],
+        "residual": residuals.raw[at],
         "pearson": residuals.pearson[at],
         "leverage": residuals.leverage[at],
     }

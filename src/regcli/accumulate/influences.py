@@ -19,7 +19,7 @@ class Influences(Residuals):
     def __init__(
         self, maker: ResidualMaker, columns: Sequence[DoubleDouble], extended: Bools, rows: UsedRows
     ) -> None:
-        super().__init__(maker, rows)
+        super().__init__(maker, maker.problem.evaluate(rows, maker.extended))
         self.influences = np.array(
             [
                 self.working.matrix.extended_combine(column).high

@@ -78,7 +78,7 @@ def _measure(
         wanted[chosen[slice(*np.searchsorted(chosen, [start, start + len(wanted)]))] - start] = True
     sample = np.flatnonzero(wanted if rows.index is None else wanted[rows.index])
 
-    fitted = (residuals.fitted - outline.centre) / outline.spread
+    fitted = (residuals.linear - outline.centre) / outline.spread
     # Leverage counts only as far as the fitted value does not already imply it.
     axes = [residuals.unit, fitted, residuals.leverage / outline.mean_leverage / (1 + fitted**2)]
     laid = (np.abs(axes[0]) > _UNUSUAL) | (np.abs(axes[1]) > _UNUSUAL) | (axes[2] > _UNUSUAL)

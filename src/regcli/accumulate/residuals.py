@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from regcli.design.matrix import Matrix
-from regcli.design.problem import Problem
+from regcli.design.problem import Problem, WorkingRows
 from regcli.design.rows import Rows, UsedRows
 from regcli.numeric.arrays import Bools, Floats
 from regcli.numeric.double_double import DoubleDouble
@@ -32,20 +32,30 @@ class ResidualMaker(NamedTuple):
         return bool(self.problem.effects) and self.effect_leverage is None
 
     def on(self, rows: UsedRows) -> "Residuals":
-        return Residuals(self, rows)
+        return Residuals(self, self.problem.evaluate(rows, self.extended))
 
 
 class Residuals:
-    def __init__(self, maker: ResidualMaker, rows: UsedRows) -> None:
-        self.maker, self.rows, self.segments = maker, rows, rows.segments
-        self.working = maker.problem.evaluate(rows, maker.extended)
+    def __init__(self, maker: ResidualMaker, working: WorkingRows) -> None:
+        self.maker, self.working = maker, working
+        self.rows, self.segments = working.rows, working.segments
         self.observed, root_weights = self.working.observed, self.working.root_weights
         self.unweighted = self.working.matrix.times(maker.residual_coefficients)
         self.pearson = self.unweighted if root_weights is None else self.unweighted * root_weights
 
     @cached_property
     def fitted(self) -> Floats:
-        return self.observed - self.unweighted
+        return self.observed - self.unweighted if self.working.mean is None else self.working.mean
+
+    @property
+    def linear(self) -> Floats:
+        """The fitted values on the scale of the link."""
+        return self.fitted if self.working.linear is None else self.working.linear
+
+    @property
+    def raw(self) -> Floats:
+        """Observed less fitted. With a link, `unweighted` is on its scale, and this is not."""
+        return self.unweighted if self.working.mean is None else self.observed - self.fitted
 
     @cached_property
     def unit(self) -> Floats:

@@ -55,12 +55,20 @@ def _cluster_scores(key: str, count: int, residuals: Residuals) -> LevelPart:
     )
 
 
+class _Edge(NamedTuple):
+    """The scores of each segment's first or last rows, from the outside in; padded with zeros."""
+
+    scores: Floats
+    ticks: Floats
+
+
 class _Lagged(NamedTuple):
     ids: Ints
     sizes: Ints
     meat: Floats
-    head: Floats
-    tail: Floats  # the last row first
+    head: _Edge
+    tail: _Edge
+    is_timed: bool  # otherwise ticks count the segment's own rows
 
 
 class LaggedMeat:
@@ -72,35 +80,52 @@ class LaggedMeat:
     def __init__(self, width: int, lags: Ints) -> None:
         self.measure = partial(_lagged_meat, lags)
         self.total = np.zeros((len(lags), width, width))
-        self._lags, self._steps = lags, np.arange(lags.max())
-        self._tail = np.zeros((len(lags), len(self._steps), width))
+        self._lags, self._steps, self._rows = lags, np.arange(lags.max()), np.zeros(len(lags))
+        shape = (len(lags), len(self._steps))
+        self._tail = _Edge(np.zeros((*shape, width)), np.zeros(shape))
 
     def add(self, part: _Lagged) -> None:
-        ids, steps, tail = part.ids, self._steps, self._tail[part.ids]
-        weights = _bartlett(steps[:, None] + steps + 1, self._lags[ids, None, None])
-        across = part.head.swapaxes(1, 2) @ (weights @ tail)
+        ids, (scores, ticks) = part.ids, (own[part.ids] for own in self._tail)
+        before = 0 if part.is_timed else self._rows[ids, None]
+        distance = np.abs((part.head.ticks + before)[..., None] - ticks[:, None])
+        weights = _bartlett(distance, self._lags[ids, None, None])
+        across = part.head.scores.swapaxes(1, 2) @ (weights @ scores)
         add_at(self.total, ids, part.meat + across + across.swapaxes(1, 2))
-        older = steps - part.sizes[:, None]
-        earlier = np.take_along_axis(tail, np.maximum(older, 0)[..., None], axis=1)
-        self._tail[ids] = np.where(older[..., None] < 0, part.tail, earlier)
+        older = self._steps - part.sizes[:, None]
+        is_new, at = older < 0, (np.arange(len(ids))[:, None], np.maximum(older, 0))
+        self._tail.scores[ids] = np.where(is_new[..., None], part.tail.scores, scores[at])
+        self._tail.ticks[ids] = np.where(is_new, part.tail.ticks + before, ticks[at])
+        self._rows[ids] += part.sizes
 
 
 def _lagged_meat(lags: Ints, residuals: Residuals) -> _Lagged:
-    segments, most = residuals.segments, int(lags.max())
+    segments, most, timed = residuals.segments, int(lags.max()), residuals.rows.ticks
+    ticks = (
+        np.arange(float(segments.rows)) - segments.repeat(segments.starts)
+        if timed is None
+        else timed
+    )
     scores = residuals.score_regressors.scaled(residuals.score_residuals).expanded()
-    half = segments.cross(scores, _smoothed(scores, segments, lags[segments.ids]))
-    head = segments.leading(scores, slice(None), most)
-    tail = segments.leading(scores, slice(None), most, backwards=True)
-    return _Lagged(segments.ids, segments.sizes, half + half.swapaxes(1, 2), head, tail)
+    half = segments.cross(scores, _smoothed(scores, segments, ticks, lags[segments.ids]))
+    head, tail = (
+        _Edge(
+            segments.leading(scores, slice(None), most, backwards),
+            segments.leading(ticks[None], slice(None), most, backwards)[..., 0],
+        )
+        for backwards in (False, True)
+    )
+    meat = half + half.swapaxes(1, 2)
+    return _Lagged(segments.ids, segments.sizes, meat, head, tail, timed is not None)
 
 
-def _smoothed(scores: Floats, segments: Segments, lags: Ints) -> Floats:
+def _smoothed(scores: Floats, segments: Segments, ticks: Floats, lags: Ints) -> Floats:
     """Half of each score, plus the weighted scores before it in its own segment."""
-    gaps = segments.repeat(np.arange(segments.count)) * lags.max()
-    spaced = np.arange(segments.rows) + gaps
+    steps = np.minimum(np.diff(ticks, prepend=0), lags.max() + 1).astype(np.intp)
+    steps[segments.starts] = lags.max() + 1
+    spaced = np.cumsum(steps) - steps[0]
     result, padded = np.zeros_like(scores), np.zeros(spaced[-1] + 1)
     for lag in set(lags.tolist()):
-        kernel = np.append(0.5, _bartlett(np.arange(1, lag + 1), lag))
+        kernel = np.append(0.5, _bartlett(np.arange(1.0, lag + 1), lag))
         own = segments.repeat(lags) == lag
         for smooth, column in zip(result, scores, strict=True):
             if column.any():
@@ -109,5 +134,5 @@ def _smoothed(scores: Floats, segments: Segments, lags: Ints) -> Floats:
     return result
 
 
-def _bartlett(distance: Ints, lags: Ints | int) -> Floats:
+def _bartlett(distance: Floats, lags: Ints | int) -> Floats:
     return np.maximum(1 - distance / (lags + 1), 0)

@@ -8,6 +8,7 @@ from regcli.formula.terms import term_label
 from regcli.options import Analyses
 from regcli.results.records import Results, ResultTable, stacked
 from regcli.stats.anova import term_test
+from regcli.stats.inference import columns_of_tests
 
 
 class Anova(Analysis):
@@ -21,11 +22,11 @@ class Anova(Analysis):
             test, added = term_test(fit.estimates, fit.covariance, own, np.concatenate(containing))
             tests.append(test)
             squares.append(added)
+        found = columns_of_tests(tests, groups, bool(fit.estimator.family))
         columns = {
             "term": list(map(term_label, terms)),
-            "df": stacked([test.df for test in tests], groups),
-            "sum_sq": stacked(squares, groups),
-            "f_statistic": stacked([test.f_statistic for test in tests], groups),
-            "p_value": stacked([test.p_value for test in tests], groups),
+            "df": found["df"],
+            "sum_sq": stacked(squares, groups) * (1 if fit.estimator.is_ordinary else np.nan),
+            **found,
         }
         return results.adding(tables={"anova": ResultTable.whole(columns, groups)})

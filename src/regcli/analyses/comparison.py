@@ -1,4 +1,4 @@
-"""F tests between neighbouring formulas, where one is nested in the other."""
+"""F or likelihood-ratio tests between neighbouring formulas, where one is nested in the other."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -12,12 +12,13 @@ from regcli.design.problem import Problem
 from regcli.design.rows import UsedRows
 from regcli.design.slots import RESPONSE
 from regcli.estimate.fitting import Fit
+from regcli.formula.terms import Formula, term_label
 from regcli.formula.variables import Variable
-from regcli.numeric.arrays import Floats, Ints, squares, times
+from regcli.numeric.arrays import Floats, Ints, identity_outside, squares, times
 from regcli.numeric.tolerances import SPANNED
 from regcli.results.records import ResultTable
-from regcli.stats.inference import FTest, f_test, restriction_test, wald
-from regcli.stats.sums_of_squares import SumsOfSquares
+from regcli.stats.decomposition import invert_upper
+from regcli.stats.inference import FTest, columns_of_tests, f_test, restriction_test, wald
 
 
 def compare_neighbours(fits: Sequence[Fit]) -> ResultTable | None:
@@ -33,27 +34,39 @@ def compare_neighbours(fits: Sequence[Fit]) -> ResultTable | None:
                 break
     if not tests:
         return None
-    columns = {name: np.stack([getattr(t, name) for t in tests], axis=1) for name in FTest._fields}
+    columns = columns_of_tests(tests, fits[0].frame.groups, bool(fits[0].estimator.family))
     smaller, larger = zip(*numbers, strict=True)
     return ResultTable({"smaller": smaller, "larger": larger, **columns}, np.stack(present, axis=1))
 
 
 def _test(small: Fit, large: Fit) -> FTest | None:
     """Names show most nesting. Where they do not, as for conc in C(conc), the columns do."""
-    if small.frame is not large.frame:
+    ours, theirs = small.design.formula, large.design.formula
+    if small.frame is not large.frame or _given(ours) != _given(theirs):
         return None
+    if theirs.instruments:  # the second stage minimises nothing that could be compared
+        return _by_wald(small, large)
     is_classical = large.covariance.meat is None
     if _spanned(small) <= _spanned(large):
-        test = _by_squares(small, large) if is_classical else _by_wald(small, large)
+        test = _by_loss(small, large) if is_classical else _by_wald(small, large)
         if test is not None:
             return test
-    same_effects = small.design.formula.effects == large.design.formula.effects
-    if not same_effects or not (small.estimates.rank < large.estimates.rank).any():
+    if ours.effects != theirs.effects or not (small.estimates.rank < large.estimates.rank).any():
+        return None
+    if large.estimator.family and large.effects:  # each takes its effects out with its own weights
         return None
     inside = _overlap(small, large)
     nested = small.estimates.rank - squares(inside).sum(axis=1) < SPANNED
-    test = _by_squares(small, large) if is_classical else _beyond(large, inside)
+    test = _by_loss(small, large) if is_classical else _beyond(large, inside)
     return test._replace(df=test.df * nested)
+
+
+def _given(formula: Formula) -> tuple[set[str], set[str], set[str]]:
+    """What two formulas must share to be compared."""
+    instrumented, instruments = (
+        set(map(term_label, own)) for own in (formula.instrumented, formula.instruments)
+    )
+    return {own.key for own in formula.offsets}, instrumented, instruments
 
 
 def _overlap(small: Fit, large: Fit) -> Floats:
@@ -63,14 +76,21 @@ def _overlap(small: Fit, large: Fit) -> Floats:
     sums = GroupSums(large.frame.groups, partial(_orthonormal_products, bases))
     most_rows = min(own.problem.most_rows(expanded=True) for own in solutions)
     run_pass(large.frame.table, large.frame.sample, [sums], "Comparing", most_rows)
-    return sums["products"]
+    # Under the larger model's working weights, the smaller's basis may be orthonormal no more.
+    root = np.linalg.cholesky(identity_outside(sums["small"], small.estimates.kept))
+    return sums["products"] @ invert_upper(np.asarray(root, np.float64).swapaxes(1, 2))
 
 
 def _orthonormal_products(
     bases: Sequence[tuple[Problem, Floats]], rows: UsedRows
 ) -> tuple[Ints, dict[str, Floats]]:
-    left, right = (own.evaluate(rows).weighted_matrix().transformed(to).dense for own, to in bases)
-    return rows.segments.ids, {"products": rows.segments.cross(left, right)}
+    working = [problem.evaluate(rows) for problem, _ in bases]
+    large, small = (
+        own.matrix.scaled(working[0].root_weights).transformed(to).dense
+        for own, (_, to) in zip(working, bases, strict=True)
+    )
+    cross = rows.segments.cross
+    return rows.segments.ids, {"products": cross(large, small), "small": cross(small, small)}
 
 
 def _beyond(large: Fit, inside: Floats) -> FTest:
@@ -87,12 +107,12 @@ def _beyond(large: Fit, inside: Floats) -> FTest:
     return f_test(estimates, statistic, used.sum(axis=1), covariance.df)
 
 
-def _by_squares(small: Fit, large: Fit) -> FTest:
-    """F = (RSS of the smaller - RSS of the larger) / (df σ²)."""
-    before, after = (SumsOfSquares(fit.estimates, fit.totals).rss for fit in (small, large))
+def _by_loss(small: Fit, large: Fit) -> FTest:
+    """F = (deviance of the smaller - deviance of the larger) / (df · dispersion)."""
+    before, after = (fit.estimator.deviance(fit) for fit in (small, large))
     estimates, df = large.estimates, small.estimates.df_resid - large.estimates.df_resid
     gain = np.maximum(before - after, 0) / estimates.dispersion
-    return f_test(estimates, gain, df, estimates.df_resid)
+    return f_test(estimates, gain, df, large.covariance.df)
 
 
 def _by_wald(small: Fit, large: Fit) -> FTest | None:

@@ -8,6 +8,7 @@ from regcli.accumulate.passes import Accumulator
 from regcli.accumulate.residuals import Residuals
 from regcli.accumulate.sums import GroupSums
 from regcli.analyses.analysis import Analysis
+from regcli.errors import UsageError
 from regcli.estimate.fitting import Fit
 from regcli.numeric.arrays import Floats, Ints
 from regcli.options import Analyses
@@ -19,6 +20,9 @@ class CrossValidation(Analysis):
     needs_leverage = True
 
     def accumulators(self, draft: Fit, asked: Analyses) -> Sequence[Accumulator]:
+        if not draft.estimator.is_ordinary:
+            hint = "Fit some of the rows with --where and --save, and `regress predict` the others."
+            raise UsageError("--cv is exact only for ordinary least squares", hint=hint)
         self._sums = GroupSums(draft.frame.groups, _left_out_squares)
         return [self._sums]
 

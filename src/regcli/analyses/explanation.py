@@ -13,7 +13,7 @@ from regcli.numeric.arrays import Floats
 from regcli.numeric.tolerances import has_binary_variance
 from regcli.options import Analyses
 from regcli.results.records import Results
-from regcli.words.explanation import explain
+from regcli.words.explanation import explain, explain_family
 from regcli.words.terms import Inside
 
 _MOST_VARIABLES, _MOST_LEVELS = 6, 7
@@ -21,6 +21,11 @@ _MOST_VARIABLES, _MOST_LEVELS = 6, 7
 
 class Explanation(Analysis):
     def report(self, fit: Fit, asked: Analyses, results: Results) -> Results:
+        if fit.estimator.family:
+            from regcli.analyses.average_changes import average_changes
+
+            changes = average_changes(fit, results.ranges)
+            return results._replace(explain=partial(explain_family, changes))
         kinds = {name: column.kind for name, column in fit.frame.table.columns.items()}
         inside = {
             variable: _inside(fit, variable, partner, results.ranges[partner])
@@ -59,8 +64,8 @@ def _mean_and_spread(fit: Fit, variable: Variable) -> tuple[Floats, Floats]:
 
 def _inside(fit: Fit, variable: Variable, partner: str, ends: Floats) -> Inside:
     """A slope at the partner's mean and an SD to each side, or a factor's shifts at that mean."""
-    from regcli.estimate.answers import Answers, Linearised
-    from regcli.estimate.averaging import Case
+    from regcli.estimate.answers import Answers
+    from regcli.estimate.cases import Case, Linearised
     from regcli.estimate.profiling import column_figures
     from regcli.estimate.settings import Setting, each_level
 

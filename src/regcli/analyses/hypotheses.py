@@ -10,7 +10,7 @@ from regcli.formula.restrictions import Restrictions
 from regcli.numeric.arrays import any_each
 from regcli.options import Analyses
 from regcli.results.records import Results, ResultTable, stacked
-from regcli.stats.inference import FTest, restriction_test
+from regcli.stats.inference import FTest, columns_of_tests, restriction_test
 from regcli.words.origins import where_it_holds
 
 
@@ -24,7 +24,7 @@ class Hypotheses(Analysis):
         where = [where_it_holds(fit.design, any_each(own.rows != 0, 0)) for own in restrictions]
         columns = {
             "hypothesis": texts,
-            **{name: stacked([getattr(t, name) for t in tests], groups) for name in FTest._fields},
+            **columns_of_tests(tests, groups, bool(fit.estimator.family)),
             "when": stacked(where, groups),
         }
         return results.adding(tables={"tests": ResultTable.whole(columns, groups)})

@@ -10,7 +10,7 @@ from regcli.errors import counted, listed
 from regcli.estimate.fitting import Fit
 from regcli.estimate.required_columns import required_by
 from regcli.formula.terms import Term
-from regcli.numeric.arrays import Bools, Ints, any_each
+from regcli.numeric.arrays import Ints, any_each
 from regcli.numeric.tolerances import NEARLY_COLLINEAR_INFLATION
 from regcli.options import Analyses
 from regcli.results.records import Note, Results
@@ -21,6 +21,7 @@ _NAMED_DROPS, _NAMED_DROPS_OF_A_TERM = 12, 3
 _DROPPED_ROWS = {
     "zero-weight": ("zero-weights", "with a weight of zero"),
     "singleton": ("singletons", "alone in a level of a fixed effect"),
+    "no-variation": ("no-variation", "in levels of a fixed effect whose response never varies"),
 }
 
 
@@ -28,28 +29,21 @@ class Notes(Analysis):
     def report(self, fit: Fit, asked: Analyses, results: Results) -> Results:
         everywhere = np.ones(fit.frame.groups, dtype=bool)
         read = dict.fromkeys(fit.frame.table.notes)
-        notes = [_plain(code, everywhere, message) for code, message in read]
+        notes = [Note.always(code, everywhere, message) for code, message in read]
         for kind in (_on_gaps, _on_other_rows, _on_collinearity, _on_the_fit, _on_the_errors):
             notes += kind(fit)
+        notes += fit.estimator.notes(fit)
         if (asked.residuals or "influential" in results.tables) and _lacks_leverage(fit):
             reason = "the fixed effects have too many levels"
             message = f"Leverage, and what needs it, is left empty: {reason}."
-            notes.append(_plain("no-leverage", everywhere, message))
+            notes.append(Note.always("no-leverage", everywhere, message))
         if "cv_rmse" in results.figures:
             reason = "one row alone decides a coefficient"
             reason = "the fixed effects have too many levels" if _lacks_leverage(fit) else reason
             message = f"There is no leave-one-out error: {reason}."
-            notes.append(_plain("no-cv", np.isnan(results.figures["cv_rmse"]), message))
+            notes.append(Note.always("no-cv", np.isnan(results.figures["cv_rmse"]), message))
         notes = [note._replace(groups=note.groups & ~fit.failures.failed) for note in notes]
         return results._replace(notes=[note for note in notes if note.groups.any()])
-
-
-def _plain(code: str, groups: Bools, message: str) -> Note:
-    return Note(code, groups, partial(_always, message))
-
-
-def _always(message: str, group: int) -> str:
-    return message
 
 
 def _lacks_leverage(fit: Fit) -> bool:
@@ -75,7 +69,7 @@ def _on_gaps(fit: Fit) -> Iterator[Note]:
     if with_gaps[-1]:
         rows, columns = counted(with_gaps[-1], "row"), listed(fit.frame.options.by, last="or")
         message = f"In no group: {rows} with a gap in {columns}."
-        yield _plain("missing-values", counts.used[:-1] > 0, message)
+        yield Note.always("missing-values", counts.used[:-1] > 0, message)
 
 
 def _on_other_rows(fit: Fit) -> Iterator[Note]:
@@ -92,7 +86,7 @@ def _on_other_rows(fit: Fit) -> Iterator[Note]:
     if costly:
         causes = listed(list(costly))
         message = f"Formulas with one response share rows, so this one also loses some to {causes}."
-        yield _plain("common-rows", np.sum(list(costly.values()), axis=0)[:-1] > 0, message)
+        yield Note.always("common-rows", np.sum(list(costly.values()), axis=0)[:-1] > 0, message)
 
 
 def _rows_dropped(rows: Ints, reason: str, group: int) -> str:
@@ -131,25 +125,26 @@ def _on_collinearity(fit: Fit) -> Iterator[Note]:
 
 def _on_the_fit(fit: Fit) -> Iterator[Note]:
     estimates = fit.estimates
-    yield _plain(
+    measures = "the null deviance and pseudo-R²" if fit.estimator.family else "R² and F"
+    yield Note.always(
         "ill-conditioned",
         estimates.solution.inflation > NEARLY_COLLINEAR_INFLATION,
         "Columns are nearly collinear, so extra precision was used. center() may help.",
     )
-    yield _plain(
+    yield Note.always(
         "no-residual-df",
-        estimates.df_resid <= 0,
+        (estimates.df_resid <= 0) & estimates.exact,
         "There are as many parameters as rows: the fit is exact, and has no standard errors.",
     )
-    yield _plain(
+    yield Note.always(
         "exact-fit",
         estimates.exact & (estimates.df_resid > 0),
         "The fit is exact: every residual is zero, so there is nothing to test.",
     )
-    yield _plain(
+    yield Note.always(
         "uncentred",
         ~(estimates.spans_constant | estimates.has_effects),
-        "With no intercept, R² and F are uncentred, and not comparable with the usual ones.",
+        f"With no intercept, {measures} are uncentred, and not comparable with the usual ones.",
     )
 
 
@@ -163,4 +158,4 @@ def _on_the_errors(fit: Fit) -> Iterator[Note]:
         yield Note("few-clusters", fewest < _FEW_CLUSTERS, few)
     if fit.covariance.adjusted is not None:
         message = "The two-way covariance had negative eigenvalues, which were set to zero."
-        yield _plain("covariance-adjusted", fit.covariance.adjusted, message)
+        yield Note.always("covariance-adjusted", fit.covariance.adjusted, message)

@@ -14,8 +14,8 @@ from regcli.analyses.analysis import Analysis
 from regcli.design.comparisons import ColumnScope
 from regcli.design.fixing import FixedRows
 from regcli.errors import UsageError
-from regcli.estimate.answers import Answers, Linearised
-from regcli.estimate.averaging import Case
+from regcli.estimate.answers import Answers
+from regcli.estimate.cases import Case, Linearised
 from regcli.estimate.expressions import linearised, slope_case
 from regcli.estimate.fitting import Fit
 from regcli.estimate.settings import (
@@ -87,9 +87,10 @@ class Margins(Analysis):
         )
 
     def _means_table(self, answers: Answers, means: Linearised) -> dict[str, Any]:
-        fit, model, found = answers.fit, answers.model, answers.inference(means)
+        fit, model, found = answers.fit, answers.model, answers.means(means)
         columns = {name: found[name] for name in ("estimate", "std_error", "conf_low", "conf_high")}
-        if self._means[0].names.issuperset(predictor_columns(fit)) and not model.effects:
+        is_one_row = self._means[0].names.issuperset(predictor_columns(fit))
+        if is_one_row and not (model.effects or model.family):
             weights = np.array([_weight(fit, case) for case in self._means])
             noise = np.sqrt(found["std_error"] ** 2 + new_row_noise(model.sigma[:, None], weights))
             margin = model.critical(fit.frame.options.level)[:, None] * noise

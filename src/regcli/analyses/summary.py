@@ -7,6 +7,7 @@ import numpy as np
 from regcli.analyses.analysis import Analysis
 from regcli.design.slots import RESPONSE, Role
 from regcli.estimate.fitting import Fit
+from regcli.formula.terms import term_label
 from regcli.formula.variables import Variable
 from regcli.numeric.arrays import Bools, Floats
 from regcli.numeric.tolerances import as_correlation, varies
@@ -23,8 +24,15 @@ class Summary(Analysis):
             "baselines": _baselines(fit),
             "dropped": _dropped(fit),
             **_effects_and_clusters(fit),
+            **fit.estimator.tables(fit),
         }
         heading = results.heading | ({"units": units} if (units := _units(fit)) else {})
+        if (timeline := fit.frame.table.timeline) and timeline.clock.period:
+            heading["period"] = str(timeline.clock.period)
+        if offsets := fit.design.formula.offsets:
+            heading["offsets"] = [own.node.args[0].label for own in offsets]
+        if instruments := fit.design.formula.instruments:
+            heading["instruments"] = list(map(term_label, instruments))
         results = results.adding(_figures(fit), tables)
         return results._replace(heading=heading, factors=_factor_columns(fit))
 
@@ -62,7 +70,8 @@ def _pair(fit: Fit) -> dict[str, Floats]:
     """How the response goes with the predictor, if there is just one."""
     design, totals = fit.design, fit.totals
     slots = design.slots(Role.EXOGENOUS)
-    if len(slots) != 1 or design.factors or fit.effects:
+    has_more = design.factors or fit.effects or design.offset_slots
+    if len(slots) != 1 or has_more or not fit.estimator.is_ordinary:
         return {}
     product, squares = totals.with_response[:, slots[0]], totals.centred[:, slots[0]]
     moves = varies(totals.spreads, totals.means)[:, slots[0]]

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from regcli.accumulate.passes import Accumulator
 from regcli.accumulate.residuals import Residuals
 from regcli.accumulate.sums import GroupSums
@@ -33,4 +31,4 @@ def _count_exceptions(residuals: Residuals) -> tuple[Ints, dict[str, Floats]]:
     """The rows whose response is not positive, and those where it is not 0 or 1."""
     observed, segments = residuals.observed, residuals.segments
     exceptions = {"positive": observed <= 0, "binary": (observed != 0) & (observed != 1)}
-    return segments.ids, {n: segments.sum(own.astype(np.float64)) for n, own in exceptions.items()}
+    return segments.ids, {n: segments.tally(own) for n, own in exceptions.items()}

@@ -17,7 +17,7 @@ from regcli.commands.fit import Outcome
 from regcli.commands.fit import fit as run_fit
 from regcli.commands.rows import residual_rows
 from regcli.declaring import pick
-from regcli.estimate.loading import Request
+from regcli.estimate.request import Request
 from regcli.execute.threads import Threads
 from regcli.files import require_writable
 from regcli.options import Analyses, ModelOptions, ReadOptions, RunOptions

@@ -13,7 +13,14 @@ from regcli.cli.completion import complete_arguments
 from regcli.declaring import declared, pick
 from regcli.errors import UsageError
 from regcli.files import require_writable
-from regcli.options import PLOTS, Analyses, ModelOptions, ReadOptions, RunOptions
+from regcli.options import (
+    LEAST_SQUARES_PLOTS,
+    PLOTS,
+    Analyses,
+    ModelOptions,
+    ReadOptions,
+    RunOptions,
+)
 from regcli.words.numbers import DIGITS
 
 if TYPE_CHECKING:
@@ -101,7 +108,7 @@ def command(arguments: Sequence[str], **given: Any) -> None:
         require_drawable(given["plot_file"], given["report"])
 
     from regcli.commands.fit import fit
-    from regcli.estimate.loading import Request
+    from regcli.estimate.request import Request
 
     query = None
     if given["get"] is not None:
@@ -139,6 +146,9 @@ def _plots(given: Mapping[str, Any], models: Sequence[Any]) -> tuple[str, ...]:
     kinds = [kind for value in given["plot"] for kind in value.split(",")]
     for kind in (kind for kind in kinds if not _is_plot(kind)):
         raise UsageError(f"--plot takes {', '.join(PLOTS)}, residuals:COLUMN or all, not {kind!r}")
+    for kind in (kind for kind in kinds if given["family"] and kind in LEAST_SQUARES_PLOTS):
+        hint = "Try --plot fit, residuals, leverage or effects."
+        raise UsageError(f"--plot {kind} is for least squares, not for --family", hint=hint)
     if _all_plots(given):
         kinds = [*(["coef"] if given["by"] or len(models) > 1 else PLOTS), *kinds]
     return tuple(kind for kind in dict.fromkeys(kinds) if kind != "all")

@@ -10,9 +10,9 @@ from regcli.analyses.analysis import Analysis
 from regcli.analyses.registry import analyses_for, hidden_keys
 from regcli.errors import UsageError
 from regcli.estimate.fitting import Fit, fit_formula
-from regcli.estimate.loading import Request, load
+from regcli.estimate.loading import load
 from regcli.estimate.model_frame import model_frames
-from regcli.estimate.ols import LEAST_SQUARES
+from regcli.estimate.request import Request
 from regcli.estimate.required_columns import column_names
 from regcli.execute.executor import Executor
 from regcli.formula.parser import parse_expression
@@ -23,6 +23,9 @@ from regcli.sources.table import Table
 
 if TYPE_CHECKING:
     from regcli.results.saved_model import SavedModel
+
+
+_STATED = ("family", "weights", "where", "time", "panel")  # the options that results repeat
 
 
 class Outcome(NamedTuple):
@@ -57,7 +60,7 @@ def fit(request: Request, asked: Analyses, executor: Executor) -> Outcome:
     _require_possible(request, asked)
     plotted = [kind.partition(":")[2] for kind in asked.plots if ":" in kind]
     request = request._replace(described=[*request.described, *column_names(plotted)])
-    return fit_loaded(request, *load(request, executor), asked)
+    return fit_loaded(*load(request, executor), asked)
 
 
 def fit_loaded(
@@ -74,7 +77,7 @@ def fit_loaded(
         own = analyses_for(wanted)
         gatherers = [partial(analysis.accumulators, asked=wanted) for analysis in own]
         leverage = any(analysis.needs_leverage for analysis in own)
-        fits.append(fit_formula(frame, formula, LEAST_SQUARES, gatherers, leverage))
+        fits.append(fit_formula(frame, formula, gatherers, leverage))
         analyses.append(own)
     of_each = sharing.by_terms(fits, of_each) if len(fits) > 1 else of_each
     report = Report([_results(*own) for own in zip(fits, analyses, of_each, strict=True)])
@@ -111,7 +114,7 @@ def _results(fit: Fit, analyses: Sequence[Analysis], asked: Analyses) -> Results
         "covariance": options.covariance,
         "level": options.level,
     }
-    heading |= {name: value for name in ("weights", "where") if (value := getattr(options, name))}
+    heading |= {name: value for name in _STATED if (value := getattr(options, name))}
     results = Results(heading, fit.frame.group_labels, failures.failed, failures.headline)
     for analysis in analyses:
         results = analysis.report(fit, asked, results)

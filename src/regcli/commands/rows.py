@@ -35,7 +35,7 @@ def residual_rows(fits: Sequence[Fit]) -> RowStream:
         for maker, fit in zip(makers, fits, strict=True)
     ]
     most_rows = min(maker.problem.most_rows(maker.ill_conditioned) for maker in makers)
-    return row_stream(fits[0].frame.table, fields, partial(_all_residuals, parts), most_rows)
+    return row_stream(fits[0].frame.as_read, fields, partial(_all_residuals, parts), most_rows)
 
 
 class _Residuals(NamedTuple):
@@ -48,7 +48,7 @@ class _Residuals(NamedTuple):
         if rows is None:
             return [np.full(block.size, np.nan)] * len(glossary.RESIDUALS)
         own, scales = self.maker.on(rows), self.scales.by_row(rows.segments.spread)
-        measures = row_measures(scales, own.observed, own.unweighted, own.pearson, own.leverage)
+        measures = row_measures(scales, own.observed, own.raw, own.pearson, own.leverage)
         return [rows.scattered(measures[name]) for name in glossary.RESIDUALS]
 
 

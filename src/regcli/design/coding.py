@@ -113,10 +113,12 @@ class Coding(NamedTuple):
 
 def code_terms(formula: Formula, factors: Mapping[str, Factor], groups: int) -> Coding:
     has_constant = formula.intercept or bool(formula.effects)
-    reductions = _reductions(formula.terms, has_constant)
+    reduced = _reductions(formula.exogenous, has_constant)
+    for later in filter(None, (formula.instrumented, formula.instruments)):
+        reduced |= _reductions((*formula.exogenous, *later), has_constant)
     plans = [
-        [_choices(part, factors.get(part.key), part.key in reduced) for part in term]
-        for term, reduced in zip(formula.terms, reductions, strict=True)
+        [_choices(part, factors.get(part.key), part.key in reduced[term]) for part in term]
+        for term in formula.terms
     ]
     widths = [math.prod(len(choice.parts) for choice in plan) for plan in plans]
     require_room(1 + sum(widths), groups, _widest(formula.terms, widths))
@@ -178,14 +180,14 @@ def _choices(variable: Variable, factor: Factor | None, reduced: bool) -> _Choic
     return _Choices(parts, levels, coded[:, levels])
 
 
-def _reductions(terms: Sequence[Term], has_constant: bool) -> list[set[str]]:
+def _reductions(terms: Sequence[Term], has_constant: bool) -> dict[Term, set[str]]:
     """For each term, the factors that lose their baseline there.
 
     R's rule: a factor does if the rest of its term lies within an earlier term, or is empty.
     With no constant, the first factor keeps all its levels and takes the constant's place.
     """
     terms_with: dict[str, set[int]] = {}  # for each variable, the earlier terms that have it
-    found = []
+    found = {}
     for number, term in enumerate(terms):
         reduced = set()
         for factor in (own for own in term if own.factor):
@@ -194,7 +196,7 @@ def _reductions(terms: Sequence[Term], has_constant: bool) -> list[set[str]]:
             if rest_is_spanned and has_constant:
                 reduced.add(factor.key)
             has_constant = True
-        found.append(reduced)
+        found[term] = reduced
         for own in term:
             terms_with.setdefault(own.key, set()).add(number)
     return found

@@ -2,9 +2,9 @@
 
 import copy
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import reduce
-from operator import add, mul, or_
+from operator import mul, or_
 from typing import NamedTuple
 
 import numpy as np
@@ -56,8 +56,8 @@ class Design:
     @property
     def names(self) -> list[str]:
         """Of every slot."""
-        others = [*self._only_described, self.formula.response]
-        return [*self.coding.names, *(own.label for own in others)]
+        fitted = " - ".join(own.label for own in (self.formula.response, *self.formula.offsets))
+        return [*self.coding.names, *(own.label for own in self._only_described), fitted]
 
     @property
     def widest_dummies(self) -> Ints | None:
@@ -109,38 +109,33 @@ class Design:
         scope = RowScope(rows, self.comparisons, self.learned)
         return to_double(scope.columns_of(self.formula.response)[0])
 
-    def term_sums(self, coded: CodedTerm, rows: Rows, by: str | None = None) -> Floats:
-        """(segment, slot): the sums of a term's columns, or of their derivatives `by` a column.
+    def term_matrix(self, terms: Iterable[CodedTerm], rows: Rows, by: str | None = None) -> Matrix:
+        """The columns of some terms, or their derivatives `by` a column of the input.
 
-        They are NaN for a segment with a level that its group was not fitted to.
+        Values are unchecked. A row with a level that its group was not fitted to is NaN.
         """
-        scope, segments = RowScope(rows, self.comparisons, self.learned), rows.segments
-        numeric = [own for own in coded.term if not own.factor]
-        values = [scope.columns_of(own) for own in numeric]
-        products = [values]
-        if by:  # the product rule
-            moving = (at for at, own in enumerate(numeric) if by in own.names)
-            products = [
-                [*values[:at], scope.slopes_of(numeric[at], by), *values[at + 1 :]] for at in moving
-            ]
-        sums, index = np.zeros((segments.count, self.width)), self._cell_index(coded, rows)
-        for slots, choice in _numeric_cells(coded):
-            parts = (
-                [to_double(own[n]) for own, n in zip(each, choice, strict=True)]
-                for each in products
-            )
-            column = reduce(add, (reduce(mul, own or [np.ones(1)]) for own in parts), np.zeros(1))
-            column = np.broadcast_to(column, rows.size)
-            if index is None:
-                sums[:, slots] = segments.sum(column)[:, None]
-            else:
-                cells = segments.repeat(np.arange(segments.count)) * (len(slots) + 1) + index
-                binned = np.bincount(cells, column, segments.count * (len(slots) + 1))
-                sums[:, slots] = binned.reshape(segments.count, -1)[:, :-1]
-        for own in (own for own in coded.term if own.factor):
-            unseen = self.factors[own.key].unseen(rows)
-            sums[segments.sum(unseen.astype(np.float64)) > 0 if unseen.any() else []] = np.nan
-        return sums
+        scope, slots, dense = RowScope(rows, self.comparisons, self.learned), [CONSTANT], []
+        dummies, unseen = [], np.zeros(rows.size, dtype=bool)
+        for coded in terms:
+            numeric = [own for own in coded.term if not own.factor]
+            products, index = scope.factors_of(numeric, by), self._cell_index(coded, rows)
+            for cells, choice in _numeric_cells(coded):
+                column = np.broadcast_to(_sum_of_products(products, choice), rows.size)
+                if index is None:
+                    slots.append(cells[0])
+                    dense.append(column)
+                else:
+                    dummies.append(Dummies(cells, index, column))
+            for own in (own for own in coded.term if own.factor):
+                unseen |= self.factors[own.key].unseen(rows)
+        columns = np.array([np.where(unseen, np.nan, 0), *dense])
+        return Matrix(self.width, np.array(slots), columns, dummies, rows.segments)
+
+    def offset(self, rows: Rows, by: str | None = None) -> Floats:
+        """The sum of the offsets, or its derivative. Unchecked."""
+        scope = RowScope(rows, self.comparisons, self.learned)
+        each = (_sum_of_products(scope.factors_of([own], by), [0]) for own in self.formula.offsets)
+        return sum(each, np.zeros(1))
 
     def undefined(self, rows: Rows) -> Bools:
         """The rows in which the response or a numeric variable is not finite."""
@@ -163,6 +158,9 @@ class Design:
         }
         self._only_described = [own for key, own in described.items() if key not in slots]
         slots |= {own.key: slot for slot, own in enumerate(self._only_described, self.size)}
+        self.offset_slots = [slots[own.key] for own in self.formula.offsets]
+        if self.offset_slots:  # they are taken off the response's own slot
+            self._only_described.append(self.formula.response)
         counts = {
             Role.CONSTANT: 1,
             Role.EXOGENOUS: self.size - 1,
@@ -170,8 +168,14 @@ class Design:
             Role.RESPONSE: 1,
         }
         self.roles: Ints = np.repeat(list(counts), list(counts.values()))
+        for coded in self.coding.terms:
+            if coded.term in self.formula.instrumented:
+                self.roles[coded.slots] = Role.INSTRUMENTED
+            elif coded.term in self.formula.instruments:
+                self.roles[coded.slots] = Role.INSTRUMENT
         self.width = len(self.roles)
-        self.described = [(self.formula.response, self.width - 1)]
+        self.observed_slot = self.width - 1 - bool(self.offset_slots)
+        self.described = [(self.formula.response, self.observed_slot)]
         self.described += [(own, slots[key]) for key, own in described.items()]
 
     def _plan_matrix(self) -> None:
@@ -181,7 +185,8 @@ class Design:
         copies, is_dense = {}, np.ones(self.width, dtype=bool)
         for coded in self.coding.terms:
             (first, *others), cells = coded.term, _cell_count(coded)
-            if cells >= _FEWEST_INDEXED and not self.formula.effects:
+            is_changed = self.formula.effects or coded.term in self.formula.instrumented
+            if cells >= _FEWEST_INDEXED and not is_changed:
                 self._indexed.append(coded)
                 is_dense[coded.slots] = False
             elif not (others or first.factor) and first.column in self._complete:
@@ -197,7 +202,7 @@ class Design:
     ) -> Iterator[tuple[int, Number]]:
         yield from ((CONSTANT, 1.0), (RESPONSE, observed))
         for slot, own in enumerate(self._only_described, self.size):
-            yield slot, values[own][0]
+            yield slot, observed if own is self.formula.response else values[own][0]
         for coded in self._computed:
             index = self._cell_index(coded, rows)
             for slots, choice in _numeric_cells(coded):
@@ -254,3 +259,12 @@ def _product(coded: CodedTerm, choice: tuple[int, ...], values: CheckedValues) -
     numeric = [own for own in coded.term if not own.factor]
     columns = [values[own][number] for own, number in zip(numeric, choice, strict=True)]
     return reduce(mul, columns) if columns else None
+
+
+def _sum_of_products(products: Sequence[Sequence[list[Number]]], choice: Sequence[int]) -> Floats:
+    """Of one chosen column of each variable."""
+    total = np.zeros(1)
+    for factors in products:
+        chosen = (to_double(columns[n]) for columns, n in zip(factors, choice, strict=True))
+        total = total + reduce(mul, chosen, np.ones(1))
+    return total

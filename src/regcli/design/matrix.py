@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from regcli.numeric.arrays import Bools, Floats, Ints, squares
-from regcli.numeric.double_double import DoubleDouble
+from regcli.numeric.double_double import DoubleDouble, Number, to_double
 from regcli.numeric.segments import Segments
 
 
@@ -46,6 +46,18 @@ class Matrix:
         else:
             exact = DoubleDouble(self.dense, self.low)
             exact[rows] = exact[rows] - offsets
+
+    def column(self, slot: int) -> Number:
+        """A dense one."""
+        row = self._row(slot)
+        return self.dense[row] if self.low is None else self._extended_column(row)
+
+    def replace(self, slot: int, column: Number) -> None:
+        """In place, a dense one."""
+        row = self._row(slot)
+        self.dense[row] = to_double(column)
+        if self.low is not None:
+            self.low[row] = column.low if isinstance(column, DoubleDouble) else 0
 
     def by_row(self, table: Floats) -> Floats:
         """A (group, slot) table in the shape of the dense columns."""
@@ -140,10 +152,13 @@ class Matrix:
         return result
 
     def times(self, coefficients: DoubleDouble) -> Floats:
+        return to_double(self.combined(coefficients))
+
+    def combined(self, coefficients: DoubleDouble) -> Number:
         """Xb, in double-double if the columns were kept in it."""
         if self.low is None:
             return self.combine(coefficients.high)
-        return self.extended_combine(coefficients).high
+        return self.extended_combine(coefficients)
 
     def combine(self, coefficients: Floats) -> Floats:
         """Xb, with each row's own group's b."""
@@ -203,6 +218,9 @@ class Matrix:
     @cached_property
     def _segment(self) -> Ints:
         return self.segments.repeat(np.arange(self.segments.count))
+
+    def _row(self, slot: int) -> int:
+        return int(np.searchsorted(self.slots, slot % self.width))
 
     def _bins(self, part: Dummies) -> Ints:
         if self.segments.count == 1:

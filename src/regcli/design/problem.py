@@ -12,23 +12,33 @@ from regcli.design.rows import UsedRows
 from regcli.design.sample import Sample
 from regcli.design.slots import BESIDE_CONSTANT, RESPONSE
 from regcli.numeric.arrays import Bools, Floats
+from regcli.numeric.double_double import Number
 
 _BLOCK_CELLS = 2**20
 _LEAST_ROWS = 2048
+CACHED_ROWS = 2**16  # of a block, so that temporaries of one column stay in the cache
 
 Effects = Mapping[str, Floats]  # for each fixed effect, (slot, level), without the constant
-Linearise = Callable[[UsedRows, Evaluated], tuple[Floats, Floats]]
-"""For an estimator that iterates: the working weights and response of some rows, as given.
 
-It runs on workers, so it must be picklable. Its weights replace the user's, so they include them.
-"""
+
+class Reworked(NamedTuple):
+    """What an estimator makes of some rows, for least squares to fit in their place."""
+
+    columns: Mapping[int, Number]  # by slot, as given
+    weights: Floats | None  # they replace the user's, so they include them
+    linear: Floats | None = None  # with a link: the linear predictor that they were made at
+    mean: Floats | None = None
+
+
+Rework = Callable[[UsedRows, Evaluated], Reworked]  # runs on workers, so it must be picklable
 
 
 class WorkingRows:
     """A block's share of the problem, in the working basis."""
 
-    def __init__(self, rows: UsedRows, evaluated: Evaluated, weights: Floats | None) -> None:
-        self.rows, self.segments, self.weights = rows, rows.segments, weights
+    def __init__(self, rows: UsedRows, evaluated: Evaluated, reworked: Reworked) -> None:
+        self.rows, self.segments = rows, rows.segments
+        _, self.weights, self.linear, self.mean = reworked
         self.matrix, self.observed, self.faults = evaluated
 
     @cached_property
@@ -45,21 +55,25 @@ class WorkingRows:
 class Problem(NamedTuple):
     sample: Sample
     design: Design
-    linearise: Linearise | None = None
+    rework: Rework | None = None
     shift: Floats | None = None  # (group, slot): taken off each dense column
     effects: Effects = {}
     corrections: Effects = {}  # to the effects; taking them off needs double-double
+    extended: bool = False  # the rework needs double-double
 
     def evaluate(self, rows: UsedRows, extended: bool = False) -> WorkingRows:
-        evaluated = self.design.evaluate(rows, extended or bool(self.corrections))
-        matrix, weights = evaluated.matrix, rows.weights
-        if self.linearise:
-            weights, matrix.dense[RESPONSE] = self.linearise(rows, evaluated)
+        evaluated = self.design.evaluate(rows, extended or self.extended or bool(self.corrections))
+        matrix = evaluated.matrix
+        reworked = self.rework(rows, evaluated) if self.rework else Reworked({}, rows.weights)
+        for slot, column in reworked.columns.items():
+            matrix.replace(slot, column)
+        for slot in self.design.offset_slots:
+            matrix.replace(RESPONSE, matrix.column(RESPONSE) - matrix.column(slot))
         if self.shift is not None:
             matrix.subtract(matrix.by_row(self.shift))
         for key, effects in [*self.effects.items(), *self.corrections.items()]:
             matrix.subtract(np.take(effects, rows.codes(key), axis=1), BESIDE_CONSTANT)
-        return WorkingRows(rows, evaluated, weights)
+        return WorkingRows(rows, evaluated, reworked)
 
     def focused(self, groups: Bools) -> "Problem":
         """For a pass that only some groups need."""

@@ -8,7 +8,7 @@ import numpy as np
 from regcli.errors import Place
 from regcli.numeric.arrays import Bools, Floats, Ints
 from regcli.numeric.segments import Segments
-from regcli.sources.table import Block
+from regcli.sources.table import TICK, Block
 
 
 class Rows:
@@ -61,6 +61,11 @@ class UsedRows(Rows):
     @cached_property
     def positions(self) -> Ints:
         return np.arange(self.size) if self.index is None else self.index
+
+    @cached_property
+    def ticks(self) -> Floats | None:
+        """With --time, each row's period."""
+        return self.values(TICK) if TICK in self.numbers else None
 
     def scattered(self, values: Floats) -> Floats:
         """Back in the block's order, with NaN for the rows left out."""

@@ -20,7 +20,7 @@ from regcli.sources.table import Block
 class Cause(NamedTuple):
     """Why rows were left out."""
 
-    kind: str  # where, missing, zero-weight or singleton
+    kind: str  # where, missing, zero-weight, singleton or no-variation
     column: str | None = None
 
 
@@ -32,13 +32,16 @@ class Gaps(NamedTuple):
     unless_defined: Node | None = None  # as ifelse(is.na(x), 0, x) is, in spite of the gap
 
 
+DeadLevels = Mapping[str, Mapping[str, Bools]]  # of the fixed effects: by cause, key and code
+
+
 class Sample(NamedTuple):
     comparisons: LabelComparisons
     gaps: tuple[Gaps, ...] = ()
     where: Node | None = None
     weights: Node | None = None
     groups: Grouping = Grouping()
-    alive: Mapping[str, Bools] = {}  # the levels of each fixed effect that are no singletons
+    dead_levels: DeadLevels = {}
     focus: Bools | None = None  # a pass for some groups only
 
     def rows(self, block: Block) -> UsedRows | None:
@@ -65,7 +68,7 @@ class Sample(NamedTuple):
         """The rows that pass --where."""
         if self.where is None:
             return None
-        holds = self._evaluate(self.where, block)
+        holds = self.evaluate(self.where, block)
         chosen: Bools = (holds != 0) & ~np.isnan(holds)
         return chosen
 
@@ -86,7 +89,7 @@ class Sample(NamedTuple):
         for numbers, keys, node in self.gaps:
             gaps = {name: np.isnan(block.values(name)) for name in numbers}
             gaps |= {key: block.codes(key) < 0 for key in keys}
-            undefined = None if node is None else np.isnan(self._evaluate(node, block))
+            undefined = None if node is None else np.isnan(self.evaluate(node, block))
             for name, rows in gaps.items():
                 drop(
                     Cause("missing", name), rows if undefined is None else rows & undefined, chosen
@@ -95,16 +98,16 @@ class Sample(NamedTuple):
         if self.weights is not None:
             weights = self.weigh(block, used)
             drop(Cause("zero-weight"), weights == 0, used)
-        if self.alive:
-            dead = [~alive[block.codes(key)] for key, alive in self.alive.items()]
-            drop(Cause("singleton"), np.logical_or.reduce(dead), used)
+        for kind, by_key in self.dead_levels.items():
+            dead = [levels[block.codes(key)] for key, levels in by_key.items()]
+            drop(Cause(kind), np.logical_or.reduce(dead), used)
         return used, weights, lost
 
     def weigh(self, block: Block, used: Bools | None, gaps: bool = False) -> Floats:
         """Every row's weight. Those in use must be sound, unless `gaps` allows undefined ones."""
         node = self.weights
         assert node is not None
-        weights = self._evaluate(node, block)
+        weights = self.evaluate(node, block)
         bad = weights < 0 if gaps else ~((weights >= 0) & (weights < np.inf))
         bad = bad if used is None else bad & used
         if bad.any():
@@ -116,7 +119,7 @@ class Sample(NamedTuple):
             )
         return weights
 
-    def _evaluate(self, node: Node, block: Block) -> Floats:
+    def evaluate(self, node: Node, block: Block) -> Floats:
         return np.broadcast_to(
             to_double(evaluate(node, ColumnScope(block, self.comparisons))), block.size
         )

@@ -11,9 +11,9 @@ BESIDE_CONSTANT = slice(1, None)
 
 
 class Role(IntEnum):
-    """In the order of their slots."""
-
     CONSTANT = 0
-    EXOGENOUS = 1  # has a coefficient
-    DESCRIBED = 2  # has only its mean and SD reported, as x does in poly(x, 2)
-    RESPONSE = 3
+    EXOGENOUS = 1
+    INSTRUMENTED = 2
+    INSTRUMENT = 3  # only in the design of a first stage
+    DESCRIBED = 4  # has no coefficient to fit: an offset, or x beside poly(x, 2), for its mean
+    RESPONSE = 5

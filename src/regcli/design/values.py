@@ -1,6 +1,6 @@
 """The values of a formula's numeric variables in some rows."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Sequence
 
 import numpy as np
 
@@ -47,6 +47,14 @@ class RowScope(ColumnScope):
         if variable.transform:
             return [*self._transform_slopes(variable.transform, column)]
         return [self._slope(variable.inner, column)]
+
+    def factors_of(self, term: Sequence[Variable], by: str | None) -> list[list[list[Number]]]:
+        """The variables' columns, to be multiplied. A derivative is a sum of such products."""
+        values = list(map(self.columns_of, term))
+        if by is None:
+            return [values]
+        moving = (at for at, own in enumerate(term) if by in own.names)
+        return [[*values[:at], self.slopes_of(term[at], by), *values[at + 1 :]] for at in moving]
 
     def _slope(self, node: Node, column: str) -> Floats:
         from regcli.formula.derivatives import derivative

@@ -1,12 +1,14 @@
 """Figures that follow from the coefficients, with their errors by the delta method."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
+from regcli import limits
 from regcli.design.slots import CONSTANT
-from regcli.estimate.averaging import Case, average
+from regcli.errors import UsageError
+from regcli.estimate.averaging import linear_averages
+from regcli.estimate.cases import Case, Linearised
 from regcli.estimate.fitting import Fit
 from regcli.estimate.saving import model_of
 from regcli.numeric.arrays import Bools, Floats, squares
@@ -14,32 +16,28 @@ from regcli.numeric.tolerances import UNIDENTIFIED
 from regcli.stats.inference import t_tests
 
 
-class Linearised(NamedTuple):
-    """Some figures, and how each moves with the coefficients."""
-
-    value: Floats  # (group, figure)
-    gradient: Floats  # (group, figure, slot)
-    size: Floats  # of what was added up to make the gradient, which bounds its rounding
-
-    def pick(self, figures: Sequence[int] | slice) -> "Linearised":
-        return Linearised(*(own[:, figures] for own in self))
-
-    def minus(self, other: "Linearised") -> "Linearised":
-        return Linearised(
-            self.value - other.value, self.gradient - other.gradient, self.size + other.size
-        )
-
-
 class Answers:
     def __init__(self, fit: Fit) -> None:
         self.fit, self.model = fit, model_of(fit, {})
-        self._observed = np.zeros((fit.frame.groups, fit.design.width))
 
-    def averages(self, cases: Sequence[Case]) -> Linearised:
-        """One pass at most."""
-        rows, self._observed, offset = average(self.fit, self.model, cases)
-        value = np.einsum("gci,gi->gc", rows, self.model.coefficients.high)
-        return Linearised(value + offset[:, None] * rows[..., CONSTANT], rows, np.abs(rows))
+    def averages(self, cases: Sequence[Case], roughly: bool = False) -> Linearised:
+        """One pass at most. `roughly` is good enough for a plot."""
+        design, groups = self.fit.design, self.fit.frame.groups
+        if groups * len(cases) * design.width > limits.GROUP_CELLS:
+            message = f"{len(cases):,} cases of {design.size:,} coefficients in {groups:,} groups"
+            raise UsageError(f"{message} are too many", hint="Ask for fewer at a time.")
+        if self.model.family is None:
+            return linear_averages(self.fit, self.model, cases)
+        from regcli.estimate.glm.averaging import linked_averages
+
+        return linked_averages(self.fit, self.model, cases, roughly)
+
+    def means(self, figures: Linearised) -> dict[str, Floats]:
+        """The inference of averaged predictions, whose intervals end where the response does."""
+        found = self.inference(figures)
+        if family := self.model.family:
+            found |= {n: np.clip(found[n], 0, family.highest) for n in ("conf_low", "conf_high")}
+        return found
 
     def inference(self, figures: Linearised) -> dict[str, Floats]:
         """All is NaN for a figure that the data cannot identify."""
@@ -50,24 +48,24 @@ class Answers:
         return t_tests(value, error, self.model.df, self.fit.frame.options.level)
 
     def _errors(self, figures: Linearised) -> Floats:
-        """√(a'Va). With fixed effects, a mean also has the error of the response's own mean."""
-        variance = squares(self._working(figures.gradient) @ self.model.root)
-        if self.model.effects:
-            is_plain = self.fit.covariance.meat is None and self.fit.frame.options.weights is None
-            of_mean = self.model.sigma**2 / self.fit.frame.rows if is_plain else np.full(1, np.nan)
-            constant = figures.gradient[..., CONSTANT]
-            variance += np.where(constant == 0, 0, constant**2 * of_mean[:, None])
-        return np.sqrt(variance)
+        """√(a'Va). Fixed effects add the error of their common level."""
+        gradient, constant = figures.gradient, figures.gradient[..., CONSTANT]
+        if not self.model.effects:
+            working = gradient - constant[..., None] * self.model.shift[:, None]
+            return np.sqrt(squares(working @ self.model.root))
+        of_level = np.where(constant == 0, 0, constant**2 * self._variance_of_level()[:, None])
+        return np.sqrt(squares(gradient @ self.model.root) + of_level)
 
-    def _working(self, gradient: Floats) -> Floats:
-        """Fixed effects make the data's means the origin, as a shift does otherwise."""
-        origin = self._observed if self.model.effects else self.model.shift
-        working: Floats = gradient - gradient[..., CONSTANT, None] * origin[:, None]
-        return working
+    def _variance_of_level(self) -> Floats:
+        """With a link every answer needs it, so it is the model's own under any errors."""
+        fit = self.fit
+        is_plain = fit.covariance.meat is None and fit.frame.options.weights is None
+        variance = fit.estimates.dispersion / fit.estimates.solution.weight
+        if self.model.family and fit.covariance.meat is not None:
+            return variance * fit.squared_residuals / fit.estimates.df_resid
+        return variance if is_plain or self.model.family else np.full(1, np.nan)
 
     def _leans_on_a_dependency(self, figures: Linearised) -> Bools:
         null, gradient = self.fit.estimates.dependencies, figures.gradient
-        if self.model.effects:
-            gradient = self._working(gradient)
         leans = np.abs(gradient @ null) > UNIDENTIFIED * (figures.size @ np.abs(null))
         return np.asarray(leans.any(axis=2))

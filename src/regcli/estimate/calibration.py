@@ -4,6 +4,7 @@ Its interval is where the prediction band holds that response:
 
     (y - f(x))² ≤ t² (var f(x) + σ² / (replicates · weight))
 
+With a link, y is a mean to reach, such as a dose that kills half, and only the first term counts.
 Both are bracketed on a grid that is fine over the fitted range and reaches far beyond it, and are
 then found by bisection.
 """
@@ -45,6 +46,7 @@ class Calibration(NamedTuple):
         ends = self.model.ranges[self.column]
         grid = np.broadcast_to(rows.segments.spread(_grid(ends)), (len(_grid(ends)[0]), rows.size))
         observed, (low, high) = self.model.design.response(rows), rows.segments.spread(ends)
+        observed = self.model.family.link(observed) if self.model.family else observed
         gap, excess = np.stack([self._misses(rows, observed, x) for x in grid], axis=1)
         crosses = (gap[:-1] * gap[1:] < 0) | (gap[:-1] == 0)
         crosses &= grid[:-1] < grid[1:]
@@ -70,15 +72,16 @@ class Calibration(NamedTuple):
         model, spread = self.model, rows.segments.spread
         fixed = FixedRows(rows, rows.segments, {self.column: x}, {})
         matrix, _, faults = model.evaluate(fixed)
-        fitted, variance = model.mean_and_variance(fixed, matrix)
+        fitted, variance = model.linear_and_variance(fixed, matrix)
         if faults:
             fitted[model.design.undefined(fixed)] = np.nan
         weight = np.asarray(1.0 if self.weighed else np.nan)
         if self.weights is not None and self.weighed:
             weight = to_double(evaluate(self.weights, ColumnScope(fixed, model.design.comparisons)))
         noise = new_row_noise(spread(model.sigma), self.replicates * np.abs(weight))
+        variance = variance if model.family else variance + noise
         gap = fitted - observed
-        return np.array([gap, gap**2 - spread(self.critical) ** 2 * (variance + noise)])
+        return np.array([gap, gap**2 - spread(self.critical) ** 2 * variance])
 
 
 def _grid(ends: Floats) -> Floats:

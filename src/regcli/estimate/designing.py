@@ -98,7 +98,7 @@ def _require_levels(
 def _with_saved_baselines(key: str, factor: Factor, saved: Mapping[int, "SavedFit"]) -> Factor:
     baseline, place = factor.baseline.copy(), {label: n for n, label in enumerate(factor.labels)}
     for group, fit in saved.items():
-        level = place.get(fit.factors[key].baseline)
+        level = place.get(fit.factors[key].baseline) if key in fit.factors else None
         if level is not None and factor.present[group, level]:
             baseline[group] = level
     return factor._replace(baseline=baseline)
@@ -107,7 +107,7 @@ def _with_saved_baselines(key: str, factor: Factor, saved: Mapping[int, "SavedFi
 def _with_saved_constants(learned: Learned, saved: Mapping[int, "SavedFit"]) -> Learned:
     kept = {key: {n: own.copy() for n, own in each.items()} for key, each in learned.items()}
     for group, fit in saved.items():
-        for key, constants in kept.items():
-            for name, values in constants.items():
+        for key in kept.keys() & fit.constants.keys():  # an instrument's are not saved
+            for name, values in kept[key].items():
                 values[group] = fit.constants[key][name]
     return kept

@@ -8,11 +8,17 @@ import numpy as np
 
 from regcli.accumulate.passes import run_pass
 from regcli.accumulate.sums import RowValues
+from regcli.design.comparisons import ColumnScope
+from regcli.design.problem import CACHED_ROWS
 from regcli.design.rows import UsedRows
-from regcli.design.sample import Sample
+from regcli.design.sample import DeadLevels, Sample
 from regcli.errors import UsageError
+from regcli.formula.expressions import evaluate
 from regcli.formula.terms import Formula
+from regcli.formula.variables import Variable
 from regcli.numeric.arrays import Bools, Ints
+from regcli.numeric.double_double import to_double
+from regcli.options import ModelOptions
 from regcli.sources.table import Table
 
 if TYPE_CHECKING:
@@ -22,7 +28,7 @@ if TYPE_CHECKING:
 class EffectCodes(NamedTuple):
     codes: Mapping[str, Ints]  # of the effects, and of the clusters
     counts: Mapping[str, Ints]  # the rows in each level of each effect
-    alive: Mapping[str, Bools]  # the levels that are no singletons; empty if none is
+    dead_levels: DeadLevels  # whose rows are left out
 
     def structure(self, table: Table, sample: Sample, formula: Formula) -> "EffectStructure":
         from regcli.stats.absorption import Effect
@@ -39,26 +45,61 @@ class EffectCodes(NamedTuple):
 
 
 def gather_effect_codes(
-    table: Table, sample: Sample, formulas: Sequence[Formula], cluster: Sequence[str]
+    table: Table, sample: Sample, formulas: Sequence[Formula], options: ModelOptions
 ) -> EffectCodes | None:
-    """One pass. Singletons are then left out."""
+    """One pass. The levels that tell nothing of the coefficients are then left out."""
     within = sample.groups.key_within
     sizes = {within(own): len(table.levels[within(own)]) for f in formulas for own in f.effects}
     if not sizes:
         return None
+    keys = [*sizes, *(within([name]) for name in options.cluster)]
+    gathered = {key: RowValues(table.rows, np.int32, partial(_codes, key)) for key in keys}
+    ends = RowValues(table.rows, np.int8, partial(_ends, sample, formulas[0].response, options))
+    run_pass(table, sample, [*gathered.values(), ends], "Finding levels")
+    return _pruned({key: own.values for key, own in gathered.items()}, sizes, ends.values)
+
+
+def _pruned(codes: dict[str, Ints], sizes: Mapping[str, int], ends: Ints) -> EffectCodes:
+    """Each row that goes may leave another level alone, or without variation."""
     from regcli.stats.singletons import surviving_rows
 
-    keys = [*sizes, *(within([name]) for name in cluster)]
-    gathered = {key: RowValues(table.rows, np.int32, partial(_codes, key)) for key in keys}
-    run_pass(table, sample, list(gathered.values()), "Finding levels")
-    codes = {key: own.values for key, own in gathered.items()}
+    dead: dict[str, dict[str, Bools]] = {}
     counts = {key: _count(codes[key], size) for key, size in sizes.items()}
-    rows = surviving_rows([codes[key] for key in sizes], list(counts.values()))
-    if rows is None:
-        return EffectCodes(codes, counts, {})
-    codes = {key: own[rows] for key, own in codes.items()}
-    counts = {key: _count(codes[key], size) for key, size in sizes.items()}
-    return EffectCodes(codes, counts, {key: np.append(n > 0, True) for key, n in counts.items()})
+    while True:
+        flat = {key: _all_at_one_end(codes[key], own, ends) for key, own in counts.items()}
+        if any(own.any() for own in flat.values()):
+            cause, rows = "no-variation", ~np.any([flat[key][codes[key]] for key in flat], axis=0)
+        elif (alive := surviving_rows([codes[k] for k in sizes], [*counts.values()])) is not None:
+            cause, rows = "singleton", alive
+        else:
+            return EffectCodes(codes, counts, dict(sorted(dead.items())))
+        codes, ends = {key: own[rows] for key, own in codes.items()}, ends[rows[: len(ends)]]
+        for key, size in sizes.items():
+            before, counts[key] = counts[key], _count(codes[key], size)
+            gone = np.append((before > 0) & (counts[key] == 0), False)
+            dead.setdefault(cause, {})[key] = gone | dead.get(cause, {}).get(key, False)
+
+
+def _ends(sample: Sample, response: Variable, options: ModelOptions, rows: UsedRows) -> Ints | None:
+    """With --family: -1 where the response is at its lowest, 1 at its highest, and otherwise 0."""
+    if options.family is None:
+        return None
+    from regcli.stats.families import FAMILIES
+
+    y = to_double(evaluate(response.inner, ColumnScope(rows, sample.comparisons)))
+    ends: Ints = np.subtract(y == FAMILIES[options.family].highest, y == 0, dtype=np.int8)
+    return ends
+
+
+def _all_at_one_end(codes: Ints, counts: Ints, ends: Ints) -> Bools:
+    """The levels whose effect would be infinite."""
+    if not len(ends):
+        return np.zeros(len(counts), dtype=bool)
+    totals = np.zeros(len(counts), np.int64)
+    for start in range(0, len(codes), CACHED_ROWS):
+        part = slice(start, start + CACHED_ROWS)
+        np.add.at(totals, codes[part], ends[part].astype(np.int64))
+    return np.asarray((counts > 0) & (np.abs(totals) == counts))
 
 
 def _codes(key: str, rows: UsedRows) -> Ints:

@@ -1,38 +1,62 @@
 """What an estimator supplies. Reading, covariances, tests, saving and rendering are shared."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from regcli.accumulate.cross_products import CrossProducts
-from regcli.design.coding import NamedBaseline
-from regcli.design.problem import Problem
-from regcli.estimate.failures import Failures
-from regcli.estimate.model_frame import ModelFrame
-from regcli.numeric.arrays import Bools, Floats
+import numpy as np
+
+from regcli.accumulate.passes import Accumulator
+from regcli.estimate.starting import Start
+from regcli.numeric.arrays import Floats
+from regcli.results.records import Note, ResultTable
+from regcli.stats.estimates import Dispersion
 from regcli.stats.solution import Solution
+from regcli.stats.sums_of_squares import SumsOfSquares
 
 if TYPE_CHECKING:
     from regcli.estimate.fitting import Fit
-    from regcli.stats.effects import EffectStructure
+    from regcli.stats.families import Family
 
 
-class Start(NamedTuple):
-    """All that is known before anything is solved."""
+class Estimator(ABC):
+    """One is made for each formula, so it may keep what it finds until it reports."""
 
-    frame: ModelFrame
-    problem: Problem  # with the user's own weights and response
-    products: CrossProducts  # of that problem
-    effects: "EffectStructure | None"
-    baselines: list[NamedBaseline]
-    failures: Failures
+    name: str  # in a saved model
+    family: "Family | None" = None  # with one, the mean has a link, and tests are z and χ²
+    is_ordinary = False  # its sums of squares add up, and its leverages give exact refits
 
+    @abstractmethod
+    def solve(self, start: Start) -> Solution:
+        """By one or more least-squares steps."""
 
-class Estimator(NamedTuple):
-    solve: Callable[[Start], Solution]
-    """By one or more calls of `least_squares`."""
+    def dispersion(self, solution: Solution, squares: Floats) -> Dispersion:
+        """σ² = Σ (Pearson residual)² / (n - k)."""
+        exact, df = solution.fits_exactly(squares), solution.df_resid
+        return Dispersion(np.where(df > 0, np.where(exact, 0, squares) / df, np.nan), exact)
 
-    dispersion: Callable[[Solution, Floats], tuple[Floats, Bools]]
-    """From the sum of squared Pearson residuals. Also tells the groups that are fitted exactly."""
+    def accumulators(self, draft: "Fit") -> Sequence[Accumulator]:
+        """What it needs of the residual pass."""
+        return []
 
-    figures: Callable[["Fit"], dict[str, Floats]]
-    """Its own figures for the summary, by their names in the glossary."""
+    @abstractmethod
+    def figures(self, fit: "Fit") -> dict[str, Floats]:
+        """Its own for the summary, by their names in the glossary."""
+
+    def deviance(self, fit: "Fit") -> Floats:
+        """For least squares, that is the residual sum of squares."""
+        return SumsOfSquares(fit.estimates, fit.totals).rss
+
+    def tables(self, fit: "Fit") -> dict[str, ResultTable]:
+        return {}
+
+    def notes(self, fit: "Fit") -> list[Note]:
+        return []
+
+    def spread_of_fit(self, fit: "Fit") -> tuple[Floats, Floats]:
+        """Roughly, the centre and spread of the linear predictor."""
+        return SumsOfSquares(fit.estimates, fit.totals).of_fitted
+
+    def residual_sd(self, fit: "Fit") -> Floats:
+        """On the scale of the response, for a row of weight 1."""
+        return fit.estimates.sigma

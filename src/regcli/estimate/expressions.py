@@ -7,8 +7,8 @@ import numpy as np
 
 from regcli.design.naming import index_with_baselines
 from regcli.errors import UsageError
-from regcli.estimate.answers import Answers, Linearised
-from regcli.estimate.averaging import Case
+from regcli.estimate.answers import Answers
+from regcli.estimate.cases import Case, Linearised
 from regcli.estimate.fitting import Fit
 from regcli.estimate.settings import Setting, require_column, setting
 from regcli.formula.derivatives import derivative

@@ -93,7 +93,7 @@ def _refined(table: Table, estimates: Estimates, groups: Bools) -> Estimates:
         problem = absorb_again(table, solution.problem, solution.absorber, lengths)
         solution = solution._replace(problem=problem)
     solution = refine_solution(table, solution, groups, until=REFINED_ROUNDING)
-    return Estimates(solution, estimates.dispersion, estimates.exact, estimates.minimum_norm)
+    return estimates.of_refined(solution)
 
 
 def _gather(

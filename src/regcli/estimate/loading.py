@@ -1,128 +1,150 @@
 """One read of the input for all of a request's formulas."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
 from regcli.design.comparisons import label_comparisons
 from regcli.design.sample import Sample
 from regcli.errors import DataError, UsageError, quoted
+from regcli.estimate.derived_columns import Derived, sought_for
+from regcli.estimate.request import Request
 from regcli.estimate.required_columns import (
     RequiredColumns,
-    column_names,
-    parse_option,
     required_as_keys,
     required_by,
     required_by_expression,
 )
 from regcli.execute.executor import Executor
 from regcli.formula.expressions import is_condition
+from regcli.formula.sides import INSTRUMENTS_HINT, Sides, parse_formula
 from regcli.formula.syntax import Node
-from regcli.formula.terms import Formula, Sides, expand, parse_formula
+from regcli.formula.terms import Formula, expand
 from regcli.formula.tokens import quote_text
+from regcli.formula.transforms import transform_of
 from regcli.formula.variables import Variable
-from regcli.options import ModelOptions, ReadOptions
+from regcli.options import ModelOptions
 from regcli.sources.cells.gap_codes import ChosenRows
 from regcli.sources.header import Header
 from regcli.sources.opening import Inputs
 from regcli.sources.reading import Wanted, read_table
 from regcli.sources.table import Table
 
-if TYPE_CHECKING:
-    from regcli.estimate.restoring import Restored
-
 _NO_COLUMN = "\0"
 _PLACES = ("line", "file")
 
 
-class Request(NamedTuple):
-    data: Collection[Any]  # paths, or one table in memory
-    formulas: Sequence[str]
-    reading: ReadOptions = ReadOptions()
-    options: ModelOptions = ModelOptions()
-    cells: bool = False  # the input's own columns will be written out
-    baseline: "Restored | None" = None  # its columns, levels and constants are kept
-    described: Sequence[str] = ()  # further columns, whose gaps cost no row
-
-    @property
-    def where(self) -> Node | None:
-        return parse_option(self.options.where)
-
-    @property
-    def weights(self) -> Node | None:
-        return parse_option(self.options.weights)
-
-    def required_beside_formulas(self) -> RequiredColumns:
-        """Those in which a gap costs a row its place. --where has rules of its own."""
-        keys = required_as_keys([*self.options.by, *self.options.cluster])
-        return keys | required_by_expression(self.weights)
-
-    def required_otherwise(self) -> RequiredColumns:
-        """Those in which a gap costs no row its place."""
-        batch = required_as_keys(filter(None, [self.options.batch]))
-        return (
-            batch
-            | RequiredColumns(dict.fromkeys(self.described))
-            | required_by_expression(self.where)
-        )
-
-    def validated(self) -> "Request":
-        options = self.options
-        by, cluster = column_names(options.by), column_names(options.cluster)
-        batch = options.batch and column_names([options.batch])[0]
-        options = options._replace(by=by, cluster=cluster, batch=batch)
-        options.validate()
-        return self._replace(options=options)
+class LoadedRequest(NamedTuple):
+    request: Request  # now that the input's columns are known
+    table: Table
+    formulas: list[Formula]  # with their `.` filled in and their factors marked
 
 
-def load(request: Request, executor: Executor) -> tuple[Table, list[Formula]]:
-    """The table, and the formulas with their `.` filled in and their factors marked."""
+def load(request: Request, executor: Executor) -> LoadedRequest:
     parsed, baseline = list(map(parse_formula, request.formulas)), request.baseline
-    if executor.remote and any(sides.effects for sides in parsed):
-        hint = "Run this one locally."
-        raise UsageError("--scheduler does not serve fixed effects (|)", hint=hint)
-    beside, others = request.required_beside_formulas(), request.required_otherwise()
-    modelled = required_by(list(map(_without_dot, parsed))) | required_by_expression(
-        request.weights
-    )
-    names = [name for name in (modelled | beside | others).names if name != _NO_COLUMN]
-    places = {name for name in _PLACES if name in names and name not in modelled.names}
-    sought = [name for name in names if name not in places]
-
-    with Inputs(request.data, sought, request.reading, executor.remote) as inputs:
+    for sides in parsed:
+        _require_estimable(sides, request.options, executor)
+    with Inputs(request.data, _sought(request, parsed), request.reading, executor.remote) as inputs:
         header = inputs.first.header
-        places = {name for name in places if name not in header}
-        apart = [n for n in (*request.options.by, request.options.batch) if n and n not in places]
-        if baseline:
-            formulas = [baseline.formula]
-        else:
-            formulas = [expand(own, _dot(own, header, names, apart)) for own in parsed]
-        needed = required_by(formulas) | beside
-        every = needed | others
-        RequiredColumns(dict.fromkeys(request.described)).require_in(header, but=places)
-        every.require_in(header, saved=baseline is not None, but=places)
-        wanted = Wanted(
-            values=list(every.values),
-            keys=list(every.keys),
-            places=places,
-            predictors=_bare_predictors(formulas),
-            saved=baseline.columns if baseline else {},
-            saved_keys=baseline.keys if baseline else {},
-            cells=request.cells,
-            every=not baseline and any(sides.has_dot for sides in parsed),
-            filters=set(others.values) - set(needed.values),
-            chosen=partial(_chosen_rows, request.where) if request.where else None,
-            all_rows=_uses_all_rows(request, formulas),
+        request = request._replace(
+            constant_pi=baseline.saved.constant_pi if baseline else "pi" not in header
         )
+        parsed = [parse_formula(text, request.constant_pi) for text in request.formulas]
+        formulas = (
+            [baseline.formula] if baseline else [_expanded(request, s, header) for s in parsed]
+        )
+        every = (
+            required_by(formulas)
+            | request.required_beside_formulas()
+            | request.required_otherwise()
+        )
+        derived = Derived.among(every, header, request.constant_pi)
+        derived.require_time(request.options)
+        wanted = _wanted(request, formulas, derived, header)
+        wanted = wanted._replace(every=not baseline and any(own.has_dot for own in parsed))
         table = read_table(inputs, wanted, executor)
-
+    _add_time(request, table, derived)
     for formula in formulas:
         _require_numeric_response(table, formula.response)
-    _require_condition(table, request.where)
     for sides in () if baseline else parsed:
         _require_no_instruments(table, sides)
+    _note_pi(table, every)
     factors = table.text_columns | (frozenset() if baseline else table.labelled_columns)
-    return table, [formula.with_factors(factors) for formula in formulas]
+    return LoadedRequest(request, table, [formula.with_factors(factors) for formula in formulas])
+
+
+def _sought(request: Request, parsed: Sequence[Sides]) -> list[str]:
+    """The names that tell the header from other lines."""
+    named = required_by(list(map(_without_dot, parsed)))
+    named |= request.required_beside_formulas() | request.required_otherwise()
+    places = _places(request, list(map(_without_dot, parsed)))
+    return [name for name in sought_for(named) if name not in (_NO_COLUMN, *places)]
+
+
+def _places(request: Request, formulas: Sequence[Formula]) -> set[str]:
+    """`line` and `file`, where options name them and the model does not."""
+    named = request.required_beside_formulas() | request.required_otherwise()
+    modelled = required_by(formulas) | required_by_expression(request.weights)
+    return set(_PLACES).intersection(named.names).difference(modelled.names)
+
+
+def _wanted(
+    request: Request, formulas: Sequence[Formula], derived: Derived, header: Header
+) -> Wanted:
+    baseline, time = request.baseline, request.options.time
+    places = {name for name in _places(request, formulas) if name not in header}
+    needed = required_by(formulas) | request.required_beside_formulas()
+    needed, every = map(derived.stored, (needed, needed | request.required_otherwise()))
+    described = RequiredColumns(dict.fromkeys(request.described))
+    described.require_in(header, but={*places, *derived.calls})
+    every.require_in(header, saved=baseline is not None, but=places)
+    filters_rows = request.where and not any(
+        n.value in derived.calls for n in request.where.names()
+    )
+    return Wanted(
+        values=list(every.values),
+        keys=list(every.keys),
+        places=places,
+        predictors={*_bare_predictors(formulas, derived), *filter(None, [time])},
+        saved=baseline.columns if baseline else {},
+        saved_keys=baseline.keys if baseline else {},
+        cells=request.cells,
+        filters=set(every.values) - set(needed.values),
+        chosen=partial(_chosen_rows, request.where) if request.where and filters_rows else None,
+        all_rows=_uses_all_rows(request, formulas) and not time,
+    )
+
+
+def _add_time(request: Request, table: Table, derived: Derived) -> None:
+    """Without lags, only the rows that --where chooses need times of their own."""
+    options, where = request.options, request.where
+    derived.add_to(table, options, request.baseline.clock if request.baseline else None)
+    _require_condition(table, where)
+    if options.time and table.timeline is None:
+        table.timeline = derived.timeline(
+            table, options, None, where and _chosen_rows(where, table)
+        )
+
+
+def _note_pi(table: Table, required: RequiredColumns) -> None:
+    calls = (
+        own for node in required.expressions for own in node.walk() if own.is_call("sin", "cos")
+    )
+    if any(name.value == "pi" for call in calls for name in call.names()):
+        table.notes.append(
+            ("pi-column", "pi is the column of that name. For the number, write np.pi.")
+        )
+
+
+def _require_estimable(sides: Sides, options: ModelOptions, executor: Executor) -> None:
+    if executor.remote and sides.effects:
+        hint = "Run this one locally."
+        raise UsageError("--scheduler does not serve fixed effects (|)", hint=hint)
+    if options.family and sides.first_stage:
+        hint = "Leave --family out for a linear probability model."
+        raise UsageError("instruments go with least squares, not with --family", hint=hint)
+    for node in filter(transform_of, sides.response.walk()) if options.family else ():
+        raise UsageError(f"--family {options.family} takes the response as it is", span=node.span)
 
 
 def _without_dot(sides: Sides) -> Formula:
@@ -130,26 +152,41 @@ def _without_dot(sides: Sides) -> Formula:
     return expand(sides, [_NO_COLUMN])
 
 
-def _dot(sides: Sides, header: Header, spelled: Sequence[str], apart: Sequence[str]) -> list[str]:
-    """The columns that `.` stands for, spelled as the formula spells those that it names."""
-    mentioned = [name for name in _without_dot(sides).mentioned if name.value != _NO_COLUMN]
+def _expanded(request: Request, sides: Sides, header: Header) -> Formula:
+    """`.` stands for the other columns, spelled as the request spells those that it names."""
+    formula, options = _without_dot(sides), request.options
+    apart = [*options.by, *filter(None, [options.batch, options.time, options.panel])]
+    named = required_by([formula]) | request.required_beside_formulas()
+    named |= request.required_otherwise() | required_as_keys(n.value for n in formula.mentioned)
+    derived = Derived.among(named, header, request.constant_pi)
+    mentioned = [n for n in formula.mentioned if n.value not in (_NO_COLUMN, *derived.calls)]
     spelling = {header.position(name.value, name.span): name.value for name in mentioned}
     if not sides.has_dot:
-        return []
-    spelling |= {header.position(name): name for name in spelled if name in header}
-    taken = {header.position(node.value, node.span) for node in sides.spoken_for()}
-    taken |= set(map(header.position, apart))
+        return expand(sides)
+    spelling |= {
+        header.position(name): name for name in derived.stored(named).names if name in header
+    }
+    taken = {
+        header.position(n, own.span)
+        for own in sides.spoken_for()
+        for n in derived.sources(own.value)
+    }
+    taken |= {
+        header.position(n) for n in apart if n in header or n not in (*_PLACES, *derived.calls)
+    }
     positions = (at for at, name in enumerate(header.names) if name and at not in taken)
-    return [spelling.get(at, header.names[at]) for at in positions]
+    return expand(sides, [spelling.get(at, header.names[at]) for at in positions])
 
 
-def _bare_predictors(formulas: Sequence[Formula]) -> set[str]:
+def _bare_predictors(formulas: Sequence[Formula], derived: Derived) -> set[str]:
     """The columns that may hold labels, since nothing computes with them."""
-    variables = [own for formula in formulas for own in formula.variables]
-    computed = [own for own in variables if own.column is None]
-    computed += [formula.response for formula in formulas]
-    bare = {own.column for own in variables if own.column}
-    return bare - {name.value for own in computed for name in own.inner.names()}
+    variables = [own for formula in formulas for own in formula.first_stage.variables]
+    computed = [own.inner for own in variables if own.column is None]
+    computed += [formula.response.inner for formula in formulas]
+    computed += [call for name, call in derived.calls.items() if name not in derived.copied]
+    bare = {n for own in variables if own.column for n in derived.sources(own.column)}
+    names = (name.value for node in computed for name in node.names())
+    return bare - {source for name in names for source in derived.sources(name)}
 
 
 def _uses_all_rows(request: Request, formulas: Sequence[Formula]) -> bool:
@@ -190,5 +227,5 @@ def _require_no_instruments(table: Table, sides: Sides) -> None:
             raise UsageError(
                 f"{name.value} is both a predictor and a fixed effect, which would absorb it",
                 span=name.span,
-                hint="What follows | are fixed effects, not instruments. Write it on one side.",
+                hint=f"What follows | are fixed effects, not instruments. {INSTRUMENTS_HINT}",
             )

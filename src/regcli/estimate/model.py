@@ -12,6 +12,7 @@ from regcli.numeric.arrays import Bools, Floats, Ints
 from regcli.numeric.double_double import DoubleDouble
 from regcli.numeric.tolerances import BROKEN_ALIAS, SUM_ROUNDING
 from regcli.stats.distributions import t_critical
+from regcli.stats.families import FAMILIES
 
 
 class FittedEffect(NamedTuple):
@@ -48,9 +49,12 @@ class Model:
         ranges: Mapping[str, Floats],
         effects: Sequence[FittedEffect],
         extended: bool,
+        family: str | None,
     ) -> None:
         self.design, self.effects, self.sigma, self.df = design, effects, sigma, df
-        self.coefficients = coefficients  # of the columns as given
+        self.family = FAMILIES[family] if family else None
+        self.coefficients = coefficients.rearranged(np.copy)  # of the columns as given
+        self.coefficients.high[:, design.offset_slots] = 1
         self.shift = shift  # `root` and `aliases` are in the working basis that this makes
         self.root = root  # root root' is the covariance
         self.aliases = aliases  # (group, slot, alias): combinations that were zero in every row
@@ -61,14 +65,12 @@ class Model:
     def evaluate(self, rows: Rows) -> Evaluated:
         return self.design.evaluate(rows, self.extended, response=False)
 
-    def combination(self, matrix: Matrix) -> tuple[Floats, Floats]:
-        """a'b and its variance a'Va, for each row a of the matrix. Effects play no part."""
-        variance = matrix.shifted(self.shift).quadratic(self.root, self._covariance)
-        return matrix.times(self.coefficients), np.maximum(variance, 0)
+    def to_mean(self, linear: Floats) -> Floats:
+        return self.family.mean(linear) if self.family else linear
 
-    def mean(self, rows: Rows, matrix: Matrix) -> Floats:
+    def linear(self, rows: Rows, matrix: Matrix) -> Floats:
         """NaN for an unseen level, and for levels of effects that no fitted row connects."""
-        return matrix.times(self.coefficients) + self.offset(rows)
+        return matrix.times(self.coefficients) + self.sum_of_effects(rows)
 
     def mean_of_any_level(self, rows: Rows, matrix: Matrix) -> tuple[Floats, Floats]:
         """A new level of an effect gets the average one. Also gives the variance so left out."""
@@ -83,14 +85,22 @@ class Model:
         for factor in self.design.factors.values():
             if (factor.position[:-1] < 0).any() or not factor.present.all():
                 mean[factor.unseen(rows)] = np.nan
-        return mean, guessed
+        if self.family is None:
+            return mean, guessed
+        mean, slope, _ = self.family.slopes(mean)
+        return mean, guessed * slope**2
 
-    def mean_and_variance(self, rows: Rows, matrix: Matrix) -> tuple[Floats, Floats]:
+    def linear_and_variance(self, rows: Rows, matrix: Matrix) -> tuple[Floats, Floats]:
         """The effects' own uncertainty is not kept, so a model with them has no variance."""
         if self.effects:
-            return self.mean(rows, matrix), np.full(rows.size, np.nan)
-        value, variance = self.combination(matrix)
-        return value + self.offset(rows), variance
+            return self.linear(rows, matrix), np.full(rows.size, np.nan)
+        variance = matrix.shifted(self.shift).quadratic(self.root, self._covariance)
+        return self.linear(rows, matrix), np.maximum(variance, 0)
+
+    @property
+    def row_sd(self) -> Floats:
+        """Of one new row about the mean. With a link, that is not normal, and has no interval."""
+        return self.sigma * np.nan if self.family else self.sigma
 
     def critical(self, level: float) -> Floats:
         """The standard errors in half of an interval."""
@@ -113,7 +123,7 @@ class Model:
             outside |= self._breaks(alias, matrix)
         return outside
 
-    def offset(self, rows: Rows) -> Floats:
+    def sum_of_effects(self, rows: Rows) -> Floats:
         """The sum of each row's effects, or NaN where the model does not identify its mean."""
         total = np.zeros(rows.size)
         for number, effect in enumerate(self.effects):

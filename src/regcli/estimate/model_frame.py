@@ -14,7 +14,7 @@ from regcli.design.groups import Grouping
 from regcli.design.sample import Sample
 from regcli.errors import DataError, counted, listed
 from regcli.estimate.effect_codes import EffectCodes, gather_effect_codes
-from regcli.estimate.loading import Request
+from regcli.estimate.request import Request
 from regcli.estimate.required_columns import required_by, required_by_expression
 from regcli.formula.terms import Formula
 from regcli.numeric.arrays import Floats
@@ -28,12 +28,14 @@ _REASONS = {
     "missing": "lack {}",
     "zero-weight": "have a weight of zero",
     "singleton": "are alone in a level of a fixed effect",
+    "no-variation": "are in a level of a fixed effect whose response never varies",
 }
 
 
 class ModelFrame(NamedTuple):
     request: Request
-    table: Table
+    table: Table  # in the order of --time, if there is one
+    as_read: Table
     formulas: Sequence[Formula]  # all that share it
     sample: Sample
     group_labels: Mapping[str, Sequence[str]]  # by column of --by
@@ -64,15 +66,20 @@ def model_frames(
     chosen = Sample(every.attach_to(table), where=request.where, weights=request.weights)
     groups, labels = groups_of(table, chosen, options.by)
     _index_keys(table, formulas, options)
+    as_read = table
+    if table.timeline:
+        from regcli.sources.time.timeline import in_time_order
+
+        table = in_time_order(table)
 
     def frame_of(sharing: Sequence[Formula]) -> ModelFrame:
         sample = chosen._replace(gaps=(required_by(sharing) | beside).gaps(table), groups=groups)
-        codes = gather_effect_codes(table, sample, sharing, options.cluster)
-        sample = sample._replace(alive=codes.alive) if codes else sample
+        codes = gather_effect_codes(table, sample, sharing, options)
+        sample = sample._replace(dead_levels=codes.dead_levels) if codes else sample
         counts = count_rows(table, sample)
         if not counts.used.any():
             raise _no_rows(table, counts)
-        return ModelFrame(request, table, sharing, sample, labels, counts, codes)
+        return ModelFrame(request, table, as_read, sharing, sample, labels, counts, codes)
 
     by_response: dict[str, list[Formula]] = {}
     for formula in formulas:

@@ -1,12 +1,20 @@
 """Ordinary and weighted least squares: one step, and the figures of the Gaussian model."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from regcli.estimate.estimator import Estimator, Start
-from regcli.estimate.least_squares import least_squares
-from regcli.numeric.arrays import Bools, Floats
+from regcli.accumulate.passes import Accumulator
+from regcli.accumulate.residuals import Residuals
+from regcli.accumulate.sums import GroupSums
+from regcli.design.slots import RESPONSE
+from regcli.errors import counted
+from regcli.estimate.estimator import Estimator
+from regcli.estimate.starting import Start
+from regcli.numeric.arrays import Floats, Ints
+from regcli.numeric.tolerances import VISIBLE_RESIDUAL, has_binary_variance
+from regcli.results.records import Note
 from regcli.stats.inference import f_test, slopes_test
 from regcli.stats.shape import residual_shape
 from regcli.stats.solution import Solution
@@ -16,46 +24,57 @@ if TYPE_CHECKING:
     from regcli.estimate.fitting import Fit
 
 
-def _solve(start: Start) -> Solution:
-    return least_squares(
-        start.frame.table,
-        start.problem,
-        rows=start.frame.rows,
-        failed=start.failures.failed,
-        effects=start.effects,
-        baselines=start.baselines,
-        products=start.products,
-    )
+class Ordinary(Estimator):
+    name, is_ordinary = "least-squares", True
+
+    def solve(self, start: Start) -> Solution:
+        return start.step(start.problem, start.products)
+
+    def accumulators(self, draft: "Fit") -> Sequence[Accumulator]:
+        means, spreads = (own[:, RESPONSE] for own in (draft.totals.means, draft.totals.spreads))
+        self._binary = GroupSums(draft.frame.groups, _count_beyond_bounds)
+        return [self._binary] if has_binary_variance(means, spreads).any() else []
+
+    def figures(self, fit: "Fit") -> dict[str, Floats]:
+        estimates, sums = fit.estimates, SumsOfSquares(fit.estimates, fit.totals)
+        if fit.covariance.meat is None:
+            explained = sums.model_ss / estimates.dispersion
+            test = f_test(estimates, explained, estimates.df_model, estimates.df_resid)
+        else:
+            test = slopes_test(estimates, fit.covariance)
+        figures = residual_shape(estimates, fit.moments) | {
+            "r_squared": sums.ess / sums.tss,
+            "adj_r_squared": sums.adj_r_squared,
+            "f_statistic": test.f_statistic,
+            "f_p_value": test.p_value,
+            "rss": sums.rss,
+            "ess": sums.ess,
+            "tss": sums.tss,
+            "sigma": estimates.sigma,
+            "mse": sums.rss / estimates.nobs,
+            "log_likelihood": sums.log_likelihood,
+        }
+        if estimates.has_effects:
+            figures["within_r_squared"] = sums.within_r_squared
+        return figures
+
+    def notes(self, fit: "Fit") -> list[Note]:
+        if not self._binary.totals:
+            return []
+        beyond = self._binary["beyond"] * (self._binary["others"] == 0)
+
+        def message(group: int) -> str:
+            rows = counted(beyond[group], "row")
+            return f"The fit leaves 0 to 1 in {rows}. --family logit would not."
+
+        return [Note("binary-response", beyond > 0, message)]
 
 
-def _dispersion(solution: Solution, rss: Floats) -> tuple[Floats, Bools]:
-    """σ² = RSS / (n - k)."""
-    exact, df = solution.fits_exactly(rss), solution.df_resid
-    return np.where(df > 0, np.where(exact, 0, rss) / df, np.nan), exact
-
-
-def _figures(fit: "Fit") -> dict[str, Floats]:
-    estimates, sums = fit.estimates, SumsOfSquares(fit.estimates, fit.totals)
-    if fit.covariance.meat is None:
-        explained = sums.model_ss / estimates.dispersion
-        test = f_test(estimates, explained, estimates.df_model, estimates.df_resid)
-    else:
-        test = slopes_test(estimates, fit.covariance)
-    figures = residual_shape(estimates, fit.moments) | {
-        "r_squared": sums.ess / sums.tss,
-        "adj_r_squared": sums.adj_r_squared,
-        "f_statistic": test.f_statistic,
-        "f_p_value": test.p_value,
-        "rss": sums.rss,
-        "ess": sums.ess,
-        "tss": sums.tss,
-        "sigma": estimates.sigma,
-        "mse": sums.rss / estimates.nobs,
-        "log_likelihood": sums.log_likelihood,
+def _count_beyond_bounds(residuals: Residuals) -> tuple[Ints, dict[str, Floats]]:
+    """The fitted values outside 0 to 1, and the responses that are neither."""
+    observed, segments = residuals.observed, residuals.segments
+    flags = {
+        "beyond": np.abs(residuals.fitted - 0.5) > 0.5 + VISIBLE_RESIDUAL,
+        "others": (observed != 0) & (observed != 1),
     }
-    if estimates.has_effects:
-        figures["within_r_squared"] = sums.within_r_squared
-    return figures
-
-
-LEAST_SQUARES = Estimator(_solve, _dispersion, _figures)
+    return segments.ids, {name: segments.tally(own) for name, own in flags.items()}

@@ -9,8 +9,8 @@ from regcli.design.groups import Grouping
 from regcli.design.sample import Sample
 from regcli.errors import DataError
 from regcli.estimate.fitting import Fit
-from regcli.estimate.loading import Request
 from regcli.estimate.model import Model
+from regcli.estimate.request import Request
 from regcli.estimate.required_columns import required_by
 from regcli.estimate.scoring import ERROR, FITTED, OBSERVED, Scorer
 from regcli.estimate.tallying import Plan, Tallies, plan_tallies, run_tallies
@@ -45,12 +45,12 @@ def plan_profile(
     numbers = [name for name in numbers if name not in factors]
     keys = [name for name in needed.names if name not in numbers]
     keys += [own.key for own in needed.computed_factors]
-    return plan_tallies(table, sample._replace(alive={}), parts, numbers, keys, scorer)
+    return plan_tallies(table, sample._replace(dead_levels={}), parts, numbers, keys, scorer)
 
 
 def profile_of(fit: Fit, model: Model) -> tuple[Profile, ColumnFigures]:
     frame, batch = fit.frame, fit.frame.options.batch
-    table, groups = frame.table, frame.sample.groups
+    table, groups = frame.as_read, frame.sample.groups
     fitted = np.append(~fit.failures.failed, False)[groups.group_of]
     scorer = Scorer(model, groups._replace(group_of=np.where(fitted, groups.group_of, -1)))
     parts = Grouping()
@@ -84,7 +84,7 @@ def column_figures(
     kinds = {name: table.columns[name].kind for name in names if name in table.columns}
     numbers = [name for name in names if kinds.get(name, "text") != "text"]
     keys = [name for name in names if name not in numbers]
-    plan = plan_tallies(table, sample._replace(alive={}), groups, numbers, keys)
+    plan = plan_tallies(table, sample._replace(dead_levels={}), groups, numbers, keys)
     return _of_columns(run_tallies(table, plan))
 
 

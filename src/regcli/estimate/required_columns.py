@@ -25,6 +25,7 @@ from regcli.formula.transforms import transform_of
 from regcli.formula.variables import Variable
 from regcli.numeric.arrays import Floats
 from regcli.numeric.double_double import to_double
+from regcli.options import ModelOptions
 from regcli.sources.header import Header
 from regcli.sources.keys import key_codes
 from regcli.sources.keys.levels import Levels
@@ -134,6 +135,11 @@ def required_as_keys(names: Iterable[str]) -> RequiredColumns:
     return RequiredColumns(keys=dict.fromkeys(names))
 
 
+def required_by_time(options: ModelOptions) -> RequiredColumns:
+    time, panel = (dict.fromkeys(filter(None, [own])) for own in (options.time, options.panel))
+    return RequiredColumns(values=time, keys=panel)
+
+
 def required_by_variables(variables: Iterable[Variable]) -> RequiredColumns:
     values: Named = {}
     keys: Named = {}
@@ -158,20 +164,25 @@ def required_by_variables(variables: Iterable[Variable]) -> RequiredColumns:
     )
 
 
-def required_by(formulas: Sequence[Formula], response: bool = True) -> RequiredColumns:
+def required_by(formulas: Sequence[Formula], fitting: bool = True) -> RequiredColumns:
+    """Only `fitting` needs the response and the instruments."""
     required = RequiredColumns()
     for formula in formulas:
-        variables = [formula.response, *formula.variables] if response else formula.variables
+        variables = formula.variables
+        if fitting:
+            variables = [formula.response, *variables, *formula.first_stage.variables]
         effects = required_as_keys(name for effect in formula.effects for name in effect)
-        required = effects | required | required_by_variables(variables)
+        required = (
+            effects | required | required_by_variables({v.key: v for v in variables}.values())
+        )
     return required
 
 
-def parse_option(text: str | None) -> Node | None:
+def parse_option(text: str | None, constant_pi: bool) -> Node | None:
     """The expression of --where or --weights."""
     if text is None:
         return None
-    node = parse_expression(text)
+    node = parse_expression(text, constant_pi)
     require_arithmetic(node)
     return node
 

@@ -1,6 +1,6 @@
 """Taking up a saved model again: as a formula to refit, or as a `Model` over a new table."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,9 @@ from regcli.design.values import Learned
 from regcli.errors import RegressError
 from regcli.estimate.model import FittedEffect, Model, effect_spread
 from regcli.estimate.required_columns import parse_option
-from regcli.formula.terms import Formula, expand, parse_formula
+from regcli.formula.sides import parse_formula
+from regcli.formula.syntax import Node
+from regcli.formula.terms import Formula, expand
 from regcli.formula.variables import Variable
 from regcli.numeric.arrays import Floats, Ints
 from regcli.numeric.double_double import DoubleDouble
@@ -22,6 +24,9 @@ from regcli.results.saved_model import SavedEffect, SavedFit, SavedModel
 from regcli.sources.keys import key_codes
 from regcli.sources.table import Column, Table
 
+if TYPE_CHECKING:
+    from regcli.sources.time.timeline import Clock
+
 
 class Restored(NamedTuple):
     """A saved model whose parts are known to be those of its formula."""
@@ -29,6 +34,20 @@ class Restored(NamedTuple):
     saved: SavedModel
     path: str  # for errors
     formula: Formula  # what was a factor stays one, whatever the new labels look like
+
+    @property
+    def weights(self) -> Node | None:
+        return parse_option(self.saved.options.weights, self.saved.constant_pi)
+
+    @property
+    def clock(self) -> "Clock | None":
+        if self.saved.clock is None:
+            return None
+        from regcli.sources.time.periods import Period
+        from regcli.sources.time.timeline import Clock
+
+        units, scale, step = self.saved.clock
+        return Clock(tuple(units), Period(scale, step))
 
     @property
     def columns(self) -> dict[str, Column]:
@@ -71,14 +90,16 @@ class Restored(NamedTuple):
 
 
 def restore(saved: SavedModel, path: str) -> Restored:
+    pi = saved.constant_pi
     try:
-        parse_option(saved.options.weights), parse_option(saved.options.where)
-        formula = expand(parse_formula(saved.formula), saved.dot)
+        parse_option(saved.options.weights, pi), parse_option(saved.options.where, pi)
+        formula = expand(parse_formula(saved.formula, pi), saved.dot)
     except RegressError as error:
         raise damaged(path, error.message) from error
     columns = saved.columns.items()
     numeric = {name for name, column in columns if column.kind not in ("text", "labelled")}
-    formula = formula.with_factors({own.column for own in formula.variables} - {*numeric, None})
+    bare = {own.column for own in formula.first_stage.variables}
+    formula = formula.with_factors(bare - {*numeric, None})
     factors = {variable.key for variable in formula.variables if variable.factor}
     shapes = {transform.constants_key: transform.shapes for transform in formula.learners}
     for fit in saved.fits:
@@ -127,6 +148,7 @@ def _model(
         ranges={name: np.array([fit.ranges[name] for fit in fits]) for name in fits[0].ranges},
         effects=[_effect(effect, columns, saved, table) for effect, columns in pairs],
         extended=saved.extra_precision,
+        family=saved.options.family,
     )
 
 

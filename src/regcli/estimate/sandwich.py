@@ -97,11 +97,12 @@ class Sandwich:
 
 
 def _lags(frame: ModelFrame) -> Ints:
-    """By default Newey and West's rule of thumb, 4 (n / 100)^(2/9)."""
-    stated = frame.options.lags
+    """By default Newey and West's rule of thumb, 4 (n / 100)^(2/9), for the longest series."""
+    stated, timeline = frame.options.lags, frame.table.timeline
+    rows = np.minimum(frame.rows, timeline.longest if timeline else np.inf)
     if stated is None:
-        return np.floor(4 * (frame.rows / 100) ** (2 / 9)).astype(np.intp)
-    if stated >= frame.rows.max():
-        where = " in a group" if frame.options.by else ""
+        return np.floor(4 * (rows / 100) ** (2 / 9)).astype(np.intp)
+    if stated >= rows.max():
+        where = " in a unit" if frame.options.panel else " in a group" if frame.options.by else ""
         raise UsageError(f"--lags {stated} needs more than {stated} rows{where}")
     return np.full(frame.groups, stated)

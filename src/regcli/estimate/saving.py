@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from regcli.design.slots import BESIDE_CONSTANT, RESPONSE
+from regcli.design.slots import RESPONSE
 from regcli.errors import UsageError
 from regcli.estimate.fitting import Fit
 from regcli.estimate.model import FittedEffect, Model, effect_spread
@@ -13,7 +13,14 @@ from regcli.numeric.arrays import Bools, Floats, Ints, distinct, triangle_of
 from regcli.numeric.tolerances import CANCELLING_TERMS
 from regcli.options import ModelOptions
 from regcli.results.records import Results
-from regcli.results.saved_model import SavedColumn, SavedEffect, SavedFit, SavedLevels, SavedModel
+from regcli.results.saved_model import (
+    SavedClock,
+    SavedColumn,
+    SavedEffect,
+    SavedFit,
+    SavedLevels,
+    SavedModel,
+)
 from regcli.sources.keys import key_codes
 from regcli.sources.table import Column
 
@@ -26,11 +33,12 @@ def model_of(fit: Fit, ranges: Mapping[str, Floats]) -> Model:
         shift=estimates.solution.shift,
         root=_triangular(fit.covariance.roots()[1], fit.design.active),
         aliases=estimates.null_vectors[..., : 0 if fit.effects else None],
-        sigma=estimates.sigma,
+        sigma=fit.estimator.residual_sd(fit),
         df=fit.covariance.df,
         ranges=ranges,
         effects=_fitted_effects(fit),
         extended=_cancels(fit) or fit.covariance.orthonormal is not None,
+        family=fit.frame.options.family,
     )
 
 
@@ -46,8 +54,11 @@ def saved_model(fit: Fit, results: Results) -> SavedModel:
     half = fit.covariance.roots()[0]
     covariance, errors = half @ half.swapaxes(1, 2), fit.covariance.standard_errors
     return SavedModel(
+        estimator=fit.estimator.name,
         formula=design.formula.text,
         dot=list(design.formula.dot),
+        constant_pi=frame.request.constant_pi,
+        clock=_saved_clock(frame),
         options=options,
         reading=frame.request.reading,
         columns=_saved_columns(
@@ -77,6 +88,11 @@ def _lasting_options(frame: ModelFrame) -> ModelOptions:
     return options._replace(where=" & ".join(own.span.excerpt for own in kept) or None)
 
 
+def _saved_clock(frame: ModelFrame) -> SavedClock | None:
+    clock = frame.table.timeline and frame.table.timeline.clock
+    return SavedClock(list(clock.units), *clock.period) if clock and clock.period else None
+
+
 def _of_groups(figures: Mapping[str, Floats], groups: list[int]) -> dict[str, Floats]:
     return {name: own[groups] for name, own in figures.items() if np.isfinite(own).any()}
 
@@ -91,7 +107,8 @@ def _saved_columns(columns: Mapping[str, Column]) -> dict[str, SavedColumn]:
 def _cancels(fit: Fit) -> bool:
     sizes = fit.totals.spreads + np.abs(fit.totals.means)
     terms = np.abs(fit.estimates.values * sizes).sum(axis=1)
-    return bool((terms > CANCELLING_TERMS * sizes[:, RESPONSE])[~fit.failures.failed].any())
+    total = 1 if fit.estimator.family else sizes[:, RESPONSE]
+    return bool((terms > CANCELLING_TERMS * total)[~fit.failures.failed].any())
 
 
 def _triangular(root: Floats, active: Bools) -> Floats:
@@ -109,14 +126,13 @@ def _fitted_effects(fit: Fit) -> list[FittedEffect]:
     if fit.effects is None:
         return []
     solution, sets = fit.estimates.solution, fit.effects.connected_sets()
-    problem, weights = solution.problem, -fit.estimates.values[:, BESIDE_CONSTANT]
-    weights[:, RESPONSE] = 1
-    constant = np.einsum("gi,gi->g", weights, solution.shift[:, BESIDE_CONSTANT])
+    slopes, shift = fit.estimates.values, solution.shift
+    constant = shift[:, RESPONSE] - np.einsum("gi,gi->g", slopes, shift)
+    by_key = solution.effect_values(slopes)
     found = []
     for number, effect in enumerate(fit.effects.effects):
         fitted = (effect.counts > 0) & ~fit.failures.failed[effect.group]
-        on_columns = problem.effects[effect.key] + problem.corrections.get(effect.key, 0)
-        values = np.einsum("li,il->l", weights[effect.group], on_columns)
+        values = by_key[effect.key]
         if number == 0:
             values += constant[effect.group]
         split = {

@@ -49,9 +49,9 @@ class Scorer(NamedTuple):
         observed, fitted, undefined, guessed = self.score(rows)
         segments, error = rows.segments, observed - fitted
         scored = ~np.isnan(error)
-        sums = {"scored": segments.sum(scored.astype(np.float64))}
+        sums = {"scored": segments.tally(scored)}
         if undefined.any():
-            sums["undefined"] = segments.sum(undefined.astype(np.float64))
+            sums["undefined"] = segments.tally(undefined)
         if self.model.effects:
             sums["guessed"] = segments.sum(scored * guessed)
         if self.by_group:

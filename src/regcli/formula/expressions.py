@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from regcli.errors import DataError, UsageError
+from regcli.formula.derived import DATE_PARTS, LAGS
 from regcli.formula.functions import FUNCTIONS, Function
 from regcli.formula.syntax import Node
 from regcli.formula.tokens import QUOTE_HINT
@@ -40,7 +41,7 @@ def evaluate(node: Node, scope: Scope) -> Number:
     if known is not None:
         return known
     if node.kind == "number":
-        return np.asarray(float(node.value))
+        return np.asarray(np.pi if node.value == "pi" else float(node.value))
     if node.kind == "compare":
         return _compare(node, scope)
     if node.kind == "in":
@@ -69,10 +70,10 @@ def require_arithmetic(node: Node, also: Collection[str] = ()) -> None:
     known = [*FUNCTIONS, "I", *also]
     for part in node.walk():
         if part.kind == "call" and part.value not in known:
-            hint = f"The functions are {', '.join(known)}."
+            hint = f"The functions are {', '.join([*known, *LAGS, *DATE_PARTS])}."
             if len(part.value) > 3:  # it may be the start of a name such as Weight(kg)
                 hint += f" {QUOTE_HINT}"
-            if part.is_call("C", "factor", *TRANSFORMS) and part.value not in NESTING:
+            if part.is_call("C", "factor", "offset", *TRANSFORMS) and part.value not in NESTING:
                 hint = f"{part.value}() can only stand as a predictor by itself."
             raise UsageError(f"{part.value}() is not a function here", span=part.span, hint=hint)
         if part.kind == "call":

@@ -2,6 +2,7 @@
 
 from regcli import limits
 from regcli.errors import Span, UsageError
+from regcli.formula.derived import DATE_PARTS, LAGS, as_name
 from regcli.formula.syntax import Node
 from regcli.formula.tokens import QUOTE_HINT, Token, tokenize
 
@@ -23,11 +24,23 @@ _DEEPEST_TREE = 220
 _TOO_DEEP = f"this is nested too deeply: the limit is {limits.FORMULA_NESTING} levels"
 
 
-def parse_expression(text: str) -> Node:
-    parser = _Parser(text)
+def parse_expression(text: str, constant_pi: bool = False) -> Node:
+    """`pi` is a name, unless the input is known to have no such column."""
+    parser = _Parser(text, constant_pi)
     node = parser.expression()
     parser.finish()
     return node
+
+
+def parse_derived(name: str, constant_pi: bool) -> Node:
+    """The call that a derived column is named after."""
+    parser = _Parser(name, constant_pi)
+    function = parser.take()
+    parser.expect("(")
+    call = parser.call(function.value, function.span)
+    parser.finish()
+    as_name(call)
+    return call
 
 
 def parse_list(text: str) -> list[Node]:
@@ -40,22 +53,23 @@ def parse_list(text: str) -> list[Node]:
     return nodes
 
 
-def parse_sides(text: str) -> tuple[Node, Node]:
-    """The two sides of `response ~ predictors`."""
-    parser = _Parser(text)
+def parse_sides(text: str, constant_pi: bool) -> tuple[Node, Node, Node | None]:
+    """The two sides of `response ~ predictors`, and the instruments after a second ~."""
+    parser = _Parser(text, constant_pi)
     if parser.accept("~"):
         span = parser.tokens[0].span
         raise UsageError("the formula has no response before its ~", span=span, hint=QUOTE_HINT)
     left = parser.expression()
     parser.expect("~")
     right = parser.expression()
+    instruments = parser.expression() if parser.accept("~") else None
     parser.finish()
-    return left, right
+    return left, right, instruments
 
 
 class _Parser:
-    def __init__(self, text: str) -> None:
-        self.text = text
+    def __init__(self, text: str, constant_pi: bool = False) -> None:
+        self.text, self.constant_pi = text, constant_pi
         self.tokens = tokenize(text)
         self.position = self.nesting = self.depth = 0
 
@@ -149,7 +163,10 @@ class _Parser:
         if kind != "word":
             return Node(kind, span, value)
         if self.accept("("):
-            return self.call(value.removeprefix("np."), span)
+            call = self.call(value.removeprefix("np."), span)
+            return as_name(call) if call.is_call(*LAGS, *DATE_PARTS) else call
+        if value == "np.pi" or (value == "pi" and self.constant_pi):
+            return Node("number", span, "pi")
         if value in _TRUTHS:
             return Node("number", span, _TRUTHS[value])
         return Node("dot" if value == "." else "name", span, value)

@@ -7,10 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from regcli.errors import UsageError
+from regcli.formula.expressions import Scope, evaluate
 from regcli.formula.parser import parse_list
 from regcli.formula.syntax import Node
 from regcli.formula.term_index import TermIndex
 from regcli.numeric.arrays import Bools, Floats, Ints
+from regcli.numeric.double_double import to_double
 from regcli.numeric.tolerances import CONTRADICTION, DEPENDENT_RESTRICTION
 
 
@@ -93,7 +95,7 @@ def _linear(node: Node, coefficients: TermIndex) -> Floats:
     """The weight of each coefficient, and then the constant."""
     size, slot = len(coefficients.labels), coefficients.find(node)
     if node.kind == "number":
-        return _unit(size, size) * float(node.value)
+        return _unit(size, size) * float(to_double(evaluate(node, Scope())))
     if slot is not None:
         return _unit(slot, size)
     node = sign_outside(node)

@@ -44,12 +44,12 @@ class Node(NamedTuple):
     @property
     def label(self) -> str:
         """As results show it."""
-        return _spell(self, str)
+        return spell(self, str)
 
     @property
     def key(self) -> str:
         """The same for `x**2`, `x^2` and `I(x ^ 2)`."""
-        return _spell(self.bare, quote_name)
+        return spell(self.bare, quote_name)
 
     def comparisons(self) -> list[Node]:
         """The chains that it makes itself: `x %in% c(1, 2)` makes `x == 1` and `x == 2`."""
@@ -77,8 +77,8 @@ def named_arguments(call: Node, names: Sequence[str]) -> dict[str, Node]:
     return given
 
 
-def _spell(node: Node, name: Callable[[str], str]) -> str:
-    parts = [_spell(arg, name) for arg in node.args]
+def spell(node: Node, name: Callable[[str], str]) -> str:
+    parts = [spell(arg, name) for arg in node.args]
     match node.kind:
         case "name":
             return name(node.value)

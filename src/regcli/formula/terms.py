@@ -2,41 +2,20 @@
 
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Sequence
+from itertools import combinations
 from typing import NamedTuple
 
 from regcli import limits
 from regcli.errors import UsageError
-from regcli.formula.expressions import require_arithmetic
-from regcli.formula.parser import parse_sides
+from regcli.formula.sides import INSTRUMENTS_HINT, Sides, as_column
 from regcli.formula.syntax import Node
 from regcli.formula.tokens import QUOTE_HINT, clean_name, quote_name
-from regcli.formula.transforms import NESTING, Transform
-from regcli.formula.variables import Variable, learners, variable
+from regcli.formula.transforms import Transform
+from regcli.formula.variables import Variable, learners, offset, variable
 
 Term = tuple[Variable, ...]
 _ARITHMETIC_HINT = "Arithmetic goes inside I(), as in I(x / 2) or I(x > 5)."
 _MOST_PAIRS = 2_000_000
-
-
-class Sides(NamedTuple):
-    """A parsed formula whose `.` is not yet filled in."""
-
-    text: str
-    response: Node
-    predictors: Node
-    effects: tuple[tuple[Node, ...], ...]
-
-    @property
-    def has_dot(self) -> bool:
-        return any(node.kind == "dot" for node in self.predictors.walk())
-
-    def lone_names(self) -> list[Node]:
-        """The columns that are written as terms by themselves, not made by `*` or `.`."""
-        return list(_added_names(self.predictors))
-
-    def spoken_for(self) -> list[Node]:
-        """The names that `.` leaves out."""
-        return [*self.response.names(), *(name for effect in self.effects for name in effect)]
 
 
 class Formula(NamedTuple):
@@ -47,10 +26,32 @@ class Formula(NamedTuple):
     effects: tuple[tuple[str, ...], ...]
     dot: tuple[str, ...]
     mentioned: tuple[Node, ...]  # every name on the right, also in terms that are taken away
+    offsets: tuple[Variable, ...] = ()  # whose coefficient is 1
+    instrumented: tuple[Term, ...] = ()  # some of the terms
+    instruments: tuple[Term, ...] = ()  # among the terms only in the first stage
+
+    @property
+    def exogenous(self) -> tuple[Term, ...]:
+        return tuple(t for t in self.terms if t not in (*self.instrumented, *self.instruments))
+
+    @property
+    def spans_constant(self) -> bool:
+        """By an intercept, fixed effects, or all the levels of a factor."""
+        has_dummies = any(all(part.factor for part in term) for term in self.terms)
+        return self.intercept or bool(self.effects) or has_dummies
+
+    @property
+    def first_stage(self) -> "Formula":
+        """With every column that the fit uses as a term, and the instrumented ones last."""
+        if not self.instruments:
+            return self
+        return self._replace(terms=(*self.exogenous, *self.instruments, *self.instrumented))
 
     @property
     def variables(self) -> list[Variable]:
-        return list({part.key: part for term in self.terms for part in term}.values())
+        """All that a prediction is made of."""
+        in_terms = {part.key: part for term in self.terms for part in term}
+        return [*in_terms.values(), *self.offsets]
 
     @property
     def learners(self) -> list[Transform]:
@@ -60,10 +61,13 @@ class Formula(NamedTuple):
         """A column that holds labels is a factor, with or without C()."""
         marked = {
             own.key: own._replace(factor=True) if own.column in factor_columns else own
-            for own in self.variables
+            for own in self.first_stage.variables
         }
-        terms = tuple(tuple(marked[part.key] for part in term) for term in self.terms)
-        return self._replace(terms=terms)
+        terms, instrumented, instruments = (
+            tuple(tuple(marked[part.key] for part in term) for term in each)
+            for each in (self.terms, self.instrumented, self.instruments)
+        )
+        return self._replace(terms=terms, instrumented=instrumented, instruments=instruments)
 
 
 def term_label(term: Term) -> str:
@@ -85,63 +89,50 @@ def formula_from_flags(response: str, predictors: Sequence[str], intercept: bool
     return f"{quote_name(clean_name(response))} ~ {'' if intercept else '0 + '}{right}"
 
 
-def parse_formula(text: str) -> Sides:
-    response, right = parse_sides(text)
-    response = _as_column(response) if response.kind == "number" else response
-    require_arithmetic(response, NESTING)
-    if not response.names():
-        raise UsageError("the response names no column", span=response.span, hint=QUOTE_HINT)
-    if right.kind != "or":
-        return Sides(text, response, right, ())
-    if len(right.args) > 2:
-        hint = "Join fixed effects with +: y ~ x | firm + year."
-        raise UsageError("a formula has one | at most", span=right.args[2].span, hint=hint)
-    predictors, absorbed = right.args
-    listed = absorbed.args if set(absorbed.operators) == {"+"} else (absorbed,)
-    effects = {node.key: _effect(node) for node in listed}
-    return Sides(text, response, predictors, tuple(effects.values()))
-
-
 def expand(sides: Sides, dot: Sequence[str] = ()) -> Formula:
     """`dot` holds the columns that `.` stands for."""
     algebra = _Algebra(dot)
-    masks = sorted(algebra.terms(sides.predictors), key=int.bit_count)
-    variables = list(algebra.variables.values())
-    terms = tuple(tuple(variables[bit] for bit in _bits(mask)) for mask in masks)
-    response = variable(sides.response)
-    for term in terms:
+    parts, intercept = [algebra.terms(sides.predictors)], algebra.intercept
+    parts += [algebra.terms(node) for node in sides.first_stage] or [[], []]
+    variables, response = list(algebra.variables.values()), variable(sides.response)
+    exogenous, instrumented, instruments = (
+        tuple(
+            tuple(variables[bit] for bit in _bits(own)) for own in sorted(masks, key=int.bit_count)
+        )
+        for masks in parts
+    )
+    for term in (*exogenous, *instrumented, *instruments):
         if [part.key for part in term] == [response.key]:
             message = f"{response.label} is the response, and cannot also be a predictor"
             raise UsageError(message, span=term[0].node.span)
-    if not terms and not algebra.intercept and not sides.effects:
+    if not (exogenous or instrumented or intercept or sides.effects):
         raise UsageError("the formula has no terms to fit", span=sides.predictors.span)
-    effects = tuple(tuple(name.value for name in effect) for effect in sides.effects)
-    mentioned = tuple(name for part in variables for name in part.inner.names())
-    return Formula(sides.text, response, terms, algebra.intercept, effects, tuple(dot), mentioned)
+    if sides.first_stage:
+        _require_one_role_each(sides, exogenous, instrumented, instruments)
+    offsets = tuple(algebra.offsets.values())
+    return Formula(
+        text=sides.text,
+        response=response,
+        terms=(*instrumented, *exogenous),
+        intercept=intercept and algebra.intercept,
+        effects=tuple(tuple(name.value for name in effect) for effect in sides.effects),
+        dot=tuple(dot),
+        mentioned=tuple(name for part in (*variables, *offsets) for name in part.inner.names()),
+        offsets=offsets,
+        instrumented=instrumented,
+        instruments=instruments,
+    )
 
 
-def _added_names(node: Node) -> Iterator[Node]:
-    if node.kind == "name":
-        yield node
-    elif node.kind in ("sum", "group"):
-        for sign, part in zip(("+", *node.operators), node.args, strict=True):
-            yield from _added_names(part) if sign == "+" else ()
-
-
-def _effect(node: Node) -> tuple[Node, ...]:
-    """A column, or several whose combinations are the levels: `a:b`, or fixest's `a^b`."""
-    node = node.bare
-    if node.kind in ("cross", "power") or (node.is_call("C", "factor") and len(node.args) == 1):
-        return tuple(name for arg in node.args for name in _effect(arg))
-    if node.kind != "name":
-        hint = "Write columns, as in y ~ x | firm + year, or firm:year for their combinations."
-        raise UsageError("this cannot be a fixed effect", span=node.span, hint=hint)
-    return (node,)
-
-
-def _as_column(number: Node) -> Node:
-    """Where no number has a meaning, digits name a column, such as a year."""
-    return number._replace(kind="name")
+def _require_one_role_each(sides: Sides, *roles: tuple[Term, ...]) -> None:
+    for node, terms in zip(sides.first_stage, roles[1:], strict=True):
+        if not terms:
+            raise UsageError("this has no term", span=node.span, hint=INSTRUMENTS_HINT)
+    named = zip(("a predictor", "instrumented", "an instrument"), roles, strict=True)
+    for (first, ours), (second, theirs) in combinations(named, 2):
+        for term in (term for term in ours if term in theirs):
+            hint = "Write each term once. The other predictors are instruments already."
+            raise UsageError(f"{term_label(term)} is both {first} and {second}", hint=hint)
 
 
 def _bits(mask: int) -> Iterator[int]:
@@ -158,6 +149,7 @@ class _Algebra:
         self.dot = dot
         self.variables: dict[str, Variable] = {}
         self.bits: dict[str, int] = {}
+        self.offsets: dict[str, Variable] = {}
         self.intercept = True
 
     def terms(self, node: Node, adding: bool = True) -> list[int]:
@@ -178,8 +170,14 @@ class _Algebra:
             case "number" if node.value in ("0", "1"):
                 self.intercept = (node.value == "1") == adding
                 return []
-            case "number" if node.value.isdigit() and len(node.value) == 4:
-                return [self.single(_as_column(node))]
+            case "number" if node.value == "pi" or (node.value.isdigit() and len(node.value) == 4):
+                return [self.single(as_column(node))]
+            case "call" if node.value == "offset":
+                if not adding:
+                    hint = "Put the sign inside: + offset(-x)."
+                    raise UsageError("an offset cannot be taken away", span=node.span, hint=hint)
+                self.offsets[node.key] = offset(node)
+                return []
             case "name" | "call":
                 return [self.single(node)]
         message = f"{node.span.excerpt[:40]!r} is not a term"
@@ -213,6 +211,8 @@ class _Algebra:
     def operand(self, node: Node) -> list[int]:
         """R quietly makes nothing of `x*1` and `(x - 1)^2`; whoever writes them means numbers."""
         inner = node.bare if node.kind == "group" else node
+        for own in (own for own in node.walk() if own.is_call("offset")):
+            raise UsageError("an offset cannot be crossed", span=own.span)
         if inner.kind == "number" and inner.value in ("0", "1"):
             raise UsageError("a number cannot be crossed", span=node.span, hint=_ARITHMETIC_HINT)
         for arg in inner.args if inner.kind == "sum" else ():

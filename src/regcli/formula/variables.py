@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from regcli.errors import UsageError
-from regcli.formula.expressions import moves_in_steps, require_arithmetic
+from regcli.formula.expressions import moves_in_steps, require_arguments, require_arithmetic
 from regcli.formula.syntax import Node, named_arguments
+from regcli.formula.tokens import QUOTE_HINT
 from regcli.formula.transforms import NESTING, Transform, transform_of
 
 
@@ -63,6 +64,15 @@ def variable(node: Node) -> Variable:
     inner = transform.inner if transform else node
     require_arithmetic(inner, NESTING)
     return Variable(node, inner, node.label, node.key, transform=transform)
+
+
+def offset(call: Node) -> Variable:
+    require_arguments(call)
+    require_arithmetic(call.args[0], NESTING)
+    if not call.names():
+        raise UsageError("this offset names no column", span=call.span, hint=QUOTE_HINT)
+    # Under a sign, a bare column is arithmetic: it never becomes a factor.
+    return Variable(call, Node("unary", call.span, "+", call.args), call.label, call.key)
 
 
 def learners(variables: Iterable[Variable]) -> list[Transform]:

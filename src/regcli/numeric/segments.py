@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from regcli.numeric.arrays import Floats, Ints, run_starts, triangle_of
+from regcli.numeric.arrays import Bools, Floats, Ints, run_starts, triangle_of
 
 _CALL_COST = 3000  # a call into BLAS costs about as much as this many products
 
@@ -46,6 +46,9 @@ class Segments:
         if self.count == 1:
             return np.asarray(values.sum(axis=-1))[None]
         return np.moveaxis(np.add.reduceat(values, self.starts, axis=-1), -1, 0)
+
+    def tally(self, flags: Bools) -> Floats:
+        return self.sum(flags.astype(np.float64))
 
     def cross(self, left: Floats, right: Floats) -> Floats:
         """`left @ right.T` for each segment."""

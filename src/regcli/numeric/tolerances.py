@@ -75,6 +75,15 @@ CONTINUED_FRACTION = 1e-15
 LANCZOS = 1e-9
 """Of a condition number, which is read for its order of magnitude."""
 
+LIKELIHOOD_STEP = 1e-10
+"""Of the linear predictor. The weights, and so the standard errors, are then off by less."""
+
+STALLED_STEP = 1e-7
+"""Newton's next step would be its square. One that does not even halve is rounding."""
+
+SAFE_STEP = 1e-3
+"""The likelihood is quadratic so near, and a smaller step's gain may be below its rounding."""
+
 NEWTON_STEP = 1e-8
 """The next step of Newton's method would be its square, which a double cannot show."""
 
@@ -124,6 +133,12 @@ DEGENERATE_POWER = 1e-10
 
 FULL_LEVERAGE = 1 - 1e-10
 """Beyond it, 1 - leverage has under five digits, and the row is taken to be fitted exactly."""
+
+SEPARATED = 1e-10
+"""A direction that moves no row the wrong way by this share of its largest move separates them."""
+
+LEAST_CURVATURE = 1e-12
+"""Of a row's score. It bounds the working response, and moves no solution."""
 
 BINARY_VARIANCE = 1e-9
 """A column from 0 to 1 whose variance is this near m (1 - m) has no other values to speak of."""

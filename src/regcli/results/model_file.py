@@ -13,12 +13,19 @@ from regcli.files import write_atomically
 from regcli.numeric.arrays import Floats, listed_numbers
 from regcli.options import ModelOptions, ReadOptions
 from regcli.results.profile import profile_document, read_profile
-from regcli.results.saved_model import SavedColumn, SavedEffect, SavedFit, SavedLevels, SavedModel
+from regcli.results.saved_model import (
+    SavedClock,
+    SavedColumn,
+    SavedEffect,
+    SavedFit,
+    SavedLevels,
+    SavedModel,
+)
 from regcli.results.upgrades import upgraded
 
-FORMAT, VERSION = "regress-model", 2
+FORMAT, VERSION = "regress-model", 3
 _MOST_INDENTED = 20
-_ESTIMATOR = "least-squares"
+_ESTIMATORS = ("least-squares", "two-stage", "maximum-likelihood")
 _KEPT_READING = ("na", "as_", "decimal", "date_format")
 _KINDS = ("number", "boolean", "date", "time", "text", "labelled")
 
@@ -31,9 +38,11 @@ def save(model: SavedModel, path: str) -> None:
     document = {
         "format": FORMAT,
         "version": VERSION,
-        "estimator": _ESTIMATOR,
+        "estimator": model.estimator,
         "formula": model.formula,
         "dot": model.dot,
+        "constant_pi": model.constant_pi,
+        "clock": model.clock and model.clock._asdict(),
         "options": model.options._asdict(),
         "reading": {name: getattr(model.reading, name) for name in _KEPT_READING},
         "columns": {name: column._asdict() for name, column in model.columns.items()},
@@ -69,7 +78,7 @@ def load(path: str) -> SavedModel:
     try:
         _require(type(version) is int and version > 0, "its version")
         document = upgraded(document)
-        if document["estimator"] != _ESTIMATOR:
+        if document["estimator"] not in _ESTIMATORS:
             message = (
                 f"this model's estimator, {quoted(str(document['estimator']))}, is unknown here"
             )
@@ -100,7 +109,7 @@ def _fit_document(fit: SavedFit) -> dict[str, Any]:
     return {
         "group": fit.group,
         "nobs": int(fit.nobs),
-        "df": int(fit.df),
+        "df": int(fit.df) if math.isfinite(fit.df) else None,
         "sigma": _defined(fit.sigma),
         "coefficients": [
             {"term": term, "estimate": _defined(estimate), "std_error": _defined(error)}
@@ -157,9 +166,15 @@ def _model(document: Mapping[str, Any]) -> SavedModel:
     if not document["effects"]:
         _require(all(np.isnan(fit.estimates).sum() <= len(fit.aliases) for fit in fits), "a term")
     _require(bool(fits) and all(tuple(fit.group) == options.by for fit in fits), "its list of fits")
+    is_linked = document["estimator"] == "maximum-likelihood"
+    _require(is_linked == bool(options.family), "its family")
+    _require(all(is_linked == math.isinf(fit.df) for fit in fits), "a figure")
     return SavedModel(
+        document["estimator"],
         document["formula"],
         _texts(document["dot"]),
+        document["constant_pi"] is True,
+        document["clock"] and _clock(SavedClock(**document["clock"]), options),
         options,
         reading,
         {name: _column(column) for name, column in document["columns"].items()},
@@ -172,6 +187,12 @@ def _model(document: Mapping[str, Any]) -> SavedModel:
         {name: _figures(own, len(fits)) for name, own in document["column_figures"].items()},
         read_profile(document["profile"]),
     )
+
+
+def _clock(clock: SavedClock, options: ModelOptions) -> SavedClock:
+    _require(set(_texts(clock.units)) <= {*options.by, options.panel}, "its list of units")
+    _require(clock.scale in ("number", "second", "weekday", "month") and clock.step > 0, "a period")
+    return clock
 
 
 def _column(document: Mapping[str, Any]) -> SavedColumn:
@@ -190,7 +211,7 @@ def _fit(fit: Mapping[str, Any]) -> SavedFit:
     saved = SavedFit(
         fit["group"],
         float(fit["nobs"]),
-        float(fit["df"]),
+        math.inf if fit["df"] is None else float(fit["df"]),
         float(_numbers(fit["sigma"])),
         _texts([row["term"] for row in coefficients]),
         _numbers([row["estimate"] for row in coefficients], size),

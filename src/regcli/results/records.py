@@ -45,6 +45,11 @@ class Note(NamedTuple):
     groups: Bools
     message: Callable[[int], str]
 
+    @classmethod
+    def always(cls, code: str, groups: Bools, message: str) -> "Note":
+        """With the same words for all."""
+        return cls(code, groups, lambda _: message)
+
 
 class Results(NamedTuple):
     """One formula, fitted to every group. A plain fit has one group, with no labels."""

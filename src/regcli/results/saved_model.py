@@ -28,7 +28,7 @@ class SavedFit(NamedTuple):
 
     group: dict[str, str]
     nobs: float
-    df: float
+    df: float  # infinite for z
     sigma: float
     terms: list[str]
     estimates: Floats
@@ -49,9 +49,18 @@ class SavedEffect(NamedTuple):
     sets: dict[str, NDArray[Any]]  # by the number of another effect: each level's connected set
 
 
+class SavedClock(NamedTuple):
+    units: list[str]  # the columns within whose levels time runs
+    scale: str
+    step: float
+
+
 class SavedModel(NamedTuple):
+    estimator: str
     formula: str
     dot: list[str]
+    constant_pi: bool  # `pi` is the number, and no column
+    clock: SavedClock | None
     options: ModelOptions
     reading: ReadOptions
     columns: dict[str, SavedColumn]

@@ -42,6 +42,11 @@ def _from_1(document: Document) -> Document:
     }
 
 
+def _from_2(document: Document) -> Document:
+    options = document["options"] | dict.fromkeys(["family", "time", "panel"])
+    return document | {"options": options, "constant_pi": False, "clock": None}
+
+
 def _profile_of_1(fits: list[Document], ends: Document) -> Document:
     """It has the predictors' ranges and the residual SD. The mean residual is taken as zero."""
     columns = {
@@ -66,4 +71,4 @@ def _column_of_1(kind: str, decimal: str, date_format: str | None) -> Document:
     return column | {"first_year": first_year, "unit": None, "any_unit": False}
 
 
-_STEPS: list[Callable[[Document], Document]] = [_from_1]
+_STEPS: list[Callable[[Document], Document]] = [_from_1, _from_2]

@@ -15,8 +15,8 @@ class Header:
             if name:
                 self._by_fold.setdefault(fold(name), []).append(position)
 
-    def __contains__(self, name: str) -> bool:
-        return fold(name) in self._by_fold
+    def __contains__(self, name: object) -> bool:
+        return fold(str(name)) in self._by_fold
 
     @property
     def folded(self) -> set[str]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -16,7 +18,9 @@ from regcli.numeric.arrays import Floats, Ints
 
 if TYPE_CHECKING:
     from regcli.sources.keys.levels import Levels
+    from regcli.sources.time.timeline import Timeline
 
+TICK = "\0tick"  # with --time, a column that rises by 1 from one period of a unit to its next
 Coder = Callable[["Block"], Ints]
 
 
@@ -48,6 +52,15 @@ class Layer(NamedTuple):
     codes: Mapping[str, Ints] = {}
     lines: Ints | None = None
     cells: Sequence[pa.Array] = ()  # every column of the input, as text
+    origins: Origins | None = None  # of rows that have been put in another order
+
+
+class Origins(NamedTuple):
+    rows: Ints  # in the input
+    files: Mapping[int, str]  # by their first rows
+
+    def file(self, row: int) -> str:
+        return self.files[max(start for start in self.files if start <= self.rows[row])]
 
 
 class Partition(NamedTuple):
@@ -89,8 +102,13 @@ class Block:
         return lines
 
     def place(self, row: int, column: str | None = None) -> Place:
-        line = int(self.lines(np.asarray(row)))
-        return Place(self.partition.file, line, column, self.partition.unit)
+        line, origins = int(self.lines(np.asarray(row))), self._layers[0].origins
+        file = origins.file(row + self._rows.start) if origins else self.partition.file
+        return Place(file, line, column, self.partition.unit)
+
+    def input_rows(self, rows: Ints) -> Ints:
+        origins = self._layers[0].origins
+        return origins.rows[rows + self._rows.start] if origins else rows + self.start
 
     def cells(self) -> list[pa.Array]:
         """The input's own columns, as text."""
@@ -107,6 +125,7 @@ class Table:
         self.places: Collection[str] = ()  # `line` and `file`, where they stand for a row's place
         self.notes: list[tuple[str, str]] = []
         self.rows = 0
+        self.timeline: Timeline | None = None
         self._kept: list[tuple[Any, ...]] = []
 
     @property
@@ -149,6 +168,32 @@ class Table:
         self._kept = [(*kept, new) for kept, (new, _) in zip(self._kept, made, strict=True)]
         return [result for _, result in made]
 
+    def gather(self, function: Callable[[Block], Any], stage: str) -> NDArray[Any]:
+        """A value for every row, all in memory."""
+        return np.concatenate([*self.map(function, stage)] or [np.zeros(0, np.intp)])
+
+    def scatter(self, layer_of: Callable[[slice], Layer]) -> None:
+        """Add a layer that is made here, from each partition's range of rows."""
+        tasks = (Task(layer_of(slice(p.start, p.start + p.size))) for p in self.partitions)
+        made = self.executor.keep(_as_it_is, tasks)
+        self._kept = [(*kept, new) for kept, (new, _) in zip(self._kept, made, strict=True)]
+
+    def emptied(self) -> Table:
+        """With the same columns, levels and partitions, and no layer yet."""
+        table = copy.copy(self)
+        table.partitions = [own._replace(first_line=0, coders={}) for own in self.partitions]
+        table._kept = [()] * len(self.partitions)
+        return table
+
+    def thinned(self, blocks: int, rows: int) -> Table:
+        """About so many rows, from the tops of so many partitions at most, evenly spaced."""
+        thin, step = copy.copy(self), -(-len(self.partitions) // blocks)
+        chosen, thin._kept = self.partitions[step // 2 :: step], self._kept[step // 2 :: step]
+        share = min(rows / sum(own.size for own in chosen), 1)
+        thin.partitions = [own._replace(size=math.ceil(share * own.size)) for own in chosen]
+        thin.rows = sum(own.size for own in thin.partitions)
+        return thin
+
     def _tasks(self, most_rows: int | None) -> Iterator[Task]:
         for partition, kept in zip(self.partitions, self._kept, strict=True):
             parts = -(-partition.size // (most_rows or partition.size))
@@ -161,3 +206,7 @@ def _apply(
     function: Callable[[Block], Result], where: tuple[Partition, slice], *layers: Layer
 ) -> Result:
     return function(Block(*where, layers))
+
+
+def _as_it_is(layer: Layer) -> tuple[Layer, None]:
+    return layer, None

@@ -62,9 +62,8 @@ class Clusters(NamedTuple):
 
 
 def classical(estimates: Estimates) -> Covariance:
-    return Covariance(
-        estimates.root, estimates.decomposition.inverse, None, estimates.sigma, estimates.df_resid
-    )
+    df = estimates.df_of_tests(estimates.df_resid)
+    return Covariance(estimates.root, estimates.decomposition.inverse, None, estimates.sigma, df)
 
 
 def robust_meat(estimates: Estimates, total: Floats, corrected: bool) -> Meat:
@@ -103,7 +102,7 @@ def from_meat(estimates: Estimates, meat: Meat, scale: Floats) -> Covariance:
         estimates.decomposition.inverse,
         orthonormal(estimates, meat.total),
         scale,
-        meat.df,
+        estimates.df_of_tests(meat.df),
     )
 
 

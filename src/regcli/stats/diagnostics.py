@@ -37,10 +37,9 @@ def breusch_pagan(
 
 
 def reset(
-    estimates: Estimates, sums: Mapping[str, Floats], absorbed: Floats | float
+    estimates: Estimates, rss: Floats, sums: Mapping[str, Floats], absorbed: Floats | float
 ) -> dict[str, Floats]:
     """The F test of the fit's square and cube. `absorbed`: the effects' share of their products."""
-    rss = estimates.dispersion * estimates.df_resid
     shared = np.stack(
         [_in_orthonormal_basis(estimates, sums["x'powers"][..., j]) for j in range(2)], axis=1
     )
@@ -59,16 +58,17 @@ def reset(
 def breusch_godfrey(estimates: Estimates, moments: Moments, lagged: Floats) -> dict[str, Floats]:
     """n R² of the residuals on the predictors and the residual before, which is zero at first.
 
-    `lagged` is X' times that. File order says nothing of a panel's time.
+    `lagged` is X' times that. Fixed effects would bias it: they centre each unit's residuals.
     """
-    total, product = moments.power(2), moments.lagged.total[:, 0]
-    lag = total - moments.lagged.last**2 - squares(_in_orthonormal_basis(estimates, lagged))
+    total, product = moments.power(2), moments.products
+    lag = moments.earlier - squares(_in_orthonormal_basis(estimates, lagged))
     defined = ~estimates.exact & (estimates.df_resid > 1) & (not estimates.has_effects)
+    pairs_lacking = (estimates.nobs - 1) / moments.pairs
     statistic = np.where(defined, estimates.nobs * product**2 / (lag * total), np.nan)
     return {
         "breusch_godfrey": statistic,
         "breusch_godfrey_p_value": chi2_tail(statistic, 1),
-        "breusch_godfrey_effect": np.where(defined, product / total, np.nan),
+        "breusch_godfrey_effect": np.where(defined, product / total * pairs_lacking, np.nan),
     }
 
 

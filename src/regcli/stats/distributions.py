@@ -27,6 +27,7 @@ _SMALL_ERRORS = np.array(
 def f_tail(statistic: ArrayLike, df1: ArrayLike, df2: ArrayLike) -> Floats:
     """P(F > statistic); NaN where any argument is undefined."""
     f, df1, df2 = np.broadcast_arrays(*(np.asarray(v, np.float64) for v in (statistic, df1, df2)))
+    df2 = np.minimum(df2, _AS_IF_INFINITE)
     defined = (f >= 0) & (df1 > 0) & (df2 > 0)
     tail = np.where(defined, f == 0, np.nan)
     inside = defined & (f > 0) & np.isfinite(f)
@@ -41,12 +42,13 @@ def t_tails(statistic: ArrayLike, df: ArrayLike) -> Floats:
 
 
 def chi2_tail(statistic: ArrayLike, df: ArrayLike) -> Floats:
-    return f_tail(np.divide(statistic, df), df, _AS_IF_INFINITE)
+    return f_tail(np.divide(statistic, df), df, np.inf)
 
 
 def t_critical(level: float, df: Floats) -> Floats:
     """The t with P(|T| < t) = level, by Newton's method on the logarithms of t and its tail."""
-    distinct, position = np.unique(np.where(df > 0, df, np.nan), return_inverse=True)
+    df = np.where(df > 0, np.minimum(df, _AS_IF_INFINITE), np.nan)
+    distinct, position = np.unique(df, return_inverse=True)
     z = _normal_critical(level)
     t = z + (z**3 + z) / (4 * distinct) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * distinct**2)
     for _ in range(60):
@@ -57,6 +59,21 @@ def t_critical(level: float, df: Floats) -> Floats:
         if not (np.abs(step) > NEWTON_STEP).any():
             break
     return np.asarray(t[position]).reshape(df.shape)
+
+
+def factorial_remainder(n: Floats) -> Floats:
+    """log n! - (n log n - n), for any n from zero up."""
+    small = n <= _SERIES_FROM
+    few = np.where(small, n, 0)
+    whole = few.astype(np.intp)
+    if (whole == few).all():
+        values, position = np.arange(_SERIES_FROM + 1.0), whole
+    else:
+        values, position = np.unique(few, return_inverse=True)
+    exact = [math.lgamma(own + 1) - own * math.log(own or 1) + own for own in values.tolist()]
+    found: Floats = np.array(exact)[position]
+    found[~small] = _HALF_LOG_TAU + np.log(n[~small]) / 2 + _stirling_error(n[~small])
+    return found
 
 
 def _normal_critical(level: float) -> float:

@@ -5,28 +5,36 @@ the three bases.
 """
 
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from regcli.design.slots import CONSTANT, RESPONSE
+from regcli.design.slots import CONSTANT
 from regcli.numeric.arrays import Bools, Floats, outer, squares, times
 from regcli.numeric.double_double import DoubleDouble
 from regcli.numeric.tolerances import REFINED_ROUNDING
 from regcli.stats.solution import Solution
 
 
+class Dispersion(NamedTuple):
+    value: Floats  # σ²
+    exact: Bools  # there are no residuals but rounding
+    is_known: bool = False  # and so costs no degrees of freedom: t is z, and F is χ² over its own
+
+
 class Estimates:
     """By group and slot.
 
-    An `exact` fit has no residuals but rounding. With `minimum_norm`, collinear columns share
-    their coefficient as the pseudoinverse has it; otherwise the later ones have none.
+    With `minimum_norm`, collinear columns share their coefficient as the pseudoinverse has it;
+    otherwise the later ones have none.
     """
 
     def __init__(
-        self, solution: Solution, dispersion: Floats, exact: Bools, minimum_norm: bool
+        self, solution: Solution, dispersion: Dispersion, minimum_norm: bool = False
     ) -> None:
         self.solution, self.decomposition = solution, solution.decomposition
-        self.dispersion, self.exact, self.minimum_norm = dispersion, exact, minimum_norm
+        self.dispersion, self.exact, self._is_known = dispersion
+        self.minimum_norm = minimum_norm
         self.kept = self.decomposition.kept
         self.dropped = solution.active & ~self.kept
         self.reported = solution.active if minimum_norm else self.kept
@@ -34,6 +42,13 @@ class Estimates:
         self.rank: Floats = self.kept.sum(axis=1).astype(np.float64)
         self.parameters: Floats = self.rank + solution.absorbed
         self.has_effects = solution.absorber is not None
+
+    def of_refined(self, solution: Solution) -> "Estimates":
+        dispersion = Dispersion(self.dispersion, self.exact, self._is_known)
+        return Estimates(solution, dispersion, self.minimum_norm)
+
+    def df_of_tests(self, df: Floats) -> Floats:
+        return np.full_like(df, np.inf) if self._is_known else df
 
     @property
     def sigma(self) -> Floats:
@@ -59,7 +74,7 @@ class Estimates:
     def extended_values(self) -> DoubleDouble:
         """The reported coefficients. One that is within rounding of zero is zero."""
         values = self.solution.coefficients.rearranged(np.copy)
-        values[:, CONSTANT] = self._intercept() * self.kept[:, CONSTANT].astype(np.float64)
+        values[:, CONSTANT] = self.solution.constant * self.kept[:, CONSTANT].astype(np.float64)
         if self.minimum_norm and self.dropped.any():
             values = DoubleDouble(times(self._row_space, values.high))
         # A change d in the response moves coefficient j by |d| |root_j| at most.
@@ -105,14 +120,6 @@ class Estimates:
         """I - N pinv(N), which takes a solution to the one of least length."""
         null = self.dependencies
         return np.eye(null.shape[1]) - null @ np.linalg.pinv(null)
-
-    def _intercept(self) -> DoubleDouble:
-        """b[0] = c[0] + shift[response] - shift' c, in double-double since it may all cancel."""
-        coefficients, shift = self.solution.coefficients, self.solution.shift
-        parts = coefficients * shift
-        bound = np.abs(parts.high).sum(axis=1, keepdims=True)
-        total = parts.summed(lambda values: values.sum(axis=1), bound)
-        return coefficients[:, CONSTANT] + shift[:, RESPONSE] - total
 
     def _response_rounding(self) -> Floats:
         """In an exact fit, the input's, of which a tenth at most lines up with one coefficient.

@@ -1,5 +1,6 @@
 """t and F tests, of any estimates under any covariance."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,15 @@ class FTest(NamedTuple):
     f_statistic: Floats
     df: Floats
     p_value: Floats
+
+
+def columns_of_tests(tests: Sequence[FTest], groups: int, is_asymptotic: bool) -> dict[str, Floats]:
+    """As a table. With infinite degrees of freedom, F is a χ² over its own."""
+    every = np.reshape(tests, (len(tests), len(FTest._fields), groups)).transpose(1, 2, 0)
+    columns = dict(zip(FTest._fields, every, strict=True))
+    return columns | (
+        {"chi_squared": columns["f_statistic"] * columns["df"]} if is_asymptotic else {}
+    )
 
 
 def t_tests(values: Floats, errors: Floats, df: Floats, level: float) -> dict[str, Floats]:

@@ -15,16 +15,15 @@ class Scales(NamedTuple):
     """What the measures need of each group's fit."""
 
     sigma: Floats
-    df_resid: Floats
+    df_resid: Floats  # infinite if σ is known, and then no row has an outlier test
     parameters: Floats
     exact: Floats
 
     @classmethod
     def of(cls, estimates: Estimates) -> "Scales":
         sigma = np.where(estimates.exact, np.nan, estimates.sigma)
-        return cls(
-            sigma, estimates.df_resid, estimates.parameters, estimates.exact.astype(np.float64)
-        )
+        df = estimates.df_of_tests(estimates.df_resid)
+        return cls(sigma, df, estimates.parameters, estimates.exact.astype(np.float64))
 
     def by_row(self, spread: Callable[[Floats], Floats]) -> "Scales":
         return Scales(*map(spread, self))
@@ -53,12 +52,13 @@ def row_measures(
     left = np.where(
         (left > DELETED_SQUARES * scales.df_resid) & (scales.df_resid > 1), left, np.nan
     )
+    without = np.where(np.isinf(scales.df_resid), 1, (scales.df_resid - 1) / left)
     return {
         "observed": observed,
         "fitted": observed - residual,
         "residual": residual,
         "std_residual": standard,
-        "student_residual": standard * np.sqrt((scales.df_resid - 1) / left),
+        "student_residual": standard * np.sqrt(without),
         "leverage": leverage,
         "cooks_distance": standard**2 * leverage / (scales.parameters * room),
     }

@@ -15,9 +15,10 @@ def residual_shape(estimates: Estimates, moments: Moments) -> dict[str, Floats]:
     kurtosis = (m4 - 4 * m1 * m3 + 6 * m1**2 * m2 - 3 * m1**4) / variance**2
     jarque_bera = n / 6 * (skew**2 + (kurtosis - 3) ** 2 / 4)
     omnibus = np.where(n >= 8, _skew_z(skew, n) ** 2 + _kurtosis_z(kurtosis, n) ** 2, np.nan)
-    ends = moments.lagged.first[:, 0] ** 2 + moments.lagged.last**2
+    # Rows without a neighbour, as at the start of each unit, are made up for.
+    steps = (moments.later + moments.earlier - 2 * moments.products) * (n - 1) / moments.pairs
     return {
-        "durbin_watson": 2 - (2 * moments.lagged.total[:, 0] + ends) / (n * m2),
+        "durbin_watson": steps / (n * m2),
         "omnibus": omnibus,
         "omnibus_p_value": np.exp(-omnibus / 2),
         "jarque_bera": jarque_bera,

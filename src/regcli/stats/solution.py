@@ -15,7 +15,7 @@ import numpy as np
 
 from regcli.accumulate.residuals import ResidualMaker
 from regcli.design.problem import Problem
-from regcli.design.slots import RESPONSE
+from regcli.design.slots import BESIDE_CONSTANT, CONSTANT, RESPONSE
 from regcli.numeric.arrays import Bools, Floats, any_each
 from regcli.numeric.double_double import DoubleDouble
 from regcli.numeric.tolerances import CHOLESKY_INFLATION, VISIBLE_RESIDUAL
@@ -66,6 +66,23 @@ class Solution(NamedTuple):
         coefficients = -self.coefficients
         coefficients.high[:, RESPONSE] = 1
         return coefficients
+
+    @property
+    def constant(self) -> DoubleDouble:
+        """b[0] = c[0] + shift[response] - shift' c, in double-double since it may all cancel."""
+        parts = self.coefficients * self.shift
+        bound = np.abs(parts.high).sum(axis=1, keepdims=True)
+        total = parts.summed(lambda values: values.sum(axis=1), bound)
+        return self.coefficients[:, CONSTANT] + self.shift[:, RESPONSE] - total
+
+    def effect_values(self, slopes: Floats) -> dict[str, Floats]:
+        """Each level's effect on y - Xb in the working basis, for these slopes b."""
+        weights, found = -slopes[:, BESIDE_CONSTANT], {}
+        weights[:, RESPONSE] = 1
+        for key, _, _, group in self.absorber.effects if self.absorber else ():
+            on_columns = self.problem.effects[key] + self.problem.corrections.get(key, 0)
+            found[key] = np.einsum("li,il->l", weights[group], on_columns)
+        return found
 
     def residual_maker(self, leverage: bool) -> ResidualMaker:
         """`leverage` prepares for it too, which can take some time."""

@@ -47,6 +47,9 @@ def tukey_critical(level: float, means: int, df: Floats) -> Floats:
 
 def _tail(q: Floats, means: int, df: Floats) -> Floats:
     """Over u = log s. The density is scaled by its own integral on the same kind of nodes."""
+    if np.isinf(df).all():
+        q = np.minimum(q, _WIDEST)
+        return np.minimum(np.exp(_log_range_tail(means)(q) - q**2 / 4), 1)
     typical = 2 * math.log(means)  # about a quarter of the range's square
     peak = 0.5 * np.log((df + typical) / (df + typical + q**2 / 2))
     width = 1 / np.sqrt(2 * df[:, None])

@@ -1,12 +1,13 @@
 """A fit in plain words. It never claims a cause, and never reads a large p-value as no effect."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from regcli.design.design import Design
 from regcli.errors import listed
 from regcli.formula.variables import Variable
 from regcli.numeric.arrays import Floats
 from regcli.results.records import Record
+from regcli.words.average_changes import AverageChange
 from regcli.words.numbers import p_equals, percent, rounded_share, short
 from regcli.words.terms import Inside, TermReader
 
@@ -26,11 +27,38 @@ def explain(
     own = {name: (float(ends[group, 0]), float(ends[group, 1])) for name, ends in ranges.items()}
     reader = TermReader(design, record, group, own, kinds, inside)
     terms = list(reader.paragraphs())
-    closing = [_NO_CAUSE] if terms else []
+    closing = _on_instruments(record) if "instruments" in record else [_NO_CAUSE] if terms else []
     return [*terms, *reader.intercept(), _overall(record), _assumptions(record), *closing]
 
 
+def explain_family(changes: Sequence[AverageChange], record: Record, group: int) -> list[str]:
+    terms = [change.sentence(record, group) for change in changes]
+    text = (
+        f"The model removes {percent(record['pseudo_r_squared'] or 0)} of the deviance (pseudo-R²)."
+    )
+    name, test = ("wald", "Wald") if "wald" in record else ("likelihood_ratio", "likelihood-ratio")
+    overall = _against_chance(text, record, test, record[f"{name}_p_value"])
+    return [*filter(None, terms), overall, _assumptions(record), *([_NO_CAUSE] if terms else [])]
+
+
+def _on_instruments(record: Record) -> list[str]:
+    terms = listed([row["term"] for row in record["first_stage"]])
+    text = (
+        f"What is said of {terms} rests only on the part that goes with "
+        f"{listed(record['instruments'])}. It shows a cause if the instruments have no other link "
+        f"with {record['response']}, which the data cannot prove."
+    )
+    if (p := record["sargan_p_value"]) is not None and p < 1 - record["level"]:
+        text += f" They disagree with each other (Sargan, {p_equals(p)}), so not all can be valid."
+    if (p := record["wu_hausman_p_value"]) is not None:
+        differs = "a clearly" if p < 1 - record["level"] else "no clearly"
+        text += f" Least squares gives {differs} different answer (Wu–Hausman, {p_equals(p)})."
+    return [text]
+
+
 def _overall(record: Record) -> str:
+    if "instruments" in record:  # R² has no such reading there, and may be negative
+        return f"A typical row misses the fit by about {short(record['sigma'], 3)}."
     uncentred = any(note["code"] == "uncentred" for note in record["notes"])
     about = " about zero" if uncentred else ""
     explained = f"{float(str(rounded_share(record['r_squared'], 3))) * 100:.12g}%"
@@ -42,16 +70,20 @@ def _overall(record: Record) -> str:
         text += f" Of what the fixed effects leave, the predictors account for {within}."
     if record["sigma"] and "weights" not in record:
         text += f" A typical row misses the fit by about {short(record['sigma'], 3)}."
-    if record["f_p_value"] is None:
+    return _against_chance(text, record, "F", record["f_p_value"])
+
+
+def _against_chance(text: str, record: Record, test: str, p_value: float | None) -> str:
+    if p_value is None:
         return text
-    fit = f"a fit this good (F test, {p_equals(record['f_p_value'])})"
-    if record["f_p_value"] < 1 - record["level"]:
+    fit = f"a fit this good ({test} test, {p_equals(p_value)})"
+    if p_value < 1 - record["level"]:
         return f"{text} Chance alone would rarely give {fit}."
     return f"{text} Chance alone could give {fit}, which does not show that there is no link."
 
 
 def _assumptions(record: Record) -> str:
-    if not record["rss"]:
+    if record["rss"] == 0:
         return "The fit is exact, so there are no residuals by which to judge its assumptions."
     doubts = [
         f"{row['verdict']} {row['advice']}" for row in record["diagnostics"] if row["flagged"]
@@ -63,6 +95,7 @@ def _assumptions(record: Record) -> str:
             "which matters for prediction intervals and in small samples."
         )
     untested = [row["check"] for row in record["diagnostics"] if not row["tested"]]
+    untested = [] if "family" in record else untested  # some never suit it
     lacking = f" Not run in this model: {listed(untested)}." if untested else ""
     if doubts:
         return "Some assumptions look doubtful. " + " ".join(doubts) + lacking

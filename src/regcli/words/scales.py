@@ -10,6 +10,7 @@ from regcli.formula.variables import Variable
 from regcli.words.numbers import percent, short
 from regcli.words.units import step_of
 
+OPEN_DIRECTION = " The data leave its direction open, which is not to say that it is zero."
 _LOG_BASES = {"log": math.e, "log2": 2.0, "log10": 10.0}
 
 

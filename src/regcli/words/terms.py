@@ -20,7 +20,7 @@ from regcli.results.records import Record, plain
 from regcli.sources.cells import dates
 from regcli.words.numbers import percent, short
 from regcli.words.origins import numeric_origin, zero_at
-from regcli.words.scales import Response, step_in
+from regcli.words.scales import OPEN_DIRECTION, Response, step_in
 
 _MOST_TERMS, _MOST_LEVELS = 12, 6
 _OUR_OPENINGS = ("only ", "with ", "within ", "leaving ", "one ", "a 1%", "twice ", "ten ")
@@ -272,7 +272,7 @@ class TermReader:
         change = " for the change:" if step is not None and ends[0] < 0 else ""
         text = f"{scale} ({percent(self.record['level'], 6)} interval{change} {low} to {high})."
         if ends[0] <= 0 <= ends[1]:
-            text += " The data leave its direction open, which is not to say that it is zero."
+            text += OPEN_DIRECTION
         return text
 
 

@@ -7,17 +7,21 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from regcli.errors import listed, shell_word
 from regcli.formula.tokens import quote_text
 from regcli.numeric.arrays import Bools
 from regcli.results.glossary import MOST_OUTLIERS
 from regcli.results.records import Record, Results, ResultTable, row_place
+from regcli.stats.distributions import chi2_tail
 from regcli.words.numbers import percent, short
 
 _SIGNIFICANT = 0.05
 _VARIANCE_SPREAD, _CURVATURE_SHARE, _CORRELATION = 0.15, 0.01, 0.1
+_DISPERSION = 1.2  # classical errors are then a tenth too small
 _INFLATION, _COOKS_DISTANCE = 10, 0.5
+_ALLOWED_FOR = "The errors shown already allow for this."
 _NO_LEVERAGE = "the fixed effects are too many for leverage to be worked out"
 
 
@@ -32,14 +36,20 @@ def verdict_table(
     results: Results, related: Collection[str], response_kind: Mapping[str, Bools]
 ) -> ResultTable:
     """`related` are the terms that share a column, as x and x^2 do, and so must overlap."""
-    cells = np.full((len(Verdict._fields), len(results.failed), len(_CHECKS)), None, dtype=object)
+    checks = _CHECKS | (_WITH_FAMILY if "family" in results.heading else {})
+    cells = np.full((len(Verdict._fields), len(results.failed), len(checks)), None, dtype=object)
     for group, record in enumerate(results.records()):
         known = {"related": related} | {name: own[group] for name, own in response_kind.items()}
-        for number, (_, judge) in enumerate(_CHECKS.values() if "error" not in record else ()):
+        for number, (_, judge) in enumerate(checks.values() if "error" not in record else ()):
             cells[:, group, number] = judge(record | known)
-    names = {"code": list(_CHECKS), "check": [title for title, _ in _CHECKS.values()]}
+    names = {"code": list(checks), "check": [title for title, _ in checks.values()]}
     columns = dict(zip(Verdict._fields, cells, strict=True))
     return ResultTable({**names, **columns}, np.ones(cells.shape[1:], dtype=bool))
+
+
+def is_overdispersed(dispersion: ArrayLike, df: ArrayLike) -> Bools:
+    significant = chi2_tail(np.multiply(dispersion, df), df) < _SIGNIFICANT
+    return significant & np.greater(dispersion, _DISPERSION)
 
 
 def _untested(reason: str, advice: str | None = None) -> Verdict:
@@ -47,14 +57,14 @@ def _untested(reason: str, advice: str | None = None) -> Verdict:
 
 
 def _why_not(record: Record) -> str:
-    if not record["rss"]:
+    if record["rss"] == 0:
         return "the fit is exact"
     return "there are too few rows" if record["df_resid"] < 3 else "this model leaves it no room"
 
 
 def _can_be_logged(record: Record) -> bool:
     logged = record["response"].startswith(("log(", "log2(", "log10(", "log1p("))
-    return bool(record["positive"]) and not logged
+    return bool(record["positive"]) and not logged and "family" not in record
 
 
 def _tested(
@@ -73,14 +83,26 @@ def _tested(
 def _spread(record: Record) -> Verdict:
     apart = percent(record["breusch_pagan_effect"] or 0, 2)
     size = f"rows' variances typically differ from the mean one by {apart}"
-    advice = "The errors shown already allow for this."
+    advice = _ALLOWED_FOR
     if record["covariance"] == "classical":
         advice = "Try --se hc3" + (", or a log of the response." if _can_be_logged(record) else ".")
     found = Verdict(True, "The spread changes with the predictors", advice)
     return _tested(record, "breusch_pagan", _VARIANCE_SPREAD, "unequal spread", size, found)
 
 
+def _dispersion(record: Record) -> Verdict:
+    if record["dispersion"] is None:
+        return _untested("a response of 0 and 1 has the spread that its mean gives it")
+    size = f"{short(record['dispersion'], 2)} times as much as this family allows"
+    if not is_overdispersed(record["dispersion"], record["df_resid"]):
+        return Verdict(False, f"No clear sign of too much spread: the response varies {size}.")
+    advice = "Use --se hc1." if record["covariance"] == "classical" else _ALLOWED_FOR
+    return Verdict(True, f"The response varies {size}.", advice)
+
+
 def _curvature(record: Record) -> Verdict:
+    if "instruments" in record:
+        return _untested("powers of the fit would need instruments too")
     removed = percent(record["reset_effect"] or 0, 2)
     size = f"powers of the fit remove {removed} of the residual variance"
     remedies = ", a log or an interaction" if _can_be_logged(record) else " or an interaction"
@@ -90,12 +112,17 @@ def _curvature(record: Record) -> Verdict:
 
 def _order(record: Record) -> Verdict:
     if "effects" in record:
-        return _untested("a panel's rows are in no one order", "--cluster allows for it.")
+        reason = (
+            "fixed effects bias it" if "time" in record else "a panel's rows are in no one order"
+        )
+        return _untested(reason, "--cluster allows for it.")
     size = f"neighbours correlate at {short(record['breusch_godfrey_effect'], 2)}"
     advice = "If the rows are in time order, try --se hac; if they come in groups, --cluster."
+    advice = "Try --se hac." if "time" in record else advice
     if record["covariance"] in ("hac", "cluster"):
         advice = "The errors shown are meant to allow for this."
-    found = Verdict(True, "Residuals follow the file's order", advice)
+    order = f"the order of {record['time']}" if "time" in record else "the file's order"
+    found = Verdict(True, f"Residuals follow {order}", advice)
     return _tested(record, "breusch_godfrey", _CORRELATION, "autocorrelation", size, found)
 
 
@@ -128,7 +155,7 @@ def _influence(record: Record) -> Verdict:
         )
     rows = [row for row in rows if row["cooks_distance"] is not None]
     if not rows:
-        return _untested(_NO_LEVERAGE if record["rss"] else "the fit is exact")
+        return _untested(_NO_LEVERAGE if record["rss"] != 0 else "the fit is exact")
     largest = f"Cook's distance reaches {short(max(row['cooks_distance'] for row in rows), 2)}"
     if large := [row for row in rows if row["cooks_distance"] > _COOKS_DISTANCE]:
         return Verdict(
@@ -139,6 +166,8 @@ def _influence(record: Record) -> Verdict:
 
 def _outliers(record: Record) -> Verdict:
     rows = record["outliers"]
+    if "family" in record:
+        return _untested("the test needs normal residuals")
     if not record["rss"] or record["df_resid"] < 2:
         return _untested(_why_not(record))
     if record["binary"]:
@@ -184,3 +213,4 @@ _CHECKS: dict[str, tuple[str, Callable[[Record], Verdict]]] = {
     "influential": ("Influence", _influence),
     "outliers": ("Outliers", _outliers),
 }
+_WITH_FAMILY = {"heteroscedastic": ("Dispersion", _dispersion)}

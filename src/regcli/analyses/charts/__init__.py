@@ -12,7 +12,7 @@ from regcli.analyses.charts.plotted import Plotted, plot_points
 from regcli.errors import UsageError
 from regcli.estimate.fitting import Fit
 from regcli.estimate.required_columns import column_names
-from regcli.options import Analyses
+from regcli.options import LEAST_SQUARES_PLOTS, Analyses
 from regcli.results.records import Chart, Record, Results
 
 _ONE_EACH: dict[str, Callable[[Plotted], Chart]] = {
@@ -50,6 +50,8 @@ class Charts(Analysis):
 
 
 def _of_rows(plotted: Plotted, kind: str, every: bool) -> list[Chart]:
+    if "family" in plotted.record and kind in LEAST_SQUARES_PLOTS:
+        return []
     if kind in _ONE_EACH:
         return [_ONE_EACH[kind](plotted)]
     if kind not in _BY_PREDICTOR:

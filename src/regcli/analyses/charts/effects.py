@@ -4,7 +4,7 @@ import numpy as np
 
 from regcli.accumulate.extremes import Points
 from regcli.analyses.charts.plotted import MOST_PANELS, Plotted, ends
-from regcli.estimate.averaging import Case
+from regcli.estimate.cases import Case
 from regcli.estimate.settings import at_number, each_level, predictor_columns
 from regcli.numeric.arrays import Floats
 from regcli.results.records import Chart, Series
@@ -59,6 +59,7 @@ def _curve(plotted: Plotted, name: str) -> Chart:
         Series(kind, own, np.interp(own, x, y) + points["residual"])
         for kind, points in plotted.layers()
         for own in [points[f"value:{name}"]]
+        if _has_dots(plotted)
     ]
     series += [Series("band", x, low, high), Series("line", x, y, label="adjusted fit")]
     title = f"{plotted.record['response']} along {name}, with its {_level(plotted)} band"
@@ -75,11 +76,9 @@ def _means(plotted: Plotted, name: str) -> Chart:
     own = place[plotted.every[f"code:{name}"]]
     partial = np.where(own >= 0, mean[own] + plotted.every["residual"], np.nan)
     y = np.arange(len(levels), dtype=np.float64)
-    series = [
-        Series("faint", partial, jittered(own.astype(np.float64), plotted.every)),
-        Series("intervals", low, y, high),
-        Series("points", mean, y),
-    ]
+    series = [Series("intervals", low, y, high), Series("points", mean, y)]
+    if _has_dots(plotted):
+        series.insert(0, Series("faint", partial, jittered(own.astype(np.float64), plotted.every)))
     title = f"Mean {plotted.record['response']} by {name}, with {_level(plotted)} intervals"
     more = f" The first {len(levels)} of {len(every):,} levels." if len(every) > len(levels) else ""
     names = [str(level.shown) for level in levels]
@@ -90,9 +89,14 @@ def _means(plotted: Plotted, name: str) -> Chart:
 
 def _adjusted(plotted: Plotted, cases: list[Case]) -> tuple[Floats, Floats, Floats]:
     """The estimates and their bounds. One without an interval is its own."""
-    found = plotted.answers.inference(plotted.answers.averages(cases))
+    found = plotted.answers.means(plotted.answers.averages(cases, roughly=True))
     mean, low, high = (found[name][0] for name in ("estimate", "conf_low", "conf_high"))
     return mean, np.where(np.isnan(low), mean, low), np.where(np.isnan(high), mean, high)
+
+
+def _has_dots(plotted: Plotted) -> bool:
+    """With a link, a residual belongs to its own row's mean, and cannot be moved to another."""
+    return "family" not in plotted.record
 
 
 def _level(plotted: Plotted) -> str:
@@ -101,7 +105,8 @@ def _level(plotted: Plotted) -> str:
 
 def _caption(plotted: Plotted, means: Floats) -> str:
     alone = len(predictor_columns(plotted.fit)) == 1 and not plotted.fit.effects
-    adjusted = "" if alone else "Averaged over the other predictors; dots add each row's residual."
+    dots = "; dots add each row's residual" if _has_dots(plotted) else ""
+    adjusted = "" if alone else f"Averaged over the other predictors{dots}."
     if np.isnan(means).any():
         adjusted += " It is blank where the data cannot identify it."
     return f"{adjusted} {plotted.caption}".strip()

@@ -31,7 +31,9 @@ def fit_chart(plotted: Plotted) -> Chart:
         series.append(Series("points", x, sample["observed"]))
         series += _curve(plotted, name, plotted.ranges[name][0], {})
     means = {row["name"]: np.array([row["mean"]]) for row in record["variables"]}
-    if name in means:
+    if "family" in record:
+        series += [] if model.design.factors else plotted.binned(f"value:{name}", "observed")
+    elif name in means:
         series.append(Series("marks", means[name], means[response], label="means"))
     title = f"{response} against {name}: the fit and its {percent(record['level'], 6)} band"
     chart = Chart("fit", title, "", "", series, plotted.caption)
@@ -61,7 +63,7 @@ def has_one_curve_a_level(plotted: Plotted) -> bool:
 def _observed_against_fitted(plotted: Plotted) -> Chart:
     response, diagonal = plotted.response_label, ends(plotted.every["fitted"])
     line = Series("line", diagonal, diagonal, label="observed = fitted")
-    series = [*plotted.cloud("fitted", "observed"), line]
+    series = [*plotted.cloud("fitted", "observed"), line, *plotted.binned("fitted", "observed")]
     title = "Observed against fitted"
     return Chart("fit", title, f"Fitted {response}", response, series, plotted.caption)
 
@@ -89,6 +91,7 @@ def _curve(
     )
     codes = {key: np.full(len(x), code) for key, code in levels.items()}
     rows = Rows(Segments.whole(len(x)), {name: x}, codes)
-    y, variance = model.mean_and_variance(rows, model.evaluate(rows).matrix)
+    linear, variance = model.linear_and_variance(rows, model.evaluate(rows).matrix)
     margin = np.nan_to_num(model.critical(level) * np.sqrt(variance))
-    return Series("band", x, y - margin, y + margin), Series("line", x, y, label="fit")
+    low, y, high = map(model.to_mean, (linear - margin, linear, linear + margin))
+    return Series("band", x, low, high), Series("line", x, y, label="fit")

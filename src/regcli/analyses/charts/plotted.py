@@ -15,10 +15,10 @@ from regcli.formula.functions import INVERSES
 from regcli.numeric.arrays import Floats
 from regcli.results.records import Chart, Record, Series
 from regcli.stats.influence import Scales, row_measures
-from regcli.stats.sums_of_squares import SumsOfSquares
 from regcli.words.origins import LOGS
 from regcli.words.units import of_differences, with_unit
 
+_MOST_BINS = 20
 CURVE_POINTS = 121
 MOST_PANELS = 9  # of one kind
 
@@ -26,7 +26,7 @@ MOST_PANELS = 9  # of one kind
 def plot_points(draft: Fit, kinds: Sequence[str]) -> PlotPoints:
     """Charts show a fit without groups, which is group 0."""
     estimates, table = draft.estimates, draft.frame.table
-    centre, spread = SumsOfSquares(estimates, draft.totals).of_fitted
+    centre, spread = draft.estimator.spread_of_fit(draft)
     names = [*predictor_columns(draft)[:MOST_PANELS], *draft.frame.request.described]
     outline = Outline(
         centre=float(centre[0]),
@@ -59,7 +59,9 @@ class Plotted:
         self.tails = self._unless_exact(points.tails * fit.residual_maker.scale[0])
         self.response_label = self.label(record["response"])
         self.residual_label = "Weighted residual"
-        if "weights" not in record:
+        if "family" in record:
+            self.residual_label = "Pearson residual"
+        elif "weights" not in record:
             self.residual_label = with_unit(
                 "Residual", of_differences(self._unit(record["response"]))
             )
@@ -89,7 +91,7 @@ class Plotted:
     def of_response(self, chart: Chart) -> Chart:
         """With the response on the y axis. A logged one is shown as itself, on a log scale."""
         node = self.fit.design.formula.response.node.bare
-        if not node.is_call(*LOGS):
+        if not node.is_call(*LOGS) or "family" in self.record:
             return chart._replace(y_label=self.response_label)
         back = INVERSES[node.value]
         series = [
@@ -117,6 +119,18 @@ class Plotted:
 
     def cloud(self, x: str, y: str) -> list[Series]:
         return [*self.faint(x, y), Series("points", self.sample[x], self.sample[y])]
+
+    def binned(self, x: str, y: str) -> list[Series]:
+        """With --family: means in bins of equal counts, since rows of 0 and 1 show no pattern."""
+        known = np.flatnonzero(np.isfinite(self.sample[x]))
+        count = min(int(np.sqrt(len(known)) / 2), _MOST_BINS)
+        if "family" not in self.record or count < 3:
+            return []
+        values = self.sample[x][known]
+        edges = np.quantile(values, np.arange(1, count) / count)
+        bins = np.unique(np.searchsorted(edges, values), return_inverse=True)[1]
+        means = (np.bincount(bins, self.sample[own][known]) / np.bincount(bins) for own in (x, y))
+        return [Series("marks", next(means), next(means), label="means in bins")]
 
     def _measured(self, points: Points) -> Points:
         found = (points[name] for name in ("observed", "residual", "pearson", "leverage"))

@@ -23,9 +23,9 @@ def against_fitted(plotted: Plotted) -> Chart:
         title="Residuals against fitted values",
         x_label=f"Fitted {plotted.response_label}",
         y_label=plotted.residual_label,
-        series=[*plotted.cloud("fitted", "pearson"), zero],
+        series=[*plotted.cloud("fitted", "pearson"), zero, *plotted.binned("fitted", "pearson")],
         caption=plotted.caption,
-        side=_bars(plotted),
+        side=None if "family" in plotted.record else _bars(plotted),
     )
 
 
@@ -35,6 +35,7 @@ def against_column(plotted: Plotted, name: str) -> Chart:
         values = plotted.every[f"value:{name}"]
         span = ends(values[np.isfinite(values)]) if np.isfinite(values).any() else np.zeros(2)
         series = [*plotted.cloud(f"value:{name}", "pearson"), Series("guide", span, np.zeros(2))]
+        series += plotted.binned(f"value:{name}", "pearson")
         chart = Chart("residuals", title, "", plotted.residual_label, series, plotted.caption)
         return plotted.along(chart, name)
     codes = plotted.every[f"code:{name}"]

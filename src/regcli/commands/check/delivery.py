@@ -8,7 +8,7 @@ from regcli.commands.check.findings import Delivery
 from regcli.design.groups import Grouping
 from regcli.design.sample import Sample
 from regcli.estimate import profiling
-from regcli.estimate.loading import Request
+from regcli.estimate.request import Request
 from regcli.estimate.required_columns import required_by, required_by_expression
 from regcli.estimate.restoring import Restored
 from regcli.estimate.scoring import FITTED, Scorer

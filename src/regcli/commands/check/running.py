@@ -17,9 +17,10 @@ from regcli.design.design import Design
 from regcli.design.sample import Sample
 from regcli.errors import DataError, UsageError
 from regcli.estimate.fitting import Fit
-from regcli.estimate.loading import Request, load
+from regcli.estimate.loading import load
 from regcli.estimate.model_frame import groups_of
 from regcli.estimate.profiling import column_figures
+from regcli.estimate.request import Request
 from regcli.estimate.restoring import Restored, restore
 from regcli.execute.executor import Executor
 from regcli.options import Analyses
@@ -39,8 +40,8 @@ class _Run:
     def __init__(self, check: Check, executor: Executor) -> None:
         self.check, self.wanted = check, check.conditions
         self.queries = list(map(Query, self.wanted.assertions))
-        self.request = _request(check, [name for own in self.queries for name in own.columns])
-        self.table, self.formulas = load(self.request, executor)
+        request = _request(check, [name for own in self.queries for name in own.columns])
+        self.request, self.table, self.formulas = load(request, executor)
         self.markers: list[Marker] = []
         self.sample: Sample | None = None
         self.saved_design: Design | None = None

@@ -9,7 +9,7 @@ from regcli.commands.predict.cases import PredictRequest, read_cases, unknown_co
 from regcli.commands.predict.predictor import Predictor, Tally, Unseen, inverse_of
 from regcli.commands.rows import row_stream
 from regcli.design.problem import Problem
-from regcli.errors import DataError, Remedy, counted, quoted, suggestion
+from regcli.errors import DataError, Remedy, UsageError, counted, quoted, suggestion
 from regcli.estimate.restoring import Restored
 from regcli.execute.executor import Executor
 from regcli.numeric.tolerances import varies
@@ -35,6 +35,7 @@ def predict(request: PredictRequest, executor: Executor) -> Prediction:
     level = request.options.level or restored.saved.options.level
     table, predictor = read_cases(request, level, executor)
     heading = {"formula": formula.text, "response": formula.response.label, "level": level}
+    heading |= {"family": family} if (family := restored.saved.options.family) else {}
     notes = [message for code, message in table.notes if code in _NOTES_ON_READING]
     if request.options.solve:
         return _solved(request, table, predictor, heading, notes)
@@ -66,6 +67,8 @@ def _solved(
     from regcli.estimate.calibration import Calibration
 
     restored, model = request.restored, predictor.model
+    if model.family and request.options.replicates:
+        raise UsageError("with --family, --solve finds where the mean is, which has no replicates")
     for unseen in table.map(predictor.first_unseen, "Checking rows") if predictor.strict else ():
         if unseen:
             raise _unseen_error(unseen, table, restored)
@@ -73,8 +76,10 @@ def _solved(
         unknown_columns(restored, request.options)[0],
         request.options.replicates or 1,
     )
-    weights, weighed = predictor.weighted.weights, predictor.weighed
-    calibration = Calibration(model, column, predictor.critical, replicates, weights, weighed)
+    weights, weighed = predictor.weighted.weights, predictor.weighed or bool(model.family)
+    calibration = Calibration(
+        model, column, predictor.critical, replicates, weights, predictor.weighed
+    )
     solver = solve.Solver(predictor.sample, calibration)
     notes += solver.notes(table, weighed and not model.effects)
     if model.effects or not weighed:
@@ -124,6 +129,8 @@ def _notes(restored: Restored, weighed: bool, unweighed: int) -> list[str]:
     if any(effect.sets for effect in saved.effects):
         notes.append("A row stays empty if no fitted rows connect its levels of the effects.")
     weight = saved.options.weights
+    if saved.options.family:
+        return notes
     if not weighed:
         notes.append(f"Prediction intervals are empty: they need the weight {weight}.")
     elif unweighed:

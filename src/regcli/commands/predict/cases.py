@@ -5,18 +5,20 @@ from typing import Any, NamedTuple
 
 from regcli.commands.predict.predictor import Predictor
 from regcli.design.sample import Sample
-from regcli.errors import UsageError, listed, quoted, suggestion
+from regcli.errors import UsageError, listed, quoted, shell_word, suggestion
+from regcli.estimate.derived_columns import Derived, sought_for
 from regcli.estimate.required_columns import (
     RequiredColumns,
-    parse_option,
     required_as_keys,
     required_by,
     required_by_expression,
+    required_by_time,
     required_by_variables,
 )
 from regcli.estimate.restoring import Restored
 from regcli.execute.executor import Executor
 from regcli.options import PredictOptions, ReadOptions
+from regcli.sources.header import Header
 from regcli.sources.opening import Inputs, Typed
 from regcli.sources.reading import Wanted, read_table
 from regcli.sources.table import Table
@@ -33,16 +35,20 @@ class PredictRequest(NamedTuple):
 def one_case(restored: Restored, values: Mapping[str, str], options: PredictOptions) -> Typed:
     """The values of --at, as an input of one row."""
     needed, weighing = _required(restored, options)
-    known = {name.casefold() for name in (needed | weighing).names}
+    given = Header("--at", list(values))
+    derived = Derived.among(needed | weighing, given, restored.saved.constant_pi)
+    derived = derived._replace(
+        calls={n: own for n, own in derived.calls.items() if n not in derived.lags}
+    )
+    known = Header("", (needed | weighing | derived.stored(needed)).names)
     for name in values:
-        if name.casefold() in map(str.casefold, unknown_columns(restored, options)):
+        if name in Header("", unknown_columns(restored, options)):
             raise UsageError(f"--solve finds {name}, so --at cannot set it")
-        if name.casefold() not in known:
+        if name not in known:
             hint = suggestion(name, needed.names, "predictors")
             raise UsageError(f"the model has no predictor {quoted(name)}", hint=hint)
-    given = {name.casefold() for name in values}
-    if lacking := [name for name in needed.names if name.casefold() not in given]:
-        hint = f"Each name has its own: --at {lacking[0]}=VALUE."
+    if lacking := [name for name in derived.stored(needed).names if name not in given]:
+        hint = f"Each name has its own: --at {shell_word(lacking[0] + '=VALUE')}."
         raise UsageError(f"--at needs a value for {listed(lacking)}", hint=hint)
     return Typed("--at", values)
 
@@ -52,8 +58,9 @@ def _required(
 ) -> tuple[RequiredColumns, RequiredColumns]:
     """The columns that must be there, and those of the weights. To solve takes the response."""
     unknown, saved = unknown_columns(restored, options), restored.saved.options
-    needed = required_as_keys(saved.by) | required_by([restored.formula], response=bool(unknown))
-    weighing = required_by_expression(parse_option(saved.weights))
+    needed = required_as_keys(saved.by) | required_by([restored.formula], fitting=False)
+    needed |= required_by_variables([restored.formula.response] if unknown else [])
+    weighing = required_by_expression(restored.weights)
     return needed.without(unknown), weighing.without(unknown)
 
 
@@ -68,17 +75,25 @@ def read_cases(
     if any(isinstance(item, Typed) for item in request.data):  # there, 5 means 5%
         shares = [name for name, column in restored.columns.items() if column.unit == "%"]
         reading = reading._replace(as_=(*reading.as_, *(f"{name}=number" for name in shares)))
-    with Inputs(request.data, needed.names, reading, False) as inputs:
+    pi = restored.saved.constant_pi
+    with Inputs(request.data, sought_for(needed), reading, False) as inputs:
         header = inputs.first.header
-        needed.require_in(header, saved=True)
+
+        def to_read(required: RequiredColumns) -> RequiredColumns:
+            derived = Derived.among(required, header, pi)
+            time = required_by_time(options) if derived.lags else RequiredColumns()
+            return derived.stored(required | time)
+
+        to_read(needed).require_in(header, saved=True)
         scored, weighed = (
-            all(name in header for name in own.names) for own in (response, weighing)
+            all(name in header for name in to_read(own).names) for own in (response, weighing)
         )
         every = needed | response if scored else needed
         every = every | weighing if weighed else every
         wanted = Wanted(
-            values=list(every.values),
-            keys=list(every.keys),
+            values=list(to_read(every).values),
+            keys=list(to_read(every).keys),
+            predictors=list(filter(None, [options.time])),
             saved=restored.columns,
             saved_keys=restored.keys,
             cells=request.cells,
@@ -86,13 +101,15 @@ def read_cases(
         )
         table = read_table(inputs, wanted, executor)
 
+    timed = every | required_by_time(options) if options.time in table.columns else every
+    Derived.among(timed, header, pi).add_to(table, options, restored.clock)
     sample = Sample(every.attach_to(table), needed.gaps(table), groups=restored.groups(table))
     model = restored.model(table, sample.comparisons)
     return table, Predictor(
         model=model,
         critical=model.critical(level),
         sample=sample,
-        weighted=sample._replace(weights=parse_option(options.weights) if weighed else None),
+        weighted=sample._replace(weights=restored.weights if weighed else None),
         weighed=weighed,
         scored=scored,
         strict=request.options.unseen == "error",

@@ -49,11 +49,12 @@ class Predictor(NamedTuple):
             return [np.full(block.size, np.nan)] * (len(glossary.PREDICTIONS) + len(more))
         model, spread = self.model, rows.segments.spread
         matrix = model.evaluate(rows).matrix
-        fitted, variance = model.mean_and_variance(rows, matrix)
-        noise = new_row_noise(spread(model.sigma), self._weights(rows))
+        linear, variance = model.linear_and_variance(rows, matrix)
+        noise = new_row_noise(spread(model.row_sd), self._weights(rows))
         of_mean, of_row = spread(self.critical) * np.sqrt([variance, variance + noise])
-        outside = np.where(np.isnan(fitted), np.nan, model.extrapolates(rows, matrix))
-        bounds = [fitted - of_mean, fitted + of_mean, fitted - of_row, fitted + of_row]
+        outside = np.where(np.isnan(linear), np.nan, model.extrapolates(rows, matrix))
+        ends = [linear - of_mean, linear + of_mean, linear - of_row, linear + of_row]
+        fitted, *bounds = map(model.to_mean, [linear, *ends])
         columns = [fitted, *bounds, outside]
         if inverse := inverse_of(model.design.formula.response):
             columns += map(inverse, [fitted, *bounds[2:]])
@@ -72,7 +73,7 @@ class Predictor(NamedTuple):
         if not self.scored:
             return tally
         observed = self.model.design.response(rows)
-        errors = observed - self.model.mean(rows, matrix)
+        errors = observed - self.model.to_mean(self.model.linear(rows, matrix))
         observed, errors = observed[np.isfinite(errors)], errors[np.isfinite(errors)]
         if not (count := len(errors)):
             return tally

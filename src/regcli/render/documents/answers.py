@@ -9,8 +9,14 @@ from regcli.words.numbers import Cell, percent, rounded, rounded_p, short
 _UNIDENTIFIED = "not identified"
 
 
-def inference_header(level: float) -> list[str]:
-    return ["Estimate", "Std. error", "t", "p", *_interval(level)]
+def inference_header(record: Record) -> list[str]:
+    return [
+        "Estimate",
+        "Std. error",
+        "z" if "family" in record else "t",
+        "p",
+        *_interval(record["level"]),
+    ]
 
 
 def inference_cells(row: Record, digits: int, undefined: str = _UNIDENTIFIED) -> list[Cell]:
@@ -24,7 +30,7 @@ def inference_cells(row: Record, digits: int, undefined: str = _UNIDENTIFIED) ->
 def estimates(record: Record, digits: int) -> Document:
     rows = record["estimates"]
     cells = [[row["expression"], *inference_cells(row, digits)] for row in rows]
-    return [Grid(["Expression", *inference_header(record["level"])], cells), *_asides(rows)]
+    return [Grid(["Expression", *inference_header(record)], cells), *_asides(rows)]
 
 
 def means(record: Record, digits: int) -> Document:
@@ -43,7 +49,7 @@ def means(record: Record, digits: int) -> Document:
     outside = [", ".join(map(str, _at(row))) for row in rows if row["extrapolated"]]
     remarks = [
         "Row low and high bound one new row." if "pred_low" in names else "",
-        "" if "pred_low" in names else "Averaged over the other predictors, in the rows used.",
+        "" if "pred_low" in names else "Averaged over any other predictors, in the rows used.",
         f"Outside the data: {'; '.join(outside)}." if outside else "",
     ]
     if "weights" in record and all(row.get("pred_low", 0) is None for row in rows):
@@ -56,7 +62,7 @@ def means(record: Record, digits: int) -> Document:
 
 def pairs(record: Record, digits: int) -> Document:
     rows = record["pairs"]
-    header = [*rows[0]["at"], "Difference", *inference_header(record["level"])]
+    header = [*rows[0]["at"], "Difference", *inference_header(record)]
     cells = [[*_at(r), f"{r['level']} - {r['versus']}", *inference_cells(r, digits)] for r in rows]
     remark = "The p-values and intervals allow for all pairs at once, by Tukey's method."
     return [Grid(header, cells, len(rows[0]["at"]) + 1), *_asides(rows, remark)]
@@ -64,10 +70,14 @@ def pairs(record: Record, digits: int) -> Document:
 
 def slopes(record: Record, digits: int) -> Document:
     rows = record["slopes"]
-    header = ["Column", *rows[0]["at"], *inference_header(record["level"])]
+    header = ["Column", *rows[0]["at"], *inference_header(record)]
     cells = [[row["column"], *_at(row), *inference_cells(row, digits)] for row in rows]
-    remark = f"The rate of change in {record['response']} per unit, averaged over the rows used."
+    remark = f"The rate of change in {_mean_of(record)} per unit, averaged over the rows used."
     return [Grid(header, cells, len(rows[0]["at"]) + 1), *_asides(rows, remark)]
+
+
+def _mean_of(record: Record) -> str:
+    return f"the mean of {record['response']}" if "family" in record else str(record["response"])
 
 
 def _interval(level: float) -> list[str]:

@@ -6,6 +6,7 @@ from regcli.render.documents.summary import (
     baselines,
     coefficient_cells,
     coefficient_header,
+    method,
     sample_text,
     standard_errors,
     units_text,
@@ -18,10 +19,9 @@ _TABLES = ("coefficients", "baselines")
 
 def groups_table(model: Results, digits: int) -> Document:
     first, names = model.record(int(model.failed.argmin())), list(model.groups)
+    share, title = ("pseudo_r_squared", "Pseudo-R²") if "family" in first else ("r_squared", "R²")
     shown = model._replace(
-        figures={
-            name: model.figures[name] for name in ("nobs", "r_squared", "cv_rmse") if name in first
-        },
+        figures={name: model.figures[name] for name in ("nobs", share, "cv_rmse") if name in first},
         tables={name: model.tables[name] for name in _TABLES},
         notes=(),
         explain=None,
@@ -35,7 +35,7 @@ def groups_table(model: Results, digits: int) -> Document:
             failures.append(Paragraph(text, "bad", "Not fitted:", joined=bool(failures)))
             continue
         front = list(record["group"].values())
-        back: list[Cell] = [count(record["nobs"]), rounded_share(record["r_squared"], digits)]
+        back: list[Cell] = [count(record["nobs"]), rounded_share(record[share], digits)]
         back += [rounded(record["cv_rmse"], digits)] if "cv_rmse" in record else []
         for row in record["coefficients"]:
             rows.append([*front, row["term"], *coefficient_cells(row, digits), *back])
@@ -50,14 +50,18 @@ def groups_table(model: Results, digits: int) -> Document:
         below.append(units_text(first["units"]))
     return [
         Heading(first["formula"], main=True),
-        Paragraph(f"{overview}; {standard_errors(first, counts=False)}", "aside", joined=True),
+        Paragraph(
+            f"{method(first)}{overview}; {standard_errors(first, counts=False)}",
+            "aside",
+            joined=True,
+        ),
         Grid(
             [
                 *names,
                 "Term",
                 *coefficient_header(first),
                 "n",
-                "R²",
+                title,
                 *(["Left-out RMSE"] if "cv_rmse" in first else []),
             ],
             rows,

@@ -7,6 +7,7 @@ from regcli.render.documents.sections import (
     SECTION_KEYS,
     analysis_sections,
     f_test_cells,
+    f_test_header,
     note_paragraphs,
     rows_grid,
 )
@@ -29,7 +30,7 @@ def report_document(report: Report, digits: int, notes: bool = True) -> Document
     else:
         records = list(report.records())
         document, brief = side_by_side(records, report.models, digits), _numbered_notes(records)
-    document += _comparisons(report.comparison_records(), digits)
+    document += _comparisons(report, digits)
     document += note_paragraphs(brief) if notes else []
     has_more = any(SECTION_KEYS.intersection(model.tables) for model in report.models)
     for position, record in enumerate(report.records() if has_more else ()):
@@ -78,9 +79,12 @@ def _number_of(position: int, report: Report) -> str:
     return f"({position + 1})" if len(report.models) > 1 else ""
 
 
-def _comparisons(comparisons: Sequence[Record], digits: int) -> Document:
-    rows = []
+def _comparisons(report: Report, digits: int) -> Document:
+    rows, comparisons, heading = [], report.comparison_records(), report.models[0].heading
+    title = "Nested models"
+    if "family" in heading:
+        title += ", likelihood ratio" if heading["covariance"] == "classical" else ", Wald"
     for row in comparisons:
         pair, group = f"({row['larger']}) against ({row['smaller']})", row.get("group", {})
         rows.append([f"{pair} {group_label(group)}".strip(), *f_test_cells(row, digits)])
-    return [Grid(["Nested models", "df", "F", "p"], rows)] if rows else []
+    return [Grid([title, *f_test_header(comparisons)], rows)] if rows else []

@@ -13,7 +13,8 @@ from regcli.words.numbers import percent, rounded
 
 
 def preamble(heading: Record, notes: Sequence[str]) -> Document:
-    intervals = f"{percent(heading['level'], 6)} intervals for the mean and for one new row"
+    intervals = f"{percent(heading['level'], 6)} intervals for the mean"
+    intervals += "" if "family" in heading else " and for one new row"
     text = f"Fitted {heading['response']}, with {intervals}"
     if "solve" in heading:
         text = (
@@ -46,7 +47,7 @@ def one_case(
     intervals = [
         [label, value[f"{name}_low"], value[f"{name}_high"]]
         for name, label in labels.items()
-        if f"{name}_low" in value
+        if f"{name}_low" in value and (name != "pred" or "family" not in heading)
     ]
     if columns["extrapolated"][0] == 1:
         notes = ["This case lies outside the data that the model was fitted to.", *notes]

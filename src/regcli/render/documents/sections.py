@@ -58,7 +58,24 @@ def analysis_sections(record: Record, digits: int, of: str = "") -> Document:
 
 def f_test_cells(row: Record, digits: int) -> list[Cell]:
     df = count(row["df"], marks=False)
-    return [df, rounded(row["f_statistic"], digits), rounded_p(row["p_value"], digits)]
+    statistic = row.get("chi_squared", row["f_statistic"])
+    return [df, rounded(statistic, digits), rounded_p(row["p_value"], digits)]
+
+
+def f_test_header(rows: Sequence[Record]) -> list[str]:
+    return ["df", "χ²" if any("chi_squared" in row for row in rows) else "F", "p"]
+
+
+def instrument_tests(record: Record, digits: int) -> Document:
+    rows = [
+        [f"First stage of {r['term']}, F", *f_test_cells(r, digits)[1:]]
+        for r in record["first_stage"]
+    ]
+    for label, name in (("Wu–Hausman, F", "wu_hausman"), ("Sargan, χ²", "sargan")):
+        if record[name] is not None:
+            p_value = rounded_p(record[f"{name}_p_value"], digits)
+            rows.append([label, rounded(record[name], digits), p_value])
+    return [Grid(["Test of the instruments", "Statistic", "p"], rows)]
 
 
 def row_title(name: str) -> str:
@@ -95,11 +112,15 @@ def _tests(record: Record, digits: int) -> Document:
         if row["when"]
     ]
     below = [Paragraph(text, "aside", joined=True) for text in conditions]
-    return [Grid(["Hypothesis", "df", "F", "p"], rows), *below]
+    return [Grid(["Hypothesis", *f_test_header(record["tests"])], rows), *below]
 
 
 def _anova(record: Record, digits: int) -> Document:
     rows: list[list[Cell]] = []
+    if record["ess"] is None:  # only least squares has sums of squares that add up
+        rows = [[row["term"], *f_test_cells(row, digits)] for row in record["anova"]]
+        remark = Paragraph("Each is Wald's test.", "aside", joined=True)
+        return [Grid(["Term", *f_test_header(record["anova"])], rows), remark]
     for row in record["anova"]:
         df, *test = f_test_cells(row, digits)
         rows.append([row["term"], df, rounded(row["sum_sq"], digits), *test])

@@ -19,10 +19,10 @@ def side_by_side(records: Sequence[Record], models: Sequence[Results], digits: i
     by_term = [{row["term"]: row for row in record["coefficients"]} for record in records]
     rows: list[list[Cell]] = []
     for term in dict.fromkeys(term for own in by_term for term in own):
-        cells = [_starred(own.get(term), digits) for own in by_term]
+        starred = [_starred(own.get(term), digits) for own in by_term]
         rows += [
             [term if not n else "", *line]
-            for n, line in enumerate(zip(*cells, strict=True))
+            for n, line in enumerate(zip(*starred, strict=True))
             if any(line)
         ]
     rule, one_response = len(rows), len({record["response"] for record in records}) == 1
@@ -33,17 +33,22 @@ def side_by_side(records: Sequence[Record], models: Sequence[Results], digits: i
         ("Adjusted R²", "adj_r_squared", rounded_share),
         ("Within R²", "within_r_squared", rounded_share),
         ("Residual SD σ", "sigma", rounded),
+        ("Pseudo-R²", "pseudo_r_squared", rounded_share),
+        ("Deviance", "deviance", rounded),
         ("Left-out RMSE", "cv_rmse", rounded),
         ("Left-out R²", "cv_r_squared", rounded_share),
         ("AIC", "aic", rounded),
         ("BIC", "bic", rounded),
     ):
         comparable = one_response or name not in ("aic", "bic")
-        if comparable and any(name in record for record in records):
-            rows.append([label, *(spell(r[name], digits) if name in r else "" for r in records)])
+        if comparable and any(record.get(name) is not None for record in records):
+            cells = ("" if r.get(name) is None else spell(r[name], digits) for r in records)
+            rows.append([label, *cells])
+    rows += _first_stage_rows(records, digits)
     header = ["", *(f"({n}) {record['response']}" for n, record in enumerate(records, 1))]
     first = records[0]
-    legend = f"In parentheses: {standard_errors(first)}{sample_text(first)}."
+    legend = f"{first['family'].capitalize()} coefficients. " if "family" in first else ""
+    legend += f"In parentheses: {standard_errors(first)}{sample_text(first)}."
     if any("standardized" in row for row in first["coefficients"]):
         legend += " In brackets: standardised."
     legend += "".join(f" {stars}\u00a0p\u00a0<\u00a0{limit}" for limit, stars in _STARS[::-1])
@@ -56,6 +61,17 @@ def side_by_side(records: Sequence[Record], models: Sequence[Results], digits: i
     units = {name: unit for record in records for name, unit in record.get("units", {}).items()}
     below = [baselines(known) if known else "", units_text(units) if units else ""]
     return document + [Paragraph(text, "aside", joined=True) for text in below if text]
+
+
+def _first_stage_rows(records: Sequence[Record], digits: int) -> list[list[Cell]]:
+    each = [{row["term"]: row["f_statistic"] for row in r.get("first_stage", [])} for r in records]
+    return [
+        [
+            f"First-stage F of {term}",
+            *(rounded(own[term], digits) if term in own else "" for own in each),
+        ]
+        for term in dict.fromkeys(term for own in each for term in own)
+    ]
 
 
 def _effect_rows(records: Sequence[Record], models: Sequence[Results]) -> list[list[Cell]]:

@@ -1,50 +1,22 @@
 """One model's summary: what matters first, and a simple fit within one screen."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from regcli.errors import counted, listed
 from regcli.render.documents.answers import inference_cells, inference_header
-from regcli.render.documents.document import Document, Grid, Heading, Panels, Paragraph
-from regcli.render.documents.sections import analysis_sections, note_paragraphs
+from regcli.render.documents.document import Document, Grid, Heading, Paragraph
+from regcli.render.documents.panels import figure_panels
+from regcli.render.documents.sections import analysis_sections, instrument_tests, note_paragraphs
 from regcli.results.glossary import INTERCEPT
 from regcli.results.records import Record
 from regcli.words.collinearity import equation
-from regcli.words.numbers import Cell, number, rounded, rounded_p, rounded_share
+from regcli.words.numbers import Cell, number, rounded, rounded_share
 from regcli.words.units import place_in
 
 _LONGEST_EQUATION = 8
-# Each panel's title, and its figures: their keys, labels and rounding. An estimator's own go here.
-_PANELS: dict[str, list[tuple[str, str, Callable[[float | None, int], Cell]]]] = {
-    "Fit": [
-        ("r_squared", "{uncentred}R²", rounded_share),
-        ("adj_r_squared", "Adjusted R²", rounded_share),
-        ("within_r_squared", "Within R²", rounded_share),
-        ("sigma", "Residual SD σ", rounded),
-        ("cv_rmse", "Left-out RMSE", rounded),
-        ("cv_r_squared", "Left-out R²", rounded_share),
-        ("f_statistic", "F({df_model}, {df})", rounded),
-        ("f_p_value", "p of F", rounded_p),
-        ("condition_number", "Condition no.", rounded),
-    ],
-    "Squares, likelihood": [
-        ("rss", "Residual SS", rounded),
-        ("ess", "Regression SS", rounded),
-        ("tss", "Total SS", rounded),
-        ("log_likelihood", "Log-likelihood", rounded),
-        ("aic", "AIC", rounded),
-        ("bic", "BIC", rounded),
-    ],
-    "Residuals": [
-        ("skew", "Skew", rounded),
-        ("kurtosis", "Kurtosis", rounded),
-        ("omnibus", "Omnibus", rounded),
-        ("omnibus_p_value", "p of Omnibus", rounded_p),
-        ("jarque_bera", "Jarque–Bera", rounded),
-        ("jarque_bera_p_value", "p of Jarque–Bera", rounded_p),
-        ("durbin_watson", "Durbin–Watson", rounded),
-    ],
-}
+_LINKS = {"logit": "logit P({})", "probit": "probit P({})", "poisson": "log mean({})"}
+_RATIOS = {"logit": "Odds ratio", "poisson": "Rate ratio"}
 
 
 def summary(record: Record, digits: int) -> Document:
@@ -61,15 +33,30 @@ def summary(record: Record, digits: int) -> Document:
         document.append(Paragraph(baselines(record["baselines"]), "aside", joined=True))
     if "units" in record:
         document.append(Paragraph(units_text(record["units"]), "aside", joined=True))
-    document.append(_figures(record, digits))
+    if "instruments" in record:
+        document += instrument_tests(record, digits)
+    document.append(figure_panels(record, digits))
     if record["covariance_xy"] is not None:
         document.append(_pair(record, digits))
     return document + note_paragraphs(record["notes"]) + analysis_sections(record, digits)
 
 
 def sample_text(record: Record) -> str:
-    parts = (("; where {}", "where"), ("; weighted by {}", "weights"))
+    parts = (
+        ("; where {}", "where"),
+        ("; weighted by {}", "weights"),
+        ("; in the order of {}", "time"),
+        (" (steps of {})", "period"),
+        (" within {}", "panel"),
+    )
     return "".join(text.format(record[name]) for text, name in parts if name in record)
+
+
+def method(record: Record) -> str:
+    """Nothing for least squares. Otherwise it opens a line."""
+    if "family" in record:
+        return f"{record['family'].capitalize()}; "
+    return "Two-stage least squares; " if "instruments" in record else ""
 
 
 def standard_errors(record: Record, counts: bool = True) -> str:
@@ -98,13 +85,18 @@ def units_text(units: Mapping[str, str]) -> str:
 
 
 def coefficient_header(record: Record) -> list[str]:
-    header = inference_header(record["level"])
+    header = inference_header(record)
+    if ratio := _RATIOS.get(record.get("family", "")):
+        header.insert(-2, ratio)
     standardized = any("standardized" in row for row in record["coefficients"][:1])
     return [*header, "Standardised"] if standardized else header
 
 
 def coefficient_cells(row: Record, digits: int) -> list[Cell]:
     cells = inference_cells(row, digits, "dropped")
+    if "ratio" in row:  # the interval is then the ratio's
+        ratios = [rounded(row[name], digits) for name in ("ratio", "ratio_low", "ratio_high")]
+        cells[-2:] = ["", "", ""] if row["estimate"] is None else ratios
     if "standardized" in row:
         cells.append("" if row["standardized"] is None else rounded(row["standardized"], digits))
     return cells
@@ -114,7 +106,7 @@ def _overview(record: Record) -> str:
     rows = counted(record["nobs"], "row")
     if record["rows_dropped"]:
         rows = f"{record['nobs']:,} of {record['rows_read']:,} rows"
-    parts = [rows + sample_text(record)]
+    parts = [method(record) + rows + sample_text(record)]
     if "effects" in record:
         effects = [f"{row['name']} ({row['levels']:,})" for row in record["effects"]]
         parts.append(f"fixed effects of {listed(effects)}")
@@ -131,28 +123,11 @@ def _equation(record: Record, digits: int) -> str | None:
     text = equation(shown, partial(number, digits=digits), "\u00a0×\u00a0")
     if len(shown) < len(terms):
         text += f" + … ({len(terms) - len(shown):,} more)"
+    text += "".join(f" + {offset}" for offset in record.get("offsets", []))
     if "effects" in record:
         text += " + fixed\u00a0effects"
-    return f"{record['response']} = " + text.replace(" + ", " +\u00a0").replace(" - ", " -\u00a0")
-
-
-def _figures(record: Record, digits: int) -> Panels:
-    is_uncentred = any(note["code"] == "uncentred" for note in record["notes"])
-    clusters = [row["count"] for row in record.get("clusters", [])]
-    in_labels = {
-        "uncentred": "Uncentred " if is_uncentred else "",
-        "df_model": record["df_model"],
-        "df": min(clusters) - 1 if clusters else record["df_resid"],
-    }
-    panels = []
-    for title, figures in _PANELS.items():
-        facts = [
-            (label.format_map(in_labels), spell(record[key], digits))
-            for key, label, spell in figures
-            if key in record
-        ]
-        panels.append((title, facts))
-    return Panels(panels)
+    left = _LINKS.get(record.get("family", ""), "{}").format(record["response"])
+    return f"{left} = " + text.replace(" + ", " +\u00a0").replace(" - ", " -\u00a0")
 
 
 def _pair(record: Record, digits: int) -> Paragraph:

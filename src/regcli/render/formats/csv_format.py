@@ -52,6 +52,8 @@ def report_csv(report: Report, table_name: str, verbatim: bool) -> Iterator[Any]
     first = next(iter(models.values()))
     if table_name == "coefficients" and "cv_rmse" in first.figures:
         figures += ["cv_rmse", "cv_r_squared"]
+    if figures and "family" in first.heading:
+        figures += ["deviance", "pseudo_r_squared"]
     several = len(report.models) > 1
     ours = ["model", "formula"] if several else []
     ours += [*first.tables[table_name].columns, *figures]

@@ -28,6 +28,7 @@ _ESCAPES = str.maketrans(
         "²": "$^2$",
         "σ": r"$\sigma$",
         "ρ": r"$\rho$",
+        "χ": r"$\chi$",
         "×": r"$\times$",
         "…": r"\dots{}",
         "\u00a0": "~",

@@ -22,7 +22,7 @@ Line = list[tuple[str, str]]  # pieces of text, each with a rich style
 _GAP = "  "
 _PROSE_WIDTH = 100
 _ASCII = str.maketrans(
-    {"²": "^2", "σ": "sigma", "ρ": "rho", "×": "*", "–": "-", "…": "...", "─": "-"}
+    {"²": "^2", "σ": "sigma", "ρ": "rho", "χ": "chi", "×": "*", "–": "-", "…": "...", "─": "-"}
 )
 _LABEL_STYLES = {
     "plain": "bold",
@@ -71,7 +71,7 @@ def draw(lines: Sequence[Line], screen: Screen) -> str:
 
 
 def width_of(text: str) -> int:
-    if text.isascii() or all(character < "\u0300" or character in "σρ–…─" for character in text):
+    if text.isascii() or all(character < "\u0300" or character in "σρχ–…─" for character in text):
         return len(text)
     from rich.cells import cell_len
 

@@ -86,7 +86,7 @@ _WORDS = {
     Look.DATE: _DAY,
     Look.TIME: rf"{_DAY}[T ]\d\d?:\d\d[-+:.\d]*(?: ?[a-z]{{1,3}}| [-+][:\d]+)?",
     Look.QUANTITY: (
-        r"(?!\d+(?:st|nd|rd|th)\b)(?:usd|eur|gbp|chf|jpy|cny|inr|cad|aud|(?:us|r)(?=\$))?"
+        r"(?!\d+(?:st|nd|rd|th)\b|\d{4}\W?q\d\b)(?:usd|eur|gbp|chf|jpy|cny|inr|cad|aud|(?:us|r)(?=\$))?"
         rf"[-+(<>~=\"$\u00a3\u00a5\u20ac\u20b9\u2212 ]*\.?\d[\d.,:{THOUSANDS_GAPS}]*+"
         r"(?:d[-+]\d+|\D{0,12}[23]?)"
         r"|[a-z$]{1,3} ?\d++[.,][\d.,]+"

@@ -1,0 +1,79 @@
+"""A question to average over the rows: with some columns fixed, the mean or its slope."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from regcli.design.coding import CodedTerm
+from regcli.design.comparisons import LabelComparisons
+from regcli.design.fixing import ComputedFactor, FixedRows
+from regcli.design.rows import Rows
+from regcli.estimate.fitting import Fit
+from regcli.estimate.settings import Setting
+from regcli.numeric.arrays import Floats
+from regcli.numeric.segments import Segments
+
+
+class Case(NamedTuple):
+    settings: Sequence[Setting] = ()
+    slope: str | None = None  # the column to differentiate by, in place of predicting
+
+    @property
+    def names(self) -> set[str]:
+        return {own.name for own in self.settings}
+
+    def moves(self, coded: CodedTerm) -> bool:
+        """Whether it changes a term's columns."""
+        return any(self.names.intersection(own.names) for own in coded.term)
+
+    def differentiates(self, coded: CodedTerm) -> bool:
+        return any(self.slope in own.names and not own.factor for own in coded.term)
+
+
+class Linearised(NamedTuple):
+    """Some figures, and how each moves with the coefficients."""
+
+    value: Floats  # (group, figure)
+    gradient: Floats  # (group, figure, slot)
+    size: Floats  # of what was added up to make the gradient, which bounds its rounding
+
+    def pick(self, figures: Sequence[int] | slice) -> "Linearised":
+        return Linearised(*(own[:, figures] for own in self))
+
+    def minus(self, other: "Linearised") -> "Linearised":
+        return Linearised(
+            self.value - other.value, self.gradient - other.gradient, self.size + other.size
+        )
+
+
+class Fixer(NamedTuple):
+    """Sets a case's columns in some rows, and the factors that are computed from them."""
+
+    comparisons: LabelComparisons
+    computed: Mapping[str, ComputedFactor]
+
+    @classmethod
+    def of(cls, fit: Fit) -> "Fixer":
+        found = {}
+        for own in fit.design.formula.variables:
+            if own.factor and own.column is None:
+                values = fit.frame.table.levels[own.key].values
+                if isinstance(values, list):
+                    values = np.array([label == "TRUE" for label in values], np.float64)
+                found[own.key] = ComputedFactor(own.inner, values)
+        return cls(fit.design.comparisons, found)
+
+    def rows(self, others: Rows | None, segments: Segments, case: Case) -> FixedRows:
+        def by_row(values: Floats) -> Floats:
+            return values if len(values) == 1 else segments.spread(values)
+
+        numbers = {own.name: by_row(own.number) for own in case.settings if own.number is not None}
+        codes = {own.name: np.array([own.code]) for own in case.settings if own.code is not None}
+        computed = {
+            key: partial(factor.codes, comparisons=self.comparisons)
+            for key, factor in self.computed.items()
+            if case.names.intersection(name.value for name in factor.inner.names())
+        }
+        return FixedRows(others, segments, numbers, codes, computed)

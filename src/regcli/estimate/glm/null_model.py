@@ -1,0 +1,95 @@
+"""The model of a constant and the offsets alone, and the one that fits every row exactly."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from regcli.accumulate.passes import run_pass
+from regcli.accumulate.sums import GroupSums
+from regcli.design.design import Design
+from regcli.design.problem import CACHED_ROWS
+from regcli.design.rows import UsedRows
+from regcli.errors import DataError
+from regcli.estimate.starting import Start
+from regcli.numeric.arrays import Floats, Ints
+from regcli.numeric.tolerances import NEWTON_STEP
+from regcli.stats.families import Family
+
+_MOST_STEPS, _LONGEST_STEP = 100, 2.0
+
+
+class NullModel(NamedTuple):
+    """By group."""
+
+    constant: Floats
+    loss: Floats
+    least_loss: Floats  # of the saturated model
+    saturated: Floats  # its log-likelihood
+    shares: Floats  # the rows whose response is inside its range, and at neither end
+
+    def deviance(self, loss: Floats) -> Floats:
+        return np.maximum(2 * (loss - self.least_loss), 0)
+
+
+def fit_null_model(start: Start, family: Family) -> NullModel:
+    """One pass, which also checks the response. Offsets take a few more, by Newton's method."""
+    frame, design, means = start.frame, start.problem.design, start.products.means
+    average = means[:, design.observed_slot]
+    constant = np.nan_to_num(family.link(average), posinf=0, neginf=0)
+    constant -= means[:, design.offset_slots].sum(axis=1)
+    has_constant = design.formula.spans_constant
+    constant, found = constant * has_constant, dict[str, Floats]()
+    for _ in range(_MOST_STEPS):
+        sums = GroupSums(frame.groups, partial(_sums, family, design, constant, not found))
+        run_pass(frame.table, frame.sample, [sums], "Fitting", CACHED_ROWS)
+        found |= sums.totals
+        start.failures.add(~((average > 0) & (average < family.highest)), partial(_flat, start))
+        if not (has_constant and design.offset_slots):
+            break
+        step = np.where(start.failures.failed, 0, found["score"] / found["curvature"])
+        if not (np.abs(step) > NEWTON_STEP).any():
+            break
+        constant = constant + np.clip(step, -_LONGEST_STEP, _LONGEST_STEP)
+    return NullModel(constant, *(found[name] for name in NullModel._fields[1:]))
+
+
+def _flat(start: Start, group: int) -> DataError:
+    name = start.problem.design.formula.response.label
+    return DataError(f"the response {name} is the same in all rows used")
+
+
+def _sums(
+    family: Family, design: Design, constant: Floats, is_first: bool, rows: UsedRows
+) -> tuple[Ints, dict[str, Floats]]:
+    segments, y = rows.segments, np.broadcast_to(design.response(rows), rows.size)
+    weights = np.ones(1) if rows.weights is None else rows.weights
+    linear = segments.spread(constant) + design.offset(rows)
+    by_row = {"loss": weights * family.loss(y, linear)}
+    if design.offset_slots:
+        _, score, curvature = family.derivatives(y, linear, expected=False)
+        by_row |= {"score": weights * score, "curvature": weights * curvature}
+    if is_first:
+        _require_in_range(family, design, rows, y)
+        by_row["shares"] = np.where((y > 0) & (y < family.highest), 1.0, 0.0)
+        by_row["least_loss"] = weights * family.least_loss(y)
+        by_row["saturated"] = family.saturated(y, weights)
+    return segments.ids, {
+        name: segments.sum(np.broadcast_to(own, rows.size)) for name, own in by_row.items()
+    }
+
+
+def _require_in_range(family: Family, design: Design, rows: UsedRows, y: Floats) -> None:
+    outside = (y < 0) | (y > family.highest)
+    if outside.any():
+        row, response = int(outside.argmax()), design.formula.response
+        hint = None
+        if y[row] > 0:
+            hint = f"Make 0 and 1 by a comparison, such as I({response.key} > 1). "
+            hint += "For counts, use --family poisson."
+        raise DataError(
+            f"the response {response.label} is {y[row]:g}, but --family {family.name} takes "
+            f"{family.takes}",
+            place=rows.place(row),
+            hint=hint,
+        )

@@ -1,0 +1,60 @@
+"""What is to be fitted: the input, the formulas and their options."""
+
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from regcli.estimate.required_columns import (
+    RequiredColumns,
+    column_names,
+    parse_option,
+    required_as_keys,
+    required_by_expression,
+    required_by_time,
+)
+from regcli.formula.syntax import Node
+from regcli.options import ModelOptions, ReadOptions
+
+if TYPE_CHECKING:
+    from regcli.estimate.restoring import Restored
+
+
+class Request(NamedTuple):
+    data: Collection[Any]  # paths, or one table in memory
+    formulas: Sequence[str]
+    reading: ReadOptions = ReadOptions()
+    options: ModelOptions = ModelOptions()
+    cells: bool = False  # the input's own columns will be written out
+    baseline: "Restored | None" = None  # its columns, levels and constants are kept
+    described: Sequence[str] = ()  # further columns, whose gaps cost no row
+    constant_pi: bool = False  # the input is known to have no column of that name
+
+    @property
+    def where(self) -> Node | None:
+        return parse_option(self.options.where, self.constant_pi)
+
+    @property
+    def weights(self) -> Node | None:
+        return parse_option(self.options.weights, self.constant_pi)
+
+    def required_beside_formulas(self) -> RequiredColumns:
+        """Those in which a gap costs a row its place. --where has rules of its own."""
+        keys = required_as_keys([*self.options.by, *self.options.cluster])
+        return keys | required_by_time(self.options) | required_by_expression(self.weights)
+
+    def required_otherwise(self) -> RequiredColumns:
+        """Those in which a gap costs no row its place."""
+        batch = required_as_keys(filter(None, [self.options.batch]))
+        return (
+            batch
+            | RequiredColumns(dict.fromkeys(self.described))
+            | required_by_expression(self.where)
+        )
+
+    def validated(self) -> "Request":
+        options = self.options
+        by, cluster = column_names(options.by), column_names(options.cluster)
+        single = (options.batch, options.time, options.panel)
+        batch, time, panel = (own and column_names([own])[0] for own in single)
+        options = options._replace(by=by, cluster=cluster, batch=batch, time=time, panel=panel)
+        options.validate()
+        return self._replace(options=options)
