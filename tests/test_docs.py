@@ -13,7 +13,7 @@ from support import CHOLESTEROL, ROOT, write
 from regcli.cli.main import COMMANDS
 from regcli.cli.main import regress as group
 from regcli.declaring import declared
-from regcli.options import Analyses, ModelOptions
+from regcli.options import Analyses, ModelOptions, TableColumns, TableStyle
 from regcli.results import glossary
 
 EXAMPLES = runpy.run_path(str(ROOT / "docs" / "examples.py"))
@@ -59,7 +59,8 @@ def test_the_glossary_is_in_the_manual():
     ):
         for name, meaning in entries.items():
             assert f"| `{name}` | {meaning} |" in MANUAL
-    for name in (own.name for own in declared(ModelOptions, Analyses) if not own.option.shell_only):
+    groups = (ModelOptions, Analyses, TableStyle, TableColumns)
+    for name in (own.name for own in declared(*groups) if not own.option.shell_only):
         assert f"`{name}`" in (ROOT / "docs" / "python.md").read_text("utf-8")
 
 

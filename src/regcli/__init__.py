@@ -6,15 +6,19 @@ from regcli.errors import DataError, RegressError, UsageError
 from regcli.version import __version__
 
 if TYPE_CHECKING:
-    from regcli.api import Model, Result, fit, load
+    from regcli.api import Checked, Description, Model, Result, check, describe, fit, load
 
 __all__ = [
+    "Checked",
     "DataError",
+    "Description",
     "Model",
     "RegressError",
     "Result",
     "UsageError",
     "__version__",
+    "check",
+    "describe",
     "fit",
     "load",
 ]
@@ -27,3 +31,7 @@ def __getattr__(name: str) -> Any:
     from importlib import import_module
 
     return getattr(import_module("regcli.api"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,10 +1,10 @@
 """How an option is declared, and how values from a shell, Python or a file are checked."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any, NamedTuple, TypeVar, get_args
 
-from regcli.errors import UsageError, listed
+from regcli.errors import UsageError, listed, nearest, quoted
 
 Texts = tuple[str, ...]  # a repeatable option
 Group = TypeVar("Group", bound=tuple[Any, ...])
@@ -25,6 +25,8 @@ class Option(NamedTuple):
     flag: str = ""  # if it is not the field's name
     shell_only: bool = False
     table: str = ""  # the table of results that CSV then shows
+    commas: bool = False  # its one value is a list, which Python may give as such
+    aliases: Mapping[str, str] = {}  # what other tools call some choices, for a hint
 
 
 class Declared(NamedTuple):
@@ -35,6 +37,8 @@ class Declared(NamedTuple):
 
     def checked(self, value: Any) -> Any:
         """As its group holds it. One text is a list of one, and a mapping is NAME=VALUE."""
+        if self.option.commas and isinstance(value, list | tuple):
+            value = ",".join(map(str, value)) or "none"
         if self.kind is tuple and isinstance(value, Mapping):
             value = [f"{name}={own}" for name, given in value.items() for own in _each(given)]
         if self.kind is tuple and isinstance(value, Iterable):
@@ -42,12 +46,24 @@ class Declared(NamedTuple):
         if not _is_of_kind(value, self.kind):
             raise UsageError(f"{self.flag} takes {_KIND_NAMES[self.kind]}")
         choices, within = self.option.choices, self.option.within
+        value = value.lower() if choices else value
         if choices and value not in choices:
-            raise UsageError(f"{self.flag} takes {listed(list(map(repr, choices)), last='or')}")
+            raise no_such_choice(self.flag, value, choices, self.option.aliases)
         if within and not within[0] <= value <= within[1]:
             wanted = f"a whole number from {within[0]} to {within[1]:,}"
             raise UsageError(f"{self.flag} takes {wanted}; got {value}")
         return self.kind(value)
+
+
+def no_such_choice(
+    flag: str, value: str, choices: Sequence[str], aliases: Mapping[str, str] = {}
+) -> UsageError:
+    near = [aliases.get(own, own) for own in nearest(value, [*choices, *aliases])]
+    every = listed(
+        list(map(repr, choices)) if len(choices[0]) == 1 else choices, len(choices), "or"
+    )
+    hint = f"Did you mean {flag} {near[0]}?" if near else None
+    return UsageError(f"{flag} takes {every}, not {quoted(value)}", hint=hint)
 
 
 def declared(*groups: type) -> list[Declared]:

@@ -1,8 +1,11 @@
 """Errors that say what went wrong, where, and how to mend it."""
 
 import os
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+_MOST_LISTED = 1200  # characters: 15 lines
 
 
 class Place(NamedTuple):
@@ -44,8 +47,11 @@ class Remedy(NamedTuple):
 
     when: str  # such as "If it marks a gap"
     options: Sequence[str]
+    keywords: Mapping[str, Any] = {}  # the same, in the Python API
 
     def __str__(self) -> str:
+        if self.keywords:
+            return f"{self.when}, add: {', '.join(f'{k}={v!r}' for k, v in self.keywords.items())}"
         return f"{self.when}, add: {' '.join(map(shell_word, self.options))}"
 
 
@@ -124,13 +130,26 @@ def counted(count: float, noun: str) -> str:
     return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
 
 
-def suggestion(name: str, known: Iterable[str], noun: str) -> str:
-    """A hint with the nearest known names, or else the first few of them."""
+def nearest(name: str, known: Iterable[str]) -> list[str]:
+    """Up to three, the likeliest first: those spelled alike, or else those that begin with it."""
     from difflib import get_close_matches
 
-    by_fold = {candidate.casefold(): candidate for candidate in known if candidate}
-    near = get_close_matches(name.casefold()[:200], by_fold, n=3)
-    if near:
-        return f"Did you mean {listed([quoted(by_fold[fold]) for fold in near], last='or')}?"
-    names = [quoted(candidate) for candidate in by_fold.values()]
-    return f"The {noun} are {listed(names, 12)}." if names else f"There are no {noun}."
+    by_fold, name = {own.casefold(): own for own in known if own}, name.casefold()[:200]
+    longer = [own for own in by_fold if len(name) > 2 and own.startswith(name)]
+    if name in by_fold:
+        return [by_fold[name]]
+    return [by_fold[fold] for fold in get_close_matches(name, by_fold, n=3) or longer[:3]]
+
+
+def suggestion(name: str, known: Iterable[str], noun: str) -> str:
+    """A hint with the nearest known names, or else all of them, if they fit on a screen."""
+    known = list(dict.fromkeys(filter(None, known)))
+    if near := nearest(name, known):
+        return f"Did you mean {listed(list(map(quoted, near)), last='or')}?"
+    return f"The {noun} are {names_listed(known)}." if known else f"There are no {noun}."
+
+
+def names_listed(names: Sequence[str]) -> str:
+    shown = list(map(quoted, names))
+    fitting = sum(length <= _MOST_LISTED for length in accumulate(len(own) + 2 for own in shown))
+    return listed(shown, max(fitting, 2))

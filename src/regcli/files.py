@@ -2,8 +2,9 @@
 
 import os
 import stat
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import BinaryIO
 
 from regcli.errors import DataError, UsageError
 
@@ -43,18 +44,24 @@ def require_writable(outputs: Iterable[str | None], inputs: Iterable[str]) -> No
 
 
 def write_atomically(path: str, content: bytes | Iterable[bytes]) -> None:
+    with atomic_file(path) as file:
+        file.writelines([content] if isinstance(content, bytes) else content)
+
+
+@contextmanager
+def atomic_file(path: str) -> Iterator[BinaryIO]:
     """A stream that is already open, a pipe or a device is written to, and never replaced."""
-    descriptor, chunks = open_descriptor(path), [content] if isinstance(content, bytes) else content
+    descriptor = open_descriptor(path)
     try:
         if descriptor is not None:
             with open(descriptor, "wb", closefd=False) as stream:
-                stream.writelines(chunks)
+                yield stream
         elif os.path.exists(path) and not os.path.isfile(path):
             with open(path, "wb") as device:
-                device.writelines(chunks)
+                yield device
         else:
             _require_not_read_only(path)
-            _replace(os.path.realpath(path), chunks)
+            yield from _replacing(os.path.realpath(path))
     except OSError as error:
         raise DataError(f"cannot write {path}: {error.strerror}") from error
 
@@ -83,14 +90,14 @@ def _require_not_read_only(path: str) -> None:
         raise DataError(f"cannot write {path}: it is read-only")
 
 
-def _replace(target: str, chunks: Iterable[bytes]) -> None:
+def _replacing(target: str) -> Iterator[BinaryIO]:
     draft = os.path.join(os.path.dirname(target), f".regress-{os.urandom(6).hex()}.tmp")
     _drafts.add(draft)
     try:
         with open(draft, "xb") as file:
             if os.path.exists(target):
                 os.chmod(draft, stat.S_IMODE(os.stat(target).st_mode))
-            file.writelines(chunks)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         os.replace(draft, target)

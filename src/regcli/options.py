@@ -5,14 +5,18 @@ Python API and the keys of a config file are all made from these fields.
 """
 
 import re
-from typing import Annotated, NamedTuple
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from itertools import cycle, product
+from typing import Annotated, Any, NamedTuple
 
 from regcli import limits
-from regcli.declaring import Option, Texts
-from regcli.errors import UsageError, listed
+from regcli.declaring import Option, Texts, no_such_choice, pick
+from regcli.errors import UsageError, listed, quoted
 
-STANDARD_ERRORS = ("classical", "hc0", "hc1", "hc2", "hc3", "hac")
+STANDARD_ERRORS = ("classical", "hc0", "hc1", "hc2", "hc3", "hac", "cluster")
 FAMILIES = ("logit", "probit", "poisson")
+_GOES_WITH = {"cluster": "cluster", "lags": "hac"}  # options, and their kinds of --se
 STATED_KINDS = ("number", "text", "date")
 PLOTS = ("fit", "residuals", "hist", "qq", "leverage", "coef", "effects", "added")
 LEAST_SQUARES_PLOTS = ("hist", "qq", "added")  # that mean nothing with --family
@@ -94,7 +98,12 @@ class ModelOptions(NamedTuple):
 
     family: Annotated[
         str | None,
-        Option("logit or probit for 0/1, poisson for counts.", "NAME", FAMILIES),
+        Option(
+            "logit or probit for 0/1, poisson for counts.",
+            "NAME",
+            FAMILIES,
+            aliases=dict.fromkeys(("binomial", "logistic"), "logit"),
+        ),
     ] = None
     where: Annotated[
         str | None, Option("Use only the rows where this holds: \"x > 0 & site != 'b'\".", "EXPR")
@@ -112,7 +121,12 @@ class ModelOptions(NamedTuple):
     ] = "drop"
     se: Annotated[
         str | None,
-        Option("classical (default), hc0, hc1, hc2, hc3 or hac.", "KIND", STANDARD_ERRORS),
+        Option(
+            "classical (default), hc0 to hc3, or hac. Repeat it for each column of a table.",
+            "KIND",
+            STANDARD_ERRORS,
+            aliases={"robust": "hc1", "white": "hc0", "iid": "classical", "newey": "hac"},
+        ),
     ] = None
     lags: Annotated[
         int | None, Option("For --se hac. Default: 4 (n/100)^(2/9).", "N", within=(0, limits.LAGS))
@@ -139,8 +153,11 @@ class ModelOptions(NamedTuple):
 
     def validate(self) -> None:
         _require_level(self.level)
-        if self.cluster and self.se:
-            raise UsageError("--se and --cluster each choose the standard errors; give one")
+        if self.cluster and self.se not in (None, "cluster"):
+            hint = f"To compare them, give --se {self.se} --se cluster."
+            raise UsageError("--se and --cluster each choose the standard errors", hint=hint)
+        if self.se == "cluster" and not self.cluster:
+            raise UsageError("--se cluster needs --cluster, with the column of the clusters")
         if len(self.cluster) > 2:
             raise UsageError("--cluster takes one or two columns")
         if self.panel and not self.time:
@@ -151,6 +168,81 @@ class ModelOptions(NamedTuple):
         for flag, names in (("--by", self.by), ("--cluster", self.cluster)):
             if len(set(names)) < len(names):
                 raise UsageError(f"{flag} names the same column twice")
+
+
+class TableColumns(NamedTuple):
+    """How several fits in one table go together."""
+
+    rows: Annotated[
+        str | None,
+        Option("own or common. Default: common for one response.", "WHICH", ("own", "common")),
+    ] = None
+
+
+def pick_columns(
+    formulas: Sequence[str], given: Mapping[str, Any]
+) -> list[tuple[str, ModelOptions]]:
+    """Each formula with its options. Only --se, and what goes with it, may differ among them."""
+    kinds = given.get("se") or [None]
+    kinds = list(kinds) if isinstance(kinds, list | tuple) else [kinds]
+    if len(kinds) == 1:
+        return list(product(formulas, [pick(ModelOptions, {**given, "se": kinds[0]})]))
+    if len(formulas) not in (1, len(kinds)):
+        raise UsageError(f"--se is given {len(kinds)} times, for {len(formulas)} formulas")
+    columns = []
+    for formula, kind in zip(cycle(formulas), kinds):
+        of_others = [name for name, own in _GOES_WITH.items() if own != kind and own in kinds]
+        own = {**given, "se": kind} | dict.fromkeys(of_others)
+        columns.append((formula, pick(ModelOptions, own)))
+    return columns
+
+
+class TableStyle(NamedTuple):
+    """How results are shown to people."""
+
+    label: Annotated[
+        Texts, Option("Show a column, level or term under this name; repeatable.", "NAME=TEXT")
+    ] = ()
+    keep: Annotated[Texts, Option("Show only these rows, in this order; repeatable.", "TERM")] = ()
+    drop: Annotated[Texts, Option("Leave out these rows; repeatable.", "TERM")] = ()
+    decimals: Annotated[
+        int | None, Option("Round to N decimals, in place of --digits.", "N", within=(0, 15))
+    ] = None
+    stars: Annotated[
+        str | None,
+        Option("Such as 0.1,0.05,0.01, or none. Default: 0.05,0.01,0.001.", "LEVELS", commas=True),
+    ] = None
+    stats: Annotated[
+        str | None,
+        Option("The figures below, such as nobs,r_squared, or none.", "KEYS", commas=True),
+    ] = None
+    title: Annotated[str | None, Option("Above the table.", "TEXT")] = None
+    side_by_side: Annotated[bool, Option("A paper's table, also of one fit or of groups.")] = False
+
+    @property
+    def star_levels(self) -> list[float]:
+        """The largest first, which earns one star."""
+        parts = (self.stars or "0.05,0.01,0.001").split(",")
+        with suppress(ValueError):
+            levels = sorted({float(part) for part in parts if self.stars != "none"}, reverse=True)
+            if len(levels) <= 4 and all(0 < level < 1 for level in levels):
+                return levels
+        raise UsageError(f"--stars takes p-values such as 0.1,0.05,0.01, or none; got {self.stars}")
+
+    @property
+    def figures(self) -> list[str] | None:
+        if self.stats is None:
+            return None
+        return [] if self.stats == "none" else [name.strip() for name in self.stats.split(",")]
+
+    @property
+    def asks_for_columns(self) -> bool:
+        return bool(self.side_by_side or self.stars or self.stats)
+
+    def validate(self) -> None:
+        for pair in (pair for pair in self.label if "=" not in pair[1:]):
+            raise UsageError(f"--label takes NAME=TEXT; got {quoted(pair)}")
+        _ = self.star_levels
 
 
 class Analyses(NamedTuple):
@@ -201,6 +293,13 @@ class Analyses(NamedTuple):
     notable: bool = False  # the most influential rows, in place of all
     plots: Texts = ()
     model: bool = False  # it will be saved, or predict
+
+    def for_report(self) -> "Analyses":
+        plots = tuple(dict.fromkeys([*PLOTS, *self.plots]))
+        return self._replace(diagnose=True, explain=True, plots=plots)
+
+    def for_table(self, style: TableStyle) -> "Analyses":
+        return self._replace(cv=self.cv or any(n.startswith("cv_") for n in style.figures or ()))
 
 
 class PredictOptions(NamedTuple):
@@ -270,13 +369,20 @@ class RunOptions(NamedTuple):
     jobs: Annotated[
         int | None, Option("Most threads to use. Default: one a core.", "N", within=(1, 10**6))
     ] = None
-    scheduler: Annotated[
-        str | None, Option("Run on this Dask cluster.", "ADDRESS", shell_only=True)
-    ] = None
+    scheduler: Annotated[str | None, Option("Run on this Dask cluster.", "ADDRESS")] = None
 
     def validate(self) -> None:
         if self.jobs is not None and self.scheduler:
             raise UsageError("--jobs sets local threads; with --scheduler the workers set theirs")
+
+
+def require_plot(kind: str, family: str | None) -> None:
+    if kind not in (*PLOTS, "all") and not kind.startswith("residuals:"):
+        aliases = {"scatter": "fit", "histogram": "hist", "cooks": "leverage", "qqplot": "qq"}
+        raise no_such_choice("--plot", kind, (*PLOTS, "residuals:COLUMN", "all"), aliases)
+    if family and kind in LEAST_SQUARES_PLOTS:
+        hint = "Try fit, residuals, leverage or effects."
+        raise UsageError(f"--plot {kind} is for least squares, not for --family", hint=hint)
 
 
 def _require_level(level: float) -> None:

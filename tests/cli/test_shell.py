@@ -111,6 +111,8 @@ def test_on_a_terminal(data):
     ("arguments", "spared"),
     [
         ("--help", {"numpy", "pyarrow", "rich"}),
+        (f"{CHOLESTEROL} chol~meds --se robust", {"numpy"}),
+        (f"{CHOLESTEROL} chol~meds --plot residual", {"numpy"}),
         (
             f"{CHOLESTEROL} chol~meds*breakfast",
             {"pandas", "scipy", "matplotlib", "uniplot", "rich"},
@@ -118,11 +120,12 @@ def test_on_a_terminal(data):
         (f"{CHOLESTEROL} chol~meds --residuals --format csv", {"pandas", "scipy"}),
         (f"{CHOLESTEROL} chol~meds|breakfast --json --diagnose", {"pandas", "scipy"}),
     ],
-    ids=["help", "fit", "csv", "effects"],
+    ids=["help", "choice", "plot", "fit", "csv", "effects"],
 )
 def test_a_small_run_loads_only_what_it_needs(arguments, spared):
     command = [sys.executable, "-X", "importtime", "-m", "regcli", *arguments.split()]
-    run = subprocess.run(command, capture_output=True, text=True, check=True)
+    run = subprocess.run(command, capture_output=True, text=True)
+    assert run.returncode == (2 if spared == {"numpy"} else 0)
     loaded = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
     assert "click" in loaded
     assert not spared & loaded

@@ -10,6 +10,7 @@ from regcli.accumulate.passes import run_pass
 from regcli.accumulate.sums import GroupSums
 from regcli.design.problem import Problem
 from regcli.design.rows import UsedRows
+from regcli.design.sample import Cause
 from regcli.design.slots import RESPONSE
 from regcli.estimate.fitting import Fit
 from regcli.formula.terms import Formula, term_label
@@ -42,7 +43,7 @@ def compare_neighbours(fits: Sequence[Fit]) -> ResultTable | None:
 def _test(small: Fit, large: Fit) -> FTest | None:
     """Names show most nesting. Where they do not, as for conc in C(conc), the columns do."""
     ours, theirs = small.design.formula, large.design.formula
-    if small.frame is not large.frame or _given(ours) != _given(theirs):
+    if not _share_rows(small, large) or _given(ours) != _given(theirs):
         return None
     if theirs.instruments:  # the second stage minimises nothing that could be compared
         return _by_wald(small, large)
@@ -61,12 +62,21 @@ def _test(small: Fit, large: Fit) -> FTest | None:
     return test._replace(df=test.df * nested)
 
 
+def _share_rows(small: Fit, large: Fit) -> bool:
+    """With --rows own they still do, if neither has lost any."""
+    lost = [
+        set(fit.frame.counts.lost) - {Cause("where"), Cause("zero-weight")}
+        for fit in (small, large)
+    ]
+    return small.frame.sample is large.frame.sample or not any(lost)
+
+
 def _given(formula: Formula) -> tuple[set[str], set[str], set[str]]:
     """What two formulas must share to be compared."""
     instrumented, instruments = (
         set(map(term_label, own)) for own in (formula.instrumented, formula.instruments)
     )
-    return {own.key for own in formula.offsets}, instrumented, instruments
+    return {own.key for own in (formula.response, *formula.offsets)}, instrumented, instruments
 
 
 def _overlap(small: Fit, large: Fit) -> Floats:

@@ -14,7 +14,7 @@ from regcli.numeric.tolerances import has_binary_variance
 from regcli.options import Analyses
 from regcli.results.records import Results
 from regcli.words.explanation import explain, explain_family
-from regcli.words.terms import Inside
+from regcli.words.fitted_terms import Inside
 
 _MOST_VARIABLES, _MOST_LEVELS = 6, 7
 

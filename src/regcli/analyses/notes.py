@@ -81,11 +81,11 @@ def _on_other_rows(fit: Fit) -> Iterator[Note]:
 
     foreign = set(required_by(frame.formulas).names) - set(required_by([formula]).names)
     costly = {str(name): rows for name, rows in _gaps(fit).items() if name in foreign}
-    if "singleton" in lost and any(own.effects != formula.effects for own in frame.formulas):
-        costly["singletons"] = lost["singleton"]
+    if any(own.effects != formula.effects for own in frame.formulas):
+        causes = {"singleton": "singletons", "no-variation": "levels without variation"}
+        costly |= {words: lost[kind] for kind, words in causes.items() if kind in lost}
     if costly:
-        causes = listed(list(costly))
-        message = f"Formulas with one response share rows, so this one also loses some to {causes}."
+        message = f"Formulas share their rows, so this one also loses some to {listed([*costly])}."
         yield Note.always("common-rows", np.sum(list(costly.values()), axis=0)[:-1] > 0, message)
 
 

@@ -1,6 +1,9 @@
 """The Python API, on the same commands as the shell. It never prints or exits."""
 
+from regcli.api.checks import Checked, check
+from regcli.api.description import Description, describe
+from regcli.api.fitting import fit
 from regcli.api.model import Model, load
-from regcli.api.result import Result, fit
+from regcli.api.result import Result
 
-__all__ = ["Model", "Result", "fit", "load"]
+__all__ = ["Checked", "Description", "Model", "Result", "check", "describe", "fit", "load"]

@@ -8,12 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from regcli.estimate.fitting import Fit
+from regcli.numeric.arrays import outer
 from regcli.results import glossary
-from regcli.results.records import RowStream
-
-
-def index_of(data: Any) -> pd.Index[Any] | None:
-    return data.index if isinstance(data, pd.DataFrame) else None
+from regcli.results.records import Report, RowStream
 
 
 def by_row(rows: RowStream, index: pd.Index[Any] | None) -> pd.DataFrame:
@@ -29,11 +27,45 @@ def by_row(rows: RowStream, index: pd.Index[Any] | None) -> pd.DataFrame:
     return frame
 
 
-def by_term(
-    rows: Sequence[tuple[dict[str, str], dict[str, Any]]], by: Sequence[str], columns: list[str]
+def of_table(report: Report, name: str, index: Sequence[str]) -> pd.DataFrame:
+    """One table of all fits. Its index begins with any formula and group, and has any `at`."""
+    rows: list[dict[tuple[bool, str], Any]] = []  # the keys of the index are marked
+    for number, model in enumerate(report.models):
+        tables = model.tables[name].records(slice(None)) if name in model.tables else []
+        for group, records in enumerate(tables):
+            whose = ({"model": number} if len(report.models) > 1 else {}) | model.group(group)
+            for record in () if model.failed[group] else records:
+                keys = [*whose.items(), *record.pop("at", {}).items()]
+                keys += [(own, record.pop(own)) for own in index]
+                rows.append(
+                    {(True, k): v for k, v in keys} | {(False, k): v for k, v in record.items()}
+                )
+    names = sorted(dict.fromkeys(key for row in rows for key in row), key=lambda key: not key[0])
+    leading, columns = ([name for is_key, name in names if is_key == own] for own in (True, False))
+    return of_rows([tuple(map(row.get, names)) for row in rows], leading or list(index), columns)
+
+
+def of_rows(
+    rows: Sequence[tuple[Any, ...]], keys: Sequence[str], columns: Sequence[str]
 ) -> pd.DataFrame:
-    keys = pd.DataFrame(
-        [(*group.values(), row["term"]) for group, row in rows], columns=[*by, "term"]
-    )
-    index = pd.MultiIndex.from_frame(keys) if by else pd.Index(keys["term"])
-    return pd.DataFrame([row for _, row in rows], index, columns, np.float64)
+    every = list(zip(*rows, strict=True)) or [()] * (len(keys) + len(columns))
+    index: pd.Index[Any] = pd.Index(every[0], name=keys[0])
+    if len(keys) > 1:
+        index = pd.MultiIndex.from_arrays(every[: len(keys)], names=list(keys))
+    figures = {
+        name: np.array(
+            own, object if name == "when" else bool if name in glossary.BOOLEANS else float
+        )
+        for name, own in zip(columns, every[len(keys) :], strict=True)
+    }
+    return pd.DataFrame(figures, index)
+
+
+def covariances(fit: Fit, index: pd.Index[Any]) -> pd.DataFrame:
+    """A dropped term's are empty."""
+    root, active = fit.covariance.roots()[0], fit.design.active & ~fit.failures.failed[:, None]
+    reported = fit.estimates.reported
+    matrices = np.where(outer(reported, reported), root @ root.swapaxes(1, 2), np.nan)
+    slots = np.flatnonzero(active.any(axis=0))
+    names = pd.Index([fit.design.coding.names[slot] for slot in slots], name="term")
+    return pd.DataFrame(matrices[active][:, slots], index, names)

@@ -2,26 +2,29 @@
 
 from __future__ import annotations
 
-import os
+from collections.abc import Mapping
 from contextlib import closing
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from regcli.api import frames
-from regcli.api.arguments import Path, executor_for, inputs_of, require_known
+from regcli.api.inputs import Path, data_of, executor_for, path_of
+from regcli.api.keywords import in_python, public, require_known
 from regcli.commands.predict import predict
 from regcli.commands.predict.cases import PredictRequest
 from regcli.declaring import pick
-from regcli.estimate.restoring import restore
-from regcli.options import PredictOptions, ReadOptions, RunOptions
+from regcli.estimate.restoring import Restored, restore
+from regcli.options import PredictOptions, ReadOptions
 from regcli.results import model_file
 from regcli.results.saved_model import SavedModel
 
 
+@public
 def load(path: Path) -> Model:
     """Read a model that `Result.save` or `regress --save` wrote."""
-    return Model(model_file.load(os.fspath(path)), os.fspath(path))
+    return Model(model_file.load(path_of(path)), path_of(path))
 
 
 class Model:
@@ -37,26 +40,38 @@ class Model:
     @property
     def coefficients(self) -> pd.DataFrame:
         rows = [
-            (fit.group, {"term": term, "estimate": estimate, "std_error": error})
+            (*fit.group.values(), *row)
             for fit in self._saved.fits
-            for term, estimate, error in zip(fit.terms, fit.estimates, fit.std_errors, strict=True)
+            for row in zip(fit.terms, fit.estimates, fit.std_errors, strict=True)
         ]
-        return frames.by_term(rows, self._saved.options.by, ["estimate", "std_error"])
+        return frames.of_rows(rows, [*self._saved.options.by, "term"], ["estimate", "std_error"])
 
+    @public
     def predict(self, data: Any, **options: Any) -> pd.DataFrame:
-        """Fitted values and intervals, a row for each row of the data.
+        """Fitted values and intervals, a row for each row of the data, or for a dict of one case.
 
         The options are those of `regress predict`, with underscores.
         """
-        require_known(options, PredictOptions, ReadOptions, RunOptions)
-        restored, inputs = restore(self._saved, self._path), inputs_of(data)
+        require_known(options, PredictOptions, ReadOptions, also=["jobs"])
+        is_one_case = isinstance(data, Mapping) and not any(map(np.ndim, data.values()))
+        inputs = data_of([data] if is_one_case else data)
         reading, wanted = pick(ReadOptions, options), pick(PredictOptions, options)
         with closing(executor_for(inputs, options)) as executor:
-            prediction = predict(PredictRequest(restored, inputs, reading, wanted), executor)
-            return frames.by_row(prediction.rows, frames.index_of(data))
+            request = PredictRequest(self.restored(), inputs.items, reading, wanted)
+            prediction = predict(request, executor)
+            frame = frames.by_row(prediction.rows, inputs.rows)
+        frame.attrs = {
+            "notes": list(map(in_python, prediction.notes)),
+            "out_of_sample": prediction.score,
+        }
+        return frame
 
+    @public
     def save(self, path: Path) -> None:
-        model_file.save(self._saved, os.fspath(path))
+        model_file.save(self._saved, path_of(path))
+
+    def restored(self) -> Restored:
+        return restore(self._saved, self._path)
 
     def __repr__(self) -> str:
         return f"<regcli.Model {self.formula!r}>"

@@ -9,6 +9,7 @@ import click
 
 from regcli.cli import options as shared
 from regcli.cli import output
+from regcli.cli.arguments import files_and_formulas
 from regcli.cli.completion import complete_arguments
 from regcli.declaring import pick
 from regcli.errors import RegressError, UsageError
@@ -19,7 +20,17 @@ if TYPE_CHECKING:
     from regcli.commands.check.request import Check
     from regcli.results.records import CheckResult
 
-_BESIDE_CONFIG = ("config", "junit", "style", "as_json", "verbatim", "quiet", "jobs", "scheduler")
+_BESIDE_CONFIG = (
+    "config",
+    "junit",
+    "output",
+    "form",
+    "as_json",
+    "verbatim",
+    "quiet",
+    "jobs",
+    "scheduler",
+)
 
 
 @click.command(
@@ -48,7 +59,7 @@ _BESIDE_CONFIG = ("config", "junit", "style", "as_json", "verbatim", "quiet", "j
     shared.flag("-q --quiet", "", "Show only what fails."),
     shared.flag("--junit", "FILE", "Also write JUnit XML."),
 )
-@shared.MODEL
+@shared.section("Model", *shared.NAMED_COLUMNS, *shared.flags_of(ModelOptions))
 @shared.READING
 @shared.RUNNING
 def command(arguments: Sequence[str], **given: Any) -> int:
@@ -56,7 +67,7 @@ def command(arguments: Sequence[str], **given: Any) -> int:
     from regcli.commands.check.request import Check
     from regcli.render.formats.junit import junit_xml
 
-    style = shared.output_style(given)
+    form = shared.output_form(given)
     try:
         checks = _checks(arguments, given)
     except UsageError as error:
@@ -69,7 +80,7 @@ def command(arguments: Sequence[str], **given: Any) -> int:
                 write_atomically(given["junit"], junit_xml([broken]))
         raise
     read = [path for check in checks for path in (*(check.files or "-"), check.conditions.baseline)]
-    written = [given["junit"], *(check.conditions.bad_rows for check in checks)]
+    written = [given["junit"], given["output"], *(check.conditions.bad_rows for check in checks)]
     require_writable(written, filter(None, [*read, given["config"]]))
     results = []
     for check in checks:
@@ -80,9 +91,10 @@ def command(arguments: Sequence[str], **given: Any) -> int:
             results.append(check.failure(error))
     if given["junit"]:
         write_atomically(given["junit"], junit_xml(results))
-    with suppress(output.ClosedPipeError):  # the status must survive `| head`
-        if given["config"] or style != "table" or results[0].error is None:
-            _show(results, style, given)
+    # The status must survive `| head`.
+    with suppress(output.ClosedPipeError), output.redirected(given["output"]):
+        if given["config"] or given["output"] or form != "table" or results[0].error is None:
+            _show(results, form, given)
     return max(result.error_status or int(not result.passed) for result in results)
 
 
@@ -124,7 +136,7 @@ def _checks(arguments: Sequence[str], given: Mapping[str, Any]) -> list["Check"]
         if arguments:
             raise UsageError("with --config, the files and formulas belong in the config file")
         return read_checks(given["config"])
-    files, formulas = shared.files_and_formulas(arguments, given)
+    files, formulas = files_and_formulas(arguments, given, loose=not given["baseline"])
     if len(formulas) > 1:
         raise UsageError("a check takes one formula", hint="--config runs several checks.")
     formula = next(iter(formulas), None)
@@ -134,19 +146,19 @@ def _checks(arguments: Sequence[str], given: Mapping[str, Any]) -> list["Check"]
     return [check]
 
 
-def _show(results: Sequence["CheckResult"], style: str, given: Mapping[str, Any]) -> None:
+def _show(results: Sequence["CheckResult"], form: str, given: Mapping[str, Any]) -> None:
     from regcli.render.documents import checks
 
     quiet = given["quiet"]
-    if style != "table" and not quiet:
+    if form != "table" and not quiet:
         output.tell([note["message"] for result in results for note in result.notes])
-    if style == "json":
+    if form == "json":
         from regcli.render.formats.json_format import record_json
 
         output.write(record_json(checks.checks_record(results, quiet)))
-    elif style == "csv":
+    elif form == "csv":
         from regcli.render.formats.csv_format import records_csv
 
         output.write(records_csv(checks.checks_rows(results, quiet), given["verbatim"]))
-    elif document := checks.checks_document(results, style != "table", quiet):
-        output.write_document(document, style, wrapped=output.screen().bounded)
+    elif document := checks.checks_document(results, form != "table", quiet):
+        output.write_document(document, form, wrapped=output.screen().bounded)

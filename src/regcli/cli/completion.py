@@ -86,12 +86,11 @@ def _columns(ctx: click.Context) -> list[str]:
         return []
     from regcli.declaring import pick
     from regcli.options import ReadOptions
-    from regcli.sources.opening import Inputs
+    from regcli.sources.opening import column_names_of
 
     try:
-        with Inputs(files[:1], (), pick(ReadOptions, ctx.params), False) as inputs:
-            names = inputs.first.header.names
+        names = column_names_of(files[0], pick(ReadOptions, ctx.params))
     except RegressError:
         return []
     # The shell's own script shows our answer as it is.
-    return [name for name in names if name and name.isprintable()]
+    return [name for name in names if name.isprintable()]

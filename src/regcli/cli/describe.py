@@ -1,18 +1,23 @@
 """`regress describe FILE [COLUMN...]`."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import takewhile
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from regcli.cli import options as shared
 from regcli.cli import output
+from regcli.cli.arguments import expanded
 from regcli.cli.completion import complete_arguments
 from regcli.declaring import pick
+from regcli.files import require_writable
 from regcli.options import ReadOptions, RunOptions
 from regcli.words.numbers import DIGITS
+
+if TYPE_CHECKING:
+    from regcli.results.records import Record
 
 
 @click.command(
@@ -28,23 +33,30 @@ from regcli.words.numbers import DIGITS
 def command(arguments: Sequence[str], **given: Any) -> None:
     """How a file is understood, what each column holds, and how the columns correlate."""
     from regcli.commands.describe import describe
-    from regcli.render.documents.description import description_document, description_rows
 
-    style = shared.output_style(given)
+    form = shared.output_form(given)
     files = [*arguments[:1], *takewhile(os.path.isfile, arguments[1:])]
-    files, columns = shared.expanded(files), arguments[len(files) :]
+    files, columns = expanded(files), arguments[len(files) :]
+    require_writable([given["output"]], files or ["-"])
     with output.working(pick(RunOptions, given)) as executor:
         record = describe(files, columns, pick(ReadOptions, given), executor)
-    if style != "table":
+    with output.redirected(given["output"]):
+        _show(record, form, given)
+
+
+def _show(record: "Record", form: str, given: Mapping[str, Any]) -> None:
+    from regcli.render.documents.description import description_document, description_rows
+
+    if form != "table":
         output.tell([note["message"] for note in record["notes"]])
-    if style == "json":
+    if form == "json":
         from regcli.render.formats.json_format import record_json
 
         output.write(record_json(record))
-    elif style == "csv":
+    elif form == "csv":
         from regcli.render.formats.csv_format import records_csv
 
         output.write(records_csv(description_rows(record), given["verbatim"]))
     else:
-        shown = record if style == "table" else record | {"notes": []}
-        output.write_document(description_document(shown, given["digits"] or DIGITS), style)
+        shown = record if form == "table" else record | {"notes": []}
+        output.write_document(description_document(shown, given["digits"] or DIGITS), form)

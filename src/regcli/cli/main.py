@@ -8,11 +8,29 @@ from typing import Any
 import click
 
 from regcli.cli import output
-from regcli.errors import DataError, RegressError
+from regcli.errors import DataError, RegressError, UsageError
 from regcli.version import __version__
 
 COMMANDS = ("fit", "predict", "check", "describe")
 _INTERRUPTED = 130
+_FIRST_SCREEN = """\
+regress: linear regression from a CSV, Excel, Parquet or Stata file, or a pipe.
+
+Usage: regress FILE "RESPONSE ~ PREDICTORS" [OPTIONS]
+
+Examples:
+  regress data.csv "Weight ~ Height"                     fit a line
+  regress data.csv "Weight ~ Height" --plot --explain    see it, and read it
+  regress data.csv "y ~ x + x^2 + group" --diagnose      check the assumptions
+  regress data.csv "bought ~ price" --family logit       model a yes or no
+  regress data.csv "y ~ x" "y ~ x + z" -o table.docx     make a paper's table
+
+Where to go next:
+  regress data.csv          the file's columns, and a command to try
+  regress describe FILE     what each column holds
+  regress predict --help    apply a saved model to new rows
+  regress check --help      fail a pipeline when the data goes wrong
+  regress --help            every option, the common ones first"""
 
 
 class _Commands(click.Group):
@@ -25,6 +43,13 @@ class _Commands(click.Group):
         return import_module(f"regcli.cli.{cmd_name}").command if cmd_name in COMMANDS else None
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta["typed"] = list(args)
+        if args[:1] == ["help"] and len(args) > 1 and not os.path.exists("help"):
+            args = [*(own for own in args[1:2] if own in COMMANDS), "--help"]
+        if args in ([], ["-h"], ["help"]) and not ctx.resilient_parsing:
+            with output.writing() if args else suppress(OSError):
+                click.echo(_FIRST_SCREEN, err=not args)
+            ctx.exit(0 if args else UsageError.exit_status)
         named = args[0] in (*COMMANDS, "--version") if args else ctx.resilient_parsing
         with output.writing():  # --version prints from here
             return super().parse_args(ctx, args if named else ["fit", *args])

@@ -9,18 +9,30 @@ import click
 from regcli.cli import output
 from regcli.cli.completion import complete_columns
 from regcli.declaring import Declared, declared
-from regcli.errors import UsageError
-from regcli.options import ModelOptions, ReadOptions, RunOptions
-from regcli.words.numbers import DIGITS
+from regcli.declaring import Option as Declaration
+from regcli.errors import UsageError, listed
+from regcli.options import ReadOptions, RunOptions
+from regcli.words.numbers import DIGITS, MOST_DIGITS
 
-FORMATS = ("table", "json", "csv", "markdown", "latex")
+FORMATS = ("table", "json", "csv", "markdown", "latex", "html")
+_BY_EXTENSION = {
+    **{name: name for name in ("json", "csv", "html", "docx")},
+    "txt": "table",
+    "md": "markdown",
+    "tex": "latex",
+    "htm": "html",
+}
+_NOT_WRITTEN = ("doc", "xls", "xlsx", "pdf", "png", "svg")
 _ELSEWHERE = {
     "--robust": "Use --se hc1, which is Stata's robust, or --se hc3.",
     "--predict": "Use --at x=5. For a file, fit with --save, and then use `regress predict`.",
+    "--logit": "Use --family logit.",
+    "--fe": 'Fixed effects go in the formula: "y ~ x | firm".',
     **dict.fromkeys(
         ("--assert", "--baseline", "--fail-on", "--config"), "It belongs to `regress check`."
     ),
 }
+DASHES = "\u2010\u2011\u2012\u2013\u2014\u2212"  # that slides and word processors make of - and --
 Decorator = Callable[[Any], Any]
 
 
@@ -29,9 +41,18 @@ class Option(click.Option):
 
 
 class Command(click.Command):
-    def __init__(self, *args: Any, examples: Sequence[str], usage: str, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self.examples, self.usage = examples, usage
+    """The `common` options come first in its help."""
+
+    def __init__(
+        self,
+        *args: Any,
+        examples: Sequence[str],
+        usage: str,
+        common: Sequence[str] = (),
+        **more: Any,
+    ) -> None:
+        super().__init__(*args, **more)
+        self.examples, self.usage, self.common = examples, usage, common
 
     def format_usage(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         formatter.write(f"Usage: {self.usage}\n")
@@ -40,9 +61,11 @@ class Command(click.Command):
         with formatter.section("Examples"):
             formatter.write("".join(f"  {example}\n" for example in self.examples))
         sections: dict[str, list[tuple[str, str]]] = {}
-        for parameter in self.get_params(ctx):
-            if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
-                sections.setdefault(getattr(parameter, "section", "Running"), []).append(record)
+        places = {name: place for place, name in enumerate(self.common)}
+        for own in sorted(self.get_params(ctx), key=lambda p: places.get(p.opts[-1], len(places))):
+            if isinstance(own, click.Option) and (record := own.get_help_record(ctx)):
+                title = "Common" if own.opts[-1] in places else getattr(own, "section", "Running")
+                sections.setdefault(title, []).append(record)
         for title, records in sections.items():
             with formatter.section(title):
                 formatter.write_dl(records, col_max=22)
@@ -50,6 +73,12 @@ class Command(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """click would keep the last of two values in silence, as with two --where."""
         seen = [arg.partition("=")[0] for arg in args]
+        if not ctx.resilient_parsing and any(arg[:1] in DASHES for arg in args if arg):
+            from regcli.cli.slips import refuse_dashes
+
+            refuse_dashes(
+                args, ctx.meta["typed"], [flag for own in self.get_params(ctx) for flag in own.opts]
+            )
         for parameter in () if ctx.resilient_parsing else self.params:
             single = isinstance(parameter, click.Option) and not (
                 parameter.multiple or parameter.is_flag
@@ -86,25 +115,38 @@ def flag(flags: str, metavar: str, text: str, **settings: Any) -> Decorator:
     return click.option(*flags.split(), cls=Option, help=text, **settings)
 
 
-def flags_of(group: type, without: Collection[str] = ()) -> list[Decorator]:
+def flags_of(
+    group: type, without: Collection[str] = (), repeatable: Collection[str] = ()
+) -> list[Decorator]:
     """The options that `regcli.options` declares for a group."""
     return [
-        flag(f"{own.flag} {own.name}", own.option.metavar, own.option.help, **_settings(own))
+        flag(f"{own.flag} {own.name}", own.option.metavar, own.option.help, **settings)
         for own in declared(group)
         if own.name not in without
+        for settings in [_settings(own) | ({"multiple": True} if own.name in repeatable else {})]
     ]
+
+
+class _Choice(click.Choice[str]):
+    """A wrong one gets our own error, with a suggestion."""
+
+    def __init__(self, declared: Declared) -> None:
+        super().__init__(declared.option.choices, case_sensitive=False)
+        self._declared = declared
+
+    def convert(self, value: Any, param: Any, ctx: click.Context | None) -> Any:
+        return value if ctx and ctx.resilient_parsing else self._declared.checked(value)
 
 
 def _settings(own: Declared) -> dict[str, Any]:
     if own.option.choices:
-        return {"type": click.Choice(own.option.choices, case_sensitive=False)}
+        return {"type": _Choice(own)}
     if own.kind is tuple:
         return {"multiple": True}
     return {"type": own.kind} if own.kind in (int, float) else {}
 
 
-MODEL = section(
-    "Model",
+NAMED_COLUMNS = (
     flag("-y --response", "COLUMN", "The response, in place of a formula."),
     flag(
         "-x --predictor",
@@ -113,73 +155,46 @@ MODEL = section(
         multiple=True,
     ),
     flag("--no-intercept", "", "With -y: fit through the origin."),
-    *flags_of(ModelOptions),
 )
+_FORMAT = Declared("form", "--format", str, Declaration("", "", FORMATS, aliases=_BY_EXTENSION))
 FORMAT = (
-    flag(
-        "--format style",
-        "FORMAT",
-        "table, json, csv, markdown or latex.",
-        type=click.Choice(FORMATS),
-    ),
+    flag("--format form", "FORMAT", f"{listed(FORMATS, last='or')}.", type=_Choice(_FORMAT)),
+    flag("-o --output", "FILE", "Write it there, as its extension says; .docx is Word."),
     flag("--json as_json", "", "Short for --format json."),
     flag("--verbatim", "", "In CSV, leave text that a spreadsheet would run as it is."),
 )
 ROUNDING = flag(
-    "--digits", "N", f"Significant digits in tables. Default: {DIGITS}.", type=click.IntRange(1, 17)
+    "--digits",
+    "N",
+    f"Significant digits in tables. Default: {DIGITS}.",
+    type=click.IntRange(1, MOST_DIGITS),
 )
 READING = section("Reading", *flags_of(ReadOptions))
 RUNNING = section("Running", *flags_of(RunOptions))
 RUNNING_LOCALLY = section("Running", *flags_of(RunOptions, without=["scheduler"]))
 
 
-def output_style(given: Mapping[str, Any], default: str = "table") -> str:
-    if given["as_json"] and given["style"] not in (None, "json"):
-        raise UsageError(f"--json and --format {given['style']} ask for different things")
-    style: str = "json" if given["as_json"] else given["style"] or default
-    if given.get("digits") and style in ("json", "csv"):
-        raise UsageError(f"--digits has no meaning for {style.upper()}, which is never rounded")
-    if given["verbatim"] and style != "csv":
+def output_form(given: Mapping[str, Any], default: str = "table") -> str:
+    """The format, by --format, --json or the extension of --output."""
+    path = given["output"]
+    extension = os.path.splitext(path or "")[1][1:].lower()
+    ways = {
+        f"--format {given['form']}": given["form"],
+        "--json": "json" if given["as_json"] else None,
+    }
+    ways = {way: own for way, own in (ways | {path: _BY_EXTENSION.get(extension)}).items() if own}
+    if len(set(ways.values())) > 1:
+        raise UsageError(f"{listed(list(ways))} ask for different formats")
+    if path is not None and (extension in _NOT_WRITTEN or not ways):
+        known = listed([f".{own}" for own in _BY_EXTENSION], len(_BY_EXTENSION), "or")
+        hint = "Plots go to --plot-file. For a name without one of these, add --format."
+        raise UsageError(f"--output takes a name that ends in {known}", hint=hint)
+    form: str = next(iter(ways.values()), default)
+    if given.get("digits") and form in ("json", "csv"):
+        raise UsageError(f"--digits has no meaning for {form.upper()}, which is never rounded")
+    if given["verbatim"] and form != "csv":
         raise UsageError("--verbatim has a meaning only with --format csv")
-    return style
-
-
-def files_and_formulas(
-    arguments: Sequence[str], given: Mapping[str, Any]
-) -> tuple[list[str], list[str]]:
-    """An argument that holds ~ and is no existing path is a formula."""
-    is_formula = ["~" in own and not _is_path(own) for own in arguments]
-    formulas = [argument for argument, own in zip(arguments, is_formula, strict=True) if own]
-    files = [argument for argument, own in zip(arguments, is_formula, strict=True) if not own]
-    if given["response"] is None and (given["predictor"] or given["no_intercept"]):
-        raise UsageError("-x and --no-intercept go with -y", hint="In a formula, write y ~ 0 + x.")
-    if given["response"] is not None and formulas:
-        raise UsageError("give a formula or -y, not both")
-    if given["response"] is not None:
-        from regcli.formula.terms import formula_from_flags
-
-        formulas = [
-            formula_from_flags(given["response"], given["predictor"], not given["no_intercept"])
-        ]
-    return expanded(files), formulas
-
-
-def _is_path(argument: str) -> bool:
-    in_home = argument.startswith(("~/", "~\\"))
-    return os.path.exists(expanded([argument])[0] if in_home else argument)
-
-
-def expanded(patterns: Sequence[str]) -> list[str]:
-    """As a shell would, for those that leave it to the program. No match stays as it is."""
-    files = []
-    for pattern in patterns:
-        matches = []
-        if not os.path.exists(pattern) and (pattern.startswith("~") or set("*?[") & set(pattern)):
-            from glob import glob
-
-            matches = sorted(glob(os.path.expanduser(pattern)))
-        files += matches or [pattern]
-    return files
+    return form
 
 
 def refuse(given: Mapping[str, Any], names: Sequence[str], reason: str) -> None:

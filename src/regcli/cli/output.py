@@ -1,17 +1,19 @@
 """Standard output and standard error."""
 
+import io
 import locale
 import os
+import re
 import stat
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, redirect_stdout, suppress
 from typing import TYPE_CHECKING, Any, TextIO
 
 import click
 
-from regcli.errors import DataError, RegressError
+from regcli.errors import DataError, RegressError, UsageError
 from regcli.render.documents.document import Document, visible
 
 if TYPE_CHECKING:
@@ -21,6 +23,8 @@ if TYPE_CHECKING:
     from regcli.results.records import RowStream
 
 _PATIENCE_SECONDS = 1.0
+_NARROWEST = 30
+_KEPT_WHOLE = r"""(?:--[a-z-]+ )?(?:(?<!\w)'[^']*'|"[^"]*"|`[^`]*`)|--[a-z-]+ \S+"""  # on a line
 
 
 class ClosedPipeError(Exception):
@@ -30,14 +34,8 @@ class ClosedPipeError(Exception):
 def screen() -> "Screen":
     from regcli.render.formats.terminal import Screen
 
-    terminal, columns = _is_terminal(sys.stdout), os.environ.get("COLUMNS", "")
-    width = int(columns) if columns.isdecimal() else 0
-    if terminal and not width:
-        with suppress(OSError):
-            width = os.get_terminal_size(sys.stdout.fileno()).columns
-    return Screen(
-        max(width or 80, 30), _has_unicode(sys.stdout), _has_colour(sys.stdout), bool(width)
-    )
+    width = _width(sys.stdout)
+    return Screen(width or 80, _has_unicode(sys.stdout), _has_colour(sys.stdout), bool(width))
 
 
 def on_terminal() -> bool:
@@ -58,27 +56,51 @@ def write_text(text: str) -> None:
     _write(text.encode(getattr(sys.stdout, "encoding", "utf-8"), "backslashreplace"))
 
 
-def write_document(document: Document, style: str, wrapped: bool = True) -> None:
-    if style == "table":
+def write_document(document: Document, form: str, wrapped: bool = True) -> None:
+    if form == "table":
         from regcli.render.formats import terminal
 
         write_text(terminal.render(document, screen()._replace(wrapped=wrapped)))
     else:
-        from regcli.render.formats import latex, markdown
+        from regcli.render.formats import document_bytes
 
-        _write((markdown if style == "markdown" else latex).render(document).encode())
+        _write(document_bytes(document, form))
 
 
-def write_rows(rows: "RowStream", style: str, digits: int) -> None:
-    """Below a document."""
+def write_with_rows(document: Document, rows: "RowStream", form: str, digits: int) -> None:
+    """Many rows are streamed below the document."""
     from regcli.render.documents.sections import rows_grid
     from regcli.render.formats.row_tables import MOST_LAID_OUT, row_records, stream_table
 
-    _write(b"\n")
-    if 0 < rows.size <= MOST_LAID_OUT:
-        write_document([rows_grid(row_records(rows), digits)], style)
+    if rows.size <= MOST_LAID_OUT:
+        grids = [rows_grid(row_records(rows), digits)] if rows.size else []
+        write_document([*document, *grids], form)
+    elif form in ("html", "docx"):
+        message = f"{rows.size:,} rows are too many for {form}; the limit is {MOST_LAID_OUT:,}"
+        raise UsageError(message, hint="Write them as CSV.")
     else:
-        write(stream_table(rows, style, digits))
+        write_document(document, form)
+        _write(b"\n")
+        write(stream_table(rows, form, digits))
+
+
+@contextmanager
+def redirected(path: str | None) -> Iterator[None]:
+    """What would be printed goes to a file, whole or not at all."""
+    if path is None:
+        yield
+        return
+    from regcli.files import atomic_file
+
+    with atomic_file(path) as file, redirect_stdout(_File(file, "utf-8")) as stream:
+        try:
+            yield
+        finally:
+            stream.detach()
+
+
+class _File(io.TextIOWrapper):
+    """It never gets colours."""
 
 
 def flush() -> None:
@@ -88,17 +110,42 @@ def flush() -> None:
 
 def tell(messages: Sequence[str], label: str = "note") -> None:
     for message in messages:
-        _say(label, "yellow", [message])
+        _say(label, "yellow", _wrapped(message, label))
 
 
 def report_error(error: RegressError) -> int:
-    lines = [error.headline]
+    """Commands and options stay on one line, to be pasted."""
+    lines = _wrapped(error.headline, "error")
     if error.span:
-        lines += [
-            "    " + line for line in error.span._replace(text=_one_line(error.span.text)).pointer()
-        ]
-    _say("error", "red", lines + error.advice)
+        pointer = error.span._replace(text=_one_line(error.span.text)).pointer()
+        lines += ["    " + line for line in pointer]
+    for line in (error.guidance or "").splitlines():
+        lines += [line] if line.startswith(" ") else _wrapped(line)
+    _say("error", "red", [*lines, *map(str, error.remedies)])
     return error.exit_status
+
+
+def _wrapped(text: str, label: str = "") -> list[str]:
+    """Between words, where a terminal would break inside one. A log keeps whole lines."""
+    if not (_is_terminal(sys.stderr) and (width := _width(sys.stderr))):
+        return [text]
+    import textwrap
+
+    opening = f"regress: {label}: " if label else ""
+    glued = re.sub(_KEPT_WHOLE, lambda match: match[0].replace(" ", "\0"), visible(text))
+    lines = textwrap.wrap(opening + glued, width, break_long_words=False, break_on_hyphens=False)
+    return "\n".join(lines).replace("\0", " ").removeprefix(opening.rstrip()).lstrip().split("\n")
+
+
+def _width(stream: TextIO) -> int:
+    """Zero if it is unknown."""
+    columns = os.environ.get("COLUMNS", "")
+    if columns.isdecimal() and int(columns):
+        return max(int(columns), _NARROWEST)
+    with suppress(OSError):
+        if _is_terminal(stream) and (width := os.get_terminal_size(stream.fileno()).columns):
+            return max(width, _NARROWEST)
+    return 0
 
 
 @contextmanager
@@ -210,7 +257,9 @@ def _is_terminal(stream: TextIO | None) -> bool:
 
 
 def _has_colour(stream: TextIO) -> bool:
-    wanted = _is_terminal(stream) or bool(os.environ.get("FORCE_COLOR"))
+    wanted = _is_terminal(stream) or bool(
+        os.environ.get("FORCE_COLOR") and type(stream) is not _File
+    )
     return wanted and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
 

@@ -7,8 +7,10 @@ import click
 
 from regcli.cli import options as shared
 from regcli.cli import output
+from regcli.cli.arguments import expanded
 from regcli.declaring import pick
 from regcli.errors import RegressError, UsageError, counted, quoted
+from regcli.files import require_writable
 from regcli.options import PredictOptions, ReadOptions, RunOptions
 from regcli.words.numbers import DIGITS, number
 
@@ -49,9 +51,9 @@ def command(model: str, files: Sequence[str], **given: Any) -> None:
     from regcli.sources.formats import LAYOUT_OPTIONS
 
     for_people = output.on_terminal() or given["at"] or given["digits"]
-    style = shared.output_style(given, "table" if for_people else "csv")
+    form = shared.output_form(given, "table" if for_people else "csv")
     restored = restore(model_file.load(model), model)
-    reading, data = pick(ReadOptions, given), list[Any](shared.expanded(files))
+    reading, data = pick(ReadOptions, given), list[Any](expanded(files))
     options = pick(PredictOptions, given)
     if given["at"]:
         if files:
@@ -59,7 +61,8 @@ def command(model: str, files: Sequence[str], **given: Any) -> None:
         shared.refuse(given, LAYOUT_OPTIONS, "does not go with --at")
         data = [one_case(restored, _case(given["at"]), options)]
         reading = reading._replace(decimal=reading.decimal or ".")
-    request = PredictRequest(restored, data, reading, options, cells=style == "csv")
+    require_writable([given["output"]], [model, *(expanded(files) or ["-"])])
+    request = PredictRequest(restored, data, reading, options, cells=form == "csv")
     with output.working(pick(RunOptions, given)) as executor:
         try:
             prediction = predict(request, executor)
@@ -67,7 +70,8 @@ def command(model: str, files: Sequence[str], **given: Any) -> None:
             if given["at"] and error.place:
                 error.place = error.place._replace(line=None)
             raise
-        _show(prediction, given, style)
+        with output.redirected(given["output"]):
+            _show(prediction, given, form)
     if score := prediction.score:
         output.flush()
         figures = f"RMSE {number(score['rmse'], 6)}, R² {number(score['r_squared'], 6)}"
@@ -84,26 +88,26 @@ def _case(pairs: Sequence[str]) -> dict[str, str]:
     return case
 
 
-def _show(prediction: "Prediction", given: Mapping[str, Any], style: str) -> None:
+def _show(prediction: "Prediction", given: Mapping[str, Any], form: str) -> None:
     from regcli.render.documents import predictions
     from regcli.render.formats import csv_format, json_format
     from regcli.results.glossary import SCHEMA
 
-    output.tell(prediction.notes if style != "table" else [])
-    if style == "json":
+    output.tell(prediction.notes if form != "table" else [])
+    if form == "json":
         heading = {"schema": SCHEMA, **prediction.heading, "out_of_sample": prediction.score}
         output.write(json_format.record_json(heading, "predictions", prediction.rows))
-    elif style == "csv":
+    elif form == "csv":
         output.write(csv_format.stream_csv(prediction.rows, given["verbatim"]))
     else:
-        digits, notes = given["digits"] or DIGITS, prediction.notes if style == "table" else []
+        digits, notes = given["digits"] or DIGITS, prediction.notes if form == "table" else []
         if given["at"]:
             output.write_document(
                 predictions.one_case(
                     prediction.heading, prediction.rows, given["at"], notes, digits
                 ),
-                style,
+                form,
             )
         else:
-            output.write_document(predictions.preamble(prediction.heading, notes), style)
-            output.write_rows(prediction.rows, style, digits)
+            preamble = predictions.preamble(prediction.heading, notes)
+            output.write_with_rows(preamble, prediction.rows, form, digits)

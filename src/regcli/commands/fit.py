@@ -9,7 +9,7 @@ import numpy as np
 from regcli.analyses.analysis import Analysis
 from regcli.analyses.registry import analyses_for, hidden_keys
 from regcli.errors import UsageError
-from regcli.estimate.fitting import Fit, fit_formula
+from regcli.estimate.fitting import Fit, Needs, fit_formula, gather_again
 from regcli.estimate.loading import load
 from regcli.estimate.model_frame import model_frames
 from regcli.estimate.request import Request
@@ -17,13 +17,12 @@ from regcli.estimate.required_columns import column_names
 from regcli.execute.executor import Executor
 from regcli.formula.parser import parse_expression
 from regcli.formula.terms import Formula
-from regcli.options import Analyses
+from regcli.options import Analyses, TableStyle
 from regcli.results.records import Chart, Report, Results
 from regcli.sources.table import Table
 
 if TYPE_CHECKING:
     from regcli.results.saved_model import SavedModel
-
 
 _STATED = ("family", "weights", "where", "time", "panel")  # the options that results repeat
 
@@ -37,6 +36,13 @@ class Outcome(NamedTuple):
         models = [model._replace(hidden=hidden_keys(analyses)) for model in self.report.models]
         return self.report._replace(models=models)
 
+    def styled(self, style: TableStyle) -> "Outcome":
+        if not (style.label or style.keep or style.drop or style.stats):
+            return self
+        from regcli.commands.styling import styled
+
+        return self._replace(report=styled(self.report, self.fits, style))
+
     @np.errstate(all="ignore")
     def charts(self, kinds: Sequence[str], every: bool = False) -> list[Chart]:
         """With `every` kind asked for, those are left out that this model makes redundant."""
@@ -46,7 +52,7 @@ class Outcome(NamedTuple):
             return charts_across(self.report)
         results = self.report.models[0]
         assert results.draw is not None
-        return results.draw(results.record(), kinds, every)
+        return results.draw(results, kinds, every)
 
     def saved_model(self) -> "SavedModel":
         from regcli.estimate.saving import saved_model
@@ -58,34 +64,60 @@ class Outcome(NamedTuple):
 def fit(request: Request, asked: Analyses, executor: Executor) -> Outcome:
     request = request.validated()
     _require_possible(request, asked)
-    plotted = [kind.partition(":")[2] for kind in asked.plots if ":" in kind]
-    request = request._replace(described=[*request.described, *column_names(plotted)])
+    request = request._replace(described=[*request.described, *plotted_columns(asked)])
     return fit_loaded(*load(request, executor), asked)
 
 
 def fit_loaded(
     request: Request, table: Table, formulas: Sequence[Formula], asked: Analyses
 ) -> Outcome:
-    fits, analyses, of_each = [], [], [asked]
-    if len(formulas) > 1:
-        from regcli.commands import sharing
+    """Each fit's analyses share its residual pass."""
+    fits, analyses, of_each = [], [], _shared_out(formulas, asked)
+    frames = model_frames(request._replace(data=()), table, formulas)
+    for (formula, frame), wanted in zip(frames, of_each, strict=True):
+        analyses.append(analyses_for(wanted))
+        fits.append(fit_formula(frame, formula, _needs(analyses[-1], wanted)))
+    return _outcome(fits, analyses, of_each)
 
-        of_each = sharing.by_columns(formulas, asked)
-    for (formula, frame), wanted in zip(
-        model_frames(request, table, formulas), of_each, strict=True
-    ):
-        own = analyses_for(wanted)
-        gatherers = [partial(analysis.accumulators, asked=wanted) for analysis in own]
-        leverage = any(analysis.needs_leverage for analysis in own)
-        fits.append(fit_formula(frame, formula, gatherers, leverage))
-        analyses.append(own)
-    of_each = sharing.by_terms(fits, of_each) if len(fits) > 1 else of_each
-    report = Report([_results(*own) for own in zip(fits, analyses, of_each, strict=True)])
-    if len(fits) > 1:
-        from regcli.analyses.comparison import compare_neighbours
 
-        report = report._replace(comparisons=compare_neighbours(fits))
-    return Outcome(report, fits)
+@np.errstate(all="ignore")
+def ask(fits: Sequence[Fit], asked: Analyses) -> Outcome:
+    """Other analyses of fits that are done. It takes a residual pass if they need one."""
+    _require_possible(fits[0].frame.request, asked)
+    of_each = _shared_out([fit.design.formula for fit in fits], asked)
+    analyses = list(map(analyses_for, of_each))
+    for own, theirs, wanted in zip(fits, analyses, of_each, strict=True):
+        gather_again(own, _needs(theirs, wanted))
+    return _outcome(fits, analyses, of_each)
+
+
+def plotted_columns(asked: Analyses) -> tuple[str, ...]:
+    return column_names([kind.partition(":")[2] for kind in asked.plots if ":" in kind])
+
+
+def _shared_out(formulas: Sequence[Formula], asked: Analyses) -> list[Analyses]:
+    if len(formulas) == 1:
+        return [asked]
+    from regcli.commands import sharing
+
+    return sharing.by_columns(formulas, asked)
+
+
+def _needs(analyses: Sequence[Analysis], asked: Analyses) -> Needs:
+    gatherers = [partial(analysis.accumulators, asked=asked) for analysis in analyses]
+    return Needs(gatherers, leverage=any(analysis.needs_leverage for analysis in analyses))
+
+
+def _outcome(
+    fits: Sequence[Fit], analyses: Sequence[Sequence[Analysis]], of_each: Sequence[Analyses]
+) -> Outcome:
+    if len(fits) == 1:
+        return Outcome(Report([_results(fits[0], analyses[0], of_each[0])]), fits)
+    from regcli.analyses.comparison import compare_neighbours
+    from regcli.commands import sharing
+
+    each = zip(fits, analyses, sharing.by_terms(fits, of_each), strict=True)
+    return Outcome(Report([_results(*own) for own in each], compare_neighbours(fits)), fits)
 
 
 def _require_possible(request: Request, asked: Analyses) -> None:
@@ -94,8 +126,6 @@ def _require_possible(request: Request, asked: Analyses) -> None:
         from regcli.formula.restrictions import parse_hypothesis
 
         parse_hypothesis(hypothesis)
-    if request.options.batch and not asked.model:
-        raise UsageError("--batch goes with --save, which records how the deliveries vary")
     for expression in asked.estimate:
         parse_expression(expression)
     if set(asked.plots) - {"coef"} and (request.options.by or len(request.formulas) > 1):

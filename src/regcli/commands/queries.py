@@ -187,7 +187,7 @@ def _require_known(node: Node, in_baseline: bool = False) -> None:
     require_arithmetic(_without_terms(node), _LOOKUPS)
     for leaf in _leaves(node):
         if leaf.kind == "name" and leaf.value not in _NAMES:
-            hint = suggestion(leaf.value, _NAMES, "names")
+            hint = suggestion(glossary.ALIASES.get(leaf.value.lower(), leaf.value), _NAMES, "names")
             hint += " A coefficient is coef(NAME), and a column has mean(NAME)."
             raise UsageError(f"no result is named {quoted(leaf.value)}", span=leaf.span, hint=hint)
         if leaf.is_call(*COLUMN_FIGURES) and leaf.args[0].kind != "name":

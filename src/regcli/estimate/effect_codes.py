@@ -54,12 +54,14 @@ def gather_effect_codes(
         return None
     keys = [*sizes, *(within([name]) for name in options.cluster)]
     gathered = {key: RowValues(table.rows, np.int32, partial(_codes, key)) for key in keys}
-    ends = RowValues(table.rows, np.int8, partial(_ends, sample, formulas[0].response, options))
-    run_pass(table, sample, [*gathered.values(), ends], "Finding levels")
-    return _pruned({key: own.values for key, own in gathered.items()}, sizes, ends.values)
+    responses = {own.response.key: own.response for own in formulas if options.family}.values()
+    ends = [RowValues(table.rows, np.int8, partial(_ends, sample, y, options)) for y in responses]
+    run_pass(table, sample, [*gathered.values(), *ends], "Finding levels")
+    codes = {key: own.values for key, own in gathered.items()}
+    return _pruned(codes, sizes, [own.values for own in ends])
 
 
-def _pruned(codes: dict[str, Ints], sizes: Mapping[str, int], ends: Ints) -> EffectCodes:
+def _pruned(codes: dict[str, Ints], sizes: Mapping[str, int], ends: list[Ints]) -> EffectCodes:
     """Each row that goes may leave another level alone, or without variation."""
     from regcli.stats.singletons import surviving_rows
 
@@ -73,33 +75,32 @@ def _pruned(codes: dict[str, Ints], sizes: Mapping[str, int], ends: Ints) -> Eff
             cause, rows = "singleton", alive
         else:
             return EffectCodes(codes, counts, dict(sorted(dead.items())))
-        codes, ends = {key: own[rows] for key, own in codes.items()}, ends[rows[: len(ends)]]
+        codes, ends = {key: own[rows] for key, own in codes.items()}, [own[rows] for own in ends]
         for key, size in sizes.items():
             before, counts[key] = counts[key], _count(codes[key], size)
             gone = np.append((before > 0) & (counts[key] == 0), False)
             dead.setdefault(cause, {})[key] = gone | dead.get(cause, {}).get(key, False)
 
 
-def _ends(sample: Sample, response: Variable, options: ModelOptions, rows: UsedRows) -> Ints | None:
+def _ends(sample: Sample, response: Variable, options: ModelOptions, rows: UsedRows) -> Ints:
     """With --family: -1 where the response is at its lowest, 1 at its highest, and otherwise 0."""
-    if options.family is None:
-        return None
     from regcli.stats.families import FAMILIES
 
     y = to_double(evaluate(response.inner, ColumnScope(rows, sample.comparisons)))
-    ends: Ints = np.subtract(y == FAMILIES[options.family].highest, y == 0, dtype=np.int8)
+    ends: Ints = np.subtract(y == FAMILIES[str(options.family)].highest, y == 0, dtype=np.int8)
     return ends
 
 
-def _all_at_one_end(codes: Ints, counts: Ints, ends: Ints) -> Bools:
-    """The levels whose effect would be infinite."""
-    if not len(ends):
-        return np.zeros(len(counts), dtype=bool)
-    totals = np.zeros(len(counts), np.int64)
-    for start in range(0, len(codes), CACHED_ROWS):
-        part = slice(start, start + CACHED_ROWS)
-        np.add.at(totals, codes[part], ends[part].astype(np.int64))
-    return np.asarray((counts > 0) & (np.abs(totals) == counts))
+def _all_at_one_end(codes: Ints, counts: Ints, ends: Sequence[Ints]) -> Bools:
+    """The levels whose effect on some response would be infinite."""
+    flat = np.zeros(len(counts), dtype=bool)
+    for own in ends:
+        totals = np.zeros(len(counts), np.int64)
+        for start in range(0, len(codes), CACHED_ROWS):
+            part = slice(start, start + CACHED_ROWS)
+            np.add.at(totals, codes[part], own[part].astype(np.int64))
+        flat |= (counts > 0) & (np.abs(totals) == counts)
+    return flat
 
 
 def _codes(key: str, rows: UsedRows) -> Ints:

@@ -1,6 +1,7 @@
 """Groups that cannot be fitted. Without --by there is one group, and its failure is raised."""
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,11 @@ class Failures:
         self._groups = groups
         self._reason = np.full(count, -1)
         self._makers: list[Callable[[int], RegressError]] = []
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The errors themselves, in place of what makes them."""
+        errors = {group: self.error(group) for group in np.flatnonzero(self.failed).tolist()}
+        return self.__dict__ | {"_reason": np.minimum(self._reason, 0), "_makers": [errors.get]}
 
     @property
     def failed(self) -> Bools:

@@ -49,13 +49,17 @@ class Fit(NamedTuple):
         return self.moments.power(2) * self.residual_maker.scale**2
 
 
-def fit_formula(
-    frame: ModelFrame,
-    formula: Formula,
-    gatherers: Sequence[Callable[[Fit], Sequence[Accumulator]]] = (),
-    leverage: bool = False,
-) -> Fit:
-    """Each gatherer is shown the draft of the fit, and may add to its residual pass."""
+class Needs(NamedTuple):
+    """Of the residual pass. Each gatherer is shown a fit, which may be a draft, and adds to it."""
+
+    gatherers: Sequence[Callable[[Fit], Sequence[Accumulator]]] = ()
+    leverage: bool = False
+
+    def accumulators(self, fit: Fit) -> list[Accumulator]:
+        return [own for gather in self.gatherers for own in gather(fit)]
+
+
+def fit_formula(frame: ModelFrame, formula: Formula, needs: Needs) -> Fit:
     if frame.options.se == "hac" and not (frame.options.time or frame.request.baseline):
         from regcli.estimate.file_order import require_time_order
 
@@ -72,12 +76,25 @@ def fit_formula(
         effects=start.effects,
         estimates=estimates,
         covariance=classical(estimates),
-        residual_maker=solution.residual_maker(leverage or frame.options.needs_leverage),
+        residual_maker=solution.residual_maker(needs.leverage or frame.options.needs_leverage),
         moments=Moments(frame.groups),
         failures=start.failures,
     )
-    every = (estimator.accumulators, *gatherers)
-    return _finished(draft, [own for gather in every for own in gather(draft)])
+    return _finished(draft, [*estimator.accumulators(draft), *needs.accumulators(draft)])
+
+
+def gather_again(fit: Fit, needs: Needs) -> None:
+    if accumulators := needs.accumulators(fit):
+        solution = fit.estimates.solution
+        maker = solution.residual_maker(needs.leverage)._replace(scale=fit.residual_maker.scale)
+        _residual_pass(fit.frame, maker, accumulators, maker.ill_conditioned)
+
+
+def _residual_pass(
+    frame: ModelFrame, maker: ResidualMaker, accumulators: Sequence[Accumulator], expanded: bool
+) -> None:
+    most_rows = maker.problem.most_rows(expanded)
+    run_pass(frame.table, frame.sample, accumulators, "Checking residuals", most_rows, maker.on)
 
 
 def _estimator(frame: ModelFrame, formula: Formula) -> Estimator:
@@ -101,8 +118,7 @@ def _finished(draft: Fit, others: Sequence[Accumulator]) -> Fit:
 
         sandwich = Sandwich(frame, draft.effects, maker)
         accumulators, expanded = accumulators + sandwich.accumulators, expanded or sandwich.expands
-    most_rows = maker.problem.most_rows(expanded)
-    run_pass(frame.table, frame.sample, accumulators, "Checking residuals", most_rows, maker.on)
+    _residual_pass(frame, maker, accumulators, expanded)
 
     solution = draft.estimates.solution
     estimates = _estimates(frame, draft.estimator, solution, draft.squared_residuals)

@@ -155,7 +155,8 @@ def _without_dot(sides: Sides) -> Formula:
 def _expanded(request: Request, sides: Sides, header: Header) -> Formula:
     """`.` stands for the other columns, spelled as the request spells those that it names."""
     formula, options = _without_dot(sides), request.options
-    apart = [*options.by, *filter(None, [options.batch, options.time, options.panel])]
+    apart = [*options.by, *request.apart]
+    apart += filter(None, [options.batch, options.time, options.panel])
     named = required_by([formula]) | request.required_beside_formulas()
     named |= request.required_otherwise() | required_as_keys(n.value for n in formula.mentioned)
     derived = Derived.among(named, header, request.constant_pi)

@@ -1,6 +1,7 @@
 """The rows that a fit uses, and their groups.
 
-Formulas with one response share a frame, so that their fits can be compared.
+Unless --rows says otherwise, formulas with one response share a frame,
+so that their fits can be compared.
 """
 
 from collections.abc import Mapping, Sequence
@@ -81,11 +82,17 @@ def model_frames(
             raise _no_rows(table, counts)
         return ModelFrame(request, table, as_read, sharing, sample, labels, counts, codes)
 
-    by_response: dict[str, list[Formula]] = {}
+    def key_of(formula: Formula) -> str:
+        return {"own": formula.text, "common": ""}.get(request.rows or "", formula.response.key)
+
+    by_key: dict[str, list[Formula]] = {}
     for formula in formulas:
-        by_response.setdefault(formula.response.key, []).append(formula)
-    frames = {response: frame_of(sharing) for response, sharing in by_response.items()}
-    return [(formula, frames[formula.response.key]) for formula in formulas]
+        by_key.setdefault(key_of(formula), []).append(formula)
+    frames = {key: frame_of(sharing) for key, sharing in by_key.items()}
+    return [
+        (formula, frames[key_of(formula)]._replace(request=request.for_formula(number)))
+        for number, formula in enumerate(formulas)
+    ]
 
 
 def groups_of(

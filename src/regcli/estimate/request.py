@@ -1,8 +1,10 @@
 """What is to be fitted: the input, the formulas and their options."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from regcli.declaring import pick
+from regcli.errors import UsageError
 from regcli.estimate.required_columns import (
     RequiredColumns,
     column_names,
@@ -12,7 +14,7 @@ from regcli.estimate.required_columns import (
     required_by_time,
 )
 from regcli.formula.syntax import Node
-from regcli.options import ModelOptions, ReadOptions
+from regcli.options import ModelOptions, ReadOptions, TableColumns, pick_columns
 
 if TYPE_CHECKING:
     from regcli.estimate.restoring import Restored
@@ -26,7 +28,30 @@ class Request(NamedTuple):
     cells: bool = False  # the input's own columns will be written out
     baseline: "Restored | None" = None  # its columns, levels and constants are kept
     described: Sequence[str] = ()  # further columns, whose gaps cost no row
+    per_formula: Sequence[ModelOptions] = ()  # where their standard errors differ
+    rows: str | None = None  # own or common
+    apart: Sequence[str] = ()  # columns that came beside the table: `.` leaves them out
     constant_pi: bool = False  # the input is known to have no column of that name
+
+    @classmethod
+    def of(
+        cls, data: Collection[Any], formulas: Sequence[str], given: Mapping[str, Any]
+    ) -> "Request":
+        """From options as a shell or a caller gives them."""
+        texts, each = zip(*pick_columns(formulas, given), strict=True)
+        options, rows = max(each, key=lambda own: len(own.cluster)), pick(TableColumns, given).rows
+        if rows and len(texts) == 1:
+            raise UsageError("--rows has a meaning only with several formulas")
+        return cls(data, texts, pick(ReadOptions, given), options, per_formula=each, rows=rows)
+
+    def for_formula(self, number: int) -> "Request":
+        if not self.per_formula:
+            return self
+        own = self.per_formula[number]
+        cluster = self.options.cluster if own.cluster else ()
+        return self._replace(
+            options=self.options._replace(se=own.se, lags=own.lags, cluster=cluster)
+        )
 
     @property
     def where(self) -> Node | None:

@@ -78,6 +78,8 @@ def saved_model(fit: Fit, results: Results) -> SavedModel:
 def _lasting_options(frame: ModelFrame) -> ModelOptions:
     """Lines and files are those of this input alone, so conditions on them are not kept."""
     options, where, places = frame.options, frame.request.where, set(frame.table.places)
+    if options.where in frame.request.apart:  # it was given as values
+        return options._replace(where=None)
     if named := places.intersection([*options.by, *options.cluster]):
         hint = "To record how files differ from each other, use --batch file."
         raise UsageError(f"a model by {min(named)} cannot be saved: new data has others", hint=hint)

@@ -35,6 +35,9 @@ class Executor(ABC):
     ) -> Iterator[tuple[Any, Result]]:
         """The function gives a payload and a result. The payload stays put; a handle comes back."""
 
+    def rest(self) -> None:  # noqa: B027
+        """Let go of what only work needs, but keep the data."""
+
     @abstractmethod
     def close(self) -> None: ...
 

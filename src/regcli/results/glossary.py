@@ -61,6 +61,23 @@ DIAGNOSED = {
     "breusch_godfrey_p_value": "Its p-value",
     "breusch_godfrey_effect": "Correlation of neighbouring residuals",
 }
+FIGURE_NAMES = (*SUMMARY, *CONDITIONAL, "first_stage", "response_mean")  # for --stats
+
+ALIASES = {  # what people and other tools call some figures, for a hint
+    **dict.fromkeys(("r2", "r²", "rsq", "r_2", "r.squared"), "r_squared"),
+    **dict.fromkeys(("adj_r2", "r2_adj", "r2_a", "ar2", "adjr2"), "adj_r_squared"),
+    **dict.fromkeys(("n", "obs", "rows"), "nobs"),
+    **dict.fromkeys(("rmse", "ser", "s"), "sigma"),
+    **dict.fromkeys(("r", "rho", "corr"), "correlation"),
+    **dict.fromkeys(("ll", "llf", "loglik"), "log_likelihood"),
+    **dict.fromkeys(("params", "coef", "bse", "pvalues"), "coefficients"),
+    "f": "f_statistic",
+    "p": "f_p_value",
+    "sse": "rss",
+    "sst": "tss",
+    "dw": "durbin_watson",
+}
+
 RESIDUALS = (
     "observed",
     "fitted",

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from regcli.numeric.arrays import Bools, Floats, listed_numbers
 from regcli.results.glossary import SCHEMA, WHOLE_NUMBERS
+from regcli.results.labels import Labels
 
 Record = dict[str, Any]
 _GROUPS_AT_ONCE = 2048
@@ -61,11 +62,14 @@ class Results(NamedTuple):
     figures: Mapping[str, Floats] = {}
     tables: Mapping[str, ResultTable] = {}
     notes: Sequence[Note] = ()
-    explain: Callable[[Record, int], list[str]] | None = None
-    draw: "Callable[[Record, Sequence[str], bool], list[Chart]] | None" = None  # of some kinds
+    explain: Callable[[Record, int, Labels], list[str]] | None = None
+    draw: "Callable[[Results, Sequence[str], bool], list[Chart]] | None" = None  # of some kinds
     ranges: Mapping[str, Floats] = {}  # of the numeric columns: (group, 2)
     factors: Sequence[frozenset[str]] = ()  # the columns of each effect, and each term of dummies
     hidden: Sequence[str] = ()  # keys that records leave out
+    labels: Labels = Labels()
+    shown: Mapping[str, int] | None = None  # with --keep or --drop: coefficients, and their places
+    not_shown: Sequence[str] = ()  # the terms that this hides
 
     def adding(
         self, figures: Mapping[str, Floats] = {}, tables: Mapping[str, ResultTable] = {}
@@ -74,6 +78,15 @@ class Results(NamedTuple):
 
     def group(self, group: int) -> dict[str, str]:
         return {name: labels[group] for name, labels in self.groups.items()}
+
+    def for_people(self, coefficients: Sequence[Record]) -> list[Record]:
+        """The rows that are shown, in their order. Each `term` is a label, and `name` the term."""
+        rows = [
+            row | {"name": row["term"], "term": self.labels(row["term"])} for row in coefficients
+        ]
+        if (places := self.shown) is None:
+            return rows
+        return sorted((r for r in rows if r["name"] in places), key=lambda r: places[r["name"]])
 
     def brief_notes(self, most: int = 3) -> list[Record]:
         """The notes of all groups, where no output has room for each group's own."""
@@ -118,7 +131,7 @@ class Results(NamedTuple):
             if note.groups[group]
         ]
         if self.explain and "explanation" not in self.hidden:
-            record["explanation"] = self.explain(record, group)
+            record["explanation"] = self.explain(record, group, self.labels)
         for name in self.hidden:
             record.pop(name, None)
         return record

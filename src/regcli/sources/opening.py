@@ -3,10 +3,11 @@
 import os
 import sys
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from itertools import islice
 from typing import Any, NamedTuple
 
-from regcli.errors import DataError, Place, UsageError, listed, quoted
+from regcli.errors import DataError, Place, UsageError, listed, nearest, quoted
 from regcli.options import ReadOptions
 from regcli.sources.formats import open_bytes, require_applicable
 from regcli.sources.header import Header, fold
@@ -14,6 +15,7 @@ from regcli.sources.pieces import Origin
 from regcli.sources.streams import Bytes, FileBytes, FileVersion, StreamBytes, guarded
 
 STDIN = "-"
+_MOST_FILES = 5000  # of a folder, among which a misspelled name is looked for
 _NOT_A_PATH = "If that is a column: each -x takes one, and `describe` takes a file, or -, first."
 
 
@@ -114,8 +116,24 @@ class Inputs:
         except (OSError, ValueError) as error:
             reason = error.strerror if isinstance(error, OSError) else error
             advice = None if {".", "/"} & set(path) else _NOT_A_PATH
+            advice = (isinstance(error, FileNotFoundError) and _near_files(path)) or advice
             raise DataError(f"cannot read {path}: {reason}", hint=advice) from error
         return StreamBytes(guarded(stream.read, path, "cannot read")), path
+
+
+def column_names_of(path: str, options: ReadOptions) -> list[str]:
+    with Inputs([path], (), options, remote=False) as inputs:
+        return list(filter(None, inputs.first.header.names))
+
+
+def _near_files(path: str) -> str | None:
+    folder, name = os.path.split(path)
+    with suppress(OSError, ValueError):
+        if near := nearest(
+            name, islice((own.name for own in os.scandir(folder or ".")), _MOST_FILES)
+        ):
+            return f"Did you mean {quoted(os.path.join(folder, near[0]), 200)}?"
+    return None
 
 
 def _unfolded(item: Any) -> list[tuple[Any, dict[str, str]]]:

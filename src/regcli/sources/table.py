@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from regcli.errors import Place
 from regcli.execute.executor import Executor, Result, Task
+from regcli.execute.threads import Threads
 from regcli.numeric.arrays import Floats, Ints
 
 if TYPE_CHECKING:
@@ -128,6 +129,20 @@ class Table:
         self.timeline: Timeline | None = None
         self._kept: list[tuple[Any, ...]] = []
 
+    def __getstate__(self) -> dict[str, Any]:
+        """With its layers in hand, since an executor stays with its process."""
+        tasks = (Task(None, kept) for kept in self._kept)
+        return self.__dict__ | {"executor": None, "_kept": list(self.executor.map(_layers, tasks))}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__ = state | {"executor": Threads(spill=False)}
+        self._kept = [tuple(map(self._keep, layers)) for layers in self._kept]
+
+    def __copy__(self) -> Table:
+        table = Table.__new__(Table)
+        table.__dict__ = dict(self.__dict__)
+        return table
+
     @property
     def text_columns(self) -> frozenset[str]:
         return frozenset(name for name, column in self.columns.items() if column.kind == "text")
@@ -194,6 +209,9 @@ class Table:
         thin.rows = sum(own.size for own in thin.partitions)
         return thin
 
+    def _keep(self, layer: Layer) -> Any:
+        return next(self.executor.keep(_as_it_is, [Task(layer)]))[0]
+
     def _tasks(self, most_rows: int | None) -> Iterator[Task]:
         for partition, kept in zip(self.partitions, self._kept, strict=True):
             parts = -(-partition.size // (most_rows or partition.size))
@@ -210,3 +228,7 @@ def _apply(
 
 def _as_it_is(layer: Layer) -> tuple[Layer, None]:
     return layer, None
+
+
+def _layers(_: None, *layers: Layer) -> tuple[Layer, ...]:
+    return layers

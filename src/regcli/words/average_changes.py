@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from regcli.numeric.arrays import Floats
+from regcli.results.labels import Labels
 from regcli.results.records import Record, plain
 from regcli.words.numbers import percent, short
 from regcli.words.scales import OPEN_DIRECTION
@@ -21,22 +22,21 @@ class AverageChange(NamedTuple):
     inference: Mapping[str, Floats]  # (group, change)
     terms: Sequence[str | None]  # for each change, the coefficient that alone makes it
 
-    def sentence(self, record: Record, group: int) -> str:
+    def sentence(self, record: Record, group: int, labels: Labels) -> str:
         figures = (plain(name, own[group]) for name, own in self.inference.items())
         rows = [dict(zip(self.inference, own, strict=True)) for own in zip(*figures, strict=True)]
-        scale = _Scale(record)
+        scale, name = _Scale(record, labels(record["response"])), labels(self.name)
+        levels = [labels.level(self.name, level) for level in self.levels]
         if not self.levels:
             unit = step_of(record.get("units", {}).get(self.name)) or "unit"
-            lead = f"On average, one {unit} more of {self.name} goes with"
+            lead = f"On average, one {unit} more of {name} goes with"
             return scale.change(lead, rows[0], self.terms[0])
         means = plain("mean", self.means[group])
         if means[0] is None:
             return ""
-        text = f"If {self.name} were {self.levels[0]} in every row, {scale.subject} would average "
+        text = f"If {name} were {levels[0]} in every row, {scale.subject} would average "
         sentences = [f"{text}{scale.level(means[0])}."]
-        for level, mean, row, term in zip(
-            self.levels[1:], means[1:], rows, self.terms, strict=True
-        ):
+        for level, mean, row, term in zip(levels[1:], means[1:], rows, self.terms, strict=True):
             if mean is not None:
                 sentences.append(
                     scale.change(f"With {level} it is {scale.level(mean)}:", row, term)
@@ -45,11 +45,9 @@ class AverageChange(NamedTuple):
 
 
 class _Scale:
-    def __init__(self, record: Record) -> None:
+    def __init__(self, record: Record, response: str) -> None:
         self._record, self._is_count = record, record["family"] == "poisson"
-        self.subject = (
-            f"the {'expected' if self._is_count else 'probability of'} {record['response']}"
-        )
+        self.subject = f"the {'expected' if self._is_count else 'probability of'} {response}"
 
     def level(self, mean: float) -> str:
         return short(mean, 3) if self._is_count else percent(mean)

@@ -6,10 +6,12 @@ from regcli.design.design import Design
 from regcli.errors import listed
 from regcli.formula.variables import Variable
 from regcli.numeric.arrays import Floats
+from regcli.results.labels import Labels
 from regcli.results.records import Record
 from regcli.words.average_changes import AverageChange
+from regcli.words.fitted_terms import FittedTerms, Inside
 from regcli.words.numbers import p_equals, percent, rounded_share, short
-from regcli.words.terms import Inside, TermReader
+from regcli.words.terms import intercept_paragraphs, term_paragraphs
 
 _NO_CAUSE = "These are associations in this data. By themselves they do not show what causes what."
 
@@ -23,16 +25,22 @@ def explain(
     inside: Mapping[Variable, Inside],
     record: Record,
     group: int,
+    labels: Labels,
 ) -> list[str]:
     own = {name: (float(ends[group, 0]), float(ends[group, 1])) for name, ends in ranges.items()}
-    reader = TermReader(design, record, group, own, kinds, inside)
-    terms = list(reader.paragraphs())
-    closing = _on_instruments(record) if "instruments" in record else [_NO_CAUSE] if terms else []
-    return [*terms, *reader.intercept(), _overall(record), _assumptions(record), *closing]
+    fitted = FittedTerms(design, record, group, own, kinds, inside, labels)
+    terms = list(term_paragraphs(fitted))
+    record = record | {"response": labels(record["response"])}
+    closing = (
+        _on_instruments(record, labels) if "instruments" in record else [_NO_CAUSE] if terms else []
+    )
+    return [*terms, *intercept_paragraphs(fitted), _overall(record), _assumptions(record), *closing]
 
 
-def explain_family(changes: Sequence[AverageChange], record: Record, group: int) -> list[str]:
-    terms = [change.sentence(record, group) for change in changes]
+def explain_family(
+    changes: Sequence[AverageChange], record: Record, group: int, labels: Labels
+) -> list[str]:
+    terms = [change.sentence(record, group, labels) for change in changes]
     text = (
         f"The model removes {percent(record['pseudo_r_squared'] or 0)} of the deviance (pseudo-R²)."
     )
@@ -41,11 +49,12 @@ def explain_family(changes: Sequence[AverageChange], record: Record, group: int)
     return [*filter(None, terms), overall, _assumptions(record), *([_NO_CAUSE] if terms else [])]
 
 
-def _on_instruments(record: Record) -> list[str]:
-    terms = listed([row["term"] for row in record["first_stage"]])
+def _on_instruments(record: Record, labels: Labels) -> list[str]:
+    terms = listed([labels(row["term"]) for row in record["first_stage"]])
+    instruments = listed(list(map(labels, record["instruments"])))
     text = (
         f"What is said of {terms} rests only on the part that goes with "
-        f"{listed(record['instruments'])}. It shows a cause if the instruments have no other link "
+        f"{instruments}. It shows a cause if the instruments have no other link "
         f"with {record['response']}, which the data cannot prove."
     )
     if (p := record["sargan_p_value"]) is not None and p < 1 - record["level"]:

@@ -3,7 +3,11 @@
 import math
 from typing import NamedTuple
 
-DIGITS = 4
+from regcli.errors import UsageError
+from regcli.options import TableStyle
+
+DIGITS, MOST_DIGITS = 4, 17
+_FEWEST_OF_P = 3  # decimals, to tell 0.046 from 0.054
 UNDEFINED = "n/a"
 
 
@@ -34,10 +38,25 @@ class Figure(NamedTuple):
 Cell = Figure | str
 
 
+class Decimals(int):
+    """As the `digits` of a rounding: so many after the point, and not so many significant."""
+
+
+def digits_of(style: TableStyle, digits: int | None) -> int:
+    if style.decimals is not None and digits:
+        raise UsageError("--digits and --decimals each say how to round; give one")
+    return digits or DIGITS if style.decimals is None else Decimals(style.decimals)
+
+
 def rounded(value: float | None, digits: int = DIGITS) -> Cell:
     """To some significant digits, but with all those before the point."""
     if value is None or not math.isfinite(value):
         return UNDEFINED
+    if isinstance(digits, Decimals):
+        whole, point, fraction = f"{value + 0.0:.{digits}f}".partition(".")
+        if value and not float(whole + point + fraction):
+            return rounded(value, 1)
+        return Figure(whole, point + fraction) if abs(value) < 1e12 else rounded(value)
     if value == 0:
         return Figure("0")
     scientific = _scientific(value, digits)
@@ -50,13 +69,18 @@ def rounded(value: float | None, digits: int = DIGITS) -> Cell:
 
 def rounded_share(value: float | None, digits: int = DIGITS) -> Cell:
     """For R² and ρ, which must not look like 1 unless they are."""
-    if value is not None and abs(value) != 1:
-        while digits < 16 and abs(float(f"{value:.{digits}g}")) == 1:
-            digits += 1
+    if value is not None and math.isfinite(value) and abs(value) != 1:
+        while digits < 16 and abs(float(str(rounded(value, digits)))) == 1:
+            digits = type(digits)(digits + 1)
     return rounded(value, digits)
 
 
 def rounded_p(value: float | None, digits: int = DIGITS) -> Cell:
+    if isinstance(digits, Decimals):
+        decimals = max(digits, _FEWEST_OF_P)
+        if value is not None and value < 10.0**-decimals:
+            return Figure("0", f".{1:0{decimals}}", below=True)
+        return rounded(value, Decimals(decimals))
     if value is not None and value < 1e-300:
         return Figure("1", exponent="-300", below=True)
     if value is not None and value < 1e-3:

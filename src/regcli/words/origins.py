@@ -1,5 +1,6 @@
 """Where a variable's columns are zero, which is where the terms crossed with it are read."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,12 +16,12 @@ from regcli.numeric.arrays import Bools
 LOGS = ("log", "log2", "log10")
 
 
-def numeric_origin(variable: Variable) -> str:
+def numeric_origin(variable: Variable, say: Callable[[str], str] = str) -> str:
     transform = transform_of(variable.node.bare)
     if transform and transform.origin:
-        return transform.origin
+        return transform.origin.format(say(transform.inner.label))
     column, value = zero_at(variable)
-    return f"{variable.label} is 0" if column is None else f"{column.label} is {value}"
+    return f"{say(variable.label)} is 0" if column is None else f"{say(column.label)} is {value}"
 
 
 def zero_at(variable: Variable) -> tuple[Node | None, int]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from regcli.formula.expressions import is_condition
 from regcli.formula.transforms import transform_of
 from regcli.formula.variables import Variable
+from regcli.results.labels import Labels
 from regcli.words.numbers import percent, short
 from regcli.words.units import step_of
 
@@ -19,33 +20,33 @@ class Step(NamedTuple):
     size: float = 1.0  # in units of the variable
 
 
-def step_in(variable: Variable, units: Mapping[str, str], binary: bool) -> Step:
+def step_in(variable: Variable, units: Mapping[str, str], binary: bool, say: Labels) -> Step:
     node, label = variable.node.bare, variable.label
     inner = node.args[0].label if node.kind == "call" else label
     if is_condition(node):
-        return Step(f"{node.label} being true, not false,")
+        return Step(f"{say.names.get(label, node.label)} being true, not false,")
     if node.is_call("log"):
-        return Step(f"a 1% higher {inner}", math.log(1.01))
+        return Step(f"a 1% higher {say(inner)}", math.log(1.01))
     if node.is_call("log2", "log10"):
-        return Step(f"{'twice' if node.value == 'log2' else 'ten times'} the {inner}")
+        return Step(f"{'twice' if node.value == 'log2' else 'ten times'} the {say(inner)}")
     transform = transform_of(node)
     if transform and transform.step:
-        return Step(transform.step)
+        return Step(transform.step.format(say(inner)))
     name = inner if transform else label
     if binary and variable.column:
-        return Step(f"{name} being 1, not 0,")
+        return Step(f"{say(name)} being 1, not 0,")
     unit = units.get(name)
     if unit and " since " in unit:
-        return Step(f"one {step_of(unit)} later in {name}")
-    return Step(f"one {step_of(unit) or 'unit'} more of {name}")
+        return Step(f"one {step_of(unit)} later in {say(name)}")
+    return Step(f"one {step_of(unit) or 'unit'} more of {say(name)}")
 
 
 class Response:
-    def __init__(self, variable: Variable) -> None:
+    def __init__(self, variable: Variable, say: Labels) -> None:
         node = variable.node.bare
-        self.label = variable.label
+        self.label = say(variable.label)
         self.base = _LOG_BASES.get(node.value) if node.kind == "call" else None
-        self.name = node.args[0].label if self.base else variable.label
+        self.name = say(node.args[0].label) if self.base else self.label
 
     def amount(self, change: float) -> str:
         """Signed. On a log scale, a percentage."""

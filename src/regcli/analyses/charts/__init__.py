@@ -13,7 +13,7 @@ from regcli.errors import UsageError
 from regcli.estimate.fitting import Fit
 from regcli.estimate.required_columns import column_names
 from regcli.options import LEAST_SQUARES_PLOTS, Analyses
-from regcli.results.records import Chart, Record, Results
+from regcli.results.records import Chart, Results
 
 _ONE_EACH: dict[str, Callable[[Plotted], Chart]] = {
     "fit": fit_chart,
@@ -36,12 +36,12 @@ class Charts(Analysis):
         return [self._points] if self._points else []
 
     def report(self, fit: Fit, asked: Analyses, results: Results) -> Results:
-        def draw(record: Record, kinds: Sequence[str], every: bool) -> list[Chart]:
-            plotted = Plotted(fit, record, results.ranges, self._points) if self._points else None
+        def draw(styled: Results, kinds: Sequence[str], every: bool) -> list[Chart]:
+            plotted = Plotted(fit, styled, self._points) if self._points else None
             charts = []
             for kind in kinds:
                 if kind == "coef" or plotted is None:
-                    charts += coefficient_charts(record, fit.design)
+                    charts += coefficient_charts(styled, fit.design)
                 else:
                     charts += _of_rows(plotted, kind, every)
             return charts

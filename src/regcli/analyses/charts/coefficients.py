@@ -11,7 +11,7 @@ from regcli.formula.terms import term_label
 from regcli.numeric import arrow
 from regcli.numeric.arrays import Floats
 from regcli.results.glossary import INTERCEPT
-from regcli.results.records import Chart, Record, Report, Series, group_label
+from regcli.results.records import Chart, Record, Report, Results, Series, group_label
 from regcli.sources.cells import dates
 from regcli.sources.cells.spelling import plain_number
 from regcli.words.numbers import percent
@@ -20,18 +20,18 @@ _MOST_TERMS, _MOST_PANELS = 40, 9
 _LEAST_PERIODS = 4
 
 
-def coefficient_charts(record: Record, design: Design) -> list[Chart]:
+def coefficient_charts(results: Results, design: Design) -> list[Chart]:
     """A term with a level for each period, as in an event study, gets a chart of its own."""
-    by_slot = dict(
-        zip(np.flatnonzero(design.coding.active[0]).tolist(), record["coefficients"], strict=True)
-    )
+    record, slots = results.record(), design.coding.slots_of
+    rows = results.for_people(record["coefficients"])
+    by_slot = {slot: rows[n] for n, slot in slots([row["name"] for row in rows]).items()}
     charts = []
     for coded in design.coding.terms:
-        if chart := _along_time(record, design, coded, by_slot):
+        if chart := _along_time(results, design, coded, by_slot):
             charts.append(chart)
             by_slot = {slot: row for slot, row in by_slot.items() if slot not in coded.slots}
     rows = [row for row in by_slot.values() if row["estimate"] is not None]
-    slopes = [row for row in rows if row["term"] != INTERCEPT] or ([] if charts else rows)
+    slopes = [row for row in rows if row["name"] != INTERCEPT] or ([] if charts else rows)
     if slopes or not charts:
         named = [(row["term"], row) for row in slopes]
         charts.append(_intervals("Estimates", record["level"], named, "terms"))
@@ -44,7 +44,9 @@ def charts_across(report: Report) -> list[Chart]:
     level = report.models[0].heading["level"]
     for term, name, row in _named_rows(report):
         by_term.setdefault(term, []).append((name, row))
-    slopes = {term: rows for term, rows in by_term.items() if term != INTERCEPT} or by_term
+    slopes = {
+        term: rows for term, rows in by_term.items() if rows[0][1]["name"] != INTERCEPT
+    } or by_term
     if not report.models[0].groups:
         named = [(f"{term} {name}", row) for term, rows in slopes.items() for name, row in rows]
         return [_intervals("Estimates", level, named, "estimates")]
@@ -59,7 +61,8 @@ def _named_rows(report: Report) -> Iterator[tuple[str, str, Record]]:
     tables = [model.tables["coefficients"].records(slice(None)) for model in report.models]
     for group, each in enumerate(zip(*tables, strict=True)):
         for number, (model, rows) in enumerate(zip(report.models, each, strict=True), 1):
-            name = group_label(model.group(group)) + (f" ({number})" if len(tables) > 1 else "")
+            name = group_label(model.labels.group(model.group(group)))
+            name, rows = name + (f" ({number})" if len(tables) > 1 else ""), model.for_people(rows)
             if not model.failed[group]:
                 yield from (
                     (row["term"], name.strip(), row) for row in rows if row["estimate"] is not None
@@ -86,7 +89,7 @@ def _intervals(subject: str, level: float, named: Sequence[tuple[str, Record]], 
 
 
 def _along_time(
-    record: Record, design: Design, coded: CodedTerm, by_slot: dict[int, Record]
+    results: Results, design: Design, coded: CodedTerm, by_slot: dict[int, Record]
 ) -> Chart | None:
     """For a term in which one factor of numbers or dates makes all of the columns."""
     slots = [slot for slot in coded.slots.ravel().tolist() if slot in by_slot]
@@ -111,9 +114,15 @@ def _along_time(
     if design.relative_to_baseline()[coded.term, variable][0]:
         label = f"baseline, {factor.labels[factor.baseline[0]]}"
         series.append(Series("marks", times[factor.baseline[:1]], np.zeros(1), label=label))
-    title = f"{term_label(coded.term)} with {percent(record['level'], 6)} intervals"
+    say, level = results.labels, percent(results.heading["level"], 6)
+    title = f"{say(term_label(coded.term))} with {level} intervals"
     return Chart(
-        "coef", title, variable.label, "Estimate", series, x_is_date="date" if is_date else None
+        "coef",
+        title,
+        say(variable.label),
+        "Estimate",
+        series,
+        x_is_date="date" if is_date else None,
     )
 
 

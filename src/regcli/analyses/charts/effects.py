@@ -25,11 +25,11 @@ def effect_charts(plotted: Plotted) -> list[Chart]:
 
 def added_charts(plotted: Plotted) -> list[Chart]:
     """What the other columns leave of the response, against what they leave of each one."""
-    fit, response, charts = plotted.fit, plotted.record["response"], []
+    fit, response, charts = plotted.fit, plotted.response, []
     for key in (key for key in plotted.sample if key.startswith("added:")):
         slot = int(key.removeprefix("added:"))
         name, slope = (
-            fit.design.coding.names[slot],
+            plotted.say(fit.design.coding.names[slot]),
             fit.estimates.solution.coefficients.high[0, slot],
         )
         series = [
@@ -62,7 +62,7 @@ def _curve(plotted: Plotted, name: str) -> Chart:
         if _has_dots(plotted)
     ]
     series += [Series("band", x, low, high), Series("line", x, y, label="adjusted fit")]
-    title = f"{plotted.record['response']} along {name}, with its {_level(plotted)} band"
+    title = f"{plotted.response} along {plotted.say(name)}, with its {_level(plotted)} band"
     chart = Chart("effects", title, "", "", series, _caption(plotted, y))
     return plotted.of_response(plotted.along(chart, name))
 
@@ -79,9 +79,9 @@ def _means(plotted: Plotted, name: str) -> Chart:
     series = [Series("intervals", low, y, high), Series("points", mean, y)]
     if _has_dots(plotted):
         series.insert(0, Series("faint", partial, jittered(own.astype(np.float64), plotted.every)))
-    title = f"Mean {plotted.record['response']} by {name}, with {_level(plotted)} intervals"
+    title = f"Mean {plotted.response} by {plotted.say(name)}, with {_level(plotted)} intervals"
     more = f" The first {len(levels)} of {len(every):,} levels." if len(every) > len(levels) else ""
-    names = [str(level.shown) for level in levels]
+    names = [plotted.say.level(name, level.shown) for level in levels]
     return Chart(
         "effects", title, plotted.response_label, "", series, _caption(plotted, mean) + more, names
     )

@@ -9,7 +9,7 @@ from regcli.design.coding import Factor
 from regcli.design.rows import Rows
 from regcli.numeric.arrays import Floats
 from regcli.numeric.segments import Segments
-from regcli.results.records import Chart, Series
+from regcli.results.records import Chart, Series, group_label
 from regcli.words.numbers import percent
 
 _MOST_SEGMENTS, _MOST_LINES = 40, 8
@@ -35,7 +35,8 @@ def fit_chart(plotted: Plotted) -> Chart:
         series += [] if model.design.factors else plotted.binned(f"value:{name}", "observed")
     elif name in means:
         series.append(Series("marks", means[name], means[response], label="means"))
-    title = f"{response} against {name}: the fit and its {percent(record['level'], 6)} band"
+    band = f"the fit and its {percent(record['level'], 6)} band"
+    title = f"{plotted.response} against {plotted.say(name)}: {band}"
     chart = Chart("fit", title, "", "", series, plotted.caption)
     return plotted.of_response(plotted.along(chart, name))
 
@@ -77,7 +78,11 @@ def _by_level(plotted: Plotted, name: str, factor: Factor) -> list[Series]:
         if len(every[x]):
             band, line = _curve(plotted, name, ends(every[x]), {factor.key: code})
             series.append(band._replace(colour=colour))
-            series.append(line._replace(colour=colour, label=f"{factor.key} = {label}"))
+            series.append(
+                line._replace(
+                    colour=colour, label=group_label(plotted.say.group({factor.key: label}))
+                )
+            )
     return series
 
 

@@ -1,6 +1,6 @@
 """The rows that a chart shows: all of them, or a sample and the footprint of the rest."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -13,7 +13,7 @@ from regcli.estimate.fitting import Fit
 from regcli.estimate.settings import predictor_columns
 from regcli.formula.functions import INVERSES
 from regcli.numeric.arrays import Floats
-from regcli.results.records import Chart, Record, Series
+from regcli.results.records import Chart, Results, Series
 from regcli.stats.influence import Scales, row_measures
 from regcli.words.origins import LOGS
 from regcli.words.units import of_differences, with_unit
@@ -49,10 +49,10 @@ def _added_directions(draft: Fit) -> dict[int, Floats]:
 
 
 class Plotted:
-    def __init__(
-        self, fit: Fit, record: Record, ranges: Mapping[str, Floats], points: PlotPoints
-    ) -> None:
-        self.fit, self.record, self.ranges = fit, record, ranges
+    def __init__(self, fit: Fit, results: Results, points: PlotPoints) -> None:
+        record = results.record()
+        self.fit, self.record, self.ranges, self.say = fit, record, results.ranges, results.labels
+        self.response = self.say(record["response"])
         self.sample = self._measured(points.sample())
         self.footprint = self._measured(points.footprint()) if points.is_sampled else None
         self.every = joined([self.sample, self.footprint or self.sample])
@@ -85,7 +85,7 @@ class Plotted:
         """With a column on the x axis: as dates, or on a log scale if the model takes its log."""
         kind = self.fit.frame.table.columns[name].kind
         if kind in ("date", "time"):
-            return chart._replace(x_label=name, x_is_date=kind)
+            return chart._replace(x_label=self.say(name), x_is_date=kind)
         return chart._replace(x_label=self.label(name), x_is_log=self.is_logged(name))
 
     def of_response(self, chart: Chart) -> Chart:
@@ -104,7 +104,7 @@ class Plotted:
         return (np.geomspace if self.is_logged(name) else np.linspace)(span[0], span[1], count)
 
     def label(self, name: str) -> str:
-        return with_unit(name, self._unit(name))
+        return with_unit(self.say(name), self._unit(name))
 
     def _unit(self, name: str) -> str | None:
         unit: str | None = self.record.get("units", {}).get(name)

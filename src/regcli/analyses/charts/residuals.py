@@ -30,7 +30,7 @@ def against_fitted(plotted: Plotted) -> Chart:
 
 
 def against_column(plotted: Plotted, name: str) -> Chart:
-    title, table = f"Residuals against {name}", plotted.fit.frame.table
+    title, table = f"Residuals against {plotted.say(name)}", plotted.fit.frame.table
     if name not in table.text_columns:
         values = plotted.every[f"value:{name}"]
         span = ends(values[np.isfinite(values)]) if np.isfinite(values).any() else np.zeros(2)
@@ -49,7 +49,7 @@ def against_column(plotted: Plotted, name: str) -> Chart:
     ]
     series.append(Series("guide", np.zeros(2), np.array([-0.5, max(len(shown), 1) - 0.5])))
     more = f"The first {len(shown)} levels. " if len(every) > len(shown) else ""
-    names = table.levels[name].labels(shown)
+    names = [plotted.say.level(name, own) for own in table.levels[name].labels(shown)]
     return Chart(
         "residuals", title, plotted.residual_label, "", series, more + plotted.caption, names
     )

@@ -6,12 +6,21 @@ from typing import Any, NamedTuple
 from regcli.commands.check.drift import parse_limits
 from regcli.commands.queries import Query
 from regcli.errors import RegressError, UsageError, listed, quoted, suggestion
+from regcli.estimate.restoring import Restored
 from regcli.formula.expressions import is_condition
 from regcli.options import Conditions, ModelOptions, ReadOptions
 from regcli.results import glossary
 from regcli.results.records import CheckResult
 
 _CODES = (*glossary.NOTES, *glossary.VERDICTS)
+
+
+class InMemory(NamedTuple):
+    """What a Python caller gives in place of files."""
+
+    data: Sequence[Any] = ()
+    apart: Sequence[str] = ()
+    baseline: Restored | None = None
 
 
 class Check(NamedTuple):
@@ -21,6 +30,7 @@ class Check(NamedTuple):
     options: ModelOptions = ModelOptions()
     conditions: Conditions = Conditions()
     name: str | None = None
+    in_memory: InMemory = InMemory()
 
     def validate(self) -> None:
         """All that can be refused before any data is read."""

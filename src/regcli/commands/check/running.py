@@ -141,15 +141,17 @@ class _Run:
 
 
 def _request(check: Check, described: Sequence[str]) -> Request:
-    request = Request(check.files, [check.formula or ""], check.reading, check.options)
+    data, apart, baseline = check.in_memory
+    request = Request(
+        data or check.files, [check.formula or ""], check.reading, check.options, apart=apart
+    )
     if path := check.conditions.baseline:
-        baseline = restore(model_file.load(path), path)
-        reading, options = (
-            baseline.reading(check.reading),
-            baseline.saved.options._replace(batch=None),
-        )
-        request = Request(
-            check.files, [baseline.saved.formula], reading, options, baseline=baseline
+        baseline = baseline or restore(model_file.load(path), path)
+        request = request._replace(
+            formulas=[baseline.saved.formula],
+            reading=baseline.reading(check.reading),
+            options=baseline.saved.options._replace(batch=None),
+            baseline=baseline,
         )
     cells = bool(check.conditions.bad_rows)
     return request._replace(cells=cells, described=list(dict.fromkeys(described))).validated()

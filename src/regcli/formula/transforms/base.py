@@ -31,8 +31,8 @@ class Transform(ABC):
     nests: ClassVar[bool] = False  # it makes one column, and may stand inside an expression
 
     width = 1  # the columns that it makes
-    origin: str | None = None  # where they are zero, in words, unless that is where x is
-    step: str | None = None  # what one unit of it is, in words, unless that is one of x
+    origin: str | None = None  # where they are zero, in words with {} for x, unless that is x = 0
+    step: str | None = None  # what one unit of it is, likewise, unless that is one of x
 
     def __init__(self, call: Node, given: Mapping[str, Node]) -> None:
         self.call, self.inner = call, call.args[0]

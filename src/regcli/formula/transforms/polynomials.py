@@ -57,7 +57,7 @@ class Center(_Recurrence):
 
     def __init__(self, call: Node, given: Mapping[str, Node]) -> None:
         super().__init__(call, given)
-        self.origin = f"{self.inner.label} is at its mean"
+        self.origin = "{} is at its mean"
 
     def columns(self, x: Number, constants: Constants) -> list[Number]:
         return [x - constants["mean"]]
@@ -71,7 +71,7 @@ class Scale(Center):
 
     def __init__(self, call: Node, given: Mapping[str, Node]) -> None:
         super().__init__(call, given)
-        self.step = f"one standard deviation more of {self.inner.label}"
+        self.step = "one standard deviation more of {}"
 
     def columns(self, x: Number, constants: Constants) -> list[Number]:
         return [(x - constants["mean"]) / _sd(constants)]
@@ -88,7 +88,7 @@ class Poly(_Recurrence):
         self.width = self.degree = _degree(call, given.get("degree"))
         self.raw = "raw" in given and _truth(given["raw"])
         if not self.raw:
-            self.origin = f"the curve in {self.inner.label} is at its average"
+            self.origin = "the curve in {} is at its average"
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:

@@ -28,7 +28,7 @@ class NaturalSpline(Transform):
             message = f"ns() takes whole degrees of freedom from 1 to {limits.SPLINE_DF}: ns(x, 4)"
             raise UsageError(message, span=(df or call).span)
         self.width = int(df.label)
-        self.origin = f"{self.inner.label} is at its lowest"
+        self.origin = "{} is at its lowest"
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from regcli.words.numbers import Cell
 
-# Control codes, and the marks that reverse the direction of text.
-_UNSAFE = "[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+# Control codes, the marks that reverse the direction of text, and what XML cannot hold.
+_UNSAFE = "[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 
 
 class Heading(NamedTuple):
@@ -44,8 +44,29 @@ class Panels(NamedTuple):
         return Grid(header, rows, words=range(0, len(header), 2))
 
 
-Block = Heading | Paragraph | Grid | Panels
+class PaperTable(NamedTuple):
+    """Fits in numbered columns. Formats for papers set it with its title and footnote as one."""
+
+    title: str
+    numbers: Sequence[str]  # a row above the header
+    grid: Grid
+    footnote: Sequence[str]
+
+    def as_blocks(self) -> "list[Heading | Paragraph | Grid]":
+        names = zip(self.numbers, self.grid.header, strict=True)
+        grid = self.grid._replace(header=[" ".join(own).strip() for own in names])
+        heading = [Heading(self.title, main=True)] if self.title else []
+        return [*heading, grid, *(Paragraph(own, "aside", joined=True) for own in self.footnote)]
+
+
+Block = Heading | Paragraph | Grid | Panels | PaperTable
 Document = list[Block]
+
+
+def flattened(document: Document) -> list[Heading | Paragraph | Grid | Panels]:
+    """For formats that have no table with a footnote."""
+    parts = ([*own.as_blocks()] if isinstance(own, PaperTable) else [own] for own in document)
+    return [block for own in parts for block in own]
 
 
 def visible(text: str) -> str:

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
+from regcli.options import TableStyle
 from regcli.render.documents.document import Document, Grid, Heading, Paragraph
+from regcli.render.documents.presenting import presented
 from regcli.render.documents.sections import (
     SECTION_KEYS,
     analysis_sections,
@@ -15,29 +17,60 @@ from regcli.render.documents.summary import summary
 from regcli.results.records import Record, Report, group_label
 
 _NOTABLE = 10
+_FOR_PAPERS = ("latex", "html", "docx")
 
 
-def report_document(report: Report, digits: int, notes: bool = True) -> Document:
-    """Without `notes`, the caller shows them elsewhere."""
-    if report.is_single:
-        return summary(report.models[0].record() | ({} if notes else {"notes": []}), digits)
+def report_document(report: Report, digits: int, style: TableStyle, form: str) -> Document:
+    """Notes are in it only for a terminal. For a paper, a side-by-side table stands alone."""
+    first, has_notes = report.models[0], form == "table"
+    if report.is_single and not style.asks_for_columns:
+        record = presented(first.record(), first)
+        return summary(record if has_notes else record | {"notes": []}, digits, style.title)
+    if first.groups and not style.asks_for_columns:
+        document = _of_groups(report, digits, style.title)
+    else:
+        document = _in_columns(report, digits, style, alone=form in _FOR_PAPERS)
+    if has_notes and first.groups:
+        document += note_paragraphs([note for own in report.models for note in own.brief_notes()])
+    elif has_notes:
+        document += note_paragraphs(_numbered_notes(list(report.records())))
+    return document + _sections(report, digits)
+
+
+def _of_groups(report: Report, digits: int, title: str | None) -> Document:
     from regcli.render.documents.groups import groups_table
+
+    tables = (groups_table(model, digits, title) for model in report.models)
+    return [block for table in tables for block in table] + _comparisons(report, digits)
+
+
+def _in_columns(report: Report, digits: int, style: TableStyle, alone: bool) -> Document:
     from regcli.render.documents.side_by_side import side_by_side
 
-    if report.models[0].groups:
-        document = [block for model in report.models for block in groups_table(model, digits)]
-        brief = [note for model in report.models for note in model.brief_notes()]
-    else:
-        records = list(report.records())
-        document, brief = side_by_side(records, report.models, digits), _numbered_notes(records)
-    document += _comparisons(report, digits)
-    document += note_paragraphs(brief) if notes else []
+    table = side_by_side(report, digits, style)
+    if alone:
+        return [table]
+    formulas = [
+        Paragraph(model.heading["formula"], "title", _number_of(n, report), joined=n > 0)
+        for n, model in enumerate(report.models)
+    ]
+    title, table = (
+        [Heading(table.title, main=True)] if table.title else [],
+        table._replace(title=""),
+    )
+    if report.models[0].groups:  # the numbers of the columns are not those of the formulas
+        return [*title, *(own._replace(label="") for own in formulas), table]
+    return [*title, *formulas, table, *_comparisons(report, digits)]
+
+
+def _sections(report: Report, digits: int) -> Document:
+    document: Document = []
     has_more = any(SECTION_KEYS.intersection(model.tables) for model in report.models)
     for position, record in enumerate(report.records() if has_more else ()):
-        name = _number_of(position % len(report.models), report)
-        document += analysis_sections(
-            record, digits, f"{name} {group_label(record.get('group', {}))}".strip()
-        )
+        number = position % len(report.models)
+        record = presented(record, report.models[number])
+        name = f"{_number_of(number, report)} {group_label(record.get('group', {}))}"
+        document += analysis_sections(record, digits, name.strip())
     return document
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from regcli.render.documents.document import Panels
 from regcli.results.records import Record
-from regcli.words.numbers import Cell, rounded, rounded_p, rounded_share, trimmed
+from regcli.words.numbers import Cell, count, rounded, rounded_p, rounded_share
 
 Figures = list[tuple[str, str, Callable[[float | None, int], Cell]]]  # keys, labels and rounding
 
@@ -40,6 +40,7 @@ _OF_LEAST_SQUARES: dict[str, Figures] = {
         ("rss", "Residual SS", rounded),
         ("ess", "Regression SS", rounded),
         ("tss", "Total SS", rounded),
+        ("mse", "MSE = RSS/n", rounded),
         *_LIKELIHOOD,
     ],
     "Residuals": _RESIDUALS,
@@ -57,10 +58,17 @@ _OF_FAMILY: dict[str, Figures] = {
     "Deviance": [
         ("deviance", "Residual", rounded),
         ("null_deviance", "Null", rounded),
-        ("df_resid", "Residual df", trimmed),
+        ("df_resid", "Residual df", lambda df, _: count(int(df or 0))),
         ("dispersion", "Dispersion", rounded),
     ],
     "Likelihood": _LIKELIHOOD,
+}
+
+
+FIGURE_TITLES = {
+    key: title
+    for panel in (*_OF_FAMILY.values(), *_OF_LEAST_SQUARES.values())
+    for key, title, _ in panel
 }
 
 

@@ -7,7 +7,7 @@ from regcli.render.documents import answers
 from regcli.render.documents.document import Document, Grid, Heading, Paragraph
 from regcli.results.glossary import BOOLEANS
 from regcli.results.records import Record
-from regcli.words.numbers import Cell, count, p_equals, rounded, rounded_p
+from regcli.words.numbers import Cell, Decimals, count, p_equals, rounded, rounded_p
 
 _ROW_TITLES = {
     "file": "File",
@@ -85,7 +85,8 @@ def row_title(name: str) -> str:
 
 def row_digits(name: str, digits: int) -> int:
     """On the response's scale it takes more digits to see rows differ."""
-    return digits + name.startswith(("observed", "fitted", "conf_", "pred_", "original", "solved"))
+    on_its_scale = name.startswith(("observed", "fitted", "conf_", "pred_", "original", "solved"))
+    return digits + 1 if on_its_scale and not isinstance(digits, Decimals) else digits
 
 
 def rows_grid(rows: Sequence[Record], digits: int) -> Grid:

@@ -19,26 +19,38 @@ _LINKS = {"logit": "logit P({})", "probit": "probit P({})", "poisson": "log mean
 _RATIOS = {"logit": "Odds ratio", "poisson": "Rate ratio"}
 
 
-def summary(record: Record, digits: int) -> Document:
+def summary(record: Record, digits: int, title: str | None = None) -> Document:
+    """Of a record that is `presented`."""
     document: Document = [
-        Heading(record["formula"], main=True),
+        *heading(record, title),
         Paragraph(_overview(record), "aside", joined=True),
     ]
-    if fitted := _equation(record, digits):
+    if "not_shown" not in record and (fitted := _equation(record, digits)):
         document.append(Paragraph(fitted, "equation"))
     if record["coefficients"]:
         rows = [[row["term"], *coefficient_cells(row, digits)] for row in record["coefficients"]]
         document.append(Grid(["Term", *coefficient_header(record)], rows))
-    if record["baselines"]:
-        document.append(Paragraph(baselines(record["baselines"]), "aside", joined=True))
-    if "units" in record:
-        document.append(Paragraph(units_text(record["units"]), "aside", joined=True))
+    document += below_coefficients(record)
     if "instruments" in record:
         document += instrument_tests(record, digits)
     document.append(figure_panels(record, digits))
     if record["covariance_xy"] is not None:
-        document.append(_pair(record, digits))
+        document += _pair(record, digits)
     return document + note_paragraphs(record["notes"]) + analysis_sections(record, digits)
+
+
+def heading(record: Record, title: str | None) -> Document:
+    formula = [Paragraph(record["formula"], joined=True)] if title else []
+    return [Heading(title or record["formula"], main=True), *formula]
+
+
+def below_coefficients(record: Record) -> Document:
+    lines = [
+        record.get("not_shown") and f"Not shown: {listed(record['not_shown'], 12)}",
+        record["baselines"] and baselines(record["baselines"]),
+        record.get("units") and units_text(record["units"]),
+    ]
+    return [Paragraph(line, "aside", joined=True) for line in lines if line]
 
 
 def sample_text(record: Record) -> str:
@@ -118,7 +130,7 @@ def _equation(record: Record, digits: int) -> str | None:
     rows = [row for row in record["coefficients"] if row["estimate"] is not None]
     if not rows:
         return None
-    terms = [(row["estimate"], "" if row["term"] == INTERCEPT else row["term"]) for row in rows]
+    terms = [(row["estimate"], "" if row["name"] == INTERCEPT else row["term"]) for row in rows]
     shown = terms[: _LONGEST_EQUATION // 2] if len(terms) > _LONGEST_EQUATION else terms
     text = equation(shown, partial(number, digits=digits), "\u00a0×\u00a0")
     if len(shown) < len(terms):
@@ -130,11 +142,19 @@ def _equation(record: Record, digits: int) -> str | None:
     return f"{left} = " + text.replace(" + ", " +\u00a0").replace(" - ", " -\u00a0")
 
 
-def _pair(record: Record, digits: int) -> Paragraph:
+def _pair(record: Record, digits: int) -> Document:
+    """Textbooks divide by n - 1 or by n, so both are given where they can be told apart."""
+    rows, n = record["variables"], record["nobs"]
     parts = [
         f"{row['name']}: mean {place_in(row['mean'], row['unit'], digits)}, "
         f"SD {rounded(row['sd'], digits)}"
-        for row in record["variables"]
+        for row in rows
     ]
     parts.append(f"ρ = {rounded_share(record['correlation'], digits)}")
-    return Paragraph("   ".join(part.replace(" ", "\u00a0") for part in parts))
+    by_n = [*(row["sd_population"] for row in rows), record["covariance_xy"]]
+    usual = [*(row["sd"] for row in rows), record["covariance_xy"] * n / (n - 1)]
+    by_n, usual = ([number(value, digits) for value in own] for own in (by_n, usual))
+    divisor = f"SDs and covariance ({usual[-1]}) divide by n - 1"
+    divisor += f"; by n: {', '.join(by_n)}" if by_n != usual else ""
+    figures = "   ".join(part.replace(" ", "\u00a0") for part in parts)
+    return [Paragraph(figures), Paragraph(divisor, "aside", joined=True)]

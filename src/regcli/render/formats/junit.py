@@ -9,9 +9,6 @@ from regcli.results.records import CheckResult
 
 
 def junit_xml(results: Sequence[CheckResult]) -> bytes:
-    def safe(text: str) -> str:
-        return visible(text).replace("\ufffe", "?").replace("\uffff", "?")
-
     def counts(own: Sequence[CheckResult]) -> dict[str, str]:
         errors = sum(result.error is not None for result in own)
         tests = sum(len(result.conditions) for result in own) + errors
@@ -22,20 +19,20 @@ def junit_xml(results: Sequence[CheckResult]) -> bytes:
         }
 
     root = Element("testsuites", counts(results), name="regress")
-    for result, name in zip(results, map(safe, _distinct_names(results)), strict=True):
+    for result, name in zip(results, map(visible, _distinct_names(results)), strict=True):
         suite = SubElement(root, "testsuite", counts([result]), name=name)
         if result.error is not None:
             case = SubElement(suite, "testcase", classname=name, name="the check runs")
-            lines = list(map(safe, result.error.split("\n")))
+            lines = list(map(visible, result.error.split("\n")))
             SubElement(case, "error", message=lines[0]).text = "\n".join(lines)
         for condition in result.conditions:
-            case = SubElement(suite, "testcase", classname=name, name=safe(condition.title))
+            case = SubElement(suite, "testcase", classname=name, name=visible(condition.title))
             tag, about = (
                 ("system-out", {})
                 if condition.passed
-                else ("failure", {"message": safe(condition.actual)})
+                else ("failure", {"message": visible(condition.actual)})
             )
-            SubElement(case, tag, about).text = safe(f"{condition.title}: {condition.actual}")
+            SubElement(case, tag, about).text = visible(f"{condition.title}: {condition.actual}")
     indent(root)
     return bytes(tostring(root, "utf-8", xml_declaration=True)) + b"\n"
 

@@ -8,6 +8,7 @@ from regcli.render.documents.document import (
     Grid,
     Heading,
     Panels,
+    PaperTable,
     Paragraph,
     visible,
     word_columns,
@@ -30,11 +31,25 @@ _ESCAPES = str.maketrans(
         "ρ": r"$\rho$",
         "χ": r"$\chi$",
         "×": r"$\times$",
+        "≤": r"$\le$",
+        "≥": r"$\ge$",
+        "\u2212": "$-$",
         "…": r"\dots{}",
         "\u00a0": "~",
     }
 )
 TABLE_END = "\\bottomrule\n\\end{tabular}}\\par\n"
+# Boxed, so that it can be measured: it shrinks to fit the line, and its footnote is as wide.
+_BOXED = r"""\def\fittedtable{%%
+%s}
+\sbox0{\fittedtable}
+\ifdim\wd0>\linewidth\sbox0{\footnotesize\tabcolsep=5pt\fittedtable}\fi
+\ifdim\wd0>\linewidth\sbox0{\scriptsize\tabcolsep=4pt\fittedtable}\fi
+\begin{minipage}{\ifdim\wd0<0.5\linewidth 0.5\linewidth\else\wd0\fi}
+\centerline{\usebox0}\smallskip
+\footnotesize\raggedright %s
+\end{minipage}
+"""
 PAGE_ROWS = 40  # a tabular cannot break across pages
 _LONGEST_WHOLE = 50
 _SNUG_COLUMNS = 6
@@ -78,7 +93,27 @@ def _block(block: Block) -> str:
         label = f"\\textbf{{{escape(block.label.strip())}}} " if block.label else ""
         text = f"{{\\small {escape(block.text)}}}" if block.role == "aside" else escape(block.text)
         return f"\\{'small' if block.joined else 'med'}skip\\noindent {label}{text}\n"
+    if isinstance(block, PaperTable):
+        return _paper_table(block)
     return _table(block.as_grid() if isinstance(block, Panels) else block)
+
+
+def _paper_table(table: PaperTable) -> str:
+    """A title makes it a float."""
+    grid, columns = table.grid, "c" * (len(table.grid.header) - 1)
+    if len(grid.rows) > _LONGEST_WHOLE:
+        return "\n".join(map(_block, table.as_blocks()))
+    lines = [rf"\begin{{tabular}}{{l{columns}@{{\hspace{{1.2em}}}}}}", "\n\\toprule\n"]
+    lines += [table_row(list(map(escape, own))) for own in (table.numbers, grid.header) if any(own)]
+    for number, row in enumerate(grid.rows):
+        rule = "\\midrule\n" if number in (0, *grid.rules) else ""
+        lines.append(rule + table_row(list(map(_cell, row))))
+    tabular = "".join(lines) + "\\bottomrule\n\\end{tabular}"
+    boxed = _BOXED % (tabular, escape(" ".join(table.footnote)))
+    if not table.title:
+        return f"\\begin{{center}}\n{boxed}\\end{{center}}\n"
+    caption = f"\\centering\n\\caption{{{escape(table.title)}}}\n\\smallskip\n"
+    return f"\\begin{{table}}[htbp]\n{caption}{boxed}\\end{{table}}\n"
 
 
 def _table(grid: Grid) -> str:

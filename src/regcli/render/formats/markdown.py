@@ -4,26 +4,29 @@ import re
 from collections.abc import Sequence
 
 from regcli.render.documents.document import (
-    Block,
     Document,
     Grid,
     Heading,
     Panels,
     Paragraph,
+    flattened,
     visible,
     word_columns,
 )
 
-_SPECIAL = re.compile(r"[\\`*\[\]|<>&$#~@]|(?<![^\W_])_|_(?![^\W_])|:(?=//|\w+:)|(?<=www)\.")
+_SPECIAL = re.compile(r"[\\`*\[\]|<>&#~]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
+# GitHub finds mathematics, emoji and mentions after backslashes are gone, but not across a tag.
+_FOUND_LATER = re.compile(r"[$@]|:(?=[\w+\\-]+:)|\\#(?=\d)")
 _LIST_MARK = re.compile(r"^(\d*)([-+.)=])(?=\s|$)")
 
 
 def render(document: Document) -> str:
-    return "\n".join(_block(block) for block in document)
+    return "\n".join(_block(block) for block in flattened(document))
 
 
 def escape(text: str) -> str:
-    return _SPECIAL.sub(lambda match: "\\" + match[0], visible(text).replace("\u00a0", " "))
+    text = _SPECIAL.sub(r"\\\g<0>", visible(text).replace("\u00a0", " "))
+    return _FOUND_LATER.sub(r"<span>\g<0></span>", text)
 
 
 def table_head(header: Sequence[str], words: Sequence[bool]) -> str:
@@ -36,7 +39,7 @@ def table_row(cells: Sequence[str]) -> str:
     return f"| {' | '.join(cells)} |\n"
 
 
-def _block(block: Block) -> str:
+def _block(block: Heading | Paragraph | Grid | Panels) -> str:
     if isinstance(block, Heading):
         aside = f" – {escape(block.aside)}" if block.aside else ""
         return f"{'##' if block.main else '###'} {escape(block.text)}{aside}\n"

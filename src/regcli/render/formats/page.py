@@ -1,4 +1,4 @@
-"""HTML: the self-contained report, and a fragment for notebooks."""
+"""HTML: the self-contained report, a page of any document, and a fragment for notebooks."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,30 +10,42 @@ from regcli.render.documents.document import (
     Grid,
     Heading,
     Panels,
+    PaperTable,
     Paragraph,
+    flattened,
     visible,
     word_columns,
 )
+from regcli.render.documents.presenting import presented
 from regcli.render.documents.sections import SECTION_KEYS, analysis_sections
 from regcli.render.documents.summary import summary
-from regcli.results.records import Chart, Record
+from regcli.results.records import Chart, Results
 from regcli.version import __version__
 
 
-def report_page(record: Record, charts: Sequence[Chart], command: str, digits: int) -> str:
+def report_page(
+    results: Results, charts: Sequence[Chart], command: str, digits: int, title: str | None
+) -> str:
     """The reading in plain words comes before the plots, and the tests after them."""
     from regcli.render.plots.images import inline_svg
 
+    record = presented(results.record(), results)
     first = {key: own for key, own in record.items() if key not in SECTION_KEYS - {"explanation"}}
     rest = {key: value for key, value in record.items() if key != "explanation"}
     return _template("report.html").render(
-        title=record["formula"],
-        opening=summary(first, digits),
+        title=title or record["formula"],
+        opening=summary(first, digits, title),
         charts=[(chart, inline_svg(chart)) for chart in charts],
         closing=analysis_sections(rest, digits),
         command=command,
         version=__version__,
     )
+
+
+def render(document: Document) -> str:
+    first = next(iter(flattened(document)), None)
+    title = first.text if isinstance(first, Heading) else "Regression"
+    return _template("page.html").render(title=title, document=document) + "\n"
 
 
 def fragment(document: Document) -> str:
@@ -51,7 +63,7 @@ def _template(name: str) -> jinja2.Template:
         finalize=_shown,
     )
     environment.tests["instance"] = isinstance
-    kinds = {kind.__name__: kind for kind in (Heading, Paragraph, Panels, Grid)}
+    kinds = {kind.__name__: kind for kind in (Heading, Paragraph, Panels, PaperTable, Grid)}
     return environment.get_template(name, globals={**kinds, "word_columns": word_columns})
 
 

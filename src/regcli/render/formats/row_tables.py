@@ -6,12 +6,15 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
+import numpy as np
+
 from regcli.numeric import arrow
 from regcli.numeric.arrays import round_significant
 from regcli.render.documents.document import visible
 from regcli.render.documents.sections import row_digits, row_title
 from regcli.render.formats import latex, markdown
 from regcli.results.records import Record, RowBatch, RowStream, plain
+from regcli.words.numbers import Decimals
 
 MOST_LAID_OUT = 2000  # longer tables are streamed, with widths that are fixed ahead
 _LATEX_PAGE = rb"(?:.*\n){%d}(?=.)" % latex.PAGE_ROWS
@@ -54,7 +57,8 @@ def _batch(style: str, widths: Sequence[int], digits: int, batch: RowBatch) -> m
 
     columns: list[Any] = []
     for (name, values), width in zip(batch.columns.items(), widths, strict=False):
-        rounded = values if name == "line" else round_significant(values, row_digits(name, digits))
+        round_to = np.round if isinstance(digits, Decimals) else round_significant
+        rounded = values if name == "line" else round_to(values, row_digits(name, digits))
         cells = numbers_as_text(name, rounded)
         columns.append(pc.ascii_lpad(pc.coalesce(cells, arrow.scalar("")), width))
     if len(widths) > len(columns):

@@ -7,12 +7,12 @@ from itertools import repeat
 from typing import NamedTuple
 
 from regcli.render.documents.document import (
-    Block,
     Document,
     Grid,
     Heading,
     Panels,
     Paragraph,
+    flattened,
     visible,
     word_columns,
 )
@@ -44,8 +44,8 @@ class Screen(NamedTuple):
 
 def render(document: Document, screen: Screen) -> str:
     lines: list[Line] = []
-    before: Block | None = None
-    for block in document:
+    before: object = None
+    for block in flattened(document):
         attached = isinstance(block, Paragraph) and block.joined
         if before is not None and not attached and not isinstance(before, Heading):
             lines.append([])
@@ -87,7 +87,7 @@ class _Layout:
         self.screen = screen
         self.rule = "─" if screen.unicode else "-"
 
-    def block(self, block: Block) -> Iterator[Line]:
+    def block(self, block: Heading | Paragraph | Grid | Panels) -> Iterator[Line]:
         if isinstance(block, Heading):
             text = " ".join(filter(None, [block.text, block.aside and f"– {block.aside}"]))
             yield from ([(line, "bold")] for line in self.wrapped(text, self.screen.width))

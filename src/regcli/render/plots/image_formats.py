@@ -23,7 +23,7 @@ def require_drawable(path: str | None, report: str | None) -> None:
         image_format(path)
     if find_spec("matplotlib") is None:
         raise UsageError(
-            f"{'--plot-file' if path else '--report'} needs matplotlib",
+            f"{'--report' if report and not path else '--plot-file'} needs matplotlib",
             hint='Install the extra: pip install "regcli[plot]" (in a clone: ".[plot]"). '
             "--plot draws in the terminal without it.",
         )

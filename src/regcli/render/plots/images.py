@@ -6,7 +6,8 @@ import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -16,6 +17,9 @@ from regcli.render.plots.fonts import fonts_for
 from regcli.render.plots.image_formats import image_format
 from regcli.render.plots.ticks import log_ticks
 from regcli.results.records import Chart, Series
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 # Okabe and Ito's colours, which people with any common colour blindness can tell apart.
 _COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#B8AC20", "#777777")
@@ -49,6 +53,20 @@ def figure_bytes(charts: Sequence[Chart], path: str) -> tuple[bytes, str]:
             content, format=kind, dpi=150, metadata={"Date": None} if kind == "svg" else None
         )
     return content.getvalue(), lacking
+
+
+def figure_of(charts: Sequence[Chart]) -> "Figure":
+    """A matplotlib figure, which a notebook shows."""
+    with _figure(charts, "regress", fonts=fonts_for(_texts(charts))[0]) as figure:
+        figure.draw_without_rendering()  # ticks take their style when they are first drawn
+    figure._repr_png_ = partial(_png, figure)
+    return cast("Figure", figure)
+
+
+def _png(figure: Any) -> bytes:
+    content = io.BytesIO()
+    figure.savefig(content, format="png")
+    return content.getvalue()
 
 
 def _texts(charts: Sequence[Chart]) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import reduce
@@ -10,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from regcli.errors import UsageError
 from regcli.numeric import arrow
 from regcli.sources.cells.spelling import spelled
 from regcli.sources.pieces import Clues, Origin
@@ -22,21 +20,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def open_object(data: Any, file: str) -> Origin:
-    pandas = sys.modules.get("pandas")
-    if pandas is not None and isinstance(data, Mapping):
-        try:
-            data = pandas.DataFrame(data)
-        except ValueError as error:
-            raise UsageError(f"data is no table: {error}") from error
-    if pandas is not None and isinstance(data, pandas.DataFrame):
-        return _open_frame(data, file)
-    try:
-        table = pa.table(data)
-    except (TypeError, ValueError, pa.ArrowException) as error:
-        kinds = "a path, a DataFrame or an Arrow-compatible table"
-        raise UsageError(f"data must be {kinds}, not {type(data).__name__}") from error
-    return _open_table(table, file)
+def open_object(data: pd.DataFrame | pa.Table, file: str) -> Origin:
+    return _open_table(data, file) if isinstance(data, pa.Table) else _open_frame(data, file)
 
 
 def open_cells(cells: Mapping[str, str], file: str) -> Origin:

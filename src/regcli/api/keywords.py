@@ -1,0 +1,126 @@
+"""The API's own way of speaking: its errors and notes name keywords, and never flags."""
+
+import inspect
+import re
+import shlex
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from functools import cache, wraps
+from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
+
+from regcli import options
+from regcli.declaring import Declared, Option, Texts, declared
+from regcli.errors import RegressError, Remedy, UsageError, quoted, suggestion
+from regcli.words.numbers import MOST_DIGITS
+
+Arguments = ParamSpec("Arguments")
+Returned = TypeVar("Returned")
+_VALUE = r"""(?:'[^']*'|"[^"]*"|[^\s,;]*[^\s,;.:])+"""
+_OTHERWISE = {
+    "--save": "save()",
+    "--plot": "plot()",
+    "--plot-file": "plot()",
+    "--report": "report()",
+    "--residuals": "residuals",
+    "--digits": "digits=",
+    "--json": "to_dict()",
+    "--format csv": "coefficients",
+    "`regress describe`": "regcli.describe()",
+    "`regress describe FILE`": "regcli.describe()",
+    "`regress predict`": "predict()",
+}
+
+
+def public(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
+    """For whatever a user calls."""
+
+    @wraps(function)
+    def call(*args: Arguments.args, **keywords: Arguments.kwargs) -> Returned:
+        try:
+            with np.errstate(all="ignore"):
+                return function(*args, **keywords)
+        except RegressError as error:
+            error.message = in_python(error.message)
+            error.guidance = error.guidance and in_python(error.guidance)
+            error.remedies = tuple(own._replace(keywords=_keywords(own)) for own in error.remedies)
+            raise
+        except TypeError:
+            _require_fitting(function, args, keywords)
+            raise
+
+    return call
+
+
+def require_known(given: Mapping[str, Any], *groups: type, also: Collection[str] = ()) -> None:
+    known = [*(own.name for own in declared(*groups) if not own.option.shell_only), *also]
+    for name in given.keys() - known:
+        hint = suggestion(name, known, "options")
+        raise UsageError(f"there is no option {quoted(name)} here", hint=hint)
+
+
+def texts_of(keyword: str, value: Any) -> Texts:
+    texts: Texts = Declared(keyword, keyword, tuple, Option("")).checked(value)
+    return texts
+
+
+def checked_digits(value: Any) -> int | None:
+    digits = Declared("digits", "--digits", int, Option("", within=(1, MOST_DIGITS)))
+    return None if value is None else digits.checked(value)
+
+
+def in_python(text: str) -> str:
+    """`--se hc1` becomes `se="hc1"`, and a flag without its value `se=`."""
+    text = re.sub(rf"(?<![\w'\"-])(--[a-z][a-z-]*)(?: ({_VALUE}))?", _as_keyword, text)
+    for flag in sorted(_OTHERWISE, key=len, reverse=True):
+        text = text.replace(flag, _OTHERWISE[flag])
+    return text
+
+
+@cache
+def _by_flag() -> dict[str, Declared]:
+    groups = (
+        own for own in vars(options).values() if getattr(own, "__module__", "") == options.__name__
+    )
+    return {
+        own.flag: own
+        for own in declared(*filter(inspect.isclass, groups))
+        if own.flag not in _OTHERWISE
+    }
+
+
+def _as_keyword(match: re.Match[str]) -> str:
+    own, after = _by_flag().get(match[1]), match[2] or ""
+    if own is None:
+        return match[0]
+    is_value = after in own.option.choices or (after[:1] in "'\"" and after[-1:] == after[:1] != "")
+    is_value = is_value or re.match(r"-?[\d%]|\S+=\S", after) is not None
+    if own.kind is not bool and is_value:
+        with suppress(ValueError):
+            return f"{own.name}={_value(own, shlex.split(after)[0])!r}"
+    return f"{own.name}={'True' if own.kind is bool else ''} {in_python(after)}".rstrip()
+
+
+def _value(own: Declared, text: str) -> Any:
+    return own.kind(text) if own.kind in (int, float) else text
+
+
+def _keywords(remedy: Remedy) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    words = iter(remedy.options)
+    for word in words:
+        flag, joined, text = word.partition("=")
+        own = _by_flag()[flag]
+        value = own.kind is bool or _value(own, text if joined else next(words))
+        found[own.name] = [*found.get(own.name, []), value] if own.kind is tuple else value
+    return found
+
+
+def _require_fitting(
+    function: Callable[..., Any], args: Sequence[Any], keywords: Mapping[str, Any]
+) -> None:
+    try:
+        inspect.signature(function).bind(*args, **keywords)
+    except TypeError as error:
+        raise UsageError(f"{function.__name__}(): {error}") from None

@@ -1,0 +1,149 @@
+"""Slips of a first command. Each is refused with the command as it was meant."""
+
+import glob
+import os
+import re
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import closing, suppress
+from typing import Any, NoReturn
+
+import click
+
+from regcli.cli.arguments import expanded, is_input
+from regcli.cli.options import DASHES
+from regcli.declaring import pick
+from regcli.errors import RegressError, UsageError, names_listed, shell_word
+from regcli.formula.tokens import quote_name
+from regcli.options import ReadOptions
+
+_SMALL_BYTES = 2**24
+_TILDES = "\u223c\u02dc\uff5e\u2053\u301c\u2248"
+_QUOTES = "\u201c\u201d\u201e\u2018\u2019\"'"
+_FILE_NAME = (
+    r"[^~=+]*(\.(csv|tsv|txt|dat|xls[xmb]?|ods|parquet|jsonl?|dta|sav|gz|zip|zst)|/[^~=+]*)"
+)
+
+
+def refuse_dashes(words: Sequence[str], typed: Sequence[str], flags: Collection[str]) -> None:
+    def mended(word: str) -> str:
+        name = word.lstrip(DASHES + "-")
+        known = [own + name for own in ("--", "-") if own + name.partition("=")[0] in flags]
+        return known[0] if known and word[0] in DASHES and not os.path.exists(word) else word
+
+    for word in (word for word in words if mended(word) != word):
+        hint = _try(list(map(mended, typed)))
+        raise UsageError(f"{word} begins with a dash, where an option has plain hyphens", hint=hint)
+
+
+def refuse_loose_formula(arguments: Sequence[str], given: Mapping[str, Any]) -> None:
+    """Some arguments are neither files nor formulas. Files that are missing are left to fail."""
+    home, given = os.path.expanduser("~"), {**given, "arguments": arguments}
+    words = [own for own in arguments if own == home or not (is_input(own) or _is_file_name(own))]
+    formulas, text = [own for own in words if "~" in own], " ".join(words)
+    if home in words:
+        _refuse("the shell made a folder's name of the ~, which needs quotes", words, given)
+    for own in (own for own in formulas if own[0] in _QUOTES and own[-1] in _QUOTES):
+        _refuse("the quotes around this formula are not the shell's own", [own], given)
+    if not formulas and set(text) & set(_TILDES):
+        _refuse("this tilde is not a plain ~", words, given)
+    if not formulas and words and (len(arguments) > 1 or "=" in text):
+        _refuse("a formula needs a ~", words, given)
+    if len(words) > len(formulas) and re.search(r"[+*:|~] | [-+*:|~]", _outline(words)):
+        _refuse("a formula with spaces needs quotes", words, given)
+
+
+def _is_file_name(word: str) -> bool:
+    """Or one without its extension."""
+    return bool(
+        re.fullmatch(_FILE_NAME, word, re.IGNORECASE) or glob.glob(f"{glob.escape(word)}.*")
+    )
+
+
+def _outline(words: Sequence[str]) -> str:
+    """Only their first and last characters, which show whether they join on."""
+    return " ".join(word[:1] + word[-1:] for word in words)
+
+
+def refuse_no_formula(files: Sequence[str], given: Mapping[str, Any]) -> NoReturn:
+    names = _column_names(files, given, must_open=True)
+    if len(names) < 2:
+        raise UsageError("there is no formula", hint='Write one in quotes: regress FILE "y ~ x"')
+    response, predictor = map(quote_name, _likely_pair(files, names, given))
+    command = _try([*_typed(), f"{response} ~ {predictor}"])
+    raise UsageError(
+        "there is no formula", hint=f"The columns are {names_listed(names)}.\n{command}"
+    )
+
+
+def _refuse(reason: str, words: Sequence[str], given: Mapping[str, Any]) -> NoReturn:
+    files = [own for own in given["arguments"] if own not in words]
+    typed = _typed()
+    kept = [word for word in typed if word not in words]
+    kept.insert(typed.index(words[0]), _formula(words, _column_names(files, given)))
+    raise UsageError(reason, hint=_try(kept))
+
+
+def _formula(words: Sequence[str], names: Sequence[str]) -> str:
+    """With a ~, and with each name as the file has it, in backticks if it needs them."""
+    text = " ".join("~" if word == os.path.expanduser("~") else word for word in words)
+    text = re.sub(f"[{_TILDES}]", "~", text).strip()
+    text = text.strip(_QUOTES) if text[0] in _QUOTES else text
+    by_fold = {name.casefold(): name for name in sorted(names, key=len, reverse=True)}
+    known = "|".join([*(rf"(?<![\w.]){re.escape(name)}(?![\w.])" for name in by_fold), r"(?!)"])
+    tokens = re.findall(rf"`[^`]*`|'[^']*'|{known}|[\w.]+|\s+|.", text, re.I)
+    tokens = [_as_named(own, by_fold) for own in tokens]
+    if "~" not in tokens and "=" in tokens:
+        tokens[tokens.index("=")] = "~"
+    if "~" not in tokens:
+        response, *others = (own for own in tokens if own.strip(" ,+"))
+        is_list = all(re.match(r"[\w`]", own) for own in others)
+        rest = " + ".join(others) if is_list else "".join(tokens[1:])
+        return f"{response} ~ {rest.strip() or '.'}"
+    return re.sub(r"\s*~\s*", " ~ ", "".join(tokens))
+
+
+def _as_named(token: str, by_fold: Mapping[str, str]) -> str:
+    return quote_name(by_fold[token.casefold()]) if token.casefold() in by_fold else token
+
+
+def _column_names(
+    files: Sequence[str], given: Mapping[str, Any], must_open: bool = False
+) -> list[str]:
+    if not files or files[0] == "-":
+        return []
+    from regcli.sources.opening import column_names_of
+
+    try:
+        return column_names_of(expanded(files)[0], pick(ReadOptions, given))
+    except RegressError:
+        if must_open:
+            raise
+        return []
+
+
+def _likely_pair(files: Sequence[str], names: Sequence[str], given: Mapping[str, Any]) -> list[str]:
+    """The last two columns of numbers, since IDs come first. A large file is not read for it."""
+    from regcli.commands.describe import describe
+    from regcli.execute.threads import Threads
+
+    path = expanded(files)[0]
+    if os.path.isfile(path) and os.path.getsize(path) < _SMALL_BYTES:
+        with suppress(RegressError), closing(Threads()) as executor:
+            columns = describe([path], (), pick(ReadOptions, given), executor)["columns"]
+            numbers = [own["name"] for own in columns if own["kind"] == "number" and own["sd"]]
+            names = [*(name for name in names if name not in numbers), *numbers]
+    return [names[-1], names[-2]]
+
+
+def _typed() -> list[str]:
+    return list(click.get_current_context().meta["typed"])
+
+
+def _try(words: Sequence[str]) -> str:
+    return "Try:\n  regress " + " ".join(map(_for_a_shell, words))
+
+
+def _for_a_shell(word: str) -> str:
+    """In double quotes, as the manual writes formulas, wherever those are safe."""
+    is_plain = word.isprintable() and not set(word) & set('"`$!\\')
+    return f'"{word}"' if is_plain and shell_word(word) != word else shell_word(word)

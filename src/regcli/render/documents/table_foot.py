@@ -1,0 +1,163 @@
+"""What stands below the coefficients of a side-by-side table: figures, and the footnote."""
+
+from collections.abc import Callable, Sequence
+
+from regcli.errors import listed
+from regcli.render.documents.panels import FIGURE_TITLES
+from regcli.render.documents.summary import baselines, sample_text, standard_errors, units_text
+from regcli.results import glossary
+from regcli.results.labels import Labels
+from regcli.results.records import Record
+from regcli.words.numbers import Cell, count, number, rounded, rounded_p, rounded_share
+
+_USUAL = (
+    *("nobs", "r_squared", "adj_r_squared", "within_r_squared", "sigma", "pseudo_r_squared"),
+    *("deviance", "cv_rmse", "cv_r_squared", "aic", "bic", "first_stage"),
+)
+_TITLES = FIGURE_TITLES | {
+    "nobs": "n",
+    "r_squared": "R²",
+    "f_statistic": "F",
+    "deviance": "Deviance",
+    "null_deviance": "Null deviance",
+    "likelihood_ratio": "LR χ²",
+    "wald": "Wald χ²",
+    "wu_hausman": "Wu–Hausman F",
+    "sargan": "Sargan χ²",
+    "response_mean": "Mean of the response",
+}
+
+
+def figure_rows(
+    records: Sequence[Record], chosen: Sequence[str] | None, say: Labels, digits: int
+) -> list[list[Cell]]:
+    """Unless they are chosen, those that some fit has, and that compare."""
+    rows: list[list[Cell]] = []
+    for name in _USUAL if chosen is None else chosen:
+        title = say.names.get(name) or _TITLES.get(name, name.replace("_", " ").capitalize())
+        if name == "first_stage":
+            rows += _first_stage_rows(records, digits)
+            continue
+        cells = [_figure(record, name, digits) for record in records]
+        if chosen or (any(cells) and (name not in ("aic", "bic") or _likelihoods_compare(records))):
+            rows.append([title, *cells])
+    return rows
+
+
+def error_rows(records: Sequence[Record]) -> list[list[Cell]]:
+    """What the footnote cannot say of all columns at once."""
+    fitted, rows = _fitted(records), list[list[Cell]]()
+    if len({record["covariance"] for record in fitted}) > 1:
+        rows.append(["Standard errors", *map(_kind_of_errors, records)])
+    if len(set(map(standard_errors, fitted))) > 1:
+        clusters = [" × ".join(f"{c['count']:,}" for c in r.get("clusters", [])) for r in records]
+        lags = [str(record.get("lags", "")) for record in records]
+        rows += [
+            [title, *own] for title, own in (("Clusters", clusters), ("Lags", lags)) if any(own)
+        ]
+    return rows
+
+
+def footnote(records: Sequence[Record], levels: Sequence[float]) -> list[str]:
+    fitted = _fitted(records)
+    first, kinds = fitted[0], set(map(standard_errors, fitted))
+    errors = standard_errors(first, counts=len(kinds) == 1)
+    if len({record["covariance"] for record in fitted}) > 1:
+        errors = "standard errors"
+    legend = f"{first['family'].capitalize()} coefficients. " if "family" in first else ""
+    if "group" in first:
+        responses = listed(list(dict.fromkeys(record["response"] for record in fitted)))
+        legend += f"Fits of {responses} by {listed(list(first['group']))}. "
+    legend += f"In parentheses: {errors}{sample_text(first)}."
+    if any("standardized" in row for row in first["coefficients"]):
+        legend += " In brackets: standardised."
+    stars = (f"{'*' * n}\u00a0p\u00a0<\u00a0{level:g}" for n, level in enumerate(levels, 1))
+    legend += f" {', '.join(stars)}." if levels else ""
+    known = {tuple(row.values()): row for record in fitted for row in record["baselines"]}
+    units = {name: unit for record in fitted for name, unit in record.get("units", {}).items()}
+    lines = [
+        legend,
+        _by_column(records, "Not shown", lambda r: listed(r.get("not_shown", []), 12)),
+        _by_column(records, "Instruments", _instruments),
+        _by_column(records, "Offset", lambda r: " + ".join(r.get("offsets", []))),
+        _by_column(records, "Not fitted", lambda record: record.get("error", "")),
+        _on_rows(records),
+        f"{baselines(list(known.values()))}." if known else "",
+        f"{units_text(units)}." if units else "",
+    ]
+    return list(filter(None, lines))
+
+
+def _fitted(records: Sequence[Record]) -> list[Record]:
+    return [record for record in records if "error" not in record]
+
+
+def _figure(record: Record, name: str, digits: int) -> Cell:
+    value = record.get(name)
+    if name == "response_mean" and "variables" in record:
+        value = record["variables"][0]["mean"]
+    if value is None:
+        return ""
+    if name in glossary.WHOLE_NUMBERS:
+        return count(value)
+    if name.endswith("p_value"):
+        return rounded_p(value, digits)
+    return (rounded_share if name.endswith("r_squared") else rounded)(value, digits)
+
+
+def _likelihoods_compare(records: Sequence[Record]) -> bool:
+    """Only if they are of the same values: of one response, in the same rows."""
+    described = ((own["nobs"], number(own["variables"][0]["mean"], 10)) for own in _fitted(records))
+    return len(set(described)) == 1
+
+
+def _first_stage_rows(records: Sequence[Record], digits: int) -> list[list[Cell]]:
+    each = [{row["term"]: row["f_statistic"] for row in r.get("first_stage", [])} for r in records]
+    return [
+        [f"First-stage F of {n}", *(rounded(own[n], digits) if n in own else "" for own in each)]
+        for n in dict.fromkeys(term for own in each for term in own)
+    ]
+
+
+def _kind_of_errors(record: Record) -> str:
+    if "clusters" in record:
+        return "by " + listed([own["name"] for own in record["clusters"]])
+    kind: str = record.get("covariance", "")
+    return {"classical": kind, "hac": "Newey–West"}.get(kind, kind.upper())
+
+
+def _instruments(record: Record) -> str:
+    terms = listed([row["term"] for row in record.get("first_stage", [])])
+    return terms and f"{listed(record['instruments'])} for {terms}"
+
+
+def _by_column(records: Sequence[Record], title: str, text_of: Callable[[Record], str]) -> str:
+    """Columns that have the same to say are named together, and not at all if all do."""
+    numbers: dict[str, list[str]] = {}
+    for position, record in enumerate(records, 1):
+        numbers.setdefault(text_of(record), []).append(f"({position})")
+    parts = [
+        text if len(numbers) == 1 else f"{text} in {listed(own, len(own))}"
+        for text, own in numbers.items()
+        if text
+    ]
+    return f"{title}: {'; '.join(parts)}." if parts else ""
+
+
+def _on_rows(records: Sequence[Record]) -> str:
+    """Which columns share their rows, where that is not plain to see."""
+    if any("group" in record for record in records):
+        return ""
+    is_common = len({record["nobs"] for record in records}) == 1
+    sharing: dict[str, list[int]] = {}
+    for position, record in enumerate(records):
+        sharing.setdefault("" if is_common else record["response"], []).append(position)
+    sentences = [
+        f"{listed([f'({n + 1})' for n in own], len(own))} use only the rows that "
+        f"{'both' if len(own) == 2 else 'all'} can."
+        for own in sharing.values()
+        if any(note["code"] == "common-rows" for n in own for note in records[n]["notes"])
+    ]
+    return " ".join(
+        [*sentences, *(["Each response has its own rows."] if len(sharing) > 1 else [])]
+    )

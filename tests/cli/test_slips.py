@@ -1,0 +1,90 @@
+"""A first command goes wrong, and the one that is offered works when it is pasted."""
+
+import json
+import os
+import re
+
+import pandas as pd
+import pytest
+from support import SAMPLES, shell, synthetic, terms, write
+
+pytestmark = pytest.mark.skipif(os.name != "posix", reason="the commands are typed into bash")
+
+
+@pytest.fixture(autouse=True)
+def data():
+    names = {"y": "Weight", "a": "Height", "b": "Body Mass", "g": "Sex"}
+    write(
+        "my data.csv", synthetic().rename(columns=names)[["Body Mass", "Height", "Weight", "Sex"]]
+    )
+
+
+@pytest.mark.parametrize(
+    ("typed", "predictors"),
+    [
+        ("", ["Height"]),
+        ("weight height", ["Height"]),
+        ("Weight, Height, body mass", ["Height", "Body Mass"]),
+        ("'Weight = Height + Body Mass'", ["Height", "Body Mass"]),
+        ("Weight = Height", ["Height"]),
+        ("Weight ~ Height", ["Height"]),
+        ("Weight ~ Height + 'Body Mass'", ["Height", "Body Mass"]),
+        ("Weight~Height + 'log(Height)'", ["Height", "log(Height)"]),
+        ("Weight~ Height", ["Height"]),
+        ("Weight ~Height", ["Height"]),
+        ("\u201cWeight ~ Height\u201d", ["Height"]),
+        ("\u201cWeight~Height\u201d", ["Height"]),
+        ("\"'Weight ~ Height'\"", ["Height"]),
+        ("'Weight \u223c Height'", ["Height"]),
+        ("Weight \u02dc Height", ["Height"]),
+        ("'Weight ~ Height' \u2013explain \u2014se=hc1", ["Height"]),
+    ],
+)
+def test_the_corrected_command_works(typed, predictors):
+    run = shell(f"regress 'my data.csv' {typed} --json")
+    assert run.returncode == 2
+    (command,) = re.findall("^  (regress .*)", run.stderr, re.MULTILINE)
+    fit = json.loads(shell(command).stdout)
+    assert (fit["response"], terms(fit)[1:]) == ("Weight", predictors)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        (["my data.csv"], "'Body Mass', 'Height', 'Weight' and 'Sex'"),
+        (["my data", "Weight ~ Height"], "Did you mean 'my data.csv'?"),
+        (["mydata.csv", "Weight ~ Height"], "Did you mean 'my data.csv'?"),
+        (
+            ["my data.csv", "Weight ~ Height", "--plot", "residual"],
+            "Did you mean --plot residuals?",
+        ),
+        (["my data.csv", "Weight ~ Height", "--se", "robust"], "Did you mean --se hc1?"),
+        (["my data.csv", "Weight ~ Height", "--format", "tex"], "Did you mean --format latex?"),
+        (["my data.csv", "Weight ~ Height", "--get", "R2"], "Did you mean 'r_squared'?"),
+        (["my data.csv", "Weight ~ Height", "--get", "zzz"], "'breusch_godfrey_effect'"),
+    ],
+)
+def test_the_nearest_name_or_all_of_them(regress, arguments, said):
+    assert said in regress(*arguments).err
+
+
+def test_the_first_screen_fits_one(regress):
+    bare, *asked = (regress(*own) for own in ([], ["-h"], ["help"]))
+    assert [own.out for own in asked] == [bare.err] * 2
+    assert len(bare.err.splitlines()) < 24
+    assert max(map(len, bare.err.splitlines())) <= 80
+    assert regress.ok("help", "predict") == regress.ok("predict", "--help")
+    every = regress.ok("--help")
+    assert every.index("--explain ") < every.index("--collinear") < every.index("--scheduler")
+
+
+def test_a_simple_fit_fits_one_screen_with_both_divisors(regress):
+    frame = pd.read_csv(SAMPLES / "StudentData3.csv")[["BU_GPA", "HS_GPA"]]
+    shown = regress.ok(SAMPLES / "StudentData3.csv", "BU_GPA ~ HS_GPA")
+    assert len(shown.splitlines()) < 23
+    assert max(map(len, shown.splitlines())) <= 80
+    first, second = frame.std(ddof=0)
+    assert f"covariance ({frame.cov().iloc[0, 1]:.4f}) divide by n - 1" in shown
+    assert f"by n: {first:.4f}, {second:.4f}, {frame.cov(ddof=0).iloc[0, 1]:.5f}" in shown
+    assert re.search(f"MSE = RSS/n +{first**2 * (1 - frame.corr().iloc[0, 1] ** 2):.4f}", shown)
+    assert "by n:" not in regress.ok(SAMPLES / "biometricdata.csv", "Weight ~ Height")
