@@ -319,3 +319,19 @@ def test_the_reading_is_in_probabilities_and_counts(regress):
     assert "Rate ratio" in shown
     assert "multiplies" not in shown
     assert "Q–Q" not in shown
+
+
+def test_levels_without_variation_do_not_blunt_a_check(regress):
+    frame = outcomes(0, 3000).assign(yes=lambda f: f.yes * (f.firm % 2))
+    regress.ok(write("d.csv", frame), "yes ~ a | firm", "--family", "logit", "--save", "m.json")
+    regress.ok("check", "d.csv", "--baseline", "m.json")
+    run = regress(
+        "check",
+        write("e.csv", frame.assign(yes=1 - frame.yes)),
+        "--baseline",
+        "m.json",
+        "--allow",
+        "mean",
+    )
+    assert (run.status, "--allow correlation" in run.out) == (1, True)
+    assert "never varied" in regress.refused("predict", "m.json", "d.csv")

@@ -73,22 +73,22 @@ class Model:
         return matrix.times(self.coefficients) + self.sum_of_effects(rows)
 
     def mean_of_any_level(self, rows: Rows, matrix: Matrix) -> tuple[Floats, Floats]:
-        """A new level of an effect gets the average one. Also gives the variance so left out."""
+        """A new level of an effect gets the average one. Also gives the variance so left out.
+
+        With a link it gets none: it may be one that was dropped for having no finite effect.
+        """
         mean, guessed = matrix.times(self.coefficients), np.zeros(rows.size)
         for effect in self.effects:
             values = effect.values[rows.codes(effect.key)]
             new = np.isnan(values)
-            if new.any():
+            if new.any() and self.family is None:
                 values = np.where(new, rows.segments.spread(effect.mean), values)
                 guessed += new * rows.segments.spread(effect.variance)
             mean += values
         for factor in self.design.factors.values():
             if (factor.position[:-1] < 0).any() or not factor.present.all():
                 mean[factor.unseen(rows)] = np.nan
-        if self.family is None:
-            return mean, guessed
-        mean, slope, _ = self.family.slopes(mean)
-        return mean, guessed * slope**2
+        return self.to_mean(mean), guessed
 
     def linear_and_variance(self, rows: Rows, matrix: Matrix) -> tuple[Floats, Floats]:
         """The effects' own uncertainty is not kept, so a model with them has no variance."""

@@ -98,6 +98,8 @@ def _unseen_error(unseen: Unseen, table: Table, restored: Restored) -> DataError
     labels = [table.levels[name].labels([code])[0] for name, code in unseen.codes.items()]
     known = restored.saved.levels.get(unseen.place.column or "")
     hint = suggestion(labels[0], known, "levels") if known else None
+    if restored.saved.options.family and restored.saved.effects and not known:
+        hint = "Levels whose response never varied were left out of the fit."
     remedy = Remedy("To leave such rows empty", ["--unseen", "missing"])
     message = f"the model has no fit for {', '.join(map(quoted, labels))}"
     return DataError(message, place=unseen.place, hint=hint, remedies=[remedy])
