@@ -271,6 +271,13 @@ def test_tests_rows_and_predictions(regress, family):
     want = small.get_prediction(frame).summary_frame()
     close(column(rows, "conf_low", "predictions"), want.mean_ci_lower, 1e-8)
     assert rows["predictions"][0]["pred_low"] is None
+    at = [f"--at={name}={frame[name][0]}" for name in ("a", "year")]
+    (mean,) = regress.json(data, f"{y} ~ a + year", "--family", family, *at)["means"]
+    close(
+        [mean["conf_low"], mean["conf_high"]],
+        want[["mean_ci_lower", "mean_ci_upper"]].iloc[0],
+        1e-8,
+    )
     assert json.loads(Path("m.json").read_text("utf-8"))["fits"][0]["df"] is None
 
 

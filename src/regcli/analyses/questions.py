@@ -87,10 +87,11 @@ class Margins(Analysis):
         )
 
     def _means_table(self, answers: Answers, means: Linearised) -> dict[str, Any]:
-        fit, model, found = answers.fit, answers.model, answers.means(means)
+        fit, model = answers.fit, answers.model
+        is_one_row = self._means[0].names.issuperset(predictor_columns(fit)) and not model.effects
+        found = answers.means(means, are_predictions=is_one_row)
         columns = {name: found[name] for name in ("estimate", "std_error", "conf_low", "conf_high")}
-        is_one_row = self._means[0].names.issuperset(predictor_columns(fit))
-        if is_one_row and not (model.effects or model.family):
+        if is_one_row and not model.family:
             weights = np.array([_weight(fit, case) for case in self._means])
             noise = np.sqrt(found["std_error"] ** 2 + new_row_noise(model.sigma[:, None], weights))
             margin = model.critical(fit.frame.options.level)[:, None] * noise

@@ -32,11 +32,17 @@ class Answers:
 
         return linked_averages(self.fit, self.model, cases, roughly)
 
-    def means(self, figures: Linearised) -> dict[str, Floats]:
-        """The inference of averaged predictions, whose intervals end where the response does."""
-        found = self.inference(figures)
-        if family := self.model.family:
-            found |= {n: np.clip(found[n], 0, family.highest) for n in ("conf_low", "conf_high")}
+    def means(self, figures: Linearised, are_predictions: bool = False) -> dict[str, Floats]:
+        """With a link, a prediction's interval is made on its scale. An average's is cut short."""
+        found, family = self.inference(figures), self.model.family
+        if family is None:
+            return found
+        for end in ("conf_low", "conf_high"):
+            if are_predictions:
+                linear = family.link(found["estimate"])
+                step = (found[end] - found["estimate"]) / family.slopes(linear)[1]
+                found[end] = np.where(np.isfinite(linear), family.mean(linear + step), found[end])
+            found[end] = np.clip(found[end], 0, family.highest)
         return found
 
     def inference(self, figures: Linearised) -> dict[str, Floats]:

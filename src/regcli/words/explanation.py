@@ -11,6 +11,7 @@ from regcli.results.records import Record
 from regcli.words.average_changes import AverageChange
 from regcli.words.fitted_terms import FittedTerms, Inside
 from regcli.words.numbers import p_equals, percent, rounded_share, short
+from regcli.words.scales import EACH_ROW_ONCE
 from regcli.words.terms import intercept_paragraphs, term_paragraphs
 
 _NO_CAUSE = "These are associations in this data. By themselves they do not show what causes what."
@@ -40,13 +41,15 @@ def explain(
 def explain_family(
     changes: Sequence[AverageChange], record: Record, group: int, labels: Labels
 ) -> list[str]:
-    terms = [change.sentence(record, group, labels) for change in changes]
+    terms = list(filter(None, (change.sentence(record, group, labels) for change in changes)))
+    terms += [EACH_ROW_ONCE] if terms and "weights" in record else []
+    subject = "The model, with its fixed effects," if "effects" in record else "The model"
     text = (
-        f"The model removes {percent(record['pseudo_r_squared'] or 0)} of the deviance (pseudo-R²)."
+        f"{subject} removes {percent(record['pseudo_r_squared'] or 0)} of the deviance (pseudo-R²)."
     )
     name, test = ("wald", "Wald") if "wald" in record else ("likelihood_ratio", "likelihood-ratio")
     overall = _against_chance(text, record, test, record[f"{name}_p_value"])
-    return [*filter(None, terms), overall, _assumptions(record), *([_NO_CAUSE] if terms else [])]
+    return [*terms, overall, _assumptions(record), *([_NO_CAUSE] if terms else [])]
 
 
 def _on_instruments(record: Record, labels: Labels) -> list[str]:
@@ -85,7 +88,8 @@ def _overall(record: Record) -> str:
 def _against_chance(text: str, record: Record, test: str, p_value: float | None) -> str:
     if p_value is None:
         return text
-    fit = f"a fit this good ({test} test, {p_equals(p_value)})"
+    what = "what the predictors add to the effects" if "effects" in record else "a fit this good"
+    fit = f"{what} ({test} test, {p_equals(p_value)})"
     if p_value < 1 - record["level"]:
         return f"{text} Chance alone would rarely give {fit}."
     return f"{text} Chance alone could give {fit}, which does not show that there is no link."

@@ -89,9 +89,13 @@ def _means(plotted: Plotted, name: str) -> Chart:
 
 def _adjusted(plotted: Plotted, cases: list[Case]) -> tuple[Floats, Floats, Floats]:
     """The estimates and their bounds. One without an interval is its own."""
-    found = plotted.answers.means(plotted.answers.averages(cases, roughly=True))
+    found = plotted.answers.means(plotted.answers.averages(cases, roughly=True), _is_alone(plotted))
     mean, low, high = (found[name][0] for name in ("estimate", "conf_low", "conf_high"))
     return mean, np.where(np.isnan(low), mean, low), np.where(np.isnan(high), mean, high)
+
+
+def _is_alone(plotted: Plotted) -> bool:
+    return len(predictor_columns(plotted.fit)) == 1 and not plotted.fit.effects
 
 
 def _has_dots(plotted: Plotted) -> bool:
@@ -104,9 +108,8 @@ def _level(plotted: Plotted) -> str:
 
 
 def _caption(plotted: Plotted, means: Floats) -> str:
-    alone = len(predictor_columns(plotted.fit)) == 1 and not plotted.fit.effects
     dots = "; dots add each row's residual" if _has_dots(plotted) else ""
-    adjusted = "" if alone else f"Averaged over the other predictors{dots}."
+    adjusted = "" if _is_alone(plotted) else f"Averaged over the other predictors{dots}."
     if np.isnan(means).any():
         adjusted += " It is blank where the data cannot identify it."
     return f"{adjusted} {plotted.caption}".strip()

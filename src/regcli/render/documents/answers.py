@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from regcli.render.documents.document import Document, Grid, Paragraph
 from regcli.results.records import Record
 from regcli.words.numbers import Cell, percent, rounded, rounded_p, short
+from regcli.words.scales import EACH_ROW_ONCE
 
 _UNIDENTIFIED = "not identified"
 
@@ -54,6 +55,7 @@ def means(record: Record, digits: int) -> Document:
     ]
     if "weights" in record and all(row.get("pred_low", 0) is None for row in rows):
         remarks.append(f"One new row needs a positive weight, {record['weights']}, from --at.")
+    remarks.append(_on_weights(record))
     if "effects" in record and any(row["std_error"] is None for row in rows):
         remarks.append("With fixed effects and these errors, only differences have an interval.")
     grid = Grid([*rows[0]["at"], *header[: len(names) + 1]], cells, len(rows[0]["at"]))
@@ -73,7 +75,12 @@ def slopes(record: Record, digits: int) -> Document:
     header = ["Column", *rows[0]["at"], *inference_header(record)]
     cells = [[row["column"], *_at(row), *inference_cells(row, digits)] for row in rows]
     remark = f"The rate of change in {_mean_of(record)} per unit, averaged over the rows used."
-    return [Grid(header, cells, len(rows[0]["at"]) + 1), *_asides(rows, remark)]
+    grid = Grid(header, cells, len(rows[0]["at"]) + 1)
+    return [grid, *_asides(rows, remark, _on_weights(record))]
+
+
+def _on_weights(record: Record) -> str:
+    return EACH_ROW_ONCE if "family" in record and "weights" in record else ""
 
 
 def _mean_of(record: Record) -> str:
