@@ -102,7 +102,7 @@ def test_shares_are_their_trials(regress):
     close(column(fit, "std_error"), want.bse)
     close([fit["log_likelihood"], fit["dispersion"]], [want.llf, want.pearson_chi2 / want.df_resid])
     close(column(fit, "ratio_high"), np.exp(want.conf_int()[1]))
-    assert "no-trials" not in codes(fit)
+    assert "trials" not in codes(fit)
 
 
 @each_family

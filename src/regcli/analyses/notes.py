@@ -33,6 +33,10 @@ class Notes(Analysis):
         for kind in (_on_gaps, _on_other_rows, _on_collinearity, _on_the_fit, _on_the_errors):
             notes += kind(fit)
         notes += fit.estimator.notes(fit)
+        if not fit.estimator.is_ordinary or fit.frame.options.time:
+            from regcli.analyses.biases import notes_on_bias
+
+            notes += notes_on_bias(fit)
         if (asked.residuals or "influential" in results.tables) and _lacks_leverage(fit):
             reason = "the fixed effects have too many levels"
             message = f"Leverage, and what needs it, is left empty: {reason}."

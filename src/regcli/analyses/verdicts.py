@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from regcli.accumulate.passes import Accumulator
 from regcli.accumulate.residuals import Residuals
 from regcli.accumulate.sums import GroupSums
 from regcli.analyses.analysis import Analysis
+from regcli.analyses.biases import has_lagged_response
 from regcli.estimate.fitting import Fit
 from regcli.formula.terms import related_terms, term_label
 from regcli.numeric.arrays import Floats, Ints
@@ -22,6 +25,7 @@ class Verdicts(Analysis):
     def report(self, fit: Fit, asked: Analyses, results: Results) -> Results:
         related = set(map(term_label, related_terms(fit.design.formula)))
         response_kind = {name: count == 0 for name, count in self._exceptions.totals.items()}
+        response_kind["lagged"] = np.full(fit.frame.groups, has_lagged_response(fit.design.formula))
         return results.adding(
             tables={"diagnostics": verdict_table(results, related, response_kind)}
         )

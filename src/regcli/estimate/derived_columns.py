@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from regcli.design.sample import Sample
-from regcli.errors import DataError, Remedy, UsageError
+from regcli.errors import DataError, Remedy, UsageError, counted
 from regcli.estimate.required_columns import RequiredColumns, required_by_expression
 from regcli.formula.derived import DATE_PARTS, LAGS, looks_derived, periods_of
 from regcli.formula.expressions import require_arithmetic
@@ -97,6 +97,13 @@ class Derived(NamedTuple):
             if name in self.keys and name not in table.levels:
                 numbers = partial(key_codes.column_numbers, name)
                 table.levels[name] = Levels(key_codes.index_numbers(table, name, numbers))
+        if table.timeline and table.timeline.skips:
+            rows, period = counted(table.timeline.skips, "row"), table.timeline.clock.period
+            message = f"Before {rows}, a period of {period} is missing, so lags there are gaps."
+            advice = " If the file is in order, --time line goes by rows, as for trading days."
+            table.notes.append(
+                ("missing-periods", message + (advice if "day" in str(period) else ""))
+            )
 
     def timeline(
         self,

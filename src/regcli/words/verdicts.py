@@ -121,6 +121,8 @@ def _order(record: Record) -> Verdict:
     advice = "Try --se hac." if "time" in record else advice
     if record["covariance"] in ("hac", "cluster"):
         advice = "The errors shown are meant to allow for this."
+    if record["lagged"]:
+        advice = "Beside a lagged response that biases the estimates. Try a further lag."
     order = f"the order of {record['time']}" if "time" in record else "the file's order"
     found = Verdict(True, f"Residuals follow {order}", advice)
     return _tested(record, "breusch_godfrey", _CORRELATION, "autocorrelation", size, found)
@@ -140,6 +142,8 @@ def _inflation(record: Record) -> Verdict:
         text = f"VIFs up to {largest} come with squares and interactions, and do no harm."
         return Verdict(False, text, "center() would lower them.")
     advice = "Leave one out, or test them together with --test."
+    if "instruments" in record:
+        advice = "The instruments add little to the controls, which they may need to be valid."
     return Verdict(
         True,
         f"Predictors overlap, which widens the errors of {listed(high)} (VIF up to {largest}).",

@@ -27,6 +27,10 @@ if TYPE_CHECKING:
     from regcli.estimate.fitting import Fit
 
 
+_ONE_TRIAL = "Each share counts as one trial. Give the trials as --weights, or use --se hc1."
+_AS_TRIALS = "Each weight counts as so many trials. For sampling weights, use --se hc1."
+
+
 class MaximumLikelihood(Estimator):
     name = "maximum-likelihood"
     family: Family
@@ -71,8 +75,8 @@ class MaximumLikelihood(Estimator):
         if fit.covariance.meat is not None:
             return []
         dispersion, df = self._pearson_dispersion(fit), fit.estimates.df_resid
-        has_no_trials = self.family.highest == 1 and fit.frame.options.weights is None
-        shares = "Each share counts as one trial. Give the trials as --weights, or use --se hc1."
+        is_weighted = fit.frame.options.weights is not None
+        in_doubt = ((self._null.shares > 0) != is_weighted) & (self.family.highest == 1)
 
         def overdispersed(group: int) -> str:
             return (
@@ -82,7 +86,7 @@ class MaximumLikelihood(Estimator):
 
         return [
             Note("overdispersed", is_overdispersed(dispersion, df), overdispersed),
-            Note.always("no-trials", (self._null.shares > 0) & has_no_trials, shares),
+            Note.always("trials", in_doubt, _AS_TRIALS if is_weighted else _ONE_TRIAL),
         ]
 
     def spread_of_fit(self, fit: "Fit") -> tuple[Floats, Floats]:

@@ -31,6 +31,7 @@ class Timeline(NamedTuple):
     order: Ints  # of the rows that have a time and a unit: by unit, and then by time
     ticks: Ints  # of those, in that order
     longest: int  # the most rows of any unit
+    skips: int  # rows that do not follow the one before them in their unit by one period
 
     def sources(self, periods: int, rows: int) -> Ints:
         """For each row, the one that is so many periods earlier in its unit, or -1."""
@@ -63,9 +64,10 @@ def find_timeline(
     period = saved.period if saved else find_period(times[order], same_unit, are_dates)
     steps = period.between(times[order]) if period else np.ones(len(same_unit))
     steps = np.where(same_unit & (steps < _APART), steps, _APART).astype(np.int64)
+    skips = int((same_unit & (steps > 1)).sum())
     longest = np.diff(np.flatnonzero(np.r_[True, ~same_unit, True])).max()
     return Timeline(
-        Clock(units, period), order, np.r_[0, steps.cumsum()][: len(order)], int(longest)
+        Clock(units, period), order, np.r_[0, steps.cumsum()][: len(order)], int(longest), skips
     )
 
 

@@ -1,0 +1,58 @@
+"""Notes on designs whose estimates are known to be biased, however many units they have."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from regcli.errors import listed
+from regcli.estimate.derived_columns import sought_for
+from regcli.estimate.fitting import Fit
+from regcli.estimate.required_columns import RequiredColumns
+from regcli.formula.derived import LAGS, looks_derived
+from regcli.formula.terms import Formula, term_columns, term_label
+from regcli.results.records import Note
+from regcli.words.numbers import short
+
+_FEW_ROWS_A_LEVEL = 20  # the bias is of the order of one over their number
+
+
+def notes_on_bias(fit: Fit) -> Iterator[Note]:
+    formula, family = fit.design.formula, fit.estimator.family
+    yield from _on_endogenous_terms(fit)
+    if fit.effects is None:
+        return
+    rows = fit.estimates.nobs / np.max(list(map(fit.effects.levels, fit.effects.effects)), axis=0)
+
+    def short_panel(reason: str, group: int) -> str:
+        return f"With {short(rows[group], 2)} rows for each level of a fixed effect, {reason}."
+
+    if family and family.highest == 1:
+        reason = f"{family.name} estimates tend to be too large"
+        yield Note("short-panel", rows < _FEW_ROWS_A_LEVEL, partial(short_panel, reason))
+    elif has_lagged_response(formula):
+        reason = "the lagged response's estimate tends to be too low (Nickell's bias)"
+        yield Note("short-panel", rows < _FEW_ROWS_A_LEVEL, partial(short_panel, reason))
+
+
+def has_lagged_response(formula: Formula) -> bool:
+    """Among the predictors that no instrument stands in for."""
+    response = {source for name in formula.response.names for source in _sources(name)}
+    names = (name for term in formula.exogenous for name in term_columns(term))
+    return any(name.startswith(LAGS) and response & (_sources(name) - {name}) for name in names)
+
+
+def _sources(name: str) -> set[str]:
+    return set(sought_for(RequiredColumns({name: None}))) if looks_derived(name) else {name}
+
+
+def _on_endogenous_terms(fit: Fit) -> Iterator[Note]:
+    formula, everywhere = fit.design.formula, np.ones(fit.frame.groups, dtype=bool)
+    for own in formula.instrumented:
+        columns = set(term_columns(own))
+        if made := [term_label(t) for t in formula.exogenous if columns <= set(term_columns(t))]:
+            message = (
+                f"{term_label(own)} is instrumented, but not {listed(made)}, which is made of it. "
+                "Move that after the |, with an instrument of its own."
+            )
+            yield Note.always("not-instrumented", everywhere, message)
