@@ -52,7 +52,7 @@ NOTED = {
     "overdispersed": lambda: (changed(), "I(firm^2) ~ a", "--family", "poisson"),
     "trials": lambda: (changed(), "I(b > 3) ~ a", "--family", "logit", "--weights", "w"),
     "short-panel": lambda: (changed(), "log(b) ~ lag(log(b)) | firm", "--time", "line"),
-    "not-instrumented": lambda: (changed(), "y ~ a:h | a ~ c"),
+    "not-instrumented": lambda: (changed(), "y ~ a:b | a ~ c"),
     "missing-periods": lambda: (changed(t=np.arange(240) * 5 // 4), "y ~ lag(a)", "--time", "t"),
     "weak-instruments": lambda: (changed(), "y ~ 1 | a ~ c"),
     "pi-column": lambda: (changed(pi=lambda d: d.b), "y ~ sin(pi*a)"),

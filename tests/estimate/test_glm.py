@@ -291,6 +291,10 @@ def test_solve_finds_the_dose_for_a_half(regress):
     edge = want.get_prediction(pd.DataFrame({"a": [row["solved_low"]]})).summary_frame()
     close(edge.mean_ci_upper, 0.5)
     assert terms(fit) == ["Intercept", "a"]
+    regress.ok("d.csv", "I(yes * 1) ~ a", "--family", "logit", "--save", "m.json")
+    again = regress.json("predict", "m.json", "--solve", "a", "--at", "I(yes*1)=0.5")
+    close(again["predictions"][0]["solved"], row["solved"])
+    assert "I(n/(n + b))" in regress.refused("d.csv", "cbind(n, b) ~ a", status=2)
 
 
 @each_family

@@ -59,7 +59,7 @@ def command(model: str, files: Sequence[str], **given: Any) -> None:
         if files:
             raise UsageError("--at predicts one case, and takes no file")
         shared.refuse(given, LAYOUT_OPTIONS, "does not go with --at")
-        data = [one_case(restored, _case(given["at"]), options)]
+        restored, *data = one_case(restored, _case(given["at"]), options)
         reading = reading._replace(decimal=reading.decimal or ".")
     require_writable([given["output"]], [model, *(expanded(files) or ["-"])])
     request = PredictRequest(restored, data, reading, options, cells=form == "csv")

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from regcli.errors import DataError, UsageError
+from regcli.errors import DataError, UsageError, shell_word
 from regcli.formula.derived import DATE_PARTS, LAGS
 from regcli.formula.functions import FUNCTIONS, Function
 from regcli.formula.syntax import Node
@@ -75,6 +75,9 @@ def require_arithmetic(node: Node, also: Collection[str] = ()) -> None:
                 hint += f" {QUOTE_HINT}"
             if part.is_call("C", "factor", "offset", *TRANSFORMS) and part.value not in NESTING:
                 hint = f"{part.value}() can only stand as a predictor by itself."
+            if part.is_call("cbind") and len(part.args) == 2:
+                hits, trials = part.args[0].label, " + ".join(own.label for own in part.args)
+                hint = f"Write I({hits}/({trials})), and add --weights {shell_word(trials)}."
             raise UsageError(f"{part.value}() is not a function here", span=part.span, hint=hint)
         if part.kind == "call":
             require_arguments(part)

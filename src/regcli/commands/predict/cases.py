@@ -17,6 +17,8 @@ from regcli.estimate.required_columns import (
 )
 from regcli.estimate.restoring import Restored
 from regcli.execute.executor import Executor
+from regcli.formula.syntax import Node
+from regcli.formula.variables import variable
 from regcli.options import PredictOptions, ReadOptions
 from regcli.sources.header import Header
 from regcli.sources.opening import Inputs, Typed
@@ -32,8 +34,17 @@ class PredictRequest(NamedTuple):
     cells: bool = False  # the input's own columns will be written out
 
 
-def one_case(restored: Restored, values: Mapping[str, str], options: PredictOptions) -> Typed:
-    """The values of --at, as an input of one row."""
+def one_case(
+    restored: Restored, values: Mapping[str, str], options: PredictOptions
+) -> tuple[Restored, Typed]:
+    """The values of --at, as an input of one row. A response may be given as it is written."""
+    response = restored.formula.response
+    names = [*_required(restored, options)[0].names, response.label]
+    spelled = {"".join(name.split()): name for name in names}
+    values = {spelled.get("".join(name.split()), name): value for name, value in values.items()}
+    if response.label in values and response.column is None:
+        as_column = variable(Node("name", response.node.span, response.label))
+        restored = restored._replace(formula=restored.formula._replace(response=as_column))
     needed, weighing = _required(restored, options)
     given = Header("--at", list(values))
     derived = Derived.among(needed | weighing, given, restored.saved.constant_pi)
@@ -50,7 +61,7 @@ def one_case(restored: Restored, values: Mapping[str, str], options: PredictOpti
     if lacking := [name for name in derived.stored(needed).names if name not in given]:
         hint = f"Each name has its own: --at {shell_word(lacking[0] + '=VALUE')}."
         raise UsageError(f"--at needs a value for {listed(lacking)}", hint=hint)
-    return Typed("--at", values)
+    return restored, Typed("--at", values)
 
 
 def _required(

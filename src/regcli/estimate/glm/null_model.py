@@ -85,8 +85,10 @@ def _require_in_range(family: Family, design: Design, rows: UsedRows, y: Floats)
         row, response = int(outside.argmax()), design.formula.response
         hint = None
         if y[row] > 0:
-            hint = f"Make 0 and 1 by a comparison, such as I({response.key} > 1). "
-            hint += "For counts, use --family poisson."
+            hint = (
+                f"Make 0 and 1 by a comparison, such as I({response.key} > 0), or a share, as in "
+                f"I({response.key}/n) with --weights n. For counts, use --family poisson."
+            )
         raise DataError(
             f"the response {response.label} is {y[row]:g}, but --family {family.name} takes "
             f"{family.takes}",
