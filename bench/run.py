@@ -49,17 +49,21 @@ def fixest(target, path, formula, errors, *family):
 
 
 def floor(path):
-    return Entry("parse only", [*PYTHON, "parse", path], None, None)
+    return Entry("floor", [*PYTHON, "floor", path], None, None)
+
+
+def polars_ds(target, path, *by):
+    return Entry("polars-ds", [*PYTHON, "polars_ds", path, *by], target)
 
 
 def every_column(count):
     return "y ~ " + " + ".join(f"x{j + 1}" for j in range(count))
 
 
-def miller(path, target, *more):
+def miller(path, *more):
     command = ["mlr", "--icsv", "--ojson", "stats2", "-a", "linreg-ols,r2", "-f", "x1,y", *more]
     first = ["then", "sort", "-nf", "sensor"] * bool(more)
-    return Entry("Miller", [*command, *first, path], target, r'_ols_m": ([^,\s]+)')
+    return Entry("Miller", [*command, *first, path], None, r'_ols_m": ([^,\s]+)')
 
 
 def small(path, scratch):
@@ -67,38 +71,37 @@ def small(path, scratch):
     script.write_text(f'open "{path}"\nols y const x1\nprintf "slope=%.15g\\n", $coeff(x1)\n')
     peers = [
         Entry("R lm", ["Rscript", str(HERE / "peers" / "lm.R"), path, "y ~ x1"], 1),
-        Entry("statsmodels", [*PYTHON, "statsmodels", path, "y ~ x1"], 8),
+        Entry("statsmodels", [*PYTHON, "statsmodels", path, "y ~ x1"]),
         Entry("gretl", ["gretlcli", "-b", str(script)], None, r"slope=([-\d]\S+)"),
-        miller(path, None),
+        miller(path),
     ]
-    return Case(ours(path, "y ~ x1"), peers)
-
-
-def small_json(path, scratch):
-    numpy = Entry("import numpy", [sys.executable, "-c", "import numpy"], 1 / 1.5, None)
-    return Case(ours(path, "y ~ x1", "--json", slope=None), [numpy])
+    return Case(ours(path, "y ~ x1"), peers, 100)
 
 
 def tall(path, scratch):
-    return Case(ours(path, "y ~ ."), [fixest(2.5, path, every_column(10), "iid"), floor(path)], 400)
+    peers = [polars_ds(1.6, path), fixest(2.75, path, every_column(10), "iid"), floor(path)]
+    return Case(ours(path, "y ~ ."), peers, 400)
 
 
 def wide(path, scratch):
-    peer = Entry("statsmodels", [*PYTHON, "statsmodels", path, every_column(300)], 4)
-    return Case(ours(path, "y ~ ."), [peer, floor(path)])
+    return Case(ours(path, "y ~ ."), [polars_ds(2, path), floor(path)], 400)
 
 
 def factors(path, scratch):
     formula = "y ~ x1*plan + x2 + x3"
-    peer = fixest(2, path, f"{formula} | state", "hetero")
-    return Case(ours(path, f"{formula} + state", "--se", "hc1"), [peer, floor(path)])
+    peer = fixest(4.5, path, f"{formula} | state", "hetero")
+    return Case(ours(path, f"{formula} + state", "--se", "hc1"), [peer], 400)
 
 
 def panel(path, scratch):
     formula = "y ~ x1 + x2 | firm + year"
-    return Case(
-        ours(path, formula, "--cluster", "firm"), [fixest(2.5, path, formula, "~firm"), floor(path)]
-    )
+    peers = [fixest(3, path, formula, "~firm"), floor(path)]
+    return Case(ours(path, formula, "--cluster", "firm"), peers, 400)
+
+
+def movers(path, scratch):
+    formula = "y ~ x1 + x2 | worker + firm + year"
+    return Case(ours(path, formula, "--cluster", "firm"), [fixest(4, path, formula, "~firm")], 500)
 
 
 def instruments(path, scratch):
@@ -119,7 +122,7 @@ def counts(path, scratch):
 
 def groups(path, scratch):
     fit = ours(path, "y ~ x1", "--by", "sensor", "--format", "csv", slope=r",x1,([^,]+)")
-    return Case(fit, [miller(path, 4, "-g", "sensor"), floor(path)])
+    return Case(fit, [polars_ds(2, path, "sensor"), miller(path, "-g", "sensor"), floor(path)], 400)
 
 
 def plot(path, scratch):
@@ -143,12 +146,31 @@ def frame(path, scratch):
     )
 
 
+def parser_of(path):
+    return Entry("its parser", [*PYTHON, "parse", path], 0.5, None)
+
+
+def jsonl(path, scratch):
+    return Case(ours(path, "y ~ ."), [parser_of(path)], 400)
+
+
+def xlsx(path, scratch):
+    return Case(ours(path, "y ~ ."), [parser_of(path)])
+
+
+def loop(path, scratch):
+    command = [*PYTHON, "loop", path, "y ~ x1"]
+    peer = Entry("statsmodels", [*command, "statsmodels"], 2)
+    return Case(Entry("regcli.fit", [*command, "regcli"]), [peer])
+
+
+_OF_OWN_FILES = (small, tall, wide, groups, factors, panel, movers, instruments, binary, counts)
 CASES = {
-    "small": ("small", small),
-    "small-json": ("small", small_json),
-    **{case.__name__: (case.__name__, case) for case in (tall, wide, factors, panel, groups)},
-    **{case.__name__: (case.__name__, case) for case in (instruments, binary, counts)},
-    **{case.__name__: ("tall", case) for case in (plot, predict, frame)},
+    **{case.__name__: (f"{case.__name__}.csv", case) for case in _OF_OWN_FILES},
+    "jsonl": ("lines.jsonl", jsonl),
+    "xlsx": ("sheet.xlsx", xlsx),
+    "loop": ("small.csv", loop),
+    **{case.__name__: ("tall.csv", case) for case in (plot, predict, frame)},
 }
 
 
@@ -217,13 +239,20 @@ def main():
     faults = []
     for name in given.cases:
         file, build = CASES[name]
-        path = folder / f"{file}.csv"
+        path = folder / file
         if not path.exists():
             # In another process: a child's peak memory starts from its parent's.
-            maker = [sys.executable, HERE / "workloads.py", file, path, given.seed, given.scale]
+            maker = [
+                sys.executable,
+                HERE / "workloads.py",
+                path.stem,
+                path,
+                given.seed,
+                given.scale,
+            ]
             subprocess.run(list(map(str, maker)), check=True)
         with tempfile.TemporaryDirectory() as scratch:
-            repeats = given.repeats * (4 if file == "small" else 1)
+            repeats = given.repeats * (4 if name == "small" else 1)
             faults += run_case(name, build(str(path), Path(scratch)), repeats)
     print(f"{len(faults)} of the targets or comparisons failed" if faults else "all held")
     return int(any(given.strict or fault.startswith("DISAGREES") for fault in faults))

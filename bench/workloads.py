@@ -1,10 +1,11 @@
-"""NAME PATH SEED SCALE: write one synthetic CSV file for the benchmark."""
+"""NAME PATH SEED SCALE: write one synthetic file for the benchmark."""
 
 import sys
 from itertools import count, islice
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 from pyarrow import csv
 
@@ -75,11 +76,25 @@ FILES = {
     "factors": (2_000_000, _factors),
     "panel": (5_000_000, _panel),
     "groups": (2_000_000, _groups),
+    "lines": (1_000_000, lambda rng, rows, total: _numeric(rng, rows, 10)),
+    "sheet": (100_000, lambda rng, rows, total: _numeric(rng, rows, 10)),
     "movers": (3_000_000, _movers),
     "instruments": (5_000_000, _instruments),
     "binary": (5_000_000, _binary),
     "counts": (5_000_000, _counts),
 }
+
+
+def _write_part(file, columns, suffix, is_first):
+    if suffix == ".csv":
+        file.write(",".join(columns).encode() + b"\n" if is_first else b"")
+        csv.write_csv(
+            pa.table(columns), file, csv.WriteOptions(include_header=False, quoting_style="none")
+        )
+    elif suffix == ".jsonl":
+        pd.DataFrame(columns).to_json(file, orient="records", lines=True)
+    else:
+        pd.DataFrame(columns).to_excel(file, index=False, engine="openpyxl")
 
 
 def write_file(name, path, seed, scale):
@@ -89,9 +104,7 @@ def write_file(name, path, seed, scale):
     with draft.open("wb") as file:
         for start in range(0, total, 500_000):
             columns = make(rng, min(500_000, total - start), total)
-            file.write(b"" if start else ",".join(columns).encode() + b"\n")
-            plain = csv.WriteOptions(include_header=False, quoting_style="none")
-            csv.write_csv(pa.table(columns), file, plain)
+            _write_part(file, columns, path.suffix, is_first=not start)
     draft.rename(path)
 
 

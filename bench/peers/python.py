@@ -12,27 +12,62 @@ def statsmodels(path, formula):
     print(model.summary(), f"slope={model.params['x1']}", sep="\n")
 
 
-def parse(path):
-    """The floor: each core parses its share of the file in blocks, and keeps nothing."""
+def polars_ds(path, by=None):
+    import polars as pl
+    from polars_ds import lin_reg_report
+
+    rows = pl.scan_csv(path)
+    predictors = [name for name in rows.collect_schema() if name[0] == "x"]
+    report = lin_reg_report(*predictors, target="y", add_bias=True).alias("report")
+    fits = rows.group_by(by).agg(report).sort(by).explode("report") if by else rows.select(report)
+    table = fits.unnest("report").collect()
+    print(table.write_csv(), f"slope={table['beta'][0]}", sep="")
+
+
+def floor(path):
+    """The limit: each core parses blocks of the file and sums X'X, with no check of anything."""
     import os
+
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
     from concurrent.futures import ThreadPoolExecutor
 
+    import numpy as np
     import pyarrow as pa
     from pyarrow import csv
 
-    def block(start, size=5 * 2**20):
-        with open(path, "rb") as file:
+    with open(path) as file:
+        types = dict.fromkeys(file.readline().strip().split(","), pa.float64())
+    size = 2**22
+
+    def cross_products(start):
+        with open(path, "rb", buffering=2**14) as file:
             file.seek(start)
-            file.readline()
-            data = file.read(size) + file.readline()
-        if data:
-            settings = csv.ReadOptions(
-                use_threads=False, block_size=len(data) + 1, autogenerate_column_names=True
-            )
-            csv.read_csv(pa.BufferReader(data), settings)
+            first = start + len(file.readline())
+            file.seek(start + size)
+            text = os.pread(file.fileno(), start + size + len(file.readline()) - first, first)
+        if not text:
+            return 0
+        reading = csv.ReadOptions(use_threads=False, block_size=2 * size, column_names=list(types))
+        table = csv.read_csv(
+            pa.BufferReader(text), reading, None, csv.ConvertOptions(column_types=types)
+        )
+        matrix = np.array([np.from_dlpack(column.chunk(0)) for column in table.columns])
+        return matrix @ matrix.T
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        list(pool.map(block, range(0, os.path.getsize(path), 5 * 2**20)))
+        print(sum(pool.map(cross_products, range(0, os.path.getsize(path), size))).trace())
+
+
+def parse(path):
+    """JSON Lines or a workbook, by the library that we read it with."""
+    if path.endswith(".jsonl"):
+        from pyarrow.json import read_json
+
+        read_json(path)
+    else:
+        from python_calamine import CalamineWorkbook
+
+        CalamineWorkbook.from_path(path).get_sheet_by_index(0).to_python()
 
 
 def copy(path):
@@ -48,21 +83,27 @@ def copy(path):
     csv.write_csv(table.append_column("flag", pc.greater(table["y"], 99)), sys.stdout.buffer)
 
 
-def frame(path, formula, library):
-    """Times the fit alone, of a DataFrame that is already in memory."""
+def frame(path, formula, library, rows=None, times=1):
+    """Times the fits alone, of a DataFrame that is already in memory."""
     import pandas as pd
     from statsmodels.formula.api import ols
 
     from regcli import fit
 
-    data = pd.read_csv(path, engine="pyarrow")
+    data = pd.read_csv(path, engine="pyarrow")[:rows]
     start = time.perf_counter()
-    if library == "regcli":
-        slope = fit(data, formula).coefficients.estimate["x1"]
-    else:
-        model = ols(formula, data).fit()
-        slope, _ = model.params["x1"], model.bse
+    for _ in range(times):
+        if library == "regcli":
+            table = fit(data, formula).coefficients
+            slope, _ = table.estimate["x1"], table.std_error
+        else:
+            model = ols(formula, data).fit()
+            slope, _ = model.params["x1"], model.bse
     print(f"seconds={time.perf_counter() - start} slope={slope}")
+
+
+def loop(path, formula, library):
+    frame(path, formula, library, rows=150, times=500)
 
 
 if __name__ == "__main__":
