@@ -24,13 +24,20 @@ def truths(array: pa.Array) -> Bools:
     return _bits(array, 1) & ~nulls(array)
 
 
-def floats(array: pa.Array, out: Floats | None = None) -> Floats:
+def floats(array: pa.Array) -> Floats:
     """A float64 or int64 array as doubles, with NaN for null."""
-    out = np.empty(len(array)) if out is None else out
-    out[:] = view(array, np.int64 if pa.types.is_int64(array.type) else np.float64)
+    out = view(array, np.int64 if pa.types.is_int64(array.type) else np.float64).astype(np.float64)
     if array.null_count:
         out[nulls(array)] = np.nan
     return out
+
+
+def float_rows(batch: pa.RecordBatch, size: int) -> Floats:
+    """The same for many columns in one call: a row for each."""
+    if not (size and batch.num_columns):
+        return np.empty((batch.num_columns, size))
+    rows: Floats = batch.to_tensor(null_to_nan=True, row_major=False).to_numpy().T
+    return rows
 
 
 def text_buffers(array: pa.Array) -> tuple[Ints, NDArray[np.uint8]]:
@@ -63,6 +70,12 @@ def from_numpy(values: NDArray[Any], missing: Bools | None = None) -> pa.Array:
 
 def whole(column: pa.ChunkedArray) -> pa.Array:
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def one_batch(table: pa.Table) -> pa.RecordBatch:
+    if table.num_rows and table.num_columns:
+        return table.combine_chunks().to_batches()[0]
+    return pa.RecordBatch.from_arrays(list(map(whole, table.columns)), schema=table.schema)
 
 
 def compact(array: pa.Array) -> pa.Array:

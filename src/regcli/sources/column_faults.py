@@ -12,7 +12,7 @@ from regcli.sources.cells.evidence import Evidence
 from regcli.sources.cells.gap_codes import ChosenRows, find_gap_codes, may_be_code
 from regcli.sources.cells.spelling import Look
 from regcli.sources.cells.strays import StrayCellsError, together
-from regcli.sources.cells.totals import combined, summary_rows
+from regcli.sources.cells.totals import summary_rows
 from regcli.sources.header import Header
 from regcli.sources.loading import End, Loaded
 from regcli.sources.table import Block, Column, Table
@@ -48,7 +48,7 @@ class ColumnFaults:
         table, tallies = self._table, self._loaded.tallies
         if self._options.na or not tallies:
             return
-        ranges = {name: combined(tallies, name) for name in numbers}
+        ranges = {name: self._loaded.tally_of(name) for name in numbers}
         suspects = [n for n, own in ranges.items() if may_be_code(own.low) or may_be_code(own.high)]
         codes = find_gap_codes(table, suspects)
         if codes and chosen and not self.found:
@@ -93,7 +93,7 @@ class ColumnFaults:
                 counted = known.census.counts  # a key has no census
                 if not counted or known.census.count([Look.MISSING]):
                     return True
-            elif combined(loaded.tallies, name).filled < table.rows:
+            elif loaded.tally_of(name).filled < table.rows:
                 return True
         return False
 

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from regcli.execute.executor import Task
 from regcli.numeric import arrow
 from regcli.sources.cells.numbers import blank_out
 from regcli.sources.cells.shapes import blurred
-from regcli.sources.cells.totals import LAST_ROWS, Tallies, tally
+from regcli.sources.cells.totals import LAST_ROWS, Tallies, combined, tally
 from regcli.sources.line_faults import LineFaults
 from regcli.sources.opening import Inputs
 from regcli.sources.pieces import Clues, Fault, Origin, Piece, PieceError, Repeat, Selection
@@ -37,6 +37,8 @@ class Loaded:
         self.clues: dict[str, Clues] = {}
         self.has_text: set[str] = set()
         self.ends: list[End] = []
+        # Of a whole column, once its text has been converted.
+        self.tally_of = cache(partial(combined, self.tallies))
 
     def came_as_numbers(self, name: str) -> bool:
         """In some cell, at least."""
@@ -129,13 +131,12 @@ def _load_piece(na: Sequence[str], cells: bool, job: _Job) -> tuple[Layer, _Summ
         # Only a fault if the piece before it ended outside quotes, which is not known here.
         return Layer(), error.fault
     numeric = (pa.float64(), pa.int64())
-    text = {name: _text(own) for name, own in columns.items() if own.type not in numeric}
-    names = tuple(name for name in columns if name not in text)
+    types = zip(columns.schema.names, columns.schema.types, strict=True)
+    text = {name: _text(columns[name]) for name, kind in types if kind not in numeric}
+    names = tuple(name for name in columns.schema.names if name not in text)
+    numbers = arrow.float_rows(columns.select(names) if text else columns, size)
     for name, value in job.constants.items():
         text[name] = Text(np.zeros(size, np.int8), arrow.strings([value]))
-    numbers = np.empty((len(names), size))
-    for name, row in zip(names, numbers, strict=True):
-        arrow.floats(columns[name], out=row)
     blank_out(numbers, na)
     last_lines = list(map(int, (range(size) if lines is None else lines)[-LAST_ROWS:]))
     summary = _Summary(size, line_count, last_lines, tally(names, numbers), tuple(text), repeats)

@@ -19,7 +19,7 @@ class Repeat(NamedTuple):
 
 
 class Parsed(NamedTuple):
-    columns: dict[str, pa.Array]  # each is float64, int64, string, or a dictionary of strings
+    columns: pa.RecordBatch  # each is float64, int64, string, or a dictionary of strings
     size: int
     line_count: int
     lines: Ints | None = None  # of each row, from 0, unless rows and lines are the same

@@ -14,7 +14,6 @@ from regcli.sources.cells.census import Census, take_censuses
 from regcli.sources.cells.evidence import Evidence
 from regcli.sources.cells.gap_codes import ChosenRows
 from regcli.sources.cells.spelling import missing_numbers
-from regcli.sources.cells.totals import combined
 from regcli.sources.column_faults import ColumnFaults
 from regcli.sources.loading import load
 from regcli.sources.opening import Inputs
@@ -183,7 +182,7 @@ class _Reader:
         table, tallies = self.table, self.loaded.tallies
         for name, column in table.columns.items():
             if tallies and column.kind not in ("text", "mixed") and name in self.known:
-                whole = combined(tallies, name)
+                whole = self.loaded.tally_of(name)
                 complete = whole.filled == table.rows and math.isfinite(whole.total)
                 table.columns[name] = column._replace(complete=complete)
 

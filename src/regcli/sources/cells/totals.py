@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -61,28 +62,30 @@ def summary_rows(
 
     `tallies` are those of one file's partitions, and `last` the places of its last rows.
     """
-    columns = [combined(tallies, name) for name in names]
+    column = cache(partial(combined, tallies))  # the first mostly settles it
     for footer in range(1, len(last) + 1):
         for row in range(-footer, 0):
-            if kind := _summary_kind(columns, footer, row):
+            if kind := _summary_kind(map(column, names), len(names), footer, row):
                 named = listed(list(map(quoted, names)))
                 message = f"this row is the {kind} of those above in {named}"
                 return DataError(message, place=last[row]), last[-footer]
     return None
 
 
-def _summary_kind(columns: Sequence[Tally], footer: int, row: int) -> str | None:
-    sums = means = True
+def _summary_kind(columns: Iterable[Tally], width: int, footer: int, row: int) -> str | None:
+    sums, means, values = True, True, []
     for total, filled, last, *_ in columns:
         below = [value for value in last[-footer:] if not math.isnan(value)]
         above, count = total - sum(below), filled - len(below)
-        sure = len(columns) > 1 and count >= _SURE_ROWS
+        sure = width > 1 and count >= _SURE_ROWS
         if count < _LEAST_ROWS or (footer > 1 and not sure):
             return None
         slack = _printing_error(last[row], count) if sure else 0
         sums &= math.isclose(last[row], above, rel_tol=_ROUNDING, abs_tol=slack)
         means &= sure and _is_mean(last[row], above / count, last)
-    values = [column.last[row] for column in columns]
+        if not (sums or means):
+            return None
+        values.append(last[row])
     if sums and any(values):
         return "sum"
     # A design's centre point is a mean too, but a round one.

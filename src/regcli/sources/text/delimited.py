@@ -28,6 +28,8 @@ from regcli.sources.text.transport import Transport, choose_transport
 _TEXT = pa.dictionary(pa.int32(), pa.string())
 _BLOCK_BYTES = 5 * 2**20
 _BLOCK_ROWS = 2_500  # wide files get longer blocks, or the work per column would dominate
+_MANY_COLUMNS, _WIDE_STRIDE = 64, 2**21
+_CACHED_BYTES = 2**18
 
 
 def open_delimited(
@@ -99,17 +101,15 @@ class TextPiece(NamedTuple):
             rows, table = self._read(data, self._types(data))
         except PieceError as error:
             raise PieceError(error.fault._replace(repeats=repeats)) from error
-        columns = {
-            name: arrow.whole(table[str(position)])
-            for name, position in self.grammar.positions.items()
-        }
+        positions = self.grammar.positions
+        columns = arrow.one_batch(table.select(list(map(str, positions.values()))))
+        columns = columns.rename_columns(list(positions))
         lines, line_count = self._lines(data, rows, table.num_rows)
-        filled = self._filled(rows, lines, list(columns.values()), table.num_rows)
+        filled = self._filled(rows, lines, columns, table.num_rows)
         if filled is None:
             return Parsed(columns, table.num_rows, line_count, lines, repeats)
-        keep = arrow.from_numpy(filled)
         lines = np.flatnonzero(filled) if lines is None else lines[filled]
-        columns = {name: column.filter(keep) for name, column in columns.items()}
+        columns = columns.filter(arrow.from_numpy(filled))
         return Parsed(columns, len(lines), line_count, lines, repeats)
 
     def cells(self, lines: Ints | None) -> list[pa.Array]:
@@ -198,7 +198,7 @@ class TextPiece(NamedTuple):
             arrow_csv.ReadOptions(
                 column_names=list(map(str, range(dialect.width))),
                 use_threads=False,
-                block_size=len(data) + 2,
+                block_size=_stride(data, len(named)),
             ),
             arrow_csv.ParseOptions(
                 delimiter=dialect.separator, newlines_in_values=True, ignore_empty_lines=False
@@ -226,13 +226,13 @@ class TextPiece(NamedTuple):
         return None if same else framing.record_lines(starts, rows.quotes), len(starts) - 1
 
     def _filled(
-        self, rows: _Rows, lines: Ints | None, columns: list[pa.Array], count: int
+        self, rows: _Rows, lines: Ints | None, columns: pa.RecordBatch, count: int
     ) -> Bools | None:
         """Which rows are not blank, if any is. Only rows with no value in use are looked at."""
         if rows.quotes is None:
             return None
         suspect = np.ones(count, dtype=bool)
-        for column in columns:
+        for column in map(columns.column, range(columns.num_columns)):
             suspect &= _may_be_blank(column)
             if not suspect.any():
                 return None
@@ -240,6 +240,19 @@ class TextPiece(NamedTuple):
         starts = starts if lines is None else starts[np.append(lines, -1)]
         suspect &= ~framing.filled_records(rows.data, starts, self.grammar.dialect)
         return ~suspect if suspect.any() else None
+
+
+def _stride(data: bytes, columns: int) -> int:
+    """How much pyarrow parses at a time. It must hold the longest row.
+
+    It converts a column at a time, so with many columns it touches another page for every cell,
+    and is quicker on fewer rows.
+    """
+    if columns < _MANY_COLUMNS or b'"' in data:
+        return len(data) + 2
+    step = _WIDE_STRIDE // 4
+    short = all(data.find(b"\n", at, at + step) >= 0 for at in range(0, len(data) - step, step))
+    return _WIDE_STRIDE if short else len(data) + 2
 
 
 def _may_be_blank(column: pa.Array) -> Bools:
@@ -265,12 +278,15 @@ def _is_faithful(column: pa.ChunkedArray) -> bool:
 
 def _has_leading_zeros(data: bytes, separator: str) -> bool:
     """Whether some field may be spelled like 007 or 0x10, which pyarrow would read as 7 or 16."""
-    octets = np.frombuffer(data, np.uint8)
-    before, after = octets[:-2], octets[2:]
-    mark = ord(separator)
-    opens, goes_on = before <= ord(","), after >= ord("0")
-    if mark > ord(","):
-        opens, goes_on = opens | (before == mark), goes_on & (after != mark)
-    opens &= goes_on
-    opens &= octets[1:-1] == ord("0")
-    return bool(opens.any()) or (data[:1] == b"0" and data[1:2].isalnum())
+    octets, mark = np.frombuffer(data, np.uint8), ord(separator)
+    for start in range(0, len(data), _CACHED_BYTES):
+        part = octets[start : start + _CACHED_BYTES + 2]
+        before, after = part[:-2], part[2:]
+        opens, goes_on = before <= ord(","), after >= ord("0")
+        if mark > ord(","):
+            opens, goes_on = opens | (before == mark), goes_on & (after != mark)
+        opens &= goes_on
+        opens &= part[1:-1] == ord("0")
+        if opens.any():
+            return True
+    return data[:1] == b"0" and data[1:2].isalnum()

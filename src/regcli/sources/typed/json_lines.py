@@ -120,6 +120,13 @@ def _by_arrow(data: bytes, types: Types, every: bool) -> pa.Table | None:
     return table if table.num_rows == len(starts) else None
 
 
+class _Objects(NamedTuple):
+    by_key: dict[str, pa.Array]
+    size: int
+    line_count: int
+    lines: Ints | None = None
+
+
 class _Piece(NamedTuple):
     chunk: Chunk
     types: Types
@@ -131,15 +138,15 @@ class _Piece(NamedTuple):
         keys, selection = list(self.types), self.selection
         named = {name: keys[position] for name, position in selection.positions.items()}
         exact = {named[name] for name in selection.keys if name in named}
-        by_key, size, line_count, lines, _ = self._read(set(named.values()), exact)
+        by_key, size, line_count, lines = self._read(set(named.values()), exact)
         columns = {name: by_key[key] for name, key in named.items()}
         return Parsed(loadable_columns(columns, selection, self.file), size, line_count, lines)
 
     def cells(self, lines: Ints | None) -> list[pa.Array]:
-        by_key = self._read(self.types, self.types)[0]
+        by_key = self._read(self.types, self.types).by_key
         return [any_text(by_key[key]) for key in self.types]
 
-    def _read(self, keys: Collection[str], exact: Collection[str]) -> Parsed:
+    def _read(self, keys: Collection[str], exact: Collection[str]) -> _Objects:
         """The `exact` keys keep every digit of a long whole number."""
         data, every = content(self.chunk), self.selection.every or self.selection.cells
         framing.require_short_lines(data)
@@ -149,7 +156,7 @@ class _Piece(NamedTuple):
         if table is not None:
             columns = {key: arrow.whole(table[key]) for key in keys}
             if not any(_has_long_numbers(columns[key]) for key in exact):
-                return Parsed(columns, table.num_rows, table.num_rows)
+                return _Objects(columns, table.num_rows, table.num_rows)
         objects = dict(json_objects.objects_by_line(data))
         rows = list(objects.values())
         if message := json_objects.too_sparse(len(self.types if every else keys), rows):
@@ -162,7 +169,7 @@ class _Piece(NamedTuple):
                 )
                 raise PieceError(Fault(line, message, json_objects.SPARSE_HINT))
         columns = {key: json_objects.column_of(rows, key) for key in keys}
-        return Parsed(
+        return _Objects(
             columns, len(rows), len(framing.line_starts(data)) - 1, np.array(list(objects), np.intp)
         )
 

@@ -38,7 +38,7 @@ class TablePiece(NamedTuple):
 
 def loadable_columns(
     columns: dict[str, pa.Array], selection: Selection, file: str
-) -> dict[str, pa.Array]:
+) -> pa.RecordBatch:
     found = {}
     for name, array in columns.items():
         try:
@@ -46,7 +46,7 @@ def loadable_columns(
         except (pa.ArrowNotImplementedError, pa.ArrowInvalid) as error:
             message = f"a column of type {quoted(str(array.type))} cannot be used"
             raise DataError(message, place=Place(file, None, name)) from error
-    return found
+    return pa.RecordBatch.from_arrays(list(found.values()), list(found))
 
 
 def block_rows(columns: int) -> int:
