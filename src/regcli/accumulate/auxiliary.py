@@ -27,12 +27,10 @@ def auxiliary_sums(
     return segments.ids, sums
 
 
-def power_sums(
-    centre: Floats, spread: Floats, key: str, count: int, residuals: Residuals
-) -> LevelPart:
+def power_sums(centre: Floats, spread: Floats, key: str, residuals: Residuals) -> LevelPart:
     """The same powers by the levels of a fixed effect, which must be projected out of them too."""
     powers = Matrix(2, np.arange(2), _powers(centre, spread, residuals), [], residuals.segments)
-    return sums_by_level(powers, residuals.rows.codes(key), count, residuals.working.weights)
+    return sums_by_level(powers, residuals.rows.codes(key), residuals.working.weights)
 
 
 def _powers(centre: Floats, spread: Floats, residuals: Residuals) -> Floats:

@@ -41,18 +41,12 @@ def _row_meat(power: int, residuals: Residuals) -> tuple[Ints, Floats, dict[int,
 
 def cluster_scores(key: str, width: int, count: int) -> LevelSums:
     """One more row, the last, is nonzero for the clusters that have rows."""
-    return LevelSums(width + 1, count, partial(_cluster_scores, key, count))
+    return LevelSums(width + 1, count, partial(_cluster_scores, key))
 
 
-def _cluster_scores(key: str, count: int, residuals: Residuals) -> LevelPart:
+def _cluster_scores(key: str, residuals: Residuals) -> LevelPart:
     codes, basis = residuals.rows.codes(key), residuals.score_regressors
-    part = sums_by_level(basis, codes, count, residuals.score_residuals)
-    present = (
-        np.bincount(codes, minlength=count) if part.levels is None else np.ones(len(part.levels))
-    )
-    return part._replace(
-        sums=[*part.sums, (np.array([basis.width]), present[None].astype(np.float64))]
-    )
+    return sums_by_level(basis, codes, residuals.score_residuals, counted=True)
 
 
 class _Edge(NamedTuple):

@@ -52,18 +52,31 @@ class RowValues:
 
 
 class LevelPart(NamedTuple):
-    levels: Ints | None  # those in the block, unless it sums over all
+    levels: Ints | slice  # those in the block, or a range that holds them
     sums: list[tuple[Ints, Floats]]
 
 
-def sums_by_level(matrix: Matrix, codes: Ints, count: int, factor: Floats | None) -> LevelPart:
-    if count <= 4 * len(codes):
-        return LevelPart(None, matrix.sums_by(codes, count, factor))
+def sums_by_level(
+    matrix: Matrix, codes: Ints, factor: Floats | None, counted: bool = False
+) -> LevelPart:
+    """If `counted`, one more slot, after the last, has each level's rows."""
+    levels, own, count = _renumbered(codes)
+    sums = matrix.sums_by(own, count, factor)
+    if counted:
+        sums.append((np.array([matrix.width]), np.bincount(own)[None].astype(np.float64)))
+    return LevelPart(levels, sums)
+
+
+def _renumbered(codes: Ints) -> tuple[Ints | slice, Ints, int]:
+    """So that the work follows the block's rows, however many levels there are in all."""
+    low, high = int(codes.min()), int(codes.max()) + 1
+    if high - low <= 4 * len(codes):
+        return slice(low, high), np.subtract(codes, low, dtype=np.intp), high - low
     pairs = np.sort(codes.astype(np.int64) << 32 | np.arange(len(codes)))
     new = np.diff(pairs >> 32, prepend=-1) != 0
     own = np.empty(len(codes), np.intp)
     own[pairs & 0xFFFFFFFF] = np.cumsum(new) - 1
-    return LevelPart(pairs[new] >> 32, matrix.sums_by(own, int(new.sum()), factor))
+    return pairs[new] >> 32, own, int(new.sum())
 
 
 class LevelSums:
@@ -73,7 +86,6 @@ class LevelSums:
         self.totals, self.measure = np.zeros((width, count)), measure
 
     def add(self, part: LevelPart) -> None:
-        levels = slice(None) if part.levels is None else part.levels
         for slots, sums in part.sums:
             for slot, row in zip(slots, sums, strict=True):
-                self.totals[slot, levels] += row
+                self.totals[slot, part.levels] += row

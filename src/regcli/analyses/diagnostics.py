@@ -24,7 +24,7 @@ class Diagnostics(Analysis):
         self._sums = GroupSums(groups, partial(auxiliary_sums, *scaling))
         self._lagged = LaggedProducts(groups, draft.design.width)
         self._by_level = {
-            key: LevelSums(2, len(counts), partial(power_sums, *scaling, key, len(counts)))
+            key: LevelSums(2, len(counts), partial(power_sums, *scaling, key))
             for key, _, counts, _ in (draft.effects.effects if draft.effects else ())
         }
         return [self._sums, self._lagged, *self._by_level.values()]

@@ -50,7 +50,7 @@ def _level_sums(
 ) -> dict[str, Floats]:
     wanted = problem.design.roles != Role.CONSTANT
     sums = {
-        key: LevelSums(len(wanted), count, partial(_sums_of, key, count, wanted))
+        key: LevelSums(len(wanted), count, partial(_sums_of, key, wanted))
         for key, count in levels.items()
     }
     run_matrix_pass(table, problem, [*sums.values(), *others], "Absorbing", extended=extended)
@@ -59,8 +59,8 @@ def _level_sums(
     }
 
 
-def _sums_of(key: str, count: int, wanted: Bools, rows: WorkingRows) -> LevelPart:
-    return sums_by_level(rows.matrix.only(wanted), rows.rows.codes(key), count, rows.weights)
+def _sums_of(key: str, wanted: Bools, rows: WorkingRows) -> LevelPart:
+    return sums_by_level(rows.matrix.only(wanted), rows.rows.codes(key), rows.weights)
 
 
 def _weights(rows: WorkingRows) -> Floats | None:

@@ -31,8 +31,8 @@ class EffectCodes(NamedTuple):
     dead_levels: DeadLevels  # whose rows are left out
 
     def structure(self, table: Table, sample: Sample, formula: Formula) -> "EffectStructure":
-        from regcli.stats.absorption import Effect
         from regcli.stats.effects import EffectStructure
+        from regcli.stats.links import Effect
 
         keys = list(map(sample.groups.key_within, formula.effects))
         if len(set(keys)) < len(keys):
@@ -57,7 +57,7 @@ def gather_effect_codes(
     responses = {own.response.key: own.response for own in formulas if options.family}.values()
     ends = [RowValues(table.rows, np.int8, partial(_ends, sample, y, options)) for y in responses]
     run_pass(table, sample, [*gathered.values(), *ends], "Finding levels")
-    codes = {key: own.values for key, own in gathered.items()}
+    codes = {key: gathered.pop(key).values for key in list(gathered)}
     return _pruned(codes, sizes, [own.values for own in ends])
 
 
@@ -75,11 +75,14 @@ def _pruned(codes: dict[str, Ints], sizes: Mapping[str, int], ends: list[Ints]) 
             cause, rows = "singleton", alive
         else:
             return EffectCodes(codes, counts, dict(sorted(dead.items())))
-        codes, ends = {key: own[rows] for key, own in codes.items()}, [own[rows] for own in ends]
+        lost = np.flatnonzero(~rows)
         for key, size in sizes.items():
-            before, counts[key] = counts[key], _count(codes[key], size)
+            before, counts[key] = counts[key], counts[key] - _count(codes[key][lost], size)
             gone = np.append((before > 0) & (counts[key] == 0), False)
             dead.setdefault(cause, {})[key] = gone | dead.get(cause, {}).get(key, False)
+        for key in codes:  # one at a time, since they are long
+            codes[key] = codes[key][rows]
+        ends = [own[rows] for own in ends]
 
 
 def _ends(sample: Sample, response: Variable, options: ModelOptions, rows: UsedRows) -> Ints:

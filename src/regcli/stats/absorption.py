@@ -7,14 +7,12 @@ the effects a and g that solve
     [ F'WD  F'WF ] [g] = [ F'Wx ]
 
 D'WD is diagonal, so a is eliminated exactly. What remains for g is the Schur complement: inverted
-if it is small, and otherwise solved iteratively. D'WF is `links` below, and F'WF is `among`.
+if it is small, and otherwise solved iteratively.
 """
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial, reduce
-from itertools import combinations
-from operator import add
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -26,20 +24,13 @@ from regcli.numeric.tolerances import (
     NULL_EIGENVALUE,
     SUM_ROUNDING,
 )
+from regcli.stats.links import Effect, Links, as_dense
+
+if TYPE_CHECKING:
+    from regcli.stats.sparse_effects import IterativeSolver
 
 _MOST_INVERTED = 1500
 _MOST_DENSE_CELLS = 2**23
-
-
-class Effect(NamedTuple):
-    key: str
-    codes: Ints  # of every row in use
-    counts: Ints  # for each level
-    group: Ints  # of each level
-
-    @property
-    def size(self) -> int:
-        return int(np.count_nonzero(self.counts))
 
 
 class Absorber:
@@ -51,14 +42,13 @@ class Absorber:
             mass = np.bincount(self.main.codes, weights, len(mass))
         self._share: Floats = np.divide(1, mass, where=mass > 0, out=np.zeros(len(mass)))
         self._used = [np.flatnonzero(effect.counts) for effect in self.rest]
-        self._edges = np.cumsum([0, *map(len, self._used)])
-        self._size = int(self._edges[-1])
         self._direct = self.solves_directly(effects)
+        cells = len(mass) * sum(map(len, self._used))
+        self.has_leverage = not self.rest or (self._direct and cells <= _MOST_DENSE_CELLS)
         # The share of a column's length that demeaning may leave, and that a second round may.
         self.rounding = DEMEANING_ROUNDING if self.rest else SUM_ROUNDING
         self.refined_rounding = SUM_ROUNDING if self._direct else DEMEANING_ROUNDING
-        if self.rest:
-            self._build(weights)
+        self.links = Links.of(self.main, self.rest, weights, dense=self.has_leverage)
 
     @staticmethod
     def solves_directly(effects: Sequence[Effect]) -> bool:
@@ -78,18 +68,15 @@ class Absorber:
         solved, main = {}, sums[self.main.key]
         if self.rest:
             own = [sums[e.key][:, used] for e, used in zip(self.rest, self._used, strict=True)]
-            target = np.concatenate(own, axis=1).T - self._links.T @ (main * self._share).T
+            target = np.concatenate(own, axis=1).T - self.links.gather((main * self._share).T)
             if self._direct:
                 others = self._inverted[0] @ target
             else:
-                from regcli.stats.sparse_effects import solve_iteratively
-
-                scale = (main * main) @ self._share + squares
-                others = solve_iteratively(self._among, self._links, self._share, target, scale)
-            main = main - (self._links @ others).T
-            for effect, used, first in zip(self.rest, self._used, self._edges, strict=False):
+                others = self._iterative.solve(target, (main * main) @ self._share + squares)
+            main = main - self.links.spread(others).T
+            for effect, used, span in zip(self.rest, self._used, self.links.spans, strict=True):
                 solved[effect.key] = np.zeros((len(main), len(effect.counts)))
-                solved[effect.key][:, used] = others[first : first + len(used)].T
+                solved[effect.key][:, used] = others[span].T
         return {self.main.key: main * self._share, **solved}
 
     def explained(self, sums: dict[str, Floats], solved: dict[str, Floats]) -> Floats:
@@ -102,68 +89,35 @@ class Absorber:
             total[segments.ids] += segments.cross(sums[key][:, used], solved[key][:, used])
         return (total + total.swapaxes(1, 2)) / 2
 
-    @property
-    def has_leverage(self) -> bool:
-        return not self.rest or isinstance(self._links, np.ndarray)
-
     def leverage(self) -> Callable[[Rows], Floats] | None:
         """The effects' share of a row's leverage, per unit of weight, if it can be had."""
         if not self.rest:
             return _Leverage(self.main.key, self._share).of
         if not self.has_leverage:
             return None
-        inverse, means = self._inverted[0], self._links * self._share[:, None]
+        inverse, means = self._inverted[0], np.hstack(self.links.of_main) * self._share[:, None]
         mixed = means @ inverse
         base = self._share + np.einsum("lm,lm->l", mixed, means)
-        positions = {e.key: self._positions(n) for n, e in enumerate(self.rest)}
+        spans = zip(self.rest, self.links.spans, strict=True)
+        positions = {effect.key: effect.positions + span.start for effect, span in spans}
         return _Leverage(self.main.key, base, positions, mixed, inverse).of
 
-    def _positions(self, number: int) -> Ints:
-        return np.cumsum(self.rest[number].counts > 0) + (int(self._edges[number]) - 1)
+    @cached_property
+    def _iterative(self) -> "IterativeSolver":
+        from regcli.stats.sparse_effects import IterativeSolver
 
-    def _build(self, weights: Floats | None) -> None:
-        """The weight that links each main level to each other level, and those to each other."""
-        shape = (len(self.main.counts), self._size)
-        dense = self._direct and shape[0] * shape[1] <= _MOST_DENSE_CELLS
-        tabulate: Callable[..., Any] = _dense_table
-        if not dense:
-            from regcli.stats.sparse_effects import sparse_table as tabulate
-        places = [
-            e.codes
-            if len(e.counts) == self._size == len(self._used[0])
-            else self._positions(n)[e.codes]
-            for n, e in enumerate(self.rest)
-        ]
-        link = partial(tabulate, weights=weights)
-        self._links: Any = reduce(add, (link(self.main.codes, own, shape) for own in places))
-        every = np.arange(self._size)
-        square = (self._size, self._size)
-        self._among = tabulate(every, every, square, weights=np.ravel(self._links.sum(axis=0)))
-        for first, second in combinations(places, 2):
-            table = link(first, second, square)
-            self._among = self._among + table + table.T
+        return IterativeSolver(self.links, self._share)
 
     @cached_property
     def _inverted(self) -> tuple[Floats, Floats]:
         """A generalised inverse of the Schur complement, and the diagonal of its null projector."""
-        schur = self._among - self._links.T @ (self._links * self._share[:, None])
-        schur = schur if isinstance(schur, np.ndarray) else schur.toarray()
-        scale = 1 / np.sqrt(self._among.diagonal())
+        blocks = self.links.schur(self._share, np.diag)
+        schur = np.block([list(map(as_dense, row)) for row in blocks])
+        scale = 1 / np.sqrt(self.links.mass)
         values, vectors = np.linalg.eigh(schur * np.outer(scale, scale))
         null = values < NULL_EIGENVALUE
         root = vectors[:, ~null] * scale[:, None] / np.sqrt(values[~null])
         return root @ root.T, np.square(vectors[:, null]).sum(axis=1)
-
-
-def _dense_table(
-    rows: Ints, columns: Ints, shape: tuple[int, int], weights: Floats | None
-) -> Floats:
-    table = np.zeros(shape[0] * shape[1])
-    for start in range(0, len(rows), 2**17):  # in parts that stay in the cache
-        part = slice(start, start + 2**17)
-        cells = rows[part] * np.intp(shape[1]) + columns[part]
-        np.add.at(table, cells, 1.0 if weights is None else weights[part])
-    return table.reshape(shape)
 
 
 class _Leverage(NamedTuple):

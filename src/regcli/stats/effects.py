@@ -7,7 +7,8 @@ from itertools import combinations
 import numpy as np
 
 from regcli.numeric.arrays import Bools, Floats, Ints
-from regcli.stats.absorption import Absorber, Effect
+from regcli.stats.absorption import Absorber
+from regcli.stats.links import Effect
 
 _GLANCE = 10_000  # rows, which mostly show that an effect is not nested
 
@@ -63,7 +64,7 @@ class EffectStructure:
         ):
             return found
         for (i, first), (j, second) in combinations(enumerate(self.effects), 2):
-            found[i, j], found[j, i] = _connected_sets(first, second)
+            found[i, j], found[j, i] = self._connected_sets(first, second)
         return found
 
     @cached_property
@@ -71,7 +72,7 @@ class EffectStructure:
         return Absorber(self.effects, None, self.groups)
 
     def _count_sets(self, first: Effect, second: Effect) -> Ints:
-        sets, used = _connected_sets(first, second)[1], second.counts > 0
+        sets, used = self._connected_sets(first, second)[1], second.counts > 0
         one_each = np.unique(sets[used], return_index=True)[1]
         return np.bincount(second.group[used][one_each], minlength=self.groups)
 
@@ -90,8 +91,13 @@ class EffectStructure:
                 break
         return nested
 
+    def _connected_sets(self, first: Effect, second: Effect) -> tuple[Ints, Ints]:
+        """Of each level of either. That of a level without rows means nothing."""
+        from regcli.stats.sparse_effects import connected_sets
 
-def _connected_sets(first: Effect, second: Effect) -> tuple[Ints, Ints]:
-    from regcli.stats.sparse_effects import connected_sets
-
-    return connected_sets(first.codes, second.codes, len(first.counts), len(second.counts))
+        links, rest = self._unweighted.links, [effect.key for effect in self._unweighted.rest]
+        i, j = (rest.index(own.key) if own.key in rest else -1 for own in (first, second))
+        if i > j:
+            return self._connected_sets(second, first)[::-1]
+        rows, columns = connected_sets(links.of_main[j] if i < 0 else links.between[i, j])
+        return rows if i < 0 else rows[first.positions], columns[second.positions]

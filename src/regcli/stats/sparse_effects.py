@@ -1,7 +1,7 @@
 """Fixed effects with many levels on both sides, such as workers and firms."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 from scipy import sparse
@@ -15,62 +15,92 @@ from regcli.numeric.tolerances import (
     CONJUGATE_GRADIENTS_GAIN,
     ISOLATED_LEVEL,
 )
+from regcli.stats.links import Links, Table
 
 _QUICK_STEPS, _MOST_STEPS = 150, 20_000
 _MOST_PRODUCTS = 10**8  # in forming the Schur complement
 _MOST_FACTOR_WORK, _HUBS = 2e11, 200
 
 
-def sparse_table(rows: Ints, columns: Ints, shape: tuple[int, int], weights: Floats | None) -> Any:
-    values = np.ones(len(rows)) if weights is None else weights
-    return sparse.csr_array((values, (rows, columns)), shape=shape)
+def sparse_table(rows: Ints, columns: Ints, shape: Sequence[int], weights: Floats | None) -> Table:
+    values = np.ones(len(rows), np.int32) if weights is None else weights
+    return sparse.csr_array((values, (rows, columns)), shape=shape).astype(np.float64, copy=False)
 
 
-def connected_sets(first: Ints, second: Ints, firsts: int, seconds: int) -> tuple[Ints, Ints]:
-    size = firsts + seconds
-    graph = sparse_table(first, second + np.int32(firsts), (size, size), None)
+def connected_sets(table: Table) -> tuple[Ints, Ints]:
+    """Of each row and each column, where a filled cell connects the two."""
+    rows, columns = table.shape
+    if isinstance(table, np.ndarray):
+        sets = csgraph.connected_components(table.T @ table > 0, directed=False)[1]
+        return sets[table.argmax(axis=1)], sets
+    bounds, size = np.pad(table.indptr, (0, columns), "edge"), rows + columns
+    graph = sparse.csr_array((table.data, table.indices + rows, bounds), shape=(size, size))
     sets = csgraph.connected_components(graph, directed=False)[1]
-    return sets[:firsts], sets[firsts:]
+    return sets[:rows], sets[rows:]
 
 
-def solve_iteratively(
-    among: Any, links: Any, share: Floats, target: Floats, scale: Floats
-) -> Floats:
-    """Conjugate gradients on the Schur complement, for each column of the target.
+class IterativeSolver:
+    """Conjugate gradients on the Schur complement.
 
     Well-mixed data converges in few steps. Sparsely connected data would need as many as its
     longest chain, but just then a sparse factorisation is cheap, and it becomes the preconditioner.
     """
-    mass = among.diagonal()
-    # A main level tied to one other level, a worker who never moves, cancels out exactly.
-    movers = np.diff(links.indptr) > 1
-    stayers = np.ravel(links[~movers].sum(axis=0))
-    among, links, share = among - sparse.diags_array(stayers), links[movers], share[movers]
-    backward = sparse.csr_array(links.T * share)
-    if links.nnz and np.square(np.diff(links.indptr), dtype=np.float64).sum() < _MOST_PRODUCTS:
-        schur = sparse.csr_array(among - backward @ links)
-        multiply: Callable[[Floats], Floats] = schur.dot
-    else:
-        schur, multiply = None, lambda x: among @ x - backward @ (links @ x)
-    pivots = among.diagonal() - np.ravel(links.multiply(links).T @ share)
-    jacobi = np.where(pivots > ISOLATED_LEVEL * mass, 1 / pivots, 0)[:, None]
-    floor = CONJUGATE_GRADIENTS**2 * (scale + (target * target / mass[:, None]).sum(axis=0))
 
-    def run(
-        start: Floats, precondition: Callable[[Floats], Floats], steps: int
-    ) -> tuple[Floats, bool]:
-        return _conjugate_gradients(multiply, precondition, target, start, floor, steps)
+    def __init__(self, links: Links, share: Floats) -> None:
+        self._mass = links.mass
+        links, share = _without_stayers(links, share)
+        if _products(links) < _MOST_PRODUCTS:
+            self._schur = _joined(links.schur(share, sparse.diags_array))
+            self._multiply, pivots = self._schur.dot, self._schur.diagonal()
+        else:
+            among = _joined(links.among(sparse.diags_array))
+            self._schur, self._multiply = None, partial(_schur_times, among, links, share)
+            pivots = links.mass - np.concatenate([(t * t).T @ share for t in links.of_main])
+        self._jacobi = np.where(pivots > ISOLATED_LEVEL * self._mass, 1 / pivots, 0)[:, None]
 
-    solution, done = run(np.zeros_like(target), jacobi.__mul__, _QUICK_STEPS)
-    if not done:
-        factored = None if schur is None else _factorised(schur, jacobi[:, 0])
-        solution, done = run(solution, factored or jacobi.__mul__, _MOST_STEPS)
-    if not done:
-        raise DataError(
-            f"the fixed effects did not converge in {_MOST_STEPS:,} steps",
-            hint="They are too weakly connected. Drop an effect, or fit the parts apart.",
-        )
-    return solution
+    def solve(self, target: Floats, scale: Floats) -> Floats:
+        """For each column of the target. `scale` is the sum of squares that it came from."""
+        floor = CONJUGATE_GRADIENTS**2 * (scale + (target**2 / self._mass[:, None]).sum(axis=0))
+        run = partial(_conjugate_gradients, self._multiply, target=target, floor=floor)
+        jacobi = self._jacobi.__mul__
+        solution, done = run(jacobi, start=np.zeros_like(target), steps=_QUICK_STEPS)
+        if not done:
+            factored = None if self._schur is None else _factorised(self._schur, self._jacobi[:, 0])
+            solution, done = run(factored or jacobi, start=solution, steps=_MOST_STEPS)
+        if not done:
+            raise DataError(
+                f"the fixed effects did not converge in {_MOST_STEPS:,} steps",
+                hint="They are too weakly connected. Drop an effect, or fit the parts apart.",
+            )
+        return solution
+
+
+def _without_stayers(links: Links, share: Floats) -> tuple[Links, Floats]:
+    """A main level tied to one other level, a worker who never moves, cancels out exactly."""
+    if links.between:
+        return links, share
+    movers = _filled(links.of_main[0]) > 1
+    return Links([links.of_main[0][movers]], {}), share[movers]
+
+
+def _products(links: Links) -> float:
+    """How many it takes to form the Schur complement. Those of two dense tables cost little."""
+    filled = list(map(_filled, links.of_main))
+    scattered = sum(own for own, t in zip(filled, links.of_main, strict=True) if sparse.issparse(t))
+    return float(np.sum(scattered * np.sum(filled, axis=0, dtype=np.float64)))
+
+
+def _filled(table: Table) -> Ints:
+    """The cells that are stored in each row."""
+    return np.diff(table.indptr) if sparse.issparse(table) else np.full(*table.shape)
+
+
+def _joined(blocks: list[list[Table]]) -> Table:
+    return sparse.block_array([list(map(sparse.csr_array, row)) for row in blocks], format="csr")
+
+
+def _schur_times(among: Table, links: Links, share: Floats, others: Floats) -> Floats:
+    return np.asarray(among @ others - links.gather(links.spread(others) * share[:, None]))
 
 
 def _conjugate_gradients(
@@ -101,7 +131,7 @@ def _conjugate_gradients(
     return solution, False
 
 
-def _factorised(schur: Any, jacobi: Floats) -> Callable[[Floats], Floats] | None:
+def _factorised(schur: Table, jacobi: Floats) -> Callable[[Floats], Floats] | None:
     """A solver for the system with one level of each connected set held at zero, if affordable."""
     from scipy.sparse.linalg import splu
 
