@@ -2,13 +2,18 @@
 
 import csv
 import io
+import json
 import re
 import shutil
 import subprocess
 
+import numpy as np
+import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
 from support import CHOLESTEROL, SAMPLES, synthetic, write
+
+from regcli.words import numbers
 
 SIMPLE = (SAMPLES / "biometricdata.csv", "Weight ~ Height")
 EVERYTHING = (
@@ -171,3 +176,25 @@ def test_options_that_do_not_combine_are_refused(regress, options):
     assert regress.refused(CHOLESTEROL, "chol ~ meds", *options.split(), status=2).startswith(
         "regress: error"
     )
+
+
+@pytest.mark.parametrize("style", [["--digits", "2"], ["--decimals", "1"], []])
+def test_a_long_table_of_groups_rounds_each_figure_as_if_alone(regress, style):
+    rng = np.random.default_rng(5)
+    group = np.repeat(np.arange(400), 4)
+    x = rng.normal(size=len(group))
+    y = (x + rng.normal(size=len(x))) * 10.0 ** rng.integers(-6, 6, 400)[group]
+    data = write("d.csv", pd.DataFrame({"y": y, "x": x, "g": group}))
+    arguments = [data, "y ~ x", "--by", "g"]
+    table = regress.ok(*arguments, "--format", "markdown", *style)
+    shown = [line.split(" | ")[2:6] for line in table.splitlines() if line.startswith("| ")][2:]
+    digits = numbers.Decimals(1) if "--decimals" in style else int(style[1]) if style else 4
+    expected = [
+        [
+            *(str(numbers.rounded(row[k], digits)) for k in ("estimate", "std_error", "statistic")),
+            str(numbers.rounded_p(row["p_value"], digits)).replace("<", "\\<"),
+        ]
+        for fit in json.loads(regress.ok(*arguments, "--json"))["models"]
+        for row in fit["coefficients"]
+    ]
+    assert shown == expected

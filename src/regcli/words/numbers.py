@@ -1,6 +1,7 @@
 """Rounding for display. A number that is not zero never looks like zero."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 from regcli.errors import UsageError
@@ -36,6 +37,7 @@ class Figure(NamedTuple):
 
 
 Cell = Figure | str
+Rounding = Callable[[float | None, int], Cell]  # of a value, to some digits
 
 
 class Decimals(int):
@@ -69,7 +71,7 @@ def rounded(value: float | None, digits: int = DIGITS) -> Cell:
 
 def rounded_share(value: float | None, digits: int = DIGITS) -> Cell:
     """For R² and ρ, which must not look like 1 unless they are."""
-    if value is not None and math.isfinite(value) and abs(value) != 1:
+    if value is not None and math.isfinite(value) and abs(value) != 1 and abs(value) >= 0.5:
         while digits < 16 and abs(float(str(rounded(value, digits)))) == 1:
             digits = type(digits)(digits + 1)
     return rounded(value, digits)

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 from regcli.render.documents.document import Document, Grid, Paragraph
 from regcli.results.records import Record
-from regcli.words.numbers import Cell, percent, rounded, rounded_p, short
+from regcli.words.numbers import Cell, Rounding, percent, rounded, rounded_p, short
 from regcli.words.scales import EACH_ROW_ONCE
 
+INFERENCE = ("estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high")
 _UNIDENTIFIED = "not identified"
 
 
@@ -20,12 +21,18 @@ def inference_header(record: Record) -> list[str]:
     ]
 
 
-def inference_cells(row: Record, digits: int, undefined: str = _UNIDENTIFIED) -> list[Cell]:
+def inference_cells(
+    row: Record, digits: int, fields: Sequence[str] = INFERENCE, undefined: str = _UNIDENTIFIED
+) -> list[Cell]:
     if row["estimate"] is None:
-        return [undefined, "", "", "", "", ""]
-    cells = [rounded(row[name], digits) for name in ("estimate", "std_error", "statistic")]
-    cells.append(rounded_p(row["p_value"], digits))
-    return cells + [rounded(row[name], digits) for name in ("conf_low", "conf_high")]
+        return [undefined, *[""] * (len(fields) - 1)]
+    return [rounding_of(field)(row[field], digits) for field in fields]
+
+
+def rounding_of(field: str) -> Rounding:
+    if field == "standardized":  # the intercept has none
+        return lambda value, digits: "" if value is None else rounded(value, digits)
+    return rounded_p if field == "p_value" else rounded
 
 
 def estimates(record: Record, digits: int) -> Document:

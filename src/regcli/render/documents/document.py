@@ -1,7 +1,7 @@
 """What the formats for people share: a list of blocks, with figures already rounded."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from regcli.words.numbers import Cell
@@ -23,12 +23,47 @@ class Paragraph(NamedTuple):
     joined: bool = False  # to the block above, with no gap
 
 
+class Column(NamedTuple):
+    """A long one repeats its rounded figures, so each is held, and set in type, only once."""
+
+    cells: Sequence[Cell]
+    places: Sequence[int]  # of each row's, among the cells
+
+    def by_row(self, texts: Sequence[str]) -> Iterator[str]:
+        return map(texts.__getitem__, self.places)
+
+
+class ByColumn:
+    """Rows that are held as columns."""
+
+    def __init__(self, columns: Sequence[Column]) -> None:
+        self.columns = columns
+
+    def __len__(self) -> int:
+        return len(self.columns[0].places)
+
+    def __iter__(self) -> Iterator[Sequence[Cell]]:
+        return zip(*(map(own.cells.__getitem__, own.places) for own in self.columns), strict=True)
+
+
 class Grid(NamedTuple):
     header: Sequence[str]
-    rows: Sequence[Sequence[Cell]]
+    rows: Sequence[Sequence[Cell]] | ByColumn
     keys: int = 1  # the leading columns that name a row; the others hold numbers
     rules: Collection[int] = ()  # the rows with a line above them
     words: Collection[int] = ()  # other columns that hold words
+
+    @property
+    def columns(self) -> Sequence[Column]:
+        if isinstance(self.rows, ByColumn):
+            return self.rows.columns
+        places = range(len(self.rows))
+        return [Column([row[n] for row in self.rows], places) for n in range(len(self.header))]
+
+    def spelled(self, spell: Callable[[Cell], str]) -> Iterator[Sequence[str]]:
+        """The rows as text."""
+        texts = (own.by_row(list(map(spell, own.cells))) for own in self.columns)
+        return zip(*texts, strict=True)
 
 
 class Panels(NamedTuple):

@@ -1,10 +1,10 @@
 """One model's summary: what matters first, and a simple fit within one screen."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from functools import partial
 
 from regcli.errors import counted, listed
-from regcli.render.documents.answers import inference_cells, inference_header
+from regcli.render.documents.answers import INFERENCE, inference_cells, inference_header
 from regcli.render.documents.document import Document, Grid, Heading, Paragraph
 from regcli.render.documents.panels import figure_panels
 from regcli.render.documents.sections import analysis_sections, instrument_tests, note_paragraphs
@@ -16,6 +16,7 @@ from regcli.words.units import place_in
 
 _LONGEST_EQUATION = 8
 _LINKS = {"logit": "logit P({})", "probit": "probit P({})", "poisson": "log mean({})"}
+DROPPED = "dropped"
 _RATIOS = {"logit": "Odds ratio", "poisson": "Rate ratio"}
 
 
@@ -28,7 +29,7 @@ def summary(record: Record, digits: int, title: str | None = None) -> Document:
     if "not_shown" not in record and (fitted := _equation(record, digits)):
         document.append(Paragraph(fitted, "equation"))
     if record["coefficients"]:
-        rows = [[row["term"], *coefficient_cells(row, digits)] for row in record["coefficients"]]
+        rows = [_coefficient_cells(row, digits) for row in record["coefficients"]]
         document.append(Grid(["Term", *coefficient_header(record)], rows))
     document += below_coefficients(record)
     if "instruments" in record:
@@ -104,14 +105,16 @@ def coefficient_header(record: Record) -> list[str]:
     return [*header, "Standardised"] if standardized else header
 
 
-def coefficient_cells(row: Record, digits: int) -> list[Cell]:
-    cells = inference_cells(row, digits, "dropped")
-    if "ratio" in row:  # the interval is then the ratio's
-        ratios = [rounded(row[name], digits) for name in ("ratio", "ratio_low", "ratio_high")]
-        cells[-2:] = ["", "", ""] if row["estimate"] is None else ratios
-    if "standardized" in row:
-        cells.append("" if row["standardized"] is None else rounded(row["standardized"], digits))
-    return cells
+def coefficient_fields(known: Container[str]) -> list[str]:
+    """With a ratio, the interval is the ratio's."""
+    fields = list(INFERENCE)
+    if "ratio" in known:
+        fields[-2:] = ["ratio", "ratio_low", "ratio_high"]
+    return [*fields, "standardized"] if "standardized" in known else fields
+
+
+def _coefficient_cells(row: Record, digits: int) -> list[Cell]:
+    return [row["term"], *inference_cells(row, digits, coefficient_fields(row), DROPPED)]
 
 
 def _overview(record: Record) -> str:

@@ -105,9 +105,9 @@ def _paper_table(table: PaperTable) -> str:
         return "\n".join(map(_block, table.as_blocks()))
     lines = [rf"\begin{{tabular}}{{l{columns}@{{\hspace{{1.2em}}}}}}", "\n\\toprule\n"]
     lines += [table_row(list(map(escape, own))) for own in (table.numbers, grid.header) if any(own)]
-    for number, row in enumerate(grid.rows):
+    for number, row in enumerate(grid.spelled(_cell)):
         rule = "\\midrule\n" if number in (0, *grid.rules) else ""
-        lines.append(rule + table_row(list(map(_cell, row))))
+        lines.append(rule + table_row(row))
     tabular = "".join(lines) + "\\bottomrule\n\\end{tabular}"
     boxed = _BOXED % (tabular, escape(" ".join(table.footnote)))
     if not table.title:
@@ -119,10 +119,10 @@ def _paper_table(table: PaperTable) -> str:
 def _table(grid: Grid) -> str:
     head = table_head(grid.header, word_columns(grid))
     lines = [head]
-    for number, row in enumerate(grid.rows):
+    for number, row in enumerate(grid.spelled(_cell)):
         if len(grid.rows) > _LONGEST_WHOLE and number and number % PAGE_ROWS == 0:
             lines.append(f"{TABLE_END}\n{head}")
         if number in grid.rules:
             lines.append("\\midrule\n")
-        lines.append(table_row(list(map(_cell, row))))
+        lines.append(table_row(row))
     return "".join([*lines, TABLE_END])

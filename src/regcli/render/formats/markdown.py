@@ -47,5 +47,5 @@ def _block(block: Heading | Paragraph | Grid | Panels) -> str:
         label = f"**{escape(block.label.strip())}** " if block.label else ""
         return label + _LIST_MARK.sub(r"\1\\\2", escape(block.text.strip())) + "\n"
     grid: Grid = block.as_grid() if isinstance(block, Panels) else block
-    rows = (table_row([escape(str(cell)) for cell in row]) for row in grid.rows)
+    rows = map(table_row, grid.spelled(lambda cell: escape(str(cell))))
     return table_head(grid.header, word_columns(grid)) + "".join(rows)

@@ -1,9 +1,10 @@
 """HTML: the self-contained report, a page of any document, and a fragment for notebooks."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jinja2
+from markupsafe import Markup, escape
 
 from regcli.render.documents.document import (
     Document,
@@ -64,7 +65,16 @@ def _template(name: str) -> jinja2.Template:
     )
     environment.tests["instance"] = isinstance
     kinds = {kind.__name__: kind for kind in (Heading, Paragraph, Panels, PaperTable, Grid)}
-    return environment.get_template(name, globals={**kinds, "word_columns": word_columns})
+    helpers = {"word_columns": word_columns, "row_cells": _row_cells}
+    return environment.get_template(name, globals={**kinds, **helpers})
+
+
+def _row_cells(grid: Grid) -> Iterator[Markup]:
+    """Not a loop in the template, which would take seconds for many groups."""
+    openings = ("<td>" if own else '<td class="figure">' for own in word_columns(grid))
+    pattern = "".join(opening + "{}</td>" for opening in openings)
+    rows = grid.spelled(lambda cell: str(escape(visible(str(cell)))))
+    return (Markup(pattern.format(*row)) for row in rows)
 
 
 def _shown(value: Any) -> Any:

@@ -56,18 +56,25 @@ def render(document: Document, screen: Screen) -> str:
 
 def draw(lines: Sequence[Line], screen: Screen) -> str:
     if not screen.colour:
-        return "".join("".join(text for text, _ in line).rstrip() + "\n" for line in lines)
+        return "".join(map(_plain, lines))
     # Users' text goes in as Text, which rich never reads as markup or emoji.
     from rich.console import Console
     from rich.text import Text
 
     console = Console(force_terminal=True, soft_wrap=True, highlight=False, legacy_windows=False)
-    with console.capture() as capture:
-        for line in lines:
-            text = Text.assemble(*line)
-            text.rstrip()
+
+    def styled(line: Line) -> str:
+        text = Text.assemble(*line)
+        text.rstrip()
+        with console.capture() as capture:
             console.print(text)
-    return capture.get()
+        return capture.get()
+
+    return "".join(styled(own) if any(style for _, style in own) else _plain(own) for own in lines)
+
+
+def _plain(line: Line) -> str:
+    return "".join([text for text, _ in line]).rstrip() + "\n"
 
 
 def width_of(text: str) -> int:
@@ -145,14 +152,15 @@ class _Layout:
 
     def columns(self, grid: Grid, on_the_point: bool) -> list[list[str]]:
         columns = []
-        for position, is_words in enumerate(word_columns(grid)):
-            cells = [row[position] for row in grid.rows]
+        each = zip(grid.header, grid.columns, word_columns(grid), strict=True)
+        for title, column, is_words in each:
             if is_words:
-                texts = [printable(str(cell), self.screen) for cell in cells]
+                texts = [printable(str(cell), self.screen) for cell in column.cells]
             else:
-                texts = _on_the_point(cells) if on_the_point else list(map(str, cells))
-            title = printable(grid.header[position], self.screen)
-            columns.append(_padded([title, *texts], str.ljust if is_words else str.rjust))
+                texts = _on_the_point(column.cells) if on_the_point else [*map(str, column.cells)]
+            texts = [printable(title, self.screen), *texts]
+            title, *texts = _padded(texts, str.ljust if is_words else str.rjust)
+            columns.append([title, *column.by_row(texts)])
         return columns
 
     def grid(self, grid: Grid) -> Iterator[Line]:
