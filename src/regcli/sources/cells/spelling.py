@@ -118,9 +118,9 @@ def missing_labels(na: Sequence[str]) -> frozenset[str]:
 def spelled(cell: object) -> str:
     """A typed cell as text. A number gets a fourth decimal if three could pass for thousands."""
     text = str(cell)
-    return (
-        text + "0" if isinstance(cell, float) and text[-4:-3] == "." and "e" not in text else text
-    )
+    if text[-4:-3] == "." and isinstance(cell, float) and "e" not in text:
+        return text + "0"
+    return text
 
 
 def look(text: str, missing: frozenset[str] = frozenset([""])) -> Look:

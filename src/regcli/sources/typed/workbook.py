@@ -1,6 +1,5 @@
 """Workbooks, which are read whole and then by the rules for text."""
 
-import csv
 import io
 from collections.abc import Collection
 from datetime import timedelta
@@ -70,10 +69,9 @@ def _open_sheet(
         rows = opened.to_python(skip_empty_area=False)
         for first, last in opened.merged_cell_ranges or ():
             _fill_merged(rows, first, last)
-    text = io.StringIO()
-    filled = (row if row.count("") < len(row) else [] for row in rows)
-    csv.writer(text).writerows(map(_cell_text, row) for row in filled)
-    source = StreamBytes(io.BytesIO(text.getvalue().encode()).read)
+    lines = (",".join(map(_cell_text, row)) for row in rows)
+    text = "".join([line + "\n" if line.strip(",") else "\n" for line in lines])
+    source = StreamBytes(io.BytesIO(text.encode()).read)
     origin = open_delimited(source, file, names, options._replace(sep=","))
     facts = {**origin.facts, "format": "workbook", "sheet": sheet}
     del facts["separator"]
@@ -92,6 +90,9 @@ def _fill_merged(rows: list[list[Any]], first: tuple[int, int], last: tuple[int,
 
 
 def _cell_text(cell: object) -> str:
+    """As a field of CSV. `csv.writer` would add a quarter to the time, by inspecting numbers."""
+    if isinstance(cell, float):
+        return str(int(cell)) if cell.is_integer() else spelled(cell)
     if isinstance(cell, timedelta):
         seconds, fraction = divmod(abs(cell), timedelta(seconds=1))
         clock = f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
@@ -99,7 +100,6 @@ def _cell_text(cell: object) -> str:
             ".000000"
         )
     if isinstance(cell, str):
-        return " ".join(cell.splitlines())  # one row a line keeps the sheet's row numbers
-    if isinstance(cell, float) and cell.is_integer():
-        return str(int(cell))
+        text = " ".join(cell.splitlines())  # one row a line keeps the sheet's row numbers
+        return '"' + text.replace('"', '""') + '"' if "," in text or '"' in text else text
     return spelled(cell).removesuffix(" 00:00:00")
