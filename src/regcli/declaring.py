@@ -1,6 +1,7 @@
 """How an option is declared, and how values from a shell, Python or a file are checked."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from numbers import Integral, Real
 from typing import Any, NamedTuple, TypeVar, get_args
 
@@ -66,7 +67,8 @@ def no_such_choice(
     return UsageError(f"{flag} takes {every}, not {quoted(value)}", hint=hint)
 
 
-def declared(*groups: type) -> list[Declared]:
+@cache
+def declared(*groups: type) -> Sequence[Declared]:
     """The options of some groups: those of their fields that are annotated with an `Option`."""
     found = []
     for name, annotation in (item for group in groups for item in group.__annotations__.items()):

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from regcli.estimate.fitting import Fit
 from regcli.numeric.arrays import outer
 from regcli.results import glossary
-from regcli.results.records import Report, RowStream
+from regcli.results.records import Report, Results, ResultTable, RowStream
+
+Columns = dict[str, NDArray[Any]]
 
 
 def by_row(rows: RowStream, index: pd.Index[Any] | None) -> pd.DataFrame:
@@ -29,36 +32,63 @@ def by_row(rows: RowStream, index: pd.Index[Any] | None) -> pd.DataFrame:
 
 def of_table(report: Report, name: str, index: Sequence[str]) -> pd.DataFrame:
     """One table of all fits. Its index begins with any formula and group, and has any `at`."""
-    rows: list[dict[tuple[bool, str], Any]] = []  # the keys of the index are marked
-    for number, model in enumerate(report.models):
-        tables = model.tables[name].records(slice(None)) if name in model.tables else []
-        for group, records in enumerate(tables):
-            whose = ({"model": number} if len(report.models) > 1 else {}) | model.group(group)
-            for record in () if model.failed[group] else records:
-                keys = [*whose.items(), *record.pop("at", {}).items()]
-                keys += [(own, record.pop(own)) for own in index]
-                rows.append(
-                    {(True, k): v for k, v in keys} | {(False, k): v for k, v in record.items()}
-                )
-    names = sorted(dict.fromkeys(key for row in rows for key in row), key=lambda key: not key[0])
-    leading, columns = ([name for is_key, name in names if is_key == own] for own in (True, False))
-    return of_rows([tuple(map(row.get, names)) for row in rows], leading or list(index), columns)
+    parts = [
+        _columns(model, model.tables[name], index, number if len(report.models) > 1 else None)
+        for number, model in enumerate(report.models)
+        if name in model.tables
+    ]
+    keys, figures = (_joined([part[side] for part in parts]) for side in range(2))
+    return of_columns(keys or {own: np.zeros(0, object) for own in index}, figures)
 
 
-def of_rows(
-    rows: Sequence[tuple[Any, ...]], keys: Sequence[str], columns: Sequence[str]
-) -> pd.DataFrame:
-    every = list(zip(*rows, strict=True)) or [()] * (len(keys) + len(columns))
-    index: pd.Index[Any] = pd.Index(every[0], name=keys[0])
-    if len(keys) > 1:
-        index = pd.MultiIndex.from_arrays(every[: len(keys)], names=list(keys))
+def of_columns(keys: Mapping[str, Collection[Any]], figures: Mapping[str, Any]) -> pd.DataFrame:
+    (name, first), *more = keys.items()
+    index: pd.Index[Any] = (
+        pd.MultiIndex.from_arrays(list(map(list, keys.values())), names=list(keys))
+        if more
+        else pd.Index(list(first), name=name)
+    )
+    return pd.DataFrame({name: _typed(name, own) for name, own in figures.items()}, index)
+
+
+def _columns(
+    model: Results, table: ResultTable, index: Sequence[str], number: int | None
+) -> tuple[Columns, Columns]:
+    """Those of the index, and the others."""
+    group, item = np.nonzero(table.present & ~model.failed[:, None])
     figures = {
-        name: np.array(
-            own, object if name == "when" else bool if name in glossary.BOOLEANS else float
-        )
-        for name, own in zip(columns, every[len(keys) :], strict=True)
+        name: own[group, item] if isinstance(own, np.ndarray) else _objects(own)[item]
+        for name, own in table.columns.items()
     }
-    return pd.DataFrame(figures, index)
+    keys = {} if number is None else {"model": np.full(len(group), number, object)}
+    keys |= {name: _objects(labels)[group] for name, labels in model.groups.items()}
+    if "at" in figures:
+        settings = figures.pop("at")
+        for name in dict.fromkeys(name for own in settings for name in own):
+            keys[name] = _objects([own.get(name) for own in settings])
+    return keys | {name: figures.pop(name) for name in index}, figures
+
+
+def _joined(parts: Sequence[Columns]) -> Columns:
+    """One below the other. Where a part lacks a column, that is empty."""
+    if len(parts) == 1:
+        return parts[0]
+    sizes = [max(map(len, part.values()), default=0) for part in parts]
+    return {
+        name: np.concatenate([p.get(name, [None] * n) for p, n in zip(parts, sizes, strict=True)])
+        for name in dict.fromkeys(name for part in parts for name in part)
+    }
+
+
+def _objects(values: Sequence[Any]) -> NDArray[np.object_]:
+    return np.fromiter(values, object, len(values))
+
+
+def _typed(name: str, values: NDArray[Any]) -> NDArray[Any]:
+    if name == "when" or name in glossary.BOOLEANS:
+        return np.array(values, object if name == "when" else bool)
+    numbers = np.array(values, float)
+    return np.where(np.isfinite(numbers), numbers + 0, np.nan)
 
 
 def covariances(fit: Fit, index: pd.Index[Any]) -> pd.DataFrame:

@@ -85,7 +85,7 @@ def _by_flag() -> dict[str, Declared]:
     )
     return {
         own.flag: own
-        for own in declared(*filter(inspect.isclass, groups))
+        for own in declared(*(group for group in groups if isinstance(group, type)))
         if own.flag not in _OTHERWISE
     }
 

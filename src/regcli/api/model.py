@@ -39,12 +39,14 @@ class Model:
 
     @property
     def coefficients(self) -> pd.DataFrame:
-        rows = [
-            (*fit.group.values(), *row)
-            for fit in self._saved.fits
-            for row in zip(fit.terms, fit.estimates, fit.std_errors, strict=True)
-        ]
-        return frames.of_rows(rows, [*self._saved.options.by, "term"], ["estimate", "std_error"])
+        fits = self._saved.fits
+        keys = {n: [f.group[n] for f in fits for _ in f.terms] for n in self._saved.options.by}
+        keys["term"] = [term for fit in fits for term in fit.terms]
+        figures = {
+            "estimate": [own for fit in fits for own in fit.estimates],
+            "std_error": [own for fit in fits for own in fit.std_errors],
+        }
+        return frames.of_columns(keys, figures)
 
     @public
     def predict(self, data: Any, **options: Any) -> pd.DataFrame:

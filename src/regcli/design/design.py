@@ -250,7 +250,9 @@ def _cell_count(coded: CodedTerm) -> int:
 def _numeric_cells(coded: CodedTerm) -> Iterator[tuple[Ints, tuple[int, ...]]]:
     """For each choice of its numeric variables' columns, the slots of the term's level cells."""
     numeric = [axis for axis, levels in enumerate(coded.levels) if levels is None]
-    slots = np.moveaxis(coded.slots, numeric, range(len(numeric)))
+    slots = coded.slots.transpose(
+        *numeric, *(n for n in range(coded.slots.ndim) if n not in numeric)
+    )
     for choice in np.ndindex(slots.shape[: len(numeric)]):
         yield np.ravel(slots[choice]), choice
 

@@ -45,13 +45,14 @@ class RequiredColumns(NamedTuple):
     optional: frozenset[str] = frozenset()  # the columns that only those use
 
     def __or__(self, other: "RequiredColumns") -> "RequiredColumns":
+        optional = self.optional | other.optional
         return RequiredColumns(
             self.values | other.values,
             self.keys | other.keys,
             self.expressions + other.expressions,
             self.computed_factors + other.computed_factors,
             self.handlers + other.handlers,
-            (self.optional | other.optional) - self.essential - other.essential,
+            optional and optional - self.essential - other.essential,
         )
 
     @property

@@ -36,7 +36,7 @@ class Segments:
 
     def repeat(self, own: NDArray[Any]) -> NDArray[Any]:
         """One value a segment to one a row (or to one that broadcasts)."""
-        moved = np.moveaxis(own, 0, -1)
+        moved = own.transpose(*range(1, own.ndim), 0)
         return moved if self.count == 1 else np.repeat(moved, self.sizes, axis=-1)
 
     def spread(self, table: NDArray[Any]) -> NDArray[Any]:

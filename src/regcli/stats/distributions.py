@@ -4,15 +4,18 @@ They are written here because importing scipy.special would double the time of a
 """
 
 import math
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from regcli.numeric.arrays import Floats
+from regcli.numeric.arrays import Bools, Floats
 from regcli.numeric.tolerances import CONTINUED_FRACTION, NEWTON_STEP
 
 _AS_IF_INFINITE = 1e22
 _SERIES_FROM = 15
+_FEW, _STEPS_AT_ONCE = 8, 4
 _HALF_LOG_TAU = 0.5 * math.log(math.tau)
 # Stirling's error at 0.5, 1, 1.5 and so on: every argument is half a number of degrees of freedom.
 _SMALL_ERRORS = np.array(
@@ -46,19 +49,32 @@ def chi2_tail(statistic: ArrayLike, df: ArrayLike) -> Floats:
 
 
 def t_critical(level: float, df: Floats) -> Floats:
-    """The t with P(|T| < t) = level, by Newton's method on the logarithms of t and its tail."""
+    """The t with P(|T| < t) = level."""
     df = np.where(df > 0, np.minimum(df, _AS_IF_INFINITE), np.nan)
+    if df.size == 1:
+        return np.full(df.shape, _one_critical(level, df.item()))
     distinct, position = np.unique(df, return_inverse=True)
+    return np.asarray(_criticals(level, distinct)[position]).reshape(df.shape)
+
+
+@lru_cache
+def _one_critical(level: float, df: float) -> float:
+    """Fits in a loop ask for the same one again and again."""
+    return float(_criticals(level, np.array([df]))[0])
+
+
+def _criticals(level: float, df: Floats) -> Floats:
+    """By Newton's method on the logarithms of t and its tail."""
     z = _normal_critical(level)
-    t = z + (z**3 + z) / (4 * distinct) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * distinct**2)
+    t: Floats = z + (z**3 + z) / (4 * df) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * df**2)
     for _ in range(60):
-        tail = t_tails(t, distinct)
-        slope = 2 * np.exp(_log_front(distinct / 2, np.full_like(t, 0.5), t * t / distinct)) / tail
+        tail = t_tails(t, df)
+        slope = 2 * np.exp(_log_front(df / 2, np.full_like(t, 0.5), t * t / df)) / tail
         step = np.clip(np.log(tail / (1 - level)) / slope, -2, 2)
         t = t * np.exp(step)
         if not (np.abs(step) > NEWTON_STEP).any():
             break
-    return np.asarray(t[position]).reshape(df.shape)
+    return t
 
 
 def factorial_remainder(n: Floats) -> Floats:
@@ -110,25 +126,50 @@ def _stirling_error(z: Floats) -> Floats:
 
 def _fraction(a: Floats, b: Floats, x: Floats, y: Floats) -> Floats:
     """DiDonato and Morris's continued fraction, by Lentz's method on the values still moving."""
-    result, moving = np.empty_like(a), np.arange(len(a))
     lean = a * y - b * x + 1
-    value = a * lean / (a + 1)
-    upper, lower = value, np.zeros_like(a)
-    m = 0
+    first = a * lean / (a + 1)
+    state = _Lentz(a, b, x, y, lean, value=first, upper=first, lower=np.zeros_like(a))
+    if len(a) <= _FEW:
+        return np.array([_Lentz(*own).limit() for own in zip(*state, strict=True)])
+    result, moving, m = np.empty_like(a), np.arange(len(a)), 0
     while len(moving):
-        for _ in range(4):
-            m += 1
+        state, m = state.advanced(m), m + _STEPS_AT_ONCE
+        result[moving], going = state.value, state.is_moving
+        if not going.all():
+            moving, state = moving[going], _Lentz(*(array[going] for array in state))
+    return result
+
+
+class _Lentz(NamedTuple):
+    """Of arrays, or of single numbers, on which each operation takes a tenth of the time."""
+
+    a: Floats
+    b: Floats
+    x: Floats
+    y: Floats
+    lean: Floats
+    value: Floats
+    upper: Floats  # the ratios of successive numerators,
+    lower: Floats  # and of denominators
+
+    @property
+    def is_moving(self) -> Bools:
+        return abs(self.upper * self.lower - 1) > CONTINUED_FRACTION
+
+    def advanced(self, done: int) -> "_Lentz":
+        a, b, x, y, lean, value, upper, lower = self
+        for m in range(done + 1, done + 1 + _STEPS_AT_ONCE):
             odd = a + (2 * m - 1)
             shared = m * (b - m) * x / odd
             numerator = (a + (m - 1)) * (a + b + (m - 1)) * x * shared / odd
             denominator = m + shared + (a + m) * (lean + m * (1 + y)) / (odd + 2)
             upper, lower = denominator + numerator / upper, 1 / (denominator + numerator * lower)
             value = value * (upper * lower)
-        result[moving] = value
-        going = np.abs(upper * lower - 1) > CONTINUED_FRACTION
-        if not going.all():
-            moving = moving[going]
-            a, b, x, y, lean, value, upper, lower = (
-                array[going] for array in (a, b, x, y, lean, value, upper, lower)
-            )
-    return result
+        return _Lentz(a, b, x, y, lean, value, upper, lower)
+
+    def limit(self) -> Floats:
+        """Of single numbers."""
+        state, done = self.advanced(0), _STEPS_AT_ONCE
+        while state.is_moving:
+            state, done = state.advanced(done), done + _STEPS_AT_ONCE
+        return state.value
