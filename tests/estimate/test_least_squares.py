@@ -29,17 +29,20 @@ def test_random_designs_in_any_units(regress, seed, size, offset, power):
     assert_exact(regress.json(write("d.csv", frame), "y ~ ."), [np.ones(30), *xs], frame.y)
 
 
-@pytest.mark.parametrize(("degree", "copies"), [(4, 1), (10, 1), (8, 400)])
-def test_raw_polynomials_keep_13_digits(regress, degree, copies):
+@pytest.mark.parametrize(("degree", "copies"), [*((n, 1) for n in range(3, 12)), (8, 400)])
+def test_raw_polynomials_keep_13_digits_and_their_errors_12(regress, degree, copies):
     rng = np.random.default_rng(degree)
     x, y = rng.uniform(-9, -3, 60), rng.normal(size=60)
     frame = pd.DataFrame({"y": np.tile(y, copies), "x": np.tile(x, copies)})
     fit = regress.json(
         write("d.csv", frame), f"y ~ poly(x, {degree}, raw=True)", "--block-size", 40_000
     )
-    estimates, rss, _ = exact_fit([[Fraction(v) ** p for v in x] for p in range(degree + 1)], y)
+    powers = [[Fraction(v) ** p for v in x] for p in range(degree + 1)]
+    estimates, rss, variances = exact_fit(powers, y)
     close(column(fit, "estimate"), estimates, 1e-13)
     close(fit["rss"], rss * copies, 1e-12)
+    errors = [float(v * rss / (len(frame) - len(powers))) ** 0.5 for v in variances]
+    close(column(fit, "std_error"), errors, 1e-12)
 
 
 def test_a_large_sorted_file_with_offsets_keeps_10_digits(regress):

@@ -11,7 +11,13 @@ from regcli.design.coding import NamedBaseline
 from regcli.design.problem import Problem
 from regcli.design.slots import BESIDE_CONSTANT, CONSTANT, RESPONSE, Role
 from regcli.numeric.arrays import Bools, Floats, Ints, any_each, diagonal
-from regcli.numeric.tolerances import CANCELLED_LENGTH, CANCELLED_SQUARES, SUM_ROUNDING
+from regcli.numeric.tolerances import (
+    CANCELLED_LENGTH,
+    CANCELLED_SQUARES,
+    SLIGHT_INFLATION,
+    SUM_ROUNDING,
+    WORN_LENGTH,
+)
 from regcli.sources.table import Table
 from regcli.stats.decomposition import (
     Decomposition,
@@ -50,7 +56,7 @@ def decompose(
     baselines: Sequence[NamedBaseline],
     careful: bool,
 ) -> Decomposed:
-    """`careful` asks for QR even where Cholesky would do."""
+    """`careful` asks for QR wherever it would add a digit to Cholesky's."""
     lengths = np.nan_to_num(np.sqrt(columns.summed))
     demeaning = (absorber.rounding if absorber else 0) * lengths
     noise = columns.input_noise + np.maximum(SUM_ROUNDING * lengths, demeaning)
@@ -58,7 +64,8 @@ def decompose(
     found = Decomposed(problem, cholesky, noise, columns.input_noise + demeaning)
 
     cancelled = (cholesky.remainder**2 < CANCELLED_SQUARES * columns.summed) & _asked_about(problem)
-    doubtful = (doubtful | any_each(cancelled) | careful) & (lengths[:, RESPONSE] > 0)
+    could_gain = careful and ~(cholesky.inflation(columns.summed) <= SLIGHT_INFLATION)
+    doubtful = (doubtful | any_each(cancelled) | could_gain) & (lengths[:, RESPONSE] > 0)
     if not doubtful.any():
         return found
     found = _by_qr(table, found, columns, rows, doubtful, baselines)
@@ -112,7 +119,7 @@ def _unsure(found: Decomposed, columns: Columns) -> Bools:
     """The columns that QR left few digits of, unless the input's rounding explains what it left."""
     qr, design = found.decomposition, found.problem.design
     left = np.where(qr.kept, np.abs(diagonal(qr.coordinates)), qr.remainder)
-    cancelled = left < CANCELLED_LENGTH * np.sqrt(columns.summed)
+    cancelled = left < np.where(qr.kept, WORN_LENGTH, CANCELLED_LENGTH) * np.sqrt(columns.summed)
     unsure = cancelled & (design.active | _asked_about(found.problem))
     slots = np.flatnonzero(any_each(unsure & ~qr.kept, 0) & (design.roles != Role.RESPONSE))
     explained = qr.remainder[:, slots] <= qr.rounding_left(slots, columns.input_noise)

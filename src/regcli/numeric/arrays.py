@@ -28,7 +28,7 @@ def outer(left: NDArray[Any], right: NDArray[Any]) -> NDArray[Any]:
 
 
 def squares(values: Floats, axis: int = -1) -> Floats:
-    last = values if axis == -1 else np.moveaxis(values, axis, -1)
+    last = values.transpose(*(n for n in range(values.ndim) if n != axis % values.ndim), axis)
     total: Floats = np.einsum("...i,...i->...", last, last)
     return total
 

@@ -20,7 +20,7 @@ class DoubleDouble:
 
     def __init__(self, high: Any, low: Any = None) -> None:
         self.high: Floats = np.asarray(high, dtype=np.float64)
-        self.low: Floats = np.zeros_like(self.high) if low is None else low
+        self.low: Floats = np.zeros(self.high.shape) if low is None else low
 
     def __getitem__(self, index: Any) -> DoubleDouble:
         return DoubleDouble(self.high[index], self.low[index])

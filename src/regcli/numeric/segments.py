@@ -17,7 +17,8 @@ _CALL_COST = 3000  # a call into BLAS costs about as much as this many products
 class Segments:
     def __init__(self, ids: Ints, starts: Ints, rows: int) -> None:
         self.ids, self.starts, self.rows = ids, starts, rows
-        self.sizes: Ints = np.diff(starts, append=rows)
+        self.ends: Ints = np.append(starts, rows)[1:]
+        self.sizes: Ints = self.ends - starts
         self.count = len(ids)
 
     @classmethod
@@ -29,10 +30,6 @@ class Segments:
     def of(cls, ordered: Ints) -> "Segments":
         starts = run_starts(ordered)
         return cls(ordered[starts], starts, len(ordered))
-
-    @property
-    def ends(self) -> Ints:
-        return self.starts + self.sizes
 
     def repeat(self, own: NDArray[Any]) -> NDArray[Any]:
         """One value a segment to one a row (or to one that broadcasts)."""

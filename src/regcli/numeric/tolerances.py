@@ -34,6 +34,9 @@ SQUARABLE = 1e280
 CHOLESKY_INFLATION = 1e5
 """Cross-products lose EPSILON times the largest variance inflation. This leaves ten digits."""
 
+SLIGHT_INFLATION = 10
+"""Up to it, cross-products lose one digit at most, and QR has nothing to add."""
+
 NEARLY_COLLINEAR_INFLATION = 1e7
 """Beyond it, the usual methods keep under nine digits, and the user is told."""
 
@@ -45,6 +48,9 @@ LITTLE_EXPLAINED = 1e-3
 
 CANCELLED_LENGTH = 1e-6
 """A smaller share of a column's length keeps under ten digits in QR."""
+
+WORN_LENGTH = 1e-4
+"""A smaller share of a predictor's length leaves the standard errors under twelve digits."""
 
 FAINT_COEFFICIENT = 1e-10
 """A term this much shorter than the response keeps under six digits without refinement."""
