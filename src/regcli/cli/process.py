@@ -26,6 +26,7 @@ def _tune() -> None:
     gc.set_threshold(200_000, 50, 100)
     if sys.platform == "linux":
         _keep_freed_memory()
+        _link_arrow_meanwhile()
 
 
 def _tidy_up_when_stopped() -> None:
@@ -61,3 +62,21 @@ def _keep_freed_memory() -> None:
         mallopt(_TRIM_THRESHOLD, 64 * 2**20)
         mallopt(_TOP_PAD, 16 * 2**20)
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+
+
+def _link_arrow_meanwhile() -> None:
+    """Linking its libraries takes a tenth of a small run, and another core can do that.
+
+    `import pyarrow` then finds them in place. It would hold the GIL while it linked them itself.
+    """
+    import ctypes
+    import threading
+    from importlib.machinery import EXTENSION_SUFFIXES, PathFinder
+
+    import click  # noqa: F401  # first, since the libraries that it needs would have to wait
+
+    package, dlopen = PathFinder.find_spec("pyarrow"), getattr(ctypes.CDLL(None), "dlopen", None)
+    if package and package.origin and dlopen:
+        library = os.path.join(os.path.dirname(package.origin), "lib" + EXTENSION_SUFFIXES[0])
+        arguments = (os.fsencode(library), sys.getdlopenflags())
+        threading.Thread(target=dlopen, args=arguments, daemon=True).start()
