@@ -21,7 +21,7 @@ from regcli.render.documents.checks import checks_document, checks_record
 from regcli.render.documents.document import Document
 from regcli.render.formats.csv_format import bad_rows_csv
 from regcli.render.formats.junit import junit_xml
-from regcli.results.records import CheckResult
+from regcli.results.checks import CheckResult
 
 
 @public

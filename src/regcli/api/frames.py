@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from regcli.estimate.fitting import Fit
 from regcli.numeric.arrays import outer
 from regcli.results import glossary
-from regcli.results.records import Report, Results, ResultTable, RowStream
+from regcli.results.records import Report, Results, ResultTable
+from regcli.results.rows import RowStream
 
 Columns = dict[str, NDArray[Any]]
 

@@ -18,7 +18,7 @@ from regcli.options import Conditions, ModelOptions, ReadOptions, RunOptions
 
 if TYPE_CHECKING:
     from regcli.commands.check.request import Check
-    from regcli.results.records import CheckResult
+    from regcli.results.checks import CheckResult
 
 _BESIDE_CONFIG = (
     "config",

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from regcli.execute.executor import Executor
     from regcli.options import RunOptions
     from regcli.render.formats.terminal import Screen
-    from regcli.results.records import RowStream
+    from regcli.results.rows import RowStream
 
 _PATIENCE_SECONDS = 1.0
 _NARROWEST = 30

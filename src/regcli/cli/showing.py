@@ -14,7 +14,8 @@ from regcli.words.numbers import digits_of
 if TYPE_CHECKING:
     from regcli.commands.fit import Outcome
     from regcli.estimate.fitting import Fit
-    from regcli.results.records import Report, RowStream
+    from regcli.results.records import Report
+    from regcli.results.rows import RowStream
 
 _SHORT_TABLE = 40
 _CSV_TABLES = {own.name: own.option.table for own in declared(Analyses) if own.option.table}

@@ -18,10 +18,11 @@ from regcli.execute.executor import Executor
 from regcli.formula.parser import parse_expression
 from regcli.formula.terms import Formula
 from regcli.options import Analyses, TableStyle
-from regcli.results.records import Chart, Report, Results
+from regcli.results.records import Report, Results
 from regcli.sources.table import Table
 
 if TYPE_CHECKING:
+    from regcli.results.charts import Chart
     from regcli.results.saved_model import SavedModel
 
 _STATED = ("family", "weights", "where", "time", "panel")  # the options that results repeat
@@ -44,7 +45,7 @@ class Outcome(NamedTuple):
         return self._replace(report=styled(self.report, self.fits, style))
 
     @np.errstate(all="ignore")
-    def charts(self, kinds: Sequence[str], every: bool = False) -> list[Chart]:
+    def charts(self, kinds: Sequence[str], every: bool = False) -> list["Chart"]:
         """With `every` kind asked for, those are left out that this model makes redundant."""
         if not self.report.is_single:
             from regcli.analyses.charts.coefficients import charts_across

@@ -10,7 +10,7 @@ from regcli.accumulate.residuals import ResidualMaker
 from regcli.estimate.fitting import Fit
 from regcli.numeric.arrays import Bools, Floats
 from regcli.results import glossary
-from regcli.results.records import RowBatch, RowStream
+from regcli.results.rows import RowBatch, RowStream
 from regcli.sources.table import Block, Table
 from regcli.stats.influence import Scales, row_measures
 

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from regcli.accumulate.householder import Householder, remainder_triangles
 from regcli.accumulate.passes import run_matrix_pass
 from regcli.design.coding import NamedBaseline
 from regcli.design.problem import Problem
@@ -95,6 +94,8 @@ def _by_qr(
     baselines: Sequence[NamedBaseline],
 ) -> Decomposed:
     """One pass."""
+    from regcli.accumulate.householder import Householder
+
     problem, groups = found.problem, np.flatnonzero(doubtful)
     householder = Householder(problem, columns.gram)
     run_matrix_pass(table, problem.focused(doubtful), [householder], "Factoring", expanded=True)
@@ -131,6 +132,8 @@ def _by_remainders(
     table: Table, found: Decomposed, noise: Floats, absorber: "Absorber | None", unsure: Bools
 ) -> Decomposed:
     """Work out those columns' remainders in double-double, and factor these in their place."""
+    from regcli.accumulate.householder import remainder_triangles
+
     problem, qr = found.problem, found.decomposition
     lengths = np.nan_to_num(qr.lengths)
     if absorber:

@@ -15,7 +15,6 @@ from regcli.design.coding import NamedBaseline
 from regcli.design.problem import Problem
 from regcli.design.slots import BESIDE_CONSTANT, CONSTANT, RESPONSE
 from regcli.estimate.decomposing import Columns, decompose
-from regcli.estimate.refining import refine_solution
 from regcli.numeric.arrays import Bools, Floats, any_each, squares
 from regcli.numeric.double_double import DoubleDouble
 from regcli.numeric.tolerances import CANCELLED_SQUARES, FAINT_COEFFICIENT, INPUT_ROUNDING
@@ -69,7 +68,11 @@ def least_squares(
         typical=np.full(len(rows), np.nan),
     )
     to_refine = (small | _lacks_digits(solution, columns.summed[:, RESPONSE])) & ~failed
-    return refine_solution(table, solution, to_refine) if to_refine.any() else solution
+    if not to_refine.any():
+        return solution
+    from regcli.estimate.refining import refine_solution
+
+    return refine_solution(table, solution, to_refine)
 
 
 def _shifted(problem: Problem, products: CrossProducts, failed: Bools) -> tuple[Problem, Columns]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from regcli import limits
 from regcli.errors import Span, UsageError
 
-_LETTER = r"""[^\s~+\-*/^:|&!<>=(),`'"\[\]%;{}\\\u2212\u2018\u2019\u201c\u201d]"""
+_LETTER = r"""[^\s~+\-*/^:|&!<>=(),`'"\[\]%;{}\\]"""
 _TOKEN = re.compile(
     rf"""\s*(?:
       (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?(?!{_LETTER}))
@@ -15,12 +15,14 @@ _TOKEN = re.compile(
     | `(?P<name>[^`]*)`
     | (?P<text>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')
     | \[(?P<level>[^\]]*)\]
-    | (?P<operator>\*\*|[<>=!]=|&&|\|\||%in%|%%|[~+\-*/^:|&!<>=(),%\u2212])
+    | (?P<operator>\*\*|[<>=!]=|&&|\|\||%in%|%%|[~+\-*/^:|&!<>=(),%])
     | (?P<end>\Z)
     | (?P<stray>.))""",
     re.VERBOSE | re.DOTALL,
 )
-_SYNONYMS = {"**": "^", "&&": "&", "||": "|", "%": "%%", "=": "==", "\u2212": "-"}
+# A true minus is a minus, and curly quotes are strays. In the pattern they slow each start.
+_PLAIN = str.maketrans("\u2212\u2018\u2019\u201c\u201d", "-;;;;")
+_SYNONYMS = {"**": "^", "&&": "&", "||": "|", "%": "%%", "=": "=="}
 QUOTE_HINT = (
     "An odd name goes in backticks, and those in the shell's single quotes: '`Body Mass` ~ x'."
 )
@@ -45,9 +47,9 @@ def tokenize(text: str) -> list[Token]:
             hint="`y ~ .` stands for all other columns.",
         )
     tokens = []
-    for match in _TOKEN.finditer(text):
+    for match in _TOKEN.finditer(text.translate(_PLAIN)):
         kind = match.lastgroup or "end"
-        value = match[kind]
+        value = match[kind] if kind in ("operator", "number") else text[slice(*match.span(kind))]
         span = Span(text, match.end() - len(match[0].lstrip()), match.end())
         if kind == "stray":
             problem = "is never closed" if value in "`'\"[" else "has no meaning here"
@@ -67,7 +69,7 @@ def quote_text(text: str) -> str:
 
 def quote_name(name: str) -> str:
     """The name as a formula must spell it."""
-    match = _TOKEN.fullmatch(name)
+    match = _TOKEN.fullmatch(name.translate(_PLAIN))
     if match and match["word"] == name and name not in (".", "TRUE", "FALSE", "not"):
         return name
     return f"Q({quote_text(name)})" if "`" in name else f"`{name}`"

@@ -1,7 +1,7 @@
 """Results as plain data. They are held by column, so that 200,000 groups cost no Python loop."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +9,9 @@ from numpy.typing import NDArray
 from regcli.numeric.arrays import Bools, Floats, listed_numbers
 from regcli.results.glossary import SCHEMA, WHOLE_NUMBERS
 from regcli.results.labels import Labels
+
+if TYPE_CHECKING:
+    from regcli.results.charts import Chart
 
 Record = dict[str, Any]
 _GROUPS_AT_ONCE = 2048
@@ -172,86 +175,6 @@ class Report(NamedTuple):
             for group, records in enumerate(tables)
             for record in records
         ]
-
-
-class RowBatch(NamedTuple):
-    file: str
-    columns: Mapping[str, NDArray[Any]]  # `line`, then the results; NaN is undefined
-    cells: Callable[[], list[Any]]  # the input's own columns, as Arrow strings
-
-
-class RowStream(NamedTuple):
-    """A result for every input row. `map` runs an encoder on the workers and yields in order."""
-
-    fields: Sequence[str]
-    input_names: Sequence[str]
-    size: int
-    several_files: bool
-    map: Callable[[Callable[[RowBatch], Any]], Iterator[Any]]
-
-
-class Series(NamedTuple):
-    """One layer of a chart."""
-
-    kind: str  # points, marks, line, guide, band, bars, segments, or intervals across or upright
-    x: Floats
-    y: Floats
-    other: Floats | None = None  # the far end of a band or segment; for intervals, of x
-    label: str | None = None
-    colour: int = 0
-    texts: Sequence[str] = ()
-
-
-class Chart(NamedTuple):
-    name: str
-    title: str
-    x_label: str
-    y_label: str
-    series: Sequence[Series]
-    caption: str = ""
-    y_names: Sequence[str] = ()  # in place of numbers, for y = 0, 1, 2 and so on
-    side: Series | None = None  # a histogram of y
-    x_is_date: str | None = None  # date or time
-    x_is_log: bool = False
-    y_is_log: bool = False
-
-
-class Condition(NamedTuple):
-    text: str
-    passed: bool
-    actual: str
-    values: Record = {}
-    group: Mapping[str, str] = {}
-    codes: Sequence[str] = ()  # with which --allow would lift its failure
-
-    @property
-    def title(self) -> str:
-        return f"{self.text} [{group_label(self.group)}]" if self.group else self.text
-
-
-class BadRows(NamedTuple):
-    rows: RowStream  # its one field is each row's place among the reasons, or NaN
-    reasons: Sequence[str]
-
-
-class CheckResult(NamedTuple):
-    name: str
-    files: Sequence[str]
-    formula: str | None
-    model: str = ""  # what tells a check without a name from others on the same files
-    conditions: Sequence[Condition] = ()
-    notes: Sequence[Record] = ()
-    error: str | None = None
-    error_status: int = 0
-    bad_rows: BadRows | None = None
-
-    @property
-    def failures(self) -> int:
-        return sum(not condition.passed for condition in self.conditions)
-
-    @property
-    def passed(self) -> bool:
-        return self.error is None and not self.failures
 
 
 def stacked(columns: Sequence[NDArray[Any]], groups: int) -> NDArray[Any]:

@@ -13,7 +13,8 @@ from regcli.errors import UsageError
 from regcli.estimate.fitting import Fit
 from regcli.estimate.required_columns import column_names
 from regcli.options import LEAST_SQUARES_PLOTS, Analyses
-from regcli.results.records import Chart, Results
+from regcli.results.charts import Chart
+from regcli.results.records import Results
 
 _ONE_EACH: dict[str, Callable[[Plotted], Chart]] = {
     "fit": fit_chart,

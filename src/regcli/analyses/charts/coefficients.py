@@ -10,8 +10,9 @@ from regcli.design.design import Design
 from regcli.formula.terms import term_label
 from regcli.numeric import arrow
 from regcli.numeric.arrays import Floats
+from regcli.results.charts import Chart, Series
 from regcli.results.glossary import INTERCEPT
-from regcli.results.records import Chart, Record, Report, Results, Series, group_label
+from regcli.results.records import Record, Report, Results, group_label
 from regcli.sources.cells import dates
 from regcli.sources.cells.spelling import plain_number
 from regcli.words.numbers import percent

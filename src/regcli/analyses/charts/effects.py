@@ -7,7 +7,7 @@ from regcli.analyses.charts.plotted import MOST_PANELS, Plotted, ends
 from regcli.estimate.cases import Case
 from regcli.estimate.settings import at_number, each_level, predictor_columns
 from regcli.numeric.arrays import Floats
-from regcli.results.records import Chart, Series
+from regcli.results.charts import Chart, Series
 from regcli.words.numbers import percent, short
 
 MOST_LEVELS = 40

@@ -9,7 +9,8 @@ from regcli.design.coding import Factor
 from regcli.design.rows import Rows
 from regcli.numeric.arrays import Floats
 from regcli.numeric.segments import Segments
-from regcli.results.records import Chart, Series, group_label
+from regcli.results.charts import Chart, Series
+from regcli.results.records import group_label
 from regcli.words.numbers import percent
 
 _MOST_SEGMENTS, _MOST_LINES = 40, 8

@@ -13,7 +13,8 @@ from regcli.estimate.fitting import Fit
 from regcli.estimate.settings import predictor_columns
 from regcli.formula.functions import INVERSES
 from regcli.numeric.arrays import Floats
-from regcli.results.records import Chart, Results, Series
+from regcli.results.charts import Chart, Series
+from regcli.results.records import Results
 from regcli.stats.influence import Scales, row_measures
 from regcli.words.origins import LOGS
 from regcli.words.units import of_differences, with_unit

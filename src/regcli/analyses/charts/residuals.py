@@ -8,7 +8,8 @@ from regcli.accumulate.plot_points import TAIL
 from regcli.analyses.charts.effects import MOST_LEVELS, jittered
 from regcli.analyses.charts.plotted import CURVE_POINTS, Plotted, ends
 from regcli.errors import counted
-from regcli.results.records import Chart, Series, row_place
+from regcli.results.charts import Chart, Series
+from regcli.results.records import row_place
 from regcli.words.numbers import short
 
 _QQ_POINTS, _MOST_LABELS = 400, 3

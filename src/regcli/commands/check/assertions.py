@@ -7,7 +7,8 @@ import numpy as np
 from regcli.commands.queries import Known, Query, ResultScope
 from regcli.design.design import Design
 from regcli.numeric.arrays import Bools, Floats, Ints
-from regcli.results.records import Condition, plain
+from regcli.results.checks import Condition
+from regcli.results.records import plain
 from regcli.results.saved_model import SavedModel
 from regcli.stats.distributions import t_critical, t_tails
 from regcli.words.numbers import exact_enough

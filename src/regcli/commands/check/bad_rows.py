@@ -14,7 +14,8 @@ from regcli.estimate.restoring import Restored
 from regcli.estimate.scoring import Scorer
 from regcli.estimate.tallying import Plan
 from regcli.numeric.arrays import Bools, Floats, Ints
-from regcli.results.records import BadRows, Results
+from regcli.results.checks import BadRows
+from regcli.results.records import Results
 from regcli.sources.table import Block, Table
 from regcli.words.numbers import grouped
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from regcli.commands.check.findings import ERRORS, ROWS, Delivery, Finding
 from regcli.errors import counted, listed, quoted
+from regcli.results.checks import Condition
 from regcli.results.profile import Profile, Usual
-from regcli.results.records import Condition
 from regcli.words.numbers import grouped, percent
 
 _TITLES = {ROWS: "rows", ERRORS: "predictions"}

@@ -14,7 +14,8 @@ from regcli.estimate.fitting import Fit
 from regcli.formula.parser import parse_expression
 from regcli.formula.syntax import Node
 from regcli.numeric.tolerances import SAME_COEFFICIENT
-from regcli.results.records import Condition, Results
+from regcli.results.checks import Condition
+from regcli.results.records import Results
 from regcli.results.saved_model import SavedFit
 from regcli.words.numbers import percent, short
 

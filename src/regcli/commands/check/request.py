@@ -10,7 +10,7 @@ from regcli.estimate.restoring import Restored
 from regcli.formula.expressions import is_condition
 from regcli.options import Conditions, ModelOptions, ReadOptions
 from regcli.results import glossary
-from regcli.results.records import CheckResult
+from regcli.results.checks import CheckResult
 
 _CODES = (*glossary.NOTES, *glossary.VERDICTS)
 

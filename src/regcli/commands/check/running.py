@@ -25,7 +25,8 @@ from regcli.estimate.restoring import Restored, restore
 from regcli.execute.executor import Executor
 from regcli.options import Analyses
 from regcli.results import glossary, model_file
-from regcli.results.records import CheckResult, Condition, Record, Results
+from regcli.results.checks import CheckResult, Condition
+from regcli.results.records import Record, Results
 from regcli.sources.header import fold
 
 _CAN_BE_FITTED = "the model can be fitted"

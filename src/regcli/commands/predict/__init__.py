@@ -14,7 +14,8 @@ from regcli.estimate.restoring import Restored
 from regcli.execute.executor import Executor
 from regcli.numeric.tolerances import varies
 from regcli.results import glossary
-from regcli.results.records import Record, RowStream
+from regcli.results.records import Record
+from regcli.results.rows import RowStream
 from regcli.sources.cells import dates
 from regcli.sources.table import Table
 

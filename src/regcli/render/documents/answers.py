@@ -3,36 +3,15 @@
 from collections.abc import Sequence
 
 from regcli.render.documents.document import Document, Grid, Paragraph
+from regcli.render.documents.inference import (
+    UNIDENTIFIED,
+    inference_cells,
+    inference_header,
+    interval_header,
+)
 from regcli.results.records import Record
-from regcli.words.numbers import Cell, Rounding, percent, rounded, rounded_p, short
+from regcli.words.numbers import Cell, rounded, short
 from regcli.words.scales import EACH_ROW_ONCE
-
-INFERENCE = ("estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high")
-_UNIDENTIFIED = "not identified"
-
-
-def inference_header(record: Record) -> list[str]:
-    return [
-        "Estimate",
-        "Std. error",
-        "z" if "family" in record else "t",
-        "p",
-        *_interval(record["level"]),
-    ]
-
-
-def inference_cells(
-    row: Record, digits: int, fields: Sequence[str] = INFERENCE, undefined: str = _UNIDENTIFIED
-) -> list[Cell]:
-    if row["estimate"] is None:
-        return [undefined, *[""] * (len(fields) - 1)]
-    return [rounding_of(field)(row[field], digits) for field in fields]
-
-
-def rounding_of(field: str) -> Rounding:
-    if field == "standardized":  # the intercept has none
-        return lambda value, digits: "" if value is None else rounded(value, digits)
-    return rounded_p if field == "p_value" else rounded
 
 
 def estimates(record: Record, digits: int) -> Document:
@@ -48,11 +27,17 @@ def means(record: Record, digits: int) -> Document:
         for name in ("std_error", "conf_low", "conf_high", "pred_low", "pred_high")
         if name in rows[0]
     ]
-    header = [f"Mean {record['response']}", "Std. error", *_interval(level), "Row low", "Row high"]
+    header = [
+        f"Mean {record['response']}",
+        "Std. error",
+        *interval_header(level),
+        "Row low",
+        "Row high",
+    ]
     cells: list[list[Cell]] = []
     for row in rows:
         figures = [rounded(row[name], digits) for name in ("estimate", *names)]
-        figures = figures if row["estimate"] is not None else [_UNIDENTIFIED, *[""] * len(names)]
+        figures = figures if row["estimate"] is not None else [UNIDENTIFIED, *[""] * len(names)]
         cells.append([*_at(row), *figures])
     outside = [", ".join(map(str, _at(row))) for row in rows if row["extrapolated"]]
     remarks = [
@@ -94,10 +79,6 @@ def _mean_of(record: Record) -> str:
     return f"the mean of {record['response']}" if "family" in record else str(record["response"])
 
 
-def _interval(level: float) -> list[str]:
-    return [f"{percent(level, 6)} low", f"{percent(level, 6)} high"]
-
-
 def _at(row: Record) -> list[Cell]:
     return [own if isinstance(own, str) else short(own, 12) for own in row["at"].values()]
 
@@ -108,3 +89,6 @@ def _asides(rows: Sequence[Record], *remarks: str) -> Document:
         remarks = (*remarks, f"Not identified: {why}.")
     text = " ".join(filter(None, remarks))
     return [Paragraph(text, "aside", joined=True)] if text else []
+
+
+TABLES = {"estimates": estimates, "means": means, "pairs": pairs, "slopes": slopes}

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from regcli.errors import Remedy, counted
 from regcli.render.documents.document import Document, Grid, Heading, Paragraph
 from regcli.render.documents.sections import note_paragraphs
+from regcli.results.checks import CheckResult, Condition
 from regcli.results.glossary import SCHEMA
-from regcli.results.records import CheckResult, Condition, Record, group_label
+from regcli.results.records import Record, group_label
 
 _MOST_PASSES_SHOWN = 60
 

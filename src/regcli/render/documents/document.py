@@ -106,7 +106,7 @@ def flattened(document: Document) -> list[Heading | Paragraph | Grid | Panels]:
 
 def visible(text: str) -> str:
     """Users' text with its control codes spelled out."""
-    if text.isprintable():
+    if text.replace("\u00a0", " ").isprintable():
         return text
     return re.sub(_UNSAFE, lambda match: match[0].encode("unicode_escape").decode(), text)
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from regcli.errors import counted
 from regcli.numeric.arrays import Bools, Floats, Ints, listed_numbers, round_significant, run_starts
-from regcli.render.documents.answers import rounding_of
 from regcli.render.documents.document import ByColumn, Column, Document, Grid, Paragraph
+from regcli.render.documents.inference import rounding_of
 from regcli.render.documents.presenting import presented
 from regcli.render.documents.summary import (
     DROPPED,

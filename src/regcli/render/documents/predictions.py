@@ -7,7 +7,8 @@ import numpy as np
 from regcli.numeric.arrays import Floats
 from regcli.render.documents.document import Document, Grid, Heading, Paragraph
 from regcli.render.documents.sections import note_paragraphs
-from regcli.results.records import Record, RowStream
+from regcli.results.records import Record
+from regcli.results.rows import RowStream
 from regcli.sources.cells import dates
 from regcli.words.numbers import percent, rounded
 

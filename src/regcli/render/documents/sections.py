@@ -1,9 +1,9 @@
 """The parts of a report that options ask for: tests, ANOVA, diagnostics and the explanation."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
-from regcli.render.documents import answers
 from regcli.render.documents.document import Document, Grid, Heading, Paragraph
 from regcli.results.glossary import BOOLEANS
 from regcli.results.records import Record
@@ -157,12 +157,18 @@ def _explanation(record: Record, digits: int) -> Document:
 
 
 # By the key of the results that each one shows.
-_SECTIONS = {
+def _answers(table: str, record: Record, digits: int) -> Document:
+    from regcli.render.documents.answers import TABLES
+
+    return TABLES[table](record, digits)
+
+
+_SECTIONS: dict[str, tuple[str, Callable[[Record, int], Document]]] = {
     "tests": ("Tests", _tests),
-    "estimates": ("Estimates", answers.estimates),
-    "means": ("Means", answers.means),
-    "pairs": ("Pairwise differences", answers.pairs),
-    "slopes": ("Slopes", answers.slopes),
+    "estimates": ("Estimates", partial(_answers, "estimates")),
+    "means": ("Means", partial(_answers, "means")),
+    "pairs": ("Pairwise differences", partial(_answers, "pairs")),
+    "slopes": ("Slopes", partial(_answers, "slopes")),
     "anova": ("Analysis of variance, type II", _anova),
     "diagnostics": ("Diagnostics", _diagnostics),
     "explanation": ("In plain words", _explanation),

@@ -4,8 +4,8 @@ from collections.abc import Container, Mapping, Sequence
 from functools import partial
 
 from regcli.errors import counted, listed
-from regcli.render.documents.answers import INFERENCE, inference_cells, inference_header
 from regcli.render.documents.document import Document, Grid, Heading, Paragraph
+from regcli.render.documents.inference import INFERENCE, inference_cells, inference_header
 from regcli.render.documents.panels import figure_panels
 from regcli.render.documents.sections import analysis_sections, instrument_tests, note_paragraphs
 from regcli.results.glossary import INTERCEPT

@@ -10,15 +10,9 @@ import pyarrow.compute as pc
 
 from regcli.numeric import arrow
 from regcli.render.formats.columns import lines, numbers_as_text
-from regcli.results.records import (
-    BadRows,
-    Record,
-    Report,
-    Results,
-    ResultTable,
-    RowBatch,
-    RowStream,
-)
+from regcli.results.checks import BadRows
+from regcli.results.records import Record, Report, Results, ResultTable
+from regcli.results.rows import RowBatch, RowStream
 
 _FORMULA = r"^[\t\r]|^\s*[-+=@\x{ff0b}\x{ff0d}\x{ff1d}\x{ff20}]"
 _NUMBER = r"^ *[-+]?[0-9.,]*[0-9][0-9.,]*([eE][-+]?[0-9]+)?%? *$"

@@ -7,7 +7,8 @@ from functools import partial
 from typing import Any
 
 from regcli.results.glossary import SCHEMA
-from regcli.results.records import Record, Report, RowBatch, RowStream
+from regcli.results.records import Record, Report
+from regcli.results.rows import RowBatch, RowStream
 
 _UNSAFE = "[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 _ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, check_circular=False)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from regcli.render.documents.document import visible
-from regcli.results.records import CheckResult
+from regcli.results.checks import CheckResult
 
 
 def junit_xml(results: Sequence[CheckResult]) -> bytes:

@@ -20,7 +20,8 @@ from regcli.render.documents.document import (
 from regcli.render.documents.presenting import presented
 from regcli.render.documents.sections import SECTION_KEYS, analysis_sections
 from regcli.render.documents.summary import summary
-from regcli.results.records import Chart, Results
+from regcli.results.charts import Chart
+from regcli.results.records import Results
 from regcli.version import __version__
 
 

@@ -13,7 +13,8 @@ from regcli.numeric.arrays import round_significant
 from regcli.render.documents.document import visible
 from regcli.render.documents.sections import row_digits, row_title
 from regcli.render.formats import latex, markdown
-from regcli.results.records import Record, RowBatch, RowStream, plain
+from regcli.results.records import Record, plain
+from regcli.results.rows import RowBatch, RowStream
 from regcli.words.numbers import Decimals
 
 MOST_LAID_OUT = 2000  # longer tables are streamed, with widths that are fixed ahead

@@ -16,7 +16,7 @@ from regcli.render.documents.document import visible
 from regcli.render.plots.fonts import fonts_for
 from regcli.render.plots.image_formats import image_format
 from regcli.render.plots.ticks import log_ticks
-from regcli.results.records import Chart, Series
+from regcli.results.charts import Chart, Series
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

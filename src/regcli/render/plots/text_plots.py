@@ -12,7 +12,7 @@ from regcli.numeric.tolerances import SUM_ROUNDING
 from regcli.render.documents.document import Heading, Paragraph
 from regcli.render.formats.terminal import Line, Screen, draw, printable, render, width_of
 from regcli.render.plots.ticks import log_ticks, ticks
-from regcli.results.records import Chart, Series
+from regcli.results.charts import Chart, Series
 
 _COLOURS = ("blue", "yellow", "green", "magenta", "cyan", "red", "bright_blue", "white")
 _WIDEST, _MARGIN, _CROWDED = 150, 13, 400
