@@ -1,6 +1,6 @@
 """The passes before a fit: its groups, the rows lost, the levels in use, and constants."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -43,6 +43,9 @@ def find_groups(table: Table, sample: Sample, key: str) -> Ints:
 def count_rows(table: Table, sample: Sample) -> RowCounts:
     size = sample.groups.size + 1
     totals: dict[Cause | str, Ints] = {name: np.zeros(size, np.int64) for name in ("read", "used")}
+    if sample.takes_every_row:
+        totals["read"][0] = totals["used"][0] = table.rows
+        return RowCounts(totals["read"], totals["used"], {})
     for part in table.map(partial(_count_rows, sample), _STAGE):
         for name, (groups, counts) in part.items():
             totals.setdefault(name, np.zeros(size, np.int64))[groups] += counts
@@ -50,21 +53,34 @@ def count_rows(table: Table, sample: Sample) -> RowCounts:
     return RowCounts(totals["read"], totals["used"], lost)
 
 
-def find_levels(table: Table, sample: Sample, keys: Sequence[str]) -> dict[str, tuple[Ints, Ints]]:
-    """For each key, the pairs of a group and a code that occur."""
-    found = {key: _Pairs(key, len(table.levels[key])) for key in keys}
-    if found:
-        run_pass(table, sample, list(found.values()), "Finding levels")
-    return {key: np.divmod(own.merged(), len(table.levels[key])) for key, own in found.items()}
+class Surveyor:
+    """Finds the levels and constants of a sample. What one formula has asked for, the next has."""
 
+    def __init__(self, table: Table, sample: Sample, keys: Iterable[str]) -> None:
+        """The levels of these `keys` will be asked for, so one pass finds them all."""
+        self._table, self._sample, self._expected = table, sample, list(keys)
+        self._levels: dict[str, tuple[Ints, Ints]] = {}
+        self._constants: dict[str, Constants] = {}
 
-def learn_constants(table: Table, sample: Sample, transforms: Sequence[Transform]) -> Learned:
-    """Each transform runs the passes that it needs, on just the columns concerned."""
-    learned: dict[str, Constants] = {}
-    for transform in transforms:
-        values = partial(_argument, sample, dict(learned), transform.inner)
-        learned[transform.constants_key] = transform.learn(_Survey(table, sample, values))
-    return learned
+    def levels(self, key: str) -> tuple[Ints, Ints]:
+        """The pairs of a group and a code that occur."""
+        if key not in self._levels:
+            sizes = {own: len(self._table.levels[own]) for own in [*self._expected, key]}
+            found = {own: _Pairs(own, n) for own, n in sizes.items() if own not in self._levels}
+            run_pass(self._table, self._sample, list(found.values()), "Finding levels")
+            self._levels |= {own: np.divmod(found[own].merged(), sizes[own]) for own in found}
+        return self._levels[key]
+
+    def constants(self, transforms: Sequence[Transform]) -> Learned:
+        """Each transform runs the passes that it needs, on just the columns concerned."""
+        learned: dict[str, Constants] = {}
+        for transform in transforms:
+            if transform.call.key not in self._constants:
+                values = partial(_argument, self._sample, dict(learned), transform.inner)
+                survey = _Survey(self._table, self._sample, values)
+                self._constants[transform.call.key] = transform.learn(survey)
+            learned[transform.constants_key] = self._constants[transform.call.key]
+        return learned
 
 
 class _Survey(NamedTuple):

@@ -11,7 +11,7 @@ from regcli.design.rows import UsedRows
 from regcli.errors import DataError
 from regcli.formula.expressions import evaluate
 from regcli.formula.syntax import Node
-from regcli.numeric.arrays import Bools, Floats
+from regcli.numeric.arrays import Bools, Floats, Ints
 from regcli.numeric.double_double import to_double
 from regcli.numeric.segments import Segments
 from regcli.sources.table import Block
@@ -44,6 +44,12 @@ class Sample(NamedTuple):
     dead_levels: DeadLevels = {}
     focus: Bools | None = None  # a pass for some groups only
 
+    @property
+    def takes_every_row(self) -> bool:
+        """Into one group, as is known without a look at them."""
+        screens = self.gaps or self.where or self.weights or self.dead_levels
+        return not (screens or self.groups.columns)
+
     def rows(self, block: Block) -> UsedRows | None:
         """None if the block has no row in use."""
         used, weights, _ = self.screen(block)
@@ -51,15 +57,11 @@ class Sample(NamedTuple):
         if group is None:
             index = None if used is None else np.flatnonzero(used)
             segments = Segments.whole(block.size if index is None else len(index))
-        elif used is None and self.focus is None and group[0] >= 0 and (np.diff(group) >= 0).all():
+        elif used is None and self.focus is None and _is_ordered(group):
             index, segments = None, Segments.of(group)
         else:
             inside = group >= 0 if self.focus is None else np.append(self.focus, False)[group]
-            index = np.flatnonzero(inside if used is None else inside & used)
-            # Sorting the pair as one integer is several times faster than a stable argsort.
-            pairs = group[index].astype(np.int64, copy=False) << 32 | index
-            pairs.sort()
-            index, segments = pairs & 0xFFFFFFFF, Segments.of(pairs >> 32)
+            index, segments = _by_group(group, inside if used is None else inside & used)
         if weights is not None and index is not None:
             weights = weights[index]
         return UsedRows(block, index, segments, weights) if segments.rows else None
@@ -123,3 +125,16 @@ class Sample(NamedTuple):
         return np.broadcast_to(
             to_double(evaluate(node, ColumnScope(block, self.comparisons))), block.size
         )
+
+
+def _by_group(group: Ints, used: Bools) -> tuple[Ints, Segments]:
+    """Sorting group and row as one integer is several times faster than a stable argsort."""
+    pairs = np.left_shift(group, 32, dtype=np.int64)
+    pairs |= np.arange(len(group))
+    pairs = pairs if used.all() else pairs[used]
+    pairs.sort()
+    return pairs & 0xFFFFFFFF, Segments.of(pairs >> 32)
+
+
+def _is_ordered(group: Ints) -> bool:
+    return bool(group[0] >= 0 and (group[1:] >= group[:-1]).all())

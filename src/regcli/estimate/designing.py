@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from regcli.accumulate.survey import find_levels, learn_constants
 from regcli.design.coding import Factor, NamedBaseline, require_room
 from regcli.design.design import Design
 from regcli.design.values import Learned
@@ -22,16 +21,15 @@ if TYPE_CHECKING:
 
 def learn_design(frame: ModelFrame, formula: Formula, failures: Failures) -> Design:
     """A refit keeps the baselines and constants of its saved model."""
-    table, sample, saved = frame.table, frame.sample, saved_fits(frame)
+    table, sample, surveyor, saved = frame.table, frame.sample, frame.surveyor, saved_fits(frame)
     variables = [variable for variable in formula.variables if variable.factor]
-    in_use = find_levels(table, sample, [variable.codes_key for variable in variables])
-    factors = {own.key: _factor(frame, own, *in_use[own.codes_key]) for own in variables}
+    factors = {own.key: _factor(frame, own, *surveyor.levels(own.codes_key)) for own in variables}
     if frame.request.baseline is None:  # or else the check reports the levels that vanished
         for variable in variables:
             _require_levels(frame, variable, factors[variable.key], failures)
     factors = {key: _with_saved_baselines(key, factor, saved) for key, factor in factors.items()}
 
-    learned = _with_saved_constants(learn_constants(table, sample, formula.learners), saved)
+    learned = _with_saved_constants(surveyor.constants(formula.learners), saved)
     for transform in formula.learners:
         if unfit := transform.unfit(learned[transform.constants_key]):
             message = f"{transform.call.label} needs {unfit[1]} in the rows used"

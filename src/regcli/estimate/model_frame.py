@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from regcli.accumulate.survey import RowCounts, count_rows, find_groups
+from regcli.accumulate.survey import RowCounts, Surveyor, count_rows, find_groups
 from regcli.design.coding import require_room
 from regcli.design.groups import Grouping
 from regcli.design.sample import Sample
@@ -42,6 +42,7 @@ class ModelFrame(NamedTuple):
     group_labels: Mapping[str, Sequence[str]]  # by column of --by
     counts: RowCounts
     effect_codes: EffectCodes | None
+    surveyor: Surveyor
 
     @property
     def options(self) -> ModelOptions:
@@ -80,7 +81,9 @@ def model_frames(
         counts = count_rows(table, sample)
         if not counts.used.any():
             raise _no_rows(table, counts)
-        return ModelFrame(request, table, as_read, sharing, sample, labels, counts, codes)
+        keys = (own.codes_key for formula in sharing for own in formula.variables if own.factor)
+        surveyor = Surveyor(table, sample, keys)
+        return ModelFrame(request, table, as_read, sharing, sample, labels, counts, codes, surveyor)
 
     def key_of(formula: Formula) -> str:
         return {"own": formula.text, "common": ""}.get(request.rows or "", formula.response.key)
