@@ -11,6 +11,7 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 
 from regcli import options
+from regcli.api.process import room_for_threads
 from regcli.declaring import Declared, Option, Texts, declared
 from regcli.errors import RegressError, Remedy, UsageError, quoted, suggestion
 from regcli.words.numbers import MOST_DIGITS
@@ -39,7 +40,7 @@ def public(function: Callable[Arguments, Returned]) -> Callable[Arguments, Retur
     @wraps(function)
     def call(*args: Arguments.args, **keywords: Arguments.kwargs) -> Returned:
         try:
-            with np.errstate(all="ignore"):
+            with np.errstate(all="ignore"), room_for_threads():
                 return function(*args, **keywords)
         except RegressError as error:
             error.message = in_python(error.message)

@@ -1,4 +1,4 @@
-"""Settings for a process that is ours alone. The Python API never touches them."""
+"""Settings for a process that is ours alone. The Python API has `api/process.py`."""
 
 import gc
 import os
