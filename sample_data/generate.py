@@ -105,6 +105,33 @@ def bad_night(rng):
     return night | {"depot": np.where(night["depot"] == "harbour", "port", night["depot"])}
 
 
+def wages(rng):
+    """Ability raises both schooling and pay, and is not in the file. A year is worth 8%."""
+    rows = 600
+    ability, near_college = rng.normal(size=rows), (rng.random(rows) < 0.5).astype(int)
+    school = (12 + 2 * near_college + 1.5 * ability + rng.normal(0, 1.2, rows)).round()
+    experience = rng.integers(0, 31, rows)
+    union = rng.random(rows) < 1 / (1 + np.exp(1.8 - 0.06 * experience))
+    log_wage = 1.5 + 0.08 * school + 0.015 * experience + 0.1 * union + 0.2 * ability
+    return {
+        "wage": np.exp(log_wage + rng.normal(0, 0.25, rows)).round(2),
+        "school": school,
+        "experience": experience,
+        "union": union.astype(int),
+        "near_college": near_college,
+    }
+
+
+def stores(rng):
+    """Half of the stores are refitted in 2020, and then sell 4 more, and 1 more each year on."""
+    store, year = np.repeat(np.arange(1, 61), 7), np.tile(np.arange(2017, 2024), 60)
+    refitted = (store > 30).astype(int)
+    gain = refitted * (year >= 2020) * (4 + year - 2020)
+    usual = rng.normal(100, 10, 61)[store] + rng.normal(0, 2, 7)[year - 2017]
+    sales = (usual + gain + rng.normal(0, 2, len(store))).round(1)
+    return {"store": store, "year": year, "refitted": refitted, "sales": sales}
+
+
 def write_samples(folder):
     samples = {
         "biometricdata": biometrics,
@@ -114,6 +141,8 @@ def write_samples(folder):
         "rides-history": history,
         "rides-good": good_night,
         "rides-bad": bad_night,
+        "wages": wages,
+        "stores": stores,
     }
     for number, (name, make) in enumerate(samples.items()):
         columns = make(np.random.default_rng([SEED, number]))
