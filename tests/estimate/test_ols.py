@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 from statsmodels.stats import stattools
 from support import close, column, synthetic, terms, write
 
+from regcli.sources.table import Table
+
 TERMS = {
     "a": "a",
     "log(b)": "np.log(b)",
@@ -109,3 +111,19 @@ def test_an_offset_is_taken_off_the_response(regress):
     close(fit["slopes"][0]["estimate"], 0.5)
     for formula in ("y ~ a*offset(b)", "y ~ a - offset(b)", "y ~ I(offset(b))", "y ~ offset(1)"):
         assert "offset" in regress.refused("d.csv", formula, status=2)
+
+
+def test_further_formulas_repeat_no_survey(regress, monkeypatch):
+    stages, passes = [], Table.map
+
+    def watched(table, function, stage, *more):
+        stages.append(stage)
+        return passes(table, function, stage, *more)
+
+    monkeypatch.setattr(Table, "map", watched)
+    data = write("d.csv", synthetic())
+    regress.ok(data, "y ~ poly(a, 3) + g")
+    alone, stages[:] = list(stages), []
+    regress.ok(data, "y ~ poly(a, 3) + g", "y ~ poly(a, 3) + g + b")
+    for stage in ("Surveying", "Finding levels"):
+        assert stages.count(stage) == alone.count(stage) > 0

@@ -4,11 +4,14 @@ import csv
 import io
 import tracemalloc
 
+import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import close, column, same, synthetic, terms, write
+
+from regcli.sources.text import delimited
 
 ROWS = [
     (-1.5, 1200.5, "b"),
@@ -233,3 +236,18 @@ def test_a_sea_of_blank_lines_takes_little_memory(regress, blank):
     tracemalloc.stop()
     assert column(fit, "line", "residuals").tolist() == [2, 5, 10**6 + 6]
     assert peak < 60 * 10**6
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("long_cell", ["", "z" * 5000])
+def test_a_wide_file_is_the_same_in_strides(regress, monkeypatch, end, long_cell):
+    monkeypatch.setattr(delimited, "_WIDE_STRIDE", 4096)
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(300, 70)).round(3)).add_prefix("x")
+    frame["g"], frame.loc[17, "x5"] = np.repeat(list("cab"), 100), np.nan
+    frame["y"], frame["note"] = rng.normal(size=300), ["", long_cell, ""] * 100
+    lines = frame.to_csv(index=False).splitlines()
+    fit = regress.json(write("d.csv", end.join([*lines[:200], "", *lines[200:]])), "y ~ . - note")
+    used = pd.get_dummies(frame.drop(columns="note").dropna(), drop_first=True, dtype=float)
+    design = np.c_[np.ones(len(used)), used.drop(columns="y")]
+    close(column(fit, "estimate"), np.linalg.lstsq(design, used.y)[0], 1e-9)
