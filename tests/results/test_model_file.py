@@ -101,3 +101,9 @@ def test_a_damaged_profile_is_no_crash(regress):
             holder.pop(last) if wrong == "gone" else holder.__setitem__(last, wrong)
             run = regress("check", data, "--baseline", write("m.json", json.dumps(document)))
             assert run.out.endswith("met.\n") or "damaged" in run.err, (parents, last, wrong)
+
+
+def test_only_the_conditions_on_lines_are_left_out(regress):
+    where = "(line > 5 & (a > -9 | b > 0)) & b > -9"
+    regress.ok(write("d.csv", synthetic()), "y ~ a", "--where", where, "--save", "m.json")
+    assert json.loads(Path("m.json").read_text())["options"]["where"] == "(a > -9 | b > 0) & b > -9"

@@ -9,6 +9,7 @@ from regcli.errors import UsageError
 from regcli.estimate.fitting import Fit
 from regcli.estimate.model import FittedEffect, Model, effect_spread
 from regcli.estimate.model_frame import ModelFrame
+from regcli.formula.syntax import Node
 from regcli.numeric.arrays import Bools, Floats, Ints, distinct, triangle_of
 from regcli.numeric.tolerances import CANCELLING_TERMS
 from regcli.options import ModelOptions
@@ -85,9 +86,15 @@ def _lasting_options(frame: ModelFrame) -> ModelOptions:
         raise UsageError(f"a model by {min(named)} cannot be saved: new data has others", hint=hint)
     if where is None or not places.intersection(name.value for name in where.names()):
         return options
-    parts = where.bare.args if where.bare.kind == "and" else [where]
-    kept = [own for own in parts if not places.intersection(name.value for name in own.names())]
-    return options._replace(where=" & ".join(own.span.excerpt for own in kept) or None)
+    kept = [part for part in _conjuncts(where) if places.isdisjoint(n.value for n in part.names())]
+    return options._replace(where=" & ".join(part.span.excerpt for part in kept) or None)
+
+
+def _conjuncts(condition: Node) -> list[Node]:
+    """The conditions that must all hold, however they are bracketed."""
+    if condition.bare.kind != "and":
+        return [condition]
+    return [part for side in condition.bare.args for part in _conjuncts(side)]
 
 
 def _saved_clock(frame: ModelFrame) -> SavedClock | None:
