@@ -9,8 +9,8 @@ from regcli.design.slots import CONSTANT
 from regcli.errors import UsageError
 from regcli.estimate.averaging import linear_averages
 from regcli.estimate.cases import Case, Linearised
+from regcli.estimate.fitted_model import model_of
 from regcli.estimate.fitting import Fit
-from regcli.estimate.saving import model_of
 from regcli.numeric.arrays import Bools, Floats, squares
 from regcli.numeric.tolerances import UNIDENTIFIED
 from regcli.stats.inference import t_tests
