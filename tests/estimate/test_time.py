@@ -187,3 +187,19 @@ def test_pi_yields_to_a_column(regress):
     close(fit["rss"], smf.ols("y ~ np.sin(2*c*a)", frame).fit().ssr)
     assert codes(fit) == ["pi-column"]
     assert "has no column 'pi'" in regress.refused("d.csv", "y ~ pi", status=2)
+
+
+def test_a_model_in_the_order_of_its_lines_predicts_a_file(regress):
+    frame = synthetic()
+    data = write("d.csv", frame)
+    regress.ok(data, "y ~ lag(a)", "--time", "line", "--save", "m.json")
+    slope, intercept = np.polyfit(frame.a[:-1], frame.y[1:], 1)
+    rows = regress.json("predict", "m.json", data)["predictions"]
+    close([row["fitted"] for row in rows[1:]], intercept + slope * frame.a[:-1])
+
+
+@pytest.mark.parametrize("time", ["t", "line"])
+def test_time_may_move_on_between_deliveries(regress, time):
+    frame = synthetic(rows=2400).assign(t=np.arange(2400))
+    regress.ok(write("old.csv", frame[:200]), "y ~ a", "--time", time, "--save", "m.json")
+    regress.ok("check", write("new.csv", frame[200:]), "--baseline", "m.json")

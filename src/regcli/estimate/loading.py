@@ -27,11 +27,10 @@ from regcli.options import ModelOptions
 from regcli.sources.cells.gap_codes import ChosenRows
 from regcli.sources.header import Header
 from regcli.sources.opening import Inputs
-from regcli.sources.reading import Wanted, read_table
+from regcli.sources.reading import PLACES, Wanted, read_table
 from regcli.sources.table import Table
 
 _NO_COLUMN = "\0"
-_PLACES = ("line", "file")
 
 
 class LoadedRequest(NamedTuple):
@@ -85,7 +84,7 @@ def _places(request: Request, formulas: Sequence[Formula]) -> set[str]:
     """`line` and `file`, where options name them and the model does not."""
     named = request.required_beside_formulas() | request.required_otherwise()
     modelled = required_by(formulas) | required_by_expression(request.weights)
-    return set(_PLACES).intersection(named.names).difference(modelled.names)
+    return set(PLACES).intersection(named.names).difference(modelled.names)
 
 
 def _wanted(
@@ -173,7 +172,7 @@ def _expanded(request: Request, sides: Sides, header: Header) -> Formula:
         for n in derived.sources(own.value)
     }
     taken |= {
-        header.position(n) for n in apart if n in header or n not in (*_PLACES, *derived.calls)
+        header.position(n) for n in apart if n in header or n not in (*PLACES, *derived.calls)
     }
     positions = (at for at, name in enumerate(header.names) if name and at not in taken)
     return expand(sides, [spelling.get(at, header.names[at]) for at in positions])

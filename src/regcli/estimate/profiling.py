@@ -43,7 +43,7 @@ def plan_profile(
     first = [name.value for name in formula.response.inner.names()]
     numbers = [n for n in dict.fromkeys([*first, *needed.values]) if n in needed.values]
     numbers = [name for name in numbers if name not in factors]
-    keys = [name for name in needed.names if name not in numbers]
+    keys = [name for name in needed.names if name not in (*numbers, *table.places)]
     keys += [own.key for own in needed.computed_factors]
     return plan_tallies(table, sample._replace(dead_levels={}), parts, numbers, keys, scorer)
 

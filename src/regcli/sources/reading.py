@@ -20,6 +20,8 @@ from regcli.sources.opening import Inputs
 from regcli.sources.pieces import Selection
 from regcli.sources.table import Block, Column, Table
 
+PLACES = ("line", "file")  # options may name them as columns, if the input has none such
+
 
 class Wanted(NamedTuple):
     values: Sequence[str]  # numbers, or labels if that is what they hold

@@ -57,7 +57,9 @@ def measure_delivery(plan: Plan, baseline: Restored, table: Table) -> Delivery:
             for key, labels in known_labels(baseline).items()
             if ("levels", key) in tallies.sums
         },
-        dates=[name for name, column in table.columns.items() if column.kind in UNITS],
+        times=[
+            n for n, own in table.columns.items() if own.kind in UNITS or n == saved.options.time
+        ],
         sigma=_sigma(baseline, tallies),
         worst_group=worst,
     )

@@ -83,9 +83,9 @@ class _Words:
             now, usual = self.now.whole, self.usual.whole
         else:
             now, usual = self.now.columns[subject], self.usual.columns.get(subject, {})
-            is_date = subject in self.delivery.dates
+            is_time = subject in self.delivery.times
             names = (
-                ["gaps"] if is_date else ["mean", "sd"] if "sd" in usual else ["min", "max", "gaps"]
+                ["gaps"] if is_time else ["mean", "sd"] if "sd" in usual else ["min", "max", "gaps"]
             )
         shown = {n: now[n] for n in names if n in usual and math.isfinite(now.get(n, math.nan))}
         parts = [_figure(name, value) for name, value in shown.items()]

@@ -24,7 +24,7 @@ class Delivery(NamedTuple):
     guessed: float  # the SD that new levels of fixed effects add to the errors
     is_repeated: bool
     new_levels: Mapping[str, Mapping[str, float]]  # of factors and groups, with their shares
-    dates: Sequence[str]  # columns that move on with every delivery
+    times: Sequence[str]  # dates, and the column of --time: they move on with every delivery
     sigma: float  # the model's own
     worst_group: str = ""
 
@@ -98,7 +98,7 @@ class _Column(NamedTuple):
 
     def numbers(self) -> Iterator[Finding]:
         now, usual, judge, rows = self.now, self.usual, self.judge, self.delivery.used
-        if "min" not in now or "min" not in usual or self.name in self.delivery.dates:
+        if "min" not in now or "min" not in usual or self.name in self.delivery.times:
             return
         if not math.isfinite(now["max"] - now["min"]):  # no rows, or undefined ones
             return

@@ -22,7 +22,7 @@ from regcli.formula.variables import variable
 from regcli.options import PredictOptions, ReadOptions
 from regcli.sources.header import Header
 from regcli.sources.opening import Inputs, Typed
-from regcli.sources.reading import Wanted, read_table
+from regcli.sources.reading import PLACES, Wanted, read_table
 from regcli.sources.table import Table
 
 
@@ -95,15 +95,18 @@ def read_cases(
             time = required_by_time(options) if derived.lags else RequiredColumns()
             return derived.stored(required | time)
 
-        to_read(needed).require_in(header, saved=True)
+        places = {n for n in required_by_time(options).names if n in PLACES and n not in header}
+        to_read(needed).require_in(header, saved=True, but=places)
         scored, weighed = (
-            all(name in header for name in to_read(own).names) for own in (response, weighing)
+            all(n in header or n in places for n in to_read(own).names)
+            for own in (response, weighing)
         )
         every = needed | response if scored else needed
         every = every | weighing if weighed else every
         wanted = Wanted(
             values=list(to_read(every).values),
             keys=list(to_read(every).keys),
+            places=places.intersection(to_read(every).names),
             predictors=list(filter(None, [options.time])),
             saved=restored.columns,
             saved_keys=restored.keys,
