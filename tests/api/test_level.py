@@ -217,3 +217,11 @@ def test_remedies_and_notes_name_keywords():
     (note,) = regcli.fit(synthetic(), "I(firm^2) ~ a", family="poisson").notes
     assert note["message"].endswith("Use se='hc1'.")
     assert {"fit", "check", "describe", "load"} <= set(dir(regcli))
+
+
+def test_a_column_named_as_an_index_level_gives_way():
+    frame = synthetic().rename(columns={"g": "term"})
+    result = regcli.fit(frame, "y ~ a", by="term")
+    for coefficients in (result.coefficients, result.model.coefficients):
+        assert coefficients.index.names == ["input_term", "term"]
+        assert set(coefficients.index.get_level_values(0)) == set(frame.term)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from regcli.estimate.fitting import Fit
 from regcli.numeric.arrays import outer
 from regcli.results import glossary
-from regcli.results.records import Report, Results, ResultTable
+from regcli.results.records import Report, Results, ResultTable, kept_apart
 from regcli.results.rows import RowStream
 
 Columns = dict[str, NDArray[Any]]
@@ -61,13 +61,13 @@ def _columns(
         name: own[group, item] if isinstance(own, np.ndarray) else _objects(own)[item]
         for name, own in table.columns.items()
     }
-    keys = {} if number is None else {"model": np.full(len(group), number, object)}
-    keys |= {name: _objects(labels)[group] for name, labels in model.groups.items()}
-    if "at" in figures:
-        settings = figures.pop("at")
-        for name in dict.fromkeys(name for own in settings for name in own):
-            keys[name] = _objects([own.get(name) for own in settings])
-    return keys | {name: figures.pop(name) for name in index}, figures
+    theirs = {name: _objects(labels)[group] for name, labels in model.groups.items()}
+    settings = figures.pop("at", ())
+    for name in dict.fromkeys(name for setting in settings for name in setting):
+        theirs[name] = _objects([setting.get(name) for setting in settings])
+    first = {} if number is None else {"model": np.full(len(group), number, object)}
+    theirs = dict(zip(kept_apart(list(theirs), [*first, *index]), theirs.values(), strict=True))
+    return first | theirs | {name: figures.pop(name) for name in index}, figures
 
 
 def _joined(parts: Sequence[Columns]) -> Columns:

@@ -18,6 +18,7 @@ from regcli.declaring import pick
 from regcli.estimate.restoring import Restored, restore
 from regcli.options import PredictOptions, ReadOptions
 from regcli.results import model_file
+from regcli.results.records import kept_apart
 from regcli.results.saved_model import SavedModel
 
 
@@ -39,8 +40,9 @@ class Model:
 
     @property
     def coefficients(self) -> pd.DataFrame:
-        fits = self._saved.fits
-        keys = {n: [f.group[n] for f in fits for _ in f.terms] for n in self._saved.options.by}
+        fits, by = self._saved.fits, self._saved.options.by
+        labels = ([fit.group[name] for fit in fits for _ in fit.terms] for name in by)
+        keys = dict(zip(kept_apart(by, ["term"]), labels, strict=True))
         keys["term"] = [term for fit in fits for term in fit.terms]
         figures = {
             "estimate": [own for fit in fits for own in fit.estimates],

@@ -195,3 +195,14 @@ def plain(name: str, values: NDArray[Any]) -> list[Any]:
     if values.dtype.kind != "f":
         return list(values.tolist())
     return listed_numbers(values, whole=name in WHOLE_NUMBERS)
+
+
+def kept_apart(theirs: Sequence[str], ours: Sequence[str]) -> list[str]:
+    """Our columns keep their documented names; an input column of the same name gives way."""
+    taken, names = {*theirs, *ours}, []
+    for name in theirs:
+        clashes = name in ours
+        while clashes and name in taken:
+            name = f"input_{name}"
+        names.append(name)
+    return names

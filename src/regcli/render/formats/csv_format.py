@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from regcli.numeric import arrow
 from regcli.render.formats.columns import lines, numbers_as_text
 from regcli.results.checks import BadRows
-from regcli.results.records import Record, Report, Results, ResultTable
+from regcli.results.records import Record, Report, Results, ResultTable, kept_apart
 from regcli.results.rows import RowBatch, RowStream
 
 _FORMULA = r"^[\t\r]|^\s*[-+=@\x{ff0b}\x{ff0d}\x{ff1d}\x{ff20}]"
@@ -53,7 +53,7 @@ def report_csv(report: Report, table_name: str, verbatim: bool) -> Iterator[Any]
     ours += [*first.tables[table_name].columns, *figures]
     if first.groups:
         ours.append("error")
-    yield from header_line([*_kept_apart(list(first.groups), ours), *ours], verbatim)
+    yield from header_line([*kept_apart(list(first.groups), ours), *ours], verbatim)
     for number, model in models.items():
         named = [str(number), model.heading["formula"]] if several else []
         for start in range(0, len(model.failed), _GROUPS_AT_ONCE):
@@ -96,13 +96,13 @@ def stream_csv(rows: RowStream, verbatim: bool) -> Iterator[Any]:
     """Each row's results follow the input's own columns."""
     ours = ["file", "line"] if rows.several_files else ["line"]
     ours += rows.fields
-    yield from header_line([*_kept_apart(rows.input_names, ours), *ours], verbatim)
+    yield from header_line([*kept_apart(rows.input_names, ours), *ours], verbatim)
     yield from rows.map(partial(_batch, rows.several_files, verbatim))
 
 
 def bad_rows_csv(bad: BadRows, verbatim: bool) -> Iterator[Any]:
     ours = ["file", "line", "reason"]
-    yield from header_line([*ours, *_kept_apart(bad.rows.input_names, ours)], verbatim)
+    yield from header_line([*ours, *kept_apart(bad.rows.input_names, ours)], verbatim)
     if bad.reasons:
         yield from bad.rows.map(partial(_bad_batch, bad.reasons, verbatim))
 
@@ -147,17 +147,6 @@ def _wrapped(opening: str, cells: pa.Array, closing: str) -> pa.Array:
     return pc.binary_join_element_wise(
         arrow.scalar(opening), cells, arrow.scalar(closing), arrow.scalar("")
     )
-
-
-def _kept_apart(theirs: Sequence[str], ours: Sequence[str]) -> list[str]:
-    """Our columns keep their documented names; an input column of the same name gives way."""
-    taken, names = {*theirs, *ours}, []
-    for name in theirs:
-        clashes = name in ours
-        while clashes and name in taken:
-            name = f"input_{name}"
-        names.append(name)
-    return names
 
 
 def _rows(columns: Sequence[pa.Array | str]) -> memoryview:
