@@ -225,3 +225,15 @@ def test_a_column_named_as_an_index_level_gives_way():
     for coefficients in (result.coefficients, result.model.coefficients):
         assert coefficients.index.names == ["input_term", "term"]
         assert set(coefficients.index.get_level_values(0)) == set(frame.term)
+
+
+def test_one_of_several_formulas_is_a_fit_like_any_other():
+    style = {"label": {"a": "Age"}, "keep": "a", "decimals": 2}
+    both = regcli.fit(
+        synthetic(), ["y ~ a", "y ~ a + b"], test="b = 0", **style | {"label": ["a=Age", "b=Bulk"]}
+    )
+    alone = regcli.fit(synthetic(), "y ~ a", **style)
+    assert both[0].to_markdown(title="T") == alone.to_markdown(title="T")
+    assert repr(pickle.loads(pickle.dumps(both[0]))) == repr(alone)
+    assert both[0].plot().axes
+    assert len(both[1].tests) == 1

@@ -16,6 +16,7 @@ from regcli.api.model import Model
 from regcli.api.showing import Shown
 from regcli.commands.fit import Outcome, ask, plotted_columns
 from regcli.commands.rows import residual_rows
+from regcli.commands.sharing import asked_of_one, style_of_one
 from regcli.declaring import pick
 from regcli.errors import UsageError, listed, quoted
 from regcli.estimate.fitting import Fit
@@ -154,7 +155,9 @@ class Result(Shown):
         if not isinstance(number, int):
             raise UsageError("a result is indexed by the number of its formula, from 0")
         fit, results = self._fits[number], self._outcome.report.models[number]
-        return Result(Outcome(Report([results]), [fit]), self._asked, TableStyle(), self._data)
+        asked = asked_of_one(self._fits, number, self._asked)
+        style = style_of_one(fit, results, self._style)
+        return Result(Outcome(Report([results]), [fit]), asked, style, self._data)
 
     def __getstate__(self) -> dict[str, Any]:
         """The fits and their data. What is reported of them is worked out again when needed."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from regcli.commands.styling import styled
 from regcli.design.naming import restrictions_on
 from regcli.errors import UsageError
 from regcli.estimate.expressions import require_terms
@@ -9,7 +10,8 @@ from regcli.estimate.fitting import Fit
 from regcli.estimate.settings import find_column
 from regcli.formula.parser import parse_expression
 from regcli.formula.terms import Formula
-from regcli.options import Analyses
+from regcli.options import Analyses, TableStyle
+from regcli.results.records import Report, Results
 
 
 def by_columns(formulas: Sequence[Formula], asked: Analyses) -> list[Analyses]:
@@ -48,6 +50,23 @@ def by_terms(fits: Sequence[Fit], asked: Sequence[Analyses]) -> list[Analyses]:
         )
         for number, own in enumerate(asked)
     ]
+
+
+def asked_of_one(fits: Sequence[Fit], number: int, asked: Analyses) -> Analyses:
+    return by_terms(fits, by_columns([fit.design.formula for fit in fits], asked))[number]
+
+
+def style_of_one(fit: Fit, results: Results, style: TableStyle) -> TableStyle:
+    """It names only what this fit has. The `results` are in the style of them all."""
+
+    def applies(pair: str) -> bool:
+        return _works(lambda: styled(Report([results]), [fit], TableStyle(label=(pair,))))
+
+    style = style._replace(label=tuple(filter(applies, style.label)))
+    if (places := results.shown) is None:
+        return style
+    hidden = (name for name in fit.design.coding.names if name not in places)
+    return style._replace(keep=tuple(sorted(places, key=places.__getitem__)), drop=tuple(hidden))
 
 
 def _suited(
