@@ -35,3 +35,10 @@ def test_residuals_row_for_row(regress, weighted):
     }.items():
         want = pd.Series(np.asarray(values), used.index).reindex(frame.index)
         close(column(fit, name, "residuals"), want, 1e-8)
+
+
+def test_streamed_rows_read_as_those_of_a_short_table(regress):
+    data = write("d.csv", synthetic(rows=2100))
+    shown = regress.ok(data, "y ~ a", "--residuals", "--decimals", 2, "--save", "m.json")
+    assert all(float(line.split()[-2]) > 0 for line in shown.splitlines()[-2100:])  # leverage
+    assert regress.ok("predict", "m.json", data, "--format", "table").split()[-1] == "no"

@@ -7,12 +7,14 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from regcli.numeric import arrow
-from regcli.numeric.arrays import round_significant
+from regcli.numeric.arrays import Floats, round_significant
 from regcli.render.documents.document import visible
 from regcli.render.documents.sections import row_digits, row_title
 from regcli.render.formats import latex, markdown
+from regcli.results.glossary import BOOLEANS
 from regcli.results.records import Record, plain
 from regcli.results.rows import RowBatch, RowStream
 from regcli.words.numbers import Decimals
@@ -51,6 +53,15 @@ def _turn_page(head: str, rows: re.Match[bytes]) -> bytes:
     return rows[0] + f"{latex.TABLE_END}\n{head}".encode()
 
 
+def _rounded(name: str, values: Floats, digits: int) -> Floats:
+    """As `rounded` does, but without trailing zeros."""
+    if not isinstance(digits, Decimals):
+        return round_significant(values, row_digits(name, digits))
+    fixed = np.round(values, digits)
+    fixed[fixed == 0] = round_significant(values[fixed == 0], 1)
+    return fixed
+
+
 def _batch(style: str, widths: Sequence[int], digits: int, batch: RowBatch) -> memoryview:
     import pyarrow.compute as pc
 
@@ -58,9 +69,9 @@ def _batch(style: str, widths: Sequence[int], digits: int, batch: RowBatch) -> m
 
     columns: list[Any] = []
     for (name, values), width in zip(batch.columns.items(), widths, strict=False):
-        round_to = np.round if isinstance(digits, Decimals) else round_significant
-        rounded = values if name == "line" else round_to(values, row_digits(name, digits))
-        cells = numbers_as_text(name, rounded)
+        cells = numbers_as_text(name, values if name == "line" else _rounded(name, values, digits))
+        if name in BOOLEANS:
+            cells = pc.if_else(cells.cast(pa.bool_()), *map(arrow.scalar, ("yes", "no")))
         columns.append(pc.ascii_lpad(pc.coalesce(cells, arrow.scalar("")), width))
     if len(widths) > len(columns):
         escape = {"markdown": markdown.escape, "latex": latex.escape}.get(style, visible)
