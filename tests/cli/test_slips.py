@@ -88,3 +88,11 @@ def test_a_simple_fit_fits_one_screen_with_both_divisors(regress):
     assert f"by n: {first:.4f}, {second:.4f}, {frame.cov(ddof=0).iloc[0, 1]:.5f}" in shown
     assert re.search(f"MSE = RSS/n +{first**2 * (1 - frame.corr().iloc[0, 1] ** 2):.4f}", shown)
     assert "by n:" not in regress.ok(SAMPLES / "biometricdata.csv", "Weight ~ Height")
+
+
+@pytest.mark.parametrize("nothing", ["", " ", ",", "+"])
+def test_an_argument_without_a_name_is_no_formula(regress, nothing):
+    run = regress(write("d.csv", "x,y\n1,2\n2,5\n3,4\n"), nothing)
+    assert run.status == 2
+    assert "regress d.csv " in run.err
+    assert "y ~ x" in run.err

@@ -46,6 +46,8 @@ def refuse_loose_formula(arguments: Sequence[str], given: Mapping[str, Any]) -> 
         _refuse("the quotes around this formula are not the shell's own", [own], given)
     if not formulas and set(text) & set(_TILDES):
         _refuse("this tilde is not a plain ~", words, given)
+    if not formulas and words and not re.search(r"\w", text):  # as from a variable that is not set
+        refuse_no_formula([own for own in arguments if own not in words], given, without=words)
     if not formulas and words and (len(arguments) > 1 or "=" in text):
         _refuse("a formula needs a ~", words, given)
     if len(words) > len(formulas) and re.search(r"[+*:|~] | [-+*:|~]", _outline(words)):
@@ -64,12 +66,16 @@ def _outline(words: Sequence[str]) -> str:
     return " ".join(word[:1] + word[-1:] for word in words)
 
 
-def refuse_no_formula(files: Sequence[str], given: Mapping[str, Any]) -> NoReturn:
+def refuse_no_formula(
+    files: Sequence[str], given: Mapping[str, Any], without: Collection[str] = ()
+) -> NoReturn:
     names = _column_names(files, given, must_open=True)
     if len(names) < 2:
         raise UsageError("there is no formula", hint='Write one in quotes: regress FILE "y ~ x"')
     response, predictor = map(quote_name, _likely_pair(files, names, given))
-    command = _try([*_typed(), f"{response} ~ {predictor}"])
+    command = _try(
+        [*(word for word in _typed() if word not in without), f"{response} ~ {predictor}"]
+    )
     raise UsageError(
         "there is no formula", hint=f"The columns are {names_listed(names)}.\n{command}"
     )
