@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import docx
+import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
@@ -198,3 +199,13 @@ def test_what_has_no_meaning_is_refused(regress, data, options, said):
     assert (run.status, run.out) == (2, "")
     assert said in run.err
     assert sorted(path.name for path in Path().iterdir()) == ["d.csv"]
+
+
+def test_the_footnote_is_true_of_the_table(regress):
+    frame = synthetic().assign(big=["u", "v"] * 120, size=2.0 + np.arange(240))
+    frame.loc[:9, "b"] = np.nan
+    data = write("d.csv", frame)
+    assert "Each formula has its own" in regress.ok(data, "y~a", "a~g", "y~b", "--rows", "own")
+    assert "Each response has its own" in regress.ok(data, "y~a", "a~g", "y~b")
+    assert "Baseline: big = u\n" in regress.ok(data, "y ~ g + big", "--keep", "big")
+    assert "+ log(Area)" in regress.ok(data, "y ~ a + offset(log(size))", "--label", "size=Area")

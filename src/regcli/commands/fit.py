@@ -64,7 +64,7 @@ class Outcome(NamedTuple):
 @np.errstate(all="ignore")
 def fit(request: Request, asked: Analyses, executor: Executor) -> Outcome:
     request = request.validated()
-    _require_possible(request, asked)
+    _require_possible(request, asked, len(request.formulas))
     request = request._replace(described=[*request.described, *plotted_columns(asked)])
     return fit_loaded(*load(request, executor), asked)
 
@@ -84,7 +84,7 @@ def fit_loaded(
 @np.errstate(all="ignore")
 def ask(fits: Sequence[Fit], asked: Analyses) -> Outcome:
     """Other analyses of fits that are done. It takes a residual pass if they need one."""
-    _require_possible(fits[0].frame.request, asked)
+    _require_possible(fits[0].frame.request, asked, len(fits))
     of_each = _shared_out([fit.design.formula for fit in fits], asked)
     analyses = list(map(analyses_for, of_each))
     for own, theirs, wanted in zip(fits, analyses, of_each, strict=True):
@@ -121,7 +121,7 @@ def _outcome(
     return Outcome(Report([_results(*own) for own in each], compare_neighbours(fits)), fits)
 
 
-def _require_possible(request: Request, asked: Analyses) -> None:
+def _require_possible(request: Request, asked: Analyses, formulas: int) -> None:
     """All that can be refused before any data is read."""
     for hypothesis in asked.test:
         from regcli.formula.restrictions import parse_hypothesis
@@ -129,7 +129,7 @@ def _require_possible(request: Request, asked: Analyses) -> None:
         parse_hypothesis(hypothesis)
     for expression in asked.estimate:
         parse_expression(expression)
-    if set(asked.plots) - {"coef"} and (request.options.by or len(request.formulas) > 1):
+    if set(asked.plots) - {"coef"} and (request.options.by or formulas > 1):
         hint = "Pick a group with --where, or cross it in: y ~ x * group."
         raise UsageError(
             "reports, and all plots but coef, show one model: not --by or several formulas",
@@ -147,6 +147,7 @@ def _results(fit: Fit, analyses: Sequence[Analysis], asked: Analyses) -> Results
     }
     heading |= {name: value for name in _STATED if (value := getattr(options, name))}
     results = Results(heading, fit.frame.group_labels, failures.failed, failures.headline)
+    results = results._replace(rows_of=fit.frame.formulas[0].text)
     for analysis in analyses:
         results = analysis.report(fit, asked, results)
     return results

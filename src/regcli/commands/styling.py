@@ -33,7 +33,11 @@ def styled(report: Report, fits: Sequence[Fit], style: TableStyle) -> Report:
         if style.keep or style.drop:
             names = keep if style.keep else dict.fromkeys(fit.design.coding.names, 0)
             shown = {name: place for name, place in names.items() if name not in drop}
-            results = results._replace(shown=shown, not_shown=_hidden_terms(fit.design, shown))
+            results = results._replace(
+                shown=shown,
+                not_shown=_hidden_terms(fit.design, shown),
+                shown_factors=_factors_in(fit.design, shown),
+            )
         models.append(results)
     return report._replace(models=models)
 
@@ -92,7 +96,8 @@ class _Namer:
         formula, coding = fit.design.formula.first_stage, fit.design.coding
         names = {name: self._column(name) for name in (*fit.frame.table.columns, *self._texts)}
         variables = (formula.response, *formula.variables)
-        inner = (own for each in variables for own in each.node.walk() if own.kind != "number")
+        trees = (own.node.walk() for own in (*variables, *fit.design.formula.offsets))
+        inner = (node for tree in trees for node in tree if node.kind != "number")
         names |= {node.label: spell(node, self._column) for node in inner}
         names |= {own.label: self._variable(own) for own in variables}
         names |= {
@@ -173,3 +178,8 @@ def _hidden_terms(design: Design, shown: Container[str]) -> list[str]:
         ]
         hidden += [term_label(term)] if len(own) == len(slots) else own
     return hidden
+
+
+def _factors_in(design: Design, shown: Container[str]) -> set[str]:
+    columns = zip(design.coding.names, design.coding.columns, strict=True)
+    return {part.variable.label for name, parts in columns if name in shown for part in parts}

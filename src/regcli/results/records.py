@@ -1,6 +1,6 @@
 """Results as plain data. They are held by column, so that 200,000 groups cost no Python loop."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -73,6 +73,8 @@ class Results(NamedTuple):
     labels: Labels = Labels()
     shown: Mapping[str, int] | None = None  # with --keep or --drop: coefficients, and their places
     not_shown: Sequence[str] = ()  # the terms that this hides
+    shown_factors: Collection[str] = ()  # those that still have a coefficient there
+    rows_of: str = ""  # the first of the formulas that share their rows with this one
 
     def adding(
         self, figures: Mapping[str, Floats] = {}, tables: Mapping[str, ResultTable] = {}

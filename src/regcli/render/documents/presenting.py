@@ -21,8 +21,8 @@ def presented(record: Record, results: Results) -> Record:
     record["coefficients"] = results.for_people(record["coefficients"])
     if results.shown is not None:
         record["not_shown"] = list(map(say, results.not_shown))
-        shown = "".join(results.shown)
-        record["baselines"] = [row for row in record["baselines"] if f"{row['factor']}[" in shown]
+        factors = results.shown_factors
+        record["baselines"] = [row for row in record["baselines"] if row["factor"] in factors]
     return _labelled(record, say) if say.names else record
 
 
@@ -43,8 +43,8 @@ def _labelled(record: Record, say: Labels) -> Record:
             record[table] = [row | {field: say(row[field])} for row in record[table]]
     for table in record.keys() & {"means", "pairs", "slopes"}:
         record[table] = [row | {"at": say.group(row["at"])} for row in record[table]]
-    if "instruments" in record:
-        record["instruments"] = list(map(say, record["instruments"]))
+    for key in record.keys() & {"instruments", "offsets"}:
+        record[key] = list(map(say, record[key]))
     if "units" in record:
         record["units"] = {say(name): unit for name, unit in record["units"].items()}
     return record | {key: say(record[key]) for key in record.keys() & {"time", "panel"}}

@@ -58,7 +58,10 @@ def error_rows(records: Sequence[Record]) -> list[list[Cell]]:
     return rows
 
 
-def footnote(records: Sequence[Record], levels: Sequence[float]) -> list[str]:
+def footnote(
+    records: Sequence[Record], rows_of: Sequence[str], levels: Sequence[float]
+) -> list[str]:
+    """Columns that are alike in `rows_of` share their rows."""
     fitted = _fitted(records)
     first, kinds = fitted[0], set(map(standard_errors, fitted))
     errors = standard_errors(first, counts=len(kinds) == 1)
@@ -81,7 +84,7 @@ def footnote(records: Sequence[Record], levels: Sequence[float]) -> list[str]:
         _by_column(records, "Instruments", _instruments),
         _by_column(records, "Offset", lambda r: " + ".join(r.get("offsets", []))),
         _by_column(records, "Not fitted", lambda record: record.get("error", "")),
-        _on_rows(records),
+        _on_rows(records, rows_of),
         f"{baselines(list(known.values()))}." if known else "",
         f"{units_text(units)}." if units else "",
     ]
@@ -144,20 +147,20 @@ def _by_column(records: Sequence[Record], title: str, text_of: Callable[[Record]
     return f"{title}: {'; '.join(parts)}." if parts else ""
 
 
-def _on_rows(records: Sequence[Record]) -> str:
+def _on_rows(records: Sequence[Record], rows_of: Sequence[str]) -> str:
     """Which columns share their rows, where that is not plain to see."""
     if any("group" in record for record in records):
         return ""
-    is_common = len({record["nobs"] for record in records}) == 1
     sharing: dict[str, list[int]] = {}
-    for position, record in enumerate(records):
-        sharing.setdefault("" if is_common else record["response"], []).append(position)
+    for position, first in enumerate(rows_of):
+        sharing.setdefault(first, []).append(position)
     sentences = [
         f"{listed([f'({n + 1})' for n in own], len(own))} use only the rows that "
         f"{'both' if len(own) == 2 else 'all'} can."
         for own in sharing.values()
         if any(note["code"] == "common-rows" for n in own for note in records[n]["notes"])
     ]
-    return " ".join(
-        [*sentences, *(["Each response has its own rows."] if len(sharing) > 1 else [])]
-    )
+    if len({record["nobs"] for record in records}) > 1:
+        by_response = len(sharing) == len({record["response"] for record in records})
+        sentences.append(f"Each {'response' if by_response else 'formula'} has its own rows.")
+    return " ".join(sentences)
