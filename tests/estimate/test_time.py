@@ -10,6 +10,8 @@ from statsmodels.stats.diagnostic import acorr_breusch_godfrey
 from statsmodels.stats.stattools import durbin_watson
 from support import close, codes, column, same, synthetic, write
 
+from regcli.sources.time.calendar import compact_dates
+
 PANEL = ["--panel", "unit", "--time", "t"]
 
 
@@ -203,3 +205,9 @@ def test_time_may_move_on_between_deliveries(regress, time):
     frame = synthetic(rows=2400).assign(t=np.arange(2400))
     regress.ok(write("old.csv", frame[:200]), "y ~ a", "--time", time, "--save", "m.json")
     regress.ok("check", write("new.csv", frame[200:]), "--baseline", "m.json")
+
+
+def test_the_thirtieth_of_february_is_no_date():
+    assert compact_dates(np.array([20240228.0, 20240230.0])) is None
+    close(compact_dates(np.array([19700102.0, 19700201.0])), [86_400, 31 * 86_400])
+    close(compact_dates(np.array([197002.0])), [31 * 86_400])

@@ -41,14 +41,18 @@ def date_part(part: str, seconds: Floats) -> Floats:
 def compact_dates(numbers: Floats) -> Floats | None:
     """As seconds, if all are such as 202403, or all such as 20240331."""
     known = numbers[~np.isnan(numbers)]
-    for lowest, highest, day in ((1800_01, 2199_12, 1), (1800_01_01, 2199_12_31, 0)):
-        if len(known) and lowest <= known.min() and known.max() <= highest:
-            dated = np.nan_to_num(numbers, nan=known[0])
-            (year, month), days = np.divmod(dated // (1 if day else 100), 100), day or dated % 100
-            if ((month >= 1) & (month <= 12) & (days >= 1) & (days <= 31) & (dated % 1 == 0)).all():
-                seconds = _month_starts(12 * (year - 1970) + month - 1) + (days - 1) * DAY_SECONDS
-                return np.where(np.isnan(numbers), np.nan, seconds)
-    return None
+    if not len(known) or (known % 1).any():
+        return None
+    dated = np.nan_to_num(numbers, nan=known[0])
+    if known.max() < 1e6:
+        dated = 100 * dated + 1
+    year, month, day = dated // 10_000, dated // 100 % 100, dated % 100
+    if not ((year >= 1800) & (year < 2200) & (month >= 1) & (month <= 12)).all():
+        return None
+    month_number = 12 * (year - 1970) + month - 1
+    seconds = _month_starts(month_number) + (day - 1) * DAY_SECONDS
+    exist = (months(seconds) == month_number).all()
+    return np.where(np.isnan(numbers), np.nan, seconds) if exist else None
 
 
 def quarter_starts(labels: Sequence[str]) -> Floats:
