@@ -122,7 +122,7 @@ class ModelOptions(NamedTuple):
     se: Annotated[
         str | None,
         Option(
-            "classical (default), hc0 to hc3, or hac. Repeat it for each column of a table.",
+            "classical (default), hc0 to hc3, or hac. In a table, one for each column.",
             "KIND",
             STANDARD_ERRORS,
             aliases={"robust": "hc1", "white": "hc0", "iid": "classical", "newey": "hac"},
@@ -165,9 +165,6 @@ class ModelOptions(NamedTuple):
             raise UsageError("--panel goes with --time, which orders each unit's rows", hint=hint)
         if self.lags is not None and self.se != "hac":
             raise UsageError("--lags has a meaning only with --se hac")
-        for flag, names in (("--by", self.by), ("--cluster", self.cluster)):
-            if len(set(names)) < len(names):
-                raise UsageError(f"{flag} names the same column twice")
 
 
 class TableColumns(NamedTuple):
@@ -185,15 +182,16 @@ def pick_columns(
     """Each formula with its options. Only --se, and what goes with it, may differ among them."""
     kinds = given.get("se") or [None]
     kinds = list(kinds) if isinstance(kinds, list | tuple) else [kinds]
+    kinds = [kind.lower() if isinstance(kind, str) else kind for kind in kinds]
     if len(kinds) == 1:
         return list(product(formulas, [pick(ModelOptions, {**given, "se": kinds[0]})]))
     if len(formulas) not in (1, len(kinds)):
         raise UsageError(f"--se is given {len(kinds)} times, for {len(formulas)} formulas")
     columns = []
     for formula, kind in zip(cycle(formulas), kinds):
-        of_others = [name for name, own in _GOES_WITH.items() if own != kind and own in kinds]
-        own = {**given, "se": kind} | dict.fromkeys(of_others)
-        columns.append((formula, pick(ModelOptions, own)))
+        of_others = [name for name, its in _GOES_WITH.items() if its != kind and its in kinds]
+        chosen = {**given, "se": kind} | dict.fromkeys(of_others)
+        columns.append((formula, pick(ModelOptions, chosen)))
     return columns
 
 

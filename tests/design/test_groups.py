@@ -104,3 +104,14 @@ def test_residuals_come_in_file_order(regress, formulas):
     fitted = pd.Series([float(row[name]) for row in csv.DictReader(io.StringIO(text))])
     for _, own in frame.groupby("g"):
         close(fitted[own.index], np.polyval(np.polyfit(own.a, own.y, 1), own.a))
+
+
+def test_one_column_in_two_spellings_is_named_twice(regress):
+    data = write("d.csv", synthetic())
+    regress.ok(data, "y ~ a", "--save", "m.json")
+    for arguments in (
+        (data, "y ~ a", "--cluster", "g", "--cluster", "G"),
+        (data, "y ~ a", "--by", "g", "--by", "G"),
+        ("predict", "m.json", "--at", "A=1", "--at", "a=2"),
+    ):
+        assert "same column twice" in regress(*arguments).err

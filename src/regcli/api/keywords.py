@@ -74,6 +74,7 @@ def checked_digits(value: Any) -> int | None:
 def in_python(text: str) -> str:
     """`--se hc1` becomes `se="hc1"`, and a flag without its value `se=`."""
     text = re.sub(rf"(?<![\w'\"-])(--[a-z][a-z-]*)(?: ({_VALUE}))?", _as_keyword, text)
+    text = re.sub(r"\b(\w+)=('[^']*') \1=('[^']*')", r"\1=[\2, \3]", text)
     for flag in sorted(_OTHERWISE, key=len, reverse=True):
         text = text.replace(flag, _OTHERWISE[flag])
     return text

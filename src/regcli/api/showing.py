@@ -13,6 +13,8 @@ from regcli.render.documents.document import Document, Paragraph
 from regcli.render.formats import document_bytes, terminal
 from regcli.results.glossary import ALIASES
 
+_USERS_TEXT = ("equation", "title")  # paragraphs that never name an option
+
 
 class Shown(ABC):
     """Each `to_` method takes `digits`, and on a fit the options of a table, such as `label`."""
@@ -71,8 +73,10 @@ class Shown(ABC):
     @public
     def _on_screen(self) -> Document:
         return [
-            own._replace(text=in_python(own.text)) if isinstance(own, Paragraph) else own
-            for own in self._document("table", None, {})
+            block._replace(text=in_python(block.text))
+            if isinstance(block, Paragraph) and block.role not in _USERS_TEXT
+            else block
+            for block in self._document("table", None, {})
         ]
 
     def _render(self, form: str, path: Path | None, digits: Any, style: Mapping[str, Any]) -> bytes:

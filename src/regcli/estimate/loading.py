@@ -97,6 +97,7 @@ def _wanted(
     described = RequiredColumns(dict.fromkeys(request.described))
     described.require_in(header, but={*places, *derived.calls})
     every.require_in(header, saved=baseline is not None, but=places)
+    _require_distinct(request.options, header)
     filters_rows = request.where and not any(
         n.value in derived.calls for n in request.where.names()
     )
@@ -112,6 +113,13 @@ def _wanted(
         chosen=partial(_chosen_rows, request.where) if request.where and filters_rows else None,
         all_rows=_uses_all_rows(request, formulas) and not time,
     )
+
+
+def _require_distinct(options: ModelOptions, header: Header) -> None:
+    """Two spellings may be of one column."""
+    for flag, names in (("--by", options.by), ("--cluster", options.cluster)):
+        if len({header.position(name) if name in header else name for name in names}) < len(names):
+            raise UsageError(f"{flag} names the same column twice")
 
 
 def _add_time(request: Request, table: Table, derived: Derived) -> None:

@@ -58,6 +58,8 @@ def one_case(
         if name not in known:
             hint = suggestion(name, needed.names, "predictors")
             raise UsageError(f"the model has no predictor {quoted(name)}", hint=hint)
+    if len(set(map(known.position, values))) < len(values):
+        raise UsageError("--at names the same column twice")
     if lacking := [name for name in derived.stored(needed).names if name not in given]:
         hint = f"Each name has its own: --at {shell_word(lacking[0] + '=VALUE')}."
         raise UsageError(f"--at needs a value for {listed(lacking)}", hint=hint)
