@@ -1,13 +1,12 @@
 """What a user can ask for, in the groups that travel together.
 
-Each option is declared here and nowhere else. The command's flags and help, the keywords of the
-Python API and the keys of a config file are all made from these fields.
+The command's flags and help, the keywords of the Python API and the keys of a config file are all
+made from these fields. Only the flags that say where output goes are declared in `cli/`.
 """
 
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from itertools import cycle, product
 from typing import Annotated, Any, NamedTuple
 
 from regcli import limits
@@ -16,6 +15,8 @@ from regcli.errors import UsageError, listed, quoted
 
 STANDARD_ERRORS = ("classical", "hc0", "hc1", "hc2", "hc3", "hac", "cluster")
 FAMILIES = ("logit", "probit", "poisson")
+LEAST_SQUARES = "ols"  # as --family, where another column of a table has one
+BY_COLUMN = ("se", "family")  # the options that may differ among the formulas of a table
 _GOES_WITH = {"cluster": "cluster", "lags": "hac"}  # options, and their kinds of --se
 STATED_KINDS = ("number", "text", "date")
 PLOTS = ("fit", "residuals", "hist", "qq", "leverage", "coef", "effects", "added")
@@ -99,10 +100,10 @@ class ModelOptions(NamedTuple):
     family: Annotated[
         str | None,
         Option(
-            "logit or probit for 0/1, poisson for counts.",
+            "logit or probit for 0/1, poisson for counts, or ols (default).",
             "NAME",
-            FAMILIES,
-            aliases=dict.fromkeys(("binomial", "logistic"), "logit"),
+            (*FAMILIES, LEAST_SQUARES),
+            aliases={"binomial": "logit", "logistic": "logit", "gaussian": LEAST_SQUARES},
         ),
     ] = None
     where: Annotated[
@@ -151,6 +152,10 @@ class ModelOptions(NamedTuple):
         alone: list[Texts] = [(name,) for name in self.cluster]
         return [*alone, self.cluster] if len(alone) == 2 else alone
 
+    def plain(self) -> "ModelOptions":
+        """Least squares has no family."""
+        return self._replace(family=None) if self.family == LEAST_SQUARES else self
+
     def validate(self) -> None:
         _require_level(self.level)
         if self.cluster and self.se not in (None, "cluster"):
@@ -179,20 +184,24 @@ class TableColumns(NamedTuple):
 def pick_columns(
     formulas: Sequence[str], given: Mapping[str, Any]
 ) -> list[tuple[str, ModelOptions]]:
-    """Each formula with its options. Only --se, and what goes with it, may differ among them."""
-    kinds = given.get("se") or [None]
-    kinds = list(kinds) if isinstance(kinds, list | tuple) else [kinds]
-    kinds = [kind.lower() if isinstance(kind, str) else kind for kind in kinds]
-    if len(kinds) == 1:
-        return list(product(formulas, [pick(ModelOptions, {**given, "se": kinds[0]})]))
-    if len(formulas) not in (1, len(kinds)):
-        raise UsageError(f"--se is given {len(kinds)} times, for {len(formulas)} formulas")
-    columns = []
-    for formula, kind in zip(cycle(formulas), kinds):
-        of_others = [name for name, its in _GOES_WITH.items() if its != kind and its in kinds]
-        chosen = {**given, "se": kind} | dict.fromkeys(of_others)
-        columns.append((formula, pick(ModelOptions, chosen)))
+    """Each formula with its options. Only those BY_COLUMN, and what goes with them, may differ."""
+    each = {name: _once_or_more(given.get(name)) for name in BY_COLUMN}
+    count = len(formulas) if len(formulas) > 1 else max(map(len, each.values()))
+    for name, values in each.items():
+        if len(values) not in (1, count):
+            raise UsageError(f"--{name} is given {len(values)} times, for {count} columns")
+    columns, kinds = [], each["se"]
+    for number in range(count):
+        chosen = {name: values[number % len(values)] for name, values in each.items()}
+        of_others = [name for name, se in _GOES_WITH.items() if se != chosen["se"] and se in kinds]
+        options = pick(ModelOptions, {**given, **chosen, **dict.fromkeys(of_others)})
+        columns.append((formulas[number % len(formulas)], options.plain()))
     return columns
+
+
+def _once_or_more(value: Any) -> list[Any]:
+    values = value if isinstance(value, list | tuple) else [value]
+    return [text.lower() if isinstance(text, str) else text for text in values] or [None]
 
 
 class TableStyle(NamedTuple):

@@ -209,3 +209,19 @@ def test_the_footnote_is_true_of_the_table(regress):
     assert "Each response has its own" in regress.ok(data, "y~a", "a~g", "y~b")
     assert "Baseline: big = u\n" in regress.ok(data, "y ~ g + big", "--keep", "big")
     assert "+ log(Area)" in regress.ok(data, "y ~ a + offset(log(size))", "--label", "size=Area")
+
+
+def test_least_squares_stands_beside_logit_and_probit(regress):
+    frame = synthetic().assign(high=lambda frame: 1 * (frame.y > frame.y.median()))
+    arguments = [
+        write("d.csv", frame),
+        "high ~ a",
+        *(f"--family={f}" for f in ("ols", "logit", "probit")),
+    ]
+    for fit, model in zip(
+        regress.json(*arguments)["models"], (smf.ols, smf.logit, smf.probit), strict=True
+    ):
+        close(column(fit, "estimate"), model("high ~ a", frame).fit(disp=0).params, 1e-7)
+    table = regress.ok(*arguments)
+    assert re.search("Estimator +OLS +Logit +Probit", table)
+    assert "AIC" not in table

@@ -23,6 +23,8 @@ from regcli.stats.inference import FTest, columns_of_tests, f_test, restriction_
 
 
 def compare_neighbours(fits: Sequence[Fit]) -> ResultTable | None:
+    if len({fit.frame.options.family for fit in fits}) > 1:
+        return None
     numbers, tests, present = [], [], []
     for left in range(len(fits) - 1):
         for small, large in ((left, left + 1), (left + 1, left)):

@@ -14,6 +14,7 @@ from regcli.declaring import declared, pick
 from regcli.errors import UsageError
 from regcli.files import require_writable
 from regcli.options import (
+    BY_COLUMN,
     PLOTS,
     Analyses,
     ModelOptions,
@@ -54,7 +55,9 @@ This is the default command, `fit`. The others have their own --help:
 Exit status: 0 done, 1 a check failed, 2 wrong usage, 3 bad data or output.""",
 )
 @click.argument("arguments", nargs=-1, shell_complete=complete_arguments)
-@shared.section("Model", *shared.NAMED_COLUMNS, *shared.flags_of(ModelOptions, repeatable=["se"]))
+@shared.section(
+    "Model", *shared.NAMED_COLUMNS, *shared.flags_of(ModelOptions, repeatable=BY_COLUMN)
+)
 @shared.section("Analyses", *shared.flags_of(Analyses))
 @shared.section(
     "Output",
@@ -87,9 +90,9 @@ def command(arguments: Sequence[str], **given: Any) -> None:
 
         refuse_no_formula(files, given)
     form, style = shared.output_form(given), pick(TableStyle, given)
-    columns = len(pick_columns(formulas, given))
-    _require_compatible(given, form, columns)
-    plots = plot_kinds.chosen(given, columns)
+    families = [options.family for _, options in pick_columns(formulas, given)]
+    _require_compatible(given, form, families)
+    plots = plot_kinds.chosen(given, families)
     written = [given[name] for name in ("output", "save", "plot_file", "report")]
     require_writable(written, files or ["-"])
     if given["plot_file"] or given["report"]:
@@ -130,7 +133,10 @@ def _run(
             output.write([f"{value}\n".encode(errors="replace")])
 
 
-def _require_compatible(given: Mapping[str, Any], form: str, columns: int) -> None:
+def _require_compatible(
+    given: Mapping[str, Any], form: str, families: Sequence[str | None]
+) -> None:
+    """Each column of the table has a family, or None."""
     styles = [own.name for own in declared(TableStyle) if own.name != "label"]
     if given["batch"] and not given["save"]:
         raise UsageError("--batch goes with --save, which records how the deliveries vary")
@@ -138,8 +144,10 @@ def _require_compatible(given: Mapping[str, Any], form: str, columns: int) -> No
         analyses = [own.name for own in declared(Analyses)]
         others = ["form", "as_json", "output", "digits", "by", "plot", *analyses, *styles]
         shared.refuse(given, others, "does not go with --get, which prints one bare value")
-    if columns > 1:
-        shared.refuse(given, ("get", "save"), "takes one formula, with one kind of error")
+    if len(families) > 1:
+        shared.refuse(
+            given, ("get", "save"), "takes one formula, with one family and one kind of error"
+        )
     if given["scheduler"]:
         served_not = ("residuals", "plot", "plot_file", "report")
         shared.refuse(given, served_not, "is not served with --scheduler")
@@ -147,6 +155,8 @@ def _require_compatible(given: Mapping[str, Any], form: str, columns: int) -> No
         shared.refuse(given, ("plot",), f"draws in the terminal; with {form} use --plot-file")
     if form in ("json", "csv") and not (given["report"] or given["plot_file"]):
         shared.refuse(given, styles, f"is for tables that people read; {form.upper()} has it all")
+    if form == "csv" and len(set(families)) > 1:
+        raise UsageError("fits of different families do not fit in one CSV table; use --json")
     if form == "csv":
         shared.refuse(given, ("explain",), "is prose, which has no place in CSV")
         if tables := csv_tables(given):

@@ -21,12 +21,12 @@ def with_default(args: Sequence[str]) -> list[str]:
     ]
 
 
-def chosen(given: Mapping[str, Any], columns: int) -> Plots:
+def chosen(given: Mapping[str, Any], families: Sequence[str | None]) -> Plots:
     kinds = [kind for value in given["plot"] for kind in value.split(",")]
     for kind in kinds:
-        require_plot(kind, given["family"])
+        require_plot(kind, families[0])
     every = "all" in kinds or bool(given["plot_file"] and not kinds)
-    usual = ["coef"] if given["by"] or columns > 1 else PLOTS
+    usual = ["coef"] if given["by"] or len(families) > 1 else PLOTS
     kinds = [*(usual if every else ()), *kinds]
     return Plots(tuple(kind for kind in dict.fromkeys(kinds) if kind != "all"), every)
 

@@ -52,17 +52,17 @@ class EffectCodes:
 
 
 def gather_effect_codes(
-    table: Table, sample: Sample, formulas: Sequence[Formula], options: ModelOptions
+    table: Table, sample: Sample, fits: Sequence[tuple[Formula, ModelOptions]]
 ) -> EffectCodes | None:
     """One pass. The levels that tell nothing of the coefficients are then left out."""
     within = sample.groups.key_within
-    sizes = {within(own): len(table.levels[within(own)]) for f in formulas for own in f.effects}
+    sizes = {within(own): len(table.levels[within(own)]) for f, _ in fits for own in f.effects}
     if not sizes:
         return None
-    keys = [*sizes, *(within([name]) for name in options.cluster)]
+    keys = [*sizes, *(within([name]) for _, options in fits for name in options.cluster)]
     gathered = {key: RowValues(table.rows, np.int32, partial(_codes, key)) for key in keys}
-    responses = {own.response.key: own.response for own in formulas if options.family}.values()
-    ends = [RowValues(table.rows, np.int8, partial(_ends, sample, y, options)) for y in responses]
+    bounded = {(f.response.key, o.family): (f.response, o.family) for f, o in fits if o.family}
+    ends = [RowValues(table.rows, np.int8, partial(_ends, sample, *y)) for y in bounded.values()]
     run_pass(table, sample, [*gathered.values(), *ends], "Finding levels")
     codes = {key: gathered.pop(key).values for key in list(gathered)}
     return _pruned(codes, sizes, [own.values for own in ends])
@@ -92,12 +92,12 @@ def _pruned(codes: dict[str, Ints], sizes: Mapping[str, int], ends: list[Ints]) 
         ends = [own[rows] for own in ends]
 
 
-def _ends(sample: Sample, response: Variable, options: ModelOptions, rows: UsedRows) -> Ints:
+def _ends(sample: Sample, response: Variable, family: str, rows: UsedRows) -> Ints:
     """With --family: -1 where the response is at its lowest, 1 at its highest, and otherwise 0."""
     from regcli.stats.families import FAMILIES
 
     y = to_double(evaluate(response.inner, ColumnScope(rows, sample.comparisons)))
-    ends: Ints = np.subtract(y == FAMILIES[str(options.family)].highest, y == 0, dtype=np.int8)
+    ends: Ints = np.subtract(y == FAMILIES[family].highest, y == 0, dtype=np.int8)
     return ends
 
 

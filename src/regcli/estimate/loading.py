@@ -41,8 +41,8 @@ class LoadedRequest(NamedTuple):
 
 def load(request: Request, executor: Executor) -> LoadedRequest:
     parsed, baseline = list(map(parse_formula, request.formulas)), request.baseline
-    for sides in parsed:
-        _require_estimable(sides, request.options, executor)
+    for number, sides in enumerate(parsed):
+        _require_estimable(sides, request.for_formula(number).options, executor)
     with Inputs(request.data, _sought(request, parsed), request.reading, executor.remote) as inputs:
         header = inputs.first.header
         request = request._replace(

@@ -74,9 +74,11 @@ def model_frames(
 
         table = in_time_order(table)
 
-    def frame_of(sharing: Sequence[Formula]) -> ModelFrame:
+    def frame_of(numbers: Sequence[int]) -> ModelFrame:
+        sharing = [formulas[number] for number in numbers]
+        fits = [(formulas[number], request.for_formula(number).options) for number in numbers]
         sample = chosen._replace(gaps=(required_by(sharing) | beside).gaps(table), groups=groups)
-        codes = gather_effect_codes(table, sample, sharing, options)
+        codes = gather_effect_codes(table, sample, fits)
         sample = sample._replace(dead_levels=codes.dead_levels) if codes else sample
         counts = count_rows(table, sample)
         if not counts.used.any():
@@ -88,10 +90,10 @@ def model_frames(
     def key_of(formula: Formula) -> str:
         return {"own": formula.text, "common": ""}.get(request.rows or "", formula.response.key)
 
-    by_key: dict[str, list[Formula]] = {}
-    for formula in formulas:
-        by_key.setdefault(key_of(formula), []).append(formula)
-    frames = {key: frame_of(sharing) for key, sharing in by_key.items()}
+    by_key: dict[str, list[int]] = {}
+    for number, formula in enumerate(formulas):
+        by_key.setdefault(key_of(formula), []).append(number)
+    frames = {key: frame_of(numbers) for key, numbers in by_key.items()}
     return [
         (formula, frames[key_of(formula)]._replace(request=request.for_formula(number)))
         for number, formula in enumerate(formulas)

@@ -28,7 +28,7 @@ class Request(NamedTuple):
     cells: bool = False  # the input's own columns will be written out
     baseline: "Restored | None" = None  # its columns, levels and constants are kept
     described: Sequence[str] = ()  # further columns, whose gaps cost no row
-    per_formula: Sequence[ModelOptions] = ()  # where their standard errors differ
+    per_formula: Sequence[ModelOptions] = ()  # which may differ in their errors and family
     rows: str | None = None  # own or common
     apart: Sequence[str] = ()  # columns that came beside the table: `.` leaves them out
     constant_pi: bool = False  # the input is known to have no column of that name
@@ -47,11 +47,12 @@ class Request(NamedTuple):
     def for_formula(self, number: int) -> "Request":
         if not self.per_formula:
             return self
-        own = self.per_formula[number]
-        cluster = self.options.cluster if own.cluster else ()
-        return self._replace(
-            options=self.options._replace(se=own.se, lags=own.lags, cluster=cluster)
+        its = self.per_formula[number]
+        cluster = self.options.cluster if its.cluster else ()
+        options = self.options._replace(
+            se=its.se, lags=its.lags, cluster=cluster, family=its.family
         )
+        return self._replace(options=options)
 
     @property
     def where(self) -> Node | None:
@@ -76,7 +77,7 @@ class Request(NamedTuple):
         )
 
     def validated(self) -> "Request":
-        options = self.options
+        options = self.options.plain()
         by, cluster = column_names(options.by), column_names(options.cluster)
         single = (options.batch, options.time, options.panel)
         batch, time, panel = (own and column_names([own])[0] for own in single)

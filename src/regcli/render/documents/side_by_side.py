@@ -9,7 +9,7 @@ from regcli.errors import UsageError
 from regcli.options import TableStyle
 from regcli.render.documents.document import Grid, PaperTable
 from regcli.render.documents.presenting import presented
-from regcli.render.documents.table_foot import error_rows, figure_rows, footnote
+from regcli.render.documents.table_foot import figure_rows, footnote, method_rows
 from regcli.results.records import Record, Report, Results
 from regcli.words.numbers import Cell, Figure, rounded
 
@@ -20,7 +20,7 @@ def side_by_side(report: Report, digits: int, style: TableStyle) -> PaperTable:
     columns = _columns(report)
     records = [own.record for own in columns]
     rows = _coefficient_rows(columns, digits, style.star_levels)
-    below = _effect_rows(columns) + error_rows(records)
+    below = _effect_rows(columns) + method_rows(records)
     labels = report.models[0].labels
     below += figure_rows(records, style.figures, labels, digits)
     numbers, names = _titles(columns)

@@ -44,9 +44,11 @@ def figure_rows(
     return rows
 
 
-def error_rows(records: Sequence[Record]) -> list[list[Cell]]:
+def method_rows(records: Sequence[Record]) -> list[list[Cell]]:
     """What the footnote cannot say of all columns at once."""
     fitted, rows = _fitted(records), list[list[Cell]]()
+    if len(set(map(_estimator, fitted))) > 1:
+        rows.append(["Estimator", *map(_estimator, records)])
     if len({record["covariance"] for record in fitted}) > 1:
         rows.append(["Standard errors", *map(_kind_of_errors, records)])
     if len(set(map(standard_errors, fitted))) > 1:
@@ -67,7 +69,8 @@ def footnote(
     errors = standard_errors(first, counts=len(kinds) == 1)
     if len({record["covariance"] for record in fitted}) > 1:
         errors = "standard errors"
-    legend = f"{first['family'].capitalize()} coefficients. " if "family" in first else ""
+    is_alike = len(set(map(_estimator, fitted))) == 1
+    legend = f"{_estimator(first)} coefficients. " if is_alike and "family" in first else ""
     if "group" in first:
         responses = listed(list(dict.fromkeys(record["response"] for record in fitted)))
         legend += f"Fits of {responses} by {listed(list(first['group']))}. "
@@ -109,9 +112,10 @@ def _figure(record: Record, name: str, digits: int) -> Cell:
 
 
 def _likelihoods_compare(records: Sequence[Record]) -> bool:
-    """Only if they are of the same values: of one response, in the same rows."""
-    described = ((own["nobs"], number(own["variables"][0]["mean"], 10)) for own in _fitted(records))
-    return len(set(described)) == 1
+    """Only if all have one, of the same values, and all are densities or all probabilities."""
+    fitted = _fitted(records)
+    kinds = {(r["nobs"], number(r["variables"][0]["mean"], 10), "family" in r) for r in fitted}
+    return len(kinds) == 1 and all(record["aic"] is not None for record in fitted)
 
 
 def _first_stage_rows(records: Sequence[Record], digits: int) -> list[list[Cell]]:
@@ -120,6 +124,13 @@ def _first_stage_rows(records: Sequence[Record], digits: int) -> list[list[Cell]
         [f"First-stage F of {n}", *(rounded(own[n], digits) if n in own else "" for own in each)]
         for n in dict.fromkeys(term for own in each for term in own)
     ]
+
+
+def _estimator(record: Record) -> str:
+    if "family" in record:
+        return str(record["family"]).capitalize()
+    plain = "WLS" if "weights" in record else "OLS"
+    return "" if "error" in record else "2SLS" if "instruments" in record else plain
 
 
 def _kind_of_errors(record: Record) -> str:
