@@ -1,5 +1,6 @@
 """Whatever the command can do, the API can."""
 
+import ast
 import copy
 import multiprocessing
 import pickle
@@ -237,3 +238,32 @@ def test_one_of_several_formulas_is_a_fit_like_any_other():
     assert repr(pickle.loads(pickle.dumps(both[0]))) == repr(alone)
     assert both[0].plot().axes
     assert len(both[1].tests) == 1
+
+
+def test_values_given_as_options_carry_over_to_a_check():
+    frame = synthetic().assign(hours=1.0 + np.arange(240) % 3)
+    named = regcli.fit(frame, "y ~ a", weights=frame.hours, cluster=frame.g.rename("site"))
+    assert (named.weights, named.clusters[0]["name"]) == ("hours", "site")
+    assert regcli.check(frame, baseline=regcli.fit(frame, "y ~ a", weights=frame.hours))
+    weights = frame.hours.to_numpy()
+    assert regcli.check(
+        frame, baseline=regcli.fit(frame, "y ~ a", weights=weights), weights=weights
+    )
+    with pytest.raises(regcli.UsageError, match="chosen by an array"):
+        regcli.check(frame, baseline=regcli.fit(frame, "y ~ a", where=frame.hours > 1))
+    with pytest.raises(regcli.UsageError, match="index"):
+        regcli.fit(frame.set_index(["g", "b"]), "y ~ a", weights=frame.hours)
+
+
+def test_hints_are_python():
+    frame = synthetic()
+    for wrong, hint in (
+        ({"se": "robust"}, "se='hc1'?"),
+        ({"se": "hc3", "cluster": "g"}, "se=['hc3', 'cluster']"),
+        ({"anova": "no"}, "anova= takes"),
+    ):
+        with pytest.raises(regcli.UsageError, match=re.escape(hint)):
+            regcli.fit(frame, "y ~ a", **wrong)
+    baseline, moved = regcli.fit(frame, "y ~ a"), frame.assign(a=frame.a * 1000)
+    (allowed,) = re.findall(r"add: allow=(.*)", repr(regcli.check(moved, baseline=baseline)))
+    assert regcli.check(moved, baseline=baseline, allow=ast.literal_eval(allowed))

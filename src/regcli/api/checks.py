@@ -40,7 +40,16 @@ def check(
     restored = model.restored() if isinstance(model, Model) else None
     path = restored.path if restored else None if model is None else path_of(model, "a model")
     bad_rows = None if options.get("bad_rows") is None else path_of(options["bad_rows"])
+    if isinstance(baseline, Result) and baseline._chose_rows_by_values:
+        raise UsageError(
+            "the baseline's rows were chosen by an array, which cannot choose those of new data",
+            hint="Give where= a condition as text, or fit and check frames that hold those rows.",
+        )
     inputs, options = with_values(data_of(data), options)
+    if restored:  # values such as weights come anew, under the names that the model has for them
+        saved = restored.saved.options._asdict()
+        given = pick(ModelOptions, options)._asdict()
+        options = {n: own for n, own in options.items() if n not in saved or given[n] != saved[n]}
     stated = {"baseline": path, "assertions": assertions, "bad_rows": bad_rows}
     request = Check(
         files=inputs.paths or ["the data"],

@@ -14,12 +14,14 @@ from regcli.errors import UsageError
 from regcli.execute.executor import Executor
 from regcli.execute.starting import start_executor
 from regcli.execute.threads import Threads
+from regcli.formula.tokens import quote_name
 from regcli.options import RunOptions
 from regcli.sources.header import Header
 
 Path = str | os.PathLike[str]
 _MOST_COLUMNS = 2  # a list that is no longer names columns, even for as many rows
 _OF_ROWS = ("weights", "where", "cluster", "by", "time", "panel", "batch")  # may be given as values
+_EXPRESSIONS = ("weights", "where")
 
 
 class Data(NamedTuple):
@@ -114,17 +116,28 @@ def _with_values(data: Data, option: str, values: Any) -> tuple[Data, str]:
     if np.ndim(values) != 1 or len(values) != len(table):
         message = f"--{option} needs one value for each of the {len(table):,} rows"
         raise UsageError(f"{message}, and has the shape {np.shape(values)}")
-    taken = Header(
-        "", list(map(str, table.columns if data.rows is not None else table.column_names))
-    )
-    name = next(own for n in range(len(taken.names) + 1) if (own := option + "_" * n) not in taken)
-    return _with_columns(data, {name: values}), name
+    taken = Header("", [*map(str, table.column_names if data.rows is None else table.columns)])
+    spell = quote_name if option in _EXPRESSIONS else str
+    its_name = getattr(values, "name", None) if option != "where" else None
+    if _is_column(table, its_name, values):
+        return data, spell(str(its_name))
+    numbered = (option + "_" * count for count in range(len(taken.names) + 1))
+    names = [its_name, *numbered] if isinstance(its_name, str) and its_name.strip() else numbered
+    name = next(name for name in names if name not in taken)
+    return _with_columns(data, {name: values}), spell(name)
+
+
+def _is_column(table: Any, name: Any, values: Any) -> bool:
+    """As in weights=frame.hours. A model can then find it in new data."""
+    is_named = isinstance(table, pd.DataFrame) and isinstance(name, str) and name in table
+    return is_named and bool(table[name].equals(values))
 
 
 def _aligned(values: "pd.Series[Any]", index: "pd.Index[Any]", option: str) -> "pd.Series[Any]":
     if values.index.equals(index):
         return values
-    if not (values.index.is_unique and index.isin(values.index).all()):
+    is_alike = values.index.is_unique and values.index.nlevels == index.nlevels
+    if not (is_alike and index.isin(values.index).all()):
         hint = "To go by position, give its .to_numpy()."
         raise UsageError(f"the index of --{option} does not match that of the data", hint=hint)
     return values.reindex(index)

@@ -18,8 +18,9 @@ from regcli.words.numbers import MOST_DIGITS
 
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
-_VALUE = r"""(?:'[^']*'|"[^"]*"|[^\s,;]*[^\s,;.:])+"""
+_VALUE = r"""(?:'[^']*'|"[^"]*"|[^\s,;]*[^\s,;.:?])+"""
 _OTHERWISE = {
+    ", and those in the shell's single quotes": "",
     "--save": "save()",
     "--plot": "plot()",
     "--plot-file": "plot()",
@@ -73,11 +74,19 @@ def checked_digits(value: Any) -> int | None:
 
 def in_python(text: str) -> str:
     """`--se hc1` becomes `se="hc1"`, and a flag without its value `se=`."""
+    text = re.sub(r"--plot (\w+)(?=\?)", r"plot('\1')", text)
     text = re.sub(rf"(?<![\w'\"-])(--[a-z][a-z-]*)(?: ({_VALUE}))?", _as_keyword, text)
     text = re.sub(r"\b(\w+)=('[^']*') \1=('[^']*')", r"\1=[\2, \3]", text)
     for flag in sorted(_OTHERWISE, key=len, reverse=True):
         text = text.replace(flag, _OTHERWISE[flag])
     return text
+
+
+def remedy_in_python(text: str) -> str:
+    """Of one that has already been put in words."""
+    when, _, options = text.partition(", add: ")
+    remedy = Remedy(when, shlex.split(options))
+    return str(remedy._replace(keywords=_keywords(remedy)))
 
 
 @cache
@@ -101,7 +110,8 @@ def _as_keyword(match: re.Match[str]) -> str:
     if own.kind is not bool and is_value:
         with suppress(ValueError):
             return f"{own.name}={_value(own, shlex.split(after)[0])!r}"
-    return f"{own.name}={'True' if own.kind is bool else ''} {in_python(after)}".rstrip()
+    is_set = own.kind is bool and after != "takes"
+    return f"{own.name}={'True' if is_set else ''} {in_python(after)}".rstrip()
 
 
 def _value(own: Declared, text: str) -> Any:

@@ -164,6 +164,11 @@ class Result(Shown):
         kept = ("_fits", "_asked", "_style", "_data", "_inputs")
         return {name: self.__dict__[name] for name in kept}
 
+    @property
+    def _chose_rows_by_values(self) -> bool:
+        request = self._fits[0].frame.request
+        return request.options.where in request.apart
+
     @cached_property
     def _outcome(self) -> Outcome:
         return self._anew(self._asked.for_table(self._style), self._style)

@@ -6,10 +6,10 @@ from functools import cached_property
 from typing import Any
 
 from regcli.api.inputs import Path, path_of
-from regcli.api.keywords import checked_digits, in_python, public
+from regcli.api.keywords import checked_digits, in_python, public, remedy_in_python
 from regcli.errors import suggestion
 from regcli.files import require_writable, write_atomically
-from regcli.render.documents.document import Document, Paragraph
+from regcli.render.documents.document import Block, Document, Paragraph
 from regcli.render.formats import document_bytes, terminal
 from regcli.results.glossary import ALIASES
 
@@ -72,12 +72,7 @@ class Shown(ABC):
 
     @public
     def _on_screen(self) -> Document:
-        return [
-            block._replace(text=in_python(block.text))
-            if isinstance(block, Paragraph) and block.role not in _USERS_TEXT
-            else block
-            for block in self._document("table", None, {})
-        ]
+        return [_in_python(block) for block in self._document("table", None, {})]
 
     def _render(self, form: str, path: Path | None, digits: Any, style: Mapping[str, Any]) -> bytes:
         content = document_bytes(self._document(form, checked_digits(digits), style), form)
@@ -88,3 +83,11 @@ class Shown(ABC):
         if path is not None:
             require_writable([path_of(path)], self._inputs)
             write_atomically(path_of(path), content)
+
+
+def _in_python(block: Block) -> Block:
+    if not isinstance(block, Paragraph) or block.role in _USERS_TEXT:
+        return block
+    return block._replace(
+        text=(remedy_in_python if block.role == "remedy" else in_python)(block.text)
+    )
