@@ -10,6 +10,7 @@ SPLINE_DF = 100
 POLY_DEGREE = 30
 CASES = 2_000  # combinations of --at and --means, and as many pairs
 LAGS = 2_000
+TABLE_COLUMNS = 50  # of groups side by side
 # Groups times columns squared: as much as one model of the widest design needs.
 GROUP_CELLS = (DESIGN_COLUMNS + 2) ** 2
 DESCRIBED_PAIRS = 1_000  # columns, for their correlations

@@ -60,7 +60,7 @@ def test_decimals_stars_and_figures(regress, data):
         stars = "*" * sum(want.pvalues[name] < level for level in (0.9, 1e-9))
         assert rows[number][1] == f"{want.params[name]:.2f}{stars}"
         assert rows[number + 1][1] == f"({want.bse[name]:.2f})"
-    assert rows[6][1].rstrip("*") == f"{want.params.iloc[3]:.0e}"
+    assert rows[6][1].rstrip("*") == f"{want.params.iloc[3]:.7f}" == "-0.0000007"
     mean = synthetic().y.mean()
     assert [row[1] for row in rows[8:]] == [f"{want.rsquared:.2f}", "<0.001", f"{mean:.2f}"]
     assert "*" not in regress.ok(data, "y ~ a", "y ~ b", "--stars", "none")
@@ -225,3 +225,13 @@ def test_least_squares_stands_beside_logit_and_probit(regress):
     table = regress.ok(*arguments)
     assert re.search("Estimator +OLS +Logit +Probit", table)
     assert "AIC" not in table
+
+
+def test_headings_powers_and_symbols_need_no_editing(regress):
+    frame = synthetic().assign(old=[0, 1] * 120, a=lambda frame: 1e4 * frame.a)
+    data, labels = write("d.csv", frame), ["--label", "a=Δ CO₂ (μg)", "--label", "(2)=Curved"]
+    table = regress.ok(data, "y ~ a", "y ~ a + a^2", *labels, "--decimals", 2, "--format", "latex")
+    assert " & y & Curved" in table
+    assert r"$\Delta$ CO$_2$ ($\mu$g)$^2$ &" in table
+    assert re.search(r"\(0\.0000+[1-9]\)", table)
+    assert "old = 0" in regress.ok(data, "y ~ a", "--by", "old", "--side-by-side")

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Collection, Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 
+from regcli import limits
 from regcli.design.coding import Part
 from regcli.design.design import Design
 from regcli.design.naming import coefficient_index, term_index
@@ -20,10 +21,16 @@ from regcli.results.glossary import ALIASES, FIGURE_NAMES
 from regcli.results.labels import Labels
 from regcli.results.records import Report
 
+_RAISED = {"2": "²", "3": "³"}
+
 
 def styled(report: Report, fits: Sequence[Fit], style: TableStyle) -> Report:
     _require_figures(style.figures or ())
-    texts = _resolved(style.label, {name for fit in fits for name in _known_names(fit)})
+    columns = sum(fit.frame.groups for fit in fits)
+    known = {name for fit in fits for name in _known_names(fit)}
+    texts = _resolved(
+        style.label, known | {f"({n + 1})" for n in range(min(columns, limits.TABLE_COLUMNS))}
+    )
     kept, dropped = (
         _matches(own, [fit.design for fit in fits]) for own in (style.keep, style.drop)
     )
@@ -125,7 +132,11 @@ class _Namer:
 
     def _variable(self, variable: Variable) -> str:
         node = variable.inner if variable.factor else variable.node
-        return self._texts.get(variable.label, spell(node, self._column))
+        text = spell(node, self._column)
+        if text != spell(node, str):  # it is then for a reader, who needs no I() or ^
+            text = spell(node.args[0], self._column) if node.is_call("I") else text
+            text = re.sub(r"\^([23])(?![\d.])", lambda power: _RAISED[power[1]], text)
+        return self._texts.get(variable.label, text)
 
     def _whole(self, part: Part) -> str:
         return self._variable(part.variable)

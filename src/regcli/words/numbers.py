@@ -8,6 +8,7 @@ from regcli.errors import UsageError
 from regcli.options import TableStyle
 
 DIGITS, MOST_DIGITS = 4, 17
+_MOST_DECIMALS = 8  # that are written out to show a first digit
 _FEWEST_OF_P = 3  # decimals, to tell 0.046 from 0.054
 UNDEFINED = "n/a"
 
@@ -57,7 +58,8 @@ def rounded(value: float | None, digits: int = DIGITS) -> Cell:
     if isinstance(digits, Decimals):
         whole, point, fraction = f"{value + 0.0:.{digits}f}".partition(".")
         if value and not float(whole + point + fraction):
-            return rounded(value, 1)
+            needed = -math.floor(math.log10(abs(float(f"{value:.0e}"))))
+            return rounded(value, Decimals(needed) if needed <= _MOST_DECIMALS else 1)
         return Figure(whole, point + fraction) if abs(value) < 1e12 else rounded(value)
     if value == 0:
         return Figure("0")

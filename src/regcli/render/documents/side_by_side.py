@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import cycle
 from typing import NamedTuple
 
+from regcli import limits
 from regcli.errors import UsageError
 from regcli.options import TableStyle
 from regcli.render.documents.document import Grid, PaperTable
@@ -13,7 +14,7 @@ from regcli.render.documents.table_foot import figure_rows, footnote, method_row
 from regcli.results.records import Record, Report, Results
 from regcli.words.numbers import Cell, Figure, rounded
 
-_MOST_COLUMNS = 50
+_FLAGS = ("0", "1", "FALSE", "TRUE")  # levels that say nothing without their column's name
 
 
 def side_by_side(report: Report, digits: int, style: TableStyle) -> PaperTable:
@@ -37,25 +38,30 @@ class _Column(NamedTuple):
 def _columns(report: Report) -> list[_Column]:
     """Group by group, and within a group formula by formula."""
     count = len(report.models) * len(report.models[0].failed)
-    if count > _MOST_COLUMNS and report.models[0].groups:
-        message = (
-            f"{count:,} columns are too many to set side by side; the limit is {_MOST_COLUMNS}"
+    if count > limits.TABLE_COLUMNS and report.models[0].groups:
+        raise UsageError(
+            f"{count:,} columns are too many side by side; the limit is {limits.TABLE_COLUMNS}",
+            hint="Choose groups with --where, or use --format csv.",
         )
-        raise UsageError(message, hint="Choose groups with --where, or use --format csv.")
     pairs = zip(report.records(), cycle(report.models))
     return [_Column(presented(record, results), results) for record, results in pairs]
 
 
 def _titles(columns: Sequence[_Column]) -> tuple[list[str], list[str]]:
     """A group is named by its levels, and by its response too if those differ."""
+    say = columns[0].results.labels
     responses = [own.results.labels(own.results.heading["response"]) for own in columns]
-    names = [
-        ", ".join([*own.record["group"].values(), *([response] if len(set(responses)) > 1 else [])])
-        if "group" in own.record
-        else response
-        for own, response in zip(columns, responses, strict=True)
-    ]
-    return [f"({n + 1})" if len(columns) > 1 else "" for n in range(len(columns))], names
+    groups = [own.record.get("group", {}) for own in columns]
+    flags = {name for name in groups[0] if all(group[name] in _FLAGS for group in groups)}
+    numbers, names = [f"({n + 1})" for n in range(len(columns))], []
+    for number, (record, _), response in zip(numbers, columns, responses, strict=True):
+        levels = [
+            f"{name} = {level}" if name in flags else level
+            for name, level in record.get("group", {}).items()
+        ]
+        parts = [*levels, response] if len(set(responses)) > 1 or not levels else levels
+        names.append(say.names.get(number, ", ".join(parts)))
+    return numbers if len(columns) > 1 else [""], names
 
 
 def _coefficient_rows(

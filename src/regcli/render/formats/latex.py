@@ -1,5 +1,7 @@
 """A document as a LaTeX fragment. It needs the booktabs package."""
 
+import re
+import unicodedata
 from collections.abc import Sequence
 
 from regcli.render.documents.document import (
@@ -26,10 +28,12 @@ _ESCAPES = str.maketrans(
         ">": "$>$",
         "|": "$|$",
         '"': "''",
-        "²": "$^2$",
-        "σ": r"$\sigma$",
-        "ρ": r"$\rho$",
-        "χ": r"$\chi$",
+        **{raised: f"$^{digit}$" for digit, raised in enumerate("⁰¹²³⁴⁵⁶⁷⁸⁹")},
+        **{lowered: f"$_{digit}$" for digit, lowered in enumerate("₀₁₂₃₄₅₆₇₈₉")},
+        "⁻": "$^-$",
+        "≠": r"$\ne$",
+        "≈": r"$\approx$",
+        "√": r"$\surd$",
         "×": r"$\times$",
         "≤": r"$\le$",
         "≥": r"$\ge$",
@@ -37,6 +41,9 @@ _ESCAPES = str.maketrans(
         "…": r"\dots{}",
         "\u00a0": "~",
     }
+)
+_LONE_GREEK = (
+    "(?<![\u0370-\u03ff])[\u03b1-\u03be\u03c0\u03c1\u03c3-\u03c9ΓΔΘΛΞΠΣΦΨΩ](?![\u0370-\u03ff])"
 )
 TABLE_END = "\\bottomrule\n\\end{tabular}}\\par\n"
 # Boxed, so that it can be measured: it shrinks to fit the line, and its footnote is as wide.
@@ -60,7 +67,14 @@ def render(document: Document) -> str:
 
 
 def escape(text: str) -> str:
-    return visible(text).translate(_ESCAPES).replace("--", "-{}-").replace("–", "--")
+    text = visible(text).translate(_ESCAPES).replace("--", "-{}-").replace("–", "--")
+    return text if text.isascii() else re.sub(_LONE_GREEK, _as_symbol, text)
+
+
+def _as_symbol(letter: re.Match[str]) -> str:
+    """pdflatex has Greek only as mathematics. Whole words are left to XeLaTeX."""
+    name = unicodedata.name(letter[0]).split()[-1].lower().replace("lamda", "lambda")
+    return f"$\\{name.capitalize() if letter[0].isupper() else name}$"
 
 
 def table_head(header: Sequence[str], words: Sequence[bool]) -> str:

@@ -22,7 +22,17 @@ Line = list[tuple[str, str]]  # pieces of text, each with a rich style
 _GAP = "  "
 _PROSE_WIDTH = 100
 _ASCII = str.maketrans(
-    {"²": "^2", "σ": "sigma", "ρ": "rho", "χ": "chi", "×": "*", "–": "-", "…": "...", "─": "-"}
+    {
+        "²": "^2",
+        "³": "^3",
+        "σ": "sigma",
+        "ρ": "rho",
+        "χ": "chi",
+        "×": "*",
+        "–": "-",
+        "…": "...",
+        "─": "-",
+    }
 )
 _LABEL_STYLES = {
     "plain": "bold",

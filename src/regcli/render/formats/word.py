@@ -25,7 +25,7 @@ from regcli.render.documents.document import (
 from regcli.words.numbers import Cell, Figure
 
 _TABLE_POINTS, _FOOTNOTE_POINTS = 10, 9
-_SMALLEST_POINTS, _EMS_A_CHARACTER, _PADDING_POINTS = 6, 0.58, 12
+_SMALLEST_POINTS, _EMS_A_CHARACTER, _PADDING_POINTS = 6, 0.64, 12
 
 
 def render(document: Document) -> bytes:
