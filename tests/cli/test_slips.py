@@ -37,6 +37,15 @@ def data():
         ("\"'Weight ~ Height'\"", ["Height"]),
         ("'Weight \u223c Height'", ["Height"]),
         ("Weight \u02dc Height", ["Height"]),
+        ('"Weight ~ Height + Body Mass"', ["Height", "Body Mass"]),
+        ("\"'Weight' ~ 'Body Mass'\"", ["Body Mass"]),
+        ("'Weight ~ Height body mass'", ["Height", "Body Mass"]),
+        ("'Weight ~ Height \u00d7 Body Mass'", ["Height", "Body Mass", "Height:Body Mass"]),
+        ("'Weight ~ Height' -explain", ["Height"]),
+        ("'Weight ~ Height' explain", ["Height"]),
+        ("'Weight ~ Height' --at Height = 2", ["Height"]),
+        ("'Weight ~ Height' --plot fit.png", ["Height"]),
+        ("\u201cWeight~Height\u201d --where \u201cHeight != 1\u201d", ["Height"]),
         ("'Weight ~ Height' \u2013explain \u2014se=hc1", ["Height"]),
     ],
 )
@@ -96,3 +105,8 @@ def test_an_argument_without_a_name_is_no_formula(regress, nothing):
     assert run.status == 2
     assert "regress d.csv " in run.err
     assert "y ~ x" in run.err
+
+
+@pytest.mark.parametrize("typed", ["decribe 'my data.csv'", "'my data.csv' describe"])
+def test_a_command_out_of_place_is_put_first(typed):
+    assert 'regress describe "my data.csv"' in shell(f"regress {typed}").stderr

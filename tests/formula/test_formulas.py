@@ -62,7 +62,7 @@ def test_odd_names_and_column_flags(regress):
     [
         ("y ~ a +", "found the end"),
         ("y ~ (a", "expected )"),
-        ("y ~ a b", "backticks"),
+        ("y ~ a c d", "backticks"),
         ("y ~ a/2", "I(x / 2)"),
         ("y ~ (a - 1)^2", "I("),
         ("y ~ __import__('os')", "not a function"),

@@ -99,7 +99,13 @@ def command(arguments: Sequence[str], **given: Any) -> None:
         from regcli.render.plots.image_formats import require_drawable
 
         require_drawable(given["plot_file"], given["report"])
-    _run(files, formulas, given, Showing(given, form, style, plots))
+    try:
+        _run(files, formulas, given, Showing(given, form, style, plots))
+    except UsageError as error:
+        from regcli.cli.slips import suggest_formula
+
+        suggest_formula(error, files, given)
+        raise
 
 
 def _run(

@@ -73,12 +73,10 @@ class Command(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """click would keep the last of two values in silence, as with two --where."""
         seen = [arg.partition("=")[0] for arg in args]
-        if not ctx.resilient_parsing and any(arg[:1] in DASHES for arg in args if arg):
-            from regcli.cli.slips import refuse_dashes
+        if not ctx.resilient_parsing and any(map(_has_odd_dashes, args)):
+            from regcli.cli.retyping import refuse_dashes
 
-            refuse_dashes(
-                args, ctx.meta["typed"], [flag for own in self.get_params(ctx) for flag in own.opts]
-            )
+            refuse_dashes()
         for parameter in () if ctx.resilient_parsing else self.params:
             single = isinstance(parameter, click.Option) and not (
                 parameter.multiple or parameter.is_flag
@@ -93,6 +91,13 @@ class Command(click.Command):
             if hint := _ELSEWHERE.get(error.option_name):
                 raise UsageError(f"{error.option_name} is no option here", hint=hint) from error
             raise
+
+
+def _has_odd_dashes(word: str) -> bool:
+    """As in -plot, or with a dash that is no hyphen."""
+    return len(word) > 1 and (
+        word[0] in DASHES or (word[0] == "-" and word[1:3].isalpha() and len(word) > 2)
+    )
 
 
 def section(title: str, *options: Decorator) -> Decorator:

@@ -1,4 +1,4 @@
-"""Slips of a first command. Each is refused with the command as it was meant."""
+"""Slips in a formula. Each is refused with the command as it was meant."""
 
 import glob
 import os
@@ -7,12 +7,11 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import closing, suppress
 from typing import Any, NoReturn
 
-import click
-
 from regcli.cli.arguments import expanded, is_input
 from regcli.cli.options import DASHES
+from regcli.cli.retyping import refuse_strays, to_try, typed
 from regcli.declaring import pick
-from regcli.errors import RegressError, UsageError, names_listed, shell_word
+from regcli.errors import RegressError, UsageError, names_listed
 from regcli.formula.tokens import quote_name
 from regcli.options import ReadOptions
 
@@ -24,25 +23,16 @@ _FILE_NAME = (
 )
 
 
-def refuse_dashes(words: Sequence[str], typed: Sequence[str], flags: Collection[str]) -> None:
-    def mended(word: str) -> str:
-        name = word.lstrip(DASHES + "-")
-        known = [own + name for own in ("--", "-") if own + name.partition("=")[0] in flags]
-        return known[0] if known and word[0] in DASHES and not os.path.exists(word) else word
-
-    for word in (word for word in words if mended(word) != word):
-        hint = _try(list(map(mended, typed)))
-        raise UsageError(f"{word} begins with a dash, where an option has plain hyphens", hint=hint)
-
-
 def refuse_loose_formula(arguments: Sequence[str], given: Mapping[str, Any]) -> None:
     """Some arguments are neither files nor formulas. Files that are missing are left to fail."""
     home, given = os.path.expanduser("~"), {**given, "arguments": arguments}
+    strays = [word for word in arguments if not is_input(word) and "~" not in word]
+    refuse_strays(strays, _column_names(list(filter(is_input, arguments)), given))
     words = [own for own in arguments if own == home or not (is_input(own) or _is_file_name(own))]
     formulas, text = [own for own in words if "~" in own], " ".join(words)
     if home in words:
         _refuse("the shell made a folder's name of the ~, which needs quotes", words, given)
-    for own in (own for own in formulas if own[0] in _QUOTES and own[-1] in _QUOTES):
+    for own in filter(_is_in_quotes, formulas):
         _refuse("the quotes around this formula are not the shell's own", [own], given)
     if not formulas and set(text) & set(_TILDES):
         _refuse("this tilde is not a plain ~", words, given)
@@ -52,6 +42,29 @@ def refuse_loose_formula(arguments: Sequence[str], given: Mapping[str, Any]) -> 
         _refuse("a formula needs a ~", words, given)
     if len(words) > len(formulas) and re.search(r"[+*:|~] | [-+*:|~]", _outline(words)):
         _refuse("a formula with spaces needs quotes", words, given)
+
+
+def suggest_formula(error: UsageError, files: Sequence[str], given: Mapping[str, Any]) -> None:
+    """For one that cannot be parsed: the command, if the file's own names show what was meant."""
+    if error.span and error.span.text in typed() and not _parses(text := error.span.text):
+        meant = _formula([text], _column_names(files, given))
+        if "~" in text and _parses(meant):
+            error.guidance = to_try([meant if word == text else word for word in typed()])
+
+
+def _parses(formula: str) -> bool:
+    from regcli.formula.sides import parse_formula
+    from regcli.formula.terms import expand
+
+    try:
+        expand(parse_formula(formula), ["any other"])
+    except UsageError:
+        return False
+    return True
+
+
+def _is_in_quotes(text: str) -> bool:
+    return text[0] in _QUOTES and text[-1] in _QUOTES and text[0] not in text[1:-1]
 
 
 def _is_file_name(word: str) -> bool:
@@ -73,8 +86,8 @@ def refuse_no_formula(
     if len(names) < 2:
         raise UsageError("there is no formula", hint='Write one in quotes: regress FILE "y ~ x"')
     response, predictor = map(quote_name, _likely_pair(files, names, given))
-    command = _try(
-        [*(word for word in _typed() if word not in without), f"{response} ~ {predictor}"]
+    command = to_try(
+        [*(word for word in typed() if word not in without), f"{response} ~ {predictor}"]
     )
     raise UsageError(
         "there is no formula", hint=f"The columns are {names_listed(names)}.\n{command}"
@@ -83,21 +96,25 @@ def refuse_no_formula(
 
 def _refuse(reason: str, words: Sequence[str], given: Mapping[str, Any]) -> NoReturn:
     files = [own for own in given["arguments"] if own not in words]
-    typed = _typed()
-    kept = [word for word in typed if word not in words]
-    kept.insert(typed.index(words[0]), _formula(words, _column_names(files, given)))
-    raise UsageError(reason, hint=_try(kept))
+    kept = [word for word in typed() if word not in words]
+    kept.insert(typed().index(words[0]), _formula(words, _column_names(files, given)))
+    raise UsageError(reason, hint=to_try(kept))
 
 
 def _formula(words: Sequence[str], names: Sequence[str]) -> str:
     """With a ~, and with each name as the file has it, in backticks if it needs them."""
     text = " ".join("~" if word == os.path.expanduser("~") else word for word in words)
     text = re.sub(f"[{_TILDES}]", "~", text).strip()
-    text = text.strip(_QUOTES) if text[0] in _QUOTES else text
+    text = text.strip(_QUOTES) if _is_in_quotes(text) else text
+    text = re.sub(f" [{DASHES}] ", " - ", text).replace(" × ", " * ")
     by_fold = {name.casefold(): name for name in sorted(names, key=len, reverse=True)}
     known = "|".join([*(rf"(?<![\w.]){re.escape(name)}(?![\w.])" for name in by_fold), r"(?!)"])
     tokens = re.findall(rf"`[^`]*`|'[^']*'|{known}|[\w.]+|\s+|.", text, re.I)
-    tokens = [_as_named(own, by_fold) for own in tokens]
+    is_column = [token.strip("'`").casefold() in by_fold for token in tokens]
+    tokens = [_as_named(token, by_fold) for token in tokens]
+    for at in range(1, len(tokens) - 1) if "~" in tokens else ():
+        if tokens[at].isspace() and is_column[at - 1] and is_column[at + 1]:
+            tokens[at] = " + "
     if "~" not in tokens and "=" in tokens:
         tokens[tokens.index("=")] = "~"
     if "~" not in tokens:
@@ -109,7 +126,8 @@ def _formula(words: Sequence[str], names: Sequence[str]) -> str:
 
 
 def _as_named(token: str, by_fold: Mapping[str, str]) -> str:
-    return quote_name(by_fold[token.casefold()]) if token.casefold() in by_fold else token
+    name = by_fold.get(token.casefold()) or by_fold.get(token.strip("'").casefold())
+    return quote_name(name) if name else token
 
 
 def _column_names(
@@ -139,17 +157,3 @@ def _likely_pair(files: Sequence[str], names: Sequence[str], given: Mapping[str,
             numbers = [own["name"] for own in columns if own["kind"] == "number" and own["sd"]]
             names = [*(name for name in names if name not in numbers), *numbers]
     return [names[-1], names[-2]]
-
-
-def _typed() -> list[str]:
-    return list(click.get_current_context().meta["typed"])
-
-
-def _try(words: Sequence[str]) -> str:
-    return "Try:\n  regress " + " ".join(map(_for_a_shell, words))
-
-
-def _for_a_shell(word: str) -> str:
-    """In double quotes, as the manual writes formulas, wherever those are safe."""
-    is_plain = word.isprintable() and not set(word) & set('"`$!\\')
-    return f'"{word}"' if is_plain and shell_word(word) != word else shell_word(word)

@@ -15,12 +15,12 @@ from regcli.design.comparisons import (
     unknown_labels,
 )
 from regcli.design.sample import Gaps
-from regcli.errors import DataError, UsageError, quoted
+from regcli.errors import DataError, UsageError
 from regcli.formula.expressions import evaluate, handles_gaps, is_condition, require_arithmetic
 from regcli.formula.parser import parse_expression
 from regcli.formula.syntax import Node
 from regcli.formula.terms import Formula
-from regcli.formula.tokens import clean_name
+from regcli.formula.tokens import clean_name, quote_text
 from regcli.formula.transforms import transform_of
 from regcli.formula.variables import Variable
 from regcli.numeric.arrays import Floats
@@ -81,7 +81,9 @@ class RequiredColumns(NamedTuple):
                 if node and re.search(
                     r"(=|%in%\s*c\([^)]*)\s*$", node.span.text[: node.span.start]
                 ):
-                    error.guidance = f"{error.guidance} A label goes in quotes: {quoted(name)}."
+                    text, start, end = node.span
+                    meant = text[:start] + quote_text(name) + text[end:]
+                    error.guidance = f'{error.guidance} A label goes in quotes: "{meant}".'
                 raise
 
     def attach_to(self, table: Table) -> LabelComparisons:
