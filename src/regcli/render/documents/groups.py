@@ -8,6 +8,7 @@ import numpy as np
 from regcli.errors import counted
 from regcli.numeric.arrays import Bools, Floats, Ints, listed_numbers, round_significant, run_starts
 from regcli.render.documents.document import ByColumn, Column, Document, Grid, Paragraph
+from regcli.render.documents.figures import caption
 from regcli.render.documents.inference import rounding_of
 from regcli.render.documents.presenting import presented
 from regcli.render.documents.summary import (
@@ -22,7 +23,7 @@ from regcli.render.documents.summary import (
     standard_errors,
 )
 from regcli.results.records import Record, Results, group_label
-from regcli.words.numbers import Cell, Decimals, Rounding, count, rounded, rounded_share
+from regcli.words.numbers import Cell, Decimals, Rounding
 
 
 def groups_table(model: Results, digits: int, title: str | None) -> Document:
@@ -64,22 +65,13 @@ def _grid(model: Results, first: Record, digits: int) -> Grid:
     for field in coefficient_fields(table.columns):
         cells, places = _rounded(of_rows(field), rounding_of(field), digits)
         columns.append(_column(cells, places, dropped, DROPPED if field == "estimate" else ""))
-    for title, (name, rounding) in _figures(first).items():
+    share = "pseudo_r_squared" if "family" in first else "r_squared"
+    for name in filter(first.__contains__, ("nobs", share, "cv_rmse")):
+        title, rounding = caption(name)
         cells, places = _rounded(model.figures[name], rounding, digits)
         header.append(title)
         columns.append(_column(cells, places[group], is_later))
     return Grid(header, ByColumn(columns), len(model.groups) + 1)
-
-
-def _figures(first: Record) -> dict[str, tuple[str, Rounding]]:
-    """Of each group, by their titles."""
-    title, share = ("Pseudo-R²", "pseudo_r_squared") if "family" in first else ("R²", "r_squared")
-    every: dict[str, tuple[str, Rounding]] = {
-        "n": ("nobs", lambda rows, _: count(int(rows or 0))),
-        title: (share, rounded_share),
-        "Left-out RMSE": ("cv_rmse", rounded),
-    }
-    return {title: own for title, own in every.items() if own[0] in first}
 
 
 def _column(

@@ -1,92 +1,62 @@
 """The figures below the coefficients, in titled panels."""
 
-from collections.abc import Callable
-
 from regcli.render.documents.document import Panels
+from regcli.render.documents.figures import caption
 from regcli.results.records import Record
-from regcli.words.numbers import Cell, count, rounded, rounded_p, rounded_share
+from regcli.words.numbers import Cell
 
-Figures = list[tuple[str, str, Callable[[float | None, int], Cell]]]  # keys, labels and rounding
-
-_CONDITION: Figures = [("condition_number", "Condition no.", rounded)]
-_FIT: Figures = [
-    ("r_squared", "{uncentred}R²", rounded_share),
-    ("adj_r_squared", "Adjusted R²", rounded_share),
-    ("within_r_squared", "Within R²", rounded_share),
-    ("sigma", "Residual SD σ", rounded),
-    ("cv_rmse", "Left-out RMSE", rounded),
-    ("cv_r_squared", "Left-out R²", rounded_share),
-    ("f_statistic", "F({df_model}, {df})", rounded),
-    ("f_p_value", "p of F", rounded_p),
-    *_CONDITION,
-]
-_LIKELIHOOD: Figures = [
-    ("log_likelihood", "Log-likelihood", rounded),
-    ("aic", "AIC", rounded),
-    ("bic", "BIC", rounded),
-]
-_RESIDUALS: Figures = [
-    ("skew", "Skew", rounded),
-    ("kurtosis", "Kurtosis", rounded),
-    ("omnibus", "Omnibus", rounded),
-    ("omnibus_p_value", "p of Omnibus", rounded_p),
-    ("jarque_bera", "Jarque–Bera", rounded),
-    ("jarque_bera_p_value", "p of Jarque–Bera", rounded_p),
-    ("durbin_watson", "Durbin–Watson", rounded),
-]
-_OF_LEAST_SQUARES: dict[str, Figures] = {
+_FIT = (
+    *("r_squared", "adj_r_squared", "within_r_squared", "sigma", "cv_rmse", "cv_r_squared"),
+    *("f_statistic", "f_p_value", "condition_number"),
+)
+_LIKELIHOOD = ("log_likelihood", "aic", "bic")
+_RESIDUALS = (
+    *("skew", "kurtosis", "omnibus", "omnibus_p_value"),
+    *("jarque_bera", "jarque_bera_p_value", "durbin_watson"),
+)
+_OF_LEAST_SQUARES = {
     "Fit": _FIT,
-    "Squares, likelihood": [
-        ("rss", "Residual SS", rounded),
-        ("ess", "Regression SS", rounded),
-        ("tss", "Total SS", rounded),
-        ("mse", "MSE = RSS/n", rounded),
-        *_LIKELIHOOD,
-    ],
+    "Squares, likelihood": ("rss", "ess", "tss", "mse", *_LIKELIHOOD),
     "Residuals": _RESIDUALS,
 }
 _OF_TWO_STAGES = {"Fit": _FIT, "Residuals": _RESIDUALS}
-_OF_FAMILY: dict[str, Figures] = {
-    "Fit": [
-        ("pseudo_r_squared", "Pseudo-R²", rounded_share),
-        ("likelihood_ratio", "LR χ²({df_model})", rounded),
-        ("likelihood_ratio_p_value", "p of χ²", rounded_p),
-        ("wald", "Wald χ²({df_model})", rounded),
-        ("wald_p_value", "p of χ²", rounded_p),
-        *_CONDITION,
-    ],
-    "Deviance": [
-        ("deviance", "Residual", rounded),
-        ("null_deviance", "Null", rounded),
-        ("df_resid", "Residual df", lambda df, _: count(int(df or 0))),
-        ("dispersion", "Dispersion", rounded),
-    ],
+_OF_FAMILY = {
+    "Fit": (
+        *("pseudo_r_squared", "likelihood_ratio", "likelihood_ratio_p_value"),
+        *("wald", "wald_p_value", "condition_number"),
+    ),
+    "Deviance": ("deviance", "null_deviance", "df_resid", "dispersion"),
     "Likelihood": _LIKELIHOOD,
 }
 
 
-FIGURE_TITLES = {
-    key: title
-    for panel in (*_OF_FAMILY.values(), *_OF_LEAST_SQUARES.values())
-    for key, title, _ in panel
-}
-
-
 def figure_panels(record: Record, digits: int) -> Panels:
-    is_uncentred = any(note["code"] == "uncentred" for note in record["notes"])
-    clusters = [row["count"] for row in record.get("clusters", [])]
-    in_labels = {
-        "uncentred": "Uncentred " if is_uncentred else "",
-        "df_model": record["df_model"],
-        "df": min(clusters) - 1 if clusters else record["df_resid"],
-    }
     layout = _OF_TWO_STAGES if "instruments" in record else _OF_LEAST_SQUARES
-    panels = []
-    for title, figures in (_OF_FAMILY if "family" in record else layout).items():
-        facts = [
-            (label.format_map(in_labels), spell(record[key], digits))
-            for key, label, spell in figures
-            if key in record and (record[key] is not None or key != "dispersion")
+    titles = _titles_in_panels(record)
+
+    def fact(name: str) -> tuple[str, Cell]:
+        title, rounding = caption(name)
+        return titles.get(name, title), rounding(record[name], digits)
+
+    shown = record.keys() - ({"dispersion"} if record.get("dispersion") is None else set())
+    return Panels(
+        [
+            (title, [fact(name) for name in names if name in shown])
+            for title, names in (_OF_FAMILY if "family" in record else layout).items()
         ]
-        panels.append((title, facts))
-    return Panels(panels)
+    )
+
+
+def _titles_in_panels(record: Record) -> dict[str, str]:
+    """One fit's own degrees of freedom, and shorter words below a panel's title."""
+    clusters, df_model = [row["count"] for row in record.get("clusters", [])], record["df_model"]
+    is_uncentred = any(note["code"] == "uncentred" for note in record["notes"])
+    return {
+        "r_squared": "Uncentred R²" if is_uncentred else "R²",
+        "f_statistic": f"F({df_model}, {min(clusters) - 1 if clusters else record['df_resid']})",
+        "likelihood_ratio": f"LR χ²({df_model})",
+        "wald": f"Wald χ²({df_model})",
+        **dict.fromkeys(("likelihood_ratio_p_value", "wald_p_value"), "p of χ²"),
+        "deviance": "Residual",
+        "null_deviance": "Null",
+    }

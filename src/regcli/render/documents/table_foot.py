@@ -3,29 +3,16 @@
 from collections.abc import Callable, Sequence
 
 from regcli.errors import listed
-from regcli.render.documents.panels import FIGURE_TITLES
+from regcli.render.documents.figures import caption
 from regcli.render.documents.summary import baselines, sample_text, standard_errors, units_text
-from regcli.results import glossary
 from regcli.results.labels import Labels
 from regcli.results.records import Record
-from regcli.words.numbers import Cell, count, number, rounded, rounded_p, rounded_share
+from regcli.words.numbers import Cell, number, rounded
 
 _USUAL = (
     *("nobs", "r_squared", "adj_r_squared", "within_r_squared", "sigma", "pseudo_r_squared"),
     *("deviance", "cv_rmse", "cv_r_squared", "aic", "bic", "first_stage"),
 )
-_TITLES = FIGURE_TITLES | {
-    "nobs": "n",
-    "r_squared": "R²",
-    "f_statistic": "F",
-    "deviance": "Deviance",
-    "null_deviance": "Null deviance",
-    "likelihood_ratio": "LR χ²",
-    "wald": "Wald χ²",
-    "wu_hausman": "Wu–Hausman F",
-    "sargan": "Sargan χ²",
-    "response_mean": "Mean of the response",
-}
 
 
 def figure_rows(
@@ -34,7 +21,7 @@ def figure_rows(
     """Unless they are chosen, those that some fit has, and that compare."""
     rows: list[list[Cell]] = []
     for name in _USUAL if chosen is None else chosen:
-        title = say.names.get(name) or _TITLES.get(name, name.replace("_", " ").capitalize())
+        title = say.names.get(name) or caption(name).title
         if name == "first_stage":
             rows += _first_stage_rows(records, digits)
             continue
@@ -102,13 +89,7 @@ def _figure(record: Record, name: str, digits: int) -> Cell:
     value = record.get(name)
     if name == "response_mean" and "variables" in record:
         value = record["variables"][0]["mean"]
-    if value is None:
-        return ""
-    if name in glossary.WHOLE_NUMBERS:
-        return count(value)
-    if name.endswith("p_value"):
-        return rounded_p(value, digits)
-    return (rounded_share if name.endswith("r_squared") else rounded)(value, digits)
+    return "" if value is None else caption(name).rounding(value, digits)
 
 
 def _likelihoods_compare(records: Sequence[Record]) -> bool:
