@@ -17,6 +17,9 @@ from statsmodels.genmod.generalized_linear_model import GLMResults
 from support import close, codes, column, outcomes, same, terms, write
 
 import regcli
+from regcli import options
+from regcli.stats import families
+from regcli.words.families import WORDINGS
 
 FAMILIES = {
     "logit": sm.families.Binomial(),
@@ -346,3 +349,9 @@ def test_levels_without_variation_do_not_blunt_a_check(regress):
     )
     assert (run.status, "--allow correlation" in run.out) == (1, True)
     assert "never varied" in regress.refused("predict", "m.json", "d.csv")
+
+
+def test_every_family_has_its_mathematics_and_its_words():
+    assert set(options.FAMILIES) == set(families.FAMILIES) == set(WORDINGS)
+    for name, family in families.FAMILIES.items():
+        assert family.has_ratios == bool(WORDINGS[name].ratio)

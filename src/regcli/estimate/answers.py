@@ -40,7 +40,7 @@ class Answers:
         for end in ("conf_low", "conf_high"):
             if are_predictions:
                 linear = family.link(found["estimate"])
-                step = (found[end] - found["estimate"]) / family.slopes(linear)[1]
+                step = (found[end] - found["estimate"]) / family.mean_derivatives(linear)[1]
                 found[end] = np.where(np.isfinite(linear), family.mean(linear + step), found[end])
             found[end] = np.clip(found[end], 0, family.highest)
         return found

@@ -26,6 +26,7 @@ class Family(ABC):
     name: str
     takes: str  # as its response
     highest: float  # response; the lowest is 0
+    has_trials = False  # a response is the share of its weight's trials
     has_ratios = True  # exp(coefficient) is a ratio of odds or of rates
     is_canonical = True  # the observed information is the expected one
 
@@ -36,11 +37,11 @@ class Family(ABC):
     def mean(self, linear: Floats) -> Floats: ...
 
     @abstractmethod
-    def slopes(self, linear: Floats) -> tuple[Floats, Floats, Floats]:
+    def mean_derivatives(self, linear: Floats) -> tuple[Floats, Floats, Floats]:
         """μ, and its first and second derivatives by η."""
 
     @abstractmethod
-    def derivatives(self, y: Floats, linear: Floats, expected: bool) -> Derivatives:
+    def score_and_curvature(self, y: Floats, linear: Floats, expected: bool) -> Derivatives:
         """With the `expected` curvature, or else the observed one."""
 
     @abstractmethod
@@ -61,6 +62,7 @@ class Family(ABC):
 
 class _Binomial(Family):
     takes, highest = "0 and 1, or a share with its trials as --weights", 1.0
+    has_trials = True
 
     def least_loss(self, y: Floats) -> Floats:
         return -_times_log(y) - _times_log(1 - y)
@@ -85,11 +87,11 @@ class _Logit(_Binomial):
     def mean(self, linear: Floats) -> Floats:
         return 1 / (1 + _exp(-linear))
 
-    def slopes(self, linear: Floats) -> tuple[Floats, Floats, Floats]:
+    def mean_derivatives(self, linear: Floats) -> tuple[Floats, Floats, Floats]:
         mean, rest = self._both_tails(linear)
         return mean, mean * rest, mean * rest * (rest - mean)
 
-    def derivatives(self, y: Floats, linear: Floats, expected: bool) -> Derivatives:
+    def score_and_curvature(self, y: Floats, linear: Floats, expected: bool) -> Derivatives:
         mean, rest = self._both_tails(linear)
         return Derivatives(mean, y * rest - (1 - y) * mean, mean * rest)
 
@@ -116,11 +118,11 @@ class _Probit(_Binomial):
 
         return np.asarray(ndtr(linear))
 
-    def slopes(self, linear: Floats) -> tuple[Floats, Floats, Floats]:
+    def mean_derivatives(self, linear: Floats) -> tuple[Floats, Floats, Floats]:
         density = _normal_density(linear)
         return self.mean(linear), density, -linear * density
 
-    def derivatives(self, y: Floats, linear: Floats, expected: bool) -> Derivatives:
+    def score_and_curvature(self, y: Floats, linear: Floats, expected: bool) -> Derivatives:
         """From the ratios φ / Φ and φ / (1 - Φ)."""
         from scipy.special import erfcx
 
@@ -151,11 +153,11 @@ class _Poisson(Family):
     def mean(self, linear: Floats) -> Floats:
         return np.exp(linear)
 
-    def slopes(self, linear: Floats) -> tuple[Floats, Floats, Floats]:
+    def mean_derivatives(self, linear: Floats) -> tuple[Floats, Floats, Floats]:
         mean = self.mean(linear)
         return mean, mean, mean
 
-    def derivatives(self, y: Floats, linear: Floats, expected: bool) -> Derivatives:
+    def score_and_curvature(self, y: Floats, linear: Floats, expected: bool) -> Derivatives:
         mean = _exp(linear)
         return Derivatives(mean, y - mean, mean)
 

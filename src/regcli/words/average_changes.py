@@ -6,11 +6,10 @@ from typing import NamedTuple
 from regcli.numeric.arrays import Floats
 from regcli.results.labels import Labels
 from regcli.results.records import Record, plain
+from regcli.words.families import WORDINGS
 from regcli.words.numbers import percent, short
 from regcli.words.scales import OPEN_DIRECTION
 from regcli.words.units import step_of
-
-_RATIO_OF = {"logit": "the odds", "poisson": "the expected count"}
 
 
 class AverageChange(NamedTuple):
@@ -46,7 +45,8 @@ class AverageChange(NamedTuple):
 
 class _Scale:
     def __init__(self, record: Record, response: str) -> None:
-        self._record, self._is_count = record, record["family"] == "poisson"
+        self._record, wording = record, WORDINGS[record["family"]]
+        self._is_count, self._ratio_of = wording.is_count, wording.ratio_of
         self.subject = f"the {'expected' if self._is_count else 'probability of'} {response}"
 
     def level(self, mean: float) -> str:
@@ -65,6 +65,5 @@ class _Scale:
         text += f" ({percent(self._record['level'], 6)} interval for the change: {low} to {high})."
         for own in self._record["coefficients"]:
             if own["term"] == term and own.get("ratio") is not None:
-                ratio_of = _RATIO_OF[self._record["family"]]
-                text += f" That multiplies {ratio_of} by {short(own['ratio'])}."
+                text += f" That multiplies {self._ratio_of} by {short(own['ratio'])}."
         return text + (OPEN_DIRECTION if row["conf_low"] <= 0 <= row["conf_high"] else "")

@@ -76,7 +76,7 @@ class MaximumLikelihood(Estimator):
             return []
         dispersion, df = self._pearson_dispersion(fit), fit.estimates.df_resid
         is_weighted = fit.frame.options.weights is not None
-        in_doubt = ((self._null.shares > 0) != is_weighted) & (self.family.highest == 1)
+        in_doubt = ((self._null.shares > 0) != is_weighted) & self.family.has_trials
 
         def overdispersed(group: int) -> str:
             return (
@@ -99,7 +99,7 @@ class MaximumLikelihood(Estimator):
     def _pearson_dispersion(self, fit: "Fit") -> Floats:
         """Responses of 0 and 1 cannot vary more than their mean says."""
         df = fit.estimates.df_resid
-        has_one = (df > 0) & ((self._null.shares > 0) | (self.family.highest > 1))
+        has_one = (df > 0) & ((self._null.shares > 0) | (not self.family.has_trials))
         return np.where(has_one, fit.squared_residuals / df, np.nan)
 
 

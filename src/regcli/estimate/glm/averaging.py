@@ -55,17 +55,23 @@ class _Work(NamedTuple):
 
     def _of_case(self, case: Case, rows: UsedRows, linear: Floats, origin: Matrix) -> Linearised:
         """Only the terms that the case moves are worked out anew."""
-        design, family, slopes = self.model.design, self.model.family, self.model.coefficients.high
+        design, family, estimates = (
+            self.model.design,
+            self.model.family,
+            self.model.coefficients.high,
+        )
         assert family is not None
         fixed = self.fixer.rows(rows, rows.segments, case)
         moved = list(filter(case.moves, design.coding.terms))
         before, after = design.term_matrix(moved, rows), design.term_matrix(moved, fixed)
-        linear = linear + (after.combine(slopes) - before.combine(slopes)) + design.offset(fixed)
-        (value, by_linear, bend), parts = family.slopes(linear), []
+        linear = (
+            linear + (after.combine(estimates) - before.combine(estimates)) + design.offset(fixed)
+        )
+        (value, by_linear, bend), parts = family.mean_derivatives(linear), []
         if case.slope:
             terms = filter(case.differentiates, design.coding.terms)
             derivative = design.term_matrix(terms, fixed, case.slope)
-            rate = derivative.combine(slopes) + design.offset(fixed, case.slope)
+            rate = derivative.combine(estimates) + design.offset(fixed, case.slope)
             parts.append(derivative.products(by_linear))
             value, by_linear = by_linear * rate, bend * rate
         parts += [

@@ -155,7 +155,7 @@ def _at_guess(family: Family, average: Floats, rows: UsedRows, evaluated: Evalua
 
 
 def _working(family: Family, rows: UsedRows, y: Floats, linear: Floats, expected: bool) -> Reworked:
-    mean, score, curvature = family.derivatives(y, linear, expected)
+    mean, score, curvature = family.score_and_curvature(y, linear, expected)
     curvature = np.maximum(curvature, LEAST_CURVATURE * np.abs(score) + _TINIEST_WEIGHT)
     weights = curvature if rows.weights is None else curvature * rows.weights
     return Reworked({RESPONSE: linear + score / curvature}, weights, linear, mean)

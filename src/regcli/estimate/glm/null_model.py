@@ -67,7 +67,7 @@ def _sums(
     linear = segments.spread(constant) + design.offset(rows)
     by_row = {"loss": weights * family.loss(y, linear)}
     if design.offset_slots:
-        _, score, curvature = family.derivatives(y, linear, expected=False)
+        _, score, curvature = family.score_and_curvature(y, linear, expected=False)
         by_row |= {"score": weights * score, "curvature": weights * curvature}
     if is_first:
         _require_in_range(family, design, rows, y)

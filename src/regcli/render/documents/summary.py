@@ -11,13 +11,12 @@ from regcli.render.documents.sections import analysis_sections, instrument_tests
 from regcli.results.glossary import INTERCEPT
 from regcli.results.records import Record
 from regcli.words.collinearity import equation
+from regcli.words.families import WORDINGS
 from regcli.words.numbers import Cell, number, rounded, rounded_share
 from regcli.words.units import place_in
 
 _LONGEST_EQUATION = 8
-_LINKS = {"logit": "logit P({})", "probit": "probit P({})", "poisson": "log mean({})"}
 DROPPED = "dropped"
-_RATIOS = {"logit": "Odds ratio", "poisson": "Rate ratio"}
 
 
 def summary(record: Record, digits: int, title: str | None = None) -> Document:
@@ -99,7 +98,7 @@ def units_text(units: Mapping[str, str]) -> str:
 
 def coefficient_header(record: Record) -> list[str]:
     header = inference_header(record)
-    if ratio := _RATIOS.get(record.get("family", "")):
+    if "family" in record and (ratio := WORDINGS[record["family"]].ratio):
         header.insert(-2, ratio)
     standardized = any("standardized" in row for row in record["coefficients"][:1])
     return [*header, "Standardised"] if standardized else header
@@ -141,7 +140,9 @@ def _equation(record: Record, digits: int) -> str | None:
     text += "".join(f" + {offset}" for offset in record.get("offsets", []))
     if "effects" in record:
         text += " + fixed\u00a0effects"
-    left = _LINKS.get(record.get("family", ""), "{}").format(record["response"])
+    left = (WORDINGS[record["family"]].linked if "family" in record else "{}").format(
+        record["response"]
+    )
     return f"{left} = " + text.replace(" + ", " +\u00a0").replace(" - ", " -\u00a0")
 
 
