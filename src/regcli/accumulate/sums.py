@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from regcli.design.matrix import Matrix
-from regcli.numeric.arrays import Floats, Ints
+from regcli.numeric.arrays import Floats, Ints, stably_sorted
 
 
 class GroupSums:
@@ -72,11 +72,10 @@ def _renumbered(codes: Ints) -> tuple[Ints | slice, Ints, int]:
     low, high = int(codes.min()), int(codes.max()) + 1
     if high - low <= 4 * len(codes):
         return slice(low, high), np.subtract(codes, low, dtype=np.intp), high - low
-    pairs = np.sort(codes.astype(np.int64) << 32 | np.arange(len(codes)))
-    new = np.diff(pairs >> 32, prepend=-1) != 0
-    own = np.empty(len(codes), np.intp)
-    own[pairs & 0xFFFFFFFF] = np.cumsum(new) - 1
-    return pairs[new] >> 32, own, int(new.sum())
+    ordered, rows = stably_sorted(codes)
+    is_new, renumbered = np.diff(ordered, prepend=-1) != 0, np.empty(len(codes), np.intp)
+    renumbered[rows] = np.cumsum(is_new) - 1
+    return ordered[is_new], renumbered, int(is_new.sum())
 
 
 class LevelSums:

@@ -11,7 +11,7 @@ from regcli.design.rows import UsedRows
 from regcli.errors import DataError
 from regcli.formula.expressions import evaluate
 from regcli.formula.syntax import Node
-from regcli.numeric.arrays import Bools, Floats, Ints
+from regcli.numeric.arrays import Bools, Floats, Ints, stably_sorted
 from regcli.numeric.double_double import to_double
 from regcli.numeric.segments import Segments
 from regcli.sources.table import Block
@@ -61,7 +61,8 @@ class Sample(NamedTuple):
             index, segments = None, Segments.of(group)
         else:
             inside = group >= 0 if self.focus is None else np.append(self.focus, False)[group]
-            index, segments = _by_group(group, inside if used is None else inside & used)
+            group, index = stably_sorted(group, inside if used is None else inside & used)
+            segments = Segments.of(group)
         if weights is not None and index is not None:
             weights = weights[index]
         return UsedRows(block, index, segments, weights) if segments.rows else None
@@ -125,15 +126,6 @@ class Sample(NamedTuple):
         return np.broadcast_to(
             to_double(evaluate(node, ColumnScope(block, self.comparisons))), block.size
         )
-
-
-def _by_group(group: Ints, used: Bools) -> tuple[Ints, Segments]:
-    """Sorting group and row as one integer is several times faster than a stable argsort."""
-    pairs = np.left_shift(group, 32, dtype=np.int64)
-    pairs |= np.arange(len(group))
-    pairs = pairs if used.all() else pairs[used]
-    pairs.sort()
-    return pairs & 0xFFFFFFFF, Segments.of(pairs >> 32)
 
 
 def _is_ordered(group: Ints) -> bool:

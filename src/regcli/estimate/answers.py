@@ -11,9 +11,8 @@ from regcli.estimate.averaging import linear_averages
 from regcli.estimate.cases import Case, Linearised
 from regcli.estimate.fitted_model import model_of
 from regcli.estimate.fitting import Fit
-from regcli.numeric.arrays import Bools, Floats, squares
-from regcli.numeric.tolerances import UNIDENTIFIED
-from regcli.stats.inference import t_tests
+from regcli.numeric.arrays import Floats, squares
+from regcli.stats.inference import is_unidentified, t_tests
 
 
 class Answers:
@@ -47,7 +46,9 @@ class Answers:
 
     def inference(self, figures: Linearised) -> dict[str, Floats]:
         """All is NaN for a figure that the data cannot identify."""
-        known = np.isfinite(figures.value) & ~self._leans_on_a_dependency(figures)
+        known = np.isfinite(figures.value) & ~is_unidentified(
+            self.fit.estimates, figures.gradient, figures.size
+        )
         value, error = (
             np.where(known, own, np.nan) for own in (figures.value, self._errors(figures))
         )
@@ -70,8 +71,3 @@ class Answers:
         if self.model.family and fit.covariance.meat is not None:
             return variance * fit.squared_residuals / fit.estimates.df_resid
         return variance if is_plain or self.model.family else np.full(1, np.nan)
-
-    def _leans_on_a_dependency(self, figures: Linearised) -> Bools:
-        null, gradient = self.fit.estimates.dependencies, figures.gradient
-        leans = np.abs(gradient @ null) > UNIDENTIFIED * (figures.size @ np.abs(null))
-        return np.asarray(leans.any(axis=2))

@@ -7,7 +7,7 @@ import numpy as np
 from regcli.design.groups import Grouping
 from regcli.design.rows import UsedRows
 from regcli.estimate.model import Model
-from regcli.numeric.arrays import Bools, Floats
+from regcli.numeric.arrays import Bools, Floats, stably_sorted
 from regcli.numeric.segments import Segments
 from regcli.numeric.spreads import Spreads
 
@@ -34,12 +34,11 @@ class Scorer(NamedTuple):
         if group is None:
             return self._score(UsedRows(rows.block, rows.index, Segments.whole(rows.size), None))
         group = group[rows.positions]
-        order = np.flatnonzero(group >= 0)
-        order = np.sort(group[order].astype(np.int64) << 32 | order) & 0xFFFFFFFF
+        group, order = stably_sorted(group, group >= 0)
         unknown = np.full((2, rows.size), np.nan)
         scored = Scored(unknown[0], unknown[1], np.zeros(rows.size, bool), np.zeros(rows.size))
         if len(order):
-            grouped = UsedRows(rows.block, rows.positions[order], Segments.of(group[order]), None)
+            grouped = UsedRows(rows.block, rows.positions[order], Segments.of(group), None)
             for column, own in zip(scored, self._score(grouped), strict=True):
                 column[order] = own
         return scored

@@ -85,3 +85,15 @@ def round_significant(values: Floats, digits: int) -> Floats:
     tiny = decimals == _EXACT_POWERS
     rounded[tiny] = [float(f"{value:.{digits}g}") for value in values[tiny].tolist()]
     return rounded
+
+
+def stably_sorted(keys: Ints, chosen: Bools | None = None) -> tuple[Ints, Ints]:
+    """The chosen keys in order, and where each one stood. Both are from 0 to 2³¹.
+
+    Sorting the pair as one integer is several times faster than a stable argsort.
+    """
+    pairs = np.left_shift(keys, 32, dtype=np.int64)
+    pairs |= np.arange(len(keys))
+    pairs = pairs if chosen is None or chosen.all() else pairs[chosen]
+    pairs.sort()
+    return pairs >> 32, pairs & 0xFFFFFFFF

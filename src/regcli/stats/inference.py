@@ -7,7 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from regcli.design.slots import CONSTANT
-from regcli.numeric.arrays import Bools, Floats, diagonal, identity_outside, squares, times
+from regcli.numeric.arrays import (
+    Bools,
+    Floats,
+    any_each,
+    diagonal,
+    identity_outside,
+    squares,
+    times,
+)
 from regcli.numeric.tolerances import DEPENDENT_RESTRICTION, SINGULAR_COVARIANCE, UNIDENTIFIED
 from regcli.stats.covariance import Covariance
 from regcli.stats.decomposition import invert_upper
@@ -83,11 +91,15 @@ def restriction_test(
     untestable = np.zeros(len(used), dtype=bool) if lacking is None else lacking.copy()
     if (estimates.reported & estimates.dropped).any():
         # Of the many solutions, only what they all share can be tested.
-        null = estimates.dependencies
-        moved = np.abs(rows @ null) > UNIDENTIFIED * (np.abs(rows) @ np.abs(null))
-        untestable |= (moved & used[..., None]).any(axis=(1, 2))
+        untestable |= (is_unidentified(estimates, rows, np.abs(rows)) & used).any(axis=1)
     statistic = np.where(untestable, np.nan, statistic)
     return f_test(estimates, statistic, used.sum(axis=1), covariance.df)
+
+
+def is_unidentified(estimates: Estimates, rows: Floats, sizes: Floats) -> Bools:
+    """(group, row): whether a'b differs among the solutions. `sizes` bound each a's rounding."""
+    null = estimates.dependencies
+    return any_each(np.abs(rows @ null) > UNIDENTIFIED * (sizes @ np.abs(null)), 2)
 
 
 def wald(covariance: Covariance, rows: NDArray[Any], gaps: Floats, used: Bools) -> Floats:

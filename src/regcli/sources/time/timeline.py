@@ -8,7 +8,7 @@ import numpy as np
 
 from regcli import limits
 from regcli.errors import DataError, Place, listed, quoted
-from regcli.numeric.arrays import Bools, Floats, Ints, distinct
+from regcli.numeric.arrays import Bools, Floats, Ints, distinct, stably_sorted
 from regcli.sources.cells.dates import UNIT_SECONDS
 from regcli.sources.keys import key_codes
 from regcli.sources.table import TICK, Block, Layer, Origins, Table
@@ -138,10 +138,7 @@ def _sorted(table: Table, units: Sequence[str], times: Floats, known: Bools) -> 
     starts = unit[order[np.r_[True, ~same_unit][: len(order)]]]
     if len(distinct(starts)) < len(starts) or (same_unit & (np.diff(times[order]) < 0)).any():
         order = order[np.argsort(times[order], kind="stable")]
-        # Sorting the pair as one integer is several times faster than a stable argsort.
-        order = order[
-            np.sort(unit[order].astype(np.int64) << 32 | np.arange(len(order))) & 0xFFFFFFFF
-        ]
+        order = order[stably_sorted(unit[order])[1]]
         same_unit = np.diff(unit[order]) == 0
     return order, same_unit
 
