@@ -11,6 +11,7 @@ from regcli.cli import options as shared
 from regcli.cli import output
 from regcli.cli.arguments import files_and_formulas
 from regcli.cli.completion import complete_arguments
+from regcli.cli.progress import working
 from regcli.declaring import pick
 from regcli.errors import RegressError, UsageError
 from regcli.files import open_descriptor, require_writable, write_atomically
@@ -101,7 +102,7 @@ def command(arguments: Sequence[str], **given: Any) -> int:
 def _run(check: "Check", given: Mapping[str, Any]) -> "CheckResult":
     from regcli.commands.check.running import run_check
 
-    with output.working(pick(RunOptions, given)) as executor:
+    with working(pick(RunOptions, given)) as executor:
         result = run_check(check, executor)
         if result.bad_rows and check.conditions.bad_rows:
             from regcli.render.formats.csv_format import bad_rows_csv

@@ -11,6 +11,7 @@ from regcli.cli import options as shared
 from regcli.cli import output
 from regcli.cli.arguments import expanded
 from regcli.cli.completion import complete_arguments
+from regcli.cli.progress import working
 from regcli.declaring import pick
 from regcli.files import require_writable
 from regcli.options import ReadOptions, RunOptions
@@ -38,7 +39,7 @@ def command(arguments: Sequence[str], **given: Any) -> None:
     files = [*arguments[:1], *takewhile(os.path.isfile, arguments[1:])]
     files, columns = expanded(files), arguments[len(files) :]
     require_writable([given["output"]], files or ["-"])
-    with output.working(pick(RunOptions, given)) as executor:
+    with working(pick(RunOptions, given)) as executor:
         record = describe(files, columns, pick(ReadOptions, given), executor)
     with output.redirected(given["output"]):
         _show(record, form, given)

@@ -9,6 +9,7 @@ from regcli.cli import options as shared
 from regcli.cli import output, plot_kinds
 from regcli.cli.arguments import files_and_formulas
 from regcli.cli.completion import complete_arguments
+from regcli.cli.progress import working
 from regcli.cli.showing import Showing, csv_tables
 from regcli.declaring import declared, pick
 from regcli.errors import UsageError
@@ -127,7 +128,7 @@ def _run(
     if query:
         diagnose = analyses.diagnose or query.needs_diagnosis
         analyses = analyses._replace(cv=query.needs_cv, diagnose=diagnose)
-    with output.working(pick(RunOptions, given)) as executor:
+    with working(pick(RunOptions, given)) as executor:
         outcome = fit(request, analyses, executor).styled(showing.style)
         showing.write_files(outcome)
         if query is None:

@@ -4,25 +4,21 @@ import io
 import locale
 import os
 import re
-import stat
 import sys
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
 from typing import TYPE_CHECKING, Any, TextIO
 
 import click
 
+from regcli.cli import progress
 from regcli.errors import DataError, RegressError, UsageError
 from regcli.render.documents.document import Document, visible
 
 if TYPE_CHECKING:
-    from regcli.execute.executor import Executor
-    from regcli.options import RunOptions
     from regcli.render.formats.terminal import Screen
     from regcli.results.rows import RowStream
 
-_PATIENCE_SECONDS = 1.0
 _NARROWEST = 30
 _KEPT_WHOLE = r"""(?:--[a-z-]+ )?(?:(?<!\w)'[^']*'|"[^"]*"|`[^`]*`)|--[a-z-]+ \S+"""  # on a line
 
@@ -148,74 +144,10 @@ def _width(stream: TextIO) -> int:
     return 0
 
 
-@contextmanager
-def working(options: "RunOptions") -> Iterator["Executor"]:
-    """An executor that shows its progress on a terminal's stderr."""
-    import numpy as np
-
-    from regcli.execute.starting import start_executor
-
-    if options.scheduler:
-        import logging
-
-        logging.disable()  # Dask logs tracebacks of what we report in a line
-    executor = start_executor(options, _progress.update if _is_terminal(sys.stderr) else None)
-    _progress.restart()
-    try:
-        with np.errstate(all="ignore"):
-            yield executor
-    finally:
-        _progress.stop()
-        executor.close()
-
-
-class _Progress:
-    def __init__(self) -> None:
-        self._due = float("inf")
-        self._bar: Any = None
-
-    def restart(self) -> None:
-        self._due = time.monotonic() + _PATIENCE_SECONDS
-
-    def update(self, stage: str, share: float | None) -> None:
-        if time.monotonic() < self._due:
-            return
-        if self._bar is None:
-            from rich import progress
-            from rich.console import Console
-
-            text = progress.TextColumn("{task.description}", markup=False)
-            columns = (text, progress.BarColumn(20), progress.TaskProgressColumn())
-            console = Console(stderr=True, emoji=False)
-            self._bar = progress.Progress(
-                *columns, console=console, transient=True, redirect_stdout=False
-            )
-            self._bar.add_task(visible(stage), total=None)
-            self._bar.start()
-        self._bar.update(
-            0, description=visible(stage), completed=share or 0, total=None if share is None else 1
-        )
-
-    def stop(self) -> None:
-        self._due = float("inf")
-        if self._bar is not None:
-            self._bar.stop()
-            self._bar = None
-
-    def give_way(self) -> None:
-        """Output that goes to a file leaves the terminal to the bar."""
-        with suppress(OSError, ValueError):
-            if self._due < float("inf") and not stat.S_ISREG(os.fstat(sys.stdout.fileno()).st_mode):
-                self.stop()
-
-
-_progress = _Progress()
-
-
 def _write(data: Any) -> None:
     stream = _stdout().buffer
     with writing():
-        _progress.give_way()
+        progress.bar.give_way()
         rest = memoryview(data)
         while len(rest):  # under PYTHONUNBUFFERED a write may be partial
             rest = rest[stream.write(rest) :]
@@ -238,7 +170,7 @@ def _stdout() -> TextIO:
 
 
 def _say(label: str, colour: str, lines: Sequence[str]) -> None:
-    _progress.stop()
+    progress.bar.stop()
     text = "\n".join(map(visible, lines))
     if not _has_unicode(sys.stderr):
         text = text.replace("²", "^2")

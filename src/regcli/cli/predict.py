@@ -8,6 +8,7 @@ import click
 from regcli.cli import options as shared
 from regcli.cli import output
 from regcli.cli.arguments import expanded
+from regcli.cli.progress import working
 from regcli.declaring import pick
 from regcli.errors import RegressError, UsageError, counted, quoted
 from regcli.files import require_writable
@@ -63,7 +64,7 @@ def command(model: str, files: Sequence[str], **given: Any) -> None:
         reading = reading._replace(decimal=reading.decimal or ".")
     require_writable([given["output"]], [model, *(expanded(files) or ["-"])])
     request = PredictRequest(restored, data, reading, options, cells=form == "csv")
-    with output.working(pick(RunOptions, given)) as executor:
+    with working(pick(RunOptions, given)) as executor:
         try:
             prediction = predict(request, executor)
         except RegressError as error:
