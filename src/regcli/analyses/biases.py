@@ -9,7 +9,7 @@ from regcli.errors import listed
 from regcli.estimate.derived_columns import sought_for
 from regcli.estimate.fitting import Fit
 from regcli.estimate.required_columns import RequiredColumns
-from regcli.formula.derived import LAGS, looks_derived
+from regcli.formula.derived import LAG_FUNCTIONS, looks_derived
 from regcli.formula.terms import Formula, term_columns, term_label
 from regcli.results.records import Note
 from regcli.words.numbers import short
@@ -39,7 +39,9 @@ def has_lagged_response(formula: Formula) -> bool:
     """Among the predictors that no instrument stands in for."""
     response = {source for name in formula.response.names for source in _sources(name)}
     names = (name for term in formula.exogenous for name in term_columns(term))
-    return any(name.startswith(LAGS) and response & (_sources(name) - {name}) for name in names)
+    return any(
+        name.startswith(LAG_FUNCTIONS) and response & (_sources(name) - {name}) for name in names
+    )
 
 
 def _sources(name: str) -> set[str]:

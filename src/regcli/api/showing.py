@@ -9,7 +9,7 @@ from regcli.api.inputs import Path, path_of
 from regcli.api.keywords import checked_digits, in_python, public, remedy_in_python
 from regcli.errors import suggestion
 from regcli.files import require_writable, write_atomically
-from regcli.render.documents.document import Block, Document, Paragraph
+from regcli.render.documents.document import Document, Element, Paragraph
 from regcli.render.formats import document_bytes, terminal
 from regcli.results.glossary import ALIASES
 
@@ -85,7 +85,7 @@ class Shown(ABC):
             write_atomically(path_of(path), content)
 
 
-def _in_python(block: Block) -> Block:
+def _in_python(block: Element) -> Element:
     if not isinstance(block, Paragraph) or block.role in _USERS_TEXT:
         return block
     return block._replace(

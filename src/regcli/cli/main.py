@@ -75,7 +75,7 @@ def regress() -> None:
 
 def main(arguments: list[str] | None = None) -> int:
     try:
-        # click would expand the * of a formula on Windows. `options.expanded` does only files.
+        # click would expand the * of a formula on Windows. `arguments.expanded` does only files.
         status = regress.main(
             arguments, "regress", standalone_mode=False, windows_expand_args=False
         )

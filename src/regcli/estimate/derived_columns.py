@@ -10,7 +10,7 @@ import numpy as np
 from regcli.design.sample import Sample
 from regcli.errors import DataError, Remedy, UsageError, counted
 from regcli.estimate.required_columns import RequiredColumns, required_by_expression
-from regcli.formula.derived import DATE_PARTS, LAGS, looks_derived, periods_of
+from regcli.formula.derived import DATE_PARTS, LAG_FUNCTIONS, looks_derived, periods_of
 from regcli.formula.expressions import require_arithmetic
 from regcli.formula.parser import parse_derived
 from regcli.formula.syntax import Node
@@ -52,7 +52,7 @@ class Derived(NamedTuple):
 
     @property
     def lags(self) -> list[str]:
-        return [name for name, call in self.calls.items() if call.value in LAGS]
+        return [name for name, call in self.calls.items() if call.value in LAG_FUNCTIONS]
 
     @property
     def copied(self) -> dict[str, str]:

@@ -36,8 +36,8 @@ class EffectCodes:
 
     def structure(self, table: Table, sample: Sample, formula: Formula) -> "EffectStructure":
         """Formulas with the same effects share it, and so all that has been solved of it."""
+        from regcli.stats.cross_tables import Effect
         from regcli.stats.effects import EffectStructure
-        from regcli.stats.links import Effect
 
         keys = tuple(map(sample.groups.key_within, formula.effects))
         if len(set(keys)) < len(keys):

@@ -10,9 +10,9 @@ from regcli.errors import UsageError
 from regcli.formula.syntax import Node, named_arguments, spell
 from regcli.formula.tokens import QUOTE_HINT, quote_name
 
-LAGS = ("lag", "diff")
+LAG_FUNCTIONS = ("lag", "diff")
 DATE_PARTS = ("year", "month", "weekday", "hour")
-_CALL = rf"(?s)({'|'.join((*LAGS, *DATE_PARTS))})\(.*\)"
+_CALL = rf"(?s)({'|'.join((*LAG_FUNCTIONS, *DATE_PARTS))})\(.*\)"
 
 
 def looks_derived(name: str) -> bool:
@@ -21,7 +21,7 @@ def looks_derived(name: str) -> bool:
 
 def as_name(call: Node) -> Node:
     """Spelled so that the name can be parsed back."""
-    if call.value in LAGS:
+    if call.value in LAG_FUNCTIONS:
         periods_of(call)
     elif len(call.args) != 1 or call.args[0].bare.kind != "name":
         raise UsageError(f"{call.value}() takes one column of dates", span=call.span)

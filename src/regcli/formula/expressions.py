@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from regcli.errors import DataError, UsageError, shell_word
-from regcli.formula.derived import DATE_PARTS, LAGS
+from regcli.formula.derived import DATE_PARTS, LAG_FUNCTIONS
 from regcli.formula.functions import FUNCTIONS, Function
 from regcli.formula.syntax import Node
 from regcli.formula.tokens import QUOTE_HINT
@@ -70,7 +70,7 @@ def require_arithmetic(node: Node, also: Collection[str] = ()) -> None:
     known = [*FUNCTIONS, "I", *also]
     for part in node.walk():
         if part.kind == "call" and part.value not in known:
-            hint = f"The functions are {', '.join([*known, *LAGS, *DATE_PARTS])}."
+            hint = f"The functions are {', '.join([*known, *LAG_FUNCTIONS, *DATE_PARTS])}."
             if len(part.value) > 3:  # it may be the start of a name such as Weight(kg)
                 hint += f" {QUOTE_HINT}"
             if part.is_call("C", "factor", "offset", *TRANSFORMS) and part.value not in NESTING:

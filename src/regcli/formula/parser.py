@@ -2,7 +2,7 @@
 
 from regcli import limits
 from regcli.errors import Span, UsageError
-from regcli.formula.derived import DATE_PARTS, LAGS, as_name
+from regcli.formula.derived import DATE_PARTS, LAG_FUNCTIONS, as_name
 from regcli.formula.syntax import Node
 from regcli.formula.tokens import QUOTE_HINT, Token, tokenize
 
@@ -164,7 +164,7 @@ class _Parser:
             return Node(kind, span, value)
         if self.accept("("):
             call = self.call(value.removeprefix("np."), span)
-            return as_name(call) if call.is_call(*LAGS, *DATE_PARTS) else call
+            return as_name(call) if call.is_call(*LAG_FUNCTIONS, *DATE_PARTS) else call
         if value == "np.pi" or (value == "pi" and self.constant_pi):
             return Node("number", span, "pi")
         if value in _TRUTHS:

@@ -24,7 +24,7 @@ from regcli.numeric.tolerances import (
     NULL_EIGENVALUE,
     SUM_ROUNDING,
 )
-from regcli.stats.links import Effect, Links, as_dense
+from regcli.stats.cross_tables import CrossTables, Effect, as_dense
 
 if TYPE_CHECKING:
     from regcli.stats.sparse_effects import IterativeSolver
@@ -48,7 +48,7 @@ class Absorber:
         # The share of a column's length that demeaning may leave, and that a second round may.
         self.rounding = DEMEANING_ROUNDING if self.rest else SUM_ROUNDING
         self.refined_rounding = SUM_ROUNDING if self._direct else DEMEANING_ROUNDING
-        self.links = Links.of(self.main, self.rest, weights, dense=self.has_leverage)
+        self.tables = CrossTables.of(self.main, self.rest, weights, dense=self.has_leverage)
 
     @staticmethod
     def solves_directly(effects: Sequence[Effect]) -> bool:
@@ -68,13 +68,13 @@ class Absorber:
         solved, main = {}, sums[self.main.key]
         if self.rest:
             own = [sums[e.key][:, used] for e, used in zip(self.rest, self._used, strict=True)]
-            target = np.concatenate(own, axis=1).T - self.links.gather((main * self._share).T)
+            target = np.concatenate(own, axis=1).T - self.tables.gather((main * self._share).T)
             if self._direct:
                 others = self._inverted[0] @ target
             else:
                 others = self._iterative.solve(target, (main * main) @ self._share + squares)
-            main = main - self.links.spread(others).T
-            for effect, used, span in zip(self.rest, self._used, self.links.spans, strict=True):
+            main = main - self.tables.spread(others).T
+            for effect, used, span in zip(self.rest, self._used, self.tables.spans, strict=True):
                 solved[effect.key] = np.zeros((len(main), len(effect.counts)))
                 solved[effect.key][:, used] = others[span].T
         return {self.main.key: main * self._share, **solved}
@@ -95,10 +95,10 @@ class Absorber:
             return _Leverage(self.main.key, self._share).of
         if not self.has_leverage:
             return None
-        inverse, means = self._inverted[0], np.hstack(self.links.of_main) * self._share[:, None]
+        inverse, means = self._inverted[0], np.hstack(self.tables.of_main) * self._share[:, None]
         mixed = means @ inverse
         base = self._share + np.einsum("lm,lm->l", mixed, means)
-        spans = zip(self.rest, self.links.spans, strict=True)
+        spans = zip(self.rest, self.tables.spans, strict=True)
         positions = {effect.key: effect.positions + span.start for effect, span in spans}
         return _Leverage(self.main.key, base, positions, mixed, inverse).of
 
@@ -106,14 +106,14 @@ class Absorber:
     def _iterative(self) -> "IterativeSolver":
         from regcli.stats.sparse_effects import IterativeSolver
 
-        return IterativeSolver(self.links, self._share)
+        return IterativeSolver(self.tables, self._share)
 
     @cached_property
     def _inverted(self) -> tuple[Floats, Floats]:
         """A generalised inverse of the Schur complement, and the diagonal of its null projector."""
-        blocks = self.links.schur(self._share, np.diag)
+        blocks = self.tables.schur(self._share, np.diag)
         schur = np.block([list(map(as_dense, row)) for row in blocks])
-        scale = 1 / np.sqrt(self.links.mass)
+        scale = 1 / np.sqrt(self.tables.mass)
         values, vectors = np.linalg.eigh(schur * np.outer(scale, scale))
         null = values < NULL_EIGENVALUE
         root = vectors[:, ~null] * scale[:, None] / np.sqrt(values[~null])

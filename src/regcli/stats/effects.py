@@ -8,7 +8,7 @@ import numpy as np
 
 from regcli.numeric.arrays import Bools, Floats, Ints
 from regcli.stats.absorption import Absorber
-from regcli.stats.links import Effect
+from regcli.stats.cross_tables import Effect
 
 _GLANCE = 10_000  # rows, which mostly show that an effect is not nested
 
@@ -95,9 +95,9 @@ class EffectStructure:
         """Of each level of either. That of a level without rows means nothing."""
         from regcli.stats.sparse_effects import connected_sets
 
-        links, rest = self._unweighted.links, [effect.key for effect in self._unweighted.rest]
+        tables, rest = self._unweighted.tables, [effect.key for effect in self._unweighted.rest]
         i, j = (rest.index(own.key) if own.key in rest else -1 for own in (first, second))
         if i > j:
             return self._connected_sets(second, first)[::-1]
-        rows, columns = connected_sets(links.of_main[j] if i < 0 else links.between[i, j])
+        rows, columns = connected_sets(tables.of_main[j] if i < 0 else tables.between[i, j])
         return rows if i < 0 else rows[first.positions], columns[second.positions]

@@ -15,19 +15,21 @@ from regcli.numeric.tolerances import (
     CONJUGATE_GRADIENTS_GAIN,
     ISOLATED_LEVEL,
 )
-from regcli.stats.links import Links, Table
+from regcli.stats.cross_tables import CrossTable, CrossTables
 
 _QUICK_STEPS, _MOST_STEPS = 150, 20_000
 _MOST_PRODUCTS = 10**8  # in forming the Schur complement
 _MOST_FACTOR_WORK, _HUBS = 2e11, 200
 
 
-def sparse_table(rows: Ints, columns: Ints, shape: Sequence[int], weights: Floats | None) -> Table:
+def sparse_table(
+    rows: Ints, columns: Ints, shape: Sequence[int], weights: Floats | None
+) -> CrossTable:
     values = np.ones(len(rows), np.int32) if weights is None else weights
     return sparse.csr_array((values, (rows, columns)), shape=shape).astype(np.float64, copy=False)
 
 
-def connected_sets(table: Table) -> tuple[Ints, Ints]:
+def connected_sets(table: CrossTable) -> tuple[Ints, Ints]:
     """Of each row and each column, where a filled cell connects the two."""
     rows, columns = table.shape
     if isinstance(table, np.ndarray):
@@ -46,16 +48,16 @@ class IterativeSolver:
     longest chain, but just then a sparse factorisation is cheap, and it becomes the preconditioner.
     """
 
-    def __init__(self, links: Links, share: Floats) -> None:
-        self._mass = links.mass
-        links, share = _without_stayers(links, share)
-        if _products(links) < _MOST_PRODUCTS:
-            self._schur = _joined(links.schur(share, sparse.diags_array))
+    def __init__(self, tables: CrossTables, share: Floats) -> None:
+        self._mass = tables.mass
+        tables, share = _without_stayers(tables, share)
+        if _products(tables) < _MOST_PRODUCTS:
+            self._schur = _joined(tables.schur(share, sparse.diags_array))
             self._multiply, pivots = self._schur.dot, self._schur.diagonal()
         else:
-            among = _joined(links.among(sparse.diags_array))
-            self._schur, self._multiply = None, partial(_schur_times, among, links, share)
-            pivots = links.mass - np.concatenate([(t * t).T @ share for t in links.of_main])
+            among = _joined(tables.among(sparse.diags_array))
+            self._schur, self._multiply = None, partial(_schur_times, among, tables, share)
+            pivots = tables.mass - np.concatenate([(t * t).T @ share for t in tables.of_main])
         self._jacobi = np.where(pivots > ISOLATED_LEVEL * self._mass, 1 / pivots, 0)[:, None]
 
     def solve(self, target: Floats, scale: Floats) -> Floats:
@@ -75,32 +77,34 @@ class IterativeSolver:
         return solution
 
 
-def _without_stayers(links: Links, share: Floats) -> tuple[Links, Floats]:
+def _without_stayers(tables: CrossTables, share: Floats) -> tuple[CrossTables, Floats]:
     """A main level tied to one other level, a worker who never moves, cancels out exactly."""
-    if links.between:
-        return links, share
-    movers = _filled(links.of_main[0]) > 1
-    return Links([links.of_main[0][movers]], {}), share[movers]
+    if tables.between:
+        return tables, share
+    movers = _filled(tables.of_main[0]) > 1
+    return CrossTables([tables.of_main[0][movers]], {}), share[movers]
 
 
-def _products(links: Links) -> float:
+def _products(tables: CrossTables) -> float:
     """How many it takes to form the Schur complement. Those of two dense tables cost little."""
-    filled = list(map(_filled, links.of_main))
-    scattered = sum(own for own, t in zip(filled, links.of_main, strict=True) if sparse.issparse(t))
+    filled = list(map(_filled, tables.of_main))
+    scattered = sum(
+        own for own, t in zip(filled, tables.of_main, strict=True) if sparse.issparse(t)
+    )
     return float(np.sum(scattered * np.sum(filled, axis=0, dtype=np.float64)))
 
 
-def _filled(table: Table) -> Ints:
+def _filled(table: CrossTable) -> Ints:
     """The cells that are stored in each row."""
     return np.diff(table.indptr) if sparse.issparse(table) else np.full(*table.shape)
 
 
-def _joined(blocks: list[list[Table]]) -> Table:
+def _joined(blocks: list[list[CrossTable]]) -> CrossTable:
     return sparse.block_array([list(map(sparse.csr_array, row)) for row in blocks], format="csr")
 
 
-def _schur_times(among: Table, links: Links, share: Floats, others: Floats) -> Floats:
-    return np.asarray(among @ others - links.gather(links.spread(others) * share[:, None]))
+def _schur_times(among: CrossTable, tables: CrossTables, share: Floats, others: Floats) -> Floats:
+    return np.asarray(among @ others - tables.gather(tables.spread(others) * share[:, None]))
 
 
 def _conjugate_gradients(
@@ -131,7 +135,7 @@ def _conjugate_gradients(
     return solution, False
 
 
-def _factorised(schur: Table, jacobi: Floats) -> Callable[[Floats], Floats] | None:
+def _factorised(schur: CrossTable, jacobi: Floats) -> Callable[[Floats], Floats] | None:
     """A solver for the system with one level of each connected set held at zero, if affordable."""
     from scipy.sparse.linalg import splu
 

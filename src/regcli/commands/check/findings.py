@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from regcli.commands.check import margins
-from regcli.commands.check.margins import LOG, Judge
+from regcli.commands.check.margins import Judge, logarithm
 from regcli.results.profile import Figures, Profile, Usual
 
 ROWS, ERRORS = "\0rows", "\0errors"  # subjects that are no columns
@@ -59,7 +59,9 @@ def _of_rows(delivery: Delivery, profile: Profile, judge: Judge) -> Iterator[Fin
     if not delivery.used:
         yield Finding("empty", ROWS, "used", 0, None, math.inf)
     elif history and profile.deliveries:
-        excess = judge.excess(rows, history, margins.ROWS, chance=history.low**-0.5 / 2, scale=LOG)
+        excess = judge.excess(
+            rows, history, margins.ROWS, chance=history.low**-0.5 / 2, scale=logarithm
+        )
         yield Finding("rows", ROWS, "rows", rows, history, abs(excess))
     used = -judge.excess(now["used"], usual.get("used"), margins.GAPS, chance=_of_share(rows))
     yield Finding(
@@ -113,13 +115,15 @@ class _Column(NamedTuple):
             now["mean"], usual["mean"], margins.MEAN, unit=sd, chance=sd / rows**0.5
         )
         yield self.finding("mean", "mean", max(abs(excess), self.rescaling()))
-        wider = judge.excess(now["sd"], usual["sd"], margins.WIDER, chance=rows**-0.5, scale=LOG)
+        wider = judge.excess(
+            now["sd"], usual["sd"], margins.WIDER, chance=rows**-0.5, scale=logarithm
+        )
         yield self.finding("spread", "sd", wider)
         if self.must_vary() and now["sd"] == 0:
             yield self.finding("stuck", "min", math.inf)
         elif self.must_vary():
             narrower = judge.excess(
-                now["sd"], usual["sd"], margins.NARROWER, chance=rows**-0.5, scale=LOG
+                now["sd"], usual["sd"], margins.NARROWER, chance=rows**-0.5, scale=logarithm
             )
             yield self.finding("spread", "sd", -narrower)
 
@@ -199,12 +203,16 @@ def _of_errors(delivery: Delivery, profile: Profile, judge: Judge) -> Iterator[F
         usual["noise"].value or noise
     )
     noisier = judge.excess(
-        now["noise"] / allowed_for, usual["noise"], margins.NOISE, chance=rows**-0.5 / 2, scale=LOG
+        now["noise"] / allowed_for,
+        usual["noise"],
+        margins.NOISE,
+        chance=rows**-0.5 / 2,
+        scale=logarithm,
     )
     yield finding("noisier", "noise", noisier)
     if "worst_group" in now and "worst_group" in usual and not guessed:
         worst = judge.excess(
-            now["worst_group"], usual["worst_group"], margins.WORST_GROUP, scale=LOG
+            now["worst_group"], usual["worst_group"], margins.WORST_GROUP, scale=logarithm
         )
         yield finding("noisier", "worst_group", worst)
     if "correlation" in usual:

@@ -32,13 +32,8 @@ NOISE = Margin(math.log(1.6), math.log(3))
 WORST_GROUP = Margin(math.log(2), math.log(6))
 
 
-class Scale(NamedTuple):
-    there: Callable[[float], float]
-    back: Callable[[float], float]
-
-
-LINEAR = Scale(float, float)
-LOG = Scale(lambda value: math.log(value) if value > 0 else -math.inf, math.exp)
+def logarithm(value: float) -> float:
+    return math.log(value) if value > 0 else -math.inf
 
 
 class Judge(NamedTuple):
@@ -52,7 +47,7 @@ class Judge(NamedTuple):
         *,
         unit: float = 1,
         chance: float = 0,
-        scale: Scale = LINEAR,
+        scale: Callable[[float], float] = float,
     ) -> float:
         """How many margins the value lies above the usual range, or if negative below it.
 
@@ -61,15 +56,15 @@ class Judge(NamedTuple):
         if usual is None or math.isnan(value) or math.isnan(usual.value) or math.isnan(unit):
             return 0
         if math.isnan(usual.low):
-            low = high = scale.there(usual.value)
+            low = high = scale(usual.value)
             room = margin.alone * unit + _STANDARD_ERRORS * chance
         else:
-            low, high = scale.there(usual.low), scale.there(usual.high)
+            low, high = scale(usual.low), scale(usual.high)
             width = high - low if math.isfinite(low) else 0
             widest = margin.most * unit * self.widening / _WIDENING
             room = min(max(self.widening * width, margin.least * unit), widest)
             room = max(room, _STANDARD_ERRORS * chance)  # the range has the usual chance in it
-        there = scale.there(value)
+        there = scale(value)
         beyond = there - high if there > high else there - low if there < low else 0
         return beyond / room if room else math.copysign(math.inf, beyond) if beyond else 0
 

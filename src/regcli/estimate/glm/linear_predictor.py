@@ -16,7 +16,7 @@ from regcli.numeric.tolerances import has_binary_variance
 from regcli.stats.solution import Solution
 
 if TYPE_CHECKING:
-    from regcli.stats.links import Effect
+    from regcli.stats.cross_tables import Effect
 
 
 class LinearPredictor(NamedTuple):

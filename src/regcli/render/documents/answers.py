@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from regcli.render.documents.document import Document, Grid, Paragraph
 from regcli.render.documents.inference import (
-    UNIDENTIFIED,
+    NOT_IDENTIFIED,
     inference_cells,
     inference_header,
     interval_header,
@@ -37,7 +37,7 @@ def means(record: Record, digits: int) -> Document:
     cells: list[list[Cell]] = []
     for row in rows:
         figures = [rounded(row[name], digits) for name in ("estimate", *names)]
-        figures = figures if row["estimate"] is not None else [UNIDENTIFIED, *[""] * len(names)]
+        figures = figures if row["estimate"] is not None else [NOT_IDENTIFIED, *[""] * len(names)]
         cells.append([*_at(row), *figures])
     outside = [", ".join(map(str, _at(row))) for row in rows if row["extrapolated"]]
     remarks = [

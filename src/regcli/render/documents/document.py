@@ -23,7 +23,7 @@ class Paragraph(NamedTuple):
     joined: bool = False  # to the block above, with no gap
 
 
-class Column(NamedTuple):
+class GridColumn(NamedTuple):
     """A long one repeats its rounded figures, so each is held, and set in type, only once."""
 
     cells: Sequence[Cell]
@@ -36,7 +36,7 @@ class Column(NamedTuple):
 class ByColumn:
     """Rows that are held as columns."""
 
-    def __init__(self, columns: Sequence[Column]) -> None:
+    def __init__(self, columns: Sequence[GridColumn]) -> None:
         self.columns = columns
 
     def __len__(self) -> int:
@@ -54,11 +54,11 @@ class Grid(NamedTuple):
     words: Collection[int] = ()  # other columns that hold words
 
     @property
-    def columns(self) -> Sequence[Column]:
+    def columns(self) -> Sequence[GridColumn]:
         if isinstance(self.rows, ByColumn):
             return self.rows.columns
         places = range(len(self.rows))
-        return [Column([row[n] for row in self.rows], places) for n in range(len(self.header))]
+        return [GridColumn([row[n] for row in self.rows], places) for n in range(len(self.header))]
 
     def spelled(self, spell: Callable[[Cell], str]) -> Iterator[Sequence[str]]:
         """The rows as text."""
@@ -94,8 +94,8 @@ class PaperTable(NamedTuple):
         return [*heading, grid, *(Paragraph(own, "aside", joined=True) for own in self.footnote)]
 
 
-Block = Heading | Paragraph | Grid | Panels | PaperTable
-Document = list[Block]
+Element = Heading | Paragraph | Grid | Panels | PaperTable
+Document = list[Element]
 
 
 def flattened(document: Document) -> list[Heading | Paragraph | Grid | Panels]:

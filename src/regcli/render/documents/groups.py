@@ -7,7 +7,7 @@ import numpy as np
 
 from regcli.errors import counted
 from regcli.numeric.arrays import Bools, Floats, Ints, listed_numbers, round_significant, run_starts
-from regcli.render.documents.document import ByColumn, Column, Document, Grid, Paragraph
+from regcli.render.documents.document import ByColumn, Document, Grid, GridColumn, Paragraph
 from regcli.render.documents.figures import caption
 from regcli.render.documents.inference import rounding_of
 from regcli.render.documents.presenting import presented
@@ -76,12 +76,12 @@ def _grid(model: Results, first: Record, digits: int) -> Grid:
 
 def _column(
     cells: Sequence[Cell], places: Ints, hidden: Bools | None = None, instead: str = ""
-) -> Column:
+) -> GridColumn:
     """With only the cells that some row shows."""
     shown = places if hidden is None else np.where(hidden, len(cells), places)
     used = np.bincount(shown, minlength=len(cells) + 1) > 0
     kept = [cell for cell, is_used in zip([*cells, instead], used.tolist(), strict=True) if is_used]
-    return Column(kept, (np.cumsum(used, dtype=np.int32) - np.int32(1))[shown].data)
+    return GridColumn(kept, (np.cumsum(used, dtype=np.int32) - np.int32(1))[shown].data)
 
 
 def _rounded(values: Floats, rounding: Rounding, digits: int) -> tuple[list[Cell], Ints]:

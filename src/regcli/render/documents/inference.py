@@ -8,7 +8,7 @@ from regcli.words.numbers import Cell, Rounding, percent, rounded, rounded_p
 INFERENCE = ("estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high")
 
 
-UNIDENTIFIED = "not identified"
+NOT_IDENTIFIED = "not identified"
 
 
 def inference_header(record: Record) -> list[str]:
@@ -22,7 +22,7 @@ def inference_header(record: Record) -> list[str]:
 
 
 def inference_cells(
-    row: Record, digits: int, fields: Sequence[str] = INFERENCE, undefined: str = UNIDENTIFIED
+    row: Record, digits: int, fields: Sequence[str] = INFERENCE, undefined: str = NOT_IDENTIFIED
 ) -> list[Cell]:
     if row["estimate"] is None:
         return [undefined, *[""] * (len(fields) - 1)]

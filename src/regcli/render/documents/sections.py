@@ -156,13 +156,13 @@ def _explanation(record: Record, digits: int) -> Document:
     return list(map(Paragraph, record["explanation"]))
 
 
-# By the key of the results that each one shows.
 def _answers(table: str, record: Record, digits: int) -> Document:
     from regcli.render.documents.answers import TABLES
 
     return TABLES[table](record, digits)
 
 
+# By the key of the results that each one shows.
 _SECTIONS: dict[str, tuple[str, Callable[[Record, int], Document]]] = {
     "tests": ("Tests", _tests),
     "estimates": ("Estimates", partial(_answers, "estimates")),

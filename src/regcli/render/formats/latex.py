@@ -5,8 +5,8 @@ import unicodedata
 from collections.abc import Sequence
 
 from regcli.render.documents.document import (
-    Block,
     Document,
+    Element,
     Grid,
     Heading,
     Panels,
@@ -99,7 +99,7 @@ def _cell(cell: Cell) -> str:
     return f"${opening}{bound}{digits}{power}{closing}${stars}"
 
 
-def _block(block: Block) -> str:
+def _block(block: Element) -> str:
     if isinstance(block, Heading):
         aside = f" -- {escape(block.aside)}" if block.aside else ""
         return f"\\bigskip\\noindent\\textbf{{{escape(block.text)}}}{aside}\\nopagebreak\n"

@@ -12,8 +12,8 @@ from docx.oxml.ns import qn
 from docx.shared import Inches, Pt, RGBColor
 
 from regcli.render.documents.document import (
-    Block,
     Document,
+    Element,
     Grid,
     Heading,
     Panels,
@@ -41,7 +41,7 @@ def render(document: Document) -> bytes:
     return content.getvalue()
 
 
-def _add(file: Any, block: Block) -> None:
+def _add(file: Any, block: Element) -> None:
     if isinstance(block, Heading):
         text = " – ".join(filter(None, [block.text, block.aside]))
         file.add_heading(visible(text), 1 if block.main else 2)

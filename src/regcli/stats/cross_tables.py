@@ -12,7 +12,7 @@ import numpy as np
 
 from regcli.numeric.arrays import Floats, Ints
 
-Table = Any  # a numpy array, or one of SciPy's sparse ones
+CrossTable = Any  # a numpy array, or one of SciPy's sparse ones
 _CELLS_PER_ROW = 2  # up to which a dense table is about as small as a sparse one may be
 _CACHED_ROWS = 2**17
 
@@ -33,17 +33,17 @@ class Effect(NamedTuple):
         return np.cumsum(self.counts > 0, dtype=np.int32) - np.int32(1)
 
 
-class Links(NamedTuple):
-    of_main: Sequence[Table]  # D'WFᵢ
-    between: Mapping[tuple[int, int], Table]  # Fᵢ'WFⱼ, for i < j
+class CrossTables(NamedTuple):
+    of_main: Sequence[CrossTable]  # D'WFᵢ
+    between: Mapping[tuple[int, int], CrossTable]  # Fᵢ'WFⱼ, for i < j
 
     @classmethod
     def of(
         cls, main: Effect, rest: Sequence[Effect], weights: Floats | None, dense: bool
-    ) -> "Links":
+    ) -> "CrossTables":
         """`dense` asks for dense tables, however few of their cells are filled."""
 
-        def table(first: tuple[Ints, int], second: tuple[Ints, int]) -> Table:
+        def table(first: tuple[Ints, int], second: tuple[Ints, int]) -> CrossTable:
             rows, columns, shape = first[0], second[0], (first[1], second[1])
             if dense or shape[0] * shape[1] <= _CELLS_PER_ROW * len(rows):
                 return _dense_table(rows, columns, shape, weights)
@@ -78,7 +78,7 @@ class Links(NamedTuple):
         """F'WD times these."""
         return np.concatenate([table.T @ main for table in self.of_main])
 
-    def among(self, diagonal: Callable[[Floats], Table]) -> list[list[Table]]:
+    def among(self, diagonal: Callable[[Floats], CrossTable]) -> list[list[CrossTable]]:
         """The blocks of F'WF."""
         mass, count = self.mass, len(self.of_main)
         blocks = {(i, i): diagonal(mass[span]) for i, span in enumerate(self.spans)}
@@ -86,7 +86,9 @@ class Links(NamedTuple):
             blocks[i, j], blocks[j, i] = table, table.T
         return [[blocks[i, j] for j in range(count)] for i in range(count)]
 
-    def schur(self, share: Floats, diagonal: Callable[[Floats], Table]) -> list[list[Table]]:
+    def schur(
+        self, share: Floats, diagonal: Callable[[Floats], CrossTable]
+    ) -> list[list[CrossTable]]:
         """The blocks of F'WF - F'WD inverse(D'WD) D'WF. `share` is that inverse's diagonal."""
         blocks = self.among(diagonal)
         for j, right in enumerate(self.of_main):
@@ -97,7 +99,7 @@ class Links(NamedTuple):
         return blocks
 
 
-def as_dense(table: Table) -> Floats:
+def as_dense(table: CrossTable) -> Floats:
     return table if isinstance(table, np.ndarray) else table.toarray()
 
 
