@@ -20,7 +20,10 @@ if TYPE_CHECKING:
 
 
 class Estimator(ABC):
-    """One is made for each formula, so it may keep what it finds until it reports."""
+    """One is made for each formula, and keeps what it finds until it reports.
+
+    `solve` comes first, then `accumulators` and the residual pass, and then all the rest.
+    """
 
     name: str  # in a saved model
     family: "Family | None" = None  # with one, the mean has a link, and tests are z and χ²

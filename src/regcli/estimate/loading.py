@@ -161,9 +161,7 @@ def _without_dot(sides: Sides) -> Formula:
 
 def _expanded(request: Request, sides: Sides, header: Header) -> Formula:
     """`.` stands for the other columns, spelled as the request spells those that it names."""
-    formula, options = _without_dot(sides), request.options
-    apart = [*options.by, *request.apart]
-    apart += filter(None, [options.batch, options.time, options.panel])
+    formula = _without_dot(sides)
     named = required_by([formula]) | request.required_beside_formulas()
     named |= request.required_otherwise() | required_as_keys(n.value for n in formula.mentioned)
     derived = Derived.among(named, header, request.constant_pi)
@@ -171,19 +169,21 @@ def _expanded(request: Request, sides: Sides, header: Header) -> Formula:
     spelling = {header.position(name.value, name.span): name.value for name in mentioned}
     if not sides.has_dot:
         return expand(sides)
-    spelling |= {
-        header.position(name): name for name in derived.stored(named).names if name in header
-    }
-    taken = {
-        header.position(n, own.span)
-        for own in sides.spoken_for()
-        for n in derived.sources(own.value)
-    }
-    taken |= {
-        header.position(n) for n in apart if n in header or n not in (*PLACES, *derived.calls)
-    }
+    spelling |= {header.position(n): n for n in derived.stored(named).names if n in header}
+    taken = _not_in_dot(request, sides, derived, header)
     positions = (at for at, name in enumerate(header.names) if name and at not in taken)
     return expand(sides, [spelling.get(at, header.names[at]) for at in positions])
+
+
+def _not_in_dot(request: Request, sides: Sides, derived: Derived, header: Header) -> set[int]:
+    """The positions of the columns that have another part to play."""
+    options, taken = request.options, set[int]()
+    for node in sides.spoken_for():
+        taken |= {header.position(name, node.span) for name in derived.sources(node.value)}
+    for name in (*options.by, *request.apart, options.batch, options.time, options.panel):
+        if name and (name in header or name not in (*PLACES, *derived.calls)):
+            taken.add(header.position(name))
+    return taken
 
 
 def _bare_predictors(formulas: Sequence[Formula], derived: Derived) -> set[str]:

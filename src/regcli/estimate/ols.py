@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 class Ordinary(Estimator):
     name, is_ordinary = "least-squares", True
+    _binary: GroupSums  # from the residual pass
 
     def solve(self, start: Start) -> Solution:
         return start.step(start.problem, start.products)

@@ -84,6 +84,9 @@ LANCZOS = 1e-9
 LIKELIHOOD_STEP = 1e-10
 """Of the linear predictor. The weights, and so the standard errors, are then off by less."""
 
+SAMPLE_STEP = 1e-2
+"""The same, for a start from a sample, whose own error is larger than this step's square."""
+
 STALLED_STEP = 1e-7
 """Newton's next step would be its square. One that does not even halve is rounding."""
 
@@ -139,6 +142,12 @@ DEGENERATE_POWER = 1e-10
 
 FULL_LEVERAGE = 1 - 1e-10
 """Beyond it, 1 - leverage has under five digits, and the row is taken to be fitted exactly."""
+
+TINIEST_WEIGHT = 1e-250
+"""Of a row that is fitted perfectly, so that its working response is not 0 / 0."""
+
+MOVED = 1e-6
+"""Of the largest move in a direction of separation. A row or term that moves more takes part."""
 
 SEPARATED = 1e-10
 """A direction that moves no row the wrong way by this share of its largest move separates them."""

@@ -11,7 +11,7 @@ from regcli.accumulate.residuals import Residuals
 from regcli.accumulate.sums import GroupSums
 from regcli.estimate.estimator import Estimator
 from regcli.estimate.glm.newton import loss_of, maximise
-from regcli.estimate.glm.null_model import fit_null_model
+from regcli.estimate.glm.null_model import NullModel, fit_null_model
 from regcli.estimate.starting import Start
 from regcli.numeric.arrays import Floats, Ints
 from regcli.results.records import Note
@@ -34,6 +34,8 @@ _AS_TRIALS = "Each weight counts as so many trials. For sampling weights, use --
 class MaximumLikelihood(Estimator):
     name = "maximum-likelihood"
     family: Family
+    _null: NullModel  # from `solve`
+    _sums: GroupSums  # from the residual pass
 
     def __init__(self, family: str) -> None:
         self.family = FAMILIES[family]

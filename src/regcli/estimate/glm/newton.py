@@ -28,16 +28,17 @@ from regcli.numeric.tolerances import (
     LEAST_CURVATURE,
     LIKELIHOOD_STEP,
     SAFE_STEP,
+    SAMPLE_STEP,
     SQUARABLE,
     STALLED_STEP,
+    TINIEST_WEIGHT,
 )
 from regcli.stats.families import Family
 from regcli.stats.solution import Solution
 
 _MOST_STEPS = 100
 _PATIENCE = 5  # steps, after which slow progress suggests separation
-_SAMPLE_BLOCKS, _SAMPLE_ROWS, _SAMPLE_STEP = 4, 150_000, 1e-2
-_TINIEST_WEIGHT = 1e-250
+_SAMPLE_BLOCKS, _SAMPLE_ROWS = 4, 150_000
 
 
 class _Point(NamedTuple):
@@ -76,7 +77,7 @@ def _from_a_sample(start: Start, family: Family, null: NullModel) -> LinearPredi
         return None
     sample = start._replace(frame=frame, failures=Failures({}, 1))
     try:
-        return _Iteration(sample, family, null).run(None, _SAMPLE_STEP)[1]
+        return _Iteration(sample, family, null).run(None, SAMPLE_STEP)[1]
     except DataError:  # a sample may be separated where all the rows are not
         return None
 
@@ -105,8 +106,10 @@ class _Iteration:
             # A column is lost only if the weights of all the rows that it needs have vanished.
             failures.add(kept < rank, _not_converged)
             rank = np.maximum(rank, kept)
-            done = (size <= tolerance) | ((size <= STALLED_STEP) & (2 * size > before))
-            slow = ~done & ~failures.failed & (4 * size > before)
+            # Near a maximum each step is the square of the last. Under separation they stay alike.
+            stalled = (size <= STALLED_STEP) & (size > before / 2)
+            done = (size <= tolerance) | stalled
+            slow = (size > before / 4) & ~done & ~failures.failed
             if step >= _PATIENCE and slow.any():
                 refuse_separation(self._start, self._family, [at.minus(last.at), at], slow)
             if (done | failures.failed).all():
@@ -156,7 +159,7 @@ def _at_guess(family: Family, average: Floats, rows: UsedRows, evaluated: Evalua
 
 def _working(family: Family, rows: UsedRows, y: Floats, linear: Floats, expected: bool) -> Reworked:
     mean, score, curvature = family.score_and_curvature(y, linear, expected)
-    curvature = np.maximum(curvature, LEAST_CURVATURE * np.abs(score) + _TINIEST_WEIGHT)
+    curvature = np.maximum(curvature, LEAST_CURVATURE * np.abs(score) + TINIEST_WEIGHT)
     weights = curvature if rows.weights is None else curvature * rows.weights
     return Reworked({RESPONSE: linear + score / curvature}, weights, linear, mean)
 

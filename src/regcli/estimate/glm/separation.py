@@ -20,10 +20,8 @@ from regcli.estimate.glm.linear_predictor import LinearPredictor
 from regcli.estimate.starting import Start
 from regcli.formula.terms import term_label
 from regcli.numeric.arrays import Bools, Floats, Ints
-from regcli.numeric.tolerances import SEPARATED
+from regcli.numeric.tolerances import MOVED, SEPARATED
 from regcli.stats.families import Family
-
-_MOVED = 1e-6  # of the largest move
 
 
 class _Moves:
@@ -76,43 +74,61 @@ def _moves(
     return rows.segments.ids, next(farthest), next(farthest)
 
 
+class _Ranges(NamedTuple):
+    """Each is by group and column."""
+
+    lowest_of_low: Floats
+    highest_of_low: Floats
+    lowest_of_high: Floats
+    highest_of_high: Floats
+
+
 class _Overlaps:
-    """Each dense column's range among the rows that may not go up, and that may not go down."""
+    """Each dense column's range among the rows with a low response, and with a high one.
+
+    A row is low unless its response is the highest, and high unless that is zero.
+    """
 
     def __init__(self, design: Design, family: Family) -> None:
-        self.measure, self._slots = partial(_ranges, family), design.dense_slots
-        self._design = design
-        self._highest = np.full((len(design.active), 2, 2, len(self._slots)), -np.inf)
+        self.measure, self._design = partial(_ranges, family), design
+        far = np.full((len(design.active), len(design.dense_slots)), np.inf)
+        self._ranges = _Ranges(far.copy(), -far, far.copy(), -far)
 
-    def add(self, part: tuple[Ints, Floats]) -> None:
-        ids, highest = part
-        self._highest[ids] = np.maximum(self._highest[ids], highest)
+    def add(self, part: tuple[Ints, _Ranges]) -> None:
+        ids, ranges = part
+        for total, new, extreme in zip(
+            self._ranges, ranges, [np.minimum, np.maximum] * 2, strict=True
+        ):
+            total[ids] = extreme(total[ids], new)
 
     def separating(self, has_constant: bool) -> Bools:
         """A column does if a threshold has one kind of row at or below it, the other above."""
-        below, above = self._highest[:, :, 0], -self._highest[:, ::-1, 1]
-        parts = (below <= above) if has_constant else (below <= 0) & (above >= 0)
-        found = np.zeros(self._design.active.shape, dtype=bool)
-        moves = self._highest[:, 0].max(axis=1) > -self._highest[:, 1].max(axis=1)
-        found[:, self._slots] = parts.any(axis=1) & moves
+
+        def parted(below: Floats, above: Floats) -> Bools:
+            return below <= above if has_constant else (below <= 0) & (above >= 0)
+
+        ranges, found = self._ranges, np.zeros(self._design.active.shape, dtype=bool)
+        rising = parted(ranges.highest_of_low, ranges.lowest_of_high)
+        falling = parted(ranges.highest_of_high, ranges.lowest_of_low)
+        highest = np.maximum(ranges.highest_of_low, ranges.highest_of_high)
+        varies = highest > np.minimum(ranges.lowest_of_low, ranges.lowest_of_high)
+        found[:, self._design.dense_slots] = (rising | falling) & varies
         return found & self._design.active
 
 
-def _ranges(family: Family, rows: WorkingRows) -> tuple[Ints, Floats]:
-    """(segment, sign, kind, column): the highest of plus and minus each column."""
-    kinds, dense = (rows.observed < family.highest, rows.observed > 0), rows.matrix.dense
-    highest = [
-        [np.maximum.reduceat(np.where(k, own, -np.inf), rows.segments.starts, 1) for k in kinds]
-        for own in (dense, -dense)
-    ]
-    return rows.segments.ids, np.moveaxis(np.array(highest), -1, 0)
+def _ranges(family: Family, rows: WorkingRows) -> tuple[Ints, _Ranges]:
+    dense, starts, ends = rows.matrix.dense, rows.segments.starts, []
+    for kind in (rows.observed < family.highest, rows.observed > 0):
+        ends.append(np.minimum.reduceat(np.where(kind, dense, np.inf), starts, axis=1).T)
+        ends.append(np.maximum.reduceat(np.where(kind, dense, -np.inf), starts, axis=1).T)
+    return rows.segments.ids, _Ranges(*ends)
 
 
 def _evidence(
     start: Start, family: Family, direction: LinearPredictor, largest: Floats, groups: Bools
 ) -> _Evidence:
     design = start.problem.design
-    counts = GroupSums(len(groups), partial(_count_moved, direction, _MOVED * largest))
+    counts = GroupSums(len(groups), partial(_count_moved, direction, MOVED * largest))
     overlaps = _Overlaps(design, family)
     problem = start.problem.focused(groups)
     run_matrix_pass(start.frame.table, problem, [counts, overlaps], "Checking for separation")
@@ -136,7 +152,7 @@ def _error(
             products.centred[group] * start.frame.rows[group] / products.weight[group]
         )
         reach = np.abs(direction.coefficients.high[group]) * lengths
-        culprits = reach > _MOVED * moves.towards[group]
+        culprits = reach > MOVED * moves.towards[group]
     names: list[str] = []
     for term, slots in zip(design.formula.terms, design.coding.term_slots, strict=True):
         own = [design.coding.names[slot] for slot in slots[culprits[slots]]]

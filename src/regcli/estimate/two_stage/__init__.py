@@ -19,12 +19,12 @@ from regcli.estimate.estimator import Estimator
 from regcli.estimate.starting import Start
 from regcli.estimate.two_stage.identification import require_identified
 from regcli.estimate.two_stage.instrument_tests import auxiliary_tests
-from regcli.numeric.arrays import Floats
+from regcli.numeric.arrays import Floats, Ints
 from regcli.numeric.double_double import DoubleDouble
 from regcli.results.records import Note, ResultTable
 from regcli.stats.distributions import chi2_tail
 from regcli.stats.first_stage import FirstStage
-from regcli.stats.inference import columns_of_tests, slopes_test
+from regcli.stats.inference import FTest, columns_of_tests, slopes_test
 from regcli.stats.shape import residual_shape
 from regcli.stats.solution import Solution
 from regcli.stats.sums_of_squares import SumsOfSquares
@@ -38,6 +38,11 @@ _WEAK = 10  # Staiger and Stock's rule of thumb
 
 class TwoStage(Estimator):
     name = "two-stage"
+    # What `solve` finds:
+    _first: FirstStage
+    _slots: Ints  # that are instrumented
+    _strengths: list[FTest]
+    _endogeneity: FTest
 
     def solve(self, start: Start) -> Solution:
         design = start.problem.design
