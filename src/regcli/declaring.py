@@ -59,7 +59,7 @@ class Declared(NamedTuple):
 def no_such_choice(
     flag: str, value: str, choices: Sequence[str], aliases: Mapping[str, str] = {}
 ) -> UsageError:
-    near = [aliases.get(own, own) for own in nearest(value, [*choices, *aliases])]
+    near = [aliases.get(match, match) for match in nearest(value, [*choices, *aliases])]
     every = listed(
         list(map(repr, choices)) if len(choices[0]) == 1 else choices, len(choices), "or"
     )

@@ -116,7 +116,11 @@ def shell_word(word: str) -> str:
         return shlex.quote(word)
     plain = {*range(ord(" "), ord("~") + 1)} - set(b"'\\")
     octets = word.encode(errors="replace")
-    return "$'" + "".join(chr(own) if own in plain else f"\\x{own:02x}" for own in octets) + "'"
+    return (
+        "$'"
+        + "".join(chr(octet) if octet in plain else f"\\x{octet:02x}" for octet in octets)
+        + "'"
+    )
 
 
 def listed(items: Sequence[str], limit: int = 6, last: str = "and") -> str:

@@ -64,7 +64,7 @@ def _sole_terms(fit: Fit, name: str, levels: Sequence[str]) -> list[str | None]:
     formula = fit.design.formula
     uses = [term for term in formula.terms if name in term_columns(term)]
     (variable, *others), count = uses[0], max(len(levels) - 1, 1)
-    in_offsets = any(name in own.names for own in formula.offsets)
+    in_offsets = any(name in offset.names for offset in formula.offsets)
     if len(uses) > 1 or others or in_offsets or variable.column != name:
         return [None] * count
     if not variable.factor:

@@ -27,7 +27,7 @@ def notes_on_bias(fit: Fit) -> Iterator[Note]:
     def short_panel(reason: str, group: int) -> str:
         return f"With {short(rows[group], 2)} rows for each level of a fixed effect, {reason}."
 
-    if family and family.highest == 1:
+    if family and family.has_trials:
         reason = f"{family.name} estimates tend to be too large"
         yield Note("short-panel", rows < _FEW_ROWS_A_LEVEL, partial(short_panel, reason))
     elif has_lagged_response(formula):

@@ -78,15 +78,19 @@ def _given(formula: Formula) -> tuple[set[str], set[str], set[str]]:
     instrumented, instruments = (
         set(map(term_label, own)) for own in (formula.instrumented, formula.instruments)
     )
-    return {own.key for own in (formula.response, *formula.offsets)}, instrumented, instruments
+    return (
+        {offset.key for offset in (formula.response, *formula.offsets)},
+        instrumented,
+        instruments,
+    )
 
 
 def _overlap(small: Fit, large: Fit) -> Floats:
     """Q_large' Q_small, by one pass. Its columns have length 1 just if the one spans the other."""
     solutions = [fit.estimates.solution for fit in (large, small)]
-    bases = [(own.problem, own.decomposition.inverse) for own in solutions]
+    bases = [(solution.problem, solution.decomposition.inverse) for solution in solutions]
     sums = GroupSums(large.frame.groups, partial(_orthonormal_products, bases))
-    most_rows = min(own.problem.most_rows(expanded=True) for own in solutions)
+    most_rows = min(solution.problem.most_rows(expanded=True) for solution in solutions)
     run_pass(large.frame.table, large.frame.sample, [sums], "Comparing", most_rows)
     # Under the larger model's working weights, the smaller's basis may be orthonormal no more.
     root = np.linalg.cholesky(identity_outside(sums["small"], small.estimates.kept))

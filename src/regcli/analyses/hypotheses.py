@@ -21,7 +21,10 @@ class Hypotheses(Analysis):
             return results
         restrictions = [restrictions_on(fit.design, text) for text in texts]
         tests = [_test(fit, *pair) for pair in zip(texts, restrictions, strict=True)]
-        where = [where_it_holds(fit.design, any_each(own.rows != 0, 0)) for own in restrictions]
+        where = [
+            where_it_holds(fit.design, any_each(restriction.rows != 0, 0))
+            for restriction in restrictions
+        ]
         columns = {
             "hypothesis": texts,
             **columns_of_tests(tests, groups, bool(fit.estimator.family)),

@@ -83,7 +83,7 @@ class Margins(Analysis):
             tables["slopes"] = columns | answers.inference(slopes)
         groups = fit.frame.groups
         return results.adding(
-            tables={k: ResultTable.whole(own, groups) for k, own in tables.items()}
+            tables={k: ResultTable.whole(table, groups) for k, table in tables.items()}
         )
 
     def _means_table(self, answers: Answers, means: Linearised) -> dict[str, Any]:
@@ -147,11 +147,13 @@ def _require_few(others: int, levels: int) -> None:
 
 
 def _shown(cases: Sequence[Case]) -> list[dict[str, float | str]]:
-    return [{own.name: own.shown for own in case.settings} for case in cases]
+    return [{fixed.name: fixed.shown for fixed in case.settings} for case in cases]
 
 
 def _number_of(settings: Sequence[Setting], name: str) -> Floats:
-    return next(own.number for own in settings if own.name == name and own.number is not None)
+    return next(
+        fixed.number for fixed in settings if fixed.name == name and fixed.number is not None
+    )
 
 
 def _weight(fit: Fit, case: Case) -> float:
@@ -159,7 +161,9 @@ def _weight(fit: Fit, case: Case) -> float:
     weights = fit.frame.request.weights
     if weights is None or not case.names.issuperset(weight_columns(fit)):
         return 1.0 if weights is None else np.nan
-    numbers = {own.name: own.number for own in case.settings if own.number is not None}
-    codes = {own.name: np.array([own.code]) for own in case.settings if own.code is not None}
+    numbers = {fixed.name: fixed.number for fixed in case.settings if fixed.number is not None}
+    codes = {
+        fixed.name: np.array([fixed.code]) for fixed in case.settings if fixed.code is not None
+    }
     scope = ColumnScope(FixedRows(None, Segments.whole(1), numbers, codes), fit.design.comparisons)
     return float(to_double(evaluate(weights, scope)).flat[0])

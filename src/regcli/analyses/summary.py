@@ -30,7 +30,7 @@ class Summary(Analysis):
         if (timeline := fit.frame.table.timeline) and timeline.clock.period:
             heading["period"] = str(timeline.clock.period)
         if offsets := fit.design.formula.offsets:
-            heading["offsets"] = [own.node.args[0].label for own in offsets]
+            heading["offsets"] = [offset.node.args[0].label for offset in offsets]
         if instruments := fit.design.formula.instruments:
             heading["instruments"] = list(map(term_label, instruments))
         results = results.adding(_figures(fit), tables)
@@ -40,8 +40,10 @@ class Summary(Analysis):
 def _units(fit: Fit) -> dict[str, str]:
     """Of the columns that the formula uses as numbers."""
     columns, formula = fit.frame.table.columns, fit.design.formula
-    numeric = [own for own in (formula.response, *formula.variables) if not own.factor]
-    names = (name.value for own in numeric for name in own.inner.names())
+    numeric = [
+        variable for variable in (formula.response, *formula.variables) if not variable.factor
+    ]
+    names = (name.value for variable in numeric for name in variable.inner.names())
     return {name: unit for name in names if name in columns and (unit := columns[name].unit)}
 
 

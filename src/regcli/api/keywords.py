@@ -46,7 +46,9 @@ def public(function: Callable[Arguments, Returned]) -> Callable[Arguments, Retur
         except RegressError as error:
             error.message = in_python(error.message)
             error.guidance = error.guidance and in_python(error.guidance)
-            error.remedies = tuple(own._replace(keywords=_keywords(own)) for own in error.remedies)
+            error.remedies = tuple(
+                remedy._replace(keywords=_keywords(remedy)) for remedy in error.remedies
+            )
             raise
         except TypeError:
             _require_fitting(function, args, keywords)

@@ -45,8 +45,8 @@ class Model:
         keys = dict(zip(kept_apart(by, ["term"]), labels, strict=True))
         keys["term"] = [term for fit in fits for term in fit.terms]
         figures = {
-            "estimate": [own for fit in fits for own in fit.estimates],
-            "std_error": [own for fit in fits for own in fit.std_errors],
+            "estimate": [estimate for fit in fits for estimate in fit.estimates],
+            "std_error": [error for fit in fits for error in fit.std_errors],
         }
         return frames.of_columns(keys, figures)
 

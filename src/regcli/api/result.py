@@ -186,7 +186,7 @@ class Result(Shown):
 
     def _anew(self, asked: Analyses, style: TableStyle) -> Outcome:
         table = self._fits[0].frame.table
-        for name in (own for own in plotted_columns(asked) if own not in table.columns):
+        for name in (column for column in plotted_columns(asked) if column not in table.columns):
             hint = f"Fit with also={name!r}, which keeps further columns for plots."
             raise UsageError(f"this result has not kept the column {quoted(name)}", hint=hint)
         with self._at_work():

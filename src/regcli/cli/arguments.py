@@ -14,11 +14,11 @@ def files_and_formulas(
 
     With `loose`, other words that are no files may be parts of one.
     """
-    is_formula = ["~" in own and not _is_path(own) for own in arguments]
+    is_formula = ["~" in argument and not _is_path(argument) for argument in arguments]
     formulas = [argument for argument, own in zip(arguments, is_formula, strict=True) if own]
     files = [argument for argument, own in zip(arguments, is_formula, strict=True) if not own]
     is_odd = not all(map(is_input, files)) or any(
-        not own[0].isascii() or own[0] in "\"'" for own in formulas
+        not formula[0].isascii() or formula[0] in "\"'" for formula in formulas
     )
     if loose and is_odd and given["response"] is None:
         from regcli.cli.slips import refuse_loose_formula

@@ -48,7 +48,7 @@ def _offered(word: str, start: str, spellings: list[list[str]]) -> list[str]:
     before = word.removesuffix(start)
     if shell == "bash":
         return _for_bash(start, spellings)
-    words = [before + own[0] for own in spellings]
+    words = [before + spelling[0] for spelling in spellings]
     if shell == "powershell":
         return [own if _PLAIN.fullmatch(own) else _powershell_quoted(own) for own in words]
     return words
@@ -72,10 +72,12 @@ def _for_bash(start: str, spellings: list[list[str]]) -> list[str]:
         return []
     before = replaced.removesuffix(start)
     if not quote:
-        plain = (own[0] for own in spellings if "\\" not in own[0])
+        plain = (spelling[0] for spelling in spellings if "\\" not in spelling[0])
         return [before + (name if _PLAIN.fullmatch(name) else shlex.quote(name)) for name in plain]
     special = set("'\\" if quote == "'" else '"\\`$!')
-    safe = (next((name for name in own if not special & set(name)), None) for own in spellings)
+    safe = (
+        next((name for name in spelling if not special & set(name)), None) for spelling in spellings
+    )
     return [before + name for name in safe if name]
 
 

@@ -45,7 +45,7 @@ class _Commands(click.Group):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         ctx.meta["typed"] = list(args)
         if args[:1] == ["help"] and len(args) > 1 and not os.path.exists("help"):
-            args = [*(own for own in args[1:2] if own in COMMANDS), "--help"]
+            args = [*(arg for arg in args[1:2] if arg in COMMANDS), "--help"]
         if args in ([], ["-h"], ["help"]) and not ctx.resilient_parsing:
             with output.writing() if args else suppress(OSError):
                 click.echo(_FIRST_SCREEN, err=not args)

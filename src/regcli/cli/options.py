@@ -62,9 +62,15 @@ class Command(click.Command):
             formatter.write("".join(f"  {example}\n" for example in self.examples))
         sections: dict[str, list[tuple[str, str]]] = {}
         places = {name: place for place, name in enumerate(self.common)}
-        for own in sorted(self.get_params(ctx), key=lambda p: places.get(p.opts[-1], len(places))):
-            if isinstance(own, click.Option) and (record := own.get_help_record(ctx)):
-                title = "Common" if own.opts[-1] in places else getattr(own, "section", "Running")
+        for parameter in sorted(
+            self.get_params(ctx), key=lambda p: places.get(p.opts[-1], len(places))
+        ):
+            if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
+                title = (
+                    "Common"
+                    if parameter.opts[-1] in places
+                    else getattr(parameter, "section", "Running")
+                )
                 sections.setdefault(title, []).append(record)
         for title, records in sections.items():
             with formatter.section(title):

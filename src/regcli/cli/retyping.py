@@ -54,7 +54,11 @@ def _refuse(mends: dict[str, Mend]) -> None:
 
 def _with_hyphens(words: list[str], strays: Collection[str]) -> list[str]:
     context = click.get_current_context()
-    options = [own for own in context.command.get_params(context) if isinstance(own, click.Option)]
+    options = [
+        parameter
+        for parameter in context.command.get_params(context)
+        if isinstance(parameter, click.Option)
+    ]
     takes_value = {flag: not option.is_flag for option in options for flag in option.opts}
 
     def mended(word: str, before: str) -> str:

@@ -28,8 +28,12 @@ def refuse_loose_formula(arguments: Sequence[str], given: Mapping[str, Any]) -> 
     home, given = os.path.expanduser("~"), {**given, "arguments": arguments}
     strays = [word for word in arguments if not is_input(word) and "~" not in word]
     refuse_strays(strays, _column_names(list(filter(is_input, arguments)), given))
-    words = [own for own in arguments if own == home or not (is_input(own) or _is_file_name(own))]
-    formulas, text = [own for own in words if "~" in own], " ".join(words)
+    words = [
+        argument
+        for argument in arguments
+        if argument == home or not (is_input(argument) or _is_file_name(argument))
+    ]
+    formulas, text = [word for word in words if "~" in word], " ".join(words)
     if home in words:
         _refuse("the shell made a folder's name of the ~, which needs quotes", words, given)
     for own in filter(_is_in_quotes, formulas):
@@ -37,7 +41,9 @@ def refuse_loose_formula(arguments: Sequence[str], given: Mapping[str, Any]) -> 
     if not formulas and set(text) & set(_TILDES):
         _refuse("this tilde is not a plain ~", words, given)
     if not formulas and words and not re.search(r"\w", text):  # as from a variable that is not set
-        refuse_no_formula([own for own in arguments if own not in words], given, without=words)
+        refuse_no_formula(
+            [argument for argument in arguments if argument not in words], given, without=words
+        )
     if not formulas and words and (len(arguments) > 1 or "=" in text):
         _refuse("a formula needs a ~", words, given)
     if len(words) > len(formulas) and re.search(r"[+*:|~] | [-+*:|~]", _outline(words)):
@@ -118,7 +124,7 @@ def _formula(words: Sequence[str], names: Sequence[str]) -> str:
     if "~" not in tokens and "=" in tokens:
         tokens[tokens.index("=")] = "~"
     if "~" not in tokens:
-        response, *others = (own for own in tokens if own.strip(" ,+"))
+        response, *others = (token for token in tokens if token.strip(" ,+"))
         is_list = all(re.match(r"[\w`]", own) for own in others)
         rest = " + ".join(others) if is_list else "".join(tokens[1:])
         return f"{response} ~ {rest.strip() or '.'}"
@@ -154,6 +160,8 @@ def _likely_pair(files: Sequence[str], names: Sequence[str], given: Mapping[str,
     if os.path.isfile(path) and os.path.getsize(path) < _SMALL_BYTES:
         with suppress(RegressError), closing(Threads()) as executor:
             columns = describe([path], (), pick(ReadOptions, given), executor)["columns"]
-            numbers = [own["name"] for own in columns if own["kind"] == "number" and own["sd"]]
+            numbers = [
+                column["name"] for column in columns if column["kind"] == "number" and column["sd"]
+            ]
             names = [*(name for name in names if name not in numbers), *numbers]
     return [names[-1], names[-2]]

@@ -16,7 +16,9 @@ from regcli.results.records import Report, Results
 
 def by_columns(formulas: Sequence[Formula], asked: Analyses) -> list[Analyses]:
     """Before the fits. One that suits none goes to all, and fails there."""
-    columns = [[name for own in formula.variables for name in own.names] for formula in formulas]
+    columns = [
+        [name for variable in formula.variables for name in variable.names] for formula in formulas
+    ]
 
     def own(texts: Sequence[str], number: int) -> tuple[str, ...]:
         def suits(text: str, number: int) -> bool:

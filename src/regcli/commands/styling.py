@@ -57,8 +57,8 @@ def _require_figures(names: Sequence[str]) -> None:
 
 def _factors(fit: Fit) -> dict[str, Sequence[str]]:
     """Their levels, by their labels. The columns of --by count too."""
-    variables = (own for own in fit.design.formula.variables if own.factor)
-    factors = {own.label: fit.design.factors[own.key].labels for own in variables}
+    variables = (variable for variable in fit.design.formula.variables if variable.factor)
+    factors = {variable.label: fit.design.factors[variable.key].labels for variable in variables}
     return {**fit.frame.group_labels, **factors}
 
 
@@ -66,7 +66,7 @@ def _known_names(fit: Fit) -> Iterator[str]:
     design, table = fit.design, fit.frame.table
     formula = design.formula.first_stage
     yield from (*table.columns, *table.levels, *design.coding.names, *FIGURE_NAMES)
-    yield from (own.label for own in (formula.response, *formula.variables))
+    yield from (variable.label for variable in (formula.response, *formula.variables))
     yield from map(term_label, formula.terms)
     yield from map(":".join, formula.effects)
     for factor, levels in _factors(fit).items():
@@ -103,10 +103,10 @@ class _Namer:
         formula, coding = fit.design.formula.first_stage, fit.design.coding
         names = {name: self._column(name) for name in (*fit.frame.table.columns, *self._texts)}
         variables = (formula.response, *formula.variables)
-        trees = (own.node.walk() for own in (*variables, *fit.design.formula.offsets))
+        trees = (offset.node.walk() for offset in (*variables, *fit.design.formula.offsets))
         inner = (node for tree in trees for node in tree if node.kind != "number")
         names |= {node.label: spell(node, self._column) for node in inner}
-        names |= {own.label: self._variable(own) for own in variables}
+        names |= {variable.label: self._variable(variable) for variable in variables}
         names |= {
             term_label(t): self._product(list(map(Part, t)), self._whole) for t in formula.terms
         }
@@ -115,7 +115,9 @@ class _Namer:
             for name, parts in zip(coding.names, coding.columns, strict=True)
             if parts
         }
-        names |= {":".join(own): " × ".join(map(self._column, own)) for own in formula.effects}
+        names |= {
+            ":".join(effect): " × ".join(map(self._column, effect)) for effect in formula.effects
+        }
         levels = {
             (factor, level): text
             for factor, each in _factors(fit).items()

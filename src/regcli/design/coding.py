@@ -190,15 +190,17 @@ def _reductions(terms: Sequence[Term], has_constant: bool) -> dict[Term, set[str
     found = {}
     for number, term in enumerate(terms):
         reduced = set()
-        for factor in (own for own in term if own.factor):
-            rest = [terms_with.get(own.key, set()) for own in term if own is not factor]
+        for factor in (variable for variable in term if variable.factor):
+            rest = [
+                terms_with.get(variable.key, set()) for variable in term if variable is not factor
+            ]
             rest_is_spanned = not rest or bool(set.intersection(*rest))
             if rest_is_spanned and has_constant:
                 reduced.add(factor.key)
             has_constant = True
         found[term] = reduced
-        for own in term:
-            terms_with.setdefault(own.key, set()).add(number)
+        for variable in term:
+            terms_with.setdefault(variable.key, set()).add(number)
     return found
 
 

@@ -81,7 +81,7 @@ def label_comparisons(table: Table, nodes: Iterable[Node]) -> LabelComparisons:
             if test:
                 comparisons[mark, left.key, right.key] = test
                 compared_as_text |= {left.span, right.span}
-        for name in (own.args[0].bare for own in node.walk() if own.is_call("is.na")):
+        for name in (inner.args[0].bare for inner in node.walk() if inner.is_call("is.na")):
             if is_text(table, name):
                 comparisons[_gap_link(name)] = partial(_lacks_label, name.value)
                 compared_as_text.add(name.span)

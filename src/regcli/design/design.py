@@ -56,8 +56,14 @@ class Design:
     @property
     def names(self) -> list[str]:
         """Of every slot."""
-        fitted = " - ".join(own.label for own in (self.formula.response, *self.formula.offsets))
-        return [*self.coding.names, *(own.label for own in self._only_described), fitted]
+        fitted = " - ".join(
+            offset.label for offset in (self.formula.response, *self.formula.offsets)
+        )
+        return [
+            *self.coding.names,
+            *(described.label for described in self._only_described),
+            fitted,
+        ]
 
     @property
     def widest_dummies(self) -> Ints | None:
@@ -117,7 +123,7 @@ class Design:
         scope, slots, dense = RowScope(rows, self.comparisons, self.learned), [CONSTANT], []
         dummies, unseen = [], np.zeros(rows.size, dtype=bool)
         for coded in terms:
-            numeric = [own for own in coded.term if not own.factor]
+            numeric = [part for part in coded.term if not part.factor]
             products, index = scope.factors_of(numeric, by), self._cell_index(coded, rows)
             for cells, choice in _numeric_cells(coded):
                 column = np.broadcast_to(_sum_of_products(products, choice), rows.size)
@@ -126,7 +132,7 @@ class Design:
                     dense.append(column)
                 else:
                     dummies.append(Dummies(cells, index, column))
-            for own in (own for own in coded.term if own.factor):
+            for own in (part for part in coded.term if part.factor):
                 unseen |= self.factors[own.key].unseen(rows)
         columns = np.array([np.where(unseen, np.nan, 0), *dense])
         return Matrix(self.width, np.array(slots), columns, dummies, rows.segments)
@@ -134,21 +140,25 @@ class Design:
     def offset(self, rows: Rows, by: str | None = None) -> Floats:
         """The sum of the offsets, or its derivative. Unchecked."""
         scope = RowScope(rows, self.comparisons, self.learned)
-        each = (_sum_of_products(scope.factors_of([own], by), [0]) for own in self.formula.offsets)
+        each = (
+            _sum_of_products(scope.factors_of([offset], by), [0]) for offset in self.formula.offsets
+        )
         return sum(each, np.zeros(1))
 
     def undefined(self, rows: Rows) -> Bools:
         """The rows in which the response or a numeric variable is not finite."""
         scope = RowScope(rows, self.comparisons, self.learned)
         numeric = [
-            own for own in (self.formula.response, *self.formula.variables) if not own.factor
+            each for each in (self.formula.response, *self.formula.variables) if not each.factor
         ]
         columns = (to_double(column) for own in numeric for column in scope.columns_of(own))
-        return reduce(or_, (~np.isfinite(own) for own in columns), np.zeros(rows.size, dtype=bool))
+        return reduce(
+            or_, (~np.isfinite(column) for column in columns), np.zeros(rows.size, dtype=bool)
+        )
 
     def _assign_slots(self) -> None:
         """Each numeric variable is described. One that is no term by itself needs another slot."""
-        numeric = (own for own in self.formula.variables if not own.factor)
+        numeric = (each for each in self.formula.variables if not each.factor)
         plain = (variable(own.inner) if own.transform else own for own in numeric)
         described = {own.key: own for own in plain}
         slots = {
@@ -158,7 +168,7 @@ class Design:
         }
         self._only_described = [own for key, own in described.items() if key not in slots]
         slots |= {own.key: slot for slot, own in enumerate(self._only_described, self.size)}
-        self.offset_slots = [slots[own.key] for own in self.formula.offsets]
+        self.offset_slots = [slots[offset.key] for offset in self.formula.offsets]
         if self.offset_slots:  # they are taken off the response's own slot
             self._only_described.append(self.formula.response)
         counts = {
@@ -201,8 +211,8 @@ class Design:
         self, rows: Rows, values: CheckedValues, observed: Number
     ) -> Iterator[tuple[int, Number]]:
         yield from ((CONSTANT, 1.0), (RESPONSE, observed))
-        for slot, own in enumerate(self._only_described, self.size):
-            yield slot, observed if own is self.formula.response else values[own][0]
+        for slot, described in enumerate(self._only_described, self.size):
+            yield slot, observed if described is self.formula.response else values[described][0]
         for coded in self._computed:
             index = self._cell_index(coded, rows)
             for slots, choice in _numeric_cells(coded):
@@ -223,9 +233,9 @@ class Design:
         """Which of the term's combinations of levels each row has; their count for none."""
         index, cells = None, _cell_count(coded)
         stride = cells
-        for own, levels in zip(coded.term, coded.levels, strict=True):
+        for part, levels in zip(coded.term, coded.levels, strict=True):
             if levels is not None and cells:
-                factor, stride = self.factors[own.key], stride // len(levels)
+                factor, stride = self.factors[part.key], stride // len(levels)
                 offsets = np.full(len(factor.labels) + 1, cells)
                 offsets[levels] = np.arange(len(levels)) * stride
                 offset = offsets[factor.position][rows.codes(factor.key)]
@@ -235,12 +245,12 @@ class Design:
     def _baseline_columns(self) -> Iterator[tuple[CodedTerm, Variable, Bools]]:
         """For each factor of each term: the (group, slot) columns that its baseline has there."""
         for coded in self.coding.terms:
-            for axis, own in enumerate(coded.term):
-                if own.factor:
+            for axis, part in enumerate(coded.term):
+                if part.factor:
                     slots, columns = np.moveaxis(coded.slots, axis, -1), np.zeros_like(self.active)
-                    is_baseline = coded.levels[axis] == self.factors[own.key].baseline[:, None]
+                    is_baseline = coded.levels[axis] == self.factors[part.key].baseline[:, None]
                     columns[:, slots] = np.expand_dims(is_baseline, tuple(range(1, slots.ndim)))
-                    yield coded, own, columns & self.active
+                    yield coded, part, columns & self.active
 
 
 def _cell_count(coded: CodedTerm) -> int:
@@ -258,7 +268,7 @@ def _numeric_cells(coded: CodedTerm) -> Iterator[tuple[Ints, tuple[int, ...]]]:
 
 
 def _product(coded: CodedTerm, choice: tuple[int, ...], values: CheckedValues) -> Number | None:
-    numeric = [own for own in coded.term if not own.factor]
+    numeric = [part for part in coded.term if not part.factor]
     columns = [values[own][number] for own, number in zip(numeric, choice, strict=True)]
     return reduce(mul, columns) if columns else None
 

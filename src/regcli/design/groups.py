@@ -49,4 +49,4 @@ class Grouping(NamedTuple):
 
 
 def group_codes(table: Table, columns: Sequence[str], groups: Sequence[Mapping[str, str]]) -> Ints:
-    return key_codes.codes_of(table, {name: [own[name] for own in groups] for name in columns})
+    return key_codes.codes_of(table, {name: [group[name] for group in groups] for name in columns})

@@ -36,13 +36,15 @@ def index_with_baselines(design: Design) -> tuple[TermIndex, Bools]:
     """
     entries, columns = _entries(design), list(design.coding.columns)
     have = set(design.coding.names)
-    for term in (term for term in design.formula.terms if any(own.factor for own in term)):
+    for term in (term for term in design.formula.terms if any(part.factor for part in term)):
         for parts in product(*(_parts(design, variable) for variable in term)):
             if (name := ":".join(part.label for part in parts)) not in have:
                 entries.append(Entry(name, [(part.variable, part.subscript) for part in parts]))
                 columns.append(parts)
     zero = ~np.pad(design.coding.active, ((0, 0), (0, len(columns) - design.size)))
-    levels = {key: {own: n for n, own in enumerate(f.labels)} for key, f in design.factors.items()}
+    levels = {
+        key: {label: n for n, label in enumerate(f.labels)} for key, f in design.factors.items()
+    }
     for entry, parts in enumerate(columns):
         for variable, level, _ in parts:
             if level is not None:

@@ -53,7 +53,7 @@ class RowScope(ColumnScope):
         values = list(map(self.columns_of, term))
         if by is None:
             return [values]
-        moving = (at for at, own in enumerate(term) if by in own.names)
+        moving = (at for at, variable in enumerate(term) if by in variable.names)
         return [[*values[:at], self.slopes_of(term[at], by), *values[at + 1 :]] for at in moving]
 
     def _slope(self, node: Node, column: str) -> Floats:
@@ -84,7 +84,7 @@ class CheckedValues:
         if variable.key not in self._known:
             columns = self._scope.columns_of(variable)
             trusted = variable.column in self._complete
-            if not trusted and not all(np.isfinite(to_double(own)).all() for own in columns):
+            if not trusted and not all(np.isfinite(to_double(column)).all() for column in columns):
                 # Double-double makes NaN of an infinity that would cancel, as in 1/(1/0).
                 plain = RowScope(self._rows, self._scope.comparisons, self._scope.learned)
                 columns = [

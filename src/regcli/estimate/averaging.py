@@ -62,7 +62,7 @@ class _Work(NamedTuple):
         self, rows: Rows | None, segments: Segments, case: Case, terms: Sequence[CodedTerm]
     ) -> Floats:
         fixed, ones = self.fixer.rows(rows, segments, case), np.ones(segments.rows)
-        each = (self.design.term_matrix([own], fixed, case.slope).products(ones) for own in terms)
+        each = (self.design.term_matrix([term], fixed, case.slope).products(ones) for term in terms)
         return sum(each, np.zeros((segments.count, self.design.width)))
 
     def sums(
@@ -95,7 +95,9 @@ def _moved(design: Design, case: Case, wholly: bool) -> list[CodedTerm]:
     """The terms that the case changes, and that need no rows for it, or else that do."""
 
     def needs_no_rows(coded: CodedTerm) -> bool:
-        return all(case.names.issuperset(own.names) for own in coded.term)
+        return all(case.names.issuperset(variable.names) for variable in coded.term)
 
     is_moved = case.differentiates if case.slope else case.moves
-    return [own for own in design.coding.terms if is_moved(own) and needs_no_rows(own) == wholly]
+    return [
+        term for term in design.coding.terms if is_moved(term) and needs_no_rows(term) == wholly
+    ]

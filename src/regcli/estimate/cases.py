@@ -22,14 +22,14 @@ class Case(NamedTuple):
 
     @property
     def names(self) -> set[str]:
-        return {own.name for own in self.settings}
+        return {setting.name for setting in self.settings}
 
     def moves(self, coded: CodedTerm) -> bool:
         """Whether it changes a term's columns."""
-        return any(self.names.intersection(own.names) for own in coded.term)
+        return any(self.names.intersection(variable.names) for variable in coded.term)
 
     def differentiates(self, coded: CodedTerm) -> bool:
-        return any(self.slope in own.names and not own.factor for own in coded.term)
+        return any(self.slope in variable.names and not variable.factor for variable in coded.term)
 
 
 class Linearised(NamedTuple):
@@ -57,20 +57,28 @@ class Fixer(NamedTuple):
     @classmethod
     def of(cls, fit: Fit) -> "Fixer":
         found = {}
-        for own in fit.design.formula.variables:
-            if own.factor and own.column is None:
-                values = fit.frame.table.levels[own.key].values
+        for variable in fit.design.formula.variables:
+            if variable.factor and variable.column is None:
+                values = fit.frame.table.levels[variable.key].values
                 if isinstance(values, list):
                     values = np.array([label == "TRUE" for label in values], np.float64)
-                found[own.key] = ComputedFactor(own.inner, values)
+                found[variable.key] = ComputedFactor(variable.inner, values)
         return cls(fit.design.comparisons, found)
 
     def rows(self, others: Rows | None, segments: Segments, case: Case) -> FixedRows:
         def by_row(values: Floats) -> Floats:
             return values if len(values) == 1 else segments.spread(values)
 
-        numbers = {own.name: by_row(own.number) for own in case.settings if own.number is not None}
-        codes = {own.name: np.array([own.code]) for own in case.settings if own.code is not None}
+        numbers = {
+            setting.name: by_row(setting.number)
+            for setting in case.settings
+            if setting.number is not None
+        }
+        codes = {
+            setting.name: np.array([setting.code])
+            for setting in case.settings
+            if setting.code is not None
+        }
         computed = {
             key: partial(factor.codes, comparisons=self.comparisons)
             for key, factor in self.computed.items()

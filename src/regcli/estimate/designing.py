@@ -23,7 +23,9 @@ def learn_design(frame: ModelFrame, formula: Formula, failures: Failures) -> Des
     """A refit keeps the baselines and constants of its saved model."""
     table, sample, surveyor, saved = frame.table, frame.sample, frame.surveyor, saved_fits(frame)
     variables = [variable for variable in formula.variables if variable.factor]
-    factors = {own.key: _factor(frame, own, *surveyor.levels(own.codes_key)) for own in variables}
+    factors = {
+        each.key: _factor(frame, each, *surveyor.levels(each.codes_key)) for each in variables
+    }
     if frame.request.baseline is None:  # or else the check reports the levels that vanished
         for variable in variables:
             _require_levels(frame, variable, factors[variable.key], failures)
@@ -45,7 +47,7 @@ def yielding_baselines(frame: ModelFrame, design: Design) -> list[NamedBaseline]
     in_saved_model = np.zeros_like(design.active)
     for group, fit in saved_fits(frame).items() if baselines else ():
         in_saved_model[group, list(design.coding.slots_of(fit.terms).values())] = True
-    return [own._replace(columns=own.columns & ~in_saved_model) for own in baselines]
+    return [baseline._replace(columns=baseline.columns & ~in_saved_model) for baseline in baselines]
 
 
 def saved_fits(frame: ModelFrame) -> dict[int, "SavedFit"]:

@@ -56,7 +56,9 @@ def gather_effect_codes(
 ) -> EffectCodes | None:
     """One pass. The levels that tell nothing of the coefficients are then left out."""
     within = sample.groups.key_within
-    sizes = {within(own): len(table.levels[within(own)]) for f, _ in fits for own in f.effects}
+    sizes = {
+        within(effect): len(table.levels[within(effect)]) for f, _ in fits for effect in f.effects
+    }
     if not sizes:
         return None
     keys = [*sizes, *(within([name]) for _, options in fits for name in options.cluster)]

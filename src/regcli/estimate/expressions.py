@@ -24,8 +24,8 @@ _ARITHMETIC = ("sum", "product", "power", "group", "unary")
 
 def slope_case(fit: Fit, name: str, settings: Sequence[Setting] = ()) -> Case:
     name = require_column(fit, name)
-    smooth = (own for own in fit.design.formula.variables if own.is_smooth)
-    is_factor = any(own.key == name for own in fit.design.factors.values())
+    smooth = (variable for variable in fit.design.formula.variables if variable.is_smooth)
+    is_factor = any(factor.key == name for factor in fit.design.factors.values())
     is_factor |= name in fit.frame.table.text_columns
     if is_factor or not any(name in own.names for own in smooth):
         hint = "It moves the fit in steps. Compare those with --means or --at."
@@ -83,7 +83,7 @@ class _Leaves(Scope):
         averages = answers.averages(cases) if cases else None
         for source in self._sources:
             if isinstance(source, Case) and averages:
-                number = next(n for n, own in enumerate(cases) if own is source)
+                number = next(n for n, case in enumerate(cases) if case is source)
                 self._known.append((averages.value[:, [number]], averages.gradient[:, number]))
             elif isinstance(source, int):
                 self._known.append(self._coefficient(source))

@@ -56,7 +56,7 @@ class Needs(NamedTuple):
     leverage: bool = False
 
     def accumulators(self, fit: Fit) -> list[Accumulator]:
-        return [own for gather in self.gatherers for own in gather(fit)]
+        return [accumulator for gather in self.gatherers for accumulator in gather(fit)]
 
 
 def fit_formula(frame: ModelFrame, formula: Formula, needs: Needs) -> Fit:

@@ -60,7 +60,7 @@ def from_influences(
     reach = np.sqrt(squares(estimates.root[:, slots]))
     targets = np.where(lost[..., None], reported[:, slots] / reach[..., None], 0).swapaxes(0, 1)
 
-    columns = [DoubleDouble(solve_normal(estimates.decomposition, own)) for own in targets]
+    columns = [DoubleDouble(solve_normal(estimates.decomposition, target)) for target in targets]
     extended = np.zeros(len(slots), dtype=bool)
     while True:
         scores = sandwich.widened(maker, len(slots))

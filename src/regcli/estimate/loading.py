@@ -135,7 +135,10 @@ def _add_time(request: Request, table: Table, derived: Derived) -> None:
 
 def _note_pi(table: Table, required: RequiredColumns) -> None:
     calls = (
-        own for node in required.expressions for own in node.walk() if own.is_call("sin", "cos")
+        inner
+        for node in required.expressions
+        for inner in node.walk()
+        if inner.is_call("sin", "cos")
     )
     if any(name.value == "pi" for call in calls for name in call.names()):
         table.notes.append(
@@ -188,11 +191,13 @@ def _not_in_dot(request: Request, sides: Sides, derived: Derived, header: Header
 
 def _bare_predictors(formulas: Sequence[Formula], derived: Derived) -> set[str]:
     """The columns that may hold labels, since nothing computes with them."""
-    variables = [own for formula in formulas for own in formula.first_stage.variables]
-    computed = [own.inner for own in variables if own.column is None]
+    variables = [variable for formula in formulas for variable in formula.first_stage.variables]
+    computed = [variable.inner for variable in variables if variable.column is None]
     computed += [formula.response.inner for formula in formulas]
     computed += [call for name, call in derived.calls.items() if name not in derived.copied]
-    bare = {n for own in variables if own.column for n in derived.sources(own.column)}
+    bare = {
+        n for variable in variables if variable.column for n in derived.sources(variable.column)
+    }
     names = (name.value for node in computed for name in node.names())
     return bare - {source for name in names for source in derived.sources(name)}
 

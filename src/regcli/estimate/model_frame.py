@@ -83,7 +83,12 @@ def model_frames(
         counts = count_rows(table, sample)
         if not counts.used.any():
             raise _no_rows(table, counts)
-        keys = (own.codes_key for formula in sharing for own in formula.variables if own.factor)
+        keys = (
+            variable.codes_key
+            for formula in sharing
+            for variable in formula.variables
+            if variable.factor
+        )
         surveyor = Surveyor(table, sample, keys)
         return ModelFrame(request, table, as_read, sharing, sample, labels, counts, codes, surveyor)
 

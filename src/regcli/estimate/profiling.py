@@ -39,12 +39,14 @@ def plan_profile(
 ) -> Plan:
     """Over the columns in which a gap costs a row its place, with the response's first."""
     needed = required_by([formula]) | request.required_beside_formulas()
-    factors = table.text_columns | {own.column for own in formula.variables if own.factor}
+    factors = table.text_columns | {
+        variable.column for variable in formula.variables if variable.factor
+    }
     first = [name.value for name in formula.response.inner.names()]
     numbers = [n for n in dict.fromkeys([*first, *needed.values]) if n in needed.values]
     numbers = [name for name in numbers if name not in factors]
     keys = [name for name in needed.names if name not in (*numbers, *table.places)]
-    keys += [own.key for own in needed.computed_factors]
+    keys += [factor.key for factor in needed.computed_factors]
     return plan_tallies(table, sample._replace(dead_levels={}), parts, numbers, keys, scorer)
 
 

@@ -65,7 +65,11 @@ class RequiredColumns(NamedTuple):
 
     def without(self, names: Container[str]) -> "RequiredColumns":
         values = {name: own for name, own in self.values.items() if name not in names}
-        handlers = (own for own in self.handlers if all(n.value not in names for n in own.names()))
+        handlers = (
+            handler
+            for handler in self.handlers
+            if all(n.value not in names for n in handler.names())
+        )
         return self._replace(values=values, handlers=tuple(handlers))
 
     def require_in(self, header: Header, saved: bool = False, but: Container[str] = ()) -> None:
@@ -89,7 +93,9 @@ class RequiredColumns(NamedTuple):
     def attach_to(self, table: Table) -> LabelComparisons:
         """Give the table a key for each computed factor, and a note for each unknown label."""
         comparisons = label_comparisons(table, self.expressions)
-        table.notes += [("unknown-label", own) for own in unknown_labels(table, self.expressions)]
+        table.notes += [
+            ("unknown-label", message) for message in unknown_labels(table, self.expressions)
+        ]
         for factor in self.computed_factors:
             if factor.key not in table.levels:
                 require_arithmetic(factor.inner)
@@ -123,7 +129,7 @@ def required_by_expression(node: Node | None) -> RequiredColumns:
         return RequiredColumns()
     values, keys = split_names(node)
     handlers = tuple(_handlers(node))
-    handled = {name.span for own in handlers for name in own.names()}
+    handled = {name.span for handler in handlers for name in handler.names()}
     essential = {name.value for name in node.names() if name.span not in handled}
     return RequiredColumns(
         values={name.value: name for name in values},
@@ -200,7 +206,7 @@ def _handlers(node: Node) -> Iterator[Node]:
     if not handles_gaps(node):
         return
     if any(map(transform_of, node.walk())):
-        yield from (own for arg in node.args for own in _handlers(arg))
+        yield from (handler for arg in node.args for handler in _handlers(arg))
     else:
         yield node
 

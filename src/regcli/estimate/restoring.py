@@ -98,7 +98,7 @@ def restore(saved: SavedModel, path: str) -> Restored:
         raise damaged(path, error.message) from error
     columns = saved.columns.items()
     numeric = {name for name, column in columns if column.kind not in ("text", "labelled")}
-    bare = {own.column for own in formula.first_stage.variables}
+    bare = {variable.column for variable in formula.first_stage.variables}
     formula = formula.with_factors(bare - {*numeric, None})
     factors = {variable.key for variable in formula.variables if variable.factor}
     shapes = {transform.constants_key: transform.shapes for transform in formula.learners}
@@ -120,7 +120,11 @@ def _model(
     saved: SavedModel, formula: Formula, table: Table, comparisons: LabelComparisons
 ) -> Model:
     fits = saved.fits
-    factors = {own.key: _factor(saved, table, own) for own in formula.variables if own.factor}
+    factors = {
+        variable.key: _factor(saved, table, variable)
+        for variable in formula.variables
+        if variable.factor
+    }
     learned: Learned = {
         key: {name: np.array([fit.constants[key][name] for fit in fits]) for name in constants}
         for key, constants in fits[0].constants.items()
@@ -195,6 +199,6 @@ def _effect(
     sets = {int(other): by_code(own) for other, own in effect.sets.items()}
     number = {tuple(fit.group.values()): own for own, fit in enumerate(saved.fits)}
     labels = zip(*(effect.levels[name] for name in saved.options.by), strict=True)
-    group = [number[own] for own in labels] or [0] * len(effect.values)
+    group = [number[label] for label in labels] or [0] * len(effect.values)
     spread = effect_spread(effect.values, np.array(group, np.intp), len(saved.fits))
     return FittedEffect(key, columns, by_code(effect.values), sets, *spread)

@@ -29,7 +29,9 @@ class Setting(NamedTuple):
 
 
 def predictor_columns(fit: Fit) -> list[str]:
-    return list(dict.fromkeys(n for own in fit.design.formula.variables for n in own.names))
+    return list(
+        dict.fromkeys(n for variable in fit.design.formula.variables for n in variable.names)
+    )
 
 
 def weight_columns(fit: Fit) -> list[str]:
@@ -58,9 +60,9 @@ def setting(fit: Fit, name: str, text: str) -> Setting:
     table, name = fit.frame.table, require_column(fit, name, weights=True)
     column, levels, text = table.columns.get(name), table.levels.get(name), clean_name(text)
     code = None if levels is None else int(levels.find([text])[0])
-    factors = [own for own in fit.design.factors.values() if own.key == name]
+    factors = [factor for factor in fit.design.factors.values() if factor.key == name]
     if levels is not None and (factors or column is None or column.kind == "text"):
-        if code is None or code < 0 or any(own.position[code] < 0 for own in factors):
+        if code is None or code < 0 or any(factor.position[code] < 0 for factor in factors):
             known = (
                 factors[0].labels if factors else levels.labels(np.arange(min(len(levels), 999)))
             )
@@ -87,7 +89,7 @@ def at_number(fit: Fit, name: str, number: float) -> Setting:
 def each_level(fit: Fit, name: str) -> list[Setting]:
     name = require_column(fit, name)
     column, factors = fit.frame.table.columns.get(name), fit.design.factors.values()
-    labels = next((own.labels for own in factors if own.key == name), None)
+    labels = next((factor.labels for factor in factors if factor.key == name), None)
     if labels is None and column is not None and column.kind == "boolean":
         return [setting(fit, name, own)._replace(shown=own) for own in ("FALSE", "TRUE")]
     if labels is None:

@@ -88,7 +88,7 @@ def plan_tallies(
         return plan
     factors = [factor.key for factor in scorer.model.design.factors.values()]
     hashes = {
-        key: np.array([zlib.crc32(own.encode()) for own in _labels(table, key)], np.uint64)
+        key: np.array([zlib.crc32(label.encode()) for label in _labels(table, key)], np.uint64)
         for key in [*scorer.groups.columns, *factors][:_HASHED_NUMBERS]
     }
     scorer = scorer._replace(by_group=1 < scorer.groups.size <= _MOST_LEVEL_CELLS // parts.size)
@@ -175,7 +175,7 @@ def _changes(plan: Plan, rows: UsedRows, values: Floats) -> dict[tuple[str, str]
 
 def _row_hashes(plan: Plan, rows: UsedRows, values: Floats) -> Hashes:
     """In whole numbers alone, so that they are the same on every machine."""
-    columns = [(own + 0.0).view(np.uint64) for own in values[:_HASHED_NUMBERS]]  # -0.0 is 0.0
+    columns = [(value + 0.0).view(np.uint64) for value in values[:_HASHED_NUMBERS]]  # -0.0 is 0.0
     columns += [hashes[rows.codes(key)] for key, hashes in plan.label_hashes.items()]
     mixed = np.ones(rows.size, np.uint64)
     for column in columns:

@@ -21,8 +21,8 @@ def derivative(node: Node, scope: Scope, of_leaf: Callable[[Node], Floats | None
     if not node.args or moves_in_steps(node):
         return _ZERO
     if node.is_call(*FUNCTIONS) and (partials := FUNCTIONS[node.value].partials):
-        outer = partials(*(to_double(evaluate(own, scope)) for own in node.args))
-        inner = (derivative(own, scope, of_leaf) for own in node.args)
+        outer = partials(*(to_double(evaluate(argument, scope)) for argument in node.args))
+        inner = (derivative(argument, scope, of_leaf) for argument in node.args)
         if len(outer) > 1:  # an argument that is not chosen may well be undefined
             inner = (np.where(a == 0, 0, b) for a, b in zip(outer, inner, strict=True))
         return sum(map(_chained, outer, inner), _ZERO)

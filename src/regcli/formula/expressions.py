@@ -51,7 +51,9 @@ def evaluate(node: Node, scope: Scope) -> Number:
         hint = "Quotes make text, to compare with a column. " + QUOTE_HINT
         raise UsageError("text cannot be used as a number", span=node.span, hint=hint)
     if node.kind == "call" and node.value != "I":
-        return FUNCTIONS[node.value].value(*(to_double(evaluate(own, scope)) for own in node.args))
+        return FUNCTIONS[node.value].value(
+            *(to_double(evaluate(argument, scope)) for argument in node.args)
+        )
     value = evaluate(node.args[0], scope)
     if node.kind == "unary" and node.value != "+":
         return -value if node.value == "-" else 1 - _truth(value)
@@ -76,7 +78,10 @@ def require_arithmetic(node: Node, also: Collection[str] = ()) -> None:
             if part.is_call("C", "factor", "offset", *TRANSFORMS) and part.value not in NESTING:
                 hint = f"{part.value}() can only stand as a predictor by itself."
             if part.is_call("cbind") and len(part.args) == 2:
-                hits, trials = part.args[0].label, " + ".join(own.label for own in part.args)
+                hits, trials = (
+                    part.args[0].label,
+                    " + ".join(argument.label for argument in part.args),
+                )
                 hint = f"Write I({hits}/({trials})), and add --weights {shell_word(trials)}."
             raise UsageError(f"{part.value}() is not a function here", span=part.span, hint=hint)
         if part.kind == "call":
@@ -92,7 +97,7 @@ def require_arithmetic(node: Node, also: Collection[str] = ()) -> None:
 
 def require_arguments(call: Node) -> None:
     *_, fewest, most, takes = FUNCTIONS.get(call.value, Function(np.asarray, None))
-    if not fewest <= len(call.args) <= most or any(own.kind == "keyword" for own in call.args):
+    if not fewest <= len(call.args) <= most or any(arg.kind == "keyword" for arg in call.args):
         unnamed = ", without names" if most > 1 else ""
         raise UsageError(f"{call.value}() takes {takes}{unnamed}", span=call.span)
 
@@ -111,7 +116,8 @@ def is_condition(node: Node) -> bool:
 def handles_gaps(node: Node) -> bool:
     """Whether it may have a value although one of its columns has none."""
     return any(
-        own.kind in ("in", "and", "or") or own.is_call("ifelse", "is.na") for own in node.walk()
+        inner.kind in ("in", "and", "or") or inner.is_call("ifelse", "is.na")
+        for inner in node.walk()
     )
 
 

@@ -30,7 +30,7 @@ def _chosen(choose: np.ufunc, *values: Floats) -> Floats:
 def _is_first_chosen(choose: np.ufunc, *values: Floats) -> list[Floats]:
     """At a kink, the slope is that of the first argument which reaches it."""
     chosen = _chosen(choose, *values)
-    first = np.argmax([own == chosen for own in values], axis=0)
+    first = np.argmax([value == chosen for value in values], axis=0)
     return [np.where(first == number, 1.0, 0.0) for number in range(len(values))]
 
 

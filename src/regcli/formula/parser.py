@@ -198,7 +198,7 @@ def _membership(chain: Node) -> Node:
     if sought.kind in ("sum", "product"):  # R binds it tighter than + and *, but not than %%
         hint = "Put parentheses around what is sought, or write I(x %in% c(1, 2))."
         raise UsageError("this can be read in two ways", span=chain.span, hint=hint)
-    kinds = {own.bare.kind if own.bare.kind in ("text", "keyword") else "" for own in members.args}
+    kinds = {arg.bare.kind if arg.bare.kind in ("text", "keyword") else "" for arg in members.args}
     if len(kinds) > 1 or "keyword" in kinds:
         raise UsageError("c() takes only numbers, or only quoted text", span=members.span)
     return Node("in", chain.span, "", (sought, *members.args))

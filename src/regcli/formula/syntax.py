@@ -56,7 +56,7 @@ class Node(NamedTuple):
         if self.kind != "in":
             return [self] if self.kind == "compare" else []
         sought, *members = self.args
-        return [Node("compare", self.span, "", (sought, own), ("==",)) for own in members]
+        return [Node("compare", self.span, "", (sought, member), ("==",)) for member in members]
 
     def names(self) -> list[Node]:
         return [node for node in self.walk() if node.kind == "name"]

@@ -60,8 +60,8 @@ class Formula(NamedTuple):
     def with_factors(self, factor_columns: Container[str | None]) -> "Formula":
         """A column that holds labels is a factor, with or without C()."""
         marked = {
-            own.key: own._replace(factor=True) if own.column in factor_columns else own
-            for own in self.first_stage.variables
+            each.key: each._replace(factor=True) if each.column in factor_columns else each
+            for each in self.first_stage.variables
         }
         terms, instrumented, instruments = (
             tuple(tuple(marked[part.key] for part in term) for term in each)
@@ -97,7 +97,8 @@ def expand(sides: Sides, dot: Sequence[str] = ()) -> Formula:
     variables, response = list(algebra.variables.values()), variable(sides.response)
     exogenous, instrumented, instruments = (
         tuple(
-            tuple(variables[bit] for bit in _bits(own)) for own in sorted(masks, key=int.bit_count)
+            tuple(variables[bit] for bit in _bits(mask))
+            for mask in sorted(masks, key=int.bit_count)
         )
         for masks in parts
     )

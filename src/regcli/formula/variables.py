@@ -78,8 +78,8 @@ def offset(call: Node) -> Variable:
 def learners(variables: Iterable[Variable]) -> list[Transform]:
     """For each set of constants, the transform that learns it. Inner ones come first."""
     found: dict[str, Transform] = {}
-    for own in variables:
-        for transform in filter(None, [*map(transform_of, own.inner.walk()), own.transform]):
+    for each in variables:
+        for transform in filter(None, [*map(transform_of, each.inner.walk()), each.transform]):
             if transform.shapes:
                 known = found.get(transform.constants_key, transform)
                 found[transform.constants_key] = max(known, transform, key=_size_of_constants)

@@ -69,8 +69,8 @@ class Segments:
         if self.count == 1:
             np.matmul(matrices[0], values, out=result)
         elif self._are_long(matrices[0].size):
-            for own, rows in zip(matrices, self._slices(), strict=True):
-                result[:, rows] = own @ values[:, rows]
+            for matrix, rows in zip(matrices, self._slices(), strict=True):
+                result[:, rows] = matrix @ values[:, rows]
         else:
             for index, row in enumerate(result):
                 np.einsum("jn,jn->n", self.repeat(matrices[:, index]), values, out=row)

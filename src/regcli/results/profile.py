@@ -69,10 +69,10 @@ def _is_whole(figures: Figures[Usual]) -> bool:
     of_rows = {"rows", "used", "paired", "correlation", "response_sd", "bias", "noise"}
     whole, columns = set(figures.whole), [set(own) for own in figures.columns.values()]
     if whole <= {"bias", "noise"}:
-        return len(whole) != 1 and all(own == {"min", "max"} for own in columns)
+        return len(whole) != 1 and all(column == {"min", "max"} for column in columns)
     of_numbers = {*COLUMN_FIGURES, "changes"}
     return (
         whole >= of_rows
-        and all(own in ({"gaps"}, {"gaps", "changes"}, of_numbers) for own in columns)
+        and all(column in ({"gaps"}, {"gaps", "changes"}, of_numbers) for column in columns)
         and all("changes" in figures.columns.get(name, {}) for name in figures.levels)
     )

@@ -19,7 +19,9 @@ class LineFaults:
         self._repeats: list[Repeat] = []
 
     def add_repeats(self, repeats: Iterable[Repeat], line: int) -> None:
-        self._repeats += [Repeat(own.first + line, own.last + line, own.titled) for own in repeats]
+        self._repeats += [
+            Repeat(repeat.first + line, repeat.last + line, repeat.titled) for repeat in repeats
+        ]
 
     def notes_on_repeats(self) -> list[tuple[str, str]]:
         """Once the input has been read. A second table is an error."""
@@ -27,7 +29,7 @@ class LineFaults:
             raise error
         if not self._repeats:
             return []
-        lines = listed([str(own.first) for own in self._repeats])
+        lines = listed([str(repeat.first) for repeat in self._repeats])
         unit = self._unit + ("s" if len(self._repeats) > 1 else "")
         return [
             ("header-again", f"Passed over the header again, on {unit} {lines} of {self._file}.")
@@ -57,7 +59,7 @@ class LineFaults:
         return [Remedy(when, ["--skip-lines", f"{line}-"])] if self._can_skip else []
 
     def _second_table(self) -> DataError | None:
-        titled = [own for own in self._repeats if own.titled]
+        titled = [repeat for repeat in self._repeats if repeat.titled]
         if not titled:
             return None
         remedies = self._skipping("To use all rows", [(own.first, own.last) for own in titled])

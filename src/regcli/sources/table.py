@@ -196,7 +196,9 @@ class Table:
     def emptied(self) -> Table:
         """With the same columns, levels and partitions, and no layer yet."""
         table = copy.copy(self)
-        table.partitions = [own._replace(first_line=0, coders={}) for own in self.partitions]
+        table.partitions = [
+            partition._replace(first_line=0, coders={}) for partition in self.partitions
+        ]
         table._kept = [()] * len(self.partitions)
         return table
 
@@ -206,7 +208,7 @@ class Table:
         chosen, thin._kept = self.partitions[step // 2 :: step], self._kept[step // 2 :: step]
         share = min(rows / sum(own.size for own in chosen), 1)
         thin.partitions = [own._replace(size=math.ceil(share * own.size)) for own in chosen]
-        thin.rows = sum(own.size for own in thin.partitions)
+        thin.rows = sum(partition.size for partition in thin.partitions)
         return thin
 
     def _keep(self, layer: Layer) -> Any:

@@ -86,7 +86,9 @@ def factorial_remainder(n: Floats) -> Floats:
         values, position = np.arange(_SERIES_FROM + 1.0), whole
     else:
         values, position = np.unique(few, return_inverse=True)
-    exact = [math.lgamma(own + 1) - own * math.log(own or 1) + own for own in values.tolist()]
+    exact = [
+        math.lgamma(value + 1) - value * math.log(value or 1) + value for value in values.tolist()
+    ]
     found: Floats = np.array(exact)[position]
     found[~small] = _HALF_LOG_TAU + np.log(n[~small]) / 2 + _stirling_error(n[~small])
     return found

@@ -61,7 +61,11 @@ class FittedTerms:
     def sharing(self, term: Term) -> list[Term]:
         """The other terms that have all of its columns, and so change what it means."""
         columns = set(term_columns(term))
-        return [own for own in self.estimated if own != term and columns <= set(term_columns(own))]
+        return [
+            other
+            for other in self.estimated
+            if other != term and columns <= set(term_columns(other))
+        ]
 
     def origin(self, variable: Variable) -> tuple[str, str | None]:
         """Where the variable's columns are zero, and its column if the data never gets there."""

@@ -77,7 +77,7 @@ def _slopes_by_level(fit: FittedTerms, variable: Variable, term: Term, rows: Est
 
 def is_inner(fit: FittedTerms, term: Term) -> bool:
     """An interaction within a higher one, which speaks for it."""
-    return len(term) > 1 and any(set(term) < set(own) for own in fit.estimated)
+    return len(term) > 1 and any(set(term) < set(other) for other in fit.estimated)
 
 
 def _has_no_one_slope(fit: FittedTerms, variable: Variable, partner: str) -> str:

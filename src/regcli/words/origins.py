@@ -46,10 +46,10 @@ def where_it_holds(design: Design, tested: Bools) -> NDArray[Any]:
     partners = dict.fromkeys(
         part
         for term, slots in pairs
-        for own in inside
-        if own < set(term) and not tested[slots].any()
+        for variable in inside
+        if variable < set(term) and not tested[slots].any()
         for part in term
-        if part not in own
+        if part not in variable
     )
     groups = len(design.active)
     clauses = [

@@ -22,7 +22,7 @@ def term_paragraphs(fit: FittedTerms) -> Iterator[str]:
     curved = {term for terms in curves.values() for term in terms}
     terms = [term for term in fit.estimated if not (term in curved or is_inner(fit, term))]
     yield from (read_curve(fit, name, own) for name, own in islice(curves.items(), _MOST_TERMS))
-    yield from (read_inside(fit, own) for own in fit.inside if (own,) in curved)
+    yield from (read_inside(fit, variable) for variable in fit.inside if (variable,) in curved)
     for term in terms[:_MOST_TERMS]:
         yield read_interaction(fit, term) if len(term) > 1 else _main_effect(fit, term[0])
     if len(terms) > _MOST_TERMS:
@@ -99,7 +99,7 @@ def _conditions(fit: FittedTerms, variable: Variable) -> str:
         clauses.append(f"leaving aside {fit.named(tied)}, which moves with it")
     if any(not set(term) & {variable, *partners} and term not in tied for term in others):
         clauses.append("with the other predictors held constant")
-    if effects := [fit.say(":".join(own)) for own in fit.formula.effects]:
+    if effects := [fit.say(":".join(effect)) for effect in fit.formula.effects]:
         clauses.append(f"within the same {listed(effects)}")
     return "".join(f"{clause}, " for clause in clauses)
 

@@ -54,11 +54,15 @@ def has_one_curve_a_level(plotted: Plotted) -> bool:
     factors = list(design.factors.values())
     if len(numeric) != 1 or len(factors) > 1 or design.formula.effects:
         return False
-    columns = {name.value for own in design.formula.variables for name in own.inner.names()}
+    columns = {
+        name.value for variable in design.formula.variables for name in variable.inner.names()
+    }
     return (
         columns == {*numeric, *(factor.key for factor in factors)}
         and not any(numeric[0] in sides for sides in design.comparisons)
-        and all(own.key not in numeric and len(own.labels) <= _MOST_LINES for own in factors)
+        and all(
+            factor.key not in numeric and len(factor.labels) <= _MOST_LINES for factor in factors
+        )
     )
 
 

@@ -77,7 +77,11 @@ class Plotted:
 
     def is_logged(self, name: str) -> bool:
         """Whether a column enters the model only through its log."""
-        uses = [own.inner for own in self.fit.design.formula.variables if name in own.names]
+        uses = [
+            variable.inner
+            for variable in self.fit.design.formula.variables
+            if name in variable.names
+        ]
         logged = (n.args[0].bare.span for use in uses for n in use.walk() if n.is_call(*LOGS))
         named = {node.span for use in uses for node in use.names() if node.value == name}
         return bool(named) and named <= set(logged)
@@ -96,8 +100,10 @@ class Plotted:
             return chart._replace(y_label=self.response_label)
         back = INVERSES[node.value]
         series = [
-            own._replace(y=back(own.y), other=None if own.other is None else back(own.other))
-            for own in chart.series
+            layer._replace(
+                y=back(layer.y), other=None if layer.other is None else back(layer.other)
+            )
+            for layer in chart.series
         ]
         return chart._replace(series=series, y_label=self.label(node.args[0].label), y_is_log=True)
 

@@ -50,7 +50,7 @@ def against_column(plotted: Plotted, name: str) -> Chart:
     ]
     series.append(Series("guide", np.zeros(2), np.array([-0.5, max(len(shown), 1) - 0.5])))
     more = f"The first {len(shown)} levels. " if len(every) > len(shown) else ""
-    names = [plotted.say.level(name, own) for own in table.levels[name].labels(shown)]
+    names = [plotted.say.level(name, label) for label in table.levels[name].labels(shown)]
     return Chart(
         "residuals", title, plotted.residual_label, "", series, more + plotted.caption, names
     )

@@ -70,7 +70,7 @@ def markers_of_notes(codes: Sequence[str], results: Results, sample: Sample) -> 
         ("influential", "one of the most influential"),
     ):
         if code in codes:
-            rows = [row for own in results.tables[code].records(slice(None)) for row in own]
+            rows = [row for record in results.tables[code].records(slice(None)) for row in record]
             places: dict[str | None, list[int]] = {}
             for row in rows:
                 places.setdefault(row.get("file"), []).append(row["line"])

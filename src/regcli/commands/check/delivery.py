@@ -68,8 +68,10 @@ def measure_delivery(plan: Plan, baseline: Restored, table: Table) -> Delivery:
 def known_labels(baseline: Restored) -> dict[str, Sequence[str]]:
     """Of the factors and groups, by their keys."""
     saved = baseline.saved
-    factors = [own for own in baseline.formula.variables if own.factor]
-    known: dict[str, Sequence[str]] = {own.codes_key: saved.levels[own.key] for own in factors}
+    factors = [variable for variable in baseline.formula.variables if variable.factor]
+    known: dict[str, Sequence[str]] = {
+        factor.codes_key: saved.levels[factor.key] for factor in factors
+    }
     return known | {name: [fit.group[name] for fit in saved.fits] for name in saved.options.by}
 
 

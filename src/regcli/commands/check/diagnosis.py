@@ -24,7 +24,11 @@ def diagnosis(found: Sequence[Finding], delivery: Delivery, profile: Profile) ->
     words = _Words(delivery, profile)
     failures = [words.failure(subjects, own) for subjects, own in _by_cause(by_subject, words)]
     subjects = [ROWS, *delivery.figures.columns, *([ERRORS] if delivery.scored else [])]
-    passes = [words.passing(own) for own in subjects if own not in by_subject and delivery.used]
+    passes = [
+        words.passing(subject)
+        for subject in subjects
+        if subject not in by_subject and delivery.used
+    ]
     return failures + [own for own in passes if own.actual]
 
 

@@ -41,7 +41,7 @@ class _Run:
     def __init__(self, check: Check, executor: Executor) -> None:
         self.check, self.wanted = check, check.conditions
         self.queries = list(map(Query, self.wanted.assertions))
-        request = _request(check, [name for own in self.queries for name in own.columns])
+        request = _request(check, [name for query in self.queries for name in query.columns])
         self.request, self.table, self.formulas = load(request, executor)
         self.markers: list[Marker] = []
         self.sample: Sample | None = None
@@ -81,7 +81,7 @@ class _Run:
         assert plan.scorer is not None
         self.sample, self.saved_design = plan.sample, plan.scorer.model.design
         delivery = measure_delivery(plan, baseline, self.table)
-        found = [own for own in findings(delivery, profile) if not self.allows(own)]
+        found = [finding for finding in findings(delivery, profile) if not self.allows(finding)]
         self.markers += markers_of_findings(found, delivery, plan, baseline, self.table)
         return diagnosis(found, delivery, profile)
 

@@ -49,7 +49,7 @@ def one_case(
     given = Header("--at", list(values))
     derived = Derived.among(needed | weighing, given, restored.saved.constant_pi)
     derived = derived._replace(
-        calls={n: own for n, own in derived.calls.items() if n not in derived.lags}
+        calls={n: call for n, call in derived.calls.items() if n not in derived.lags}
     )
     known = Header("", (needed | weighing | derived.stored(needed)).names)
     for name in values:

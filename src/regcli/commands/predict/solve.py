@@ -26,8 +26,10 @@ _TROUBLES = (
 
 def solved_column(restored: Restored, name: str) -> str:
     variables = restored.formula.variables
-    steps = [node for own in variables for node in own.inner.walk() if moves_in_steps(node)]
-    steps += [own.inner for own in variables if own.factor]
+    steps = [
+        node for variable in variables for node in variable.inner.walk() if moves_in_steps(node)
+    ]
+    steps += [variable.inner for variable in variables if variable.factor]
     stepped = {name.value for node in steps for name in node.names()}
     known = [name for name in restored.saved.fits[0].ranges if name not in stepped]
     found = find_column(name, known)

@@ -54,7 +54,9 @@ class LinearPredictor(NamedTuple):
 
     def scaled(self, factors: Floats, effects: Sequence["Effect"]) -> "LinearPredictor":
         """By a factor for each group."""
-        values = {own.key: self.effects[own.key] * factors[own.group] for own in effects}
+        values = {
+            effect.key: self.effects[effect.key] * factors[effect.group] for effect in effects
+        }
         return LinearPredictor(self.coefficients * factors[:, None], values)
 
     def size(self, products: CrossProducts, effects: Sequence["Effect"]) -> Floats:
@@ -62,8 +64,8 @@ class LinearPredictor(NamedTuple):
         slopes = self.coefficients.high.copy()
         slopes[:, CONSTANT] += np.einsum("gi,gi->g", slopes, products.shift)
         mean_square = np.einsum("gi,gi->g", times(products.gram, slopes), slopes) / products.weight
-        for own in effects:
-            mean_square += _mean_over_rows(own, self.effects[own.key] ** 2, len(slopes))
+        for effect in effects:
+            mean_square += _mean_over_rows(effect, self.effects[effect.key] ** 2, len(slopes))
         spreads = np.sqrt(products.centred / products.weight[:, None])
         dummies = np.abs(slopes) * has_binary_variance(products.means, spreads)
         return np.asarray(np.maximum(np.sqrt(np.abs(mean_square)), dummies.max(axis=1)))

@@ -25,9 +25,11 @@ def auxiliary_tests(start: Start, regressions: Sequence[Auxiliary]) -> list[FTes
     frame, every = start.frame, list(map(_estimates, regressions))
     covariances = [_unit_covariance(own, None, own.sigma) for own in every]
     if frame.options.covariance != "classical":
-        sandwiches = [Sandwich(frame, start.effects, _maker(frame, own)) for own in regressions]
+        sandwiches = [
+            Sandwich(frame, start.effects, _maker(frame, regression)) for regression in regressions
+        ]
         problem = regressions[0].solution.problem
-        shared = [_OnResiduals(own.maker, own.accumulators) for own in sandwiches]
+        shared = [_OnResiduals(sandwich.maker, sandwich.accumulators) for sandwich in sandwiches]
         run_matrix_pass(frame.table, problem, shared, "Testing instruments", expanded=True)
         covariances = [
             _unit_covariance(own, sandwich.meat(own), sandwich.maker.scale)
@@ -41,7 +43,9 @@ class _OnResiduals:
 
     def __init__(self, maker: ResidualMaker, accumulators: Sequence[Accumulator]) -> None:
         self._accumulators = accumulators
-        self.measure = partial(_measure, maker, [own.measure for own in accumulators])
+        self.measure = partial(
+            _measure, maker, [accumulator.measure for accumulator in accumulators]
+        )
 
     def add(self, parts: list[Any]) -> None:
         for accumulator, part in zip(self._accumulators, parts, strict=True):

@@ -57,7 +57,9 @@ def _failing(results: Sequence[CheckResult]) -> list[CheckResult]:
 
 
 def _failures(result: CheckResult) -> CheckResult:
-    return result._replace(conditions=[own for own in result.conditions if not own.passed])
+    return result._replace(
+        conditions=[condition for condition in result.conditions if not condition.passed]
+    )
 
 
 def checks_record(results: Sequence[CheckResult], quiet: bool = False) -> Record:
@@ -69,8 +71,8 @@ def checks_record(results: Sequence[CheckResult], quiet: bool = False) -> Record
             "passed": result.passed,
             "error": result.error,
             "conditions": [
-                _condition(own) | {"values": own.values, "codes": list(own.codes)}
-                for own in (_failures(result) if quiet else result).conditions
+                _condition(condition) | {"values": condition.values, "codes": list(condition.codes)}
+                for condition in (_failures(result) if quiet else result).conditions
             ],
             "notes": list(result.notes),
         }

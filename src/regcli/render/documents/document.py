@@ -43,7 +43,9 @@ class ByColumn:
         return len(self.columns[0].places)
 
     def __iter__(self) -> Iterator[Sequence[Cell]]:
-        return zip(*(map(own.cells.__getitem__, own.places) for own in self.columns), strict=True)
+        return zip(
+            *(map(column.cells.__getitem__, column.places) for column in self.columns), strict=True
+        )
 
 
 class Grid(NamedTuple):
@@ -62,7 +64,7 @@ class Grid(NamedTuple):
 
     def spelled(self, spell: Callable[[Cell], str]) -> Iterator[Sequence[str]]:
         """The rows as text."""
-        texts = (own.by_row(list(map(spell, own.cells))) for own in self.columns)
+        texts = (column.by_row(list(map(spell, column.cells))) for column in self.columns)
         return zip(*texts, strict=True)
 
 
@@ -89,9 +91,9 @@ class PaperTable(NamedTuple):
 
     def as_blocks(self) -> "list[Heading | Paragraph | Grid]":
         names = zip(self.numbers, self.grid.header, strict=True)
-        grid = self.grid._replace(header=[" ".join(own).strip() for own in names])
+        grid = self.grid._replace(header=[" ".join(name).strip() for name in names])
         heading = [Heading(self.title, main=True)] if self.title else []
-        return [*heading, grid, *(Paragraph(own, "aside", joined=True) for own in self.footnote)]
+        return [*heading, grid, *(Paragraph(line, "aside", joined=True) for line in self.footnote)]
 
 
 Element = Heading | Paragraph | Grid | Panels | PaperTable
@@ -100,7 +102,10 @@ Document = list[Element]
 
 def flattened(document: Document) -> list[Heading | Paragraph | Grid | Panels]:
     """For formats that have no table with a footnote."""
-    parts = ([*own.as_blocks()] if isinstance(own, PaperTable) else [own] for own in document)
+    parts = (
+        [*element.as_blocks()] if isinstance(element, PaperTable) else [element]
+        for element in document
+    )
     return [block for own in parts for block in own]
 
 

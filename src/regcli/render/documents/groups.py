@@ -57,7 +57,7 @@ def _grid(model: Results, first: Record, digits: int) -> Grid:
 
     header = [*first["group"], "Term", *coefficient_header(first)]
     columns = [
-        _column([model.labels.level(name, own) for own in labels], group, is_later)
+        _column([model.labels.level(name, label) for label in labels], group, is_later)
         for name, labels in model.groups.items()
     ]
     columns.append(_column([own["term"] for own in terms], term))

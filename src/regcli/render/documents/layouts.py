@@ -31,7 +31,9 @@ def report_document(report: Report, digits: int, style: TableStyle, form: str) -
     else:
         document = _in_columns(report, digits, style, alone=form in _FOR_PAPERS)
     if has_notes and first.groups:
-        document += note_paragraphs([note for own in report.models for note in own.brief_notes()])
+        document += note_paragraphs(
+            [note for model in report.models for note in model.brief_notes()]
+        )
     elif has_notes:
         document += note_paragraphs(_numbered_notes(list(report.records())))
     return document + _sections(report, digits)
@@ -59,7 +61,7 @@ def _in_columns(report: Report, digits: int, style: TableStyle, alone: bool) -> 
         table._replace(title=""),
     )
     if report.models[0].groups:  # the numbers of the columns are not those of the formulas
-        return [*title, *(own._replace(label="") for own in formulas), table]
+        return [*title, *(formula._replace(label="") for formula in formulas), table]
     return [*title, *formulas, table, *_comparisons(report, digits)]
 
 

@@ -19,14 +19,14 @@ _FLAGS = ("0", "1", "FALSE", "TRUE")  # levels that say nothing without their co
 
 def side_by_side(report: Report, digits: int, style: TableStyle) -> PaperTable:
     columns = _columns(report)
-    records = [own.record for own in columns]
+    records = [column.record for column in columns]
     rows = _coefficient_rows(columns, digits, style.star_levels)
     below = _effect_rows(columns) + method_rows(records)
     labels = report.models[0].labels
     below += figure_rows(records, style.figures, labels, digits)
     numbers, names = _titles(columns)
     grid = Grid(["", *names], rows + below, rules=[len(rows)] if below else [])
-    lines = footnote(records, [own.results.rows_of for own in columns], style.star_levels)
+    lines = footnote(records, [column.results.rows_of for column in columns], style.star_levels)
     return PaperTable(style.title or "", ["", *numbers], grid, lines)
 
 
@@ -50,8 +50,8 @@ def _columns(report: Report) -> list[_Column]:
 def _titles(columns: Sequence[_Column]) -> tuple[list[str], list[str]]:
     """A group is named by its levels, and by its response too if those differ."""
     say = columns[0].results.labels
-    responses = [own.results.labels(own.results.heading["response"]) for own in columns]
-    groups = [own.record.get("group", {}) for own in columns]
+    responses = [column.results.labels(column.results.heading["response"]) for column in columns]
+    groups = [column.record.get("group", {}) for column in columns]
     flags = {name for name in groups[0] if all(group[name] in _FLAGS for group in groups)}
     numbers, names = [f"({n + 1})" for n in range(len(columns))], []
     for number, (record, _), response in zip(numbers, columns, responses, strict=True):
@@ -93,10 +93,10 @@ def _effect_rows(columns: Sequence[_Column]) -> list[list[Cell]]:
             absorbed.setdefault(names, effect["name"])
 
     def has(results: Results, names: frozenset[str]) -> str:
-        return "yes" if any(names <= own for own in results.factors) else "no"
+        return "yes" if any(names <= factor for factor in results.factors) else "no"
 
     return [
-        [f"{title} effects", *(has(own.results, names) for own in columns)]
+        [f"{title} effects", *(has(column.results, names) for column in columns)]
         for names, title in absorbed.items()
     ]
 

@@ -78,7 +78,7 @@ def _as_symbol(letter: re.Match[str]) -> str:
 
 
 def table_head(header: Sequence[str], words: Sequence[bool]) -> str:
-    columns = "".join("l" if own else "r" for own in words)
+    columns = "".join("l" if is_words else "r" for is_words in words)
     titles = table_row(list(map(escape, header)))
     size = r"\footnotesize\setlength{\tabcolsep}{2.5pt}" if len(header) >= _SNUG_COLUMNS else ""
     opening = rf"\medskip\noindent{{{size}\begin{{tabular}}{{{columns}}}"

@@ -31,7 +31,7 @@ def escape(text: str) -> str:
 
 def table_head(header: Sequence[str], words: Sequence[bool]) -> str:
     return table_row(list(map(escape, header))) + table_row(
-        [":--" if own else "--:" for own in words]
+        [":--" if is_words else "--:" for is_words in words]
     )
 
 

@@ -213,7 +213,9 @@ def _on_the_point(cells: Sequence[Cell]) -> list[str]:
     if any(figure.exponent for figure in figures):
         return list(map(str, cells))
     longest = max((len(figure.tail) for figure in figures), default=0)
-    return [own if isinstance(own, str) else own.head + own.tail.ljust(longest) for own in cells]
+    return [
+        cell if isinstance(cell, str) else cell.head + cell.tail.ljust(longest) for cell in cells
+    ]
 
 
 def _padded(cells: list[str], justify: Callable[[str, int], str]) -> list[str]:

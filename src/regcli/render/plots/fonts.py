@@ -12,7 +12,9 @@ def fonts_for(text: str) -> tuple[list[str], str]:
     def lacking_in(path: str, characters: list[str]) -> list[str]:
         with suppress(OSError, RuntimeError):
             font = font_manager.get_font(path)
-            return [own for own in characters if not font.get_char_index(ord(own))]
+            return [
+                character for character in characters if not font.get_char_index(ord(character))
+            ]
         return characters
 
     foreign = [own for own in dict.fromkeys(text) if not own.isascii()]

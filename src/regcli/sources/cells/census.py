@@ -54,7 +54,9 @@ class Census:
         return sum(count for spelling, count in self.counts.items() if spelling.look in looks)
 
     def first(self, looks: Collection[Look] = tuple(Look)) -> Example | None:
-        return min((own for key, own in self.examples.items() if key.look in looks), default=None)
+        return min(
+            (example for key, example in self.examples.items() if key.look in looks), default=None
+        )
 
     @property
     def filled(self) -> int:

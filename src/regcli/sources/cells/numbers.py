@@ -23,7 +23,7 @@ def read_numbers(shapes: Shapes, decimal: str) -> Floats:
     if any(dashes):
         values[np.take(dashes, shapes.of_label)] = 0
     if any(cell.negative for cell in shapes.cells):
-        values *= _by_label([-1.0 if own.negative else 1.0 for own in shapes.cells], shapes)
+        values *= _by_label([-1.0 if cell.negative else 1.0 for cell in shapes.cells], shapes)
     if shapes.named_gaps is not None:
         values[shapes.named_gaps] = np.nan
     return values
@@ -67,7 +67,7 @@ def _stencil(text: str, cell: Cell, decimal: str) -> bytes:
 def _durations(shapes: Shapes, digits: Floats) -> Floats:
     """a:bb is 60 a + b, and h:mm:ss is 3600 h + 60 m + s. NaN if a part is over 59."""
     faces = zip(*map(_clock_face, shapes.cells), strict=True)
-    is_duration, scale, first, noon = (_by_label(own, shapes) for own in faces)
+    is_duration, scale, first, noon = (_by_label(face, shapes) for face in faces)
     # Whole numbers of the last decimal, so that there is one rounding. Exact below 2^53.
     larger = np.floor(digits / (100 * scale))
     smallest = digits - larger * (100 * scale)

@@ -49,7 +49,7 @@ class Shapes:
     def looking(self, looks: Collection[Look]) -> Bools:
         """Which labels have one of the looks."""
         spellings, of_label = self.spellings()
-        return np.array([own.look in looks for own in spellings])[of_label]
+        return np.array([spelling.look in looks for spelling in spellings])[of_label]
 
 
 def blurred(labels: pa.Array, any_unit: bool = False) -> pa.Array:

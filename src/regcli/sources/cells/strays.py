@@ -66,7 +66,7 @@ class StrayCellsError(PossibleGapsError):
     def _as_numbers(self, spellings: Iterable[Spelling]) -> str | None:
         """When --as number is the remedy, if it would work."""
         census = self.known.census
-        units = {own.unit for own in spellings if own.unit} | set(census.units)
+        units = {spelling.unit for spelling in spellings if spelling.unit} | set(census.units)
         unlike = any(map(is_multiplier, units)) and census.count(NUMBERS)
         if len(units) > 1 or unlike or self.known.stated:
             return None

@@ -37,7 +37,7 @@ def tally(names: Sequence[str], numbers: Floats) -> Tallies:
         totals[row], counts[row] = present.sum(), len(present)
     lows, highs = np.fmin.reduce(numbers, axis=1), np.fmax.reduce(numbers, axis=1)
     arrays = (totals, counts, numbers[:, -LAST_ROWS:], lows, highs)
-    figures = map(Tally, *(own.tolist() for own in arrays))
+    figures = map(Tally, *(array.tolist() for array in arrays))
     return dict(zip(names, figures, strict=True))
 
 

@@ -38,8 +38,8 @@ class Dictionary:
 
     def install(self, table: Table, key: str, codes: Ints) -> None:
         """Give the table's rows their codes, from the code of each distinct cell."""
-        for partition, own in zip(table.partitions, self._positions, strict=True):
-            lookup = np.append(codes[own], -1).astype(np.int32)
+        for partition, position in zip(table.partitions, self._positions, strict=True):
+            lookup = np.append(codes[position], -1).astype(np.int32)
             partition.coders[key] = partial(_looked_up, key, lookup)
 
 
@@ -51,8 +51,8 @@ def gather_dictionaries(
         table.add_layer(partial(_numbers_as_text, mixed))
     dictionaries = {key: Dictionary() for key in keys}
     for labels in table.map(partial(_labels, keys), "Finding levels") if keys else ():
-        for dictionary, own in zip(dictionaries.values(), labels, strict=True):
-            dictionary.add(own)
+        for dictionary, label in zip(dictionaries.values(), labels, strict=True):
+            dictionary.add(label)
     return dictionaries
 
 

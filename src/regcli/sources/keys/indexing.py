@@ -53,6 +53,7 @@ def _labelled(values: Floats, labels: Mapping[float, str]) -> Levels:
     names = [labels.get(value) or code for value, code in zip(values.tolist(), codes, strict=True)]
     uses = Counter(names)
     names = [
-        f"{own} ({code})" if uses[own] > 1 else own for own, code in zip(names, codes, strict=True)
+        f"{name} ({code})" if uses[name] > 1 else name
+        for name, code in zip(names, codes, strict=True)
     ]
     return Levels(names, aliases=codes)

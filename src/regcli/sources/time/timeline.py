@@ -80,7 +80,7 @@ def in_time_order(table: Table) -> Table:
         table.scatter(partial(numbers_layer, TICK, ticks))
         return table
     order, ordered = np.r_[order, np.flatnonzero(np.isnan(ticks))], table.emptied()
-    files = {own.start: own.file for own in table.partitions}
+    files = {partition.start: partition.file for partition in table.partitions}
     lines = table.gather(_lines, _STAGE)
     ordered.scatter(
         lambda part: Layer(lines=lines[order[part]], origins=Origins(order[part], files))

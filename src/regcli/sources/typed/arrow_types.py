@@ -102,7 +102,7 @@ def _text(array: pa.Array) -> pa.Array:
         return _timestamps(array).cast(pa.string())
     if kind == _UUID:
         cells = array.to_pylist()
-        return arrow.strings(["" if own is None else str(uuid.UUID(bytes=own)) for own in cells])
+        return arrow.strings(["" if cell is None else str(uuid.UUID(bytes=cell)) for cell in cells])
     if pa.types.is_duration(kind) or pa.types.is_interval(kind):
         seconds = _numbers(array, is_key=False)
         assert seconds is not None

@@ -143,7 +143,9 @@ class _Batch(NamedTuple):
         columns = self.table.columns
         if positions is not None:
             columns = [self.table[self.stored[position]] for position in positions]
-        return [_intervals(own) if own.type == _PARQUET_INTERVAL else own for own in columns]
+        return [
+            _intervals(column) if column.type == _PARQUET_INTERVAL else column for column in columns
+        ]
 
 
 def _intervals(column: pa.ChunkedArray) -> pa.ChunkedArray:

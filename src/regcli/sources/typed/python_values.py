@@ -13,9 +13,11 @@ from regcli.sources.cells.spelling import EXACT_WHOLE, spelled
 def python_column(values: Sequence[Any]) -> pa.Array:
     """Numbers only if all of them are: Arrow would take `true` among numbers for 1."""
     kinds = set(map(type, values)) - {type(None)}
-    is_long = int in kinds and any(type(own) is int and abs(own) >= EXACT_WHOLE for own in values)
+    is_long = int in kinds and any(
+        type(value) is int and abs(value) >= EXACT_WHOLE for value in values
+    )
     if kinds <= {int, float} and not is_long:
         return arrow.from_numpy(
             np.array(values, np.float64), np.array([v is None for v in values], bool)
         )
-    return arrow.strings(["" if own is None else spelled(own) for own in values])
+    return arrow.strings(["" if value is None else spelled(value) for value in values])

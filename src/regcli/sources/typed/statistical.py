@@ -78,8 +78,10 @@ def _extra_dates(about: Any, names: list[str]) -> dict[str, list[str]]:
     """pyreadstat knows a Stata date only by its exact format, and %tdDD/NN/CCYY is one too."""
     formats = [_format(about, name) for name in names]
     return {
-        "extra_date_formats": [own for own in formats if re.match("%-?t?d", own)],
-        "extra_datetime_formats": [own for own in formats if re.match("%-?t[cC]", own)],
+        "extra_date_formats": [spelling for spelling in formats if re.match("%-?t?d", spelling)],
+        "extra_datetime_formats": [
+            spelling for spelling in formats if re.match("%-?t[cC]", spelling)
+        ],
     }
 
 
