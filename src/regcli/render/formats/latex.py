@@ -114,7 +114,8 @@ def _block(block: Element) -> str:
 
 def _paper_table(table: PaperTable) -> str:
     """A title makes it a float."""
-    grid, columns = table.grid, "c" * (len(table.grid.header) - 1)
+    grid = table.grid
+    columns = r"@{\hspace{2em}}".join("c" * (len(grid.header) - 1))  # stars hang into the gap
     if len(grid.rows) > _LONGEST_WHOLE:
         return "\n".join(map(_block, table.as_blocks()))
     lines = [rf"\begin{{tabular}}{{l{columns}@{{\hspace{{1.2em}}}}}}", "\n\\toprule\n"]
