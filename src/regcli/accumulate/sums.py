@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from regcli.design.matrix import Matrix
-from regcli.numeric.arrays import Floats, Ints, stably_sorted
+from regcli.numeric.arrays import Floats, Ints, binned, stably_sorted
 
 
 class GroupSums:
@@ -63,7 +63,7 @@ def sums_by_level(
     levels, own, count = _renumbered(codes)
     sums = matrix.sums_by(own, count, factor)
     if counted:
-        sums.append((np.array([matrix.width]), np.bincount(own)[None].astype(np.float64)))
+        sums.append((np.array([matrix.width]), binned(own, None, count)[None]))
     return LevelPart(levels, sums)
 
 

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from regcli.numeric.arrays import Bools, Floats, Ints, squares
+from regcli.numeric.arrays import Bools, Floats, Ints, binned, squares
 from regcli.numeric.double_double import DoubleDouble, Number, to_double
 from regcli.numeric.segments import Segments
+
+_MOST_MULTIPLIED = 8  # so few dummies are quicker through BLAS: sums by level hold the GIL
 
 
 class Dummies(NamedTuple):
@@ -119,9 +122,9 @@ class Matrix:
         gram[:, self.slots[:, None], self.slots] = products
         for number, part in enumerate(self.dummies):
             bins = self._bins(part)
-            for slot, column in zip(self.slots, self.dense, strict=True):
-                sums = self._binned(bins, part.times(column), part)
-                gram[:, part.slots, slot] = gram[:, slot, part.slots] = sums
+            sums = self._with_dense(bins, part)
+            gram[:, part.slots[:, None], self.slots] = sums
+            gram[:, self.slots[:, None], part.slots] = sums.swapaxes(1, 2)
             gram[:, part.slots, part.slots] = self._binned(bins, part.times(part.values), part)
             for other in self.dummies[:number]:
                 cells = bins * (len(other.slots) + 1) + other.choice
@@ -205,14 +208,14 @@ class Matrix:
 
     def sums_by(self, codes: Ints, count: int, factor: Floats | None) -> list[tuple[Ints, Floats]]:
         """Column sums, times a factor, for each code: pairs of slots and (slot, code) sums."""
-        dense = np.empty((len(self.slots), count))
+        dense = np.zeros((len(self.slots), count))
         for row, column in zip(dense, self.dense, strict=True):
-            row[:] = np.bincount(codes, column if factor is None else column * factor, count)
+            np.add.at(row, codes, column if factor is None else column * factor)
         found = [(self.slots, dense)]
         for part in self.dummies:
             cells = (len(part.slots) + 1) * count
-            sums = np.bincount(part.choice * count + codes, part.times(factor), cells)
-            found.append((part.slots, sums.reshape(-1, count)[:-1].astype(np.float64, copy=False)))
+            sums = binned(part.choice * count + codes, part.times(factor), cells)
+            found.append((part.slots, sums.reshape(-1, count)[:-1]))
         return found
 
     @cached_property
@@ -229,8 +232,16 @@ class Matrix:
 
     def _binned(self, bins: Ints, values: Floats | None, *parts: Dummies) -> Floats:
         shape = (self.segments.count, *(len(part.slots) + 1 for part in parts))
-        sums = np.bincount(bins, values, int(np.prod(shape))).reshape(shape)
-        return sums[(slice(None), *(slice(-1) for _ in parts))].astype(np.float64, copy=False)
+        sums = binned(bins, values, math.prod(shape)).reshape(shape)
+        return sums[(slice(None), *(slice(-1) for _ in parts))]
+
+    def _with_dense(self, bins: Ints, part: Dummies) -> Floats:
+        """(segment, dummy, dense column): their products."""
+        if self.segments.count == 1 and len(part.slots) <= _MOST_MULTIPLIED:
+            flags = part.choice == np.arange(len(part.slots))[:, None]
+            columns = flags.astype(np.float64) if part.values is None else flags * part.values
+            return self.segments.cross(columns, self.dense)
+        return np.stack([self._binned(bins, part.times(row), part) for row in self.dense], axis=-1)
 
     def _picked(self, table: Floats, part: Dummies) -> Floats:
         padded = np.zeros((len(table), len(part.slots) + 1))

@@ -97,3 +97,10 @@ def stably_sorted(keys: Ints, chosen: Bools | None = None) -> tuple[Ints, Ints]:
     pairs = pairs if chosen is None or chosen.all() else pairs[chosen]
     pairs.sort()
     return pairs >> 32, pairs & 0xFFFFFFFF
+
+
+def binned(bins: Ints, values: Floats | None, count: int) -> Floats:
+    """`np.bincount` without its search for the largest bin, which takes half of its time."""
+    sums = np.zeros(count)
+    np.add.at(sums, bins, 1.0 if values is None else values)
+    return sums

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from regcli.design.rows import Rows
-from regcli.numeric.arrays import Floats, Ints
+from regcli.numeric.arrays import Floats, Ints, binned
 from regcli.numeric.segments import Segments
 from regcli.numeric.tolerances import (
     DEMEANING_ROUNDING,
@@ -37,9 +37,8 @@ class Absorber:
     def __init__(self, effects: Sequence[Effect], weights: Floats | None, groups: int) -> None:
         self.effects, self.groups = effects, groups
         self.main, *self.rest = sorted(effects, key=lambda effect: -effect.size)
-        mass = self.main.counts
-        if weights is not None:
-            mass = np.bincount(self.main.codes, weights, len(mass))
+        _, codes, counts, _ = self.main
+        mass = counts if weights is None else binned(codes, weights, len(counts))
         self._share: Floats = np.divide(1, mass, where=mass > 0, out=np.zeros(len(mass)))
         self._used = [np.flatnonzero(effect.counts) for effect in self.rest]
         self._direct = self.solves_directly(effects)
