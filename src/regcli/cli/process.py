@@ -23,6 +23,8 @@ def _tune() -> None:
     """Before numpy and Arrow load, since they read the environment once."""
     for name in ("OPENBLAS_NUM", "OMP_NUM", "MKL_NUM", "VECLIB_MAXIMUM"):
         os.environ.setdefault(f"{name}_THREADS", "1")  # our own threads fill the cores
+    # Most large arrays are touched once, and a virtual machine's host is slow to find huge pages.
+    os.environ.setdefault("NUMPY_MADVISE_HUGEPAGE", "0")
     gc.set_threshold(200_000, 50, 100)
     if sys.platform == "linux":
         _keep_freed_memory()
