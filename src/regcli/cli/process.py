@@ -4,7 +4,8 @@ import gc
 import os
 import signal
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import NoReturn
 
 _TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3  # from glibc's malloc.h
@@ -14,9 +15,12 @@ def run() -> NoReturn:
     """The entry point."""
     _tune()
     _tidy_up_when_stopped()
-    from regcli.cli.main import main
+    import click  # noqa: F401  # first: while Arrow is linked, no other library can load
 
-    _leave(main())
+    with _linking_arrow():
+        from regcli.cli import fit, main  # noqa: F401  # neither loads numpy
+
+    _leave(main.main())
 
 
 def _tune() -> None:
@@ -28,7 +32,6 @@ def _tune() -> None:
     gc.set_threshold(200_000, 50, 100)
     if sys.platform == "linux":
         _keep_freed_memory()
-        _link_arrow_meanwhile()
 
 
 def _tidy_up_when_stopped() -> None:
@@ -66,19 +69,25 @@ def _keep_freed_memory() -> None:
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
 
 
-def _link_arrow_meanwhile() -> None:
-    """Linking its libraries takes a tenth of a small run, and another core can do that.
+@contextmanager
+def _linking_arrow() -> Iterator[None]:
+    """On another core. `import pyarrow` would hold the GIL for that, a tenth of a small run.
 
-    `import pyarrow` then finds them in place. It would hold the GIL while it linked them itself.
+    Arrow reads the environment as it is linked, so nothing in here may set it, as numpy does.
     """
     import ctypes
     import threading
     from importlib.machinery import EXTENSION_SUFFIXES, PathFinder
 
-    import click  # noqa: F401  # first, since the libraries that it needs would have to wait
-
-    package, dlopen = PathFinder.find_spec("pyarrow"), getattr(ctypes.CDLL(None), "dlopen", None)
-    if package and package.origin and dlopen:
-        library = os.path.join(os.path.dirname(package.origin), "lib" + EXTENSION_SUFFIXES[0])
-        arguments = (os.fsencode(library), sys.getdlopenflags())
-        threading.Thread(target=dlopen, args=arguments, daemon=True).start()
+    package = PathFinder.find_spec("pyarrow")
+    if sys.platform != "linux" or not (package and package.origin):
+        yield
+        return
+    library = os.path.join(os.path.dirname(package.origin), "lib" + EXTENSION_SUFFIXES[0])
+    arguments = (os.fsencode(library), sys.getdlopenflags())
+    linker = threading.Thread(target=ctypes.CDLL(None).dlopen, args=arguments, name="linker")
+    linker.start()
+    try:
+        yield
+    finally:
+        linker.join()
