@@ -16,7 +16,6 @@ from regcli.numeric.double_double import Number
 
 _BLOCK_CELLS = 2**20
 _LEAST_ROWS = 2048
-CACHED_ROWS = 2**16  # of a block, so that temporaries of one column stay in the cache
 
 Effects = Mapping[str, Floats]  # for each fixed effect, (slot, level), without the constant
 

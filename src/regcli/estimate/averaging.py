@@ -14,13 +14,12 @@ from regcli.accumulate.passes import run_pass
 from regcli.accumulate.sums import GroupSums
 from regcli.design.coding import CodedTerm
 from regcli.design.design import Design
-from regcli.design.problem import CACHED_ROWS
 from regcli.design.rows import Rows, UsedRows
 from regcli.design.slots import CONSTANT
 from regcli.estimate.cases import Case, Fixer, Linearised
 from regcli.estimate.fitting import Fit
 from regcli.estimate.model import Model
-from regcli.numeric.arrays import Floats, Ints
+from regcli.numeric.arrays import CACHED_ROWS, Floats, Ints
 from regcli.numeric.segments import Segments
 
 

@@ -9,14 +9,13 @@ import numpy as np
 from regcli.accumulate.passes import run_pass
 from regcli.accumulate.sums import RowValues
 from regcli.design.comparisons import ColumnScope
-from regcli.design.problem import CACHED_ROWS
 from regcli.design.rows import UsedRows
 from regcli.design.sample import DeadLevels, Sample
 from regcli.errors import UsageError
 from regcli.formula.expressions import evaluate
 from regcli.formula.terms import Formula
 from regcli.formula.variables import Variable
-from regcli.numeric.arrays import Bools, Ints
+from regcli.numeric.arrays import CACHED_ROWS, Bools, Ints, binned
 from regcli.numeric.double_double import to_double
 from regcli.options import ModelOptions
 from regcli.sources.table import Table
@@ -120,7 +119,4 @@ def _codes(key: str, rows: UsedRows) -> Ints:
 
 
 def _count(codes: Ints, levels: int) -> Ints:
-    """`np.bincount` would first copy all the codes to 64 bits."""
-    counts = np.zeros(levels, np.int64)
-    np.add.at(counts, codes, 1)
-    return counts
+    return binned(codes, None, levels).astype(np.int64)

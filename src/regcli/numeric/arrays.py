@@ -10,6 +10,7 @@ Ints = NDArray[np.signedinteger[Any]]
 Bools = NDArray[np.bool_]
 
 _EXACT_POWERS = 22  # of ten, in a double
+CACHED_ROWS = 2**16  # at a time, so that temporaries of one column stay in the cache
 
 
 def diagonal(matrices: Floats) -> Floats:

@@ -10,11 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from regcli.numeric.arrays import Floats, Ints
+from regcli.numeric.arrays import CACHED_ROWS, Floats, Ints
 
 CrossTable = Any  # a numpy array, or one of SciPy's sparse ones
 _CELLS_PER_ROW = 2  # up to which a dense table is about as small as a sparse one may be
-_CACHED_ROWS = 2**17
 
 
 class Effect(NamedTuple):
@@ -105,8 +104,8 @@ def as_dense(table: CrossTable) -> Floats:
 
 def _dense_table(rows: Ints, columns: Ints, shape: Sequence[int], weights: Floats | None) -> Floats:
     table = np.zeros(shape[0] * shape[1])
-    for start in range(0, len(rows), _CACHED_ROWS):
-        part = slice(start, start + _CACHED_ROWS)
+    for start in range(0, len(rows), CACHED_ROWS):
+        part = slice(start, start + CACHED_ROWS)
         cells = rows[part] * np.intp(shape[1]) + columns[part]
         np.add.at(table, cells, 1.0 if weights is None else weights[part])
     return table.reshape(shape)

@@ -13,12 +13,12 @@ import numpy as np
 from regcli.accumulate.passes import run_pass
 from regcli.accumulate.sums import GroupSums
 from regcli.design.matrix import Matrix
-from regcli.design.problem import CACHED_ROWS, Problem
+from regcli.design.problem import Problem
 from regcli.design.rows import UsedRows
 from regcli.estimate.cases import Case, Fixer, Linearised
 from regcli.estimate.fitting import Fit
 from regcli.estimate.model import Model
-from regcli.numeric.arrays import Floats, Ints
+from regcli.numeric.arrays import CACHED_ROWS, Floats, Ints
 
 _ROUGH_BLOCKS, _ROUGH_ROWS = 64, 100_000
 

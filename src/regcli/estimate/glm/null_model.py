@@ -8,11 +8,10 @@ import numpy as np
 from regcli.accumulate.passes import run_pass
 from regcli.accumulate.sums import GroupSums
 from regcli.design.design import Design
-from regcli.design.problem import CACHED_ROWS
 from regcli.design.rows import UsedRows
 from regcli.errors import DataError
 from regcli.estimate.starting import Start
-from regcli.numeric.arrays import Floats, Ints
+from regcli.numeric.arrays import CACHED_ROWS, Floats, Ints
 from regcli.numeric.tolerances import NEWTON_STEP
 from regcli.stats.families import Family
 
