@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import close, column, same, synthetic, terms, write
 
-from regcli.sources.text import delimited
+from regcli.sources.text import delimited, framing
 
 ROWS = [
     (-1.5, 1200.5, "b"),
@@ -251,3 +251,10 @@ def test_a_wide_file_is_the_same_in_strides(regress, monkeypatch, end, long_cell
     used = pd.get_dummies(frame.drop(columns="note").dropna(), drop_first=True, dtype=float)
     design = np.c_[np.ones(len(used)), used.drop(columns="y")]
     close(column(fit, "estimate"), np.linalg.lstsq(design, used.y)[0], 1e-9)
+
+
+@pytest.mark.parametrize("before", range(8))
+def test_a_leading_zero_is_seen_across_the_parts_of_a_block(monkeypatch, before):
+    monkeypatch.setattr(framing, "_CACHED_BYTES", 4)
+    assert framing.has_leading_zeros(b"1" * before + b",07\n", ",")
+    assert not framing.has_leading_zeros(b"1" * before + b",0.7\n", ",")

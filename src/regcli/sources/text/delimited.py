@@ -29,7 +29,6 @@ _TEXT = pa.dictionary(pa.int32(), pa.string())
 _BLOCK_BYTES = 5 * 2**20
 _BLOCK_ROWS = 2_500  # wide files get longer blocks, or the work per column would dominate
 _MANY_COLUMNS, _WIDE_STRIDE = 64, 2**21
-_CACHED_BYTES = 2**18
 
 
 def open_delimited(
@@ -138,7 +137,9 @@ class TextPiece(NamedTuple):
     def _types(self, data: bytes) -> dict[int, pa.DataType]:
         positions, transport = self.grammar.positions, self.grammar.transport
         whole = pa.int64()
-        if transport.identifiers and _has_leading_zeros(data, self.grammar.dialect.separator):
+        if transport.identifiers and framing.has_leading_zeros(
+            data, self.grammar.dialect.separator
+        ):
             whole = _TEXT
         types = {positions[name]: pa.float64() for name in transport.numbers}
         types |= {positions[name]: pa.string() for name in transport.amounts}
@@ -185,7 +186,7 @@ class TextPiece(NamedTuple):
             column = table[str(positions[name])]
             if column.type == pa.float64() and (arrow.floats(arrow.whole(column)) < least).any():
                 short.append(positions[name])
-        padded = short and _has_leading_zeros(data, self.grammar.dialect.separator)
+        padded = short and framing.has_leading_zeros(data, self.grammar.dialect.separator)
         return dict.fromkeys(short, _TEXT) if padded else {}
 
     def _arrow(self, data: bytes, types: dict[int, pa.DataType]) -> pa.Table:
@@ -274,19 +275,3 @@ def _is_faithful(column: pa.ChunkedArray) -> bool:
         whole = arrow.view(arrow.whole(column), np.int64)
         return bool(whole.min() > -EXACT_WHOLE and whole.max() < EXACT_WHOLE)
     return not np.isnan(arrow.view(arrow.whole(column), np.float64).max())
-
-
-def _has_leading_zeros(data: bytes, separator: str) -> bool:
-    """Whether some field may be spelled like 007 or 0x10, which pyarrow would read as 7 or 16."""
-    octets, mark = np.frombuffer(data, np.uint8), ord(separator)
-    for start in range(0, len(data), _CACHED_BYTES):
-        part = octets[start : start + _CACHED_BYTES + 2]
-        before, after = part[:-2], part[2:]
-        opens, goes_on = before <= ord(","), after >= ord("0")
-        if mark > ord(","):
-            opens, goes_on = opens | (before == mark), goes_on & (after != mark)
-        opens &= goes_on
-        opens &= part[1:-1] == ord("0")
-        if opens.any():
-            return True
-    return data[:1] == b"0" and data[1:2].isalnum()

@@ -22,6 +22,7 @@ _LF, _CR, _SPACE, _QUOTE = b'\n\r "'
 _LONGEST_FOOTER, _MOST_ODD_ROWS = 30, 1000
 _SAMPLE_STEP = 251
 _field_limit_lock = threading.RLock()
+_CACHED_BYTES = 2**18
 
 
 class Dialect(NamedTuple):
@@ -231,3 +232,19 @@ def blanked(data: bytes, spans: Iterable[tuple[int, int]]) -> bytes:
         parts += [data[done:start], re.sub(rb"[^\r\n]+", b" ", data[start:end])]
         done = max(end, done)
     return b"".join([*parts, data[done:]])
+
+
+def has_leading_zeros(data: bytes, separator: str) -> bool:
+    """Whether some field may be spelled like 007 or 0x10, which pyarrow would read as 7 or 16."""
+    octets, mark = np.frombuffer(data, np.uint8), ord(separator)
+    for start in range(0, len(data), _CACHED_BYTES):
+        part = octets[start : start + _CACHED_BYTES + 2]
+        before, after = part[:-2], part[2:]
+        opens, goes_on = before <= ord(","), after >= ord("0")
+        if mark > ord(","):
+            opens, goes_on = opens | (before == mark), goes_on & (after != mark)
+        opens &= goes_on
+        opens &= part[1:-1] == ord("0")
+        if opens.any():
+            return True
+    return data[:1] == b"0" and data[1:2].isalnum()
