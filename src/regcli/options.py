@@ -177,7 +177,11 @@ class TableColumns(NamedTuple):
 
     rows: Annotated[
         str | None,
-        Option("own or common. Default: common for one response.", "WHICH", ("own", "common")),
+        Option(
+            "own (default): each fit uses all the rows that it can. common: all use the same.",
+            "WHICH",
+            ("own", "common"),
+        ),
     ] = None
 
 

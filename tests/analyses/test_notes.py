@@ -16,6 +16,10 @@ def first(values, value):
     return np.where(np.arange(len(values)) == 0, value, values)
 
 
+def one_missing_value():
+    return changed(b=lambda d: first(d.b, np.nan))
+
+
 def two_sheets():
     with pd.ExcelWriter("d.xlsx") as book:
         for name in ("one", "two"):
@@ -56,7 +60,8 @@ NOTED = {
     "missing-periods": lambda: (changed(t=np.arange(240) * 5 // 4), "y ~ lag(a)", "--time", "t"),
     "weak-instruments": lambda: (changed(), "y ~ 1 | a ~ c"),
     "pi-column": lambda: (changed(pi=lambda d: d.b), "y ~ sin(pi*a)"),
-    "common-rows": lambda: (changed(b=lambda d: first(d.b, np.nan)), "y ~ a", "y ~ a + b"),
+    "common-rows": lambda: (one_missing_value(), "y ~ a + b", "y ~ a", "--rows", "common"),
+    "different-rows": lambda: (one_missing_value(), "y ~ a", "y ~ a + b"),
     "collinear": lambda: (changed(b=lambda d: 2 * d.a), "y ~ a + b"),
     "exact-fit": lambda: (changed(y=lambda d: 2 * d.a), "y ~ a"),
     "no-residual-df": lambda: (write("d.csv", "y,a\n1,2\n3,5\n"), "y ~ a"),
@@ -88,7 +93,7 @@ FLAGGED = {
 @pytest.mark.parametrize("code", glossary.NOTES)
 def test_each_note(regress, code):
     report = regress.json(*NOTED[code]())
-    assert code in codes(report["models"][0] if "models" in report else report)
+    assert code in codes(report["models"][-1] if "models" in report else report)
 
 
 def test_ordinary_data_gets_no_note(regress):

@@ -82,15 +82,15 @@ def test_each_column_has_its_own_errors(regress, data):
 
 
 @pytest.mark.parametrize(
-    ("rows", "counts"), [([], [230, 230, 240]), (["own"], [240, 230, 240]), (["common"], [230] * 3)]
+    ("rows", "counts"), [([], [240, 230, 240]), (["own"], [240, 230, 240]), (["common"], [230] * 3)]
 )
 def test_which_rows_are_shared(regress, rows, counts):
     data = write("d.csv", synthetic().assign(b=lambda f: f.b.mask(f.index < 10)))
     arguments = [data, "y ~ a", "y ~ a + b", "c ~ a", *(["--rows", *rows] if rows else [])]
     found = regress.json(*arguments)
     assert [fit["nobs"] for fit in found["models"]] == counts
-    assert ("comparisons" in found) == (rows != ["own"])
-    assert ("AIC" in regress.ok(*arguments[:3], *arguments[4:])) == (rows != ["own"])
+    assert ("comparisons" in found) == (rows == ["common"])
+    assert ("AIC" in regress.ok(*arguments[:3], *arguments[4:])) == (rows == ["common"])
 
 
 def test_groups_side_by_side(regress):
@@ -205,8 +205,8 @@ def test_the_footnote_is_true_of_the_table(regress):
     frame = synthetic().assign(big=["u", "v"] * 120, size=2.0 + np.arange(240))
     frame.loc[:9, "b"] = np.nan
     data = write("d.csv", frame)
-    assert "Each formula has its own" in regress.ok(data, "y~a", "a~g", "y~b", "--rows", "own")
-    assert "Each response has its own" in regress.ok(data, "y~a", "a~g", "y~b")
+    assert "Each column uses all the rows" in regress.ok(data, "y~a", "a~g", "y~b")
+    assert "All columns use only the rows" in regress.ok(data, "y~a", "y~b", "--rows", "common")
     assert "Baseline: big = u\n" in regress.ok(data, "y ~ g + big", "--keep", "big")
     assert "+ log(Area)" in regress.ok(data, "y ~ a + offset(log(size))", "--label", "size=Area")
 

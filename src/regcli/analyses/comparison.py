@@ -10,43 +10,90 @@ from regcli.accumulate.passes import run_pass
 from regcli.accumulate.sums import GroupSums
 from regcli.design.problem import Problem
 from regcli.design.rows import UsedRows
-from regcli.design.sample import Cause
+from regcli.design.sample import Sample
 from regcli.design.slots import RESPONSE
 from regcli.estimate.fitting import Fit
 from regcli.formula.terms import Formula, term_label
 from regcli.formula.variables import Variable
-from regcli.numeric.arrays import Floats, Ints, identity_outside, squares, times
+from regcli.numeric.arrays import Bools, Floats, Ints, identity_outside, squares, times
 from regcli.numeric.tolerances import SPANNED
-from regcli.results.records import ResultTable
+from regcli.results.records import Note, Report, Results, ResultTable
 from regcli.stats.decomposition import invert_upper
 from regcli.stats.inference import FTest, columns_of_tests, f_test, restriction_test, wald
 
 
-def compare_neighbours(fits: Sequence[Fit]) -> ResultTable | None:
+def with_comparisons(models: Sequence[Results], fits: Sequence[Fit]) -> Report:
+    """Return the report of several fits, with a test for each pair of nested neighbours.
+
+    A pair is tested only in the groups where both fits use the same rows.
+    """
+    models = list(models)
     if len({fit.frame.options.family for fit in fits}) > 1:
-        return None
-    numbers, tests, present = [], [], []
+        return Report(models)
+
+    numbers = []
+    tests = []
+    present = []
     for left in range(len(fits) - 1):
-        for small, large in ((left, left + 1), (left + 1, left)):
+        right = left + 1
+        if _given(fits[left].design.formula) != _given(fits[right].design.formula):
+            continue
+        fitted = ~fits[left].failures.failed & ~fits[right].failures.failed
+        comparable = fitted & _use_same_rows(fits[left], fits[right])
+        untested = fitted & ~comparable
+        if untested.any() and _are_nested_by_name(fits[left], fits[right]):
+            note = _different_rows_note(left + 1, right + 1, untested)
+            models[right] = models[right]._replace(notes=[*models[right].notes, note])
+        if not comparable.any():
+            continue
+        for small, large in ((left, right), (right, left)):
             test = _test(fits[small], fits[large])
-            if test is not None and (test.df > 0).any():
+            if test is not None and (comparable & (test.df > 0)).any():
                 numbers.append((small + 1, large + 1))
                 tests.append(test)
-                fitted = ~fits[small].failures.failed & ~fits[large].failures.failed
-                present.append(fitted & (test.df > 0))
+                present.append(comparable & (test.df > 0))
                 break
     if not tests:
-        return None
+        return Report(models)
+
     columns = columns_of_tests(tests, fits[0].frame.groups, bool(fits[0].estimator.family))
     smaller, larger = zip(*numbers, strict=True)
-    return ResultTable({"smaller": smaller, "larger": larger, **columns}, np.stack(present, axis=1))
+    table = ResultTable({"smaller": smaller, "larger": larger, **columns}, np.stack(present, 1))
+    return Report(models, table)
+
+
+def _are_nested_by_name(first: Fit, second: Fit) -> bool:
+    return _spanned(first) < _spanned(second) or _spanned(second) < _spanned(first)
+
+
+def _different_rows_note(first: int, second: int, groups: Bools) -> Note:
+    message = (
+        f"Models ({first}) and ({second}) use different rows, so they are not compared. "
+        "To fit them to the same rows, add --rows common."
+    )
+    return Note.always("different-rows", groups, message)
+
+
+def _use_same_rows(first: Fit, second: Fit) -> Bools:
+    """Return, for each group, whether two fits use exactly the same rows."""
+    same_count: Bools = first.frame.rows == second.frame.rows
+    if first.frame.sample is second.frame.sample or not same_count.any():
+        return same_count
+    sums = GroupSums(first.frame.groups, partial(_count_rows_left_out, second.frame.sample))
+    run_pass(first.frame.as_read, first.frame.sample, [sums], "Comparing")
+    same_rows: Bools = same_count & (sums["left_out"] == 0)
+    return same_rows
+
+
+def _count_rows_left_out(other: Sample, rows: UsedRows) -> tuple[Ints, dict[str, Floats]]:
+    used = other.screen(rows.block)[0]
+    left_out = np.zeros(rows.size, dtype=bool) if used is None else ~used[rows.positions]
+    return rows.segments.ids, {"left_out": rows.segments.tally(left_out)}
 
 
 def _test(small: Fit, large: Fit) -> FTest | None:
     """Names show most nesting. Where they do not, as for conc in C(conc), the columns do."""
     ours, theirs = small.design.formula, large.design.formula
-    if not _share_rows(small, large) or _given(ours) != _given(theirs):
-        return None
     if theirs.instruments:  # the second stage minimises nothing that could be compared
         return _by_wald(small, large)
     is_classical = large.covariance.meat is None
@@ -62,15 +109,6 @@ def _test(small: Fit, large: Fit) -> FTest | None:
     nested = small.estimates.rank - squares(inside).sum(axis=1) < SPANNED
     test = _by_loss(small, large) if is_classical else _beyond(large, inside)
     return test._replace(df=test.df * nested)
-
-
-def _share_rows(small: Fit, large: Fit) -> bool:
-    """With --rows own they still do, if neither has lost any."""
-    lost = [
-        set(fit.frame.counts.lost) - {Cause("where"), Cause("zero-weight")}
-        for fit in (small, large)
-    ]
-    return small.frame.sample is large.frame.sample or not any(lost)
 
 
 def _given(formula: Formula) -> tuple[set[str], set[str], set[str]]:

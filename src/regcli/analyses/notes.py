@@ -7,6 +7,7 @@ import numpy as np
 
 from regcli.analyses.analysis import Analysis
 from regcli.errors import counted, listed
+from regcli.estimate.derived_columns import Derived
 from regcli.estimate.fitting import Fit
 from regcli.estimate.required_columns import required_by
 from regcli.formula.terms import Term
@@ -30,6 +31,7 @@ class Notes(Analysis):
         everywhere = np.ones(fit.frame.groups, dtype=bool)
         read = dict.fromkeys(fit.frame.table.notes)
         notes = [Note.always(code, everywhere, message) for code, message in read]
+        notes += _on_missing_periods(fit)
         for kind in (_on_gaps, _on_other_rows, _on_collinearity, _on_the_fit, _on_the_errors):
             notes += kind(fit)
         notes += fit.estimator.notes(fit)
@@ -77,20 +79,52 @@ def _on_gaps(fit: Fit) -> Iterator[Note]:
 
 
 def _on_other_rows(fit: Fit) -> Iterator[Note]:
-    frame, formula = fit.frame, fit.design.formula
+    frame = fit.frame
     lost = {cause.kind: rows for cause, rows in frame.counts.lost.items()}
     for kind, (code, reason) in _DROPPED_ROWS.items():
         if kind in lost:
             yield Note(code, lost[kind][:-1] > 0, partial(_rows_dropped, lost[kind], reason))
 
-    foreign = set(required_by(frame.formulas).names) - set(required_by([formula]).names)
-    costly = {str(name): rows for name, rows in _gaps(fit).items() if name in foreign}
-    if any(own.effects != formula.effects for own in frame.formulas):
-        causes = {"singleton": "singletons", "no-variation": "levels without variation"}
-        costly |= {words: lost[kind] for kind, words in causes.items() if kind in lost}
-    if costly:
-        message = f"Formulas share their rows, so this one also loses some to {listed([*costly])}."
-        yield Note.always("common-rows", np.sum(list(costly.values()), axis=0)[:-1] > 0, message)
+    if frame.request.rows == "common":
+        yield from _on_common_rows(fit)
+
+
+def _on_common_rows(fit: Fit) -> Iterator[Note]:
+    """Name what the other columns of the table need, and this fit loses rows to."""
+    frame = fit.frame
+    formula = fit.design.formula
+    needed = required_by([formula]) | frame.request.required_beside_formulas()
+    needed_keys = {*needed.names, *(factor.key for factor in needed.computed_factors)}
+    losses = {str(name): rows for name, rows in _gaps(fit).items() if name not in needed_keys}
+
+    lost = {cause.kind: rows for cause, rows in frame.counts.lost.items()}
+    has_other_effects = any(other.effects != formula.effects for other in frame.formulas)
+    if has_other_effects and "singleton" in lost:
+        losses["singletons"] = lost["singleton"]
+    if (has_other_effects or not fit.estimator.family) and "no-variation" in lost:
+        losses["levels without variation"] = lost["no-variation"]
+    if losses:
+        message = f"All fits share their rows, so this one also loses some to {listed([*losses])}."
+        yield Note.always("common-rows", np.sum(list(losses.values()), axis=0)[:-1] > 0, message)
+
+
+def _on_missing_periods(fit: Fit) -> Iterator[Note]:
+    frame = fit.frame
+    timeline = frame.table.timeline
+    if timeline is None or not timeline.skips:
+        return
+    required = required_by([fit.design.formula]) | frame.request.required_beside_formulas()
+    if not Derived(frame.table.derived).uses_lags(required | frame.request.required_otherwise()):
+        return
+
+    period = timeline.clock.period
+    message = (
+        f"A period of {period} is missing before {counted(timeline.skips, 'row')}, "
+        "so the lags of those rows are missing values."
+    )
+    if "day" in str(period):
+        message += " To take the previous row instead, as for trading days, add --period row."
+    yield Note.always("missing-periods", np.ones(frame.groups, dtype=bool), message)
 
 
 def _rows_dropped(rows: Ints, reason: str, group: int) -> str:

@@ -11,7 +11,7 @@ from regcli.analyses.registry import analyses_for, hidden_keys
 from regcli.errors import UsageError
 from regcli.estimate.fitting import Fit, Needs, fit_formula, gather_again
 from regcli.estimate.loading import load
-from regcli.estimate.model_frame import model_frames
+from regcli.estimate.model_frame import FrameBuilder
 from regcli.estimate.request import Request
 from regcli.estimate.required_columns import column_names
 from regcli.execute.executor import Executor
@@ -72,13 +72,16 @@ def fit(request: Request, asked: Analyses, executor: Executor) -> Outcome:
 def fit_loaded(
     request: Request, table: Table, formulas: Sequence[Formula], asked: Analyses
 ) -> Outcome:
-    """Each fit's analyses share its residual pass."""
-    fits, analyses, of_each = [], [], _shared_out(formulas, asked)
-    frames = model_frames(request._replace(data=()), table, formulas)
-    for (formula, frame), wanted in zip(frames, of_each, strict=True):
-        analyses.append(analyses_for(wanted))
-        fits.append(fit_formula(frame, formula, _needs(analyses[-1], wanted)))
-    return _outcome(fits, analyses, of_each)
+    """Fit the formulas to a table that is already read. A fit's analyses share one pass."""
+    of_each = _shared_out(formulas, asked)
+    analyses = list(map(analyses_for, of_each))
+    builder = FrameBuilder(request._replace(data=()), table, formulas)
+    fits: dict[int, Fit] = {}
+    for numbers in builder.sharing_rows():
+        for number, frame in zip(numbers, builder.frames(numbers), strict=True):
+            needs = _needs(analyses[number], of_each[number])
+            fits[number] = fit_formula(frame, formulas[number], needs)
+    return _outcome([fits[number] for number in sorted(fits)], analyses, of_each)
 
 
 @np.errstate(all="ignore")
@@ -114,11 +117,12 @@ def _outcome(
 ) -> Outcome:
     if len(fits) == 1:
         return Outcome(Report([_results(fits[0], analyses[0], of_each[0])]), fits)
-    from regcli.analyses.comparison import compare_neighbours
+    from regcli.analyses.comparison import with_comparisons
     from regcli.commands import sharing
 
     each = zip(fits, analyses, sharing.by_terms(fits, of_each), strict=True)
-    return Outcome(Report([_results(*own) for own in each], compare_neighbours(fits)), fits)
+    models = [_results(*arguments) for arguments in each]
+    return Outcome(with_comparisons(models, fits), fits)
 
 
 def _require_possible(request: Request, asked: Analyses, formulas: int) -> None:
@@ -147,7 +151,6 @@ def _results(fit: Fit, analyses: Sequence[Analysis], asked: Analyses) -> Results
     }
     heading |= {name: value for name in _STATED if (value := getattr(options, name))}
     results = Results(heading, fit.frame.group_labels, failures.failed, failures.headline)
-    results = results._replace(rows_of=fit.frame.formulas[0].text)
     for analysis in analyses:
         results = analysis.report(fit, asked, results)
     return results

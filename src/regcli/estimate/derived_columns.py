@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from regcli.design.sample import Sample
-from regcli.errors import DataError, Remedy, UsageError, counted
+from regcli.errors import DataError, Remedy, UsageError
 from regcli.estimate.required_columns import RequiredColumns, required_by_expression
 from regcli.formula.derived import DATE_PARTS, LAG_FUNCTIONS, looks_derived, periods_of
 from regcli.formula.expressions import require_arithmetic
@@ -89,6 +89,7 @@ class Derived(NamedTuple):
         """The first lag gives the table its timeline, over all rows."""
         for name in sorted(self.calls, key=self._needs_lags):
             call = self.calls[name]
+            table.derived[name] = call
             if call.value in DATE_PARTS:
                 _add_date_part(table, name, call)
             else:
@@ -97,13 +98,6 @@ class Derived(NamedTuple):
             if name in self.keys and name not in table.levels:
                 numbers = partial(key_codes.column_numbers, name)
                 table.levels[name] = Levels(key_codes.index_numbers(table, name, numbers))
-        if table.timeline and table.timeline.skips:
-            rows, period = counted(table.timeline.skips, "row"), table.timeline.clock.period
-            message = f"Before {rows}, a period of {period} is missing, so lags there are gaps."
-            advice = " If the file is in order, --time line goes by rows, as for trading days."
-            table.notes.append(
-                ("missing-periods", message + (advice if "day" in str(period) else ""))
-            )
 
     def timeline(
         self,
@@ -120,6 +114,10 @@ class Derived(NamedTuple):
         by = tuple(n for n in options.by if fold(self.sources(n)[0]) != time and n not in self.lags)
         choices = [(options.panel,), (*by, options.panel)] if options.panel else [by]
         return find_timeline(table, options.time, choices, saved=clock, chosen=chosen)
+
+    def uses_lags(self, required: RequiredColumns) -> bool:
+        """Return whether any of the required columns is made from a lag or a difference."""
+        return any(map(self._needs_lags, required.names))
 
     def _needs_lags(self, name: str) -> bool:
         call = self.calls.get(name)

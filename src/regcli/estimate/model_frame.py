@@ -1,10 +1,11 @@
 """The rows that a fit uses, and their groups.
 
-Unless --rows says otherwise, formulas with one response share a frame,
-so that their fits can be compared.
+Each fit uses the rows that it would use alone, unless --rows common is given. Fits whose rows are
+sure to be the same share one frame, so that its passes are made once.
 """
 
-from collections.abc import Mapping, Sequence
+import copy
+from collections.abc import Container, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,9 +15,10 @@ from regcli.design.coding import require_room
 from regcli.design.groups import Grouping
 from regcli.design.sample import Sample
 from regcli.errors import DataError, counted, listed
+from regcli.estimate.derived_columns import Derived
 from regcli.estimate.effect_codes import EffectCodes, gather_effect_codes
 from regcli.estimate.request import Request
-from regcli.estimate.required_columns import required_by, required_by_expression
+from regcli.estimate.required_columns import RequiredColumns, required_by, required_by_expression
 from regcli.formula.terms import Formula
 from regcli.numeric.arrays import Floats
 from regcli.options import ModelOptions
@@ -58,51 +60,121 @@ class ModelFrame(NamedTuple):
         return self.counts.used[:-1].astype(np.float64)
 
 
-def model_frames(
-    request: Request, table: Table, formulas: Sequence[Formula]
-) -> list[tuple[Formula, ModelFrame]]:
-    """Each formula with its frame."""
-    options = request.options
-    beside = request.required_beside_formulas()
-    every = required_by(formulas) | beside | required_by_expression(request.where)
-    chosen = Sample(every.attach_to(table), where=request.where, weights=request.weights)
-    groups, labels = groups_of(table, chosen, options.by)
-    _index_keys(table, formulas, options)
-    as_read = table
-    if table.timeline:
-        from regcli.sources.time.timeline import in_time_order
+class FrameBuilder:
+    """Builds the frames for the formulas of one request. A formula is known by its number."""
 
-        table = in_time_order(table)
+    def __init__(self, request: Request, table: Table, formulas: Sequence[Formula]) -> None:
+        self._request = request
+        self._table = table
+        self._formulas = formulas
+        self._tables_in_time_order: dict[bool, Table] = {}
 
-    def frame_of(numbers: Sequence[int]) -> ModelFrame:
-        sharing = [formulas[number] for number in numbers]
-        fits = [(formulas[number], request.for_formula(number).options) for number in numbers]
-        sample = chosen._replace(gaps=(required_by(sharing) | beside).gaps(table), groups=groups)
-        codes = gather_effect_codes(table, sample, fits)
-        sample = sample._replace(dead_levels=codes.dead_levels) if codes else sample
+        required = self._required(range(len(formulas))) | required_by_expression(request.where)
+        sample = Sample(required.attach_to(table), where=request.where, weights=request.weights)
+        groups, self._group_labels = groups_of(table, sample, request.options.by)
+        self._sample = sample._replace(groups=groups)
+        _index_keys(table, formulas, request.options)
+
+    def sharing_rows(self) -> list[list[int]]:
+        """Divide the formulas into sets that use the same rows."""
+        numbers = list(range(len(self._formulas)))
+        if len(numbers) == 1 or self._request.rows == "common":
+            return [numbers]
+
+        gaps = self._required(numbers).gaps(self._table)
+        may_be_incomplete = {name for gap in gaps for name in (*gap.numbers, *gap.keys)}
+        sets = self._divide(may_be_incomplete)
+        if len(sets) == 1 or not gaps:
+            return sets
+
+        # One pass shows which columns really have missing values, so that more fits can share.
+        causes = count_rows(self._table, self._sample._replace(gaps=gaps)).lost
+        return self._divide({cause.column for cause in causes if cause.column})
+
+    def frames(self, numbers: Sequence[int]) -> list[ModelFrame]:
+        """Return a frame for each of these formulas, with the rows that all of them can use."""
+        formulas = [self._formulas[number] for number in numbers]
+        requests = [self._request.for_formula(number) for number in numbers]
+        table = self._in_time_order(self._uses_lags(numbers))
+        sample = self._sample._replace(gaps=self._required(numbers).gaps(table))
+
+        models = list(zip(formulas, [request.options for request in requests], strict=True))
+        codes = gather_effect_codes(table, sample, models)
+        if codes:
+            sample = sample._replace(dead_levels=codes.dead_levels)
         counts = count_rows(table, sample)
         if not counts.used.any():
             raise _no_rows(table, counts)
-        keys = (
-            variable.codes_key
-            for formula in sharing
-            for variable in formula.variables
-            if variable.factor
+
+        variables = [variable for formula in formulas for variable in formula.variables]
+        factor_keys = [variable.codes_key for variable in variables if variable.factor]
+        frame = ModelFrame(
+            request=self._request,
+            table=table,
+            as_read=self._table,
+            formulas=formulas,
+            sample=sample,
+            group_labels=self._group_labels,
+            counts=counts,
+            effect_codes=codes,
+            surveyor=Surveyor(table, sample, factor_keys),
         )
-        surveyor = Surveyor(table, sample, keys)
-        return ModelFrame(request, table, as_read, sharing, sample, labels, counts, codes, surveyor)
+        return [frame._replace(request=request) for request in requests]
 
-    def key_of(formula: Formula) -> str:
-        return {"own": formula.text, "common": ""}.get(request.rows or "", formula.response.key)
+    def _required(self, numbers: Sequence[int]) -> RequiredColumns:
+        """Return the columns in which a missing value drops a row from one of these fits."""
+        required = required_by([self._formulas[number] for number in numbers])
+        by_cluster = {}
+        for number in numbers:
+            request = self._request.for_formula(number)
+            by_cluster[request.options.cluster] = request
+        for request in by_cluster.values():
+            required |= request.required_beside_formulas()
+        return required
 
-    by_key: dict[str, list[int]] = {}
-    for number, formula in enumerate(formulas):
-        by_key.setdefault(key_of(formula), []).append(number)
-    frames = {key: frame_of(numbers) for key, numbers in by_key.items()}
-    return [
-        (formula, frames[key_of(formula)]._replace(request=request.for_formula(number)))
-        for number, formula in enumerate(formulas)
-    ]
+    def _divide(self, incomplete: Container[str]) -> list[list[int]]:
+        """Divide the formulas by their rows, given the columns that have missing values."""
+        by_key: dict[Hashable, list[int]] = {}
+        for number in range(len(self._formulas)):
+            by_key.setdefault(self._row_key(number, incomplete), []).append(number)
+        return list(by_key.values())
+
+    def _row_key(self, number: int, incomplete: Container[str]) -> Hashable:
+        """Return a value that is equal for two formulas only if they use the same rows."""
+        formula = self._formulas[number]
+        missing = []
+        for numeric, categorical, handler in self._required([number]).gaps(self._table):
+            for name in (*numeric, *categorical):
+                if name in incomplete:
+                    missing.append((name, handler.key if handler else None))
+
+        # With a family, a level of a fixed effect is dropped if its response never varies.
+        family = self._request.for_formula(number).options.family
+        response = (family, formula.response.key) if family and formula.effects else None
+        return tuple(missing), formula.effects, response, self._uses_lags([number])
+
+    def _uses_lags(self, numbers: Sequence[int]) -> bool:
+        required = self._required(numbers) | required_by_expression(self._request.where)
+        return Derived(self._table.derived).uses_lags(required)
+
+    def _in_time_order(self, uses_lags: bool) -> Table:
+        """Return the table in the order of --time, if that is given.
+
+        A fit with lags counts its periods in all rows, and any other in those that pass --where.
+        """
+        if self._table.timeline is None:
+            return self._table
+        from regcli.sources.time.timeline import in_time_order
+
+        derived = Derived(self._table.derived)
+        needs_new_timeline = bool(derived.lags and self._request.where) and not uses_lags
+        if needs_new_timeline not in self._tables_in_time_order:
+            table = copy.copy(self._table)
+            if needs_new_timeline:
+                options = self._request.options
+                table.timeline = derived.timeline(table, options, None, self._sample.chosen)
+            self._tables_in_time_order[needs_new_timeline] = in_time_order(table)
+        return self._tables_in_time_order[needs_new_timeline]
 
 
 def groups_of(

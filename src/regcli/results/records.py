@@ -74,7 +74,6 @@ class Results(NamedTuple):
     shown: Mapping[str, int] | None = None  # with --keep or --drop: coefficients, and their places
     not_shown: Sequence[str] = ()  # the terms that this hides
     shown_factors: Collection[str] = ()  # those that still have a coefficient there
-    rows_of: str = ""  # the first of the formulas that share their rows with this one
 
     def adding(
         self, figures: Mapping[str, Floats] = {}, tables: Mapping[str, ResultTable] = {}

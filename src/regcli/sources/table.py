@@ -18,6 +18,7 @@ from regcli.execute.threads import Threads
 from regcli.numeric.arrays import Floats, Ints
 
 if TYPE_CHECKING:
+    from regcli.formula.syntax import Node
     from regcli.sources.keys.levels import Levels
     from regcli.sources.time.timeline import Timeline
 
@@ -124,6 +125,7 @@ class Table:
         self.keys: dict[str, Column] = {}  # how the labels of each key were read
         self.levels: dict[str, Levels] = {}
         self.places: Collection[str] = ()  # `line` and `file`, where they stand for a row's place
+        self.derived: dict[str, Node] = {}  # the call behind each column such as lag(x)
         self.notes: list[tuple[str, str]] = []
         self.rows = 0
         self.timeline: Timeline | None = None

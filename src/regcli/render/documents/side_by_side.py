@@ -26,7 +26,7 @@ def side_by_side(report: Report, digits: int, style: TableStyle) -> PaperTable:
     below += figure_rows(records, style.figures, labels, digits)
     numbers, names = _titles(columns)
     grid = Grid(["", *names], rows + below, rules=[len(rows)] if below else [])
-    lines = footnote(records, [column.results.rows_of for column in columns], style.star_levels)
+    lines = footnote(records, style.star_levels)
     return PaperTable(style.title or "", ["", *numbers], grid, lines)
 
 

@@ -47,10 +47,8 @@ def method_rows(records: Sequence[Record]) -> list[list[Cell]]:
     return rows
 
 
-def footnote(
-    records: Sequence[Record], rows_of: Sequence[str], levels: Sequence[float]
-) -> list[str]:
-    """Columns that are alike in `rows_of` share their rows."""
+def footnote(records: Sequence[Record], levels: Sequence[float]) -> list[str]:
+    """Return the lines below a table. `levels` are the p-values that earn a star."""
     fitted = _fitted(records)
     first, kinds = fitted[0], set(map(standard_errors, fitted))
     errors = standard_errors(first, counts=len(kinds) == 1)
@@ -74,7 +72,7 @@ def footnote(
         _by_column(records, "Instruments", _instruments),
         _by_column(records, "Offset", lambda r: " + ".join(r.get("offsets", []))),
         _by_column(records, "Not fitted", lambda record: record.get("error", "")),
-        _on_rows(records, rows_of),
+        _on_rows(records),
         f"{baselines(list(known.values()))}." if known else "",
         f"{units_text(units)}." if units else "",
     ]
@@ -139,20 +137,12 @@ def _by_column(records: Sequence[Record], title: str, text_of: Callable[[Record]
     return f"{title}: {'; '.join(parts)}." if parts else ""
 
 
-def _on_rows(records: Sequence[Record], rows_of: Sequence[str]) -> str:
-    """Which columns share their rows, where that is not plain to see."""
+def _on_rows(records: Sequence[Record]) -> str:
+    """Say whether the columns share their rows, if that is not obvious."""
     if any("group" in record for record in records):
         return ""
-    sharing: dict[str, list[int]] = {}
-    for position, first in enumerate(rows_of):
-        sharing.setdefault(first, []).append(position)
-    sentences = [
-        f"{listed([f'({n + 1})' for n in own], len(own))} use only the rows that "
-        f"{'both' if len(own) == 2 else 'all'} can."
-        for own in sharing.values()
-        if any(note["code"] == "common-rows" for n in own for note in records[n]["notes"])
-    ]
+    if any(note["code"] == "common-rows" for record in records for note in record["notes"]):
+        return "All columns use only the rows that every one of them can use."
     if len({record["nobs"] for record in records}) > 1:
-        by_response = len(sharing) == len({record["response"] for record in records})
-        sentences.append(f"Each {'response' if by_response else 'formula'} has its own rows.")
-    return " ".join(sentences)
+        return "Each column uses all the rows that it can."
+    return ""
