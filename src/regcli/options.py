@@ -117,6 +117,10 @@ class ModelOptions(NamedTuple):
     panel: Annotated[str | None, Option("With --time: each unit has its own times.", "COLUMN")] = (
         None
     )
+    period: Annotated[
+        str | None,
+        Option("With --time: row makes the previous row one period earlier.", "row", ("row",)),
+    ] = None
     collinear: Annotated[
         str, Option("drop (default), pinv or error.", "HOW", ("drop", "pinv", "error"))
     ] = "drop"
@@ -168,6 +172,8 @@ class ModelOptions(NamedTuple):
         if self.panel and not self.time:
             hint = "For fixed effects write y ~ x | firm, and for clustered errors use --cluster."
             raise UsageError("--panel goes with --time, which orders each unit's rows", hint=hint)
+        if self.period and not self.time:
+            raise UsageError("--period needs --time, the column that puts the rows in order")
         if self.lags is not None and self.se != "hac":
             raise UsageError("--lags has a meaning only with --se hac")
 

@@ -211,3 +211,15 @@ def test_the_thirtieth_of_february_is_no_date():
     assert compact_dates(np.array([20240228.0, 20240230.0])) is None
     close(compact_dates(np.array([19700102.0, 19700201.0])), [86_400, 31 * 86_400])
     close(compact_dates(np.array([197002.0])), [31 * 86_400])
+
+
+def test_period_row_takes_the_previous_row_of_each_unit(regress):
+    frame = panel()
+    fit = regress.json(write("d.csv", frame), "y ~ diff(a)", *PANEL, "--period", "row")
+    frame["change"] = frame.sort_values("t").groupby("unit").a.diff()
+    close(column(fit, "estimate"), smf.ols("y ~ change", frame).fit().params)
+
+
+def test_period_needs_time(regress):
+    data = write("d.csv", panel())
+    assert "--time" in regress.refused(data, "y ~ a", "--period", "row", status=2)

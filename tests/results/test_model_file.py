@@ -60,7 +60,7 @@ def test_damage_gives_an_error_or_changes_no_prediction(regress):
     for content, words in (
         (text[:300], "damaged"),
         ("[]", "not a saved model"),
-        (text.replace('"version": 1', '"version": 4'), "newer"),
+        (text.replace('"version": 1', '"version": 99'), "newer"),
         (VERSION_2.read_text("utf-8").replace("least-squares", "lasso"), "'lasso', is unknown"),
         (text.replace('"Intercept"', '"other"'), "damaged"),
     ):

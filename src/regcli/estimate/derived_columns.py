@@ -113,7 +113,10 @@ class Derived(NamedTuple):
         time = fold(options.time)
         by = tuple(n for n in options.by if fold(self.sources(n)[0]) != time and n not in self.lags)
         choices = [(options.panel,), (*by, options.panel)] if options.panel else [by]
-        return find_timeline(table, options.time, choices, saved=clock, chosen=chosen)
+        by_row = options.period == "row"
+        return find_timeline(
+            table, options.time, choices, saved=clock, by_row=by_row, chosen=chosen
+        )
 
     def uses_lags(self, required: RequiredColumns) -> bool:
         """Return whether any of the required columns is made from a lag or a difference."""
@@ -160,8 +163,8 @@ def _add_lag(table: Table, name: str, call: Node, is_key: bool) -> None:
 
     assert table.timeline is not None
     if table.timeline.clock.period is None:
-        hint = "Give --time a column that numbers the periods, or `line` for the file's order."
-        raise DataError(f"{name} needs evenly spaced times", hint=hint)
+        remedy = Remedy("To take the previous row in time order", ["--period", "row"])
+        raise DataError(f"{name} needs evenly spaced times", remedies=[remedy])
     earlier, copied = table.timeline.sources(periods_of(call), table.rows), _copied_column(call)
     column = table.columns.get(copied or "")
     if copied in table.levels and (is_key or (column and column.kind in ("text", "labelled"))):

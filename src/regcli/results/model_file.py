@@ -23,7 +23,7 @@ from regcli.results.saved_model import (
 )
 from regcli.results.upgrades import upgraded
 
-FORMAT, VERSION = "regress-model", 3
+FORMAT, VERSION = "regress-model", 4
 _MOST_INDENTED = 20
 _ESTIMATORS = ("least-squares", "two-stage", "maximum-likelihood")
 _KEPT_READING = ("na", "as_", "decimal", "date_format")
@@ -191,7 +191,9 @@ def _model(document: Mapping[str, Any]) -> SavedModel:
 
 def _clock(clock: SavedClock, options: ModelOptions) -> SavedClock:
     _require(set(_texts(clock.units)) <= {*options.by, options.panel}, "its list of units")
-    _require(clock.scale in ("number", "second", "weekday", "month") and clock.step > 0, "a period")
+    is_by_row = (clock.scale, clock.step) == ("row", 1)
+    is_by_time = clock.scale in ("number", "second", "weekday", "month") and clock.step > 0
+    _require(is_by_row or is_by_time, "a period")
     return clock
 
 

@@ -47,6 +47,10 @@ def _from_2(document: Document) -> Document:
     return document | {"options": options, "constant_pi": False, "clock": None}
 
 
+def _from_3(document: Document) -> Document:
+    return document | {"options": document["options"] | {"period": None}}
+
+
 def _profile_of_1(fits: list[Document], ends: Document) -> Document:
     """It has the predictors' ranges and the residual SD. The mean residual is taken as zero."""
     columns = {
@@ -71,4 +75,4 @@ def _column_of_1(kind: str, decimal: str, date_format: str | None) -> Document:
     return column | {"first_year": first_year, "unit": None, "any_unit": False}
 
 
-_STEPS: list[Callable[[Document], Document]] = [_from_1, _from_2]
+_STEPS: list[Callable[[Document], Document]] = [_from_1, _from_2, _from_3]

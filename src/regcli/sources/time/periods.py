@@ -15,7 +15,7 @@ _FEWEST_EXACT, _FEWEST_ROUGH = 0.05, 0.5  # of neighbouring rows, that are one s
 
 
 class Period(NamedTuple):
-    scale: str  # number, second, weekday or month
+    scale: str  # number, second, weekday, month or row
     step: float
 
     def __str__(self) -> str:
@@ -29,10 +29,14 @@ class Period(NamedTuple):
 
     def between(self, times: Floats) -> Floats:
         """The whole periods from each time to the next, or else NaN."""
+        if self == EACH_ROW:
+            return np.ones_like(times[1:])
         steps = np.diff(_SCALES[self.scale](times)) / self.step
         whole = np.round(steps)
         return np.where((np.abs(steps - whole) <= _SLACK) & (whole > 0), whole, np.nan)
 
+
+EACH_ROW = Period("row", 1)  # --period row: one period from each row to the next
 
 _SCALES: dict[str, Callable[[Floats], Floats]] = {
     "number": np.asarray,

@@ -13,7 +13,7 @@ from regcli.sources.cells.dates import UNIT_SECONDS
 from regcli.sources.keys import key_codes
 from regcli.sources.table import TICK, Block, Layer, Origins, Table
 from regcli.sources.time import calendar
-from regcli.sources.time.periods import Period, find_period
+from regcli.sources.time.periods import EACH_ROW, Period, find_period
 
 _STAGE = "Ordering"
 _APART = limits.LAGS + 1  # periods: no lag reaches so far, so units are put this far apart
@@ -47,9 +47,14 @@ def find_timeline(
     choices: Sequence[tuple[str, ...]],
     *,
     saved: Clock | None = None,
+    by_row: bool = False,
     chosen: Callable[[Block], Bools | None] | None = None,
 ) -> Timeline:
-    """The units are the first of the `choices` within which no time repeats."""
+    """Put the rows in time order, and count the periods between them.
+
+    The units are the first of the `choices` within which no time repeats. With `by_row`, each row
+    is one period after the previous one, however far apart their times are.
+    """
     times, are_dates = _times(table, time)
     known = (
         np.isfinite(times) if chosen is None else np.isfinite(times) & table.gather(chosen, _STAGE)
@@ -61,7 +66,12 @@ def find_timeline(
             break
     else:
         raise _repeated(table, time, units, order[repeats[0] : repeats[0] + 2])
-    period = saved.period if saved else find_period(times[order], same_unit, are_dates)
+    if saved:
+        period = saved.period
+    elif by_row:
+        period = EACH_ROW
+    else:
+        period = find_period(times[order], same_unit, are_dates)
     steps = period.between(times[order]) if period else np.ones(len(same_unit))
     steps = np.where(same_unit & (steps < _APART), steps, _APART).astype(np.int64)
     skips = int((same_unit & (steps > 1)).sum())
