@@ -223,3 +223,13 @@ def test_period_row_takes_the_previous_row_of_each_unit(regress):
 def test_period_needs_time(regress):
     data = write("d.csv", panel())
     assert "--time" in regress.refused(data, "y ~ a", "--period", "row", status=2)
+
+
+def test_predict_with_a_time_that_is_part_of_a_date(regress):
+    frame = panel()
+    frame["day"] = [f"{1990 + t}-06-30" for t in frame.t]
+    time = ["--time", "year(day)", "--panel", "unit"]
+    regress.ok(write("d.csv", frame), "y ~ lag(a)", *time, "--save", "m.json")
+    frame["previous"] = earlier(frame, "a", 1)
+    want = smf.ols("y ~ previous", frame).fit().predict(frame)
+    close(column(regress.json("predict", "m.json", "d.csv"), "fitted", "predictions"), want)

@@ -92,10 +92,14 @@ def read_cases(
     with Inputs(request.data, sought_for(needed), reading, False) as inputs:
         header = inputs.first.header
 
+        def with_time(required: RequiredColumns) -> RequiredColumns:
+            """Add the columns of --time and --panel, if a lag needs them."""
+            has_lags = Derived.among(required, header, pi).lags
+            return required | required_by_time(options) if has_lags else required
+
         def to_read(required: RequiredColumns) -> RequiredColumns:
-            derived = Derived.among(required, header, pi)
-            time = required_by_time(options) if derived.lags else RequiredColumns()
-            return derived.stored(required | time)
+            required = with_time(required)
+            return Derived.among(required, header, pi).stored(required)
 
         places = {n for n in required_by_time(options).names if n in PLACES and n not in header}
         to_read(needed).require_in(header, saved=True, but=places)
@@ -117,8 +121,7 @@ def read_cases(
         )
         table = read_table(inputs, wanted, executor)
 
-    timed = every | required_by_time(options) if options.time in table.columns else every
-    Derived.among(timed, header, pi).add_to(table, options, restored.clock)
+    Derived.among(with_time(every), header, pi).add_to(table, options, restored.clock)
     sample = Sample(every.attach_to(table), needed.gaps(table), groups=restored.groups(table))
     model = restored.model(table, sample.comparisons)
     return table, Predictor(
