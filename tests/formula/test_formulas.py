@@ -3,9 +3,10 @@
 import contextlib
 
 import pytest
+import statsmodels.formula.api as smf
 from hypothesis import given
 from hypothesis import strategies as st
-from support import synthetic, terms, write
+from support import close, column, synthetic, terms, write
 
 from regcli.errors import UsageError
 from regcli.formula.parser import parse_expression
@@ -110,3 +111,43 @@ def test_any_text_is_a_formula_or_a_usage_error(text):
 def test_any_name_can_be_quoted(name):
     node = parse_expression(quote_name(name))
     assert (node.kind, node.value) == ("name", name)
+
+
+@pytest.mark.parametrize(
+    ("mixed", "plain"),
+    [
+        ("y ~ a + b - A", "y ~ b"),
+        ("y ~ a*g - A:G", "y ~ a + g"),
+        ("y ~ log(b) + a - log(B)", "y ~ a"),
+        ("y ~ a + A", "y ~ a"),
+        ("y ~ a + lag(a) + b - lag(A)", "y ~ a + b"),
+    ],
+)
+def test_spellings_of_one_column_are_one_variable(regress, mixed, plain):
+    frame = synthetic()
+    fit = regress.json(write("d.csv", frame), mixed, "--time", "line", "--save", "m.json")
+    want = smf.ols(plain, frame).fit()
+    close(sorted(column(fit, "estimate")), sorted(want.params))
+    predicted = regress.json("predict", "m.json", "d.csv")
+    close(column(predicted, "fitted", "predictions"), want.fittedvalues)
+
+
+def test_a_slope_includes_the_terms_with_another_spelling(regress):
+    frame = synthetic()
+    fit = regress.json(write("d.csv", frame), "y ~ a + A^2", "--slopes", "a")
+    _, linear, square = smf.ols("y ~ a + I(a**2)", frame).fit().params
+    close(column(fit, "estimate", "slopes"), linear + 2 * square * frame.a.mean())
+
+
+def test_the_response_is_no_predictor_in_another_spelling(regress):
+    assert "is the response" in regress.refused(write("d.csv", synthetic()), "y ~ Y", status=2)
+
+
+def test_columns_that_differ_only_in_case_stay_apart(regress):
+    data = write("d.csv", synthetic().rename(columns={"b": "A"}))
+    assert terms(regress.json(data, "y ~ a + c - A")) == ["Intercept", "a", "c"]
+
+
+def test_a_column_leaves_the_dot_however_an_option_spells_it(regress):
+    data = write("d.csv", synthetic()[["y", "a", "b"]])
+    assert terms(regress.json(data, "y ~ . - a", "--where", "A > 0")) == ["Intercept", "b"]

@@ -48,10 +48,11 @@ def load(request: Request, executor: Executor) -> LoadedRequest:
         request = request._replace(
             constant_pi=baseline.saved.constant_pi if baseline else "pi" not in header
         )
-        parsed = [parse_formula(text, request.constant_pi) for text in request.formulas]
-        formulas = (
-            [baseline.formula] if baseline else [_expanded(request, s, header) for s in parsed]
-        )
+        if baseline:
+            formulas = [baseline.formula]
+        else:
+            parsed = [_parse(text, request.constant_pi, header) for text in request.formulas]
+            formulas = [_expanded(request, sides, header) for sides in parsed]
         every = (
             required_by(formulas)
             | request.required_beside_formulas()
@@ -70,6 +71,31 @@ def load(request: Request, executor: Executor) -> LoadedRequest:
     _note_pi(table, every)
     factors = table.text_columns | (frozenset() if baseline else table.labelled_columns)
     return LoadedRequest(request, table, [formula.with_factors(factors) for formula in formulas])
+
+
+def _parse(text: str, constant_pi: bool, header: Header) -> Sides:
+    """Parse a formula so that each column has one name: the spelling that comes first.
+
+    A header matches `x` and `X` to one column. As two names they would be two variables, so that
+    `x + z - X` would keep x, and the slope of x would leave out `X^2`.
+    """
+    sides = parse_formula(text, constant_pi)
+    formula = _without_dot(sides)
+    names = [
+        *formula.response.names,
+        *(name.value for name in formula.mentioned),
+        *(name for effect in formula.effects for name in effect),
+    ]
+    derived = Derived.among(required_as_keys(names), header, constant_pi)
+    columns = [column for name in names for column in derived.sources(name) if column in header]
+
+    first_spellings: dict[int, str] = {}
+    spellings = {}
+    for column in columns:
+        first = first_spellings.setdefault(header.position(column), column)
+        if column != first:
+            spellings[column] = first
+    return parse_formula(text, constant_pi, spellings) if spellings else sides
 
 
 def _sought(request: Request, parsed: Sequence[Sides]) -> list[str]:
@@ -172,7 +198,10 @@ def _expanded(request: Request, sides: Sides, header: Header) -> Formula:
     spelling = {header.position(name.value, name.span): name.value for name in mentioned}
     if not sides.has_dot:
         return expand(sides)
-    spelling |= {header.position(n): n for n in derived.stored(named).names if n in header}
+    # The formula's spelling of a name comes before that of an option.
+    for name in [*derived.stored(required_by([formula])).names, *derived.stored(named).names]:
+        if name in header:
+            spelling.setdefault(header.position(name), name)
     taken = _not_in_dot(request, sides, derived, header)
     positions = (at for at, name in enumerate(header.names) if name and at not in taken)
     return expand(sides, [spelling.get(at, header.names[at]) for at in positions])

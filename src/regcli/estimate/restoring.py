@@ -93,7 +93,7 @@ def restore(saved: SavedModel, path: str) -> Restored:
     pi = saved.constant_pi
     try:
         parse_option(saved.options.weights, pi), parse_option(saved.options.where, pi)
-        formula = expand(parse_formula(saved.formula, pi), saved.dot)
+        formula = expand(parse_formula(saved.formula, pi, saved.spellings), saved.dot)
     except RegressError as error:
         raise damaged(path, error.message) from error
     columns = saved.columns.items()

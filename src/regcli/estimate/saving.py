@@ -40,6 +40,7 @@ def saved_model(fit: Fit, results: Results) -> SavedModel:
         estimator=fit.estimator.name,
         formula=design.formula.text,
         dot=list(design.formula.dot),
+        spellings=dict(design.formula.spellings),
         constant_pi=frame.request.constant_pi,
         clock=_saved_clock(frame),
         options=options,

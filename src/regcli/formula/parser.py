@@ -1,5 +1,7 @@
 """A precedence-climbing parser with R's precedence. Nothing is ever evaluated as Python."""
 
+from collections.abc import Mapping
+
 from regcli import limits
 from regcli.errors import Span, UsageError
 from regcli.formula.derived import DATE_PARTS, LAG_FUNCTIONS, as_name
@@ -53,9 +55,14 @@ def parse_list(text: str) -> list[Node]:
     return nodes
 
 
-def parse_sides(text: str, constant_pi: bool) -> tuple[Node, Node, Node | None]:
-    """The two sides of `response ~ predictors`, and the instruments after a second ~."""
-    parser = _Parser(text, constant_pi)
+def parse_sides(
+    text: str, constant_pi: bool, spellings: Mapping[str, str]
+) -> tuple[Node, Node, Node | None]:
+    """Parse the two sides of `response ~ predictors`, and the instruments after a second ~.
+
+    A name that is a key of `spellings` is replaced by its value.
+    """
+    parser = _Parser(text, constant_pi, spellings)
     if parser.accept("~"):
         span = parser.tokens[0].span
         raise UsageError("the formula has no response before its ~", span=span, hint=QUOTE_HINT)
@@ -68,8 +75,12 @@ def parse_sides(text: str, constant_pi: bool) -> tuple[Node, Node, Node | None]:
 
 
 class _Parser:
-    def __init__(self, text: str, constant_pi: bool = False) -> None:
-        self.text, self.constant_pi = text, constant_pi
+    def __init__(
+        self, text: str, constant_pi: bool = False, spellings: Mapping[str, str] = {}
+    ) -> None:
+        self.text = text
+        self.constant_pi = constant_pi
+        self.spellings = spellings
         self.tokens = tokenize(text)
         self.position = self.nesting = self.depth = 0
 
@@ -160,6 +171,8 @@ class _Parser:
         if kind not in ("number", "name", "text", "word"):
             raise self.unexpected("a name or a number")
         self.take()
+        if kind == "name":
+            return self.name(span, value)
         if kind != "word":
             return Node(kind, span, value)
         if self.accept("("):
@@ -169,7 +182,12 @@ class _Parser:
             return Node("number", span, "pi")
         if value in _TRUTHS:
             return Node("number", span, _TRUTHS[value])
-        return Node("dot" if value == "." else "name", span, value)
+        if value == ".":
+            return Node("dot", span, value)
+        return self.name(span, value)
+
+    def name(self, span: Span, name: str) -> Node:
+        return Node("name", span, self.spellings.get(name, name))
 
     def call(self, function: str, start: Span) -> Node:
         args: list[Node] = []
@@ -185,7 +203,7 @@ class _Parser:
             else:
                 args.append(self.nested())
         if function == "Q" and [arg.kind for arg in args] == ["text"]:
-            return Node("name", self.since(start), args[0].value)
+            return self.name(self.since(start), args[0].value)
         return Node("call", self.since(start), function, tuple(args))
 
 

@@ -1,6 +1,6 @@
 """The parts of a formula: response ~ predictors | fixed effects | instrumented ~ instruments."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from regcli.errors import UsageError
@@ -21,6 +21,7 @@ class Sides(NamedTuple):
     predictors: Node
     effects: tuple[tuple[Node, ...], ...] = ()
     first_stage: tuple[Node, ...] = ()  # the instrumented and the instruments, if there are any
+    spellings: Mapping[str, str] = {}  # second spellings of a column's name, and the first one
 
     @property
     def has_dot(self) -> bool:
@@ -36,8 +37,9 @@ class Sides(NamedTuple):
         return [*effects, *(n for part in (self.response, *self.first_stage) for n in part.names())]
 
 
-def parse_formula(text: str, constant_pi: bool = False) -> Sides:
-    response, right, instruments = parse_sides(text, constant_pi)
+def parse_formula(text: str, constant_pi: bool = False, spellings: Mapping[str, str] = {}) -> Sides:
+    """Split a formula into its parts. `spellings` maps some names to the ones to use instead."""
+    response, right, instruments = parse_sides(text, constant_pi, spellings)
     response = as_column(response) if response.kind == "number" else response
     require_arithmetic(response, NESTING)
     if not response.names():
@@ -51,7 +53,7 @@ def parse_formula(text: str, constant_pi: bool = False) -> Sides:
         raise UsageError("this is one | too many", span=parts[1].span, hint=hint)
     listed = parts[0].args if parts and set(parts[0].operators) == {"+"} else parts
     effects = {node.key: _effect(node) for node in listed}
-    return Sides(text, response, predictors, tuple(effects.values()), first_stage)
+    return Sides(text, response, predictors, tuple(effects.values()), first_stage, spellings)
 
 
 def _first_stage(instrumented: Node | None, instruments: Node) -> tuple[Node, Node]:

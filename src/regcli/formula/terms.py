@@ -29,6 +29,7 @@ class Formula(NamedTuple):
     offsets: tuple[Variable, ...] = ()  # whose coefficient is 1
     instrumented: tuple[Term, ...] = ()  # some of the terms
     instruments: tuple[Term, ...] = ()  # among the terms only in the first stage
+    spellings: tuple[tuple[str, str], ...] = ()  # a second spelling of a name, and the first one
 
     @property
     def exogenous(self) -> tuple[Term, ...]:
@@ -122,6 +123,7 @@ def expand(sides: Sides, dot: Sequence[str] = ()) -> Formula:
         offsets=offsets,
         instrumented=instrumented,
         instruments=instruments,
+        spellings=tuple(sides.spellings.items()),
     )
 
 

@@ -41,6 +41,7 @@ def save(model: SavedModel, path: str) -> None:
         "estimator": model.estimator,
         "formula": model.formula,
         "dot": model.dot,
+        "spellings": model.spellings,
         "constant_pi": model.constant_pi,
         "clock": model.clock and model.clock._asdict(),
         "options": model.options._asdict(),
@@ -173,6 +174,7 @@ def _model(document: Mapping[str, Any]) -> SavedModel:
         document["estimator"],
         document["formula"],
         _texts(document["dot"]),
+        _text_mapping(document["spellings"]),
         document["constant_pi"] is True,
         document["clock"] and _clock(SavedClock(**document["clock"]), options),
         options,
@@ -280,6 +282,10 @@ def _numbers(values: Any, *shape: int) -> Floats:
 def _texts(values: Any) -> list[str]:
     _require(isinstance(values, list) and all(isinstance(v, str) for v in values), "some text")
     return list(values)
+
+
+def _text_mapping(mapping: Any) -> dict[str, str]:
+    return dict(zip(mapping, _texts(list(mapping.values())), strict=True))
 
 
 def _require(holds: bool | np.bool_, what: str) -> None:

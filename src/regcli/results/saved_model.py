@@ -59,6 +59,7 @@ class SavedModel(NamedTuple):
     estimator: str
     formula: str
     dot: list[str]
+    spellings: dict[str, str]  # second spellings of a name in the formula, and the first one
     constant_pi: bool  # `pi` is the number, and no column
     clock: SavedClock | None
     options: ModelOptions

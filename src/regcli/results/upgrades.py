@@ -48,7 +48,8 @@ def _from_2(document: Document) -> Document:
 
 
 def _from_3(document: Document) -> Document:
-    return document | {"options": document["options"] | {"period": None}}
+    options = document["options"] | {"period": None}
+    return document | {"options": options, "spellings": {}}
 
 
 def _profile_of_1(fits: list[Document], ends: Document) -> Document:
