@@ -10,6 +10,10 @@ SPLINE_DF = 100
 POLY_DEGREE = 30
 CASES = 2_000  # combinations of --at and --means, and as many pairs
 LAGS = 2_000
+# Rows for each level of a fixed effect. Under the first number a biased fit gets a warning, and
+# under the second a logit or probit is refused.
+SHORT_PANEL = 20
+TOO_SHORT_PANEL = 5
 TABLE_COLUMNS = 50  # of groups side by side
 # Groups times columns squared: as much as one model of the widest design needs.
 GROUP_CELLS = (DESIGN_COLUMNS + 2) ** 2

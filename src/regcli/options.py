@@ -127,7 +127,8 @@ class ModelOptions(NamedTuple):
     se: Annotated[
         str | None,
         Option(
-            "classical (default), hc0 to hc3, or hac. In a table, one for each column.",
+            "classical, hc0 to hc3, or hac. Default: classical, but hc1 for poisson, shares "
+            "and sampling weights. In a table, one for each column.",
             "KIND",
             STANDARD_ERRORS,
             aliases={"robust": "hc1", "white": "hc0", "iid": "classical", "newey": "hac"},
@@ -176,6 +177,20 @@ class ModelOptions(NamedTuple):
             raise UsageError("--period needs --time, the column that puts the rows in order")
         if self.lags is not None and self.se != "hac":
             raise UsageError("--lags has a meaning only with --se hac")
+
+
+class Allowances(NamedTuple):
+    """What a fit may do although it is refused by default."""
+
+    allow: Annotated[
+        Texts,
+        Option("short-panel: fit logit or probit with under 5 rows for each fixed effect.", "CODE"),
+    ] = ()
+
+    def validate(self) -> None:
+        for code in self.allow:
+            if code != "short-panel":
+                raise no_such_choice("--allow", code, ["short-panel"])
 
 
 class TableColumns(NamedTuple):

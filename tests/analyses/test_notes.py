@@ -54,7 +54,7 @@ NOTED = {
     "no-variation": lambda: (changed(), "I(a > 9 & firm > 0) ~ b | firm", "--family", "logit"),
     "binary-response": lambda: (changed(), "I(a > 10) ~ a"),
     "overdispersed": lambda: (changed(), "I(firm^2) ~ a", "--family", "poisson"),
-    "trials": lambda: (changed(), "I(b > 3) ~ a", "--family", "logit", "--weights", "w"),
+    "trials": lambda: (changed(), "I(b / 5) ~ a", "--family", "logit", "--se", "classical"),
     "short-panel": lambda: (changed(), "log(b) ~ lag(log(b)) | firm", "--time", "line"),
     "not-instrumented": lambda: (changed(), "y ~ a:b | a ~ c"),
     "missing-periods": lambda: (changed(t=np.arange(240) * 5 // 4), "y ~ lag(a)", "--time", "t"),

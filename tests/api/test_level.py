@@ -215,8 +215,8 @@ def test_remedies_and_notes_name_keywords():
     with pytest.raises(regcli.DataError, match=r"add: na=\['-999'\]") as raised:
         regcli.fit(frame, FORMULA)
     assert regcli.fit(frame, FORMULA, **raised.value.remedies[0].keywords).nobs == 237
-    (note,) = regcli.fit(synthetic(), "I(firm^2) ~ a", family="poisson").notes
-    assert note["message"].endswith("Use se='hc1'.")
+    (note,) = regcli.fit(synthetic(), "I(firm^2) ~ a", family="poisson", se="classical").notes
+    assert "Use se='hc1'," in note["message"]
     assert {"fit", "check", "describe", "load"} <= set(dir(regcli))
 
 

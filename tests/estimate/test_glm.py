@@ -115,7 +115,7 @@ def test_fixed_effects_are_dummies_without_the_levels_that_never_vary(regress, f
     frame.loc[frame.firm < 2, y] = 0
     frame.loc[frame.firm == 2, "yes"] = 1
     options = ["--family", family, "--slopes", "a", "--save", "m.json"]
-    options += ["--cluster", "firm"] if clustered else []
+    options += ["--cluster", "firm"] if clustered else ["--se", "classical"]
     fit = regress.json(write("d.csv", frame), f"{y} ~ a + c | firm + year", *options)
     means = frame.groupby("firm")[y].transform("mean")
     kept = frame[(means > 0) & ((means < 1) | (y == "n"))]
@@ -220,7 +220,7 @@ def test_means_and_slopes_are_of_the_mean(regress, family):
     frame, formula = outcomes(), f"{RESPONSES[family]} ~ g*a + I(a**2)"
     fit = regress.json(
         *(write("d.csv", frame), f"{formula} + offset(log(b))", "--family", family),
-        *("--means", "g", "--slopes", "a", "--slopes", "b"),
+        *("--means", "g", "--slopes", "a", "--slopes", "b", "--se", "classical"),
     )
     want = theirs(formula, frame, family, offset=np.log(frame.b))
 
@@ -248,7 +248,8 @@ def test_means_and_slopes_are_of_the_mean(regress, family):
 @each_family
 def test_tests_rows_and_predictions(regress, family):
     frame, y = outcomes(), RESPONSES[family]
-    data, options = write("d.csv", frame), ["--family", family]
+    data = write("d.csv", frame)
+    options = ["--family", family, "--se", "classical"]
     small, large = (theirs(f"{y} ~ a + {own}", frame, family) for own in ("year", "C(year)"))
     (test,) = regress.json(data, f"{y} ~ a + year", f"{y} ~ a + C(year)", *options)["comparisons"]
     ratio = small.deviance - large.deviance
@@ -275,7 +276,7 @@ def test_tests_rows_and_predictions(regress, family):
     close(column(rows, "conf_low", "predictions"), want.mean_ci_lower, 1e-8)
     assert rows["predictions"][0]["pred_low"] is None
     at = [f"--at={name}={frame[name][0]}" for name in ("a", "year")]
-    (mean,) = regress.json(data, f"{y} ~ a + year", "--family", family, *at)["means"]
+    (mean,) = regress.json(data, f"{y} ~ a + year", *options, *at)["means"]
     close(
         [mean["conf_low"], mean["conf_high"]],
         want[["mean_ci_lower", "mean_ci_upper"]].iloc[0],

@@ -1,10 +1,10 @@
 """Notes on designs whose estimates are known to be biased, however many units they have."""
 
 from collections.abc import Iterator
-from functools import partial
 
 import numpy as np
 
+from regcli import limits
 from regcli.errors import listed
 from regcli.estimate.derived_columns import sought_for
 from regcli.estimate.fitting import Fit
@@ -14,25 +14,21 @@ from regcli.formula.terms import Formula, term_columns, term_label
 from regcli.results.records import Note
 from regcli.words.numbers import short
 
-_FEW_ROWS_A_LEVEL = 20  # the bias is of the order of one over their number
-
 
 def notes_on_bias(fit: Fit) -> Iterator[Note]:
-    formula, family = fit.design.formula, fit.estimator.family
+    """Yield the warnings on predictors that are not exogenous."""
     yield from _on_endogenous_terms(fit)
-    if fit.effects is None:
+    if fit.effects is None or not has_lagged_response(fit.design.formula):
         return
-    rows = fit.estimates.nobs / np.max(list(map(fit.effects.levels, fit.effects.effects)), axis=0)
+    rows_per_level = fit.estimates.nobs / fit.effects.most_levels
 
-    def short_panel(reason: str, group: int) -> str:
-        return f"With {short(rows[group], 2)} rows for each level of a fixed effect, {reason}."
+    def message(group: int) -> str:
+        return (
+            f"With {short(rows_per_level[group], 2)} rows for each level of a fixed effect, "
+            "the lagged response's estimate tends to be too low (Nickell's bias)."
+        )
 
-    if family and family.has_trials:
-        reason = f"{family.name} estimates tend to be too large"
-        yield Note("short-panel", rows < _FEW_ROWS_A_LEVEL, partial(short_panel, reason))
-    elif has_lagged_response(formula):
-        reason = "the lagged response's estimate tends to be too low (Nickell's bias)"
-        yield Note("short-panel", rows < _FEW_ROWS_A_LEVEL, partial(short_panel, reason))
+    yield Note("short-panel", rows_per_level < limits.SHORT_PANEL, message, is_warning=True)
 
 
 def has_lagged_response(formula: Formula) -> bool:
@@ -54,7 +50,7 @@ def _on_endogenous_terms(fit: Fit) -> Iterator[Note]:
         columns = set(term_columns(own))
         if made := [term_label(t) for t in formula.exogenous if columns <= set(term_columns(t))]:
             message = (
-                f"{term_label(own)} is instrumented, but not {listed(made)}, which is made of it. "
-                "Move that after the |, with an instrument of its own."
+                f"{term_label(own)} is instrumented, but not {listed(made)}, which is made of it."
             )
-            yield Note.always("not-instrumented", everywhere, message)
+            advice = "Move that term after the |, and give it an instrument of its own."
+            yield Note.warning("not-instrumented", everywhere, message, advice)

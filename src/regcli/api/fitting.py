@@ -10,7 +10,15 @@ from regcli.commands import fit as command
 from regcli.declaring import pick
 from regcli.errors import UsageError
 from regcli.estimate.request import Request
-from regcli.options import Analyses, ModelOptions, ReadOptions, RunOptions, TableColumns, TableStyle
+from regcli.options import (
+    Allowances,
+    Analyses,
+    ModelOptions,
+    ReadOptions,
+    RunOptions,
+    TableColumns,
+    TableStyle,
+)
 
 
 @public
@@ -23,7 +31,14 @@ def fit(
     `also` names columns outside the model that residuals will be plotted against.
     """
     require_known(
-        options, ModelOptions, TableColumns, Analyses, TableStyle, ReadOptions, RunOptions
+        options,
+        ModelOptions,
+        Allowances,
+        TableColumns,
+        Analyses,
+        TableStyle,
+        ReadOptions,
+        RunOptions,
     )
     formulas = [formula] if isinstance(formula, str) else formula
     if not (

@@ -17,6 +17,7 @@ from regcli.files import require_writable
 from regcli.options import (
     BY_COLUMN,
     PLOTS,
+    Allowances,
     Analyses,
     ModelOptions,
     RunOptions,
@@ -57,7 +58,10 @@ Exit status: 0 done, 1 a check failed, 2 wrong usage, 3 bad data or output.""",
 )
 @click.argument("arguments", nargs=-1, shell_complete=complete_arguments)
 @shared.section(
-    "Model", *shared.NAMED_COLUMNS, *shared.flags_of(ModelOptions, repeatable=BY_COLUMN)
+    "Model",
+    *shared.NAMED_COLUMNS,
+    *shared.flags_of(ModelOptions, repeatable=BY_COLUMN),
+    *shared.flags_of(Allowances),
 )
 @shared.section("Analyses", *shared.flags_of(Analyses))
 @shared.section(

@@ -9,6 +9,7 @@ import numpy as np
 from regcli.accumulate.passes import Accumulator
 from regcli.estimate.starting import Start
 from regcli.numeric.arrays import Floats
+from regcli.options import ModelOptions
 from regcli.results.records import Note, ResultTable
 from regcli.stats.estimates import Dispersion
 from regcli.stats.solution import Solution
@@ -22,12 +23,17 @@ if TYPE_CHECKING:
 class Estimator(ABC):
     """One is made for each formula, and keeps what it finds until it reports.
 
-    `solve` comes first, then `accumulators` and the residual pass, and then all the rest.
+    The calls come in this order: `prepare`, `solve`, `accumulators`, and after the residual pass
+    all the rest.
     """
 
     name: str  # in a saved model
     family: "Family | None" = None  # with one, the mean has a link, and tests are z and χ²
     is_ordinary = False  # its sums of squares add up, and its leverages give exact refits
+
+    def prepare(self, start: Start) -> ModelOptions:
+        """Check that the data suits the estimator, and return the options with its defaults."""
+        return start.frame.options
 
     @abstractmethod
     def solve(self, start: Start) -> Solution:

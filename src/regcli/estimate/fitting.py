@@ -65,6 +65,8 @@ def fit_formula(frame: ModelFrame, formula: Formula, needs: Needs) -> Fit:
 
         require_time_order(frame, formula)
     start, estimator = start_fit(frame, formula), _estimator(frame, formula)
+    frame = frame._replace(request=frame.request._replace(options=estimator.prepare(start)))
+    start = start._replace(frame=frame)
     solution = estimator.solve(start)
     estimates = _estimates(frame, estimator, solution, solution.rss)
     if frame.options.collinear == "error":

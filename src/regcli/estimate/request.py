@@ -14,7 +14,7 @@ from regcli.estimate.required_columns import (
     required_by_time,
 )
 from regcli.formula.syntax import Node
-from regcli.options import ModelOptions, ReadOptions, TableColumns, pick_columns
+from regcli.options import Allowances, ModelOptions, ReadOptions, TableColumns, pick_columns
 
 if TYPE_CHECKING:
     from regcli.estimate.restoring import Restored
@@ -30,6 +30,7 @@ class Request(NamedTuple):
     described: Sequence[str] = ()  # further columns, whose gaps cost no row
     per_formula: Sequence[ModelOptions] = ()  # which may differ in their errors and family
     rows: str | None = None  # own or common
+    allow: Sequence[str] = ()  # the codes of refusals that are lifted
     apart: Sequence[str] = ()  # columns that came beside the table: `.` leaves them out
     constant_pi: bool = False  # the input is known to have no column of that name
 
@@ -42,7 +43,9 @@ class Request(NamedTuple):
         options, rows = max(each, key=lambda own: len(own.cluster)), pick(TableColumns, given).rows
         if rows and len(texts) == 1:
             raise UsageError("--rows has a meaning only with several formulas")
-        return cls(data, texts, pick(ReadOptions, given), options, per_formula=each, rows=rows)
+        reading = pick(ReadOptions, given)
+        allow = pick(Allowances, given).allow
+        return cls(data, texts, reading, options, per_formula=each, rows=rows, allow=allow)
 
     def for_formula(self, number: int) -> "Request":
         if not self.per_formula:

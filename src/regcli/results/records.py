@@ -43,16 +43,31 @@ class ResultTable(NamedTuple):
 
 
 class Note(NamedTuple):
-    """A note on some groups. Its words are made only for those that are shown."""
+    """A note on some groups. Its words are made only for those that are shown.
+
+    A warning is a note that a reader of the numbers must see. It is printed below a table in every
+    format for people, and is kept in a saved model.
+    """
 
     code: str
     groups: Bools
-    message: Callable[[int], str]
+    statement: Callable[[int], str]
+    advice: str = ""  # for whoever runs the command, and so not for a table's footnote
+    is_warning: bool = False
 
     @classmethod
-    def always(cls, code: str, groups: Bools, message: str) -> "Note":
-        """With the same words for all."""
-        return cls(code, groups, lambda _: message)
+    def always(cls, code: str, groups: Bools, statement: str) -> "Note":
+        """Make a note with the same words for all groups."""
+        return cls(code, groups, lambda _: statement)
+
+    @classmethod
+    def warning(cls, code: str, groups: Bools, statement: str, advice: str = "") -> "Note":
+        """Make a warning with the same words for all groups."""
+        return cls(code, groups, lambda _: statement, advice, is_warning=True)
+
+    def message(self, group: int) -> str:
+        """Return the statement for one group, followed by the advice."""
+        return f"{self.statement(group)} {self.advice}".rstrip()
 
 
 class Results(NamedTuple):
@@ -95,11 +110,13 @@ class Results(NamedTuple):
     def brief_notes(self, most: int = 3) -> list[Record]:
         """The notes of all groups, where no output has room for each group's own."""
         notes = []
-        for code, groups, message in self.notes:
+        for note in self.notes:
+            code = note.code
+            groups = note.groups
             found = np.flatnonzero(groups).tolist()
-            texts = [message(group) for group in found[:most]]
+            texts = [note.message(group) for group in found[:most]]
             everywhere = len(found) == len(groups)
-            if everywhere and len({*texts, message(found[-1])}) == 1:
+            if everywhere and len({*texts, note.message(found[-1])}) == 1:
                 texts = texts[:1]
             else:
                 labels = (group_label(self.group(group)) for group in found)

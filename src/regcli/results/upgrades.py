@@ -48,7 +48,10 @@ def _from_2(document: Document) -> Document:
 
 
 def _from_3(document: Document) -> Document:
+    """Version 3 had classical standard errors for every family, unless others were named."""
     options = document["options"] | {"period": None}
+    if options["family"] and not (options["se"] or options["cluster"]):
+        options["se"] = "classical"
     return document | {"options": options, "spellings": {}}
 
 

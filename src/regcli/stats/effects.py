@@ -29,6 +29,12 @@ class EffectStructure:
         counts = np.bincount(effect.group[effect.counts > 0], minlength=self.groups)
         return counts.astype(np.float64)
 
+    @property
+    def most_levels(self) -> Floats:
+        """Each group's number of levels of the fixed effect that has the most."""
+        most: Floats = np.max([self.levels(effect) for effect in self.effects], axis=0)
+        return most
+
     @cached_property
     def rank(self) -> Floats:
         """The degrees of freedom that the effects take in each group: levels less redundancies."""

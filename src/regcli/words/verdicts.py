@@ -96,7 +96,8 @@ def _dispersion(record: Record) -> Verdict:
     size = f"{short(record['dispersion'], 2)} times as much as this family allows"
     if not is_overdispersed(record["dispersion"], record["df_resid"]):
         return Verdict(False, f"No clear sign of too much spread: the response varies {size}.")
-    advice = "Use --se hc1." if record["covariance"] == "classical" else _ALLOWED_FOR
+    is_ignored = record["covariance"] == "classical" and "se_multiplier" not in record
+    advice = "Use --se hc1." if is_ignored else _ALLOWED_FOR
     return Verdict(True, f"The response varies {size}.", advice)
 
 

@@ -146,6 +146,7 @@ def _request(check: Check, described: Sequence[str]) -> Request:
     request = Request(
         data or check.files, [check.formula or ""], check.reading, check.options, apart=apart
     )
+    request = request._replace(allow=check.conditions.allow)
     if path := check.conditions.baseline:
         baseline = baseline or restore(model_file.load(path), path)
         request = request._replace(

@@ -12,8 +12,15 @@ from regcli.accumulate.sums import GroupSums
 from regcli.estimate.estimator import Estimator
 from regcli.estimate.glm.newton import loss_of, maximise
 from regcli.estimate.glm.null_model import NullModel, fit_null_model
+from regcli.estimate.glm.short_panel import (
+    observations_per_level,
+    refuse_short_panel,
+    short_panel_note,
+)
+from regcli.estimate.glm.standard_errors import default_standard_errors
 from regcli.estimate.starting import Start
 from regcli.numeric.arrays import Floats, Ints
+from regcli.options import ModelOptions
 from regcli.results.records import Note
 from regcli.stats.distributions import chi2_tail
 from regcli.stats.estimates import Dispersion
@@ -27,26 +34,55 @@ if TYPE_CHECKING:
     from regcli.estimate.fitting import Fit
 
 
-_ONE_TRIAL = "Each share counts as one trial. Give the trials as --weights, or use --se hc1."
-_AS_TRIALS = "Each weight counts as so many trials. For sampling weights, use --se hc1."
-
-
 class MaximumLikelihood(Estimator):
     name = "maximum-likelihood"
     family: Family
-    _null: NullModel  # from `solve`
+
+    # What `prepare` finds:
+    _null: NullModel
+    _has_default_errors: bool
+    _scales_errors: bool  # they are classical, but scaled up under overdispersion
+    _observations_per_level: Floats | None = None  # of a binomial model's fixed effect
+
     _sums: GroupSums  # from the residual pass
 
     def __init__(self, family: str) -> None:
         self.family = FAMILIES[family]
 
-    def solve(self, start: Start) -> Solution:
+    def prepare(self, start: Start) -> ModelOptions:
         self._null = fit_null_model(start, self.family)
+        request = start.frame.request
+        options = request.options
+        binomial = self._null.binomial
+
+        # A refit keeps the standard errors of its saved model, whatever the new data looks like.
+        is_refit = request.baseline is not None
+        self._has_default_errors = is_refit or not (options.se or options.cluster)
+        if self._has_default_errors and not is_refit:
+            options = options._replace(se=default_standard_errors(options, self.family, binomial))
+        self._scales_errors = not (options.se or options.cluster)
+
+        if self.family.has_trials and start.effects:
+            counts_rows = binomial.has_whole_weights and options.se == "classical"
+            per_level = observations_per_level(start, binomial.has_trials or counts_rows)
+            if not (is_refit or "short-panel" in request.allow):
+                refuse_short_panel(start, self.family.name, per_level)
+            self._observations_per_level = per_level
+        return options
+
+    def solve(self, start: Start) -> Solution:
         return maximise(start, self.family, self._null)
 
     def dispersion(self, solution: Solution, squares: Floats) -> Dispersion:
-        """The mean fixes the variance, so even a fit without residuals has errors."""
-        return Dispersion(np.ones(len(squares)), np.zeros(len(squares), dtype=bool), is_known=True)
+        """Return 1, or Pearson's χ² / (n - k) for overdispersed shares under the default errors.
+
+        The mean fixes the variance, so even a fit without residuals has standard errors.
+        """
+        dispersion = np.ones(len(squares))
+        if self._scales_errors:
+            pearson = self._pearson_dispersion(squares, solution.df_resid)
+            dispersion = np.where(is_overdispersed(pearson, solution.df_resid), pearson, 1.0)
+        return Dispersion(dispersion, np.zeros(len(squares), dtype=bool), is_known=True)
 
     def accumulators(self, draft: "Fit") -> Sequence[Accumulator]:
         self._sums = GroupSums(draft.frame.groups, partial(_sums, self.family))
@@ -56,40 +92,44 @@ class MaximumLikelihood(Estimator):
         deviance, null_deviance = self.deviance(fit), self._null.deviance(self._null.loss)
         df = fit.estimates.df_model
         if fit.covariance.meat is None and not fit.effects:
-            name, statistic = "likelihood_ratio", np.maximum(null_deviance - deviance, 0)
+            name = "likelihood_ratio"
+            statistic = np.maximum(null_deviance - deviance, 0) / fit.estimates.dispersion
         else:
             name, statistic = "wald", slopes_test(fit.estimates, fit.covariance).f_statistic * df
-        return {
+        figures = {
             "log_likelihood": self._null.saturated - deviance / 2,
             "deviance": deviance,
             "null_deviance": null_deviance,
             "pseudo_r_squared": 1 - deviance / null_deviance,
-            "dispersion": self._pearson_dispersion(fit),
+            "dispersion": self._pearson_dispersion(fit.squared_residuals, fit.estimates.df_resid),
             name: np.where(df > 0, statistic, np.nan),
             f"{name}_p_value": chi2_tail(statistic, df),
         }
+        if self._scales_errors:
+            figures["se_multiplier"] = fit.estimates.sigma
+        return figures
 
     def deviance(self, fit: "Fit") -> Floats:
         return self._null.deviance(self._sums["loss"])
 
     def notes(self, fit: "Fit") -> list[Note]:
-        """Robust errors need neither."""
-        if fit.covariance.meat is not None:
-            return []
-        dispersion, df = self._pearson_dispersion(fit), fit.estimates.df_resid
-        is_weighted = fit.frame.options.weights is not None
-        in_doubt = ((self._null.shares > 0) != is_weighted) & self.family.has_trials
-
-        def overdispersed(group: int) -> str:
-            return (
-                f"The response varies {short(dispersion[group], 2)} times as much as this family "
-                "allows, so these errors are too small. Use --se hc1."
+        is_classical = fit.covariance.meat is None
+        notes = []
+        if is_classical or self._has_default_errors:
+            notes.append(self._overdispersion_note(fit))
+        if is_classical:
+            notes += self._trials_notes(fit)
+        else:
+            message = (
+                "There are as many parameters as rows, so robust standard errors are undefined."
             )
-
-        return [
-            Note("overdispersed", is_overdispersed(dispersion, df), overdispersed),
-            Note.always("trials", in_doubt, _AS_TRIALS if is_weighted else _ONE_TRIAL),
-        ]
+            advice = "If the family's own variance holds, use --se classical."
+            notes.append(
+                Note.warning("no-residual-df", fit.estimates.df_resid <= 0, message, advice)
+            )
+        if self._observations_per_level is not None:
+            notes.append(short_panel_note(self.family.name, self._observations_per_level))
+        return notes
 
     def spread_of_fit(self, fit: "Fit") -> tuple[Floats, Floats]:
         offsets = fit.totals.means[:, fit.design.offset_slots].sum(axis=1)
@@ -98,11 +138,45 @@ class MaximumLikelihood(Estimator):
     def residual_sd(self, fit: "Fit") -> Floats:
         return np.sqrt(self._sums["squares"] / np.maximum(fit.estimates.df_resid, 1))
 
-    def _pearson_dispersion(self, fit: "Fit") -> Floats:
-        """Responses of 0 and 1 cannot vary more than their mean says."""
+    def _pearson_dispersion(self, squares: Floats, df: Floats) -> Floats:
+        """Return Pearson's χ² / df. It is NaN for a 0/1 response, which cannot be overdispersed."""
+        is_defined = (df > 0) & ((self._null.shares > 0) | (not self.family.has_trials))
+        return np.where(is_defined, squares / df, np.nan)
+
+    def _overdispersion_note(self, fit: "Fit") -> Note:
         df = fit.estimates.df_resid
-        has_one = (df > 0) & ((self._null.shares > 0) | (not self.family.has_trials))
-        return np.where(has_one, fit.squared_residuals / df, np.nan)
+        dispersion = self._pearson_dispersion(fit.squared_residuals, df)
+        is_classical = fit.covariance.meat is None
+        advice = ""
+        if self._scales_errors:
+            outcome = ", so the standard errors are multiplied by {multiplier}."
+        elif is_classical:
+            outcome = ", so the classical standard errors are too small."
+            advice = "Use --se hc1, which allows for it."
+        else:
+            outcome = ". The robust standard errors allow for this, but AIC and BIC do not."
+
+        def message(group: int) -> str:
+            return (
+                f"The variance of the response is {short(dispersion[group], 2)} times what this "
+                "family assumes (overdispersion)"
+            ) + outcome.format(multiplier=short(np.sqrt(dispersion[group]), 3))
+
+        groups = is_overdispersed(dispersion, df)
+        return Note("overdispersed", groups, message, advice, is_warning=is_classical)
+
+    def _trials_notes(self, fit: "Fit") -> list[Note]:
+        """Warn if classical standard errors take something for trials that is none."""
+        binomial = self._null.binomial
+        if binomial.has_weights and not binomial.has_whole_weights:
+            message = "The classical standard errors take each weight as a number of trials."
+            advice = "For sampling weights, use --se hc1."
+        elif binomial.has_shares and not binomial.has_weights:
+            message = "The classical standard errors take each share as a single trial."
+            advice = "Give the trials as --weights, or use --se hc1."
+        else:
+            return []
+        return [Note.warning("trials", np.ones(fit.frame.groups, dtype=bool), message, advice)]
 
 
 def _sums(family: Family, residuals: Residuals) -> tuple[Ints, dict[str, Floats]]:

@@ -10,6 +10,7 @@ from regcli.accumulate.sums import GroupSums
 from regcli.design.design import Design
 from regcli.design.rows import UsedRows
 from regcli.errors import DataError
+from regcli.estimate.glm.standard_errors import BinomialData, flag_rows
 from regcli.estimate.starting import Start
 from regcli.numeric.arrays import CACHED_ROWS, Floats, Ints
 from regcli.numeric.tolerances import NEWTON_STEP
@@ -25,7 +26,8 @@ class NullModel(NamedTuple):
     loss: Floats
     least_loss: Floats  # of the saturated model
     saturated: Floats  # its log-likelihood
-    shares: Floats  # the rows whose response is inside its range, and at neither end
+    shares: Floats  # the rows with a binomial response that is neither 0 nor 1
+    binomial: BinomialData  # of all groups together
 
     def deviance(self, loss: Floats) -> Floats:
         return np.maximum(2 * (loss - self.least_loss), 0)
@@ -50,7 +52,14 @@ def fit_null_model(start: Start, family: Family) -> NullModel:
         if not (np.abs(step) > NEWTON_STEP).any():
             break
         constant = constant + np.clip(step, -_LONGEST_STEP, _LONGEST_STEP)
-    return NullModel(constant, *(found[name] for name in NullModel._fields[1:]))
+    return NullModel(
+        constant=constant,
+        loss=found["loss"],
+        least_loss=found["least_loss"],
+        saturated=found["saturated"],
+        shares=found.get("shares", np.zeros(frame.groups)),
+        binomial=BinomialData.of(found),
+    )
 
 
 def _flat(start: Start, group: int) -> DataError:
@@ -70,7 +79,8 @@ def _sums(
         by_row |= {"score": weights * score, "curvature": weights * curvature}
     if is_first:
         _require_in_range(family, design, rows, y)
-        by_row["shares"] = np.where((y > 0) & (y < family.highest), 1.0, 0.0)
+        if family.has_trials:
+            by_row |= flag_rows(y, rows.weights)
         by_row["least_loss"] = weights * family.least_loss(y)
         by_row["saturated"] = family.saturated(y, weights)
     return segments.ids, {

@@ -82,6 +82,10 @@ def standard_errors(record: Record, counts: bool = True) -> str:
     if kind == "hac":
         lags = f" with {counted(record['lags'], 'lag')}" if counts else ""
         return f"Newey–West standard errors{lags}"
+    if "se_multiplier" in record and not counts:
+        return "classical standard errors, scaled for any overdispersion"
+    if record.get("se_multiplier", 1) != 1:
+        return f"standard errors scaled by {number(record['se_multiplier'], 3)} for overdispersion"
     if kind == "classical":
         return "classical standard errors"
     return f"robust standard errors ({kind.upper()})"

@@ -1,0 +1,54 @@
+"""The bias of logit and probit when each fixed effect is estimated from only a few rows.
+
+This is Neyman and Scott's incidental parameter problem. With T rows for each level the bias is of
+the order of 1/T, however many levels there are. With two rows, a logit coefficient doubles.
+"""
+
+from functools import partial
+
+from regcli import limits
+from regcli.errors import DataError, Remedy
+from regcli.estimate.starting import Start
+from regcli.numeric.arrays import Floats
+from regcli.results.records import Note
+from regcli.words.numbers import short
+
+
+def observations_per_level(start: Start, weights_are_counts: bool) -> Floats:
+    """Return each group's average number of rows, or of trials, for each level of a fixed effect.
+
+    The fixed effect is the one with the most levels.
+    """
+    assert start.effects is not None
+    observations = start.products.weight if weights_are_counts else start.frame.rows
+    return observations / start.effects.most_levels
+
+
+def refuse_short_panel(start: Start, family: str, per_level: Floats) -> None:
+    """Fail the groups whose estimates would be too biased to use."""
+    start.failures.add(per_level < limits.TOO_SHORT_PANEL, partial(_error, family, per_level))
+
+
+def short_panel_note(family: str, per_level: Floats) -> Note:
+    """Return the warning for the groups whose estimates are noticeably biased."""
+
+    def message(group: int) -> str:
+        return f"With {_size(per_level[group])}, {family} estimates tend to be too large."
+
+    return Note("short-panel", per_level < limits.SHORT_PANEL, message, is_warning=True)
+
+
+def _error(family: str, per_level: Floats, group: int) -> DataError:
+    return DataError(
+        f"{family} estimates are badly biased with only {_size(per_level[group])}",
+        hint=(
+            "The coefficients would be too large (about double, with two rows), and their "
+            "confidence intervals would often miss the true value.\n"
+            "Least squares has no such bias: leave --family out to fit a linear probability model."
+        ),
+        remedies=[Remedy("To fit it in spite of the bias", ["--allow", "short-panel"])],
+    )
+
+
+def _size(per_level: float) -> str:
+    return f"{short(per_level, 3)} observations for each level of a fixed effect"
