@@ -171,3 +171,27 @@ def test_what_is_not_identified_is_named(regress, formula, status, said):
 def test_an_instrument_that_moves_nothing(regress):
     frame = pd.DataFrame({"z": [1, 1, -1, -1] * 5, "d": [1, -1, 1, -1] * 5, "y": range(20)})
     assert "(z) do not move d" in regress.refused(write("d.csv", frame), "y ~ 1 | d ~ z")
+
+
+@pytest.mark.parametrize("errors", ["classical", "hc1", "cluster"])
+def test_the_conditional_f_is_sanderson_and_windmeijers(regress, errors):
+    frame = instrumented()
+    options = ["--cluster", "firm"] if errors == "cluster" else ["--se", errors]
+    fit = regress.json(write("d.csv", frame), "y ~ a | d + e ~ z1 + z2 + c", *options)
+    exogenous = sm.add_constant(frame[["a"]]).to_numpy()
+    instruments = np.c_[exogenous, frame[["z1", "z2", "c"]]]
+    clusters = frame.firm.to_numpy()
+    for row, (term, other) in zip(fit["first_stage"], ["de", "ed"], strict=True):
+        predictors = np.c_[exogenous, frame[other]]
+        residuals = dense(frame[term].to_numpy(), predictors, instruments, "classical", None)[2]
+        stage = dense(residuals, instruments, instruments, errors, clusters)
+        statistic = wald_of_last(3, *stage)[0] * 3 / 2
+        close(row["conditional_f"], statistic)
+        close(row["conditional_p_value"], stats.f.sf(statistic, 2, stage[3]), 1e-7)
+
+
+def test_instruments_that_move_two_terms_alike_are_weak(regress):
+    frame = instrumented().assign(e=lambda f: f.d + f.c)
+    fit = regress.json(write("d.csv", frame), "y ~ 1 | d + e ~ z1 + z2")
+    assert min(column(fit, "f_statistic", "first_stage")) > 20
+    assert codes(fit) == ["weak-instruments"] * 2

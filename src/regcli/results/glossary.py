@@ -118,7 +118,7 @@ NOTES = {
     "short-panel": "Fixed effects of under 20 rows a level bias a logit, probit or lagged response",
     "not-instrumented": "A predictor is made of an instrumented one, and is taken as exogenous",
     "missing-periods": "Some rows have no lag, since the period before them is missing",
-    "weak-instruments": "A first stage has an F under 10",
+    "weak-instruments": "The first-stage F (with several terms, the conditional F) is under 10",
     "pi-column": "`pi` in a sine or cosine is a column of the input",
     "no-cv": "`--cv` cannot leave out some row",
     "label-case": "Some labels differ only in letter case",

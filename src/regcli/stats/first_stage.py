@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from regcli.design.slots import RESPONSE, Role
-from regcli.numeric.arrays import Bools, Floats, any_each, squares, times
+from regcli.numeric.arrays import Bools, Floats, Ints, any_each, squares, times
 from regcli.numeric.double_double import DoubleDouble
 from regcli.stats.decomposition import Decomposition, from_root
 from regcli.stats.solution import Solution
@@ -22,6 +22,7 @@ class Auxiliary(NamedTuple):
     solution: Solution  # its slots are orthonormal directions, and no longer columns
     residuals: Floats  # (group, slot): the combination of the first stage's columns that they are
     tested: Bools  # (group, direction)
+    spent_df: Ints | int = 0  # of the test, on coefficients that were estimated for its response
 
     @property
     def projections(self) -> Floats:
@@ -60,8 +61,27 @@ class FirstStage:
 
     def regression_of(self, slot: int) -> Auxiliary:
         """Of an instrumented column on all that is exogenous, with a test of the instruments."""
-        identity = np.broadcast_to(np.eye(self._known.shape[1]), self._qr.inverse.shape)
-        return self._auxiliary(slot, identity, self._known, self.instruments)
+        return self._on_instruments(self._single_column(slot))
+
+    def conditional_regression_of(self, slot: int) -> Auxiliary:
+        """Return Sanderson and Windmeijer's regression for one of several instrumented columns.
+
+        Its response is d - Dδ, where δ is the two-stage estimate of the column d on the other
+        instrumented columns D. The instruments explain it only as far as they move d apart from D.
+        With L instruments and K instrumented columns, the test has L - K + 1 degrees of freedom.
+        """
+        others = self.instrumented[self.instrumented != slot]
+        fitted = self._qr.coordinates * self.instruments[..., None] * self.solution.active[:, None]
+        fitted = np.nan_to_num(fitted)
+        lengths = np.sqrt(squares(fitted[..., others], 1))
+        lengths[lengths == 0] = 1
+        unit_columns = fitted[..., others] / lengths[:, None]
+        delta = times(np.linalg.pinv(unit_columns), fitted[..., slot]) / lengths
+
+        combination = self._single_column(slot)
+        combination[:, others] = -delta
+        spent = self.solution.active[:, others].sum(axis=1)
+        return self._on_instruments(combination)._replace(spent_df=spent)
 
     def control_function(self) -> Auxiliary:
         """Of y on the predictors and V̂, with a test of V̂: Wu and Hausman's."""
@@ -78,7 +98,7 @@ class FirstStage:
         order = np.argsort(~kept, axis=1, kind="stable")[:, : coordinates.shape[1]]
         directions = np.take_along_axis(np.concatenate([exogenous, added], 2), order[:, None], 2)
         kept, tested = (np.take_along_axis(own, order, axis=1) for own in (kept, tested))
-        return self._auxiliary(RESPONSE, directions, kept, tested)
+        return self._auxiliary(self._single_column(RESPONSE), directions, kept, tested)
 
     def sargan(self, rss: Floats) -> tuple[Floats, Floats]:
         """n R² of the residuals on all that is exogenous, and its degrees of freedom."""
@@ -86,17 +106,30 @@ class FirstStage:
         statistic = self.solution.rows * self.second_stage.remainder[:, RESPONSE] ** 2 / rss
         return np.where(df > 0, statistic, np.nan), df.astype(np.float64)
 
-    def _auxiliary(self, slot: int, directions: Floats, kept: Bools, tested: Bools) -> Auxiliary:
-        qr, directions = self._qr, directions * kept[:, None]
-        projections = times(directions.swapaxes(1, 2), qr.coordinates[..., slot])
+    def _single_column(self, slot: int) -> Floats:
+        combination = np.zeros(self._known.shape)
+        combination[:, slot] = 1
+        return combination
+
+    def _on_instruments(self, combination: Floats) -> Auxiliary:
+        identity = np.broadcast_to(np.eye(self._known.shape[1]), self._qr.inverse.shape)
+        return self._auxiliary(combination, identity, self._known, self.instruments)
+
+    def _auxiliary(
+        self, combination: Floats, directions: Floats, kept: Bools, tested: Bools
+    ) -> Auxiliary:
+        """Regress a (group, slot) combination of the columns on the `kept` directions."""
+        qr = self._qr
+        directions = directions * kept[:, None]
+        response = times(qr.coordinates, combination)
+        projections = times(directions.swapaxes(1, 2), response)
         explained = times(directions, projections)
-        residuals = -times(qr.inverse, explained)
-        residuals[:, slot] += 1
-        left = qr.remainder[:, slot] * ~qr.kept[:, slot]
+        residuals = combination - times(qr.inverse, explained)
+        outside_basis = np.where((combination != 0) & ~qr.kept, qr.remainder * combination, 0)
         solution = self.solution._replace(
             decomposition=qr._replace(kept=kept, inverse=qr.inverse @ directions),
             coefficients=DoubleDouble(projections),
-            rss=squares(qr.coordinates[..., slot] - explained) + left**2,
+            rss=squares(response - explained) + squares(outside_basis),
         )
         return Auxiliary(solution, residuals, tested)
 

@@ -21,7 +21,7 @@ from regcli.estimate.two_stage.identification import require_identified
 from regcli.estimate.two_stage.instrument_tests import auxiliary_tests
 from regcli.numeric.arrays import Floats, Ints
 from regcli.numeric.double_double import DoubleDouble
-from regcli.results.records import Note, ResultTable
+from regcli.results.records import Note, ResultTable, stacked
 from regcli.stats.distributions import chi2_tail
 from regcli.stats.first_stage import FirstStage
 from regcli.stats.inference import FTest, columns_of_tests, slopes_test
@@ -42,6 +42,7 @@ class TwoStage(Estimator):
     _first: FirstStage
     _slots: Ints  # that are instrumented
     _strengths: list[FTest]
+    _conditional_strengths: list[FTest]  # none with only one instrumented column
     _endogeneity: FTest
 
     def solve(self, start: Start) -> Solution:
@@ -51,9 +52,14 @@ class TwoStage(Estimator):
         require_identified(first, start.failures)
         self._slots = design.slots(Role.INSTRUMENTED)
         stages = [first.regression_of(slot) for slot in first.instrumented]
-        *self._strengths, self._endogeneity = auxiliary_tests(
-            start, [*stages, first.control_function()]
-        )
+        conditional = []
+        if len(stages) > 1:
+            conditional = [first.conditional_regression_of(slot) for slot in first.instrumented]
+        tests = auxiliary_tests(start, [*stages, *conditional, first.control_function()])
+        self._strengths = tests[: len(stages)]
+        self._conditional_strengths = tests[len(stages) : -1]
+        self._endogeneity = tests[-1]
+
         residuals = {
             int(ours): (DoubleDouble(stage.residuals), first.slopes[:, theirs])
             for ours, theirs, stage in zip(self._slots, first.instrumented, stages, strict=True)
@@ -90,22 +96,29 @@ class TwoStage(Estimator):
             "term": [design.coding.names[slot] for slot in self._slots],
             **columns_of_tests(self._strengths, groups, is_asymptotic=False),
         }
+        if tests := self._conditional_strengths:
+            columns["conditional_f"] = stacked([test.f_statistic for test in tests], groups)
+            columns["conditional_p_value"] = stacked([test.p_value for test in tests], groups)
         return {"first_stage": ResultTable(columns, design.active[:, self._slots])}
 
     def notes(self, fit: "Fit") -> list[Note]:
-        def weak(name: str, statistics: Floats, group: int) -> str:
+        """Warn of weak instruments. Among several terms, the conditional F decides."""
+        measure = "the conditional F" if self._conditional_strengths else "F"
+
+        def message(name: str, statistics: Floats, group: int) -> str:
             return (
-                f"The instruments of {name} are weak: F is {short(statistics[group], 2)}, under "
-                f"{_WEAK}. The estimate may be biased, and its interval too narrow."
+                f"The instruments of {name} are weak: {measure} is {short(statistics[group], 2)}, "
+                f"under {_WEAK}. The estimate may be biased, and its confidence interval too "
+                "narrow."
             )
 
-        names = [fit.design.coding.names[slot] for slot in self._slots]
-        return [
-            Note(
-                "weak-instruments", test.f_statistic < _WEAK, partial(weak, name, test.f_statistic)
-            )
-            for name, test in zip(names, self._strengths, strict=True)
-        ]
+        notes = []
+        tests = self._conditional_strengths or self._strengths
+        for slot, test in zip(self._slots, tests, strict=True):
+            is_weak = (test.f_statistic < _WEAK) & fit.design.active[:, slot]
+            statement = partial(message, fit.design.coding.names[slot], test.f_statistic)
+            notes.append(Note("weak-instruments", is_weak, statement, is_warning=True))
+        return notes
 
 
 def _second_stage(

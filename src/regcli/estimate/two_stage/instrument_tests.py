@@ -86,4 +86,4 @@ def _test(regression: Auxiliary, estimates: Estimates, covariance: Covariance) -
     slots = np.flatnonzero(any_each(regression.tested, 0))
     tested = regression.tested[:, slots]
     statistic = wald(covariance, slots, regression.projections[:, slots], tested)
-    return f_test(estimates, statistic, tested.sum(axis=1), covariance.df)
+    return f_test(estimates, statistic, tested.sum(axis=1) - regression.spent_df, covariance.df)

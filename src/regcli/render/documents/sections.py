@@ -71,6 +71,11 @@ def instrument_tests(record: Record, digits: int) -> Document:
         [f"First stage of {r['term']}, F", *f_test_cells(r, digits)[1:]]
         for r in record["first_stage"]
     ]
+    for row in record["first_stage"]:
+        if "conditional_f" in row:
+            statistic = rounded(row["conditional_f"], digits)
+            p_value = rounded_p(row["conditional_p_value"], digits)
+            rows.append([f"Conditional F of {row['term']}", statistic, p_value])
     for label, name in (("Wu–Hausman, F", "wu_hausman"), ("Sargan, χ²", "sargan")):
         if record[name] is not None:
             p_value = rounded_p(record[f"{name}_p_value"], digits)

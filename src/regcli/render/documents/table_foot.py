@@ -98,11 +98,16 @@ def _likelihoods_compare(records: Sequence[Record]) -> bool:
 
 
 def _first_stage_rows(records: Sequence[Record], digits: int) -> list[list[Cell]]:
-    each = [{row["term"]: row["f_statistic"] for row in r.get("first_stage", [])} for r in records]
-    return [
-        [f"First-stage F of {n}", *(rounded(own[n], digits) if n in own else "" for own in each)]
-        for n in dict.fromkeys(term for own in each for term in own)
-    ]
+    """Make a row for each F test of the instruments that some fit has."""
+    titles = {"f_statistic": "First-stage F", "conditional_f": "Conditional F"}
+    rows: dict[str, list[Cell]] = {}
+    for key, title in titles.items():
+        for position, record in enumerate(records):
+            for stage in record.get("first_stage", []):
+                if key in stage:
+                    cells = rows.setdefault(f"{title} of {stage['term']}", [""] * len(records))
+                    cells[position] = rounded(stage[key], digits)
+    return [[title, *cells] for title, cells in rows.items()]
 
 
 def _estimator(record: Record) -> str:
