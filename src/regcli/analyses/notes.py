@@ -151,14 +151,15 @@ def _on_collinearity(fit: Fit) -> Iterator[Note]:
     for term, own in zip(fit.design.formula.terms, coding.term_slots, strict=True):
         many = estimates.dropped[:, own].sum(axis=1) > _NAMED_DROPS_OF_A_TERM
         singly[:, own] &= ~many[:, None]
-        yield Note("collinear", many, partial(of_term, term, own))
+        yield Note("collinear", many, partial(of_term, term, own), is_warning=True)
     named, rest = np.split(np.flatnonzero(singly.any(axis=0)), [_NAMED_DROPS])
-    yield from (Note("collinear", singly[:, n], partial(of_column, n)) for n in named.tolist())
+    for slot in named.tolist():
+        yield Note("collinear", singly[:, slot], partial(of_column, slot), is_warning=True)
 
     def of_the_rest(group: int) -> str:
         return f"Also collinear: {listed([coding.names[n] for n in rest if singly[group, n]])}."
 
-    yield Note("collinear", any_each(singly[:, rest]), of_the_rest)
+    yield Note("collinear", any_each(singly[:, rest]), of_the_rest, is_warning=True)
 
 
 def _on_the_fit(fit: Fit) -> Iterator[Note]:
@@ -169,17 +170,17 @@ def _on_the_fit(fit: Fit) -> Iterator[Note]:
         estimates.solution.inflation > NEARLY_COLLINEAR_INFLATION,
         "Columns are nearly collinear, so extra precision was used. center() may help.",
     )
-    yield Note.always(
+    yield Note.warning(
         "no-residual-df",
         (estimates.df_resid <= 0) & estimates.exact,
         "There are as many parameters as rows: the fit is exact, and has no standard errors.",
     )
-    yield Note.always(
+    yield Note.warning(
         "exact-fit",
         estimates.exact & (estimates.df_resid > 0),
         "The fit is exact: every residual is zero, so there is nothing to test.",
     )
-    yield Note.always(
+    yield Note.warning(
         "uncentred",
         ~(estimates.spans_constant | estimates.has_effects),
         f"With no intercept, {measures} are uncentred, and not comparable with the usual ones.",
@@ -191,9 +192,10 @@ def _on_the_errors(fit: Fit) -> Iterator[Note]:
         fewest = np.min(counts, axis=0)
 
         def few(group: int) -> str:
-            return f"With only {fewest[group]:.0f} clusters, clustered errors tend to be too small."
+            clusters = counted(fewest[group], "cluster")
+            return f"With only {clusters}, clustered standard errors tend to be too small."
 
-        yield Note("few-clusters", fewest < _FEW_CLUSTERS, few)
+        yield Note("few-clusters", fewest < _FEW_CLUSTERS, few, is_warning=True)
     if fit.covariance.adjusted is not None:
         message = "The two-way covariance had negative eigenvalues, which were set to zero."
-        yield Note.always("covariance-adjusted", fit.covariance.adjusted, message)
+        yield Note.warning("covariance-adjusted", fit.covariance.adjusted, message)

@@ -39,6 +39,15 @@ class Model:
         return self._saved.formula
 
     @property
+    def notes(self) -> list[dict[str, Any]]:
+        """The warnings about the fit. Each has a `code`, a `message` and, with `by`, a `group`."""
+        return [
+            warning | ({"group": dict(fit.group)} if fit.group else {})
+            for fit in self._saved.fits
+            for warning in fit.warnings
+        ]
+
+    @property
     def coefficients(self) -> pd.DataFrame:
         fits, by = self._saved.fits, self._saved.options.by
         labels = ([fit.group[name] for fit in fits for _ in fit.terms] for name in by)

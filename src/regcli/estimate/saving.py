@@ -12,7 +12,7 @@ from regcli.estimate.model_frame import ModelFrame
 from regcli.formula.syntax import Node
 from regcli.numeric.arrays import Floats
 from regcli.options import ModelOptions
-from regcli.results.records import Results
+from regcli.results.records import Record, Results
 from regcli.results.saved_model import (
     SavedClock,
     SavedColumn,
@@ -51,7 +51,10 @@ def saved_model(fit: Fit, results: Results) -> SavedModel:
         keys=_saved_columns(frame.table.keys),
         levels={key: factor.labels for key, factor in design.factors.items()},
         extra_precision=model.extended,
-        fits=[_saved_fit(fit, model, group, errors[group], covariance[group]) for group in fitted],
+        fits=[
+            _saved_fit(fit, model, group, errors[group], covariance[group], results.warnings(group))
+            for group in fitted
+        ],
         figures=_of_groups(results.figures, fitted),
         column_figures={name: _of_groups(own, fitted) for name, own in columns.items()},
         effects=[_saved_effect(fit, effect) for effect in model.effects],
@@ -96,7 +99,9 @@ def _saved_columns(columns: Mapping[str, Column]) -> dict[str, SavedColumn]:
     }
 
 
-def _saved_fit(fit: Fit, model: Model, group: int, errors: Floats, covariance: Floats) -> SavedFit:
+def _saved_fit(
+    fit: Fit, model: Model, group: int, errors: Floats, covariance: Floats, warnings: list[Record]
+) -> SavedFit:
     design, slots = model.design, np.flatnonzero(model.design.active[group])
     square, reported = np.ix_(slots, slots), fit.estimates.reported[group, slots]
     aliases = model.aliases[group, slots].T
@@ -122,6 +127,7 @@ def _saved_fit(fit: Fit, model: Model, group: int, errors: Floats, covariance: F
         shift=model.shift[group, slots],
         root=model.root[group][square],
         aliases=aliases[aliases.any(axis=1)],
+        warnings=warnings,
     )
 
 

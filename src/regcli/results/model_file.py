@@ -116,6 +116,7 @@ def _fit_document(fit: SavedFit) -> dict[str, Any]:
             {"term": term, "estimate": _defined(estimate), "std_error": _defined(error)}
             for term, estimate, error in figures
         ],
+        "warnings": fit.warnings,
         "covariance": fit.covariance,
         "factors": {name: levels._asdict() for name, levels in fit.factors.items()},
         "constants": fit.constants,
@@ -231,9 +232,14 @@ def _fit(fit: Mapping[str, Any]) -> SavedFit:
         _numbers(basis["shift"], size),
         _numbers(basis["root"], size, size),
         _numbers(basis["aliases"], len(basis["aliases"]), size),
+        [_warning(warning) for warning in fit["warnings"]],
     )
     _require_defined(saved)
     return saved
+
+
+def _warning(warning: Mapping[str, Any]) -> dict[str, str]:
+    return _text_mapping({"code": warning["code"], "message": warning["message"]})
 
 
 def _require_defined(fit: SavedFit) -> None:

@@ -107,6 +107,19 @@ class Results(NamedTuple):
             return rows
         return sorted((r for r in rows if r["name"] in places), key=lambda r: places[r["name"]])
 
+    def warnings(self, group: int = 0) -> list[Record]:
+        """Return the code and the statement of each warning about one group's fit."""
+        return [
+            {"code": note.code, "message": note.statement(group)}
+            for note in self.notes
+            if note.is_warning and note.groups[group]
+        ]
+
+    def with_warnings_only(self) -> "Results":
+        """Keep only the notes that a reader must see, without their advice on options."""
+        warnings = [note._replace(advice="") for note in self.notes if note.is_warning]
+        return self._replace(notes=warnings)
+
     def brief_notes(self, most: int = 3) -> list[Record]:
         """The notes of all groups, where no output has room for each group's own."""
         notes = []

@@ -4,9 +4,11 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
+from regcli.errors import counted
 from regcli.numeric.arrays import Floats
 from regcli.options import ModelOptions, ReadOptions
 from regcli.results.profile import Profile
+from regcli.results.records import Record, group_label
 
 
 class SavedColumn(NamedTuple):
@@ -41,6 +43,7 @@ class SavedFit(NamedTuple):
     shift: Floats
     root: Floats  # of the covariance of the shifted columns' coefficients
     aliases: Floats  # combinations of the shifted columns that were zero in every row
+    warnings: list[dict[str, str]]  # each has a code and a message
 
 
 class SavedEffect(NamedTuple):
@@ -73,3 +76,22 @@ class SavedModel(NamedTuple):
     figures: dict[str, Floats]  # of the summary, for each fit
     column_figures: dict[str, dict[str, Floats]]
     profile: Profile
+
+    def brief_warnings(self) -> list[Record]:
+        """Return the warnings about the fits. Among groups, each code is shown for one of them."""
+        if not self.options.by:
+            return list(self.fits[0].warnings)
+
+        groups_by_code: dict[str, dict[str, str]] = {}
+        for fit in self.fits:
+            for warning in fit.warnings:
+                messages = groups_by_code.setdefault(warning["code"], {})
+                messages.setdefault(group_label(fit.group), warning["message"])
+
+        warnings = []
+        for code, messages in groups_by_code.items():
+            label, message = next(iter(messages.items()))
+            if len(messages) > 1:
+                message += f" The like holds in {counted(len(messages) - 1, 'more group')}."
+            warnings.append({"code": code, "message": f"{label}: {message}"})
+        return warnings

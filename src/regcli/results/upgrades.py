@@ -52,7 +52,8 @@ def _from_3(document: Document) -> Document:
     options = document["options"] | {"period": None}
     if options["family"] and not (options["se"] or options["cluster"]):
         options["se"] = "classical"
-    return document | {"options": options, "spellings": {}}
+    fits = [fit | {"warnings": []} for fit in document["fits"]]
+    return document | {"options": options, "spellings": {}, "fits": fits}
 
 
 def _profile_of_1(fits: list[Document], ends: Document) -> Document:

@@ -53,6 +53,11 @@ class _Run:
         notes: list[Record] = [
             {"code": c, "message": m} for c, m in dict.fromkeys(self.table.notes)
         ]
+        if baseline:
+            notes += [
+                warning | {"message": f"From the baseline's fit: {warning['message']}"}
+                for warning in baseline.saved.brief_warnings()
+            ]
         stated, fitted = list[Condition](), None
         needs_fit = wanted.fail_on or wanted.max_drift or any(q.needs_fit for q in self.queries)
         if needs_fit or not baseline:

@@ -38,6 +38,7 @@ def predict(request: PredictRequest, executor: Executor) -> Prediction:
     heading = {"formula": formula.text, "response": formula.response.label, "level": level}
     heading |= {"family": family} if (family := restored.saved.options.family) else {}
     notes = [message for code, message in table.notes if code in _NOTES_ON_READING]
+    notes += [f"From the fit: {note['message']}" for note in restored.saved.brief_warnings()]
     if request.options.solve:
         return _solved(request, table, predictor, heading, notes)
     most_rows = Problem(predictor.sample, predictor.model.design).most_rows(

@@ -1,6 +1,7 @@
 """A report as a document: one summary, formulas side by side, or a table of groups."""
 
 from collections.abc import Sequence
+from itertools import product
 
 from regcli.options import TableStyle
 from regcli.render.documents.document import Document, Grid, Heading, Paragraph
@@ -14,29 +15,43 @@ from regcli.render.documents.sections import (
     rows_grid,
 )
 from regcli.render.documents.summary import summary
-from regcli.results.records import Record, Report, group_label
+from regcli.results.records import Record, Report, Results, group_label
 
 _NOTABLE = 10
 _FOR_PAPERS = ("latex", "html", "docx")
 
 
 def report_document(report: Report, digits: int, style: TableStyle, form: str) -> Document:
-    """Notes are in it only for a terminal. For a paper, a side-by-side table stands alone."""
-    first, has_notes = report.models[0], form == "table"
+    """Lay out a report for people.
+
+    In a terminal it has every note. In any other format it has only the warnings, since the
+    command prints the notes on standard error. For a paper, a side-by-side table stands alone.
+    """
+    in_terminal = form == "table"
+    noted = report.models
+    if not in_terminal:
+        noted = [model.with_warnings_only() for model in report.models]
+
+    first = report.models[0]
     if report.is_single and not style.asks_for_columns:
         record = presented(first.record(), first)
-        return summary(record if has_notes else record | {"notes": []}, digits, style.title)
+        return summary(record | {"notes": noted[0].brief_notes()}, digits, style.title)
+
     if first.groups and not style.asks_for_columns:
         document = _of_groups(report, digits, style.title)
+        document += note_paragraphs(_notes_on_groups(noted))
+    elif in_terminal:
+        document = _in_columns(report, digits, style, alone=False, warnings=[])
+        notes = _notes_on_groups(noted) if first.groups else _numbered_notes(noted)
+        document += note_paragraphs(notes)
     else:
-        document = _in_columns(report, digits, style, alone=form in _FOR_PAPERS)
-    if has_notes and first.groups:
-        document += note_paragraphs(
-            [note for model in report.models for note in model.brief_notes()]
-        )
-    elif has_notes:
-        document += note_paragraphs(_numbered_notes(list(report.records())))
+        warnings = [f"Note: {note['message']}" for note in _numbered_notes(noted)]
+        document = _in_columns(report, digits, style, form in _FOR_PAPERS, warnings)
     return document + _sections(report, digits)
+
+
+def _notes_on_groups(models: Sequence[Results]) -> list[Record]:
+    return [note for model in models for note in model.brief_notes()]
 
 
 def _of_groups(report: Report, digits: int, title: str | None) -> Document:
@@ -46,10 +61,12 @@ def _of_groups(report: Report, digits: int, title: str | None) -> Document:
     return [block for table in tables for block in table] + _comparisons(report, digits)
 
 
-def _in_columns(report: Report, digits: int, style: TableStyle, alone: bool) -> Document:
+def _in_columns(
+    report: Report, digits: int, style: TableStyle, alone: bool, warnings: Sequence[str]
+) -> Document:
     from regcli.render.documents.side_by_side import side_by_side
 
-    table = side_by_side(report, digits, style)
+    table = side_by_side(report, digits, style, warnings)
     if alone:
         return [table]
     formulas = [
@@ -98,15 +115,17 @@ def notable_rows(report: Report, count: int, digits: int) -> Document:
     ]
 
 
-def _numbered_notes(records: Sequence[Record]) -> list[Record]:
-    """A note that all models share is shown once."""
-    models: dict[str, list[str]] = {}
-    for position, record in enumerate(records, 1):
-        for note in record["notes"]:
-            models.setdefault(note["message"], []).append(f"({position}) ")
+def _numbered_notes(models: Sequence[Results]) -> list[Record]:
+    """Return each note once, after the numbers of its table columns unless it holds for all."""
+    columns = list(product(range(len(models[0].failed)), models))
+    numbers: dict[str, list[str]] = {}
+    for number, (group, model) in enumerate(columns, 1):
+        for note in model.notes:
+            if note.groups[group]:
+                numbers.setdefault(note.message(group), []).append(f"({number}) ")
     return [
-        {"message": text if len(own) == len(records) else "".join(own) + text}
-        for text, own in models.items()
+        {"message": message if len(labels) == len(columns) else "".join(labels) + message}
+        for message, labels in numbers.items()
     ]
 
 

@@ -17,7 +17,10 @@ from regcli.words.numbers import Cell, Figure, rounded
 _FLAGS = ("0", "1", "FALSE", "TRUE")  # levels that say nothing without their column's name
 
 
-def side_by_side(report: Report, digits: int, style: TableStyle) -> PaperTable:
+def side_by_side(
+    report: Report, digits: int, style: TableStyle, warnings: Sequence[str]
+) -> PaperTable:
+    """Make a table with a column for each fit. The `warnings` end its footnote."""
     columns = _columns(report)
     records = [column.record for column in columns]
     rows = _coefficient_rows(columns, digits, style.star_levels)
@@ -26,7 +29,7 @@ def side_by_side(report: Report, digits: int, style: TableStyle) -> PaperTable:
     below += figure_rows(records, style.figures, labels, digits)
     numbers, names = _titles(columns)
     grid = Grid(["", *names], rows + below, rules=[len(rows)] if below else [])
-    lines = footnote(records, style.star_levels)
+    lines = [*footnote(records, style.star_levels), *warnings]
     return PaperTable(style.title or "", ["", *numbers], grid, lines)
 
 
