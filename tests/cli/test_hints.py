@@ -1,8 +1,13 @@
 """A hint, when it is pasted, gives the right answer."""
 
+import re
+import shlex
+
 import numpy as np
 import pandas as pd
+import pytest
 import statsmodels.formula.api as smf
+from statsmodels.sandbox.regression.gmm import IV2SLS
 from support import close, column, synthetic, write
 
 
@@ -32,3 +37,32 @@ def test_trading_days_keep_their_lags_after_a_holiday(regress):
     hint = notes["missing-periods"].rpartition("add ")[2].rstrip(".")
     want = smf.ols("y ~ previous", frame.assign(previous=frame.a.shift(-1))).fit()
     close(column(regress.json(*arguments, *hint.split()), "estimate"), want.params)
+
+
+def hinted_formula(message):
+    (formula,) = shlex.split(re.search("write: (.*)", message)[1])
+    return formula
+
+
+@pytest.mark.parametrize(
+    ("ivreg", "predictors", "instruments"),
+    [
+        ("y ~ a | b", "a", "b"),
+        ("y ~ a + w | b + w", "a + w", "b + w"),
+        ("y ~ a + I(w^2) | log(b) + c + I(w^2)", "a + I(w**2)", "np.log(b) + c + I(w**2)"),
+    ],
+)
+def test_a_formula_for_ivreg_is_translated(regress, ivreg, predictors, instruments):
+    frame = synthetic()
+    data = write("d.csv", frame)
+    fit = regress.json(data, hinted_formula(regress.refused(data, ivreg, status=2)))
+    x, z = (smf.ols(f"y ~ {side}", frame).exog for side in (predictors, instruments))
+    close(sorted(column(fit, "estimate")), sorted(IV2SLS(frame.y, x, z).fit().params), 1e-8)
+
+
+def test_a_fractional_fixed_effect_can_be_stated(regress):
+    frame = synthetic().assign(dose=lambda f: f.firm / 2)
+    data = write("d.csv", frame)
+    assert "write C(dose)" in regress.refused(data, "y ~ a | dose", status=2)
+    want = smf.ols("y ~ a + C(dose)", frame).fit().params["a"]
+    close(column(regress.json(data, "y ~ a | C(dose)"), "estimate"), want)

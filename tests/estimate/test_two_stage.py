@@ -161,7 +161,7 @@ def test_a_table_of_both_estimators(regress):
         ("y ~ d ~ z1", 2, "y ~ x | d ~ z"),
         ("y ~ a | d ~ z1 | firm", 2, "the instruments come last"),
         ("y ~ a | d ~ 1", 2, "has no term"),
-        ("y ~ d + a | z1 + a", 2, "y ~ x | d ~ z"),
+        ("y ~ d + a | z1 + a", 2, "y ~ a | d ~ z1"),
     ],
 )
 def test_what_is_not_identified_is_named(regress, formula, status, said):

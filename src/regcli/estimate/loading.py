@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 from regcli.design.comparisons import label_comparisons
 from regcli.design.sample import Sample
 from regcli.errors import DataError, UsageError, quoted
@@ -17,7 +19,7 @@ from regcli.estimate.required_columns import (
 )
 from regcli.execute.executor import Executor
 from regcli.formula.expressions import is_condition
-from regcli.formula.sides import INSTRUMENTS_HINT, Sides, parse_formula
+from regcli.formula.sides import Sides, parse_formula
 from regcli.formula.syntax import Node
 from regcli.formula.terms import Formula, expand
 from regcli.formula.tokens import quote_text
@@ -261,13 +263,43 @@ def _require_condition(table: Table, where: Node | None) -> None:
 
 
 def _require_no_instruments(table: Table, sides: Sides) -> None:
-    """R's ivreg lists the instruments after |, and with them every predictor that needs none."""
-    absorbed = {effect[0].value.casefold() for effect in sides.effects if len(effect) == 1}
+    """Refuse fixed effects that look like the instruments which R's ivreg lists after |."""
+    absorbed = {effect[0].value for effect in sides.effects if len(effect) == 1}
+    explanation = "The columns after | are fixed effects, not instruments."
     for name in sides.lone_names():
         column = table.columns.get(name.value)
-        if name.value.casefold() in absorbed and column and column.kind != "text":
+        if name.value in absorbed and column and column.kind != "text":
             raise UsageError(
                 f"{name.value} is both a predictor and a fixed effect, which would absorb it",
                 span=name.span,
-                hint=f"What follows | are fixed effects, not instruments. {INSTRUMENTS_HINT}",
+                hint=f"{explanation}\n{sides.instruments_hint()}",
             )
+
+    for effect in sides.written_effects:
+        for name in _names_outside_factors(effect):
+            if (example := _fractional_level(table, name.value)) is not None:
+                raise UsageError(
+                    f"the fixed effect {name.value} has fractional values, such as {example:g}",
+                    span=name.span,
+                    hint=(
+                        f"{explanation}\n{sides.instruments_hint()}\n"
+                        f"If each value is a level of its own, write C({name.span.excerpt})."
+                    ),
+                )
+
+
+def _names_outside_factors(node: Node) -> list[Node]:
+    if node.is_call("C", "factor"):
+        return []
+    if node.kind == "name":
+        return [node]
+    return [name for part in node.args for name in _names_outside_factors(part)]
+
+
+def _fractional_level(table: Table, name: str) -> float | None:
+    """Return the first level of a categorical column that is a number with a fraction."""
+    values = table.levels[name].values
+    if isinstance(values, list):
+        return None
+    fractional = values[values != np.trunc(values)]
+    return float(fractional[0]) if len(fractional) else None
