@@ -14,7 +14,8 @@ from regcli.declaring import Option, Texts, no_such_choice, pick
 from regcli.errors import UsageError, listed, quoted
 
 STANDARD_ERRORS = ("classical", "hc0", "hc1", "hc2", "hc3", "hac", "cluster")
-FAMILIES = ("logit", "probit", "poisson")
+BINOMIAL_FAMILIES = ("logit", "probit")
+FAMILIES = (*BINOMIAL_FAMILIES, "poisson")
 LEAST_SQUARES = "ols"  # as --family, where another column of a table has one
 BY_COLUMN = ("se", "family")  # the options that may differ among the formulas of a table
 _GOES_WITH = {"cluster": "cluster", "lags": "hac"}  # options, and their kinds of --se

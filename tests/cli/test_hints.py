@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from statsmodels.sandbox.regression.gmm import IV2SLS
-from support import close, column, synthetic, write
+from support import close, column, outcomes, synthetic, write
 
 
 def uneven_days(rows=60):
@@ -66,3 +66,32 @@ def test_a_fractional_fixed_effect_can_be_stated(regress):
     assert "write C(dose)" in regress.refused(data, "y ~ a | dose", status=2)
     want = smf.ols("y ~ a + C(dose)", frame).fit().params["a"]
     close(column(regress.json(data, "y ~ a | C(dose)"), "estimate"), want)
+
+
+def test_a_text_response_keeps_its_signs(regress):
+    frame = outcomes().assign(Churn=lambda f: np.where(f.yes == 1, "Yes", "No"))
+    data = write("d.csv", frame)
+    response = re.search(r"I\(.*\)", regress.refused(data, "Churn ~ a"))[0]
+    close(
+        column(regress.json(data, f"{response} ~ a"), "estimate"),
+        smf.ols("yes ~ a", frame).fit().params,
+    )
+
+
+def test_text_in_arithmetic_keeps_its_signs(regress):
+    frame = synthetic()
+    data = write("d.csv", frame)
+    comparison = re.search(r"\(h == .*\)", regress.refused(data, "y ~ I(h * a)"))[0]
+    want = smf.ols("y ~ I((h == 'yes') * a)", frame).fit()
+    close(column(regress.json(data, f"y ~ I({comparison} * a)"), "estimate"), want.params)
+
+
+def test_a_response_of_1_and_2_gets_both_choices(regress):
+    frame = outcomes().assign(answer=lambda f: f.yes + 1)
+    data = write("d.csv", frame)
+    lower, higher = re.findall(
+        r"I\(.*?\)", regress.refused(data, "answer ~ a", "--family", "logit")
+    )
+    want = smf.logit("yes ~ a", frame).fit(disp=False).params
+    close(column(regress.json(data, f"{higher} ~ a", "--family", "logit"), "estimate"), want)
+    close(column(regress.json(data, f"{lower} ~ a", "--family", "logit"), "estimate"), -want)

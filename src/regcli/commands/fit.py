@@ -149,6 +149,8 @@ def _results(fit: Fit, analyses: Sequence[Analysis], asked: Analyses) -> Results
         "covariance": options.covariance,
         "level": options.level,
     }
+    if formula.response_levels:
+        heading["modelled_level"] = formula.response_levels.ones[0]
     heading |= {name: value for name in _STATED if (value := getattr(options, name))}
     results = Results(heading, fit.frame.group_labels, failures.failed, failures.headline)
     for analysis in analyses:

@@ -11,11 +11,13 @@ from numpy.typing import NDArray
 from regcli.errors import DataError, UsageError, quoted, suggestion
 from regcli.formula.expressions import COMPARISONS, Scope, compared
 from regcli.formula.syntax import Node
+from regcli.formula.tokens import quote_text
 from regcli.numeric import arrow
 from regcli.numeric.arrays import Floats, Ints
 from regcli.numeric.double_double import DoubleDouble, Number
 from regcli.sources.cells import dates
 from regcli.sources.cells.spelling import EXACT_WHOLE
+from regcli.sources.keys.levels import success_label
 from regcli.sources.table import Table
 
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
@@ -87,13 +89,20 @@ def label_comparisons(table: Table, nodes: Iterable[Node]) -> LabelComparisons:
                 compared_as_text.add(name.span)
         for name in node.names():
             if name.span not in compared_as_text and is_text(table, name):
-                example = quoted(table.levels[name.value].labels([0])[0])
-                raise DataError(
-                    f"{name.value} holds text, such as {example}, but a number is needed here",
-                    span=name.span,
-                    hint=f"A comparison makes a number of it: {name.key} == {example}.",
-                )
+                raise _not_a_number(table, name)
     return comparisons
+
+
+def _not_a_number(table: Table, name: Node) -> DataError:
+    levels = table.levels[name.value]
+    labels = levels.labels(np.arange(min(len(levels), 3)))
+    label = success_label(labels) if len(levels) == 2 else None
+    comparison = f"({name.key} == {quote_text(label or labels[0])})"
+    return DataError(
+        f"{name.value} holds text, such as {quoted(labels[0])}, but a number is needed here",
+        span=name.span,
+        hint=f"A comparison such as {comparison} is 1 for that label, and 0 for any other.",
+    )
 
 
 def unknown_labels(table: Table, nodes: Iterable[Node]) -> Iterator[str]:

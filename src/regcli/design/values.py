@@ -100,7 +100,7 @@ class CheckedValues:
         names = dict.fromkeys(n.value for n in variable.inner.names() if n.value in rows.numbers)
         for group, row in rows.firsts(bad):
             message = f"{variable.label} is {'undefined' if np.isnan(column[row]) else 'infinite'}"
-            if not variable.column:
+            if names and not variable.column:
                 message += " at " + ", ".join(f"{n} = {rows.values(n)[row]:g}" for n in names)
             hint = "Leave such rows out with --where, or mark the value as a gap with --na."
             self.faults.setdefault(group, DataError(message, place=rows.place(row), hint=hint))

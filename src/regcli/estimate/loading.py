@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from regcli.accumulate.survey import find_groups
 from regcli.design.comparisons import label_comparisons
 from regcli.design.sample import Sample
-from regcli.errors import DataError, UsageError, quoted
+from regcli.errors import DataError, UsageError
 from regcli.estimate.derived_columns import Derived, sought_for
 from regcli.estimate.request import Request
 from regcli.estimate.required_columns import (
@@ -22,10 +23,8 @@ from regcli.formula.expressions import is_condition
 from regcli.formula.sides import Sides, parse_formula
 from regcli.formula.syntax import Node
 from regcli.formula.terms import Formula, expand
-from regcli.formula.tokens import quote_text
 from regcli.formula.transforms import transform_of
-from regcli.formula.variables import Variable
-from regcli.options import ModelOptions
+from regcli.options import BINOMIAL_FAMILIES, ModelOptions
 from regcli.sources.cells.gap_codes import ChosenRows
 from regcli.sources.header import Header
 from regcli.sources.opening import Inputs
@@ -66,8 +65,10 @@ def load(request: Request, executor: Executor) -> LoadedRequest:
         wanted = wanted._replace(every=not baseline and any(own.has_dot for own in parsed))
         table = read_table(inputs, wanted, executor)
     _add_time(request, table, derived)
-    for formula in formulas:
-        _require_numeric_response(table, formula.response)
+    formulas = [
+        _with_numeric_response(request.for_formula(number), table, formula)
+        for number, formula in enumerate(formulas)
+    ]
     for sides in () if baseline else parsed:
         _require_no_instruments(table, sides)
     _note_pi(table, every)
@@ -243,14 +244,26 @@ def _chosen_rows(where: Node, table: Table) -> ChosenRows:
     return Sample(label_comparisons(table, [where]), where=where).chosen
 
 
-def _require_numeric_response(table: Table, response: Variable) -> None:
-    if response.column and response.column in table.text_columns:
-        (first,) = table.levels[response.column].labels([0])
-        example, label = quoted(first), quote_text(first)
-        raise DataError(
-            f"the response {response.label} holds text, such as {example}",
-            hint=f"It must be numeric. For a 0/1 outcome write I({response.key} == {label}).",
-        )
+def _with_numeric_response(request: Request, table: Table, formula: Formula) -> Formula:
+    """Read a response of two labels as 1 and 0 for logit and probit, and refuse other text."""
+    name = formula.response.column
+    family = request.options.family
+    # A refit reads its response as the saved model did.
+    takes_labels = family in BINOMIAL_FAMILIES and request.baseline is None
+    has_labels = name in table.text_columns or (takes_labels and name in table.labelled_columns)
+    if name is None or not has_labels:
+        return formula
+
+    from regcli.estimate.binary_response import response_levels, text_response_error
+
+    where = request.where
+    chosen = Sample(label_comparisons(table, [where] if where else []), where=where)
+    labels = table.levels[name].labels(find_groups(table, chosen, name))
+    if not labels:
+        raise DataError(f"the response {name} has no value in the rows used")
+    if family is None or not takes_labels:
+        raise text_response_error(formula.response, labels)
+    return formula.with_response_levels(response_levels(formula.response, labels, family))
 
 
 def _require_condition(table: Table, where: Node | None) -> None:

@@ -14,8 +14,8 @@ from regcli.estimate.model import FittedEffect, Model, effect_spread
 from regcli.estimate.required_columns import parse_option
 from regcli.formula.sides import parse_formula
 from regcli.formula.syntax import Node
-from regcli.formula.terms import Formula, expand
-from regcli.formula.variables import Variable
+from regcli.formula.terms import Formula, ResponseLevels, expand
+from regcli.formula.variables import Variable, variable
 from regcli.numeric.arrays import Floats, Ints
 from regcli.numeric.double_double import DoubleDouble
 from regcli.options import ReadOptions
@@ -60,6 +60,14 @@ class Restored(NamedTuple):
         """How it read the labels of its factors, effects and groups."""
         return {name: Column(**own._asdict()) for name, own in self.saved.keys.items()}
 
+    def with_response_as_column(self) -> "Restored":
+        """Take the response from a column of numbers that is named as the formula writes it."""
+        response = self.formula.response
+        column = variable(Node("name", response.node.span, response.label))
+        formula = self.formula._replace(response=column)
+        columns = {name: kind for name, kind in self.saved.columns.items() if name != column.label}
+        return self._replace(formula=formula, saved=self.saved._replace(columns=columns))
+
     def reading(self, stated: ReadOptions) -> ReadOptions:
         """How cells are spelled carries over from the fit, unless it is stated anew."""
         old = self.saved.reading
@@ -96,6 +104,11 @@ def restore(saved: SavedModel, path: str) -> Restored:
         formula = expand(parse_formula(saved.formula, pi, saved.spellings), saved.dot)
     except RegressError as error:
         raise damaged(path, error.message) from error
+    if levels := saved.response_levels:
+        if formula.response.column is None:
+            raise damaged(path, "its response has no levels")
+        ones = tuple(levels["ones"])
+        formula = formula.with_response_levels(ResponseLevels(ones, tuple(levels["zeros"])))
     columns = saved.columns.items()
     numeric = {name for name, column in columns if column.kind not in ("text", "labelled")}
     bare = {variable.column for variable in formula.first_stage.variables}

@@ -10,6 +10,7 @@ from regcli.estimate.fitting import Fit
 from regcli.estimate.model import FittedEffect, Model
 from regcli.estimate.model_frame import ModelFrame
 from regcli.formula.syntax import Node
+from regcli.formula.terms import Formula
 from regcli.numeric.arrays import Floats
 from regcli.options import ModelOptions
 from regcli.results.records import Record, Results
@@ -41,6 +42,7 @@ def saved_model(fit: Fit, results: Results) -> SavedModel:
         formula=design.formula.text,
         dot=list(design.formula.dot),
         spellings=dict(design.formula.spellings),
+        response_levels=_saved_response_levels(design.formula),
         constant_pi=frame.request.constant_pi,
         clock=_saved_clock(frame),
         options=options,
@@ -81,6 +83,11 @@ def _conjuncts(condition: Node) -> list[Node]:
     if condition.bare.kind != "and":
         return [condition]
     return [part for side in condition.bare.args for part in _conjuncts(side)]
+
+
+def _saved_response_levels(formula: Formula) -> dict[str, list[str]] | None:
+    levels = formula.response_levels
+    return {"ones": list(levels.ones), "zeros": list(levels.zeros)} if levels else None
 
 
 def _saved_clock(frame: ModelFrame) -> SavedClock | None:

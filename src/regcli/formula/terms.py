@@ -11,11 +11,18 @@ from regcli.formula.sides import INSTRUMENTS_HINT, Sides, as_column
 from regcli.formula.syntax import Node
 from regcli.formula.tokens import QUOTE_HINT, clean_name, quote_name
 from regcli.formula.transforms import Transform
-from regcli.formula.variables import Variable, learners, offset, variable
+from regcli.formula.variables import Variable, indicator, learners, offset, variable
 
 Term = tuple[Variable, ...]
 _ARITHMETIC_HINT = "Arithmetic goes inside I(), as in I(x / 2) or I(x > 5)."
 _MOST_PAIRS = 2_000_000
+
+
+class ResponseLevels(NamedTuple):
+    """The labels of a two-level response. Each outcome may be spelled in several letter cases."""
+
+    ones: tuple[str, ...]
+    zeros: tuple[str, ...]
 
 
 class Formula(NamedTuple):
@@ -30,6 +37,7 @@ class Formula(NamedTuple):
     instrumented: tuple[Term, ...] = ()  # some of the terms
     instruments: tuple[Term, ...] = ()  # among the terms only in the first stage
     spellings: tuple[tuple[str, str], ...] = ()  # a second spelling of a name, and the first one
+    response_levels: ResponseLevels | None = None  # if the response is read from two labels
 
     @property
     def exogenous(self) -> tuple[Term, ...]:
@@ -57,6 +65,11 @@ class Formula(NamedTuple):
     @property
     def learners(self) -> list[Transform]:
         return learners([self.response, *self.variables])
+
+    def with_response_levels(self, levels: ResponseLevels) -> "Formula":
+        """Read the response column as 1 for some labels and 0 for others."""
+        response = indicator(self.response, levels.ones, levels.zeros)
+        return self._replace(response=response, response_levels=levels)
 
     def with_factors(self, factor_columns: Container[str | None]) -> "Formula":
         """A column that holds labels is a factor, with or without C()."""

@@ -1,7 +1,7 @@
 """The things that terms multiply: an expression, a factor, or the columns of a transform."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from regcli.errors import UsageError
@@ -73,6 +73,24 @@ def offset(call: Node) -> Variable:
         raise UsageError("this offset names no column", span=call.span, hint=QUOTE_HINT)
     # Under a sign, a bare column is arithmetic: it never becomes a factor.
     return Variable(call, Node("unary", call.span, "+", call.args), call.label, call.key)
+
+
+def indicator(column: Variable, ones: Sequence[str], zeros: Sequence[str]) -> Variable:
+    """Make a variable that is 1 or 0 by a column's label, and undefined for any other label.
+
+    It is (the label is among the ones) / (the label is among all), so that another gives 0 / 0.
+    """
+    name = column.inner.bare
+
+    def is_among(labels: Sequence[str]) -> Node:
+        texts = [Node("text", name.span, label) for label in labels]
+        tests = [Node("compare", name.span, "", (name, text), ("==",)) for text in texts]
+        terms = tuple(Node("group", name.span, "", (test,)) for test in tests)
+        total = Node("sum", name.span, "", terms, ("+",) * (len(terms) - 1))
+        return Node("group", name.span, "", (total,))
+
+    ratio = Node("product", name.span, "", (is_among(ones), is_among([*ones, *zeros])), ("/",))
+    return column._replace(inner=ratio, key=ratio.key)
 
 
 def learners(variables: Iterable[Variable]) -> list[Transform]:

@@ -42,6 +42,7 @@ def save(model: SavedModel, path: str) -> None:
         "formula": model.formula,
         "dot": model.dot,
         "spellings": model.spellings,
+        "response_levels": model.response_levels,
         "constant_pi": model.constant_pi,
         "clock": model.clock and model.clock._asdict(),
         "options": model.options._asdict(),
@@ -176,6 +177,7 @@ def _model(document: Mapping[str, Any]) -> SavedModel:
         document["formula"],
         _texts(document["dot"]),
         _text_mapping(document["spellings"]),
+        _response_levels(document["response_levels"]),
         document["constant_pi"] is True,
         document["clock"] and _clock(SavedClock(**document["clock"]), options),
         options,
@@ -190,6 +192,13 @@ def _model(document: Mapping[str, Any]) -> SavedModel:
         {name: _figures(own, len(fits)) for name, own in document["column_figures"].items()},
         read_profile(document["profile"]),
     )
+
+
+def _response_levels(levels: Mapping[str, Any] | None) -> dict[str, list[str]] | None:
+    if levels is None:
+        return None
+    _require(all(levels[outcome] for outcome in ("ones", "zeros")), "a level of its response")
+    return {"ones": _texts(levels["ones"]), "zeros": _texts(levels["zeros"])}
 
 
 def _clock(clock: SavedClock, options: ModelOptions) -> SavedClock:

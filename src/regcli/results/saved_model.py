@@ -63,6 +63,7 @@ class SavedModel(NamedTuple):
     formula: str
     dot: list[str]
     spellings: dict[str, str]  # second spellings of a name in the formula, and the first one
+    response_levels: dict[str, list[str]] | None  # the labels of the `ones` and of the `zeros`
     constant_pi: bool  # `pi` is the number, and no column
     clock: SavedClock | None
     options: ModelOptions

@@ -53,7 +53,7 @@ def _from_3(document: Document) -> Document:
     if options["family"] and not (options["se"] or options["cluster"]):
         options["se"] = "classical"
     fits = [fit | {"warnings": []} for fit in document["fits"]]
-    return document | {"options": options, "spellings": {}, "fits": fits}
+    return document | {"options": options, "spellings": {}, "response_levels": None, "fits": fits}
 
 
 def _profile_of_1(fits: list[Document], ends: Document) -> Document:

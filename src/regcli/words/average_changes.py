@@ -6,7 +6,7 @@ from typing import NamedTuple
 from regcli.numeric.arrays import Floats
 from regcli.results.labels import Labels
 from regcli.results.records import Record, plain
-from regcli.words.families import WORDINGS
+from regcli.words.families import WORDINGS, outcome_name
 from regcli.words.numbers import percent, short
 from regcli.words.scales import OPEN_DIRECTION
 from regcli.words.units import step_of
@@ -24,7 +24,7 @@ class AverageChange(NamedTuple):
     def sentence(self, record: Record, group: int, labels: Labels) -> str:
         figures = (plain(name, own[group]) for name, own in self.inference.items())
         rows = [dict(zip(self.inference, own, strict=True)) for own in zip(*figures, strict=True)]
-        scale, name = _Scale(record, labels(record["response"])), labels(self.name)
+        scale, name = _Scale(record, labels), labels(self.name)
         levels = [labels.level(self.name, level) for level in self.levels]
         if not self.levels:
             unit = step_of(record.get("units", {}).get(self.name)) or "unit"
@@ -44,7 +44,8 @@ class AverageChange(NamedTuple):
 
 
 class _Scale:
-    def __init__(self, record: Record, response: str) -> None:
+    def __init__(self, record: Record, labels: Labels) -> None:
+        response = outcome_name(record | {"response": labels(record["response"])})
         self._record, wording = record, WORDINGS[record["family"]]
         self._is_count, self._ratio_of = wording.is_count, wording.ratio_of
         self.subject = f"the {'expected' if self._is_count else 'probability of'} {response}"

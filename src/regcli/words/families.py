@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from regcli.results.records import Record
+
 
 class Wording(NamedTuple):
     linked: str  # the left side of the equation, around the response
@@ -15,3 +17,10 @@ WORDINGS = {
     "probit": Wording("probit P({})"),
     "poisson": Wording("log mean({})", True, ratio="Rate ratio", ratio_of="the expected count"),
 }
+
+
+def outcome_name(record: Record) -> str:
+    """Name what a fit models: its response, with the level that counts as 1 if it has labels."""
+    if "modelled_level" in record:
+        return f"{record['response']} = {record['modelled_level']}"
+    return str(record["response"])

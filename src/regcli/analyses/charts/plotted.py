@@ -16,6 +16,7 @@ from regcli.numeric.arrays import Floats
 from regcli.results.charts import Chart, Series
 from regcli.results.records import Results
 from regcli.stats.influence import Scales, row_measures
+from regcli.words.families import outcome_name
 from regcli.words.origins import LOGS
 from regcli.words.units import of_differences, with_unit
 
@@ -53,12 +54,12 @@ class Plotted:
     def __init__(self, fit: Fit, results: Results, points: PlotPoints) -> None:
         record = results.record()
         self.fit, self.record, self.ranges, self.say = fit, record, results.ranges, results.labels
-        self.response = self.say(record["response"])
+        self.response = outcome_name(record | {"response": self.say(record["response"])})
         self.sample = self._measured(points.sample())
         self.footprint = self._measured(points.footprint()) if points.is_sampled else None
         self.every = joined([self.sample, self.footprint or self.sample])
         self.tails = self._unless_exact(points.tails * fit.residual_maker.scale[0])
-        self.response_label = self.label(record["response"])
+        self.response_label = with_unit(self.response, self._unit(record["response"]))
         self.residual_label = "Weighted residual"
         if "family" in record:
             self.residual_label = "Pearson residual"

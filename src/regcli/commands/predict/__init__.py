@@ -32,11 +32,16 @@ class Prediction(NamedTuple):
 @np.errstate(all="ignore")
 def predict(request: PredictRequest, executor: Executor) -> Prediction:
     """One pass finds any fault before a row is written, and the stream of rows is another."""
+    if request.options.solve and request.restored.formula.response_levels:
+        # What is solved for is a probability, and not one of the labels.
+        request = request._replace(restored=request.restored.with_response_as_column())
     restored, formula = request.restored, request.restored.formula
     level = request.options.level or restored.saved.options.level
     table, predictor = read_cases(request, level, executor)
     heading = {"formula": formula.text, "response": formula.response.label, "level": level}
     heading |= {"family": family} if (family := restored.saved.options.family) else {}
+    if formula.response_levels:
+        heading["modelled_level"] = formula.response_levels.ones[0]
     notes = [message for code, message in table.notes if code in _NOTES_ON_READING]
     notes += [f"From the fit: {note['message']}" for note in restored.saved.brief_warnings()]
     if request.options.solve:
@@ -123,7 +128,9 @@ def _score(tallies: Sequence[Tally]) -> Record | None:
 
 def _notes(restored: Restored, weighed: bool, unweighed: int) -> list[str]:
     saved, response, notes = restored.saved, restored.formula.response, []
-    if response.column is None:
+    if levels := restored.formula.response_levels:
+        notes.append(f"Predictions are the probability that {response.label} is {levels.ones[0]}.")
+    elif response.column is None:
         notes.append(f"Predictions are on the scale of {response.label}.")
     if inverse_of(response):
         inner = response.node.bare.args[0].label

@@ -17,8 +17,6 @@ from regcli.estimate.required_columns import (
 )
 from regcli.estimate.restoring import Restored
 from regcli.execute.executor import Executor
-from regcli.formula.syntax import Node
-from regcli.formula.variables import variable
 from regcli.options import PredictOptions, ReadOptions
 from regcli.sources.header import Header
 from regcli.sources.opening import Inputs, Typed
@@ -42,9 +40,9 @@ def one_case(
     names = [*_required(restored, options)[0].names, response.label]
     spelled = {"".join(name.split()): name for name in names}
     values = {spelled.get("".join(name.split()), name): value for name, value in values.items()}
-    if response.label in values and response.column is None:
-        as_column = variable(Node("name", response.node.span, response.label))
-        restored = restored._replace(formula=restored.formula._replace(response=as_column))
+    is_label = restored.formula.response_levels and not options.solve
+    if response.label in values and response.column is None and not is_label:
+        restored = restored.with_response_as_column()
     needed, weighing = _required(restored, options)
     given = Header("--at", list(values))
     derived = Derived.among(needed | weighing, given, restored.saved.constant_pi)

@@ -12,8 +12,10 @@ from regcli.design.rows import UsedRows
 from regcli.errors import DataError
 from regcli.estimate.glm.standard_errors import BinomialData, flag_rows
 from regcli.estimate.starting import Start
+from regcli.formula.variables import Variable
 from regcli.numeric.arrays import CACHED_ROWS, Floats, Ints
 from regcli.numeric.tolerances import NEWTON_STEP
+from regcli.sources.keys.levels import number_label
 from regcli.stats.families import Family
 
 _MOST_STEPS, _LONGEST_STEP = 100, 2.0
@@ -92,15 +94,24 @@ def _require_in_range(family: Family, design: Design, rows: UsedRows, y: Floats)
     outside = (y < 0) | (y > family.highest)
     if outside.any():
         row, response = int(outside.argmax()), design.formula.response
-        hint = None
-        if y[row] > 0:
-            hint = (
-                f"Make 0 and 1 by a comparison, such as I({response.key} > 0), or a share, as in "
-                f"I({response.key}/n) with --weights n. For counts, use --family poisson."
-            )
+        hint = _binomial_hint(response, y) if family.has_trials else None
         raise DataError(
             f"the response {response.label} is {y[row]:g}, but --family {family.name} takes "
             f"{family.takes}",
             place=rows.place(row),
             hint=hint,
         )
+
+
+def _binomial_hint(response: Variable, values: Floats) -> str:
+    """Suggest how to turn a response with these values into 0 and 1, or into a share."""
+    name = response.key if response.column else f"({response.key})"
+    distinct = np.unique(values)
+    if len(distinct) == 2:
+        lower, higher = (f"I({name} == {number_label(value)})" for value in distinct.tolist())
+        return f"Choose the value that counts as 1: write the response as {lower} or {higher}."
+    return (
+        f"For successes out of n trials, write I({name}/n) and add --weights n.\n"
+        f"For a percentage, write I({name}/100). For a count, use --family poisson.\n"
+        f"For whether it exceeds some threshold T, write I({name} > T)."
+    )

@@ -10,6 +10,7 @@ from regcli.render.documents.inference import (
     interval_header,
 )
 from regcli.results.records import Record
+from regcli.words.families import outcome_name
 from regcli.words.numbers import Cell, rounded, short
 from regcli.words.scales import EACH_ROW_ONCE
 
@@ -28,7 +29,9 @@ def means(record: Record, digits: int) -> Document:
         if name in rows[0]
     ]
     header = [
-        f"Mean {record['response']}",
+        f"P({outcome_name(record)})"
+        if "modelled_level" in record
+        else f"Mean {record['response']}",
         "Std. error",
         *interval_header(level),
         "Row low",
@@ -76,6 +79,8 @@ def _on_weights(record: Record) -> str:
 
 
 def _mean_of(record: Record) -> str:
+    if "modelled_level" in record:
+        return f"the probability of {outcome_name(record)}"
     return f"the mean of {record['response']}" if "family" in record else str(record["response"])
 
 

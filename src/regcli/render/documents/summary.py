@@ -11,7 +11,7 @@ from regcli.render.documents.sections import analysis_sections, instrument_tests
 from regcli.results.glossary import INTERCEPT
 from regcli.results.records import Record
 from regcli.words.collinearity import equation
-from regcli.words.families import WORDINGS
+from regcli.words.families import WORDINGS, outcome_name
 from regcli.words.numbers import Cell, number, rounded, rounded_share
 from regcli.words.units import place_in
 
@@ -66,6 +66,8 @@ def sample_text(record: Record) -> str:
 
 def method(record: Record) -> str:
     """Nothing for least squares. Otherwise it opens a line."""
+    if "modelled_level" in record:
+        return f"{record['family'].capitalize()} of {outcome_name(record)}; "
     if "family" in record:
         return f"{record['family'].capitalize()}; "
     return "Two-stage least squares; " if "instruments" in record else ""
@@ -145,7 +147,7 @@ def _equation(record: Record, digits: int) -> str | None:
     if "effects" in record:
         text += " + fixed\u00a0effects"
     left = (WORDINGS[record["family"]].linked if "family" in record else "{}").format(
-        record["response"]
+        outcome_name(record)
     )
     return f"{left} = " + text.replace(" + ", " +\u00a0").replace(" - ", " -\u00a0")
 

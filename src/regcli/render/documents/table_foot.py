@@ -7,6 +7,7 @@ from regcli.render.documents.figures import caption
 from regcli.render.documents.summary import baselines, sample_text, standard_errors, units_text
 from regcli.results.labels import Labels
 from regcli.results.records import Record
+from regcli.words.families import outcome_name
 from regcli.words.numbers import Cell, number, rounded
 
 _USUAL = (
@@ -68,6 +69,7 @@ def footnote(records: Sequence[Record], levels: Sequence[float]) -> list[str]:
     units = {name: unit for record in fitted for name, unit in record.get("units", {}).items()}
     lines = [
         legend,
+        _by_column(records, "Modelled", _modelled_level),
         _by_column(records, "Not shown", lambda r: listed(r.get("not_shown", []), 12)),
         _by_column(records, "Instruments", _instruments),
         _by_column(records, "Offset", lambda r: " + ".join(r.get("offsets", []))),
@@ -122,6 +124,10 @@ def _kind_of_errors(record: Record) -> str:
         return "by " + listed([own["name"] for own in record["clusters"]])
     kind: str = record.get("covariance", "")
     return {"classical": kind, "hac": "Newey–West"}.get(kind, kind.upper())
+
+
+def _modelled_level(record: Record) -> str:
+    return outcome_name(record) if "modelled_level" in record else ""
 
 
 def _instruments(record: Record) -> str:

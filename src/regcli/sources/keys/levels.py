@@ -13,6 +13,7 @@ from regcli.sources.cells.spelling import EXACT_WHOLE, plain_number
 if TYPE_CHECKING:
     from decimal import Decimal
 
+_SUCCESSES = ("yes", "y", "true", "success")
 _ISO_DATE = r"\d{4}-\d\d-\d\d(T[\d:.]+)?"
 
 
@@ -76,6 +77,22 @@ class Levels:
     def _moments(self) -> dict[str, int]:
         """Dates are spelled as finely as the finest of them needs, which differs between files."""
         return {_shortest(label): code for label, code in self._codes.items()}
+
+
+def success_label(labels: Sequence[str]) -> str | None:
+    """Return the label that counts as 1, or None unless there are exactly two outcomes.
+
+    It is yes, y, true or success, or else the second one. Letter case does not matter.
+    """
+    by_outcome: dict[str, str] = {}
+    for label in labels:
+        by_outcome.setdefault(label.casefold(), label)
+    if len(by_outcome) != 2:
+        return None
+    first, second = by_outcome.values()
+    if first.casefold() not in _SUCCESSES:
+        return second
+    return None if second.casefold() in _SUCCESSES else first
 
 
 def _shortest(moment: str) -> str:
