@@ -356,3 +356,11 @@ def test_every_family_has_its_mathematics_and_its_words():
     assert set(options.FAMILIES) == set(families.FAMILIES) == set(WORDINGS)
     for name, family in families.FAMILIES.items():
         assert family.has_ratios == bool(WORDINGS[name].ratio)
+
+
+def test_averages_count_a_row_once_for_each_trial(regress):
+    """With each row counted once, the rare device would reverse the sign of the difference."""
+    text = "arm,device,k,n\na,phone,900,9000\nb,phone,810,9000\na,tv,10,100\nb,tv,30,100\n"
+    options = ["--family", "logit", "--weights", "n", "--means", "arm"]
+    fit = regress.json(write("d.csv", text), "I(k/n) ~ arm*device", *options)
+    close(column(fit, "estimate", "means"), [910 / 9100, 840 / 9100])

@@ -9,9 +9,9 @@ from regcli.numeric.arrays import Floats
 from regcli.results.labels import Labels
 from regcli.results.records import Record
 from regcli.words.average_changes import AverageChange
+from regcli.words.families import weights_in_averages
 from regcli.words.fitted_terms import FittedTerms, Inside
 from regcli.words.numbers import p_equals, percent, rounded_share, short
-from regcli.words.scales import EACH_ROW_ONCE
 from regcli.words.terms import intercept_paragraphs, term_paragraphs
 
 _NO_CAUSE = "These are associations in this data. By themselves they do not show what causes what."
@@ -42,7 +42,8 @@ def explain_family(
     changes: Sequence[AverageChange], record: Record, group: int, labels: Labels
 ) -> list[str]:
     terms = list(filter(None, (change.sentence(record, group, labels) for change in changes)))
-    terms += [EACH_ROW_ONCE] if terms and "weights" in record else []
+    if terms and "weights" in record:
+        terms.append(weights_in_averages(record))
     subject = "The model, with its fixed effects," if "effects" in record else "The model"
     text = (
         f"{subject} removes {percent(record['pseudo_r_squared'] or 0)} of the deviance (pseudo-R²)."

@@ -24,3 +24,12 @@ def outcome_name(record: Record) -> str:
     if "modelled_level" in record:
         return f"{record['response']} = {record['modelled_level']}"
     return str(record["response"])
+
+
+def weights_in_averages(record: Record) -> str:
+    """Say how the weights of a fit with a family enter its averages, if it has any."""
+    if "family" not in record or "weights" not in record:
+        return ""
+    if WORDINGS[record["family"]].is_count:
+        return "In averages each row counts once, whatever its weight."
+    return f"In averages each row counts in proportion to its weight, {record['weights']}."

@@ -11,7 +11,6 @@ from regcli.results.labels import Labels
 from regcli.words.numbers import percent, short
 from regcli.words.units import step_of
 
-EACH_ROW_ONCE = "In averages each row counts once, whatever its trials or weight."
 OPEN_DIRECTION = " The data leave its direction open, which is not to say that it is zero."
 _LOG_BASES = {"log": math.e, "log2": 2.0, "log10": 10.0}
 

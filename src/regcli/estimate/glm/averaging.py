@@ -51,7 +51,14 @@ class _Work(NamedTuple):
         origin = self.absorbing.evaluate(rows).matrix if self.absorbing else given
         found = zip(*(self._of_case(case, rows, linear, origin) for case in cases), strict=True)
         sums = {name: np.stack(own, 1) for name, own in zip(Linearised._fields, found, strict=True)}
-        return rows.segments.ids, sums | {"rows": rows.segments.sizes.astype(np.float64)}
+        return rows.segments.ids, sums | {"rows": rows.segments.sum(self._counts(rows))}
+
+    def _counts(self, rows: UsedRows) -> Floats:
+        """Return how often each row counts in an average: once for each of its trials."""
+        assert self.model.family is not None
+        if self.model.family.has_trials and rows.weights is not None:
+            return rows.weights
+        return np.ones(rows.size)
 
     def _of_case(self, case: Case, rows: UsedRows, linear: Floats, origin: Matrix) -> Linearised:
         """Only the terms that the case moves are worked out anew."""
@@ -67,7 +74,9 @@ class _Work(NamedTuple):
         linear = (
             linear + (after.combine(estimates) - before.combine(estimates)) + design.offset(fixed)
         )
-        (value, by_linear, bend), parts = family.mean_derivatives(linear), []
+        counts = self._counts(rows)
+        value, by_linear, bend = (counts * part for part in family.mean_derivatives(linear))
+        parts = []
         if case.slope:
             terms = filter(case.differentiates, design.coding.terms)
             derivative = design.term_matrix(terms, fixed, case.slope)

@@ -10,9 +10,8 @@ from regcli.render.documents.inference import (
     interval_header,
 )
 from regcli.results.records import Record
-from regcli.words.families import outcome_name
+from regcli.words.families import outcome_name, weights_in_averages
 from regcli.words.numbers import Cell, rounded, short
-from regcli.words.scales import EACH_ROW_ONCE
 
 
 def estimates(record: Record, digits: int) -> Document:
@@ -50,7 +49,7 @@ def means(record: Record, digits: int) -> Document:
     ]
     if "weights" in record and all(row.get("pred_low", 0) is None for row in rows):
         remarks.append(f"One new row needs a positive weight, {record['weights']}, from --at.")
-    remarks.append(_on_weights(record))
+    remarks.append(weights_in_averages(record))
     if "effects" in record and any(row["std_error"] is None for row in rows):
         remarks.append("With fixed effects and these errors, only differences have an interval.")
     grid = Grid([*rows[0]["at"], *header[: len(names) + 1]], cells, len(rows[0]["at"]))
@@ -71,11 +70,7 @@ def slopes(record: Record, digits: int) -> Document:
     cells = [[row["column"], *_at(row), *inference_cells(row, digits)] for row in rows]
     remark = f"The rate of change in {_mean_of(record)} per unit, averaged over the rows used."
     grid = Grid(header, cells, len(rows[0]["at"]) + 1)
-    return [grid, *_asides(rows, remark, _on_weights(record))]
-
-
-def _on_weights(record: Record) -> str:
-    return EACH_ROW_ONCE if "family" in record and "weights" in record else ""
+    return [grid, *_asides(rows, remark, weights_in_averages(record))]
 
 
 def _mean_of(record: Record) -> str:
