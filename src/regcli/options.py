@@ -317,7 +317,8 @@ class Analyses(NamedTuple):
         str | None, Option("Each level's mean, and Tukey's comparisons.", "COLUMN", table="means")
     ] = None
     slopes: Annotated[
-        Texts, Option("The average slope, at each --at; repeatable.", "COLUMN", table="slopes")
+        Texts,
+        Option("The average marginal effect, at each --at; repeatable.", "COLUMN", table="slopes"),
     ] = ()
     cv: Annotated[bool, Option("The leave-one-out error.")] = False
     anova: Annotated[bool, Option("Type II analysis of variance.", table="anova")] = False

@@ -211,7 +211,8 @@ def test_gates_and_tables(regress):
         (["--at", "a=tall"], "tall"),
         (["--at", "a"], "NAME=VALUE"),
         (["--at", "c=1"], "c"),
-        (["--slopes", "g"], "--means"),
+        (["--means", "a"], "--at"),
+        (["--means", "g", "--at", "g=east"], "two levels"),
         (["--estimate", "a / d"], "d"),
         (["--means", "k"], "pairs"),
     ],
@@ -221,9 +222,12 @@ def test_bad_questions(regress, asked, cause):
     assert cause in regress.refused(write("d.csv", frame), "y ~ a + g + k", *asked, status=2)
 
 
-def test_a_column_that_is_also_a_factor_has_no_slope(regress):
-    data = write("d.csv", synthetic())
-    assert "steps" in regress.refused(data, "y ~ C(year) + year:a", "--slopes", "year", status=2)
+def test_a_column_that_is_also_a_factor_is_compared_by_level(regress):
+    frame = synthetic()
+    fit = regress.json(write("d.csv", frame), "y ~ C(year) + year:a", "--slopes", "year")
+    want = smf.ols("y ~ C(year) + year:a", frame).fit()
+    means = np.array([want.predict(frame.assign(year=year)).mean() for year in range(2010, 2016)])
+    close(column(fit, "estimate", "slopes"), means[1:] - means[0], 1e-7)
 
 
 @pytest.mark.parametrize("values", [[1, 2], range(1, 3), np.array([1, 2]), pd.Series([1.0, 2.0])])

@@ -95,3 +95,13 @@ def test_a_response_of_1_and_2_gets_both_choices(regress):
     want = smf.logit("yes ~ a", frame).fit(disp=False).params
     close(column(regress.json(data, f"{higher} ~ a", "--family", "logit"), "estimate"), want)
     close(column(regress.json(data, f"{lower} ~ a", "--family", "logit"), "estimate"), -want)
+
+
+def test_means_of_many_levels_can_be_narrowed_as_the_hint_says(regress):
+    frame = synthetic().assign(shop=[f"shop {number % 80:02}" for number in range(240)])
+    arguments = [write("d.csv", frame), "y ~ shop", "--means", "shop"]
+    hint = shlex.split(regress.refused(*arguments, status=2).rpartition("as in: ")[2])
+    means = frame.groupby("shop").y.mean()
+    close(
+        column(regress.json(*arguments, *hint), "estimate", "pairs"), means.iloc[1] - means.iloc[0]
+    )

@@ -24,7 +24,7 @@ class Explanation(Analysis):
         if fit.estimator.family:
             from regcli.analyses.average_changes import average_changes
 
-            changes = average_changes(fit, results.ranges)
+            changes = average_changes(fit)
             return results._replace(explain=partial(explain_family, changes))
         kinds = {name: column.kind for name, column in fit.frame.table.columns.items()}
         inside = {

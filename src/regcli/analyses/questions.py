@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import combinations, product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,20 +12,23 @@ from regcli.accumulate.passes import Accumulator
 from regcli.accumulate.ranges import Ranges
 from regcli.analyses.analysis import Analysis
 from regcli.design.comparisons import ColumnScope
-from regcli.design.fixing import FixedRows
-from regcli.errors import UsageError
+from regcli.design.derived import DerivedColumns
+from regcli.errors import UsageError, shell_word
 from regcli.estimate.answers import Answers
-from regcli.estimate.cases import Case, Linearised
-from regcli.estimate.expressions import linearised, slope_case
+from regcli.estimate.cases import Case, Fixer, Linearised
+from regcli.estimate.expressions import linearised
 from regcli.estimate.fitting import Fit
 from regcli.estimate.settings import (
     Setting,
+    absorbed_with,
     at_values,
     each_level,
     predictor_columns,
+    require_effects_unmoved,
     setting,
     weight_columns,
 )
+from regcli.estimate.slopes import MarginalEffect, marginal_effect
 from regcli.formula.expressions import evaluate
 from regcli.formula.parser import parse_expression
 from regcli.numeric.arrays import Floats
@@ -46,49 +49,88 @@ class Expressions(Analysis):
         return results.adding(tables={"estimates": ResultTable.whole(columns, fit.frame.groups)})
 
 
+class _Slope(NamedTuple):
+    """A marginal effect at one combination of --at and --means, and the averages that it needs."""
+
+    effect: MarginalEffect
+    point: Sequence[Setting]
+    cases: Sequence[Case]
+
+
 class Margins(Analysis):
     """Means at chosen values, their pairwise differences, and slopes, from one averaging pass."""
 
     def accumulators(self, draft: Fit, asked: Analyses) -> Sequence[Accumulator]:
-        values = at_values(asked.at)
-        chosen = [[setting(draft, name, own) for own in each] for name, each in values.items()]
-        self._levels = each_level(draft, asked.means) if asked.means else []
-        if self._levels and any(own[0].name == self._levels[0].name for own in chosen):
-            raise UsageError(f"--means goes through every level of {asked.means}, so --at cannot")
-        _require_few(math.prod(map(len, chosen)), len(self._levels))
+        values = at_values(asked.at).items()
+        chosen = [[setting(draft, name, text) for text in texts] for name, texts in values]
+        self._levels: list[Setting] = []
+        if asked.means:
+            self._levels = _levels_to_compare(each_level(draft, asked.means), chosen)
+            chosen = [settings for settings in chosen if settings[0].name != self._levels[0].name]
+        effects = [marginal_effect(draft, name) for name in asked.slopes]
+        _require_few(math.prod(map(len, chosen)), self._levels, effects)
+
         self._others = list(product(*chosen))
-        self._means = [Case(own) for own in product(*chosen, *filter(None, [self._levels]))]
+        points = list(product(*chosen, *filter(None, [self._levels])))
         self._slopes = [
-            slope_case(draft, n, own.settings) for n in asked.slopes for own in self._means
+            _Slope(effect, point, effect.cases(draft, point))
+            for effect in effects
+            for point in points
         ]
-        self._means = self._means if chosen or self._levels else []
-        numeric = [own[0].name for own in chosen if own[0].number is not None]
+        # Slopes may still be known at a level of a fixed effect, although the means are not.
+        has_only_slopes = effects and absorbed_with(draft, Case(points[0]).names)
+        self._means = []
+        if points[0] and not has_only_slopes:
+            require_effects_unmoved(draft, points[0])
+            self._means = list(map(Case, points))
+
+        numeric = [settings[0].name for settings in chosen if settings[0].number is not None]
         self._ranges = Ranges(numeric, draft.frame.groups)
         return [self._ranges] if numeric else []
 
     def report(self, fit: Fit, asked: Analyses, results: Results) -> Results:
         if not (self._means or self._slopes):
             return results
-        answers, tables = Answers(fit), {}
-        figures = answers.averages([*self._means, *self._slopes])
-        means, slopes = (
-            figures.pick(slice(*own)) for own in ([len(self._means)], [len(self._means), None])
-        )
-        if self._means:
-            tables["means"] = self._means_table(answers, means)
-        if self._levels:
-            tables["pairs"] = self._pairs_table(answers, means)
-        if self._slopes:
-            columns = {"column": [own.slope for own in self._slopes], "at": _shown(self._slopes)}
-            tables["slopes"] = columns | answers.inference(slopes)
+        answers = Answers(fit)
         groups = fit.frame.groups
-        return results.adding(
-            tables={k: ResultTable.whole(table, groups) for k, table in tables.items()}
-        )
+        sets = [self._means, *(slope.cases for slope in self._slopes)]
+        means, *slopes = answers.averages_of_each(sets)
+
+        tables = {}
+        if self._means:
+            tables["means"] = ResultTable.whole(self._means_table(answers, means), groups)
+        if self._means and self._levels:
+            tables["pairs"] = ResultTable.whole(self._pairs_table(answers, means), groups)
+        if self._slopes:
+            tables["slopes"] = self._slopes_table(answers, slopes)
+        return results.adding(tables=tables)
+
+    def _slopes_table(self, answers: Answers, averages: Sequence[Linearised]) -> ResultTable:
+        """Make a row for each derivative, and one for each contrast of a column with levels."""
+        rows: list[dict[str, Any]] = []
+        present = []
+        for effect, point, _ in self._slopes:
+            row = {"column": effect.column, "at": _shown([Case(point)])[0]}
+            if not effect.levels:
+                rows.append(row | {"level": None, "versus": None})
+                present.append(np.ones(answers.fit.frame.groups, dtype=bool))
+            labels = [level.shown for level in effect.levels]
+            for level, reference, groups in effect.contrasts:
+                rows.append({**row, "level": labels[level], "versus": labels[reference]})
+                present.append(groups)
+
+        names = ["column", "at"]
+        if any(slope.effect.levels for slope in self._slopes):
+            names += ["level", "versus"]
+        pairs = zip(self._slopes, averages, strict=True)
+        slopes = Linearised.joined([slope.effect.from_averages(part) for slope, part in pairs])
+        columns: dict[str, Any] = {name: [row[name] for row in rows] for name in names}
+        return ResultTable(columns | answers.inference(slopes), np.stack(present, axis=1))
 
     def _means_table(self, answers: Answers, means: Linearised) -> dict[str, Any]:
         fit, model = answers.fit, answers.model
-        is_one_row = self._means[0].names.issuperset(predictor_columns(fit)) and not model.effects
+        known = DerivedColumns.among(fit.frame.table.derived).determined_by(self._means[0].names)
+        is_one_row = known.issuperset(predictor_columns(fit)) and not model.effects
         found = answers.means(means, are_predictions=is_one_row)
         columns = {name: found[name] for name in ("estimate", "std_error", "conf_low", "conf_high")}
         if is_one_row and not model.family:
@@ -134,16 +176,37 @@ class Margins(Analysis):
         }
 
 
-def _require_few(others: int, levels: int) -> None:
-    for count, noun in (
-        (others * max(levels, 1), "combinations"),
-        (others * math.comb(levels, 2), "pairs"),
-    ):
-        if count > limits.CASES:
-            hint = "Choose the levels to compare with --at or --where."
-            raise UsageError(
-                f"that makes {count:,} {noun}; the limit is {limits.CASES:,}", hint=hint
-            )
+def _levels_to_compare(levels: list[Setting], chosen: Sequence[list[Setting]]) -> list[Setting]:
+    """Return the levels of --means: those that --at names for the same column, or else all."""
+    name = levels[0].name
+    named = next((settings for settings in chosen if settings[0].name == name), None)
+    if named is None:
+        return levels
+    compared = [level for level in levels if any(map(level.is_same_as, named))]
+    if len(compared) < 2:
+        hint = f"Repeat --at for two or more levels of {name}, or leave it out to compare them all."
+        raise UsageError(f"--means needs at least two levels of {name} to compare", hint=hint)
+    return compared
+
+
+def _require_few(others: int, levels: Sequence[Setting], effects: Sequence[MarginalEffect]) -> None:
+    """`others` is the number of combinations of --at, and `levels` are those of --means."""
+    points = others * max(len(levels), 1)
+    most_levels = max([len(effect.levels) for effect in effects], default=0)
+    counts = {
+        "combinations": points * max(most_levels, 1),
+        "pairs": others * math.comb(len(levels), 2),
+    }
+    for noun, count in counts.items():
+        if count <= limits.CASES:
+            continue
+        hint = "Give --at fewer values."
+        if len(levels) > 2:
+            words = [shell_word(f"{level.name}={level.shown}") for level in levels[:2]]
+            hint = f"Choose the levels to compare, as in: --at {words[0]} --at {words[1]}"
+        elif others == 1:
+            hint = "Compare the levels that matter with --means and --at."
+        raise UsageError(f"that makes {count:,} {noun}; the limit is {limits.CASES:,}", hint=hint)
 
 
 def _shown(cases: Sequence[Case]) -> list[dict[str, float | str]]:
@@ -159,11 +222,10 @@ def _number_of(settings: Sequence[Setting], name: str) -> Floats:
 def _weight(fit: Fit, case: Case) -> float:
     """Of one new row; NaN unless the case fixes what it is made of."""
     weights = fit.frame.request.weights
-    if weights is None or not case.names.issuperset(weight_columns(fit)):
-        return 1.0 if weights is None else np.nan
-    numbers = {fixed.name: fixed.number for fixed in case.settings if fixed.number is not None}
-    codes = {
-        fixed.name: np.array([fixed.code]) for fixed in case.settings if fixed.code is not None
-    }
-    scope = ColumnScope(FixedRows(None, Segments.whole(1), numbers, codes), fit.design.comparisons)
+    if weights is None:
+        return 1.0
+    fixer = Fixer.of(fit)
+    if not fixer.derived.determined_by(case.names).issuperset(weight_columns(fit)):
+        return np.nan
+    scope = ColumnScope(fixer.rows(None, Segments.whole(1), case), fit.design.comparisons)
     return float(to_double(evaluate(weights, scope)).flat[0])

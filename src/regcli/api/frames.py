@@ -86,8 +86,10 @@ def _objects(values: Sequence[Any]) -> NDArray[np.object_]:
 
 
 def _typed(name: str, values: NDArray[Any]) -> NDArray[Any]:
-    if name == "when" or name in glossary.BOOLEANS:
-        return np.array(values, object if name == "when" else bool)
+    if name in ("when", "level", "versus"):
+        return np.array(values, object)
+    if name in glossary.BOOLEANS:
+        return np.array(values, bool)
     numbers = np.array(values, float)
     return np.where(np.isfinite(numbers), numbers + 0, np.nan)
 

@@ -73,7 +73,7 @@ def fit_loaded(
     request: Request, table: Table, formulas: Sequence[Formula], asked: Analyses
 ) -> Outcome:
     """Fit the formulas to a table that is already read. A fit's analyses share one pass."""
-    of_each = _shared_out(formulas, asked)
+    of_each = _shared_out(formulas, table, asked)
     analyses = list(map(analyses_for, of_each))
     builder = FrameBuilder(request._replace(data=()), table, formulas)
     fits: dict[int, Fit] = {}
@@ -88,7 +88,7 @@ def fit_loaded(
 def ask(fits: Sequence[Fit], asked: Analyses) -> Outcome:
     """Other analyses of fits that are done. It takes a residual pass if they need one."""
     _require_possible(fits[0].frame.request, asked, len(fits))
-    of_each = _shared_out([fit.design.formula for fit in fits], asked)
+    of_each = _shared_out([fit.design.formula for fit in fits], fits[0].frame.table, asked)
     analyses = list(map(analyses_for, of_each))
     for own, theirs, wanted in zip(fits, analyses, of_each, strict=True):
         gather_again(own, _needs(theirs, wanted))
@@ -99,12 +99,12 @@ def plotted_columns(asked: Analyses) -> tuple[str, ...]:
     return column_names([kind.partition(":")[2] for kind in asked.plots if ":" in kind])
 
 
-def _shared_out(formulas: Sequence[Formula], asked: Analyses) -> list[Analyses]:
+def _shared_out(formulas: Sequence[Formula], table: Table, asked: Analyses) -> list[Analyses]:
     if len(formulas) == 1:
         return [asked]
     from regcli.commands import sharing
 
-    return sharing.by_columns(formulas, asked)
+    return sharing.by_columns(formulas, table, asked)
 
 
 def _needs(analyses: Sequence[Analysis], asked: Analyses) -> Needs:

@@ -7,18 +7,17 @@ from regcli.design.naming import restrictions_on
 from regcli.errors import UsageError
 from regcli.estimate.expressions import require_terms
 from regcli.estimate.fitting import Fit
-from regcli.estimate.settings import find_column
+from regcli.estimate.settings import find_column, settable_columns
 from regcli.formula.parser import parse_expression
 from regcli.formula.terms import Formula
 from regcli.options import Analyses, TableStyle
 from regcli.results.records import Report, Results
+from regcli.sources.table import Table
 
 
-def by_columns(formulas: Sequence[Formula], asked: Analyses) -> list[Analyses]:
+def by_columns(formulas: Sequence[Formula], table: Table, asked: Analyses) -> list[Analyses]:
     """Before the fits. One that suits none goes to all, and fails there."""
-    columns = [
-        [name for variable in formula.variables for name in variable.names] for formula in formulas
-    ]
+    columns = [settable_columns(formula, table) for formula in formulas]
 
     def own(texts: Sequence[str], number: int) -> tuple[str, ...]:
         def suits(text: str, number: int) -> bool:
@@ -55,7 +54,8 @@ def by_terms(fits: Sequence[Fit], asked: Sequence[Analyses]) -> list[Analyses]:
 
 
 def asked_of_one(fits: Sequence[Fit], number: int, asked: Analyses) -> Analyses:
-    return by_terms(fits, by_columns([fit.design.formula for fit in fits], asked))[number]
+    formulas = [fit.design.formula for fit in fits]
+    return by_terms(fits, by_columns(formulas, fits[0].frame.table, asked))[number]
 
 
 def style_of_one(fit: Fit, results: Results, style: TableStyle) -> TableStyle:

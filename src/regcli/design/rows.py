@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from regcli.design.derived import DerivedColumns
 from regcli.errors import Place
 from regcli.numeric.arrays import Bools, Floats, Ints
 from regcli.numeric.segments import Segments
@@ -13,6 +14,8 @@ from regcli.sources.table import TICK, Block
 
 class Rows:
     """Rows that are given in memory, as numbers and as the codes of levels."""
+
+    derived = DerivedColumns()  # the columns that move with others, in rows whose columns are set
 
     def __init__(
         self, segments: Segments, numbers: Mapping[str, Floats], codes: Mapping[str, Ints]

@@ -23,8 +23,12 @@ class RowScope(ColumnScope):
     def __init__(
         self, rows: Rows, comparisons: LabelComparisons, learned: Learned, extended: bool = False
     ) -> None:
+        if rows.derived.comparisons:
+            comparisons = comparisons | rows.derived.comparisons
         super().__init__(rows, comparisons, extended)
-        self.segments, self.learned = rows.segments, learned
+        self.segments = rows.segments
+        self.learned = learned
+        self._derived = rows.derived
 
     def lookup(self, node: Node) -> Number | None:
         transform = transform_of(node)
@@ -53,7 +57,8 @@ class RowScope(ColumnScope):
         values = list(map(self.columns_of, term))
         if by is None:
             return [values]
-        moving = (at for at, variable in enumerate(term) if by in variable.names)
+        sources = self._derived.with_smooth_sources
+        moving = (at for at, variable in enumerate(term) if by in sources(variable.names))
         return [[*values[:at], self.slopes_of(term[at], by), *values[at + 1 :]] for at in moving]
 
     def _slope(self, node: Node, column: str) -> Floats:
@@ -62,7 +67,14 @@ class RowScope(ColumnScope):
         def of_leaf(leaf: Node) -> Floats | None:
             if transform := transform_of(leaf):
                 return self._transform_slopes(transform, column)[0]
-            return np.full(1, float(leaf.value == column)) if leaf.kind == "name" else None
+            if leaf.kind != "name":
+                return None
+            if leaf.value == column:
+                return np.ones(1)
+            if column in self._derived.with_smooth_sources([leaf.value]):
+                # diff(f(x)) is f(x) less an earlier row's value, so it has the slope of f(x).
+                return self._slope(self._derived.calls[leaf.value].args[0], column)
+            return np.zeros(1)
 
         return derivative(node, self, of_leaf)
 

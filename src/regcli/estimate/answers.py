@@ -1,6 +1,7 @@
 """Figures that follow from the coefficients, with their errors by the delta method."""
 
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -30,6 +31,14 @@ class Answers:
         from regcli.estimate.glm.averaging import linked_averages
 
         return linked_averages(self.fit, self.model, cases, roughly)
+
+    def averages_of_each(self, sets: Sequence[Sequence[Case]]) -> list[Linearised]:
+        """Return the averages of each set of cases. All of them take one pass together."""
+        if not sets:
+            return []
+        averages = self.averages([case for cases in sets for case in cases])
+        ends = accumulate(map(len, sets), initial=0)
+        return [averages.pick(slice(start, end)) for start, end in pairwise(ends)]
 
     def means(self, figures: Linearised, are_predictions: bool = False) -> dict[str, Floats]:
         """With a link, a prediction's interval is made on its scale. An average's is cut short."""

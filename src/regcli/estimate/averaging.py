@@ -28,7 +28,8 @@ def linear_averages(fit: Fit, model: Model, cases: Sequence[Case]) -> Linearised
     design, frame = fit.design, fit.frame
     work = _Work(design, Fixer.of(fit), model if model.effects else None)
     weighted = frame.options.weights is not None
-    by_rows = [_moved(design, case, wholly=False) for case in cases]
+    changed = [work.changed_terms(case) for case in cases]
+    by_rows = [varying for _, varying in changed]
     sums = GroupSums(frame.groups, partial(work.sums, cases, by_rows, weighted))
     if weighted or model.effects or design.offset_slots or any(by_rows):
         run_pass(frame.table, frame.sample, [sums], "Averaging", CACHED_ROWS)
@@ -38,7 +39,8 @@ def linear_averages(fit: Fit, model: Model, cases: Sequence[Case]) -> Linearised
     rows = np.zeros((frame.groups, len(cases), design.width))
     one_each = Segments.of(np.arange(frame.groups))
     for number, case in enumerate(cases):
-        own, wholly = rows[:, number], _moved(design, case, wholly=True)
+        own = rows[:, number]
+        wholly, _ = changed[number]
         if case.slope is None:
             own[:] = observed
             for coded in [*wholly, *by_rows[number]]:
@@ -56,6 +58,18 @@ class _Work(NamedTuple):
     design: Design
     fixer: Fixer
     with_effects: Model | None
+
+    def changed_terms(self, case: Case) -> tuple[list[CodedTerm], list[CodedTerm]]:
+        """Split the terms that a case changes into the constant ones and those that vary by row."""
+        select = self.fixer.sloping_terms if case.slope else self.fixer.moved_terms
+        constant: list[CodedTerm] = []
+        varying: list[CodedTerm] = []
+        for coded in select(case, self.design.coding.terms):
+            if self.fixer.is_constant(case, coded):
+                constant.append(coded)
+            else:
+                varying.append(coded)
+        return constant, varying
 
     def of_case(
         self, rows: Rows | None, segments: Segments, case: Case, terms: Sequence[CodedTerm]
@@ -88,15 +102,3 @@ class _Work(NamedTuple):
     def _offset_sums(self, rows: UsedRows, case: Case) -> Floats:
         offset = self.design.offset(self.fixer.rows(rows, rows.segments, case), case.slope)
         return rows.segments.sum(np.broadcast_to(offset, rows.size))
-
-
-def _moved(design: Design, case: Case, wholly: bool) -> list[CodedTerm]:
-    """The terms that the case changes, and that need no rows for it, or else that do."""
-
-    def needs_no_rows(coded: CodedTerm) -> bool:
-        return all(case.names.issuperset(variable.names) for variable in coded.term)
-
-    is_moved = case.differentiates if case.slope else case.moves
-    return [
-        term for term in design.coding.terms if is_moved(term) and needs_no_rows(term) == wholly
-    ]

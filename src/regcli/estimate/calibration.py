@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from regcli.design.comparisons import ColumnScope
+from regcli.design.derived import DerivedColumns
 from regcli.design.fixing import FixedRows
 from regcli.design.rows import Rows
 from regcli.estimate.model import Model
@@ -37,6 +38,7 @@ class Calibration(NamedTuple):
     replicates: int
     weights: Node | None
     weighed: bool  # false if the model has weights and the input lacks their columns
+    derived: DerivedColumns  # that move with the column
 
     def solve(self, rows: Rows) -> list[Floats]:
         """In the order of the glossary's SOLVED.
@@ -70,7 +72,7 @@ class Calibration(NamedTuple):
     def _misses(self, rows: Rows, observed: Floats, x: Floats) -> Floats:
         """f(x) - y, and by how much its square exceeds that of the band's half width."""
         model, spread = self.model, rows.segments.spread
-        fixed = FixedRows(rows, rows.segments, {self.column: x}, {})
+        fixed = FixedRows(rows, rows.segments, {self.column: x}, {}, self.derived)
         matrix, _, faults = model.evaluate(fixed)
         fitted, variance = model.linear_and_variance(fixed, matrix)
         if faults:

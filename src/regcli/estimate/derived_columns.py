@@ -1,7 +1,6 @@
 """The columns that are made from others once those are read: lags, differences and date parts."""
 
 from collections.abc import Callable, Container, Mapping
-from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -49,6 +48,14 @@ class Derived(NamedTuple):
         for name in required.names:
             visit(name)
         return cls(calls, frozenset(keys))
+
+    @classmethod
+    def judging_by_names(cls, required: RequiredColumns, pi: bool) -> "Derived":
+        """Find the derived columns without a header: all that are named like a valid call."""
+        try:
+            return cls.among(required, (), pi)
+        except UsageError:  # a column may be named like a call that makes no sense
+            return cls()
 
     @property
     def lags(self) -> list[str]:
@@ -130,8 +137,7 @@ class Derived(NamedTuple):
 
 def sought_for(required: RequiredColumns) -> list[str]:
     """The names that a header is likely to have."""
-    with suppress(UsageError):  # a column may be named like a call that makes no sense
-        required = Derived.among(required, (), pi=True).stored(required)
+    required = Derived.judging_by_names(required, pi=True).stored(required)
     return [name for name in required.names if name != "pi"]
 
 

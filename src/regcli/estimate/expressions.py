@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,7 +11,8 @@ from regcli.errors import UsageError
 from regcli.estimate.answers import Answers
 from regcli.estimate.cases import Case, Linearised
 from regcli.estimate.fitting import Fit
-from regcli.estimate.settings import Setting, require_column, setting
+from regcli.estimate.settings import require_effects_unmoved, setting
+from regcli.estimate.slopes import MarginalEffect, marginal_effect
 from regcli.formula.derivatives import derivative
 from regcli.formula.expressions import Scope, evaluate, moves_in_steps, require_arguments
 from regcli.formula.functions import FUNCTIONS
@@ -22,15 +24,11 @@ from regcli.numeric.double_double import to_double
 _ARITHMETIC = ("sum", "product", "power", "group", "unary")
 
 
-def slope_case(fit: Fit, name: str, settings: Sequence[Setting] = ()) -> Case:
-    name = require_column(fit, name)
-    smooth = (variable for variable in fit.design.formula.variables if variable.is_smooth)
-    is_factor = any(factor.key == name for factor in fit.design.factors.values())
-    is_factor |= name in fit.frame.table.text_columns
-    if is_factor or not any(name in own.names for own in smooth):
-        hint = "It moves the fit in steps. Compare those with --means or --at."
-        raise UsageError(f"{name} has no slope", hint=hint)
-    return Case(settings, name)
+class _Average(NamedTuple):
+    """What at() or slope() stands for: one average, or a marginal effect made of some."""
+
+    cases: Sequence[Case]
+    effect: MarginalEffect | None = None
 
 
 def linearised(answers: Answers, nodes: Sequence[Node]) -> Linearised:
@@ -59,14 +57,14 @@ class _Leaves(Scope):
     def __init__(self, fit: Fit) -> None:
         self._fit = fit
         self._index, self._zero = index_with_baselines(fit.design)
-        self._sources: list[int | Case] = []
+        self._sources: list[int | _Average] = []
         self._known: list[tuple[Floats, Floats]] = []  # (group, 1) and (group, slot)
 
     def resolved(self, node: Node) -> Node:
         inner = node.args[0] if node.is_call("coef") and len(node.args) == 1 else node
-        source: int | Case | None = None if node.kind == "number" else self._index.find(inner)
+        source: int | _Average | None = None if node.kind == "number" else self._index.find(inner)
         if source is None and node.is_call("at", "slope"):
-            source = self._case(node)
+            source = self._average(node)
         if source is not None:
             self._sources.append(source)
             return Node("name", node.span, str(len(self._sources) - 1))
@@ -79,14 +77,16 @@ class _Leaves(Scope):
         return node._replace(args=tuple(map(self.resolved, node.args)))
 
     def work_out(self, answers: Answers) -> None:
-        cases = [own for own in self._sources if isinstance(own, Case)]
-        averages = answers.averages(cases) if cases else None
+        wanted = [source for source in self._sources if isinstance(source, _Average)]
+        averages = iter(answers.averages_of_each([average.cases for average in wanted]))
         for source in self._sources:
-            if isinstance(source, Case) and averages:
-                number = next(n for n, case in enumerate(cases) if case is source)
-                self._known.append((averages.value[:, [number]], averages.gradient[:, number]))
-            elif isinstance(source, int):
+            if isinstance(source, int):
                 self._known.append(self._coefficient(source))
+                continue
+            result = next(averages)
+            if source.effect:
+                result = source.effect.from_averages(result)
+            self._known.append((result.value, result.gradient[:, 0]))
 
     def lookup(self, node: Node) -> Floats | None:
         return self._known[int(node.value)][0] if node.kind == "name" else None
@@ -110,7 +110,7 @@ class _Leaves(Scope):
             gradient[:, entry] = ~zero
         return value[:, None], gradient
 
-    def _case(self, call: Node) -> Case:
+    def _average(self, call: Node) -> _Average:
         fit, is_slope = self._fit, call.value == "slope"
         pairs = call.args[is_slope:]
         if any(own.kind != "keyword" for own in pairs) or (
@@ -121,7 +121,18 @@ class _Leaves(Scope):
                 f"this is no {call.value}() that can be read", span=call.span, hint=hint
             )
         settings = [setting(fit, own.value, _spelled(own.args[0])) for own in pairs]
-        return slope_case(fit, _spelled(call.args[0]), settings) if is_slope else Case(settings)
+        if not is_slope:
+            require_effects_unmoved(fit, settings)
+            return _Average([Case(settings)])
+
+        effect = marginal_effect(fit, _spelled(call.args[0]))
+        if effect.levels and len(effect.contrasts) != 1:
+            raise UsageError(
+                f"{effect.column} does not have exactly two levels, so it has no single slope",
+                span=call.span,
+                hint="To compare two levels of g, write at(g='B') - at(g='A').",
+            )
+        return _Average(effect.cases(fit, settings), effect)
 
 
 def _only(leaf: Node, node: Node) -> Floats | None:

@@ -1,13 +1,19 @@
 """The values that --at gives to columns, checked against the model and its data."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from regcli.design.coding import Factor
+from regcli.design.derived import DerivedColumns
+from regcli.design.sample import Sample
 from regcli.errors import UsageError, quoted, suggestion
 from regcli.estimate.fitting import Fit
+from regcli.formula.derived import looks_derived
+from regcli.formula.terms import Formula
 from regcli.formula.tokens import clean_name, quote_name
 from regcli.numeric import arrow
 from regcli.numeric.arrays import Floats
@@ -16,7 +22,7 @@ from regcli.sources.cells import dates
 from regcli.sources.cells.spelling import plain_number
 from regcli.sources.header import fold
 from regcli.sources.keys.levels import number_label
-from regcli.sources.table import Column
+from regcli.sources.table import Block, Column, Table
 
 
 class Setting(NamedTuple):
@@ -27,11 +33,45 @@ class Setting(NamedTuple):
     number: Floats | None = None  # for each group, or one for all
     code: int | None = None  # among the table's levels; -1 if it has none
 
+    def is_same_as(self, other: "Setting") -> bool:
+        """Return whether two settings of one column give it the same value."""
+        if self.number is None or other.number is None:
+            return self.code == other.code
+        return self.code == other.code and bool((self.number == other.number).all())
+
 
 def predictor_columns(fit: Fit) -> list[str]:
     return list(
         dict.fromkeys(n for variable in fit.design.formula.variables for n in variable.names)
     )
+
+
+def settable_columns(formula: Formula, table: Table) -> list[str]:
+    """Return the predictors' columns, and those that move them, as day moves month(day)."""
+    names = [name for variable in formula.variables for name in variable.names]
+    return DerivedColumns.among(table.derived).with_sources(names)
+
+
+def absorbed_with(fit: Fit, names: Collection[str]) -> list[str]:
+    """Return the columns of the fixed effects that would change if these columns were set."""
+    moved = DerivedColumns.among(fit.frame.table.derived).moved_by(names)
+    return [name for effect in fit.design.formula.effects for name in effect if name in moved]
+
+
+def require_effects_unmoved(fit: Fit, settings: Iterable[Setting]) -> None:
+    """Refuse to set a column that a fixed effect is made of: its uncertainty is not estimated."""
+    for name in (setting.name for setting in settings):
+        if absorbed := absorbed_with(fit, [name]):
+            raise UsageError(
+                f"setting {name} would change the fixed effect of {absorbed[0]}, "
+                "which is absorbed and has no standard errors",
+                hint=_unabsorb_hint(absorbed[0]),
+            )
+
+
+def _unabsorb_hint(name: str) -> str:
+    spelled = name if looks_derived(name) else quote_name(name)
+    return f"To estimate its levels, move it from after the | to the predictors, as C({spelled})."
 
 
 def weight_columns(fit: Fit) -> list[str]:
@@ -46,13 +86,14 @@ def find_column(name: str, known: Sequence[str]) -> str | None:
 
 
 def require_column(fit: Fit, name: str, weights: bool = False) -> str:
-    predictors = predictor_columns(fit)
+    predictors = settable_columns(fit.design.formula, fit.frame.table)
     found = find_column(name, predictors + (weight_columns(fit) if weights else []))
     if found is not None:
         return found
     hint = suggestion(name, predictors, "predictors")
-    if find_column(name, [own for effect in fit.design.formula.effects for own in effect]):
-        hint = f"A fixed effect is absorbed. To compare its levels, write C({quote_name(name)})."
+    absorbed = [column for effect in fit.design.formula.effects for column in effect]
+    if effect := find_column(name, absorbed):
+        hint = f"It is absorbed as a fixed effect. {_unabsorb_hint(effect)}"
     raise UsageError(f"the model has no predictor {quoted(name)}", hint=hint)
 
 
@@ -86,16 +127,49 @@ def at_number(fit: Fit, name: str, number: float) -> Setting:
     return Setting(name, number, np.array([number]), code)
 
 
+def factor_of(fit: Fit, name: str) -> Factor | None:
+    """Return the factor that a column is in the model, if it is one."""
+    return next((factor for factor in fit.design.factors.values() if factor.key == name), None)
+
+
+def levels_of(fit: Fit, name: str) -> list[Setting]:
+    """Return a setting for each level of a factor or of a 0/1 column, and none for another."""
+    if factor := factor_of(fit, name):
+        return [setting(fit, name, label) for label in factor.labels]
+    column = fit.frame.table.columns.get(name)
+    if column is not None and column.kind == "boolean":
+        return [setting(fit, name, label)._replace(shown=label) for label in ("FALSE", "TRUE")]
+    if column is not None and column.kind in ("number", "labelled") and _is_0_or_1(fit, name):
+        return [at_number(fit, name, float(label))._replace(shown=label) for label in "01"]
+    return []
+
+
 def each_level(fit: Fit, name: str) -> list[Setting]:
+    """Return a setting for each level of a column, which must have levels."""
     name = require_column(fit, name)
-    column, factors = fit.frame.table.columns.get(name), fit.design.factors.values()
-    labels = next((factor.labels for factor in factors if factor.key == name), None)
-    if labels is None and column is not None and column.kind == "boolean":
-        return [setting(fit, name, own)._replace(shown=own) for own in ("FALSE", "TRUE")]
-    if labels is None:
-        hint = f"Write C({quote_name(name)}) in the formula, or choose its values with --at."
-        raise UsageError(f"{name} is no factor, so it has no levels to compare", hint=hint)
-    return [setting(fit, name, label) for label in labels]
+    levels = levels_of(fit, name)
+    if not levels:
+        raise UsageError(
+            f"{name} is neither a factor nor a 0/1 column, so it has no levels to compare",
+            hint="Choose its values with --at.",
+        )
+    return levels
+
+
+def _is_0_or_1(fit: Fit, name: str) -> bool:
+    table = fit.frame.table
+    has_other_values = partial(_has_other_values, fit.frame.sample, name)
+    if table.on_first(has_other_values):  # which settles it for nearly every other column
+        return False
+    return not sum(table.map(has_other_values, "Finding levels"))
+
+
+def _has_other_values(sample: Sample, name: str, block: Block) -> bool:
+    rows = sample.rows(block)
+    if rows is None:
+        return False
+    values = rows.values(name)
+    return bool(((values != 0) & (values != 1) & ~np.isnan(values)).any())
 
 
 def at_values(pairs: Sequence[str]) -> dict[str, list[str]]:

@@ -5,7 +5,7 @@ import numpy as np
 from regcli.accumulate.extremes import Points
 from regcli.analyses.charts.plotted import MOST_PANELS, Plotted, ends
 from regcli.estimate.cases import Case
-from regcli.estimate.settings import at_number, each_level, predictor_columns
+from regcli.estimate.settings import absorbed_with, at_number, each_level, predictor_columns
 from regcli.numeric.arrays import Floats
 from regcli.results.charts import Chart, Series
 from regcli.words.numbers import percent, short
@@ -18,6 +18,7 @@ _JITTER = 0.18  # of the distance between levels
 def effect_charts(plotted: Plotted) -> list[Chart]:
     factors = {factor.key for factor in plotted.fit.design.factors.values()}
     names = [n for n in predictor_columns(plotted.fit) if n in factors or n in plotted.ranges]
+    names = [name for name in names if not absorbed_with(plotted.fit, [name])]
     shown = [name for name in names if name in predictor_columns(plotted.fit)[:MOST_PANELS]]
     charts = [(_means if name in factors else _curve)(plotted, name) for name in shown]
     return _with_count(charts, len(names), "predictors")

@@ -17,6 +17,7 @@ from regcli.results import glossary
 from regcli.results.records import Record
 from regcli.results.rows import RowStream
 from regcli.sources.cells import dates
+from regcli.sources.header import Header
 from regcli.sources.table import Table
 
 _NOTES_ON_READING = ("units-row", "header-again", "sheet", "repeated-file")
@@ -84,8 +85,9 @@ def _solved(
         request.options.replicates or 1,
     )
     weights, weighed = predictor.weighted.weights, predictor.weighed or bool(model.family)
+    derived = solve.moving_columns(restored, column, Header("", table.names)).for_table(table)
     calibration = Calibration(
-        model, column, predictor.critical, replicates, weights, predictor.weighed
+        model, column, predictor.critical, replicates, weights, predictor.weighed, derived
     )
     solver = solve.Solver(predictor.sample, calibration)
     notes += solver.notes(table, weighed and not model.effects)

@@ -1,9 +1,10 @@
 """Reading the rows to predict, from files or from --at."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Container, Mapping
 from typing import Any, NamedTuple
 
 from regcli.commands.predict.predictor import Predictor
+from regcli.design.derived import lag_behind
 from regcli.design.sample import Sample
 from regcli.errors import UsageError, listed, quoted, shell_word, suggestion
 from regcli.estimate.derived_columns import Derived, sought_for
@@ -38,13 +39,14 @@ def one_case(
     """The values of --at, as an input of one row. A response may be given as it is written."""
     response = restored.formula.response
     names = [*_required(restored, options)[0].names, response.label]
+    names += required_by([restored.formula], fitting=False).names
     spelled = {"".join(name.split()): name for name in names}
     values = {spelled.get("".join(name.split()), name): value for name, value in values.items()}
     is_label = restored.formula.response_levels and not options.solve
     if response.label in values and response.column is None and not is_label:
         restored = restored.with_response_as_column()
-    needed, weighing = _required(restored, options)
     given = Header("--at", list(values))
+    needed, weighing = _required(restored, options, given)
     derived = Derived.among(needed | weighing, given, restored.saved.constant_pi)
     derived = derived._replace(
         calls={n: call for n, call in derived.calls.items() if n not in derived.lags}
@@ -65,14 +67,28 @@ def one_case(
 
 
 def _required(
-    restored: Restored, options: PredictOptions
+    restored: Restored, options: PredictOptions, given: Container[str] = ()
 ) -> tuple[RequiredColumns, RequiredColumns]:
-    """The columns that must be there, and those of the weights. To solve takes the response."""
-    unknown, saved = unknown_columns(restored, options), restored.saved.options
-    needed = required_as_keys(saved.by) | required_by([restored.formula], fitting=False)
-    needed |= required_by_variables([restored.formula.response] if unknown else [])
+    """Return the columns that must be there, and those of the weights.
+
+    To solve takes the response. In place of diff(x) it takes lag(x), unless diff(x) is `given`.
+    """
+    needed = required_as_keys(restored.saved.options.by)
+    needed |= required_by([restored.formula], fitting=False)
     weighing = required_by_expression(restored.weights)
-    return needed.without(unknown), weighing.without(unknown)
+    unknown = unknown_columns(restored, options)
+    if not unknown:
+        return needed, weighing
+
+    from regcli.commands.predict.solve import moving_columns
+
+    needed |= required_by_variables([restored.formula.response])
+    moving = moving_columns(restored, unknown[0], given).calls
+    for call in moving.values():
+        needed |= required_by_expression(call.args[0])
+        if call.value == "diff":
+            needed |= required_by_expression(lag_behind(call))
+    return needed.without([*unknown, *moving]), weighing.without(unknown)
 
 
 def read_cases(
@@ -80,15 +96,16 @@ def read_cases(
 ) -> tuple[Table, Predictor]:
     """The response and the weights are read if the input has them."""
     restored, options = request.restored, request.restored.saved.options
-    needed, weighing = _required(restored, request.options)
+    sought = sought_for(_required(restored, request.options)[0])
     response = required_by_variables([restored.formula.response])
     reading = restored.reading(request.reading)
     if any(isinstance(item, Typed) for item in request.data):  # there, 5 means 5%
         shares = [name for name, column in restored.columns.items() if column.unit == "%"]
         reading = reading._replace(as_=(*reading.as_, *(f"{name}=number" for name in shares)))
     pi = restored.saved.constant_pi
-    with Inputs(request.data, sought_for(needed), reading, False) as inputs:
+    with Inputs(request.data, sought, reading, False) as inputs:
         header = inputs.first.header
+        needed, weighing = _required(restored, request.options, header)
 
         def with_time(required: RequiredColumns) -> RequiredColumns:
             """Add the columns of --time and --panel, if a lag needs them."""

@@ -1,16 +1,22 @@
 """`predict --solve`: calibration, for one case or a file of unknowns."""
 
+from collections.abc import Container, Mapping
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from regcli.design.derived import DerivedColumns
 from regcli.design.sample import Sample
 from regcli.errors import Place, UsageError, counted, quoted, suggestion
 from regcli.estimate.calibration import Calibration
+from regcli.estimate.derived_columns import Derived
+from regcli.estimate.required_columns import required_by
 from regcli.estimate.restoring import Restored
 from regcli.estimate.settings import find_column
+from regcli.formula.derived import DATE_PARTS
 from regcli.formula.expressions import moves_in_steps
+from regcli.formula.syntax import Node
 from regcli.numeric.arrays import Floats
 from regcli.results import glossary
 from regcli.sources.table import Block, Table
@@ -25,18 +31,37 @@ _TROUBLES = (
 
 
 def solved_column(restored: Restored, name: str) -> str:
-    variables = restored.formula.variables
-    steps = [
-        node for variable in variables for node in variable.inner.walk() if moves_in_steps(node)
-    ]
-    steps += [variable.inner for variable in variables if variable.factor]
-    stepped = {name.value for node in steps for name in node.names()}
+    formula = restored.formula
+    derived = DerivedColumns.among(_derived_calls(restored))
+    expressions = [variable.inner for variable in formula.variables]
+    expressions += [call.args[0] for call in derived.calls.values()]
+    steps = [node for part in expressions for node in part.walk() if moves_in_steps(node)]
+    steps += [variable.inner for variable in formula.variables if variable.factor]
+    steps += [call for call in derived.calls.values() if call.value in DATE_PARTS]
+    categorical = [name.value for node in steps for name in node.names()]
+    categorical += [name for effect in formula.effects for name in effect]
+    stepped = derived.with_sources(categorical)
     known = [name for name in restored.saved.fits[0].ranges if name not in stepped]
     found = find_column(name, known)
     if found is None:
         message = f"--solve takes a predictor that moves the fit smoothly, and not {quoted(name)}"
         raise UsageError(message, hint=suggestion(name, known, "ones that do"))
     return found
+
+
+def moving_columns(restored: Restored, column: str, given: Container[str]) -> DerivedColumns:
+    """Return the derived columns that move with the one that is solved for, such as diff(x).
+
+    One that is `given` as a column of the input keeps its values.
+    """
+    calls = {name: call for name, call in _derived_calls(restored).items() if name not in given}
+    moved = DerivedColumns.among(calls).moved_by([column]) - {column}
+    return DerivedColumns({name: call for name, call in calls.items() if name in moved})
+
+
+def _derived_calls(restored: Restored) -> Mapping[str, Node]:
+    required = required_by([restored.formula], fitting=False)
+    return Derived.judging_by_names(required, restored.saved.constant_pi).calls
 
 
 class Solver(NamedTuple):

@@ -69,7 +69,7 @@ class _Work(NamedTuple):
         )
         assert family is not None
         fixed = self.fixer.rows(rows, rows.segments, case)
-        moved = list(filter(case.moves, design.coding.terms))
+        moved = self.fixer.moved_terms(case, design.coding.terms)
         before, after = design.term_matrix(moved, rows), design.term_matrix(moved, fixed)
         linear = (
             linear + (after.combine(estimates) - before.combine(estimates)) + design.offset(fixed)
@@ -78,7 +78,7 @@ class _Work(NamedTuple):
         value, by_linear, bend = (counts * part for part in family.mean_derivatives(linear))
         parts = []
         if case.slope:
-            terms = filter(case.differentiates, design.coding.terms)
+            terms = self.fixer.sloping_terms(case, design.coding.terms)
             derivative = design.term_matrix(terms, fixed, case.slope)
             rate = derivative.combine(estimates) + design.offset(fixed, case.slope)
             parts.append(derivative.products(by_linear))

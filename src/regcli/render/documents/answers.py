@@ -67,10 +67,22 @@ def pairs(record: Record, digits: int) -> Document:
 def slopes(record: Record, digits: int) -> Document:
     rows = record["slopes"]
     header = ["Column", *rows[0]["at"], *inference_header(record)]
-    cells = [[row["column"], *_at(row), *inference_cells(row, digits)] for row in rows]
-    remark = f"The rate of change in {_mean_of(record)} per unit, averaged over the rows used."
+    cells = [[_slope_name(row), *_at(row), *inference_cells(row, digits)] for row in rows]
+    is_contrast = [row.get("level") is not None for row in rows]
+    steps = []
+    if not all(is_contrast):
+        steps.append("per unit")
+    if any(is_contrast):
+        steps.append("from one level to another")
+    remark = f"The change in {_mean_of(record)} {' or '.join(steps)}, averaged over the rows used."
     grid = Grid(header, cells, len(rows[0]["at"]) + 1)
     return [grid, *_asides(rows, remark, weights_in_averages(record))]
+
+
+def _slope_name(row: Record) -> str:
+    if row.get("level") is None:
+        return str(row["column"])
+    return f"{row['column']}: {row['level']} - {row['versus']}"
 
 
 def _mean_of(record: Record) -> str:

@@ -38,6 +38,8 @@ def _labelled(record: Record, say: Labels) -> Record:
             row | {side: say.level(factor, row[side]) for side in ("level", "versus")}
             for row in record["pairs"]
         ]
+    if "slopes" in record:
+        record["slopes"] = [_with_labelled_levels(row, say) for row in record["slopes"]]
     for table, field in _NAMING.items():
         if table in record:
             record[table] = [row | {field: say(row[field])} for row in record[table]]
@@ -48,3 +50,9 @@ def _labelled(record: Record, say: Labels) -> Record:
     if "units" in record:
         record["units"] = {say(name): unit for name, unit in record["units"].items()}
     return record | {key: say(record[key]) for key in record.keys() & {"time", "panel"}}
+
+
+def _with_labelled_levels(slope: Record, say: Labels) -> Record:
+    if slope.get("level") is None:
+        return slope
+    return slope | {side: say.level(slope["column"], slope[side]) for side in ("level", "versus")}

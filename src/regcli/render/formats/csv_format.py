@@ -80,7 +80,10 @@ def _flattened(model: Results, table_name: str, among: Collection[Results]) -> R
             filled = (part.get(name, [None] * n) for part, n in zip(parts, sizes, strict=True))
             columns[name] = [cell for own in filled for cell in own]
     words_first = dict(sorted(columns.items(), key=lambda item: isinstance(item[1], np.ndarray)))
-    return model._replace(tables={table_name: ResultTable.whole(words_first, groups)})
+    flat = ResultTable.whole(words_first, groups)
+    if table_name == "slopes":  # a group may lack some levels
+        flat = flat._replace(present=model.tables[table_name].present)
+    return model._replace(tables={table_name: flat})
 
 
 def _with_pairs(model: Results, table_name: str) -> list[dict[str, Any]]:
