@@ -9,7 +9,7 @@ import pytest
 import statsmodels.formula.api as smf
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import ROOT, close, shell, write
+from support import ROOT, close, shell, synthetic, write
 
 
 def day(number, rows=None):
@@ -194,3 +194,13 @@ def test_version_1_gets_the_conditions_that_it_has_figures_for(regress):
         "levels:breakfast": frame.replace({"breakfast": {"yes": "oui"}}),
     }.items():
         assert code in check(regress, changed)[0]["codes"]
+
+
+@pytest.mark.parametrize("formula", ["k ~ a + offset(b)", "I(0*k) ~ b + offset(b)"])
+def test_a_baseline_whose_response_is_constant(regress, formula):
+    frame = synthetic().assign(k=5)
+    regress.ok(write("d.csv", frame), formula, "--save", "m.json")
+    regress.ok("check", "d.csv", "--baseline", "m.json")
+    assert (
+        regress("check", write("new.csv", frame.assign(k=500)), "--baseline", "m.json").status == 1
+    )

@@ -194,7 +194,7 @@ def _of_errors(delivery: Delivery, profile: Profile, judge: Judge) -> Iterator[F
         return Finding(code, ERRORS, figure, now[figure], usual[figure], severity)
 
     # Residuals understate the errors on new rows, for which σ allows.
-    noise, guessed = max(usual["noise"].value, delivery.sigma), delivery.guessed
+    noise, guessed = max(usual["noise"].value, delivery.sigma, math.ulp(0)), delivery.guessed
     of_row = noise / now["weight"] ** 0.5
     chance = math.hypot(of_row / rows**0.5, guessed)
     bias = judge.excess(now["bias"], usual["bias"], margins.BIAS, unit=of_row, chance=chance)
@@ -223,9 +223,10 @@ def _lost_correlation(delivery: Delivery, usual: Mapping[str, Usual]) -> float:
     """Above 1 if it is under half of the least that is usual, by more than chance explains."""
     now, own = delivery.figures.whole, usual["correlation"]
     least = own.value if math.isnan(own.low) else own.low
-    least = math.sqrt(max(least**2 - (delivery.guessed / usual["response_sd"].value) ** 2, 0)) * (
-        least > 0
-    )
+    response_sd = usual["response_sd"].value
+    if not (least > 0 and response_sd > 0):  # as when the response is constant beside an offset
+        return 0
+    least = math.sqrt(max(least**2 - (delivery.guessed / response_sd) ** 2, 0))
     if math.isnan(now["correlation"]) or not least > 0 or delivery.scored < _SURE_CHANGES:
         return 0
     if math.isnan(own.low) and now["noise"] <= usual["noise"].value:
