@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from support import write
+from support import outcomes, write
 
 RNG = np.random.default_rng(0)
 X, Z = RNG.uniform(1, 9, (2, 400))
@@ -58,7 +58,7 @@ def reading(regress, formula, y, noise=1e-7):
             "y ~ x*g",
             X * (1 + 2 * B),
             [
-                "Only when g is a, one unit more of x",
+                "When g is a, one unit more of x",
                 "For b it is 3, and differs from that for a by 2 ",
             ],
         ),
@@ -109,3 +109,23 @@ def test_a_large_p_value_is_not_read_as_no_effect(regress):
 def test_doubtful_assumptions_are_named(regress):
     assert "--se hc3" in reading(regress, "y ~ x", X + X**2 * NOISE)
     assert "raise no doubt" in reading(regress, "y ~ x", X, noise=1)
+
+
+@pytest.mark.parametrize("family", ["ols", "poisson"])
+@pytest.mark.parametrize(
+    "right",
+    [
+        "a * ifelse(g == 'east', 2, 5)",
+        "g + a * ifelse(g == 'east', 2, 5)",
+        "h * ifelse(g == 'east', 2, 5)",
+        "a * ifelse(g == 'east', b, 0)",
+        "a * ifelse(is.na(g), 1, b)",
+        "a * C(ifelse(g == 'east', 2, 5))",
+        "ifelse(g == 'east', 2, 5) + ifelse(g == 'west', 2, 5)",
+    ],
+)
+def test_labels_inside_ifelse_are_no_numbers(regress, right, family):
+    arguments = [write("d.csv", outcomes()), f"n ~ {right}", "--family", family]
+    said = " ".join(regress.ok(*arguments, "--explain", "--plot", "all").split())
+    assert "In plain words" in said
+    assert "unit more of g " not in said

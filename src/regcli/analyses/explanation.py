@@ -1,5 +1,6 @@
 """`--explain`: the fit in plain words."""
 
+from collections.abc import Container
 from functools import partial
 from itertools import permutations
 
@@ -29,29 +30,39 @@ class Explanation(Analysis):
         kinds = {name: column.kind for name, column in fit.frame.table.columns.items()}
         inside = {
             variable: _inside(fit, variable, partner, results.ranges[partner])
-            for variable, partner in list(_numeric_partners(fit).items())[:_MOST_VARIABLES]
+            for variable, partner in list(_numeric_partners(fit, results.ranges).items())[
+                :_MOST_VARIABLES
+            ]
         }
         return results._replace(explain=partial(explain, fit.design, results.ranges, kinds, inside))
 
 
-def _numeric_partners(fit: Fit) -> dict[Variable, str]:
+def _numeric_partners(fit: Fit, numeric_columns: Container[str]) -> dict[Variable, str]:
     """The main effects that their coefficients read at the zero of a column, and that column."""
     terms, found = fit.design.formula.terms, dict[Variable, str]()
     for term in terms:
         for variable, other in permutations(term, 2):
-            has_main_effect = (variable,) in terms and _is_readable(variable)
-            if has_main_effect and other.names != variable.names and _is_measured(fit, other):
+            if (variable,) not in terms or other.names == variable.names:
+                continue
+            if _is_readable(variable, numeric_columns) and _is_measured(
+                fit, other, numeric_columns
+            ):
                 found.setdefault(variable, other.names[0])
     return found
 
 
-def _is_readable(variable: Variable) -> bool:
-    return len(variable.names) == 1 and (variable.is_smooth or variable.column is not None)
+def _is_readable(variable: Variable, numeric_columns: Container[str]) -> bool:
+    """Return whether a variable is a factor, or has a slope by one numeric column."""
+    if variable.factor:
+        return variable.column is not None
+    return len(variable.names) == 1 and variable.is_smooth and variable.names[0] in numeric_columns
 
 
-def _is_measured(fit: Fit, variable: Variable) -> bool:
-    """No factor, and not a column of 0 and 1, whose zero is inside the data."""
+def _is_measured(fit: Fit, variable: Variable, numeric_columns: Container[str]) -> bool:
+    """Return whether a variable measures one numeric column, and is not just 0 or 1."""
     if variable.factor or len(variable.names) != 1 or is_condition(variable.inner):
+        return False
+    if variable.names[0] not in numeric_columns:  # as in ifelse(g == 'a', 2, 5)
         return False
     return not has_binary_variance(*_mean_and_spread(fit, variable)).all()
 

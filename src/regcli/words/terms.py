@@ -14,7 +14,7 @@ from regcli.words.numbers import short
 from regcli.words.scales import step_in
 
 _MOST_TERMS = 12
-_OUR_OPENINGS = ("only ", "with ", "within ", "leaving ", "one ", "a 1%", "twice ", "ten ")
+_OUR_OPENINGS = ("when ", "with ", "within ", "leaving ", "one ", "a 1%", "twice ", "ten ")
 
 
 def term_paragraphs(fit: FittedTerms) -> Iterator[str]:
@@ -94,7 +94,7 @@ def _conditions(fit: FittedTerms, variable: Variable) -> str:
     tied = [term for term in others if term not in crossed and own & set(term_columns(term))]
     clauses = []
     if partners:
-        clauses.append(f"only when {listed(list(dict(map(fit.origin, partners))))}")
+        clauses.append(f"when {listed(list(dict(map(fit.origin, partners))))}")
     if tied:
         clauses.append(f"leaving aside {fit.named(tied)}, which moves with it")
     if any(not set(term) & {variable, *partners} and term not in tied for term in others):
