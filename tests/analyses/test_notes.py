@@ -20,6 +20,12 @@ def one_missing_value():
     return changed(b=lambda d: first(d.b, np.nan))
 
 
+def separated_by_effects():
+    """Only the first row joins the two halves of the data, and its response is zero."""
+    half = np.arange(240) // 120
+    return changed(y=lambda d: first(d.w, 0), f=half, t=first(half, 1))
+
+
 def two_sheets():
     with pd.ExcelWriter("d.xlsx") as book:
         for name in ("one", "two"):
@@ -52,6 +58,7 @@ NOTED = {
     "zero-weights": lambda: (changed(w=lambda d: first(d.w, 0)), "y ~ a", "--weights", "w"),
     "singletons": lambda: (changed(firm=lambda d: first(d.firm, 500)), "y ~ a | firm"),
     "no-variation": lambda: (changed(), "I(a > 9 & firm > 0) ~ b | firm", "--family", "logit"),
+    "separation": lambda: (separated_by_effects(), "y ~ a | f + t", "--family", "poisson"),
     "binary-response": lambda: (changed(), "I(a > 10) ~ a"),
     "overdispersed": lambda: (changed(), "I(firm^2) ~ a", "--family", "poisson"),
     "trials": lambda: (changed(), "I(b / 5) ~ a", "--family", "logit", "--se", "classical"),

@@ -23,6 +23,7 @@ _DROPPED_ROWS = {
     "zero-weight": ("zero-weights", "with a weight of zero"),
     "singleton": ("singletons", "alone in a level of a fixed effect"),
     "no-variation": ("no-variation", "in levels of a fixed effect whose response never varies"),
+    "separation": ("separation", "that the fixed effects alone predict perfectly (separation)"),
 }
 
 
@@ -101,8 +102,9 @@ def _on_common_rows(fit: Fit) -> Iterator[Note]:
     has_other_effects = any(other.effects != formula.effects for other in frame.formulas)
     if has_other_effects and "singleton" in lost:
         losses["singletons"] = lost["singleton"]
-    if (has_other_effects or not fit.estimator.family) and "no-variation" in lost:
-        losses["levels without variation"] = lost["no-variation"]
+    if has_other_effects or not fit.estimator.family:
+        causes = {"no-variation": "levels without variation", "separation": "separation"}
+        losses |= {words: lost[kind] for kind, words in causes.items() if kind in lost}
     if losses:
         message = f"All fits share their rows, so this one also loses some to {listed([*losses])}."
         yield Note.always("common-rows", np.sum(list(losses.values()), axis=0)[:-1] > 0, message)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -73,12 +74,14 @@ class Matrix:
             dense += self.low
         return Matrix(self.width, self.slots, dense, self.dummies, self.segments)
 
-    def magnitudes(self) -> Matrix:
+    def mapped(self, function: Callable[[Floats], Floats]) -> Matrix:
+        """Apply a function to every value but the zeros that the dummies leave out."""
+        ones = np.ones(self.segments.rows)
         dummies = [
-            part if part.values is None else part._replace(values=np.abs(part.values))
+            part._replace(values=function(ones if part.values is None else part.values))
             for part in self.dummies
         ]
-        return Matrix(self.width, self.slots, np.abs(self.dense), dummies, self.segments)
+        return Matrix(self.width, self.slots, function(self.dense), dummies, self.segments)
 
     def scaled(self, factor: Floats | None) -> Matrix:
         if factor is None:

@@ -20,7 +20,7 @@ from regcli.sources.table import Block
 class Cause(NamedTuple):
     """Why rows were left out."""
 
-    kind: str  # where, missing, zero-weight, singleton or no-variation
+    kind: str  # where, missing, zero-weight, singleton, no-variation or separation
     column: str | None = None
 
 
@@ -42,13 +42,18 @@ class Sample(NamedTuple):
     weights: Node | None = None
     groups: Grouping = Grouping()
     dead_levels: DeadLevels = {}
+    separated: Bools | None = None  # by row of the input: the fixed effects predict it perfectly
     focus: Bools | None = None  # a pass for some groups only
 
     @property
     def takes_every_row(self) -> bool:
         """Into one group, as is known without a look at them."""
         screens = self.gaps or self.where or self.weights or self.dead_levels
-        return not (screens or self.groups.columns)
+        return not (screens or self.groups.columns) and self.separated is None
+
+    def unpruned(self) -> "Sample":
+        """Take back the rows that were left out only because of the fixed effects."""
+        return self._replace(dead_levels={}, separated=None)
 
     def rows(self, block: Block) -> UsedRows | None:
         """None if the block has no row in use."""
@@ -101,6 +106,8 @@ class Sample(NamedTuple):
         if self.weights is not None:
             weights = self.weigh(block, used)
             drop(Cause("zero-weight"), weights == 0, used)
+        if self.separated is not None:
+            drop(Cause("separation"), self.separated[block.input_rows(np.arange(block.size))], used)
         for kind, by_key in self.dead_levels.items():
             dead = [levels[block.codes(key)] for key, levels in by_key.items()]
             drop(Cause(kind), np.logical_or.reduce(dead), used)

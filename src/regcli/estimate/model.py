@@ -139,7 +139,7 @@ class Model:
     def _breaks(self, alias: Floats, matrix: Matrix) -> Bools:
         """Whether a combination that was zero is more, in each row, than its terms' rounding."""
         working = matrix.shifted(self.shift)
-        terms = working.magnitudes().combine(np.abs(alias))
+        terms = working.mapped(np.abs).combine(np.abs(alias))
         # A weight that should be zero is not quite, and a row's own terms may all be zero.
         fitted_terms = np.abs(alias * self.shift).sum(axis=1) + np.abs(alias).max(axis=1)
         rounding = BROKEN_ALIAS * terms + SUM_ROUNDING * matrix.segments.spread(fitted_terms)

@@ -20,7 +20,7 @@ from regcli.estimate.effect_codes import EffectCodes, gather_effect_codes
 from regcli.estimate.request import Request
 from regcli.estimate.required_columns import RequiredColumns, required_by, required_by_expression
 from regcli.formula.terms import Formula
-from regcli.numeric.arrays import Floats
+from regcli.numeric.arrays import Bools, Floats, Ints
 from regcli.options import ModelOptions
 from regcli.sources.cells.strays import DESCRIBE_HINT
 from regcli.sources.keys import key_codes
@@ -32,7 +32,16 @@ _REASONS = {
     "zero-weight": "have a weight of zero",
     "singleton": "are alone in a level of a fixed effect",
     "no-variation": "are in a level of a fixed effect whose response never varies",
+    "separation": "are predicted perfectly by the fixed effects",
 }
+
+
+class SeparatedRowsError(Exception):
+    """The fixed effects alone predict some rows perfectly, so a fit needs a frame without them."""
+
+    def __init__(self, rows: Ints) -> None:
+        super().__init__(rows)
+        self.rows = rows  # their positions in the input
 
 
 class ModelFrame(NamedTuple):
@@ -91,12 +100,16 @@ class FrameBuilder:
         causes = count_rows(self._table, self._sample._replace(gaps=gaps)).lost
         return self._divide({cause.column for cause in causes if cause.column})
 
-    def frames(self, numbers: Sequence[int]) -> list[ModelFrame]:
-        """Return a frame for each of these formulas, with the rows that all of them can use."""
+    def frames(self, numbers: Sequence[int], separated: Bools | None) -> list[ModelFrame]:
+        """Return a frame for each of these formulas, with the rows that all of them can use.
+
+        `separated` flags further rows of the input to leave out.
+        """
         formulas = [self._formulas[number] for number in numbers]
         requests = [self._request.for_formula(number) for number in numbers]
         table = self._in_time_order(self._uses_lags(numbers))
-        sample = self._sample._replace(gaps=self._required(numbers).gaps(table))
+        gaps = self._required(numbers).gaps(table)
+        sample = self._sample._replace(gaps=gaps, separated=separated)
 
         models = list(zip(formulas, [request.options for request in requests], strict=True))
         codes = gather_effect_codes(table, sample, models)

@@ -47,7 +47,7 @@ def plan_profile(
     numbers = [name for name in numbers if name not in factors]
     keys = [name for name in needed.names if name not in (*numbers, *table.places)]
     keys += [factor.key for factor in needed.computed_factors]
-    return plan_tallies(table, sample._replace(dead_levels={}), parts, numbers, keys, scorer)
+    return plan_tallies(table, sample.unpruned(), parts, numbers, keys, scorer)
 
 
 def profile_of(fit: Fit, model: Model) -> tuple[Profile, ColumnFigures]:
@@ -86,7 +86,7 @@ def column_figures(
     kinds = {name: table.columns[name].kind for name in names if name in table.columns}
     numbers = [name for name in names if kinds.get(name, "text") != "text"]
     keys = [name for name in names if name not in numbers]
-    plan = plan_tallies(table, sample._replace(dead_levels={}), groups, numbers, keys)
+    plan = plan_tallies(table, sample.unpruned(), groups, numbers, keys)
     return _of_columns(run_tallies(table, plan))
 
 

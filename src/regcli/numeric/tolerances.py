@@ -146,11 +146,14 @@ FULL_LEVERAGE = 1 - 1e-10
 TINIEST_WEIGHT = 1e-250
 """Of a row that is fitted perfectly, so that its working response is not 0 / 0."""
 
-MOVED = 1e-6
-"""Of the largest move in a direction of separation. A row or term that moves more takes part."""
-
 SEPARATED = 1e-10
 """A direction that moves no row the wrong way by this share of its largest move separates them."""
+
+SEPARATED_AMONG_EFFECTS = 1e-7
+"""The same with several fixed effects, which lose digits as the separated rows' weights vanish."""
+
+MOVED = 1e4
+"""A row or term takes part in a separation if it moves this many times more than that share."""
 
 LEAST_CURVATURE = 1e-12
 """Of a row's score. It bounds the working response, and moves no solution."""

@@ -102,6 +102,7 @@ NOTES = {
     "zero-weights": "Rows were dropped for a weight of zero",
     "singletons": "Rows were dropped as alone in a fixed effect's level",
     "no-variation": "With `--family`, rows were dropped in levels whose response is all 0 or all 1",
+    "separation": "With `--family`, rows were dropped that the fixed effects predict perfectly",
     "common-rows": "With `--rows common`, this fit lost rows that only another fit cannot use",
     "different-rows": "Two nested models use different rows, so they are not compared",
     "collinear": "A term is a combination of earlier ones, or of the fixed effects",

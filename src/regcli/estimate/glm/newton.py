@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from regcli.accumulate.cross_products import CrossProducts, sum_cross_products
+from regcli.accumulate.passes import run_matrix_pass
 from regcli.accumulate.sums import GroupSums
 from regcli.accumulate.survey import count_rows
 from regcli.design.design import Evaluated
@@ -22,7 +23,7 @@ from regcli.estimate.glm.linear_predictor import LinearPredictor
 from regcli.estimate.glm.null_model import NullModel
 from regcli.estimate.glm.separation import refuse_separation
 from regcli.estimate.starting import Start
-from regcli.numeric.arrays import Floats, Ints
+from regcli.numeric.arrays import Bools, Floats, Ints
 from regcli.numeric.tolerances import (
     CANCELLING_TERMS,
     LEAST_CURVATURE,
@@ -31,6 +32,7 @@ from regcli.numeric.tolerances import (
     SAMPLE_STEP,
     SQUARABLE,
     STALLED_STEP,
+    SUM_ROUNDING,
     TINIEST_WEIGHT,
 )
 from regcli.stats.families import Family
@@ -109,6 +111,7 @@ class _Iteration:
             # Near a maximum each step is the square of the last. Under separation they stay alike.
             stalled = (size <= STALLED_STEP) & (size > before / 2)
             done = (size <= tolerance) | stalled
+            done |= self._settled_beside_far_rows(at, last.at, size, tolerance, ~done)
             slow = (size > before / 4) & ~done & ~failures.failed
             if step >= _PATIENCE and slow.any():
                 refuse_separation(self._start, self._family, [at.minus(last.at), at], slow)
@@ -135,15 +138,46 @@ class _Iteration:
         while (far := (self._distance(at, last.at) > SAFE_STEP) & ~self._failures.failed).any():
             sums = GroupSums(len(far), partial(loss_of, self._family))
             products = sum_cross_products(table, self.problem(at), [sums])
-            worse = far & ~(sums["loss"] <= last.loss)
+            worse = far & ~(sums["loss"] <= last.loss + SUM_ROUNDING * np.abs(last.loss))
             if not worse.any():
                 return _Point(at, sums["loss"]), products
             at = at.minus(at.minus(last.at).scaled(worse / 2, self._effects))
         return _Point(at, last.loss), sum_cross_products(table, self.problem(at))
 
+    def _settled_beside_far_rows(
+        self,
+        at: LinearPredictor,
+        last: LinearPredictor,
+        size: Floats,
+        tolerance: float,
+        among: Bools,
+    ) -> Bools:
+        """Return the groups in which no row's step exceeds the tolerance, relative to its η.
+
+        A far-out row may have an η of 1e12, whose rounding alone keeps the step's size large.
+        """
+        if not (among & (size > STALLED_STEP)).any():
+            return np.zeros_like(among)
+        candidates = among & (size <= tolerance * at.size(self._start.products, self._effects))
+        if not candidates.any():
+            return candidates
+        sums = GroupSums(len(among), partial(_count_unsettled, at, at.minus(last), tolerance))
+        problem = self._start.problem.focused(candidates)
+        run_matrix_pass(self._start.frame.table, problem, [sums], "Fitting")
+        settled: Bools = candidates & (sums["rows"] == 0)
+        return settled
+
     def _distance(self, at: LinearPredictor, other: LinearPredictor) -> Floats:
         size = at.minus(other).size(self._start.products, self._effects)
         return np.where(np.isfinite(size), size, np.nan)
+
+
+def _count_unsettled(
+    at: LinearPredictor, step: LinearPredictor, tolerance: float, rows: WorkingRows
+) -> tuple[Ints, dict[str, Floats]]:
+    scale = np.maximum(np.abs(at.on(rows.rows, rows.matrix)), 1)
+    unsettled = np.abs(step.on(rows.rows, rows.matrix)) > tolerance * scale
+    return rows.segments.ids, {"rows": rows.segments.tally(unsettled)}
 
 
 def _at_point(

@@ -3,6 +3,9 @@
 Such a direction moves no row's η away from its response: not down where that is at its highest, not
 up where it is zero, and not at all in between (Albert and Anderson). Newton's steps settle on one,
 so a step that does this proves it.
+
+If the direction moves only fixed effects, the coefficients still have estimates. They are those of
+the fit without the separated rows (Correia, Guimarães and Zylkin).
 """
 
 from collections.abc import Sequence
@@ -12,16 +15,19 @@ from typing import NamedTuple
 import numpy as np
 
 from regcli.accumulate.passes import run_matrix_pass
-from regcli.accumulate.sums import GroupSums
+from regcli.accumulate.sums import GroupSums, RowValues
 from regcli.design.design import Design
 from regcli.design.problem import WorkingRows
 from regcli.errors import DataError, listed
 from regcli.estimate.glm.linear_predictor import LinearPredictor
+from regcli.estimate.model_frame import SeparatedRowsError
 from regcli.estimate.starting import Start
 from regcli.formula.terms import term_label
-from regcli.numeric.arrays import Bools, Floats, Ints
-from regcli.numeric.tolerances import MOVED, SEPARATED
+from regcli.numeric.arrays import Bools, Floats, Ints, any_each
+from regcli.numeric.tolerances import MOVED, SEPARATED, SEPARATED_AMONG_EFFECTS
 from regcli.stats.families import Family
+
+_STAGE = "Checking for separation"
 
 
 class _Moves:
@@ -38,25 +44,65 @@ class _Moves:
 
 
 class _Evidence(NamedTuple):
-    """By group."""
+    """What a direction of separation does, by group."""
 
-    rows: Floats  # that the direction predicts
+    rows: Floats  # how many it predicts
     alone: Bools  # (group, slot): the columns that separate by themselves
+    involved: Bools  # (group, slot): the columns whose coefficients it moves
 
 
 def refuse_separation(
     start: Start, family: Family, directions: Sequence[LinearPredictor], suspects: Bools
 ) -> None:
-    """One pass, and another to tell of what it finds."""
-    problem, groups = start.problem.focused(suspects), start.frame.groups
-    directions = [_without_offsets(own, problem.design) for own in directions]
-    found = [_Moves(groups, family, own) for own in directions]
-    run_matrix_pass(start.frame.table, problem, found, "Checking for separation")
-    for direction, moves in zip(directions, found, strict=True):
-        separated = (moves.away < SEPARATED * moves.towards) & suspects & ~start.failures.failed
+    """Fail the suspected groups that one of the directions separates.
+
+    It takes one pass, and more only if that finds something. If the fixed effects alone separate
+    some rows, `SeparatedRowsError` is raised instead.
+    """
+    problem = start.problem.focused(suspects)
+    directions = [_without_offsets(direction, problem.design) for direction in directions]
+    all_moves = [_Moves(start.frame.groups, family, direction) for direction in directions]
+    run_matrix_pass(start.frame.table, problem, all_moves, _STAGE)
+
+    has_several_effects = len(problem.design.formula.effects) > 1
+    tolerance = SEPARATED_AMONG_EFFECTS if has_several_effects else SEPARATED
+    for direction, moves in zip(directions, all_moves, strict=True):
+        separated = (moves.away < tolerance * moves.towards) & suspects & ~start.failures.failed
         if separated.any():
-            evidence = _evidence(start, family, direction, moves.towards, separated)
-            start.failures.add(separated, partial(_error, start, direction, moves, evidence))
+            # One far-out row moves so much more than the others that they seem not to move at all.
+            separated &= moves.away < tolerance * _typical_move(start, direction, separated)
+        if not separated.any():
+            continue
+
+        least_move = MOVED * tolerance * moves.towards
+        evidence = _evidence(start, family, direction, least_move, separated)
+        names_a_term = any_each(evidence.alone | evidence.involved)
+        by_effects = separated & ~names_a_term & (evidence.rows < start.frame.rows)
+        if start.effects and by_effects.any():
+            raise SeparatedRowsError(_moved_rows(start, direction, least_move, by_effects))
+        start.failures.add(separated, partial(_error, start, evidence))
+
+
+def _typical_move(start: Start, direction: LinearPredictor, groups: Bools) -> Floats:
+    """Return the most that one column, at its typical size, or one fixed effect moves η.
+
+    A column's typical size is the geometric mean of its nonzero values, which a few far-out rows
+    hardly change.
+    """
+    sums = GroupSums(len(groups), _log_sizes)
+    run_matrix_pass(start.frame.table, start.problem.focused(groups), [sums], _STAGE)
+    typical_size = np.exp(sums["logs"] / np.maximum(sums["nonzero"], 1))
+    largest: Floats = np.abs(direction.coefficients.high * typical_size).max(axis=1)
+    for effect in start.effects.effects if start.effects else ():
+        np.maximum.at(largest, effect.group, np.abs(direction.effects[effect.key]))
+    return largest
+
+
+def _log_sizes(rows: WorkingRows) -> tuple[Ints, dict[str, Floats]]:
+    ones = np.ones(rows.rows.size)
+    logs = rows.matrix.mapped(lambda values: np.log(np.abs(values) + (values == 0)))
+    nonzero = rows.matrix.mapped(lambda values: np.where(values == 0, 0.0, 1.0))
+    return rows.segments.ids, {"logs": logs.products(ones), "nonzero": nonzero.products(ones)}
 
 
 def _without_offsets(direction: LinearPredictor, design: Design) -> LinearPredictor:
@@ -125,34 +171,46 @@ def _ranges(family: Family, rows: WorkingRows) -> tuple[Ints, _Ranges]:
 
 
 def _evidence(
-    start: Start, family: Family, direction: LinearPredictor, largest: Floats, groups: Bools
+    start: Start, family: Family, direction: LinearPredictor, least: Floats, groups: Bools
 ) -> _Evidence:
     design = start.problem.design
-    counts = GroupSums(len(groups), partial(_count_moved, direction, MOVED * largest))
+    counts = GroupSums(len(groups), partial(_count_moved, direction, least))
     overlaps = _Overlaps(design, family)
     problem = start.problem.focused(groups)
-    run_matrix_pass(start.frame.table, problem, [counts, overlaps], "Checking for separation")
-    return _Evidence(counts["rows"], overlaps.separating(design.formula.spans_constant))
+    run_matrix_pass(start.frame.table, problem, [counts, overlaps], _STAGE)
+
+    products = start.products
+    lengths = np.sqrt(products.centred * (start.frame.rows / products.weight)[:, None])
+    involved = np.abs(direction.coefficients.high) * lengths > least[:, None]
+    return _Evidence(counts["rows"], overlaps.separating(design.formula.spans_constant), involved)
+
+
+def _moved_rows(start: Start, direction: LinearPredictor, least: Floats, groups: Bools) -> Ints:
+    """Return the positions in the input of the rows that a direction predicts."""
+    table = start.frame.table
+    rows = RowValues(table.rows, np.intp, partial(_positions_moved, direction, least))
+    run_matrix_pass(table, start.problem.focused(groups), [rows], _STAGE)
+    return rows.values
+
+
+def _is_moved(direction: LinearPredictor, least: Floats, rows: WorkingRows) -> Bools:
+    moved: Bools = np.abs(direction.on(rows.rows, rows.matrix)) > rows.segments.spread(least)
+    return moved
 
 
 def _count_moved(
     direction: LinearPredictor, least: Floats, rows: WorkingRows
 ) -> tuple[Ints, dict[str, Floats]]:
-    moved = np.abs(direction.on(rows.rows, rows.matrix)) > rows.segments.spread(least)
-    return rows.segments.ids, {"rows": rows.segments.tally(moved)}
+    return rows.segments.ids, {"rows": rows.segments.tally(_is_moved(direction, least, rows))}
 
 
-def _error(
-    start: Start, direction: LinearPredictor, moves: _Moves, evidence: _Evidence, group: int
-) -> DataError:
-    design, products = start.problem.design, start.products
-    culprits = evidence.alone[group]
-    if not culprits.any():
-        lengths = np.sqrt(
-            products.centred[group] * start.frame.rows[group] / products.weight[group]
-        )
-        reach = np.abs(direction.coefficients.high[group]) * lengths
-        culprits = reach > MOVED * moves.towards[group]
+def _positions_moved(direction: LinearPredictor, least: Floats, rows: WorkingRows) -> Ints:
+    return rows.rows.block.input_rows(rows.rows.positions[_is_moved(direction, least, rows)])
+
+
+def _error(start: Start, evidence: _Evidence, group: int) -> DataError:
+    design = start.problem.design
+    culprits = evidence.alone[group] if evidence.alone[group].any() else evidence.involved[group]
     names: list[str] = []
     for term, slots in zip(design.formula.terms, design.coding.term_slots, strict=True):
         own = [design.coding.names[slot] for slot in slots[culprits[slots]]]
