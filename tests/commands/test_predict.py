@@ -228,3 +228,28 @@ def test_new_data_keeps_the_levels_of_the_fit(regress, old, new, options):
     text = "y,k\n" + "".join(f"{y},{old[y > 2]}\n" for y in (1, 2, 6, 8))
     regress.ok("y ~ C(k)", *options, "--save", "m.json", stdin=text)
     close(fitted(regress, "\n".join(["k", *new]), "--unseen", "missing")[0], 1.5)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        ["y ~ a"],
+        ["y ~ a", "--weights", "w * (a > 8)", "--by", "h"],
+        ["y ~ a | firm", "--cluster", "firm"],
+        ["y ~ a | b ~ c"],
+        ["I(y > 5) ~ a", "--family", "logit"],
+        ["I(2*a) ~ a"],
+    ],
+)
+def test_the_fitted_rows_are_not_called_out_of_sample(regress, model):
+    regress.ok(write("d.csv", synthetic()), *model, "--save", "m.json")
+    assert "In sample, on the 240 rows" in regress("predict", "m.json", "d.csv").err
+    fitted = regress.json("predict", "m.json", "d.csv")
+    assert (fitted["in_sample"]["rows"], fitted["out_of_sample"]) == (240, None)
+    new = regress.json("predict", "m.json", write("new.csv", synthetic(1)[:200]))
+    assert (new["in_sample"], new["out_of_sample"]["rows"]) == (None, 200)
+
+
+def test_equally_many_new_rows_are_out_of_sample(regress):
+    regress.ok(write("d.csv", synthetic()), "y ~ a", "--save", "m.json")
+    assert regress.json("predict", "m.json", write("new.csv", synthetic(1)))["in_sample"] is None

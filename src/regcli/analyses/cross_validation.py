@@ -21,7 +21,7 @@ class CrossValidation(Analysis):
 
     def accumulators(self, draft: Fit, asked: Analyses) -> Sequence[Accumulator]:
         if not draft.estimator.is_ordinary:
-            hint = "Fit some of the rows with --where and --save, and `regress predict` the others."
+            hint = "Fit one file with --save, and score another file with `regress predict`."
             raise UsageError("--cv is exact only for ordinary least squares", hint=hint)
         self._sums = GroupSums(draft.frame.groups, _left_out_squares)
         return [self._sums]

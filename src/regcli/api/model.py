@@ -73,10 +73,8 @@ class Model:
             request = PredictRequest(self.restored(), inputs.items, reading, wanted)
             prediction = predict(request, executor)
             frame = frames.by_row(prediction.rows, inputs.rows)
-        frame.attrs = {
-            "notes": list(map(in_python, prediction.notes)),
-            "out_of_sample": prediction.score,
-        }
+        frame.attrs["notes"] = list(map(in_python, prediction.notes))
+        frame.attrs.update(prediction.scores.items())
         return frame
 
     @public

@@ -76,7 +76,11 @@ def command(model: str, files: Sequence[str], **given: Any) -> None:
     if score := prediction.score:
         output.flush()
         figures = f"RMSE {number(score['rmse'], 6)}, R² {number(score['r_squared'], 6)}"
-        output.tell([f"Out of sample, on {counted(score['rows'], 'row')}: {figures}."])
+        rows = counted(score["rows"], "row")
+        if prediction.is_in_sample:
+            output.tell([f"In sample, on the {rows} that the model was fitted to: {figures}."])
+        else:  # a model holds no rows, so some of these may still be among its own
+            output.tell([f"On the {rows} with a response: {figures}."])
 
 
 def _case(pairs: Sequence[str]) -> dict[str, str]:
@@ -96,7 +100,7 @@ def _show(prediction: "Prediction", given: Mapping[str, Any], form: str) -> None
 
     output.tell(prediction.notes if form != "table" else [])
     if form == "json":
-        heading = {"schema": SCHEMA, **prediction.heading, "out_of_sample": prediction.score}
+        heading = {"schema": SCHEMA, **prediction.heading, **prediction.scores}
         output.write(json_format.record_json(heading, "predictions", prediction.rows))
     elif form == "csv":
         output.write(csv_format.stream_csv(prediction.rows, given["verbatim"]))

@@ -1,5 +1,6 @@
 """`predict`: a saved model over new rows."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,10 +13,11 @@ from regcli.design.problem import Problem
 from regcli.errors import DataError, Remedy, UsageError, counted, quoted, suggestion
 from regcli.estimate.restoring import Restored
 from regcli.execute.executor import Executor
-from regcli.numeric.tolerances import varies
+from regcli.numeric.tolerances import SAME_SQUARES, VISIBLE_RESIDUAL, varies
 from regcli.results import glossary
 from regcli.results.records import Record
 from regcli.results.rows import RowStream
+from regcli.results.saved_model import SavedModel
 from regcli.sources.cells import dates
 from regcli.sources.header import Header
 from regcli.sources.table import Table
@@ -27,7 +29,15 @@ class Prediction(NamedTuple):
     heading: Record
     rows: RowStream
     notes: list[str]
-    score: Record | None  # out of sample, if the input has the response
+    score: Record | None = None  # of the errors, if the input has the response
+    is_in_sample: bool = False  # the scored rows are those that the model was fitted to
+
+    @property
+    def scores(self) -> Record:
+        """The score under its JSON key."""
+        if self.is_in_sample:
+            return {"in_sample": self.score, "out_of_sample": None}
+        return {"in_sample": None, "out_of_sample": self.score}
 
 
 @np.errstate(all="ignore")
@@ -60,7 +70,8 @@ def predict(request: PredictRequest, executor: Executor) -> Prediction:
         heading=heading,
         rows=row_stream(table, fields, predictor.predict, most_rows),
         notes=notes + _notes(restored, predictor.weighed, sum(own.unweighed for own in tallies)),
-        score=_score([own for own in tallies if own.scored]),
+        score=_score([tally for tally in tallies if tally.scored]),
+        is_in_sample=_are_the_fitted_rows(tallies, restored.saved),
     )
 
 
@@ -100,7 +111,7 @@ def _solved(
         heading["unit"] = unit
         notes.append(f"As a number, {column} is in {unit}.")
     rows = row_stream(table, glossary.SOLVED, solver.solve, solve.MOST_ROWS)
-    return Prediction(heading, rows, notes, None)
+    return Prediction(heading, rows, notes)
 
 
 def _unseen_error(unseen: Unseen, table: Table, restored: Restored) -> DataError:
@@ -118,7 +129,7 @@ def _score(tallies: Sequence[Tally]) -> Record | None:
     """R² is about the new rows' own mean."""
     if not tallies:
         return None
-    _, counts, means, squares, errors = np.array(tallies).T
+    _, counts, means, squares, errors, *_ = np.array(tallies).T
     total = squares.sum() + counts @ (means - counts @ means / counts.sum()) ** 2
     explicable = varies(np.sqrt(total), np.sqrt(counts @ means**2))
     return {
@@ -126,6 +137,17 @@ def _score(tallies: Sequence[Tally]) -> Record | None:
         "rmse": float(np.sqrt(errors.sum() / counts.sum())),
         "r_squared": float(1 - errors.sum() / total) if explicable else None,
     }
+
+
+def _are_the_fitted_rows(tallies: Sequence[Tally], saved: SavedModel) -> bool:
+    """Recognise the fit's own data by its number of rows and its residual sum of squares."""
+    if sum(tally.weighted_rows for tally in tallies) != sum(fit.nobs for fit in saved.fits):
+        return False
+    df_resid = saved.figures.get("df_resid", np.array([fit.df for fit in saved.fits]))
+    fitted_rss = np.nansum(df_resid * np.array([fit.sigma for fit in saved.fits]) ** 2)
+    rss = sum(tally.weighted_errors for tally in tallies)
+    rounding = VISIBLE_RESIDUAL**2 * sum(tally.centred_squares for tally in tallies)
+    return math.isclose(rss, fitted_rss, rel_tol=SAME_SQUARES, abs_tol=rounding)
 
 
 def _notes(restored: Restored, weighed: bool, unweighed: int) -> list[str]:

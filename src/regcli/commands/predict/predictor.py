@@ -28,6 +28,8 @@ class Tally(NamedTuple):
     mean: float = 0
     centred_squares: float = 0
     squared_errors: float = 0
+    weighted_rows: int = 0  # those of them with a positive weight
+    weighted_errors: float = 0  # the sum of their squared errors, each times its weight
 
 
 class Predictor(NamedTuple):
@@ -74,11 +76,22 @@ class Predictor(NamedTuple):
             return tally
         observed = self.model.design.response(rows)
         errors = observed - self.model.to_mean(self.model.linear(rows, matrix))
-        observed, errors = observed[np.isfinite(errors)], errors[np.isfinite(errors)]
-        if not (count := len(errors)):
+        is_scored = np.isfinite(errors)
+        if not is_scored.any():
             return tally
-        squares = observed.var() * count, float(errors @ errors)
-        return Tally(tally.unweighed, count, observed.mean(), *squares)
+
+        observed = observed[is_scored]
+        squared_errors = errors[is_scored] ** 2
+        weights = np.broadcast_to(self._weights(rows), rows.size)[is_scored]
+        has_weight = weights > 0
+        return tally._replace(
+            scored=len(observed),
+            mean=observed.mean(),
+            centred_squares=observed.var() * len(observed),
+            squared_errors=squared_errors.sum(),
+            weighted_rows=int(has_weight.sum()),
+            weighted_errors=float(weights[has_weight] @ squared_errors[has_weight]),
+        )
 
     def _weights(self, rows: UsedRows) -> Floats | float:
         if self.weighted.weights is None:
