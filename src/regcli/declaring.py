@@ -27,7 +27,9 @@ class Option(NamedTuple):
     shell_only: bool = False
     table: str = ""  # the table of results that CSV then shows
     commas: bool = False  # its one value is a list, which Python may give as such
-    aliases: Mapping[str, str] = {}  # what other tools call some choices, for a hint
+    # What other tools call some choices, for a hint. An empty choice marks a method that is not
+    # here, although its name looks like that of a choice.
+    aliases: Mapping[str, str] = {}
 
 
 class Declared(NamedTuple):
@@ -63,7 +65,7 @@ def no_such_choice(
     every = listed(
         list(map(repr, choices)) if len(choices[0]) == 1 else choices, len(choices), "or"
     )
-    hint = f"Did you mean {flag} {near[0]}?" if near else None
+    hint = f"Did you mean {flag} {near[0]}?" if near and near[0] else None
     return UsageError(f"{flag} takes {every}, not {quoted(value)}", hint=hint)
 
 

@@ -19,6 +19,11 @@ FAMILIES = (*BINOMIAL_FAMILIES, "poisson")
 LEAST_SQUARES = "ols"  # as --family, where another column of a table has one
 BY_COLUMN = ("se", "family")  # the options that may differ among the formulas of a table
 _GOES_WITH = {"cluster": "cluster", "lags": "hac"}  # options, and their kinds of --se
+_OTHER_FAMILIES = (
+    *("tobit", "ologit", "oprobit", "mlogit", "mprobit", "clogit", "cloglog", "multinomial"),
+    *("negative-binomial", "nbinomial", "beta-binomial", "inverse-gaussian", "zi-poisson"),
+    *("log-binomial", "lognormal", "gls"),
+)
 STATED_KINDS = ("number", "text", "date")
 PLOTS = ("fit", "residuals", "hist", "qq", "leverage", "coef", "effects", "added")
 LEAST_SQUARES_PLOTS = ("hist", "qq", "added")  # that mean nothing with --family
@@ -104,7 +109,8 @@ class ModelOptions(NamedTuple):
             "logit or probit for 0/1, poisson for counts, or ols (default).",
             "NAME",
             (*FAMILIES, LEAST_SQUARES),
-            aliases={"binomial": "logit", "logistic": "logit", "gaussian": LEAST_SQUARES},
+            aliases={"binomial": "logit", "logistic": "logit", "gaussian": LEAST_SQUARES}
+            | dict.fromkeys(_OTHER_FAMILIES, ""),
         ),
     ] = None
     where: Annotated[

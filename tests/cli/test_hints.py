@@ -6,6 +6,7 @@ import shlex
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from statsmodels.sandbox.regression.gmm import IV2SLS
 from support import close, column, outcomes, synthetic, write
@@ -105,3 +106,56 @@ def test_means_of_many_levels_can_be_narrowed_as_the_hint_says(regress):
     close(
         column(regress.json(*arguments, *hint), "estimate", "pairs"), means.iloc[1] - means.iloc[0]
     )
+
+
+def outlier_hint(regress, *arguments):
+    verdicts = regress.json(*arguments, "--diagnose")["diagnostics"]
+    (advice,) = (row["advice"] for row in verdicts if row["code"] == "outliers")
+    return shlex.split(advice[advice.index("--where") :])
+
+
+@pytest.mark.parametrize("columns", [{}, {"line": 7}, {"Line": "a", "file": "b"}])
+@pytest.mark.parametrize("files", [1, 2])
+def test_an_outlier_is_left_out_whatever_the_columns_are_named(regress, columns, files):
+    frame = synthetic().assign(y=lambda f: f.c.mask(f.index == 10, 60), **columns)
+    parts = [frame] if files == 1 else [frame[:100], frame[100:]]
+    arguments = [*(write(f"{n}.csv", part) for n, part in enumerate(parts)), "y ~ a"]
+    fit = regress.json(*arguments, *outlier_hint(regress, *arguments))
+    close(column(fit, "estimate"), smf.ols("y ~ a", frame.drop(10)).fit().params)
+
+
+def test_the_hint_for_an_outlier_keeps_the_earlier_condition(regress):
+    frame = synthetic().assign(y=lambda f: f.c.mask(f.index == 10, 60))
+    frame.loc[10, "h"] = "no"
+    arguments = [write("d.csv", frame), "y ~ a"]
+    hint = outlier_hint(regress, *arguments, "--where", "h == 'no' | b > 4")
+    want = smf.ols("y ~ a", frame.drop(10).query("h == 'no' or b > 4")).fit()
+    close(column(regress.json(*arguments, *hint), "estimate"), want.params)
+
+
+def test_cbind_of_sums_is_translated(regress):
+    frame = outcomes().assign(**{"all tries": lambda f: f.n + f.yes + 2})
+    data = write("d.csv", frame)
+    message = regress.refused(data, "cbind(n + yes, `all tries` - n - yes) ~ a", status=2)
+    response, weights = re.search(r"as (I.*), and add (.*)\.", message).groups()
+    options = ["--family", "logit", *shlex.split(weights)]
+    outcome = np.c_[frame.n + frame.yes, np.full(len(frame), 2)]
+    want = sm.GLM(outcome, sm.add_constant(frame.a), family=sm.families.Binomial()).fit(tol=1e-12)
+    close(column(regress.json(data, f"{response} ~ a", *options), "estimate"), want.params, 1e-8)
+
+
+@pytest.mark.parametrize("scale", [1e-170, 1e170])
+def test_extreme_units_are_changed_in_the_right_direction(regress, scale):
+    frame = synthetic()
+    data = write("d.csv", frame.assign(x=frame.a * scale))
+    term = re.search(r"I\(.*\)", regress.refused(data, "y ~ x"))[0]
+    close(regress.json(data, f"y ~ {term}")["r_squared"], smf.ols("y ~ a", frame).fit().rsquared)
+
+
+@pytest.mark.parametrize("family", ["tobit", "ologit", "multinomial", "negative_binomial"])
+def test_another_model_is_not_taken_for_a_misspelling(regress, family):
+    assert "Did you mean" not in regress.refused("d.csv", "y ~ a", "--family", family, status=2)
+
+
+def test_a_misspelled_family_is_corrected(regress):
+    assert "mean --family logit" in regress.refused("d.csv", "y ~ a", "--family", "logti", status=2)

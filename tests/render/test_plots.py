@@ -156,7 +156,7 @@ def test_image_files(regress):
 
 def test_without_matplotlib_no_work_is_done(regress, monkeypatch):
     monkeypatch.setattr("regcli.render.plots.image_formats.find_spec", lambda name: None)
-    assert "regcli[plot]" in regress.refused(
+    assert "pip install matplotlib" in regress.refused(
         "absent.csv", "y ~ x", "--plot-file", "p.png", status=2
     )
 

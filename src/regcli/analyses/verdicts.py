@@ -14,6 +14,7 @@ from regcli.formula.terms import related_terms, term_label
 from regcli.numeric.arrays import Floats, Ints
 from regcli.options import Analyses
 from regcli.results.records import Results
+from regcli.sources.header import Header
 from regcli.words.verdicts import verdict_table
 
 
@@ -26,9 +27,10 @@ class Verdicts(Analysis):
         related = set(map(term_label, related_terms(fit.design.formula)))
         response_kind = {name: count == 0 for name, count in self._exceptions.totals.items()}
         response_kind["lagged"] = np.full(fit.frame.groups, has_lagged_response(fit.design.formula))
-        return results.adding(
-            tables={"diagnostics": verdict_table(results, related, response_kind)}
-        )
+        header = Header("", fit.frame.table.names)
+        place_names = [f".{name}" if name in header else name for name in ("line", "file")]
+        table = verdict_table(results, related, response_kind, place_names)
+        return results.adding(tables={"diagnostics": table})
 
 
 def _count_exceptions(residuals: Residuals) -> tuple[Ints, dict[str, Floats]]:

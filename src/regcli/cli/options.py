@@ -32,6 +32,7 @@ _ELSEWHERE = {
         ("--assert", "--baseline", "--fail-on", "--config"), "It belongs to `regress check`."
     ),
 }
+_JOIN_CONDITIONS = 'Join the conditions with &, each in parentheses: "(a > 0) & (b > 0 | c > 0)".'
 DASHES = "\u2010\u2011\u2012\u2013\u2014\u2212"  # that slides and word processors make of - and --
 Decorator = Callable[[Any], Any]
 
@@ -88,7 +89,7 @@ class Command(click.Command):
                 parameter.multiple or parameter.is_flag
             )
             if single and sum(map(seen.count, parameter.opts)) > 1:
-                hint = "Join conditions with &." if parameter.name == "where" else None
+                hint = _JOIN_CONDITIONS if parameter.name == "where" else None
                 raise UsageError(f"{parameter.opts[0]} is given twice", hint=hint)
         try:
             with output.writing():  # --help prints from here

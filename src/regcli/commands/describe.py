@@ -119,7 +119,7 @@ def _numeric(table: Table, names: Sequence[str], sums: Pairwise) -> list[Record]
     for name, record in zip(names, records, strict=True):
         kind = table.columns[name].kind
         if record["count"] and None in (record["min"], record["max"]):
-            record["problem"] = "Some values are infinite. --na inf makes gaps of them."
+            record["problem"] = "Some values are infinite. A fit must leave them out with --where."
         if record["count"] and (unit := dates.UNIT_SECONDS.get(kind)):
             record["first"], record["last"] = dates.spell(
                 np.array([record["min"], record["max"]]) * unit

@@ -114,6 +114,7 @@ class CheckedValues:
             message = f"{variable.label} is {'undefined' if np.isnan(column[row]) else 'infinite'}"
             if names and not variable.column:
                 message += " at " + ", ".join(f"{n} = {rows.values(n)[row]:g}" for n in names)
-            hint = "Leave such rows out with --where, or mark the value as a gap with --na."
+            # --na would be no remedy: with the 0 of log(0), it would empty every column's zeros.
+            hint = "Leave such rows out with --where."
             self.faults.setdefault(group, DataError(message, place=rows.place(row), hint=hint))
         return np.where(bad, 0, column)

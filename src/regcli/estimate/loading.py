@@ -180,7 +180,7 @@ def _require_estimable(sides: Sides, options: ModelOptions, executor: Executor) 
         hint = "Run this one locally."
         raise UsageError("--scheduler does not serve fixed effects (|)", hint=hint)
     if options.family and sides.first_stage:
-        hint = "Leave --family out for a linear probability model."
+        hint = "Leave --family out to fit a linear model by two-stage least squares."
         raise UsageError("instruments go with least squares, not with --family", hint=hint)
     for node in filter(transform_of, sides.response.walk()) if options.family else ():
         raise UsageError(f"--family {options.family} takes the response as it is", span=node.span)

@@ -77,7 +77,9 @@ def _require_sound(
 
     def out_of_range(group: int) -> DataError:
         name = names[int(extreme[group].argmax())]
-        hint = "Squares must lie between 1e-280 and 1e280. Change its units, as in I(x / 1e100)."
+        is_small = squares[group, int(extreme[group].argmax())] < 1
+        example = "I(x * 1e100)" if is_small else "I(x / 1e100)"
+        hint = f"Squares must lie between 1e-280 and 1e280. Change its units, as in {example}."
         return DataError(f"{name} is too large or too small to be squared", hint=hint)
 
     def constant(group: int) -> DataError:

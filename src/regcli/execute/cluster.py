@@ -21,7 +21,7 @@ class Cluster(Executor):
         try:
             from distributed import Client, __version__
         except ImportError as error:
-            hint = 'Install the extra: pip install "regcli[dask]" (in a clone: ".[dask]").'
+            hint = 'Install it with: pip install "dask[distributed]"'
             raise UsageError("--scheduler needs Dask", hint=hint) from error
         self._address = address
         try:

@@ -78,11 +78,7 @@ def require_arithmetic(node: Node, also: Collection[str] = ()) -> None:
             if part.is_call("C", "factor", "offset", *TRANSFORMS) and part.value not in NESTING:
                 hint = f"{part.value}() can only stand as a predictor by itself."
             if part.is_call("cbind") and len(part.args) == 2:
-                hits, trials = (
-                    part.args[0].label,
-                    " + ".join(argument.label for argument in part.args),
-                )
-                hint = f"Write I({hits}/({trials})), and add --weights {shell_word(trials)}."
+                hint = _cbind_hint(*part.args)
             raise UsageError(f"{part.value}() is not a function here", span=part.span, hint=hint)
         if part.kind == "call":
             require_arguments(part)
@@ -93,6 +89,16 @@ def require_arithmetic(node: Node, also: Collection[str] = ()) -> None:
         if part.kind in ("dot", "cross", "level"):
             message = f"{part.span.excerpt!r} has no meaning in arithmetic"
             raise UsageError(message, span=part.span, hint=QUOTE_HINT)
+
+
+def _cbind_hint(successes: Node, failures: Node) -> str:
+    """Translate R's two-column binomial response into a share and its trials."""
+    first, second = (
+        node.span.excerpt if node.kind == "name" else f"({node.span.excerpt})"
+        for node in (successes, failures)
+    )
+    trials = f"{first} + {second}"
+    return f"Write the response as I({first}/({trials})), and add --weights {shell_word(trials)}."
 
 
 def require_arguments(call: Node) -> None:

@@ -20,7 +20,8 @@ from regcli.sources.opening import Inputs
 from regcli.sources.pieces import Selection
 from regcli.sources.table import Block, Column, Table
 
-PLACES = ("line", "file")  # options may name them as columns, if the input has none such
+# Options may name these as columns, if the input has none such. With a dot, it hardly ever has.
+PLACES = ("line", "file", ".line", ".file")
 
 
 class Wanted(NamedTuple):

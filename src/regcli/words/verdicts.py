@@ -33,13 +33,21 @@ class Verdict(NamedTuple):
 
 
 def verdict_table(
-    results: Results, related: Collection[str], response_kind: Mapping[str, Bools]
+    results: Results,
+    related: Collection[str],
+    response_kind: Mapping[str, Bools],
+    place_names: Sequence[str],
 ) -> ResultTable:
-    """`related` are the terms that share a column, as x and x^2 do, and so must overlap."""
+    """Judge each diagnostic of each group.
+
+    `related` are the terms that share a column, as x and x^2 do, and so must overlap.
+    `place_names` are the names by which --where finds a row's line and its file.
+    """
     checks = _CHECKS | (_WITH_FAMILY if "family" in results.heading else {})
     cells = np.full((len(Verdict._fields), len(results.failed), len(checks)), None, dtype=object)
     for group, record in enumerate(results.records()):
-        known = {"related": related} | {name: own[group] for name, own in response_kind.items()}
+        known: Record = {"related": related, "place_names": place_names}
+        known |= {name: flags[group] for name, flags in response_kind.items()}
         for number, (_, judge) in enumerate(checks.values() if "error" not in record else ()):
             cells[:, group, number] = judge(record | known)
     names = {"code": list(checks), "check": [title for title, _ in checks.values()]}
@@ -190,16 +198,19 @@ def _outliers(record: Record) -> Verdict:
 
 
 def _look_there(rows: Sequence[Record], record: Record) -> str:
-    def without(row: Record) -> str:
-        other_line = f"line != {row['line']}"
-        return (
-            f"(file != {quote_text(row['file'])} | {other_line})" if "file" in row else other_line
-        )
-
-    kept = " & ".join(
-        [*([f"({record['where']})"] if "where" in record else []), *map(without, rows)]
+    """Advise a fit without some rows, by a condition that can be pasted."""
+    line, file = record["place_names"]
+    conditions = [f"({record['where']})"] if "where" in record else []
+    for row in rows:
+        condition = f"{line} != {row['line']}"
+        if "file" in row:
+            condition = f"({file} != {quote_text(row['file'])} | {condition})"
+        conditions.append(condition)
+    how = "in which your condition is replaced by" if "where" in record else "with"
+    return (
+        f"Look for a mistake there, and compare the fit {how} "
+        f"--where {shell_word(' & '.join(conditions))}"
     )
-    return f"Look for a slip there, and compare the fit with --where {shell_word(kept)}"
 
 
 def _places(rows: Sequence[Record]) -> str:

@@ -24,6 +24,6 @@ def require_drawable(path: str | None, report: str | None) -> None:
     if find_spec("matplotlib") is None:
         raise UsageError(
             f"{'--report' if report and not path else '--plot-file'} needs matplotlib",
-            hint='Install the extra: pip install "regcli[plot]" (in a clone: ".[plot]"). '
+            hint="Install it with: pip install matplotlib\n"
             "--plot draws in the terminal without it.",
         )
