@@ -10,17 +10,19 @@ import pandas as pd
 import pyarrow as pa
 
 from regcli.declaring import pick
-from regcli.errors import UsageError
+from regcli.errors import UsageError, counted
 from regcli.execute.executor import Executor
 from regcli.execute.starting import start_executor
 from regcli.execute.threads import Threads
+from regcli.formula.parser import parse_expression
 from regcli.formula.tokens import quote_name
-from regcli.options import RunOptions
+from regcli.options import ModelOptions, RunOptions
 from regcli.sources.header import Header
 
 Path = str | os.PathLike[str]
 _MOST_COLUMNS = 2  # a list that is no longer names columns, even for as many rows
 _OF_ROWS = ("weights", "where", "cluster", "by", "time", "panel", "batch")  # may be given as values
+PREDICTED_WITH = ("by", "time", "panel", "weights")  # those of them that a prediction needs
 _EXPRESSIONS = ("weights", "where")
 
 
@@ -72,6 +74,36 @@ def with_values(data: Data, given: Mapping[str, Any]) -> tuple[Data, dict[str, A
     return data, named
 
 
+def with_saved_values(data: Data, given: Mapping[str, Any], saved: ModelOptions) -> Data:
+    """Add the arrays that are given for `by`, `time`, `panel` or `weights` of a fitted model.
+
+    Each becomes a column, under the name that the model has for it.
+    """
+    for option in PREDICTED_WITH:
+        if given.get(option) is None:
+            continue
+        names = _saved_names(saved, option)
+        is_several = option == "by" and _are_several(given[option], data)
+        arrays = given[option] if is_several else [given[option]]
+        if len(arrays) != len(names):
+            message = f"the model takes {counted(len(names), 'array')} for --{option}"
+            raise UsageError(f"{message}, and not {len(arrays)}")
+        for name, values in zip(names, arrays, strict=True):
+            data = _with_columns(data, {name: _one_for_each_row(data, option, values)})
+    return data
+
+
+def _saved_names(saved: ModelOptions, option: str) -> Sequence[str]:
+    """Return the columns that an option of a model names. An expression names none."""
+    if option == "by":
+        return saved.by
+    if option == "weights":
+        weights = parse_expression(saved.weights) if saved.weights else None
+        return [weights.value] if weights and weights.kind == "name" else []
+    name = getattr(saved, option)
+    return [name] if name else []
+
+
 def executor_for(data: Data, given: Mapping[str, Any]) -> Executor:
     """Data that came in memory is never put on disk."""
     options = pick(RunOptions, given)
@@ -106,7 +138,8 @@ def _as_frame(data: Any) -> pd.DataFrame:
         raise UsageError(f"data is no table: {error}") from error
 
 
-def _with_values(data: Data, option: str, values: Any) -> tuple[Data, str]:
+def _one_for_each_row(data: Data, option: str, values: Any) -> Any:
+    """Check an option's values against the table, and put a Series in the table's order."""
     if data.paths:
         raise UsageError(f"with a file, --{option} takes a name or an expression, not values")
     table = data.items[0]
@@ -116,6 +149,12 @@ def _with_values(data: Data, option: str, values: Any) -> tuple[Data, str]:
     if np.ndim(values) != 1 or len(values) != len(table):
         message = f"--{option} needs one value for each of the {len(table):,} rows"
         raise UsageError(f"{message}, and has the shape {np.shape(values)}")
+    return values
+
+
+def _with_values(data: Data, option: str, values: Any) -> tuple[Data, str]:
+    values = _one_for_each_row(data, option, values)
+    table = data.items[0]
     taken = Header("", [*map(str, table.column_names if data.rows is None else table.columns)])
     spell = quote_name if option in _EXPRESSIONS else str
     its_name = getattr(values, "name", None) if option != "where" else None
@@ -152,5 +191,6 @@ def _with_columns(data: Data, columns: Mapping[str, Any]) -> Data:
             table = table.copy(deep=False)
             table[name] = values.array
         else:
+            table = table.drop_columns([name]) if name in table.column_names else table
             table = table.append_column(name, pa.array(values))
     return data._replace(items=[table], apart=[*data.apart, *columns])

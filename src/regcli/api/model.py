@@ -10,11 +10,19 @@ import numpy as np
 import pandas as pd
 
 from regcli.api import frames
-from regcli.api.inputs import Path, data_of, executor_for, path_of
+from regcli.api.inputs import (
+    PREDICTED_WITH,
+    Path,
+    data_of,
+    executor_for,
+    path_of,
+    with_saved_values,
+)
 from regcli.api.keywords import in_python, public, require_known
 from regcli.commands.predict import predict
 from regcli.commands.predict.cases import PredictRequest
 from regcli.declaring import pick
+from regcli.errors import DataError, quoted
 from regcli.estimate.restoring import Restored, restore
 from regcli.options import PredictOptions, ReadOptions
 from regcli.results import model_file
@@ -63,15 +71,21 @@ class Model:
     def predict(self, data: Any, **options: Any) -> pd.DataFrame:
         """Fitted values and intervals, a row for each row of the data, or for a dict of one case.
 
-        The options are those of `regress predict`, with underscores.
+        The options are those of `regress predict`, with underscores. If the fit took `by`, `time`,
+        `panel` or `weights` as an array, give the new rows' values under the same keyword.
         """
-        require_known(options, PredictOptions, ReadOptions, also=["jobs"])
+        require_known(options, PredictOptions, ReadOptions, also=["jobs", *PREDICTED_WITH])
         is_one_case = isinstance(data, Mapping) and not any(map(np.ndim, data.values()))
         inputs = data_of([data] if is_one_case else data)
+        inputs = with_saved_values(inputs, options, self._saved.options)
         reading, wanted = pick(ReadOptions, options), pick(PredictOptions, options)
         with closing(executor_for(inputs, options)) as executor:
             request = PredictRequest(self.restored(), inputs.items, reading, wanted)
-            prediction = predict(request, executor)
+            try:
+                prediction = predict(request, executor)
+            except DataError as error:
+                self._ask_for_arrays(error)
+                raise
             frame = frames.by_row(prediction.rows, inputs.rows)
         frame.attrs["notes"] = list(map(in_python, prediction.notes))
         frame.attrs.update(prediction.scores.items())
@@ -83,6 +97,17 @@ class Model:
 
     def restored(self) -> Restored:
         return restore(self._saved, self._path)
+
+    def _ask_for_arrays(self, error: DataError) -> None:
+        """If the data lacks a column that the fit made of an array, say how to give it."""
+        options = self._saved.options
+        for option, names in (
+            ("by", options.by),
+            ("time", [options.time]),
+            ("panel", [options.panel]),
+        ):
+            if any(name and f"has no column {quoted(name)}" in error.message for name in names):
+                error.guidance = f"Add that column, or give its values as an array with {option}=."
 
     def __repr__(self) -> str:
         return f"<regcli.Model {self.formula!r}>"
