@@ -137,8 +137,8 @@ def test_cbind_of_sums_is_translated(regress):
     frame = outcomes().assign(**{"all tries": lambda f: f.n + f.yes + 2})
     data = write("d.csv", frame)
     message = regress.refused(data, "cbind(n + yes, `all tries` - n - yes) ~ a", status=2)
-    response, weights = re.search(r"as (I.*), and add (.*)\.", message).groups()
-    options = ["--family", "logit", *shlex.split(weights)]
+    response, added = re.search(r"as (I.*), and add (.*?)\.", message).groups()
+    options = shlex.split(added)
     outcome = np.c_[frame.n + frame.yes, np.full(len(frame), 2)]
     want = sm.GLM(outcome, sm.add_constant(frame.a), family=sm.families.Binomial()).fit(tol=1e-12)
     close(column(regress.json(data, f"{response} ~ a", *options), "estimate"), want.params, 1e-8)

@@ -98,7 +98,11 @@ def _cbind_hint(successes: Node, failures: Node) -> str:
         for node in (successes, failures)
     )
     trials = f"{first} + {second}"
-    return f"Write the response as I({first}/({trials})), and add --weights {shell_word(trials)}."
+    return (
+        f"For successes and failures, write the response as I({first}/({trials})), "
+        f"and add --family logit --weights {shell_word(trials)}.\n"
+        "For two separate responses, give a formula for each."
+    )
 
 
 def require_arguments(call: Node) -> None:
