@@ -93,3 +93,11 @@ def test_only_the_groups_with_the_same_rows_are_compared(regress):
     frame = synthetic().assign(b=lambda f: f.b.mask((f.h == "no") & (f.index < 20)))
     report = regress.json(write("d.csv", frame), "y ~ a", "y ~ a + b", "--by", "h")
     assert [row["group"] for row in report["comparisons"]] == [{"h": "yes"}]
+
+
+def test_common_rows_are_not_offered_where_no_test_would_follow(regress):
+    frame = synthetic()
+    frame.loc[:5, "b"] = np.nan
+    shown = regress(write("d.csv", frame), "y ~ a", "y ~ a + b | firm", "--cluster", "firm")
+    assert shown.status == 0
+    assert "--rows common" not in shown.out + shown.err

@@ -41,7 +41,7 @@ def with_comparisons(models: Sequence[Results], fits: Sequence[Fit]) -> Report:
         fitted = ~fits[left].failures.failed & ~fits[right].failures.failed
         comparable = fitted & _use_same_rows(fits[left], fits[right])
         untested = fitted & ~comparable
-        if untested.any() and _are_nested_by_name(fits[left], fits[right]):
+        if untested.any() and _could_be_tested(fits[left], fits[right]):
             note = _different_rows_note(left + 1, right + 1, untested)
             models[right] = models[right]._replace(notes=[*models[right].notes, note])
         if not comparable.any():
@@ -62,8 +62,13 @@ def with_comparisons(models: Sequence[Results], fits: Sequence[Fit]) -> Report:
     return Report(models, table)
 
 
-def _are_nested_by_name(first: Fit, second: Fit) -> bool:
-    return _spanned(first) < _spanned(second) or _spanned(second) < _spanned(first)
+def _could_be_tested(first: Fit, second: Fit) -> bool:
+    """Return whether the terms alone show that two fits would be compared on the same rows."""
+    small, large = sorted((first, second), key=lambda fit: len(_spanned(fit)))
+    if not _spanned(small) < _spanned(large):
+        return False
+    is_by_loss = large.covariance.meat is None and not large.design.formula.instruments
+    return is_by_loss or small.design.formula.effects == large.design.formula.effects
 
 
 def _different_rows_note(first: int, second: int, groups: Bools) -> Note:
