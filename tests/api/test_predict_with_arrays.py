@@ -44,3 +44,16 @@ def test_an_array_that_the_model_has_no_use_for():
     frame = synthetic()
     with pytest.raises(regcli.UsageError, match="takes 0 arrays"):
         regcli.fit(frame, "y ~ a").predict(frame, by=frame.h)
+
+
+def test_a_name_beside_an_array():
+    frame = synthetic()
+    by = ["h", (frame.b > 3).to_numpy()]
+    predicted = regcli.fit(frame, "y ~ a", by=by).predict(frame, by=by)
+    close(predicted.fitted, smf.ols("y ~ a * h * I(b > 3)", frame).fit().predict(frame))
+
+
+def test_the_group_of_one_row():
+    frame = synthetic()
+    predicted = regcli.fit(frame, "y ~ a", by=frame.h.to_numpy()).predict({"a": 1}, by=["yes"])
+    close(predicted.fitted, smf.ols("y ~ a", frame[frame.h == "yes"]).fit().predict({"a": 1}))

@@ -77,19 +77,24 @@ def with_values(data: Data, given: Mapping[str, Any]) -> tuple[Data, dict[str, A
 def with_saved_values(data: Data, given: Mapping[str, Any], saved: ModelOptions) -> Data:
     """Add the arrays that are given for `by`, `time`, `panel` or `weights` of a fitted model.
 
-    Each becomes a column, under the name that the model has for it.
+    Each becomes a column, under the name that the model has for it. That name itself may be given
+    in place of an array, for a column that the data already has.
     """
     for option in PREDICTED_WITH:
         if given.get(option) is None:
             continue
         names = _saved_names(saved, option)
-        is_several = option == "by" and _are_several(given[option], data)
-        arrays = given[option] if is_several else [given[option]]
+        value = given[option]
+        is_several = option == "by" and len(names) > 1 and isinstance(value, list | tuple)
+        if option == "by" and isinstance(value, list | tuple) and len(value) == 1:
+            is_several = np.ndim(value[0]) > 0 or value[0] in names
+        arrays = value if is_several else [value]
         if len(arrays) != len(names):
             message = f"the model takes {counted(len(names), 'array')} for --{option}"
             raise UsageError(f"{message}, and not {len(arrays)}")
         for name, values in zip(names, arrays, strict=True):
-            data = _with_columns(data, {name: _one_for_each_row(data, option, values)})
+            if not (isinstance(values, str) and values == name):
+                data = _with_columns(data, {name: _one_for_each_row(data, option, values)})
     return data
 
 
