@@ -134,3 +134,12 @@ def test_a_linear_slope_can_be_taken_at_a_level_of_a_fixed_effect(regress, frame
     want = smf.ols("y ~ d:C(year) + C(year)", frame).fit().params["d:C(year)[2012]"]
     close(column(fit, "estimate", "slopes"), want)
     assert "means" not in fit
+
+
+def test_solve_for_a_column_that_enters_only_by_its_difference(regress, frame):
+    regress.ok(write("d.csv", frame), "y ~ diff(a)", *TIME, "--save", "m.json")
+    constant, change = smf.ols("y ~ a.diff()", frame).fit().params
+    at = ["--at", f"y={constant + change}", "--at", "lag(a)=900"]
+    (row,) = regress.json("predict", "m.json", "--solve", "a", *at)["predictions"]
+    close(row["solved"], 901)
+    assert not row["extrapolated"]

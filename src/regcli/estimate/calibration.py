@@ -39,15 +39,19 @@ class Calibration(NamedTuple):
     weights: Node | None
     weighed: bool  # false if the model has weights and the input lacks their columns
     derived: DerivedColumns  # that move with the column
+    ranged: str  # whose fitted range guides the search: the column itself, or its difference
 
     def solve(self, rows: Rows) -> list[Floats]:
         """In the order of the glossary's SOLVED.
 
         A solution inside the fitted range comes before any near it, and that before any other.
         """
-        ends = self.model.ranges[self.column]
-        grid = np.broadcast_to(rows.segments.spread(_grid(ends)), (len(_grid(ends)[0]), rows.size))
-        observed, (low, high) = self.model.design.response(rows), rows.segments.spread(ends)
+        ends = self.model.ranges[self.ranged]
+        origin = self._origin(rows)
+        points = _grid(ends)
+        grid = np.broadcast_to(rows.segments.spread(points) + origin, (points.shape[1], rows.size))
+        low, high = rows.segments.spread(ends) + origin
+        observed = self.model.design.response(rows)
         observed = self.model.family.link(observed) if self.model.family else observed
         gap, excess = np.stack([self._misses(rows, observed, x) for x in grid], axis=1)
         crosses = (gap[:-1] * gap[1:] < 0) | (gap[:-1] == 0)
@@ -68,6 +72,11 @@ class Calibration(NamedTuple):
         bounds = [np.where(bounded, root(1, solved, _at(grid, own)), np.nan) for own in outer]
         outside = np.where(count == 1, (solved < low) | (solved > high), np.nan)
         return [solved, *bounds, np.where(np.isnan(gap).all(axis=0), np.nan, count), outside]
+
+    def _origin(self, rows: Rows) -> Floats:
+        """Return the column's value at which the ranged one is zero: 0, or its previous value."""
+        at_zero = FixedRows(rows, rows.segments, {self.column: np.zeros(1)}, {}, self.derived)
+        return -at_zero.values(self.ranged)
 
     def _misses(self, rows: Rows, observed: Floats, x: Floats) -> Floats:
         """f(x) - y, and by how much its square exceeds that of the band's half width."""

@@ -97,8 +97,11 @@ def _solved(
     )
     weights, weighed = predictor.weighted.weights, predictor.weighed or bool(model.family)
     derived = solve.moving_columns(restored, column, Header("", table.names)).for_table(table)
+    ranged = solve.ranged_columns(restored)[column]
+    if ranged != column and ranged not in derived.calls:
+        raise UsageError(f"{ranged} is given, so {column} does not move the fit")
     calibration = Calibration(
-        model, column, predictor.critical, replicates, weights, predictor.weighed, derived
+        model, column, predictor.critical, replicates, weights, predictor.weighed, derived, ranged
     )
     solver = solve.Solver(predictor.sample, calibration)
     notes += solver.notes(table, weighed and not model.effects)

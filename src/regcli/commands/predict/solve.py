@@ -41,12 +41,22 @@ def solved_column(restored: Restored, name: str) -> str:
     categorical = [name.value for node in steps for name in node.names()]
     categorical += [name for effect in formula.effects for name in effect]
     stepped = derived.with_sources(categorical)
-    known = [name for name in restored.saved.fits[0].ranges if name not in stepped]
+    known = [name for name in ranged_columns(restored) if name not in stepped]
     found = find_column(name, known)
     if found is None:
         message = f"--solve takes a predictor that moves the fit smoothly, and not {quoted(name)}"
         raise UsageError(message, hint=suggestion(name, known, "ones that do"))
     return found
+
+
+def ranged_columns(restored: Restored) -> dict[str, str]:
+    """Map each numeric column to the one with a saved range: itself, or else its difference."""
+    ranged = {name: name for name in restored.saved.fits[0].ranges}
+    for name, call in _derived_calls(restored).items():
+        source = call.args[0].bare
+        if name in ranged and call.value == "diff" and source.kind == "name":
+            ranged.setdefault(source.value, name)
+    return ranged
 
 
 def moving_columns(restored: Restored, column: str, given: Container[str]) -> DerivedColumns:
