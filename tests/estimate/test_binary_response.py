@@ -96,3 +96,11 @@ def test_every_output_names_the_level(regress):
     shown = regress.ok(*arguments, "--means", "g", "--explain", "--plot", "all")
     assert "P(answer = Yes)  Std. error" in shown
     assert "probability of answer = Yes" in " ".join(shown.split())
+
+
+@pytest.mark.parametrize(("yes", "no"), [(1, 2), (1, 0)])
+def test_least_squares_says_when_the_codes_run_the_other_way(regress, yes, no):
+    frame = outcomes().assign(answer=lambda f: np.where(f.yes == 1, yes, no))
+    frame.to_stata("d.dta", value_labels={"answer": {yes: "Yes", no: "No"}})
+    table = regress.ok("d.dta", "answer ~ a", *LOGIT, "--family", "ols", "--format", "markdown")
+    assert ("fitted as its codes" in table) == (yes < no)

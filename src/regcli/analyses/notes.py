@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from regcli.analyses.analysis import Analysis
-from regcli.errors import counted, listed
+from regcli.errors import counted, listed, quoted
 from regcli.estimate.derived_columns import Derived
 from regcli.estimate.fitting import Fit
 from regcli.estimate.required_columns import required_by
@@ -15,6 +15,7 @@ from regcli.numeric.arrays import Ints, any_each
 from regcli.numeric.tolerances import NEARLY_COLLINEAR_INFLATION
 from regcli.options import Analyses
 from regcli.results.records import Note, Results
+from regcli.sources.keys.levels import success_label
 from regcli.words.collinearity import describe_dependency, describe_dependent_term
 
 _FEW_CLUSTERS = 30
@@ -33,6 +34,7 @@ class Notes(Analysis):
         read = dict.fromkeys(fit.frame.table.notes)
         notes = [Note.always(code, everywhere, message) for code, message in read]
         notes += _on_missing_periods(fit)
+        notes += _on_response_codes(fit)
         for kind in (_on_gaps, _on_other_rows, _on_collinearity, _on_the_fit, _on_the_errors):
             notes += kind(fit)
         notes += fit.estimator.notes(fit)
@@ -127,6 +129,25 @@ def _on_missing_periods(fit: Fit) -> Iterator[Note]:
     if "day" in str(period):
         message += " To take the previous row instead, as for trading days, add --period row."
     yield Note.always("missing-periods", np.ones(frame.groups, dtype=bool), message)
+
+
+def _on_response_codes(fit: Fit) -> Iterator[Note]:
+    """Warn if the codes of a response run from Yes to No, which reverses the signs of a logit."""
+    formula = fit.design.formula
+    table = fit.frame.table
+    name = formula.response.column
+    if name is None or name not in table.labelled_columns or formula.response_levels:
+        return
+    levels = table.levels.get(name)
+    if levels is None or len(levels) != 2:
+        return
+    lower, higher = levels.labels([0, 1])
+    if success_label([lower, higher]) == lower:
+        message = (
+            f"{name} is fitted as its codes, and {quoted(higher)} has the higher code. "
+            f"So a positive coefficient means less of {quoted(lower)}."
+        )
+        yield Note.warning("value-labels", np.ones(fit.frame.groups, dtype=bool), message)
 
 
 def _rows_dropped(rows: Ints, reason: str, group: int) -> str:
