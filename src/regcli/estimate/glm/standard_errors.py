@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from regcli.errors import Remedy, UsageError
-from regcli.numeric.arrays import Floats
+from regcli.numeric.arrays import Bools, Floats
 from regcli.options import ModelOptions
 from regcli.stats.families import Family
 
-_SHARE_ROUNDING = 0.0051  # a share may have been rounded to two decimals
+_SINGLE_PRECISION = 1e-7  # Stata and some other programs store shares to this accuracy
 
 
 class BinomialData(NamedTuple):
@@ -41,12 +41,23 @@ def flag_rows(response: Floats, weights: Floats | None) -> dict[str, Floats]:
     """Return 0/1 flags for each row, whose totals `BinomialData.of` reads."""
     flags = {"shares": (response > 0) & (response < 1)}
     if weights is not None:
-        nearest_share = np.round(response * weights) / weights
-        is_share = np.abs(response - nearest_share) <= _SHARE_ROUNDING
+        is_share = _is_share_of(response, weights)
         is_whole = np.abs(weights - np.round(weights)) <= 1e-9 * weights
         flags["weighted"] = weights != 1
         flags["not_trials"] = ~(is_whole & is_share)
     return {name: flag.astype(np.float64) for name, flag in flags.items()}
+
+
+def _is_share_of(response: Floats, trials: Floats) -> Bools:
+    """Return whether each response is successes / trials, exactly or rounded to 2 to 6 decimals."""
+    error = np.abs(response - np.round(response * trials) / trials)
+    is_share: Bools = error <= _SINGLE_PRECISION
+    for decimals in range(2, 7):
+        if is_share.all():
+            break
+        is_rounded = np.abs(response - np.round(response, decimals)) <= _SINGLE_PRECISION
+        is_share |= is_rounded & (error <= 0.51 * 10.0**-decimals)
+    return is_share
 
 
 def default_standard_errors(
