@@ -62,6 +62,7 @@ NOTED = {
     "binary-response": lambda: (changed(), "I(a > 10) ~ a"),
     "overdispersed": lambda: (changed(), "I(firm^2) ~ a", "--family", "poisson"),
     "trials": lambda: (changed(), "I(b / 5) ~ a", "--family", "logit", "--se", "classical"),
+    "few-rows": lambda: (changed(h=lambda d: first(d.h, "maybe")), "b ~ h", "--family", "poisson"),
     "short-panel": lambda: (changed(), "log(b) ~ lag(log(b)) | firm", "--time", "line"),
     "not-instrumented": lambda: (changed(), "y ~ a:b | a ~ c"),
     "missing-periods": lambda: (changed(t=np.arange(240) * 5 // 4), "y ~ lag(a)", "--time", "t"),

@@ -177,3 +177,28 @@ def test_a_model_of_version_3_keeps_its_classical_errors(regress, rng):
     write("m.json", json.dumps(document | {"version": 3}))
     error = smf.glm("y ~ x", frame, family=sm.families.Poisson()).fit().bse["x"]
     regress.ok("check", data, "--baseline", "m.json", "--assert", f"abs(se(x) - {error}) < 1e-8")
+
+
+def test_the_only_row_of_a_level_takes_the_average_variance(regress):
+    frame = counts(np.random.default_rng(0), 30).assign(alone=np.arange(30) == 0)
+    fit = regress.json(write("d.csv", frame), "y ~ x + alone", "--family", "poisson")
+    want = smf.glm("y ~ x + I(1 * alone)", frame, family=sm.families.Poisson()).fit(tol=1e-13)
+    squares = want.resid_response.to_numpy() ** 2
+    squares[0] = want.mu[0] * want.pearson_chi2 / 30
+    influence = want.model.exog @ want.cov_params().to_numpy()
+    close(column(fit, "std_error"), np.sqrt(squares @ influence**2 * 30 / 27), 1e-6)
+    assert "few-rows" in codes(fit)
+
+
+def test_unrounded_shares_with_population_weights_have_no_trials(regress):
+    rng = np.random.default_rng(0)
+    frame = survey(rng).assign(y=rng.beta(2, 2, 300), w=lambda f: f.w.round())
+    arguments = [write("d.csv", frame), "y ~ x", "--family", "logit", "--weights", "w"]
+    robust = regress.json(*arguments, "--se", "hc1")
+    close(column(regress.json(*arguments), "std_error"), column(robust, "std_error"))
+
+
+def test_frequency_weights_do_not_lengthen_a_panel_of_pairs(regress):
+    data = write("d.csv", panel(np.random.default_rng(0), 2).assign(w=10))
+    options = ["--family", "logit", "--weights", "w", "--se", "classical"]
+    assert "badly biased" in regress.refused(data, "y ~ x | person", *options)

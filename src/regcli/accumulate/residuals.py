@@ -68,6 +68,11 @@ class Residuals:
         """w e / scale. A row's score is this times its score regressors."""
         return self.working.weighted(self.unweighted * self.segments.spread(1 / self.maker.scale))
 
+    def with_average_variance(self, rows: Bools) -> Floats:
+        """Return the score residuals, with a Pearson residual of average size in the given rows."""
+        root_weights = self.working.root_weights
+        return np.where(rows, 1.0 if root_weights is None else root_weights, self.score_residuals)
+
     @cached_property
     def score_regressors(self) -> Matrix:
         """The predictors: orthonormal in an ill-conditioned fit, and otherwise as they are."""
@@ -76,11 +81,17 @@ class Residuals:
         return self.working.matrix.only(self.maker.used)
 
     @cached_property
-    def leverage(self) -> Floats:
-        """w x' inverse(X'WX) x, or NaN where fixed effects put it out of reach."""
+    def design_leverage(self) -> Floats:
+        """w x' inverse(X'WX) x: the leverage without the part that fixed effects add."""
         maker = self.maker
-        leverage = self.working.matrix.quadratic(maker.inverse, maker.bread)
+        return self.working.weighted(self.working.matrix.quadratic(maker.inverse, maker.bread))
+
+    @cached_property
+    def leverage(self) -> Floats:
+        """Each row's leverage, or NaN where fixed effects put it out of reach."""
+        maker = self.maker
+        leverage = self.design_leverage
         if maker.problem.effects:
-            leverage += maker.effect_leverage(self.rows) if maker.effect_leverage else np.nan
-        leverage = self.working.weighted(leverage)
+            of_effects = maker.effect_leverage(self.rows) if maker.effect_leverage else np.nan
+            leverage = leverage + self.working.weighted(np.broadcast_to(of_effects, leverage.shape))
         return np.where(leverage > FULL_LEVERAGE, 1.0, leverage)

@@ -10,13 +10,18 @@ from regcli.accumulate.sums import LevelPart, LevelSums, add_at, sums_by_level
 from regcli.errors import DataError
 from regcli.numeric.arrays import Floats, Ints
 from regcli.numeric.segments import Segments
+from regcli.numeric.tolerances import FULL_LEVERAGE
 
 
 class RowMeat:
-    """White's: Σ x x' e² / (1 - leverage)^power. The power is 1 for HC2 and 2 for HC3."""
+    """White's: Σ x x' e² / (1 - leverage)^power. The power is 1 for HC2 and 2 for HC3.
 
-    def __init__(self, groups: int, width: int, power: int) -> None:
-        self.measure = partial(_row_meat, power)
+    A row with a leverage of 1 has a residual of zero, whatever its variance. With `fills_in`, such
+    a row is given the average variance of all rows.
+    """
+
+    def __init__(self, groups: int, width: int, power: int, fills_in: bool) -> None:
+        self.measure = partial(_row_meat, power, fills_in)
         self.total = np.zeros((groups, width, width))
         self.faults: dict[int, DataError] = {}
 
@@ -25,8 +30,12 @@ class RowMeat:
         self.faults = part[2] | self.faults
 
 
-def _row_meat(power: int, residuals: Residuals) -> tuple[Ints, Floats, dict[int, DataError]]:
+def _row_meat(
+    power: int, fills_in: bool, residuals: Residuals
+) -> tuple[Ints, Floats, dict[int, DataError]]:
     scores, faults = residuals.score_residuals, {}
+    if fills_in:
+        scores = residuals.with_average_variance(residuals.design_leverage > FULL_LEVERAGE)
     if power:
         room = 1 - residuals.leverage
         for group, row in residuals.rows.firsts(room == 0):

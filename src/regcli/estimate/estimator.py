@@ -30,6 +30,7 @@ class Estimator(ABC):
     name: str  # in a saved model
     family: "Family | None" = None  # with one, the mean has a link, and tests are z and χ²
     is_ordinary = False  # its sums of squares add up, and its leverages give exact refits
+    chose_errors = False  # `prepare` chose the kind of standard error, since the user named none
 
     def prepare(self, start: Start) -> ModelOptions:
         """Check that the data suits the estimator, and return the options with its defaults."""

@@ -118,7 +118,7 @@ def _finished(draft: Fit, others: Sequence[Accumulator]) -> Fit:
     if frame.options.covariance != "classical":
         from regcli.estimate.sandwich import Sandwich
 
-        sandwich = Sandwich(frame, draft.effects, maker)
+        sandwich = Sandwich(frame, draft.effects, maker, is_default=draft.estimator.chose_errors)
         accumulators, expanded = accumulators + sandwich.accumulators, expanded or sandwich.expands
     _residual_pass(frame, maker, accumulators, expanded)
 

@@ -31,7 +31,9 @@ class Sandwich:
         effects: "EffectStructure | None",
         maker: ResidualMaker,
         influences: int = 0,
+        is_default: bool = False,
     ) -> None:
+        self._is_default = is_default
         self.frame, self.maker, self._effects = frame, maker, effects
         options, width = frame.options, maker.problem.design.width + influences
         self._kind = options.covariance
@@ -44,7 +46,12 @@ class Sandwich:
         if self.lags is not None:
             self._row_sums = LaggedMeat(width, self.lags)
         elif self._kind in _LEVERAGE_POWERS:
-            self._row_sums = RowMeat(frame.groups, width, _LEVERAGE_POWERS[self._kind])
+            self._row_sums = RowMeat(
+                frame.groups,
+                width,
+                _LEVERAGE_POWERS[self._kind],
+                fills_in=is_default and self._kind == "hc1",
+            )
         if _LEVERAGE_POWERS.get(self._kind) and maker.lacks_leverage:
             raise UsageError(
                 f"--se {self._kind} needs each row's leverage, which is out of reach with "
@@ -53,7 +60,7 @@ class Sandwich:
             )
 
     def widened(self, maker: ResidualMaker, influences: int) -> "Sandwich":
-        return Sandwich(self.frame, self._effects, maker, influences)
+        return Sandwich(self.frame, self._effects, maker, influences, self._is_default)
 
     @property
     def accumulators(self) -> list[Accumulator]:

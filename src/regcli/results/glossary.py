@@ -116,6 +116,7 @@ NOTES = {
     "binary-response": "Least squares fits a response of 0 and 1 with values outside them",
     "overdispersed": "Counts or shares vary more than their family assumes",
     "trials": "`--se classical` takes a share as one trial, or a fractional weight as trials",
+    "few-rows": "A leverage is over 0.3, so the default robust standard errors may be too small",
     "short-panel": "Fixed effects of under 20 rows a level bias a logit, probit or lagged response",
     "not-instrumented": "A predictor is made of an instrumented one, and is taken as exogenous",
     "missing-periods": "Some rows have no lag, since the period before them is missing",

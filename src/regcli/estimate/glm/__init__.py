@@ -33,6 +33,8 @@ from regcli.words.verdicts import is_overdispersed
 if TYPE_CHECKING:
     from regcli.estimate.fitting import Fit
 
+_HIGH_LEVERAGE = 0.3  # as in a level of three rows, where 95% intervals by HC1 cover 84%
+
 
 class MaximumLikelihood(Estimator):
     name = "maximum-likelihood"
@@ -58,13 +60,14 @@ class MaximumLikelihood(Estimator):
         # A refit keeps the standard errors of its saved model, whatever the new data looks like.
         is_refit = request.baseline is not None
         self._has_default_errors = is_refit or not (options.se or options.cluster)
-        if self._has_default_errors and not is_refit:
+        self.chose_errors = self._has_default_errors and not is_refit
+        if self.chose_errors:
             options = options._replace(se=default_standard_errors(options, self.family, binomial))
         self._scales_errors = not (options.se or options.cluster)
 
         if self.family.has_trials and start.effects:
             counts_rows = binomial.has_whole_weights and options.se == "classical"
-            per_level = observations_per_level(start, binomial.has_trials or counts_rows)
+            per_level = observations_per_level(start, binomial.has_trials, counts_rows)
             if not (is_refit or "short-panel" in request.allow):
                 refuse_short_panel(start, self.family.name, per_level)
             self._observations_per_level = per_level
@@ -85,7 +88,9 @@ class MaximumLikelihood(Estimator):
         return Dispersion(dispersion, np.zeros(len(squares), dtype=bool), is_known=True)
 
     def accumulators(self, draft: "Fit") -> Sequence[Accumulator]:
-        self._sums = GroupSums(draft.frame.groups, partial(_sums, self.family))
+        self._sums = GroupSums(
+            draft.frame.groups, partial(_sums, self.family, self._chose_robust(draft))
+        )
         return [self._sums]
 
     def figures(self, fit: "Fit") -> dict[str, Floats]:
@@ -127,6 +132,8 @@ class MaximumLikelihood(Estimator):
             notes.append(
                 Note.warning("no-residual-df", fit.estimates.df_resid <= 0, message, advice)
             )
+        if self._chose_robust(fit):
+            notes.append(self._few_rows_note(fit))
         if self._observations_per_level is not None:
             notes.append(short_panel_note(self.family.name, self._observations_per_level))
         return notes
@@ -137,6 +144,18 @@ class MaximumLikelihood(Estimator):
 
     def residual_sd(self, fit: "Fit") -> Floats:
         return np.sqrt(self._sums["squares"] / np.maximum(fit.estimates.df_resid, 1))
+
+    def _chose_robust(self, fit: "Fit") -> bool:
+        return self.chose_errors and fit.frame.options.covariance != "classical"
+
+    def _few_rows_note(self, fit: "Fit") -> Note:
+        message = (
+            "Some coefficients rest on only a few rows, so their robust standard errors tend to "
+            "be too small."
+        )
+        advice = "If the family's own variance holds, use --se classical."
+        groups = (self._sums["high_leverage"] > 0) & (fit.estimates.df_resid > 0)
+        return Note.warning("few-rows", groups, message, advice)
 
     def _pearson_dispersion(self, squares: Floats, df: Floats) -> Floats:
         """Return Pearson's χ² / df. It is NaN for a 0/1 response, which cannot be overdispersed."""
@@ -179,8 +198,13 @@ class MaximumLikelihood(Estimator):
         return [Note.warning("trials", np.ones(fit.frame.groups, dtype=bool), message, advice)]
 
 
-def _sums(family: Family, residuals: Residuals) -> tuple[Ints, dict[str, Floats]]:
+def _sums(
+    family: Family, counts_leverage: bool, residuals: Residuals
+) -> tuple[Ints, dict[str, Floats]]:
     ids, sums = loss_of(family, residuals.working)
     weights, squares = residuals.rows.weights, residuals.raw**2
     total = residuals.segments.sum(squares if weights is None else squares * weights)
-    return ids, sums | {"squares": total}
+    sums["squares"] = total
+    if counts_leverage:
+        sums["high_leverage"] = residuals.segments.tally(residuals.design_leverage > _HIGH_LEVERAGE)
+    return ids, sums

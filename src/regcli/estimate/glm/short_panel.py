@@ -6,6 +6,8 @@ the order of 1/T, however many levels there are. With two rows, a logit coeffici
 
 from functools import partial
 
+import numpy as np
+
 from regcli import limits
 from regcli.errors import DataError, Remedy
 from regcli.estimate.starting import Start
@@ -13,15 +15,20 @@ from regcli.numeric.arrays import Floats
 from regcli.results.records import Note
 from regcli.words.numbers import short
 
+_ROWS_OF_A_TABLE = 3  # for each level. A 2 × 2 table has four, less any empty cell.
 
-def observations_per_level(start: Start, weights_are_counts: bool) -> Floats:
+
+def observations_per_level(start: Start, has_trials: bool, has_frequencies: bool) -> Floats:
     """Return each group's average number of rows, or of trials, for each level of a fixed effect.
 
-    The fixed effect is the one with the most levels.
+    The fixed effect is the one with the most levels. Frequency weights count only if the levels
+    are tables of counts: a single pair of a 0 and a 1 is as biased however often it is repeated.
     """
     assert start.effects is not None
-    observations = start.products.weight if weights_are_counts else start.frame.rows
-    return observations / start.effects.most_levels
+    rows = start.frame.rows / start.effects.most_levels
+    weight = start.products.weight / start.effects.most_levels
+    weights_count = has_trials | (has_frequencies & (rows >= _ROWS_OF_A_TABLE))
+    return np.where(weights_count, weight, rows)
 
 
 def refuse_short_panel(start: Start, family: str, per_level: Floats) -> None:
