@@ -103,3 +103,12 @@ def shell(command, **more):
     return subprocess.run(
         ["bash", "-c", command], capture_output=True, encoding="utf-8", timeout=100, **more
     )
+
+
+def assert_fits_like(fit, formula, frame):
+    """Compare a fit's row count and estimates with statsmodels' fit of the clean data."""
+    import statsmodels.formula.api as smf
+
+    expected = smf.ols(formula, frame).fit()
+    assert fit["nobs"] == expected.nobs
+    close(column(fit, "estimate"), expected.params, 1e-8)

@@ -14,6 +14,7 @@ from regcli.sources.pieces import Origin
 from regcli.sources.streams import StreamBytes
 from regcli.sources.text.delimited import open_delimited
 from regcli.sources.typed.damage import reported_damage
+from regcli.sources.typed.open_document import is_open_document, merged_ranges
 from regcli.sources.typed.sheet_extent import require_compact
 
 
@@ -67,7 +68,11 @@ def _open_sheet(
         require_compact(book.data, sheet, file)
         opened = book.sheets.get_sheet_by_name(sheet)
         rows = opened.to_python(skip_empty_area=False)
-        for first, last in opened.merged_cell_ranges or ():
+        if is_open_document(book.data):
+            merged = merged_ranges(book.data, sheet)
+        else:
+            merged = opened.merged_cell_ranges or []
+        for first, last in merged:
             _fill_merged(rows, first, last)
     lines = (",".join(map(_cell_text, row)) for row in rows)
     text = "".join([line + "\n" if line.strip(",") else "\n" for line in lines])
