@@ -1,0 +1,29 @@
+"""A pandas RangeIndex, which Parquet and Arrow files keep in their metadata."""
+
+import pandas as pd
+import pyarrow as pa
+import pytest
+from pyarrow import feather, parquet
+from support import assert_fits_like, close, synthetic, terms
+
+FRAME = synthetic(rows=9000)[["y", "a"]].set_axis(pd.RangeIndex(20_000, 2000, -2, name="t"))
+
+
+@pytest.mark.parametrize("write_table", [parquet.write_table, feather.write_feather])
+def test_a_named_range_index_is_a_column(regress, monkeypatch, write_table):
+    monkeypatch.setattr("regcli.sources.typed.tabular._BLOCK_CELLS", 1)
+    write_table(pa.Table.from_pandas(FRAME), "d")
+    assert_fits_like(regress.json("d", "y ~ t + a"), "y ~ t + a", FRAME.reset_index())
+    close(regress.json("d", "t ~ 1")["coefficients"][0]["estimate"], 11_001)
+    rows = regress.ok("d", "y ~ a", "--residuals", "--format", "csv").splitlines()
+    assert rows[-1].split(",")[2] == "2002"
+
+
+def test_an_unnamed_range_index_is_no_predictor(regress):
+    FRAME.reset_index(drop=True).to_parquet("d")
+    assert terms(regress.json("d", "y ~ .")) == ["Intercept", "a"]
+
+
+def test_the_index_of_a_table_that_was_filtered_later_is_ignored(regress):
+    parquet.write_table(pa.Table.from_pandas(FRAME).slice(10), "d")
+    assert "no column 't'" in regress.refused("d", "y ~ t", status=2)
