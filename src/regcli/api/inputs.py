@@ -50,6 +50,10 @@ def data_of(data: Any) -> Data:
     polars = sys.modules.get("polars")
     if polars and isinstance(data, polars.LazyFrame):
         data = data.collect()
+    if polars and isinstance(data, polars.DataFrame):
+        from regcli.sources.typed.in_memory import table_from_polars
+
+        return Data([table_from_polars(data)])
     if isinstance(data, Mapping | np.ndarray) or all(isinstance(row, Mapping) for row in listed):
         data = _as_frame(data)
     if not isinstance(data, pd.DataFrame):

@@ -30,6 +30,27 @@ def open_cells(cells: Mapping[str, str], file: str) -> Origin:
     return _open_table(pa.Table.from_arrays(columns, list(cells)), file)
 
 
+def table_from_polars(frame: Any) -> pa.Table:
+    """Convert a polars DataFrame. A column of a type that Arrow lacks is converted to text."""
+    fields = []
+    columns = []
+    for series in frame.iter_columns():
+        table = _polars_column(series)
+        fields.append(table.field(0))
+        columns.append(table.column(0))
+    return pa.Table.from_arrays(columns, schema=pa.schema(fields))
+
+
+def _polars_column(series: Any) -> pa.Table:
+    """Convert one column to a table, whose schema tells a Categorical from an Enum."""
+    if not series.dtype.is_object():  # Arrow would receive the objects' addresses
+        with suppress(pa.ArrowException):
+            return pa.table(series.to_frame())
+    if series.dtype.is_integer():  # of 128 bits
+        return pa.table(series.cast(str).to_frame())
+    return pa.Table.from_arrays([python_column(series.to_list())], [series.name])
+
+
 def _open_table(table: pa.Table, file: str) -> Origin:
     def clues(position: int, column: pa.ChunkedArray) -> Clues:
         return _clues(table.field(position), column)
