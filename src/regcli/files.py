@@ -1,7 +1,8 @@
-"""Writing files: whole or not at all, and never over an input."""
+"""Listing input folders, and writing files: whole or not at all, and never over an input."""
 
 import os
 import stat
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
@@ -12,14 +13,59 @@ _MOST_LINKS = 40
 _drafts: set[str] = set()
 
 
+def is_hidden(name: str) -> bool:
+    """Return whether a name is of the kind that tools use for records, such as _SUCCESS."""
+    return name.startswith((".", "_")) and "=" not in name
+
+
+def walk_folder(folder: str) -> Iterator[tuple[str, list[str]]]:
+    """Yield the folder and each subfolder that is not hidden, with the names of its files.
+
+    Symbolic links are followed last, so a subfolder that has a real path is yielded under that
+    path, and only once. A link to a folder that contains the link is a cycle, and is ignored.
+    """
+    visited = set()
+    real_folder = os.path.join(os.path.realpath(folder), "")
+    pending = deque([folder])
+    while pending:
+        root = pending.popleft()
+        real_root = os.path.join(os.path.realpath(root), "")
+        if real_root in visited:
+            continue
+        visited.add(real_root)
+        try:
+            entries = sorted(os.scandir(root), key=lambda entry: entry.name)
+            subfolders = [entry for entry in entries if entry.is_dir()]
+        except OSError as error:
+            raise DataError(f"cannot read {error.filename}: {error.strerror}") from error
+        yield root, [entry.name for entry in entries if not entry.is_dir()]
+
+        for entry in subfolders:
+            if is_hidden(entry.name):
+                continue
+            if not entry.is_symlink():
+                pending.appendleft(entry.path)
+                continue
+            target = os.path.join(os.path.realpath(entry.path), "")
+            if not real_root.startswith(target) and not real_folder.startswith(target):
+                pending.append(entry.path)
+
+
 def require_writable(outputs: Iterable[str | None], inputs: Iterable[str]) -> None:
     """Refuse, before any work, an output that could not be written or would destroy something."""
+    paths = [path for path in outputs if path is not None]
+    if not paths:
+        return
     inputs = list(inputs)
+    folders = []
+    for folder in list(filter(os.path.isdir, inputs)):
+        for root, names in walk_folder(folder):  # links may lead out of the folder
+            folders.append(os.path.join(os.path.realpath(root), ""))
+            inputs += filter(os.path.islink, (os.path.join(root, name) for name in names))
     read = {_identity(0 if path == "-" else path) for path in inputs} - {None}
-    folders = [os.path.join(os.path.realpath(path), "") for path in inputs if os.path.isdir(path)]
     streams = {_identity(1), _identity(2)} - {None}
     seen = set()
-    for path in (path for path in outputs if path is not None):
+    for path in paths:
         target = os.path.realpath(path)
         if path == "-":
             raise UsageError("- is no name for an output file", hint="/dev/stdout is.")
@@ -31,7 +77,7 @@ def require_writable(outputs: Iterable[str | None], inputs: Iterable[str]) -> No
         if target in seen:
             raise UsageError(f"{path} is named for two outputs")
         seen.add(target)
-        if open_descriptor(path) is not None:
+        if open_descriptor(path) is not None or _is_device(path):
             continue
         if _identity(path) in streams:
             hint = "Name another, or /dev/stdout to add to what is there."
@@ -56,7 +102,7 @@ def atomic_file(path: str) -> Iterator[BinaryIO]:
         if descriptor is not None:
             with open(descriptor, "wb", closefd=False) as stream:
                 yield stream
-        elif os.path.exists(path) and not os.path.isfile(path):
+        elif _is_device(path):
             with open(path, "wb") as device:
                 yield device
         else:
@@ -82,6 +128,11 @@ def discard_drafts() -> None:
     """For a process that is about to be ended in the middle of a write."""
     for draft in list(_drafts):
         _discard(draft)
+
+
+def _is_device(path: str) -> bool:
+    """Return whether the path names a device or a pipe. NUL on Windows lies in no folder."""
+    return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
 
 
 def _require_not_read_only(path: str) -> None:

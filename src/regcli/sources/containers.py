@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import zipfile
 from typing import IO, Any
 from urllib.parse import unquote
@@ -9,11 +10,21 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from regcli.errors import DataError, Place, listed, quoted
+from regcli.files import is_hidden, walk_folder
+from regcli.sources.lakehouse import reject_enclosing_table, reject_table
 from regcli.sources.streams import AsFile, Bytes, FileBytes, StreamBytes, guarded
 from regcli.sources.typed.damage import reported_damage
 
 _WORKBOOK_PARTS = ("xl/workbook.xml", "xl/workbook.bin", "content.xml")
-_NO_TABLES = ("readme", "license", "licence")
+# README-2024.txt and LICENSE-MIT are documents. licenses.csv and license_2024.txt hold data.
+_DOCUMENT = (
+    r"(?i:readme(?![a-z]).*|licen[cs]e(\.txt)?|licen[cs]e.*\.(md|rst|pdf|html?|rtf|docx?))"
+    r"|LICEN[CS]E(?![A-Za-z]).*"
+)
+_TABLE_SUFFIX = (
+    r"(?i)\.(csv|tsv|parquet|arrow|feather|jsonl?|ndjson|dta|sav|sas7bdat|xpt)"
+    r"(\.(gz|bz2|xz|zst|zip))?$"
+)
 _HIVE_GAP = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -56,31 +67,44 @@ def unzipped(source: Bytes, file: str) -> tuple[Bytes, bool]:
 
 
 def files_in(folder: str) -> list[tuple[str, dict[str, str]]]:
-    """Each file below it, with the columns that folders such as `site=east` give it."""
-    found = []
-    for root, _, names in sorted(os.walk(folder, onerror=_unreadable)):
-        inner = [part for part in os.path.relpath(root, folder).split(os.sep) if part != "."]
-        pairs = (part.split("=", 1) for part in inner if "=" in part)
-        columns = {unquote(key): "" if own == _HIVE_GAP else unquote(own) for key, own in pairs}
-        paths = (
-            os.path.join(root, name) for name in sorted(names) if _may_be_table([*inner, name])
-        )
-        found += [(path, columns) for path in paths if not _is_empty(path)]
-    if not found:
+    """List the data files below a folder, with the columns that subfolders like `site=east` give.
+
+    A file that can be reached in several ways, through symbolic links, is listed once.
+    """
+    candidates = []
+    for root, names in walk_folder(folder):
+        reject_table(root)
+        if root == folder or os.path.islink(root):
+            reject_enclosing_table(root)
+        paths = [os.path.join(root, name) for name in names if _may_be_table([name])]
+        candidates += [(root, path) for path in paths if not _is_empty(path)]
+    if not candidates:
         raise DataError("this folder holds no files", place=Place(folder))
-    return found
+
+    # A link such as latest.csv gives way to the file that it points to.
+    by_target: dict[str, tuple[str, str]] = {}
+    for root, path in sorted(candidates, key=lambda candidate: os.path.islink(candidate[1])):
+        by_target.setdefault(os.path.realpath(path), (root, path))
+    return [(path, _partition_columns(root, folder)) for root, path in sorted(by_target.values())]
+
+
+def _partition_columns(subfolder: str, folder: str) -> dict[str, str]:
+    columns = {}
+    for part in os.path.relpath(subfolder, folder).split(os.sep):
+        name, equals, value = part.partition("=")
+        if equals:
+            columns[unquote(name)] = "" if value == _HIVE_GAP else unquote(value)
+    return columns
 
 
 def _may_be_table(parts: list[str]) -> bool:
-    """Tools keep their own records under names such as _SUCCESS and .DS_Store."""
-    hidden = any(part.startswith((".", "_")) and "=" not in part for part in parts)
-    return bool(parts[-1]) and not hidden and not parts[-1].lower().startswith(_NO_TABLES)
+    """Return whether a path, split into its parts, is neither hidden nor a README or licence."""
+    name = parts[-1]
+    if not name or any(map(is_hidden, parts)):
+        return False
+    return bool(re.search(_TABLE_SUFFIX, name)) or not re.fullmatch(_DOCUMENT, name)
 
 
 def _is_empty(path: str) -> bool:
     """As a part without rows may be."""
     return os.path.isfile(path) and not os.path.getsize(path)
-
-
-def _unreadable(error: OSError) -> None:
-    raise DataError(f"cannot read {error.filename}: {error.strerror}") from error

@@ -37,6 +37,12 @@ class Inputs:
         self._versions: list[FileVersion] = []
         if sum(isinstance(item, str) and item == STDIN for item in data) > 1:
             raise UsageError("standard input can be read only once")
+        paths = [item for item in data if isinstance(item, str)]
+        parquet_files = [path for path in paths if path.endswith(".parquet")]
+        if len(parquet_files) > 1:
+            from regcli.sources.lakehouse import reject_files_of_table
+
+            reject_files_of_table(parquet_files)
         self._data = [own for item in list(data) or [STDIN] for own in _unfolded(item)]
         self.several = len(self._data) > 1
         self.first = self._open(*self._data[0])
