@@ -1,5 +1,6 @@
 """Standard output and standard error."""
 
+import errno
 import io
 import locale
 import os
@@ -160,6 +161,9 @@ def writing() -> Iterator[None]:
     except BrokenPipeError as error:
         raise ClosedPipeError from error
     except OSError as error:
+        # Windows reports a pipe whose reader has gone as an invalid argument.
+        if sys.platform == "win32" and error.errno == errno.EINVAL:
+            raise ClosedPipeError from error
         raise DataError(f"cannot write the output: {error.strerror}") from error
 
 

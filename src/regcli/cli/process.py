@@ -1,6 +1,7 @@
 """Settings for a process that is ours alone. The Python API has `api/process.py`."""
 
 import gc
+import io
 import os
 import signal
 import sys
@@ -15,12 +16,25 @@ def run() -> NoReturn:
     """The entry point."""
     _tune()
     _tidy_up_when_stopped()
+    use_utf8_on_windows()
     import click  # noqa: F401  # first: while Arrow is linked, no other library can load
 
     with _linking_arrow():
         from regcli.cli import fit, main  # noqa: F401  # neither loads numpy
 
     _leave(main.main())
+
+
+def use_utf8_on_windows() -> None:
+    """Write redirected output as UTF-8 on Windows, unless PYTHONIOENCODING names an encoding.
+
+    Python would use the system's code page, which lacks the letters of most other languages.
+    A console is written in Unicode already.
+    """
+    if sys.platform == "win32" and not os.environ.get("PYTHONIOENCODING"):
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(encoding="utf-8", errors=stream.errors)
 
 
 def _tune() -> None:

@@ -4,6 +4,7 @@ Numbers stay numbers. Everything else becomes the text that a CSV twin would hol
 set of rules reads both.
 """
 
+import re
 import uuid
 
 import numpy as np
@@ -18,6 +19,11 @@ from regcli.sources.pieces import Clues
 
 _TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _UUID = pa.binary(16)
+_UTC_NAMES = r"(?i)(Etc/)?(UTC|UCT|GMT|GMT[-+]?0|Universal|Zulu)|Z"
+
+
+class UnknownZoneError(pa.ArrowInvalid):  # type: ignore[misc]
+    """Arrow cannot look up a column's time zone. On Windows it may have no zone database."""
 
 
 def loadable(array: pa.Array, is_key: bool, as_text: bool) -> pa.Array:
@@ -35,6 +41,8 @@ def any_text(array: pa.Array) -> pa.Array:
     """For cells that are only passed on."""
     try:
         return _text(_stored(array))
+    except UnknownZoneError:
+        return any_text(array.cast(pa.timestamp(array.type.unit, "UTC")))
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
         return arrow.strings(["" if cell is None else str(cell) for cell in array.to_pylist()])
 
@@ -99,7 +107,7 @@ def _text(array: pa.Array) -> pa.Array:
     if pa.types.is_dictionary(kind):
         return _text(array.dictionary).take(array.indices)
     if pa.types.is_timestamp(kind):
-        return _timestamps(array).cast(pa.string())
+        return _timestamps_as_text(array)
     if kind == _UUID:
         cells = array.to_pylist()
         return arrow.strings(["" if cell is None else str(uuid.UUID(bytes=cell)) for cell in cells])
@@ -112,17 +120,59 @@ def _text(array: pa.Array) -> pa.Array:
     return array.cast(pa.string())
 
 
-def _timestamps(array: pa.Array) -> pa.Array:
-    """As short as they can be spelled. The zone is kept only where midnight depends on it."""
-    utc, unit = array.cast(pa.timestamp(array.type.unit)), array.type.unit
-    ticks, second = _ticks(utc), _TICKS_A_SECOND[unit]
-    local = _ticks(pc.local_timestamp(array)) if array.type.tz else ticks
-    if not (local % (DAY_SECONDS * second)).any() or not (ticks % (DAY_SECONDS * second)).any():
-        is_utc = np.array_equal(local, ticks)
-        return utc.cast(pa.date32()) if is_utc else array.cast(pa.timestamp("s", array.type.tz))
+def _timestamps_as_text(array: pa.Array) -> pa.Array:
+    """Spell timestamps as briefly as possible, with their zone only if midnight depends on it."""
+    unit = array.type.unit
+    second = _TICKS_A_SECOND[unit]
+    day = DAY_SECONDS * second
+    utc = array.cast(pa.timestamp(unit))
+    ticks = _ticks(utc)
+    local_ticks = _local_ticks(array)
+
+    if not (local_ticks % day).any() or not (ticks % day).any():
+        if np.array_equal(local_ticks, ticks):
+            return utc.cast(pa.date32()).cast(pa.string())
+        return _text_with_offset(array.cast(pa.timestamp("s", array.type.tz)))
     if not (ticks % second).any():
-        return utc.cast(pa.timestamp("s"))
-    return utc if unit == "ns" and (ticks % 1000).any() else utc.cast(pa.timestamp("us"))
+        return utc.cast(pa.timestamp("s")).cast(pa.string())
+    if unit == "ns" and (ticks % 1000).any():
+        return utc.cast(pa.string())
+    return utc.cast(pa.timestamp("us")).cast(pa.string())
+
+
+def _fixed_offset(zone: str | None) -> int | None:
+    """Return the seconds by which a zone is ahead of UTC, or None if that takes a database."""
+    if not zone or re.fullmatch(_UTC_NAMES, zone):
+        return 0
+    if match := re.fullmatch(r"([-+])(\d\d):?(\d\d)?", zone):
+        seconds = 3600 * int(match[2]) + 60 * int(match[3] or 0)
+        return -seconds if match[1] == "-" else seconds
+    if match := re.fullmatch(r"Etc/GMT([-+]\d\d?)", zone):
+        return -3600 * int(match[1])  # these names count westwards
+    return None
+
+
+def _local_ticks(array: pa.Array) -> Ints:
+    """Return the local clock time of each timestamp that is not missing."""
+    offset = _fixed_offset(array.type.tz)
+    if offset is not None:
+        return _ticks(array) + offset * _TICKS_A_SECOND[array.type.unit]
+    try:
+        return _ticks(pc.local_timestamp(array))
+    except pa.ArrowInvalid as error:
+        raise UnknownZoneError(array.type.tz) from error
+
+
+def _text_with_offset(array: pa.Array) -> pa.Array:
+    """Spell timestamps of whole seconds in local time, as in `2024-01-31 00:00:00+0530`."""
+    offset = _fixed_offset(array.type.tz)
+    if offset is None:
+        return array.cast(pa.string())
+    local = arrow.from_numpy(arrow.view(array, np.int64) + offset, arrow.nulls(array))
+    clock = local.cast(pa.timestamp("s")).cast(pa.string())
+    hours, minutes = divmod(abs(offset) // 60, 60)
+    suffix = f"{'-' if offset < 0 else '+'}{hours:02}{minutes:02}"
+    return pc.binary_join_element_wise(clock, arrow.scalar(suffix), arrow.scalar(""))
 
 
 def _ticks(array: pa.Array) -> Ints:

@@ -12,7 +12,7 @@ from regcli.numeric import arrow
 from regcli.numeric.arrays import Ints
 from regcli.sources.header import Header
 from regcli.sources.pieces import Clues, Origin, Parsed, Piece, Plan, Selection
-from regcli.sources.typed.arrow_types import any_text, loadable
+from regcli.sources.typed.arrow_types import UnknownZoneError, any_text, loadable
 
 _BLOCK_CELLS = 2**19
 _LEAST_ROWS = 4096
@@ -43,6 +43,12 @@ def loadable_columns(
     for name, array in columns.items():
         try:
             found[name] = loadable(array, name in selection.keys, name in selection.as_text)
+        except UnknownZoneError as error:
+            raise DataError(
+                f"the time zone {quoted(str(error))} is not in Arrow's zone database here",
+                place=Place(file, None, name),
+                hint="Store times in UTC, and dates without a time zone.",
+            ) from error
         except (pa.ArrowNotImplementedError, pa.ArrowInvalid) as error:
             message = f"a column of type {quoted(str(array.type))} cannot be used"
             raise DataError(message, place=Place(file, None, name)) from error
