@@ -17,7 +17,8 @@ _APPLICABLE = {
     "text": (*_LINE_OPTIONS, "sep", "encoding"),
     "a workbook": (*_LINE_OPTIONS, "sheet"),
     "JSON Lines": ("encoding", "skip_lines"),
-    **dict.fromkeys(("JSON", "Stata", "SPSS", "SAS", "SAS transport"), ("encoding",)),
+    **dict.fromkeys(("JSON", "Stata", "SPSS", "SAS"), ("encoding",)),
+    "SAS transport": ("encoding", "sheet"),
 }
 LAYOUT_OPTIONS = (*_LINE_OPTIONS, "sep", "encoding", "sheet")
 
@@ -90,7 +91,7 @@ def _open_whole(
         return open_json_array(data, file)
     from regcli.sources.typed.statistical import open_statistical
 
-    return open_statistical(data, kind, file, options.encoding)
+    return open_statistical(data, kind, file, options)
 
 
 def _as_utf8(source: Bytes, file: str, encoding: str) -> Bytes:

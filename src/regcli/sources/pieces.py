@@ -62,6 +62,7 @@ class Selection(NamedTuple):
     positions: Mapping[str, int]
     keys: frozenset[str]
     as_text: frozenset[str] = frozenset()  # are needed as they are spelled
+    as_numbers: frozenset[str] = frozenset()  # are needed as numbers, even if formatted as periods
     cells: bool = False  # every column's text will be asked for later
     every: bool = False  # the user means all columns, whatever their names
     had_commas: frozenset[str] = frozenset()  # as decimal marks, when a saved model was fitted

@@ -76,10 +76,13 @@ class _Reader:
     def selection(self, names: Sequence[str], stated: Mapping[str, str]) -> Selection:
         wanted = self.wanted
         labels = [name for name, kind in stated.items() if kind == "text"]
+        numbers = [name for name, kind in stated.items() if kind == "number"]
+        numbers += [name for name, column in wanted.saved.items() if column.kind == "number"]
         return Selection(
             positions=dict.fromkeys(names, 0),
             keys=frozenset([*wanted.keys, *labels]),
             as_text=frozenset(name for name, kind in stated.items() if kind == "date"),
+            as_numbers=frozenset(numbers),
             cells=wanted.cells,
             every=wanted.every,
             had_commas=frozenset(name for name, own in wanted.saved.items() if own.decimal == ","),

@@ -16,7 +16,7 @@ BINARY = {
     "Arrow": rb"ARROW1\x00|\xff\xff\xff\xff",
     "zip": rb"PK(\x03\x04|\x05\x06)",
     "a workbook": rb"\xd0\xcf\x11\xe0",
-    "Stata": rb"<stata_dta>|[\x66-\x73][\x01\x02]\x01\x00",
+    "Stata": rb"<stata_dta>|[\x66-\x73][\x01\x02]\x01",  # the fourth byte may be anything
     "SPSS": rb"\$FL[23]@\(#\)",
     "SAS": rb"\x00{12}\xc2\xea\x81\x60",
     "SAS transport": rb"HEADER RECORD\*{7}LIB",

@@ -3,15 +3,19 @@
 import io
 import re
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyreadstat
 
-from regcli.errors import DataError, Place
 from regcli.formula.tokens import clean_name
+from regcli.numeric import arrow
+from regcli.options import ReadOptions
+from regcli.sources.cells.dates import DAY_SECONDS
 from regcli.sources.pieces import Clues, Origin, Plan, Selection
 from regcli.sources.typed.damage import reported_damage
+from regcli.sources.typed.sas_transport import one_dataset
 from regcli.sources.typed.tabular import open_columns
 
 _READERS = {
@@ -27,34 +31,76 @@ _STATA_UNITS = {
     "m": "months since 1960",
     "w": "weeks since 1960",
 }
-_TRANSPORT_RECORD = 80  # bytes
-_DURATION_FORMAT = r"D?TIME\d|HHMM|MMSS|MTIME"  # SPSS and SAS hold these as seconds
+_DURATION_FORMAT = r"D?TIME(?![A-Z])|HHMM|MMSS|MTIME|HOUR"  # SPSS and SAS hold these as seconds
 
 
-def open_statistical(data: bytes, kind: str, file: str, encoding: str | None) -> Origin:
+class _DateStorage(NamedTuple):
+    """How a program stores dates as numbers."""
+
+    epoch: str
+    seconds_per_unit: int
+
+
+# Formats of dates that pyreadstat leaves as numbers. Most of them show a period, such as a
+# quarter, but the value is a date all the same.
+_SPSS_DATE_FORMATS = {r"QYR|MOYR|WKYR": _DateStorage("1582-10-14", 1)}
+_SAS_DATE_FORMATS = {
+    (
+        r"DT(DATE|MONYY|YEAR|YYQC|WKDATX)|NLDATM[A-Z]*|EURDFDT"
+        r"|[BE]8601(DZ|DX|LX)|E8601DN|IS8601D[NZ]"
+    ): _DateStorage("1960-01-01", 1),
+    (
+        r"(YYQR?|YYMM|MMYY)[BCDNPS]?|YYQZ|MONYY|YYMON|YYMMDDC|YEAR|QTRR?|MONTH|MONNAME|DAY|DOWNAME"
+        r"|(YY)?WEEK[UVW]|WEEKDAY|JULIAN|JULDAY|WORDDAT[EX]|NLDATE[A-Z]*|NENGO|MINGUO"
+        r"|EURDF(DD|DE|DN|DWN|MN|MY|WDX|WKX)"
+    ): _DateStorage("1960-01-01", DAY_SECONDS),
+}
+_DATE_FORMATS = {
+    "SPSS": _SPSS_DATE_FORMATS,
+    "SAS": _SAS_DATE_FORMATS,
+    "SAS transport": _SAS_DATE_FORMATS,
+}
+_FARTHEST_DATE = 9000 * 365 * DAY_SECONDS  # in seconds from the epoch
+
+
+def open_statistical(data: bytes, kind: str, file: str, options: ReadOptions) -> Origin:
+    """Open a Stata, SPSS or SAS file. `kind` is the name of its format."""
+    if kind == "SAS transport":
+        data = one_dataset(data, file, options.sheet)
+
     def read(**settings: Any) -> tuple[dict[str, list[Any]], Any]:
         with reported_damage(file, kind):
             reader: Any = _READERS[kind]
-            found: tuple[dict[str, list[Any]], Any] = reader(
-                io.BytesIO(data), output_format="dict", encoding=encoding, **settings
+            values_and_metadata: tuple[dict[str, list[Any]], Any] = reader(
+                io.BytesIO(data), output_format="dict", encoding=options.encoding, **settings
             )
-            return found
+            return values_and_metadata
 
-    if kind == "SAS transport" and len(data) % _TRANSPORT_RECORD:  # it holds no count of its rows
-        raise DataError("this SAS transport file is cut short", place=Place(file))
     about = read(metadataonly=True)[1]
-    names: list[str] = about.column_names
+    stored_names = about.column_names
+    names = [name or "" for name in stored_names]  # pyreadstat gives None for a blank name
 
     def plan(selection: Selection) -> Plan:
         """Only the columns in use are read, since each cell becomes a Python object."""
         positions = range(len(names)) if selection.cells else selection.positions.values()
-        wanted = [names[at] for at in sorted({*positions})] or names[:1]
-        plain = [name for name in wanted if not _is_date(about, name)]
+        wanted = [stored_names[at] for at in sorted({*positions})] or stored_names[:1]
+        storages = {name: _date_storage(kind, _format(about, name)) for name in wanted}
+        plain = [name for name in wanted if storages[name] or not _is_date(about, name)]
         values = read(usecols=plain, disable_datetime_conversion=True)[0] if plain else {}
         if dated := [name for name in wanted if name not in plain]:
             values |= read(usecols=dated, **_extra_dates(about, dated))[0]
+
+        for name, position in selection.positions.items():
+            if name in selection.as_numbers:
+                storages[stored_names[position]] = None
+
+        def column(position: int) -> pa.ChunkedArray:
+            name = stored_names[position]
+            if storage := storages[name]:
+                return _dates(values[name], storage)
+            return _column(about, values, position)
+
         rows = len(values[wanted[0]])
-        column = partial(_column, about, values)
         return open_columns(file, names, rows, column, partial(_clues, about)).plan(selection)
 
     return open_columns(file, names, 0, pa.chunked_array)._replace(
@@ -64,6 +110,28 @@ def open_statistical(data: bytes, kind: str, file: str, encoding: str | None) ->
 
 def _format(about: Any, name: str) -> str:
     return str(about.original_variable_types.get(name) or "")
+
+
+def _date_storage(kind: str, shown: str) -> _DateStorage | None:
+    """Return how a column is stored, if its format is one of the dates that are converted here."""
+    for pattern, storage in _DATE_FORMATS.get(kind, {}).items():
+        if re.fullmatch(rf"(?:{pattern})[\d.]*", shown):
+            return storage
+    return None
+
+
+def _dates(values: list[Any], storage: _DateStorage) -> pa.ChunkedArray:
+    array = pa.array(values)
+    if not pa.types.is_floating(array.type):
+        return pa.chunked_array([array])
+    seconds = arrow.floats(array) * storage.seconds_per_unit
+    missing = np.isnan(seconds)
+    seconds[missing] = 0
+    if (np.abs(seconds) > _FARTHEST_DATE).any():  # numbers that were given the wrong format
+        return pa.chunked_array([array])
+    seconds += np.datetime64(storage.epoch, "s").astype(np.int64)
+    microseconds = np.round(seconds * 1e6).astype(np.int64)
+    return pa.chunked_array([arrow.from_numpy(microseconds, missing).cast(pa.timestamp("us"))])
 
 
 def _is_date(about: Any, name: str) -> bool:
