@@ -42,7 +42,7 @@ def table(cells, separator=";"):
         ("0.1 0.2 0.3 45%", "among fractions", "--as x=number"),
         ("R$1.234 R$987 R$2.567", "thousands mark", "--decimal ."),
         ("1 2 3 4 -999 -888", "-999 (1 row) and -888", "--na -999 --na -888"),
-        ("1 2 \u2013120 4", "'\u2013120'", "--na \u2013120"),
+        ("1 2 \u2013120 4", "'\u2013120'", "--as x=text"),
         (r"1 \N 3 NaN 5 it's 8", r"'\N' is not", r"--na \N --na it's --na NA"),
         ("1 2 3 \x1b[m 5", "is not a number", "--na \x1b[m"),
         ("EU NA APAC EU", "NA could be a gap", "--as x=text"),

@@ -312,7 +312,7 @@ def test_typed_columns(regress, name):
     [
         (["1.250", "987", "2.500"], "thousands"),
         ([1.5, True, 2.5], "'True'"),
-        ([1, 2, 3, -999], "gap"),
+        ([1, 2, 3, -999], "missing value"),
     ],
 )
 def test_the_guards_hold_for_typed_input(regress, cells, words):

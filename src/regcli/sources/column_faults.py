@@ -1,21 +1,22 @@
 """What is wrong with the columns' cells, gathered so that one error can list it all."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
-
-import numpy as np
+from typing import TYPE_CHECKING
 
 from regcli.errors import DataError, Place, Remedy
 from regcli.options import ReadOptions
 from regcli.sources.cells.evidence import Evidence
 from regcli.sources.cells.gap_codes import ChosenRows, find_gap_codes, may_be_code
+from regcli.sources.cells.missing_markers import general_markers
 from regcli.sources.cells.spelling import Look
-from regcli.sources.cells.strays import StrayCellsError, together
+from regcli.sources.cells.strays import PossibleGapsError, StrayCellsError, together
 from regcli.sources.cells.totals import summary_rows
-from regcli.sources.header import Header
 from regcli.sources.loading import End, Loaded
-from regcli.sources.table import Block, Column, Table
+from regcli.sources.table import Column, Table
+
+if TYPE_CHECKING:
+    from regcli.sources.missing_hints import MarkerSurvey
 
 _LONGEST_FOOTER = 10
 _NO_ONE_FOOTER = "Take it out. --skip-footer N does that, if every input is text that ends so."
@@ -41,34 +42,102 @@ class ColumnFaults:
         every = ((name, error) for name, errors in self.found.items() for error in errors)
         return {name: error for name, error in every if isinstance(error, StrayCellsError)}
 
-    def look_for_gap_codes(
-        self, numbers: Sequence[str], chosen: Callable[[Table], ChosenRows] | None
+    def look_for_missing_codes(
+        self,
+        numbers: Sequence[str],
+        labelled: Sequence[str],
+        chosen: Callable[[Table], ChosenRows] | None,
     ) -> None:
-        """Any --na settles the matter. A code that --where leaves out does no harm."""
-        table, tallies = self._table, self._loaded.tallies
-        if self._options.na or not tallies:
+        """Note the numbers that seem to stand for a missing value, unless --where leaves them out.
+
+        `labelled` are the columns whose values all have labels, and whose codes are computed with.
+        """
+        if not self._loaded.tallies:
             return
-        ranges = {name: self._loaded.tally_of(name) for name in numbers}
-        suspects = [n for n, own in ranges.items() if may_be_code(own.low) or may_be_code(own.high)]
-        codes = find_gap_codes(table, suspects)
-        if codes and chosen and not self.found:
-            codes = find_gap_codes(table, list(codes), chosen(table))
-        for name, error in codes.items():
-            kept = "NA" if self._has_usual_gaps() else ""
-            error.remedies = (Remedy("If there is no code for a gap", ["--na", kept]),)
-            self.found.setdefault(name, []).append(error)
+        errors = self._missing_codes(numbers, [*numbers, *labelled], None)
+        if errors and chosen and not self.found:
+            remaining = [name for name in numbers if name in errors]
+            errors = self._missing_codes(remaining, list(errors), chosen(self._table))
+        for name, column_errors in errors.items():
+            remedy = Remedy(f"If these are real values of {name}", ["--na", f"{name}="])
+            column_errors[-1].remedies = (remedy,)
+            self.found.setdefault(name, []).extend(column_errors)
+
+    def _missing_codes(
+        self, numbers: Sequence[str], maybe_labelled: Sequence[str], chosen: ChosenRows | None
+    ) -> dict[str, list[PossibleGapsError]]:
+        """Find codes by their labels, and by their distance from the other values."""
+        errors: dict[str, list[PossibleGapsError]] = {}
+        for name in maybe_labelled:
+            known = self._known[name]
+            if known.clues.missing_codes and "" not in known.options.na:
+                from regcli.sources.cells.value_labels import find_labelled_codes
+
+                clues = self._loaded.clues_by_file[name]
+                if error := find_labelled_codes(self._table, name, clues, chosen):
+                    errors[name] = [error]
+
+        suspects = []
+        for name in numbers:
+            if not general_markers(self._known[name].options.na):  # else the user has decided
+                whole = self._loaded.tally_of(name)
+                if may_be_code(whole.low) or may_be_code(whole.high):
+                    suspects.append(name)
+        for name, error in find_gap_codes(self._table, suspects, chosen).items():
+            labelled_codes = self._known[name].clues.missing_codes if name in errors else set()
+            error.spellings = [
+                code for code in error.spellings if float(code) not in labelled_codes
+            ]
+            if error.spellings:
+                errors.setdefault(name, []).append(error)
+        return errors
 
     def report(self, numbers: Sequence[str], lenient: bool) -> None:
         """Raise them as one error, or else leave each with its column."""
+        if not self.found:
+            return
+        from regcli.sources.missing_hints import MarkerSurvey
+        from regcli.sources.stray_rows import explain_as_header
+
         for error in self.strays().values():
-            error.look_closer(self._table, Header("", self._table.names))
+            error.look_closer(self._table)
+            explain_as_header(error, self._table, self._loaded.ends, numbers)
             error.remedies += self._as_footer(error, numbers)
-        if self.found and not lenient:
-            every = [error for errors in self.found.values() for error in errors]
-            raise together(every, self._has_usual_gaps())
-        for name, errors in self.found.items():
-            problem = _as_text(together(errors, self._has_usual_gaps()))
+        survey = MarkerSurvey(self._table, self._known, self._suspected_markers(self.found))
+        if not lenient:
+            raise self._combined(list(self.found), survey)
+        for name in self.found:
+            problem = _as_text(self._combined([name], survey))
             self._table.columns[name] = self._table.columns[name]._replace(problem=problem)
+
+    def _suspected_markers(self, names: Iterable[str]) -> dict[str, list[str]]:
+        markers: dict[str, list[str]] = {}
+        for name in names:
+            for error in self.found[name]:
+                if isinstance(error, PossibleGapsError) and error.spellings:
+                    markers.setdefault(name, []).extend(error.spellings)
+        return markers
+
+    def _combined(self, names: Sequence[str], survey: "MarkerSurvey") -> DataError:
+        errors = [error for name in names for error in self.found[name]]
+        remedies = []
+        if suspects := self._suspected_markers(names):
+            # --na TEXT turns off the checks of other columns, so it must settle all their faults.
+            by_column = any(
+                not isinstance(error, PossibleGapsError) or error.only_this_column
+                for error in errors
+            )
+            remedies = survey.remedies(suspects, self._has_usual_gaps(), by_column)
+        combined = together(errors, remedies)
+        combined.remedies = tuple(map(self._with_current_markers, combined.remedies))
+        return combined
+
+    def _with_current_markers(self, remedy: Remedy) -> Remedy:
+        """Repeat the markers in force, since a new --na replaces those of a saved model."""
+        if remedy.options[0] != "--na":
+            return remedy
+        current = [word for marker in self._options.na for word in ("--na", marker)]
+        return remedy._replace(options=[*current, *remedy.options])
 
     def check_totals(self, numbers: Sequence[str], lenient: bool) -> None:
         for end in self._loaded.ends:
@@ -85,7 +154,7 @@ class ColumnFaults:
 
     def _has_usual_gaps(self) -> bool:
         """Whether the input may spell a gap in a way that --na would replace."""
-        if self._options.na:
+        if general_markers(self._options.na):
             return False
         table, loaded = self._table, self._loaded
         for name, known in self._known.items():
@@ -99,12 +168,12 @@ class ColumnFaults:
 
     def _as_footer(self, error: StrayCellsError, numbers: Sequence[str]) -> tuple[Remedy, ...]:
         """Only if no column has a number from there on, so that no real row is lost."""
+        from regcli.sources.stray_rows import has_numbers
+
         row, place, _ = error.example
-        if error.is_header:
-            return tuple(self._loaded.ends[-1].faults.stopping_at(place.line or 0))
         if not self._table.rows - row <= min(_LONGEST_FOOTER, row):
             return ()
-        if any(self._table.map(partial(_has_numbers_from, row, numbers), "Checking cells")):
+        if has_numbers(self._table, numbers, range(row, self._table.rows)):
             return ()
         return _ending_above(self._loaded.ends[-1], place, "If the table ends above it")
 
@@ -112,11 +181,6 @@ class ColumnFaults:
 def _ending_above(end: End, place: Place, when: str) -> tuple[Remedy, ...]:
     line, last = place.line or 0, end.last_rows[-1].line or 0 if end.last_rows else 0
     return tuple(end.faults.ending_above(line, last - line + 1, when))
-
-
-def _has_numbers_from(row: int, names: Sequence[str], block: Block) -> bool:
-    rows = slice(max(row - block.start, 0), None)
-    return not all(np.isnan(block.numbers[name][rows]).all() for name in names)
 
 
 def _as_text(error: DataError) -> str:

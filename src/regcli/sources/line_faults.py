@@ -44,7 +44,7 @@ class LineFaults:
             )
         elif fault.odd_lines:
             when = "To leave it out" if len(fault.odd_lines) == 1 else "To leave such rows out"
-            remedies += self._skipping(when, [(line + at, line + at) for at in fault.odd_lines])
+            remedies += self.skipping(when, [(line + at, line + at) for at in fault.odd_lines])
         place = self._place(line + fault.line)
         error = DataError(fault.message, place=place, hint=fault.hint, remedies=remedies)
         return self._second_table() or error
@@ -62,7 +62,7 @@ class LineFaults:
         titled = [repeat for repeat in self._repeats if repeat.titled]
         if not titled:
             return None
-        remedies = self._skipping("To use all rows", [(own.first, own.last) for own in titled])
+        remedies = self.skipping("To use all rows", [(own.first, own.last) for own in titled])
         remedies = self.stopping_at(titled[0].first) + remedies
         return DataError(
             "a second table starts here, with a title and the same header",
@@ -71,7 +71,8 @@ class LineFaults:
             remedies=remedies,
         )
 
-    def _skipping(self, when: str, ranges: Sequence[tuple[int, int]]) -> list[Remedy]:
+    def skipping(self, when: str, ranges: Sequence[tuple[int, int]]) -> list[Remedy]:
+        """Offer --skip-lines for ranges of lines, if that option would work."""
         if not self._can_skip or len(ranges) > _MOST_RANGES:
             return []
         spelled = [f"{first}-{last}" if last > first else str(first) for first, last in ranges]

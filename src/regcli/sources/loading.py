@@ -1,6 +1,6 @@
 """The one pass over the raw input: parse each piece, keep it, and number its lines."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, partial
 from typing import NamedTuple
@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from regcli.errors import Place
+from regcli.errors import DataError, Place
 from regcli.execute.executor import Task
 from regcli.numeric import arrow
+from regcli.sources.cells.missing_markers import column_markers
 from regcli.sources.cells.numbers import blank_out
 from regcli.sources.cells.shapes import blurred
 from regcli.sources.cells.totals import LAST_ROWS, Tallies, combined, tally
@@ -25,6 +26,7 @@ class End(NamedTuple):
     """Of one input."""
 
     partitions: slice  # all of its own
+    first_rows: list[Place]
     last_rows: list[Place]
     faults: LineFaults
 
@@ -35,6 +37,7 @@ class Loaded:
     def __init__(self) -> None:
         self.tallies: list[Tallies] = []  # a partition each
         self.clues: dict[str, Clues] = {}
+        self.clues_by_file: dict[str, dict[str, Clues]] = defaultdict(dict)  # by column, then file
         self.has_text: set[str] = set()
         self.ends: list[End] = []
         # Of a whole column, once its text has been converted.
@@ -48,6 +51,7 @@ class Loaded:
 class _Summary(NamedTuple):
     size: int
     line_count: int
+    first_lines: list[int]
     last_lines: list[int]
     tallies: Tallies
     text: tuple[str, ...]
@@ -58,6 +62,7 @@ class _Job(NamedTuple):
     piece: Piece
     constants: Mapping[str, str]  # the selected ones, by the user's names
     constant_cells: Sequence[str]  # all of them
+    markers: Mapping[str, Sequence[str]]  # of missing values, for single columns of this input
 
 
 def load(inputs: Inputs, table: Table, selection: Selection) -> Loaded:
@@ -67,7 +72,7 @@ def load(inputs: Inputs, table: Table, selection: Selection) -> Loaded:
     def tasks() -> Iterator[Task]:
         for origin in inputs:
             table.notes += origin.notes
-            for job in _jobs(origin, selection, loaded.clues):
+            for job in _jobs(origin, selection, inputs.options.na, loaded):
                 started.append((origin, job))
                 yield Task(job)
 
@@ -79,7 +84,9 @@ def load(inputs: Inputs, table: Table, selection: Selection) -> Loaded:
         if origin is not current:
             current, line = origin, origin.first_line
             faults = LineFaults(origin, inputs.options, inputs.several)
-            loaded.ends.append(End(slice(len(table.partitions), len(table.partitions)), [], faults))
+            loaded.ends.append(
+                End(slice(len(table.partitions), len(table.partitions)), [], [], faults)
+            )
         while _ends_inside_quotes(job.piece, summary):
             assert isinstance(job.piece, TextPiece)
             next(results)  # the following piece was parsed from a wrong start
@@ -92,9 +99,7 @@ def load(inputs: Inputs, table: Table, selection: Selection) -> Loaded:
             table.append(file, origin.unit, line, summary.size, layer)
             loaded.tallies.append(summary.tallies)
             loaded.has_text.update(summary.text)
-            own, last, _ = loaded.ends[-1]
-            last += [Place(file, line + at, None, origin.unit) for at in summary.last_lines]
-            loaded.ends[-1] = End(slice(own.start, own.stop + 1), last[-LAST_ROWS:], faults)
+            loaded.ends[-1] = _extended(loaded.ends[-1], summary, origin, line)
         line += summary.line_count
         table.executor.progress(f"Reading {file}: {table.rows:,} rows", job.piece.share)
     inputs.require_unchanged()
@@ -103,8 +108,23 @@ def load(inputs: Inputs, table: Table, selection: Selection) -> Loaded:
     return loaded
 
 
-def _jobs(origin: Origin, selection: Selection, clues: dict[str, Clues]) -> Iterator[_Job]:
-    """Each input has its own positions for the selected names. Its clues are added to `clues`."""
+def _extended(end: End, summary: _Summary, origin: Origin, line: int) -> End:
+    """Add one more partition, which starts at `line`, to what is known of an input."""
+
+    def places(offsets: list[int]) -> list[Place]:
+        return [Place(origin.header.file, line + offset, None, origin.unit) for offset in offsets]
+
+    return end._replace(
+        partitions=slice(end.partitions.start, end.partitions.stop + 1),
+        first_rows=[*end.first_rows, *places(summary.first_lines)][: LAST_ROWS + 1],
+        last_rows=[*end.last_rows, *places(summary.last_lines)][-LAST_ROWS:],
+    )
+
+
+def _jobs(
+    origin: Origin, selection: Selection, na: Sequence[str], loaded: Loaded
+) -> Iterator[_Job]:
+    """Return the jobs that parse one input, and add its clues to `loaded`."""
     cells, stored = (
         list(origin.constants.values()),
         len(origin.header.names) - len(origin.constants),
@@ -113,10 +133,32 @@ def _jobs(origin: Origin, selection: Selection, clues: dict[str, Clues]) -> Iter
     constants = {name: cells[at - stored] for name, at in positions.items() if at >= stored}
     positions = {name: at for name, at in positions.items() if at < stored}
     plan = origin.plan(selection._replace(positions=positions))
+    markers = {}
     for name in selection.positions:
-        own = plan.clues.get(name, Clues())
-        clues[name] = clues[name].merged(own) if name in clues else own
-    return (_Job(piece, constants, cells) for piece in plan.pieces)
+        clues = plan.clues.get(name, Clues())
+        _add_clues(loaded, name, origin.header.file, clues)
+        if na:
+            markers[name] = _markers_in_file(na, name, clues)
+    return (_Job(piece, constants, cells, markers) for piece in plan.pieces)
+
+
+def _add_clues(loaded: Loaded, name: str, file: str, clues: Clues) -> None:
+    loaded.clues_by_file[name][file] = clues
+    earlier = loaded.clues.get(name)
+    if earlier is None:
+        loaded.clues[name] = clues
+        return
+    if earlier.unit and clues.unit and earlier.unit != clues.unit and not clues.is_empty:
+        message = f"this is in {clues.unit}, but an earlier file has {earlier.unit}"
+        raise DataError(message, place=Place(file, None, name), hint="Give the column one unit.")
+    loaded.clues[name] = earlier.merged(clues)
+
+
+def _markers_in_file(na: Sequence[str], name: str, clues: Clues) -> list[str]:
+    """Return the markers for one column, and the codes of the value labels that --na names."""
+    markers = column_markers(na, name)
+    named = {*na, *markers} - {""}
+    return markers + [repr(code) for code, label in clues.value_labels.items() if label in named]
 
 
 def _ends_inside_quotes(piece: Piece, summary: _Summary | Fault) -> bool:
@@ -138,8 +180,14 @@ def _load_piece(na: Sequence[str], cells: bool, job: _Job) -> tuple[Layer, _Summ
     for name, value in job.constants.items():
         text[name] = Text(np.zeros(size, np.int8), arrow.strings([value]))
     blank_out(numbers, na)
-    last_lines = list(map(int, (range(size) if lines is None else lines)[-LAST_ROWS:]))
-    summary = _Summary(size, line_count, last_lines, tally(names, numbers), tuple(text), repeats)
+    if job.markers:
+        for name, values in zip(names, numbers, strict=True):
+            blank_out(values, job.markers[name])
+    row_lines = range(size) if lines is None else lines
+    first_lines = list(map(int, row_lines[: LAST_ROWS + 1]))
+    last_lines = list(map(int, row_lines[-LAST_ROWS:]))
+    tallies = tally(names, numbers)
+    summary = _Summary(size, line_count, first_lines, last_lines, tallies, tuple(text), repeats)
     kept = []
     if cells and size:
         kept = list(map(arrow.compact, job.piece.cells(lines)))

@@ -79,9 +79,14 @@ class Clues(NamedTuple):
     order: Sequence[str] | None = None  # of a category's labels
     value_labels: Mapping[float, str] = {}  # of the values that occur
     wholly_labelled: bool = False
+    missing_codes: frozenset[float] = frozenset()  # labelled codes such as -1 "Don't know"
+    is_empty: bool = False  # every value is missing, so the column agrees with any labels
+    pooled_by_label: bool = False  # the inputs' codes differ, and were replaced by their labels
 
     def merged(self, later: "Clues") -> "Clues":
         """With those of another input."""
+        if self.is_empty or later.is_empty:
+            return later if self.is_empty else self
         return Clues(
             numeric=self.numeric or later.numeric,
             decimal="," if "," in (self.decimal, later.decimal) else ".",
@@ -91,6 +96,7 @@ class Clues(NamedTuple):
             order=None if self.order is None else [*self.order, *(later.order or ())],
             value_labels={**later.value_labels, **self.value_labels},
             wholly_labelled=self.wholly_labelled and later.wholly_labelled,
+            missing_codes=self.missing_codes | later.missing_codes,
         )
 
 

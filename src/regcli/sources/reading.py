@@ -13,11 +13,13 @@ from regcli.sources.cells import kinds
 from regcli.sources.cells.census import Census, take_censuses
 from regcli.sources.cells.evidence import Evidence
 from regcli.sources.cells.gap_codes import ChosenRows
+from regcli.sources.cells.missing_markers import markers_for
+from regcli.sources.cells.numbers import marker_number
 from regcli.sources.cells.spelling import missing_numbers
 from regcli.sources.column_faults import ColumnFaults
 from regcli.sources.loading import load
 from regcli.sources.opening import Inputs
-from regcli.sources.pieces import Selection
+from regcli.sources.pieces import Clues, Selection
 from regcli.sources.table import Block, Column, Table
 
 # Options may name these as columns, if the input has none such. With a dot, it hardly ever has.
@@ -52,12 +54,13 @@ class _Reader:
         names = [n for n in dict.fromkeys([*wanted.values, *wanted.keys]) if n not in wanted.places]
         stated = self.stated_kinds(names)
         self.loaded = load(inputs, self.table, self.selection(names, stated))
+        self.reconcile_value_labels(stated)
         self.known = {
             name: Evidence(
                 name,
                 Census(),
                 self.loaded.clues[name],
-                self.options,
+                self.options._replace(na=markers_for(self.options.na, name)),
                 stated.get(name),
                 wanted.saved.get(name),
                 may_be_text=name in wanted.predictors,
@@ -88,6 +91,27 @@ class _Reader:
             had_commas=frozenset(name for name, own in wanted.saved.items() if own.decimal == ","),
         )
 
+    def reconcile_value_labels(self, stated: Mapping[str, str]) -> None:
+        """Pool a labelled column by its labels, if the inputs code it differently."""
+        loaded = self.loaded
+        for name, by_file in loaded.clues_by_file.items():
+            clues = loaded.clues[name]
+            if len(by_file) == 1 or not clues.value_labels or stated.get(name) == "number":
+                continue
+            from regcli.sources.cells import value_labels
+
+            if not value_labels.codes_differ(by_file):
+                continue
+            as_numbers = name in self.wanted.values and stated.get(name) != "text"
+            if as_numbers and not clues.wholly_labelled:
+                value_labels.reject_swapped_codes(name, by_file)
+                continue
+            order = value_labels.pool_by_label(self.table, name, by_file)
+            loaded.clues[name] = Clues(order=order, pooled_by_label=True)
+            loaded.has_text.add(name)
+            message = f"The files code {name} differently, so its values are matched by label."
+            self.table.notes.append(("value-labels", message))
+
     def read(self) -> Table:
         table, wanted, faults = self.table, self.wanted, self.faults
         if not table.rows and wanted.fitting and not wanted.saved:
@@ -103,13 +127,19 @@ class _Reader:
             from regcli.sources.places import add_places
 
             add_places(table, wanted.places, wanted.keys)
-        faults.look_for_gap_codes(numbers, wanted.chosen)
+        faults.look_for_missing_codes(numbers, self.computed_with(), wanted.chosen)
         faults.report(numbers, wanted.lenient)
         self.mark_complete()
         if wanted.fitting and self.options.skip_footer != 0:
             summed = [name for name in numbers if name not in {*wanted.filters, *faults.found}]
             faults.check_totals(summed, wanted.lenient)
         return table
+
+    def computed_with(self) -> list[str]:
+        """Return the wholly labelled columns whose codes are used, and not only their labels."""
+        as_labels = {*self.wanted.predictors, *self.wanted.filters}
+        labelled = self.table.labelled_columns
+        return [name for name in self.wanted.values if name in labelled and name not in as_labels]
 
     def place(self, column: str | None = None) -> Place:
         return Place(self.header.file, None, column)
@@ -137,8 +167,11 @@ class _Reader:
             from regcli.sources.cells.date_formats import date_column
 
             column = date_column(known, partial(self.survey, known.name))
-        if column.kind == "number" and known.clues.value_labels and not known.stated:
-            pairs = sorted(known.clues.value_labels.items())
+        missing = {*known.options.na, *map(marker_number, known.options.na)}
+        pairs = sorted(
+            pair for pair in known.clues.value_labels.items() if missing.isdisjoint(pair)
+        )
+        if column.kind == "number" and pairs and not known.stated:
             labels = listed([f"{value:g} ({label})" for value, label in pairs])
             message = f"{known.name} is read as numbers, although some have labels: {labels}."
             self.table.notes.append(("value-labels", message))

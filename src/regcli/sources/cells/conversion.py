@@ -14,6 +14,7 @@ from regcli.options import ReadOptions
 from regcli.sources.cells import dates
 from regcli.sources.cells.census import Example
 from regcli.sources.cells.evidence import Evidence
+from regcli.sources.cells.missing_markers import markers_for
 from regcli.sources.cells.numbers import blank_out, read_numbers
 from regcli.sources.cells.shapes import Shapes
 from regcli.sources.cells.spelling import DURATIONS, Look, missing_numbers
@@ -35,6 +36,9 @@ class Misfits(NamedTuple):
         )
         error = PossibleGapsError(message, place=self.first.place, remedies=known.as_labels)
         error.spellings = self.spellings if len(self.spellings) <= MOST_GAP_SPELLINGS else []
+        if column.date_format and any(map(dates.is_date_in_any_spelling, self.spellings)):
+            error.spellings = []  # these are real dates, and --na would drop their rows
+            error.guidance = "Write all dates in one way, such as 2024-01-31."
         return error
 
 
@@ -59,7 +63,8 @@ def _convert(
     numbers, misfits = np.empty((len(names), block.size)), {}
     for name, row in zip(names, numbers, strict=True):
         codes, labels, shapes = block.text[name]
-        values, unfit = label_values(labels, columns[name], options, shapes)
+        column_options = options._replace(na=markers_for(options.na, name))
+        values, unfit = label_values(labels, columns[name], column_options, shapes)
         row[:] = np.take(np.append(values, np.nan), codes)
         if unfit.any() and (rows := np.append(unfit, False)[codes]).any():
             at = int(rows.argmax())

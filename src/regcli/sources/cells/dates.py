@@ -46,6 +46,14 @@ def formats_for(example: str) -> list[str]:
     return [day for day in days if _first_fit(example, [day + time for time in _TIMES])]
 
 
+def is_date_in_any_spelling(text: str) -> bool:
+    """Return whether the text is a real date, unlike 30 February or 0000-00-00."""
+    formats = formats_for(text)
+    if formats == [ISO]:
+        return fits(text[:10], "%Y-%m-%d") or fits(text[:10], "%Y-%d-%m")
+    return bool(formats) and not text.isdigit()  # 99999 is more likely a code than a serial day
+
+
 def fits(text: str, date_format: str) -> bool:
     try:
         datetime.strptime(text.strip(), date_format)

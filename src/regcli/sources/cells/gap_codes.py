@@ -102,7 +102,8 @@ def _error(
 ) -> PossibleGapsError:
     each = listed([f"{code:.15g} ({counted(counts[code], 'row')})" for code in codes])
     error = PossibleGapsError(
-        f"{each} may stand for a gap: the other values run from {others[0]:g} to {others[-1]:g}",
+        f"{each} may stand for a missing value: "
+        f"the other values run from {others[0]:g} to {others[-1]:g}",
         place=place,
     )
     error.spellings = [f"{code:.15g}" for code in codes]

@@ -169,6 +169,7 @@ _RULES: tuple[tuple[Callable[[Evidence], bool], Callable[[Evidence], Column]], .
     # What the user, the format or a saved model says.
     (_stated("text"), _is("text")),
     (_stated("date"), _is("date")),
+    (lambda known: known.clues.pooled_by_label, _is("text")),
     (_is_labelled, _is("labelled")),
     (_is_category, _is("text")),
     (_fits_date_format, _is("date")),

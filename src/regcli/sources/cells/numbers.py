@@ -31,9 +31,17 @@ def read_numbers(shapes: Shapes, decimal: str) -> Floats:
 
 def blank_out(values: Floats, na: Sequence[str]) -> None:
     """`--na -999` also covers -999.0, and a number stored as one."""
-    for word in na:
-        if re.fullmatch(plain_number(".") + r"|-?inf|-?\d+,\d\d?", word.strip()):
-            values[values == float(word.replace(",", "."))] = np.nan
+    for marker in na:
+        number = marker_number(marker)
+        if number is not None:
+            values[values == number] = np.nan
+
+
+def marker_number(marker: str) -> float | None:
+    """Return the number that a marker of missing values spells, if any."""
+    if re.fullmatch(plain_number(".") + r"|-?inf|-?\d+,\d\d?", marker.strip()):
+        return float(marker.replace(",", "."))
+    return None
 
 
 def _figures(shapes: Shapes, decimal: str) -> Floats:

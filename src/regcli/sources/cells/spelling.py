@@ -7,6 +7,8 @@ from enum import IntEnum
 from functools import cache
 from typing import NamedTuple
 
+from regcli.sources.cells.missing_markers import general_markers
+
 _USUAL_GAPS = ("NA", "N/A", "NaN", "null", ".", "#N/A")
 _MULTIPLIERS = ("k", "m", "b", "t", "mn", "bn", "mio", "thousand", "million", "billion")
 EXACT_WHOLE = 10**15  # longer IDs stay text, since a double could merge two of them
@@ -112,7 +114,8 @@ def missing_numbers(na: Sequence[str]) -> frozenset[str]:
 
 
 def missing_labels(na: Sequence[str]) -> frozenset[str]:
-    return frozenset(["", *(map(str.strip, na) if na else ["NA"])])
+    default = [] if general_markers(na) else ["NA"]
+    return frozenset(["", *default, *map(str.strip, na)])
 
 
 def spelled(cell: object) -> str:

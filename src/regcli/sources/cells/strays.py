@@ -1,11 +1,12 @@
 """Cells that do not fit their column, and one error that lists those of all columns."""
 
+import re
 from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 
 import pyarrow as pa
 
-from regcli.errors import DataError, Remedy, counted, listed, quoted
+from regcli.errors import DataError, Remedy, counted, quoted
 from regcli.numeric import arrow
 from regcli.sources.cells.census import Example, Reading
 from regcli.sources.cells.evidence import Evidence
@@ -19,17 +20,18 @@ from regcli.sources.cells.spelling import (
     look,
     read_cell,
 )
-from regcli.sources.header import Header
 from regcli.sources.table import Block, Table
 
 DESCRIBE_HINT = "`regress describe` shows how a file is read."
 MOST_GAP_SPELLINGS = 12  # more are no marks for a gap
+_NUMBER_OR_RANGE = r"[\u2013\u2014]\d[\d.,]*|\d[\d.,]* ?[-\u2013/] ?\d[\d.,]*"
 
 
 class PossibleGapsError(DataError):
     """Some cells would be no fault if they were named as gaps."""
 
     spellings: Sequence[str] = ()
+    only_this_column = False  # the spellings must not be offered for all columns
 
 
 class StrayCellsError(PossibleGapsError):
@@ -42,26 +44,25 @@ class StrayCellsError(PossibleGapsError):
         if others:
             message += f" (nor {'is' if others == 1 else 'are'} {counted(others, 'more cell')})"
         super().__init__(message, place=example.place, remedies=known.as_labels)
-        self.is_header = False
+        self.texts: Sequence[str] = ()  # the distinct stray cells, once they are known
         self.among_numbers = not {*NUMBERS, *DURATIONS}.isdisjoint(fitting)
 
-    def look_closer(self, table: Table, header: Header) -> None:
+    def look_closer(self, table: Table) -> None:
         """One more pass finds the distinct strays, and so what would settle them."""
         known, found = self.known, dict[str, None]()
         strays = partial(_strays, known.name, known.reading, self.looks)
         for texts in table.map(strays, "Checking cells"):
             found |= dict.fromkeys(texts)
-        if any(text in header for text in found):
-            self.guidance, self.is_header = "Another header seems to stand there.", True
-            return
+        self.texts = list(found)
         loosely = {text: read_cell(text, known.reading.missing, True).spelling for text in found}
         amounts = [text for text, own in loosely.items() if own.look in (*NUMBERS, *DURATIONS)]
         if self.among_numbers and amounts and (when := self._as_numbers(loosely.values())):
             self.remedies = (*known.read_as("number", when), *self.remedies)
             found = {text: None for text in found if text not in amounts}
-        real = (Look.QUANTITY, *DURATIONS, *DATES)  # values, which nobody should drop as gaps
-        if len(found) <= MOST_GAP_SPELLINGS and not any(look(text) in real for text in found):
+        if len(found) <= MOST_GAP_SPELLINGS and not any(map(_is_real_value, found)):
             self.spellings = list(found)
+        elif any(re.fullmatch(_NUMBER_OR_RANGE, text) for text in found):
+            self.guidance = "Write one number in each cell, with - as the minus sign."
 
     def _as_numbers(self, spellings: Iterable[Spelling]) -> str | None:
         """When --as number is the remedy, if it would work."""
@@ -73,17 +74,16 @@ class StrayCellsError(PossibleGapsError):
         return f"To take off the {quoted(min(units))}" if units else "To read them as numbers"
 
 
-def together(errors: Sequence[DataError], keep_usual_gaps: bool) -> DataError:
-    """So that one round is enough. `--na` replaces the usual gaps, so it may have to name them."""
-    spellings: list[str] = []
-    for error in errors:
-        spellings += error.spellings if isinstance(error, PossibleGapsError) else []
-    remedies = [remedy for error in errors for remedy in error.remedies]
-    if spellings := list(dict.fromkeys(spellings)):
-        when = f"If {listed(list(map(quoted, spellings)))} "
-        when += "marks a gap" if len(spellings) == 1 else "mark gaps"
-        named = [*spellings, "NA"] if keep_usual_gaps else spellings
-        remedies.insert(0, Remedy(when, [word for own in named for word in ("--na", own)]))
+def _is_real_value(text: str) -> bool:
+    """Return whether a stray cell holds a value, which nobody should drop as missing."""
+    if look(text) in (Look.QUANTITY, *DURATIONS, *DATES):
+        return True
+    return re.fullmatch(_NUMBER_OR_RANGE, text) is not None
+
+
+def together(errors: Sequence[DataError], first_remedies: Sequence[Remedy]) -> DataError:
+    """Combine the errors of all columns into one, so that one round is enough."""
+    remedies = [*first_remedies, *(remedy for error in errors for remedy in error.remedies)]
     first, *others = errors
     hints = [f"Also {error.headline}" for error in others[:MOST_GAP_SPELLINGS]]
     hints += dict.fromkeys(error.guidance for error in errors if error.guidance)

@@ -17,6 +17,7 @@ from regcli.sources.cells.census import census_of_labels
 from regcli.sources.cells.conversion import label_values
 from regcli.sources.cells.date_formats import date_column
 from regcli.sources.cells.evidence import Evidence
+from regcli.sources.cells.missing_markers import general_markers
 from regcli.sources.cells.shapes import Shapes
 from regcli.sources.cells.spelling import Look
 from regcli.sources.cells.strays import StrayCellsError
@@ -88,7 +89,9 @@ def _as_text(known: Evidence, labels: list[str], place: Place) -> tuple[Levels, 
     na = known.options.na
     gaps = spelling.missing_numbers(na) if known.clues.numeric else spelling.missing_labels(na)
     levels, codes = _by_code_point(labels, gaps)
-    alike = list(filter(_CODE.fullmatch, levels)) if not na and "NA" in labels else []
+    alike = (
+        list(filter(_CODE.fullmatch, levels)) if not general_markers(na) and "NA" in labels else []
+    )
     if 2 * len(alike) > len(levels):
         if known.stated != "text":
             raise DataError(
@@ -96,7 +99,7 @@ def _as_text(known: Evidence, labels: list[str], place: Place) -> tuple[Levels, 
                 place=place,
                 remedies=[
                     Remedy("If NA is a label", ["--as", f"{known.name}=text"]),
-                    Remedy("If it is a gap", ["--na", "NA"]),
+                    Remedy("If it is a gap", ["--na", f"{known.name}=NA"]),
                 ],
             )
         levels, codes = _by_code_point(labels, frozenset([""]))

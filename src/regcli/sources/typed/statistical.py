@@ -13,6 +13,7 @@ from regcli.formula.tokens import clean_name
 from regcli.numeric import arrow
 from regcli.options import ReadOptions
 from regcli.sources.cells.dates import DAY_SECONDS
+from regcli.sources.cells.value_labels import missing_value_codes
 from regcli.sources.pieces import Clues, Origin, Plan, Selection
 from regcli.sources.typed.damage import reported_damage
 from regcli.sources.typed.sas_transport import one_dataset
@@ -167,9 +168,16 @@ def _clues(about: Any, position: int, column: pa.ChunkedArray) -> Clues:
     period = re.match(r"%-?t([yhqmw])", shown)
     unit = _STATA_UNITS[period[1]] if period else None
     unit = "seconds" if re.match(_DURATION_FORMAT, shown) else unit
+    if column.null_count == len(column):
+        return Clues(unit=unit, is_empty=True)
     labels = about.variable_value_labels.get(name)
     if not labels or not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
         return Clues(unit=unit)
     occurring = column.drop_null().unique().to_pylist()
     used = {float(value): clean_name(labels[value]) for value in occurring if value in labels}
-    return Clues(unit=unit, value_labels=used, wholly_labelled=0 < len(used) == len(occurring))
+    return Clues(
+        unit=unit,
+        value_labels=used,
+        wholly_labelled=len(used) == len(occurring),
+        missing_codes=missing_value_codes(used, occurring),
+    )

@@ -1,0 +1,121 @@
+"""A reader's hint, when it is pasted, gives the numbers of the clean data."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import assert_fits_like, close, column, synthetic, write
+
+FRAME = synthetic(rows=60)[["y", "a", "g"]]
+HEADER, *ROWS = FRAME.to_csv(index=False, lineterminator="\n").splitlines()
+
+
+def with_cells(frame, **cells):
+    """Return a copy in which each named column has a {row: cell} replaced."""
+    frame = frame.astype(object)
+    for name, by_row in cells.items():
+        for row, cell in by_row.items():
+            frame.loc[row, name] = cell
+    return frame
+
+
+def pasted(regress, content, formula, which=0):
+    """Return the fit after one of the hints is pasted."""
+    path = write("d.csv", "\n".join(content) if isinstance(content, list) else content)
+    return regress.json(path, formula, *regress.remedies(path, formula)[which])
+
+
+@given(st.sampled_from([99, -99, 999]), st.integers(0, 59), st.booleans())
+@settings(max_examples=12)
+def test_a_code_is_not_dropped_where_it_is_a_real_value(regress, code, row, is_key):
+    clean = FRAME.assign(z=code + np.arange(60) % 7 - 3)
+    formula = "y ~ C(z) + a" if is_key else "y ~ z + a"
+    fit = pasted(regress, with_cells(clean, a={row: code}), formula)
+    assert_fits_like(fit, formula, clean.drop(row))
+
+
+def test_a_code_is_dropped_where_it_stands_apart_too(regress):
+    clean = FRAME.assign(z=np.arange(60) % 2, w=np.arange(60) * 500)
+    content = with_cells(clean, a={9: -999}, z={20: -999}, w={30: -999})
+    assert_fits_like(
+        pasted(regress, content, "y ~ a + z + w"), "y ~ a + z + w", clean.drop([9, 20, 30])
+    )
+
+
+@pytest.mark.parametrize("which", [0, 1])
+def test_a_marker_that_is_a_label_elsewhere_can_be_kept_or_dropped(regress, which):
+    clean = FRAME.replace({"g": {"east": "none"}})
+    fit = pasted(regress, with_cells(clean, a={9: "none"}), "y ~ g + a", which)
+    clean = clean.drop(9)
+    assert_fits_like(fit, "y ~ g + a", clean.query("g != 'none'") if which else clean)
+
+
+@pytest.mark.parametrize("name", ["y", "g"])
+def test_na_stays_missing_after_another_marker_is_added(regress, name):
+    content = with_cells(FRAME, a={9: "?"}, **{name: {20: "NA"}})
+    assert_fits_like(pasted(regress, content, "y ~ g + a"), "y ~ g + a", FRAME.drop([9, 20]))
+
+
+def test_a_marker_leaves_na_to_be_declared_a_label(regress):
+    clean = FRAME.replace({"g": {"east": "NA", "west": "EU", "north": "APAC", "south": "MEA"}})
+    path = write("d.csv", with_cells(clean, a={9: "?"}))
+    remedies = regress.remedies(path, "y ~ g + a")
+    assert ["--as", "g=text"] in remedies
+    fit = regress.json(path, "y ~ g + a", *remedies[0], "--as", "g=text")
+    assert_fits_like(fit, "y ~ g + a", clean.drop(9))
+
+
+def test_accepting_the_extremes_of_one_column_leaves_the_others_checked(regress):
+    path = write("d.csv", with_cells(FRAME, a={9: -999}, y={20: 9999}))
+    assert "9999" in regress.refused(path, "y ~ a", "--na", "a=")
+
+
+def test_a_hint_for_new_data_keeps_the_markers_of_the_saved_model(regress):
+    fit = regress.json(write("d.csv", FRAME), "y ~ a", "--na", "-999", "--save", "m.json")
+    intercept, slope = column(fit, "estimate")
+    path = write("new.csv", "a\n3\n-999\n5\n?\n7\n")
+    options = regress.remedies("predict", "m.json", path)[0]
+    predicted = column(regress.json("predict", "m.json", path, *options), "fitted", "predictions")
+    close(predicted, intercept + slope * np.array([3, np.nan, 5, np.nan, 7]))
+
+
+def test_a_marker_for_one_column_is_saved_with_the_model(regress):
+    regress.ok(write("d.csv", FRAME), "y ~ a", "--na", "a=-1", "--save", "m.json")
+    predicted = regress.json("predict", "m.json", write("new.csv", "a\n3\n-1\nNA\n"))
+    assert np.isnan(column(predicted, "fitted", "predictions")).tolist() == [False, True, True]
+
+
+@pytest.mark.parametrize("cell", ["\u20133.5", "10-20"])
+def test_a_number_in_an_odd_spelling_is_not_offered_as_missing(regress, cell):
+    assert "--na" not in regress.refused(write("d.csv", with_cells(FRAME, a={9: cell})), "y ~ a")
+
+
+@pytest.mark.parametrize("cell", ["01/25/2024", "2024-01-25"])
+def test_a_date_in_another_spelling_is_not_offered_as_missing(regress, cell):
+    days = pd.date_range("2024-01-01", periods=60).strftime("%d/%m/%Y")
+    path = write("d.csv", with_cells(FRAME.assign(day=days), day={30: cell}))
+    assert "--na" not in regress.refused(path, "y ~ day")
+
+
+@pytest.mark.parametrize("units", ["%,pcs,", "1000 t,kg,", "%,,"])
+def test_numbers_above_a_row_of_units_are_left_out_with_it(regress, units):
+    assert_fits_like(pasted(regress, [HEADER, "1,2,3", units, *ROWS], "y ~ a"), "y ~ a", FRAME)
+
+
+def test_an_early_row_of_missing_values_is_no_header(regress):
+    assert_fits_like(
+        pasted(regress, [HEADER, ROWS[0], "?,?,x", *ROWS[1:]], "y ~ a"), "y ~ a", FRAME
+    )
+
+
+def test_a_marker_that_spells_a_column_name_is_no_header(regress):
+    content = with_cells(FRAME.rename(columns={"a": "x"}), x={9: "x"})
+    assert_fits_like(pasted(regress, content, "y ~ x"), "y ~ a", FRAME.drop(9))
+
+
+def test_a_stray_cell_above_a_second_header_does_not_end_the_table(regress):
+    path = write("d.csv", "\n".join([HEADER, *ROWS[:9], "?,?,x", *ROWS[9:], "a,y,g", *ROWS]))
+    options = regress.remedies(path, "y ~ a")[0]
+    options += regress.remedies(path, "y ~ a", *options)[0]
+    assert_fits_like(regress.json(path, "y ~ a", *options), "y ~ a", FRAME)
