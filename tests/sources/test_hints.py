@@ -119,3 +119,24 @@ def test_a_stray_cell_above_a_second_header_does_not_end_the_table(regress):
     options = regress.remedies(path, "y ~ a")[0]
     options += regress.remedies(path, "y ~ a", *options)[0]
     assert_fits_like(regress.json(path, "y ~ a", *options), "y ~ a", FRAME)
+
+
+@pytest.mark.parametrize(
+    ("content", "option"),
+    [
+        ("y,a,g\n1,2,Zürich\n".encode("cp1252"), "--encoding cp1252"),
+        ("\n".join([*ROWS[:5], HEADER, *ROWS]).encode(), "--skip 5"),
+    ],
+    ids=["encoding", "skip"],
+)
+def test_an_option_that_suits_one_of_several_files_is_not_offered_to_paste(
+    regress, content, option
+):
+    files = [write("1.csv", "y,a,g\n1,2,Zürich\n"), write("2.csv", content)]
+    assert regress.remedies(*files, "y ~ a + g") == []
+    assert f"{option} only if all of the files" in regress.refused(*files, "y ~ a + g")
+
+
+def test_no_other_encoding_is_offered_for_text_that_is_partly_utf8(regress):
+    content = "y,g\n1,Zürich\n".encode() + "2,Zürich\n".encode("cp1252")
+    assert "--encoding" not in regress.refused("y ~ g", stdin=content)

@@ -2,11 +2,29 @@
 
 from collections.abc import Iterable, Sequence
 
-from regcli.errors import DataError, Place, Remedy, listed
+from regcli.errors import DataError, Place, RegressError, Remedy, listed
 from regcli.options import ReadOptions
 from regcli.sources.pieces import Fault, Origin, Repeat
 
 _MOST_RANGES = 200  # that are worth pasting
+
+_FILE_OPTIONS = ("--skip", "--no-header", "--encoding")
+
+
+def qualify_for_several_inputs(error: RegressError) -> None:
+    """Turn the remedies that suit one file into advice, since an option applies to every input."""
+    advice = [error.guidance] if error.guidance else []
+    remedies = []
+    for remedy in error.remedies:
+        if remedy.options[0] in _FILE_OPTIONS:
+            advice.append(
+                f"Use {' '.join(remedy.options)} only if all of the files are like this one, "
+                "since it applies to every input. Otherwise, save this file like the others."
+            )
+        else:
+            remedies.append(remedy)
+    error.guidance = "\n".join(advice) or None
+    error.remedies = tuple(remedies)
 
 
 class LineFaults:
@@ -16,6 +34,7 @@ class LineFaults:
         self._file, self._unit, self._options = origin.header.file, origin.unit, options
         self._can_skip = "header_line" in origin.facts or origin.unit == "line" or options.no_header
         self._can_skip &= not several
+        self._several = several
         self._repeats: list[Repeat] = []
 
     def add_repeats(self, repeats: Iterable[Repeat], line: int) -> None:
@@ -47,6 +66,8 @@ class LineFaults:
             remedies += self.skipping(when, [(line + at, line + at) for at in fault.odd_lines])
         place = self._place(line + fault.line)
         error = DataError(fault.message, place=place, hint=fault.hint, remedies=remedies)
+        if self._several:
+            qualify_for_several_inputs(error)
         return self._second_table() or error
 
     def ending_above(self, line: int, footer: int, when: str) -> list[Remedy]:

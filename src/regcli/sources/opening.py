@@ -7,10 +7,11 @@ from contextlib import ExitStack, suppress
 from itertools import islice
 from typing import Any, NamedTuple
 
-from regcli.errors import DataError, Place, UsageError, listed, nearest, quoted
+from regcli.errors import DataError, Place, RegressError, UsageError, listed, nearest, quoted
 from regcli.options import ReadOptions
 from regcli.sources.formats import open_bytes, require_applicable
 from regcli.sources.header import Header, fold
+from regcli.sources.line_faults import qualify_for_several_inputs
 from regcli.sources.pieces import Origin
 from regcli.sources.streams import Bytes, FileBytes, FileVersion, StreamBytes, guarded
 
@@ -93,8 +94,10 @@ class Inputs:
                     f"--scheduler cannot serve {origin.header.file}: workers read their own parts, "
                     "which takes a Parquet file, or an uncompressed UTF-8 text file read whole"
                 )
-        except BaseException:
+        except BaseException as error:
             self.close()
+            if self.several and isinstance(error, RegressError):
+                qualify_for_several_inputs(error)
             raise
         return _with_constants(origin, constants)
 

@@ -88,6 +88,9 @@ def decoded(data: bytes) -> str:
     except UnicodeDecodeError as error:
         line = len(line_starts(data[: error.start + 1])) - 2
         message = f"the byte 0x{data[error.start]:02X} is not UTF-8"
+        if not data[: error.start].isascii():  # any other encoding would garble the text above
+            hint = "The text above it is UTF-8. Retype the character, or convert the added rows."
+            raise PieceError(Fault(line, message, hint)) from error
         raise PieceError(Fault(line, message, remedies=encoding_remedies(data[:2]))) from error
 
 
