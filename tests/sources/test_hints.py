@@ -140,3 +140,18 @@ def test_an_option_that_suits_one_of_several_files_is_not_offered_to_paste(
 def test_no_other_encoding_is_offered_for_text_that_is_partly_utf8(regress):
     content = "y,g\n1,Zürich\n".encode() + "2,Zürich\n".encode("cp1252")
     assert "--encoding" not in regress.refused("y ~ g", stdin=content)
+
+
+@pytest.mark.parametrize(
+    "top", [["2021,2021,", "%,pcs,"], ["%,pcs,", "2020,2021,"], ["2020,2021,"], ["2021,,", "%,kg,"]]
+)
+def test_a_row_of_years_belongs_to_the_header(regress, top):
+    fit = regress.json("y ~ a", stdin="\n".join([HEADER, *top, *ROWS]))
+    assert_fits_like(fit, "y ~ a", FRAME)
+
+
+@pytest.mark.parametrize("first", [(2000, 2000, "east"), (2000, 1950, None)])
+def test_a_first_row_of_data_may_look_like_years(regress, first):
+    frame = FRAME.assign(y=(FRAME.y * 400).round(), a=(FRAME.a * 200).round())
+    frame.loc[0] = first
+    assert_fits_like(regress.json(write("d.csv", frame), "y ~ a"), "y ~ a", frame)

@@ -1,5 +1,6 @@
 """The top of a text file: its dialect, its names, and where its rows begin."""
 
+import re
 from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -9,7 +10,8 @@ from typing import NamedTuple
 from regcli import limits
 from regcli.errors import DataError, Place, Remedy
 from regcli.options import ReadOptions
-from regcli.sources.cells.spelling import Look, look, missing_numbers
+from regcli.sources.cells.missing_markers import is_common_marker
+from regcli.sources.cells.spelling import Look, look, missing_numbers, plain_number
 from regcli.sources.pieces import PieceError
 from regcli.sources.streams import Bytes
 from regcli.sources.text.framing import Dialect, decoded, numeric, require_short_lines
@@ -28,6 +30,8 @@ from regcli.sources.text.interruptions import Interruptions
 
 _SAMPLE_CELLS = 20_000
 _MOST_UNIT_ROWS, _ROWS_BELOW_UNITS = 3, 12
+_LEAST_ROWS_BELOW_YEARS = 4
+_YEAR = r"(19|20)\d\d"
 
 
 class Layout(NamedTuple):
@@ -146,6 +150,9 @@ def _rows_of_units(rows: list[Record], options: ReadOptions) -> list[Record]:
     """The first rows, if they have words and no number where those below have numbers."""
     missing, units = missing_numbers(options.na), list[Record]()
     for count, row in enumerate(rows[:_MOST_UNIT_ROWS], 1):
+        if _is_row_of_years(row, rows[count:], bool(units), options):
+            units.append(row)
+            continue
         own = numeric(row.fields)
         below = [later.fields for later in rows[count : count + _ROWS_BELOW_UNITS]]
         if all(own) or not below:
@@ -161,6 +168,56 @@ def _rows_of_units(rows: list[Record], options: ReadOptions) -> list[Record]:
             break
         units.append(row)
     return units
+
+
+def _is_row_of_years(
+    row: Record, below: list[Record], follows_units: bool, options: ReadOptions
+) -> bool:
+    """Return whether a row gives the year of each column, as in `,2021,2021`.
+
+    Its cells must all be years, above columns that hold other numbers. A row of data can look like
+    that, so it takes two of three further signs: a row of units next to it, a blank where all rows
+    of data have a label, and a year that lies far outside the values of its column.
+    """
+    cells = [cell.strip() for cell in row.fields]
+    years = {position: cell for position, cell in enumerate(cells) if cell}
+    if not years or not all(re.fullmatch(_YEAR, cell) for cell in years.values()):
+        return False
+    if not below or any(_holds_years(below, position) for position in years):
+        return False
+
+    units = _rows_of_units(below, options)
+    columns = list(zip(*(later.fields for later in below[len(units) :]), strict=False))
+    is_far_out = any(
+        _is_far_outside(int(year), columns[position])
+        for position, year in years.items()
+        if position < len(columns)
+    )
+    unit_cells = [cell for unit in units for cell in unit.fields if cell.strip()]
+    beside_units = follows_units or not all(map(is_common_marker, unit_cells))
+    lacks_label = any(
+        not cell and all(map(str.strip, column)) and not any(numeric(list(column)))
+        for cell, column in zip(cells, columns, strict=False)
+    )
+    if len(years) == 1 and not beside_units:
+        return False
+    return beside_units + lacks_label + is_far_out >= 2
+
+
+def _holds_years(rows: list[Record], position: int) -> bool:
+    """Return whether at least half of a column's filled cells are years."""
+    cells = [cell.strip() for row in rows for cell in row.fields[position : position + 1]]
+    years = [cell for cell in cells if re.fullmatch(_YEAR, cell)]
+    return 2 * len(years) >= sum(map(bool, cells))
+
+
+def _is_far_outside(year: int, cells: Sequence[str]) -> bool:
+    """Return whether a year is farther from the numbers in the cells than their whole range."""
+    numbers = [cell for cell in cells if re.fullmatch(plain_number(".,"), cell.strip())]
+    values = [float(cell.replace(",", ".")) for cell in numbers]
+    if len(values) < _LEAST_ROWS_BELOW_YEARS:
+        return False
+    return max(min(values) - year, year - max(values)) > max(values) - min(values)
 
 
 def _are_numbers(cells: Sequence[str], missing: frozenset[str]) -> bool:
