@@ -15,7 +15,7 @@ from regcli.sources.cells.evidence import Evidence
 from regcli.sources.cells.gap_codes import ChosenRows
 from regcli.sources.cells.missing_markers import markers_for
 from regcli.sources.cells.numbers import marker_number
-from regcli.sources.cells.spelling import missing_numbers
+from regcli.sources.cells.spelling import Look, missing_numbers
 from regcli.sources.column_faults import ColumnFaults
 from regcli.sources.loading import load
 from regcli.sources.opening import Inputs
@@ -160,6 +160,11 @@ class _Reader:
                 self.known[name].census.merge(part)
 
     def decide(self, known: Evidence) -> Column:
+        if known.census.count([Look.DATE]):
+            from regcli.sources.cells.year_ranges import holds_year_ranges
+
+            if holds_year_ranges(known, partial(self.survey, known.name)):
+                return Column("text")
         column = kinds.decide(known)
         if known.saved and not (known.census.filled or self.loaded.came_as_numbers(known.name)):
             return known.saved

@@ -21,6 +21,7 @@ from regcli.sources.cells.missing_markers import general_markers
 from regcli.sources.cells.shapes import Shapes
 from regcli.sources.cells.spelling import Look
 from regcli.sources.cells.strays import StrayCellsError
+from regcli.sources.cells.year_ranges import holds_year_ranges
 from regcli.sources.keys.levels import Levels
 from regcli.sources.pieces import Clues
 from regcli.sources.table import Column
@@ -70,6 +71,8 @@ def _kind_of_key(known: Evidence, cells: pa.Array, labels: list[str], place: Pla
     distinct = Evidence(
         known.name, census, Clues(), known.options, known.stated if stated else None
     )
+    if holds_year_ranges(distinct._replace(saved=known.saved), lambda function: [function(cells)]):
+        return _TEXT
     try:
         column = kinds.decide(distinct)
         if column.kind == "date":
