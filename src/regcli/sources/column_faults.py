@@ -2,18 +2,20 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
+from itertools import product
 from typing import TYPE_CHECKING
 
-from regcli.errors import DataError, Place, Remedy
+from regcli.errors import DataError, Place, Remedy, listed, quoted
 from regcli.options import ReadOptions
 from regcli.sources.cells.evidence import Evidence
 from regcli.sources.cells.gap_codes import ChosenRows, find_gap_codes, may_be_code
 from regcli.sources.cells.missing_markers import general_markers
 from regcli.sources.cells.spelling import Look
 from regcli.sources.cells.strays import PossibleGapsError, StrayCellsError, together
-from regcli.sources.cells.totals import summary_rows
+from regcli.sources.cells.totals import HALF_THE_SUM, SummaryRow, find_summary_row
 from regcli.sources.loading import End, Loaded
-from regcli.sources.table import Column, Table
+from regcli.sources.table import Block, Column, Table
 
 if TYPE_CHECKING:
     from regcli.sources.missing_hints import MarkerSurvey
@@ -139,18 +141,34 @@ class ColumnFaults:
         current = [word for marker in self._options.na for word in ("--na", marker)]
         return remedy._replace(options=[*current, *remedy.options])
 
-    def check_totals(self, numbers: Sequence[str], lenient: bool) -> None:
-        for end in self._loaded.ends:
+    def check_totals(
+        self,
+        numbers: Sequence[str],
+        chosen: Callable[[Table], ChosenRows] | None,
+        lenient: bool,
+    ) -> None:
+        """Refuse a row of totals at either end of an input, unless --where leaves it out."""
+        for end, at_top in product(self._loaded.ends, (False, True)):
             tallies = self._loaded.tallies[end.partitions]
-            if tallies and (found := summary_rows(tallies, numbers, end.last_rows)):
-                error, first = found
-                error.remedies = _ending_above(end, first, "To leave the summary out")
-                error.guidance = None if error.remedies else _NO_ONE_FOOTER
-                if self._options.skip_footer is None:
-                    error.remedies += (Remedy("If it is data", ["--skip-footer", "0"]),)
-                if not lenient:
-                    raise error
-                self._table.notes.append(("totals-row", _as_text(error)))
+            summary = find_summary_row(tallies, numbers, at_top) if tallies else None
+            if summary is None:
+                continue
+            partitions = self._table.partitions[end.partitions]
+            row = partitions[-1].start + partitions[-1].size - summary.row
+            if at_top:
+                row = partitions[0].start + summary.row - 1
+            if chosen and not self._is_chosen(row, chosen(self._table)):
+                continue
+
+            error = _totals_error(end, summary, at_top)
+            if self._options.skip_footer is None:
+                error.remedies += (Remedy("If it is data", ["--skip-footer", "0"]),)
+            if not lenient:
+                raise error
+            self._table.notes.append(("totals-row", _as_text(error)))
+
+    def _is_chosen(self, row: int, chosen: ChosenRows) -> bool:
+        return any(self._table.map(partial(_chooses, chosen, row), "Checking cells"))
 
     def _has_usual_gaps(self) -> bool:
         """Whether the input may spell a gap in a way that --na would replace."""
@@ -176,6 +194,34 @@ class ColumnFaults:
         if has_numbers(self._table, numbers, range(row, self._table.rows)):
             return ()
         return _ending_above(self._loaded.ends[-1], place, "If the table ends above it")
+
+
+def _chooses(chosen: ChosenRows, row: int, block: Block) -> bool:
+    if not 0 <= row - block.start < block.size:
+        return False
+    rows = chosen(block)
+    return rows is None or bool(rows[row - block.start])
+
+
+def _totals_error(end: End, summary: SummaryRow, at_top: bool) -> DataError:
+    columns = listed(list(map(quoted, summary.columns)))
+    side = "below" if at_top else "above"
+    error = DataError(
+        f"this row is {summary.kind} of those {side} in {columns}",
+        place=end.first_rows[summary.row - 1] if at_top else end.last_rows[-summary.row],
+    )
+    when = "To leave the summary out"
+    if summary.kind == HALF_THE_SUM:  # leaving this row out would leave the others in
+        error.guidance = "There seem to be other totals too. Leave them all out with --where."
+    elif at_top:
+        first = end.first_rows[0].line or 0
+        following = end.first_rows[summary.rows].line or 0  # a quoted cell may span lines
+        error.remedies = tuple(end.faults.skipping(when, [(first, following - 1)]))
+        error.guidance = None if error.remedies else "Remove it, or leave it out with --where."
+    else:
+        error.remedies = _ending_above(end, end.last_rows[-summary.rows], when)
+        error.guidance = None if error.remedies else _NO_ONE_FOOTER
+    return error
 
 
 def _ending_above(end: End, place: Place, when: str) -> tuple[Remedy, ...]:

@@ -132,7 +132,7 @@ class _Reader:
         self.mark_complete()
         if wanted.fitting and self.options.skip_footer != 0:
             summed = [name for name in numbers if name not in {*wanted.filters, *faults.found}]
-            faults.check_totals(summed, wanted.lenient)
+            faults.check_totals(summed, wanted.chosen, wanted.lenient)
         return table
 
     def computed_with(self) -> list[str]:

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from functools import cache, partial
+from functools import cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from regcli.errors import DataError, Place, listed, quoted
 from regcli.numeric.arrays import Floats
 
 LAST_ROWS = 3  # that a spreadsheet's summary may take, such as total, mean and SD
@@ -15,6 +15,10 @@ _WRITTEN_MEAN = 1e-9  # a spreadsheet exports a mean with ten digits or more
 _ROUNDING = 1e-4  # a total of unrounded figures differs a little from that of the printed ones
 _LEAST_ROWS = 3  # 1, 2, 3 is no total
 _SURE_ROWS = 5  # one column, or fewer rows, can meet a looser test by chance, as 1 to 6 does
+_EXACT = 1e-6
+_HALVING = 0.1  # the relative tolerance for a series in which each value is half the one before
+_LARGEST_CHANCE_COUNT = 9
+HALF_THE_SUM = "half the sum"  # as a grand total is among subtotals, or if it comes twice
 
 
 class Tally(NamedTuple):
@@ -23,6 +27,11 @@ class Tally(NamedTuple):
     last: list[float]
     low: float
     high: float
+    first: list[float]
+
+    def reversed(self) -> "Tally":
+        """Return the tally of the same rows in the opposite order."""
+        return self._replace(first=self.last[::-1], last=self.first[::-1])
 
 
 Tallies = dict[str, Tally]
@@ -36,40 +45,93 @@ def tally(names: Sequence[str], numbers: Floats) -> Tallies:
         present = numbers[row][~np.isnan(numbers[row])]
         totals[row], counts[row] = present.sum(), len(present)
     lows, highs = np.fmin.reduce(numbers, axis=1), np.fmax.reduce(numbers, axis=1)
-    arrays = (totals, counts, numbers[:, -LAST_ROWS:], lows, highs)
+    arrays = (totals, counts, numbers[:, -LAST_ROWS:], lows, highs, numbers[:, :LAST_ROWS])
     figures = map(Tally, *(array.tolist() for array in arrays))
     return dict(zip(names, figures, strict=True))
 
 
 def combined(tallies: Iterable[Tallies], name: str) -> Tally:
-    totals, counts, lasts, lows, highs = zip(
+    totals, counts, lasts, lows, highs, firsts = zip(
         *(partition[name] for partition in tallies), strict=True
     )
     last = [value for own in lasts[-LAST_ROWS:] for value in own]
+    first = [value for values in firsts[:LAST_ROWS] for value in values]
     return Tally(
         sum(totals),
         sum(counts),
         last[-LAST_ROWS:],
         float(np.fmin.reduce(lows)),
         float(np.fmax.reduce(highs)),
+        first[:LAST_ROWS],
     )
 
 
-def summary_rows(
-    tallies: Sequence[Tallies], names: Sequence[str], last: Sequence[Place]
-) -> tuple[DataError, Place] | None:
-    """An error for a row of totals or means, and the first row of the summary that it is in.
+class SummaryRow(NamedTuple):
+    """A row of totals or means. Rows are counted from the nearer end of the input, from 1."""
 
-    `tallies` are those of one file's partitions, and `last` the places of its last rows.
-    """
-    column = cache(partial(combined, tallies))  # the first mostly settles it
-    for footer in range(1, len(last) + 1):
-        for row in range(-footer, 0):
-            if kind := _summary_kind(map(column, names), len(names), footer, row):
-                named = listed(list(map(quoted, names)))
-                message = f"this row is the {kind} of those above in {named}"
-                return DataError(message, place=last[row]), last[-footer]
+    kind: str  # such as "the sum"
+    columns: Sequence[str]
+    row: int
+    rows: int  # that the whole summary takes
+
+
+def find_summary_row(
+    tallies: Sequence[Tallies], names: Sequence[str], at_top: bool
+) -> SummaryRow | None:
+    """Look for a row of totals or means at one end of an input, from its partitions' tallies."""
+    if not names:
+        return None
+
+    @cache
+    def column(name: str) -> Tally:
+        """Return a tally whose last rows are those at the end in question."""
+        whole = combined(tallies, name)
+        return whole.reversed() if at_top else whole
+
+    for rows in range(1, len(column(names[0]).last) + 1):
+        for row in range(rows, 0, -1):
+            kind = _summary_kind(map(column, names), len(names), rows, -row)
+            # Data sorted by size starts with its largest row, so the top takes more evidence.
+            if kind == "sum" and at_top and not any(_stands_out(column(n), -row) for n in names):
+                continue
+            if kind:
+                return SummaryRow(f"the {kind}", names, row, rows)
+
+    # Rates and averages have no total, so one column may have to give the row away.
+    if any(math.isnan(column(name).last[-1]) for name in names):
+        return None
+    if summed := [name for name in names if _is_exact_share(column(name), 1)]:
+        return SummaryRow("the sum", summed, 1, 1)
+    if len(names) > 1 and all(_is_exact_share(column(name), 0.5) for name in names):
+        return SummaryRow(HALF_THE_SUM, names, 1, 1)
     return None
+
+
+def _stands_out(column: Tally, row: int) -> bool:
+    """Return whether a value is unlikely to equal the sum of the others by chance or by design.
+
+    Small whole numbers often do, and so does the strongest sample of a twofold dilution series.
+    """
+    value = column.last[row]
+    if all(math.isclose(2 * a, b, rel_tol=_HALVING) for a, b in pairwise(column.last)):
+        return False
+    if column.low >= 0 or column.high <= 0:
+        return abs(value) > _LARGEST_CHANCE_COUNT or not value.is_integer()
+    return _has_digits(value, 4)
+
+
+def _is_exact_share(column: Tally, share: float) -> bool:
+    """Return whether the last value is, beyond doubt, that share of the sum of the others."""
+    value = column.last[-1]
+    if column.filled <= _SURE_ROWS or column.low < 0 or not _has_digits(value, 3):
+        return False
+    others = column.total - value
+    return math.isclose(value, share * others, rel_tol=_EXACT) and _stands_out(column, -1)
+
+
+def _has_digits(value: float, count: int) -> bool:
+    """Return whether a value has at least so many significant digits."""
+    return float(f"{value:.{count - 1}g}") != value
 
 
 def _summary_kind(columns: Iterable[Tally], width: int, footer: int, row: int) -> str | None:
