@@ -52,7 +52,8 @@ class ReadOptions(NamedTuple):
         None
     )
     na: Annotated[
-        Texts, Option("What marks a gap, in place of the usual list; repeatable.", "TEXT")
+        Texts,
+        Option("Marks missing values in place of NA, or COLUMN=TEXT for one; repeatable.", "TEXT"),
     ] = ()
     as_: Annotated[
         Texts,
@@ -62,7 +63,9 @@ class ReadOptions(NamedTuple):
         str | None, Option("Settles whether 1,234 has a decimal mark: . or ,", "MARK", (".", ","))
     ] = None
     date_format: Annotated[str | None, Option("Such as %d/%m/%Y.", "FORMAT")] = None
-    sheet: Annotated[str | None, Option("A workbook's sheet, by name or number.", "NAME")] = None
+    sheet: Annotated[str | None, Option("A sheet or SAS dataset, by name or number.", "NAME")] = (
+        None
+    )
     block_size: Annotated[
         int | None,
         Option("How much text a thread parses at a time.", "BYTES", within=(1, limits.LINE_BYTES)),
