@@ -45,7 +45,7 @@ def table(cells, separator=";"):
         ("1 2 \u2013120 4", "'\u2013120'", "--as x=text"),
         (r"1 \N 3 NaN 5 it's 8", r"'\N' is not", r"--na \N --na it's --na NA"),
         ("1 2 3 \x1b[m 5", "is not a number", "--na \x1b[m"),
-        ("EU NA APAC EU", "NA could be a gap", "--as x=text"),
+        ("EU NA APAC EU", "NA could be a missing value", "--as x=text"),
         ("01/02/2024 03/02/2024 05/02/2024", "more than one way", "--date-format %d/%m/%Y"),
         (
             "2024-01-05 2024-02-30 2024-03-01 0000-00-00",

@@ -98,11 +98,11 @@ def _as_text(known: Evidence, labels: list[str], place: Place) -> tuple[Levels, 
     if 2 * len(alike) > len(levels):
         if known.stated != "text":
             raise DataError(
-                f"NA could be a gap, or a code like {listed(alike[:2], last='or')}",
+                f"NA could be a missing value, or a code like {listed(alike[:2], last='or')}",
                 place=place,
                 remedies=[
                     Remedy("If NA is a label", ["--as", f"{known.name}=text"]),
-                    Remedy("If it is a gap", ["--na", f"{known.name}=NA"]),
+                    Remedy("If it is a missing value", ["--na", f"{known.name}=NA"]),
                 ],
             )
         levels, codes = _by_code_point(labels, frozenset([""]))
