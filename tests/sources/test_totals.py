@@ -68,3 +68,8 @@ def test_no_lines_are_offered_for_a_total_in_one_of_several_files(regress):
 def test_a_first_value_may_equal_the_sum_by_chance_or_design(regress, y):
     frame = pd.DataFrame({"y": y})
     assert_fits_like(regress.json(write("d.csv", frame), "y ~ 1"), "y ~ 1", frame)
+
+
+def test_a_coded_design_has_no_row_of_totals(regress):
+    frame = pd.DataFrame({"y": [1, 0, 0, 0, 0, 0, 1], "a": [0, -1, 1, 0, -1, 1, 0]})
+    assert_fits_like(regress.json(write("d.csv", frame), "y ~ a"), "y ~ a", frame)

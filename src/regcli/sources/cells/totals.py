@@ -17,6 +17,7 @@ _LEAST_ROWS = 3  # 1, 2, 3 is no total
 _SURE_ROWS = 5  # one column, or fewer rows, can meet a looser test by chance, as 1 to 6 does
 _EXACT = 1e-6
 _HALVING = 0.1  # the relative tolerance for a series in which each value is half the one before
+_SHORTEST_DILUTION = 7  # the first of fewer values is not within 1% of the sum of the others
 _LARGEST_CHANCE_COUNT = 9
 HALF_THE_SUM = "half the sum"  # as a grand total is among subtotals, or if it comes twice
 
@@ -91,8 +92,7 @@ def find_summary_row(
     for rows in range(1, len(column(names[0]).last) + 1):
         for row in range(rows, 0, -1):
             kind = _summary_kind(map(column, names), len(names), rows, -row)
-            # Data sorted by size starts with its largest row, so the top takes more evidence.
-            if kind == "sum" and at_top and not any(_stands_out(column(n), -row) for n in names):
+            if kind == "sum" and _may_be_chance(list(map(column, names)), -row, at_top):
                 continue
             if kind:
                 return SummaryRow(f"the {kind}", names, row, rows)
@@ -107,17 +107,28 @@ def find_summary_row(
     return None
 
 
-def _stands_out(column: Tally, row: int) -> bool:
+def _may_be_chance(columns: Sequence[Tally], row: int, at_top: bool) -> bool:
+    """Return whether a row of data could well equal the sum of the others."""
+    if all(column.last[row] in (-1, 0, 1) for column in columns):  # dummies, or a coded design
+        return True
+    # Data that is sorted by size starts with its largest row, so the top takes more evidence.
+    digits = 3 if len(columns) > 1 else 4
+    return at_top and not any(_stands_out(column, row, digits) for column in columns)
+
+
+def _stands_out(column: Tally, row: int, digits: int = 4) -> bool:
     """Return whether a value is unlikely to equal the sum of the others by chance or by design.
 
     Small whole numbers often do, and so does the strongest sample of a twofold dilution series.
+    In a column with both signs, the value must have so many significant `digits`.
     """
     value = column.last[row]
-    if all(math.isclose(2 * a, b, rel_tol=_HALVING) for a, b in pairwise(column.last)):
+    halves = all(math.isclose(2 * a, b, rel_tol=_HALVING) for a, b in pairwise(column.last))
+    if halves and column.filled >= _SHORTEST_DILUTION:
         return False
     if column.low >= 0 or column.high <= 0:
         return abs(value) > _LARGEST_CHANCE_COUNT or not value.is_integer()
-    return _has_digits(value, 4)
+    return _has_digits(value, digits)
 
 
 def _is_exact_share(column: Tally, share: float) -> bool:
