@@ -86,7 +86,7 @@ def test_a_marker_for_one_column_is_saved_with_the_model(regress):
     assert np.isnan(column(predicted, "fitted", "predictions")).tolist() == [False, True, True]
 
 
-@pytest.mark.parametrize("cell", ["\u20133.5", "10-20"])
+@pytest.mark.parametrize("cell", ["\u20133.5", "10-20", "\uff13.\uff15"])
 def test_a_number_in_an_odd_spelling_is_not_offered_as_missing(regress, cell):
     assert "--na" not in regress.refused(write("d.csv", with_cells(FRAME, a={9: cell})), "y ~ a")
 

@@ -78,6 +78,8 @@ def _is_real_value(text: str) -> bool:
     """Return whether a stray cell holds a value, which nobody should drop as missing."""
     if look(text) in (Look.QUANTITY, *DURATIONS, *DATES):
         return True
+    if any(character.isdecimal() and not character.isascii() for character in text):
+        return True
     return re.fullmatch(_NUMBER_OR_RANGE, text) is not None
 
 
