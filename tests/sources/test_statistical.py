@@ -96,3 +96,13 @@ def test_each_dataset_of_a_transport_file_can_be_chosen(regress, version, librar
     assert "2 datasets: FIRST and SECOND" in regress.refused("d.xpt", "y ~ a")
     for options, frame in zip(regress.remedies("d.xpt", "y ~ a"), frames.values(), strict=True):
         assert_fits_like(regress.json("d.xpt", "y ~ a", *options), "y ~ a", frame)
+
+
+@pytest.mark.parametrize("fitted_as", ["numbers", "dates"])
+def test_a_model_with_periods_as_levels_still_finds_them(regress, fitted_as):
+    periods = SAS_DAYS[[0, 1, 2] * 8]
+    path = write_formatted("xpt", "YYQ6.", periods)
+    training = write("d.csv", FRAME.assign(t=periods)) if fitted_as == "numbers" else path
+    regress.ok(training, "y ~ C(t)", "--save", "m.json")
+    predicted = column(regress.json("predict", "m.json", path), "fitted", "predictions")
+    close(predicted, FRAME.y.groupby(periods).transform("mean"))

@@ -80,7 +80,10 @@ class _Reader:
         wanted = self.wanted
         labels = [name for name, kind in stated.items() if kind == "text"]
         numbers = [name for name, kind in stated.items() if kind == "number"]
-        numbers += [name for name, column in wanted.saved.items() if column.kind == "number"]
+        if wanted.saved:  # a saved model need not record how it read a numeric factor
+            saved = {**dict.fromkeys(wanted.keys, Column("number")), **wanted.saved_keys}
+            saved |= wanted.saved
+            numbers += [name for name, column in saved.items() if column.kind == "number"]
         return Selection(
             positions=dict.fromkeys(names, 0),
             keys=frozenset([*wanted.keys, *labels]),
