@@ -95,3 +95,8 @@ def test_json_follows_the_schema(regress):
         jsonschema.validate(regress.json(first, *rest, data), SCHEMA)
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate(regress.json(data, "chol ~ meds") | {"nobs": "many"}, SCHEMA)
+
+
+def test_the_schema_lists_every_note():
+    listed = SCHEMA["$defs"]["notes"]["items"]["properties"]["code"]["enum"]
+    assert set(listed) == set(glossary.NOTES)

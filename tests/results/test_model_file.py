@@ -18,7 +18,7 @@ VERSION_1 = ROOT / "tests" / "saved" / "version-1.json"
 VERSION_2 = VERSION_1.with_name("version-2.json")
 
 
-@pytest.mark.parametrize("saved", [VERSION_1.with_name(f"version-{n}.json") for n in (1, 2, 3)])
+@pytest.mark.parametrize("saved", [VERSION_1.with_name(f"version-{n}.json") for n in (1, 2, 3, 4)])
 def test_a_file_of_each_version_opens(regress, saved):
     """Written from the cholesterol sample. They must never be regenerated."""
     case = {"eucalyptus": 12.0, "meds": 20.0, "breakfast": "yes"}
