@@ -9,9 +9,8 @@ import numpy as np
 from regcli.analyses.analysis import Analysis
 from regcli.analyses.registry import analyses_for, hidden_keys
 from regcli.errors import UsageError
-from regcli.estimate.fitting import Fit, Needs, fit_formula, gather_again
+from regcli.estimate.fitting import Fit, Needs, fit_formulas, gather_again
 from regcli.estimate.loading import load
-from regcli.estimate.model_frame import FrameBuilder, SeparatedRowsError
 from regcli.estimate.request import Request
 from regcli.estimate.required_columns import column_names
 from regcli.execute.executor import Executor
@@ -75,24 +74,9 @@ def fit_loaded(
     """Fit the formulas to a table that is already read. A fit's analyses share one pass."""
     of_each = _shared_out(formulas, table, asked)
     analyses = list(map(analyses_for, of_each))
-    builder = FrameBuilder(request._replace(data=()), table, formulas)
     needs = list(map(_needs, analyses, of_each))
-
-    def fit_on_shared_rows(numbers: Sequence[int]) -> dict[int, Fit]:
-        separated = None
-        while True:
-            frames = zip(numbers, builder.frames(numbers, separated), strict=True)
-            try:
-                return {n: fit_formula(frame, formulas[n], needs[n]) for n, frame in frames}
-            except SeparatedRowsError as error:
-                if separated is None:
-                    separated = np.zeros(table.rows, dtype=bool)
-                separated[error.rows] = True
-
-    fits: dict[int, Fit] = {}
-    for numbers in builder.sharing_rows():
-        fits |= fit_on_shared_rows(numbers)
-    return _outcome([fits[number] for number in sorted(fits)], analyses, of_each)
+    fits = fit_formulas(request._replace(data=()), table, formulas, needs)
+    return _outcome(fits, analyses, of_each)
 
 
 @np.errstate(all="ignore")

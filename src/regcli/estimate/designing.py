@@ -1,7 +1,7 @@
 """From a formula to its design: the levels, baselines and constants of the rows in use."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
 
 import numpy as np
 
@@ -11,17 +11,22 @@ from regcli.design.values import Learned
 from regcli.errors import DataError, UsageError, quoted, suggestion
 from regcli.estimate.failures import Failures
 from regcli.estimate.model_frame import ModelFrame
+from regcli.estimate.request import EarlierFit
 from regcli.formula.terms import Formula
 from regcli.formula.variables import Variable
 from regcli.numeric.arrays import Ints, distinct
 
-if TYPE_CHECKING:
-    from regcli.results.saved_model import SavedFit
+_EarlierFit = TypeVar("_EarlierFit", bound=EarlierFit)
 
 
 def learn_design(frame: ModelFrame, formula: Formula, failures: Failures) -> Design:
     """A refit keeps the baselines and constants of its saved model."""
-    table, sample, surveyor, saved = frame.table, frame.sample, frame.surveyor, saved_fits(frame)
+    table, sample, surveyor, saved = (
+        frame.table,
+        frame.sample,
+        frame.surveyor,
+        _baseline_fits(frame),
+    )
     variables = [variable for variable in formula.variables if variable.factor]
     factors = {
         each.key: _factor(frame, each, *surveyor.levels(each.codes_key)) for each in variables
@@ -45,16 +50,18 @@ def yielding_baselines(frame: ModelFrame, design: Design) -> list[NamedBaseline]
     """The named baselines that may be left out. A refit keeps those that its saved model has."""
     baselines = design.named_baselines()
     in_saved_model = np.zeros_like(design.active)
-    for group, fit in saved_fits(frame).items() if baselines else ():
+    for group, fit in _baseline_fits(frame).items() if baselines else ():
         in_saved_model[group, list(design.coding.slots_of(fit.terms).values())] = True
     return [baseline._replace(columns=baseline.columns & ~in_saved_model) for baseline in baselines]
 
 
-def saved_fits(frame: ModelFrame) -> dict[int, "SavedFit"]:
-    """The baseline's fit for each group that it has."""
-    if frame.request.baseline is None:
-        return {}
-    fits = frame.request.baseline.saved.fits
+def _baseline_fits(frame: ModelFrame) -> dict[int, EarlierFit]:
+    baseline = frame.request.baseline
+    return fits_by_group(frame, baseline.fits) if baseline else {}
+
+
+def fits_by_group(frame: ModelFrame, fits: Sequence[_EarlierFit]) -> dict[int, _EarlierFit]:
+    """Match the fits of a saved model with the groups of a frame, where both have the group."""
     groups = frame.sample.groups.of_labels(frame.table, [fit.group for fit in fits])
     return {group: fit for group, fit in zip(groups.tolist(), fits, strict=True) if group >= 0}
 
@@ -95,7 +102,7 @@ def _require_levels(
     failures.add(factor.present.sum(axis=1) == 1, alone)
 
 
-def _with_saved_baselines(key: str, factor: Factor, saved: Mapping[int, "SavedFit"]) -> Factor:
+def _with_saved_baselines(key: str, factor: Factor, saved: Mapping[int, EarlierFit]) -> Factor:
     baseline, place = factor.baseline.copy(), {label: n for n, label in enumerate(factor.labels)}
     for group, fit in saved.items():
         level = place.get(fit.factors[key].baseline) if key in fit.factors else None
@@ -104,7 +111,7 @@ def _with_saved_baselines(key: str, factor: Factor, saved: Mapping[int, "SavedFi
     return factor._replace(baseline=baseline)
 
 
-def _with_saved_constants(learned: Learned, saved: Mapping[int, "SavedFit"]) -> Learned:
+def _with_saved_constants(learned: Learned, saved: Mapping[int, EarlierFit]) -> Learned:
     kept = {key: {n: own.copy() for n, own in each.items()} for key, each in learned.items()}
     for group, fit in saved.items():
         for key in kept.keys() & fit.constants.keys():  # an instrument's are not saved

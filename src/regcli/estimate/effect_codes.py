@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -24,30 +24,32 @@ if TYPE_CHECKING:
     from regcli.stats.effects import EffectStructure
 
 
-class EffectCodes:
-    def __init__(
-        self, codes: Mapping[str, Ints], counts: Mapping[str, Ints], dead_levels: DeadLevels
-    ) -> None:
-        self.codes = codes  # of the effects, and of the clusters
-        self.counts = counts  # the rows in each level of each effect
-        self.dead_levels = dead_levels  # whose rows are left out
-        self._structures: dict[tuple[str, ...], EffectStructure] = {}
+class EffectCodes(NamedTuple):
+    """The level of each fixed effect and cluster in every row that a fit uses."""
 
-    def structure(self, table: Table, sample: Sample, formula: Formula) -> "EffectStructure":
-        """Formulas with the same effects share it, and so all that has been solved of it."""
-        from regcli.stats.cross_tables import Effect
-        from regcli.stats.effects import EffectStructure
+    codes: Mapping[str, Ints]  # of the effects, and of the clusters
+    counts: Mapping[str, Ints]  # the rows in each level of each effect
+    dead_levels: DeadLevels  # whose rows are left out
 
-        keys = tuple(map(sample.groups.key_within, formula.effects))
-        if len(set(keys)) < len(keys):
-            raise UsageError("two of the fixed effects are the same within each --by group")
-        if keys not in self._structures:
-            effects = [
-                Effect(key, self.codes[key], self.counts[key], sample.groups.of_levels(table, key))
-                for key in keys
-            ]
-            self._structures[keys] = EffectStructure(effects, sample.groups.size)
-        return self._structures[keys]
+
+def effect_structure(
+    codes: EffectCodes, table: Table, sample: Sample, effects: Sequence[Sequence[str]]
+) -> "EffectStructure":
+    """Return the structure of some fixed effects, each of which is given by its columns."""
+    from regcli.stats.cross_tables import Effect
+    from regcli.stats.effects import EffectStructure
+
+    groups = sample.groups
+    keys = list(map(groups.key_within, effects))
+    if len(set(keys)) < len(keys):
+        raise UsageError("two of the fixed effects are the same within each --by group")
+    return EffectStructure(
+        [
+            Effect(key, codes.codes[key], codes.counts[key], groups.of_levels(table, key))
+            for key in keys
+        ],
+        groups.size,
+    )
 
 
 def gather_effect_codes(

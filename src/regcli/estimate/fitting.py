@@ -4,18 +4,23 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
+
 from regcli.accumulate.moments import Moments
 from regcli.accumulate.passes import Accumulator, run_pass
 from regcli.accumulate.residuals import ResidualMaker
 from regcli.design.design import Design
 from regcli.errors import DataError
+from regcli.estimate.effect_codes import effect_structure
 from regcli.estimate.estimator import Estimator
 from regcli.estimate.failures import Failures
-from regcli.estimate.model_frame import ModelFrame
+from regcli.estimate.model_frame import FrameBuilder, ModelFrame, SeparatedRowsError
 from regcli.estimate.ols import Ordinary
+from regcli.estimate.request import Request
 from regcli.estimate.starting import start_fit
 from regcli.formula.terms import Formula
 from regcli.numeric.arrays import Floats, any_each
+from regcli.sources.table import Table
 from regcli.stats.covariance import Covariance, classical
 from regcli.stats.estimates import Estimates
 from regcli.stats.solution import Solution
@@ -59,12 +64,48 @@ class Needs(NamedTuple):
         return [accumulator for gather in self.gatherers for accumulator in gather(fit)]
 
 
-def fit_formula(frame: ModelFrame, formula: Formula, needs: Needs) -> Fit:
+def fit_formulas(
+    request: Request, table: Table, formulas: Sequence[Formula], needs: Sequence[Needs]
+) -> list[Fit]:
+    """Fit each formula to the rows that it uses, and gather its `needs` in the residual pass."""
+    builder = FrameBuilder(request, table, formulas)
+    fits: dict[int, Fit] = {}
+    for numbers in builder.sharing_rows():
+        separated = None
+        while numbers[-1] not in fits:
+            frames = builder.frames(numbers, separated)
+            try:
+                fitted = _fit_on_shared_rows(frames, [needs[number] for number in numbers])
+            except SeparatedRowsError as error:
+                if separated is None:
+                    separated = np.zeros(table.rows, dtype=bool)
+                separated[error.rows] = True
+            else:
+                fits.update(zip(numbers, fitted, strict=True))
+    return [fits[number] for number in range(len(formulas))]
+
+
+def _fit_on_shared_rows(frames: Sequence[ModelFrame], needs: Sequence[Needs]) -> list[Fit]:
+    """Formulas with the same fixed effects share their structure, and all that is solved of it."""
+    structures: dict[tuple[tuple[str, ...], ...], EffectStructure] = {}
+    fits = []
+    for frame, formula, its_needs in zip(frames, frames[0].formulas, needs, strict=True):
+        if frame.effect_codes and formula.effects and formula.effects not in structures:
+            structures[formula.effects] = effect_structure(
+                frame.effect_codes, frame.table, frame.sample, formula.effects
+            )
+        fits.append(_fit_formula(frame, formula, structures.get(formula.effects), its_needs))
+    return fits
+
+
+def _fit_formula(
+    frame: ModelFrame, formula: Formula, effects: "EffectStructure | None", needs: Needs
+) -> Fit:
     if frame.options.se == "hac" and not (frame.options.time or frame.request.baseline):
         from regcli.estimate.file_order import require_time_order
 
         require_time_order(frame, formula)
-    start, estimator = start_fit(frame, formula), _estimator(frame, formula)
+    start, estimator = start_fit(frame, formula, effects), _estimator(frame, formula)
     frame = frame._replace(request=frame.request._replace(options=estimator.prepare(start)))
     start = start._replace(frame=frame)
     solution = estimator.solve(start)

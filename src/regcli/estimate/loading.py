@@ -47,7 +47,7 @@ def load(request: Request, executor: Executor) -> LoadedRequest:
     with Inputs(request.data, _sought(request, parsed), request.reading, executor.remote) as inputs:
         header = inputs.first.header
         request = request._replace(
-            constant_pi=baseline.saved.constant_pi if baseline else "pi" not in header
+            constant_pi=baseline.constant_pi if baseline else "pi" not in header
         )
         if baseline:
             formulas = [baseline.formula]

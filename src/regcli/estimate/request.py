@@ -1,7 +1,7 @@
 """What is to be fitted: the input, the formulas and their options."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from regcli.declaring import pick
 from regcli.errors import UsageError
@@ -14,10 +14,44 @@ from regcli.estimate.required_columns import (
     required_by_time,
 )
 from regcli.formula.syntax import Node
+from regcli.formula.terms import Formula
+from regcli.numeric.arrays import Floats
 from regcli.options import Allowances, ModelOptions, ReadOptions, TableColumns, pick_columns
+from regcli.sources.table import Column
 
 if TYPE_CHECKING:
-    from regcli.estimate.restoring import Restored
+    from regcli.sources.time.timeline import Clock
+
+
+class EarlierLevels(Protocol):
+    """What a refit keeps of a factor."""
+
+    @property
+    def baseline(self) -> str: ...
+
+
+class EarlierFit(Protocol):
+    """What a refit keeps of one group's fit, so that its coefficients mean the same."""
+
+    @property
+    def group(self) -> Mapping[str, str]: ...
+    @property
+    def terms(self) -> Sequence[str]: ...
+    @property
+    def factors(self) -> Mapping[str, EarlierLevels]: ...
+    @property
+    def constants(self) -> Mapping[str, Mapping[str, Floats]]: ...
+
+
+class Baseline(NamedTuple):
+    """What a refit keeps of the saved model that it is compared with."""
+
+    formula: Formula
+    constant_pi: bool
+    clock: "Clock | None"
+    columns: Mapping[str, Column]  # how the values of each column were read
+    keys: Mapping[str, Column]  # and the labels of each categorical column
+    fits: Sequence[EarlierFit]
 
 
 class Request(NamedTuple):
@@ -26,7 +60,7 @@ class Request(NamedTuple):
     reading: ReadOptions = ReadOptions()
     options: ModelOptions = ModelOptions()
     cells: bool = False  # the input's own columns will be written out
-    baseline: "Restored | None" = None  # its columns, levels and constants are kept
+    baseline: Baseline | None = None  # its columns, levels and constants are kept
     described: Sequence[str] = ()  # further columns, whose gaps cost no row
     per_formula: Sequence[ModelOptions] = ()  # which may differ in their errors and family
     rows: str | None = None  # own or common

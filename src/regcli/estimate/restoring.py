@@ -11,6 +11,7 @@ from regcli.design.groups import Grouping, group_codes
 from regcli.design.values import Learned
 from regcli.errors import RegressError
 from regcli.estimate.model import FittedEffect, Model, effect_spread
+from regcli.estimate.request import Baseline
 from regcli.estimate.required_columns import parse_option
 from regcli.formula.sides import parse_formula
 from regcli.formula.syntax import Node
@@ -59,6 +60,13 @@ class Restored(NamedTuple):
     def keys(self) -> dict[str, Column]:
         """How it read the labels of its factors, effects and groups."""
         return {name: Column(**own._asdict()) for name, own in self.saved.keys.items()}
+
+    def as_baseline(self) -> Baseline:
+        """Return what a refit of new data keeps of this model."""
+        saved = self.saved
+        return Baseline(
+            self.formula, saved.constant_pi, self.clock, self.columns, self.keys, saved.fits
+        )
 
     def with_response_as_column(self) -> "Restored":
         """Take the response from a column of numbers that is named as the formula writes it."""

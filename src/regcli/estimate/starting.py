@@ -50,11 +50,10 @@ class Start(NamedTuple):
         )
 
 
-def start_fit(frame: ModelFrame, formula: Formula) -> Start:
-    failures, effects = Failures(frame.group_labels, frame.groups), None
+def start_fit(frame: ModelFrame, formula: Formula, effects: "EffectStructure | None") -> Start:
+    """Learn a formula's design from the rows of a frame, and sum its cross-products."""
+    failures = Failures(frame.group_labels, frame.groups)
     failures.add_error(frame.rows == 0, DataError("none of its rows can be used"))
-    if frame.effect_codes and formula.effects:
-        effects = frame.effect_codes.structure(frame.table, frame.sample, formula)
     return _start(frame, formula, effects, failures)
 
 

@@ -46,9 +46,7 @@ class CrossTables(NamedTuple):
             rows, columns, shape = first[0], second[0], (first[1], second[1])
             if dense or shape[0] * shape[1] <= _CELLS_PER_ROW * len(rows):
                 return _dense_table(rows, columns, shape, weights)
-            from regcli.stats.sparse_effects import sparse_table
-
-            return sparse_table(rows, columns, shape, weights)
+            return _sparse_table(rows, columns, shape, weights)
 
         places = [(e.codes if e.counts.all() else e.positions[e.codes], e.size) for e in rest]
         pairs = combinations(range(len(rest)), 2)
@@ -109,3 +107,12 @@ def _dense_table(rows: Ints, columns: Ints, shape: Sequence[int], weights: Float
         cells = rows[part] * np.intp(shape[1]) + columns[part]
         np.add.at(table, cells, 1.0 if weights is None else weights[part])
     return table.reshape(shape)
+
+
+def _sparse_table(
+    rows: Ints, columns: Ints, shape: Sequence[int], weights: Floats | None
+) -> CrossTable:
+    from scipy import sparse
+
+    values = np.ones(len(rows), np.int32) if weights is None else weights
+    return sparse.csr_array((values, (rows, columns)), shape=shape).astype(np.float64, copy=False)

@@ -9,11 +9,14 @@ from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from regcli.numeric.arrays import Floats
-from regcli.stats.distributions import factorial_remainder
+from regcli.numeric.arrays import Bools, Floats
+from regcli.stats.distributions import chi2_tail, factorial_remainder
 
 _LARGEST_EXPONENT = 300.0  # the square of its exponential is still a double
+_SIGNIFICANT = 0.05
+_NOTABLE_DISPERSION = 1.2  # classical standard errors are then a tenth too small
 
 
 class Derivatives(NamedTuple):
@@ -175,6 +178,12 @@ class _Poisson(Family):
 
 
 FAMILIES = {family.name: family for family in (_Logit(), _Probit(), _Poisson())}
+
+
+def is_overdispersed(dispersion: ArrayLike, df: ArrayLike) -> Bools:
+    """Return whether Pearson's dispersion exceeds 1 significantly, and by enough to matter."""
+    significant = chi2_tail(np.multiply(dispersion, df), df) < _SIGNIFICANT
+    return significant & np.greater(dispersion, _NOTABLE_DISPERSION)
 
 
 def _exp(values: Floats) -> Floats:

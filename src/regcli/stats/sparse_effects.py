@@ -1,6 +1,6 @@
 """Fixed effects with many levels on both sides, such as workers and firms."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -20,13 +20,6 @@ from regcli.stats.cross_tables import CrossTable, CrossTables
 _QUICK_STEPS, _MOST_STEPS = 150, 20_000
 _MOST_PRODUCTS = 10**8  # in forming the Schur complement
 _MOST_FACTOR_WORK, _HUBS = 2e11, 200
-
-
-def sparse_table(
-    rows: Ints, columns: Ints, shape: Sequence[int], weights: Floats | None
-) -> CrossTable:
-    values = np.ones(len(rows), np.int32) if weights is None else weights
-    return sparse.csr_array((values, (rows, columns)), shape=shape).astype(np.float64, copy=False)
 
 
 def connected_sets(table: CrossTable) -> tuple[Ints, Ints]:

@@ -7,19 +7,17 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from regcli.errors import listed, shell_word
 from regcli.formula.tokens import quote_text
 from regcli.numeric.arrays import Bools
 from regcli.results.glossary import MOST_OUTLIERS
 from regcli.results.records import Record, Results, ResultTable, row_place
-from regcli.stats.distributions import chi2_tail
+from regcli.stats.families import is_overdispersed
 from regcli.words.numbers import percent, short
 
 _SIGNIFICANT = 0.05
 _VARIANCE_SPREAD, _CURVATURE_SHARE, _CORRELATION = 0.15, 0.01, 0.1
-_DISPERSION = 1.2  # classical errors are then a tenth too small
 _INFLATION, _COOKS_DISTANCE = 10, 0.5
 _ALLOWED_FOR = "The errors shown already allow for this."
 _NO_LEVERAGE = "the fixed effects are too many for leverage to be worked out"
@@ -53,11 +51,6 @@ def verdict_table(
     names = {"code": list(checks), "check": [title for title, _ in checks.values()]}
     columns = dict(zip(Verdict._fields, cells, strict=True))
     return ResultTable({**names, **columns}, np.ones(cells.shape[1:], dtype=bool))
-
-
-def is_overdispersed(dispersion: ArrayLike, df: ArrayLike) -> Bools:
-    significant = chi2_tail(np.multiply(dispersion, df), df) < _SIGNIFICANT
-    return significant & np.greater(dispersion, _DISPERSION)
 
 
 def _untested(reason: str, advice: str | None = None) -> Verdict:

@@ -9,7 +9,7 @@ import numpy as np
 from regcli.design.design import Design
 from regcli.design.naming import coefficient_index, term_index
 from regcli.errors import UsageError, quoted
-from regcli.estimate.designing import saved_fits
+from regcli.estimate.designing import fits_by_group
 from regcli.estimate.fitting import Fit
 from regcli.formula.parser import parse_expression
 from regcli.formula.syntax import Node
@@ -44,12 +44,16 @@ def parse_limits(texts: Sequence[str]) -> list[Limit]:
 
 
 def drift_conditions(
-    fit: Fit, results: Results, saved_design: Design, limits: Sequence[Limit]
+    fit: Fit,
+    results: Results,
+    saved_fits: Sequence[SavedFit],
+    saved_design: Design,
+    limits: Sequence[Limit],
 ) -> Iterator[Condition]:
     """A level that has come or gone is not compared, unless a limit names it."""
     limit_of, named = _limits_by_coefficient(saved_design, limits)
     estimates = np.asarray(results.tables["coefficients"].columns["estimate"])
-    for group, saved in saved_fits(fit.frame).items():
+    for group, saved in fits_by_group(fit.frame, saved_fits).items():
         if results.failed[group]:
             continue
         if lost := _lost_baselines(fit.design, group, saved):

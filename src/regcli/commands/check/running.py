@@ -41,14 +41,16 @@ class _Run:
     def __init__(self, check: Check, executor: Executor) -> None:
         self.check, self.wanted = check, check.conditions
         self.queries = list(map(Query, self.wanted.assertions))
-        request = _request(check, [name for query in self.queries for name in query.columns])
+        self.baseline = _baseline(check)
+        described = [name for query in self.queries for name in query.columns]
+        request = _request(check, self.baseline, described)
         self.request, self.table, self.formulas = load(request, executor)
         self.markers: list[Marker] = []
         self.sample: Sample | None = None
         self.saved_design: Design | None = None
 
     def result(self) -> CheckResult:
-        wanted, baseline = self.wanted, self.request.baseline
+        wanted, baseline = self.wanted, self.baseline
         defaults = self.compare_with(baseline) if baseline else []
         notes: list[Record] = [
             {"code": c, "message": m} for c, m in dict.fromkeys(self.table.notes)
@@ -119,8 +121,8 @@ class _Run:
         if names := self.request.described:
             known = known._replace(columns=column_figures(self.table, sample, groups, names))
         before = None
-        if self.request.baseline and self.saved_design:
-            saved = self.request.baseline.saved
+        if self.baseline and self.saved_design:
+            saved = self.baseline.saved
             numbers = groups.of_labels(self.table, [fit.group for fit in saved.fits])
             before = known_of_baseline(saved, self.saved_design, numbers, groups.size)
         scope = ResultScope(known, before)
@@ -137,28 +139,35 @@ class _Run:
         return [condition for own in by_code.values() for condition in own]
 
     def drift(self, results: Results, fit: Fit) -> list[Condition]:
-        if not (self.wanted.max_drift and self.saved_design):
+        if not (self.wanted.max_drift and self.baseline and self.saved_design):
             return []
         limits = parse_limits(self.wanted.max_drift)
-        conditions = list(drift_conditions(fit, results, self.saved_design, limits))
+        saved_fits = self.baseline.saved.fits
+        conditions = list(drift_conditions(fit, results, saved_fits, self.saved_design, limits))
         if not conditions and not results.groups:
             raise UsageError("--max-drift finds no such coefficient in the baseline to compare")
         return conditions
 
 
-def _request(check: Check, described: Sequence[str]) -> Request:
-    data, apart, baseline = check.in_memory
+def _baseline(check: Check) -> Restored | None:
+    path = check.conditions.baseline
+    if not path:
+        return None
+    return check.in_memory.baseline or restore(model_file.load(path), path)
+
+
+def _request(check: Check, baseline: Restored | None, described: Sequence[str]) -> Request:
+    data, apart, _ = check.in_memory
     request = Request(
         data or check.files, [check.formula or ""], check.reading, check.options, apart=apart
     )
     request = request._replace(allow=check.conditions.allow)
-    if path := check.conditions.baseline:
-        baseline = baseline or restore(model_file.load(path), path)
+    if baseline:
         request = request._replace(
             formulas=[baseline.saved.formula],
             reading=baseline.reading(check.reading),
             options=baseline.saved.options._replace(batch=None),
-            baseline=baseline,
+            baseline=baseline.as_baseline(),
         )
     cells = bool(check.conditions.bad_rows)
     return request._replace(cells=cells, described=list(dict.fromkeys(described))).validated()

@@ -24,11 +24,10 @@ from regcli.options import ModelOptions
 from regcli.results.records import Note
 from regcli.stats.distributions import chi2_tail
 from regcli.stats.estimates import Dispersion
-from regcli.stats.families import FAMILIES, Family
+from regcli.stats.families import FAMILIES, Family, is_overdispersed
 from regcli.stats.inference import slopes_test
 from regcli.stats.solution import Solution
 from regcli.words.numbers import short
-from regcli.words.verdicts import is_overdispersed
 
 if TYPE_CHECKING:
     from regcli.estimate.fitting import Fit
