@@ -10,11 +10,11 @@ import jsonschema
 import pytest
 from support import CHOLESTEROL, ROOT, write
 
-from regcli.cli.main import COMMANDS
+from regcli import glossary
+from regcli.cli.arguments import COMMANDS
 from regcli.cli.main import regress as group
-from regcli.declaring import declared
+from regcli.declarations import declared
 from regcli.options import Analyses, ModelOptions, TableColumns, TableStyle
-from regcli.results import glossary
 
 EXAMPLES = runpy.run_path(str(ROOT / "docs" / "examples.py"))
 MANUAL = "".join(page.read_text("utf-8") for page in EXAMPLES["PAGES"])

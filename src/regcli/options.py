@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Annotated, Any, NamedTuple
 
 from regcli import limits
-from regcli.declaring import Option, Texts, no_such_choice, pick
+from regcli.declarations import Option, Texts, no_such_choice, pick
 from regcli.errors import UsageError, listed, quoted
 
 STANDARD_ERRORS = ("classical", "hc0", "hc1", "hc2", "hc3", "hac", "cluster")

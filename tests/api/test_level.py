@@ -19,7 +19,7 @@ from support import close, outcomes, same, synthetic, write
 
 import regcli
 from regcli import options
-from regcli.declaring import declared
+from regcli.declarations import declared
 
 FORMULA = "y ~ g + a"
 

@@ -146,7 +146,7 @@ def test_a_stalled_scheduler_is_reported(regress, cluster, data, monkeypatch):
         scheduler.send_signal(signal.SIGSTOP)
 
     monkeypatch.setattr(Table, "append", append_and_stall)
-    monkeypatch.setattr("regcli.execute.cluster._STALL_SECONDS", 0.5)
+    monkeypatch.setattr("regcli.execute.dask_cluster._STALL_SECONDS", 0.5)
     try:
         assert "stopped answering" in regress.refused(data, *MODEL, "--scheduler", cluster.address)
     finally:

@@ -3,8 +3,7 @@ import os
 import pytest
 from support import synthetic, write
 
-from regcli.execute.block_store import BlockStore
-from regcli.execute.threads import allowed_cores
+from regcli.execute.threads import BlockStore, allowed_cores
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses bash, signals and ptys")
 

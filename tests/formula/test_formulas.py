@@ -9,10 +9,9 @@ from hypothesis import strategies as st
 from support import close, column, synthetic, terms, write
 
 from regcli.errors import UsageError
-from regcli.formula.parser import parse_expression
-from regcli.formula.sides import parse_formula
+from regcli.formula.parser import parse_expression, parse_formula
+from regcli.formula.syntax import clean_name, quote_name
 from regcli.formula.terms import expand
-from regcli.formula.tokens import clean_name, quote_name
 
 G = ["g[north]", "g[south]", "g[west]"]
 ALL_G = ["g[east]", *G]

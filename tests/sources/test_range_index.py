@@ -11,7 +11,7 @@ FRAME = synthetic(rows=9000)[["y", "a"]].set_axis(pd.RangeIndex(20_000, 2000, -2
 
 @pytest.mark.parametrize("write_table", [parquet.write_table, feather.write_feather])
 def test_a_named_range_index_is_a_column(regress, monkeypatch, write_table):
-    monkeypatch.setattr("regcli.sources.typed.tabular._BLOCK_CELLS", 1)
+    monkeypatch.setattr("regcli.sources.typed.arrow_types._BLOCK_CELLS", 1)
     write_table(pa.Table.from_pandas(FRAME), "d")
     assert_fits_like(regress.json("d", "y ~ t + a"), "y ~ t + a", FRAME.reset_index())
     close(regress.json("d", "t ~ 1")["coefficients"][0]["estimate"], 11_001)

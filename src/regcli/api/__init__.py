@@ -2,8 +2,7 @@
 
 from regcli.api.checks import Checked, check
 from regcli.api.description import Description, describe
-from regcli.api.fitting import fit
+from regcli.api.fit_result import Result, fit
 from regcli.api.model import Model, load
-from regcli.api.result import Result
 
 __all__ = ["Checked", "Description", "Model", "Result", "check", "describe", "fit", "load"]

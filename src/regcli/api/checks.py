@@ -6,22 +6,20 @@ from typing import Any
 
 import pandas as pd
 
+from regcli.api.fit_result import Result
 from regcli.api.inputs import Path, data_of, executor_for, path_of, with_values
 from regcli.api.keywords import public, require_known
 from regcli.api.model import Model
-from regcli.api.result import Result
 from regcli.api.showing import Shown
-from regcli.commands.check.request import Check, InMemory
-from regcli.commands.check.running import run_check
-from regcli.declaring import pick
+from regcli.checks.batches import bad_rows_csv
+from regcli.checks.configuration import Check, InMemory
+from regcli.checks.outcomes import CheckResult, checks_document, checks_record, junit_xml
+from regcli.checks.running import run_check
+from regcli.declarations import pick
 from regcli.errors import UsageError
 from regcli.files import require_writable, write_atomically
 from regcli.options import Conditions, ModelOptions, ReadOptions, RunOptions
-from regcli.render.documents.checks import checks_document, checks_record
-from regcli.render.documents.document import Document
-from regcli.render.formats.csv_format import bad_rows_csv
-from regcli.render.formats.junit import junit_xml
-from regcli.results.checks import CheckResult
+from regcli.report.document import Document
 
 
 @public

@@ -11,11 +11,11 @@ from regcli.api.inputs import data_of, executor_for
 from regcli.api.keywords import public, require_known, texts_of
 from regcli.api.showing import Shown
 from regcli.commands import describe as command
-from regcli.declaring import pick
+from regcli.commands.describe import description_document
+from regcli.declarations import pick
 from regcli.options import ReadOptions
-from regcli.render.documents.description import description_document
-from regcli.render.documents.document import Document
-from regcli.words.numbers import DIGITS
+from regcli.report.document import Document
+from regcli.rounding import DIGITS
 
 
 @public

@@ -9,11 +9,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from regcli.estimate.fitting import Fit
+from regcli import glossary
+from regcli.models.estimator import Fit
 from regcli.numeric.arrays import outer
-from regcli.results import glossary
-from regcli.results.records import Report, Results, ResultTable, kept_apart
-from regcli.results.rows import RowStream
+from regcli.results import Report, Results, ResultTable, RowStream, kept_apart
 
 Columns = dict[str, NDArray[Any]]
 

@@ -9,13 +9,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from regcli.declaring import pick
+from regcli.declarations import pick
 from regcli.errors import UsageError, counted
 from regcli.execute.executor import Executor
-from regcli.execute.starting import start_executor
-from regcli.execute.threads import Threads
+from regcli.execute.threads import Threads, start_executor
 from regcli.formula.parser import parse_expression
-from regcli.formula.tokens import quote_name
+from regcli.formula.syntax import quote_name
 from regcli.options import ModelOptions, RunOptions
 from regcli.sources.header import Header
 

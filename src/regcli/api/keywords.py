@@ -3,18 +3,19 @@
 import inspect
 import re
 import shlex
+import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache, wraps
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from regcli import options
-from regcli.api.process import room_for_threads
-from regcli.declaring import Declared, Option, Texts, declared
+from regcli.declarations import Declared, Option, Texts, declared
 from regcli.errors import RegressError, Remedy, UsageError, quoted, suggestion
-from regcli.words.numbers import MOST_DIGITS
+from regcli.rounding import MOST_DIGITS
 
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
@@ -33,6 +34,8 @@ _OTHERWISE = {
     "`regress describe FILE`": "regcli.describe()",
     "`regress predict`": "predict()",
 }
+
+_LARGEST_REUSED = 31 * 2**20  # glibc adapts to blocks of up to 32 MB
 
 
 def public(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
@@ -138,3 +141,26 @@ def _require_fitting(
         inspect.signature(function).bind(*args, **keywords)
     except TypeError as error:
         raise UsageError(f"{function.__name__}(): {error}") from None
+
+
+def room_for_threads() -> AbstractContextManager[Any]:
+    """BLAS's own threads would crowd ours, so it has one until the call returns.
+
+    The limit is the whole process's, and threads that set it in turn could leave it in place.
+    """
+    _keep_freed_memory()
+    if threading.current_thread() is not threading.main_thread():
+        return nullcontext()
+    limit: AbstractContextManager[Any] = _blas().limit(limits=1)
+    return limit
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """Once it has freed a large block, glibc reuses smaller ones without asking the kernel."""
+    np.empty(_LARGEST_REUSED, np.uint8)
+
+
+@cache
+def _blas() -> Any:
+    return ThreadpoolController().select(user_api="blas")

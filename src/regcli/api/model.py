@@ -19,15 +19,15 @@ from regcli.api.inputs import (
     with_saved_values,
 )
 from regcli.api.keywords import in_python, public, require_known
+from regcli.commands.new_rows import PredictRequest
 from regcli.commands.predict import predict
-from regcli.commands.predict.cases import PredictRequest
-from regcli.declaring import pick
+from regcli.declarations import pick
 from regcli.errors import DataError, quoted
-from regcli.estimate.restoring import Restored, restore
 from regcli.options import PredictOptions, ReadOptions
-from regcli.results import model_file
-from regcli.results.records import kept_apart
-from regcli.results.saved_model import SavedModel
+from regcli.persist import model_file
+from regcli.persist.restoring import Restored, restore
+from regcli.persist.schema import SavedModel
+from regcli.results import kept_apart
 
 
 @public

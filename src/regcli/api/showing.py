@@ -9,9 +9,9 @@ from regcli.api.inputs import Path, path_of
 from regcli.api.keywords import checked_digits, in_python, public, remedy_in_python
 from regcli.errors import suggestion
 from regcli.files import require_writable, write_atomically
-from regcli.render.documents.document import Document, Element, Paragraph
-from regcli.render.formats import document_bytes, terminal
-from regcli.results.glossary import ALIASES
+from regcli.glossary import ALIASES
+from regcli.report.document import Document, Element, Paragraph
+from regcli.report.formats import document_bytes, terminal
 
 _USERS_TEXT = ("equation", "title")  # paragraphs that never name an option
 
@@ -59,7 +59,7 @@ class Shown(ABC):
         return terminal.render(self._on_screen(), terminal.Screen(bounded=False)).rstrip()
 
     def _repr_html_(self) -> str:
-        from regcli.render.formats.page import fragment
+        from regcli.report.formats.html_output import fragment
 
         return fragment(self._on_screen())
 

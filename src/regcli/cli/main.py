@@ -8,10 +8,10 @@ from typing import Any
 import click
 
 from regcli.cli import output
+from regcli.cli.arguments import COMMANDS
 from regcli.errors import DataError, RegressError, UsageError
 from regcli.version import __version__
 
-COMMANDS = ("fit", "predict", "check", "describe")
 _INTERRUPTED = 130
 _FIRST_SCREEN = """\
 regress: linear regression from a CSV, Excel, Parquet or Stata file, or a pipe.
@@ -40,7 +40,10 @@ class _Commands(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return import_module(f"regcli.cli.{cmd_name}").command if cmd_name in COMMANDS else None
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = import_module(f"regcli.cli.{cmd_name}_command").command
+        return command
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         ctx.meta["typed"] = list(args)

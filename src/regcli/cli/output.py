@@ -1,27 +1,98 @@
-"""Standard output and standard error."""
+"""Standard output and standard error, and the progress bar."""
 
 import errno
 import io
 import locale
 import os
 import re
+import stat
 import sys
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
 from typing import TYPE_CHECKING, Any, TextIO
 
 import click
 
-from regcli.cli import progress
 from regcli.errors import DataError, RegressError, UsageError
-from regcli.render.documents.document import Document, visible
+from regcli.report.document import Document, visible
 
 if TYPE_CHECKING:
-    from regcli.render.formats.terminal import Screen
-    from regcli.results.rows import RowStream
+    from regcli.execute.executor import Executor
+    from regcli.options import RunOptions
+    from regcli.report.formats.terminal import Screen
+    from regcli.results import RowStream
+
+
+_PATIENCE_SECONDS = 1.0
 
 _NARROWEST = 30
 _KEPT_WHOLE = r"""(?:--[a-z-]+ )?(?:(?<!\w)'[^']*'|"[^"]*"|`[^`]*`)|--[a-z-]+ \S+"""  # on a line
+
+
+@contextmanager
+def working(options: "RunOptions") -> Iterator["Executor"]:
+    """An executor that shows its progress on a terminal's stderr."""
+    import numpy as np
+
+    from regcli.execute.threads import start_executor
+
+    if options.scheduler:
+        import logging
+
+        logging.disable()  # Dask logs tracebacks of what we report in a line
+    is_watched = sys.stderr is not None and sys.stderr.isatty()
+    executor = start_executor(options, bar.update if is_watched else None)
+    bar.restart()
+    try:
+        with np.errstate(all="ignore"):
+            yield executor
+    finally:
+        bar.stop()
+        executor.close()
+
+
+class _Progress:
+    def __init__(self) -> None:
+        self._due = float("inf")
+        self._bar: Any = None
+
+    def restart(self) -> None:
+        self._due = time.monotonic() + _PATIENCE_SECONDS
+
+    def update(self, stage: str, share: float | None) -> None:
+        if time.monotonic() < self._due:
+            return
+        if self._bar is None:
+            from rich import progress
+            from rich.console import Console
+
+            text = progress.TextColumn("{task.description}", markup=False)
+            columns = (text, progress.BarColumn(20), progress.TaskProgressColumn())
+            console = Console(stderr=True, emoji=False)
+            self._bar = progress.Progress(
+                *columns, console=console, transient=True, redirect_stdout=False
+            )
+            self._bar.add_task(visible(stage), total=None)
+            self._bar.start()
+        self._bar.update(
+            0, description=visible(stage), completed=share or 0, total=None if share is None else 1
+        )
+
+    def stop(self) -> None:
+        self._due = float("inf")
+        if self._bar is not None:
+            self._bar.stop()
+            self._bar = None
+
+    def give_way(self) -> None:
+        """Output that goes to a file leaves the terminal to the bar."""
+        with suppress(OSError, ValueError):
+            if self._due < float("inf") and not stat.S_ISREG(os.fstat(sys.stdout.fileno()).st_mode):
+                self.stop()
+
+
+bar = _Progress()
 
 
 class ClosedPipeError(Exception):
@@ -29,7 +100,7 @@ class ClosedPipeError(Exception):
 
 
 def screen() -> "Screen":
-    from regcli.render.formats.terminal import Screen
+    from regcli.report.formats.terminal import Screen
 
     width = _width(sys.stdout)
     return Screen(width or 80, _has_unicode(sys.stdout), _has_colour(sys.stdout), bool(width))
@@ -55,19 +126,19 @@ def write_text(text: str) -> None:
 
 def write_document(document: Document, form: str, wrapped: bool = True) -> None:
     if form == "table":
-        from regcli.render.formats import terminal
+        from regcli.report.formats import terminal
 
         write_text(terminal.render(document, screen()._replace(wrapped=wrapped)))
     else:
-        from regcli.render.formats import document_bytes
+        from regcli.report.formats import document_bytes
 
         _write(document_bytes(document, form))
 
 
 def write_with_rows(document: Document, rows: "RowStream", form: str, digits: int) -> None:
     """Many rows are streamed below the document."""
-    from regcli.render.documents.sections import rows_grid
-    from regcli.render.formats.row_tables import MOST_LAID_OUT, row_records, stream_table
+    from regcli.report.formats.row_tables import MOST_LAID_OUT, row_records, stream_table
+    from regcli.report.sections import rows_grid
 
     if rows.size <= MOST_LAID_OUT:
         grids = [rows_grid(row_records(rows), digits)] if rows.size else []
@@ -148,7 +219,7 @@ def _width(stream: TextIO) -> int:
 def _write(data: Any) -> None:
     stream = _stdout().buffer
     with writing():
-        progress.bar.give_way()
+        bar.give_way()
         rest = memoryview(data)
         while len(rest):  # under PYTHONUNBUFFERED a write may be partial
             rest = rest[stream.write(rest) :]
@@ -174,7 +245,7 @@ def _stdout() -> TextIO:
 
 
 def _say(label: str, colour: str, lines: Sequence[str]) -> None:
-    progress.bar.stop()
+    bar.stop()
     text = "\n".join(map(visible, lines))
     if not _has_unicode(sys.stderr):
         text = text.replace("²", "^2")

@@ -1,4 +1,4 @@
-"""Settings for a process that is ours alone. The Python API has `api/process.py`."""
+"""Settings for a process that is ours alone. The Python API has `api/keywords.py`."""
 
 import gc
 import io
@@ -20,9 +20,9 @@ def run() -> NoReturn:
     import click  # noqa: F401  # first: while Arrow is linked, no other library can load
 
     with _linking_arrow():
-        from regcli.cli import fit, main  # noqa: F401  # neither loads numpy
+        from regcli.cli.main import main  # neither loads numpy
 
-    _leave(main.main())
+    _leave(main())
 
 
 def use_utf8_on_windows() -> None:

@@ -1,28 +1,30 @@
 """`fit`: from a request to a report."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from regcli.analyses.analysis import Analysis
-from regcli.analyses.registry import analyses_for, hidden_keys
+from regcli import glossary
+from regcli.design.column_plan import column_names
+from regcli.design.model_data import load
+from regcli.design.request import Request
 from regcli.errors import UsageError
-from regcli.estimate.fitting import Fit, Needs, fit_formulas, gather_again
-from regcli.estimate.loading import load
-from regcli.estimate.request import Request
-from regcli.estimate.required_columns import column_names
 from regcli.execute.executor import Executor
 from regcli.formula.parser import parse_expression
 from regcli.formula.terms import Formula
+from regcli.models.estimator import Analysis, Fit, Needs
+from regcli.models.fitting import fit_formulas, gather_again
 from regcli.options import Analyses, TableStyle
-from regcli.results.records import Report, Results
+from regcli.results import Report, Results
 from regcli.sources.table import Table
 
 if TYPE_CHECKING:
-    from regcli.results.charts import Chart
-    from regcli.results.saved_model import SavedModel
+    from regcli.persist.schema import SavedModel
+    from regcli.results import Chart
+
 
 _STATED = ("family", "weights", "where", "time", "panel")  # the options that results repeat
 
@@ -39,7 +41,7 @@ class Outcome(NamedTuple):
     def styled(self, style: TableStyle) -> "Outcome":
         if not (style.label or style.keep or style.drop or style.stats):
             return self
-        from regcli.commands.styling import styled
+        from regcli.report.styling import styled
 
         return self._replace(report=styled(self.report, self.fits, style))
 
@@ -47,7 +49,7 @@ class Outcome(NamedTuple):
     def charts(self, kinds: Sequence[str], every: bool = False) -> list["Chart"]:
         """With `every` kind asked for, those are left out that this model makes redundant."""
         if not self.report.is_single:
-            from regcli.analyses.charts.coefficients import charts_across
+            from regcli.report.plots.coefficient_charts import charts_across
 
             return charts_across(self.report)
         results = self.report.models[0]
@@ -55,7 +57,7 @@ class Outcome(NamedTuple):
         return results.draw(results, kinds, every)
 
     def saved_model(self) -> "SavedModel":
-        from regcli.estimate.saving import saved_model
+        from regcli.persist.saving import saved_model
 
         return saved_model(self.fits[0], self.report.models[0])
 
@@ -112,8 +114,8 @@ def _outcome(
 ) -> Outcome:
     if len(fits) == 1:
         return Outcome(Report([_results(fits[0], analyses[0], of_each[0])]), fits)
-    from regcli.analyses.comparison import with_comparisons
     from regcli.commands import sharing
+    from regcli.inference.comparison import with_comparisons
 
     each = zip(fits, analyses, sharing.by_terms(fits, of_each), strict=True)
     models = [_results(*arguments) for arguments in each]
@@ -151,3 +153,58 @@ def _results(fit: Fit, analyses: Sequence[Analysis], asked: Analyses) -> Results
     for analysis in analyses:
         results = analysis.report(fit, asked, results)
     return results
+
+
+class Listed(NamedTuple):
+    name: str  # its module, and its class
+    needed: Callable[[Analyses], object] = lambda asked: True
+    option: str = ""  # that shows it, if other analyses can need it without it
+    keys: tuple[str, ...] = ()  # of its results, which are then hidden
+
+
+def _diagnosing(asked: Analyses) -> bool:
+    return asked.diagnose or asked.explain
+
+
+ANALYSES = (
+    Listed("inference.summary.Coefficients"),
+    Listed("inference.summary.Summary"),
+    Listed("inference.hypotheses.Hypotheses", lambda asked: asked.test),
+    Listed("margins.margin_tables.Expressions", lambda asked: asked.estimate),
+    Listed("margins.margin_tables.Margins", lambda asked: asked.at or asked.means or asked.slopes),
+    Listed("inference.comparison.CrossValidation", lambda asked: asked.cv),
+    Listed("inference.hypotheses.Anova", lambda asked: asked.anova),
+    Listed(
+        "inference.summary.ColumnRanges", lambda asked: asked.model or asked.explain or asked.plots
+    ),
+    Listed(
+        "diagnostics.residual_tests.Diagnostics",
+        _diagnosing,
+        "diagnose",
+        ("vif", *glossary.DIAGNOSED),
+    ),
+    Listed(
+        "diagnostics.influence.InfluentialRows",
+        lambda asked: _diagnosing(asked) or asked.notable or "leverage" in asked.plots,
+        "diagnose",
+        ("influential",),
+    ),
+    Listed("diagnostics.influence.Outliers", _diagnosing, "diagnose", ("outliers",)),
+    Listed("inference.notes.Notes"),
+    Listed("diagnostics.verdicts.Verdicts", _diagnosing, "diagnose", ("diagnostics",)),
+    Listed(
+        "explain.explanation.Explanation", lambda asked: asked.explain, "explain", ("explanation",)
+    ),
+    Listed("report.plots.charts.Charts", lambda asked: asked.plots),
+)
+
+
+def analyses_for(asked: Analyses) -> list[Analysis]:
+    names = [listed.name.rsplit(".", 1) for listed in ANALYSES if listed.needed(asked)]
+    return [getattr(import_module(f"regcli.{own}"), kind)() for own, kind in names]
+
+
+def hidden_keys(shown: Analyses) -> list[str]:
+    """The results that were worked out only for another output, such as a page or a plot."""
+    hidden = (listed for listed in ANALYSES if listed.option and not getattr(shown, listed.option))
+    return [key for listed in hidden for key in listed.keys]

@@ -6,20 +6,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from regcli import glossary
 from regcli.design.design import Design
 from regcli.design.naming import coefficient_index, term_index
 from regcli.errors import DataError, Span, UsageError, quoted, suggestion
-from regcli.estimate.fitting import Fit
 from regcli.formula.expressions import COMPARISONS, Scope, evaluate, require_arithmetic
 from regcli.formula.parser import parse_expression
+from regcli.formula.restrictions import TermIndex
 from regcli.formula.syntax import Node
-from regcli.formula.term_index import TermIndex
+from regcli.models.estimator import Fit
 from regcli.numeric.arrays import Floats
 from regcli.numeric.double_double import to_double
-from regcli.results import glossary
-from regcli.results.profile import COLUMN_FIGURES
-from regcli.results.records import Record, Results
-from regcli.sources.keys.levels import number_label
+from regcli.persist.schema import COLUMN_FIGURES
+from regcli.results import Record, Results
+from regcli.sources.levels import number_label
 
 COEFFICIENT_FIGURES = {
     "coef": "estimate",
@@ -71,7 +71,7 @@ class Query:
             return str(results.heading[self.node.value])
         known = Known.of(results, fit)
         if self.columns:
-            from regcli.estimate.profiling import column_figures
+            from regcli.persist.profiling import column_figures
 
             table, sample = fit.frame.table, fit.frame.sample
             known = known._replace(
@@ -162,8 +162,8 @@ class ResultScope(Scope):
 
     def _inference(self, node: Node) -> dict[str, Floats]:
         """Of an expression, as --estimate gives it."""
-        from regcli.estimate.answers import Answers
-        from regcli.estimate.expressions import linearised
+        from regcli.margins.averaging import Answers
+        from regcli.margins.marginal_effects import linearised
 
         if self._known.fit is None:
             raise self._coefficients.unknown(node)

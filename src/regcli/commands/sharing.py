@@ -2,16 +2,16 @@
 
 from collections.abc import Callable, Sequence
 
-from regcli.commands.styling import styled
 from regcli.design.naming import restrictions_on
 from regcli.errors import UsageError
-from regcli.estimate.expressions import require_terms
-from regcli.estimate.fitting import Fit
-from regcli.estimate.settings import find_column, settable_columns
 from regcli.formula.parser import parse_expression
 from regcli.formula.terms import Formula
+from regcli.margins.marginal_effects import require_terms
+from regcli.margins.settings import find_column, settable_columns
+from regcli.models.estimator import Fit
 from regcli.options import Analyses, TableStyle
-from regcli.results.records import Report, Results
+from regcli.report.styling import styled
+from regcli.results import Report, Results
 from regcli.sources.table import Table
 
 

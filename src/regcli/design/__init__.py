@@ -1,1 +1,1 @@
-"""Terms and blocks to matrices; levels and constants."""
+"""From a table and a formula to a design matrix: columns, rows, groups, lags and coding."""

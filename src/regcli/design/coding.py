@@ -1,4 +1,11 @@
-"""From terms to named columns, with R's order and its choice of full or reduced dummies.
+"""From terms to named columns, with R's order and its choice of dummy variables.
+
+The columns of a design, by role.
+
+Each column has a slot, which is its place along an axis of every array. The constant comes first
+and the response last, whether or not the model has an intercept.
+
+From terms to named columns, with R's order and its choice of full or reduced dummies.
 
 Groups can differ in their levels and baselines. So the columns are those that any group needs,
 and a mask tells which of them each group has.
@@ -7,6 +14,7 @@ and a mask tells which of them each group has.
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from enum import IntEnum
 from itertools import product
 from typing import NamedTuple
 
@@ -14,12 +22,22 @@ import numpy as np
 
 from regcli import limits
 from regcli.design.rows import Rows
-from regcli.design.slots import CONSTANT
 from regcli.errors import DataError
-from regcli.formula.terms import Formula, Term
-from regcli.formula.variables import Variable
+from regcli.formula.terms import Formula, Term, Variable
+from regcli.glossary import INTERCEPT
 from regcli.numeric.arrays import Bools, Ints
-from regcli.results.glossary import INTERCEPT
+
+CONSTANT, RESPONSE = 0, -1
+BESIDE_CONSTANT = slice(1, None)
+
+
+class Role(IntEnum):
+    CONSTANT = 0
+    EXOGENOUS = 1
+    INSTRUMENTED = 2
+    INSTRUMENT = 3  # only in the design of a first stage
+    DESCRIBED = 4  # has no coefficient to fit: an offset, or x beside poly(x, 2), for its mean
+    RESPONSE = 5
 
 
 class Factor(NamedTuple):

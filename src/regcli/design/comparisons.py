@@ -10,14 +10,13 @@ from numpy.typing import NDArray
 
 from regcli.errors import DataError, UsageError, quoted, suggestion
 from regcli.formula.expressions import COMPARISONS, Scope, compared
-from regcli.formula.syntax import Node
-from regcli.formula.tokens import quote_text
+from regcli.formula.syntax import Node, quote_text
 from regcli.numeric import arrow
 from regcli.numeric.arrays import Floats, Ints
 from regcli.numeric.double_double import DoubleDouble, Number
 from regcli.sources.cells import dates
 from regcli.sources.cells.spelling import EXACT_WHOLE
-from regcli.sources.keys.levels import success_label
+from regcli.sources.levels import success_label
 from regcli.sources.table import Table
 
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}

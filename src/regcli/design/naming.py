@@ -4,13 +4,10 @@ from itertools import product
 
 import numpy as np
 
-from regcli.design.coding import Part
+from regcli.design.coding import CONSTANT, Part
 from regcli.design.design import Design
-from regcli.design.slots import CONSTANT
-from regcli.formula.restrictions import Restrictions, restrictions
-from regcli.formula.term_index import Entry, TermIndex
-from regcli.formula.terms import term_label
-from regcli.formula.variables import Variable
+from regcli.formula.restrictions import Entry, Restrictions, TermIndex, restrictions
+from regcli.formula.terms import Variable, term_label
 from regcli.numeric.arrays import Bools
 
 

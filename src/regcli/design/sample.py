@@ -1,12 +1,11 @@
-"""Which rows a fit uses, in which group and with what weight."""
+"""Which rows a fit uses, in which group of --by, and with what weight."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from regcli.design.comparisons import ColumnScope, LabelComparisons
-from regcli.design.groups import Grouping
 from regcli.design.rows import UsedRows
 from regcli.errors import DataError
 from regcli.formula.expressions import evaluate
@@ -14,7 +13,50 @@ from regcli.formula.syntax import Node
 from regcli.numeric.arrays import Bools, Floats, Ints, stably_sorted
 from regcli.numeric.double_double import to_double
 from regcli.numeric.segments import Segments
-from regcli.sources.table import Block
+from regcli.sources.level_codes import codes_of, combined_key, part_codes
+from regcli.sources.table import Block, Table
+
+
+class Grouping(NamedTuple):
+    columns: tuple[str, ...] = ()
+    size: int = 1
+    group_of: Ints = np.zeros(0, np.intp)  # each code's group, or -1; ends in -1 for a gap
+
+    @classmethod
+    def numbered(cls, table: Table, columns: Sequence[str], codes: Ints) -> "Grouping":
+        """A group for each of these codes of the columns' combined key. Some may be -1."""
+        group_of = np.full(len(table.levels[combined_key(columns)]) + 1, -1)
+        group_of[codes] = np.arange(len(codes))
+        group_of[-1] = -1
+        return cls(tuple(columns), len(codes), group_of)
+
+    @property
+    def key(self) -> str:
+        return combined_key(self.columns)
+
+    def key_within(self, columns: Sequence[str]) -> str:
+        """The key for some columns' levels, of which each group has its own."""
+        return combined_key([*self.columns, *columns])
+
+    def of_rows(self, block: Block) -> Ints | None:
+        return self.group_of[block.codes(self.key)] if self.columns else None
+
+    def of_levels(self, table: Table, key: str) -> Ints:
+        """The group of each level of a key from `key_within`."""
+        every = np.arange(len(table.levels[key]))
+        if not self.columns:
+            return np.zeros_like(every)
+        return self.group_of[part_codes(table, key, every, self.key)]
+
+    def of_labels(self, table: Table, groups: Sequence[Mapping[str, str]]) -> Ints:
+        """The group that each set of labels names, or -1."""
+        if not self.columns:
+            return np.zeros(len(groups), np.intp)
+        return self.group_of[group_codes(table, self.columns, groups)]
+
+
+def group_codes(table: Table, columns: Sequence[str], groups: Sequence[Mapping[str, str]]) -> Ints:
+    return codes_of(table, {name: [group[name] for group in groups] for name in columns})
 
 
 class Cause(NamedTuple):

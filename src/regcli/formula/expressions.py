@@ -1,17 +1,15 @@
-"""Arithmetic, comparisons and logic on arrays. NaN is a gap, and spreads as R's NA does."""
+"""Evaluating and differentiating expressions on arrays. NaN is a missing value, as NA is in R."""
 
+import math
 import operator
-from collections.abc import Callable, Collection
-from functools import reduce
-from typing import Any
+from collections.abc import Callable, Collection, Sequence
+from functools import partial, reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from regcli.errors import DataError, UsageError, shell_word
-from regcli.formula.derived import DATE_PARTS, LAG_FUNCTIONS
-from regcli.formula.functions import FUNCTIONS, Function
-from regcli.formula.syntax import Node
-from regcli.formula.tokens import QUOTE_HINT
+from regcli.formula.syntax import DATE_PARTS, LAG_FUNCTIONS, QUOTE_HINT, Node
 from regcli.formula.transforms import NESTING, TRANSFORMS
 from regcli.numeric.arrays import Floats
 from regcli.numeric.double_double import Number, to_double, whole_power
@@ -23,6 +21,77 @@ COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "<=": operator.le,
     ">": operator.gt,
     ">=": operator.ge,
+}
+
+_ZERO = np.zeros(1)
+
+
+class Function(NamedTuple):
+    value: Callable[..., Floats]
+    partials: Callable[..., Sequence[Floats]] | None  # by each argument; None if it moves in steps
+    fewest: int = 1  # arguments
+    most: float = 1
+    takes: str = "one argument"
+
+
+def _extreme(choose: np.ufunc) -> Function:
+    value = partial(_chosen, choose)
+    return Function(value, partial(_is_first_chosen, choose), 2, math.inf, "two or more arguments")
+
+
+def _chosen(choose: np.ufunc, *values: Floats) -> Floats:
+    return reduce(choose, values)
+
+
+def _is_first_chosen(choose: np.ufunc, *values: Floats) -> list[Floats]:
+    """At a kink, the slope is that of the first argument which reaches it."""
+    chosen = _chosen(choose, *values)
+    first = np.argmax([value == chosen for value in values], axis=0)
+    return [np.where(first == number, 1.0, 0.0) for number in range(len(values))]
+
+
+def _ifelse(test: Floats, yes: Floats, no: Floats) -> Floats:
+    return np.where(np.isnan(test), np.nan, np.where(test != 0, yes, no))
+
+
+def _is_branch_taken(test: Floats, yes: Floats, no: Floats) -> list[Floats]:
+    taken = np.where(test != 0, 1.0, 0.0)
+    return [np.zeros(1), taken, 1 - taken]
+
+
+def _round(x: Floats, digits: Floats | float = 0.0) -> Floats:
+    """As R: the nearer of the two candidates, and of two equally near the even one."""
+    scale = 10.0 ** np.floor(digits + 0.5)
+    below = np.floor(x * scale)
+    low, high = below / scale, np.ceil(x * scale) / scale
+    goes_down = (x - low < high - x) | ((x - low == high - x) & (below % 2 == 0))
+    return np.where(np.isinf(below), x, np.where(goes_down, low, high))
+
+
+FUNCTIONS = {
+    "log": Function(np.log, lambda x: [1 / x]),
+    "log2": Function(np.log2, lambda x: [1 / (x * math.log(2))]),
+    "log10": Function(np.log10, lambda x: [1 / (x * math.log(10))]),
+    "log1p": Function(np.log1p, lambda x: [1 / (1 + x)]),
+    "exp": Function(np.exp, lambda x: [np.exp(x)]),
+    "sqrt": Function(np.sqrt, lambda x: [0.5 / np.sqrt(x)]),
+    "abs": Function(np.abs, lambda x: [np.sign(x)]),
+    "sin": Function(np.sin, lambda x: [np.cos(x)]),
+    "cos": Function(np.cos, lambda x: [-np.sin(x)]),
+    "asinh": Function(np.arcsinh, lambda x: [1 / np.hypot(1, x)]),
+    "pmin": _extreme(np.minimum),
+    "pmax": _extreme(np.maximum),
+    "ifelse": Function(_ifelse, _is_branch_taken, 3, 3, "a condition and two values"),
+    "is.na": Function(lambda x: np.where(np.isnan(x), 1.0, 0.0), None),
+    "floor": Function(np.floor, None),
+    "round": Function(_round, None, 1, 2, "a number, and perhaps its digits"),
+}
+INVERSES: dict[str, Callable[[Floats], Floats]] = {
+    "log": np.exp,
+    "log2": np.exp2,
+    "log10": lambda value: 10**value,
+    "log1p": np.expm1,
+    "sqrt": lambda value: np.square(np.maximum(value, 0)),
 }
 
 
@@ -191,3 +260,51 @@ _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "&": _both,
     "|": _either,
 }
+
+
+def derivative(node: Node, scope: Scope, of_leaf: Callable[[Node], Floats | None]) -> Floats:
+    """`of_leaf` gives that of each node that the scope knows, and None for any other."""
+    known = of_leaf(node)
+    if known is not None:
+        return known
+    if not node.args or moves_in_steps(node):
+        return _ZERO
+    if node.is_call(*FUNCTIONS) and (partials := FUNCTIONS[node.value].partials):
+        outer = partials(*(to_double(evaluate(argument, scope)) for argument in node.args))
+        inner = (derivative(argument, scope, of_leaf) for argument in node.args)
+        if len(outer) > 1:  # an argument that is not chosen may well be undefined
+            inner = (np.where(a == 0, 0, b) for a, b in zip(outer, inner, strict=True))
+        return sum(map(_chained, outer, inner), _ZERO)
+    first = node.args[0]
+    slope = derivative(first, scope, of_leaf)
+    if node.kind == "unary" and node.value == "-":
+        return -slope
+    value = to_double(evaluate(first, scope)) if node.operators else _ZERO
+    for mark, arg in zip(node.operators, node.args[1:], strict=True):
+        other = to_double(evaluate(arg, scope))
+        by_left, by_right = _partials(mark, value, other)
+        slope = _chained(by_left, slope) + _chained(by_right, derivative(arg, scope, of_leaf))
+        value = to_double(operate(mark, value, other))
+    return slope
+
+
+def _partials(mark: str, a: Floats, b: Floats) -> tuple[Floats, Floats]:
+    """Of `a mark b`, by a and by b."""
+    one = np.ones(1)
+    match mark:
+        case "+":
+            return one, one
+        case "-":
+            return one, -one
+        case "*":
+            return b, a
+        case "/":
+            return 1 / b, -a / b**2
+        case "^":
+            return b * a ** (b - 1), a**b * np.log(a)
+    return one, -np.floor(a / b)  # the remainder
+
+
+def _chained(outer: Floats, inner: Floats) -> Floats:
+    """Zero where the inner one is, even if the outer is undefined, as log(a) is in a^2."""
+    return np.where(inner == 0, 0, outer * inner) if inner.any() else _ZERO

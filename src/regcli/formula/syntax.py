@@ -1,14 +1,92 @@
-"""The syntax tree, and how it is spelled."""
+"""The tokens and the syntax tree of formulas and expressions, and how they are spelled.
+
+Calls that make a column of their own, such as `lag(x)` or `month(day)`.
+
+To everything else they are names. So they are factors, groups, effects and cases as any column is.
+"""
 
 from __future__ import annotations
 
+import re
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from regcli import limits
 from regcli.errors import Span, UsageError
-from regcli.formula.tokens import quote_name, quote_text
+
+_LETTER = r"""[^\s~+\-*/^:|&!<>=(),`'"\[\]%;{}\\]"""
+_TOKEN = re.compile(
+    rf"""\s*(?:
+      (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?(?!{_LETTER}))
+    | (?P<word>{_LETTER}+)
+    | `(?P<name>[^`]*)`
+    | (?P<text>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')
+    | \[(?P<level>[^\]]*)\]
+    | (?P<operator>\*\*|[<>=!]=|&&|\|\||%in%|%%|[~+\-*/^:|&!<>=(),%])
+    | (?P<end>\Z)
+    | (?P<stray>.))""",
+    re.VERBOSE | re.DOTALL,
+)
+# A true minus is a minus, and curly quotes are strays. In the pattern they slow each start.
+_PLAIN = str.maketrans("\u2212\u2018\u2019\u201c\u201d", "-;;;;")
+_SYNONYMS = {"**": "^", "&&": "&", "||": "|", "%": "%%", "=": "=="}
+QUOTE_HINT = (
+    "An odd name goes in backticks, and those in the shell's single quotes: '`Body Mass` ~ x'."
+)
 
 _TIGHT = {"/", "^", ":"}
+
+LAG_FUNCTIONS = ("lag", "diff")
+DATE_PARTS = ("year", "month", "weekday", "hour")
+_CALL = rf"(?s)({'|'.join((*LAG_FUNCTIONS, *DATE_PARTS))})\(.*\)"
+
+
+class Token(NamedTuple):
+    kind: str
+    value: str
+    span: Span
+
+
+def clean_name(name: str) -> str:
+    """Names and labels are compared trimmed and NFC-normalised."""
+    return unicodedata.normalize("NFC", name.strip())
+
+
+def tokenize(text: str) -> list[Token]:
+    if len(text) > limits.FORMULA_CHARACTERS:
+        raise UsageError(
+            f"a formula or expression may have {limits.FORMULA_CHARACTERS:,} characters; "
+            f"this one has {len(text):,}",
+            hint="`y ~ .` stands for all other columns.",
+        )
+    tokens = []
+    for match in _TOKEN.finditer(text.translate(_PLAIN)):
+        kind = match.lastgroup or "end"
+        value = match[kind] if kind in ("operator", "number") else text[slice(*match.span(kind))]
+        span = Span(text, match.end() - len(match[0].lstrip()), match.end())
+        if kind == "stray":
+            problem = "is never closed" if value in "`'\"[" else "has no meaning here"
+            raise UsageError(f"this {value} {problem}", span=span, hint=QUOTE_HINT)
+        if kind == "text":
+            value = re.sub(r"""\\(["'\\])""", r"\1", value[1:-1])
+        value = _SYNONYMS.get(value, value) if kind == "operator" else clean_name(value)
+        tokens.append(Token(kind, value, span))
+        if kind == "end":
+            break
+    return tokens
+
+
+def quote_text(text: str) -> str:
+    return "'" + text.replace("\\", "\\\\").replace("'", "\\'") + "'"
+
+
+def quote_name(name: str) -> str:
+    """The name as a formula must spell it."""
+    match = _TOKEN.fullmatch(name.translate(_PLAIN))
+    if match and match["word"] == name and name not in (".", "TRUE", "FALSE", "not"):
+        return name
+    return f"Q({quote_text(name)})" if "`" in name else f"`{name}`"
 
 
 class Node(NamedTuple):
@@ -98,3 +176,33 @@ def spell(node: Node, name: Callable[[str], str]) -> str:
             return node.value
     joints = [mark if mark in _TIGHT else f" {mark} " for mark in node.operators]
     return parts[0] + "".join(joint + part for joint, part in zip(joints, parts[1:], strict=True))
+
+
+def looks_derived(name: str) -> bool:
+    return name.endswith(")") and re.fullmatch(_CALL, name) is not None
+
+
+def as_name(call: Node) -> Node:
+    """Spelled so that the name can be parsed back."""
+    if call.value in LAG_FUNCTIONS:
+        periods_of(call)
+    elif len(call.args) != 1 or call.args[0].bare.kind != "name":
+        raise UsageError(f"{call.value}() takes one column of dates", span=call.span)
+    if not call.names():
+        raise UsageError(f"{call.value}() names no column", span=call.span, hint=QUOTE_HINT)
+    return Node("name", call.span, spell(call, _spelled))
+
+
+def periods_of(call: Node) -> int:
+    """How far a lag or a difference looks back. A negative number looks ahead."""
+    given = named_arguments(call, ["k"]).get("k")
+    if given is None:
+        return 1
+    if not re.fullmatch(r"-?[0-9]{1,9}", given.label) or abs(int(given.label)) > limits.LAGS:
+        message = f"{call.value}() takes a whole number of periods, up to {limits.LAGS:,}"
+        raise UsageError(message, span=given.span, hint="For several, write lag(x) + lag(x, 2).")
+    return int(given.label)
+
+
+def _spelled(name: str) -> str:
+    return name if looks_derived(name) else quote_name(name)

@@ -1,6 +1,7 @@
 """Array types, and the few array idioms that every layer uses."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,9 @@ Bools = NDArray[np.bool_]
 
 _EXACT_POWERS = 22  # of ten, in a double
 CACHED_ROWS = 2**16  # at a time, so that temporaries of one column stay in the cache
+
+Part = TypeVar("Part")
+_SLACK = 2**16  # smaller merges would cost more in calls than they save in memory
 
 
 def diagonal(matrices: Floats) -> Floats:
@@ -105,3 +109,25 @@ def binned(bins: Ints, values: Floats | None, count: int) -> Floats:
     sums = np.zeros(count)
     np.add.at(sums, bins, 1.0 if values is None else values)
     return sums
+
+
+class Batches(Generic[Part]):
+    """Merged whenever the parts that wait outgrow the rest, so that the work stays linear."""
+
+    def __init__(
+        self, merge: Callable[[list[Part]], Part], size: Callable[[Any], int] = len
+    ) -> None:
+        self._merge, self._size = merge, size
+        self._parts: list[Part] = []
+        self._merged = self._waiting = 0
+
+    def add(self, part: Part) -> None:
+        self._parts.append(part)
+        self._waiting += self._size(part)
+        if self._waiting > self._merged + _SLACK:
+            self.merged()
+
+    def merged(self) -> Part:
+        self._parts = [self._merge(self._parts)]
+        self._merged, self._waiting = self._size(self._parts[0]), 0
+        return self._parts[0]

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from regcli.errors import DataError, Place, Remedy, Span, UsageError, listed, quoted, suggestion
-from regcli.formula.tokens import QUOTE_HINT
+from regcli.formula.syntax import QUOTE_HINT
 
 
 class Header:

@@ -11,13 +11,20 @@ import pyarrow as pa
 from regcli.errors import DataError, Place
 from regcli.execute.executor import Task
 from regcli.numeric import arrow
-from regcli.sources.cells.missing_markers import column_markers
-from regcli.sources.cells.numbers import blank_out
-from regcli.sources.cells.shapes import blurred
+from regcli.sources.cells.conversion import blank_out
+from regcli.sources.cells.spelling import blurred, column_markers
 from regcli.sources.cells.totals import LAST_ROWS, Tallies, combined, tally
-from regcli.sources.line_faults import LineFaults
 from regcli.sources.opening import Inputs
-from regcli.sources.pieces import Clues, Fault, Origin, Piece, PieceError, Repeat, Selection
+from regcli.sources.pieces import (
+    Clues,
+    Fault,
+    LineFaults,
+    Origin,
+    Piece,
+    PieceError,
+    Repeat,
+    Selection,
+)
 from regcli.sources.table import Layer, Table, Text
 from regcli.sources.text.delimited import TextPiece
 

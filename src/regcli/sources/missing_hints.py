@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from regcli.errors import Remedy, listed, quoted
 from regcli.numeric import arrow
-from regcli.sources.cells.numbers import marker_number
+from regcli.sources.cells.conversion import marker_number
 from regcli.sources.table import Block, Table
 
 Markers = Mapping[str, Sequence[str]]  # by column

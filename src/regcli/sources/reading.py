@@ -5,22 +5,24 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from regcli.errors import DataError, Place, listed
 from regcli.execute.executor import Executor
+from regcli.numeric.arrays import Ints
 from regcli.sources.cells import kinds
-from regcli.sources.cells.census import Census, take_censuses
-from regcli.sources.cells.evidence import Evidence
-from regcli.sources.cells.gap_codes import ChosenRows
-from regcli.sources.cells.missing_markers import markers_for
-from regcli.sources.cells.numbers import marker_number
-from regcli.sources.cells.spelling import Look, missing_numbers
+from regcli.sources.cells.census import Census, Evidence, take_censuses
+from regcli.sources.cells.conversion import marker_number
+from regcli.sources.cells.missing_codes import ChosenRows
+from regcli.sources.cells.spelling import Look, markers_for, missing_numbers
 from regcli.sources.column_faults import ColumnFaults
+from regcli.sources.level_codes import column_numbers, index_numbers
+from regcli.sources.levels import Levels
 from regcli.sources.loading import load
 from regcli.sources.opening import Inputs
 from regcli.sources.pieces import Clues, Selection
-from regcli.sources.table import Block, Column, Table
+from regcli.sources.table import Block, Column, Layer, Table
 
 # Options may name these as columns, if the input has none such. With a dot, it hardly ever has.
 PLACES = ("line", "file", ".line", ".file")
@@ -127,8 +129,6 @@ class _Reader:
         self.index_keys()
         numbers = self.convert_text()
         if wanted.places:
-            from regcli.sources.places import add_places
-
             add_places(table, wanted.places, wanted.keys)
         faults.look_for_missing_codes(numbers, self.computed_with(), wanted.chosen)
         faults.report(numbers, wanted.lenient)
@@ -152,7 +152,7 @@ class _Reader:
         if not spelled:
             return
         if self.wanted.all_rows:
-            from regcli.sources.keys.identifiers import require_few_levels
+            from regcli.sources.labelling import require_few_levels
 
             factors = [name for name in spelled if name in self.wanted.predictors]
             factors = [name for name in factors if self.known[name].stated in (None, "text")]
@@ -164,7 +164,7 @@ class _Reader:
 
     def decide(self, known: Evidence) -> Column:
         if known.census.count([Look.DATE]):
-            from regcli.sources.cells.year_ranges import holds_year_ranges
+            from regcli.sources.cells.date_formats import holds_year_ranges
 
             if holds_year_ranges(known, partial(self.survey, known.name)):
                 return Column("text")
@@ -196,7 +196,7 @@ class _Reader:
         names = [name for name in names if name not in self.faults.found]
         if not names:
             return
-        from regcli.sources.keys.indexing import Indexer
+        from regcli.sources.labelling import Indexer
 
         numeric = {name for tallies in self.loaded.tallies for name in tallies}
         indexer = Indexer(table, [name for name in names if name in self.loaded.has_text], numeric)
@@ -236,3 +236,38 @@ class _Reader:
 
 def _on_labels(name: str, function: Callable[[pa.Array], Any], block: Block) -> Any:
     return function(block.text[name].labels) if name in block.text else None
+
+
+def add_places(table: Table, names: Collection[str], keys: Collection[str]) -> None:
+    """`keys` are those of the names whose levels are needed."""
+    table.places = names
+    for name in names:
+        if name.endswith("line"):
+            _add_lines(table, name, name in keys)
+        else:
+            _add_files(table, name)
+
+
+def _add_lines(table: Table, name: str, is_key: bool) -> None:
+    table.add_layer(partial(_lines, name))
+    table.columns[name] = Column("number", complete=True)
+    if is_key:
+        numbers = partial(column_numbers, name)
+        table.levels[name] = Levels(index_numbers(table, name, numbers))
+
+
+def _add_files(table: Table, name: str) -> None:
+    files = list(dict.fromkeys(partition.file for partition in table.partitions))
+    code = {file: number for number, file in enumerate(files)}
+    table.columns[name] = Column("text")
+    table.levels[name] = Levels(files)
+    for partition in table.partitions:
+        partition.coders[name] = partial(_same_code, code[partition.file])
+
+
+def _lines(name: str, block: Block) -> tuple[Layer, None]:
+    return Layer((name,), block.lines(np.arange(block.size))[None].astype(np.float64)), None
+
+
+def _same_code(code: int, block: Block) -> Ints:
+    return np.full(block.size, code)

@@ -19,8 +19,8 @@ from regcli.numeric.arrays import Floats, Ints
 
 if TYPE_CHECKING:
     from regcli.formula.syntax import Node
-    from regcli.sources.keys.levels import Levels
-    from regcli.sources.time.timeline import Timeline
+    from regcli.sources.levels import Levels
+    from regcli.sources.periods import Timeline
 
 TICK = "\0tick"  # with --time, a column that rises by 1 from one period of a unit to its next
 Coder = Callable[["Block"], Ints]

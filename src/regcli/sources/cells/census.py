@@ -8,18 +8,21 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from regcli.errors import Place
+from regcli.errors import Place, Remedy
 from regcli.numeric import arrow
 from regcli.numeric.arrays import Floats, Ints
-from regcli.sources.cells.shapes import Shapes
+from regcli.options import ReadOptions
 from regcli.sources.cells.spelling import (
     NUMBERS,
     THOUSANDS_GAPS,
     WHOLES,
     Look,
+    Shapes,
     Spelling,
+    missing_numbers,
 )
-from regcli.sources.table import Block, Text
+from regcli.sources.pieces import Clues
+from regcli.sources.table import Block, Column, Text
 
 _HUNDREDS = rf"\d{{3}}|\d{{1,3}}(?:[.,]\d{{3}}[.,]|[{THOUSANDS_GAPS}]\d{{3}})"
 
@@ -154,3 +157,29 @@ def _counted(
             first = int((of_row == number).argmax())
             census.examples[spelling] = Example(*locate(first), text(first))
     return census
+
+
+class Evidence(NamedTuple):
+    name: str
+    census: Census  # empty if every block came as numbers
+    clues: Clues
+    options: ReadOptions
+    stated: str | None = None  # by --as
+    saved: Column | None = None  # as a saved model read it
+    may_be_text: bool = False  # it is a bare predictor, or is only described
+
+    @property
+    def reading(self) -> Reading:
+        return Reading(
+            missing_numbers(self.options.na), self.stated == "number", self.clues.decimal
+        )
+
+    def read_as(self, kind: str, when: str) -> list[Remedy]:
+        """None where the column's use, or what is stated already, rules the kind out."""
+        if kind == self.stated or (kind == "text" and (self.saved or not self.may_be_text)):
+            return []
+        return [Remedy(when, ["--as", f"{self.name}={kind}"])]
+
+    @property
+    def as_labels(self) -> list[Remedy]:
+        return self.read_as("text", f"If {self.name} holds labels")

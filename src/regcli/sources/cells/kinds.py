@@ -1,16 +1,171 @@
-"""The one decision on what a column holds, for every format. docs/input.md has the same rules."""
+"""Deciding what a column holds, for every format. docs/input.md has the same rules."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import partial
 
-from regcli.errors import DataError, Place, listed, quoted
+import pyarrow as pa
+
+from regcli.errors import DataError, Place, Remedy, counted, listed, quoted
+from regcli.numeric import arrow
 from regcli.sources.cells import dates
-from regcli.sources.cells.decimal_marks import decimal_mark
-from regcli.sources.cells.evidence import Evidence
-from regcli.sources.cells.spelling import DATES, DURATIONS, NUMBERS, Look, is_money, is_multiplier
-from regcli.sources.cells.strays import StrayCellsError
-from regcli.sources.table import Column
+from regcli.sources.cells.census import Evidence, Example, Reading
+from regcli.sources.cells.spelling import (
+    DATES,
+    DURATIONS,
+    NUMBERS,
+    Look,
+    Spelling,
+    is_money,
+    is_multiplier,
+    look,
+    read_cell,
+)
+from regcli.sources.table import Block, Column, Table
+
+DESCRIBE_HINT = "`regress describe` shows how a file is read."
+MOST_GAP_SPELLINGS = 12  # more are no marks for a gap
+_NUMBER_OR_RANGE = r"[\u2013\u2014]\d[\d.,]*|\d[\d.,]* ?[-\u2013/] ?\d[\d.,]*"
 
 _SECONDS, _SIXTIETHS = "seconds", "minutes or seconds"
+
+
+class PossibleGapsError(DataError):
+    """Some cells would be no fault if they were named as gaps."""
+
+    spellings: Sequence[str] = ()
+    only_this_column = False  # the spellings must not be offered for all columns
+
+
+class StrayCellsError(PossibleGapsError):
+    def __init__(self, known: Evidence, fitting: Collection[Look], expected: str) -> None:
+        self.known, self.looks = known, set(Look) - {Look.MISSING, *fitting}
+        example, others = known.census.first(self.looks), known.census.count(self.looks) - 1
+        assert example is not None
+        self.example: Example = example
+        message = f"{quoted(example.text)} is not {expected}"
+        if others:
+            message += f" (nor {'is' if others == 1 else 'are'} {counted(others, 'more cell')})"
+        super().__init__(message, place=example.place, remedies=known.as_labels)
+        self.texts: Sequence[str] = ()  # the distinct stray cells, once they are known
+        self.among_numbers = not {*NUMBERS, *DURATIONS}.isdisjoint(fitting)
+
+    def look_closer(self, table: Table) -> None:
+        """One more pass finds the distinct strays, and so what would settle them."""
+        known, found = self.known, dict[str, None]()
+        strays = partial(_strays, known.name, known.reading, self.looks)
+        for texts in table.map(strays, "Checking cells"):
+            found |= dict.fromkeys(texts)
+        self.texts = list(found)
+        loosely = {text: read_cell(text, known.reading.missing, True).spelling for text in found}
+        amounts = [text for text, own in loosely.items() if own.look in (*NUMBERS, *DURATIONS)]
+        if self.among_numbers and amounts and (when := self._as_numbers(loosely.values())):
+            self.remedies = (*known.read_as("number", when), *self.remedies)
+            found = {text: None for text in found if text not in amounts}
+        if len(found) <= MOST_GAP_SPELLINGS and not any(map(_is_real_value, found)):
+            self.spellings = list(found)
+        elif any(re.fullmatch(_NUMBER_OR_RANGE, text) for text in found):
+            self.guidance = "Write one number in each cell, with - as the minus sign."
+
+    def _as_numbers(self, spellings: Iterable[Spelling]) -> str | None:
+        """When --as number is the remedy, if it would work."""
+        census = self.known.census
+        units = {spelling.unit for spelling in spellings if spelling.unit} | set(census.units)
+        unlike = any(map(is_multiplier, units)) and census.count(NUMBERS)
+        if len(units) > 1 or unlike or self.known.stated:
+            return None
+        return f"To take off the {quoted(min(units))}" if units else "To read them as numbers"
+
+
+def _is_real_value(text: str) -> bool:
+    """Return whether a stray cell holds a value, which nobody should drop as missing."""
+    if look(text) in (Look.QUANTITY, *DURATIONS, *DATES):
+        return True
+    if any(character.isdecimal() and not character.isascii() for character in text):
+        return True
+    return re.fullmatch(_NUMBER_OR_RANGE, text) is not None
+
+
+def together(errors: Sequence[DataError], first_remedies: Sequence[Remedy]) -> DataError:
+    """Combine the errors of all columns into one, so that one round is enough."""
+    remedies = [*first_remedies, *(remedy for error in errors for remedy in error.remedies)]
+    first, *others = errors
+    hints = [f"Also {error.headline}" for error in others[:MOST_GAP_SPELLINGS]]
+    hints += dict.fromkeys(error.guidance for error in errors if error.guidance)
+    remedies = list({tuple(remedy.options): remedy for remedy in remedies}.values())
+    if not (remedies or first.guidance):
+        hints.append(f"Mend the cells. {DESCRIBE_HINT}")
+    return DataError(first.message, place=first.place, hint="\n".join(hints), remedies=remedies)
+
+
+def first_distinct(labels: pa.Array) -> list[str]:
+    """Enough of them to tell whether they are too many to list."""
+    distinct = labels.unique()[: 4 * MOST_GAP_SPELLINGS].to_pylist()
+    return list(dict.fromkeys(map(str.strip, distinct)))
+
+
+def _strays(name: str, reading: Reading, looks: Collection[Look], block: Block) -> list[str]:
+    if name not in block.text:
+        return []
+    text = block.text[name]
+    return first_distinct(text.labels.filter(arrow.from_numpy(reading.shapes(text).looking(looks))))
+
+
+def decimal_mark(known: Evidence) -> str:
+    census, stated = known.census, known.options.decimal
+    either_point = census.first([Look.EITHER_POINT])
+    either_comma = census.first([Look.EITHER_COMMA])
+    if proven := _proven_mark(known):
+        # Among small numbers, 2,125 beside 1.5 is more likely a slip than two thousand.
+        unclear = either_comma if proven == "." else either_point
+        if unclear and not census.has_hundreds and stated != proven:
+            raise _unclear(unclear, "" if stated else proven)
+        return proven
+    unclear = either_comma or (either_point if _points_may_mark_thousands(known) else None)
+    if unclear and not stated:
+        raise _unclear(unclear, ".,")
+    return stated or "."
+
+
+def _proven_mark(known: Evidence) -> str | None:
+    """A column whose first rows were parsed as plain numbers is bound to their mark."""
+    census, clues = known.census, known.clues
+    point, comma = census.first([Look.POINT]), census.first([Look.COMMA])
+    if clues.numeric and clues.decimal == ".":
+        point = point or census.first([Look.EITHER_POINT])
+    has_commas = comma or clues.decimal == ","
+    if point and has_commas:
+        fewer_commas = census.count([Look.COMMA]) <= census.count([Look.POINT])
+        odd, usual = (comma, "points") if comma and fewer_commas else (point, "commas")
+        raise DataError(
+            f"{quoted(odd.text)} stands among numbers with decimal {usual}",
+            place=odd.place,
+            hint="Mend the cell: one column has one decimal mark.",
+        )
+    return "." if point else "," if has_commas else None
+
+
+def _points_may_mark_thousands(known: Evidence) -> bool:
+    """987 beside 1.250 is how thousands are marked; decimals would be padded alike."""
+    census, clues = known.census, known.clues
+    had_commas = known.saved is not None and known.saved.decimal == ","
+    foreign = any(is_money(unit) and unit not in ("$", "£") for unit in census.units)
+    if clues.beside_commas or had_commas or foreign:
+        return True
+    return census.has_wholes and (clues.semicolons or census.has_round_thousandths)
+
+
+def _unclear(example: Example, marks: str) -> DataError:
+    def remedy(mark: str) -> Remedy:
+        role = "marks decimals" if mark in example.text else "marks thousands"
+        return Remedy(f"If it {role}", ["--decimal", mark])
+
+    return DataError(
+        f"{quoted(example.text)} could have a decimal mark or a thousands mark",
+        place=example.place,
+        hint=None if len(marks) > 1 else "If it is a slip, mend the cell.",
+        remedies=list(map(remedy, marks)),
+    )
 
 
 def decide(known: Evidence) -> Column:

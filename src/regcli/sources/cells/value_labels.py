@@ -9,9 +9,9 @@ import numpy as np
 
 from regcli.errors import DataError, Place, Remedy, counted, listed, quoted
 from regcli.numeric import arrow
-from regcli.sources.cells.gap_codes import ChosenRows
-from regcli.sources.cells.strays import PossibleGapsError
-from regcli.sources.keys.levels import number_label
+from regcli.sources.cells.kinds import PossibleGapsError
+from regcli.sources.cells.missing_codes import ChosenRows
+from regcli.sources.levels import number_label
 from regcli.sources.pieces import Clues
 from regcli.sources.table import Block, Layer, Table, Text
 

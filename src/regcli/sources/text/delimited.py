@@ -20,10 +20,8 @@ from regcli.sources.header import Header
 from regcli.sources.pieces import Fault, Origin, Parsed, Piece, PieceError, Plan, Repeat, Selection
 from regcli.sources.streams import Bytes, Chunk, FileBytes, content, joined
 from regcli.sources.text import framing
-from regcli.sources.text.cutting import cut
-from regcli.sources.text.interruptions import Interruptions
-from regcli.sources.text.layout import Layout, find_layout
-from regcli.sources.text.transport import Transport, choose_transport
+from regcli.sources.text.framing import Interruptions, cut
+from regcli.sources.text.layout import Layout, Transport, choose_transport, find_layout
 
 _TEXT = pa.dictionary(pa.int32(), pa.string())
 _BLOCK_BYTES = 5 * 2**20
@@ -35,7 +33,7 @@ def open_delimited(
     source: Bytes, file: str, names: Collection[str], options: ReadOptions
 ) -> Origin:
     if options.skip_lines:
-        from regcli.sources.text.skipping import without_lines
+        from regcli.sources.text.framing import without_lines
 
         source = without_lines(source, options.skipped_lines)
     if any(last == float("inf") for _, last in options.skipped_lines):

@@ -1,11 +1,20 @@
-"""Records, quotes and physical lines: what pyarrow's parser does not check or count."""
+"""Records, quotes and physical lines: what pyarrow's CSV parser does not check or count.
+
+Cutting text into chunks at the starts of records.
+
+A cut depends only on the bytes just after it, so files and pipes are cut alike and nobody has to
+scan a file ahead of the workers. It is a good guess, not a promise: the parser notices a chunk
+that ends inside quotes, and the loader joins it to the next.
+"""
 
 import csv
 import io
 import re
 import threading
-from collections.abc import Iterable, Iterator
+from codecs import BOM_UTF8
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,8 +23,8 @@ from regcli import limits
 from regcli.errors import counted
 from regcli.numeric.arrays import Bools, Ints
 from regcli.sources.cells.spelling import DATES, DURATIONS, NUMBERS, look, plain_number
-from regcli.sources.pieces import Fault, PieceError
-from regcli.sources.streams import encoding_remedies
+from regcli.sources.pieces import Fault, PieceError, Repeat
+from regcli.sources.streams import Bytes, Chunk, StreamBytes, encoding_remedies
 
 LINE_END = re.compile(rb"\r\n|\n|\r(?=[^\n])")
 _LF, _CR, _SPACE, _QUOTE = b'\n\r "'
@@ -23,6 +32,13 @@ _LONGEST_FOOTER, _MOST_ODD_ROWS = 30, 1000
 _SAMPLE_STEP = 251
 _field_limit_lock = threading.RLock()
 _CACHED_BYTES = 2**18
+
+_COMMENT = rb"(?<![^\r\n])#(?:[ \t#][^\r\n]*)?(?![^\r\n])"
+_LONGEST_TITLE = 30  # lines
+
+_LOOKAHEAD = 2**16
+_LINES_TRIED = 200
+_TITLE_BYTES = 2**14
 
 
 class Dialect(NamedTuple):
@@ -251,3 +267,139 @@ def has_leading_zeros(data: bytes, separator: str) -> bool:
         if opens.any():
             return True
     return data[:1] == b"0" and data[1:2].isalnum()
+
+
+class Interruptions(NamedTuple):
+    dialect: Dialect
+    header: bytes = b""  # its line; empty if a row could be spelled alike
+    units: tuple[bytes, ...] = ()  # the lines below it that were passed over
+    has_numbers: bool = False  # so a line without any is no row
+    comments: bool = False  # the file is of a kind that has them
+
+    def removed(self, data: bytes) -> tuple[bytes, list[Repeat]]:
+        """The data with such lines emptied, and where the header came again."""
+        spans, repeats = [], list[Repeat]()
+        if headers := list(self.headers_in(data)):
+            starts = line_starts(data)
+            for start, end in headers:
+                line, after = np.searchsorted(starts, [start, end]).tolist()
+                above = starts[max(line - _LONGEST_TITLE, repeats[-1].last + 1 if repeats else 0)]
+                title = self._title_lines(data[above:start])
+                spans.append((int(starts[line - title]), end))
+                repeats.append(Repeat(line - title, after - 1, title > 0))
+        data = blanked(data, spans) if spans else data
+        if self.comments and b"#" in data:
+            data = re.sub(_COMMENT, b" ", data)
+        return data, repeats
+
+    def headers_in(self, data: bytes) -> Iterator[tuple[int, int]]:
+        """Where each repeat of the header begins, and where it ends with its rows of units."""
+        # Looking for single letters is far quicker, and rules out most blocks of numbers.
+        if not self.header or not all(bytes([own]) in data for own in set(self.header[:12])):
+            return
+        at = counted_to = quotes = 0
+        while (at := data.find(self.header, at)) >= 0:
+            start = at - len(BOM_UTF8) if data.endswith(BOM_UTF8, 0, at) else at
+            at += len(self.header)
+            if data[start - 1 : start] in b"\r\n" and data[at : at + 1] in b"\r\n":
+                quotes, counted_to = quotes + data.count(b'"', counted_to, start), start
+                if quotes % 2 == 0:
+                    at = self._past_units(data, at)
+                    yield start, at
+
+    def _past_units(self, data: bytes, at: int) -> int:
+        for line in self.units:
+            if match := re.compile(rb"[\r\n]+" + re.escape(line)).match(data, at):
+                at = match.end()
+        return at
+
+    def _title_lines(self, above: bytes) -> int:
+        """From the first line after the last row that is not blank, to the header."""
+        title = 0
+        for count, line in enumerate(reversed(above.splitlines()), 1):
+            with records([line.decode()], self.dialect.separator) as reader:
+                fields: list[str] = next(reader, [])
+            if is_blank(fields):
+                continue
+            numbers = sum(numeric(fields))
+            filled = sum(map(bool, map(str.strip, fields)))
+            is_row = numbers > 0 or filled > 1 or not self.has_numbers
+            if self.dialect.fits(fields) and is_row and not line.startswith(b"# "):
+                break
+            title = count
+        return title
+
+
+def without_lines(source: Bytes, ranges: Sequence[tuple[int, float]]) -> Bytes:
+    """The ranges count from 1, and are in order."""
+    return StreamBytes(_Skipping(source, ranges).read) if ranges else source
+
+
+class _Skipping:
+    def __init__(self, source: Bytes, ranges: Sequence[tuple[int, float]]) -> None:
+        self._read, self._ranges = source.stream(), list(ranges)
+        self._line = 1  # that the next byte is in
+
+    def read(self, count: int) -> bytes:
+        if any(first <= self._line and last == float("inf") for first, last in self._ranges):
+            return b""
+        data = self._read(count)
+        if not self._ranges:
+            return data
+        while data.endswith(b"\r") and (more := self._read(1)):
+            data += more
+        starts, line = line_starts(data), self._line
+        lines = len(starts) - 1
+        self._line += lines - (not data.endswith((b"\n", b"\r")))
+        spans = [
+            (starts[max(first - line, 0)], starts[int(min(last - line + 1, lines))])
+            for first, last in self._ranges
+            if first < line + lines
+        ]
+        self._ranges = [own for own in self._ranges if own[1] >= self._line]
+        return blanked(data, spans)
+
+
+def cut(
+    source: Bytes, start: int, size: int, lines: Interruptions, reserve: int = 0
+) -> Iterator[tuple[Chunk, int, bool]]:
+    """Each chunk, where it ends, and whether it is the last, which has `reserve` bytes or more."""
+    while True:
+        end = start + size + _next_record(source, start + size, lines.dialect)
+        end += _past_header(source.peek(end, _TITLE_BYTES), lines)
+        if not source.peek(end + reserve, 1):
+            yield source.take(start, end + reserve), end, True
+            return
+        yield source.take(start, end), end, False
+        start = end
+
+
+def _past_header(window: bytes, lines: Interruptions) -> int:
+    """A header that comes again stays in one chunk with its title."""
+    for _, end in lines.headers_in(window):
+        if line_end := LINE_END.match(window, end):
+            return line_end.end()
+    return 0
+
+
+def _next_record(source: Bytes, offset: int, dialect: Dialect) -> int:
+    """How far past the offset a record seems to begin."""
+    window = source.peek(offset, _LOOKAHEAD)
+    if len(window) == _LOOKAHEAD and not LINE_END.search(window):
+        window = source.peek(offset, limits.LINE_BYTES + 2)
+    if b"\n" not in window and b"\r" not in window:
+        return len(window)
+    starts = (end.end() for end in LINE_END.finditer(window))
+    first = next(starts, len(window))
+    if b'"' not in window:
+        return first
+    record = _record_pattern(dialect)
+    return next(
+        (s for s in [first, *islice(starts, _LINES_TRIED)] if record.match(window, s)), first
+    )
+
+
+def _record_pattern(dialect: Dialect) -> re.Pattern[bytes]:
+    mark = re.escape(dialect.separator)
+    field = rf'(?:"(?:[^"]++|"")*+"|[^"\r\n{mark}]*+)'
+    return re.compile(rf"{field}(?:{mark}{field}){{{dialect.width - 1}}}[\r\n]".encode())

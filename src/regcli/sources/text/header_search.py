@@ -6,7 +6,7 @@ from itertools import groupby, islice, pairwise
 from typing import NamedTuple
 
 from regcli.errors import DataError, Place, Remedy
-from regcli.formula.tokens import clean_name
+from regcli.formula.syntax import clean_name
 from regcli.options import ReadOptions
 from regcli.sources.cells.spelling import plain_number
 from regcli.sources.header import fold

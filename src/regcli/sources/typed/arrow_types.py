@@ -1,4 +1,6 @@
-"""Arrow columns as the loader takes them.
+"""Turning typed columns, from Arrow or of Python objects, into the pieces that the loader takes.
+
+Arrow columns as the loader takes them.
 
 Numbers stay numbers. Everything else becomes the text that a CSV twin would hold, so that one
 set of rules reads both.
@@ -6,20 +8,31 @@ set of rules reads both.
 
 import re
 import uuid
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from regcli.errors import DataError, Place, quoted
+from regcli.formula.syntax import clean_name
 from regcli.numeric import arrow
 from regcli.numeric.arrays import Ints, round_significant
 from regcli.sources.cells.dates import DAY_SECONDS
-from regcli.sources.cells.spelling import EXACT_WHOLE
-from regcli.sources.pieces import Clues
+from regcli.sources.cells.spelling import EXACT_WHOLE, spelled
+from regcli.sources.header import Header
+from regcli.sources.pieces import Clues, Origin, Parsed, Piece, Plan, Selection
 
 _TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _UUID = pa.binary(16)
 _UTC_NAMES = r"(?i)(Etc/)?(UTC|UCT|GMT|GMT[-+]?0|Universal|Zulu)|Z"
+
+_BLOCK_CELLS = 2**19
+_LEAST_ROWS = 4096
+
+Fetch = Callable[[list[int] | None], list[pa.ChunkedArray]]  # some columns, or all
 
 
 class UnknownZoneError(pa.ArrowInvalid):  # type: ignore[misc]
@@ -177,3 +190,83 @@ def _text_with_offset(array: pa.Array) -> pa.Array:
 
 def _ticks(array: pa.Array) -> Ints:
     return arrow.view(array, np.int64)[~arrow.nulls(array)]
+
+
+def python_column(values: Sequence[Any]) -> pa.Array:
+    """Numbers only if all of them are: Arrow would take `true` among numbers for 1."""
+    kinds = set(map(type, values)) - {type(None)}
+    is_long = int in kinds and any(
+        type(value) is int and abs(value) >= EXACT_WHOLE for value in values
+    )
+    if kinds <= {int, float} and not is_long:
+        return arrow.from_numpy(
+            np.array(values, np.float64), np.array([v is None for v in values], bool)
+        )
+    return arrow.strings(["" if value is None else spelled(value) for value in values])
+
+
+class TablePiece(NamedTuple):
+    file: str
+    fetch: Fetch
+    selection: Selection
+    size: int
+    share: float | None
+
+    def parse(self) -> Parsed:
+        arrays = map(arrow.whole, self.fetch(list(self.selection.positions.values())))
+        named = dict(zip(self.selection.positions, arrays, strict=True))
+        return Parsed(loadable_columns(named, self.selection, self.file), self.size, self.size)
+
+    def cells(self, lines: Ints | None) -> list[pa.Array]:
+        return [any_text(arrow.whole(column)) for column in self.fetch(None)]
+
+
+def loadable_columns(
+    columns: dict[str, pa.Array], selection: Selection, file: str
+) -> pa.RecordBatch:
+    found = {}
+    for name, array in columns.items():
+        try:
+            found[name] = loadable(array, name in selection.keys, name in selection.as_text)
+        except UnknownZoneError as error:
+            raise DataError(
+                f"the time zone {quoted(str(error))} is not in Arrow's zone database here",
+                place=Place(file, None, name),
+                hint="Store times in UTC, and dates without a time zone.",
+            ) from error
+        except (pa.ArrowNotImplementedError, pa.ArrowInvalid) as error:
+            message = f"a column of type {quoted(str(array.type))} cannot be used"
+            raise DataError(message, place=Place(file, None, name)) from error
+    return pa.RecordBatch.from_arrays(list(found.values()), list(found))
+
+
+def block_rows(columns: int) -> int:
+    return max(_BLOCK_CELLS // max(columns, 1), _LEAST_ROWS)
+
+
+def open_columns(
+    file: str,
+    names: list[str],
+    rows: int,
+    column: Callable[[int], pa.ChunkedArray],
+    clues: Callable[[int, pa.ChunkedArray], Clues] = lambda position, column: Clues(),
+) -> Origin:
+    """A table in memory. Columns are converted only when used, so an odd one does no harm."""
+    column = cache(column)
+
+    def plan(selection: Selection) -> Plan:
+        found = {name: clues(at, column(at)) for name, at in selection.positions.items()}
+        return Plan(pieces(selection), found)
+
+    def pieces(selection: Selection) -> Iterator[Piece]:
+        step = block_rows(len(selection.positions))
+        for start in range(0, rows, step):
+            size = min(step, rows - start)
+
+            def fetch(positions: list[int] | None, start: int = start) -> list[pa.ChunkedArray]:
+                wanted = range(len(names)) if positions is None else positions
+                return [column(position).slice(start, step) for position in wanted]
+
+            yield TablePiece(file, fetch, selection, size, (start + size) / rows)
+
+    return Origin(Header(file, list(map(clean_name, names))), plan, {"format": "table"})

@@ -11,13 +11,12 @@ import numpy as np
 import pyarrow as pa
 
 from regcli.errors import DataError, Place
-from regcli.formula.tokens import clean_name
+from regcli.formula.syntax import clean_name
 from regcli.numeric import arrow
 from regcli.sources.header import Header
 from regcli.sources.pieces import Origin, Piece, Plan, Selection
 from regcli.sources.streams import FileVersion
-from regcli.sources.typed.arrow_types import clues_of
-from regcli.sources.typed.tabular import TablePiece, block_rows
+from regcli.sources.typed.arrow_types import TablePiece, block_rows, clues_of
 
 _PARQUET_INTERVAL = pa.binary(12)  # months, days and milliseconds, which pyarrow leaves as bytes
 

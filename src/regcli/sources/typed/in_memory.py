@@ -12,9 +12,7 @@ import pyarrow as pa
 from regcli.numeric import arrow
 from regcli.sources.cells.spelling import spelled
 from regcli.sources.pieces import Clues, Origin
-from regcli.sources.typed.arrow_types import clues_of
-from regcli.sources.typed.python_values import python_column
-from regcli.sources.typed.tabular import open_columns
+from regcli.sources.typed.arrow_types import clues_of, open_columns, python_column
 
 if TYPE_CHECKING:
     import pandas as pd

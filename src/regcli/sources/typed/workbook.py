@@ -1,21 +1,120 @@
-"""Workbooks, which are read whole and then by the rules for text."""
+"""Spreadsheet workbooks, which are read whole and then by the rules for text.
+
+How far a sheet of an xlsx file reaches, before it is read.
+
+calamine lays out every cell up to the last one, so a stray cell far away can take all memory.
+"""
 
 import io
+import posixpath
+import re
+import zipfile
 from collections.abc import Collection
 from datetime import timedelta
 from typing import Any, NamedTuple
+from xml.etree import ElementTree
 
 from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
+from regcli import limits
 from regcli.errors import DataError, Place, RegressError, UsageError, listed, quoted, suggestion
 from regcli.options import ReadOptions
 from regcli.sources.cells.spelling import spelled
 from regcli.sources.pieces import Origin
-from regcli.sources.streams import StreamBytes
+from regcli.sources.streams import StreamBytes, reported_damage
 from regcli.sources.text.delimited import open_delimited
-from regcli.sources.typed.damage import reported_damage
-from regcli.sources.typed.open_document import is_open_document, merged_ranges
-from regcli.sources.typed.sheet_extent import require_compact
+
+_DIMENSION = re.compile(rb'<(?:\w+:)?dimension ref="(?:\w+:)?([A-Z]+)(\d+)"')
+_FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]+)(\d+)"[^>]*(?<!/)><(?!/)')
+_CELL_BYTES = 30  # about the least XML that a filled cell takes
+
+_CONTENT = "content.xml"
+_TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
+_MERGED_CELL = rb"-spanned=.(?!1\D)"
+
+Cell = tuple[int, int]  # a row and a column, counted from 0
+
+
+def require_compact(data: bytes, sheet: str, file: str) -> None:
+    if not zipfile.is_zipfile(io.BytesIO(data)):
+        return
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        part = _part(archive, sheet)
+        if part is None:
+            return
+        with archive.open(part) as stream:
+            stated = _DIMENSION.search(stream.read(4096))
+        allowed = limits.sparse_cells(archive.getinfo(part).file_size // _CELL_BYTES)
+        if stated and 1 < _column_number(stated[1]) * int(stated[2]) <= allowed:
+            return
+        cells = _FILLED_CELL.findall(archive.read(part))
+    if not cells:
+        return
+    rightmost = max(cells, key=lambda cell: (len(cell[0]), cell[0]))
+    lowest = max(cells, key=lambda cell: int(cell[1]))
+    if _column_number(rightmost[0]) * int(lowest[1]) > limits.sparse_cells(len(cells)):
+        far = " and ".join(dict.fromkeys(b"".join(cell).decode() for cell in (rightmost, lowest)))
+        raise DataError(
+            f"sheet {quoted(sheet)} has only {len(cells):,} filled cells, but reaches to {far}",
+            place=Place(file),
+            hint="Delete any stray cell out there, or save the table as CSV.",
+        )
+
+
+def _part(archive: zipfile.ZipFile, sheet: str) -> str | None:
+    """The sheet's XML in the archive; None in a workbook of another kind."""
+    if "xl/workbook.xml" not in archive.namelist():
+        return None
+    links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
+    targets = {link.get("Id"): link.get("Target", "") for link in links}
+    for own in ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet"):
+        if own.get("name") == sheet:
+            link = next(value for key, value in own.attrib.items() if key.endswith("}id"))
+            return posixpath.join("/xl", targets[link]).lstrip("/")
+    return None
+
+
+def _column_number(letters: bytes) -> int:
+    return sum((letter - ord("A") + 1) * 26**place for place, letter in enumerate(letters[::-1]))
+
+
+def is_open_document(data: bytes) -> bool:
+    """Return whether a workbook is an ODS file."""
+    if not data.startswith(b"PK"):
+        return False
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        return _CONTENT in archive.namelist()
+
+
+def merged_ranges(data: bytes, sheet: str) -> list[tuple[Cell, Cell]]:
+    """Return the top left and bottom right cells of each merged range in a sheet."""
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        content = archive.read(_CONTENT)
+    if not re.search(_MERGED_CELL, content):
+        return []
+    for table in ElementTree.fromstring(content).iter(f"{_TABLE}table"):
+        if table.get(f"{_TABLE}name") == sheet:
+            return _ranges_in(table)
+    return []
+
+
+def _ranges_in(table: ElementTree.Element) -> list[tuple[Cell, Cell]]:
+    ranges = []
+    top = 0
+    for row in table.iter(f"{_TABLE}table-row"):
+        left = 0
+        for cell in row:
+            bottom = top + _count(cell, "rows-spanned") - 1
+            right = left + _count(cell, "columns-spanned") - 1
+            if bottom > top or right > left:
+                ranges.append(((top, left), (bottom, right)))
+            left += _count(cell, "columns-repeated")
+        top += _count(row, "rows-repeated")
+    return ranges
+
+
+def _count(element: ElementTree.Element, attribute: str) -> int:
+    return int(element.get(f"{_TABLE}number-{attribute}", 1))
 
 
 class _Book(NamedTuple):

@@ -1,1 +1,0 @@
-"""`check`: conditions on a fit or on a saved model, and files that list them."""

@@ -1,0 +1,1 @@
+"""`--diagnose`: tests of the assumptions, influential rows, and a verdict on each."""

@@ -1,1 +1,0 @@
-"""From a table and a formula to a fit, and to the model that predicts from it."""

@@ -1,0 +1,1 @@
+"""`--explain`: the interpretation of a fit in words."""

@@ -1,0 +1,1 @@
+"""Coefficient tables, notes, hypothesis tests and model comparison."""

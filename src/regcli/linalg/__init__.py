@@ -1,0 +1,1 @@
+"""Solving least squares: Cholesky, QR, refinement, and absorbing fixed effects."""

@@ -1,0 +1,1 @@
+"""Marginal means and marginal effects: --at, --means, --slopes, --estimate and --solve."""

@@ -1,0 +1,1 @@
+"""Generalised linear models: logit, probit and Poisson."""

@@ -1,1 +1,0 @@
-"""Results to terminal text, JSON, CSV, Markdown, LaTeX, plots and HTML. Computes no statistic."""

@@ -1,1 +1,0 @@
-"""What people are shown, as blocks that are the same in every format."""

@@ -1,1 +1,0 @@
-"""Charts drawn in the terminal, or through matplotlib."""

@@ -1,0 +1,1 @@
+"""How results are shown: documents, the formats that they are written in, and plots."""

@@ -1,1 +1,0 @@
-"""Columns used as labels: their levels, and a code for each row."""

@@ -1,1 +1,0 @@
-"""Time: the parts of a date, the periods of --time, and rows in their order."""

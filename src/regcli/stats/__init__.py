@@ -1,1 +1,0 @@
-"""From sums to statistics, for all groups at once. Sees no file."""

@@ -1,0 +1,1 @@
+"""The covariance of the coefficients: classical, robust, HAC and clustered."""

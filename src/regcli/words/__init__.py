@@ -1,1 +1,0 @@
-"""Numbers and sentences for people: notes, verdicts and the plain reading of a fit."""

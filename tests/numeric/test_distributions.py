@@ -1,0 +1,51 @@
+import mpmath
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+from support import close
+
+from regcli.numeric.distributions import chi2_tail, f_tail, t_critical, t_tails
+
+mpmath.mp.dps = 50
+
+mpmath.mp.dps = 50
+DF = st.sampled_from([1, 2, 3, 5, 8, 29, 30, 31, 200, 24_998, 5_000_000, 10**9])
+
+
+@pytest.mark.parametrize(
+    ("t", "df"),
+    [(1e-9, 7), (0.5, 1), (1.7, 4), (9, 30), (1e60, 5), (1e29, 10), (37.5, 25_000), (440, 200)],
+)
+def test_t_tails_match_mpmath_down_to_1e_minus_300(t, df):
+    x = df / (df + mpmath.mpf(t) ** 2)
+    close(t_tails(t, df), mpmath.betainc(df / 2, 0.5, 0, x, regularized=True), 1e-11)
+
+
+@pytest.mark.parametrize(("f", "df1", "df2"), [(0.2, 3, 9), (150, 10, 5000), (9e7, 40, 80)])
+def test_f_tail_matches_mpmath(f, df1, df2):
+    x = df2 / (df2 + df1 * mpmath.mpf(f))
+    close(f_tail(f, df1, df2), mpmath.betainc(df2 / 2, df1 / 2, 0, x, regularized=True), 1e-11)
+
+
+@pytest.mark.parametrize(
+    ("x", "df"), [(0.01, 1), (3.84, 1), (4, 2), (1370, 2), (310, 300), (2000, 300)]
+)
+def test_chi2_tail_matches_mpmath(x, df):
+    close(chi2_tail(x, df), mpmath.gammainc(df / 2, x / 2, regularized=True), 1e-11)
+
+
+@given(st.floats(1e-3, 30), st.sampled_from([1, 2, 7, 300, 4999]), DF)
+def test_f_tail_matches_scipy(f, df1, df2):
+    close(f_tail(f, df1, df2), stats.f.sf(f, df1, df2), 2e-7, 1e-250)
+
+
+@given(st.floats(0.01, 0.999999), DF)
+def test_t_critical_matches_scipy(level, df):
+    close(t_critical(level, np.array([df], float)), stats.t.isf((1 - level) / 2, df), 1e-9)
+
+
+def test_undefined_arguments_give_nan():
+    assert np.isnan(f_tail([np.nan, 1, 1], [1, 0, 1], [1, 1, 0])).all()
+    assert f_tail([0, np.inf], 2, 5).tolist() == [1, 0]
