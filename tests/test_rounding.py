@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from regcli.rounding import number, rounded_p, rounded_share
+from regcli.rounding import format_number, rounded_p, rounded_share
 
 
 @given(
@@ -10,7 +10,7 @@ from regcli.rounding import number, rounded_p, rounded_share
     st.integers(1, 17),
 )
 def test_rounding_keeps_the_digits_asked_for(value, digits):
-    assert float(number(value, digits)) == pytest.approx(
+    assert float(format_number(value, digits)) == pytest.approx(
         value, rel=0.51 * 10.0 ** (1 - digits), abs=0
     )
 

@@ -5,7 +5,7 @@ from functools import cache
 from numbers import Integral, Real
 from typing import Any, NamedTuple, TypeVar, get_args
 
-from regcli.errors import UsageError, listed, nearest, quoted
+from regcli.errors import UsageError, join_words, nearest, quoted
 
 Texts = tuple[str, ...]  # a repeatable option
 Group = TypeVar("Group", bound=tuple[Any, ...])
@@ -62,7 +62,7 @@ def no_such_choice(
     flag: str, value: str, choices: Sequence[str], aliases: Mapping[str, str] = {}
 ) -> UsageError:
     near = [aliases.get(match, match) for match in nearest(value, [*choices, *aliases])]
-    every = listed(
+    every = join_words(
         list(map(repr, choices)) if len(choices[0]) == 1 else choices, len(choices), "or"
     )
     hint = f"Did you mean {flag} {near[0]}?" if near and near[0] else None

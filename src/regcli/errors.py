@@ -123,14 +123,14 @@ def shell_word(word: str) -> str:
     )
 
 
-def listed(items: Sequence[str], limit: int = 6, last: str = "and") -> str:
+def join_words(items: Sequence[str], limit: int = 6, last: str = "and") -> str:
     """`a, b and c`, cut short past the limit."""
     if len(items) > limit:
         return f"{', '.join(items[: limit - 1])} {last} {len(items) - limit + 1:,} more"
     return f"{', '.join(items[:-1])} {last} {items[-1]}" if len(items) > 1 else "".join(items)
 
 
-def counted(count: float, noun: str) -> str:
+def pluralize(count: float, noun: str) -> str:
     return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
 
 
@@ -149,11 +149,11 @@ def suggestion(name: str, known: Iterable[str], noun: str) -> str:
     """A hint with the nearest known names, or else all of them, if they fit on a screen."""
     known = list(dict.fromkeys(filter(None, known)))
     if near := nearest(name, known):
-        return f"Did you mean {listed(list(map(quoted, near)), last='or')}?"
+        return f"Did you mean {join_words(list(map(quoted, near)), last='or')}?"
     return f"The {noun} are {names_listed(known)}." if known else f"There are no {noun}."
 
 
 def names_listed(names: Sequence[str]) -> str:
     shown = list(map(quoted, names))
     fitting = sum(length <= _MOST_LISTED for length in accumulate(len(own) + 2 for own in shown))
-    return listed(shown, max(fitting, 2))
+    return join_words(shown, max(fitting, 2))

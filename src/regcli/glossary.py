@@ -62,7 +62,7 @@ DIAGNOSED = {
     "breusch_godfrey_p_value": "Its p-value",
     "breusch_godfrey_effect": "Correlation of neighbouring residuals",
 }
-FIGURE_NAMES = (*SUMMARY, *CONDITIONAL, "first_stage", "response_mean")  # for --stats
+STATISTIC_NAMES = (*SUMMARY, *CONDITIONAL, "first_stage", "response_mean")  # for --stats
 
 ALIASES = {  # what people and other tools call some figures, for a hint
     **dict.fromkeys(("r2", "r²", "rsq", "r_2", "r.squared"), "r_squared"),

@@ -11,7 +11,7 @@ from typing import Annotated, Any, NamedTuple
 
 from regcli import limits
 from regcli.declarations import Option, Texts, no_such_choice, pick
-from regcli.errors import UsageError, listed, quoted
+from regcli.errors import UsageError, join_words, quoted
 
 STANDARD_ERRORS = ("classical", "hc0", "hc1", "hc2", "hc3", "hac", "cluster")
 BINOMIAL_FAMILIES = ("logit", "probit")
@@ -272,7 +272,7 @@ class TableStyle(NamedTuple):
         raise UsageError(f"--stars takes p-values such as 0.1,0.05,0.01, or none; got {self.stars}")
 
     @property
-    def figures(self) -> list[str] | None:
+    def statistics(self) -> list[str] | None:
         if self.stats is None:
             return None
         return [] if self.stats == "none" else [name.strip() for name in self.stats.split(",")]
@@ -342,7 +342,7 @@ class Analyses(NamedTuple):
         return self._replace(diagnose=True, explain=True, plots=plots)
 
     def for_table(self, style: TableStyle) -> "Analyses":
-        return self._replace(cv=self.cv or any(n.startswith("cv_") for n in style.figures or ()))
+        return self._replace(cv=self.cv or any(n.startswith("cv_") for n in style.statistics or ()))
 
 
 class PredictOptions(NamedTuple):
@@ -403,7 +403,7 @@ class Conditions(NamedTuple):
         if self.max_drift and not self.baseline:
             raise UsageError("--max-drift needs --baseline")
         if both := set(self.fail_on) & set(self.allow):
-            raise UsageError(f"--fail-on and --allow both name {listed(sorted(both))}")
+            raise UsageError(f"--fail-on and --allow both name {join_words(sorted(both))}")
 
 
 class RunOptions(NamedTuple):

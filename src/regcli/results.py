@@ -119,7 +119,7 @@ class Results(NamedTuple):
     groups: Mapping[str, Sequence[str]]
     failed: Bools
     error: Callable[[int], str]
-    figures: Mapping[str, Floats] = {}
+    statistics: Mapping[str, Floats] = {}
     tables: Mapping[str, ResultTable] = {}
     notes: Sequence[Note] = ()
     explain: Callable[[Record, int, Labels], list[str]] | None = None
@@ -132,10 +132,12 @@ class Results(NamedTuple):
     not_shown: Sequence[str] = ()  # the terms that this hides
     shown_factors: Collection[str] = ()  # those that still have a coefficient there
 
-    def adding(
+    def with_added(
         self, figures: Mapping[str, Floats] = {}, tables: Mapping[str, ResultTable] = {}
     ) -> "Results":
-        return self._replace(figures={**self.figures, **figures}, tables={**self.tables, **tables})
+        return self._replace(
+            statistics={**self.statistics, **figures}, tables={**self.tables, **tables}
+        )
 
     def group(self, group: int) -> dict[str, str]:
         return {name: labels[group] for name, labels in self.groups.items()}
@@ -189,7 +191,7 @@ class Results(NamedTuple):
         end = len(self.failed) if end is None else end
         for start in range(first, end, _GROUPS_AT_ONCE):
             part = slice(start, min(start + _GROUPS_AT_ONCE, end))
-            columns = {name: plain(name, values[part]) for name, values in self.figures.items()}
+            columns = {name: plain(name, values[part]) for name, values in self.statistics.items()}
             columns |= {name: sheet.records(part) for name, sheet in self.tables.items()}
             for group, values in enumerate(zip(*columns.values(), strict=True), start):
                 yield self._record(group, dict(zip(columns, values, strict=True)))

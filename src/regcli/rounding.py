@@ -13,7 +13,7 @@ _FEWEST_OF_P = 3  # decimals, to tell 0.046 from 0.054
 UNDEFINED = "n/a"
 
 
-class Figure(NamedTuple):
+class RoundedNumber(NamedTuple):
     """A rounded number in its parts, so that each format can set it without reading it back."""
 
     whole: str  # with any sign and thousands marks
@@ -37,7 +37,7 @@ class Figure(NamedTuple):
         return self.head + self.tail
 
 
-Cell = Figure | str
+Cell = RoundedNumber | str
 Rounding = Callable[[float | None, int], Cell]  # of a value, to some digits
 
 
@@ -60,15 +60,15 @@ def rounded(value: float | None, digits: int = DIGITS) -> Cell:
         if value and not float(whole + point + fraction):
             needed = -math.floor(math.log10(abs(float(f"{value:.0e}"))))
             return rounded(value, Decimals(needed) if needed <= _MOST_DECIMALS else 1)
-        return Figure(whole, point + fraction) if abs(value) < 1e12 else rounded(value)
+        return RoundedNumber(whole, point + fraction) if abs(value) < 1e12 else rounded(value)
     if value == 0:
-        return Figure("0")
+        return RoundedNumber("0")
     scientific = _scientific(value, digits)
     exponent = int(scientific.exponent)
     if not -4 <= exponent < 12:
         return scientific
     whole, point, fraction = f"{value:.{max(digits - 1 - exponent, 0)}f}".partition(".")
-    return Figure(whole, point + fraction)
+    return RoundedNumber(whole, point + fraction)
 
 
 def rounded_share(value: float | None, digits: int = DIGITS) -> Cell:
@@ -83,17 +83,17 @@ def rounded_p(value: float | None, digits: int = DIGITS) -> Cell:
     if isinstance(digits, Decimals):
         decimals = max(digits, _FEWEST_OF_P)
         if value is not None and value < 10.0**-decimals:
-            return Figure("0", f".{1:0{decimals}}", below=True)
+            return RoundedNumber("0", f".{1:0{decimals}}", below=True)
         return rounded(value, Decimals(decimals))
     if value is not None and value < 1e-300:
-        return Figure("1", exponent="-300", below=True)
+        return RoundedNumber("1", exponent="-300", below=True)
     if value is not None and value < 1e-3:
         return _scientific(value, max(digits - 2, 1))
     return rounded(value, max(digits - 1, 1))
 
 
-def count(value: int, marks: bool = True) -> Figure:
-    return Figure(f"{value:,}" if marks else str(value))
+def format_count(value: int, marks: bool = True) -> RoundedNumber:
+    return RoundedNumber(f"{value:,}" if marks else str(value))
 
 
 def trimmed(value: float | None, digits: int = DIGITS) -> Cell:
@@ -104,27 +104,27 @@ def trimmed(value: float | None, digits: int = DIGITS) -> Cell:
     return cell._replace(fraction=cell.fraction.rstrip("0").rstrip("."))
 
 
-def _scientific(value: float, digits: int) -> Figure:
+def _scientific(value: float, digits: int) -> RoundedNumber:
     mantissa, _, exponent = f"{value:.{digits - 1}e}".partition("e")
     whole, point, fraction = mantissa.partition(".")
-    return Figure(whole, point + fraction, exponent)
+    return RoundedNumber(whole, point + fraction, exponent)
 
 
 # For sentences.
 
 
-def number(value: float | None, digits: int = DIGITS) -> str:
+def format_number(value: float | None, digits: int = DIGITS) -> str:
     return str(rounded(value, digits))
 
 
-def short(value: float | None, digits: int = DIGITS) -> str:
+def format_short(value: float | None, digits: int = DIGITS) -> str:
     return str(trimmed(value, digits))
 
 
 def grouped(value: float, digits: int = DIGITS) -> str:
     """With thousands marks."""
     cell = trimmed(value, digits)
-    if isinstance(cell, Figure) and len(cell.whole) > 3:
+    if isinstance(cell, RoundedNumber) and len(cell.whole) > 3:
         cell = cell._replace(whole=f"{int(cell.whole):,}")
     return str(cell)
 
@@ -132,7 +132,7 @@ def grouped(value: float, digits: int = DIGITS) -> str:
 def p_equals(value: float | None, digits: int = DIGITS) -> str:
     """`p = 0.03`, or `p < 1e-300`."""
     cell = rounded_p(value, digits)
-    if isinstance(cell, Figure) and cell.below:
+    if isinstance(cell, RoundedNumber) and cell.below:
         return f"p < {cell._replace(below=False)}"
     return f"p = {cell}"
 
@@ -143,4 +143,4 @@ def exact_enough(value: float | str) -> str:
 
 
 def percent(value: float, digits: int = 3) -> str:
-    return f"{short(100 * value, digits)}%"
+    return f"{format_short(100 * value, digits)}%"

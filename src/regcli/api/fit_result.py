@@ -20,7 +20,7 @@ from regcli.commands.row_results import residual_rows
 from regcli.commands.sharing import asked_of_one, style_of_one
 from regcli.declarations import pick
 from regcli.design.request import Request
-from regcli.errors import UsageError, listed, quoted
+from regcli.errors import UsageError, join_words, quoted
 from regcli.files import require_writable
 from regcli.glossary import SCHEMA
 from regcli.models.estimator import Fit
@@ -207,7 +207,9 @@ class Result(Shown):
     def _answer(self, table: str, index: Sequence[str], **question: Any) -> pd.DataFrame:
         asked = pick(Analyses, question)
         if asked == Analyses():
-            raise UsageError(f"there is nothing to work out: give {listed([*question], last='or')}")
+            raise UsageError(
+                f"there is nothing to work out: give {join_words([*question], last='or')}"
+            )
         return frames.of_table(self._anew(asked, TableStyle()).report, table, index)
 
     def _only_fit(self, what: str) -> Fit:

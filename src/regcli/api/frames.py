@@ -98,6 +98,8 @@ def covariances(fit: Fit, index: pd.Index[Any]) -> pd.DataFrame:
     root, active = fit.covariance.roots()[0], fit.design.active & ~fit.failures.failed[:, None]
     reported = fit.estimates.reported
     matrices = np.where(outer(reported, reported), root @ root.swapaxes(1, 2), np.nan)
-    slots = np.flatnonzero(active.any(axis=0))
-    names = pd.Index([fit.design.coding.names[slot] for slot in slots], name="term")
-    return pd.DataFrame(matrices[active][:, slots], index, names)
+    column_indices = np.flatnonzero(active.any(axis=0))
+    names = pd.Index(
+        [fit.design.coding.names[column_index] for column_index in column_indices], name="term"
+    )
+    return pd.DataFrame(matrices[active][:, column_indices], index, names)

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from regcli.declarations import pick
-from regcli.errors import UsageError, counted
+from regcli.errors import UsageError, pluralize
 from regcli.execute.executor import Executor
 from regcli.execute.threads import Threads, start_executor
 from regcli.formula.parser import parse_expression
@@ -93,7 +93,7 @@ def with_saved_values(data: Data, given: Mapping[str, Any], saved: ModelOptions)
             is_several = np.ndim(value[0]) > 0 or value[0] in names
         arrays = value if is_several else [value]
         if len(arrays) != len(names):
-            message = f"the model takes {counted(len(names), 'array')} for --{option}"
+            message = f"the model takes {pluralize(len(names), 'array')} for --{option}"
             raise UsageError(f"{message}, and not {len(arrays)}")
         for name, values in zip(names, arrays, strict=True):
             if not (isinstance(values, str) and values == name):

@@ -20,7 +20,7 @@ from regcli.numeric.distributions import t_critical, t_tails
 from regcli.numeric.tolerances import SAME_COEFFICIENT
 from regcli.persist.schema import SavedFit, SavedModel
 from regcli.results import Results, plain
-from regcli.rounding import exact_enough, percent, short
+from regcli.rounding import exact_enough, format_short, percent
 
 _AMOUNT = r"\s*((?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*(%?)\s*"
 
@@ -53,8 +53,8 @@ def known_of_baseline(saved: SavedModel, design: Design, group_of_fit: Ints, gro
     estimate, error, df = np.full((3, groups, design.size), np.nan)
     for group, fit in zip(group_of_fit.tolist(), saved.fits, strict=True):
         if group >= 0:
-            slots = design.coding.slots_of(fit.terms)
-            theirs, ours = list(slots), list(slots.values())
+            column_indices = design.coding.slots_of(fit.terms)
+            theirs, ours = list(column_indices), list(column_indices.values())
             estimate[group, ours], error[group, ours] = (
                 fit.estimates[theirs],
                 fit.std_errors[theirs],
@@ -116,11 +116,14 @@ def drift_conditions(
             actual = f"without {lost[0]}, which is its baseline, they cannot be compared"
             yield Condition("drift of the coefficients", False, actual, {}, results.group(group))
             continue
-        slots = fit.design.coding.slots_of(saved.terms)
+        column_indices = fit.design.coding.slots_of(saved.terms)
         for position, name in enumerate(saved.terms):
-            is_here = position in slots and fit.design.coding.active[group, slots[position]]
+            is_here = (
+                position in column_indices
+                and fit.design.coding.active[group, column_indices[position]]
+            )
             old = float(saved.estimates[position])
-            new = float(estimates[group, slots[position]]) if is_here else np.nan
+            new = float(estimates[group, column_indices[position]]) if is_here else np.nan
             if name in limit_of and (is_here or name in named) and not np.isnan([old, new]).all():
                 yield _bounded(name, old, new, limit_of[name])._replace(group=results.group(group))
 
@@ -134,11 +137,11 @@ def _limits_by_coefficient(
     for limit in sorted(limits, key=lambda limit: limit.term is not None):
         if limit.term is None:
             own = names
-        elif (slot := coefficients.find(limit.term)) is not None:
-            own = [names[slot]]
+        elif (column_index := coefficients.find(limit.term)) is not None:
+            own = [names[column_index]]
             named.update(own)
         elif (term := term_index(design).find(limit.term)) is not None:
-            own = [names[slot] for slot in design.coding.term_slots[term]]
+            own = [names[column_index] for column_index in design.coding.term_indices[term]]
         else:
             raise coefficients.unknown(limit.term)
         limit_of |= dict.fromkeys(own, limit)
@@ -156,7 +159,7 @@ def _lost_baselines(design: Design, group: int, saved: SavedFit) -> list[str]:
 
 def _bounded(name: str, old: float, new: float, limit: Limit) -> Condition:
     change = 0 if abs(new - old) <= SAME_COEFFICIENT * abs(old) else new - old
-    before, after = ("dropped" if np.isnan(own) else short(own, 6) for own in (old, new))
+    before, after = ("dropped" if np.isnan(own) else format_short(own, 6) for own in (old, new))
     actual = f"was {before}, now {after}"
     if old and not np.isnan(change):
         actual += f" ({'+' if change > 0 else ''}{percent(change / abs(old), 4)})"

@@ -11,14 +11,14 @@ from regcli.checks.rules import ERRORS, ROWS, Delivery, Finding
 from regcli.commands.row_results import row_stream
 from regcli.design.column_plan import required_by, required_by_expression
 from regcli.design.request import Request
-from regcli.design.sample import Cause, Grouping, Sample
+from regcli.design.sample import DropReason, Grouping, RowFilter
 from regcli.numeric import arrow
 from regcli.numeric.arrays import Bools, Floats, Ints
 from regcli.numeric.tolerances import VISIBLE_RESIDUAL
 from regcli.persist import profiling
 from regcli.persist.profiling import FITTED, Plan, Scorer, Tallies, run_tallies
 from regcli.persist.restoring import Restored
-from regcli.persist.schema import Figures
+from regcli.persist.schema import BatchStatistics
 from regcli.report.formats.csv_output import (
     _rows,
     header_line,
@@ -44,7 +44,9 @@ _MOST_ROWS = 2**15  # of a block, as its matrix may be wide
 def plan_delivery(request: Request, baseline: Restored, table: Table) -> Plan:
     needed = required_by([baseline.formula]) | request.required_beside_formulas()
     comparisons = (needed | required_by_expression(request.where)).attach_to(table)
-    sample = Sample(comparisons, needed.gaps(table), request.where, request.weights)
+    sample = RowFilter(
+        comparisons, needed.missing_value_rules(table), request.where, request.weights
+    )
     scorer = Scorer(baseline.model(table, comparisons), baseline.groups(table))
     return profiling.plan_profile(request, table, baseline.formula, sample, scorer, Grouping())
 
@@ -60,7 +62,7 @@ def measure_delivery(plan: Plan, baseline: Restored, table: Table) -> Delivery:
     if np.isfinite(whole.get("worst_group", np.nan)).all():
         worst = group_label(saved.fits[int(np.nanargmax(profiling.group_noise(tallies)[0]))].group)
     return Delivery(
-        figures=Figures(
+        figures=BatchStatistics(
             _only(whole),
             {name: _only(own) for name, own in columns.items()},
             {name: _only(own) for name, own in levels.items()},
@@ -136,7 +138,7 @@ def markers_of_findings(
 ) -> list[Marker]:
     """Those of the columns come first, since they explain bad predictions."""
     assert plan.scorer is not None
-    sample, usual, markers = plan.sample, baseline.saved.profile.figures, {}
+    sample, usual, markers = plan.row_filter, baseline.saved.profile.figures, {}
     for code, name, *_ in sorted(found, key=lambda own: (own.subject == ERRORS, -own.severity)):
         if code == "undefined":
             markers["a term is undefined"] = partial(_undefined, sample, plan.scorer)
@@ -158,9 +160,11 @@ def markers_of_findings(
     return [Marker(*own) for own in markers.items()]
 
 
-def markers_of_notes(codes: Sequence[str], results: Results, sample: Sample) -> Iterator[Marker]:
+def markers_of_notes(codes: Sequence[str], results: Results, sample: RowFilter) -> Iterator[Marker]:
     if "missing-values" in codes:
-        for name in dict.fromkeys(n for own in sample.gaps for n in (*own.numbers, *own.keys)):
+        for name in dict.fromkeys(
+            n for own in sample.missing_value_rules for n in (*own.numbers, *own.keys)
+        ):
             yield Marker(f"{name} is empty", partial(_dropped_for, sample, name))
     for code, reason in (
         ("outliers", "an outlier"),
@@ -181,7 +185,7 @@ def _first_reason(markers: Sequence[Marker], block: Block) -> list[Floats]:
     return [reason]
 
 
-def _chosen(sample: Sample, block: Block, marked: Bools) -> Bools:
+def _chosen(sample: RowFilter, block: Block, marked: Bools) -> Bools:
     chosen = sample.chosen(block)
     return marked if chosen is None else marked & chosen
 
@@ -190,16 +194,16 @@ def _empty(name: str, is_number: bool, block: Block) -> Bools:
     return np.isnan(block.values(name)) if is_number else block.codes(name) < 0
 
 
-def _dropped_for(sample: Sample, name: str, block: Block) -> Bools:
+def _dropped_for(sample: RowFilter, name: str, block: Block) -> Bools:
     lost = sample.screen(block)[2]
-    return lost.get(Cause("missing", name), np.zeros(block.size, dtype=bool))
+    return lost.get(DropReason("missing", name), np.zeros(block.size, dtype=bool))
 
 
-def _outside(sample: Sample, name: str, low: float, high: float, block: Block) -> Bools:
+def _outside(sample: RowFilter, name: str, low: float, high: float, block: Block) -> Bools:
     return _chosen(sample, block, (block.values(name) < low) | (block.values(name) > high))
 
 
-def _unknown(sample: Sample, key: str, known: Ints, block: Block) -> Bools:
+def _unknown(sample: RowFilter, key: str, known: Ints, block: Block) -> Bools:
     return _chosen(sample, block, ~np.isin(block.codes(key), np.append(known, -1)))
 
 
@@ -208,14 +212,14 @@ def _on_lines(places: Mapping[str | None, Sequence[int]], block: Block) -> Bools
     return np.isin(block.lines(np.arange(block.size)), lines)
 
 
-def _undefined(sample: Sample, scorer: Scorer, block: Block) -> Bools:
+def _undefined(sample: RowFilter, scorer: Scorer, block: Block) -> Bools:
     marked = np.zeros(block.size, dtype=bool)
     if rows := sample.rows(block):
         marked[rows.positions] = scorer.score(rows).undefined
     return marked
 
 
-def _missed(sample: Sample, scorer: Scorer, limit: float, block: Block) -> Bools:
+def _missed(sample: RowFilter, scorer: Scorer, limit: float, block: Block) -> Bools:
     marked = np.zeros(block.size, dtype=bool)
     if rows := sample.rows(block):
         observed, fitted, *_ = scorer.score(rows)

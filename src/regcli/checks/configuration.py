@@ -11,7 +11,7 @@ from regcli.checks.assertions import parse_limits
 from regcli.checks.outcomes import CheckResult
 from regcli.commands.queries import Query
 from regcli.declarations import Declared, Option, declared, pick
-from regcli.errors import Place, RegressError, UsageError, listed, quoted, suggestion
+from regcli.errors import Place, RegressError, UsageError, join_words, quoted, suggestion
 from regcli.formula.expressions import is_condition
 from regcli.options import Conditions, ModelOptions, ReadOptions
 from regcli.persist.restoring import Restored
@@ -56,7 +56,7 @@ class Check(NamedTuple):
             hint = 'Add --assert "r_squared > 0.8", --fail-on CODE or --baseline model.json.'
             raise UsageError("there is no condition to check", hint=hint)
         if conditions.baseline and (changed := self._changed_options()):
-            flags = listed(["--" + name for name in changed])
+            flags = join_words(["--" + name for name in changed])
             raise UsageError(f"--baseline has its saved options, so {flags} cannot be set")
         if self.options.batch:
             raise UsageError("--batch goes with --save, when the baseline is made")
@@ -80,7 +80,7 @@ class Check(NamedTuple):
         ]
         subject = self.formula or self.conditions.baseline or ""
         model = "" if self.name else " ".join([subject, *options])
-        return CheckResult(self.name or listed(files, 3), files, formula, model)
+        return CheckResult(self.name or join_words(files, 3), files, formula, model)
 
     def _changed_options(self) -> dict[str, Any]:
         defaults = ModelOptions._field_defaults

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from regcli.checks.outcomes import Condition
 from regcli.checks.rules import ERRORS, ROWS, Delivery, Finding
-from regcli.errors import counted, listed, quoted
+from regcli.errors import join_words, pluralize, quoted
 from regcli.persist.schema import Profile, Usual
 from regcli.rounding import grouped, percent
 
@@ -74,7 +74,7 @@ class _Words:
             own.code if own.subject in _TITLES else f"{own.code}:{own.subject}" for own in found
         )
         return Condition(
-            text=listed([_TITLES.get(name, name) for name in subjects]),
+            text=join_words([_TITLES.get(name, name) for name in subjects]),
             passed=False,
             actual=" ".join(sentences),
             values={each.figure: each.value for each in own if math.isfinite(each.value)},
@@ -109,7 +109,7 @@ class _Words:
         return fits(first, second) and fits(second, first) and not fits(first, first)
 
     def _means(self, names: Sequence[str]) -> str:
-        return "means " + listed([grouped(self.now.columns[name]["mean"]) for name in names])
+        return "means " + join_words([grouped(self.now.columns[name]["mean"]) for name in names])
 
     def _telling(self, subject: str, found: Sequence[Finding]) -> list[Finding]:
         """One cause moves many figures. These are the ones that show it."""
@@ -142,12 +142,12 @@ class _Words:
                 yield self._about_rows(code)
 
     def _about_rows(self, code: str) -> str:
-        read = counted(self.now.whole["rows"], "row")
+        read = pluralize(self.now.whole["rows"], "row")
         return {
             "empty": f"none of {read} can be used" if self.now.whole["rows"] else "there are none",
             "repeated": "they are those of a delivery in the baseline",
             "doubled": "every one comes twice",
-            "undefined": f"a term is undefined in {counted(self.delivery.undefined, 'row')}",
+            "undefined": f"a term is undefined in {pluralize(self.delivery.undefined, 'row')}",
         }[code]
 
     def _guess(self, subject: str, found: Sequence[Finding]) -> str | None:

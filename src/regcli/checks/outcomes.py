@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from regcli.errors import Remedy, counted
+from regcli.errors import Remedy, pluralize
 from regcli.glossary import SCHEMA
 from regcli.report.document import Document, Grid, Heading, Paragraph, visible
 from regcli.report.sections import note_paragraphs
@@ -147,10 +147,10 @@ def _tally(results: Sequence[CheckResult]) -> Paragraph:
     total, failures = sum(len(r.conditions) for r in results), sum(r.failures for r in results)
     errors = sum(result.error is not None for result in results)
     if not failures and not errors:
-        return Paragraph(f"{total:,} of {counted(total, 'condition')} met.", "good", "Passed:")
-    parts = [f"{failures:,} of {counted(total, 'condition')} failed"] if total else []
+        return Paragraph(f"{total:,} of {pluralize(total, 'condition')} met.", "good", "Passed:")
+    parts = [f"{failures:,} of {pluralize(total, 'condition')} failed"] if total else []
     if errors:
-        parts.append(f"{counted(errors, 'check')} could not run")
+        parts.append(f"{pluralize(errors, 'check')} could not run")
     return Paragraph("; ".join(parts) + ".", "bad", "Failed:")
 
 

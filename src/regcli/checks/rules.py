@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from regcli.persist.schema import Figures, Profile, Usual
+from regcli.persist.schema import BatchStatistics, Profile, Usual
 
 _WIDENING = 0.6
 _STANDARD_ERRORS = 4  # of room for chance
@@ -84,7 +84,7 @@ class Judge(NamedTuple):
 
 
 class Delivery(NamedTuple):
-    figures: Figures[float]
+    figures: BatchStatistics[float]
     used: float  # the complete rows
     scored: float  # those that the model can predict
     undefined: float

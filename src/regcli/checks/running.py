@@ -23,7 +23,7 @@ from regcli.commands.queries import Known, Query, ResultScope
 from regcli.design.design import Design
 from regcli.design.model_data import load
 from regcli.design.request import Request
-from regcli.design.sample import Sample
+from regcli.design.sample import RowFilter
 from regcli.errors import DataError, UsageError
 from regcli.execute.executor import Executor
 from regcli.models.estimator import Fit
@@ -52,7 +52,7 @@ class _Run:
         request = _request(check, self.baseline, described)
         self.request, self.table, self.formulas = load(request, executor)
         self.markers: list[Marker] = []
-        self.sample: Sample | None = None
+        self.sample: RowFilter | None = None
         self.saved_design: Design | None = None
 
     def result(self) -> CheckResult:
@@ -92,7 +92,7 @@ class _Run:
     def compare_with(self, baseline: Restored) -> list[Condition]:
         plan, profile = plan_delivery(self.request, baseline, self.table), baseline.saved.profile
         assert plan.scorer is not None
-        self.sample, self.saved_design = plan.sample, plan.scorer.model.design
+        self.sample, self.saved_design = plan.row_filter, plan.scorer.model.design
         delivery = measure_delivery(plan, baseline, self.table)
         found = [finding for finding in findings(delivery, profile) if not self.allows(finding)]
         self.markers += markers_of_findings(found, delivery, plan, baseline, self.table)
@@ -117,7 +117,7 @@ class _Run:
         labels: Mapping[str, Sequence[str]]
         if fitted:
             results, fit = fitted
-            sample, labels, known = fit.frame.sample, results.groups, Known.of(results, fit)
+            sample, labels, known = fit.frame.row_filter, results.groups, Known.of(results, fit)
             groups, judged = sample.groups, ~results.failed
         else:
             assert self.sample is not None
@@ -141,7 +141,7 @@ class _Run:
     def on_notes(self, codes: Sequence[str], results: Results, fit: Fit) -> list[Condition]:
         by_code = {code: list(_noted(code, results, code in self.wanted.fail_on)) for code in codes}
         failed = [code for code, own in by_code.items() if not all(each.passed for each in own)]
-        self.markers += markers_of_notes(failed, results, fit.frame.sample)
+        self.markers += markers_of_notes(failed, results, fit.frame.row_filter)
         return [condition for own in by_code.values() for condition in own]
 
     def drift(self, results: Results, fit: Fit) -> list[Condition]:

@@ -11,7 +11,7 @@ from regcli.cli import output
 from regcli.cli.arguments import DASHES
 from regcli.declarations import Declared, declared
 from regcli.declarations import Option as Declaration
-from regcli.errors import RegressError, UsageError, listed
+from regcli.errors import RegressError, UsageError, join_words
 from regcli.options import ReadOptions, RunOptions
 from regcli.rounding import DIGITS, MOST_DIGITS
 
@@ -259,7 +259,7 @@ NAMED_COLUMNS = (
 )
 _FORMAT = Declared("form", "--format", str, Declaration("", "", FORMATS, aliases=_BY_EXTENSION))
 FORMAT = (
-    flag("--format form", "FORMAT", f"{listed(FORMATS, last='or')}.", type=_Choice(_FORMAT)),
+    flag("--format form", "FORMAT", f"{join_words(FORMATS, last='or')}.", type=_Choice(_FORMAT)),
     flag("-o --output", "FILE", "Write it there, as its extension says; .docx is Word."),
     flag("--json as_json", "", "Short for --format json."),
     flag("--verbatim", "", "In CSV, leave text that a spreadsheet would run as it is."),
@@ -285,9 +285,9 @@ def output_form(given: Mapping[str, Any], default: str = "table") -> str:
     }
     ways = {way: own for way, own in (ways | {path: _BY_EXTENSION.get(extension)}).items() if own}
     if len(set(ways.values())) > 1:
-        raise UsageError(f"{listed(list(ways))} ask for different formats")
+        raise UsageError(f"{join_words(list(ways))} ask for different formats")
     if path is not None and (extension in _NOT_WRITTEN or not ways):
-        known = listed([f".{own}" for own in _BY_EXTENSION], len(_BY_EXTENSION), "or")
+        known = join_words([f".{own}" for own in _BY_EXTENSION], len(_BY_EXTENSION), "or")
         hint = "Plots go to --plot-file. For a name without one of these, add --format."
         raise UsageError(f"--output takes a name that ends in {known}", hint=hint)
     form: str = next(iter(ways.values()), default)

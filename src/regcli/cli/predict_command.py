@@ -10,10 +10,10 @@ from regcli.cli import output
 from regcli.cli.arguments import expanded
 from regcli.cli.output import working
 from regcli.declarations import pick
-from regcli.errors import RegressError, UsageError, counted, quoted
+from regcli.errors import RegressError, UsageError, pluralize, quoted
 from regcli.files import require_writable
 from regcli.options import PredictOptions, ReadOptions, RunOptions
-from regcli.rounding import DIGITS, number
+from regcli.rounding import DIGITS, format_number
 
 if TYPE_CHECKING:
     from regcli.commands.predict import Prediction
@@ -75,8 +75,10 @@ def command(model: str, files: Sequence[str], **given: Any) -> None:
             _show(prediction, given, form)
     if score := prediction.score:
         output.flush()
-        figures = f"RMSE {number(score['rmse'], 6)}, R² {number(score['r_squared'], 6)}"
-        rows = counted(score["rows"], "row")
+        figures = (
+            f"RMSE {format_number(score['rmse'], 6)}, R² {format_number(score['r_squared'], 6)}"
+        )
+        rows = pluralize(score["rows"], "row")
         if prediction.is_in_sample:
             output.tell([f"In sample, on the {rows} that the model was fitted to: {figures}."])
         else:  # a model holds no rows, so some of these may still be among its own

@@ -8,7 +8,7 @@ import numpy as np
 
 from regcli import limits
 from regcli.design.column_plan import column_names
-from regcli.errors import DataError, counted, quoted
+from regcli.errors import DataError, pluralize, quoted
 from regcli.execute.executor import Executor
 from regcli.glossary import SCHEMA
 from regcli.inference.units import place_in
@@ -18,10 +18,10 @@ from regcli.options import ReadOptions
 from regcli.report.document import Document, Grid, Heading, Paragraph
 from regcli.report.sections import note_paragraphs
 from regcli.results import Record, plain
-from regcli.rounding import Cell, count, rounded, rounded_share, trimmed
+from regcli.rounding import Cell, format_count, rounded, rounded_share, trimmed
 from regcli.sources.cells import dates
 from regcli.sources.opening import Inputs
-from regcli.sources.reading import Wanted, read_table
+from regcli.sources.reading import ColumnsToRead, read_table
 from regcli.sources.table import Block, Table
 
 _MOST_LEVELS = 100
@@ -113,7 +113,7 @@ def describe(
             message = f"there are {len(names):,} columns; the limit is {limits.DESIGN_COLUMNS:,}"
             raise DataError(message, hint="Name the columns to describe after the file.")
         table = read_table(
-            inputs, Wanted(names, predictors=names, every=not chosen, lenient=True), executor
+            inputs, ColumnsToRead(names, predictors=names, every=not chosen, lenient=True), executor
         )
 
     kinds = {name: table.columns[name].kind for name in names}
@@ -274,7 +274,7 @@ def description_rows(record: Record) -> list[Record]:
 
 
 def _understanding(record: Record) -> str:
-    parts = [counted(record["rows"], "row")]
+    parts = [pluralize(record["rows"], "row")]
     if "separator" in record:
         parts.append(
             f"separated by {_SEPARATORS.get(record['separator'], quoted(record['separator']))}"
@@ -287,7 +287,9 @@ def _understanding(record: Record) -> str:
 
 
 def _row(column: Record, digits: int) -> list[Cell]:
-    counts = ["" if column[name] is None else count(column[name]) for name in ("count", "missing")]
+    counts = [
+        "" if column[name] is None else format_count(column[name]) for name in ("count", "missing")
+    ]
     figures: list[Cell] = ["", "", "", ""]
     if column["kind"] in ("number", "boolean") and column["count"]:
         figures = [rounded(column[name], digits) for name in ("mean", "sd")]
@@ -315,5 +317,5 @@ def _details(column: Record) -> list[tuple[str, str]]:
         named = ", ".join(f"{level['label']}\u00a0({level['count']:,})" for level in levels)
         if rest := column["distinct"] - len(levels):
             named += f" and {rest:,} more"
-        details.append(("plain", f"{counted(column['distinct'], 'level')}: {named}"))
+        details.append(("plain", f"{pluralize(column['distinct'], 'level')}: {named}"))
     return details

@@ -15,7 +15,7 @@ from regcli.errors import UsageError
 from regcli.execute.executor import Executor
 from regcli.formula.parser import parse_expression
 from regcli.formula.terms import Formula
-from regcli.models.estimator import Analysis, Fit, Needs
+from regcli.models.estimator import Analysis, Fit, ResidualPassNeeds
 from regcli.models.fitting import fit_formulas, gather_again
 from regcli.options import Analyses, TableStyle
 from regcli.results import Report, Results
@@ -104,9 +104,11 @@ def _shared_out(formulas: Sequence[Formula], table: Table, asked: Analyses) -> l
     return sharing.by_columns(formulas, table, asked)
 
 
-def _needs(analyses: Sequence[Analysis], asked: Analyses) -> Needs:
+def _needs(analyses: Sequence[Analysis], asked: Analyses) -> ResidualPassNeeds:
     gatherers = [partial(analysis.accumulators, asked=asked) for analysis in analyses]
-    return Needs(gatherers, leverage=any(analysis.needs_leverage for analysis in analyses))
+    return ResidualPassNeeds(
+        gatherers, leverage=any(analysis.needs_leverage for analysis in analyses)
+    )
 
 
 def _outcome(

@@ -8,16 +8,16 @@ import numpy as np
 from regcli import glossary
 from regcli.design.column_plan import (
     RequiredColumns,
-    required_as_keys,
+    required_as_categorical,
     required_by,
     required_by_expression,
     required_by_time,
     required_by_variables,
 )
 from regcli.design.rows import UsedRows, lag_behind
-from regcli.design.sample import Sample
-from regcli.design.timeline import Derived, sought_for
-from regcli.errors import Place, UsageError, listed, quoted, shell_word, suggestion
+from regcli.design.sample import RowFilter
+from regcli.design.timeline import DerivedColumnPlan, sought_for
+from regcli.errors import Place, UsageError, join_words, quoted, shell_word, suggestion
 from regcli.execute.executor import Executor
 from regcli.formula.expressions import INVERSES
 from regcli.formula.terms import Variable
@@ -27,7 +27,7 @@ from regcli.options import PredictOptions, ReadOptions
 from regcli.persist.restoring import Restored
 from regcli.sources.header import Header
 from regcli.sources.opening import Inputs, Typed
-from regcli.sources.reading import PLACES, Wanted, read_table
+from regcli.sources.reading import PLACES, ColumnsToRead, read_table
 from regcli.sources.table import Block, Table
 from regcli.vcov.wald import new_row_noise
 
@@ -52,19 +52,19 @@ class Predictor(NamedTuple):
 
     model: Model
     critical: Floats
-    sample: Sample
-    weighted: Sample  # the same, with the weights
+    row_filter: RowFilter
+    weighted: RowFilter  # the same, with the weights
     weighed: bool  # false if the model has weights and the input lacks their columns
     scored: bool  # the input has the response
     strict: bool  # an unseen level is an error
 
     def predict(self, block: Block) -> list[Floats]:
         """In the order of the glossary's PREDICTIONS, and then of its ORIGINAL."""
-        rows = self.sample.rows(block)
+        rows = self.row_filter.rows(block)
         if rows is None:
             more = glossary.ORIGINAL if inverse_of(self.model.design.formula.response) else ()
             return [np.full(block.size, np.nan)] * (len(glossary.PREDICTIONS) + len(more))
-        model, spread = self.model, rows.segments.spread
+        model, spread = self.model, rows.segments.broadcast
         matrix = model.evaluate(rows).matrix
         linear, variance = model.linear_and_variance(rows, matrix)
         noise = new_row_noise(spread(model.row_sd), self._weights(rows))
@@ -78,7 +78,7 @@ class Predictor(NamedTuple):
         return list(map(rows.scattered, columns))
 
     def inspect(self, block: Block) -> Unseen | Tally:
-        rows = self.sample.rows(block)
+        rows = self.row_filter.rows(block)
         if self.strict and (unseen := self._first_unseen(block, rows)):
             return unseen
         if rows is None:
@@ -114,15 +114,15 @@ class Predictor(NamedTuple):
         return self.weighted.weigh(rows.block, None, gaps=True)[rows.positions]
 
     def first_unseen(self, block: Block) -> Unseen | None:
-        return self._first_unseen(block, self.sample.rows(block))
+        return self._first_unseen(block, self.row_filter.rows(block))
 
     def _first_unseen(self, block: Block, rows: UsedRows | None) -> Unseen | None:
         found: list[tuple[int, Sequence[str]]] = []
-        if (group := self.sample.groups.of_rows(block)) is not None:
-            used = self.sample.screen(block)[0]
+        if (group := self.row_filter.groups.of_rows(block)) is not None:
+            used = self.row_filter.screen(block)[0]
             lost = group < 0 if used is None else used & (group < 0)
             if lost.any():
-                found.append((int(lost.argmax()), self.sample.groups.columns))
+                found.append((int(lost.argmax()), self.row_filter.groups.columns))
         if rows is not None:
             unseen = self.model.unseen(rows)
             found += [(int(rows.positions[own].min()), names) for names, own in unseen if own.any()]
@@ -160,7 +160,7 @@ def one_case(
         restored = restored.with_response_as_column()
     given = Header("--at", list(values))
     needed, weighing = _required(restored, options, given)
-    derived = Derived.among(needed | weighing, given, restored.saved.constant_pi)
+    derived = DerivedColumnPlan.among(needed | weighing, given, restored.saved.constant_pi)
     derived = derived._replace(
         calls={n: call for n, call in derived.calls.items() if n not in derived.lags}
     )
@@ -175,7 +175,7 @@ def one_case(
         raise UsageError("--at names the same column twice")
     if lacking := [name for name in derived.stored(needed).names if name not in given]:
         hint = f"Each name has its own: --at {shell_word(lacking[0] + '=VALUE')}."
-        raise UsageError(f"--at needs a value for {listed(lacking)}", hint=hint)
+        raise UsageError(f"--at needs a value for {join_words(lacking)}", hint=hint)
     return restored, Typed("--at", values)
 
 
@@ -186,7 +186,7 @@ def _required(
 
     To solve takes the response. In place of diff(x) it takes lag(x), unless diff(x) is `given`.
     """
-    needed = required_as_keys(restored.saved.options.by)
+    needed = required_as_categorical(restored.saved.options.by)
     needed |= required_by([restored.formula], fitting=False)
     weighing = required_by_expression(restored.weights)
     unknown = unknown_columns(restored, options)
@@ -222,12 +222,12 @@ def read_cases(
 
         def with_time(required: RequiredColumns) -> RequiredColumns:
             """Add the columns of --time and --panel, if a lag needs them."""
-            has_lags = Derived.among(required, header, pi).lags
+            has_lags = DerivedColumnPlan.among(required, header, pi).lags
             return required | required_by_time(options) if has_lags else required
 
         def to_read(required: RequiredColumns) -> RequiredColumns:
             required = with_time(required)
-            return Derived.among(required, header, pi).stored(required)
+            return DerivedColumnPlan.among(required, header, pi).stored(required)
 
         places = {n for n in required_by_time(options).names if n in PLACES and n not in header}
         to_read(needed).require_in(header, saved=True, but=places)
@@ -237,25 +237,27 @@ def read_cases(
         )
         every = needed | response if scored else needed
         every = every | weighing if weighed else every
-        wanted = Wanted(
+        wanted = ColumnsToRead(
             values=list(to_read(every).values),
-            keys=list(to_read(every).keys),
+            categorical=list(to_read(every).categorical),
             places=places.intersection(to_read(every).names),
             predictors=list(filter(None, [options.time])),
             saved=restored.columns,
-            saved_keys=restored.keys,
+            saved_categorical=restored.keys,
             cells=request.cells,
             fitting=False,
         )
         table = read_table(inputs, wanted, executor)
 
-    Derived.among(with_time(every), header, pi).add_to(table, options, restored.clock)
-    sample = Sample(every.attach_to(table), needed.gaps(table), groups=restored.groups(table))
+    DerivedColumnPlan.among(with_time(every), header, pi).add_to(table, options, restored.clock)
+    sample = RowFilter(
+        every.attach_to(table), needed.missing_value_rules(table), groups=restored.groups(table)
+    )
     model = restored.model(table, sample.comparisons)
     return table, Predictor(
         model=model,
         critical=model.critical(level),
-        sample=sample,
+        row_filter=sample,
         weighted=sample._replace(weights=restored.weights if weighed else None),
         weighed=weighed,
         scored=scored,

@@ -17,7 +17,7 @@ from regcli.commands.new_rows import (
     unknown_columns,
 )
 from regcli.commands.row_results import row_stream
-from regcli.errors import DataError, Remedy, UsageError, counted, quoted, suggestion
+from regcli.errors import DataError, Remedy, UsageError, pluralize, quoted, suggestion
 from regcli.execute.executor import Executor
 from regcli.linalg.problem import Problem
 from regcli.numeric.arrays import Floats
@@ -67,7 +67,7 @@ def predict(request: PredictRequest, executor: Executor) -> Prediction:
     notes += [f"From the fit: {note['message']}" for note in restored.saved.brief_warnings()]
     if request.options.solve:
         return _solved(request, table, predictor, heading, notes)
-    most_rows = Problem(predictor.sample, predictor.model.design).most_rows(
+    most_rows = Problem(predictor.row_filter, predictor.model.design).most_rows(
         predictor.model.extended
     )
     tallies = []
@@ -118,7 +118,7 @@ def _solved(
     calibration = Calibration(
         model, column, predictor.critical, replicates, weights, predictor.weighed, derived, ranged
     )
-    solver = Solver(predictor.sample, calibration)
+    solver = Solver(predictor.row_filter, calibration)
     notes += solver.notes(table, weighed and not model.effects)
     if model.effects or not weighed:
         needs = "the fixed effects' errors are not kept"
@@ -188,7 +188,7 @@ def _notes(restored: Restored, weighed: bool, unweighed: int) -> list[str]:
         notes.append(f"Prediction intervals are empty: they need the weight {weight}.")
     elif unweighed:
         notes.append(
-            f"The prediction interval is empty in {counted(unweighed, 'row')} whose weight "
+            f"The prediction interval is empty in {pluralize(unweighed, 'row')} whose weight "
             f"{weight} is missing, zero or infinite."
         )
     return notes

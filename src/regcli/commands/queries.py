@@ -73,7 +73,7 @@ class Query:
         if self.columns:
             from regcli.persist.profiling import column_figures
 
-            table, sample = fit.frame.table, fit.frame.sample
+            table, sample = fit.frame.table, fit.frame.row_filter
             known = known._replace(
                 columns=column_figures(table, sample, sample.groups, self.columns)
             )
@@ -97,7 +97,7 @@ class Known(NamedTuple):
 
     groups: int
     heading: Record = {}
-    figures: Mapping[str, Floats] = {}
+    statistics: Mapping[str, Floats] = {}
     design: Design | None = None
     tables: Mapping[str, Floats] = {}  # by function: (group, coefficient), or (group, term) for vif
     columns: Mapping[str, Mapping[str, Floats]] = {}
@@ -110,7 +110,7 @@ class Known(NamedTuple):
         if "vif" in results.tables:
             tables["vif"] = np.asarray(results.tables["vif"].columns["gvif"])
         return cls(
-            len(results.failed), results.heading, results.figures, fit.design, tables, fit=fit
+            len(results.failed), results.heading, results.statistics, fit.design, tables, fit=fit
         )
 
 
@@ -148,7 +148,7 @@ class ResultScope(Scope):
         if node.value in _TEXTS:
             raise UsageError(f"{node.value} is text: compare it with quoted text", span=node.span)
         constants = {"level": known.heading["level"], "schema": glossary.SCHEMA}
-        return known.figures.get(
+        return known.statistics.get(
             node.value, np.asarray(constants.get(node.value, np.nan), np.float64)
         )
 

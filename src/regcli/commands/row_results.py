@@ -44,10 +44,10 @@ class _Residuals(NamedTuple):
     fitted: Bools  # by group
 
     def of(self, block: Block) -> list[Floats]:
-        rows = self.maker.problem.focused(self.fitted).sample.rows(block)
+        rows = self.maker.problem.focused(self.fitted).row_filter.rows(block)
         if rows is None:
             return [np.full(block.size, np.nan)] * len(glossary.RESIDUALS)
-        own, scales = self.maker.on(rows), self.scales.by_row(rows.segments.spread)
+        own, scales = self.maker.on(rows), self.scales.by_row(rows.segments.broadcast)
         measures = row_measures(scales, own.observed, own.raw, own.pearson, own.leverage)
         return [rows.scattered(measures[name]) for name in glossary.RESIDUALS]
 

@@ -45,7 +45,7 @@ class Factor(NamedTuple):
     labels: list[str]  # the levels in use
     position: Ints  # each code's place among those, or -1; ends in -1 for a gap
     present: Bools  # (group, level)
-    baseline: Ints  # for each group
+    reference: Ints  # for each group
 
     def labels_in(self, group: int) -> list[str]:
         return [self.labels[level] for level in np.flatnonzero(self.present[group])]
@@ -65,7 +65,7 @@ class Factor(NamedTuple):
         """(group, level): which levels get a column."""
         if not reduced:
             return self.present
-        others: Bools = np.arange(len(self.labels)) != self.baseline[:, None]
+        others: Bools = np.arange(len(self.labels)) != self.reference[:, None]
         return self.present & others
 
 
@@ -88,14 +88,14 @@ class Part(NamedTuple):
 
 class CodedTerm(NamedTuple):
     term: Term
-    slots: Ints  # one axis for each variable
+    column_indices: Ints  # one axis for each variable
     levels: tuple[Ints | None, ...]  # for each factor, the levels that get a column
 
 
-class NamedBaseline(NamedTuple):
+class NamedReference(NamedTuple):
     """The level that `ref=` names, in a term that gives every level a column."""
 
-    term_slots: Ints
+    term_indices: Ints
     columns: Bools  # (group, slot): the baseline's own
 
 
@@ -106,8 +106,8 @@ class Coding(NamedTuple):
     active: Bools  # (group, slot)
 
     @property
-    def term_slots(self) -> list[Ints]:
-        return [np.ravel(term.slots, order="F") for term in self.terms]
+    def term_indices(self) -> list[Ints]:
+        return [np.ravel(term.column_indices, order="F") for term in self.terms]
 
     @property
     def has_intercept(self) -> bool:
@@ -119,13 +119,13 @@ class Coding(NamedTuple):
         Version 1 may give a name twice, or without the backticks that tell it from another.
         """
         unused: dict[str, list[int]] = {}
-        for slot, name in enumerate(self.names):
-            if slot != CONSTANT or self.has_intercept:
-                unused.setdefault(name.replace("`", ""), []).append(slot)
+        for column_index, name in enumerate(self.names):
+            if column_index != CONSTANT or self.has_intercept:
+                unused.setdefault(name.replace("`", ""), []).append(column_index)
         return {
-            place: slots.pop(0)
+            place: column_indices.pop(0)
             for place, name in enumerate(saved_names)
-            if (slots := unused.get(name.replace("`", "")))
+            if (column_indices := unused.get(name.replace("`", "")))
         }
 
 
@@ -139,7 +139,7 @@ def code_terms(formula: Formula, factors: Mapping[str, Factor], groups: int) -> 
         for term in formula.terms
     ]
     widths = [math.prod(len(choice.parts) for choice in plan) for plan in plans]
-    require_room(1 + sum(widths), groups, _widest(formula.terms, widths))
+    require_within_column_limit(1 + sum(widths), groups, _widest(formula.terms, widths))
     terms: list[CodedTerm] = []
     columns: list[tuple[Part, ...]] = [()]
     active = np.ones((groups, 1 + sum(widths)), dtype=bool)
@@ -147,14 +147,14 @@ def code_terms(formula: Formula, factors: Mapping[str, Factor], groups: int) -> 
     for term, plan, width in zip(formula.terms, plans, widths, strict=True):
         # The first variable varies fastest.
         shape = [len(choice.parts) for choice in plan]
-        slots = len(columns) + np.arange(width).reshape(shape, order="F")
+        column_indices = len(columns) + np.arange(width).reshape(shape, order="F")
         columns += [parts[::-1] for parts in product(*(choice.parts for choice in plan[::-1]))]
         for axis, choice in enumerate(plan):
             if choice.coded is not None:
-                active[:, np.moveaxis(slots, axis, -1)] &= np.expand_dims(
+                active[:, np.moveaxis(column_indices, axis, -1)] &= np.expand_dims(
                     choice.coded, tuple(range(1, len(plan)))
                 )
-        terms.append(CodedTerm(term, slots, tuple(choice.levels for choice in plan)))
+        terms.append(CodedTerm(term, column_indices, tuple(choice.levels for choice in plan)))
     return Coding(terms, columns, _names(columns), active)
 
 
@@ -168,7 +168,7 @@ def _names(columns: Sequence[tuple[Part, ...]]) -> list[str]:
     ]
 
 
-def require_room(columns: int, groups: int, cause: str) -> None:
+def require_within_column_limit(columns: int, groups: int, cause: str) -> None:
     if columns > limits.DESIGN_COLUMNS:
         raise DataError(
             f"{cause} would make {columns:,} design columns; the limit is "

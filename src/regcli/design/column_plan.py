@@ -14,9 +14,14 @@ from regcli.design.comparisons import (
     split_names,
     unknown_labels,
 )
-from regcli.design.sample import Gaps
+from regcli.design.sample import MissingValueRule
 from regcli.errors import DataError, UsageError
-from regcli.formula.expressions import evaluate, handles_gaps, is_condition, require_arithmetic
+from regcli.formula.expressions import (
+    evaluate,
+    handles_missing_values,
+    is_condition,
+    require_arithmetic,
+)
 from regcli.formula.parser import parse_expression
 from regcli.formula.syntax import Node, clean_name, quote_text
 from regcli.formula.terms import Formula, Variable
@@ -36,7 +41,7 @@ class RequiredColumns(NamedTuple):
     """`a | b` requires what either does."""
 
     values: Named = {}  # as numbers, or as labels if that is what they hold
-    keys: Named = {}  # as labels, whatever they hold
+    categorical: Named = {}  # as labels, whatever they hold
     expressions: tuple[Node, ...] = ()
     computed_factors: tuple[Variable, ...] = ()  # such as C(x > 5)
     handlers: tuple[Node, ...] = ()  # expressions that may have a value in spite of a gap
@@ -46,7 +51,7 @@ class RequiredColumns(NamedTuple):
         optional = self.optional | other.optional
         return RequiredColumns(
             self.values | other.values,
-            self.keys | other.keys,
+            self.categorical | other.categorical,
             self.expressions + other.expressions,
             self.computed_factors + other.computed_factors,
             self.handlers + other.handlers,
@@ -55,11 +60,11 @@ class RequiredColumns(NamedTuple):
 
     @property
     def essential(self) -> set[str]:
-        return {*self.values, *self.keys} - self.optional
+        return {*self.values, *self.categorical} - self.optional
 
     @property
     def names(self) -> list[str]:
-        return list(self.values | self.keys)
+        return list(self.values | self.categorical)
 
     def without(self, names: Container[str]) -> "RequiredColumns":
         values = {name: own for name, own in self.values.items() if name not in names}
@@ -72,7 +77,7 @@ class RequiredColumns(NamedTuple):
 
     def require_in(self, header: Header, saved: bool = False, but: Container[str] = ()) -> None:
         """A column that a `saved` model names, and the user did not, is the data's fault."""
-        for name, node in (self.values | self.keys).items():
+        for name, node in (self.values | self.categorical).items():
             try:
                 if name not in but:
                     header.position(name, node.span if node else None)
@@ -103,17 +108,17 @@ class RequiredColumns(NamedTuple):
                 table.levels[factor.key] = Levels(truths if is_condition(factor.inner) else values)
         return comparisons
 
-    def gaps(self, table: Table) -> tuple[Gaps, ...]:
+    def missing_value_rules(self, table: Table) -> tuple[MissingValueRule, ...]:
         """The numbers and the keys in which a row may have a gap."""
         text = [name for name in self.values if table.columns[name].kind == "text"]
         numbers = [n for n in self.values if n not in text and not table.columns[n].complete]
-        labelled = [name for name in self.keys if name not in self.values]
+        labelled = [name for name in self.categorical if name not in self.values]
         computed = [factor.key for factor in self.computed_factors]
         keys = list(dict.fromkeys([*text, *labelled, *computed]))
 
-        def among(names: Container[str], handler: Node | None) -> Gaps:
+        def among(names: Container[str], handler: Node | None) -> MissingValueRule:
             own = (tuple(name for name in each if name in names) for each in (numbers, keys))
-            return Gaps(next(own), next(own), handler)
+            return MissingValueRule(next(own), next(own), handler)
 
         found = [among({*numbers, *keys} - self.optional, None)]
         found += [
@@ -131,20 +136,20 @@ def required_by_expression(node: Node | None) -> RequiredColumns:
     essential = {name.value for name in node.names() if name.span not in handled}
     return RequiredColumns(
         values={name.value: name for name in values},
-        keys={name.value: name for name in keys},
+        categorical={name.value: name for name in keys},
         expressions=(node,),
         handlers=handlers,
         optional=frozenset(name.value for name in node.names()) - essential,
     )
 
 
-def required_as_keys(names: Iterable[str]) -> RequiredColumns:
-    return RequiredColumns(keys=dict.fromkeys(names))
+def required_as_categorical(names: Iterable[str]) -> RequiredColumns:
+    return RequiredColumns(categorical=dict.fromkeys(names))
 
 
 def required_by_time(options: ModelOptions) -> RequiredColumns:
     time, panel = (dict.fromkeys(filter(None, [own])) for own in (options.time, options.panel))
-    return RequiredColumns(values=time, keys=panel)
+    return RequiredColumns(values=time, categorical=panel)
 
 
 def required_by_variables(variables: Iterable[Variable]) -> RequiredColumns:
@@ -159,7 +164,7 @@ def required_by_variables(variables: Iterable[Variable]) -> RequiredColumns:
             continue
         own = required_by_expression(variable.inner)
         values |= own.values
-        keys |= own.keys
+        keys |= own.categorical
         essential |= own.essential
         handlers += own.handlers
         expressions.append(variable.inner)
@@ -178,7 +183,7 @@ def required_by(formulas: Sequence[Formula], fitting: bool = True) -> RequiredCo
         variables = formula.variables
         if fitting:
             variables = [formula.response, *variables, *formula.first_stage.variables]
-        effects = required_as_keys(name for effect in formula.effects for name in effect)
+        effects = required_as_categorical(name for effect in formula.effects for name in effect)
         required = (
             effects | required | required_by_variables({v.key: v for v in variables}.values())
         )
@@ -201,7 +206,7 @@ def column_names(names: Sequence[str]) -> tuple[str, ...]:
 
 def _handlers(node: Node) -> Iterator[Node]:
     """A transform learns from the rows used, so it can have no say in which those are."""
-    if not handles_gaps(node):
+    if not handles_missing_values(node):
         return
     if any(map(transform_of, node.walk())):
         yield from (handler for arg in node.args for handler in _handlers(arg))

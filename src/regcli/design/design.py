@@ -14,7 +14,7 @@ from regcli.design.coding import (
     RESPONSE,
     CodedTerm,
     Factor,
-    NamedBaseline,
+    NamedReference,
     Role,
     code_terms,
 )
@@ -56,7 +56,7 @@ class RowScope(ColumnScope):
         return transform.columns(evaluate(transform.inner, self), self.by_row(constants))
 
     def by_row(self, constants: Constants) -> Constants:
-        return {name: self.segments.spread(own) for name, own in constants.items()}
+        return {name: self.segments.broadcast(own) for name, own in constants.items()}
 
     def columns_of(self, variable: Variable) -> list[Number]:
         if variable.transform:
@@ -163,7 +163,7 @@ class Design:
         self.active = np.pad(self.coding.active, ((0, 0), (0, self.width - self.size)))
         self._plan_matrix()
 
-    def slots(self, role: Role) -> Ints:
+    def column_indices(self, role: Role) -> Ints:
         return np.flatnonzero(self.roles == role)
 
     @property
@@ -181,21 +181,24 @@ class Design:
     @property
     def widest_dummies(self) -> Ints | None:
         """The slots of the largest set of dummies, whose columns are orthogonal."""
-        sets = (slots for term in self._indexed for slots, _ in _numeric_cells(term))
+        sets = (
+            column_indices for term in self._indexed for column_indices, _ in _numeric_cells(term)
+        )
         return max(sets, key=len, default=None)
 
-    def named_baselines(self) -> list[NamedBaseline]:
+    def named_references(self) -> list[NamedReference]:
         found = [
-            NamedBaseline(coded.slots.ravel(), columns)
+            NamedReference(coded.column_indices.ravel(), columns)
             for coded, factor, columns in self._baseline_columns()
             if factor.reference is not None
         ]
         return [baseline for baseline in found if baseline.columns.any()]
 
-    def relative_to_baseline(self) -> dict[tuple[Term, Variable], Bools]:
+    def relative_to_reference(self) -> dict[tuple[Term, Variable], Bools]:
         """For each factor of each term: the groups where its baseline has no column."""
         return {
-            (coded.term, factor): ~any_each(columns) & any_each(self.active[:, coded.slots.ravel()])
+            (coded.term, factor): ~any_each(columns)
+            & any_each(self.active[:, coded.column_indices.ravel()])
             for coded, factor, columns in self._baseline_columns()
         }
 
@@ -211,16 +214,16 @@ class Design:
         scope = RowScope(rows, self.comparisons, self.learned, extended)
         values = CheckedValues(rows, scope, self._complete)
         observed = values[self.formula.response][0] if response else np.zeros(1)
-        dense = np.empty((len(self.dense_slots), rows.size))
+        dense = np.empty((len(self.dense_indices), rows.size))
         low = np.zeros_like(dense) if extended else None
         for row, name in self._copied:
             dense[row] = rows.values(name)
-        for slot, column in self._computed_columns(rows, values, observed):
-            dense[self._row[slot]] = to_double(column)
+        for column_index, column in self._computed_columns(rows, values, observed):
+            dense[self._row[column_index]] = to_double(column)
             if low is not None and isinstance(column, DoubleDouble):
-                low[self._row[slot]] = column.low
+                low[self._row[column_index]] = column.low
         dummies = list(self._dummies(rows, values))
-        matrix = Matrix(self.width, self.dense_slots, dense, dummies, rows.segments, low)
+        matrix = Matrix(self.width, self.dense_indices, dense, dummies, rows.segments, low)
         return Evaluated(matrix, to_double(observed), values.faults)
 
     def response(self, rows: Rows) -> Floats:
@@ -233,7 +236,11 @@ class Design:
 
         Values are unchecked. A row with a level that its group was not fitted to is NaN.
         """
-        scope, slots, dense = RowScope(rows, self.comparisons, self.learned), [CONSTANT], []
+        scope, column_indices, dense = (
+            RowScope(rows, self.comparisons, self.learned),
+            [CONSTANT],
+            [],
+        )
         dummies, unseen = [], np.zeros(rows.size, dtype=bool)
         for coded in terms:
             numeric = [part for part in coded.term if not part.factor]
@@ -241,14 +248,14 @@ class Design:
             for cells, choice in _numeric_cells(coded):
                 column = np.broadcast_to(_sum_of_products(products, choice), rows.size)
                 if index is None:
-                    slots.append(cells[0])
+                    column_indices.append(cells[0])
                     dense.append(column)
                 else:
                     dummies.append(Dummies(cells, index, column))
             for own in (part for part in coded.term if part.factor):
                 unseen |= self.factors[own.key].unseen(rows)
         columns = np.array([np.where(unseen, np.nan, 0), *dense])
-        return Matrix(self.width, np.array(slots), columns, dummies, rows.segments)
+        return Matrix(self.width, np.array(column_indices), columns, dummies, rows.segments)
 
     def offset(self, rows: Rows, by: str | None = None) -> Floats:
         """The sum of the offsets, or its derivative. Unchecked."""
@@ -274,15 +281,18 @@ class Design:
         numeric = (each for each in self.formula.variables if not each.factor)
         plain = (variable(own.inner) if own.transform else own for own in numeric)
         described = {own.key: own for own in plain}
-        slots = {
-            coded.term[0].key: int(coded.slots.flat[0])
+        column_indices = {
+            coded.term[0].key: int(coded.column_indices.flat[0])
             for coded in self.coding.terms
-            if coded.slots.size and len(coded.term) == 1
+            if coded.column_indices.size and len(coded.term) == 1
         }
-        self._only_described = [own for key, own in described.items() if key not in slots]
-        slots |= {own.key: slot for slot, own in enumerate(self._only_described, self.size)}
-        self.offset_slots = [slots[offset.key] for offset in self.formula.offsets]
-        if self.offset_slots:  # they are taken off the response's own slot
+        self._only_described = [own for key, own in described.items() if key not in column_indices]
+        column_indices |= {
+            own.key: column_index
+            for column_index, own in enumerate(self._only_described, self.size)
+        }
+        self.offset_indices = [column_indices[offset.key] for offset in self.formula.offsets]
+        if self.offset_indices:  # they are taken off the response's own slot
             self._only_described.append(self.formula.response)
         counts = {
             Role.CONSTANT: 1,
@@ -293,13 +303,13 @@ class Design:
         self.roles: Ints = np.repeat(list(counts), list(counts.values()))
         for coded in self.coding.terms:
             if coded.term in self.formula.instrumented:
-                self.roles[coded.slots] = Role.INSTRUMENTED
+                self.roles[coded.column_indices] = Role.INSTRUMENTED
             elif coded.term in self.formula.instruments:
-                self.roles[coded.slots] = Role.INSTRUMENT
+                self.roles[coded.column_indices] = Role.INSTRUMENT
         self.width = len(self.roles)
-        self.observed_slot = self.width - 1 - bool(self.offset_slots)
-        self.described = [(self.formula.response, self.observed_slot)]
-        self.described += [(own, slots[key]) for key, own in described.items()]
+        self.observed_index = self.width - 1 - bool(self.offset_indices)
+        self.described = [(self.formula.response, self.observed_index)]
+        self.described += [(own, column_indices[key]) for key, own in described.items()]
 
     def _plan_matrix(self) -> None:
         """Which terms are indexed dummies, which are copies of a column, and which are computed."""
@@ -311,36 +321,46 @@ class Design:
             is_changed = self.formula.effects or coded.term in self.formula.instrumented
             if cells >= _FEWEST_INDEXED and not is_changed:
                 self._indexed.append(coded)
-                is_dense[coded.slots] = False
+                is_dense[coded.column_indices] = False
             elif not (others or first.factor) and first.column in self._complete:
-                copies[int(coded.slots[0])] = first.column
+                copies[int(coded.column_indices[0])] = first.column
             else:
                 self._computed.append(coded)
-        self.dense_slots = np.flatnonzero(is_dense)
+        self.dense_indices = np.flatnonzero(is_dense)
         self._row = np.cumsum(is_dense) - 1  # of each dense slot
-        self._copied = [(int(self._row[slot]), name) for slot, name in copies.items()]
+        self._copied = [
+            (int(self._row[column_index]), name) for column_index, name in copies.items()
+        ]
 
     def _computed_columns(
         self, rows: Rows, values: CheckedValues, observed: Number
     ) -> Iterator[tuple[int, Number]]:
         yield from ((CONSTANT, 1.0), (RESPONSE, observed))
-        for slot, described in enumerate(self._only_described, self.size):
-            yield slot, observed if described is self.formula.response else values[described][0]
+        for column_index, described in enumerate(self._only_described, self.size):
+            yield (
+                column_index,
+                observed if described is self.formula.response else values[described][0],
+            )
         for coded in self._computed:
             index = self._cell_index(coded, rows)
-            for slots, choice in _numeric_cells(coded):
+            for column_indices, choice in _numeric_cells(coded):
                 product = _product(coded, choice, values)
-                for cell, slot in enumerate(slots):
+                for cell, column_index in enumerate(column_indices):
                     dummy = None if index is None else (index == cell).astype(np.float64)
-                    yield slot, reduce(mul, (own for own in (product, dummy) if own is not None))
+                    yield (
+                        column_index,
+                        reduce(mul, (own for own in (product, dummy) if own is not None)),
+                    )
 
     def _dummies(self, rows: Rows, values: CheckedValues) -> Iterator[Dummies]:
         for coded in self._indexed:
             index = self._cell_index(coded, rows)
             assert index is not None
-            for slots, choice in _numeric_cells(coded):
+            for column_indices, choice in _numeric_cells(coded):
                 product = _product(coded, choice, values)
-                yield Dummies(slots, index, None if product is None else to_double(product))
+                yield Dummies(
+                    column_indices, index, None if product is None else to_double(product)
+                )
 
     def _cell_index(self, coded: CodedTerm, rows: Rows) -> Ints | None:
         """Which of the term's combinations of levels each row has; their count for none."""
@@ -360,9 +380,14 @@ class Design:
         for coded in self.coding.terms:
             for axis, part in enumerate(coded.term):
                 if part.factor:
-                    slots, columns = np.moveaxis(coded.slots, axis, -1), np.zeros_like(self.active)
-                    is_baseline = coded.levels[axis] == self.factors[part.key].baseline[:, None]
-                    columns[:, slots] = np.expand_dims(is_baseline, tuple(range(1, slots.ndim)))
+                    column_indices, columns = (
+                        np.moveaxis(coded.column_indices, axis, -1),
+                        np.zeros_like(self.active),
+                    )
+                    is_baseline = coded.levels[axis] == self.factors[part.key].reference[:, None]
+                    columns[:, column_indices] = np.expand_dims(
+                        is_baseline, tuple(range(1, column_indices.ndim))
+                    )
                     yield coded, part, columns & self.active
 
 
@@ -373,11 +398,11 @@ def _cell_count(coded: CodedTerm) -> int:
 def _numeric_cells(coded: CodedTerm) -> Iterator[tuple[Ints, tuple[int, ...]]]:
     """For each choice of its numeric variables' columns, the slots of the term's level cells."""
     numeric = [axis for axis, levels in enumerate(coded.levels) if levels is None]
-    slots = coded.slots.transpose(
-        *numeric, *(n for n in range(coded.slots.ndim) if n not in numeric)
+    column_indices = coded.column_indices.transpose(
+        *numeric, *(n for n in range(coded.column_indices.ndim) if n not in numeric)
     )
-    for choice in np.ndindex(slots.shape[: len(numeric)]):
-        yield np.ravel(slots[choice]), choice
+    for choice in np.ndindex(column_indices.shape[: len(numeric)]):
+        yield np.ravel(column_indices[choice]), choice
 
 
 def _product(coded: CodedTerm, choice: tuple[int, ...], values: CheckedValues) -> Number | None:

@@ -8,19 +8,19 @@ import numpy as np
 
 from regcli.design.column_plan import (
     RequiredColumns,
-    required_as_keys,
+    required_as_categorical,
     required_by,
     required_by_expression,
 )
 from regcli.design.comparisons import label_comparisons
 from regcli.design.request import Request
-from regcli.design.sample import Sample
+from regcli.design.sample import RowFilter
 from regcli.design.survey import find_groups
-from regcli.design.timeline import Derived, sought_for
-from regcli.errors import DataError, UsageError, counted, listed, quoted
+from regcli.design.timeline import DerivedColumnPlan, sought_for
+from regcli.errors import DataError, UsageError, join_words, pluralize, quoted
 from regcli.execute.executor import Executor
 from regcli.formula.expressions import is_condition
-from regcli.formula.parser import Sides, parse_formula
+from regcli.formula.parser import ParsedFormula, parse_formula
 from regcli.formula.syntax import Node, quote_text
 from regcli.formula.terms import Formula, ResponseLevels, Variable, expand
 from regcli.formula.transforms import transform_of
@@ -29,7 +29,7 @@ from regcli.sources.cells.missing_codes import ChosenRows
 from regcli.sources.header import Header
 from regcli.sources.levels import success_label
 from regcli.sources.opening import Inputs
-from regcli.sources.reading import PLACES, Wanted, read_table
+from regcli.sources.reading import PLACES, ColumnsToRead, read_table
 from regcli.sources.table import Table
 
 _NO_COLUMN = "\0"
@@ -60,7 +60,7 @@ def load(request: Request, executor: Executor) -> LoadedRequest:
             | request.required_beside_formulas()
             | request.required_otherwise()
         )
-        derived = Derived.among(every, header, request.constant_pi)
+        derived = DerivedColumnPlan.among(every, header, request.constant_pi)
         derived.require_time(request.options)
         wanted = _wanted(request, formulas, derived, header)
         wanted = wanted._replace(every=not baseline and any(own.has_dot for own in parsed))
@@ -77,7 +77,7 @@ def load(request: Request, executor: Executor) -> LoadedRequest:
     return LoadedRequest(request, table, [formula.with_factors(factors) for formula in formulas])
 
 
-def _parse(text: str, constant_pi: bool, header: Header) -> Sides:
+def _parse(text: str, constant_pi: bool, header: Header) -> ParsedFormula:
     """Parse a formula so that each column has one name: the spelling that comes first.
 
     A header matches `x` and `X` to one column. As two names they would be two variables, so that
@@ -90,7 +90,7 @@ def _parse(text: str, constant_pi: bool, header: Header) -> Sides:
         *(name.value for name in formula.mentioned),
         *(name for effect in formula.effects for name in effect),
     ]
-    derived = Derived.among(required_as_keys(names), header, constant_pi)
+    derived = DerivedColumnPlan.among(required_as_categorical(names), header, constant_pi)
     columns = [column for name in names for column in derived.sources(name) if column in header]
 
     first_spellings: dict[int, str] = {}
@@ -102,7 +102,7 @@ def _parse(text: str, constant_pi: bool, header: Header) -> Sides:
     return parse_formula(text, constant_pi, spellings) if spellings else sides
 
 
-def _sought(request: Request, parsed: Sequence[Sides]) -> list[str]:
+def _sought(request: Request, parsed: Sequence[ParsedFormula]) -> list[str]:
     """The names that tell the header from other lines."""
     named = required_by(list(map(_without_dot, parsed)))
     named |= request.required_beside_formulas() | request.required_otherwise()
@@ -118,8 +118,8 @@ def _places(request: Request, formulas: Sequence[Formula]) -> set[str]:
 
 
 def _wanted(
-    request: Request, formulas: Sequence[Formula], derived: Derived, header: Header
-) -> Wanted:
+    request: Request, formulas: Sequence[Formula], derived: DerivedColumnPlan, header: Header
+) -> ColumnsToRead:
     baseline, time = request.baseline, request.options.time
     places = {name for name in _places(request, formulas) if name not in header}
     needed = required_by(formulas) | request.required_beside_formulas()
@@ -131,13 +131,13 @@ def _wanted(
     filters_rows = request.where and not any(
         n.value in derived.calls for n in request.where.names()
     )
-    return Wanted(
+    return ColumnsToRead(
         values=list(every.values),
-        keys=list(every.keys),
+        categorical=list(every.categorical),
         places=places,
         predictors={*_bare_predictors(formulas, derived), *filter(None, [time])},
         saved=baseline.columns if baseline else {},
-        saved_keys=baseline.keys if baseline else {},
+        saved_categorical=baseline.keys if baseline else {},
         cells=request.cells,
         filters=set(every.values) - set(needed.values),
         chosen=partial(_chosen_rows, request.where) if request.where and filters_rows else None,
@@ -152,7 +152,7 @@ def _require_distinct(options: ModelOptions, header: Header) -> None:
             raise UsageError(f"{flag} names the same column twice")
 
 
-def _add_time(request: Request, table: Table, derived: Derived) -> None:
+def _add_time(request: Request, table: Table, derived: DerivedColumnPlan) -> None:
     """Without lags, only the rows that --where chooses need times of their own."""
     options, where = request.options, request.where
     derived.add_to(table, options, request.baseline.clock if request.baseline else None)
@@ -176,7 +176,7 @@ def _note_pi(table: Table, required: RequiredColumns) -> None:
         )
 
 
-def _require_estimable(sides: Sides, options: ModelOptions, executor: Executor) -> None:
+def _require_estimable(sides: ParsedFormula, options: ModelOptions, executor: Executor) -> None:
     if executor.remote and sides.effects:
         hint = "Run this one locally."
         raise UsageError("--scheduler does not serve fixed effects (|)", hint=hint)
@@ -187,17 +187,19 @@ def _require_estimable(sides: Sides, options: ModelOptions, executor: Executor) 
         raise UsageError(f"--family {options.family} takes the response as it is", span=node.span)
 
 
-def _without_dot(sides: Sides) -> Formula:
+def _without_dot(sides: ParsedFormula) -> Formula:
     """Before the header is known: enough to tell which columns the formula names."""
     return expand(sides, [_NO_COLUMN])
 
 
-def _expanded(request: Request, sides: Sides, header: Header) -> Formula:
+def _expanded(request: Request, sides: ParsedFormula, header: Header) -> Formula:
     """`.` stands for the other columns, spelled as the request spells those that it names."""
     formula = _without_dot(sides)
     named = required_by([formula]) | request.required_beside_formulas()
-    named |= request.required_otherwise() | required_as_keys(n.value for n in formula.mentioned)
-    derived = Derived.among(named, header, request.constant_pi)
+    named |= request.required_otherwise() | required_as_categorical(
+        n.value for n in formula.mentioned
+    )
+    derived = DerivedColumnPlan.among(named, header, request.constant_pi)
     mentioned = [n for n in formula.mentioned if n.value not in (_NO_COLUMN, *derived.calls)]
     spelling = {header.position(name.value, name.span): name.value for name in mentioned}
     if not sides.has_dot:
@@ -211,7 +213,9 @@ def _expanded(request: Request, sides: Sides, header: Header) -> Formula:
     return expand(sides, [spelling.get(at, header.names[at]) for at in positions])
 
 
-def _not_in_dot(request: Request, sides: Sides, derived: Derived, header: Header) -> set[int]:
+def _not_in_dot(
+    request: Request, sides: ParsedFormula, derived: DerivedColumnPlan, header: Header
+) -> set[int]:
     """The positions of the columns that have another part to play."""
     options, taken = request.options, set[int]()
     for node in sides.spoken_for():
@@ -222,7 +226,7 @@ def _not_in_dot(request: Request, sides: Sides, derived: Derived, header: Header
     return taken
 
 
-def _bare_predictors(formulas: Sequence[Formula], derived: Derived) -> set[str]:
+def _bare_predictors(formulas: Sequence[Formula], derived: DerivedColumnPlan) -> set[str]:
     """The columns that may hold labels, since nothing computes with them."""
     variables = [variable for formula in formulas for variable in formula.first_stage.variables]
     computed = [variable.inner for variable in variables if variable.column is None]
@@ -242,7 +246,7 @@ def _uses_all_rows(request: Request, formulas: Sequence[Formula]) -> bool:
 
 
 def _chosen_rows(where: Node, table: Table) -> ChosenRows:
-    return Sample(label_comparisons(table, [where]), where=where).chosen
+    return RowFilter(label_comparisons(table, [where]), where=where).chosen
 
 
 def _with_numeric_response(request: Request, table: Table, formula: Formula) -> Formula:
@@ -256,7 +260,7 @@ def _with_numeric_response(request: Request, table: Table, formula: Formula) -> 
         return formula
 
     where = request.where
-    chosen = Sample(label_comparisons(table, [where] if where else []), where=where)
+    chosen = RowFilter(label_comparisons(table, [where] if where else []), where=where)
     labels = table.levels[name].labels(find_groups(table, chosen, name))
     if not labels:
         raise DataError(f"the response {name} has no value in the rows used")
@@ -274,7 +278,7 @@ def _require_condition(table: Table, where: Node | None) -> None:
             raise UsageError("--where takes a condition", span=where.span, hint=hint)
 
 
-def _require_no_instruments(table: Table, sides: Sides) -> None:
+def _require_no_instruments(table: Table, sides: ParsedFormula) -> None:
     """Refuse fixed effects that look like the instruments which R's ivreg lists after |."""
     absorbed = {effect[0].value for effect in sides.effects if len(effect) == 1}
     explanation = "The columns after | are fixed effects, not instruments."
@@ -344,10 +348,10 @@ def text_response_error(response: Variable, labels: Sequence[str]) -> DataError:
 
 
 def _not_two_levels(response: Variable, labels: Sequence[str], family: str) -> DataError:
-    shown = listed(list(map(quoted, labels)))
+    shown = join_words(list(map(quoted, labels)))
     message = (
         f"--family {family} needs a response with two outcomes, but {response.label} has "
-        f"{counted(len(labels), 'label')} in the rows used: {shown}"
+        f"{pluralize(len(labels), 'label')} in the rows used: {shown}"
     )
     if len(labels) < 3:
         return DataError(message)

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from regcli.design.coding import Factor, NamedBaseline, require_room
+from regcli.design.coding import Factor, NamedReference, require_within_column_limit
 from regcli.design.design import Design, Learned
 from regcli.design.request import EarlierFit, Request
-from regcli.design.sample import DeadLevels, Sample
+from regcli.design.sample import DeadLevels, RowFilter
 from regcli.design.survey import RowCounts, Surveyor
 from regcli.errors import DataError, RegressError, UsageError, quoted, suggestion
 from regcli.formula.terms import Formula, Variable
@@ -80,7 +80,7 @@ class ModelFrame(NamedTuple):
     table: Table  # in the order of --time, if there is one
     as_read: Table
     formulas: Sequence[Formula]  # all that share it
-    sample: Sample
+    row_filter: RowFilter
     group_labels: Mapping[str, Sequence[str]]  # by column of --by
     counts: RowCounts
     effect_codes: EffectCodes | None
@@ -92,7 +92,7 @@ class ModelFrame(NamedTuple):
 
     @property
     def groups(self) -> int:
-        return self.sample.groups.size
+        return self.row_filter.groups.size
 
     @property
     def rows(self) -> Floats:
@@ -104,7 +104,7 @@ def learn_design(frame: ModelFrame, formula: Formula, failures: Failures) -> Des
     """A refit keeps the baselines and constants of its saved model."""
     table, sample, surveyor, saved = (
         frame.table,
-        frame.sample,
+        frame.row_filter,
         frame.surveyor,
         _baseline_fits(frame),
     )
@@ -127,9 +127,9 @@ def learn_design(frame: ModelFrame, formula: Formula, failures: Failures) -> Des
     )
 
 
-def yielding_baselines(frame: ModelFrame, design: Design) -> list[NamedBaseline]:
+def yielding_references(frame: ModelFrame, design: Design) -> list[NamedReference]:
     """The named baselines that may be left out. A refit keeps those that its saved model has."""
-    baselines = design.named_baselines()
+    baselines = design.named_references()
     in_saved_model = np.zeros_like(design.active)
     for group, fit in _baseline_fits(frame).items() if baselines else ():
         in_saved_model[group, list(design.coding.slots_of(fit.terms).values())] = True
@@ -143,21 +143,23 @@ def _baseline_fits(frame: ModelFrame) -> dict[int, EarlierFit]:
 
 def fits_by_group(frame: ModelFrame, fits: Sequence[_EarlierFit]) -> dict[int, _EarlierFit]:
     """Match the fits of a saved model with the groups of a frame, where both have the group."""
-    groups = frame.sample.groups.of_labels(frame.table, [fit.group for fit in fits])
+    groups = frame.row_filter.groups.of_labels(frame.table, [fit.group for fit in fits])
     return {group: fit for group, fit in zip(groups.tolist(), fits, strict=True) if group >= 0}
 
 
 def _factor(frame: ModelFrame, variable: Variable, group: Ints, code: Ints) -> Factor:
     """From the pairs of a group and a code that occur."""
     levels, used = frame.table.levels[variable.codes_key], distinct(code)
-    require_room(len(used), frame.groups, f"{variable.label}, with its {len(used):,} levels,")
+    require_within_column_limit(
+        len(used), frame.groups, f"{variable.label}, with its {len(used):,} levels,"
+    )
     position = np.full(len(levels) + 1, -1)
     position[used] = np.arange(len(used))
     present = np.zeros((frame.groups, len(used)), dtype=bool)
     present[group, position[code]] = True
     baseline = present.argmax(axis=1)
-    if variable.baseline is not None:
-        named = position[levels.find([variable.baseline])[0]]
+    if variable.named_reference is not None:
+        named = position[levels.find([variable.named_reference])[0]]
         baseline[present[:, named] & (named >= 0)] = named
     return Factor(variable.codes_key, levels.labels(used), position, present, baseline)
 
@@ -165,11 +167,13 @@ def _factor(frame: ModelFrame, variable: Variable, group: Ints, code: Ints) -> F
 def _require_levels(
     frame: ModelFrame, variable: Variable, factor: Factor, failures: Failures
 ) -> None:
-    if variable.reference is not None and variable.baseline is not None:
-        named = factor.position[frame.table.levels[factor.key].find([variable.baseline])[0]]
-        message = f"{variable.label} has no level {quoted(variable.baseline)} in the rows used"
+    if variable.reference is not None and variable.named_reference is not None:
+        named = factor.position[frame.table.levels[factor.key].find([variable.named_reference])[0]]
+        message = (
+            f"{variable.label} has no level {quoted(variable.named_reference)} in the rows used"
+        )
         if named < 0:
-            hint = suggestion(variable.baseline, factor.labels, "levels")
+            hint = suggestion(variable.named_reference, factor.labels, "levels")
             raise UsageError(message, span=variable.reference.span, hint=hint)
         failures.add_error(~factor.present[:, named], DataError(message))
 
@@ -184,12 +188,12 @@ def _require_levels(
 
 
 def _with_saved_baselines(key: str, factor: Factor, saved: Mapping[int, EarlierFit]) -> Factor:
-    baseline, place = factor.baseline.copy(), {label: n for n, label in enumerate(factor.labels)}
+    baseline, place = factor.reference.copy(), {label: n for n, label in enumerate(factor.labels)}
     for group, fit in saved.items():
         level = place.get(fit.factors[key].baseline) if key in fit.factors else None
         if level is not None and factor.present[group, level]:
             baseline[group] = level
-    return factor._replace(baseline=baseline)
+    return factor._replace(reference=baseline)
 
 
 def _with_saved_constants(learned: Learned, saved: Mapping[int, EarlierFit]) -> Learned:

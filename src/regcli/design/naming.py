@@ -26,7 +26,7 @@ def _entries(design: Design) -> list[Entry]:
     return entries
 
 
-def index_with_baselines(design: Design) -> tuple[TermIndex, Bools]:
+def index_with_references(design: Design) -> tuple[TermIndex, Bools]:
     """After the slots come the columns that a baseline level leaves out.
 
     Also gives the (group, entry) coefficients that are zero for that reason.
@@ -63,5 +63,5 @@ def term_index(design: Design) -> TermIndex:
 
 
 def restrictions_on(design: Design, hypothesis: str) -> Restrictions:
-    indexes = index_with_baselines(design)[0], term_index(design)
-    return restrictions(hypothesis, *indexes, design.coding.term_slots, design.size)
+    indexes = index_with_references(design)[0], term_index(design)
+    return restrictions(hypothesis, *indexes, design.coding.term_indices, design.size)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from regcli.design.matrix import Matrix
 from regcli.design.rows import UsedRows
-from regcli.design.sample import Sample
+from regcli.design.sample import RowFilter
 from regcli.numeric.arrays import Floats, Ints, binned, stably_sorted
 from regcli.sources.table import Block, Table
 
@@ -24,7 +24,7 @@ class Accumulator(Protocol):
 
 def run_pass(
     table: Table,
-    sample: Sample,
+    sample: RowFilter,
     accumulators: Sequence[Accumulator],
     stage: str,
     most_rows: int | None = None,
@@ -38,7 +38,7 @@ def run_pass(
 
 
 def _measure(
-    sample: Sample,
+    sample: RowFilter,
     prepare: Callable[[UsedRows], Any] | None,
     measures: list[Callable[[Any], Any]],
     block: Block,
@@ -125,6 +125,6 @@ class LevelSums:
         self.totals, self.measure = np.zeros((width, count)), measure
 
     def add(self, part: LevelPart) -> None:
-        for slots, sums in part.sums:
-            for slot, row in zip(slots, sums, strict=True):
-                self.totals[slot, part.levels] += row
+        for column_indices, sums in part.sums:
+            for column_index, row in zip(column_indices, sums, strict=True):
+                self.totals[column_index, part.levels] += row

@@ -8,7 +8,7 @@ from regcli.design.column_plan import (
     RequiredColumns,
     column_names,
     parse_option,
-    required_as_keys,
+    required_as_categorical,
     required_by_expression,
     required_by_time,
 )
@@ -101,12 +101,12 @@ class Request(NamedTuple):
 
     def required_beside_formulas(self) -> RequiredColumns:
         """Those in which a gap costs a row its place. --where has rules of its own."""
-        keys = required_as_keys([*self.options.by, *self.options.cluster])
+        keys = required_as_categorical([*self.options.by, *self.options.cluster])
         return keys | required_by_time(self.options) | required_by_expression(self.weights)
 
     def required_otherwise(self) -> RequiredColumns:
         """Those in which a gap costs no row its place."""
-        batch = required_as_keys(filter(None, [self.options.batch]))
+        batch = required_as_categorical(filter(None, [self.options.batch]))
         return (
             batch
             | RequiredColumns(dict.fromkeys(self.described))

@@ -59,14 +59,14 @@ def group_codes(table: Table, columns: Sequence[str], groups: Sequence[Mapping[s
     return codes_of(table, {name: [group[name] for group in groups] for name in columns})
 
 
-class Cause(NamedTuple):
+class DropReason(NamedTuple):
     """Why rows were left out."""
 
     kind: str  # where, missing, zero-weight, singleton, no-variation or separation
     column: str | None = None
 
 
-class Gaps(NamedTuple):
+class MissingValueRule(NamedTuple):
     """Columns in which a gap may occur, and costs a row its place."""
 
     numbers: tuple[str, ...]
@@ -77,9 +77,9 @@ class Gaps(NamedTuple):
 DeadLevels = Mapping[str, Mapping[str, Bools]]  # of the fixed effects: by cause, key and code
 
 
-class Sample(NamedTuple):
+class RowFilter(NamedTuple):
     comparisons: LabelComparisons
-    gaps: tuple[Gaps, ...] = ()
+    missing_value_rules: tuple[MissingValueRule, ...] = ()
     where: Node | None = None
     weights: Node | None = None
     groups: Grouping = Grouping()
@@ -90,10 +90,10 @@ class Sample(NamedTuple):
     @property
     def takes_every_row(self) -> bool:
         """Into one group, as is known without a look at them."""
-        screens = self.gaps or self.where or self.weights or self.dead_levels
+        screens = self.missing_value_rules or self.where or self.weights or self.dead_levels
         return not (screens or self.groups.columns) and self.separated is None
 
-    def unpruned(self) -> "Sample":
+    def unpruned(self) -> "RowFilter":
         """Take back the rows that were left out only because of the fixed effects."""
         return self._replace(dead_levels={}, separated=None)
 
@@ -122,37 +122,43 @@ class Sample(NamedTuple):
         chosen: Bools = (holds != 0) & ~np.isnan(holds)
         return chosen
 
-    def screen(self, block: Block) -> tuple[Bools | None, Floats | None, dict[Cause, Bools]]:
+    def screen(self, block: Block) -> tuple[Bools | None, Floats | None, dict[DropReason, Bools]]:
         """The rows in use (None for all), every row's weight, and the rows lost to each cause."""
-        lost: dict[Cause, Bools] = {}
+        lost: dict[DropReason, Bools] = {}
         used = chosen = self.chosen(block)
         if chosen is not None:
-            lost[Cause("where")] = ~chosen
+            lost[DropReason("where")] = ~chosen
 
-        def drop(cause: Cause, rows: Bools, among: Bools | None) -> None:
+        def drop(cause: DropReason, rows: Bools, among: Bools | None) -> None:
             nonlocal used
             if rows.any():
                 own = rows if among is None else rows & among
                 lost[cause] = lost[cause] | own if cause in lost else own
                 used = ~rows if used is None else used & ~rows
 
-        for numbers, keys, node in self.gaps:
+        for numbers, keys, node in self.missing_value_rules:
             gaps = {name: np.isnan(block.values(name)) for name in numbers}
             gaps |= {key: block.codes(key) < 0 for key in keys}
             undefined = None if node is None else np.isnan(self.evaluate(node, block))
             for name, rows in gaps.items():
                 drop(
-                    Cause("missing", name), rows if undefined is None else rows & undefined, chosen
+                    DropReason("missing", name),
+                    rows if undefined is None else rows & undefined,
+                    chosen,
                 )
         weights = None
         if self.weights is not None:
             weights = self.weigh(block, used)
-            drop(Cause("zero-weight"), weights == 0, used)
+            drop(DropReason("zero-weight"), weights == 0, used)
         if self.separated is not None:
-            drop(Cause("separation"), self.separated[block.input_rows(np.arange(block.size))], used)
+            drop(
+                DropReason("separation"),
+                self.separated[block.input_rows(np.arange(block.size))],
+                used,
+            )
         for kind, by_key in self.dead_levels.items():
             dead = [levels[block.codes(key)] for key, levels in by_key.items()]
-            drop(Cause(kind), np.logical_or.reduce(dead), used)
+            drop(DropReason(kind), np.logical_or.reduce(dead), used)
         return used, weights, lost
 
     def weigh(self, block: Block, used: Bools | None, gaps: bool = False) -> Floats:

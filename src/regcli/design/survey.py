@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from regcli.design.design import Learned, RowScope
 from regcli.design.passes import GroupSums, run_pass
 from regcli.design.rows import UsedRows
-from regcli.design.sample import Cause, Sample
+from regcli.design.sample import DropReason, RowFilter
 from regcli.formula.expressions import evaluate
 from regcli.formula.syntax import Node
 from regcli.formula.transforms import Constants, Summands, Transform
@@ -39,10 +39,10 @@ class RowCounts(NamedTuple):
 
     read: Ints
     used: Ints
-    lost: dict[Cause, Ints]
+    lost: dict[DropReason, Ints]
 
 
-def find_groups(table: Table, sample: Sample, key: str) -> Ints:
+def find_groups(table: Table, sample: RowFilter, key: str) -> Ints:
     """The codes that have a row within --where."""
     count = len(table.levels[key])
     seen = np.zeros(count + 1, dtype=bool)
@@ -51,23 +51,27 @@ def find_groups(table: Table, sample: Sample, key: str) -> Ints:
     return np.flatnonzero(seen[:-1])
 
 
-def count_rows(table: Table, sample: Sample) -> RowCounts:
+def count_rows(table: Table, sample: RowFilter) -> RowCounts:
     size = sample.groups.size + 1
-    totals: dict[Cause | str, Ints] = {name: np.zeros(size, np.int64) for name in ("read", "used")}
+    totals: dict[DropReason | str, Ints] = {
+        name: np.zeros(size, np.int64) for name in ("read", "used")
+    }
     if sample.takes_every_row:
         totals["read"][0] = totals["used"][0] = table.rows
         return RowCounts(totals["read"], totals["used"], {})
     for part in table.map(partial(_count_rows, sample), _STAGE):
         for name, (groups, counts) in part.items():
             totals.setdefault(name, np.zeros(size, np.int64))[groups] += counts
-    lost = {cause: own for cause, own in totals.items() if isinstance(cause, Cause) and own.any()}
+    lost = {
+        cause: own for cause, own in totals.items() if isinstance(cause, DropReason) and own.any()
+    }
     return RowCounts(totals["read"], totals["used"], lost)
 
 
 class Surveyor:
     """Finds the levels and constants of a sample. What one formula has asked for, the next has."""
 
-    def __init__(self, table: Table, sample: Sample, keys: Iterable[str]) -> None:
+    def __init__(self, table: Table, sample: RowFilter, keys: Iterable[str]) -> None:
         """The levels of these `keys` will be asked for, so one pass finds them all."""
         self._table, self._sample, self._expected = table, sample, list(keys)
         self._levels: dict[str, tuple[Ints, Ints]] = {}
@@ -96,7 +100,7 @@ class Surveyor:
 
 class _Survey(NamedTuple):
     table: Table
-    sample: Sample
+    sample: RowFilter
     values: Callable[[UsedRows], Floats]
 
     def total(self, summands: Summands, known: Constants) -> Mapping[str, Floats]:
@@ -129,12 +133,12 @@ def _occurring(values: NDArray[Any], count: int) -> Ints:
     return np.flatnonzero(np.bincount(values, minlength=1))
 
 
-def _chosen_codes(sample: Sample, key: str, count: int, block: Block) -> Ints:
+def _chosen_codes(sample: RowFilter, key: str, count: int, block: Block) -> Ints:
     chosen, codes = sample.chosen(block), block.codes(key)
     return _occurring((codes if chosen is None else codes[chosen]) + 1, count) - 1
 
 
-def _count_rows(sample: Sample, block: Block) -> dict[Cause | str, tuple[Ints, Ints]]:
+def _count_rows(sample: RowFilter, block: Block) -> dict[DropReason | str, tuple[Ints, Ints]]:
     used, _, lost = sample.screen(block)
     group = sample.groups.of_rows(block)
 
@@ -145,12 +149,12 @@ def _count_rows(sample: Sample, block: Block) -> dict[Cause | str, tuple[Ints, I
         each = np.bincount((group if rows is None else group[rows]) + 1)
         return np.flatnonzero(each) - 1, each[each > 0]
 
-    counts: dict[Cause | str, tuple[Ints, Ints]] = {"read": counted(None)}
+    counts: dict[DropReason | str, tuple[Ints, Ints]] = {"read": counted(None)}
     counts["used"] = counts["read"] if used is None else counted(used)
     return counts | {cause: counted(rows) for cause, rows in lost.items()}
 
 
-def _argument(sample: Sample, learned: Learned, inner: Node, rows: UsedRows) -> Floats:
+def _argument(sample: RowFilter, learned: Learned, inner: Node, rows: UsedRows) -> Floats:
     values = to_double(evaluate(inner, RowScope(rows, sample.comparisons, learned)))
     values = np.where(np.isfinite(values), values, 0)  # the fit reports such a value
     return np.broadcast_to(values, rows.size)
@@ -160,11 +164,11 @@ def _sum_summands(
     values: Callable[[UsedRows], Floats], summands: Summands, known: Constants, rows: UsedRows
 ) -> tuple[Ints, dict[str, Floats]]:
     segments = rows.segments
-    found = summands(values(rows), {name: segments.spread(own) for name, own in known.items()})
+    found = summands(values(rows), {name: segments.broadcast(own) for name, own in known.items()})
     return segments.ids, {name: segments.sum(own) for name, own in found.items()}
 
 
-def quantiles(table: Table, sample: Sample, values: Values, shares: Floats) -> Floats:
+def quantiles(table: Table, sample: RowFilter, values: Values, shares: Floats) -> Floats:
     """(group, share). R's default: between the values whose ranks lie around (n - 1) · share."""
     groups, ranks = sample.groups.size, 2 * len(shares)
     digits = min(_MOST_COUNTS // ranks, table.rows) // groups
@@ -198,7 +202,7 @@ def _count(
     cells = (bits & np.uint64(2**step - 1)).view(np.int64) + segments.repeat(first_cell)
     counts = [
         np.bincount(cells[leading == own], minlength=segments.count << step)
-        for own in segments.spread(found)
+        for own in segments.broadcast(found)
     ]
     return segments.ids, {"counts": np.stack([c.reshape(segments.count, -1) for c in counts], 1)}
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from regcli import limits
 from regcli.design.column_plan import RequiredColumns, required_by_expression
-from regcli.design.sample import Sample
-from regcli.errors import DataError, Place, Remedy, UsageError, listed, quoted
+from regcli.design.sample import RowFilter
+from regcli.errors import DataError, Place, Remedy, UsageError, join_words, quoted
 from regcli.formula.expressions import require_arithmetic
 from regcli.formula.parser import parse_derived
 from regcli.formula.syntax import DATE_PARTS, LAG_FUNCTIONS, Node, looks_derived, periods_of
@@ -158,7 +158,7 @@ def _repeated(table: Table, time: str, units: Sequence[str], rows: Ints) -> Data
     )
     first, second = (Place(file, int(n), None, unit) for file, n in zip(files, lines, strict=True))
     earlier = f"{unit} {first.line}" if first.file == second.file else str(first)
-    same = listed([time, *units])
+    same = join_words([time, *units])
     hint = "If each firm, person or place has its own times, name that column with --panel."
     return DataError(
         f"this row has the same {same} as {earlier}",
@@ -175,15 +175,17 @@ def _codes(key: str, block: Block) -> Ints:
     return block.codes(key)
 
 
-class Derived(NamedTuple):
+class DerivedColumnPlan(NamedTuple):
     calls: Mapping[str, Node] = {}  # by name; inner ones come first
     keys: frozenset[str] = frozenset()  # those whose levels are needed
 
     @classmethod
-    def among(cls, required: RequiredColumns, header: Container[str], pi: bool) -> "Derived":
+    def among(
+        cls, required: RequiredColumns, header: Container[str], pi: bool
+    ) -> "DerivedColumnPlan":
         """A column of the input that has such a name is taken as it is."""
         calls: dict[str, Node] = {}
-        keys = set(required.keys)
+        keys = set(required.categorical)
 
         def visit(name: str) -> None:
             if name not in header and looks_derived(name):
@@ -200,7 +202,7 @@ class Derived(NamedTuple):
         return cls(calls, frozenset(keys))
 
     @classmethod
-    def judging_by_names(cls, required: RequiredColumns, pi: bool) -> "Derived":
+    def judging_by_names(cls, required: RequiredColumns, pi: bool) -> "DerivedColumnPlan":
         """Find the derived columns without a header: all that are named like a valid call."""
         try:
             return cls.among(required, (), pi)
@@ -229,10 +231,10 @@ class Derived(NamedTuple):
             if copied is None or name in required.values:
                 required |= required_by_expression(call.args[0])
             if copied and name in self.keys:
-                required |= RequiredColumns(keys={copied: call.args[0]})
+                required |= RequiredColumns(categorical={copied: call.args[0]})
         return RequiredColumns(
             {name: own for name, own in required.values.items() if name not in self.calls},
-            {name: own for name, own in required.keys.items() if name not in self.calls},
+            {name: own for name, own in required.categorical.items() if name not in self.calls},
         )
 
     def require_time(self, options: ModelOptions) -> None:
@@ -285,7 +287,7 @@ class Derived(NamedTuple):
 
 def sought_for(required: RequiredColumns) -> list[str]:
     """The names that a header is likely to have."""
-    required = Derived.judging_by_names(required, pi=True).stored(required)
+    required = DerivedColumnPlan.judging_by_names(required, pi=True).stored(required)
     return [name for name in required.names if name != "pi"]
 
 
@@ -338,10 +340,10 @@ def _add_lag(table: Table, name: str, call: Node, is_key: bool) -> None:
 def _values(table: Table, node: Node) -> Floats:
     """NaN only for a gap. An undefined value is infinite, so that the fit reports it."""
     required = required_by_expression(node)
-    sample = Sample(required.attach_to(table), required.gaps(table))
+    sample = RowFilter(required.attach_to(table), required.missing_value_rules(table))
     return table.gather(partial(_checked_values, sample, node), "Taking lags")
 
 
-def _checked_values(sample: Sample, node: Node, block: Block) -> Floats:
+def _checked_values(sample: RowFilter, node: Node, block: Block) -> Floats:
     values, used = sample.evaluate(node, block), sample.screen(block)[0]
     return np.where(np.isnan(values) & (True if used is None else used), np.inf, values)

@@ -169,7 +169,7 @@ class InfluentialRows(Analysis):
         return [self._rows]
 
     def report(self, fit: Fit, asked: Analyses, results: Results) -> Results:
-        return results.adding(tables={"influential": _table(fit, self._rows.points())})
+        return results.with_added(tables={"influential": _table(fit, self._rows.points())})
 
 
 class Outliers(Analysis):
@@ -184,7 +184,7 @@ class Outliers(Analysis):
         p_values = outlier_p_values(_scales(fit, points), points["pearson"], points["leverage"])
         columns, present = _table(fit, points, p_value=p_values)
         significant = present & (np.asarray(columns["p_value"]) < _OUTLIER_LEVEL)
-        return results.adding(tables={"outliers": ResultTable(columns, significant)})
+        return results.with_added(tables={"outliers": ResultTable(columns, significant)})
 
 
 def _scales(fit: Fit, points: Points) -> Scales:

@@ -48,7 +48,7 @@ def power_sums(centre: Floats, spread: Floats, key: str, residuals: Residuals) -
 
 def _powers(centre: Floats, spread: Floats, residuals: Residuals) -> Floats:
     segments = residuals.segments
-    fitted = (residuals.linear - segments.spread(centre)) / segments.spread(spread)
+    fitted = (residuals.linear - segments.broadcast(centre)) / segments.broadcast(spread)
     square = fitted * fitted
     return np.stack([square, square * fitted])
 
@@ -117,11 +117,11 @@ def variance_inflation(estimates: Estimates, terms: Sequence[Ints]) -> dict[str,
     columns = estimates.decomposition.coordinates.copy()
     columns[:, CONSTANT] = 0  # centres them, if there is an intercept
     df, gvif = np.zeros((2, len(columns), len(terms)))
-    for number, slots in enumerate(terms):
-        kept, log = estimates.kept[:, slots], 0.0
+    for number, column_indices in enumerate(terms):
+        kept, log = estimates.kept[:, column_indices], 0.0
         for rows in (
-            columns[:, :, slots].swapaxes(1, 2),
-            estimates.decomposition.inverse[:, slots],
+            columns[:, :, column_indices].swapaxes(1, 2),
+            estimates.decomposition.inverse[:, column_indices],
         ):
             log = log + np.linalg.slogdet(identity_outside(rows @ rows.swapaxes(1, 2), kept))[1]
         df[:, number] = kept.sum(axis=1)
@@ -146,7 +146,7 @@ def _projection(gram: Floats, target: Floats, lengths: Floats) -> tuple[Floats, 
 
 class Diagnostics(Analysis):
     def accumulators(self, draft: Fit, asked: Analyses) -> Sequence[Accumulator]:
-        groups, scaling = draft.frame.groups, draft.estimator.spread_of_fit(draft)
+        groups, scaling = draft.frame.groups, draft.estimator.linear_predictor_moments(draft)
         self._sums = GroupSums(groups, partial(auxiliary_sums, *scaling))
         self._lagged = LaggedProducts(groups, draft.design.width)
         self._by_level = {
@@ -167,8 +167,8 @@ class Diagnostics(Analysis):
             unsuited = "breusch_pagan" if fit.estimator.family else "reset"
             figures |= {n: own * np.nan for n, own in figures.items() if n.startswith(unsuited)}
         terms = list(map(term_label, fit.design.formula.terms))
-        inflation = {"term": terms, **variance_inflation(estimates, fit.design.coding.term_slots)}
-        return results.adding(figures, {"vif": ResultTable.whole(inflation, fit.frame.groups)})
+        inflation = {"term": terms, **variance_inflation(estimates, fit.design.coding.term_indices)}
+        return results.with_added(figures, {"vif": ResultTable.whole(inflation, fit.frame.groups)})
 
     def _absorbed_powers(self, fit: Fit) -> Floats | float:
         absorber = fit.estimates.solution.absorber

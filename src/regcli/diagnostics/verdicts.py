@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from regcli.design.passes import Accumulator, GroupSums
-from regcli.errors import listed, shell_word
+from regcli.errors import join_words, shell_word
 from regcli.formula.syntax import quote_text
 from regcli.formula.terms import related_terms, term_label
 from regcli.glossary import MOST_OUTLIERS
@@ -20,7 +20,7 @@ from regcli.models.glm.families import is_overdispersed
 from regcli.numeric.arrays import Bools, Floats, Ints
 from regcli.options import Analyses
 from regcli.results import Record, Results, ResultTable, row_place
-from regcli.rounding import percent, short
+from regcli.rounding import format_short, percent
 from regcli.sources.header import Header
 
 _SIGNIFICANT = 0.05
@@ -101,7 +101,7 @@ def _spread(record: Record) -> Verdict:
 def _dispersion(record: Record) -> Verdict:
     if record["dispersion"] is None:
         return _untested("a response of 0 and 1 has the spread that its mean gives it")
-    size = f"{short(record['dispersion'], 2)} times as much as this family allows"
+    size = f"{format_short(record['dispersion'], 2)} times as much as this family allows"
     if not is_overdispersed(record["dispersion"], record["df_resid"]):
         return Verdict(False, f"No clear sign of too much spread: the response varies {size}.")
     is_ignored = record["covariance"] == "classical" and "se_multiplier" not in record
@@ -125,7 +125,7 @@ def _order(record: Record) -> Verdict:
             "fixed effects bias it" if "time" in record else "a panel's rows are in no one order"
         )
         return _untested(reason, "--cluster allows for it.")
-    size = f"neighbours correlate at {short(record['breusch_godfrey_effect'], 2)}"
+    size = f"neighbours correlate at {format_short(record['breusch_godfrey_effect'], 2)}"
     advice = "If the rows are in time order, try --se hac; if they come in groups, --cluster."
     advice = "Try --se hac." if "time" in record else advice
     if record["covariance"] in ("hac", "cluster"):
@@ -143,7 +143,7 @@ def _inflation(record: Record) -> Verdict:
         return _untested("there are no terms to compare")
     high, largest = (
         [term for term, f in factors.items() if f > _INFLATION],
-        short(max(factors.values()), 3),
+        format_short(max(factors.values()), 3),
     )
     if not high:
         return Verdict(False, f"The predictors overlap little: the largest VIF is {largest}.")
@@ -155,7 +155,7 @@ def _inflation(record: Record) -> Verdict:
         advice = "The instruments add little to the controls, which they may need to be valid."
     return Verdict(
         True,
-        f"Predictors overlap, which widens the errors of {listed(high)} (VIF up to {largest}).",
+        f"Predictors overlap, which widens the errors of {join_words(high)} (VIF up to {largest}).",
         advice,
     )
 
@@ -169,7 +169,9 @@ def _influence(record: Record) -> Verdict:
     rows = [row for row in rows if row["cooks_distance"] is not None]
     if not rows:
         return _untested(_NO_LEVERAGE if record["rss"] != 0 else "the fit is exact")
-    largest = f"Cook's distance reaches {short(max(row['cooks_distance'] for row in rows), 2)}"
+    largest = (
+        f"Cook's distance reaches {format_short(max(row['cooks_distance'] for row in rows), 2)}"
+    )
     if large := [row for row in rows if row["cooks_distance"] > _COOKS_DISTANCE]:
         return Verdict(
             True, f"The fit leans on {_places(large)}: {largest}.", _look_there(large, record)
@@ -191,7 +193,7 @@ def _outliers(record: Record) -> Verdict:
         return Verdict(False, "No residual is larger than chance allows among so many rows.")
     more = ", and perhaps more," if len(rows) == MOST_OUTLIERS else ""
     size = rows[0]["student_residual"]
-    largest = "" if size is None else f": the studentised residual reaches {short(size, 3)}"
+    largest = "" if size is None else f": the studentised residual reaches {format_short(size, 3)}"
     return Verdict(
         True, f"The fit misses {_places(rows)}{more} by far{largest}.", _look_there(rows, record)
     )
@@ -216,8 +218,8 @@ def _look_there(rows: Sequence[Record], record: Record) -> str:
 def _places(rows: Sequence[Record]) -> str:
     """`lines 3 and 9`, or among several files `line 3 of a.csv and line 9 of b.csv`."""
     if "file" in rows[0]:
-        return listed([row_place(row) for row in rows], len(rows))
-    lines = listed([str(row["line"]) for row in rows], len(rows))
+        return join_words([row_place(row) for row in rows], len(rows))
+    lines = join_words([str(row["line"]) for row in rows], len(rows))
     return f"line {lines}" if len(rows) == 1 else f"lines {lines}"
 
 
@@ -244,7 +246,7 @@ class Verdicts(Analysis):
         header = Header("", fit.frame.table.names)
         place_names = [f".{name}" if name in header else name for name in ("line", "file")]
         table = verdict_table(results, related, response_kind, place_names)
-        return results.adding(tables={"diagnostics": table})
+        return results.with_added(tables={"diagnostics": table})
 
 
 def _count_exceptions(residuals: Residuals) -> tuple[Ints, dict[str, Floats]]:

@@ -10,14 +10,14 @@ from regcli.errors import UsageError
 from regcli.explain.phrases import OPEN_DIRECTION
 from regcli.formula.terms import term_columns
 from regcli.inference.units import step_of
-from regcli.margins.averaging import Answers, Case
+from regcli.margins.averaging import Answers, Scenario
 from regcli.margins.marginal_effects import marginal_effect
 from regcli.margins.settings import predictor_columns
 from regcli.models.estimator import Fit
 from regcli.models.glm.families import WORDINGS, outcome_name
 from regcli.numeric.arrays import Floats
 from regcli.results import Labels, Record, plain
-from regcli.rounding import percent, short
+from regcli.rounding import format_short, percent
 
 _MOST_COLUMNS, _MOST_LEVELS = 12, 7
 
@@ -61,7 +61,7 @@ class _Scale:
         self.subject = f"the {'expected' if self._is_count else 'probability of'} {response}"
 
     def level(self, mean: float) -> str:
-        return short(mean, 3) if self._is_count else percent(mean)
+        return format_short(mean, 3) if self._is_count else percent(mean)
 
     def change(self, lead: str, row: Record, term: str | None) -> str:
         if row["estimate"] is None:
@@ -69,14 +69,16 @@ class _Scale:
         factor, unit = (1, "") if self._is_count else (100, " percentage points")
         subject = "" if lead.endswith(":") else f" {self.subject}"
         direction = "higher" if row["estimate"] >= 0 else "lower"
-        text = f"{lead}{subject} {direction} by {short(factor * abs(row['estimate']), 3)}{unit}"
+        text = (
+            f"{lead}{subject} {direction} by {format_short(factor * abs(row['estimate']), 3)}{unit}"
+        )
         if row["p_value"] is None:
             return f"{text}."
-        low, high = (short(factor * row[end], 3) for end in ("conf_low", "conf_high"))
+        low, high = (format_short(factor * row[end], 3) for end in ("conf_low", "conf_high"))
         text += f" ({percent(self._record['level'], 6)} interval for the change: {low} to {high})."
         for own in self._record["coefficients"]:
             if own["term"] == term and own.get("ratio") is not None:
-                text += f" That multiplies {self._ratio_of} by {short(own['ratio'])}."
+                text += f" That multiplies {self._ratio_of} by {format_short(own['ratio'])}."
         return text + (OPEN_DIRECTION if row["conf_low"] <= 0 <= row["conf_high"] else "")
 
 
@@ -102,7 +104,7 @@ def average_changes(fit: Fit) -> list[AverageChange]:
     return changes
 
 
-def _cases(fit: Fit, name: str) -> list[Case]:
+def _cases(fit: Fit, name: str) -> list[Scenario]:
     """Return the cases of a column's marginal effect, if it has one, the reference level first."""
     try:
         effect = marginal_effect(fit, name)
@@ -126,7 +128,7 @@ def _sole_terms(fit: Fit, name: str, levels: Sequence[str]) -> list[str | None]:
         return [None] * count
     if not variable.factor:
         return [variable.label]
-    baselines = fit.design.factors[variable.key].baseline
-    if not fit.design.relative_to_baseline()[uses[0], variable].all() or np.ptp(baselines):
+    baselines = fit.design.factors[variable.key].reference
+    if not fit.design.relative_to_reference()[uses[0], variable].all() or np.ptp(baselines):
         return [None] * count
     return [f"{variable.label}[{level}]" for level in levels[1:]]

@@ -10,7 +10,7 @@ from itertools import permutations
 import numpy as np
 
 from regcli.design.design import Design
-from regcli.errors import listed
+from regcli.errors import join_words
 from regcli.explain.average_changes import AverageChange
 from regcli.explain.phrases import FittedTerms, Inside
 from regcli.explain.term_readings import intercept_paragraphs, term_paragraphs
@@ -22,7 +22,7 @@ from regcli.numeric.arrays import Floats
 from regcli.numeric.tolerances import has_binary_variance
 from regcli.options import Analyses
 from regcli.results import Labels, Record, Results
-from regcli.rounding import p_equals, percent, rounded_share, short
+from regcli.rounding import format_short, p_equals, percent, rounded_share
 
 _NO_CAUSE = "These are associations in this data. By themselves they do not show what causes what."
 
@@ -66,8 +66,8 @@ def explain_family(
 
 
 def _on_instruments(record: Record, labels: Labels) -> list[str]:
-    terms = listed([labels(row["term"]) for row in record["first_stage"]])
-    instruments = listed(list(map(labels, record["instruments"])))
+    terms = join_words([labels(row["term"]) for row in record["first_stage"]])
+    instruments = join_words(list(map(labels, record["instruments"])))
     text = (
         f"What is said of {terms} rests only on the part that goes with "
         f"{instruments}. It shows a cause if the instruments have no other link "
@@ -83,7 +83,7 @@ def _on_instruments(record: Record, labels: Labels) -> list[str]:
 
 def _overall(record: Record) -> str:
     if "instruments" in record:  # R² has no such reading there, and may be negative
-        return f"A typical row misses the fit by about {short(record['sigma'], 3)}."
+        return f"A typical row misses the fit by about {format_short(record['sigma'], 3)}."
     uncentred = any(note["code"] == "uncentred" for note in record["notes"])
     about = " about zero" if uncentred else ""
     explained = f"{float(str(rounded_share(record['r_squared'], 3))) * 100:.12g}%"
@@ -94,7 +94,7 @@ def _overall(record: Record) -> str:
         within = percent(record["within_r_squared"])
         text += f" Of what the fixed effects leave, the predictors account for {within}."
     if record["sigma"] and "weights" not in record:
-        text += f" A typical row misses the fit by about {short(record['sigma'], 3)}."
+        text += f" A typical row misses the fit by about {format_short(record['sigma'], 3)}."
     return _against_chance(text, record, "F", record["f_p_value"])
 
 
@@ -117,12 +117,12 @@ def _assumptions(record: Record) -> str:
     p, skew, kurtosis = record["jarque_bera_p_value"], record["skew"], record["kurtosis"]
     if p is not None and p < 0.05 and (abs(skew) > 0.5 or abs(kurtosis - 3) > 1):
         doubts.append(
-            f"The residuals are not normal (skew {short(skew, 2)}, kurtosis {short(kurtosis, 2)}), "
+            f"The residuals are not normal (skew {format_short(skew, 2)}, kurtosis {format_short(kurtosis, 2)}), "
             "which matters for prediction intervals and in small samples."
         )
     untested = [row["check"] for row in record["diagnostics"] if not row["tested"]]
     untested = [] if "family" in record else untested  # some never suit it
-    lacking = f" Not run in this model: {listed(untested)}." if untested else ""
+    lacking = f" Not run in this model: {join_words(untested)}." if untested else ""
     if doubts:
         return "Some assumptions look doubtful. " + " ".join(doubts) + lacking
     few = " With so few rows, these checks see little." if record["df_resid"] < _FEW_ROWS else ""
@@ -178,17 +178,19 @@ def _is_measured(fit: Fit, variable: Variable, numeric_columns: Container[str]) 
 
 def _mean_and_spread(fit: Fit, variable: Variable) -> tuple[Floats, Floats]:
     described = fit.design.described[1:]
-    slot = next(slot for own, slot in described if own.inner.key == variable.inner.key)
-    return fit.totals.means[:, slot], fit.totals.spreads[:, slot]
+    column_index = next(
+        column_index for own, column_index in described if own.inner.key == variable.inner.key
+    )
+    return fit.totals.means[:, column_index], fit.totals.spreads[:, column_index]
 
 
 def _inside(fit: Fit, variable: Variable, partner: str, ends: Floats) -> Inside:
     """A slope at the partner's mean and an SD to each side, or a factor's shifts at that mean."""
-    from regcli.margins.averaging import Answers, Case, Linearised
+    from regcli.margins.averaging import Answers, Linearised, Scenario
     from regcli.margins.settings import Setting, each_level
     from regcli.persist.profiling import column_figures
 
-    sample, answers = fit.frame.sample, Answers(fit)
+    sample, answers = fit.frame.row_filter, Answers(fit)
     own = column_figures(fit.frame.table, sample, sample.groups, [partner])[partner]
     steps = np.zeros(1) if variable.factor else np.array([-1.0, 0, 1])
     values = own["mean"][:, None] + own["sd"][:, None] * steps
@@ -197,11 +199,14 @@ def _inside(fit: Fit, variable: Variable, partner: str, ends: Floats) -> Inside:
     values = np.clip(values, ends[:, :1], ends[:, 1:])
     at = [Setting(partner, "", column) for column in values.T]
     if not variable.factor:
-        slopes = answers.averages([Case([each], variable.names[0]) for each in at])
+        slopes = answers.averages([Scenario([each], variable.names[0]) for each in at])
         return Inside(partner, values, [], answers.inference(slopes))
-    levels, baseline = each_level(fit, variable.names[0]), fit.design.factors[variable.key].baseline
+    levels, baseline = (
+        each_level(fit, variable.names[0]),
+        fit.design.factors[variable.key].reference,
+    )
     shown = sorted({*range(min(len(levels), _MOST_LEVELS)), *baseline.tolist()})
-    means = answers.averages([Case([*at, levels[number]]) for number in shown])
+    means = answers.averages([Scenario([*at, levels[number]]) for number in shown])
     place, groups = np.searchsorted(shown, baseline), np.arange(len(baseline))
     base = Linearised(*(each[groups, place][:, None] for each in means))
     labels = [str(levels[number].shown) for number in shown]

@@ -8,7 +8,7 @@ import numpy as np
 
 from regcli.design.coding import Part
 from regcli.design.design import Design
-from regcli.errors import listed
+from regcli.errors import join_words
 from regcli.formula.expressions import is_condition
 from regcli.formula.terms import Term, Variable, term_columns, term_label
 from regcli.formula.transforms import transform_of
@@ -17,7 +17,7 @@ from regcli.inference.units import step_of
 from regcli.numeric.arrays import Floats
 from regcli.numeric.tolerances import has_binary_variance
 from regcli.results import Labels, Record
-from regcli.rounding import percent, short
+from regcli.rounding import format_short, percent
 from regcli.sources.cells import dates
 
 OPEN_DIRECTION = " The data leave its direction open, which is not to say that it is zero."
@@ -63,12 +63,12 @@ class Response:
     def amount(self, change: float) -> str:
         """Signed. On a log scale, a percentage."""
         if self.base is None:
-            return short(change)
+            return format_short(change)
         exponent = change * math.log(self.base)
         return (
             percent(math.expm1(exponent))
             if abs(exponent) < 5
-            else f"a factor of e^{short(exponent)}"
+            else f"a factor of e^{format_short(exponent)}"
         )
 
     def change(self, change: float) -> str:
@@ -103,12 +103,18 @@ class FittedTerms:
         self.baselines = {
             row["factor"]: labels.level(row["factor"], row["level"]) for row in record["baselines"]
         }
-        self.relative = {key: own[group] for key, own in design.relative_to_baseline().items()}
-        slots = zip(np.flatnonzero(coding.active[group]), record["coefficients"], strict=True)
-        self.rows = {int(slot): row for slot, row in slots if row["estimate"] is not None}
+        self.relative = {key: own[group] for key, own in design.relative_to_reference().items()}
+        column_indices = zip(
+            np.flatnonzero(coding.active[group]), record["coefficients"], strict=True
+        )
+        self.rows = {
+            int(column_index): row
+            for column_index, row in column_indices
+            if row["estimate"] is not None
+        }
         self.estimated: dict[Term, Estimated] = {}
         for coded in coding.terms:
-            if own := sorted(set(coded.slots.ravel().tolist()) & set(self.rows)):
+            if own := sorted(set(coded.column_indices.ravel().tolist()) & set(self.rows)):
                 self.estimated[coded.term] = [(coding.columns[s], self.rows[s]) for s in own]
 
     def sharing(self, term: Term) -> list[Term]:
@@ -135,14 +141,14 @@ class FittedTerms:
         return f"{self.say(column.label)} is {self.value(column.value, value)}", outside
 
     def named(self, terms: Sequence[Term]) -> str:
-        return listed([self.say(term_label(term)) for term in terms])
+        return join_words([self.say(term_label(term)) for term in terms])
 
     def level(self, part: Part) -> str:
         return self.say.level(part.variable.label, part.level)
 
     def value(self, column: str, value: float) -> str:
         unit = dates.UNIT_SECONDS.get(self.kinds[column])
-        return dates.spell(np.array([value * unit], np.float64))[0] if unit else short(value)
+        return dates.spell(np.array([value * unit], np.float64))[0] if unit else format_short(value)
 
     def is_binary(self, variable: Variable) -> bool:
         """A column from 0 to 1 with the variance m(1 - m) has no other values."""
@@ -156,7 +162,9 @@ class FittedTerms:
         if row["p_value"] is None:
             return "."
         ends = (row["conf_low"], row["conf_high"])
-        low, high = (short(e) if step is None else self.response.amount(e * step) for e in ends)
+        low, high = (
+            format_short(e) if step is None else self.response.amount(e * step) for e in ends
+        )
         logged = step is None and self.response.base
         scale = f" on the scale of {self.response.label}" if logged else ""
         change = " for the change:" if step is not None and ends[0] < 0 else ""

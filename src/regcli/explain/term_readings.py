@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from regcli.design.coding import CONSTANT
-from regcli.errors import listed
+from regcli.errors import join_words
 from regcli.explain.phrases import MOST_LEVELS, Estimated, FittedTerms, step_in
 from regcli.formula.expressions import moves_in_steps
 from regcli.formula.terms import Term, Variable, term_columns
 from regcli.results import plain
-from regcli.rounding import short
+from regcli.rounding import format_short
 
 _MOST_TERMS = 12
 _OUR_OPENINGS = ("when ", "with ", "within ", "leaving ", "one ", "a 1%", "twice ", "ten ")
@@ -38,13 +38,15 @@ def read_curve(fit: FittedTerms, name: str, terms: Sequence[Term]) -> str:
     if set(by_key) != {base, f"{base}^2"} or name not in fit.ranges or uses[name] > 2:
         return f"{text} --plot effects and --slopes show its shape."
     linear, square, (low, high) = by_key[base], by_key[f"{base}^2"], fit.ranges[name]
-    slopes = " to ".join(f"{short(linear + 2 * square * x)} at {short(x)}" for x in (low, high))
+    slopes = " to ".join(
+        f"{format_short(linear + 2 * square * x)} at {format_short(x)}" for x in (low, high)
+    )
     text += f" The slope of {fit.response.label} runs from {slopes}."
     if not square:
         return text
     turn, extreme = -linear / (2 * square), "lowest" if square > 0 else "highest"
     where = "inside" if low <= turn <= high else "outside"
-    return f"{text} The curve is {extreme} at {fit.say(name)} = {short(turn)}, {where} the data."
+    return f"{text} The curve is {extreme} at {fit.say(name)} = {format_short(turn)}, {where} the data."
 
 
 def read_interaction(fit: FittedTerms, term: Term) -> str:
@@ -58,7 +60,7 @@ def read_interaction(fit: FittedTerms, term: Term) -> str:
         return _slopes_by_level(fit, numeric[0], term, rows)
     first, second = (fit.say(variable.label) for variable in term)
     if numeric:
-        amount = short(rows[0][1]["estimate"]) + fit.interval(rows[0][1], None)
+        amount = format_short(rows[0][1]["estimate"]) + fit.interval(rows[0][1], None)
         if all(map(fit.is_binary, numeric)):
             return f"The gap for {first} depends on {second}: being 1 in both adds {amount}"
         slope, other = sorted(numeric, key=fit.is_binary)
@@ -69,7 +71,7 @@ def read_interaction(fit: FittedTerms, term: Term) -> str:
     text = f"The differences between levels of {first} depend on {second}."
     for parts, row in rows[:MOST_LEVELS]:
         text += f" The combination of {fit.level(parts[0])} and {fit.level(parts[1])}"
-        text += f" adds {short(row['estimate'])}{fit.interval(row, None)}"
+        text += f" adds {format_short(row['estimate'])}{fit.interval(row, None)}"
     return text
 
 
@@ -108,9 +110,9 @@ def _slopes_by_level(fit: FittedTerms, variable: Variable, term: Term, rows: Est
         (level,) = (part for part in parts if part.level is not None)
         relation = "is" if alone else "adds"
         if fit.relative[term, level.variable]:
-            own = f"is {short(main[0] + row['estimate'])}, and " if main and alone else ""
+            own = f"is {format_short(main[0] + row['estimate'])}, and " if main and alone else ""
             relation = f"{own}differs from that for {fit.baselines[factor]} by"
-        text += f" For {fit.level(level)} it {relation} {short(row['estimate'])}"
+        text += f" For {fit.level(level)} it {relation} {format_short(row['estimate'])}"
         text += fit.interval(row, None)
     return text
 
@@ -140,7 +142,7 @@ def term_paragraphs(fit: FittedTerms) -> Iterator[str]:
 def intercept_paragraphs(fit: FittedTerms) -> Iterator[str]:
     if CONSTANT not in fit.rows:
         return
-    value = short(fit.rows[CONSTANT]["estimate"])
+    value = format_short(fit.rows[CONSTANT]["estimate"])
     text = f"The intercept, {value}, is the fitted {fit.response.label}"
     origins = dict(map(fit.origin, fit.formula.variables))
     if not origins:
@@ -149,12 +151,12 @@ def intercept_paragraphs(fit: FittedTerms) -> Iterator[str]:
     columns = {name.value for v in fit.formula.variables for name in v.inner.names()}
     # More origins than columns, as with x and log(x), cannot all hold at once.
     plain = len(origins) <= min(len(columns), MOST_LEVELS)
-    text += f" when {listed(list(origins)) if plain else 'every term is 0'}."
+    text += f" when {join_words(list(origins)) if plain else 'every term is 0'}."
     spans = [
         f"{fit.say(name)} runs from {' to '.join(fit.value(name, end) for end in fit.ranges[name])}"
         for name in dict.fromkeys(filter(None, origins.values()))
     ]
-    outside = f" That lies outside the data ({listed(spans, 3)}), so it only anchors the fit."
+    outside = f" That lies outside the data ({join_words(spans, 3)}), so it only anchors the fit."
     yield text + outside if spans else text
 
 
@@ -177,8 +179,8 @@ def _factor(fit: FittedTerms, variable: Variable, rows: Estimated) -> str:
     shown, rest = rows[:MOST_LEVELS], len(rows) - MOST_LEVELS
     more = f" The other {rest} levels read likewise." if rest > 0 else ""
     if not fit.relative[(variable,), variable]:
-        own = listed(
-            [f"{short(row['estimate'])} for {fit.level(parts[0])}" for parts, row in shown]
+        own = join_words(
+            [f"{format_short(row['estimate'])} for {fit.level(parts[0])}" for parts, row in shown]
         )
         return (
             f"With no intercept, each level of {fit.say(variable.label)} has its own: {own}.{more}"
@@ -202,13 +204,13 @@ def _conditions(fit: FittedTerms, variable: Variable) -> str:
     tied = [term for term in others if term not in crossed and own & set(term_columns(term))]
     clauses = []
     if partners:
-        clauses.append(f"when {listed(list(dict(map(fit.origin, partners))))}")
+        clauses.append(f"when {join_words(list(dict(map(fit.origin, partners))))}")
     if tied:
         clauses.append(f"leaving aside {fit.named(tied)}, which moves with it")
     if any(not set(term) & {variable, *partners} and term not in tied for term in others):
         clauses.append("with the other predictors held constant")
     if effects := [fit.say(":".join(effect)) for effect in fit.formula.effects]:
-        clauses.append(f"within the same {listed(effects)}")
+        clauses.append(f"within the same {join_words(effects)}")
     return "".join(f"{clause}, " for clause in clauses)
 
 

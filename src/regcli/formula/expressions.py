@@ -192,7 +192,7 @@ def is_condition(node: Node) -> bool:
     return node.kind in ("compare", "in", "and", "or") or negates or node.is_call("is.na")
 
 
-def handles_gaps(node: Node) -> bool:
+def handles_missing_values(node: Node) -> bool:
     """Whether it may have a value although one of its columns has none."""
     return any(
         inner.kind in ("in", "and", "or") or inner.is_call("ifelse", "is.na")

@@ -243,7 +243,7 @@ def _require_shallow(node: Node) -> None:
     raise UsageError(_TOO_DEEP, span=layer[0].span)
 
 
-class Sides(NamedTuple):
+class ParsedFormula(NamedTuple):
     """A parsed formula whose `.` is not yet filled in."""
 
     text: str
@@ -274,7 +274,9 @@ class Sides(NamedTuple):
         return [*effects, *(n for part in (self.response, *self.first_stage) for n in part.names())]
 
 
-def parse_formula(text: str, constant_pi: bool = False, spellings: Mapping[str, str] = {}) -> Sides:
+def parse_formula(
+    text: str, constant_pi: bool = False, spellings: Mapping[str, str] = {}
+) -> ParsedFormula:
     """Split a formula into its parts. `spellings` maps some names to the ones to use instead."""
     response, right, instruments = parse_sides(text, constant_pi, spellings)
     response = as_column(response) if response.kind == "number" else response
@@ -289,7 +291,7 @@ def parse_formula(text: str, constant_pi: bool = False, spellings: Mapping[str, 
         hint = f"Join fixed effects with +: y ~ x | firm + year. {INSTRUMENTS_HINT}"
         raise UsageError("this is one | too many", span=parts[1].span, hint=hint)
     listed = parts[0].args if parts and set(parts[0].operators) == {"+"} else parts
-    sides = Sides(text, response, predictors, (), first_stage, tuple(listed), spellings)
+    sides = ParsedFormula(text, response, predictors, (), first_stage, tuple(listed), spellings)
     effects = {node.key: _effect(node, sides) for node in listed}
     return sides._replace(effects=tuple(effects.values()))
 
@@ -345,7 +347,7 @@ def _added_names(node: Node) -> Iterator[Node]:
             yield from _added_names(part) if sign == "+" else ()
 
 
-def _effect(node: Node, sides: Sides) -> tuple[Node, ...]:
+def _effect(node: Node, sides: ParsedFormula) -> tuple[Node, ...]:
     """A column, or several whose combinations are the levels: `a:b`, or fixest's `a^b`."""
     node = node.bare
     if node.kind in ("cross", "power") or (node.is_call("C", "factor") and len(node.args) == 1):

@@ -85,7 +85,11 @@ def parse_hypothesis(text: str) -> list[Node]:
 
 
 def restrictions(
-    text: str, coefficients: TermIndex, terms: TermIndex, slots: Sequence[Ints], estimated: int
+    text: str,
+    coefficients: TermIndex,
+    terms: TermIndex,
+    column_indices: Sequence[Ints],
+    estimated: int,
 ) -> Restrictions:
     """`slots` are each term's coefficients. Those after the `estimated` are baselines, and zero."""
     size = len(coefficients.labels)
@@ -97,7 +101,10 @@ def restrictions(
             if term is None:
                 found = [_linear(left, coefficients) - _linear(right, coefficients)]
             else:
-                found = [_unit(slot, size) - _linear(right, coefficients) for slot in slots[term]]
+                found = [
+                    _unit(column_index, size) - _linear(right, coefficients)
+                    for column_index in column_indices[term]
+                ]
             forms += found
             of_term += [term is not None] * len(found)
     matrix = np.array(forms).reshape(-1, size + 1)
@@ -137,19 +144,19 @@ def _independent(matrix: Floats, text: str) -> list[int]:
     return kept
 
 
-def _unit(slot: int, size: int) -> Floats:
+def _unit(column_index: int, size: int) -> Floats:
     form = np.zeros(size + 1)
-    form[slot] = 1
+    form[column_index] = 1
     return form
 
 
 def _linear(node: Node, coefficients: TermIndex) -> Floats:
     """The weight of each coefficient, and then the constant."""
-    size, slot = len(coefficients.labels), coefficients.find(node)
+    size, column_index = len(coefficients.labels), coefficients.find(node)
     if node.kind == "number":
         return _unit(size, size) * float(to_double(evaluate(node, Scope())))
-    if slot is not None:
-        return _unit(slot, size)
+    if column_index is not None:
+        return _unit(column_index, size)
     node = sign_outside(node)
     if node.kind == "group" or (node.is_call("coef") and len(node.args) == 1):
         return _linear(node.args[0], coefficients)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from regcli import limits
 from regcli.errors import UsageError
 from regcli.formula.expressions import moves_in_steps, require_arguments, require_arithmetic
-from regcli.formula.parser import INSTRUMENTS_HINT, Sides, as_column
+from regcli.formula.parser import INSTRUMENTS_HINT, ParsedFormula, as_column
 from regcli.formula.syntax import QUOTE_HINT, Node, clean_name, named_arguments, quote_name
 from regcli.formula.transforms import NESTING, Transform, transform_of
 
@@ -47,7 +47,7 @@ class Variable(NamedTuple):
         return self.transform.width if self.transform else 1
 
     @property
-    def baseline(self) -> str | None:
+    def named_reference(self) -> str | None:
         """The level that `ref=` names."""
         if self.reference is None:
             return None
@@ -202,7 +202,7 @@ def formula_from_flags(response: str, predictors: Sequence[str], intercept: bool
     return f"{quote_name(clean_name(response))} ~ {'' if intercept else '0 + '}{right}"
 
 
-def expand(sides: Sides, dot: Sequence[str] = ()) -> Formula:
+def expand(sides: ParsedFormula, dot: Sequence[str] = ()) -> Formula:
     """`dot` holds the columns that `.` stands for."""
     algebra = _Algebra(dot)
     parts, intercept = [algebra.terms(sides.predictors)], algebra.intercept
@@ -239,7 +239,7 @@ def expand(sides: Sides, dot: Sequence[str] = ()) -> Formula:
     )
 
 
-def _require_one_role_each(sides: Sides, *roles: tuple[Term, ...]) -> None:
+def _require_one_role_each(sides: ParsedFormula, *roles: tuple[Term, ...]) -> None:
     for node, terms in zip(sides.first_stage, roles[1:], strict=True):
         if not terms:
             raise UsageError("this has no term", span=node.span, hint=INSTRUMENTS_HINT)

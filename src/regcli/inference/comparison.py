@@ -9,7 +9,7 @@ import numpy as np
 from regcli.design.coding import RESPONSE
 from regcli.design.passes import Accumulator, GroupSums, run_pass
 from regcli.design.rows import UsedRows
-from regcli.design.sample import Sample
+from regcli.design.sample import RowFilter
 from regcli.errors import UsageError
 from regcli.formula.terms import Formula, Variable, term_label
 from regcli.linalg.decomposition import invert_upper
@@ -83,15 +83,15 @@ def _different_rows_note(first: int, second: int, groups: Bools) -> Note:
 def _use_same_rows(first: Fit, second: Fit) -> Bools:
     """Return, for each group, whether two fits use exactly the same rows."""
     same_count: Bools = first.frame.rows == second.frame.rows
-    if first.frame.sample is second.frame.sample or not same_count.any():
+    if first.frame.row_filter is second.frame.row_filter or not same_count.any():
         return same_count
-    sums = GroupSums(first.frame.groups, partial(_count_rows_left_out, second.frame.sample))
-    run_pass(first.frame.as_read, first.frame.sample, [sums], "Comparing")
+    sums = GroupSums(first.frame.groups, partial(_count_rows_left_out, second.frame.row_filter))
+    run_pass(first.frame.as_read, first.frame.row_filter, [sums], "Comparing")
     same_rows: Bools = same_count & (sums["left_out"] == 0)
     return same_rows
 
 
-def _count_rows_left_out(other: Sample, rows: UsedRows) -> tuple[Ints, dict[str, Floats]]:
+def _count_rows_left_out(other: RowFilter, rows: UsedRows) -> tuple[Ints, dict[str, Floats]]:
     used = other.screen(rows.block)[0]
     left_out = np.zeros(rows.size, dtype=bool) if used is None else ~used[rows.positions]
     return rows.segments.ids, {"left_out": rows.segments.tally(left_out)}
@@ -135,7 +135,7 @@ def _overlap(small: Fit, large: Fit) -> Floats:
     bases = [(solution.problem, solution.decomposition.inverse) for solution in solutions]
     sums = GroupSums(large.frame.groups, partial(_orthonormal_products, bases))
     most_rows = min(solution.problem.most_rows(expanded=True) for solution in solutions)
-    run_pass(large.frame.table, large.frame.sample, [sums], "Comparing", most_rows)
+    run_pass(large.frame.table, large.frame.row_filter, [sums], "Comparing", most_rows)
     # Under the larger model's working weights, the smaller's basis may be orthonormal no more.
     root = np.linalg.cholesky(identity_outside(sums["small"], small.estimates.kept))
     return sums["products"] @ invert_upper(np.asarray(root, np.float64).swapaxes(1, 2))
@@ -180,7 +180,7 @@ def _by_wald(small: Fit, large: Fit) -> FTest | None:
     ours, theirs = _columns(small), _columns(large)
     if small.design.formula.effects != large.design.formula.effects or not set(ours) <= set(theirs):
         return None
-    added = [slot for column, slot in theirs.items() if column not in ours]
+    added = [column_index for column, column_index in theirs.items() if column not in ours]
     rows, used = np.eye(large.design.width)[added], large.estimates.kept[:, added]
     return restriction_test(large.estimates, large.covariance, rows, np.zeros(len(added)), used)
 
@@ -188,9 +188,9 @@ def _by_wald(small: Fit, large: Fit) -> FTest | None:
 def _columns(fit: Fit) -> dict[frozenset[tuple[str, str | None]], int]:
     coding = fit.design.coding
     return {
-        frozenset((part.variable.key, part.subscript) for part in parts): slot
-        for slot, parts in enumerate(coding.columns)
-        if coding.active[:, slot].any()
+        frozenset((part.variable.key, part.subscript) for part in parts): column_index
+        for column_index, parts in enumerate(coding.columns)
+        if coding.active[:, column_index].any()
     }
 
 
@@ -232,7 +232,7 @@ class CrossValidation(Analysis):
         press = self._sums["press"] * ~fit.estimates.exact
         total = SumsOfSquares(fit.estimates, fit.totals).tss
         figures = {"cv_rmse": np.sqrt(press / fit.totals.weight), "cv_r_squared": 1 - press / total}
-        return results.adding(figures)
+        return results.with_added(figures)
 
 
 def _left_out_squares(residuals: Residuals) -> tuple[Ints, dict[str, Floats]]:

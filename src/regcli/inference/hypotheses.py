@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from regcli.design.coding import RESPONSE
 from regcli.design.design import Design
-from regcli.design.naming import index_with_baselines, restrictions_on
-from regcli.errors import DataError, listed
+from regcli.design.naming import index_with_references, restrictions_on
+from regcli.errors import DataError, join_words
 from regcli.formula.restrictions import Restrictions
 from regcli.formula.syntax import Node
 from regcli.formula.terms import Variable, term_label
@@ -58,24 +58,24 @@ def where_it_holds(design: Design, tested: Bools) -> NDArray[Any]:
 
     A term is read where its partners are zero, unless their interaction is tested with it.
     """
-    pairs = list(zip(design.formula.terms, design.coding.term_slots, strict=True))
-    inside = [set(term) for term, slots in pairs if tested[slots].any()]
+    pairs = list(zip(design.formula.terms, design.coding.term_indices, strict=True))
+    inside = [set(term) for term, column_indices in pairs if tested[column_indices].any()]
     partners = dict.fromkeys(
         part
-        for term, slots in pairs
+        for term, column_indices in pairs
         for variable in inside
-        if variable < set(term) and not tested[slots].any()
+        if variable < set(term) and not tested[column_indices].any()
         for part in term
         if part not in variable
     )
     groups = len(design.active)
     clauses = [
-        [f"{part.label} is {factor.labels[level]}" for level in factor.baseline]
+        [f"{part.label} is {factor.labels[level]}" for level in factor.reference]
         if (factor := design.factors.get(part.key))
         else [numeric_origin(part)] * groups
         for part in partners
     ]
-    texts = [listed(list(dict.fromkeys(own))) for own in zip(*clauses, strict=True)]
+    texts = [join_words(list(dict.fromkeys(own))) for own in zip(*clauses, strict=True)]
     return np.array(texts, dtype=object) if texts else np.full(groups, None)
 
 
@@ -95,21 +95,21 @@ class Hypotheses(Analysis):
             **columns_of_tests(tests, groups, bool(fit.estimator.family)),
             "when": stacked(where, groups),
         }
-        return results.adding(tables={"tests": ResultTable.whole(columns, groups)})
+        return results.with_added(tables={"tests": ResultTable.whole(columns, groups)})
 
 
 def _test(fit: Fit, text: str, restrictions: Restrictions) -> FTest:
     """A baseline level counts as zero. A term's name stands for the columns that a group has."""
     design, (rows, values, of_term, named) = fit.design, restrictions
-    zero = index_with_baselines(design)[1]
+    zero = index_with_references(design)[1]
     reported = np.pad(
         fit.estimates.reported[:, : design.size], ((0, 0), (0, zero.shape[1] - design.size))
     )
     lacking = (~(reported | zero) @ named.T) & ~of_term
     if not fit.frame.options.by and lacking.any():
-        slot = int((named[~of_term] & ~(reported | zero)).any(axis=0).argmax())
+        column_index = int((named[~of_term] & ~(reported | zero)).any(axis=0).argmax())
         raise DataError(
-            f"--test {text!r} needs {design.coding.names[slot]}, which was dropped as collinear"
+            f"--test {text!r} needs {design.coding.names[column_index]}, which was dropped as collinear"
         )
     used = ~((~reported @ named.T) & of_term)
     rows = np.pad(rows, ((0, 0), (0, design.width - design.size)))
@@ -140,8 +140,8 @@ def _by_wald(estimates: Estimates, covariance: Covariance, own: Ints, containing
 
     def added(by: Covariance) -> Floats:
         larger, smaller = (
-            wald(by, slots, slopes[:, slots], estimates.kept[:, slots])
-            for slots in (together, containing)
+            wald(by, column_indices, slopes[:, column_indices], estimates.kept[:, column_indices])
+            for column_indices in (together, containing)
         )
         return larger - smaller
 
@@ -178,11 +178,16 @@ def _by_comparison(
 class Anova(Analysis):
     def report(self, fit: Fit, asked: Analyses, results: Results) -> Results:
         terms, groups = fit.design.formula.terms, fit.frame.groups
-        slots = dict(zip(map(frozenset, terms), fit.design.coding.term_slots, strict=True))
-        interactions = [term for term in slots if len(term) > 1]
+        column_indices = dict(
+            zip(map(frozenset, terms), fit.design.coding.term_indices, strict=True)
+        )
+        interactions = [term for term in column_indices if len(term) > 1]
         tests, squares = [], []
-        for term, own in slots.items():
-            containing = [own[:0], *(slots[other] for other in interactions if term < other)]
+        for term, own in column_indices.items():
+            containing = [
+                own[:0],
+                *(column_indices[other] for other in interactions if term < other),
+            ]
             test, added = term_test(fit.estimates, fit.covariance, own, np.concatenate(containing))
             tests.append(test)
             squares.append(added)
@@ -193,4 +198,4 @@ class Anova(Analysis):
             "sum_sq": stacked(squares, groups) * (1 if fit.estimator.is_ordinary else np.nan),
             **found,
         }
-        return results.adding(tables={"anova": ResultTable.whole(columns, groups)})
+        return results.with_added(tables={"anova": ResultTable.whole(columns, groups)})

@@ -7,8 +7,8 @@ import numpy as np
 
 from regcli import limits
 from regcli.design.column_plan import RequiredColumns, required_by
-from regcli.design.timeline import Derived, sought_for
-from regcli.errors import counted, listed, quoted
+from regcli.design.timeline import DerivedColumnPlan, sought_for
+from regcli.errors import join_words, pluralize, quoted
 from regcli.formula.syntax import LAG_FUNCTIONS, looks_derived
 from regcli.formula.terms import Formula, Term, term_columns, term_label
 from regcli.linalg.collinearity import describe_dependency, describe_dependent_term
@@ -17,7 +17,7 @@ from regcli.numeric.arrays import Ints, any_each
 from regcli.numeric.tolerances import NEARLY_COLLINEAR_INFLATION
 from regcli.options import Analyses
 from regcli.results import Note, Results
-from regcli.rounding import short
+from regcli.rounding import format_short
 from regcli.sources.levels import success_label
 
 _FEW_CLUSTERS = 30
@@ -46,11 +46,11 @@ class Notes(Analysis):
             reason = "the fixed effects have too many levels"
             message = f"Leverage, and what needs it, is left empty: {reason}."
             notes.append(Note.always("no-leverage", everywhere, message))
-        if "cv_rmse" in results.figures:
+        if "cv_rmse" in results.statistics:
             reason = "one row alone decides a coefficient"
             reason = "the fixed effects have too many levels" if _lacks_leverage(fit) else reason
             message = f"There is no leave-one-out error: {reason}."
-            notes.append(Note.always("no-cv", np.isnan(results.figures["cv_rmse"]), message))
+            notes.append(Note.always("no-cv", np.isnan(results.statistics["cv_rmse"]), message))
         notes = [note._replace(groups=note.groups & ~fit.failures.failed) for note in notes]
         return results._replace(notes=[note for note in notes if note.groups.any()])
 
@@ -71,12 +71,14 @@ def _on_gaps(fit: Fit) -> Iterator[Note]:
     with_gaps = counts.read - counts.used - otherwise
 
     def missing(group: int) -> str:
-        each = listed([f"{name} ({rows[group]:,})" for name, rows in gaps.items() if rows[group]])
-        return f"Dropped {counted(with_gaps[group], 'row')} with a gap in {each}."
+        each = join_words(
+            [f"{name} ({rows[group]:,})" for name, rows in gaps.items() if rows[group]]
+        )
+        return f"Dropped {pluralize(with_gaps[group], 'row')} with a gap in {each}."
 
     yield Note("missing-values", with_gaps[:-1] > 0, missing)
     if with_gaps[-1]:
-        rows, columns = counted(with_gaps[-1], "row"), listed(fit.frame.options.by, last="or")
+        rows, columns = pluralize(with_gaps[-1], "row"), join_words(fit.frame.options.by, last="or")
         message = f"In no group: {rows} with a gap in {columns}."
         yield Note.always("missing-values", counts.used[:-1] > 0, message)
 
@@ -108,7 +110,9 @@ def _on_common_rows(fit: Fit) -> Iterator[Note]:
         causes = {"no-variation": "levels without variation", "separation": "separation"}
         losses |= {words: lost[kind] for kind, words in causes.items() if kind in lost}
     if losses:
-        message = f"All fits share their rows, so this one also loses some to {listed([*losses])}."
+        message = (
+            f"All fits share their rows, so this one also loses some to {join_words([*losses])}."
+        )
         yield Note.always("common-rows", np.sum(list(losses.values()), axis=0)[:-1] > 0, message)
 
 
@@ -118,12 +122,14 @@ def _on_missing_periods(fit: Fit) -> Iterator[Note]:
     if timeline is None or not timeline.skips:
         return
     required = required_by([fit.design.formula]) | frame.request.required_beside_formulas()
-    if not Derived(frame.table.derived).uses_lags(required | frame.request.required_otherwise()):
+    if not DerivedColumnPlan(frame.table.derived).uses_lags(
+        required | frame.request.required_otherwise()
+    ):
         return
 
     period = timeline.clock.period
     message = (
-        f"A period of {period} is missing before {counted(timeline.skips, 'row')}, "
+        f"A period of {period} is missing before {pluralize(timeline.skips, 'row')}, "
         "so the lags of those rows are missing values."
     )
     if "day" in str(period):
@@ -151,7 +157,7 @@ def _on_response_codes(fit: Fit) -> Iterator[Note]:
 
 
 def _rows_dropped(rows: Ints, reason: str, group: int) -> str:
-    return f"Dropped {counted(rows[group], 'row')} {reason}."
+    return f"Dropped {pluralize(rows[group], 'row')} {reason}."
 
 
 def _on_collinearity(fit: Fit) -> Iterator[Note]:
@@ -164,23 +170,25 @@ def _on_collinearity(fit: Fit) -> Iterator[Note]:
         shared = "Showing the minimum-norm solution, one of many."
         return shared if estimates.minimum_norm else f"{subject} dropped."
 
-    def of_term(term: Term, slots: Ints, group: int) -> str:
-        return f"{describe_dependent_term(estimates, group, term, slots)}. {outcome('They were')}"
+    def of_term(term: Term, column_indices: Ints, group: int) -> str:
+        return f"{describe_dependent_term(estimates, group, term, column_indices)}. {outcome('They were')}"
 
-    def of_column(slot: int, group: int) -> str:
-        return f"{describe_dependency(estimates, group, slot)}. {outcome('It was')}"
+    def of_column(column_index: int, group: int) -> str:
+        return f"{describe_dependency(estimates, group, column_index)}. {outcome('It was')}"
 
     singly = estimates.dropped.copy()
-    for term, own in zip(fit.design.formula.terms, coding.term_slots, strict=True):
+    for term, own in zip(fit.design.formula.terms, coding.term_indices, strict=True):
         many = estimates.dropped[:, own].sum(axis=1) > _NAMED_DROPS_OF_A_TERM
         singly[:, own] &= ~many[:, None]
         yield Note("collinear", many, partial(of_term, term, own), is_warning=True)
     named, rest = np.split(np.flatnonzero(singly.any(axis=0)), [_NAMED_DROPS])
-    for slot in named.tolist():
-        yield Note("collinear", singly[:, slot], partial(of_column, slot), is_warning=True)
+    for column_index in named.tolist():
+        yield Note(
+            "collinear", singly[:, column_index], partial(of_column, column_index), is_warning=True
+        )
 
     def of_the_rest(group: int) -> str:
-        return f"Also collinear: {listed([coding.names[n] for n in rest if singly[group, n]])}."
+        return f"Also collinear: {join_words([coding.names[n] for n in rest if singly[group, n]])}."
 
     yield Note("collinear", any_each(singly[:, rest]), of_the_rest, is_warning=True)
 
@@ -215,7 +223,7 @@ def _on_the_errors(fit: Fit) -> Iterator[Note]:
         fewest = np.min(counts, axis=0)
 
         def few(group: int) -> str:
-            clusters = counted(fewest[group], "cluster")
+            clusters = pluralize(fewest[group], "cluster")
             return f"With only {clusters}, clustered standard errors tend to be too small."
 
         yield Note("few-clusters", fewest < _FEW_CLUSTERS, few, is_warning=True)
@@ -233,7 +241,7 @@ def notes_on_bias(fit: Fit) -> Iterator[Note]:
 
     def message(group: int) -> str:
         return (
-            f"With {short(rows_per_level[group], 2)} rows for each level of a fixed effect, "
+            f"With {format_short(rows_per_level[group], 2)} rows for each level of a fixed effect, "
             "the lagged response's estimate tends to be too low (Nickell's bias)."
         )
 
@@ -258,8 +266,6 @@ def _on_endogenous_terms(fit: Fit) -> Iterator[Note]:
     for own in formula.instrumented:
         columns = set(term_columns(own))
         if made := [term_label(t) for t in formula.exogenous if columns <= set(term_columns(t))]:
-            message = (
-                f"{term_label(own)} is instrumented, but not {listed(made)}, which is made of it."
-            )
+            message = f"{term_label(own)} is instrumented, but not {join_words(made)}, which is made of it."
             advice = "Move that term after the |, and give it an instrument of its own."
             yield Note.warning("not-instrumented", everywhere, message, advice)

@@ -34,7 +34,7 @@ class Coefficients(Analysis):
             columns["standardized"] = values * _sd_ratios(fit)
         columns = {name: own[:, : fit.design.size] for name, own in columns.items()}
         table = ResultTable({"term": coding.names, **columns}, coding.active)
-        return results.adding(tables={"coefficients": table})
+        return results.with_added(tables={"coefficients": table})
 
 
 def _sd_ratios(fit: Fit) -> Floats:
@@ -62,7 +62,7 @@ class Summary(Analysis):
             heading["offsets"] = [offset.node.args[0].label for offset in offsets]
         if instruments := fit.design.formula.instruments:
             heading["instruments"] = list(map(term_label, instruments))
-        results = results.adding(_figures(fit), tables)
+        results = results.with_added(_figures(fit), tables)
         return results._replace(heading=heading, factors=_factor_columns(fit))
 
 
@@ -80,7 +80,7 @@ def _figures(fit: Fit) -> dict[str, Floats]:
     """Every figure of the glossary's summary. Those that the estimator lacks are undefined."""
     estimates, read = fit.estimates, fit.frame.counts.read[:-1].astype(np.float64)
     figures = dict.fromkeys(glossary.SUMMARY, np.full(len(read), np.nan))
-    figures |= fit.estimator.figures(fit) | _pair(fit)
+    figures |= fit.estimator.statistics(fit) | _pair(fit)
     minus_twice_log_likelihood = -2 * figures["log_likelihood"]
     figures |= {
         "nobs": estimates.nobs,
@@ -100,12 +100,15 @@ def _figures(fit: Fit) -> dict[str, Floats]:
 def _pair(fit: Fit) -> dict[str, Floats]:
     """How the response goes with the predictor, if there is just one."""
     design, totals = fit.design, fit.totals
-    slots = design.slots(Role.EXOGENOUS)
-    has_more = design.factors or fit.effects or design.offset_slots
-    if len(slots) != 1 or has_more or not fit.estimator.is_ordinary:
+    column_indices = design.column_indices(Role.EXOGENOUS)
+    has_more = design.factors or fit.effects or design.offset_indices
+    if len(column_indices) != 1 or has_more or not fit.estimator.is_ordinary:
         return {}
-    product, squares = totals.with_response[:, slots[0]], totals.centred[:, slots[0]]
-    moves = varies(totals.spreads, totals.means)[:, slots[0]]
+    product, squares = (
+        totals.with_response[:, column_indices[0]],
+        totals.centred[:, column_indices[0]],
+    )
+    moves = varies(totals.spreads, totals.means)[:, column_indices[0]]
     correlation = product / np.sqrt(squares) / np.sqrt(totals.centred[:, RESPONSE])
     return {
         "correlation": np.where(moves, as_correlation(correlation), np.nan),
@@ -114,8 +117,8 @@ def _pair(fit: Fit) -> dict[str, Floats]:
 
 
 def _variables(fit: Fit) -> ResultTable:
-    variables, slots = zip(*fit.design.described, strict=True)
-    means, spreads = fit.totals.means[:, slots], fit.totals.spreads[:, slots]
+    variables, column_indices = zip(*fit.design.described, strict=True)
+    means, spreads = fit.totals.means[:, column_indices], fit.totals.spreads[:, column_indices]
     spreads, rows = np.where(varies(spreads, means), spreads, 0), fit.estimates.nobs[:, None]
     units = _units(fit)
     columns = {
@@ -131,11 +134,11 @@ def _variables(fit: Fit) -> ResultTable:
 def _baselines(fit: Fit) -> ResultTable:
     design, groups = fit.design, fit.frame.groups
     shown: dict[Variable, Bools] = {}
-    for (_, variable), relative in design.relative_to_baseline().items():
+    for (_, variable), relative in design.relative_to_reference().items():
         if relative.any():
             shown[variable] = shown.get(variable, relative) | relative
     factors = [design.factors[variable.key] for variable in shown]
-    levels = [np.array(factor.labels, dtype=object)[factor.baseline] for factor in factors]
+    levels = [np.array(factor.labels, dtype=object)[factor.reference] for factor in factors]
     columns: dict[str, Any] = {
         "factor": [variable.label for variable in shown],
         "level": stacked(levels, groups),

@@ -6,28 +6,28 @@ from functools import partial
 import numpy as np
 
 from regcli.design.coding import CONSTANT
-from regcli.errors import listed
+from regcli.errors import join_words
 from regcli.formula.terms import Term, term_label
 from regcli.linalg.estimates import Estimates
 from regcli.numeric.arrays import Ints
-from regcli.rounding import short
+from regcli.rounding import format_short
 
 _LONGEST_EQUATION = 6
 
 
-def describe_dependency(estimates: Estimates, group: int, slot: int) -> str:
+def describe_dependency(estimates: Estimates, group: int, column_index: int) -> str:
     names = estimates.solution.problem.design.coding.names
-    column = np.count_nonzero(estimates.dropped[:, :slot].any(axis=0))
-    weights, name = -estimates.dependencies[group, :, column], names[slot]
-    sources = [int(source) for source in np.flatnonzero(weights) if source != slot]
-    others = listed([names[source] for source in sources])
+    column = np.count_nonzero(estimates.dropped[:, :column_index].any(axis=0))
+    weights, name = -estimates.dependencies[group, :, column], names[column_index]
+    sources = [int(source) for source in np.flatnonzero(weights) if source != column_index]
+    others = join_words([names[source] for source in sources])
     if estimates.has_effects:
         beside = f"{others} and " if sources else ""
         return f"{name} is collinear with {beside}the fixed effects, which absorb it"
     if not sources:
         return f"{name} is 0 in every row used"
     if sources == [CONSTANT]:
-        value = short(weights[CONSTANT], 6)
+        value = format_short(weights[CONSTANT], 6)
         return f"{name} is constant at {value}, so it is collinear with the Intercept"
     trap = len(sources) > 1 and np.allclose(weights[sources], [1] + [-1] * (len(sources) - 1))
     text = f"{name} is collinear with {others}" + (
@@ -38,24 +38,26 @@ def describe_dependency(estimates: Estimates, group: int, slot: int) -> str:
     terms = [
         (float(weights[source]), names[source] if source != CONSTANT else "") for source in sources
     ]
-    return f"{text}: {name} = {equation(terms, partial(short, digits=6), '*')}"
+    return f"{text}: {name} = {equation(terms, partial(format_short, digits=6), '*')}"
 
 
-def describe_dependent_term(estimates: Estimates, group: int, term: Term, slots: Ints) -> str:
+def describe_dependent_term(
+    estimates: Estimates, group: int, term: Term, column_indices: Ints
+) -> str:
     """For a term that loses many columns: the other terms that they are made of."""
     design = estimates.solution.problem.design
     dropped = np.zeros(design.width, dtype=bool)
-    dropped[slots] = estimates.dropped[group, slots]
+    dropped[column_indices] = estimates.dropped[group, column_indices]
     sources = (
         estimates.dependencies[group][:, dropped[estimates.dropped.any(axis=0)]].any(axis=1)
         & ~dropped
     )
-    pairs = zip(design.formula.terms, design.coding.term_slots, strict=True)
+    pairs = zip(design.formula.terms, design.coding.term_indices, strict=True)
     others = [term_label(other) for other, own in pairs if other != term and sources[own].any()]
     if estimates.has_effects:
         others.append("the fixed effects")
-    some = f"{dropped.sum():,} of the {design.active[group, slots].sum():,} columns"
-    state = f"collinear with {listed(others)}" if others else "constant or collinear"
+    some = f"{dropped.sum():,} of the {design.active[group, column_indices].sum():,} columns"
+    state = f"collinear with {join_words(others)}" if others else "constant or collinear"
     return f"{some} of {term_label(term)} are {state}"
 
 

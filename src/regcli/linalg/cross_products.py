@@ -41,9 +41,11 @@ class CrossProducts(NamedTuple):
     def about_zero(self) -> Floats:
         return self.centred + self.weight[:, None] * self.means**2
 
-    def centred_with(self, slot: int) -> Floats:
+    def centred_with(self, column_index: int) -> Floats:
         """Each column's sum of products with one, about their means."""
-        return self.gram[:, slot] - self.gram[:, slot, CONSTANT, None] * self._offsets
+        return (
+            self.gram[:, column_index] - self.gram[:, column_index, CONSTANT, None] * self._offsets
+        )
 
     def as_given(self, dense: Ints) -> Floats:
         return _moved(self.gram.copy(), self.shift, dense)
@@ -81,7 +83,7 @@ class _Sums:
 
     def __init__(self, problem: Problem) -> None:
         groups, width = problem.design.active.shape
-        self.measure, self.dense = _measure_products, problem.design.dense_slots
+        self.measure, self.dense = _measure_products, problem.design.dense_indices
         self.gram = np.zeros((groups, width, width))
         self.shift = np.zeros((groups, width))
         self.log_weights = np.zeros(groups)
@@ -103,9 +105,9 @@ def _measure_products(rows: WorkingRows) -> _Part:
     else:
         sums = segments.cross(matrix.dense, weights[None])[..., 0]
     shift = np.zeros((segments.count, matrix.width))
-    shift[:, matrix.slots] = sums / sums[:, CONSTANT, None]
+    shift[:, matrix.column_indices] = sums / sums[:, CONSTANT, None]
     shift[:, CONSTANT] = 0
-    matrix.subtract(segments.repeat(shift[:, matrix.slots]))
+    matrix.subtract(segments.repeat(shift[:, matrix.column_indices]))
     logs = np.zeros(segments.count) if weights is None else segments.sum(np.log(weights))
     return _Part(segments.ids, shift, rows.weighted_matrix().gram(), logs, rows.faults)
 
@@ -159,26 +161,26 @@ class Householder(Triangles):
         return np.concatenate([self._top[groups], bottom], axis=1)
 
 
-def remainder_triangles(problem: Problem, slots: Ints, recipes: Floats) -> Triangles:
+def remainder_triangles(problem: Problem, column_indices: Ints, recipes: Floats) -> Triangles:
     """Of the columns, with those in `slots` replaced by combinations. It needs double-double."""
     groups, width = problem.design.active.shape
-    return Triangles(groups, width, partial(_remainders, slots, recipes))
+    return Triangles(groups, width, partial(_remainders, column_indices, recipes))
 
 
 def _beside_dummies(rest: Ints, slopes: Floats, rows: WorkingRows) -> tuple[Ints, Floats]:
     matrix, segments = rows.weighted_matrix(), rows.segments
     columns = matrix.expanded(rest)
     if matrix.dummies:
-        widest = max(matrix.dummies, key=lambda part: len(part.slots))
+        widest = max(matrix.dummies, key=lambda part: len(part.column_indices))
         explained = slopes[segments.repeat(segments.ids), widest.choice].T
         columns -= explained if widest.values is None else explained * widest.values
     return segments.ids, segments.triangles(columns)
 
 
-def _remainders(slots: Ints, recipes: Floats, rows: WorkingRows) -> tuple[Ints, Floats]:
+def _remainders(column_indices: Ints, recipes: Floats, rows: WorkingRows) -> tuple[Ints, Floats]:
     columns = rows.matrix.expanded().copy()
-    for slot in slots:
-        columns[slot] = rows.matrix.times(DoubleDouble(recipes[:, :, slot]))
+    for column_index in column_indices:
+        columns[column_index] = rows.matrix.times(DoubleDouble(recipes[:, :, column_index]))
     if rows.root_weights is not None:
         columns *= rows.root_weights
     return rows.segments.ids, rows.segments.triangles(columns)

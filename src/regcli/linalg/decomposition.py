@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from regcli.design.coding import BESIDE_CONSTANT, CONSTANT, RESPONSE, NamedBaseline, Role
+from regcli.design.coding import BESIDE_CONSTANT, CONSTANT, RESPONSE, NamedReference, Role
 from regcli.linalg.problem import Problem, run_matrix_pass
 from regcli.numeric.arrays import (
     Bools,
@@ -72,14 +72,14 @@ class Decomposition(NamedTuple):
         largest: Floats = (squares(self.inverse) * squared_lengths).max(axis=1)
         return largest
 
-    def regression(self, slots: Ints) -> Floats:
+    def regression(self, column_indices: Ints) -> Floats:
         """(group, slot, column): the coefficients of some columns on the kept ones."""
-        return self.inverse @ self.coordinates[:, :, slots]
+        return self.inverse @ self.coordinates[:, :, column_indices]
 
-    def rounding_left(self, slots: Ints, noise: Floats) -> Floats:
+    def rounding_left(self, column_indices: Ints, noise: Floats) -> Floats:
         """How long the remainders of some columns may be from rounding alone."""
-        weights = np.abs(self.regression(slots)).swapaxes(1, 2)
-        return noise[:, slots] + times(weights, noise)
+        weights = np.abs(self.regression(column_indices)).swapaxes(1, 2)
+        return noise[:, column_indices] + times(weights, noise)
 
 
 def from_cross_products(
@@ -131,8 +131,10 @@ def from_remainders(
     _, coordinates, inverse, remainder = _triangulated(root, kept)[0]
     weights = np.eye(recipes.shape[1]) - recipes
     changed = np.flatnonzero(weights.any(axis=(0, 1)))
-    for slot in sorted(changed, key=lambda slot: slot == CONSTANT):  # it may lean on later ones
-        coordinates[:, :, slot] += times(coordinates, weights[:, :, slot])
+    for column_index in sorted(
+        changed, key=lambda column_index: column_index == CONSTANT
+    ):  # it may lean on later ones
+        coordinates[:, :, column_index] += times(coordinates, weights[:, :, column_index])
     return Decomposition(kept, coordinates, recipes @ inverse, remainder)
 
 
@@ -227,9 +229,12 @@ def _triangulated(root: Floats, kept: Bools) -> tuple[Decomposition, Floats]:
 
 def _without_zero_pivots(triangles: Floats) -> Floats:
     """An exact zero must still invert, to be found dependent."""
-    least, slots = REFINED_ROUNDING * np.sqrt(squares(triangles, 1)), np.arange(triangles.shape[1])
+    least, column_indices = (
+        REFINED_ROUNDING * np.sqrt(squares(triangles, 1)),
+        np.arange(triangles.shape[1]),
+    )
     pivots, mended = diagonal(triangles), triangles.copy()
-    mended[:, slots, slots] = np.where(np.abs(pivots) > least, pivots, least)
+    mended[:, column_indices, column_indices] = np.where(np.abs(pivots) > least, pivots, least)
     return mended
 
 
@@ -256,7 +261,7 @@ def decompose(
     *,
     rows: Floats,
     absorber: "Absorber | None",
-    baselines: Sequence[NamedBaseline],
+    baselines: Sequence[NamedReference],
     careful: bool,
 ) -> Decomposed:
     """`careful` asks for QR wherever it would add a digit to Cholesky's."""
@@ -295,7 +300,7 @@ def _by_qr(
     columns: Columns,
     rows: Floats,
     doubtful: Bools,
-    baselines: Sequence[NamedBaseline],
+    baselines: Sequence[NamedReference],
 ) -> Decomposed:
     """One pass."""
     from regcli.linalg.cross_products import Householder
@@ -308,7 +313,7 @@ def _by_qr(
     for baseline in baselines:
         # If one of a term's columns must go, and the named baseline can be the one, it is.
         active = active & ~left_out[groups]
-        loses = any_each((active & ~qr.kept)[:, baseline.term_slots])
+        loses = any_each((active & ~qr.kept)[:, baseline.term_indices])
         if loses.any():
             trial = from_root(root, active & ~baseline.columns[groups], noise, rows[groups])
             same_span = np.flatnonzero(loses & (trial.kept.sum(axis=1) == qr.kept.sum(axis=1)))
@@ -326,9 +331,13 @@ def _unsure(found: Decomposed, columns: Columns) -> Bools:
     left = np.where(qr.kept, np.abs(diagonal(qr.coordinates)), qr.remainder)
     cancelled = left < np.where(qr.kept, WORN_LENGTH, CANCELLED_LENGTH) * np.sqrt(columns.summed)
     unsure = cancelled & (design.active | _asked_about(found.problem))
-    slots = np.flatnonzero(any_each(unsure & ~qr.kept, 0) & (design.roles != Role.RESPONSE))
-    explained = qr.remainder[:, slots] <= qr.rounding_left(slots, columns.input_noise)
-    unsure[:, slots] &= qr.kept[:, slots] | ~explained
+    column_indices = np.flatnonzero(
+        any_each(unsure & ~qr.kept, 0) & (design.roles != Role.RESPONSE)
+    )
+    explained = qr.remainder[:, column_indices] <= qr.rounding_left(
+        column_indices, columns.input_noise
+    )
+    unsure[:, column_indices] &= qr.kept[:, column_indices] | ~explained
     return unsure
 
 
@@ -346,9 +355,9 @@ def _by_remainders(
         problem = absorb_again(table, problem, absorber, lengths)
         noise = noise + absorber.refined_rounding * lengths
     doubtful, groups = any_each(unsure), np.flatnonzero(any_each(unsure))
-    slots = np.flatnonzero(any_each(unsure, 0) | _asked_about(problem))
-    recipes = _recipes(qr, slots)
-    triangles = remainder_triangles(problem, slots, recipes)
+    column_indices = np.flatnonzero(any_each(unsure, 0) | _asked_about(problem))
+    recipes = _recipes(qr, column_indices)
+    triangles = remainder_triangles(problem, column_indices, recipes)
     focused = problem.focused(doubtful)
     run_matrix_pass(table, focused, [triangles], "Factoring", extended=True, expanded=True)
     # A column that was dropped beyond doubt is not worked out anew, so it must not come back.
@@ -364,11 +373,13 @@ def _by_remainders(
     )
 
 
-def _recipes(qr: Decomposition, slots: Ints) -> Floats:
+def _recipes(qr: Decomposition, column_indices: Ints) -> Floats:
     """(group, slot, column): each of these columns less its regression on the earlier kept ones."""
     width = qr.kept.shape[1]
-    earlier = np.arange(width)[:, None] < slots
-    earlier[BESIDE_CONSTANT, slots == CONSTANT] = True  # if it is asked about, on all of them
+    earlier = np.arange(width)[:, None] < column_indices
+    earlier[BESIDE_CONSTANT, column_indices == CONSTANT] = (
+        True  # if it is asked about, on all of them
+    )
     recipes = np.tile(np.eye(width), (len(qr.kept), 1, 1))
-    recipes[:, :, slots] -= qr.inverse @ (qr.coordinates[:, :, slots] * earlier)
+    recipes[:, :, column_indices] -= qr.inverse @ (qr.coordinates[:, :, column_indices] * earlier)
     return recipes

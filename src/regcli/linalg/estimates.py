@@ -107,10 +107,10 @@ class Estimates:
     @cached_property
     def null_vectors(self) -> Floats:
         """In the working basis: for each slot that some group drops, a combination that is zero."""
-        slots = np.flatnonzero(self.dropped.any(axis=0))
-        vectors = -self.decomposition.regression(slots)
-        vectors[:, slots, np.arange(len(slots))] = 1
-        return vectors * self.dropped[:, None, slots]
+        column_indices = np.flatnonzero(self.dropped.any(axis=0))
+        vectors = -self.decomposition.regression(column_indices)
+        vectors[:, column_indices, np.arange(len(column_indices))] = 1
+        return vectors * self.dropped[:, None, column_indices]
 
     @cached_property
     def dependencies(self) -> Floats:

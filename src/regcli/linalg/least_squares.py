@@ -26,7 +26,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from regcli.design.coding import BESIDE_CONSTANT, CONSTANT, RESPONSE, NamedBaseline
+from regcli.design.coding import BESIDE_CONSTANT, CONSTANT, RESPONSE, NamedReference
 from regcli.design.passes import GroupSums
 from regcli.linalg.cross_products import CrossProducts, Gradient, log_sizes, sum_cross_products
 from regcli.linalg.decomposition import Columns, Decomposition, decompose
@@ -146,7 +146,7 @@ def least_squares(
     rows: Floats,
     failed: Bools,
     effects: "EffectStructure | None" = None,
-    baselines: Sequence[NamedBaseline] = (),
+    baselines: Sequence[NamedReference] = (),
     products: CrossProducts | None = None,
 ) -> Solution:
     """`rows` and `failed` are by group. `products` of this very problem spare a pass.
@@ -192,7 +192,7 @@ def _shifted(problem: Problem, products: CrossProducts, failed: Bools) -> tuple[
         gram, summed = products.gram, products.summed
         problem = problem._replace(shift=np.where(failed[:, None], 0, products.shift))
     else:
-        gram, summed = products.as_given(design.dense_slots), about_zero
+        gram, summed = products.as_given(design.dense_indices), about_zero
     if failed.any():
         gram, summed = (
             np.where(failed[:, None, None], 0, gram),

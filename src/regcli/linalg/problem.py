@@ -11,7 +11,7 @@ from regcli.design.design import Design, Evaluated
 from regcli.design.matrix import Matrix
 from regcli.design.passes import Accumulator, run_pass
 from regcli.design.rows import Rows, UsedRows
-from regcli.design.sample import Sample
+from regcli.design.sample import RowFilter
 from regcli.numeric.arrays import Bools, Floats
 from regcli.numeric.double_double import DoubleDouble, Number
 from regcli.numeric.tolerances import FULL_LEVERAGE
@@ -23,7 +23,7 @@ _LEAST_ROWS = 2048
 Effects = Mapping[str, Floats]  # for each fixed effect, (slot, level), without the constant
 
 
-class Reworked(NamedTuple):
+class WorkingResponse(NamedTuple):
     """What an estimator makes of some rows, for least squares to fit in their place."""
 
     columns: Mapping[int, Number]  # by slot, as given
@@ -32,13 +32,15 @@ class Reworked(NamedTuple):
     mean: Floats | None = None
 
 
-Rework = Callable[[UsedRows, Evaluated], Reworked]  # runs on workers, so it must be picklable
+WorkingResponseFunction = Callable[
+    [UsedRows, Evaluated], WorkingResponse
+]  # runs on workers, so it must be picklable
 
 
 class WorkingRows:
     """A block's share of the problem, in the working basis."""
 
-    def __init__(self, rows: UsedRows, evaluated: Evaluated, reworked: Reworked) -> None:
+    def __init__(self, rows: UsedRows, evaluated: Evaluated, reworked: WorkingResponse) -> None:
         self.rows, self.segments = rows, rows.segments
         _, self.weights, self.linear, self.mean = reworked
         self.matrix, self.observed, self.faults = evaluated
@@ -55,9 +57,9 @@ class WorkingRows:
 
 
 class Problem(NamedTuple):
-    sample: Sample
+    row_filter: RowFilter
     design: Design
-    rework: Rework | None = None
+    working_response: WorkingResponseFunction | None = None
     shift: Floats | None = None  # (group, slot): taken off each dense column
     effects: Effects = {}
     corrections: Effects = {}  # to the effects; taking them off needs double-double
@@ -66,11 +68,15 @@ class Problem(NamedTuple):
     def evaluate(self, rows: UsedRows, extended: bool = False) -> WorkingRows:
         evaluated = self.design.evaluate(rows, extended or self.extended or bool(self.corrections))
         matrix = evaluated.matrix
-        reworked = self.rework(rows, evaluated) if self.rework else Reworked({}, rows.weights)
-        for slot, column in reworked.columns.items():
-            matrix.replace(slot, column)
-        for slot in self.design.offset_slots:
-            matrix.replace(RESPONSE, matrix.column(RESPONSE) - matrix.column(slot))
+        reworked = (
+            self.working_response(rows, evaluated)
+            if self.working_response
+            else WorkingResponse({}, rows.weights)
+        )
+        for column_index, column in reworked.columns.items():
+            matrix.replace(column_index, column)
+        for column_index in self.design.offset_indices:
+            matrix.replace(RESPONSE, matrix.column(RESPONSE) - matrix.column(column_index))
         if self.shift is not None:
             matrix.subtract(matrix.by_row(self.shift))
         for key, effects in [*self.effects.items(), *self.corrections.items()]:
@@ -79,11 +85,11 @@ class Problem(NamedTuple):
 
     def focused(self, groups: Bools) -> "Problem":
         """For a pass that only some groups need."""
-        return self._replace(sample=self.sample._replace(focus=groups))
+        return self._replace(row_filter=self.row_filter._replace(focus=groups))
 
     def most_rows(self, expanded: bool = False) -> int:
         """How many rows a block may have, for its matrix to stay small."""
-        width = self.design.width if expanded else len(self.design.dense_slots)
+        width = self.design.width if expanded else len(self.design.dense_indices)
         return max(_BLOCK_CELLS // width, _LEAST_ROWS)
 
 
@@ -99,7 +105,7 @@ def run_matrix_pass(
     """The accumulators get `WorkingRows`. `expanded` says that they multiply the dummies out."""
     most_rows = problem.most_rows(expanded) // (4 if extended else 1)
     prepare = partial(problem.evaluate, extended=extended)
-    run_pass(table, problem.sample, accumulators, stage, most_rows, prepare)
+    run_pass(table, problem.row_filter, accumulators, stage, most_rows, prepare)
 
 
 class ResidualMaker(NamedTuple):
@@ -148,13 +154,15 @@ class Residuals:
     @cached_property
     def unit(self) -> Floats:
         """Pearson residuals with a variance near 1."""
-        unit: Floats = self.pearson * self.segments.spread(1 / self.maker.scale)
+        unit: Floats = self.pearson * self.segments.broadcast(1 / self.maker.scale)
         return unit
 
     @cached_property
     def score_residuals(self) -> Floats:
         """w e / scale. A row's score is this times its score regressors."""
-        return self.working.weighted(self.unweighted * self.segments.spread(1 / self.maker.scale))
+        return self.working.weighted(
+            self.unweighted * self.segments.broadcast(1 / self.maker.scale)
+        )
 
     def with_average_variance(self, rows: Bools) -> Floats:
         """Return the score residuals, with a Pearson residual of average size in the given rows."""

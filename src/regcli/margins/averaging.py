@@ -38,7 +38,7 @@ from regcli.vcov.wald import is_unidentified, t_tests
 _ROUGH_BLOCKS, _ROUGH_ROWS = 64, 100_000
 
 
-class Case(NamedTuple):
+class Scenario(NamedTuple):
     settings: Sequence[Setting] = ()
     slope: str | None = None  # the column to differentiate by, in place of predicting
 
@@ -88,12 +88,12 @@ class Fixer(NamedTuple):
         derived = DerivedColumns.among(table.derived).for_table(table)
         return cls(fit.design.comparisons, found, derived)
 
-    def moved_terms(self, case: Case, terms: Sequence[CodedTerm]) -> list[CodedTerm]:
+    def moved_terms(self, case: Scenario, terms: Sequence[CodedTerm]) -> list[CodedTerm]:
         """Return the terms whose values the case's settings change."""
         moved = self.derived.moved_by(case.names)
         return [coded for coded in terms if moved.intersection(term_columns(coded.term))]
 
-    def sloping_terms(self, case: Case, terms: Sequence[CodedTerm]) -> list[CodedTerm]:
+    def sloping_terms(self, case: Scenario, terms: Sequence[CodedTerm]) -> list[CodedTerm]:
         """Return the terms that have a derivative by the case's column."""
         sloping = []
         for coded in terms:
@@ -102,16 +102,16 @@ class Fixer(NamedTuple):
                 sloping.append(coded)
         return sloping
 
-    def is_constant(self, case: Case, coded: CodedTerm) -> bool:
+    def is_constant(self, case: Scenario, coded: CodedTerm) -> bool:
         """Return whether the case gives a term, or its derivative, one value in every row."""
         needed = set(term_columns(coded.term))
         if case.slope:
             needed = self.derived.with_smooth_sources(needed)
         return needed <= self.derived.determined_by(case.names)
 
-    def rows(self, others: Rows | None, segments: Segments, case: Case) -> FixedRows:
+    def rows(self, others: Rows | None, segments: Segments, case: Scenario) -> FixedRows:
         def by_row(values: Floats) -> Floats:
-            return values if len(values) == 1 else segments.spread(values)
+            return values if len(values) == 1 else segments.broadcast(values)
 
         numbers = {
             setting.name: by_row(setting.number)
@@ -132,7 +132,7 @@ class Fixer(NamedTuple):
         return FixedRows(others, segments, numbers, codes, self.derived, computed)
 
 
-def linear_averages(fit: Fit, model: Model, cases: Sequence[Case]) -> Linearised:
+def linear_averages(fit: Fit, model: Model, cases: Sequence[Scenario]) -> Linearised:
     """With fixed effects, the gradients are about the data's own means, which the effects hold."""
     design, frame = fit.design, fit.frame
     work = _Work(design, Fixer.of(fit), model if model.effects else None)
@@ -140,8 +140,8 @@ def linear_averages(fit: Fit, model: Model, cases: Sequence[Case]) -> Linearised
     changed = [work.changed_terms(case) for case in cases]
     by_rows = [varying for _, varying in changed]
     sums = GroupSums(frame.groups, partial(work.sums, cases, by_rows, weighted))
-    if weighted or model.effects or design.offset_slots or any(by_rows):
-        run_pass(frame.table, frame.sample, [sums], "Averaging", CACHED_ROWS)
+    if weighted or model.effects or design.offset_indices or any(by_rows):
+        run_pass(frame.table, frame.row_filter, [sums], "Averaging", CACHED_ROWS)
     means = {name: (total.T / frame.rows).T for name, total in sums.totals.items()}
     observed = (means["observed"] if weighted else fit.totals.means).copy()
     observed[:, design.size :], observed[:, CONSTANT] = 0, 1
@@ -153,7 +153,7 @@ def linear_averages(fit: Fit, model: Model, cases: Sequence[Case]) -> Linearised
         if case.slope is None:
             own[:] = observed
             for coded in [*wholly, *by_rows[number]]:
-                own[:, coded.slots.ravel()] = 0
+                own[:, coded.column_indices.ravel()] = 0
         own += means.get(str(number), 0) + work.of_case(None, one_each, case, wholly)
     value = np.einsum("gci,gi->gc", rows, model.coefficients.high) + means.get("offsets", 0)
     if model.effects:
@@ -168,7 +168,7 @@ class _Work(NamedTuple):
     fixer: Fixer
     with_effects: Model | None
 
-    def changed_terms(self, case: Case) -> tuple[list[CodedTerm], list[CodedTerm]]:
+    def changed_terms(self, case: Scenario) -> tuple[list[CodedTerm], list[CodedTerm]]:
         """Split the terms that a case changes into the constant ones and those that vary by row."""
         select = self.fixer.sloping_terms if case.slope else self.fixer.moved_terms
         constant: list[CodedTerm] = []
@@ -181,7 +181,7 @@ class _Work(NamedTuple):
         return constant, varying
 
     def of_case(
-        self, rows: Rows | None, segments: Segments, case: Case, terms: Sequence[CodedTerm]
+        self, rows: Rows | None, segments: Segments, case: Scenario, terms: Sequence[CodedTerm]
     ) -> Floats:
         fixed, ones = self.fixer.rows(rows, segments, case), np.ones(segments.rows)
         each = (self.design.term_matrix([term], fixed, case.slope).products(ones) for term in terms)
@@ -189,7 +189,7 @@ class _Work(NamedTuple):
 
     def sums(
         self,
-        cases: Sequence[Case],
+        cases: Sequence[Scenario],
         terms: Sequence[Sequence[CodedTerm]],
         observed: bool,
         rows: UsedRows,
@@ -204,16 +204,16 @@ class _Work(NamedTuple):
             found["observed"] = self.design.evaluate(rows).matrix.products(np.ones(rows.size))
         if self.with_effects:
             found["effects"] = segments.sum(self.with_effects.sum_of_effects(rows))
-        if self.design.offset_slots:
+        if self.design.offset_indices:
             found["offsets"] = np.stack([self._offset_sums(rows, case) for case in cases], axis=1)
         return segments.ids, found
 
-    def _offset_sums(self, rows: UsedRows, case: Case) -> Floats:
+    def _offset_sums(self, rows: UsedRows, case: Scenario) -> Floats:
         offset = self.design.offset(self.fixer.rows(rows, rows.segments, case), case.slope)
         return rows.segments.sum(np.broadcast_to(offset, rows.size))
 
 
-def linked_averages(fit: Fit, model: Model, cases: Sequence[Case], roughly: bool) -> Linearised:
+def linked_averages(fit: Fit, model: Model, cases: Sequence[Scenario], roughly: bool) -> Linearised:
     """`roughly` takes some of a large input's rows.
 
     Fixed effects move with the coefficients, so the gradients are of columns less their effects.
@@ -224,7 +224,7 @@ def linked_averages(fit: Fit, model: Model, cases: Sequence[Case], roughly: bool
         table = table.thinned(_ROUGH_BLOCKS, int(_ROUGH_ROWS * table.rows / frame.rows.min()))
     work = _LinkWork(model, Fixer.of(fit), problem if model.effects else None)
     sums = GroupSums(frame.groups, partial(work.sums, cases))
-    run_pass(table, frame.sample, [sums], "Averaging", min(problem.most_rows(), CACHED_ROWS))
+    run_pass(table, frame.row_filter, [sums], "Averaging", min(problem.most_rows(), CACHED_ROWS))
     value, gradient, size = ((sums[name].T / sums["rows"]).T for name in Linearised._fields)
     gradient[..., fit.design.size :] = 0
     return Linearised(value, gradient, size)
@@ -235,7 +235,7 @@ class _LinkWork(NamedTuple):
     fixer: Fixer
     absorbing: Problem | None
 
-    def sums(self, cases: Sequence[Case], rows: UsedRows) -> tuple[Ints, dict[str, Floats]]:
+    def sums(self, cases: Sequence[Scenario], rows: UsedRows) -> tuple[Ints, dict[str, Floats]]:
         given = self.model.evaluate(rows).matrix
         linear = self.model.linear(rows, given) - self.model.design.offset(rows)
         origin = self.absorbing.evaluate(rows).matrix if self.absorbing else given
@@ -250,7 +250,9 @@ class _LinkWork(NamedTuple):
             return rows.weights
         return np.ones(rows.size)
 
-    def _of_case(self, case: Case, rows: UsedRows, linear: Floats, origin: Matrix) -> Linearised:
+    def _of_case(
+        self, case: Scenario, rows: UsedRows, linear: Floats, origin: Matrix
+    ) -> Linearised:
         """Only the terms that the case moves are worked out anew."""
         design, family, estimates = (
             self.model.design,
@@ -285,7 +287,7 @@ class Answers:
     def __init__(self, fit: Fit) -> None:
         self.fit, self.model = fit, model_of(fit, {})
 
-    def averages(self, cases: Sequence[Case], roughly: bool = False) -> Linearised:
+    def averages(self, cases: Sequence[Scenario], roughly: bool = False) -> Linearised:
         """One pass at most. `roughly` is good enough for a plot."""
         design, groups = self.fit.design, self.fit.frame.groups
         if groups * len(cases) * design.width > limits.GROUP_CELLS:
@@ -295,7 +297,7 @@ class Answers:
             return linear_averages(self.fit, self.model, cases)
         return linked_averages(self.fit, self.model, cases, roughly)
 
-    def averages_of_each(self, sets: Sequence[Sequence[Case]]) -> list[Linearised]:
+    def averages_of_each(self, sets: Sequence[Sequence[Scenario]]) -> list[Linearised]:
         """Return the averages of each set of cases. All of them take one pass together."""
         if not sets:
             return []

@@ -21,9 +21,9 @@ from regcli import glossary
 from regcli.design.column_plan import required_by
 from regcli.design.comparisons import ColumnScope
 from regcli.design.rows import DerivedColumns, FixedRows, Rows
-from regcli.design.sample import Sample
-from regcli.design.timeline import Derived
-from regcli.errors import Place, UsageError, counted, quoted, suggestion
+from regcli.design.sample import RowFilter
+from regcli.design.timeline import DerivedColumnPlan
+from regcli.errors import Place, UsageError, pluralize, quoted, suggestion
 from regcli.formula.expressions import evaluate, moves_in_steps
 from regcli.formula.syntax import DATE_PARTS, Node
 from regcli.margins.settings import find_column
@@ -66,8 +66,10 @@ class Calibration(NamedTuple):
         ends = self.model.ranges[self.ranged]
         origin = self._origin(rows)
         points = _grid(ends)
-        grid = np.broadcast_to(rows.segments.spread(points) + origin, (points.shape[1], rows.size))
-        low, high = rows.segments.spread(ends) + origin
+        grid = np.broadcast_to(
+            rows.segments.broadcast(points) + origin, (points.shape[1], rows.size)
+        )
+        low, high = rows.segments.broadcast(ends) + origin
         observed = self.model.design.response(rows)
         observed = self.model.family.link(observed) if self.model.family else observed
         gap, excess = np.stack([self._misses(rows, observed, x) for x in grid], axis=1)
@@ -97,7 +99,7 @@ class Calibration(NamedTuple):
 
     def _misses(self, rows: Rows, observed: Floats, x: Floats) -> Floats:
         """f(x) - y, and by how much its square exceeds that of the band's half width."""
-        model, spread = self.model, rows.segments.spread
+        model, spread = self.model, rows.segments.broadcast
         fixed = FixedRows(rows, rows.segments, {self.column: x}, {}, self.derived)
         matrix, _, faults = model.evaluate(fixed)
         fitted, variance = model.linear_and_variance(fixed, matrix)
@@ -175,15 +177,15 @@ def moving_columns(restored: Restored, column: str, given: Container[str]) -> De
 
 def _derived_calls(restored: Restored) -> Mapping[str, Node]:
     required = required_by([restored.formula], fitting=False)
-    return Derived.judging_by_names(required, restored.saved.constant_pi).calls
+    return DerivedColumnPlan.judging_by_names(required, restored.saved.constant_pi).calls
 
 
 class Solver(NamedTuple):
-    sample: Sample
+    row_filter: RowFilter
     calibration: Calibration
 
     def solve(self, block: Block) -> list[Floats]:
-        rows = self.sample.rows(block)
+        rows = self.row_filter.rows(block)
         if rows is None:
             return [np.full(block.size, np.nan)] * len(glossary.SOLVED)
         return list(map(rows.scattered, self.calibration.solve(rows)))
@@ -197,7 +199,7 @@ class Solver(NamedTuple):
                 places.setdefault(trouble, place)
         notes = []
         for trouble, place in sorted(places.items()):
-            where = f"In {counted(counts[trouble], 'row')}, first on {place.unit} {place.line}, "
+            where = f"In {pluralize(counts[trouble], 'row')}, first on {place.unit} {place.line}, "
             text = _TROUBLES[trouble].format(self.calibration.column)
             if has_intervals or trouble < 3:
                 notes.append(f"{where if table.rows > 1 else 'Here '}{text}.")

@@ -15,7 +15,7 @@ from regcli.errors import UsageError, shell_word
 from regcli.formula.expressions import evaluate
 from regcli.formula.parser import parse_expression
 from regcli.inference.summary import Ranges
-from regcli.margins.averaging import Answers, Case, Fixer, Linearised
+from regcli.margins.averaging import Answers, Fixer, Linearised, Scenario
 from regcli.margins.marginal_effects import MarginalEffect, linearised, marginal_effect
 from regcli.margins.settings import (
     Setting,
@@ -43,7 +43,9 @@ class Expressions(Analysis):
         answers = Answers(fit)
         figures = linearised(answers, list(map(parse_expression, asked.estimate)))
         columns = {"expression": asked.estimate, **answers.inference(figures)}
-        return results.adding(tables={"estimates": ResultTable.whole(columns, fit.frame.groups)})
+        return results.with_added(
+            tables={"estimates": ResultTable.whole(columns, fit.frame.groups)}
+        )
 
 
 class _Slope(NamedTuple):
@@ -51,7 +53,7 @@ class _Slope(NamedTuple):
 
     effect: MarginalEffect
     point: Sequence[Setting]
-    cases: Sequence[Case]
+    cases: Sequence[Scenario]
 
 
 class Margins(Analysis):
@@ -75,11 +77,11 @@ class Margins(Analysis):
             for point in points
         ]
         # Slopes may still be known at a level of a fixed effect, although the means are not.
-        has_only_slopes = effects and absorbed_with(draft, Case(points[0]).names)
+        has_only_slopes = effects and absorbed_with(draft, Scenario(points[0]).names)
         self._means = []
         if points[0] and not has_only_slopes:
             require_effects_unmoved(draft, points[0])
-            self._means = list(map(Case, points))
+            self._means = list(map(Scenario, points))
 
         numeric = [settings[0].name for settings in chosen if settings[0].number is not None]
         self._ranges = Ranges(numeric, draft.frame.groups)
@@ -100,14 +102,14 @@ class Margins(Analysis):
             tables["pairs"] = ResultTable.whole(self._pairs_table(answers, means), groups)
         if self._slopes:
             tables["slopes"] = self._slopes_table(answers, slopes)
-        return results.adding(tables=tables)
+        return results.with_added(tables=tables)
 
     def _slopes_table(self, answers: Answers, averages: Sequence[Linearised]) -> ResultTable:
         """Make a row for each derivative, and one for each contrast of a column with levels."""
         rows: list[dict[str, Any]] = []
         present = []
         for effect, point, _ in self._slopes:
-            row = {"column": effect.column, "at": _shown([Case(point)])[0]}
+            row = {"column": effect.column, "at": _shown([Scenario(point)])[0]}
             if not effect.levels:
                 rows.append(row | {"level": None, "versus": None})
                 present.append(np.ones(answers.fit.frame.groups, dtype=bool))
@@ -168,7 +170,7 @@ class Margins(Analysis):
         return {
             "level": [self._levels[later].shown for _, _, later in pairs],
             "versus": [self._levels[earlier].shown for _, earlier, _ in pairs],
-            "at": _shown([Case(self._others[at]) for at, *_ in pairs]),
+            "at": _shown([Scenario(self._others[at]) for at, *_ in pairs]),
             **found,
         }
 
@@ -206,7 +208,7 @@ def _require_few(others: int, levels: Sequence[Setting], effects: Sequence[Margi
         raise UsageError(f"that makes {count:,} {noun}; the limit is {limits.CASES:,}", hint=hint)
 
 
-def _shown(cases: Sequence[Case]) -> list[dict[str, float | str]]:
+def _shown(cases: Sequence[Scenario]) -> list[dict[str, float | str]]:
     return [{fixed.name: fixed.shown for fixed in case.settings} for case in cases]
 
 
@@ -216,7 +218,7 @@ def _number_of(settings: Sequence[Setting], name: str) -> Floats:
     )
 
 
-def _weight(fit: Fit, case: Case) -> float:
+def _weight(fit: Fit, case: Scenario) -> float:
     """Of one new row; NaN unless the case fixes what it is made of."""
     weights = fit.frame.request.weights
     if weights is None:

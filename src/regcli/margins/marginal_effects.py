@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from regcli.design.naming import index_with_baselines
+from regcli.design.naming import index_with_references
 from regcli.design.rows import DerivedColumns
 from regcli.errors import UsageError
 from regcli.formula.expressions import (
@@ -19,7 +19,7 @@ from regcli.formula.expressions import (
 )
 from regcli.formula.restrictions import sign_outside
 from regcli.formula.syntax import Node
-from regcli.margins.averaging import Answers, Case, Linearised
+from regcli.margins.averaging import Answers, Linearised, Scenario
 from regcli.margins.settings import (
     Setting,
     factor_of,
@@ -50,14 +50,14 @@ class MarginalEffect(NamedTuple):
     levels: Sequence[Setting] = ()
     contrasts: Sequence[Contrast] = ()
 
-    def cases(self, fit: Fit, settings: Sequence[Setting]) -> list[Case]:
+    def cases(self, fit: Fit, settings: Sequence[Setting]) -> list[Scenario]:
         """Return the averages that the effect needs, with some columns held at given values."""
         if fit.estimator.family:  # without a link, the fixed effects cancel in a slope
             require_effects_unmoved(fit, settings)
         if not self.levels:
-            return [Case(settings, self.column)]
+            return [Scenario(settings, self.column)]
         others = [setting for setting in settings if setting.name != self.column]
-        return [Case([*others, level]) for level in self.levels]
+        return [Scenario([*others, level]) for level in self.levels]
 
     def from_averages(self, averages: Linearised) -> Linearised:
         """Turn the averages of `cases` into the derivative, or a change for each contrast."""
@@ -93,9 +93,9 @@ def _contrasts(fit: Fit, name: str) -> list[Contrast]:
         return [Contrast(1, 0, fitted)]
 
     contrasts = []
-    for reference in np.unique(factor.baseline[fitted]).tolist():
+    for reference in np.unique(factor.reference[fitted]).tolist():
         for level in range(len(factor.labels)):
-            groups = fitted & (factor.baseline == reference) & factor.present[:, level]
+            groups = fitted & (factor.reference == reference) & factor.present[:, level]
             if level != reference and groups.any():
                 contrasts.append(Contrast(level, reference, groups))
     return contrasts
@@ -104,7 +104,7 @@ def _contrasts(fit: Fit, name: str) -> list[Contrast]:
 class _Average(NamedTuple):
     """What at() or slope() stands for: one average, or a marginal effect made of some."""
 
-    cases: Sequence[Case]
+    cases: Sequence[Scenario]
     effect: MarginalEffect | None = None
 
 
@@ -133,7 +133,7 @@ class _Leaves(Scope):
 
     def __init__(self, fit: Fit) -> None:
         self._fit = fit
-        self._index, self._zero = index_with_baselines(fit.design)
+        self._index, self._zero = index_with_references(fit.design)
         self._sources: list[int | _Average] = []
         self._known: list[tuple[Floats, Floats]] = []  # (group, 1) and (group, slot)
 
@@ -200,7 +200,7 @@ class _Leaves(Scope):
         settings = [setting(fit, own.value, _spelled(own.args[0])) for own in pairs]
         if not is_slope:
             require_effects_unmoved(fit, settings)
-            return _Average([Case(settings)])
+            return _Average([Scenario(settings)])
 
         effect = marginal_effect(fit, _spelled(call.args[0]))
         if effect.levels and len(effect.contrasts) != 1:

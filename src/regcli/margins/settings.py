@@ -9,7 +9,7 @@ import numpy as np
 
 from regcli.design.coding import Factor
 from regcli.design.rows import DerivedColumns
-from regcli.design.sample import Sample
+from regcli.design.sample import RowFilter
 from regcli.errors import UsageError, quoted, suggestion
 from regcli.formula.syntax import clean_name, looks_derived, quote_name
 from regcli.formula.terms import Formula
@@ -157,13 +157,13 @@ def each_level(fit: Fit, name: str) -> list[Setting]:
 
 def _is_0_or_1(fit: Fit, name: str) -> bool:
     table = fit.frame.table
-    has_other_values = partial(_has_other_values, fit.frame.sample, name)
+    has_other_values = partial(_has_other_values, fit.frame.row_filter, name)
     if table.on_first(has_other_values):  # which settles it for nearly every other column
         return False
     return not sum(table.map(has_other_values, "Finding levels"))
 
 
-def _has_other_values(sample: Sample, name: str, block: Block) -> bool:
+def _has_other_values(sample: RowFilter, name: str, block: Block) -> bool:
     rows = sample.rows(block)
     if rows is None:
         return False

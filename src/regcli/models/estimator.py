@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from regcli.design.coding import CONSTANT, RESPONSE, NamedBaseline
+from regcli.design.coding import CONSTANT, RESPONSE, NamedReference
 from regcli.design.design import Design
-from regcli.design.model_frame import Failures, ModelFrame, learn_design, yielding_baselines
+from regcli.design.model_frame import Failures, ModelFrame, learn_design, yielding_references
 from regcli.design.passes import Accumulator
 from regcli.errors import DataError
 from regcli.formula.terms import Formula
@@ -29,17 +29,17 @@ if TYPE_CHECKING:
     from regcli.vcov.sandwich import Sandwich
 
 
-class Start(NamedTuple):
+class FitContext(NamedTuple):
     """All that is known before anything is solved."""
 
     frame: ModelFrame
     problem: Problem  # with the user's own weights and response
     products: CrossProducts  # of that problem
     effects: "EffectStructure | None"
-    baselines: list[NamedBaseline]
+    baselines: list[NamedReference]
     failures: Failures
 
-    def with_formula(self, formula: Formula) -> "Start":
+    def with_formula(self, formula: Formula) -> "FitContext":
         """For another one on the same rows and effects. One pass at least."""
         return _start(self.frame, formula, self.effects, self.failures)
 
@@ -56,7 +56,7 @@ class Start(NamedTuple):
         )
 
 
-def start_fit(frame: ModelFrame, formula: Formula, effects: "EffectStructure | None") -> Start:
+def start_fit(frame: ModelFrame, formula: Formula, effects: "EffectStructure | None") -> FitContext:
     """Learn a formula's design from the rows of a frame, and sum its cross-products."""
     failures = Failures(frame.group_labels, frame.groups)
     failures.add_error(frame.rows == 0, DataError("none of its rows can be used"))
@@ -65,12 +65,12 @@ def start_fit(frame: ModelFrame, formula: Formula, effects: "EffectStructure | N
 
 def _start(
     frame: ModelFrame, formula: Formula, effects: "EffectStructure | None", failures: Failures
-) -> Start:
-    problem = Problem(frame.sample, learn_design(frame, formula, failures))
+) -> FitContext:
+    problem = Problem(frame.row_filter, learn_design(frame, formula, failures))
     products = sum_cross_products(frame.table, problem)
     _require_sound(problem.design, products, frame.rows, failures)
-    baselines = yielding_baselines(frame, problem.design)
-    return Start(frame, problem, products, effects, baselines, failures)
+    baselines = yielding_references(frame, problem.design)
+    return FitContext(frame, problem, products, effects, baselines, failures)
 
 
 def _require_sound(
@@ -111,12 +111,12 @@ class Estimator(ABC):
     is_ordinary = False  # its sums of squares add up, and its leverages give exact refits
     chose_errors = False  # `prepare` chose the kind of standard error, since the user named none
 
-    def prepare(self, start: Start) -> ModelOptions:
+    def prepare(self, start: FitContext) -> ModelOptions:
         """Check that the data suits the estimator, and return the options with its defaults."""
         return start.frame.options
 
     @abstractmethod
-    def solve(self, start: Start) -> Solution:
+    def solve(self, start: FitContext) -> Solution:
         """By one or more least-squares steps."""
 
     def dispersion(self, solution: Solution, squares: Floats) -> Dispersion:
@@ -129,7 +129,7 @@ class Estimator(ABC):
         return []
 
     @abstractmethod
-    def figures(self, fit: "Fit") -> dict[str, Floats]:
+    def statistics(self, fit: "Fit") -> dict[str, Floats]:
         """Its own for the summary, by their names in the glossary."""
 
     def deviance(self, fit: "Fit") -> Floats:
@@ -142,7 +142,7 @@ class Estimator(ABC):
     def notes(self, fit: "Fit") -> list[Note]:
         return []
 
-    def spread_of_fit(self, fit: "Fit") -> tuple[Floats, Floats]:
+    def linear_predictor_moments(self, fit: "Fit") -> tuple[Floats, Floats]:
         """Roughly, the centre and spread of the linear predictor."""
         return SumsOfSquares(fit.estimates, fit.totals).of_fitted
 
@@ -173,7 +173,7 @@ class Fit(NamedTuple):
         return self.moments.power(2) * self.residual_maker.scale**2
 
 
-class Needs(NamedTuple):
+class ResidualPassNeeds(NamedTuple):
     """Of the residual pass. Each gatherer is shown a fit, which may be a draft, and adds to it."""
 
     gatherers: Sequence[Callable[[Fit], Sequence[Accumulator]]] = ()

@@ -56,7 +56,7 @@ class Model:
         self.design, self.effects, self.sigma, self.df = design, effects, sigma, df
         self.family = FAMILIES[family] if family else None
         self.coefficients = coefficients.rearranged(np.copy)  # of the columns as given
-        self.coefficients.high[:, design.offset_slots] = 1
+        self.coefficients.high[:, design.offset_indices] = 1
         self.shift = shift  # `root` and `aliases` are in the working basis that this makes
         self.root = root  # root root' is the covariance
         self.aliases = aliases  # (group, slot, alias): combinations that were zero in every row
@@ -84,8 +84,8 @@ class Model:
             values = effect.values[rows.codes(effect.key)]
             new = np.isnan(values)
             if new.any() and self.family is None:
-                values = np.where(new, rows.segments.spread(effect.mean), values)
-                guessed += new * rows.segments.spread(effect.variance)
+                values = np.where(new, rows.segments.broadcast(effect.mean), values)
+                guessed += new * rows.segments.broadcast(effect.variance)
             mean += values
         for factor in self.design.factors.values():
             if (factor.position[:-1] < 0).any() or not factor.present.all():
@@ -119,7 +119,7 @@ class Model:
         """Beyond a column's range, or off a dependency that held in every fitted row."""
         outside = np.zeros(rows.size, dtype=bool)
         for name, ends in self.ranges.items():
-            low, high = rows.segments.spread(ends)
+            low, high = rows.segments.broadcast(ends)
             outside |= (rows.values(name) < low) | (rows.values(name) > high)
         for alias in np.moveaxis(self.aliases, -1, 0):
             outside |= self._breaks(alias, matrix)
@@ -144,7 +144,7 @@ class Model:
         terms = working.mapped(np.abs).combine(np.abs(alias))
         # A weight that should be zero is not quite, and a row's own terms may all be zero.
         fitted_terms = np.abs(alias * self.shift).sum(axis=1) + np.abs(alias).max(axis=1)
-        rounding = BROKEN_ALIAS * terms + SUM_ROUNDING * matrix.segments.spread(fitted_terms)
+        rounding = BROKEN_ALIAS * terms + SUM_ROUNDING * matrix.segments.broadcast(fitted_terms)
         breaks: Bools = np.abs(working.combine(alias)) > rounding
         return breaks
 

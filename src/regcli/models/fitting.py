@@ -15,7 +15,7 @@ from regcli.linalg.collinearity import describe_dependency
 from regcli.linalg.estimates import Estimates, Totals
 from regcli.linalg.least_squares import Solution
 from regcli.linalg.problem import ResidualMaker
-from regcli.models.estimator import Estimator, Fit, Needs, start_fit
+from regcli.models.estimator import Estimator, Fit, ResidualPassNeeds, start_fit
 from regcli.models.frame_builder import FrameBuilder, SeparatedRowsError, effect_structure
 from regcli.models.ols import Ordinary
 from regcli.models.residual_moments import Moments
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 
 def fit_formulas(
-    request: Request, table: Table, formulas: Sequence[Formula], needs: Sequence[Needs]
+    request: Request, table: Table, formulas: Sequence[Formula], needs: Sequence[ResidualPassNeeds]
 ) -> list[Fit]:
     """Fit each formula to the rows that it uses, and gather its `needs` in the residual pass."""
     builder = FrameBuilder(request, table, formulas)
@@ -48,21 +48,23 @@ def fit_formulas(
     return [fits[number] for number in range(len(formulas))]
 
 
-def _fit_on_shared_rows(frames: Sequence[ModelFrame], needs: Sequence[Needs]) -> list[Fit]:
+def _fit_on_shared_rows(
+    frames: Sequence[ModelFrame], needs: Sequence[ResidualPassNeeds]
+) -> list[Fit]:
     """Formulas with the same fixed effects share their structure, and all that is solved of it."""
     structures: dict[tuple[tuple[str, ...], ...], EffectStructure] = {}
     fits = []
     for frame, formula, its_needs in zip(frames, frames[0].formulas, needs, strict=True):
         if frame.effect_codes and formula.effects and formula.effects not in structures:
             structures[formula.effects] = effect_structure(
-                frame.effect_codes, frame.table, frame.sample, formula.effects
+                frame.effect_codes, frame.table, frame.row_filter, formula.effects
             )
         fits.append(_fit_formula(frame, formula, structures.get(formula.effects), its_needs))
     return fits
 
 
 def _fit_formula(
-    frame: ModelFrame, formula: Formula, effects: "EffectStructure | None", needs: Needs
+    frame: ModelFrame, formula: Formula, effects: "EffectStructure | None", needs: ResidualPassNeeds
 ) -> Fit:
     if frame.options.se == "hac" and not (frame.options.time or frame.request.baseline):
         from regcli.vcov.sandwich import require_time_order
@@ -89,7 +91,7 @@ def _fit_formula(
     return _finished(draft, [*estimator.accumulators(draft), *needs.accumulators(draft)])
 
 
-def gather_again(fit: Fit, needs: Needs) -> None:
+def gather_again(fit: Fit, needs: ResidualPassNeeds) -> None:
     if accumulators := needs.accumulators(fit):
         solution = fit.estimates.solution
         maker = solution.residual_maker(needs.leverage)._replace(scale=fit.residual_maker.scale)
@@ -100,7 +102,7 @@ def _residual_pass(
     frame: ModelFrame, maker: ResidualMaker, accumulators: Sequence[Accumulator], expanded: bool
 ) -> None:
     most_rows = maker.problem.most_rows(expanded)
-    run_pass(frame.table, frame.sample, accumulators, "Checking residuals", most_rows, maker.on)
+    run_pass(frame.table, frame.row_filter, accumulators, "Checking residuals", most_rows, maker.on)
 
 
 def _estimator(frame: ModelFrame, formula: Formula) -> Estimator:
@@ -144,6 +146,6 @@ def _estimates(
 
 
 def _collinear_error(estimates: Estimates, group: int) -> DataError:
-    slot = int(estimates.dropped[group].argmax())
+    column_index = int(estimates.dropped[group].argmax())
     hint = "Leave it out, or use --collinear drop or --collinear pinv."
-    return DataError(describe_dependency(estimates, group, slot), hint=hint)
+    return DataError(describe_dependency(estimates, group, column_index), hint=hint)

@@ -13,17 +13,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from regcli.design.coding import require_room
+from regcli.design.coding import require_within_column_limit
 from regcli.design.column_plan import RequiredColumns, required_by, required_by_expression
 from regcli.design.comparisons import ColumnScope
 from regcli.design.model_frame import EffectCodes, ModelFrame
 from regcli.design.passes import RowValues, run_pass
 from regcli.design.request import Request
 from regcli.design.rows import UsedRows
-from regcli.design.sample import Grouping, Sample
+from regcli.design.sample import Grouping, RowFilter
 from regcli.design.survey import RowCounts, Surveyor, count_rows, find_groups
-from regcli.design.timeline import Derived
-from regcli.errors import DataError, UsageError, counted, listed
+from regcli.design.timeline import DerivedColumnPlan
+from regcli.errors import DataError, UsageError, join_words, pluralize
 from regcli.formula.expressions import evaluate
 from regcli.formula.terms import Formula, Variable
 from regcli.numeric.arrays import CACHED_ROWS, Bools, Ints, binned, distinct
@@ -65,7 +65,7 @@ class FrameBuilder:
         self._tables_in_time_order: dict[bool, Table] = {}
 
         required = self._required(range(len(formulas))) | required_by_expression(request.where)
-        sample = Sample(required.attach_to(table), where=request.where, weights=request.weights)
+        sample = RowFilter(required.attach_to(table), where=request.where, weights=request.weights)
         groups, self._group_labels = groups_of(table, sample, request.options.by)
         self._sample = sample._replace(groups=groups)
         _index_keys(table, formulas, request.options)
@@ -76,14 +76,14 @@ class FrameBuilder:
         if len(numbers) == 1 or self._request.rows == "common":
             return [numbers]
 
-        gaps = self._required(numbers).gaps(self._table)
+        gaps = self._required(numbers).missing_value_rules(self._table)
         may_be_incomplete = {name for gap in gaps for name in (*gap.numbers, *gap.keys)}
         sets = self._divide(may_be_incomplete)
         if len(sets) == 1 or not gaps:
             return sets
 
         # One pass shows which columns really have missing values, so that more fits can share.
-        causes = count_rows(self._table, self._sample._replace(gaps=gaps)).lost
+        causes = count_rows(self._table, self._sample._replace(missing_value_rules=gaps)).lost
         return self._divide({cause.column for cause in causes if cause.column})
 
     def frames(self, numbers: Sequence[int], separated: Bools | None) -> list[ModelFrame]:
@@ -94,8 +94,8 @@ class FrameBuilder:
         formulas = [self._formulas[number] for number in numbers]
         requests = [self._request.for_formula(number) for number in numbers]
         table = self._in_time_order(self._uses_lags(numbers))
-        gaps = self._required(numbers).gaps(table)
-        sample = self._sample._replace(gaps=gaps, separated=separated)
+        gaps = self._required(numbers).missing_value_rules(table)
+        sample = self._sample._replace(missing_value_rules=gaps, separated=separated)
 
         models = list(zip(formulas, [request.options for request in requests], strict=True))
         codes = gather_effect_codes(table, sample, models)
@@ -112,7 +112,7 @@ class FrameBuilder:
             table=table,
             as_read=self._table,
             formulas=formulas,
-            sample=sample,
+            row_filter=sample,
             group_labels=self._group_labels,
             counts=counts,
             effect_codes=codes,
@@ -142,7 +142,9 @@ class FrameBuilder:
         """Return a value that is equal for two formulas only if they use the same rows."""
         formula = self._formulas[number]
         missing = []
-        for numeric, categorical, handler in self._required([number]).gaps(self._table):
+        for numeric, categorical, handler in self._required([number]).missing_value_rules(
+            self._table
+        ):
             for name in (*numeric, *categorical):
                 if name in incomplete:
                     missing.append((name, handler.key if handler else None))
@@ -154,7 +156,7 @@ class FrameBuilder:
 
     def _uses_lags(self, numbers: Sequence[int]) -> bool:
         required = self._required(numbers) | required_by_expression(self._request.where)
-        return Derived(self._table.derived).uses_lags(required)
+        return DerivedColumnPlan(self._table.derived).uses_lags(required)
 
     def _in_time_order(self, uses_lags: bool) -> Table:
         """Return the table in the order of --time, if that is given.
@@ -165,7 +167,7 @@ class FrameBuilder:
             return self._table
         from regcli.design.timeline import in_time_order
 
-        derived = Derived(self._table.derived)
+        derived = DerivedColumnPlan(self._table.derived)
         needs_new_timeline = bool(derived.lags and self._request.where) and not uses_lags
         if needs_new_timeline not in self._tables_in_time_order:
             table = copy.copy(self._table)
@@ -177,13 +179,13 @@ class FrameBuilder:
 
 
 def groups_of(
-    table: Table, sample: Sample, by: Sequence[str]
+    table: Table, sample: RowFilter, by: Sequence[str]
 ) -> tuple[Grouping, Mapping[str, Sequence[str]]]:
     if not by:
         return Grouping(), {}
     index_combination(table, by)
     codes = find_groups(table, sample, combined_key(by))
-    require_room(1, len(codes), "the formula")
+    require_within_column_limit(1, len(codes), "the formula")
     return Grouping.numbered(table, by, codes), labels_of(table, by, codes)
 
 
@@ -201,13 +203,13 @@ def _no_rows(table: Table, counts: RowCounts) -> DataError:
     ]
     hints = [message for code, message in table.notes if code == "unknown-label"]
     return DataError(
-        f"none of the {counted(table.rows, 'row')} can be used: {listed(causes)}",
+        f"none of the {pluralize(table.rows, 'row')} can be used: {join_words(causes)}",
         hint=" ".join([*hints, DESCRIBE_HINT]),
     )
 
 
 def effect_structure(
-    codes: EffectCodes, table: Table, sample: Sample, effects: Sequence[Sequence[str]]
+    codes: EffectCodes, table: Table, sample: RowFilter, effects: Sequence[Sequence[str]]
 ) -> "EffectStructure":
     """Return the structure of some fixed effects, each of which is given by its columns."""
     from regcli.linalg.absorption import EffectStructure
@@ -227,7 +229,7 @@ def effect_structure(
 
 
 def gather_effect_codes(
-    table: Table, sample: Sample, fits: Sequence[tuple[Formula, ModelOptions]]
+    table: Table, sample: RowFilter, fits: Sequence[tuple[Formula, ModelOptions]]
 ) -> EffectCodes | None:
     """One pass. The levels that tell nothing of the coefficients are then left out."""
     within = sample.groups.key_within
@@ -267,7 +269,7 @@ def _pruned(codes: dict[str, Ints], sizes: Mapping[str, int], ends: list[Ints]) 
         ends = [own[rows] for own in ends]
 
 
-def _ends(sample: Sample, response: Variable, family: str, rows: UsedRows) -> Ints:
+def _ends(sample: RowFilter, response: Variable, family: str, rows: UsedRows) -> Ints:
     """With --family: -1 where the response is at its lowest, 1 at its highest, and otherwise 0."""
     from regcli.models.glm.families import FAMILIES
 

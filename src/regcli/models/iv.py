@@ -23,7 +23,7 @@ from regcli.design.design import Evaluated
 from regcli.design.model_frame import Failures, ModelFrame
 from regcli.design.passes import Accumulator
 from regcli.design.rows import UsedRows
-from regcli.errors import DataError, counted, listed
+from regcli.errors import DataError, join_words, pluralize
 from regcli.formula.terms import term_label
 from regcli.linalg.collinearity import describe_dependency
 from regcli.linalg.decomposition import Decomposition, from_root
@@ -33,17 +33,17 @@ from regcli.linalg.problem import (
     Problem,
     ResidualMaker,
     Residuals,
-    Reworked,
+    WorkingResponse,
     WorkingRows,
     run_matrix_pass,
 )
-from regcli.models.estimator import Estimator, Start
+from regcli.models.estimator import Estimator, FitContext
 from regcli.models.residual_moments import residual_shape
 from regcli.numeric.arrays import Bools, Floats, Ints, any_each, squares, times
 from regcli.numeric.distributions import chi2_tail
 from regcli.numeric.double_double import DoubleDouble
 from regcli.results import Note, ResultTable, stacked
-from regcli.rounding import short
+from regcli.rounding import format_short
 from regcli.vcov.covariance import Covariance, Meat
 from regcli.vcov.sandwich import Sandwich
 from regcli.vcov.wald import FTest, columns_of_tests, f_test, slopes_test, wald
@@ -71,7 +71,7 @@ class Auxiliary(NamedTuple):
 class FirstStage:
     def __init__(self, solution: Solution) -> None:
         self.solution, self._qr, roles = solution, solution.decomposition, solution.problem.design
-        self.instrumented = roles.slots(Role.INSTRUMENTED)
+        self.instrumented = roles.column_indices(Role.INSTRUMENTED)
         self.instruments = self._qr.kept & (roles.roles == Role.INSTRUMENT)
         self._own = self._qr.kept & (roles.roles == Role.INSTRUMENTED)  # the directions of V̂
         self._exogenous = self._qr.kept & ~self.instruments & ~self._own
@@ -98,26 +98,26 @@ class FirstStage:
         """(group, slot) of two-stage least squares."""
         return self.second_stage.regression(np.array([RESPONSE]))[..., 0]
 
-    def regression_of(self, slot: int) -> Auxiliary:
+    def regression_of(self, column_index: int) -> Auxiliary:
         """Of an instrumented column on all that is exogenous, with a test of the instruments."""
-        return self._on_instruments(self._single_column(slot))
+        return self._on_instruments(self._single_column(column_index))
 
-    def conditional_regression_of(self, slot: int) -> Auxiliary:
+    def conditional_regression_of(self, column_index: int) -> Auxiliary:
         """Return Sanderson and Windmeijer's regression for one of several instrumented columns.
 
         Its response is d - Dδ, where δ is the two-stage estimate of the column d on the other
         instrumented columns D. The instruments explain it only as far as they move d apart from D.
         With L instruments and K instrumented columns, the test has L - K + 1 degrees of freedom.
         """
-        others = self.instrumented[self.instrumented != slot]
+        others = self.instrumented[self.instrumented != column_index]
         fitted = self._qr.coordinates * self.instruments[..., None] * self.solution.active[:, None]
         fitted = np.nan_to_num(fitted)
         lengths = np.sqrt(squares(fitted[..., others], 1))
         lengths[lengths == 0] = 1
         unit_columns = fitted[..., others] / lengths[:, None]
-        delta = times(np.linalg.pinv(unit_columns), fitted[..., slot]) / lengths
+        delta = times(np.linalg.pinv(unit_columns), fitted[..., column_index]) / lengths
 
-        combination = self._single_column(slot)
+        combination = self._single_column(column_index)
         combination[:, others] = -delta
         spent = self.solution.active[:, others].sum(axis=1)
         return self._on_instruments(combination)._replace(spent_df=spent)
@@ -145,9 +145,9 @@ class FirstStage:
         statistic = self.solution.rows * self.second_stage.remainder[:, RESPONSE] ** 2 / rss
         return np.where(df > 0, statistic, np.nan), df.astype(np.float64)
 
-    def _single_column(self, slot: int) -> Floats:
+    def _single_column(self, column_index: int) -> Floats:
         combination = np.zeros(self._known.shape)
-        combination[:, slot] = 1
+        combination[:, column_index] = 1
         return combination
 
     def _on_instruments(self, combination: Floats) -> Auxiliary:
@@ -187,15 +187,15 @@ def require_identified(first: FirstStage, failures: Failures) -> None:
     design, kept = solution.problem.design, solution.decomposition.kept
     formula, names = design.formula, design.coding.names
     instrumented = design.active & (design.roles == Role.INSTRUMENTED)
-    instruments = listed(list(map(term_label, formula.instruments)))
+    instruments = join_words(list(map(term_label, formula.instruments)))
     others = "the other predictors" + (" and the fixed effects" if formula.effects else "")
 
-    def named(slots: Bools) -> str:
-        return listed([names[slot] for slot in np.flatnonzero(slots)])
+    def named(column_indices: Bools) -> str:
+        return join_words([names[column_index] for column_index in np.flatnonzero(column_indices)])
 
-    def collinear(slot: int, group: int) -> DataError:
+    def collinear(column_index: int, group: int) -> DataError:
         unit = Dispersion(np.ones(len(kept)), np.zeros(len(kept), dtype=bool))
-        reason = describe_dependency(Estimates(solution, unit), group, slot)
+        reason = describe_dependency(Estimates(solution, unit), group, column_index)
         return DataError(f"the instrument {reason}", hint="Leave it out, or find another.")
 
     def absorbed(group: int) -> DataError:
@@ -205,7 +205,7 @@ def require_identified(first: FirstStage, failures: Failures) -> None:
     def too_few(group: int) -> DataError:
         have, need = first.instruments[group].sum(), instrumented[group].sum()
         return DataError(
-            f"there {'is' if have == 1 else 'are'} {counted(have, 'instrument')} ({instruments}) "
+            f"there {'is' if have == 1 else 'are'} {pluralize(have, 'instrument')} ({instruments}) "
             f"for {need} instrumented terms ({named(instrumented[group])})",
             hint="Each instrumented term needs an instrument of its own.",
         )
@@ -214,17 +214,17 @@ def require_identified(first: FirstStage, failures: Failures) -> None:
         terms = named(instrumented[group] & ~first.second_stage.kept[group])
         return DataError(f"the instruments ({instruments}) do not move {terms} apart from {others}")
 
-    for term, slots in zip(formula.terms, design.coding.term_slots, strict=True):
+    for term, column_indices in zip(formula.terms, design.coding.term_indices, strict=True):
         if term in formula.instruments:
-            for slot in slots.tolist():
-                lost = ~any_each(kept[:, slots]) & design.active[:, slot]
-                failures.add(lost, partial(collinear, slot))
+            for column_index in column_indices.tolist():
+                lost = ~any_each(kept[:, column_indices]) & design.active[:, column_index]
+                failures.add(lost, partial(collinear, column_index))
     failures.add(any_each(first.absorbed & instrumented), absorbed)
     failures.add(first.instruments.sum(axis=1) < instrumented.sum(axis=1), too_few)
     failures.add(any_each(instrumented & ~first.second_stage.kept), unmoved)
 
 
-def auxiliary_tests(start: Start, regressions: Sequence[Auxiliary]) -> list[FTest]:
+def auxiliary_tests(start: FitContext, regressions: Sequence[Auxiliary]) -> list[FTest]:
     """Robust errors take one pass, which all the regressions share."""
     frame, every = start.frame, list(map(_estimates, regressions))
     covariances = [_unit_covariance(own, None, own.sigma) for own in every]
@@ -287,9 +287,9 @@ def _unit_covariance(estimates: Estimates, meat: Meat | None, scale: Floats) -> 
 
 
 def _test(regression: Auxiliary, estimates: Estimates, covariance: Covariance) -> FTest:
-    slots = np.flatnonzero(any_each(regression.tested, 0))
-    tested = regression.tested[:, slots]
-    statistic = wald(covariance, slots, regression.projections[:, slots], tested)
+    column_indices = np.flatnonzero(any_each(regression.tested, 0))
+    tested = regression.tested[:, column_indices]
+    statistic = wald(covariance, column_indices, regression.projections[:, column_indices], tested)
     return f_test(estimates, statistic, tested.sum(axis=1) - regression.spent_df, covariance.df)
 
 
@@ -302,16 +302,18 @@ class TwoStage(Estimator):
     _conditional_strengths: list[FTest]  # none with only one instrumented column
     _endogeneity: FTest
 
-    def solve(self, start: Start) -> Solution:
+    def solve(self, start: FitContext) -> Solution:
         design = start.problem.design
         every = start.with_formula(design.formula.first_stage)._replace(baselines=[])
         first = self._first = FirstStage(every.step(every.problem, every.products))
         require_identified(first, start.failures)
-        self._slots = design.slots(Role.INSTRUMENTED)
-        stages = [first.regression_of(slot) for slot in first.instrumented]
+        self._slots = design.column_indices(Role.INSTRUMENTED)
+        stages = [first.regression_of(column_index) for column_index in first.instrumented]
         conditional = []
         if len(stages) > 1:
-            conditional = [first.conditional_regression_of(slot) for slot in first.instrumented]
+            conditional = [
+                first.conditional_regression_of(column_index) for column_index in first.instrumented
+            ]
         tests = auxiliary_tests(start, [*stages, *conditional, first.control_function()])
         self._strengths = tests[: len(stages)]
         self._conditional_strengths = tests[len(stages) : -1]
@@ -322,9 +324,9 @@ class TwoStage(Estimator):
             for ours, theirs, stage in zip(self._slots, first.instrumented, stages, strict=True)
         }
         rework = partial(_second_stage, first.solution.problem, residuals)
-        return start.step(start.problem._replace(rework=rework))
+        return start.step(start.problem._replace(working_response=rework))
 
-    def figures(self, fit: "Fit") -> dict[str, Floats]:
+    def statistics(self, fit: "Fit") -> dict[str, Floats]:
         """R² may be negative: the fit does not try to make the residuals small."""
         estimates, sums = fit.estimates, SumsOfSquares(fit.estimates, fit.totals)
         test, (sargan, df) = slopes_test(estimates, fit.covariance), self._first.sargan(sums.rss)
@@ -350,7 +352,7 @@ class TwoStage(Estimator):
     def tables(self, fit: "Fit") -> dict[str, ResultTable]:
         groups, design = fit.frame.groups, fit.design
         columns: dict[str, Any] = {
-            "term": [design.coding.names[slot] for slot in self._slots],
+            "term": [design.coding.names[column_index] for column_index in self._slots],
             **columns_of_tests(self._strengths, groups, is_asymptotic=False),
         }
         if tests := self._conditional_strengths:
@@ -364,16 +366,16 @@ class TwoStage(Estimator):
 
         def message(name: str, statistics: Floats, group: int) -> str:
             return (
-                f"The instruments of {name} are weak: {measure} is {short(statistics[group], 2)}, "
+                f"The instruments of {name} are weak: {measure} is {format_short(statistics[group], 2)}, "
                 f"under {_WEAK}. The estimate may be biased, and its confidence interval too "
                 "narrow."
             )
 
         notes = []
         tests = self._conditional_strengths or self._strengths
-        for slot, test in zip(self._slots, tests, strict=True):
-            is_weak = (test.f_statistic < _WEAK) & fit.design.active[:, slot]
-            statement = partial(message, fit.design.coding.names[slot], test.f_statistic)
+        for column_index, test in zip(self._slots, tests, strict=True):
+            is_weak = (test.f_statistic < _WEAK) & fit.design.active[:, column_index]
+            statement = partial(message, fit.design.coding.names[column_index], test.f_statistic)
             notes.append(Note("weak-instruments", is_weak, statement, is_warning=True))
         return notes
 
@@ -383,13 +385,13 @@ def _second_stage(
     residuals: Mapping[int, tuple[DoubleDouble, Floats]],
     rows: UsedRows,
     evaluated: Evaluated,
-) -> Reworked:
+) -> WorkingResponse:
     """`residuals` has, by slot, the first stage's combination that is V̂, and the estimate."""
     ours = evaluated.matrix
     theirs = first.evaluate(rows, extended=ours.low is not None).matrix
     columns = {RESPONSE: ours.column(RESPONSE)}
-    for slot, (combination, slope) in residuals.items():
+    for column_index, (combination, slope) in residuals.items():
         residual = theirs.combined(combination)
-        columns[slot] = ours.column(slot) - residual
-        columns[RESPONSE] = columns[RESPONSE] - residual * rows.segments.spread(slope)
-    return Reworked(columns, rows.weights)
+        columns[column_index] = ours.column(column_index) - residual
+        columns[RESPONSE] = columns[RESPONSE] - residual * rows.segments.broadcast(slope)
+    return WorkingResponse(columns, rows.weights)

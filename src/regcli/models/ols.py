@@ -7,11 +7,11 @@ import numpy as np
 
 from regcli.design.coding import RESPONSE
 from regcli.design.passes import Accumulator, GroupSums
-from regcli.errors import counted
+from regcli.errors import pluralize
 from regcli.linalg.estimates import SumsOfSquares
 from regcli.linalg.least_squares import Solution
 from regcli.linalg.problem import Residuals
-from regcli.models.estimator import Estimator, Start
+from regcli.models.estimator import Estimator, FitContext
 from regcli.models.residual_moments import residual_shape
 from regcli.numeric.arrays import Floats, Ints
 from regcli.numeric.tolerances import VISIBLE_RESIDUAL, has_binary_variance
@@ -26,7 +26,7 @@ class Ordinary(Estimator):
     name, is_ordinary = "least-squares", True
     _binary: GroupSums  # from the residual pass
 
-    def solve(self, start: Start) -> Solution:
+    def solve(self, start: FitContext) -> Solution:
         return start.step(start.problem, start.products)
 
     def accumulators(self, draft: "Fit") -> Sequence[Accumulator]:
@@ -34,7 +34,7 @@ class Ordinary(Estimator):
         self._binary = GroupSums(draft.frame.groups, _count_beyond_bounds)
         return [self._binary] if has_binary_variance(means, spreads).any() else []
 
-    def figures(self, fit: "Fit") -> dict[str, Floats]:
+    def statistics(self, fit: "Fit") -> dict[str, Floats]:
         estimates, sums = fit.estimates, SumsOfSquares(fit.estimates, fit.totals)
         if fit.covariance.meat is None:
             explained = sums.model_ss / estimates.dispersion
@@ -63,7 +63,7 @@ class Ordinary(Estimator):
         beyond = self._binary["beyond"] * (self._binary["others"] == 0)
 
         def message(group: int) -> str:
-            rows = counted(beyond[group], "row")
+            rows = pluralize(beyond[group], "row")
             return f"The fit leaves 0 to 1 in {rows}. --family logit would not."
 
         return [Note("binary-response", beyond > 0, message)]

@@ -38,7 +38,7 @@ class Segments:
         moved = own.transpose(*range(1, own.ndim), 0)
         return moved if self.count == 1 else np.repeat(moved, self.sizes, axis=-1)
 
-    def spread(self, table: NDArray[Any]) -> NDArray[Any]:
+    def broadcast(self, table: NDArray[Any]) -> NDArray[Any]:
         return self.repeat(table[self.ids])
 
     def sum(self, values: Floats) -> Floats:
@@ -107,7 +107,7 @@ class Segments:
         return map(slice, self.starts.tolist(), self.ends.tolist())
 
 
-class Spreads(NamedTuple):
+class ColumnMoments(NamedTuple):
     """Each is (part, column)."""
 
     weight: Floats
@@ -117,12 +117,14 @@ class Spreads(NamedTuple):
     high: Floats
 
     @classmethod
-    def empty(cls, parts: int, columns: int) -> "Spreads":
+    def empty(cls, parts: int, columns: int) -> "ColumnMoments":
         zeros = np.zeros((3, parts, columns))
         return cls(*zeros, *np.full((2, parts, columns), np.nan))
 
     @classmethod
-    def of(cls, values: Floats, segments: Segments, weights: Floats | None = None) -> "Spreads":
+    def of(
+        cls, values: Floats, segments: Segments, weights: Floats | None = None
+    ) -> "ColumnMoments":
         """`values` is (column, row), and is overwritten. A NaN has no weight."""
         low, high = (own.reduceat(values, segments.starts, 1).T for own in (np.fmin, np.fmax))
         totals = segments.sum(values) if weights is None else np.array(np.nan)
@@ -137,7 +139,7 @@ class Spreads(NamedTuple):
         squares = segments.sum(each * (values - segments.repeat(mean)) ** 2)
         return cls(weight, mean, squares, low, high)
 
-    def add(self, ids: Ints, later: "Spreads") -> None:
+    def add(self, ids: Ints, later: "ColumnMoments") -> None:
         """Chan's update: S = S₁ + S₂ + (m₂ - m₁)² w₁ w₂ / (w₁ + w₂)."""
         weight, step = self.weight[ids], later.mean - self.mean[ids]
         share = np.nan_to_num(later.weight / (weight + later.weight))
@@ -147,10 +149,10 @@ class Spreads(NamedTuple):
         self.low[ids] = np.fmin(self.low[ids], later.low)
         self.high[ids] = np.fmax(self.high[ids], later.high)
 
-    def pooled(self) -> "Spreads":
+    def pooled(self) -> "ColumnMoments":
         """All parts as one."""
         weight = self.weight.sum(axis=0, keepdims=True)
         mean = np.nan_to_num((self.weight * self.mean).sum(axis=0, keepdims=True) / weight)
         squares = (self.squares + self.weight * (self.mean - mean) ** 2).sum(axis=0, keepdims=True)
         ends = np.fmin.reduce(self.low, keepdims=True), np.fmax.reduce(self.high, keepdims=True)
-        return Spreads(weight, mean, squares, *ends)
+        return ColumnMoments(weight, mean, squares, *ends)

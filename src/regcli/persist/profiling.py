@@ -16,15 +16,15 @@ from numpy.typing import NDArray
 from regcli.design.column_plan import required_by
 from regcli.design.request import Request
 from regcli.design.rows import UsedRows
-from regcli.design.sample import Grouping, Sample
+from regcli.design.sample import Grouping, RowFilter
 from regcli.errors import DataError
 from regcli.formula.terms import Formula
 from regcli.models.estimator import Fit
 from regcli.models.fitted_model import Model
 from regcli.numeric.arrays import Bools, Floats, Ints, stably_sorted
-from regcli.numeric.segments import Segments, Spreads
+from regcli.numeric.segments import ColumnMoments, Segments
 from regcli.numeric.tolerances import varies
-from regcli.persist.schema import COLUMN_FIGURES, Figures, Profile, Usual
+from regcli.persist.schema import COLUMN_FIGURES, BatchStatistics, Profile, Usual
 from regcli.sources.table import Block, Table
 
 SCORES = OBSERVED, FITTED, ERROR = range(3)  # the columns of `Scorer.sums`
@@ -72,7 +72,7 @@ class Scorer(NamedTuple):
                 column[order] = own
         return scored
 
-    def sums(self, rows: UsedRows) -> tuple[Spreads, dict[str, Floats]]:
+    def sums(self, rows: UsedRows) -> tuple[ColumnMoments, dict[str, Floats]]:
         """For each of the rows' segments."""
         observed, fitted, undefined, guessed = self.score(rows)
         segments, error = rows.segments, observed - fitted
@@ -84,7 +84,7 @@ class Scorer(NamedTuple):
             sums["guessed"] = segments.sum(scored * guessed)
         if self.by_group:
             sums["groups"] = self._by_group(rows, error, scored)
-        return Spreads.of(np.array([observed, fitted, error]), segments, rows.weights), sums
+        return ColumnMoments.of(np.array([observed, fitted, error]), segments, rows.weights), sums
 
     def _score(self, rows: UsedRows) -> Scored:
         model = self.model
@@ -108,7 +108,7 @@ class Scorer(NamedTuple):
 
 
 class Plan(NamedTuple):
-    sample: Sample  # its groups are the parts
+    row_filter: RowFilter  # its groups are the parts
     numbers: Sequence[str]
     gaps: Sequence[str]  # the numbers and keys that may have some
     levels: Mapping[str, int] = {}  # the keys whose rows are counted by level, and their sizes
@@ -120,19 +120,21 @@ class Tallies:
     """Arrays are by part. All but `read` and `gaps` are of the complete rows within --where."""
 
     def __init__(self, plan: Plan) -> None:
-        parts = plan.sample.groups.size
+        parts = plan.row_filter.groups.size
         self.plan = plan
-        self.numbers = Spreads.empty(parts, len(plan.numbers))
-        self.scores = Spreads.empty(parts, len(SCORES))
+        self.numbers = ColumnMoments.empty(parts, len(plan.numbers))
+        self.scores = ColumnMoments.empty(parts, len(SCORES))
         self.sums: dict[tuple[str, str], Floats] = {}
         self.hash_sums, self.hash_parities = np.zeros((2, parts), np.uint64)
 
     def get(self, figure: str, name: str = "") -> Floats:
-        return self.sums.get((figure, name), np.zeros(self.plan.sample.groups.size))
+        return self.sums.get((figure, name), np.zeros(self.plan.row_filter.groups.size))
 
     def pooled(self) -> "Tallies":
         """All parts as one."""
-        whole = Tallies(self.plan._replace(sample=self.plan.sample._replace(groups=Grouping())))
+        whole = Tallies(
+            self.plan._replace(row_filter=self.plan.row_filter._replace(groups=Grouping()))
+        )
         whole.numbers, whole.scores = self.numbers.pooled(), self.scores.pooled()
         whole.sums = {key: own.sum(axis=0, keepdims=True) for key, own in self.sums.items()}
         whole.hash_sums = self.hash_sums.sum(keepdims=True)
@@ -142,7 +144,7 @@ class Tallies:
     def add(self, part: "_Part") -> None:
         for key, (ids, values) in part.sums.items():
             if key not in self.sums:
-                self.sums[key] = np.zeros((self.plan.sample.groups.size, *values.shape[1:]))
+                self.sums[key] = np.zeros((self.plan.row_filter.groups.size, *values.shape[1:]))
             self.sums[key][ids] += values
         if part.numbers is not None:
             self.numbers.add(part.ids, part.numbers)
@@ -155,7 +157,7 @@ class Tallies:
 
 def plan_tallies(
     table: Table,
-    sample: Sample,
+    sample: RowFilter,
     parts: Grouping,
     numbers: Sequence[str],
     keys: Sequence[str],
@@ -178,7 +180,7 @@ def plan_tallies(
 
 def run_tallies(table: Table, plan: Plan) -> Tallies:
     tallies = Tallies(plan)
-    width = len(plan.numbers) + (len(plan.scorer.model.design.dense_slots) if plan.scorer else 0)
+    width = len(plan.numbers) + (len(plan.scorer.model.design.dense_indices) if plan.scorer else 0)
     most_rows = max(2 * _BLOCK_CELLS // max(width, 1), 2048)
     for part in table.map(partial(_measure, plan), "Profiling", most_rows):
         tallies.add(part)
@@ -188,8 +190,8 @@ def run_tallies(table: Table, plan: Plan) -> Tallies:
 class _Part(NamedTuple):
     sums: dict[tuple[str, str], tuple[Ints, Floats]]
     ids: Ints = np.zeros(0, np.intp)  # the parts that have rows in use
-    numbers: Spreads | None = None
-    scores: Spreads | None = None
+    numbers: ColumnMoments | None = None
+    scores: ColumnMoments | None = None
     hashes: tuple[Hashes, Hashes] | None = None
 
 
@@ -198,14 +200,14 @@ def _labels(table: Table, key: str) -> list[str]:
 
 
 def _measure(plan: Plan, block: Block) -> _Part:
-    sums, rows = _rows_read(plan, block), plan.sample.rows(block)
+    sums, rows = _rows_read(plan, block), plan.row_filter.rows(block)
     if rows is None:
         return _Part(sums)
     segments, values = rows.segments, np.empty((len(plan.numbers), rows.size))
     for row, name in zip(values, plan.numbers, strict=True):
         row[:] = rows.values(name)
     if plan.scorer is None:
-        return _Part(sums, segments.ids, Spreads.of(values, segments))
+        return _Part(sums, segments.ids, ColumnMoments.of(values, segments))
 
     hashes = _row_hashes(plan, rows, values)
     hashed = (
@@ -221,11 +223,11 @@ def _measure(plan: Plan, block: Block) -> _Part:
     scores, more = plan.scorer.sums(rows)
     own |= {(name, ""): total for name, total in more.items()}
     sums |= {key: (segments.ids, total) for key, total in own.items()}
-    return _Part(sums, segments.ids, Spreads.of(values, segments), scores, hashed)
+    return _Part(sums, segments.ids, ColumnMoments.of(values, segments), scores, hashed)
 
 
 def _rows_read(plan: Plan, block: Block) -> dict[tuple[str, str], tuple[Ints, Floats]]:
-    part = plan.sample.groups.of_rows(block)
+    part = plan.row_filter.groups.of_rows(block)
 
     def counted(rows: NDArray[np.bool_] | None) -> tuple[Ints, Floats]:
         if part is None:
@@ -271,7 +273,7 @@ def plan_profile(
     request: Request,
     table: Table,
     formula: Formula,
-    sample: Sample,
+    sample: RowFilter,
     scorer: Scorer,
     parts: Grouping,
 ) -> Plan:
@@ -290,19 +292,19 @@ def plan_profile(
 
 def profile_of(fit: Fit, model: Model) -> tuple[Profile, ColumnFigures]:
     frame, batch = fit.frame, fit.frame.options.batch
-    table, groups = frame.as_read, frame.sample.groups
+    table, groups = frame.as_read, frame.row_filter.groups
     fitted = np.append(~fit.failures.failed, False)[groups.group_of]
     scorer = Scorer(model, groups._replace(group_of=np.where(fitted, groups.group_of, -1)))
     parts = Grouping()
     if batch:  # the last part takes the rows that belong to no delivery
         count = len(table.levels[batch]) + 1
         parts = Grouping((batch,), count, np.arange(count))
-    plan = plan_profile(frame.request, table, fit.design.formula, frame.sample, scorer, parts)
+    plan = plan_profile(frame.request, table, fit.design.formula, frame.row_filter, scorer, parts)
     tallies = run_tallies(table, plan)
     pooled = figures_of(tallies.pooled(), table)
     columns = pooled.columns
     if groups.columns:
-        columns = column_figures(table, frame.sample, groups, list(columns))
+        columns = column_figures(table, frame.row_filter, groups, list(columns))
     columns = {
         name: {n: own[n] for n in COLUMN_FIGURES if n in own} for name, own in columns.items()
     }
@@ -318,7 +320,7 @@ def profile_of(fit: Fit, model: Model) -> tuple[Profile, ColumnFigures]:
 
 
 def column_figures(
-    table: Table, sample: Sample, groups: Grouping, names: Sequence[str]
+    table: Table, sample: RowFilter, groups: Grouping, names: Sequence[str]
 ) -> ColumnFigures:
     """One pass. A column of labels has only its gaps."""
     kinds = {name: table.columns[name].kind for name in names if name in table.columns}
@@ -330,7 +332,7 @@ def column_figures(
 
 def figures_of(
     tallies: Tallies, table: Table, labels: Mapping[str, Sequence[str]] | None = None
-) -> Figures[Floats]:
+) -> BatchStatistics[Floats]:
     """For each part. The levels are those with these `labels`, or else the common ones."""
     read, used = tallies.get("read"), tallies.get("used")
     paired = np.where(used > 1, tallies.hash_parities == 0, np.nan)
@@ -344,7 +346,7 @@ def figures_of(
         common = table.levels[key].labels(np.flatnonzero(shares[0] >= COMMON))
         own = list(common if labels is None else labels.get(key, ()))
         levels[key] = dict(zip(own, shares[:, table.levels[key].find(own)].T, strict=True))
-    return Figures(whole, columns, levels)
+    return BatchStatistics(whole, columns, levels)
 
 
 def fingerprints(tallies: Tallies) -> NDArray[np.uint32]:
@@ -395,7 +397,7 @@ def _of_errors(tallies: Tallies) -> dict[str, Floats]:
     return figures
 
 
-def _correlation(scores: Spreads) -> Floats:
+def _correlation(scores: ColumnMoments) -> Floats:
     """Of observed and fitted: var(y - f) = var(y) + var(f) - 2 cov(y, f)."""
     observed, fitted, error = scores.squares.T
     moves = varies(np.sqrt(scores.squares / scores.weight), scores.mean)[:, [OBSERVED, FITTED]]
@@ -404,8 +406,8 @@ def _correlation(scores: Spreads) -> Floats:
 
 
 def _usual(
-    pooled: Figures[Floats], history: tuple[Figures[Floats], Bools] | None
-) -> Figures[Usual]:
+    pooled: BatchStatistics[Floats], history: tuple[BatchStatistics[Floats], Bools] | None
+) -> BatchStatistics[Usual]:
     def usual(own: dict[str, Floats], each: dict[str, Floats]) -> dict[str, Usual]:
         ranged = {name: [] if name == "changes" else ends(each[name]) for name in own}
         return {name: Usual(float(own[name][0]), *ranged[name]) for name in own}
@@ -416,7 +418,7 @@ def _usual(
         return [float(ordered[trimmed]), float(ordered[-1 - trimmed])] if len(ordered) else []
 
     each = history[0] if history else pooled
-    return Figures(
+    return BatchStatistics(
         usual(pooled.whole, each.whole),
         {name: usual(own, each.columns[name]) for name, own in pooled.columns.items()},
         {name: usual(own, each.levels[name]) for name, own in pooled.levels.items()},

@@ -154,10 +154,16 @@ def _model(
     high, low, shift = np.zeros((3, *design.active.shape))
     root = np.zeros((*design.active.shape, design.width))
     aliases = np.zeros((*design.active.shape, max(len(fit.aliases) for fit in fits)))
-    for group, (fit, slots) in enumerate(zip(fits, _slots(design, fits), strict=True)):
-        high[group, slots], low[group, slots] = np.nan_to_num(fit.estimates), fit.corrections
-        shift[group, slots], root[group][np.ix_(slots, slots)] = fit.shift, fit.root
-        aliases[group, slots, : len(fit.aliases)] = fit.aliases.T
+    for group, (fit, column_indices) in enumerate(zip(fits, _slots(design, fits), strict=True)):
+        high[group, column_indices], low[group, column_indices] = (
+            np.nan_to_num(fit.estimates),
+            fit.corrections,
+        )
+        shift[group, column_indices], root[group][np.ix_(column_indices, column_indices)] = (
+            fit.shift,
+            fit.root,
+        )
+        aliases[group, column_indices, : len(fit.aliases)] = fit.aliases.T
     pairs = zip(saved.effects, formula.effects, strict=True)
     return Model(
         design,
@@ -177,15 +183,15 @@ def _model(
 def _slots(design: Design, fits: list[SavedFit]) -> list[Ints]:
     """Of each fit's terms. They are its active slots, less any named baseline that was left out."""
     needed = design.active.copy()
-    for baseline in design.named_baselines():
+    for baseline in design.named_references():
         needed &= ~baseline.columns
     found = []
     for group, fit in enumerate(fits):
-        slots = np.array(list(design.coding.slots_of(fit.terms).values()), np.intp)
-        known = len(slots) == len(fit.terms) and design.active[group, slots].all()
-        if not known or needed[group, slots].sum() < needed[group].sum():
+        column_indices = np.array(list(design.coding.slots_of(fit.terms).values()), np.intp)
+        known = len(column_indices) == len(fit.terms) and design.active[group, column_indices].all()
+        if not known or needed[group, column_indices].sum() < needed[group].sum():
             raise ValueError("its coefficients are not those of its formula")
-        found.append(slots)
+        found.append(column_indices)
     return found
 
 

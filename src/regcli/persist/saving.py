@@ -56,7 +56,7 @@ def saved_model(fit: Fit, results: Results) -> SavedModel:
             _saved_fit(fit, model, group, errors[group], covariance[group], results.warnings(group))
             for group in fitted
         ],
-        figures=_of_groups(results.figures, fitted),
+        figures=_of_groups(results.statistics, fitted),
         column_figures={name: _of_groups(own, fitted) for name, own in columns.items()},
         effects=[_saved_effect(fit, effect) for effect in model.effects],
         profile=profile,
@@ -108,20 +108,23 @@ def _saved_columns(columns: Mapping[str, Column]) -> dict[str, SavedColumn]:
 def _saved_fit(
     fit: Fit, model: Model, group: int, errors: Floats, covariance: Floats, warnings: list[Record]
 ) -> SavedFit:
-    design, slots = model.design, np.flatnonzero(model.design.active[group])
-    square, reported = np.ix_(slots, slots), fit.estimates.reported[group, slots]
-    aliases = model.aliases[group, slots].T
+    design, column_indices = model.design, np.flatnonzero(model.design.active[group])
+    square, reported = (
+        np.ix_(column_indices, column_indices),
+        fit.estimates.reported[group, column_indices],
+    )
+    aliases = model.aliases[group, column_indices].T
     return SavedFit(
         group={name: labels[group] for name, labels in fit.frame.group_labels.items()},
         nobs=float(fit.estimates.nobs[group]),
         df=float(model.df[group]),
         sigma=float(model.sigma[group]),
-        terms=[design.coding.names[slot] for slot in slots],
-        estimates=np.where(reported, model.coefficients.high[group, slots], np.nan),
-        std_errors=np.where(reported, errors[slots], np.nan),
+        terms=[design.coding.names[column_index] for column_index in column_indices],
+        estimates=np.where(reported, model.coefficients.high[group, column_indices], np.nan),
+        std_errors=np.where(reported, errors[column_indices], np.nan),
         covariance=covariance[square],
         factors={
-            key: SavedLevels(factor.labels[factor.baseline[group]], factor.labels_in(group))
+            key: SavedLevels(factor.labels[factor.reference[group]], factor.labels_in(group))
             for key, factor in design.factors.items()
         },
         constants={
@@ -129,8 +132,8 @@ def _saved_fit(
             for key, constants in design.learned.items()
         },
         ranges={name: ends[group] for name, ends in model.ranges.items()},
-        corrections=model.coefficients.low[group, slots],
-        shift=model.shift[group, slots],
+        corrections=model.coefficients.low[group, column_indices],
+        shift=model.shift[group, column_indices],
         root=model.root[group][square],
         aliases=aliases[aliases.any(axis=1)],
         warnings=warnings,

@@ -7,7 +7,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from regcli.errors import counted
+from regcli.errors import pluralize
 from regcli.numeric.arrays import Floats
 from regcli.options import ModelOptions, ReadOptions
 from regcli.results import Record, group_label
@@ -16,7 +16,7 @@ Value = TypeVar("Value")
 COLUMN_FIGURES = ("mean", "sd", "min", "max", "gaps")
 
 
-class Figures(NamedTuple, Generic[Value]):
+class BatchStatistics(NamedTuple, Generic[Value]):
     """docs/saved-models.md says what each name stands for."""
 
     whole: dict[str, Value]  # of the rows, and of the model's errors
@@ -32,7 +32,7 @@ class Usual(NamedTuple):
 
 class Profile(NamedTuple):
     deliveries: int  # 0 without --batch
-    figures: Figures[Usual]  # only the levels that are common
+    figures: BatchStatistics[Usual]  # only the levels that are common
     fingerprints: NDArray[np.uint32]  # of the latest deliveries
 
 
@@ -58,7 +58,7 @@ def read_profile(document: Mapping[str, Any]) -> Profile:
             name: Usual(*map(float, np.array(own, np.float64))) for name, own in figures.items()
         }
 
-    figures = Figures(
+    figures = BatchStatistics(
         usual(document["whole"]),
         {name: usual(own) for name, own in document["columns"].items()},
         {name: usual(own) for name, own in document["levels"].items()},
@@ -69,7 +69,7 @@ def read_profile(document: Mapping[str, Any]) -> Profile:
     return Profile(int(document["deliveries"]), figures, np.frombuffer(packed, "<u4"))
 
 
-def _is_whole(figures: Figures[Usual]) -> bool:
+def _is_whole(figures: BatchStatistics[Usual]) -> bool:
     """One from version 1 has only ranges, bias and noise."""
     of_rows = {"rows", "used", "paired", "correlation", "response_sd", "bias", "noise"}
     whole, columns = set(figures.whole), [set(own) for own in figures.columns.values()]
@@ -165,6 +165,6 @@ class SavedModel(NamedTuple):
         for code, messages in groups_by_code.items():
             label, message = next(iter(messages.items()))
             if len(messages) > 1:
-                message += f" The like holds in {counted(len(messages) - 1, 'more group')}."
+                message += f" The like holds in {pluralize(len(messages) - 1, 'more group')}."
             warnings.append({"code": code, "message": f"{label}: {message}"})
         return warnings

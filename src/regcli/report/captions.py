@@ -6,7 +6,7 @@ from typing import NamedTuple
 from regcli.glossary import WHOLE_NUMBERS
 from regcli.report.document import Panels
 from regcli.results import Record
-from regcli.rounding import Cell, Rounding, count, percent, rounded, rounded_p, rounded_share
+from regcli.rounding import Cell, Rounding, format_count, percent, rounded, rounded_p, rounded_share
 
 INFERENCE = ("estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high")
 
@@ -44,7 +44,7 @@ class Caption(NamedTuple):
 
 
 def _whole(value: float | None, digits: int) -> Cell:
-    return count(int(value or 0))
+    return format_count(int(value or 0))
 
 
 _CAPTIONS = {

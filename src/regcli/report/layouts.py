@@ -5,7 +5,7 @@ from itertools import pairwise, product
 
 import numpy as np
 
-from regcli.errors import counted
+from regcli.errors import pluralize
 from regcli.numeric.arrays import Bools, Floats, Ints, listed_numbers, round_significant, run_starts
 from regcli.options import TableStyle
 from regcli.report.captions import caption, rounding_of
@@ -162,7 +162,7 @@ def _comparisons(report: Report, digits: int) -> Document:
 def groups_table(model: Results, digits: int, title: str | None) -> Document:
     first = presented(model.record(int(model.failed.argmin())), model)
     names = ", ".join(first["group"])
-    overview = f"{counted(len(model.failed), 'group')} by {names}{sample_text(first)}"
+    overview = f"{pluralize(len(model.failed), 'group')} by {names}{sample_text(first)}"
     return [
         *heading(first, title),
         Paragraph(
@@ -181,12 +181,12 @@ def _grid(model: Results, first: Record, digits: int) -> Grid:
     """A group's labels and its own figures stand in its first row alone."""
     table = model.tables["coefficients"]
     terms = model.for_people([{"term": t, "slot": n} for n, t in enumerate(table.columns["term"])])
-    slots = np.array([term["slot"] for term in terms], np.intp)
-    group, term = np.nonzero(table.present[:, slots] & ~model.failed[:, None])
+    column_indices = np.array([term["slot"] for term in terms], np.intp)
+    group, term = np.nonzero(table.present[:, column_indices] & ~model.failed[:, None])
     is_later = np.diff(group, prepend=-1) == 0
 
     def of_rows(field: str) -> Floats:
-        return np.asarray(table.columns[field])[group, slots[term]]
+        return np.asarray(table.columns[field])[group, column_indices[term]]
 
     header = [*first["group"], "Term", *coefficient_header(first)]
     columns = [
@@ -201,7 +201,7 @@ def _grid(model: Results, first: Record, digits: int) -> Grid:
     share = "pseudo_r_squared" if "family" in first else "r_squared"
     for name in filter(first.__contains__, ("nobs", share, "cv_rmse")):
         title, rounding = caption(name)
-        cells, places = _rounded(model.figures[name], rounding, digits)
+        cells, places = _rounded(model.statistics[name], rounding, digits)
         header.append(title)
         columns.append(_column(cells, places[group], is_later))
     return Grid(header, ByColumn(columns), len(model.groups) + 1)
@@ -243,7 +243,7 @@ def _other_baselines(model: Results, first: Record) -> Iterator[Paragraph]:
     table, example = model.tables["baselines"], int(model.failed.argmin())
     levels = np.where(table.present, np.asarray(table.columns["level"]), "")
     lean = model._replace(
-        figures={}, tables={"baselines": table}, notes=(), explain=None, hidden=()
+        statistics={}, tables={"baselines": table}, notes=(), explain=None, hidden=()
     )
     for group in np.flatnonzero((levels != levels[example]).any(axis=1) & ~model.failed).tolist():
         record = presented(lean.record(group) | {"coefficients": []}, model)

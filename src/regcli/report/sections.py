@@ -14,7 +14,7 @@ from regcli.report.captions import (
 )
 from regcli.report.document import Document, Grid, Heading, Paragraph
 from regcli.results import Record
-from regcli.rounding import Cell, Decimals, count, p_equals, rounded, rounded_p, short
+from regcli.rounding import Cell, Decimals, format_count, format_short, p_equals, rounded, rounded_p
 
 _ROW_TITLES = {
     "file": "File",
@@ -125,7 +125,7 @@ def _mean_of(record: Record) -> str:
 
 
 def _at(row: Record) -> list[Cell]:
-    return [own if isinstance(own, str) else short(own, 12) for own in row["at"].values()]
+    return [own if isinstance(own, str) else format_short(own, 12) for own in row["at"].values()]
 
 
 def _asides(rows: Sequence[Record], *remarks: str) -> Document:
@@ -156,7 +156,7 @@ def analysis_sections(record: Record, digits: int, of: str = "") -> Document:
 
 
 def f_test_cells(row: Record, digits: int) -> list[Cell]:
-    df = count(row["df"], marks=False)
+    df = format_count(row["df"], marks=False)
     statistic = row.get("chi_squared", row["f_statistic"])
     return [df, rounded(statistic, digits), rounded_p(row["p_value"], digits)]
 
@@ -229,7 +229,7 @@ def _anova(record: Record, digits: int) -> Document:
     for row in record["anova"]:
         df, *test = f_test_cells(row, digits)
         rows.append([row["term"], df, rounded(row["sum_sq"], digits), *test])
-    df = count(record["df_resid"], marks=False)
+    df = format_count(record["df_resid"], marks=False)
     rows.append(["Residuals", df, rounded(record["rss"], digits), "", ""])
     return [Grid(["Term", "df", "Sum of squares", "F", "p"], rows, rules=[len(rows) - 1])]
 
@@ -248,7 +248,7 @@ def _diagnostics(record: Record, digits: int) -> Document:
         document.append(Paragraph(text, role, label, joined=position > 0))
     if len(record["vif"]) > 1:
         rows = [
-            [row["term"], count(row["df"], marks=False), rounded(row["gvif"], digits)]
+            [row["term"], format_count(row["df"], marks=False), rounded(row["gvif"], digits)]
             for row in record["vif"]
         ]
         document.append(Grid(["Term", "df", "Generalised VIF"], rows))

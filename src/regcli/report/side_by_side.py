@@ -6,14 +6,14 @@ from itertools import cycle
 from typing import NamedTuple
 
 from regcli import limits
-from regcli.errors import UsageError, listed
+from regcli.errors import UsageError, join_words
 from regcli.models.glm.families import outcome_name
 from regcli.options import TableStyle
 from regcli.report.captions import caption
 from regcli.report.document import Grid, PaperTable
 from regcli.report.single_fit import baselines, presented, sample_text, standard_errors, units_text
 from regcli.results import Labels, Record, Report, Results
-from regcli.rounding import Cell, Figure, number, rounded
+from regcli.rounding import Cell, RoundedNumber, format_number, rounded
 
 _FLAGS = ("0", "1", "FALSE", "TRUE")  # levels that say nothing without their column's name
 
@@ -32,7 +32,7 @@ def side_by_side(
     rows = _coefficient_rows(columns, digits, style.star_levels)
     below = _effect_rows(columns) + method_rows(records)
     labels = report.models[0].labels
-    below += figure_rows(records, style.figures, labels, digits)
+    below += figure_rows(records, style.statistics, labels, digits)
     numbers, names = _titles(columns)
     grid = Grid(["", *names], rows + below, rules=[len(rows)] if below else [])
     lines = [*footnote(records, style.star_levels), *warnings]
@@ -124,7 +124,7 @@ def _starred(row: Record | None, digits: int, levels: Sequence[float]) -> tuple[
 
 
 def _marked(cell: Cell, stars: str = "", brackets: tuple[str, str] = ("", "")) -> Cell:
-    if isinstance(cell, Figure):
+    if isinstance(cell, RoundedNumber):
         return cell._replace(stars=stars, brackets=brackets)
     return cell.join(brackets)
 
@@ -171,8 +171,8 @@ def footnote(records: Sequence[Record], levels: Sequence[float]) -> list[str]:
     is_alike = len(set(map(_estimator, fitted))) == 1
     legend = f"{_estimator(first)} coefficients. " if is_alike and "family" in first else ""
     if "group" in first:
-        responses = listed(list(dict.fromkeys(record["response"] for record in fitted)))
-        legend += f"Fits of {responses} by {listed(list(first['group']))}. "
+        responses = join_words(list(dict.fromkeys(record["response"] for record in fitted)))
+        legend += f"Fits of {responses} by {join_words(list(first['group']))}. "
     legend += f"In parentheses: {errors}{sample_text(first)}."
     if any("standardized" in row for row in first["coefficients"]):
         legend += " In brackets: standardised."
@@ -183,7 +183,7 @@ def footnote(records: Sequence[Record], levels: Sequence[float]) -> list[str]:
     lines = [
         legend,
         _by_column(records, "Modelled", _modelled_level),
-        _by_column(records, "Not shown", lambda r: listed(r.get("not_shown", []), 12)),
+        _by_column(records, "Not shown", lambda r: join_words(r.get("not_shown", []), 12)),
         _by_column(records, "Instruments", _instruments),
         _by_column(records, "Offset", lambda r: " + ".join(r.get("offsets", []))),
         _by_column(records, "Not fitted", lambda record: record.get("error", "")),
@@ -208,7 +208,9 @@ def _figure(record: Record, name: str, digits: int) -> Cell:
 def _likelihoods_compare(records: Sequence[Record]) -> bool:
     """Only if all have one, of the same values, and all are densities or all probabilities."""
     fitted = _fitted(records)
-    kinds = {(r["nobs"], number(r["variables"][0]["mean"], 10), "family" in r) for r in fitted}
+    kinds = {
+        (r["nobs"], format_number(r["variables"][0]["mean"], 10), "family" in r) for r in fitted
+    }
     return len(kinds) == 1 and all(record["aic"] is not None for record in fitted)
 
 
@@ -234,7 +236,7 @@ def _estimator(record: Record) -> str:
 
 def _kind_of_errors(record: Record) -> str:
     if "clusters" in record:
-        return "by " + listed([own["name"] for own in record["clusters"]])
+        return "by " + join_words([own["name"] for own in record["clusters"]])
     kind: str = record.get("covariance", "")
     return {"classical": kind, "hac": "Newey–West"}.get(kind, kind.upper())
 
@@ -244,8 +246,8 @@ def _modelled_level(record: Record) -> str:
 
 
 def _instruments(record: Record) -> str:
-    terms = listed([row["term"] for row in record.get("first_stage", [])])
-    return terms and f"{listed(record['instruments'])} for {terms}"
+    terms = join_words([row["term"] for row in record.get("first_stage", [])])
+    return terms and f"{join_words(record['instruments'])} for {terms}"
 
 
 def _by_column(records: Sequence[Record], title: str, text_of: Callable[[Record], str]) -> str:
@@ -254,7 +256,7 @@ def _by_column(records: Sequence[Record], title: str, text_of: Callable[[Record]
     for position, record in enumerate(records, 1):
         numbers.setdefault(text_of(record), []).append(f"({position})")
     parts = [
-        text if len(numbers) == 1 else f"{text} in {listed(own, len(own))}"
+        text if len(numbers) == 1 else f"{text} in {join_words(own, len(own))}"
         for text, own in numbers.items()
         if text
     ]

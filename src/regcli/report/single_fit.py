@@ -3,7 +3,7 @@
 from collections.abc import Container, Mapping, Sequence
 from functools import partial
 
-from regcli.errors import counted, listed
+from regcli.errors import join_words, pluralize
 from regcli.glossary import INTERCEPT
 from regcli.inference.units import place_in
 from regcli.linalg.collinearity import equation
@@ -12,7 +12,7 @@ from regcli.report.captions import INFERENCE, figure_panels, inference_cells, in
 from regcli.report.document import Document, Grid, Heading, Paragraph
 from regcli.report.sections import analysis_sections, instrument_tests, note_paragraphs
 from regcli.results import Labels, Record, Results
-from regcli.rounding import Cell, number, rounded, rounded_share
+from regcli.rounding import Cell, format_number, rounded, rounded_share
 
 # The tables that name something, and the field that does.
 _NAMING = {
@@ -99,7 +99,7 @@ def heading(record: Record, title: str | None) -> Document:
 
 def below_coefficients(record: Record) -> Document:
     lines = [
-        record.get("not_shown") and f"Not shown: {listed(record['not_shown'], 12)}",
+        record.get("not_shown") and f"Not shown: {join_words(record['not_shown'], 12)}",
         record["baselines"] and baselines(record["baselines"]),
         record.get("units") and units_text(record["units"]),
     ]
@@ -131,16 +131,14 @@ def standard_errors(record: Record, counts: bool = True) -> str:
     kind = record["covariance"]
     if kind == "cluster":
         way = "{name} ({count:,})" if counts else "{name}"
-        return (
-            f"standard errors clustered by {listed(list(map(way.format_map, record['clusters'])))}"
-        )
+        return f"standard errors clustered by {join_words(list(map(way.format_map, record['clusters'])))}"
     if kind == "hac":
-        lags = f" with {counted(record['lags'], 'lag')}" if counts else ""
+        lags = f" with {pluralize(record['lags'], 'lag')}" if counts else ""
         return f"Newey–West standard errors{lags}"
     if "se_multiplier" in record and not counts:
         return "classical standard errors, scaled for any overdispersion"
     if record.get("se_multiplier", 1) != 1:
-        return f"standard errors scaled by {number(record['se_multiplier'], 3)} for overdispersion"
+        return f"standard errors scaled by {format_number(record['se_multiplier'], 3)} for overdispersion"
     if kind == "classical":
         return "classical standard errors"
     return f"robust standard errors ({kind.upper()})"
@@ -176,13 +174,13 @@ def _coefficient_cells(row: Record, digits: int) -> list[Cell]:
 
 
 def _overview(record: Record) -> str:
-    rows = counted(record["nobs"], "row")
+    rows = pluralize(record["nobs"], "row")
     if record["rows_dropped"]:
         rows = f"{record['nobs']:,} of {record['rows_read']:,} rows"
     parts = [method(record) + rows + sample_text(record)]
     if "effects" in record:
         effects = [f"{row['name']} ({row['levels']:,})" for row in record["effects"]]
-        parts.append(f"fixed effects of {listed(effects)}")
+        parts.append(f"fixed effects of {join_words(effects)}")
     return "; ".join([*parts, standard_errors(record)])
 
 
@@ -193,7 +191,7 @@ def _equation(record: Record, digits: int) -> str | None:
         return None
     terms = [(row["estimate"], "" if row["name"] == INTERCEPT else row["term"]) for row in rows]
     shown = terms[: _LONGEST_EQUATION // 2] if len(terms) > _LONGEST_EQUATION else terms
-    text = equation(shown, partial(number, digits=digits), "\u00a0×\u00a0")
+    text = equation(shown, partial(format_number, digits=digits), "\u00a0×\u00a0")
     if len(shown) < len(terms):
         text += f" + … ({len(terms) - len(shown):,} more)"
     text += "".join(f" + {offset}" for offset in record.get("offsets", []))
@@ -216,7 +214,7 @@ def _pair(record: Record, digits: int) -> Document:
     parts.append(f"ρ = {rounded_share(record['correlation'], digits)}")
     by_n = [*(row["sd_population"] for row in rows), record["covariance_xy"]]
     usual = [*(row["sd"] for row in rows), record["covariance_xy"] * n / (n - 1)]
-    by_n, usual = ([number(value, digits) for value in own] for own in (by_n, usual))
+    by_n, usual = ([format_number(value, digits) for value in own] for own in (by_n, usual))
     divisor = f"SDs and covariance ({usual[-1]}) divide by n - 1"
     divisor += f"; by n: {', '.join(by_n)}" if by_n != usual else ""
     figures = "   ".join(part.replace(" ", "\u00a0") for part in parts)

@@ -13,7 +13,7 @@ from regcli.errors import Span, UsageError, quoted, suggestion
 from regcli.formula.parser import parse_derived, parse_list
 from regcli.formula.syntax import Node, looks_derived, spell
 from regcli.formula.terms import Variable, term_label
-from regcli.glossary import ALIASES, FIGURE_NAMES
+from regcli.glossary import ALIASES, STATISTIC_NAMES
 from regcli.models.estimator import Fit
 from regcli.options import TableStyle
 from regcli.results import Labels, Report
@@ -22,7 +22,7 @@ _RAISED = {"2": "²", "3": "³"}
 
 
 def styled(report: Report, fits: Sequence[Fit], style: TableStyle) -> Report:
-    _require_figures(style.figures or ())
+    _require_figures(style.statistics or ())
     columns = sum(fit.frame.groups for fit in fits)
     known = {name for fit in fits for name in _known_names(fit)}
     texts = _resolved(
@@ -47,8 +47,8 @@ def styled(report: Report, fits: Sequence[Fit], style: TableStyle) -> Report:
 
 
 def _require_figures(names: Sequence[str]) -> None:
-    for name in (name for name in names if name not in FIGURE_NAMES):
-        hint = suggestion(ALIASES.get(name.lower(), name), FIGURE_NAMES, "keys")
+    for name in (name for name in names if name not in STATISTIC_NAMES):
+        hint = suggestion(ALIASES.get(name.lower(), name), STATISTIC_NAMES, "keys")
         raise UsageError(f"--stats knows no figure {quoted(name)}", hint=hint)
 
 
@@ -62,7 +62,7 @@ def _factors(fit: Fit) -> dict[str, Sequence[str]]:
 def _known_names(fit: Fit) -> Iterator[str]:
     design, table = fit.design, fit.frame.table
     formula = design.formula.first_stage
-    yield from (*table.columns, *table.levels, *design.coding.names, *FIGURE_NAMES)
+    yield from (*table.columns, *table.levels, *design.coding.names, *STATISTIC_NAMES)
     yield from (variable.label for variable in (formula.response, *formula.variables))
     yield from map(term_label, formula.terms)
     yield from map(":".join, formula.effects)
@@ -82,7 +82,7 @@ def _resolved(pairs: Sequence[str], known: Collection[str]) -> dict[str, str]:
                 break
         else:
             name = pair.partition("=")[0].strip()
-            names = sorted(own for own in known if own.isprintable() and own not in FIGURE_NAMES)
+            names = sorted(own for own in known if own.isprintable() and own not in STATISTIC_NAMES)
             message = f"--label finds no column, level or term {quoted(name)}"
             raise UsageError(message, hint=suggestion(name, names, "names"))
     return texts
@@ -163,10 +163,14 @@ def _matches(texts: Sequence[str], designs: Sequence[Design]) -> list[dict[str, 
     for place, node in enumerate(node for text in texts for node in _nodes(text, known)):
         is_known = False
         for design, (coefficients, terms), own in zip(designs, indexes, found, strict=True):
-            slot, term = coefficients.find(node), terms.find(node)
-            slots = [slot] if term is None else design.coding.term_slots[term].tolist()
-            for slot in (slot for slot in slots if slot is not None):
-                own.setdefault(design.coding.names[slot], place)
+            column_index, term = coefficients.find(node), terms.find(node)
+            column_indices = (
+                [column_index] if term is None else design.coding.term_indices[term].tolist()
+            )
+            for column_index in (
+                column_index for column_index in column_indices if column_index is not None
+            ):
+                own.setdefault(design.coding.names[column_index], place)
                 is_known = True
         if not is_known:
             name = node.value if node.kind == "text" else node.label
@@ -182,11 +186,13 @@ def _nodes(text: str, known: Container[str]) -> list[Node]:
 
 def _hidden_terms(design: Design, shown: Container[str]) -> list[str]:
     hidden: list[str] = []
-    for term, slots in zip(design.formula.terms, design.coding.term_slots, strict=True):
+    for term, column_indices in zip(design.formula.terms, design.coding.term_indices, strict=True):
         own = [
-            design.coding.names[slot] for slot in slots if design.coding.names[slot] not in shown
+            design.coding.names[column_index]
+            for column_index in column_indices
+            if design.coding.names[column_index] not in shown
         ]
-        hidden += [term_label(term)] if len(own) == len(slots) else own
+        hidden += [term_label(term)] if len(own) == len(column_indices) else own
     return hidden
 
 

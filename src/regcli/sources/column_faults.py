@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from regcli.errors import DataError, Place, Remedy, listed, quoted
+from regcli.errors import DataError, Place, Remedy, join_words, quoted
 from regcli.numeric.arrays import Bools
 from regcli.options import ReadOptions
 from regcli.sources.cells.census import Evidence
@@ -78,7 +78,7 @@ class ColumnFaults:
         errors: dict[str, list[PossibleGapsError]] = {}
         for name in maybe_labelled:
             known = self._known[name]
-            if known.clues.missing_codes and "" not in known.options.na:
+            if known.metadata.missing_codes and "" not in known.options.na:
                 from regcli.sources.cells.value_labels import find_labelled_codes
 
                 clues = self._loaded.clues_by_file[name]
@@ -92,7 +92,7 @@ class ColumnFaults:
                 if may_be_code(whole.low) or may_be_code(whole.high):
                     suspects.append(name)
         for name, error in find_gap_codes(self._table, suspects, chosen).items():
-            labelled_codes = self._known[name].clues.missing_codes if name in errors else set()
+            labelled_codes = self._known[name].metadata.missing_codes if name in errors else set()
             error.spellings = [
                 code for code in error.spellings if float(code) not in labelled_codes
             ]
@@ -182,8 +182,8 @@ class ColumnFaults:
         table, loaded = self._table, self._loaded
         for name, known in self._known.items():
             if name in loaded.has_text:
-                counted = known.census.counts  # a key has no census
-                if not counted or known.census.count([Look.MISSING]):
+                counted = known.spelling_counts.counts  # a key has no census
+                if not counted or known.spelling_counts.count([Look.MISSING]):
                     return True
             elif loaded.tally_of(name).filled < table.rows:
                 return True
@@ -207,7 +207,7 @@ def _chooses(chosen: ChosenRows, row: int, block: Block) -> bool:
 
 
 def _totals_error(end: End, summary: SummaryRow, at_top: bool) -> DataError:
-    columns = listed(list(map(quoted, summary.columns)))
+    columns = join_words(list(map(quoted, summary.columns)))
     side = "below" if at_top else "above"
     error = DataError(
         f"this row is {summary.kind} of those {side} in {columns}",

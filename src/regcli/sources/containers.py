@@ -18,7 +18,7 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-from regcli.errors import DataError, Place, listed, quoted
+from regcli.errors import DataError, Place, join_words, quoted
 from regcli.files import is_hidden, walk_folder
 from regcli.sources.streams import AsFile, Bytes, FileBytes, StreamBytes, guarded, reported_damage
 
@@ -129,7 +129,7 @@ def unzipped(source: Bytes, file: str) -> tuple[Bytes, bool]:
             return source, True
         tables = [name for name in names if _may_be_table(name.split("/"))]
         if len(tables) != 1:
-            holds = listed(list(map(quoted, tables))) or "nothing"
+            holds = join_words(list(map(quoted, tables))) or "nothing"
             message = f"a zip archive must hold one table, and this one holds {holds}"
             hint = "Unpack it, and name the files or their folder."
             raise DataError(message, place=Place(file), hint=hint)

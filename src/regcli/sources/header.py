@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from regcli.errors import DataError, Place, Remedy, Span, UsageError, listed, quoted, suggestion
+from regcli.errors import DataError, Place, Remedy, Span, UsageError, join_words, quoted, suggestion
 from regcli.formula.syntax import QUOTE_HINT
 
 
@@ -32,7 +32,7 @@ class Header:
         if len(fitting) == 1:
             return fitting[0]
         if fitting:
-            places = listed([str(position + 1) for position in fitting])
+            places = join_words([str(position + 1) for position in fitting])
             raise DataError(
                 f"the name {quoted(name)} fits columns {places}",
                 place=Place(self.file),

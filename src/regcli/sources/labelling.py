@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from regcli import limits
-from regcli.errors import DataError, Place, Remedy, listed, quoted
+from regcli.errors import DataError, Place, Remedy, join_words, quoted
 from regcli.formula.syntax import clean_name
 from regcli.numeric import arrow
 from regcli.numeric.arrays import Batches, Floats, Ints, distinct, run_starts
@@ -22,7 +22,7 @@ from regcli.sources.cells.kinds import StrayCellsError
 from regcli.sources.cells.spelling import Look, Shapes, general_markers, look
 from regcli.sources.level_codes import column_numbers, index_numbers
 from regcli.sources.levels import Levels, number_label
-from regcli.sources.pieces import Clues
+from regcli.sources.pieces import FormatMetadata
 from regcli.sources.table import Block, Column, Layer, Table, Text
 
 _MOST_QUANTITIES = 12  # 5mg, 10mg and 20mg are doses; dozens of such labels are measurements
@@ -36,8 +36,8 @@ _ROWS_WORTH_IT = 50_000
 def arrange(known: Evidence, cells: pa.Array, place: Place) -> tuple[Column, Levels, Ints]:
     """How a key's distinct cells are read, the levels that they stand for, and each one's level."""
     labels, na = list(map(clean_name, cells.to_pylist())), known.options.na
-    if known.clues.order is not None and known.stated in (None, "text"):
-        order = dict.fromkeys([*map(clean_name, known.clues.order), *labels])
+    if known.metadata.order is not None and known.stated in (None, "text"):
+        order = dict.fromkeys([*map(clean_name, known.metadata.order), *labels])
         return _TEXT, *_in_order(labels, [label for label in order if label not in na])
     column = _kind_of_key(known, cells, labels, place)
     values, unfit = np.zeros(0), np.zeros(0, dtype=bool)
@@ -70,7 +70,7 @@ def _kind_of_key(known: Evidence, cells: pa.Array, labels: list[str], place: Pla
     census = census_of_labels(cells, known.reading, place)
     census.has_wholes = False  # 1.250 as a label needs no doubt about its mark
     distinct = Evidence(
-        known.name, census, Clues(), known.options, known.stated if stated else None
+        known.name, census, FormatMetadata(), known.options, known.stated if stated else None
     )
     if holds_year_ranges(distinct._replace(saved=known.saved), lambda function: [function(cells)]):
         return _TEXT
@@ -91,7 +91,7 @@ def _kind_of_key(known: Evidence, cells: pa.Array, labels: list[str], place: Pla
 
 def _as_text(known: Evidence, labels: list[str], place: Place) -> tuple[Levels, Ints]:
     na = known.options.na
-    gaps = spelling.missing_numbers(na) if known.clues.numeric else spelling.missing_labels(na)
+    gaps = spelling.missing_numbers(na) if known.metadata.numeric else spelling.missing_labels(na)
     levels, codes = _by_code_point(labels, gaps)
     alike = (
         list(filter(_CODE.fullmatch, levels)) if not general_markers(na) and "NA" in labels else []
@@ -99,7 +99,7 @@ def _as_text(known: Evidence, labels: list[str], place: Place) -> tuple[Levels, 
     if 2 * len(alike) > len(levels):
         if known.stated != "text":
             raise DataError(
-                f"NA could be a missing value, or a code like {listed(alike[:2], last='or')}",
+                f"NA could be a missing value, or a code like {join_words(alike[:2], last='or')}",
                 place=place,
                 remedies=[
                     Remedy("If NA is a label", ["--as", f"{known.name}=text"]),
@@ -146,11 +146,11 @@ def _in_order(labels: Sequence[str], ordered: list[str]) -> tuple[Levels, Ints]:
 def require_true_labels(known: Evidence, levels: Levels) -> None:
     """A mostly textual column is still no factor if its variety comes from numbers."""
     amounts = [*spelling.NUMBERS, *spelling.DURATIONS, Look.QUANTITY]
-    if not known.census.count(amounts) or not isinstance(levels.values, list):
+    if not known.spelling_counts.count(amounts) or not isinstance(levels.values, list):
         return
     shapes = Shapes(arrow.strings(levels.values), frozenset())
     numbers, numeric = (int(shapes.looking(own).sum()) for own in (spelling.NUMBERS, amounts))
-    varied = numeric > _MOST_QUANTITIES or 2 * numeric > known.census.filled
+    varied = numeric > _MOST_QUANTITIES or 2 * numeric > known.spelling_counts.filled
     if 2 * numbers >= len(levels) or (varied and 2 * numeric > len(levels)):
         raise StrayCellsError(known, spelling.NUMBERS, "a number")
 
@@ -190,7 +190,7 @@ def case_twins(name: str, levels: Levels) -> str | None:
         return None
     counts = Counter(folded)
     pairs = sorted(pair for pair in zip(folded, levels.values, strict=True) if counts[pair[0]] > 1)
-    twins = listed([quoted(label) for _, label in pairs])
+    twins = join_words([quoted(label) for _, label in pairs])
     return f"In {name}, {twins} differ only in letter case, and are kept apart."
 
 
@@ -276,7 +276,7 @@ class Indexer:
             return
         numbers = partial(column_numbers, known.name)
         values = index_numbers(self._table, known.name, numbers)
-        labels = {} if known.stated == "number" else known.clues.value_labels
+        labels = {} if known.stated == "number" else known.metadata.value_labels
         self._table.levels[known.name] = _labelled(values, labels) if labels else Levels(values)
 
     def _index_text(self, known: Evidence, place: Place) -> None:
@@ -285,7 +285,7 @@ class Indexer:
         table.keys[name], levels, codes = arrange(known, cells, place)
         table.levels[name] = levels
         self._dictionaries.pop(name).install(table, name, codes)
-        if name in table.text_columns and not (known.stated or known.clues.order is not None):
+        if name in table.text_columns and not (known.stated or known.metadata.order is not None):
             require_true_labels(known, levels)
         if merged := merged_spellings(known, cells, levels, codes, place):
             table.notes.append(("label-merged", merged))

@@ -16,8 +16,8 @@ from regcli.sources.cells.spelling import blurred, column_markers
 from regcli.sources.cells.totals import LAST_ROWS, Tallies, combined, tally
 from regcli.sources.opening import Inputs
 from regcli.sources.pieces import (
-    Clues,
     Fault,
+    FormatMetadata,
     LineFaults,
     Origin,
     Piece,
@@ -43,8 +43,10 @@ class Loaded:
 
     def __init__(self) -> None:
         self.tallies: list[Tallies] = []  # a partition each
-        self.clues: dict[str, Clues] = {}
-        self.clues_by_file: dict[str, dict[str, Clues]] = defaultdict(dict)  # by column, then file
+        self.clues: dict[str, FormatMetadata] = {}
+        self.clues_by_file: dict[str, dict[str, FormatMetadata]] = defaultdict(
+            dict
+        )  # by column, then file
         self.has_text: set[str] = set()
         self.ends: list[End] = []
         # Of a whole column, once its text has been converted.
@@ -142,14 +144,14 @@ def _jobs(
     plan = origin.plan(selection._replace(positions=positions))
     markers = {}
     for name in selection.positions:
-        clues = plan.clues.get(name, Clues())
+        clues = plan.clues.get(name, FormatMetadata())
         _add_clues(loaded, name, origin.header.file, clues)
         if na:
             markers[name] = _markers_in_file(na, name, clues)
     return (_Job(piece, constants, cells, markers) for piece in plan.pieces)
 
 
-def _add_clues(loaded: Loaded, name: str, file: str, clues: Clues) -> None:
+def _add_clues(loaded: Loaded, name: str, file: str, clues: FormatMetadata) -> None:
     loaded.clues_by_file[name][file] = clues
     earlier = loaded.clues.get(name)
     if earlier is None:
@@ -161,7 +163,7 @@ def _add_clues(loaded: Loaded, name: str, file: str, clues: Clues) -> None:
     loaded.clues[name] = earlier.merged(clues)
 
 
-def _markers_in_file(na: Sequence[str], name: str, clues: Clues) -> list[str]:
+def _markers_in_file(na: Sequence[str], name: str, clues: FormatMetadata) -> list[str]:
     """Return the markers for one column, and the codes of the value labels that --na names."""
     markers = column_markers(na, name)
     named = {*na, *markers} - {""}

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
-from regcli.errors import Remedy, listed, quoted
+from regcli.errors import Remedy, join_words, quoted
 from regcli.numeric import arrow
 from regcli.sources.cells.conversion import marker_number
 from regcli.sources.table import Block, Table
@@ -59,14 +59,14 @@ class MarkerSurvey:
                     doubtful.append(name)
 
         verb = "marks a missing value" if len(markers) == 1 else "mark missing values"
-        condition = f"If {listed(list(map(quoted, markers)))} {verb}"
+        condition = f"If {join_words(list(map(quoted, markers)))} {verb}"
         general = [*markers, "NA"] if keep_default else markers
         if not doubtful and not by_column:
             return [_remedy(condition, general)]
         scoped = [f"{name}={marker}" for name, texts in extended.items() for marker in texts]
-        remedies = [_remedy(f"{condition} in {listed(list(extended))}", scoped)]
+        remedies = [_remedy(f"{condition} in {join_words(list(extended))}", scoped)]
         if not by_column:
-            remedies.append(_remedy(f"{condition} in {listed(doubtful)} as well", general))
+            remedies.append(_remedy(f"{condition} in {join_words(doubtful)} as well", general))
         return remedies
 
 

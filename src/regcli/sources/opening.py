@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 from itertools import islice
 from typing import Any, NamedTuple
 
-from regcli.errors import DataError, Place, RegressError, UsageError, listed, nearest, quoted
+from regcli.errors import DataError, Place, RegressError, UsageError, join_words, nearest, quoted
 from regcli.options import ReadOptions
 from regcli.sources.header import Header, fold
 from regcli.sources.pieces import Origin, qualify_for_several_inputs
@@ -175,7 +175,7 @@ class Inputs:
             if odd:
                 raise DataError(
                     f"its columns are not those of {self.first.header.file}: "
-                    f"only one of the two has {listed([quoted(name) for name in odd])}",
+                    f"only one of the two has {join_words([quoted(name) for name in odd])}",
                     place=Place(origin.header.file),
                     hint="Several files make one table only if they have the same columns.",
                 )

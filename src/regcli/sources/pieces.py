@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 import pyarrow as pa
 
-from regcli.errors import DataError, Place, RegressError, Remedy, listed
+from regcli.errors import DataError, Place, RegressError, Remedy, join_words
 from regcli.numeric.arrays import Ints
 from regcli.options import ReadOptions
 from regcli.sources.header import Header
@@ -73,7 +73,7 @@ class Selection(NamedTuple):
     had_commas: frozenset[str] = frozenset()  # as decimal marks, when a saved model was fitted
 
 
-class Clues(NamedTuple):
+class FormatMetadata(NamedTuple):
     """What an input shows of a column, beside its cells."""
 
     numeric: bool = False  # its first rows are plain numbers
@@ -88,11 +88,11 @@ class Clues(NamedTuple):
     is_empty: bool = False  # every value is missing, so the column agrees with any labels
     pooled_by_label: bool = False  # the inputs' codes differ, and were replaced by their labels
 
-    def merged(self, later: "Clues") -> "Clues":
+    def merged(self, later: "FormatMetadata") -> "FormatMetadata":
         """With those of another input."""
         if self.is_empty or later.is_empty:
             return later if self.is_empty else self
-        return Clues(
+        return FormatMetadata(
             numeric=self.numeric or later.numeric,
             decimal="," if "," in (self.decimal, later.decimal) else ".",
             beside_commas=self.beside_commas or later.beside_commas,
@@ -107,7 +107,7 @@ class Clues(NamedTuple):
 
 class Plan(NamedTuple):
     pieces: Iterator[Piece]
-    clues: Mapping[str, Clues] = {}
+    clues: Mapping[str, FormatMetadata] = {}
 
 
 class Origin(NamedTuple):
@@ -160,7 +160,7 @@ class LineFaults:
             raise error
         if not self._repeats:
             return []
-        lines = listed([str(repeat.first) for repeat in self._repeats])
+        lines = join_words([str(repeat.first) for repeat in self._repeats])
         unit = self._unit + ("s" if len(self._repeats) > 1 else "")
         return [
             ("header-again", f"Passed over the header again, on {unit} {lines} of {self._file}.")

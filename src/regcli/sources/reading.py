@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from regcli.errors import DataError, Place, listed
+from regcli.errors import DataError, Place, join_words
 from regcli.execute.executor import Executor
 from regcli.numeric.arrays import Ints
 from regcli.sources.cells import kinds
-from regcli.sources.cells.census import Census, Evidence, take_censuses
+from regcli.sources.cells.census import Evidence, SpellingCounts, count_spellings
 from regcli.sources.cells.conversion import marker_number
 from regcli.sources.cells.missing_codes import ChosenRows
 from regcli.sources.cells.spelling import Look, markers_for, missing_numbers
@@ -21,20 +21,20 @@ from regcli.sources.level_codes import column_numbers, index_numbers
 from regcli.sources.levels import Levels
 from regcli.sources.loading import load
 from regcli.sources.opening import Inputs
-from regcli.sources.pieces import Clues, Selection
+from regcli.sources.pieces import FormatMetadata, Selection
 from regcli.sources.table import Block, Column, Layer, Table
 
 # Options may name these as columns, if the input has none such. With a dot, it hardly ever has.
 PLACES = ("line", "file", ".line", ".file")
 
 
-class Wanted(NamedTuple):
+class ColumnsToRead(NamedTuple):
     values: Sequence[str]  # numbers, or labels if that is what they hold
-    keys: Sequence[str] = ()  # labels, whatever they hold
+    categorical: Sequence[str] = ()  # labels, whatever they hold
     places: Collection[str] = ()  # those of them that are `line` or `file`, and no columns
     predictors: Collection[str] = ()  # the values that stand bare, and so may be labels
     saved: Mapping[str, Column] = {}  # as a saved model read its values
-    saved_keys: Mapping[str, Column] = {}
+    saved_categorical: Mapping[str, Column] = {}
     cells: bool = False
     every: bool = False  # all columns are meant, whatever their names
     fitting: bool = True  # no rows, or a totals row, is then an error
@@ -44,23 +44,27 @@ class Wanted(NamedTuple):
     lenient: bool = False  # report a faulty column and go on
 
 
-def read_table(inputs: Inputs, wanted: Wanted, executor: Executor) -> Table:
+def read_table(inputs: Inputs, wanted: ColumnsToRead, executor: Executor) -> Table:
     return _Reader(inputs, wanted, executor).read()
 
 
 class _Reader:
-    def __init__(self, inputs: Inputs, wanted: Wanted, executor: Executor) -> None:
+    def __init__(self, inputs: Inputs, wanted: ColumnsToRead, executor: Executor) -> None:
         self.options, self.header = inputs.options, inputs.first.header
         self.wanted = wanted._replace(values=[n for n in wanted.values if n not in wanted.places])
         self.table = Table(executor, self.header.names)
-        names = [n for n in dict.fromkeys([*wanted.values, *wanted.keys]) if n not in wanted.places]
+        names = [
+            n
+            for n in dict.fromkeys([*wanted.values, *wanted.categorical])
+            if n not in wanted.places
+        ]
         stated = self.stated_kinds(names)
         self.loaded = load(inputs, self.table, self.selection(names, stated))
         self.reconcile_value_labels(stated)
         self.known = {
             name: Evidence(
                 name,
-                Census(),
+                SpellingCounts(),
                 self.loaded.clues[name],
                 self.options._replace(na=markers_for(self.options.na, name)),
                 stated.get(name),
@@ -73,7 +77,7 @@ class _Reader:
 
     def stated_kinds(self, names: Sequence[str]) -> dict[str, str]:
         """A saved model's --as may name columns that new data need not have."""
-        header, saved = self.header, bool(self.wanted.saved or self.wanted.saved_keys)
+        header, saved = self.header, bool(self.wanted.saved or self.wanted.saved_categorical)
         stated = self.options.stated_kinds.items()
         kinds = {header.position(name): own for name, own in stated if name in header or not saved}
         return {n: kinds[at] for n in names if (at := header.position(n)) in kinds}
@@ -83,12 +87,15 @@ class _Reader:
         labels = [name for name, kind in stated.items() if kind == "text"]
         numbers = [name for name, kind in stated.items() if kind == "number"]
         if wanted.saved:  # a saved model need not record how it read a numeric factor
-            saved = {**dict.fromkeys(wanted.keys, Column("number")), **wanted.saved_keys}
+            saved = {
+                **dict.fromkeys(wanted.categorical, Column("number")),
+                **wanted.saved_categorical,
+            }
             saved |= wanted.saved
             numbers += [name for name, column in saved.items() if column.kind == "number"]
         return Selection(
             positions=dict.fromkeys(names, 0),
-            keys=frozenset([*wanted.keys, *labels]),
+            keys=frozenset([*wanted.categorical, *labels]),
             as_text=frozenset(name for name, kind in stated.items() if kind == "date"),
             as_numbers=frozenset(numbers),
             cells=wanted.cells,
@@ -112,7 +119,7 @@ class _Reader:
                 value_labels.reject_swapped_codes(name, by_file)
                 continue
             order = value_labels.pool_by_label(self.table, name, by_file)
-            loaded.clues[name] = Clues(order=order, pooled_by_label=True)
+            loaded.clues[name] = FormatMetadata(order=order, pooled_by_label=True)
             loaded.has_text.add(name)
             message = f"The files code {name} differently, so its values are matched by label."
             self.table.notes.append(("value-labels", message))
@@ -129,7 +136,7 @@ class _Reader:
         self.index_keys()
         numbers = self.convert_text()
         if wanted.places:
-            add_places(table, wanted.places, wanted.keys)
+            add_places(table, wanted.places, wanted.categorical)
         faults.look_for_missing_codes(numbers, self.computed_with(), wanted.chosen)
         faults.report(numbers, wanted.lenient)
         self.mark_complete()
@@ -157,19 +164,21 @@ class _Reader:
             factors = [name for name in spelled if name in self.wanted.predictors]
             factors = [name for name in factors if self.known[name].stated in (None, "text")]
             require_few_levels(self.table, factors, missing_numbers(self.options.na))
-        count = partial(take_censuses, {name: self.known[name].reading for name in spelled})
+        count = partial(count_spellings, {name: self.known[name].reading for name in spelled})
         for parts in self.table.map(count, "Checking cells"):
             for name, part in zip(spelled, parts, strict=True):
-                self.known[name].census.merge(part)
+                self.known[name].spelling_counts.merge(part)
 
     def decide(self, known: Evidence) -> Column:
-        if known.census.count([Look.DATE]):
+        if known.spelling_counts.count([Look.DATE]):
             from regcli.sources.cells.date_formats import holds_year_ranges
 
             if holds_year_ranges(known, partial(self.survey, known.name)):
                 return Column("text")
         column = kinds.decide(known)
-        if known.saved and not (known.census.filled or self.loaded.came_as_numbers(known.name)):
+        if known.saved and not (
+            known.spelling_counts.filled or self.loaded.came_as_numbers(known.name)
+        ):
             return known.saved
         if column.kind == "date":
             from regcli.sources.cells.date_formats import date_column
@@ -177,10 +186,10 @@ class _Reader:
             column = date_column(known, partial(self.survey, known.name))
         missing = {*known.options.na, *map(marker_number, known.options.na)}
         pairs = sorted(
-            pair for pair in known.clues.value_labels.items() if missing.isdisjoint(pair)
+            pair for pair in known.metadata.value_labels.items() if missing.isdisjoint(pair)
         )
         if column.kind == "number" and pairs and not known.stated:
-            labels = listed([f"{value:g} ({label})" for value, label in pairs])
+            labels = join_words([f"{value:g} ({label})" for value, label in pairs])
             message = f"{known.name} is read as numbers, although some have labels: {labels}."
             self.table.notes.append(("value-labels", message))
         return kinds.as_saved(known, column, self.place(known.name))
@@ -192,7 +201,7 @@ class _Reader:
     def index_keys(self) -> None:
         table = self.table
         factors = table.text_columns | table.labelled_columns
-        names = [name for name in self.known if name in factors or name in self.wanted.keys]
+        names = [name for name in self.known if name in factors or name in self.wanted.categorical]
         names = [name for name in names if name not in self.faults.found]
         if not names:
             return
@@ -202,7 +211,7 @@ class _Reader:
         indexer = Indexer(table, [name for name in names if name in self.loaded.has_text], numeric)
         for name in names:
             with self.faults.noting(name):
-                known = self.known[name]._replace(saved=self.wanted.saved_keys.get(name))
+                known = self.known[name]._replace(saved=self.wanted.saved_categorical.get(name))
                 indexer.index(known, self.place(name))
 
     def convert_text(self) -> list[str]:

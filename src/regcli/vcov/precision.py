@@ -92,17 +92,17 @@ class Influences(Residuals):
     def score_regressors(self) -> Matrix:
         own = super().score_regressors
         added = own.width + np.arange(len(self.influences))
-        slots, dense = np.r_[own.slots, added], np.r_[own.dense, self.influences]
-        return Matrix(own.width + len(added), slots, dense, own.dummies, self.segments)
+        column_indices, dense = np.r_[own.column_indices, added], np.r_[own.dense, self.influences]
+        return Matrix(own.width + len(added), column_indices, dense, own.dummies, self.segments)
 
 
 def influence_sizes(typical: Floats, rows: Influences) -> tuple[Ints, dict[str, Floats]]:
     """The squares of the scores, and of what the response's own rounding could put in them."""
     segments = rows.segments
     rounding = np.fmin(
-        INPUT_ROUNDING * np.abs(rows.observed), VISIBLE_RESIDUAL * segments.spread(typical)
+        INPUT_ROUNDING * np.abs(rows.observed), VISIBLE_RESIDUAL * segments.broadcast(typical)
     )
-    rounding = rows.working.weighted(rounding / segments.spread(rows.maker.scale))
+    rounding = rows.working.weighted(rounding / segments.broadcast(rows.maker.scale))
     return segments.ids, {
         "scores": segments.sum((rows.influences * rows.score_residuals) ** 2),
         "rounding": segments.sum((rows.influences * rounding) ** 2),
@@ -119,8 +119,12 @@ def from_influences(
     failures: Failures,
 ) -> tuple[Estimates, Covariance]:
     """`coarse` is the covariance from the meat, and `lost` the (group, slot) that it has lost."""
-    table, groups, slots = sandwich.frame.table, any_each(lost), np.flatnonzero(any_each(lost, 0))
-    estimates, lost = _refined(table, estimates, groups), lost[:, slots]
+    table, groups, column_indices = (
+        sandwich.frame.table,
+        any_each(lost),
+        np.flatnonzero(any_each(lost, 0)),
+    )
+    estimates, lost = _refined(table, estimates, groups), lost[:, column_indices]
     solution, width = estimates.solution, estimates.kept.shape[1]
     maker = sandwich.maker._replace(
         problem=solution.problem,
@@ -129,13 +133,15 @@ def from_influences(
     )
     # Coefficient j is t'c for a row t of this. Its influences have unit length once t is scaled.
     reported = estimates.as_reported(np.broadcast_to(np.eye(width), maker.inverse.shape))
-    reach = np.sqrt(squares(estimates.root[:, slots]))
-    targets = np.where(lost[..., None], reported[:, slots] / reach[..., None], 0).swapaxes(0, 1)
+    reach = np.sqrt(squares(estimates.root[:, column_indices]))
+    targets = np.where(lost[..., None], reported[:, column_indices] / reach[..., None], 0).swapaxes(
+        0, 1
+    )
 
     columns = [DoubleDouble(solve_normal(estimates.decomposition, target)) for target in targets]
-    extended = np.zeros(len(slots), dtype=bool)
+    extended = np.zeros(len(column_indices), dtype=bool)
     while True:
-        scores = sandwich.widened(maker, len(slots))
+        scores = sandwich.widened(maker, len(column_indices))
         sizes = _gather(scores, partial(Influences, maker, columns, extended), solution, groups)
         meat, lengths = scores.meat(estimates).total, np.sqrt(sizes["scores"])
         errors = np.sqrt(np.abs(diagonal(meat)[:, width:]))
@@ -154,7 +160,7 @@ def from_influences(
     visible = ours > VISIBLE_RESIDUAL * (solution.typical / maker.scale)[:, None]
     failures.add(any_each(doubtful & zero & visible), _too_uneven)
     stretch = np.where(lost & ~zero, np.sqrt(largest)[:, None] / errors, 0)
-    return estimates, _joined(estimates, coarse, meat, slots, lost, reach, stretch)
+    return estimates, _joined(estimates, coarse, meat, column_indices, lost, reach, stretch)
 
 
 def _refined(table: Table, estimates: Estimates, groups: Bools) -> Estimates:
@@ -175,7 +181,7 @@ def _gather(
     problem = solution.problem.focused(groups)
     sizes = GroupSums(len(groups), partial(influence_sizes, solution.typical))
     accumulators, most_rows = [*scores.accumulators, sizes], problem.most_rows(expanded=True) // 2
-    run_pass(scores.frame.table, problem.sample, accumulators, "Refining", most_rows, prepare)
+    run_pass(scores.frame.table, problem.row_filter, accumulators, "Refining", most_rows, prepare)
     return sizes
 
 
@@ -194,14 +200,14 @@ def _joined(
     estimates: Estimates,
     coarse: Covariance,
     summed: Floats,
-    slots: Ints,
+    column_indices: Ints,
     lost: Bools,
     reach: Floats,
     stretch: Floats,
 ) -> Covariance:
     """The influences as further scores, each stretched to the size of the largest."""
     assert coarse.meat is not None
-    width, added = estimates.kept.shape[1], estimates.kept.shape[1] + np.arange(len(slots))
+    width, added = estimates.kept.shape[1], estimates.kept.shape[1] + np.arange(len(column_indices))
     stretches = np.c_[np.ones(estimates.kept.shape), stretch]
     meat = summed * outer(stretches, stretches)
     meat[:, :width, :width] = np.where(
@@ -213,10 +219,10 @@ def _joined(
         )
         meat[:, width:, :width] = meat[:, :width, width:].swapaxes(1, 2)
 
-    padding = ((0, 0), (0, 0), (0, len(slots)))
+    padding = ((0, 0), (0, 0), (0, len(column_indices)))
     bread = np.pad(coarse.bread, padding)
-    bread[:, slots] *= ~lost[..., None]
-    bread[:, slots, added] = np.where(lost, reach / np.where(stretch > 0, stretch, 1), 0)
+    bread[:, column_indices] *= ~lost[..., None]
+    bread[:, column_indices, added] = np.where(lost, reach / np.where(stretch > 0, stretch, 1), 0)
     # Predictions can rest on these rows only where adding them up does not cancel.
     offsets = np.abs(estimates.solution.shift) * np.sqrt(squares(estimates.decomposition.inverse))
     offsets = (offsets**2).sum(axis=1) * estimates.solution.weight

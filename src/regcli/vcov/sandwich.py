@@ -9,7 +9,7 @@ from regcli.design.column_plan import required_by
 from regcli.design.model_frame import Failures, ModelFrame
 from regcli.design.passes import Accumulator, LevelPart, LevelSums, add_at, run_pass, sums_by_level
 from regcli.design.rows import UsedRows
-from regcli.design.timeline import Derived
+from regcli.design.timeline import DerivedColumnPlan
 from regcli.errors import DataError, UsageError
 from regcli.formula.terms import Formula
 from regcli.linalg.estimates import Estimates
@@ -173,7 +173,7 @@ class Sandwich:
         self.frame, self.maker, self._effects = frame, maker, effects
         options, width = frame.options, maker.problem.design.width + influences
         self._kind = options.covariance
-        self._keys = list(map(frame.sample.groups.key_within, options.clusterings))
+        self._keys = list(map(frame.row_filter.groups.key_within, options.clusterings))
         self._cluster_sums = [
             cluster_scores(key, width, len(frame.table.levels[key])) for key in self._keys
         ]
@@ -232,7 +232,7 @@ class Sandwich:
 
     @cached_property
     def _ways(self) -> list[Clusters]:
-        table, groups = self.frame.table, self.frame.sample.groups
+        table, groups = self.frame.table, self.frame.row_filter.groups
         return [
             cluster_products(sums.totals, groups.of_levels(table, key), groups.size)
             for key, sums in zip(self._keys, self._cluster_sums, strict=True)
@@ -257,11 +257,15 @@ def require_time_order(frame: ModelFrame, formula: Formula) -> None:
         message = "--se hac with fixed effects needs --time and --panel"
         raise UsageError(message, hint="The file's order does not tell which rows are neighbours.")
     table, required = frame.table, required_by([formula])
-    names = Derived.among(required, table.names, frame.request.constant_pi).stored(required).names
+    names = (
+        DerivedColumnPlan.among(required, table.names, frame.request.constant_pi)
+        .stored(required)
+        .names
+    )
     kinds = {name: own.kind for name, own in (table.keys | table.columns).items()}
     found = {n: _Directions(frame.groups, n) for n in names if kinds.get(n) in UNIT_SECONDS}
     if found:
-        run_pass(table, frame.sample, list(found.values()), "Checking the order")
+        run_pass(table, frame.row_filter, list(found.values()), "Checking the order")
     for name, directions in found.items():
         if (directions.rises & directions.falls).any():
             raise DataError(f"--se hac follows the rows, and {name} is out of order", hint=_HINT)

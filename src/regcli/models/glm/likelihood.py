@@ -18,7 +18,7 @@ from regcli.errors import DataError, Remedy
 from regcli.linalg.estimates import Dispersion
 from regcli.linalg.least_squares import Solution
 from regcli.linalg.problem import Residuals
-from regcli.models.estimator import Estimator, Start
+from regcli.models.estimator import Estimator, FitContext
 from regcli.models.glm.default_errors import default_standard_errors
 from regcli.models.glm.families import FAMILIES, Family, is_overdispersed
 from regcli.models.glm.newton import loss_of, maximise
@@ -27,7 +27,7 @@ from regcli.numeric.arrays import Floats, Ints
 from regcli.numeric.distributions import chi2_tail
 from regcli.options import ModelOptions
 from regcli.results import Note
-from regcli.rounding import short
+from regcli.rounding import format_short
 from regcli.vcov.wald import slopes_test
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ class MaximumLikelihood(Estimator):
     def __init__(self, family: str) -> None:
         self.family = FAMILIES[family]
 
-    def prepare(self, start: Start) -> ModelOptions:
+    def prepare(self, start: FitContext) -> ModelOptions:
         self._null = fit_null_model(start, self.family)
         request = start.frame.request
         options = request.options
@@ -76,7 +76,7 @@ class MaximumLikelihood(Estimator):
             self._observations_per_level = per_level
         return options
 
-    def solve(self, start: Start) -> Solution:
+    def solve(self, start: FitContext) -> Solution:
         return maximise(start, self.family, self._null)
 
     def dispersion(self, solution: Solution, squares: Floats) -> Dispersion:
@@ -96,7 +96,7 @@ class MaximumLikelihood(Estimator):
         )
         return [self._sums]
 
-    def figures(self, fit: "Fit") -> dict[str, Floats]:
+    def statistics(self, fit: "Fit") -> dict[str, Floats]:
         deviance, null_deviance = self.deviance(fit), self._null.deviance(self._null.loss)
         df = fit.estimates.df_model
         if fit.covariance.meat is None and not fit.effects:
@@ -141,8 +141,8 @@ class MaximumLikelihood(Estimator):
             notes.append(short_panel_note(self.family.name, self._observations_per_level))
         return notes
 
-    def spread_of_fit(self, fit: "Fit") -> tuple[Floats, Floats]:
-        offsets = fit.totals.means[:, fit.design.offset_slots].sum(axis=1)
+    def linear_predictor_moments(self, fit: "Fit") -> tuple[Floats, Floats]:
+        offsets = fit.totals.means[:, fit.design.offset_indices].sum(axis=1)
         return self._null.constant + offsets, np.ones(fit.frame.groups)
 
     def residual_sd(self, fit: "Fit") -> Floats:
@@ -180,9 +180,9 @@ class MaximumLikelihood(Estimator):
 
         def message(group: int) -> str:
             return (
-                f"The variance of the response is {short(dispersion[group], 2)} times what this "
+                f"The variance of the response is {format_short(dispersion[group], 2)} times what this "
                 "family assumes (overdispersion)"
-            ) + outcome.format(multiplier=short(np.sqrt(dispersion[group]), 3))
+            ) + outcome.format(multiplier=format_short(np.sqrt(dispersion[group]), 3))
 
         groups = is_overdispersed(dispersion, df)
         return Note("overdispersed", groups, message, advice, is_warning=is_classical)
@@ -213,7 +213,7 @@ def _sums(
     return ids, sums
 
 
-def observations_per_level(start: Start, has_trials: bool, has_frequencies: bool) -> Floats:
+def observations_per_level(start: FitContext, has_trials: bool, has_frequencies: bool) -> Floats:
     """Return each group's average number of rows, or of trials, for each level of a fixed effect.
 
     The fixed effect is the one with the most levels. Frequency weights count only if the levels
@@ -226,7 +226,7 @@ def observations_per_level(start: Start, has_trials: bool, has_frequencies: bool
     return np.where(weights_count, weight, rows)
 
 
-def refuse_short_panel(start: Start, family: str, per_level: Floats) -> None:
+def refuse_short_panel(start: FitContext, family: str, per_level: Floats) -> None:
     """Fail the groups whose estimates would be too biased to use."""
     start.failures.add(per_level < limits.TOO_SHORT_PANEL, partial(_error, family, per_level))
 
@@ -253,4 +253,4 @@ def _error(family: str, per_level: Floats, group: int) -> DataError:
 
 
 def _size(per_level: float) -> str:
-    return f"{short(per_level, 3)} observations for each level of a fixed effect"
+    return f"{format_short(per_level, 3)} observations for each level of a fixed effect"

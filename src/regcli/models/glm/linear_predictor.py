@@ -26,7 +26,7 @@ class LinearPredictor(NamedTuple):
     @classmethod
     def constant(cls, design: Design, values: Floats) -> "LinearPredictor":
         coefficients = np.zeros(design.active.shape)
-        coefficients[:, CONSTANT], coefficients[:, design.offset_slots] = values, 1
+        coefficients[:, CONSTANT], coefficients[:, design.offset_indices] = values, 1
         return cls(DoubleDouble(coefficients))
 
     @classmethod
@@ -39,7 +39,7 @@ class LinearPredictor(NamedTuple):
             means = _mean_over_rows(effect, values, len(failed))
             effects[effect.key], constant = values - means[effect.group], constant + means
         coefficients[:, CONSTANT] = constant
-        coefficients.high[:, solution.problem.design.offset_slots] = 1
+        coefficients.high[:, solution.problem.design.offset_indices] = 1
         return cls(coefficients.rearranged(lambda own: np.where(failed[:, None], 0, own)), effects)
 
     def on(self, rows: Rows, matrix: Matrix) -> Floats:

@@ -18,8 +18,8 @@ from regcli.design.survey import count_rows
 from regcli.errors import DataError
 from regcli.linalg.cross_products import CrossProducts, sum_cross_products
 from regcli.linalg.least_squares import Solution
-from regcli.linalg.problem import Problem, Reworked, WorkingRows, run_matrix_pass
-from regcli.models.estimator import Start
+from regcli.linalg.problem import Problem, WorkingResponse, WorkingRows, run_matrix_pass
+from regcli.models.estimator import FitContext
 from regcli.models.glm.families import Family
 from regcli.models.glm.linear_predictor import LinearPredictor
 from regcli.models.glm.null_model import NullModel
@@ -49,14 +49,16 @@ class _Point(NamedTuple):
     loss: Floats
 
 
-def maximise(start: Start, family: Family, null: NullModel) -> Solution:
+def maximise(start: FitContext, family: Family, null: NullModel) -> Solution:
     """Its problem is made at the maximum, so its residuals are the model's own."""
     iteration = _Iteration(start, family, null)
     solution, at = iteration.run(_from_a_sample(start, family, null), LIKELIHOOD_STEP)
     if not family.is_canonical:
         solution = start.step(iteration.problem(at, expected=True))
     at_maximum = iteration.problem(at, expected=True)
-    problem = solution.problem._replace(rework=at_maximum.rework, extended=at_maximum.extended)
+    problem = solution.problem._replace(
+        working_response=at_maximum.working_response, extended=at_maximum.extended
+    )
     return solution._replace(problem=problem)
 
 
@@ -67,13 +69,13 @@ def loss_of(family: Family, rows: WorkingRows) -> tuple[Ints, dict[str, Floats]]
     return rows.segments.ids, {"loss": total}
 
 
-def _from_a_sample(start: Start, family: Family, null: NullModel) -> LinearPredictor | None:
+def _from_a_sample(start: FitContext, family: Family, null: NullModel) -> LinearPredictor | None:
     """A start from some of the blocks, which spares a large fit half of its passes."""
     frame = start.frame
     if start.effects or frame.groups > 1 or frame.rows[0] < 4 * _SAMPLE_ROWS:
         return None
     table = frame.table.thinned(_SAMPLE_BLOCKS, _SAMPLE_ROWS)
-    frame = frame._replace(table=table, counts=count_rows(table, frame.sample))
+    frame = frame._replace(table=table, counts=count_rows(table, frame.row_filter))
     if not frame.rows[0]:
         return None
     sample = start._replace(frame=frame, failures=Failures({}, 1))
@@ -84,7 +86,7 @@ def _from_a_sample(start: Start, family: Family, null: NullModel) -> LinearPredi
 
 
 class _Iteration:
-    def __init__(self, start: Start, family: Family, null: NullModel) -> None:
+    def __init__(self, start: FitContext, family: Family, null: NullModel) -> None:
         self._start, self._family, self._failures = start, family, start.failures
         self._effects = start.effects.effects if start.effects else ()
         self._null = _Point(
@@ -124,12 +126,14 @@ class _Iteration:
         sizes = np.sqrt(products.about_zero / products.weight[:, None])
         cancels = np.nansum(np.abs(at.coefficients.high * sizes), axis=1) > CANCELLING_TERMS
         rework = partial(_at_point, self._family, at, expected)
-        return self._start.problem._replace(rework=rework, extended=bool(cancels.any()))
+        return self._start.problem._replace(working_response=rework, extended=bool(cancels.any()))
 
     def _guessed(self) -> Problem:
-        average = self._start.products.means[:, self._start.problem.design.observed_slot]
+        average = self._start.products.means[:, self._start.problem.design.observed_index]
         average = np.where(self._failures.failed, 0.5, average)
-        return self._start.problem._replace(rework=partial(_at_guess, self._family, average))
+        return self._start.problem._replace(
+            working_response=partial(_at_guess, self._family, average)
+        )
 
     def _no_worse(self, at: LinearPredictor, last: _Point) -> tuple[_Point, CrossProducts]:
         """Halve each group's step until it is. One pass for each try."""
@@ -181,20 +185,24 @@ def _count_unsettled(
 
 def _at_point(
     family: Family, at: LinearPredictor, expected: bool, rows: UsedRows, evaluated: Evaluated
-) -> Reworked:
+) -> WorkingResponse:
     return _working(family, rows, evaluated.response, at.on(rows, evaluated.matrix), expected)
 
 
-def _at_guess(family: Family, average: Floats, rows: UsedRows, evaluated: Evaluated) -> Reworked:
-    guess = family.guess(evaluated.response, rows.segments.spread(average))
+def _at_guess(
+    family: Family, average: Floats, rows: UsedRows, evaluated: Evaluated
+) -> WorkingResponse:
+    guess = family.guess(evaluated.response, rows.segments.broadcast(average))
     return _working(family, rows, evaluated.response, family.link(guess), expected=True)
 
 
-def _working(family: Family, rows: UsedRows, y: Floats, linear: Floats, expected: bool) -> Reworked:
+def _working(
+    family: Family, rows: UsedRows, y: Floats, linear: Floats, expected: bool
+) -> WorkingResponse:
     mean, score, curvature = family.score_and_curvature(y, linear, expected)
     curvature = np.maximum(curvature, LEAST_CURVATURE * np.abs(score) + TINIEST_WEIGHT)
     weights = curvature if rows.weights is None else curvature * rows.weights
-    return Reworked({RESPONSE: linear + score / curvature}, weights, linear, mean)
+    return WorkingResponse({RESPONSE: linear + score / curvature}, weights, linear, mean)
 
 
 def _not_converged(group: int) -> DataError:

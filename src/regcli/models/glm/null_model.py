@@ -10,7 +10,7 @@ from regcli.design.passes import GroupSums, run_pass
 from regcli.design.rows import UsedRows
 from regcli.errors import DataError
 from regcli.formula.terms import Variable
-from regcli.models.estimator import Start
+from regcli.models.estimator import FitContext
 from regcli.models.glm.default_errors import BinomialData, flag_rows
 from regcli.models.glm.families import Family
 from regcli.numeric.arrays import CACHED_ROWS, Floats, Ints
@@ -34,20 +34,20 @@ class NullModel(NamedTuple):
         return np.maximum(2 * (loss - self.least_loss), 0)
 
 
-def fit_null_model(start: Start, family: Family) -> NullModel:
+def fit_null_model(start: FitContext, family: Family) -> NullModel:
     """One pass, which also checks the response. Offsets take a few more, by Newton's method."""
     frame, design, means = start.frame, start.problem.design, start.products.means
-    average = means[:, design.observed_slot]
+    average = means[:, design.observed_index]
     constant = np.nan_to_num(family.link(average), posinf=0, neginf=0)
-    constant -= means[:, design.offset_slots].sum(axis=1)
+    constant -= means[:, design.offset_indices].sum(axis=1)
     has_constant = design.formula.spans_constant
     constant, found = constant * has_constant, dict[str, Floats]()
     for _ in range(_MOST_STEPS):
         sums = GroupSums(frame.groups, partial(_sums, family, design, constant, not found))
-        run_pass(frame.table, frame.sample, [sums], "Fitting", CACHED_ROWS)
+        run_pass(frame.table, frame.row_filter, [sums], "Fitting", CACHED_ROWS)
         found |= sums.totals
         start.failures.add(~((average > 0) & (average < family.highest)), partial(_flat, start))
-        if not (has_constant and design.offset_slots):
+        if not (has_constant and design.offset_indices):
             break
         step = np.where(start.failures.failed, 0, found["score"] / found["curvature"])
         if not (np.abs(step) > NEWTON_STEP).any():
@@ -63,7 +63,7 @@ def fit_null_model(start: Start, family: Family) -> NullModel:
     )
 
 
-def _flat(start: Start, group: int) -> DataError:
+def _flat(start: FitContext, group: int) -> DataError:
     name = start.problem.design.formula.response.label
     return DataError(f"the response {name} is the same in all rows used")
 
@@ -73,9 +73,9 @@ def _sums(
 ) -> tuple[Ints, dict[str, Floats]]:
     segments, y = rows.segments, np.broadcast_to(design.response(rows), rows.size)
     weights = np.ones(1) if rows.weights is None else rows.weights
-    linear = segments.spread(constant) + design.offset(rows)
+    linear = segments.broadcast(constant) + design.offset(rows)
     by_row = {"loss": weights * family.loss(y, linear)}
-    if design.offset_slots:
+    if design.offset_indices:
         _, score, curvature = family.score_and_curvature(y, linear, expected=False)
         by_row |= {"score": weights * score, "curvature": weights * curvature}
     if is_first:

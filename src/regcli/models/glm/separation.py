@@ -16,10 +16,10 @@ import numpy as np
 
 from regcli.design.design import Design
 from regcli.design.passes import GroupSums, RowValues
-from regcli.errors import DataError, listed
+from regcli.errors import DataError, join_words
 from regcli.formula.terms import term_label
 from regcli.linalg.problem import WorkingRows, run_matrix_pass
-from regcli.models.estimator import Start
+from regcli.models.estimator import FitContext
 from regcli.models.frame_builder import SeparatedRowsError
 from regcli.models.glm.families import Family
 from regcli.models.glm.linear_predictor import LinearPredictor
@@ -51,7 +51,7 @@ class _Evidence(NamedTuple):
 
 
 def refuse_separation(
-    start: Start, family: Family, directions: Sequence[LinearPredictor], suspects: Bools
+    start: FitContext, family: Family, directions: Sequence[LinearPredictor], suspects: Bools
 ) -> None:
     """Fail the suspected groups that one of the directions separates.
 
@@ -82,7 +82,7 @@ def refuse_separation(
         start.failures.add(separated, partial(_error, start, evidence))
 
 
-def _typical_move(start: Start, direction: LinearPredictor, groups: Bools) -> Floats:
+def _typical_move(start: FitContext, direction: LinearPredictor, groups: Bools) -> Floats:
     """Return the most that one column, at its typical size, or one fixed effect moves η.
 
     A column's typical size is the geometric mean of its nonzero values, which a few far-out rows
@@ -106,7 +106,7 @@ def _log_sizes(rows: WorkingRows) -> tuple[Ints, dict[str, Floats]]:
 
 def _without_offsets(direction: LinearPredictor, design: Design) -> LinearPredictor:
     coefficients = direction.coefficients.rearranged(np.copy)
-    coefficients.high[:, design.offset_slots] = 0
+    coefficients.high[:, design.offset_indices] = 0
     return direction._replace(coefficients=coefficients)
 
 
@@ -136,7 +136,7 @@ class _Overlaps:
 
     def __init__(self, design: Design, family: Family) -> None:
         self.measure, self._design = partial(_ranges, family), design
-        far = np.full((len(design.active), len(design.dense_slots)), np.inf)
+        far = np.full((len(design.active), len(design.dense_indices)), np.inf)
         self._ranges = _Ranges(far.copy(), -far, far.copy(), -far)
 
     def add(self, part: tuple[Ints, _Ranges]) -> None:
@@ -157,7 +157,7 @@ class _Overlaps:
         falling = parted(ranges.highest_of_high, ranges.lowest_of_low)
         highest = np.maximum(ranges.highest_of_low, ranges.highest_of_high)
         varies = highest > np.minimum(ranges.lowest_of_low, ranges.lowest_of_high)
-        found[:, self._design.dense_slots] = (rising | falling) & varies
+        found[:, self._design.dense_indices] = (rising | falling) & varies
         return found & self._design.active
 
 
@@ -170,7 +170,7 @@ def _ranges(family: Family, rows: WorkingRows) -> tuple[Ints, _Ranges]:
 
 
 def _evidence(
-    start: Start, family: Family, direction: LinearPredictor, least: Floats, groups: Bools
+    start: FitContext, family: Family, direction: LinearPredictor, least: Floats, groups: Bools
 ) -> _Evidence:
     design = start.problem.design
     counts = GroupSums(len(groups), partial(_count_moved, direction, least))
@@ -184,7 +184,9 @@ def _evidence(
     return _Evidence(counts["rows"], overlaps.separating(design.formula.spans_constant), involved)
 
 
-def _moved_rows(start: Start, direction: LinearPredictor, least: Floats, groups: Bools) -> Ints:
+def _moved_rows(
+    start: FitContext, direction: LinearPredictor, least: Floats, groups: Bools
+) -> Ints:
     """Return the positions in the input of the rows that a direction predicts."""
     table = start.frame.table
     rows = RowValues(table.rows, np.intp, partial(_positions_moved, direction, least))
@@ -193,7 +195,7 @@ def _moved_rows(start: Start, direction: LinearPredictor, least: Floats, groups:
 
 
 def _is_moved(direction: LinearPredictor, least: Floats, rows: WorkingRows) -> Bools:
-    moved: Bools = np.abs(direction.on(rows.rows, rows.matrix)) > rows.segments.spread(least)
+    moved: Bools = np.abs(direction.on(rows.rows, rows.matrix)) > rows.segments.broadcast(least)
     return moved
 
 
@@ -207,13 +209,16 @@ def _positions_moved(direction: LinearPredictor, least: Floats, rows: WorkingRow
     return rows.rows.block.input_rows(rows.rows.positions[_is_moved(direction, least, rows)])
 
 
-def _error(start: Start, evidence: _Evidence, group: int) -> DataError:
+def _error(start: FitContext, evidence: _Evidence, group: int) -> DataError:
     design = start.problem.design
     culprits = evidence.alone[group] if evidence.alone[group].any() else evidence.involved[group]
     names: list[str] = []
-    for term, slots in zip(design.formula.terms, design.coding.term_slots, strict=True):
-        own = [design.coding.names[slot] for slot in slots[culprits[slots]]]
-        names += [term_label(term)] if len(own) == len(slots) or len(own) > 3 else own
+    for term, column_indices in zip(design.formula.terms, design.coding.term_indices, strict=True):
+        own = [
+            design.coding.names[column_index]
+            for column_index in column_indices[culprits[column_indices]]
+        ]
+        names += [term_label(term)] if len(own) == len(column_indices) or len(own) > 3 else own
     together = "" if evidence.alone[group].any() or len(names) < 2 else " together"
     if start.effects and not evidence.alone[group].any():
         names.append("the fixed effects")
@@ -221,7 +226,7 @@ def _error(start: Start, evidence: _Evidence, group: int) -> DataError:
     rows, every = evidence.rows[group], start.frame.rows[group]
     where = f"all {every:,.0f} rows" if rows == every else f"{rows:,.0f} of the {every:,.0f} rows"
     return DataError(
-        f"{listed(names)}{together} {verb} {design.formula.response.label} perfectly in {where}, "
+        f"{join_words(names)}{together} {verb} {design.formula.response.label} perfectly in {where}, "
         "so the estimates would be infinite (separation)",
         hint="Leave out such a term, merge its rare levels, or leave those rows out with --where.",
     )

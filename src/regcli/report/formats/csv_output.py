@@ -61,7 +61,7 @@ def report_csv(report: Report, table_name: str, verbatim: bool) -> Iterator[Any]
     models = {n: model for n, model in enumerate(report.models, 1) if table_name in model.tables}
     models = {n: _flattened(own, table_name, models.values()) for n, own in models.items()}
     first = next(iter(models.values()))
-    if table_name == "coefficients" and "cv_rmse" in first.figures:
+    if table_name == "coefficients" and "cv_rmse" in first.statistics:
         figures += ["cv_rmse", "cv_r_squared"]
     if figures and "family" in first.heading:
         figures += ["deviance", "pseudo_r_squared"]
@@ -197,7 +197,7 @@ def _table_columns(
                 numbers_as_text(name, np.where(blank, np.nan, values[part][group, item]))
             )
     for name in figures:
-        cells = numbers_as_text(name, model.figures[name][part])
+        cells = numbers_as_text(name, model.statistics[name][part])
         columns.append(cells.take(arrow.from_numpy(group, blank)))
     if model.groups:
         errors = [model.error(part.start + number) for number in np.flatnonzero(failed).tolist()]

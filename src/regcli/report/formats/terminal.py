@@ -16,7 +16,7 @@ from regcli.report.document import (
     visible,
     word_columns,
 )
-from regcli.rounding import Cell, Figure
+from regcli.rounding import Cell, RoundedNumber
 
 Line = list[tuple[str, str]]  # pieces of text, each with a rich style
 _GAP = "  "
@@ -209,7 +209,7 @@ class _Layout:
 
 def _on_the_point(cells: Sequence[Cell]) -> list[str]:
     """Pad on the right, so that the decimal points line up."""
-    figures = [cell for cell in cells if isinstance(cell, Figure)]
+    figures = [cell for cell in cells if isinstance(cell, RoundedNumber)]
     if any(figure.exponent for figure in figures):
         return list(map(str, cells))
     longest = max((len(figure.tail) for figure in figures), default=0)

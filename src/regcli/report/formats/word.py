@@ -22,7 +22,7 @@ from regcli.report.document import (
     visible,
     word_columns,
 )
-from regcli.rounding import Cell, Figure
+from regcli.rounding import Cell, RoundedNumber
 
 _TABLE_POINTS, _FOOTNOTE_POINTS = 10, 9
 _SMALLEST_POINTS, _EMS_A_CHARACTER, _PADDING_POINTS = 6, 0.64, 12
@@ -103,7 +103,7 @@ def _fit_to_page(section: Any, table: Any, rows: Sequence[Sequence[Cell]]) -> in
 
 
 def _write(paragraph: Any, cell: Cell, points: int) -> None:
-    text = str(cell).replace("-", "\u2212") if isinstance(cell, Figure) else visible(cell)
+    text = str(cell).replace("-", "\u2212") if isinstance(cell, RoundedNumber) else visible(cell)
     paragraph.add_run(text).font.size = Pt(points)
 
 

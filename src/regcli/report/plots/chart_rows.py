@@ -112,13 +112,16 @@ def _measure(
         cell = cell * 4096 + np.floor(step).astype(np.int64)
     cell, first = np.unique(cell, return_index=True)
 
-    added = {slot: residuals.working.matrix.combine(own) for slot, own in outline.added.items()}
+    added = {
+        column_index: residuals.working.matrix.combine(own)
+        for column_index, own in outline.added.items()
+    }
 
     def described(at: Ints) -> Points:
         points = describe_rows(residuals, at)
         points |= {f"value:{name}": rows.values(name)[at] for name in outline.columns}
         points |= {f"code:{key}": rows.codes(key)[at] for key in outline.keys}
-        return points | {f"added:{slot}": own[at] for slot, own in added.items()}
+        return points | {f"added:{column_index}": own[at] for column_index, own in added.items()}
 
     return described(sample), described(at[first]) | {"cell": cell}, _tails(residuals.unit)
 
@@ -126,7 +129,7 @@ def _measure(
 def plot_points(draft: Fit, kinds: Sequence[str]) -> PlotPoints:
     """Charts show a fit without groups, which is group 0."""
     estimates, table = draft.estimates, draft.frame.table
-    centre, spread = draft.estimator.spread_of_fit(draft)
+    centre, spread = draft.estimator.linear_predictor_moments(draft)
     names = [*predictor_columns(draft)[:MOST_PANELS], *draft.frame.request.described]
     outline = Outline(
         centre=float(centre[0]),
@@ -142,9 +145,14 @@ def plot_points(draft: Fit, kinds: Sequence[str]) -> PlotPoints:
 def _added_directions(draft: Fit) -> dict[int, Floats]:
     """What the other columns leave of column j is X c / c[j], for c column j of inverse(X'WX)."""
     inverse, kept = draft.estimates.decomposition.inverse[0], draft.estimates.kept[0]
-    slots = [slot for slot in np.flatnonzero(kept).tolist() if slot != CONSTANT][:MOST_PANELS]
+    column_indices = [
+        column_index for column_index in np.flatnonzero(kept).tolist() if column_index != CONSTANT
+    ][:MOST_PANELS]
     return {
-        slot: (inverse @ inverse[slot] / (inverse[slot] @ inverse[slot]))[None] for slot in slots
+        column_index: (
+            inverse @ inverse[column_index] / (inverse[column_index] @ inverse[column_index])
+        )[None]
+        for column_index in column_indices
     }
 
 

@@ -22,14 +22,21 @@ _LEAST_PERIODS = 4
 
 def coefficient_charts(results: Results, design: Design) -> list[Chart]:
     """A term with a level for each period, as in an event study, gets a chart of its own."""
-    record, slots = results.record(), design.coding.slots_of
+    record, column_indices = results.record(), design.coding.slots_of
     rows = results.for_people(record["coefficients"])
-    by_slot = {slot: rows[n] for n, slot in slots([row["name"] for row in rows]).items()}
+    by_slot = {
+        column_index: rows[n]
+        for n, column_index in column_indices([row["name"] for row in rows]).items()
+    }
     charts = []
     for coded in design.coding.terms:
         if chart := _along_time(results, design, coded, by_slot):
             charts.append(chart)
-            by_slot = {slot: row for slot, row in by_slot.items() if slot not in coded.slots}
+            by_slot = {
+                column_index: row
+                for column_index, row in by_slot.items()
+                if column_index not in coded.column_indices
+            }
     rows = [row for row in by_slot.values() if row["estimate"] is not None]
     slopes = [row for row in rows if row["name"] != INTERCEPT] or ([] if charts else rows)
     if slopes or not charts:
@@ -92,9 +99,13 @@ def _along_time(
     results: Results, design: Design, coded: CodedTerm, by_slot: dict[int, Record]
 ) -> Chart | None:
     """For a term in which one factor of numbers or dates makes all of the columns."""
-    slots = [slot for slot in coded.slots.ravel().tolist() if slot in by_slot]
-    axes = [axis for axis, size in enumerate(coded.slots.shape) if size > 1]
-    if len(axes) != 1 or not coded.term[axes[0]].factor or len(slots) < _LEAST_PERIODS - 1:
+    column_indices = [
+        column_index
+        for column_index in coded.column_indices.ravel().tolist()
+        if column_index in by_slot
+    ]
+    axes = [axis for axis, size in enumerate(coded.column_indices.shape) if size > 1]
+    if len(axes) != 1 or not coded.term[axes[0]].factor or len(column_indices) < _LEAST_PERIODS - 1:
         return None
     variable = coded.term[axes[0]]
     factor = design.factors[variable.key]
@@ -103,17 +114,26 @@ def _along_time(
         return None
     times = np.array(factor.labels, np.float64) if not is_date else _days(factor.labels)
     time_of = dict(zip(factor.labels, times.tolist(), strict=True))
-    slots = [slot for slot in slots if by_slot[slot]["estimate"] is not None]
-    x = np.array([time_of[str(design.coding.columns[slot][axes[0]].level)] for slot in slots])
-    estimate, low, high = _bounds([by_slot[slot] for slot in slots])
+    column_indices = [
+        column_index
+        for column_index in column_indices
+        if by_slot[column_index]["estimate"] is not None
+    ]
+    x = np.array(
+        [
+            time_of[str(design.coding.columns[column_index][axes[0]].level)]
+            for column_index in column_indices
+        ]
+    )
+    estimate, low, high = _bounds([by_slot[column_index] for column_index in column_indices])
     series = [
         Series("guide", np.array([times.min(), times.max()]), np.zeros(2)),
         Series("upright", x, low, high),
         Series("points", x, estimate),
     ]
-    if design.relative_to_baseline()[coded.term, variable][0]:
-        label = f"baseline, {factor.labels[factor.baseline[0]]}"
-        series.append(Series("marks", times[factor.baseline[:1]], np.zeros(1), label=label))
+    if design.relative_to_reference()[coded.term, variable][0]:
+        label = f"baseline, {factor.labels[factor.reference[0]]}"
+        series.append(Series("marks", times[factor.reference[:1]], np.zeros(1), label=label))
     say, level = results.labels, percent(results.heading["level"], 6)
     title = f"{say(term_label(coded.term))} with {level} intervals"
     return Chart(

@@ -5,13 +5,13 @@ import numpy as np
 from regcli.design.coding import Factor
 from regcli.design.rows import Rows
 from regcli.diagnostics.influence import Points, taken
-from regcli.margins.averaging import Case
+from regcli.margins.averaging import Scenario
 from regcli.margins.settings import absorbed_with, at_number, each_level, predictor_columns
 from regcli.numeric.arrays import Floats
 from regcli.numeric.segments import Segments
 from regcli.report.plots.chart_rows import MOST_PANELS, Plotted, ends
 from regcli.results import Chart, Series, group_label
-from regcli.rounding import percent, short
+from regcli.rounding import format_short, percent
 
 MOST_LEVELS = 40
 _CURVE_POINTS = 41  # each may be a sum over all rows
@@ -33,17 +33,19 @@ def added_charts(plotted: Plotted) -> list[Chart]:
     """What the other columns leave of the response, against what they leave of each one."""
     fit, response, charts = plotted.fit, plotted.response, []
     for key in (key for key in plotted.sample if key.startswith("added:")):
-        slot = int(key.removeprefix("added:"))
+        column_index = int(key.removeprefix("added:"))
         name, slope = (
-            plotted.say(fit.design.coding.names[slot]),
-            fit.estimates.solution.coefficients.high[0, slot],
+            plotted.say(fit.design.coding.names[column_index]),
+            fit.estimates.solution.coefficients.high[0, column_index],
         )
         series = [
             Series(kind, points[key], points["residual"] + slope * points[key])
             for kind, points in plotted.layers()
         ]
         span = ends(plotted.every[key])
-        series.append(Series("line", span, slope * span, label=f"slope {short(float(slope))}"))
+        series.append(
+            Series("line", span, slope * span, label=f"slope {format_short(float(slope))}")
+        )
         labels = f"{name}, given the others", f"{response}, given the others"
         charts.append(
             Chart("added", f"Added-variable plot of {name}", *labels, series, plotted.caption)
@@ -59,7 +61,7 @@ def jittered(positions: Floats, points: Points) -> Floats:
 def _effect_curve(plotted: Plotted, name: str) -> Chart:
     x = plotted.curve_points(name, plotted.ranges[name][0], _CURVE_POINTS)
     y, low, high = _adjusted(
-        plotted, [Case([at_number(plotted.fit, name, own)]) for own in x.tolist()]
+        plotted, [Scenario([at_number(plotted.fit, name, own)]) for own in x.tolist()]
     )
     series = [
         Series(kind, own, np.interp(own, x, y) + points["residual"])
@@ -76,7 +78,7 @@ def _effect_curve(plotted: Plotted, name: str) -> Chart:
 def _means(plotted: Plotted, name: str) -> Chart:
     every = each_level(plotted.fit, name)
     levels = every[:MOST_LEVELS][::-1]
-    mean, low, high = _adjusted(plotted, [Case([level]) for level in levels])
+    mean, low, high = _adjusted(plotted, [Scenario([level]) for level in levels])
     place = np.full(len(plotted.fit.frame.table.levels[name]), -1)
     place[[level.code or 0 for level in levels]] = np.arange(len(levels))
     own = place[plotted.every[f"code:{name}"]]
@@ -93,7 +95,7 @@ def _means(plotted: Plotted, name: str) -> Chart:
     )
 
 
-def _adjusted(plotted: Plotted, cases: list[Case]) -> tuple[Floats, Floats, Floats]:
+def _adjusted(plotted: Plotted, cases: list[Scenario]) -> tuple[Floats, Floats, Floats]:
     """The estimates and their bounds. One without an interval is its own."""
     found = plotted.answers.means(plotted.answers.averages(cases, roughly=True), _is_alone(plotted))
     mean, low, high = (found[name][0] for name in ("estimate", "conf_low", "conf_high"))

@@ -4,11 +4,11 @@ from statistics import NormalDist
 
 import numpy as np
 
-from regcli.errors import counted
+from regcli.errors import pluralize
 from regcli.report.plots.chart_rows import CURVE_POINTS, TAIL, Plotted, ends
 from regcli.report.plots.fit_charts import MOST_LEVELS, jittered
 from regcli.results import Chart, Series, row_place
-from regcli.rounding import short
+from regcli.rounding import format_short
 
 _QQ_POINTS, _MOST_LABELS = 400, 3
 _HISTOGRAM_REACH = 8  # robust standard deviations; beyond them a few rows would flatten the rest
@@ -64,8 +64,8 @@ def histogram(plotted: Plotted) -> Chart:
         series.append(Series("line", x, density, label="normal"))
     sentences = [f"{plotted.sampled}."] if plotted.sampled else []
     if len(beyond := tails[(tails < low) | (tails > high)]):
-        some = ("at least " if len(beyond) >= TAIL else "") + counted(len(beyond), "residual")
-        farthest = short(float(beyond[np.abs(beyond).argmax()]))
+        some = ("at least " if len(beyond) >= TAIL else "") + pluralize(len(beyond), "residual")
+        farthest = format_short(float(beyond[np.abs(beyond).argmax()]))
         sentences.append(f"Beyond the bars: {some}, out to {farthest}.")
     title = "Distribution of the residuals"
     return Chart("hist", title, plotted.residual_label, "Density", series, " ".join(sentences))

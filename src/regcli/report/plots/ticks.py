@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from regcli.rounding import grouped, short
+from regcli.rounding import format_short, grouped
 
 
 def ticks(
@@ -21,7 +21,7 @@ def ticks(
         ).tolist()
     else:
         digits = int(np.log10(np.abs(limits).max() / step)) + 1
-        labels = [short(value, max(digits, 2)) for value in values.tolist()]
+        labels = [format_short(value, max(digits, 2)) for value in values.tolist()]
     return list(zip(values.tolist(), labels, strict=True))
 
 

@@ -21,7 +21,7 @@ from regcli.sources.cells.spelling import (
     Spelling,
     missing_numbers,
 )
-from regcli.sources.pieces import Clues
+from regcli.sources.pieces import FormatMetadata
 from regcli.sources.table import Block, Column, Text
 
 _HUNDREDS = rf"\d{{3}}|\d{{1,3}}(?:[.,]\d{{3}}[.,]|[{THOUSANDS_GAPS}]\d{{3}})"
@@ -33,7 +33,7 @@ class Example(NamedTuple):
     text: str
 
 
-class Census:
+class SpellingCounts:
     def __init__(self) -> None:
         self.counts: Counter[Spelling] = Counter()
         self.examples: dict[Spelling, Example] = {}  # the first cell of each spelling
@@ -44,7 +44,7 @@ class Census:
         # Of the numbers that have no unit: whether some are 1 or more, and some between 0 and 1.
         self.has_bare_amounts = self.has_bare_shares = False
 
-    def merge(self, later: "Census") -> None:
+    def merge(self, later: "SpellingCounts") -> None:
         self.counts += later.counts
         self.examples = later.examples | self.examples
         self.has_hundreds |= later.has_hundreds
@@ -83,11 +83,11 @@ class Reading(NamedTuple):
         return Shapes(text.labels, self.missing, self.any_unit, text.shapes)
 
 
-def take_censuses(readings: Mapping[str, Reading], block: Block) -> list[Census]:
+def count_spellings(readings: Mapping[str, Reading], block: Block) -> list[SpellingCounts]:
     return [_of_block(name, reading, block) for name, reading in readings.items()]
 
 
-def census_of_labels(labels: pa.Array, reading: Reading, place: Place) -> Census:
+def census_of_labels(labels: pa.Array, reading: Reading, place: Place) -> SpellingCounts:
     """Of a column's distinct cells."""
     text = Text(np.arange(len(labels)), labels)
     return _of_text(text.codes, reading.shapes(text), lambda row: (row, place))
@@ -96,7 +96,7 @@ def census_of_labels(labels: pa.Array, reading: Reading, place: Place) -> Census
 _Locate = Callable[[int], tuple[int, Place]]  # from a block's row to the table's, and its place
 
 
-def _of_block(name: str, reading: Reading, block: Block) -> Census:
+def _of_block(name: str, reading: Reading, block: Block) -> SpellingCounts:
     def locate(row: int) -> tuple[int, Place]:
         return block.start + row, block.place(row, name)
 
@@ -105,7 +105,7 @@ def _of_block(name: str, reading: Reading, block: Block) -> Census:
     return _of_numbers(block.numbers[name], reading.decimal, locate)
 
 
-def _of_text(codes: Ints, shapes: Shapes, locate: _Locate) -> Census:
+def _of_text(codes: Ints, shapes: Shapes, locate: _Locate) -> SpellingCounts:
     spellings, of_label = shapes.spellings()
 
     def text(row: int) -> str:
@@ -129,7 +129,7 @@ def _of_text(codes: Ints, shapes: Shapes, locate: _Locate) -> Census:
     return census
 
 
-def _of_numbers(values: Floats, decimal: str, locate: _Locate) -> Census:
+def _of_numbers(values: Floats, decimal: str, locate: _Locate) -> SpellingCounts:
     looks = [Look.MISSING, Look.COMMA if decimal == "," else Look.POINT, Look.WHOLE, Look.DIGITS]
     whole = values == np.round(values)
     found = (1 + whole + (whole & (values >= 1000))) * ~np.isnan(values)
@@ -147,9 +147,9 @@ def _of_numbers(values: Floats, decimal: str, locate: _Locate) -> Census:
 
 def _counted(
     spellings: list[Spelling], of_row: Ints, locate: _Locate, text: Callable[[int], str]
-) -> Census:
+) -> SpellingCounts:
     """The first of the spellings is a gap."""
-    census, counts = Census(), np.bincount(of_row, minlength=len(spellings))
+    census, counts = SpellingCounts(), np.bincount(of_row, minlength=len(spellings))
     for number in np.flatnonzero(counts).tolist():
         spelling = spellings[number]
         census.counts[spelling] = int(counts[number])
@@ -161,8 +161,8 @@ def _counted(
 
 class Evidence(NamedTuple):
     name: str
-    census: Census  # empty if every block came as numbers
-    clues: Clues
+    spelling_counts: SpellingCounts  # empty if every block came as numbers
+    metadata: FormatMetadata
     options: ReadOptions
     stated: str | None = None  # by --as
     saved: Column | None = None  # as a saved model read it
@@ -171,7 +171,7 @@ class Evidence(NamedTuple):
     @property
     def reading(self) -> Reading:
         return Reading(
-            missing_numbers(self.options.na), self.stated == "number", self.clues.decimal
+            missing_numbers(self.options.na), self.stated == "number", self.metadata.decimal
         )
 
     def read_as(self, kind: str, when: str) -> list[Remedy]:

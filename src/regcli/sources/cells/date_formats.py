@@ -37,12 +37,12 @@ class _Trial(NamedTuple):
 
 def date_column(known: Evidence, survey: Survey) -> Column:
     """Cells that do not fit the best spelling are found when they are converted."""
-    example, saved = known.census.first(), known.saved
+    example, saved = known.spelling_counts.first(), known.saved
     if example is None:
         return saved or Column("date", unit=dates.UNITS["date"])
     formats = _candidates(known, example)
     chosen, first_year = formats[0], saved.first_year if saved else None
-    has_times = bool(known.census.count([Look.TIME])) or dates.has_clock(chosen)
+    has_times = bool(known.spelling_counts.count([Look.TIME])) or dates.has_clock(chosen)
     may_be_days = chosen == dates.SERIAL or (has_times and _may_be_midnight(example.text))
     if len(formats) > 1 or "%y" in chosen or may_be_days:
         parts = zip(*survey(partial(_try, formats, known.reading.missing)), strict=True)
@@ -64,7 +64,7 @@ def _candidates(known: Evidence, example: Example) -> list[str]:
     stated = known.options.date_format
     if stated and dates.fits(example.text, stated):
         return [stated]
-    for own in sorted(known.census.examples.values()):  # the very first may be a slip
+    for own in sorted(known.spelling_counts.examples.values()):  # the very first may be a slip
         if formats := dates.formats_for(own.text):
             return formats
     if formats := dates.formats_for(re.sub(r"(?<!\d)\d\d?(?!\d)", "01", example.text)):
@@ -127,7 +127,7 @@ def holds_year_ranges(known: Evidence, survey: Survey) -> bool:
     They are if they cannot be months, or if all span the same number of years, as seasons do.
     Months come up to twelve to a year, so a month with a typing mistake is not taken for a range.
     """
-    example = known.census.first([Look.DATE])
+    example = known.spelling_counts.first([Look.DATE])
     if example is None or _years(example.text) is None:
         return False
     if known.stated or known.saved or known.options.date_format == "%Y-%m":

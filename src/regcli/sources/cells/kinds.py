@@ -6,7 +6,7 @@ from functools import partial
 
 import pyarrow as pa
 
-from regcli.errors import DataError, Place, Remedy, counted, listed, quoted
+from regcli.errors import DataError, Place, Remedy, join_words, pluralize, quoted
 from regcli.numeric import arrow
 from regcli.sources.cells import dates
 from regcli.sources.cells.census import Evidence, Example, Reading
@@ -40,12 +40,15 @@ class PossibleGapsError(DataError):
 class StrayCellsError(PossibleGapsError):
     def __init__(self, known: Evidence, fitting: Collection[Look], expected: str) -> None:
         self.known, self.looks = known, set(Look) - {Look.MISSING, *fitting}
-        example, others = known.census.first(self.looks), known.census.count(self.looks) - 1
+        example, others = (
+            known.spelling_counts.first(self.looks),
+            known.spelling_counts.count(self.looks) - 1,
+        )
         assert example is not None
         self.example: Example = example
         message = f"{quoted(example.text)} is not {expected}"
         if others:
-            message += f" (nor {'is' if others == 1 else 'are'} {counted(others, 'more cell')})"
+            message += f" (nor {'is' if others == 1 else 'are'} {pluralize(others, 'more cell')})"
         super().__init__(message, place=example.place, remedies=known.as_labels)
         self.texts: Sequence[str] = ()  # the distinct stray cells, once they are known
         self.among_numbers = not {*NUMBERS, *DURATIONS}.isdisjoint(fitting)
@@ -69,7 +72,7 @@ class StrayCellsError(PossibleGapsError):
 
     def _as_numbers(self, spellings: Iterable[Spelling]) -> str | None:
         """When --as number is the remedy, if it would work."""
-        census = self.known.census
+        census = self.known.spelling_counts
         units = {spelling.unit for spelling in spellings if spelling.unit} | set(census.units)
         unlike = any(map(is_multiplier, units)) and census.count(NUMBERS)
         if len(units) > 1 or unlike or self.known.stated:
@@ -112,7 +115,7 @@ def _strays(name: str, reading: Reading, looks: Collection[Look], block: Block) 
 
 
 def decimal_mark(known: Evidence) -> str:
-    census, stated = known.census, known.options.decimal
+    census, stated = known.spelling_counts, known.options.decimal
     either_point = census.first([Look.EITHER_POINT])
     either_comma = census.first([Look.EITHER_COMMA])
     if proven := _proven_mark(known):
@@ -129,7 +132,7 @@ def decimal_mark(known: Evidence) -> str:
 
 def _proven_mark(known: Evidence) -> str | None:
     """A column whose first rows were parsed as plain numbers is bound to their mark."""
-    census, clues = known.census, known.clues
+    census, clues = known.spelling_counts, known.metadata
     point, comma = census.first([Look.POINT]), census.first([Look.COMMA])
     if clues.numeric and clues.decimal == ".":
         point = point or census.first([Look.EITHER_POINT])
@@ -147,7 +150,7 @@ def _proven_mark(known: Evidence) -> str | None:
 
 def _points_may_mark_thousands(known: Evidence) -> bool:
     """987 beside 1.250 is how thousands are marked; decimals would be padded alike."""
-    census, clues = known.census, known.clues
+    census, clues = known.spelling_counts, known.metadata
     had_commas = known.saved is not None and known.saved.decimal == ","
     foreign = any(is_money(unit) and unit not in ("$", "£") for unit in census.units)
     if clues.beside_commas or had_commas or foreign:
@@ -197,11 +200,11 @@ def as_saved(known: Evidence, column: Column, place: Place) -> Column:
 
 
 def _all(*looks: Look) -> Callable[[Evidence], bool]:
-    return lambda known: known.census.count(looks) == known.census.filled
+    return lambda known: known.spelling_counts.count(looks) == known.spelling_counts.filled
 
 
 def _most(*looks: Look) -> Callable[[Evidence], bool]:
-    return lambda known: 2 * known.census.count(looks) >= known.census.filled
+    return lambda known: 2 * known.spelling_counts.count(looks) >= known.spelling_counts.filled
 
 
 def _stated(kind: str) -> Callable[[Evidence], bool]:
@@ -217,30 +220,30 @@ def _is(kind: str) -> Callable[[Evidence], Column]:
 
 
 def _is_labelled(known: Evidence) -> bool:
-    return known.clues.wholly_labelled and not (known.stated or known.census.counts)
+    return known.metadata.wholly_labelled and not (known.stated or known.spelling_counts.counts)
 
 
 def _is_category(known: Evidence) -> bool:
-    return known.clues.order is not None and not (known.stated or known.saved)
+    return known.metadata.order is not None and not (known.stated or known.saved)
 
 
 def _fits_date_format(known: Evidence) -> bool:
-    stated, example = known.options.date_format, known.census.first()
-    undecided = not (known.stated or known.clues.numeric)
+    stated, example = known.options.date_format, known.spelling_counts.first()
+    undecided = not (known.stated or known.metadata.numeric)
     return undecided and bool(stated and example and dates.fits(example.text, stated))
 
 
 def _is_code(known: Evidence) -> bool:
-    padded, alike = known.census.count([Look.PADDED]), _all(Look.PADDED, Look.DIGITS)
+    padded, alike = known.spelling_counts.count([Look.PADDED]), _all(Look.PADDED, Look.DIGITS)
     return known.may_be_text and bool(padded) and alike(known) and not (known.stated or known.saved)
 
 
 def _is_mostly_boolean(known: Evidence) -> bool:
-    return 2 * known.census.count([Look.BOOLEAN]) > known.census.filled
+    return 2 * known.spelling_counts.count([Look.BOOLEAN]) > known.spelling_counts.filled
 
 
 def _code(known: Evidence) -> Column:
-    example = known.census.first([Look.PADDED])
+    example = known.spelling_counts.first([Look.PADDED])
     assert example is not None
     raise DataError(
         f"{quoted(example.text)} could be a code or a number",
@@ -255,10 +258,10 @@ def number(known: Evidence) -> Column:
 
 
 def _unit(known: Evidence) -> str | None:
-    census, units = known.census, known.census.units
+    census, units = known.spelling_counts, known.spelling_counts.units
     if len(units) > 1:
         examples = sorted(units.values())
-        found = listed([quoted(own.text) for own in examples])
+        found = join_words([quoted(own.text) for own in examples])
         hint = "Give the column one unit."
         message = f"{found} have different units"
         raise DataError(message, place=examples[1].place, hint=hint, remedies=known.as_labels)
@@ -276,12 +279,15 @@ def _unit(known: Evidence) -> str | None:
         return unit
     if census.count([Look.HOURS, Look.CLOCK]):
         return _SECONDS
-    return _SIXTIETHS if census.count([Look.SIXTIETHS]) else known.clues.unit
+    return _SIXTIETHS if census.count([Look.SIXTIETHS]) else known.metadata.unit
 
 
 def _duration(known: Evidence) -> Column:
     """59:30 beside 1:02:58 is m:ss. Beside a time of day it may as well be h:mm."""
-    short, clock = known.census.first([Look.SIXTIETHS]), known.census.first([Look.CLOCK])
+    short, clock = (
+        known.spelling_counts.first([Look.SIXTIETHS]),
+        known.spelling_counts.first([Look.CLOCK]),
+    )
     if short and clock:
         raise DataError(
             f"{quoted(short.text)} beside {quoted(clock.text)} could be h:mm or m:ss",
@@ -324,7 +330,7 @@ _RULES: tuple[tuple[Callable[[Evidence], bool], Callable[[Evidence], Column]], .
     # What the user, the format or a saved model says.
     (_stated("text"), _is("text")),
     (_stated("date"), _is("date")),
-    (lambda known: known.clues.pooled_by_label, _is("text")),
+    (lambda known: known.metadata.pooled_by_label, _is("text")),
     (_is_labelled, _is("labelled")),
     (_is_category, _is("text")),
     (_fits_date_format, _is("date")),
@@ -341,7 +347,7 @@ _RULES: tuple[tuple[Callable[[Evidence], bool], Callable[[Evidence], Column]], .
     (_is_mostly_boolean, _strays_among_truths),
     (_most(*DURATIONS), _strays_among_durations),
     (_most(*NUMBERS), _strays_among_numbers),
-    (lambda known: known.clues.numeric, _strays_among_numbers),
+    (lambda known: known.metadata.numeric, _strays_among_numbers),
     (_saved("number", "labelled"), _strays_among_numbers),
     (lambda known: True, _is("text")),
 )

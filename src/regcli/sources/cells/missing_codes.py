@@ -12,7 +12,7 @@ from functools import partial
 
 import numpy as np
 
-from regcli.errors import Place, counted, listed
+from regcli.errors import Place, join_words, pluralize
 from regcli.numeric.arrays import Bools
 from regcli.sources.cells.kinds import PossibleGapsError
 from regcli.sources.table import Block, Table
@@ -100,7 +100,7 @@ def _codes_at_start(values: list[float], counts: Counter[float]) -> list[float]:
 def _error(
     codes: list[float], counts: Counter[float], others: list[float], place: Place
 ) -> PossibleGapsError:
-    each = listed([f"{code:.15g} ({counted(counts[code], 'row')})" for code in codes])
+    each = join_words([f"{code:.15g} ({pluralize(counts[code], 'row')})" for code in codes])
     error = PossibleGapsError(
         f"{each} may stand for a missing value: "
         f"the other values run from {others[0]:g} to {others[-1]:g}",

@@ -7,15 +7,15 @@ from functools import partial
 
 import numpy as np
 
-from regcli.errors import DataError, Place, Remedy, counted, listed, quoted
+from regcli.errors import DataError, Place, Remedy, join_words, pluralize, quoted
 from regcli.numeric import arrow
 from regcli.sources.cells.kinds import PossibleGapsError
 from regcli.sources.cells.missing_codes import ChosenRows
 from regcli.sources.levels import number_label
-from regcli.sources.pieces import Clues
+from regcli.sources.pieces import FormatMetadata
 from regcli.sources.table import Block, Layer, Table, Text
 
-CluesByFile = Mapping[str, Clues]
+CluesByFile = Mapping[str, FormatMetadata]
 
 # These phrases mark a missing value wherever they stand in a label.
 _MISSING_PHRASE = (
@@ -73,10 +73,12 @@ def find_labelled_codes(
         return None
 
     described = [
-        f"{number_label(code)} ({quoted(label)}, {counted(rows, 'row')})"
+        f"{number_label(code)} ({quoted(label)}, {pluralize(rows, 'row')})"
         for (code, label), rows in counts.items()
     ]
-    error = PossibleGapsError(f"{listed(described)} may stand for a missing value", place=places[0])
+    error = PossibleGapsError(
+        f"{join_words(described)} may stand for a missing value", place=places[0]
+    )
     codes = {code for code, _ in counts}
     if all(codes <= file_clues.missing_codes for file_clues in clues.values()):
         error.spellings = list(map(number_label, sorted(codes)))
@@ -109,7 +111,7 @@ def codes_differ(clues: CluesByFile) -> bool:
     return max([*map(len, labels_of_code), *map(len, codes_of_label)], default=0) > 1
 
 
-def _meanings(clues: Iterable[Clues]) -> tuple[list[set[str]], list[set[float]]]:
+def _meanings(clues: Iterable[FormatMetadata]) -> tuple[list[set[str]], list[set[float]]]:
     """Return the labels that each code has, and the codes that each label has, in all files.
 
     A label that one file gives to several codes is left out, since the files need not differ.

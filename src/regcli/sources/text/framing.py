@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from regcli import limits
-from regcli.errors import counted
+from regcli.errors import pluralize
 from regcli.numeric.arrays import Bools, Ints
 from regcli.sources.cells.spelling import DATES, DURATIONS, NUMBERS, look, plain_number
 from regcli.sources.pieces import Fault, PieceError, Repeat
@@ -216,7 +216,7 @@ def _ragged(rows: list[tuple[int, int, int]], dialect: Dialect) -> Fault:
     line, _, fields = rows[0]
     return Fault(
         line,
-        f"this row has {counted(fields, 'field')}, but the header has {dialect.most}",
+        f"this row has {pluralize(fields, 'field')}, but the header has {dialect.most}",
         "Mend the row, put quotes around text that holds the separator, or set --sep.",
         odd_lines=[own for first, end, _ in rows[:_MOST_ODD_ROWS] for own in range(first, end)],
     )
@@ -225,7 +225,7 @@ def _ragged(rows: list[tuple[int, int, int]], dialect: Dialect) -> Fault:
 def _broken_quote(data: bytes, line: int, reached: int, reason: str) -> Fault:
     hint = 'Close the quote, and write a quote inside quotes twice: "5\'10""".'
     if "end of data" not in reason:
-        below = f" {counted(reached - line, 'line')} below" if reached > line else ""
+        below = f" {pluralize(reached - line, 'line')} below" if reached > line else ""
         return Fault(line, f"a quote opens here, and text follows its end{below}", hint)
     open_for = len(data) - line_starts(data)[line]
     unfinished = open_for <= limits.LINE_BYTES

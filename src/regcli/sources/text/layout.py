@@ -26,7 +26,7 @@ from regcli.sources.cells.spelling import (
     missing_numbers,
     plain_number,
 )
-from regcli.sources.pieces import Clues, PieceError, Selection
+from regcli.sources.pieces import FormatMetadata, PieceError, Selection
 from regcli.sources.streams import Bytes
 from regcli.sources.text.framing import (
     Dialect,
@@ -272,7 +272,7 @@ class Transport(NamedTuple):
 
 def choose_transport(
     layout: Layout, selection: Selection, options: ReadOptions
-) -> tuple[Transport, dict[str, Clues]]:
+) -> tuple[Transport, dict[str, FormatMetadata]]:
     missing, separator = missing_numbers(options.na), layout.dialect.separator
     columns = [
         [cell for cell in map(str.strip, column) if cell not in missing]
@@ -295,7 +295,7 @@ def choose_transport(
                 codes[name] = 10.0 ** (min(map(len, cells)) - 1)
         elif _are_varied_amounts(cells):
             amounts.add(name)
-    shared = Clues(beside_commas=commas, semicolons=separator == ";")
+    shared = FormatMetadata(beside_commas=commas, semicolons=separator == ";")
     clues = dict.fromkeys(selection.positions, shared)
     clues |= dict.fromkeys(numbers, shared._replace(numeric=True, decimal=decimal))
     clues |= dict.fromkeys(identifiers, shared._replace(numeric=True))

@@ -23,7 +23,7 @@ from regcli.numeric.arrays import Ints, round_significant
 from regcli.sources.cells.dates import DAY_SECONDS
 from regcli.sources.cells.spelling import EXACT_WHOLE, spelled
 from regcli.sources.header import Header
-from regcli.sources.pieces import Clues, Origin, Parsed, Piece, Plan, Selection
+from regcli.sources.pieces import FormatMetadata, Origin, Parsed, Piece, Plan, Selection
 
 _TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _UUID = pa.binary(16)
@@ -60,16 +60,16 @@ def any_text(array: pa.Array) -> pa.Array:
         return arrow.strings(["" if cell is None else str(cell) for cell in array.to_pylist()])
 
 
-def clues_of(field: pa.Field, first: pa.Array) -> Clues:
+def clues_of(field: pa.Field, first: pa.Array) -> FormatMetadata:
     """From a column's type, and its first rows."""
     if pa.types.is_duration(first.type) or pa.types.is_interval(first.type):
-        return Clues(unit="seconds")
+        return FormatMetadata(unit="seconds")
     # The codes of a polars Categorical follow the rows. Only its Enum has an order.
     unordered = any(key.startswith(b"_PL_CATEGORICAL") for key in field.metadata or {})
     if pa.types.is_dictionary(first.type) and not unordered:
         labels = any_text(first.dictionary).to_pylist()
-        return Clues(order=[label for label in labels if label is not None])
-    return Clues()
+        return FormatMetadata(order=[label for label in labels if label is not None])
+    return FormatMetadata()
 
 
 def _stored(array: pa.Array) -> pa.Array:
@@ -249,7 +249,9 @@ def open_columns(
     names: list[str],
     rows: int,
     column: Callable[[int], pa.ChunkedArray],
-    clues: Callable[[int, pa.ChunkedArray], Clues] = lambda position, column: Clues(),
+    clues: Callable[[int, pa.ChunkedArray], FormatMetadata] = lambda position, column: (
+        FormatMetadata()
+    ),
 ) -> Origin:
     """A table in memory. Columns are converted only when used, so an odd one does no harm."""
     column = cache(column)

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from regcli.numeric import arrow
 from regcli.sources.cells.spelling import spelled
-from regcli.sources.pieces import Clues, Origin
+from regcli.sources.pieces import FormatMetadata, Origin
 from regcli.sources.typed.arrow_types import clues_of, open_columns, python_column
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ def _polars_column(series: Any) -> pa.Table:
 
 
 def _open_table(table: pa.Table, file: str) -> Origin:
-    def clues(position: int, column: pa.ChunkedArray) -> Clues:
+    def clues(position: int, column: pa.ChunkedArray) -> FormatMetadata:
         return _clues(table.field(position), column)
 
     return open_columns(file, table.column_names, table.num_rows, table.column, clues)
@@ -63,15 +63,15 @@ def _open_frame(frame: pd.DataFrame, file: str) -> Origin:
             converted if isinstance(converted, pa.ChunkedArray) else pa.chunked_array([converted])
         )
 
-    def clues(position: int, column: pa.ChunkedArray) -> Clues:
+    def clues(position: int, column: pa.ChunkedArray) -> FormatMetadata:
         return _clues(pa.field("", column.type), column)
 
     return open_columns(file, list(map(str, frame.columns)), len(frame), column, clues)
 
 
-def _clues(field: pa.Field, column: pa.ChunkedArray) -> Clues:
+def _clues(field: pa.Field, column: pa.ChunkedArray) -> FormatMetadata:
     found = [clues_of(field, chunk) for chunk in column.chunks]
-    return reduce(Clues.merged, found) if found else Clues()
+    return reduce(FormatMetadata.merged, found) if found else FormatMetadata()
 
 
 def _converted(series: pd.Series[Any]) -> pa.Array | pa.ChunkedArray:

@@ -16,13 +16,13 @@ import numpy as np
 import pyarrow as pa
 import pyreadstat
 
-from regcli.errors import DataError, Place, Remedy, UsageError, listed, quoted, suggestion
+from regcli.errors import DataError, Place, Remedy, UsageError, join_words, quoted, suggestion
 from regcli.formula.syntax import clean_name
 from regcli.numeric import arrow
 from regcli.options import ReadOptions
 from regcli.sources.cells.dates import DAY_SECONDS
 from regcli.sources.cells.value_labels import missing_value_codes
-from regcli.sources.pieces import Clues, Origin, Plan, Selection
+from regcli.sources.pieces import FormatMetadata, Origin, Plan, Selection
 from regcli.sources.streams import reported_damage
 from regcli.sources.typed.arrow_types import open_columns
 
@@ -62,7 +62,7 @@ def one_dataset(data: bytes, file: str, chosen: str | None) -> bytes:
             Remedy(f"To read {name}", ["--sheet", name if names.count(name) == 1 else str(number)])
             for number, name in enumerate(names[:_MOST_OFFERED], 1)
         ]
-        message = f"this SAS transport file holds {len(names)} datasets: {listed(names)}"
+        message = f"this SAS transport file holds {len(names)} datasets: {join_words(names)}"
         raise DataError(message, place=Place(file), remedies=remedies)
     for number, (name, parts) in enumerate(datasets, 1):
         if chosen.upper() in (name.upper(), str(number)):
@@ -214,20 +214,20 @@ def _column(about: Any, values: dict[str, list[Any]], position: int) -> pa.Chunk
     return pa.chunked_array([array])
 
 
-def _clues(about: Any, position: int, column: pa.ChunkedArray) -> Clues:
+def _clues(about: Any, position: int, column: pa.ChunkedArray) -> FormatMetadata:
     name = about.column_names[position]
     shown = _format(about, name)
     period = re.match(r"%-?t([yhqmw])", shown)
     unit = _STATA_UNITS[period[1]] if period else None
     unit = "seconds" if re.match(_DURATION_FORMAT, shown) else unit
     if column.null_count == len(column):
-        return Clues(unit=unit, is_empty=True)
+        return FormatMetadata(unit=unit, is_empty=True)
     labels = about.variable_value_labels.get(name)
     if not labels or not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
-        return Clues(unit=unit)
+        return FormatMetadata(unit=unit)
     occurring = column.drop_null().unique().to_pylist()
     used = {float(value): clean_name(labels[value]) for value in occurring if value in labels}
-    return Clues(
+    return FormatMetadata(
         unit=unit,
         value_labels=used,
         wholly_labelled=len(used) == len(occurring),

@@ -17,7 +17,7 @@ from xml.etree import ElementTree
 from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from regcli import limits
-from regcli.errors import DataError, Place, RegressError, UsageError, listed, quoted, suggestion
+from regcli.errors import DataError, Place, RegressError, UsageError, join_words, quoted, suggestion
 from regcli.options import ReadOptions
 from regcli.sources.cells.spelling import spelled
 from regcli.sources.pieces import Origin
@@ -143,7 +143,7 @@ def open_workbook(data: bytes, file: str, names: Collection[str], options: ReadO
         if all(name in origin.header for name in names):
             if len(sheets) == 1:
                 return origin
-            others = listed([quoted(other) for other in sheets if other != sheet])
+            others = join_words([quoted(other) for other in sheets if other != sheet])
             note = f"Read sheet {quoted(sheet)} of {file}, not {others}; --sheet chooses."
             return origin._replace(notes=[("sheet", note)])
         first = first if isinstance(first, Origin) else origin
