@@ -1,9 +1,10 @@
 """Errors that say what went wrong, where, and how to mend it."""
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
+
+from regcli.hints import Arguments, Message
 
 _MOST_LISTED = 1200  # characters: 15 lines
 
@@ -49,10 +50,14 @@ class Remedy(NamedTuple):
     options: Sequence[str]
     keywords: Mapping[str, Any] = {}  # the same, in the Python API
 
+    @property
+    def message(self) -> Message:
+        return Message("{}, add: {}", self.when, Arguments(self.options))
+
     def __str__(self) -> str:
         if self.keywords:
             return f"{self.when}, add: {', '.join(f'{k}={v!r}' for k, v in self.keywords.items())}"
-        return f"{self.when}, add: {' '.join(map(shell_word, self.options))}"
+        return str(self.message)
 
 
 class RegressError(Exception):
@@ -104,23 +109,6 @@ class DataError(RegressError):
 def quoted(value: str, limit: int = 60) -> str:
     """Control codes are spelled out, and a backslash stays one."""
     return repr(value if len(value) <= limit else value[:limit] + "...").replace("\\\\", "\\")
-
-
-def shell_word(word: str) -> str:
-    """As the user's shell must be given it."""
-    import shlex
-
-    if os.name == "nt":
-        return word if shlex.quote(word) == word else '"' + word.replace('"', '""') + '"'
-    if word.isprintable():
-        return shlex.quote(word)
-    plain = {*range(ord(" "), ord("~") + 1)} - set(b"'\\")
-    octets = word.encode(errors="replace")
-    return (
-        "$'"
-        + "".join(chr(octet) if octet in plain else f"\\x{octet:02x}" for octet in octets)
-        + "'"
-    )
 
 
 def join_words(items: Sequence[str], limit: int = 6, last: str = "and") -> str:

@@ -15,6 +15,8 @@ from threadpoolctl import ThreadpoolController
 from regcli import options
 from regcli.declarations import Declared, Option, Texts, declared
 from regcli.errors import RegressError, Remedy, UsageError, quoted, suggestion
+from regcli.hints import Alternatives, Message, Reference
+from regcli.hints import Arguments as PastedArguments
 from regcli.rounding import MOST_DIGITS
 
 Arguments = ParamSpec("Arguments")
@@ -79,6 +81,31 @@ def checked_digits(value: Any) -> int | None:
 
 def in_python(text: str) -> str:
     """`--se hc1` becomes `se="hc1"`, and a flag without its value `se=`."""
+    if isinstance(text, Message):
+        return text.spelled(_spell)
+    return _rewritten(text)
+
+
+def _spell(reference: Reference) -> str:
+    """Spell an option as a keyword argument, or as the method that takes its place."""
+    if isinstance(reference, Alternatives):
+        return reference.python
+    if isinstance(reference, PastedArguments):
+        keywords = _keywords(Remedy("", reference.words))
+        return ", ".join(f"{name}={value!r}" for name, value in keywords.items())
+    if reference.name in _OTHERWISE:
+        return _OTHERWISE[reference.name]
+
+    option = _by_flag()[reference.name]
+    if option.kind is bool:
+        return f"{option.name}=True"
+    values = [_value(option, text) for text in reference.values]
+    if not values:
+        return f"{option.name}="
+    return f"{option.name}={values[0] if len(values) == 1 else values!r}"
+
+
+def _rewritten(text: str) -> str:
     text = re.sub(r"--plot (\w+)(?=\?)", r"plot('\1')", text)
     text = re.sub(rf"(?<![\w'\"-])(--[a-z][a-z-]*)(?: ({_VALUE}))?", _as_keyword, text)
     text = re.sub(r"\b(\w+)=('[^']*') \1=('[^']*')", r"\1=[\2, \3]", text)
@@ -116,11 +143,14 @@ def _as_keyword(match: re.Match[str]) -> str:
         with suppress(ValueError):
             return f"{own.name}={_value(own, shlex.split(after)[0])!r}"
     is_set = own.kind is bool and after != "takes"
-    return f"{own.name}={'True' if is_set else ''} {in_python(after)}".rstrip()
+    return f"{own.name}={'True' if is_set else ''} {_rewritten(after)}".rstrip()
 
 
 def _value(own: Declared, text: str) -> Any:
-    return own.kind(text) if own.kind in (int, float) else text
+    if own.kind in (int, float):
+        with suppress(ValueError):  # it may be a placeholder, such as N
+            return own.kind(text)
+    return text
 
 
 def _keywords(remedy: Remedy) -> dict[str, Any]:

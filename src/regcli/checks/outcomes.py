@@ -83,7 +83,7 @@ def checks_document(results: Sequence[CheckResult], tabular: bool, quiet: bool) 
             remedy = Remedy(
                 "To accept this", [word for code in codes for word in ("--allow", code)]
             )
-            document.append(Paragraph(str(remedy), "remedy", joined=not tabular))
+            document.append(Paragraph(remedy.message, "remedy", joined=not tabular))
         document += [
             note._replace(joined=True)
             for note in note_paragraphs(result.notes)

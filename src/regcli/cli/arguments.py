@@ -10,14 +10,9 @@ from typing import Any, NoReturn
 import click
 
 from regcli.declarations import pick
-from regcli.errors import (
-    RegressError,
-    UsageError,
-    names_listed,
-    nearest,
-    shell_word,
-)
+from regcli.errors import RegressError, UsageError, names_listed, nearest
 from regcli.formula.syntax import quote_name
+from regcli.hints import shell_word
 from regcli.options import ReadOptions
 
 COMMANDS = ("fit", "predict", "check", "describe")

@@ -17,10 +17,11 @@ from regcli.design.column_plan import (
 from regcli.design.rows import UsedRows, lag_behind
 from regcli.design.sample import RowFilter
 from regcli.design.timeline import DerivedColumnPlan, sought_for
-from regcli.errors import Place, UsageError, join_words, quoted, shell_word, suggestion
+from regcli.errors import Place, UsageError, join_words, quoted, suggestion
 from regcli.execute.executor import Executor
 from regcli.formula.expressions import INVERSES
 from regcli.formula.terms import Variable
+from regcli.hints import shell_word
 from regcli.models.fitted_model import Model
 from regcli.numeric.arrays import Floats
 from regcli.options import PredictOptions, ReadOptions

@@ -9,10 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from regcli.design.passes import Accumulator, GroupSums
-from regcli.errors import join_words, shell_word
+from regcli.errors import join_words
 from regcli.formula.syntax import quote_text
 from regcli.formula.terms import related_terms, term_label
 from regcli.glossary import MOST_OUTLIERS
+from regcli.hints import shell_word
 from regcli.inference.notes import has_lagged_response
 from regcli.linalg.problem import Residuals
 from regcli.models.estimator import Analysis, Fit

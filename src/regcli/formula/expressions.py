@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from regcli.errors import DataError, UsageError, shell_word
+from regcli.errors import DataError, UsageError
 from regcli.formula.syntax import DATE_PARTS, LAG_FUNCTIONS, QUOTE_HINT, Node
 from regcli.formula.transforms import NESTING, TRANSFORMS
+from regcli.hints import shell_word
 from regcli.numeric.arrays import Floats
 from regcli.numeric.double_double import Number, to_double, whole_power
 

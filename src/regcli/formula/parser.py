@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from regcli import limits
-from regcli.errors import Span, UsageError, shell_word
+from regcli.errors import Span, UsageError
 from regcli.formula.expressions import require_arithmetic
 from regcli.formula.syntax import (
     DATE_PARTS,
@@ -16,6 +16,7 @@ from regcli.formula.syntax import (
     tokenize,
 )
 from regcli.formula.transforms import NESTING
+from regcli.hints import shell_word
 
 _CHAINS = (
     ("or", ("|",)),

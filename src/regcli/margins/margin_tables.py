@@ -11,9 +11,10 @@ from regcli import limits
 from regcli.design.comparisons import ColumnScope
 from regcli.design.passes import Accumulator
 from regcli.design.rows import DerivedColumns
-from regcli.errors import UsageError, shell_word
+from regcli.errors import UsageError
 from regcli.formula.expressions import evaluate
 from regcli.formula.parser import parse_expression
+from regcli.hints import shell_word
 from regcli.inference.summary import Ranges
 from regcli.margins.averaging import Answers, Fixer, Linearised, Scenario
 from regcli.margins.marginal_effects import MarginalEffect, linearised, marginal_effect
