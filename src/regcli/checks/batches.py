@@ -9,8 +9,8 @@ import numpy as np
 from regcli.checks.outcomes import BadRows
 from regcli.checks.rules import ERRORS, ROWS, Delivery, Finding
 from regcli.commands.row_results import row_stream
-from regcli.design.column_plan import required_by, required_by_expression
 from regcli.design.request import Request
+from regcli.design.required_columns import required_by, required_by_expression
 from regcli.design.sample import DropReason, Grouping, RowFilter
 from regcli.numeric import arrow
 from regcli.numeric.arrays import Bools, Floats, Ints

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from regcli import limits
-from regcli.design.column_plan import column_names
+from regcli.design.column_plan import ColumnPlan, column_names
 from regcli.errors import DataError, pluralize, quoted
 from regcli.execute.executor import Executor
 from regcli.glossary import SCHEMA
@@ -21,7 +21,6 @@ from regcli.results import Record, plain
 from regcli.rounding import Cell, format_count, rounded, rounded_share, trimmed
 from regcli.sources.cells import dates
 from regcli.sources.opening import Inputs
-from regcli.sources.reading import ColumnsToRead, read_table
 from regcli.sources.table import Block, Table
 
 _MOST_LEVELS = 100
@@ -107,14 +106,12 @@ def describe(
         origin, header = inputs.first, inputs.first.header
         repeated = [] if chosen else header.repeated()
         names = chosen or [name for name in header.names if name and name not in repeated]
-        for name in names:
-            header.position(name)
+        plan = ColumnPlan.verbatim(names, header)
+        plan.require_available()
         if len(names) > limits.DESIGN_COLUMNS:
             message = f"there are {len(names):,} columns; the limit is {limits.DESIGN_COLUMNS:,}"
             raise DataError(message, hint="Name the columns to describe after the file.")
-        table = read_table(
-            inputs, ColumnsToRead(names, predictors=names, every=not chosen, lenient=True), executor
-        )
+        table = plan.read(inputs, executor, may_be_text=names, every=not chosen, lenient=True)
 
     kinds = {name: table.columns[name].kind for name in names}
     numeric = [name for name, kind in kinds.items() if kind not in ("text", "mixed")]

@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from regcli import glossary
-from regcli.design.column_plan import (
+from regcli.design.column_plan import ColumnPlan
+from regcli.design.derived_columns import DerivedColumnPlan, lag_behind, sought_for
+from regcli.design.required_columns import (
     RequiredColumns,
     required_as_categorical,
     required_by,
@@ -14,9 +16,8 @@ from regcli.design.column_plan import (
     required_by_time,
     required_by_variables,
 )
-from regcli.design.rows import UsedRows, lag_behind
+from regcli.design.rows import UsedRows
 from regcli.design.sample import RowFilter
-from regcli.design.timeline import DerivedColumnPlan, sought_for
 from regcli.errors import Place, UsageError, join_words, quoted, suggestion
 from regcli.execute.executor import Executor
 from regcli.formula.expressions import INVERSES
@@ -28,7 +29,6 @@ from regcli.options import PredictOptions, ReadOptions
 from regcli.persist.restoring import Restored
 from regcli.sources.header import Header
 from regcli.sources.opening import Inputs, Typed
-from regcli.sources.reading import PLACES, ColumnsToRead, read_table
 from regcli.sources.table import Block, Table
 from regcli.vcov.wald import new_row_noise
 
@@ -162,9 +162,7 @@ def one_case(
     given = Header("--at", list(values))
     needed, weighing = _required(restored, options, given)
     derived = DerivedColumnPlan.among(needed | weighing, given, restored.saved.constant_pi)
-    derived = derived._replace(
-        calls={n: call for n, call in derived.calls.items() if n not in derived.lags}
-    )
+    derived = derived.without_lags()
     known = Header("", (needed | weighing | derived.stored(needed)).names)
     for name in values:
         if name in Header("", unknown_columns(restored, options)):
@@ -216,41 +214,28 @@ def read_cases(
     if any(isinstance(item, Typed) for item in request.data):  # there, 5 means 5%
         shares = [name for name, column in restored.columns.items() if column.unit == "%"]
         reading = reading._replace(as_=(*reading.as_, *(f"{name}=number" for name in shares)))
-    pi = restored.saved.constant_pi
     with Inputs(request.data, sought, reading, False) as inputs:
         header = inputs.first.header
         needed, weighing = _required(restored, request.options, header)
 
-        def with_time(required: RequiredColumns) -> RequiredColumns:
-            """Add the columns of --time and --panel, if a lag needs them."""
-            has_lags = DerivedColumnPlan.among(required, header, pi).lags
-            return required | required_by_time(options) if has_lags else required
+        def plan_for(required: RequiredColumns) -> ColumnPlan:
+            return ColumnPlan.resolve(
+                required,
+                header,
+                options,
+                constant_pi=restored.saved.constant_pi,
+                may_be_pseudo=required_by_time(options).names,
+                saved=restored,
+            )
 
-        def to_read(required: RequiredColumns) -> RequiredColumns:
-            required = with_time(required)
-            return DerivedColumnPlan.among(required, header, pi).stored(required)
-
-        places = {n for n in required_by_time(options).names if n in PLACES and n not in header}
-        to_read(needed).require_in(header, saved=True, but=places)
-        scored, weighed = (
-            all(n in header or n in places for n in to_read(own).names)
-            for own in (response, weighing)
-        )
+        scored = plan_for(response).is_available
+        weighed = plan_for(weighing).is_available
         every = needed | response if scored else needed
         every = every | weighing if weighed else every
-        wanted = ColumnsToRead(
-            values=list(to_read(every).values),
-            categorical=list(to_read(every).categorical),
-            places=places.intersection(to_read(every).names),
-            predictors=list(filter(None, [options.time])),
-            saved=restored.columns,
-            saved_categorical=restored.keys,
-            cells=request.cells,
-            fitting=False,
-        )
-        table = read_table(inputs, wanted, executor)
+        plan = plan_for(every)
+        plan.require_available()
+        table = plan.read(inputs, executor, cells=request.cells, fitting=False)
 
-    DerivedColumnPlan.among(with_time(every), header, pi).add_to(table, options, restored.clock)
     sample = RowFilter(
         every.attach_to(table), needed.missing_value_rules(table), groups=restored.groups(table)
     )

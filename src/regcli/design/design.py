@@ -19,6 +19,7 @@ from regcli.design.coding import (
     code_terms,
 )
 from regcli.design.comparisons import ColumnScope, LabelComparisons
+from regcli.design.derived_columns import DerivedColumns, FixedRows
 from regcli.design.matrix import Dummies, Matrix
 from regcli.design.rows import Rows
 from regcli.errors import DataError
@@ -40,12 +41,13 @@ class RowScope(ColumnScope):
     def __init__(
         self, rows: Rows, comparisons: LabelComparisons, learned: Learned, extended: bool = False
     ) -> None:
-        if rows.derived.comparisons:
-            comparisons = comparisons | rows.derived.comparisons
+        derived = rows.derived if isinstance(rows, FixedRows) else DerivedColumns()
+        if derived.comparisons:
+            comparisons = comparisons | derived.comparisons
         super().__init__(rows, comparisons, extended)
         self.segments = rows.segments
         self.learned = learned
-        self._derived = rows.derived
+        self._derived = derived
 
     def lookup(self, node: Node) -> Number | None:
         transform = transform_of(node)

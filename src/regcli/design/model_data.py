@@ -6,17 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from regcli.design.column_plan import (
+from regcli.design.column_plan import ColumnPlan
+from regcli.design.comparisons import label_comparisons
+from regcli.design.derived_columns import DerivedColumnPlan, sought_for
+from regcli.design.request import Request
+from regcli.design.required_columns import (
     RequiredColumns,
     required_as_categorical,
     required_by,
     required_by_expression,
 )
-from regcli.design.comparisons import label_comparisons
-from regcli.design.request import Request
 from regcli.design.sample import RowFilter
 from regcli.design.survey import find_groups
-from regcli.design.timeline import DerivedColumnPlan, sought_for
 from regcli.errors import DataError, UsageError, join_words, pluralize, quoted
 from regcli.execute.executor import Executor
 from regcli.formula.expressions import is_condition
@@ -29,7 +30,7 @@ from regcli.sources.cells.missing_codes import ChosenRows
 from regcli.sources.header import Header
 from regcli.sources.levels import success_label
 from regcli.sources.opening import Inputs
-from regcli.sources.reading import PLACES, ColumnsToRead, read_table
+from regcli.sources.reading import PLACES
 from regcli.sources.table import Table
 
 _NO_COLUMN = "\0"
@@ -60,12 +61,17 @@ def load(request: Request, executor: Executor) -> LoadedRequest:
             | request.required_beside_formulas()
             | request.required_otherwise()
         )
-        derived = DerivedColumnPlan.among(every, header, request.constant_pi)
-        derived.require_time(request.options)
-        wanted = _wanted(request, formulas, derived, header)
-        wanted = wanted._replace(every=not baseline and any(own.has_dot for own in parsed))
-        table = read_table(inputs, wanted, executor)
-    _add_time(request, table, derived)
+        plan = ColumnPlan.resolve(
+            every,
+            header,
+            request.options,
+            constant_pi=request.constant_pi,
+            may_be_pseudo=_places(request, formulas),
+            saved=baseline,
+        )
+        has_dot = not baseline and any(sides.has_dot for sides in parsed)
+        table = _read(request, formulas, plan, inputs, executor, has_dot)
+    _add_time(request, table, plan.derived)
     formulas = [
         _with_numeric_response(request.for_formula(number), table, formula)
         for number, formula in enumerate(formulas)
@@ -117,31 +123,33 @@ def _places(request: Request, formulas: Sequence[Formula]) -> set[str]:
     return set(PLACES).intersection(named.names).difference(modelled.names)
 
 
-def _wanted(
-    request: Request, formulas: Sequence[Formula], derived: DerivedColumnPlan, header: Header
-) -> ColumnsToRead:
-    baseline, time = request.baseline, request.options.time
-    places = {name for name in _places(request, formulas) if name not in header}
-    needed = required_by(formulas) | request.required_beside_formulas()
-    needed, every = map(derived.stored, (needed, needed | request.required_otherwise()))
-    described = RequiredColumns(dict.fromkeys(request.described))
-    described.require_in(header, but={*places, *derived.calls})
-    every.require_in(header, saved=baseline is not None, but=places)
-    _require_distinct(request.options, header)
-    filters_rows = request.where and not any(
-        n.value in derived.calls for n in request.where.names()
-    )
-    return ColumnsToRead(
-        values=list(every.values),
-        categorical=list(every.categorical),
-        places=places,
-        predictors={*_bare_predictors(formulas, derived), *filter(None, [time])},
-        saved=baseline.columns if baseline else {},
-        saved_categorical=baseline.keys if baseline else {},
+def _read(
+    request: Request,
+    formulas: Sequence[Formula],
+    plan: ColumnPlan,
+    inputs: Inputs,
+    executor: Executor,
+    has_dot: bool,
+) -> Table:
+    """Check the planned columns against the header, and read them."""
+    plan.derived.require_time(request.options)
+    plan.require_available(first=request.described)
+    _require_distinct(request.options, plan.header)
+
+    modelled = plan.derived.stored(required_by(formulas) | request.required_beside_formulas())
+    where = request.where
+    chosen = None
+    if where and not any(name.value in plan.derived.calls for name in where.names()):
+        chosen = partial(_chosen_rows, where)
+    return plan.read(
+        inputs,
+        executor,
+        may_be_text=_bare_predictors(formulas, plan.derived),
+        filters=set(plan.to_read.values) - set(modelled.values),
+        chosen=chosen,
         cells=request.cells,
-        filters=set(every.values) - set(needed.values),
-        chosen=partial(_chosen_rows, request.where) if request.where and filters_rows else None,
-        all_rows=_uses_all_rows(request, formulas) and not time,
+        every=has_dot,
+        all_rows=_uses_all_rows(request, formulas) and not request.options.time,
     )
 
 
@@ -155,7 +163,6 @@ def _require_distinct(options: ModelOptions, header: Header) -> None:
 def _add_time(request: Request, table: Table, derived: DerivedColumnPlan) -> None:
     """Without lags, only the rows that --where chooses need times of their own."""
     options, where = request.options, request.where
-    derived.add_to(table, options, request.baseline.clock if request.baseline else None)
     _require_condition(table, where)
     if options.time and table.timeline is None:
         table.timeline = derived.timeline(
@@ -231,7 +238,7 @@ def _bare_predictors(formulas: Sequence[Formula], derived: DerivedColumnPlan) ->
     variables = [variable for formula in formulas for variable in formula.first_stage.variables]
     computed = [variable.inner for variable in variables if variable.column is None]
     computed += [formula.response.inner for formula in formulas]
-    computed += [call for name, call in derived.calls.items() if name not in derived.copied]
+    computed += [column.call for column in derived.columns if not column.lagged_column]
     bare = {
         n for variable in variables if variable.column for n in derived.sources(variable.column)
     }

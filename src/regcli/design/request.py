@@ -4,10 +4,9 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from regcli.declarations import pick
-from regcli.design.column_plan import (
+from regcli.design.column_plan import column_names, parse_option
+from regcli.design.required_columns import (
     RequiredColumns,
-    column_names,
-    parse_option,
     required_as_categorical,
     required_by_expression,
     required_by_time,

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from regcli.design.rows import DerivedColumns
+from regcli.design.derived_columns import DerivedColumns
 from regcli.errors import UsageError
 from regcli.explain.phrases import OPEN_DIRECTION
 from regcli.formula.terms import term_columns

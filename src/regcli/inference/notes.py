@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 
 from regcli import limits
-from regcli.design.column_plan import RequiredColumns, required_by
-from regcli.design.timeline import DerivedColumnPlan, sought_for
+from regcli.design.derived_columns import DerivedColumnPlan, sought_for
+from regcli.design.required_columns import RequiredColumns, required_by
 from regcli.errors import join_words, pluralize, quoted
 from regcli.formula.syntax import LAG_FUNCTIONS, looks_derived
 from regcli.formula.terms import Formula, Term, term_columns, term_label

@@ -21,10 +21,11 @@ import numpy as np
 from regcli import limits
 from regcli.design.coding import CONSTANT, CodedTerm
 from regcli.design.comparisons import LabelComparisons
+from regcli.design.derived_columns import DerivedColumns, FixedRows
 from regcli.design.design import Design
 from regcli.design.matrix import Matrix
 from regcli.design.passes import GroupSums, run_pass
-from regcli.design.rows import ComputedFactor, DerivedColumns, FixedRows, Rows, UsedRows
+from regcli.design.rows import ComputedFactor, Rows, UsedRows
 from regcli.errors import UsageError
 from regcli.formula.terms import term_columns
 from regcli.linalg.problem import Problem

@@ -18,11 +18,11 @@ from typing import NamedTuple
 import numpy as np
 
 from regcli import glossary
-from regcli.design.column_plan import required_by
 from regcli.design.comparisons import ColumnScope
-from regcli.design.rows import DerivedColumns, FixedRows, Rows
+from regcli.design.derived_columns import DerivedColumnPlan, DerivedColumns, FixedRows
+from regcli.design.required_columns import required_by
+from regcli.design.rows import Rows
 from regcli.design.sample import RowFilter
-from regcli.design.timeline import DerivedColumnPlan
 from regcli.errors import Place, UsageError, pluralize, quoted, suggestion
 from regcli.formula.expressions import evaluate, moves_in_steps
 from regcli.formula.syntax import DATE_PARTS, Node

@@ -9,8 +9,8 @@ import numpy as np
 
 from regcli import limits
 from regcli.design.comparisons import ColumnScope
+from regcli.design.derived_columns import DerivedColumns
 from regcli.design.passes import Accumulator
-from regcli.design.rows import DerivedColumns
 from regcli.errors import UsageError
 from regcli.formula.expressions import evaluate
 from regcli.formula.parser import parse_expression

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from regcli.design.derived_columns import DerivedColumns
 from regcli.design.naming import index_with_references
-from regcli.design.rows import DerivedColumns
 from regcli.errors import UsageError
 from regcli.formula.expressions import (
     FUNCTIONS,

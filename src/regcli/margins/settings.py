@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from regcli.design.coding import Factor
-from regcli.design.rows import DerivedColumns
+from regcli.design.derived_columns import DerivedColumns
 from regcli.design.sample import RowFilter
 from regcli.errors import UsageError, quoted, suggestion
 from regcli.formula.syntax import clean_name, looks_derived, quote_name

@@ -14,15 +14,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from regcli.design.coding import require_within_column_limit
-from regcli.design.column_plan import RequiredColumns, required_by, required_by_expression
 from regcli.design.comparisons import ColumnScope
+from regcli.design.derived_columns import DerivedColumnPlan
 from regcli.design.model_frame import EffectCodes, ModelFrame
 from regcli.design.passes import RowValues, run_pass
 from regcli.design.request import Request
+from regcli.design.required_columns import RequiredColumns, required_by, required_by_expression
 from regcli.design.rows import UsedRows
 from regcli.design.sample import Grouping, RowFilter
 from regcli.design.survey import RowCounts, Surveyor, count_rows, find_groups
-from regcli.design.timeline import DerivedColumnPlan
 from regcli.errors import DataError, UsageError, join_words, pluralize
 from regcli.formula.expressions import evaluate
 from regcli.formula.terms import Formula, Variable

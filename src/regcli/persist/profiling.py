@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from regcli.design.column_plan import required_by
 from regcli.design.request import Request
+from regcli.design.required_columns import required_by
 from regcli.design.rows import UsedRows
 from regcli.design.sample import Grouping, RowFilter
 from regcli.errors import DataError

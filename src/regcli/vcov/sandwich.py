@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from regcli.design.column_plan import required_by
+from regcli.design.derived_columns import DerivedColumnPlan
 from regcli.design.model_frame import Failures, ModelFrame
 from regcli.design.passes import Accumulator, LevelPart, LevelSums, add_at, run_pass, sums_by_level
+from regcli.design.required_columns import required_by
 from regcli.design.rows import UsedRows
-from regcli.design.timeline import DerivedColumnPlan
 from regcli.errors import DataError, UsageError
 from regcli.formula.terms import Formula
 from regcli.linalg.estimates import Estimates

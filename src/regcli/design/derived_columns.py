@@ -1,0 +1,477 @@
+"""Derived columns: lags, differences and the parts of dates, such as `lag(x)` and `month(day)`.
+
+A formula or an option uses a derived column as it would a column of the input. The column's name
+is the text of its call, and a `DerivedColumn` reads from that call what it is computed from.
+
+- `DerivedColumnPlan` is for reading. It finds the derived columns among the required names, says
+  which columns must be read in their place, and adds them to the table.
+- `DerivedColumns` is for marginal effects. When `day` or `x` is set to another value, `month(day)`
+  and `diff(x)` must move with it. A lag does not move, because it belongs to another row.
+- `FixedRows` are rows in which some columns are set, and which recompute the ones that move.
+"""
+
+from collections.abc import Callable, Collection, Container, Iterable, Mapping
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from regcli.design.comparisons import ColumnScope, LabelComparisons, label_comparisons
+from regcli.design.required_columns import RequiredColumns, required_by_expression
+from regcli.design.rows import Rows, codes_among
+from regcli.design.sample import RowFilter
+from regcli.design.timeline import codes_layer, find_timeline, gather_codes, numbers_layer
+from regcli.errors import DataError, Remedy, UsageError
+from regcli.formula.expressions import evaluate, require_arithmetic
+from regcli.formula.parser import parse_derived
+from regcli.formula.syntax import (
+    DATE_PARTS,
+    LAG_FUNCTIONS,
+    Node,
+    as_name,
+    looks_derived,
+    periods_of,
+)
+from regcli.hints import Flag, Message
+from regcli.numeric.arrays import Bools, Floats, Ints
+from regcli.numeric.double_double import to_double
+from regcli.numeric.segments import Segments
+from regcli.options import ModelOptions
+from regcli.sources.cells.dates import UNIT_SECONDS
+from regcli.sources.header import fold
+from regcli.sources.level_codes import column_numbers, index_numbers
+from regcli.sources.levels import Levels
+from regcli.sources.periods import Clock, Timeline, date_part
+from regcli.sources.table import Block, Column, Layer, Table
+
+
+class DerivedColumn(NamedTuple):
+    """One derived column, and what it is computed from."""
+
+    name: str
+    call: Node
+
+    @property
+    def function(self) -> str:
+        """Return the name of the function, such as "lag" or "month"."""
+        return self.call.value
+
+    @property
+    def argument(self) -> Node:
+        """Return the expression to which the function is applied."""
+        return self.call.args[0]
+
+    @property
+    def inputs(self) -> list[str]:
+        """Return the columns that the call names. Some of them may be derived too."""
+        return [node.value for node in self.call.names()]
+
+    @property
+    def is_date_part(self) -> bool:
+        return self.function in DATE_PARTS
+
+    @property
+    def is_difference(self) -> bool:
+        return self.function == "diff"
+
+    @property
+    def lagged_column(self) -> str | None:
+        """Return x for `lag(x)`, which is the only kind of derived column that may hold labels."""
+        argument = self.argument.bare
+        if self.function == "lag" and argument.kind == "name":
+            return argument.value
+        return None
+
+    @property
+    def depends_on_same_row(self) -> bool:
+        """Return whether its value changes with that of its argument in the same row."""
+        if self.is_date_part:
+            return True
+        if self.is_difference:
+            return periods_of(self.call) != 0
+        return periods_of(self.call) == 0
+
+
+def lag_behind(difference: Node) -> Node:
+    """Return the name of the lag that a difference subtracts: `lag(x, 4)` for `diff(x, 4)`."""
+    return as_name(difference._replace(value="lag"))
+
+
+def _columns(calls: Mapping[str, Node]) -> list[DerivedColumn]:
+    return [DerivedColumn(name, call) for name, call in calls.items()]
+
+
+def _inputs(calls: Mapping[str, Node], name: str) -> list[str]:
+    """Return the columns from which one is computed. A column of the input has none."""
+    if name not in calls:
+        return []
+    return DerivedColumn(name, calls[name]).inputs
+
+
+class DerivedColumnPlan(NamedTuple):
+    """The derived columns that a command needs, and how to compute them for a table."""
+
+    calls: Mapping[str, Node] = {}  # by the column's name, with inner calls first
+    categorical: frozenset[str] = frozenset()  # the columns whose levels are needed
+
+    @classmethod
+    def among(
+        cls, required: RequiredColumns, header: Container[str], constant_pi: bool
+    ) -> "DerivedColumnPlan":
+        """Find the derived columns among the required names, and those nested inside them.
+
+        A column of the input is taken as it is, even if it is named like a call.
+        """
+        calls: dict[str, Node] = {}
+        categorical = set(required.categorical)
+
+        def visit(name: str) -> None:
+            if name in header or not looks_derived(name):
+                return
+            column = DerivedColumn(name, parse_derived(name, constant_pi))
+            require_arithmetic(column.argument)
+            if name in categorical and column.lagged_column:
+                categorical.add(column.lagged_column)
+            for input_name in column.inputs:
+                visit(input_name)
+            calls[name] = column.call
+
+        for name in required.names:
+            visit(name)
+        return cls(calls, frozenset(categorical))
+
+    @classmethod
+    def judging_by_names(cls, required: RequiredColumns, constant_pi: bool) -> "DerivedColumnPlan":
+        """Find the derived columns without a header: all that are named like a valid call."""
+        try:
+            return cls.among(required, (), constant_pi)
+        except UsageError:  # A column of the input may be named like a call that makes no sense.
+            return cls()
+
+    @property
+    def columns(self) -> list[DerivedColumn]:
+        """Return the derived columns, with each one after those from which it is computed."""
+        return _columns(self.calls)
+
+    @property
+    def lags(self) -> list[str]:
+        """Return the names of the lags and the differences."""
+        return [column.name for column in self.columns if column.function in LAG_FUNCTIONS]
+
+    def without_lags(self) -> "DerivedColumnPlan":
+        """Return a plan in which the lags and differences count as columns of the input."""
+        lags = self.lags
+        calls = {name: call for name, call in self.calls.items() if name not in lags}
+        return self._replace(calls=calls)
+
+    def sources(self, name: str) -> list[str]:
+        """Return the columns of the input from which one is made: itself, if it is not derived."""
+        if name not in self.calls:
+            return [name]
+        sources = []
+        for input_name in _inputs(self.calls, name):
+            sources += self.sources(input_name)
+        return sources
+
+    def stored(self, required: RequiredColumns) -> RequiredColumns:
+        """Return the columns to read: the required ones, with sources in place of derived ones."""
+        for column in reversed(self.columns):
+            lagged = column.lagged_column
+            if lagged is None or column.name in required.values:
+                required |= required_by_expression(column.argument)
+            if lagged and column.name in self.categorical:
+                required |= RequiredColumns(categorical={lagged: column.argument})
+
+        def not_derived(mentions: Mapping[str, Node | None]) -> dict[str, Node | None]:
+            return {name: node for name, node in mentions.items() if name not in self.calls}
+
+        return RequiredColumns(not_derived(required.values), not_derived(required.categorical))
+
+    def uses_lags(self, required: RequiredColumns) -> bool:
+        """Return whether any of the required columns is made from a lag or a difference."""
+        return any(self._is_made_from_lag(name) for name in required.names)
+
+    def require_time(self, options: ModelOptions) -> None:
+        """Raise an error if there is a lag, but no column that puts the rows in order."""
+        if not self.lags or options.time:
+            return
+        message = Message(
+            "{} needs {}, the column that puts the rows in order", self.lags[0], Flag("--time")
+        )
+        hint = Message(
+            "For several firms, people or places, add {} with their column.", Flag("--panel")
+        )
+        raise UsageError(message, hint=hint)
+
+    def add_to(self, table: Table, options: ModelOptions, clock: Clock | None) -> None:
+        """Compute every derived column, and add it to the table.
+
+        If there is a lag, the table also gets a timeline over all of its rows.
+        """
+        # The columns without lags come first, because the timeline may need one: --time year(day).
+        for column in sorted(self.columns, key=lambda column: self._is_made_from_lag(column.name)):
+            name = column.name
+            table.derived[name] = column.call
+            if column.is_date_part:
+                _add_date_part(table, column)
+            else:
+                if table.timeline is None:
+                    table.timeline = self.timeline(table, options, clock)
+                _add_lag(table, column, is_categorical=name in self.categorical)
+            if name in self.categorical and name not in table.levels:
+                values = index_numbers(table, name, partial(column_numbers, name))
+                table.levels[name] = Levels(values)
+
+    def timeline(
+        self,
+        table: Table,
+        options: ModelOptions,
+        clock: Clock | None,
+        chosen: Callable[[Block], Bools | None] | None = None,
+    ) -> Timeline:
+        """Return the order in time of a table's rows, or of the `chosen` ones.
+
+        Each group of --by counts time separately, unless the groups are stretches of time, such as
+        year(day), or the times already differ within each unit of --panel.
+        """
+        assert options.time is not None
+        time = fold(options.time)
+        by = tuple(
+            name
+            for name in options.by
+            if fold(self.sources(name)[0]) != time and name not in self.lags
+        )
+        unit_choices = [(options.panel,), (*by, options.panel)] if options.panel else [by]
+        by_row = options.period == "row"
+        return find_timeline(
+            table, options.time, unit_choices, saved=clock, by_row=by_row, chosen=chosen
+        )
+
+    def _is_made_from_lag(self, name: str) -> bool:
+        if name not in self.calls:
+            return False
+        if self.calls[name].value in LAG_FUNCTIONS:
+            return True
+        return any(self._is_made_from_lag(inner) for inner in _inputs(self.calls, name))
+
+
+def sought_for(required: RequiredColumns) -> list[str]:
+    """Return the names that the header is likely to have, before it has been read."""
+    derived = DerivedColumnPlan.judging_by_names(required, constant_pi=True)
+    return [name for name in derived.stored(required).names if name != "pi"]
+
+
+def _add_date_part(table: Table, derived: DerivedColumn) -> None:
+    name = derived.name
+    source = derived.argument.bare.value
+    dates = table.columns[source]
+    if dates.kind not in UNIT_SECONDS:
+        remedy = Remedy("If it holds dates", ["--as", f"{source}=date"])
+        raise DataError(f"{name} needs dates, and {source} is not read as such", remedies=[remedy])
+    if derived.function == "hour" and dates.kind == "date":
+        raise DataError(f"{name} needs a time of day, and {source} has none")
+    seconds_per_unit = UNIT_SECONDS[dates.kind]
+    table.add_layer(partial(_date_part_layer, name, derived.function, source, seconds_per_unit))
+    table.columns[name] = Column("number", complete=dates.complete)
+
+
+def _date_part_layer(
+    name: str, part: str, source: str, seconds_per_unit: float, block: Block
+) -> tuple[Layer, None]:
+    values = date_part(part, block.values(source) * seconds_per_unit)
+    return Layer((name,), values[None]), None
+
+
+def _add_lag(table: Table, derived: DerivedColumn, is_categorical: bool) -> None:
+    """Add a lag or a difference to the table. The lag of a plain column has that column's kind."""
+    assert table.timeline is not None
+    name = derived.name
+    if table.timeline.clock.period is None:
+        remedy = Remedy("To take the previous row in time order", ["--period", "row"])
+        raise DataError(f"{name} needs evenly spaced times", remedies=[remedy])
+    earlier_rows = table.timeline.sources(periods_of(derived.call), table.rows)
+
+    source = derived.lagged_column
+    if source is None:
+        _add_lagged_numbers(table, derived, earlier_rows)
+        table.columns.setdefault(name, Column("number"))
+        return
+
+    column = table.columns.get(source)  # None if only the labels of the source were read
+    holds_labels = column is not None and column.kind in ("text", "labelled")
+    if source in table.levels and (is_categorical or holds_labels):
+        codes = np.append(gather_codes(table, source), -1)[earlier_rows]
+        table.scatter(partial(codes_layer, name, codes))
+        table.levels[name] = table.levels[source]
+    if column is not None:
+        table.columns[name] = column._replace(complete=False)
+        if column.kind != "text":
+            _add_lagged_numbers(table, derived, earlier_rows)
+
+
+def _add_lagged_numbers(table: Table, derived: DerivedColumn, earlier_rows: Ints) -> None:
+    """Store the values of a lag or a difference. A row whose earlier row is -1 gets NaN."""
+    current = _evaluate_table(table, derived.argument)
+    values = np.append(current, np.nan)[earlier_rows]
+    if derived.is_difference:
+        # inf - inf would be NaN, which would pass for a missing value.
+        values = np.where(np.isinf(current) & np.isinf(values), np.inf, current - values)
+    table.scatter(partial(numbers_layer, derived.name, values))
+
+
+def _evaluate_table(table: Table, node: Node) -> Floats:
+    """Return an expression's value in every row.
+
+    NaN stands only for a missing value. An undefined value, such as log(-1), becomes infinite, so
+    that the fit reports it instead of dropping the row.
+    """
+    required = required_by_expression(node)
+    row_filter = RowFilter(required.attach_to(table), required.missing_value_rules(table))
+    return table.gather(partial(_evaluate_block, row_filter, node), "Taking lags")
+
+
+def _evaluate_block(row_filter: RowFilter, node: Node, block: Block) -> Floats:
+    values = row_filter.evaluate(node, block)
+    is_complete, _, _ = row_filter.screen(block)
+    is_undefined = np.isnan(values)
+    if is_complete is not None:
+        is_undefined &= is_complete
+    return np.where(is_undefined, np.inf, values)
+
+
+class DerivedColumns(NamedTuple):
+    """The derived columns that move when another column of the same row is set."""
+
+    calls: Mapping[str, Node] = {}  # by the column's name, with inner calls first
+    seconds_per_unit: Mapping[str, float] = {}  # of each column of dates
+    level_values: Mapping[str, Floats] = {}  # of the derived columns that are also categorical
+    comparisons: LabelComparisons = {}
+
+    @classmethod
+    def among(cls, calls: Mapping[str, Node]) -> "DerivedColumns":
+        """Keep the calls that depend on their own row. That is enough to tell what moves."""
+        moving = [column for column in _columns(calls) if column.depends_on_same_row]
+        return cls({column.name: column.call for column in moving})
+
+    def for_table(self, table: Table) -> "DerivedColumns":
+        """Add what is needed to compute the columns in a table's rows."""
+        seconds_per_unit = {
+            name: UNIT_SECONDS[column.kind]
+            for name, column in table.columns.items()
+            if column.kind in UNIT_SECONDS
+        }
+        level_values = {}
+        for name in self.calls.keys() & table.levels.keys():
+            values = table.levels[name].values
+            if not isinstance(values, list):
+                level_values[name] = values
+        arguments = [column.argument for column in _columns(self.calls)]
+        expressions = [argument for argument in arguments if argument.bare.kind != "name"]
+        comparisons = label_comparisons(table, expressions)
+        return DerivedColumns(self.calls, seconds_per_unit, level_values, comparisons)
+
+    def with_sources(self, names: Iterable[str]) -> list[str]:
+        """Return these columns, and all that they are derived from within a row."""
+        columns = []
+        for name in names:
+            columns += [name, *self.with_sources(_inputs(self.calls, name))]
+        return list(dict.fromkeys(columns))
+
+    def with_smooth_sources(self, names: Iterable[str]) -> set[str]:
+        """Return these columns, and those by which they have a derivative. A date part has none."""
+        columns = set()
+        for name in names:
+            columns.add(name)
+            if name in self.calls and self.calls[name].value not in DATE_PARTS:
+                columns |= self.with_smooth_sources(_inputs(self.calls, name))
+        return columns
+
+    def moved_by(self, names: Collection[str]) -> set[str]:
+        """Return these columns, and the derived ones that change when they are set."""
+        moved = set(names)
+        for column in _columns(self.calls):
+            if moved.intersection(column.inputs):
+                moved.add(column.name)
+        return moved
+
+    def determined_by(self, names: Collection[str]) -> set[str]:
+        """Return these columns, and the derived ones that follow from them without any row."""
+        known = set(names)
+        for column in _columns(self.calls):
+            needed = set(column.inputs)
+            if column.is_difference:
+                needed.add(lag_behind(column.call).value)
+            if needed <= known:
+                known.add(column.name)
+        return known
+
+
+class FixedRows(Rows):
+    """Rows in which some columns are set to numbers or codes, and derived columns follow them.
+
+    Any other column comes from the rows `others`, which may be None if no other column is needed.
+    `computed` has a function for each factor, such as C(x > 5), whose codes must be recomputed.
+    """
+
+    def __init__(
+        self,
+        others: Rows | None,
+        segments: Segments,
+        numbers: Mapping[str, Floats],
+        codes: Mapping[str, Ints],
+        derived: DerivedColumns,
+        computed: Mapping[str, Callable[[Rows], Ints]] = {},
+    ) -> None:
+        super().__init__(segments, numbers, codes)
+        self.derived = derived
+        self._others = others
+        self._computed = computed
+        self._moved = derived.moved_by({*numbers, *codes}) & derived.calls.keys()
+
+    def values(self, name: str) -> Floats:
+        if name in self.numbers:
+            return np.broadcast_to(self.numbers[name], self.size)
+        if name in self._moved:
+            return np.broadcast_to(self._derived_values(name), self.size)
+        assert self._others is not None
+        return self._others.values(name)
+
+    def codes(self, key: str) -> Ints:
+        if key in self._computed:
+            return self._computed[key](self)
+        if key in self._codes:
+            return np.broadcast_to(self._codes[key], self.size)
+        if key in self._moved:
+            return self._derived_codes(key)
+        assert self._others is not None
+        return self._others.codes(key)
+
+    def _derived_values(self, name: str) -> Floats:
+        column = DerivedColumn(name, self.derived.calls[name])
+        current = self._argument_in(self, column)
+        if column.is_date_part:
+            (dates,) = column.inputs
+            return date_part(column.function, current * self.derived.seconds_per_unit[dates])
+        if column.is_difference:
+            return current - self._previous(column)
+        return current  # The column is a lag of zero periods.
+
+    def _previous(self, difference: DerivedColumn) -> Floats:
+        """Return the earlier value that a difference subtracts, from its lag if there is one."""
+        lag = lag_behind(difference.call).value
+        if lag in self.numbers:
+            return self.values(lag)
+        assert self._others is not None
+        if lag in self._others.numbers:
+            return self._others.values(lag)
+        return self._argument_in(self._others, difference) - self._others.values(difference.name)
+
+    def _derived_codes(self, name: str) -> Ints:
+        if name in self.derived.level_values:
+            return codes_among(self.derived.level_values[name], self.values(name))
+        # The only derived column that moves and holds text is a lag of zero periods.
+        (source,) = _inputs(self.derived.calls, name)
+        return self.codes(source)
+
+    def _argument_in(self, rows: Rows, column: DerivedColumn) -> Floats:
+        return to_double(evaluate(column.argument, ColumnScope(rows, self.derived.comparisons)))
