@@ -19,7 +19,6 @@ from support import close, codes, column, outcomes, same, terms, write
 import regcli
 from regcli import options
 from regcli.models.glm import families
-from regcli.models.glm.families import WORDINGS
 
 FAMILIES = {
     "logit": sm.families.Binomial(),
@@ -352,10 +351,8 @@ def test_levels_without_variation_do_not_blunt_a_check(regress):
     assert "never varied" in regress.refused("predict", "m.json", "d.csv")
 
 
-def test_every_family_has_its_mathematics_and_its_words():
-    assert set(options.FAMILIES) == set(families.FAMILIES) == set(WORDINGS)
-    for name, family in families.FAMILIES.items():
-        assert family.has_ratios == bool(WORDINGS[name].ratio)
+def test_every_choice_of_family_is_implemented():
+    assert set(options.FAMILIES) == set(families.FAMILIES)
 
 
 def test_averages_count_a_row_once_for_each_trial(regress):

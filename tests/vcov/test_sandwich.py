@@ -8,6 +8,9 @@ from hypothesis import strategies as st
 from scipy import stats
 from support import close, codes, column, synthetic, write
 
+from regcli.options import STANDARD_ERRORS
+from regcli.vcov.choices import COVARIANCE_ESTIMATORS
+
 
 def test_two_way_clusters(regress):
     frame = synthetic(1, 900)
@@ -199,3 +202,7 @@ def test_the_two_way_repair_on_any_scales(regress, seed, size):
     covariance = exact(frame, [np.ones(ROWS), frame.x, frame.t, frame.z], [], "two-way")[1]
     close(column(fit, "std_error"), errors_of(covariance), 1e-9)
     assert "covariance-adjusted" in codes(fit)
+
+
+def test_every_choice_of_standard_error_is_implemented():
+    assert set(STANDARD_ERRORS) == set(COVARIANCE_ESTIMATORS)

@@ -20,6 +20,7 @@ from regcli.commands.row_results import row_stream
 from regcli.errors import DataError, Remedy, UsageError, pluralize, quoted, suggestion
 from regcli.execute.executor import Executor
 from regcli.linalg.problem import Problem
+from regcli.models.traits import traits_for, traits_of
 from regcli.numeric.arrays import Floats
 from regcli.numeric.tolerances import SAME_SQUARES, VISIBLE_RESIDUAL, varies
 from regcli.persist.restoring import Restored
@@ -101,7 +102,7 @@ def _solved(
     )
 
     restored, model = request.restored, predictor.model
-    if model.family and request.options.replicates:
+    if not model.traits.has_additive_errors and request.options.replicates:
         raise UsageError("with --family, --solve finds where the mean is, which has no replicates")
     for unseen in table.map(predictor.first_unseen, "Checking rows") if predictor.strict else ():
         if unseen:
@@ -110,7 +111,10 @@ def _solved(
         unknown_columns(restored, request.options)[0],
         request.options.replicates or 1,
     )
-    weights, weighed = predictor.weighted.weights, predictor.weighed or bool(model.family)
+    weights, weighed = (
+        predictor.weighted.weights,
+        predictor.weighed or not model.traits.has_additive_errors,
+    )
     derived = moving_columns(restored, column, Header("", table.names)).for_table(table)
     ranged = ranged_columns(restored)[column]
     if ranged != column and ranged not in derived.calls:
@@ -182,7 +186,7 @@ def _notes(restored: Restored, weighed: bool, unweighed: int) -> list[str]:
     if any(effect.sets for effect in saved.effects):
         notes.append("A row stays empty if no fitted rows connect its levels of the effects.")
     weight = saved.options.weights
-    if saved.options.family:
+    if not traits_for(saved.options.family).has_additive_errors:
         return notes
     if not weighed:
         notes.append(f"Prediction intervals are empty: they need the weight {weight}.")
@@ -196,7 +200,7 @@ def _notes(restored: Restored, weighed: bool, unweighed: int) -> list[str]:
 
 def preamble(heading: Record, notes: Sequence[str]) -> Document:
     intervals = f"{percent(heading['level'], 6)} intervals for the mean"
-    intervals += "" if "family" in heading else " and for one new row"
+    intervals += " and for one new row" if traits_of(heading).has_additive_errors else ""
     text = f"Fitted {heading['response']}, with {intervals}"
     if "solve" in heading:
         text = (
@@ -229,7 +233,7 @@ def one_case(
     intervals = [
         [label, value[f"{name}_low"], value[f"{name}_high"]]
         for name, label in labels.items()
-        if f"{name}_low" in value and (name != "pred" or "family" not in heading)
+        if f"{name}_low" in value and (name != "pred" or traits_of(heading).has_additive_errors)
     ]
     if columns["extrapolated"][0] == 1:
         notes = ["This case lies outside the data that the model was fitted to.", *notes]

@@ -162,9 +162,7 @@ class Diagnostics(Analysis):
             | reset(estimates, fit.squared_residuals, sums, self._absorbed_powers(fit))
             | breusch_godfrey(estimates, fit.moments, self._lagged.total)
         )
-        if not fit.estimator.is_ordinary:
-            # A family sets the spread itself, and powers of an instrumented fit are not exogenous.
-            unsuited = "breusch_pagan" if fit.estimator.family else "reset"
+        for unsuited in fit.traits.unsuited_tests:
             figures |= {n: own * np.nan for n, own in figures.items() if n.startswith(unsuited)}
         terms = list(map(term_label, fit.design.formula.terms))
         inflation = {"term": terms, **variance_inflation(estimates, fit.design.coding.term_indices)}

@@ -18,11 +18,13 @@ from regcli.inference.notes import has_lagged_response
 from regcli.linalg.problem import Residuals
 from regcli.models.estimator import Analysis, Fit
 from regcli.models.glm.families import is_overdispersed
+from regcli.models.traits import traits_of
 from regcli.numeric.arrays import Bools, Floats, Ints
 from regcli.options import Analyses
 from regcli.results import Record, Results, ResultTable, row_place
 from regcli.rounding import format_short, percent
 from regcli.sources.header import Header
+from regcli.vcov.choices import covariance_of
 
 _SIGNIFICANT = 0.05
 _VARIANCE_SPREAD, _CURVATURE_SHARE, _CORRELATION = 0.15, 0.01, 0.1
@@ -49,7 +51,7 @@ def verdict_table(
     `related` are the terms that share a column, as x and x^2 do, and so must overlap.
     `place_names` are the names by which --where finds a row's line and its file.
     """
-    checks = _CHECKS | (_WITH_FAMILY if "family" in results.heading else {})
+    checks = _CHECKS | (_WITH_FAMILY if traits_of(results.heading).family else {})
     cells = np.full((len(Verdict._fields), len(results.failed), len(checks)), None, dtype=object)
     for group, record in enumerate(results.records()):
         known: Record = {"related": related, "place_names": place_names}
@@ -73,7 +75,7 @@ def _why_not(record: Record) -> str:
 
 def _can_be_logged(record: Record) -> bool:
     logged = record["response"].startswith(("log(", "log2(", "log10(", "log1p("))
-    return bool(record["positive"]) and not logged and "family" not in record
+    return bool(record["positive"]) and not logged and not traits_of(record).has_link
 
 
 def _tested(
@@ -93,25 +95,27 @@ def _spread(record: Record) -> Verdict:
     apart = percent(record["breusch_pagan_effect"] or 0, 2)
     size = f"rows' variances typically differ from the mean one by {apart}"
     advice = _ALLOWED_FOR
-    if record["covariance"] == "classical":
+    if not covariance_of(record).is_robust:
         advice = "Try --se hc3" + (", or a log of the response." if _can_be_logged(record) else ".")
     found = Verdict(True, "The spread changes with the predictors", advice)
     return _tested(record, "breusch_pagan", _VARIANCE_SPREAD, "unequal spread", size, found)
 
 
 def _dispersion(record: Record) -> Verdict:
+    if not traits_of(record).has_known_dispersion:
+        return _untested("this family estimates its dispersion")
     if record["dispersion"] is None:
         return _untested("a response of 0 and 1 has the spread that its mean gives it")
     size = f"{format_short(record['dispersion'], 2)} times as much as this family allows"
     if not is_overdispersed(record["dispersion"], record["df_resid"]):
         return Verdict(False, f"No clear sign of too much spread: the response varies {size}.")
-    is_ignored = record["covariance"] == "classical" and "se_multiplier" not in record
+    is_ignored = not covariance_of(record).is_robust and "se_multiplier" not in record
     advice = "Use --se hc1." if is_ignored else _ALLOWED_FOR
     return Verdict(True, f"The response varies {size}.", advice)
 
 
 def _curvature(record: Record) -> Verdict:
-    if "instruments" in record:
+    if traits_of(record).is_instrumented:
         return _untested("powers of the fit would need instruments too")
     removed = percent(record["reset_effect"] or 0, 2)
     size = f"powers of the fit remove {removed} of the residual variance"
@@ -129,7 +133,7 @@ def _order(record: Record) -> Verdict:
     size = f"neighbours correlate at {format_short(record['breusch_godfrey_effect'], 2)}"
     advice = "If the rows are in time order, try --se hac; if they come in groups, --cluster."
     advice = "Try --se hac." if "time" in record else advice
-    if record["covariance"] in ("hac", "cluster"):
+    if covariance_of(record).allows_correlation:
         advice = "The errors shown are meant to allow for this."
     if record["lagged"]:
         advice = "Beside a lagged response that biases the estimates. Try a further lag."
@@ -152,7 +156,7 @@ def _inflation(record: Record) -> Verdict:
         text = f"VIFs up to {largest} come with squares and interactions, and do no harm."
         return Verdict(False, text, "center() would lower them.")
     advice = "Leave one out, or test them together with --test."
-    if "instruments" in record:
+    if traits_of(record).is_instrumented:
         advice = "The instruments add little to the controls, which they may need to be valid."
     return Verdict(
         True,
@@ -182,7 +186,7 @@ def _influence(record: Record) -> Verdict:
 
 def _outliers(record: Record) -> Verdict:
     rows = record["outliers"]
-    if "family" in record:
+    if not traits_of(record).has_additive_errors:
         return _untested("the test needs normal residuals")
     if not record["rss"] or record["df_resid"] < 2:
         return _untested(_why_not(record))

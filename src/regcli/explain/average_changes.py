@@ -14,7 +14,7 @@ from regcli.margins.averaging import Answers, Scenario
 from regcli.margins.marginal_effects import marginal_effect
 from regcli.margins.settings import predictor_columns
 from regcli.models.estimator import Fit
-from regcli.models.glm.families import WORDINGS, outcome_name
+from regcli.models.traits import outcome_name, traits_of
 from regcli.numeric.arrays import Floats
 from regcli.results import Labels, Record, plain
 from regcli.rounding import format_short, percent
@@ -56,8 +56,10 @@ class AverageChange(NamedTuple):
 class _Scale:
     def __init__(self, record: Record, labels: Labels) -> None:
         response = outcome_name(record | {"response": labels(record["response"])})
-        self._record, wording = record, WORDINGS[record["family"]]
-        self._is_count, self._ratio_of = wording.is_count, wording.ratio_of
+        traits = traits_of(record)
+        self._record = record
+        self._is_count = not traits.has_trials
+        self._ratio_of = traits.ratio.subject if traits.ratio else None
         self.subject = f"the {'expected' if self._is_count else 'probability of'} {response}"
 
     def level(self, mean: float) -> str:

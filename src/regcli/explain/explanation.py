@@ -17,7 +17,7 @@ from regcli.explain.term_readings import intercept_paragraphs, term_paragraphs
 from regcli.formula.expressions import is_condition
 from regcli.formula.terms import Variable
 from regcli.models.estimator import Analysis, Fit
-from regcli.models.glm.families import weights_in_averages
+from regcli.models.traits import traits_of, weights_in_averages
 from regcli.numeric.arrays import Floats
 from regcli.numeric.tolerances import has_binary_variance
 from regcli.options import Analyses
@@ -45,7 +45,11 @@ def explain(
     terms = list(term_paragraphs(fitted))
     record = record | {"response": labels(record["response"])}
     closing = (
-        _on_instruments(record, labels) if "instruments" in record else [_NO_CAUSE] if terms else []
+        _on_instruments(record, labels)
+        if traits_of(record).is_instrumented
+        else [_NO_CAUSE]
+        if terms
+        else []
     )
     return [*terms, *intercept_paragraphs(fitted), _overall(record), _assumptions(record), *closing]
 
@@ -60,9 +64,18 @@ def explain_family(
     text = (
         f"{subject} removes {percent(record['pseudo_r_squared'] or 0)} of the deviance (pseudo-R²)."
     )
-    name, test = ("wald", "Wald") if "wald" in record else ("likelihood_ratio", "likelihood-ratio")
-    overall = _against_chance(text, record, test, record[f"{name}_p_value"])
+    test, p_value = _overall_test(record)
+    overall = _against_chance(text, record, test, p_value)
     return [*terms, overall, _assumptions(record), *([_NO_CAUSE] if terms else [])]
+
+
+def _overall_test(record: Record) -> tuple[str, float | None]:
+    """Return the name and the p-value of the test that all slopes are zero."""
+    if not traits_of(record).has_known_dispersion:
+        return "F", record["f_p_value"]
+    if "wald" in record:
+        return "Wald", record["wald_p_value"]
+    return "likelihood-ratio", record["likelihood_ratio_p_value"]
 
 
 def _on_instruments(record: Record, labels: Labels) -> list[str]:
@@ -82,7 +95,7 @@ def _on_instruments(record: Record, labels: Labels) -> list[str]:
 
 
 def _overall(record: Record) -> str:
-    if "instruments" in record:  # R² has no such reading there, and may be negative
+    if traits_of(record).is_instrumented:  # R² has no such reading there, and may be negative
         return f"A typical row misses the fit by about {format_short(record['sigma'], 3)}."
     uncentred = any(note["code"] == "uncentred" for note in record["notes"])
     about = " about zero" if uncentred else ""
@@ -121,7 +134,7 @@ def _assumptions(record: Record) -> str:
             "which matters for prediction intervals and in small samples."
         )
     untested = [row["check"] for row in record["diagnostics"] if not row["tested"]]
-    untested = [] if "family" in record else untested  # some never suit it
+    untested = untested if traits_of(record).has_additive_errors else []  # some never suit it
     lacking = f" Not run in this model: {join_words(untested)}." if untested else ""
     if doubts:
         return "Some assumptions look doubtful. " + " ".join(doubts) + lacking
@@ -131,7 +144,7 @@ def _assumptions(record: Record) -> str:
 
 class Explanation(Analysis):
     def report(self, fit: Fit, asked: Analyses, results: Results) -> Results:
-        if fit.estimator.family:
+        if fit.traits.has_link:
             from regcli.explain.average_changes import average_changes
 
             changes = average_changes(fit)

@@ -57,7 +57,7 @@ def with_comparisons(models: Sequence[Results], fits: Sequence[Fit]) -> Report:
     if not tests:
         return Report(models)
 
-    columns = columns_of_tests(tests, fits[0].frame.groups, bool(fits[0].estimator.family))
+    columns = columns_of_tests(tests, fits[0].frame.groups, fits[0].traits.has_known_dispersion)
     smaller, larger = zip(*numbers, strict=True)
     table = ResultTable({"smaller": smaller, "larger": larger, **columns}, np.stack(present, 1))
     return Report(models, table)
@@ -68,7 +68,7 @@ def _could_be_tested(first: Fit, second: Fit) -> bool:
     small, large = sorted((first, second), key=lambda fit: len(_spanned(fit)))
     if not _spanned(small) < _spanned(large):
         return False
-    is_by_loss = large.covariance.meat is None and not large.design.formula.instruments
+    is_by_loss = large.covariance.is_classical and not large.traits.is_instrumented
     return is_by_loss or small.design.formula.effects == large.design.formula.effects
 
 
@@ -100,16 +100,16 @@ def _count_rows_left_out(other: RowFilter, rows: UsedRows) -> tuple[Ints, dict[s
 def _test(small: Fit, large: Fit) -> FTest | None:
     """Names show most nesting. Where they do not, as for conc in C(conc), the columns do."""
     ours, theirs = small.design.formula, large.design.formula
-    if theirs.instruments:  # the second stage minimises nothing that could be compared
+    if large.traits.is_instrumented:  # the second stage minimises nothing that could be compared
         return _by_wald(small, large)
-    is_classical = large.covariance.meat is None
+    is_classical = large.covariance.is_classical
     if _spanned(small) <= _spanned(large):
         test = _by_loss(small, large) if is_classical else _by_wald(small, large)
         if test is not None:
             return test
     if ours.effects != theirs.effects or not (small.estimates.rank < large.estimates.rank).any():
         return None
-    if large.estimator.family and large.effects:  # each takes its effects out with its own weights
+    if large.traits.has_link and large.effects:  # each takes its effects out with its own weights
         return None
     inside = _overlap(small, large)
     nested = small.estimates.rank - squares(inside).sum(axis=1) < SPANNED
@@ -222,7 +222,7 @@ class CrossValidation(Analysis):
     needs_leverage = True
 
     def accumulators(self, draft: Fit, asked: Analyses) -> Sequence[Accumulator]:
-        if not draft.estimator.is_ordinary:
+        if not draft.traits.is_ordinary:
             hint = "Fit one file with --save, and score another file with `regress predict`."
             raise UsageError("--cv is exact only for ordinary least squares", hint=hint)
         self._sums = GroupSums(draft.frame.groups, _left_out_squares)

@@ -92,7 +92,7 @@ class Hypotheses(Analysis):
         ]
         columns = {
             "hypothesis": texts,
-            **columns_of_tests(tests, groups, bool(fit.estimator.family)),
+            **columns_of_tests(tests, groups, fit.traits.has_known_dispersion),
             "when": stacked(where, groups),
         }
         return results.with_added(tables={"tests": ResultTable.whole(columns, groups)})
@@ -148,7 +148,7 @@ def _by_wald(estimates: Estimates, covariance: Covariance, own: Ints, containing
     inverse = estimates.decomposition.inverse
     squares = added(Covariance(inverse, inverse, None, np.ones(len(slopes)), covariance.df))
     df = estimates.kept[:, own].sum(axis=1).astype(np.float64)
-    if covariance.meat is None:
+    if covariance.is_classical:
         return _Added(squares / estimates.dispersion, squares, df)
     if estimates.minimum_norm:  # the slopes here are those of the kept columns
         covariance = covariance._replace(bread=covariance.working_bread)
@@ -171,7 +171,7 @@ def _by_comparison(
     squares = smaller.remainder[:, RESPONSE] ** 2 - larger.remainder[:, RESPONSE] ** 2
     df = larger.kept.sum(axis=1, dtype=np.float64) - smaller.kept.sum(axis=1)
     same = (df == by_wald.df) & np.isclose(squares, by_wald.squares, SAME_SQUARES, 0)
-    classical = squares / estimates.dispersion if covariance.meat is None else np.nan
+    classical = squares / estimates.dispersion if covariance.is_classical else np.nan
     return _Added(np.where(same, by_wald.chi_squared, classical), squares, df)
 
 
@@ -191,11 +191,11 @@ class Anova(Analysis):
             test, added = term_test(fit.estimates, fit.covariance, own, np.concatenate(containing))
             tests.append(test)
             squares.append(added)
-        found = columns_of_tests(tests, groups, bool(fit.estimator.family))
+        found = columns_of_tests(tests, groups, fit.traits.has_known_dispersion)
         columns = {
             "term": list(map(term_label, terms)),
             "df": found["df"],
-            "sum_sq": stacked(squares, groups) * (1 if fit.estimator.is_ordinary else np.nan),
+            "sum_sq": stacked(squares, groups) * (1 if fit.traits.is_ordinary else np.nan),
             **found,
         }
         return results.with_added(tables={"anova": ResultTable.whole(columns, groups)})

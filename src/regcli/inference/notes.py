@@ -20,7 +20,6 @@ from regcli.results import Note, Results
 from regcli.rounding import format_short
 from regcli.sources.levels import success_label
 
-_FEW_CLUSTERS = 30
 _NAMED_DROPS, _NAMED_DROPS_OF_A_TERM = 12, 3
 _DROPPED_ROWS = {
     "zero-weight": ("zero-weights", "with a weight of zero"),
@@ -37,10 +36,11 @@ class Notes(Analysis):
         notes = [Note.always(code, everywhere, message) for code, message in read]
         notes += _on_missing_periods(fit)
         notes += _on_response_codes(fit)
-        for kind in (_on_gaps, _on_other_rows, _on_collinearity, _on_the_fit, _on_the_errors):
+        for kind in (_on_gaps, _on_other_rows, _on_collinearity, _on_the_fit):
             notes += kind(fit)
+        notes += fit.covariance_estimator.notes(fit.covariance)
         notes += fit.estimator.notes(fit)
-        if not fit.estimator.is_ordinary or fit.frame.options.time:
+        if not fit.traits.is_ordinary or fit.frame.options.time:
             notes += notes_on_bias(fit)
         if (asked.residuals or "influential" in results.tables) and _lacks_leverage(fit):
             reason = "the fixed effects have too many levels"
@@ -106,7 +106,7 @@ def _on_common_rows(fit: Fit) -> Iterator[Note]:
     has_other_effects = any(other.effects != formula.effects for other in frame.formulas)
     if has_other_effects and "singleton" in lost:
         losses["singletons"] = lost["singleton"]
-    if has_other_effects or not fit.estimator.family:
+    if has_other_effects or not fit.traits.has_link:
         causes = {"no-variation": "levels without variation", "separation": "separation"}
         losses |= {words: lost[kind] for kind, words in causes.items() if kind in lost}
     if losses:
@@ -195,7 +195,7 @@ def _on_collinearity(fit: Fit) -> Iterator[Note]:
 
 def _on_the_fit(fit: Fit) -> Iterator[Note]:
     estimates = fit.estimates
-    measures = "the null deviance and pseudo-R²" if fit.estimator.family else "R² and F"
+    measures = "the null deviance and pseudo-R²" if fit.traits.has_link else "R² and F"
     yield Note.always(
         "ill-conditioned",
         estimates.solution.inflation > NEARLY_COLLINEAR_INFLATION,
@@ -216,20 +216,6 @@ def _on_the_fit(fit: Fit) -> Iterator[Note]:
         ~(estimates.spans_constant | estimates.has_effects),
         f"With no intercept, {measures} are uncentred, and not comparable with the usual ones.",
     )
-
-
-def _on_the_errors(fit: Fit) -> Iterator[Note]:
-    if fit.sandwich and (counts := fit.sandwich.cluster_counts):
-        fewest = np.min(counts, axis=0)
-
-        def few(group: int) -> str:
-            clusters = pluralize(fewest[group], "cluster")
-            return f"With only {clusters}, clustered standard errors tend to be too small."
-
-        yield Note("few-clusters", fewest < _FEW_CLUSTERS, few, is_warning=True)
-    if fit.covariance.adjusted is not None:
-        message = "The two-way covariance had negative eigenvalues, which were set to zero."
-        yield Note.warning("covariance-adjusted", fit.covariance.adjusted, message)
 
 
 def notes_on_bias(fit: Fit) -> Iterator[Note]:

@@ -28,7 +28,7 @@ class Coefficients(Analysis):
         values = np.where(reported, fit.estimates.values, np.nan)
         errors = np.where(reported, fit.covariance.standard_errors, np.nan)
         columns = t_tests(values, errors, fit.covariance.df, fit.frame.options.level)
-        if fit.estimator.family and fit.estimator.family.has_ratios:
+        if fit.traits.ratio:
             columns |= {ratio: np.exp(columns[name]) for ratio, name in _RATIOS.items()}
         if asked.standardize:
             columns["standardized"] = values * _sd_ratios(fit)
@@ -40,7 +40,7 @@ class Coefficients(Analysis):
 def _sd_ratios(fit: Fit) -> Floats:
     """SD(column) / SD(response), or with a link SD(column) alone. The intercept has none."""
     squares, rows = fit.totals.centred, fit.estimates.nobs
-    unit = fit.totals.weight * (rows - 1) / rows if fit.estimator.family else squares[:, RESPONSE]
+    unit = fit.totals.weight * (rows - 1) / rows if fit.traits.has_link else squares[:, RESPONSE]
     ratios: Floats = np.sqrt(squares / unit[:, None])
     ratios[:, CONSTANT] = np.nan
     return ratios
@@ -52,7 +52,8 @@ class Summary(Analysis):
             "variables": _variables(fit),
             "baselines": _baselines(fit),
             "dropped": _dropped(fit),
-            **_effects_and_clusters(fit),
+            **_fixed_effects(fit),
+            **fit.covariance_estimator.tables(),
             **fit.estimator.tables(fit),
         }
         heading = results.heading | ({"units": units} if (units := _units(fit)) else {})
@@ -92,9 +93,7 @@ def _figures(fit: Fit) -> dict[str, Floats]:
         "bic": np.log(estimates.nobs) * estimates.parameters + minus_twice_log_likelihood,
         "condition_number": condition_number(estimates),
     }
-    if fit.sandwich and fit.sandwich.lags is not None:
-        figures["lags"] = fit.sandwich.lags.astype(np.float64)
-    return figures
+    return figures | fit.covariance_estimator.statistics()
 
 
 def _pair(fit: Fit) -> dict[str, Floats]:
@@ -102,7 +101,7 @@ def _pair(fit: Fit) -> dict[str, Floats]:
     design, totals = fit.design, fit.totals
     column_indices = design.column_indices(Role.EXOGENOUS)
     has_more = design.factors or fit.effects or design.offset_indices
-    if len(column_indices) != 1 or has_more or not fit.estimator.is_ordinary:
+    if len(column_indices) != 1 or has_more or not fit.traits.is_ordinary:
         return {}
     product, squares = (
         totals.with_response[:, column_indices[0]],
@@ -153,15 +152,12 @@ def _dropped(fit: Fit) -> ResultTable:
     return ResultTable({"cause": kinds, "column": columns, "rows": rows}, rows > 0)
 
 
-def _effects_and_clusters(fit: Fit) -> dict[str, ResultTable]:
+def _fixed_effects(fit: Fit) -> dict[str, ResultTable]:
     groups, tables = fit.frame.groups, {}
     if fit.effects:
         names = [":".join(effect) for effect in fit.design.formula.effects]
         levels = stacked(list(map(fit.effects.levels, fit.effects.effects)), groups)
         tables["effects"] = ResultTable.whole({"name": names, "levels": levels}, groups)
-    if fit.sandwich and (clusters := fit.frame.options.cluster):
-        counts = stacked(fit.sandwich.cluster_counts, groups)
-        tables["clusters"] = ResultTable.whole({"name": clusters, "count": counts}, groups)
     return tables
 
 

@@ -246,8 +246,7 @@ class _LinkWork(NamedTuple):
 
     def _counts(self, rows: UsedRows) -> Floats:
         """Return how often each row counts in an average: once for each of its trials."""
-        assert self.model.family is not None
-        if self.model.family.has_trials and rows.weights is not None:
+        if self.model.traits.has_trials and rows.weights is not None:
             return rows.weights
         return np.ones(rows.size)
 
@@ -255,12 +254,11 @@ class _LinkWork(NamedTuple):
         self, case: Scenario, rows: UsedRows, linear: Floats, origin: Matrix
     ) -> Linearised:
         """Only the terms that the case moves are worked out anew."""
-        design, family, estimates = (
+        design, link, estimates = (
             self.model.design,
-            self.model.family,
+            self.model.traits.link,
             self.model.coefficients.high,
         )
-        assert family is not None
         fixed = self.fixer.rows(rows, rows.segments, case)
         moved = self.fixer.moved_terms(case, design.coding.terms)
         before, after = design.term_matrix(moved, rows), design.term_matrix(moved, fixed)
@@ -268,7 +266,7 @@ class _LinkWork(NamedTuple):
             linear + (after.combine(estimates) - before.combine(estimates)) + design.offset(fixed)
         )
         counts = self._counts(rows)
-        value, by_linear, bend = (counts * part for part in family.mean_derivatives(linear))
+        value, by_linear, bend = (counts * part for part in link.mean_derivatives(linear))
         parts = []
         if case.slope:
             terms = self.fixer.sloping_terms(case, design.coding.terms)
@@ -294,7 +292,7 @@ class Answers:
         if groups * len(cases) * design.width > limits.GROUP_CELLS:
             message = f"{len(cases):,} cases of {design.size:,} coefficients in {groups:,} groups"
             raise UsageError(f"{message} are too many", hint="Ask for fewer at a time.")
-        if self.model.family is None:
+        if not self.model.traits.has_link:
             return linear_averages(self.fit, self.model, cases)
         return linked_averages(self.fit, self.model, cases, roughly)
 
@@ -308,14 +306,16 @@ class Answers:
 
     def means(self, figures: Linearised, are_predictions: bool = False) -> dict[str, Floats]:
         """With a link, a prediction's interval is made on its scale. An average's is cut short."""
-        found, family = self.inference(figures), self.model.family
+        found, family = self.inference(figures), self.model.traits.family
         if family is None:
             return found
         for end in ("conf_low", "conf_high"):
             if are_predictions:
-                linear = family.link(found["estimate"])
-                step = (found[end] - found["estimate"]) / family.mean_derivatives(linear)[1]
-                found[end] = np.where(np.isfinite(linear), family.mean(linear + step), found[end])
+                linear = family.link.linear_predictor(found["estimate"])
+                step = (found[end] - found["estimate"]) / family.link.mean_derivatives(linear).first
+                found[end] = np.where(
+                    np.isfinite(linear), family.link.mean(linear + step), found[end]
+                )
             found[end] = np.clip(found[end], 0, family.highest)
         return found
 
@@ -341,8 +341,8 @@ class Answers:
     def _variance_of_level(self) -> Floats:
         """With a link every answer needs it, so it is the model's own under any errors."""
         fit = self.fit
-        is_plain = fit.covariance.meat is None and fit.frame.options.weights is None
+        is_plain = fit.covariance.is_classical and fit.frame.options.weights is None
         variance = fit.estimates.dispersion / fit.estimates.solution.weight
-        if self.model.family and fit.covariance.meat is not None:
+        if fit.traits.has_link and not fit.covariance.is_classical:
             return variance * fit.squared_residuals / fit.estimates.df_resid
-        return variance if is_plain or self.model.family else np.full(1, np.nan)
+        return variance if is_plain or fit.traits.has_link else np.full(1, np.nan)

@@ -71,7 +71,7 @@ class Calibration(NamedTuple):
         )
         low, high = rows.segments.broadcast(ends) + origin
         observed = self.model.design.response(rows)
-        observed = self.model.family.link(observed) if self.model.family else observed
+        observed = self.model.traits.link.linear_predictor(observed)
         gap, excess = np.stack([self._misses(rows, observed, x) for x in grid], axis=1)
         crosses = (gap[:-1] * gap[1:] < 0) | (gap[:-1] == 0)
         crosses &= grid[:-1] < grid[1:]
@@ -109,7 +109,7 @@ class Calibration(NamedTuple):
         if self.weights is not None and self.weighed:
             weight = to_double(evaluate(self.weights, ColumnScope(fixed, model.design.comparisons)))
         noise = new_row_noise(spread(model.sigma), self.replicates * np.abs(weight))
-        variance = variance if model.family else variance + noise
+        variance = variance + noise if model.traits.has_additive_errors else variance
         gap = fitted - observed
         return np.array([gap, gap**2 - spread(self.critical) ** 2 * variance])
 

@@ -133,7 +133,7 @@ class Margins(Analysis):
         is_one_row = known.issuperset(predictor_columns(fit)) and not model.effects
         found = answers.means(means, are_predictions=is_one_row)
         columns = {name: found[name] for name in ("estimate", "std_error", "conf_low", "conf_high")}
-        if is_one_row and not model.family:
+        if is_one_row and model.traits.has_additive_errors:
             weights = np.array([_weight(fit, case) for case in self._means])
             noise = np.sqrt(found["std_error"] ** 2 + new_row_noise(model.sigma[:, None], weights))
             margin = model.critical(fit.frame.options.level)[:, None] * noise

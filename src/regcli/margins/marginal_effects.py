@@ -52,7 +52,7 @@ class MarginalEffect(NamedTuple):
 
     def cases(self, fit: Fit, settings: Sequence[Setting]) -> list[Scenario]:
         """Return the averages that the effect needs, with some columns held at given values."""
-        if fit.estimator.family:  # without a link, the fixed effects cancel in a slope
+        if fit.traits.has_link:  # without a link, the fixed effects cancel in a slope
             require_effects_unmoved(fit, settings)
         if not self.levels:
             return [Scenario(settings, self.column)]

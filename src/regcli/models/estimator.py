@@ -17,16 +17,16 @@ from regcli.linalg.estimates import Dispersion, Estimates, SumsOfSquares, Totals
 from regcli.linalg.least_squares import Solution, least_squares
 from regcli.linalg.problem import Problem, ResidualMaker
 from regcli.models.residual_moments import Moments
+from regcli.models.traits import Traits
 from regcli.numeric.arrays import Floats, any_each
 from regcli.numeric.tolerances import SQUARABLE, varies
 from regcli.options import Analyses, ModelOptions
 from regcli.results import Note, Results, ResultTable
+from regcli.vcov.base import CovarianceEstimator
 from regcli.vcov.covariance import Covariance
 
 if TYPE_CHECKING:
     from regcli.linalg.absorption import EffectStructure
-    from regcli.models.glm.families import Family
-    from regcli.vcov.sandwich import Sandwich
 
 
 class FitContext(NamedTuple):
@@ -106,10 +106,12 @@ class Estimator(ABC):
     all the rest.
     """
 
-    name: str  # in a saved model
-    family: "Family | None" = None  # with one, the mean has a link, and tests are z and χ²
-    is_ordinary = False  # its sums of squares add up, and its leverages give exact refits
+    traits: Traits
     chose_errors = False  # `prepare` chose the kind of standard error, since the user named none
+
+    @property
+    def name(self) -> str:
+        return self.traits.estimator
 
     def prepare(self, start: FitContext) -> ModelOptions:
         """Check that the data suits the estimator, and return the options with its defaults."""
@@ -161,7 +163,11 @@ class Fit(NamedTuple):
     residual_maker: ResidualMaker  # as the residual pass used it
     moments: Moments
     failures: Failures
-    sandwich: "Sandwich | None" = None
+    covariance_estimator: CovarianceEstimator
+
+    @property
+    def traits(self) -> Traits:
+        return self.estimator.traits
 
     @property
     def design(self) -> Design:

@@ -10,7 +10,7 @@ from regcli.design.design import Design, Evaluated
 from regcli.design.matrix import Matrix
 from regcli.design.rows import Rows
 from regcli.models.estimator import Fit
-from regcli.models.glm.families import FAMILIES
+from regcli.models.traits import traits_for
 from regcli.numeric.arrays import Bools, Floats, Ints, distinct, triangle_of
 from regcli.numeric.distributions import t_critical
 from regcli.numeric.double_double import DoubleDouble
@@ -54,7 +54,7 @@ class Model:
         family: str | None,
     ) -> None:
         self.design, self.effects, self.sigma, self.df = design, effects, sigma, df
-        self.family = FAMILIES[family] if family else None
+        self.traits = traits_for(family)
         self.coefficients = coefficients.rearranged(np.copy)  # of the columns as given
         self.coefficients.high[:, design.offset_indices] = 1
         self.shift = shift  # `root` and `aliases` are in the working basis that this makes
@@ -68,7 +68,7 @@ class Model:
         return self.design.evaluate(rows, self.extended, response=False)
 
     def to_mean(self, linear: Floats) -> Floats:
-        return self.family.mean(linear) if self.family else linear
+        return self.traits.link.mean(linear)
 
     def linear(self, rows: Rows, matrix: Matrix) -> Floats:
         """NaN for an unseen level, and for levels of effects that no fitted row connects."""
@@ -83,7 +83,7 @@ class Model:
         for effect in self.effects:
             values = effect.values[rows.codes(effect.key)]
             new = np.isnan(values)
-            if new.any() and self.family is None:
+            if new.any() and not self.traits.has_link:
                 values = np.where(new, rows.segments.broadcast(effect.mean), values)
                 guessed += new * rows.segments.broadcast(effect.variance)
             mean += values
@@ -102,7 +102,7 @@ class Model:
     @property
     def row_sd(self) -> Floats:
         """Of one new row about the mean. With a link, that is not normal, and has no interval."""
-        return self.sigma * np.nan if self.family else self.sigma
+        return self.sigma if self.traits.has_additive_errors else self.sigma * np.nan
 
     def critical(self, level: float) -> Floats:
         """The standard errors in half of an interval."""
@@ -169,7 +169,7 @@ def model_of(fit: Fit, ranges: Mapping[str, Floats]) -> Model:
 def _cancels(fit: Fit) -> bool:
     sizes = fit.totals.spreads + np.abs(fit.totals.means)
     terms = np.abs(fit.estimates.values * sizes).sum(axis=1)
-    total = 1 if fit.estimator.family else sizes[:, RESPONSE]
+    total = 1 if fit.traits.has_link else sizes[:, RESPONSE]
     return bool((terms > CANCELLING_TERMS * total)[~fit.failures.failed].any())
 
 

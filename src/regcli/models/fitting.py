@@ -21,6 +21,7 @@ from regcli.models.ols import Ordinary
 from regcli.models.residual_moments import Moments
 from regcli.numeric.arrays import Floats, any_each
 from regcli.sources.table import Table
+from regcli.vcov.choices import COVARIANCE_ESTIMATORS
 from regcli.vcov.covariance import classical
 
 if TYPE_CHECKING:
@@ -66,10 +67,7 @@ def _fit_on_shared_rows(
 def _fit_formula(
     frame: ModelFrame, formula: Formula, effects: "EffectStructure | None", needs: ResidualPassNeeds
 ) -> Fit:
-    if frame.options.se == "hac" and not (frame.options.time or frame.request.baseline):
-        from regcli.vcov.sandwich import require_time_order
-
-        require_time_order(frame, formula)
+    COVARIANCE_ESTIMATORS[frame.options.covariance].require_suitable(frame, formula)
     start, estimator = start_fit(frame, formula, effects), _estimator(frame, formula)
     frame = frame._replace(request=frame.request._replace(options=estimator.prepare(start)))
     start = start._replace(frame=frame)
@@ -77,6 +75,8 @@ def _fit_formula(
     estimates = _estimates(frame, estimator, solution, solution.rss)
     if frame.options.collinear == "error":
         start.failures.add(any_each(estimates.dropped), partial(_collinear_error, estimates))
+    kind = COVARIANCE_ESTIMATORS[frame.options.covariance]  # `prepare` may have chosen it
+    maker = solution.residual_maker(needs.leverage or kind.needs_leverage)
     draft = Fit(
         frame=frame,
         estimator=estimator,
@@ -84,7 +84,8 @@ def _fit_formula(
         effects=start.effects,
         estimates=estimates,
         covariance=classical(estimates),
-        residual_maker=solution.residual_maker(needs.leverage or frame.options.needs_leverage),
+        residual_maker=maker,
+        covariance_estimator=kind(frame, start.effects, maker, is_default=estimator.chose_errors),
         moments=Moments(frame.groups),
         failures=start.failures,
     )
@@ -119,23 +120,17 @@ def _estimator(frame: ModelFrame, formula: Formula) -> Estimator:
 
 def _finished(draft: Fit, others: Sequence[Accumulator]) -> Fit:
     """The residual pass, which settles the dispersion and the covariance."""
-    frame, maker, sandwich = draft.frame, draft.residual_maker, None
-    accumulators, expanded = [draft.moments, *others], maker.ill_conditioned
-    if frame.options.covariance != "classical":
-        from regcli.vcov.sandwich import Sandwich
-
-        sandwich = Sandwich(frame, draft.effects, maker, is_default=draft.estimator.chose_errors)
-        accumulators, expanded = accumulators + sandwich.accumulators, expanded or sandwich.expands
+    frame = draft.frame
+    maker = draft.residual_maker
+    covariance_estimator = draft.covariance_estimator
+    accumulators = [draft.moments, *others, *covariance_estimator.accumulators]
+    expanded = maker.ill_conditioned or covariance_estimator.expands_scores
     _residual_pass(frame, maker, accumulators, expanded)
 
     solution = draft.estimates.solution
     estimates = _estimates(frame, draft.estimator, solution, draft.squared_residuals)
-    if sandwich is None:
-        return draft._replace(estimates=estimates, covariance=classical(estimates))
-    from regcli.vcov.precision import robust_covariance
-
-    estimates, covariance = robust_covariance(sandwich, estimates, draft.failures)
-    return draft._replace(estimates=estimates, covariance=covariance, sandwich=sandwich)
+    estimates, covariance = covariance_estimator.covariance(estimates, draft.failures)
+    return draft._replace(estimates=estimates, covariance=covariance)
 
 
 def _estimates(

@@ -20,7 +20,7 @@ import numpy as np
 
 from regcli.design.coding import RESPONSE, Role
 from regcli.design.design import Evaluated
-from regcli.design.model_frame import Failures, ModelFrame
+from regcli.design.model_frame import Failures
 from regcli.design.passes import Accumulator
 from regcli.design.rows import UsedRows
 from regcli.errors import DataError, join_words, pluralize
@@ -39,13 +39,14 @@ from regcli.linalg.problem import (
 )
 from regcli.models.estimator import Estimator, FitContext
 from regcli.models.residual_moments import residual_shape
+from regcli.models.traits import TWO_STAGE
 from regcli.numeric.arrays import Bools, Floats, Ints, any_each, squares, times
 from regcli.numeric.distributions import chi2_tail
 from regcli.numeric.double_double import DoubleDouble
 from regcli.results import Note, ResultTable, stacked
 from regcli.rounding import format_short
+from regcli.vcov.choices import COVARIANCE_ESTIMATORS
 from regcli.vcov.covariance import Covariance, Meat
-from regcli.vcov.sandwich import Sandwich
 from regcli.vcov.wald import FTest, columns_of_tests, f_test, slopes_test, wald
 
 if TYPE_CHECKING:
@@ -228,9 +229,11 @@ def auxiliary_tests(start: FitContext, regressions: Sequence[Auxiliary]) -> list
     """Robust errors take one pass, which all the regressions share."""
     frame, every = start.frame, list(map(_estimates, regressions))
     covariances = [_unit_covariance(own, None, own.sigma) for own in every]
-    if frame.options.covariance != "classical":
+    kind = COVARIANCE_ESTIMATORS[frame.options.covariance]
+    if kind.is_robust:
         sandwiches = [
-            Sandwich(frame, start.effects, _maker(frame, regression)) for regression in regressions
+            kind(frame, start.effects, _maker(regression, kind.needs_leverage))
+            for regression in regressions
         ]
         problem = regressions[0].solution.problem
         shared = [_OnResiduals(sandwich.maker, sandwich.accumulators) for sandwich in sandwiches]
@@ -263,8 +266,8 @@ def _measure(
     return [measure(residuals) for measure in measures]
 
 
-def _maker(frame: ModelFrame, regression: Auxiliary) -> ResidualMaker:
-    maker = regression.solution.residual_maker(leverage=frame.options.needs_leverage)
+def _maker(regression: Auxiliary, leverage: bool) -> ResidualMaker:
+    maker = regression.solution.residual_maker(leverage)
     return maker._replace(
         residual_coefficients=DoubleDouble(regression.residuals), ill_conditioned=True
     )
@@ -294,7 +297,7 @@ def _test(regression: Auxiliary, estimates: Estimates, covariance: Covariance) -
 
 
 class TwoStage(Estimator):
-    name = "two-stage"
+    traits = TWO_STAGE
     # What `solve` finds:
     _first: FirstStage
     _slots: Ints  # that are instrumented

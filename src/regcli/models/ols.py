@@ -13,6 +13,7 @@ from regcli.linalg.least_squares import Solution
 from regcli.linalg.problem import Residuals
 from regcli.models.estimator import Estimator, FitContext
 from regcli.models.residual_moments import residual_shape
+from regcli.models.traits import LEAST_SQUARES
 from regcli.numeric.arrays import Floats, Ints
 from regcli.numeric.tolerances import VISIBLE_RESIDUAL, has_binary_variance
 from regcli.results import Note
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 
 class Ordinary(Estimator):
-    name, is_ordinary = "least-squares", True
+    traits = LEAST_SQUARES
     _binary: GroupSums  # from the residual pass
 
     def solve(self, start: FitContext) -> Solution:
@@ -36,7 +37,7 @@ class Ordinary(Estimator):
 
     def statistics(self, fit: "Fit") -> dict[str, Floats]:
         estimates, sums = fit.estimates, SumsOfSquares(fit.estimates, fit.totals)
-        if fit.covariance.meat is None:
+        if fit.covariance.is_classical:
             explained = sums.model_ss / estimates.dispersion
             test = f_test(estimates, explained, estimates.df_model, estimates.df_resid)
         else:

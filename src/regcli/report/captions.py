@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from regcli.glossary import WHOLE_NUMBERS
+from regcli.models.traits import traits_of
 from regcli.report.document import Panels
 from regcli.results import Record
 from regcli.rounding import Cell, Rounding, format_count, percent, rounded, rounded_p, rounded_share
+from regcli.vcov.choices import covariance_of
 
 INFERENCE = ("estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high")
 
@@ -31,10 +33,15 @@ _OF_TWO_STAGES = {"Fit": _FIT, "Residuals": _RESIDUALS}
 _OF_FAMILY = {
     "Fit": (
         *("pseudo_r_squared", "likelihood_ratio", "likelihood_ratio_p_value"),
-        *("wald", "wald_p_value", "condition_number"),
+        *("wald", "wald_p_value", "f_statistic", "f_p_value", "condition_number"),
     ),
     "Deviance": ("deviance", "null_deviance", "df_resid", "dispersion"),
     "Likelihood": _LIKELIHOOD,
+}
+_PANELS = {
+    "least-squares": _OF_LEAST_SQUARES,
+    "two-stage": _OF_TWO_STAGES,
+    "maximum-likelihood": _OF_FAMILY,
 }
 
 
@@ -92,7 +99,7 @@ def inference_header(record: Record) -> list[str]:
     return [
         "Estimate",
         "Std. error",
-        "z" if "family" in record else "t",
+        traits_of(record).test_statistic,
         "p",
         *interval_header(record["level"]),
     ]
@@ -117,7 +124,7 @@ def interval_header(level: float) -> list[str]:
 
 
 def figure_panels(record: Record, digits: int) -> Panels:
-    layout = _OF_TWO_STAGES if "instruments" in record else _OF_LEAST_SQUARES
+    traits = traits_of(record)
     titles = _titles_in_panels(record)
 
     def fact(name: str) -> tuple[str, Cell]:
@@ -125,21 +132,23 @@ def figure_panels(record: Record, digits: int) -> Panels:
         return titles.get(name, title), rounding(record[name], digits)
 
     shown = record.keys() - ({"dispersion"} if record.get("dispersion") is None else set())
+    if traits.has_known_dispersion:  # it has a χ² test in place of the F test
+        shown -= {"f_statistic", "f_p_value"}
     return Panels(
         [
             (title, [fact(name) for name in names if name in shown])
-            for title, names in (_OF_FAMILY if "family" in record else layout).items()
+            for title, names in _PANELS[traits.estimator].items()
         ]
     )
 
 
 def _titles_in_panels(record: Record) -> dict[str, str]:
     """One fit's own degrees of freedom, and shorter words below a panel's title."""
-    clusters, df_model = [row["count"] for row in record.get("clusters", [])], record["df_model"]
+    df_model = record["df_model"]
     is_uncentred = any(note["code"] == "uncentred" for note in record["notes"])
     return {
         "r_squared": "Uncentred R²" if is_uncentred else "R²",
-        "f_statistic": f"F({df_model}, {min(clusters) - 1 if clusters else record['df_resid']})",
+        "f_statistic": f"F({df_model}, {covariance_of(record).test_df(record)})",
         "likelihood_ratio": f"LR χ²({df_model})",
         "wald": f"Wald χ²({df_model})",
         **dict.fromkeys(("likelihood_ratio_p_value", "wald_p_value"), "p of χ²"),

@@ -6,6 +6,7 @@ from itertools import pairwise, product
 import numpy as np
 
 from regcli.errors import pluralize
+from regcli.models.traits import traits_of
 from regcli.numeric.arrays import Bools, Floats, Ints, listed_numbers, round_significant, run_starts
 from regcli.options import TableStyle
 from regcli.report.captions import caption, rounding_of
@@ -33,6 +34,7 @@ from regcli.report.single_fit import (
 )
 from regcli.results import Record, Report, Results, group_label
 from regcli.rounding import Cell, Decimals, Rounding
+from regcli.vcov.choices import covariance_of
 
 _NOTABLE = 10
 _FOR_PAPERS = ("latex", "html", "docx")
@@ -151,8 +153,8 @@ def _number_of(position: int, report: Report) -> str:
 def _comparisons(report: Report, digits: int) -> Document:
     rows, comparisons, heading = [], report.comparison_records(), report.models[0].heading
     title = "Nested models"
-    if "family" in heading:
-        title += ", likelihood ratio" if heading["covariance"] == "classical" else ", Wald"
+    if traits_of(heading).has_known_dispersion:
+        title += ", Wald" if covariance_of(heading).is_robust else ", likelihood ratio"
     for row in comparisons:
         pair, group = f"({row['larger']}) against ({row['smaller']})", row.get("group", {})
         rows.append([f"{pair} {group_label(group)}".strip(), *f_test_cells(row, digits)])
@@ -198,7 +200,7 @@ def _grid(model: Results, first: Record, digits: int) -> Grid:
     for field in coefficient_fields(table.columns):
         cells, places = _rounded(of_rows(field), rounding_of(field), digits)
         columns.append(_column(cells, places, dropped, DROPPED if field == "estimate" else ""))
-    share = "pseudo_r_squared" if "family" in first else "r_squared"
+    share = traits_of(first).goodness_of_fit
     for name in filter(first.__contains__, ("nobs", share, "cv_rmse")):
         title, rounding = caption(name)
         cells, places = _rounded(model.statistics[name], rounding, digits)

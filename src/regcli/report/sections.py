@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from regcli.glossary import BOOLEANS
-from regcli.models.glm.families import outcome_name, weights_in_averages
+from regcli.models.traits import outcome_name, traits_of, weights_in_averages
 from regcli.report.captions import (
     NOT_IDENTIFIED,
     inference_cells,
@@ -121,7 +121,11 @@ def _slope_name(row: Record) -> str:
 def _mean_of(record: Record) -> str:
     if "modelled_level" in record:
         return f"the probability of {outcome_name(record)}"
-    return f"the mean of {record['response']}" if "family" in record else str(record["response"])
+    return (
+        f"the mean of {record['response']}"
+        if traits_of(record).has_link
+        else str(record["response"])
+    )
 
 
 def _at(row: Record) -> list[Cell]:

@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 from regcli import limits
 from regcli.errors import UsageError, join_words
-from regcli.models.glm.families import outcome_name
+from regcli.models.traits import outcome_name, traits_of
 from regcli.options import TableStyle
 from regcli.report.captions import caption
 from regcli.report.document import Grid, PaperTable
 from regcli.report.single_fit import baselines, presented, sample_text, standard_errors, units_text
 from regcli.results import Labels, Record, Report, Results
 from regcli.rounding import Cell, RoundedNumber, format_number, rounded
+from regcli.vcov.choices import covariance_of
 
 _FLAGS = ("0", "1", "FALSE", "TRUE")  # levels that say nothing without their column's name
 
@@ -169,7 +170,7 @@ def footnote(records: Sequence[Record], levels: Sequence[float]) -> list[str]:
     if len({record["covariance"] for record in fitted}) > 1:
         errors = "standard errors"
     is_alike = len(set(map(_estimator, fitted))) == 1
-    legend = f"{_estimator(first)} coefficients. " if is_alike and "family" in first else ""
+    legend = f"{_estimator(first)} coefficients. " if is_alike and traits_of(first).has_link else ""
     if "group" in first:
         responses = join_words(list(dict.fromkeys(record["response"] for record in fitted)))
         legend += f"Fits of {responses} by {join_words(list(first['group']))}. "
@@ -209,7 +210,8 @@ def _likelihoods_compare(records: Sequence[Record]) -> bool:
     """Only if all have one, of the same values, and all are densities or all probabilities."""
     fitted = _fitted(records)
     kinds = {
-        (r["nobs"], format_number(r["variables"][0]["mean"], 10), "family" in r) for r in fitted
+        (r["nobs"], format_number(r["variables"][0]["mean"], 10), traits_of(r).has_known_dispersion)
+        for r in fitted
     }
     return len(kinds) == 1 and all(record["aic"] is not None for record in fitted)
 
@@ -228,17 +230,18 @@ def _first_stage_rows(records: Sequence[Record], digits: int) -> list[list[Cell]
 
 
 def _estimator(record: Record) -> str:
-    if "family" in record:
-        return str(record["family"]).capitalize()
-    plain = "WLS" if "weights" in record else "OLS"
-    return "" if "error" in record else "2SLS" if "instruments" in record else plain
+    if "error" in record:
+        return ""
+    traits = traits_of(record)
+    if traits.is_ordinary and "weights" in record:
+        return "WLS"
+    return traits.abbreviation
 
 
 def _kind_of_errors(record: Record) -> str:
-    if "clusters" in record:
-        return "by " + join_words([own["name"] for own in record["clusters"]])
-    kind: str = record.get("covariance", "")
-    return {"classical": kind, "hac": "Newey–West"}.get(kind, kind.upper())
+    if "error" in record:
+        return ""
+    return covariance_of(record).short_label(record)
 
 
 def _modelled_level(record: Record) -> str:

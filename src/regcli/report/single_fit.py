@@ -7,12 +7,13 @@ from regcli.errors import join_words, pluralize
 from regcli.glossary import INTERCEPT
 from regcli.inference.units import place_in
 from regcli.linalg.collinearity import equation
-from regcli.models.glm.families import WORDINGS, outcome_name
+from regcli.models.traits import outcome_name, traits_of
 from regcli.report.captions import INFERENCE, figure_panels, inference_cells, inference_header
 from regcli.report.document import Document, Grid, Heading, Paragraph
 from regcli.report.sections import analysis_sections, instrument_tests, note_paragraphs
 from regcli.results import Labels, Record, Results
 from regcli.rounding import Cell, format_number, rounded, rounded_share
+from regcli.vcov.choices import covariance_of
 
 # The tables that name something, and the field that does.
 _NAMING = {
@@ -84,7 +85,7 @@ def summary(record: Record, digits: int, title: str | None = None) -> Document:
         rows = [_coefficient_cells(row, digits) for row in record["coefficients"]]
         document.append(Grid(["Term", *coefficient_header(record)], rows))
     document += below_coefficients(record)
-    if "instruments" in record:
+    if traits_of(record).is_instrumented:
         document += instrument_tests(record, digits)
     document.append(figure_panels(record, digits))
     if record["covariance_xy"] is not None:
@@ -118,30 +119,16 @@ def sample_text(record: Record) -> str:
 
 
 def method(record: Record) -> str:
-    """Nothing for least squares. Otherwise it opens a line."""
+    """Return the words that open the overview with the estimator. Least squares needs none."""
+    title = traits_of(record).title
     if "modelled_level" in record:
-        return f"{record['family'].capitalize()} of {outcome_name(record)}; "
-    if "family" in record:
-        return f"{record['family'].capitalize()}; "
-    return "Two-stage least squares; " if "instruments" in record else ""
+        return f"{title} of {outcome_name(record)}; "
+    return f"{title}; " if title else ""
 
 
 def standard_errors(record: Record, counts: bool = True) -> str:
-    """Without `counts`, it holds for every group."""
-    kind = record["covariance"]
-    if kind == "cluster":
-        way = "{name} ({count:,})" if counts else "{name}"
-        return f"standard errors clustered by {join_words(list(map(way.format_map, record['clusters'])))}"
-    if kind == "hac":
-        lags = f" with {pluralize(record['lags'], 'lag')}" if counts else ""
-        return f"Newey–West standard errors{lags}"
-    if "se_multiplier" in record and not counts:
-        return "classical standard errors, scaled for any overdispersion"
-    if record.get("se_multiplier", 1) != 1:
-        return f"standard errors scaled by {format_number(record['se_multiplier'], 3)} for overdispersion"
-    if kind == "classical":
-        return "classical standard errors"
-    return f"robust standard errors ({kind.upper()})"
+    """Describe a fit's standard errors. Without `counts`, the words hold for every group."""
+    return covariance_of(record).label(record, counts)
 
 
 def baselines(rows: Sequence[Record]) -> str:
@@ -155,8 +142,8 @@ def units_text(units: Mapping[str, str]) -> str:
 
 def coefficient_header(record: Record) -> list[str]:
     header = inference_header(record)
-    if "family" in record and (ratio := WORDINGS[record["family"]].ratio):
-        header.insert(-2, ratio)
+    if ratio := traits_of(record).ratio:
+        header.insert(-2, ratio.title)
     standardized = any("standardized" in row for row in record["coefficients"][:1])
     return [*header, "Standardised"] if standardized else header
 
@@ -197,9 +184,7 @@ def _equation(record: Record, digits: int) -> str | None:
     text += "".join(f" + {offset}" for offset in record.get("offsets", []))
     if "effects" in record:
         text += " + fixed\u00a0effects"
-    left = (WORDINGS[record["family"]].linked if "family" in record else "{}").format(
-        outcome_name(record)
-    )
+    left = traits_of(record).equation_side.format(outcome_name(record))
     return f"{left} = " + text.replace(" + ", " +\u00a0").replace(" - ", " -\u00a0")
 
 

@@ -5,14 +5,12 @@ columns are the fit's orthonormal ones, followed by the influences, if any were 
 takes them to the coefficients.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from regcli.linalg.estimates import Estimates
-from regcli.numeric.arrays import Bools, Floats, Ints, diagonal, outer, squares
-from regcli.numeric.segments import Segments
+from regcli.numeric.arrays import Bools, Floats, diagonal, outer, squares
 from regcli.numeric.tolerances import NEGATIVE_EIGENVALUE, RESOLVED_EIGENVALUE
 
 _MOST_PROJECTIONS = 30  # each gains 13 digits, and doubles span some 600
@@ -26,6 +24,11 @@ class Covariance(NamedTuple):
     df: Floats  # for t and F
     adjusted: Bools | None = None  # negative eigenvalues were set to zero
     orthonormal: "Covariance | None" = None  # the same without the influences
+
+    @property
+    def is_classical(self) -> bool:
+        """Whether it takes the model's own variance on trust, and so has no meat."""
+        return self.meat is None
 
     @property
     def unscaled(self) -> Floats:
@@ -58,11 +61,6 @@ class Meat(NamedTuple):
     df: Floats
 
 
-class Clusters(NamedTuple):
-    meat: Floats
-    number: Floats
-
-
 def classical(estimates: Estimates) -> Covariance:
     df = estimates.df_of_tests(estimates.df_resid)
     return Covariance(estimates.root, estimates.decomposition.inverse, None, estimates.sigma, df)
@@ -71,29 +69,7 @@ def classical(estimates: Estimates) -> Covariance:
 def robust_meat(estimates: Estimates, total: Floats, corrected: bool) -> Meat:
     """`corrected` multiplies by n / (n - k)."""
     factor = estimates.nobs / estimates.df_resid if corrected else np.ones(len(total))
-    return _scaled(estimates, Meat(total, diagonal(total), estimates.df_resid), factor)
-
-
-def cluster_products(scores: Floats, group: Ints, groups: int) -> Clusters:
-    """From (score, level) sums, whose extra last row is nonzero for the levels in use."""
-    used = np.flatnonzero(scores[-1])
-    segments, own = Segments.of(group[used]), scores[:-1, used]
-    meat, count = np.zeros((groups, len(own), len(own))), np.zeros(groups)
-    meat[segments.ids], count[segments.ids] = segments.cross(own, own), segments.sizes
-    return Clusters(meat, count)
-
-
-def clustered_meat(estimates: Estimates, ways: Sequence[Clusters], nested: Floats) -> Meat:
-    """One way, or two less their intersection, times G / (G - 1) · (n - 1) / (n - k).
-
-    `nested` are the degrees of freedom of the effects that are left out of k.
-    """
-    count = np.min([way.number for way in ways[:2]], axis=0)
-    total = ways[0].meat if len(ways) == 1 else ways[0].meat + ways[1].meat - ways[2].meat
-    sizes = np.sum([diagonal(way.meat) for way in ways], axis=0)
-    parameters = np.maximum(estimates.parameters - nested, estimates.rank + estimates.has_effects)
-    factor = count / (count - 1) * (estimates.nobs - 1) / (estimates.nobs - parameters)
-    return _scaled(estimates, Meat(total, sizes, count - 1), factor)
+    return scaled_meat(estimates, Meat(total, diagonal(total), estimates.df_resid), factor)
 
 
 def from_meat(estimates: Estimates, meat: Meat, scale: Floats) -> Covariance:
@@ -164,7 +140,7 @@ def _kept_first(estimates: Estimates, bread: Floats) -> Floats:
     return np.take_along_axis(bread, order[..., None], axis=1)
 
 
-def _scaled(estimates: Estimates, meat: Meat, factor: Floats) -> Meat:
+def scaled_meat(estimates: Estimates, meat: Meat, factor: Floats) -> Meat:
     """An exact fit has no scores but rounding, and a column that is not kept has none at all."""
     factor = np.where(~estimates.exact & np.isfinite(factor), factor, 0)[:, None]
     influences = meat.total.shape[1] - estimates.kept.shape[1]

@@ -1,6 +1,4 @@
-"""From the sums of a sandwich to a covariance that has kept its digits.
-
-Robust variances that the meat has lost, summed again from each row's influence.
+"""Robust variances that the meat has lost, summed again from each row's influence.
 
 Beside one huge residual, a coefficient that this row cannot move has a variance far below the
 rounding of the meat. Its influences, a'x times the residual, leave that row out before any square
@@ -35,41 +33,11 @@ from regcli.numeric.tolerances import (
     ZERO_SANDWICH,
 )
 from regcli.sources.table import Table
+from regcli.vcov.base import CovarianceEstimator
 from regcli.vcov.covariance import (
     Covariance,
-    from_meat,
-    largest_summed,
     orthonormal,
-    without_negative_eigenvalues,
 )
-from regcli.vcov.sandwich import Sandwich
-
-
-def robust_covariance(
-    sandwich: Sandwich, estimates: Estimates, failures: Failures
-) -> tuple[Estimates, Covariance]:
-    """Where the meat has lost a variance, the estimates come back refined as well."""
-    sandwich.require_defined(estimates, failures)
-    meat = sandwich.meat(estimates)
-    covariance = from_meat(estimates, meat, sandwich.maker.scale)
-    largest = largest_summed(estimates, meat)
-    lost = _lost_variances(estimates, covariance, largest) & ~failures.failed[:, None]
-    if lost.any():
-        estimates, covariance = from_influences(
-            sandwich, estimates, covariance, largest=largest, lost=lost, failures=failures
-        )
-    if len(sandwich.cluster_counts) == 2:
-        covariance = without_negative_eigenvalues(estimates, covariance, largest)
-    return estimates, covariance
-
-
-def _lost_variances(estimates: Estimates, covariance: Covariance, largest: Floats) -> Bools:
-    """(group, slot): the coefficients whose variance may be off by more than SANDWICH_ERROR."""
-    reach = squares(estimates.root)
-    in_the_meat = EPSILON * largest[:, None] * reach > SANDWICH_ERROR * np.abs(covariance.unscaled)
-    in_the_rows = EPSILON * np.sqrt(estimates.solution.inflation) > SANDWICH_ERROR
-    lost: Bools = (in_the_meat | in_the_rows[:, None]) & (reach > 0) & ~estimates.exact[:, None]
-    return lost
 
 
 class Influences(Residuals):
@@ -110,7 +78,7 @@ def influence_sizes(typical: Floats, rows: Influences) -> tuple[Ints, dict[str, 
 
 
 def from_influences(
-    sandwich: Sandwich,
+    sandwich: CovarianceEstimator,
     estimates: Estimates,
     coarse: Covariance,
     *,
@@ -141,9 +109,11 @@ def from_influences(
     columns = [DoubleDouble(solve_normal(estimates.decomposition, target)) for target in targets]
     extended = np.zeros(len(column_indices), dtype=bool)
     while True:
-        scores = sandwich.widened(maker, len(column_indices))
+        scores = sandwich.with_extra_scores(maker, len(column_indices))
         sizes = _gather(scores, partial(Influences, maker, columns, extended), solution, groups)
-        meat, lengths = scores.meat(estimates).total, np.sqrt(sizes["scores"])
+        summed = scores.meat(estimates)
+        assert summed is not None
+        meat, lengths = summed.total, np.sqrt(sizes["scores"])
         errors = np.sqrt(np.abs(diagonal(meat)[:, width:]))
         ours = _our_rounding(solution, maker.scale, largest, extended)
         doubtful = lost & (ours > SANDWICH_ERROR * np.maximum(errors, ZERO_SANDWICH * lengths))
@@ -175,7 +145,10 @@ def _refined(table: Table, estimates: Estimates, groups: Bools) -> Estimates:
 
 
 def _gather(
-    scores: Sandwich, prepare: Callable[[UsedRows], Influences], solution: Solution, groups: Bools
+    scores: CovarianceEstimator,
+    prepare: Callable[[UsedRows], Influences],
+    solution: Solution,
+    groups: Bools,
 ) -> GroupSums:
     """One pass."""
     problem = solution.problem.focused(groups)

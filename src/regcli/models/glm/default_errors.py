@@ -69,7 +69,7 @@ def default_standard_errors(
     up if the shares are overdispersed.
     """
     if not family.has_trials:
-        return "hc1"
+        return family.default_errors
     if data.has_trials:
         return None
     if data.has_whole_weights:

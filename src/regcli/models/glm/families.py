@@ -1,7 +1,9 @@
-"""The distributions of --family, each with its link. η is the linear predictor and μ the mean.
+"""The distributions that --family can choose for the response.
 
-All is for one trial, or a weight of 1. The loss is minus the log-likelihood, without the part that
-no coefficient moves. Tails are worked out directly, since 1 - μ would round them to zero.
+A family gives the response y a mean μ and a variance φ V(μ) / w, where V is its variance function,
+φ the dispersion and w the row's weight. Its link connects μ with the linear predictor η.
+
+Unless a method takes weights, it is for a weight of 1 and φ = 1, and works element by element.
 """
 
 import math
@@ -11,174 +13,209 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from regcli.hints import Flag, Message
+from regcli.models.glm.links import (
+    Link,
+    LogitLink,
+    LogLink,
+    ProbitLink,
+    bounded_exp,
+    logistic_tails,
+    normal_density,
+)
 from regcli.numeric.arrays import Bools, Floats
 from regcli.numeric.distributions import chi2_tail, factorial_remainder
-from regcli.results import Record
 
-_LARGEST_EXPONENT = 300.0  # the square of its exponential is still a double
 _SIGNIFICANT = 0.05
 _NOTABLE_DISPERSION = 1.2  # classical standard errors are then a tenth too small
 
 
 class Derivatives(NamedTuple):
+    """The mean, and the derivatives of the log-likelihood with respect to η."""
+
     mean: Floats
-    score: Floats  # of the log-likelihood, by η
-    curvature: Floats  # minus its second derivative
+    score: Floats  # the first derivative
+    curvature: Floats  # minus the second derivative
+
+
+class Ratio(NamedTuple):
+    """What exp(coefficient) is called, and what it is a ratio of."""
+
+    title: str
+    subject: str
 
 
 class Family(ABC):
+    """A distribution of the response, with its link.
+
+    An instance travels to the workers, so it can hold a parameter such as the θ of a negative
+    binomial distribution.
+    """
+
     name: str
-    takes: str  # as its response
-    highest: float  # response; the lowest is 0
-    has_trials = False  # a response is the share of its weight's trials
-    has_ratios = True  # exp(coefficient) is a ratio of odds or of rates
-    is_canonical = True  # the observed information is the expected one
+    link: Link
+    valid_responses: str  # in words, for an error message
+    highest = math.inf  # of the response and the mean. The lowest is 0.
+    has_trials = False  # the response is a share, and its weight is the number of trials
+    estimates_dispersion = False  # otherwise φ is 1, and the tests are z and χ² tests
+    default_errors = "classical"  # the kind of standard error, if the response has no trials
+    uses_observed_curvature = False  # in `derivatives`, where it differs from the expected one
+
+    equation_side = "log mean({})"  # the left side of the fitted equation, around the response
+    ratio: Ratio | None = None
 
     @abstractmethod
-    def link(self, mean: Floats) -> Floats: ...
+    def variance(self, mean: Floats) -> Floats:
+        """Return V(μ)."""
 
     @abstractmethod
-    def mean(self, linear: Floats) -> Floats: ...
-
-    @abstractmethod
-    def mean_derivatives(self, linear: Floats) -> tuple[Floats, Floats, Floats]:
-        """μ, and its first and second derivatives by η."""
-
-    @abstractmethod
-    def score_and_curvature(self, y: Floats, linear: Floats, expected: bool) -> Derivatives:
-        """With the `expected` curvature, or else the observed one."""
-
-    @abstractmethod
-    def loss(self, y: Floats, linear: Floats) -> Floats: ...
+    def loss(self, y: Floats, linear: Floats) -> Floats:
+        """Return minus the log-likelihood, without the part that does not depend on η."""
 
     @abstractmethod
     def least_loss(self, y: Floats) -> Floats:
-        """Where μ = y."""
+        """Return the loss at μ = y. The deviance is twice the loss in excess of this."""
 
     @abstractmethod
-    def saturated(self, y: Floats, weights: Floats) -> Floats:
-        """The whole log-likelihood of each row where μ = y."""
+    def saturated_log_likelihood(self, y: Floats, weights: Floats) -> Floats:
+        """Return each row's whole log-likelihood at μ = y, or NaN if it depends on φ."""
 
-    @abstractmethod
-    def guess(self, y: Floats, average: Floats) -> Floats:
-        """A first μ: near y, but inside its range."""
+    def is_valid(self, y: Floats) -> Bools:
+        """Return whether each response is possible in this distribution."""
+        return ~((y < 0) | (y > self.highest))
+
+    def starting_mean(self, y: Floats, average: Floats) -> Floats:
+        """Return a first guess of μ, which is near y but inside the range of the link."""
+        return (y + average) / 2
+
+    def derivatives(self, y: Floats, linear: Floats, expected: bool) -> Derivatives:
+        """Return the score (y - μ) μ' / V(μ) and the expected curvature μ'² / V(μ).
+
+        A family may override this to keep its accuracy in the tails, or to converge faster by
+        giving the observed curvature when `expected` is false.
+        """
+        mean, slope, _ = self.link.mean_derivatives(linear)
+        slope_over_variance = slope / self.variance(mean)
+        return Derivatives(mean, (y - mean) * slope_over_variance, slope * slope_over_variance)
 
 
-class _Binomial(Family):
-    takes, highest = "0 and 1, or a share with its trials as --weights", 1.0
+class Binomial(Family):
+    """A response of 0 and 1, or a share of successes. Each subclass has its own link."""
+
+    valid_responses = Message("0 and 1, or a share with its trials as {}", Flag("--weights"))
+    highest = 1.0
     has_trials = True
 
+    def variance(self, mean: Floats) -> Floats:
+        return mean * (1 - mean)
+
     def least_loss(self, y: Floats) -> Floats:
-        return -_times_log(y) - _times_log(1 - y)
+        return -_x_log_x(y) - _x_log_x(1 - y)
 
-    def saturated(self, y: Floats, weights: Floats) -> Floats:
-        shares, found = (y > 0) & (y < 1), np.zeros(len(y))
-        y, trials = y[shares], np.broadcast_to(weights, shares.shape)[shares]
-        outcomes = factorial_remainder(trials * y) + factorial_remainder(trials * (1 - y))
-        found[shares] = factorial_remainder(trials) - outcomes
-        return found
+    def saturated_log_likelihood(self, y: Floats, weights: Floats) -> Floats:
+        # A response of 0 or 1 is certain at μ = y, so only the shares contribute.
+        is_share = (y > 0) & (y < 1)
+        shares = y[is_share]
+        trials = np.broadcast_to(weights, is_share.shape)[is_share]
+        of_successes = factorial_remainder(trials * shares)
+        of_failures = factorial_remainder(trials * (1 - shares))
 
-    def guess(self, y: Floats, average: Floats) -> Floats:
+        log_likelihood = np.zeros(len(y))
+        log_likelihood[is_share] = factorial_remainder(trials) - (of_successes + of_failures)
+        return log_likelihood
+
+    def starting_mean(self, y: Floats, average: Floats) -> Floats:
         return (y + 0.5) / 2
 
 
-class _Logit(_Binomial):
+class Logit(Binomial):
+    """Logistic regression."""
+
     name = "logit"
-
-    def link(self, mean: Floats) -> Floats:
-        return np.log(mean / (1 - mean))
-
-    def mean(self, linear: Floats) -> Floats:
-        return 1 / (1 + _exp(-linear))
-
-    def mean_derivatives(self, linear: Floats) -> tuple[Floats, Floats, Floats]:
-        mean, rest = self._both_tails(linear)
-        return mean, mean * rest, mean * rest * (rest - mean)
-
-    def score_and_curvature(self, y: Floats, linear: Floats, expected: bool) -> Derivatives:
-        mean, rest = self._both_tails(linear)
-        return Derivatives(mean, y * rest - (1 - y) * mean, mean * rest)
+    link = LogitLink()
+    equation_side = "logit P({})"
+    ratio = Ratio("Odds ratio", "the odds")
 
     def loss(self, y: Floats, linear: Floats) -> Floats:
+        """Return log(1 + exp(η)) - yη, in a form that cannot overflow."""
         loss: Floats = np.log1p(np.exp(-np.abs(linear))) + (np.maximum(linear, 0) - y * linear)
         return loss
 
-    def _both_tails(self, linear: Floats) -> tuple[Floats, Floats]:
-        odds_against = _exp(-linear)
-        mean = 1 / (1 + odds_against)
-        return mean, odds_against * mean
+    def derivatives(self, y: Floats, linear: Floats, expected: bool) -> Derivatives:
+        mean, complement = logistic_tails(linear)
+        return Derivatives(mean, y * complement - (1 - y) * mean, mean * complement)
 
 
-class _Probit(_Binomial):
-    name, has_ratios, is_canonical = "probit", False, False
+class Probit(Binomial):
+    """Probit regression."""
 
-    def link(self, mean: Floats) -> Floats:
-        from scipy.special import ndtri
-
-        return np.asarray(ndtri(mean))
-
-    def mean(self, linear: Floats) -> Floats:
-        from scipy.special import ndtr
-
-        return np.asarray(ndtr(linear))
-
-    def mean_derivatives(self, linear: Floats) -> tuple[Floats, Floats, Floats]:
-        density = _normal_density(linear)
-        return self.mean(linear), density, -linear * density
-
-    def score_and_curvature(self, y: Floats, linear: Floats, expected: bool) -> Derivatives:
-        """From the ratios φ / Φ and φ / (1 - Φ)."""
-        from scipy.special import erfcx
-
-        density, is_high = _normal_density(linear), linear > 0
-        far = math.sqrt(2 / math.pi) / erfcx(np.abs(linear) / math.sqrt(2))
-        tail = density / far
-        near = density / (1 - tail)
-        up, down = np.where(is_high, near, far), np.where(is_high, far, near)
-        curvature = up * down
-        if not expected:
-            curvature = y * up * (up + linear) + (1 - y) * down * (down - linear)
-        return Derivatives(np.where(is_high, 1 - tail, tail), y * up - (1 - y) * down, curvature)
+    name = "probit"
+    link = ProbitLink()
+    equation_side = "probit P({})"
+    uses_observed_curvature = True
 
     def loss(self, y: Floats, linear: Floats) -> Floats:
+        """Return -y log Φ(η) - (1 - y) log Φ(-η). A 0/1 response needs only one of the terms."""
         from scipy.special import log_ndtr
 
-        likelier, share = np.where(y > 0.5, linear, -linear), np.maximum(y, 1 - y)
-        loss: Floats = -share * log_ndtr(likelier)
-        return loss if (share == 1).all() else loss - (1 - share) * log_ndtr(-likelier)
+        towards_majority = np.where(y > 0.5, linear, -linear)
+        majority = np.maximum(y, 1 - y)
+        loss: Floats = -majority * log_ndtr(towards_majority)
+        if not (majority == 1).all():
+            loss -= (1 - majority) * log_ndtr(-towards_majority)
+        return loss
+
+    def derivatives(self, y: Floats, linear: Floats, expected: bool) -> Derivatives:
+        """Work from the inverse Mills ratios φ / Φ and φ / (1 - Φ), which do not underflow."""
+        from scipy.special import erfcx
+
+        density = normal_density(linear)
+        over_small_tail = math.sqrt(2 / math.pi) / erfcx(np.abs(linear) / math.sqrt(2))
+        small_tail = density / over_small_tail
+        over_large_tail = density / (1 - small_tail)
+
+        is_positive = linear > 0
+        mean = np.where(is_positive, 1 - small_tail, small_tail)
+        success_ratio = np.where(is_positive, over_large_tail, over_small_tail)
+        failure_ratio = np.where(is_positive, over_small_tail, over_large_tail)
+        success_score = y * success_ratio
+        failure_score = (1 - y) * failure_ratio
+
+        if expected:
+            curvature = success_ratio * failure_ratio
+        else:
+            curvature = success_score * (success_ratio + linear)
+            curvature += failure_score * (failure_ratio - linear)
+        return Derivatives(mean, success_score - failure_score, curvature)
 
 
-class _Poisson(Family):
-    name, takes, highest = "poisson", "numbers from zero up", math.inf
+class Poisson(Family):
+    """Poisson regression, for counts and for any other response that is not negative."""
 
-    def link(self, mean: Floats) -> Floats:
-        return np.log(mean)
+    name = "poisson"
+    link = LogLink()
+    valid_responses = "numbers from zero up"
+    default_errors = "hc1"  # the variance of real counts seldom equals their mean
+    ratio = Ratio("Rate ratio", "the expected count")
 
-    def mean(self, linear: Floats) -> Floats:
-        return np.exp(linear)
-
-    def mean_derivatives(self, linear: Floats) -> tuple[Floats, Floats, Floats]:
-        mean = self.mean(linear)
-        return mean, mean, mean
-
-    def score_and_curvature(self, y: Floats, linear: Floats, expected: bool) -> Derivatives:
-        mean = _exp(linear)
-        return Derivatives(mean, y - mean, mean)
+    def variance(self, mean: Floats) -> Floats:
+        return mean
 
     def loss(self, y: Floats, linear: Floats) -> Floats:
-        return self.mean(linear) - y * linear
+        return np.exp(linear) - y * linear
 
     def least_loss(self, y: Floats) -> Floats:
-        return y - _times_log(y)
+        return y - _x_log_x(y)
 
-    def saturated(self, y: Floats, weights: Floats) -> Floats:
+    def saturated_log_likelihood(self, y: Floats, weights: Floats) -> Floats:
         return -weights * factorial_remainder(y)
 
-    def guess(self, y: Floats, average: Floats) -> Floats:
-        return (y + average) / 2
+    def derivatives(self, y: Floats, linear: Floats, expected: bool) -> Derivatives:
+        mean = bounded_exp(linear)
+        return Derivatives(mean, y - mean, mean)
 
 
-FAMILIES = {family.name: family for family in (_Logit(), _Probit(), _Poisson())}
+FAMILIES: dict[str, Family] = {family.name: family for family in (Logit(), Probit(), Poisson())}
 
 
 def is_overdispersed(dispersion: ArrayLike, df: ArrayLike) -> Bools:
@@ -187,45 +224,6 @@ def is_overdispersed(dispersion: ArrayLike, df: ArrayLike) -> Bools:
     return significant & np.greater(dispersion, _NOTABLE_DISPERSION)
 
 
-def _exp(values: Floats) -> Floats:
-    return np.exp(np.minimum(values, _LARGEST_EXPONENT))
-
-
-def _times_log(values: Floats) -> Floats:
-    """x log x, which is 0 at 0."""
+def _x_log_x(values: Floats) -> Floats:
+    """Return x log x, which is 0 at x = 0."""
     return np.asarray(values * np.log(values + (values == 0)))
-
-
-def _normal_density(values: Floats) -> Floats:
-    density: Floats = np.exp(-values * values / 2) / math.sqrt(math.tau)
-    return density
-
-
-class Wording(NamedTuple):
-    linked: str  # the left side of the equation, around the response
-    is_count: bool = False  # and otherwise the mean is a probability
-    ratio: str | None = None  # the title of exp(coefficient)
-    ratio_of: str | None = None
-
-
-WORDINGS = {
-    "logit": Wording("logit P({})", ratio="Odds ratio", ratio_of="the odds"),
-    "probit": Wording("probit P({})"),
-    "poisson": Wording("log mean({})", True, ratio="Rate ratio", ratio_of="the expected count"),
-}
-
-
-def outcome_name(record: Record) -> str:
-    """Name what a fit models: its response, with the level that counts as 1 if it has labels."""
-    if "modelled_level" in record:
-        return f"{record['response']} = {record['modelled_level']}"
-    return str(record["response"])
-
-
-def weights_in_averages(record: Record) -> str:
-    """Say how the weights of a fit with a family enter its averages, if it has any."""
-    if "family" not in record or "weights" not in record:
-        return ""
-    if WORDINGS[record["family"]].is_count:
-        return "In averages each row counts once, whatever its weight."
-    return f"In averages each row counts in proportion to its weight, {record['weights']}."

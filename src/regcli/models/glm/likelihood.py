@@ -23,12 +23,13 @@ from regcli.models.glm.default_errors import default_standard_errors
 from regcli.models.glm.families import FAMILIES, Family, is_overdispersed
 from regcli.models.glm.newton import loss_of, maximise
 from regcli.models.glm.null_model import NullModel, fit_null_model
+from regcli.models.traits import family_traits
 from regcli.numeric.arrays import Floats, Ints
 from regcli.numeric.distributions import chi2_tail
 from regcli.options import ModelOptions
 from regcli.results import Note
 from regcli.rounding import format_short
-from regcli.vcov.wald import slopes_test
+from regcli.vcov.wald import f_test, slopes_test
 
 if TYPE_CHECKING:
     from regcli.models.estimator import Fit
@@ -40,9 +41,6 @@ _ROWS_OF_A_TABLE = 3  # for each level. A 2 × 2 table has four, less any empty 
 
 
 class MaximumLikelihood(Estimator):
-    name = "maximum-likelihood"
-    family: Family
-
     # What `prepare` finds:
     _null: NullModel
     _has_default_errors: bool
@@ -53,6 +51,7 @@ class MaximumLikelihood(Estimator):
 
     def __init__(self, family: str) -> None:
         self.family = FAMILIES[family]
+        self.traits = family_traits(family)
 
     def prepare(self, start: FitContext) -> ModelOptions:
         self._null = fit_null_model(start, self.family)
@@ -66,7 +65,7 @@ class MaximumLikelihood(Estimator):
         self.chose_errors = self._has_default_errors and not is_refit
         if self.chose_errors:
             options = options._replace(se=default_standard_errors(options, self.family, binomial))
-        self._scales_errors = not (options.se or options.cluster)
+        self._scales_errors = self.family.has_trials and not (options.se or options.cluster)
 
         if self.family.has_trials and start.effects:
             counts_rows = binomial.has_whole_weights and options.se == "classical"
@@ -80,10 +79,13 @@ class MaximumLikelihood(Estimator):
         return maximise(start, self.family, self._null)
 
     def dispersion(self, solution: Solution, squares: Floats) -> Dispersion:
-        """Return 1, or Pearson's χ² / (n - k) for overdispersed shares under the default errors.
+        """Return the dispersion φ, which is 1 unless the family estimates it.
 
-        The mean fixes the variance, so even a fit without residuals has standard errors.
+        Overdispersed shares are an exception: their default standard errors use Pearson's
+        χ² / (n - k). With φ known, even a fit without residuals has standard errors.
         """
+        if self.family.estimates_dispersion:
+            return super().dispersion(solution, squares)
         dispersion = np.ones(len(squares))
         if self._scales_errors:
             pearson = self._pearson_dispersion(squares, solution.df_resid)
@@ -98,32 +100,44 @@ class MaximumLikelihood(Estimator):
 
     def statistics(self, fit: "Fit") -> dict[str, Floats]:
         deviance, null_deviance = self.deviance(fit), self._null.deviance(self._null.loss)
-        df = fit.estimates.df_model
-        if fit.covariance.meat is None and not fit.effects:
-            name = "likelihood_ratio"
-            statistic = np.maximum(null_deviance - deviance, 0) / fit.estimates.dispersion
-        else:
-            name, statistic = "wald", slopes_test(fit.estimates, fit.covariance).f_statistic * df
         figures = {
             "log_likelihood": self._null.saturated - deviance / 2,
             "deviance": deviance,
             "null_deviance": null_deviance,
             "pseudo_r_squared": 1 - deviance / null_deviance,
             "dispersion": self._pearson_dispersion(fit.squared_residuals, fit.estimates.df_resid),
-            name: np.where(df > 0, statistic, np.nan),
-            f"{name}_p_value": chi2_tail(statistic, df),
+            **self._overall_test(fit, null_deviance - deviance),
         }
         if self._scales_errors:
             figures["se_multiplier"] = fit.estimates.sigma
         return figures
 
+    def _overall_test(self, fit: "Fit", deviance_explained: Floats) -> dict[str, Floats]:
+        """Test that all slopes are zero: by the likelihood ratio if it is valid, or else by Wald."""
+        estimates = fit.estimates
+        df = estimates.df_model
+        if fit.covariance.is_classical and not fit.effects:
+            name = "likelihood_ratio"
+            chi_squared = np.maximum(deviance_explained, 0) / estimates.dispersion
+        else:
+            name = "wald"
+            chi_squared = slopes_test(estimates, fit.covariance).f_statistic * df
+
+        if self.family.estimates_dispersion:
+            test = f_test(estimates, chi_squared, df, fit.covariance.df)
+            return {"f_statistic": test.f_statistic, "f_p_value": test.p_value}
+        return {
+            name: np.where(df > 0, chi_squared, np.nan),
+            f"{name}_p_value": chi2_tail(chi_squared, df),
+        }
+
     def deviance(self, fit: "Fit") -> Floats:
         return self._null.deviance(self._sums["loss"])
 
     def notes(self, fit: "Fit") -> list[Note]:
-        is_classical = fit.covariance.meat is None
+        is_classical = fit.covariance.is_classical
         notes = []
-        if is_classical or self._has_default_errors:
+        if self.traits.has_known_dispersion and (is_classical or self._has_default_errors):
             notes.append(self._overdispersion_note(fit))
         if is_classical:
             notes += self._trials_notes(fit)
@@ -149,7 +163,7 @@ class MaximumLikelihood(Estimator):
         return np.sqrt(self._sums["squares"] / np.maximum(fit.estimates.df_resid, 1))
 
     def _chose_robust(self, fit: "Fit") -> bool:
-        return self.chose_errors and fit.frame.options.covariance != "classical"
+        return self.chose_errors and fit.covariance_estimator.is_robust
 
     def _few_rows_note(self, fit: "Fit") -> Note:
         message = (
@@ -168,7 +182,7 @@ class MaximumLikelihood(Estimator):
     def _overdispersion_note(self, fit: "Fit") -> Note:
         df = fit.estimates.df_resid
         dispersion = self._pearson_dispersion(fit.squared_residuals, df)
-        is_classical = fit.covariance.meat is None
+        is_classical = fit.covariance.is_classical
         advice = ""
         if self._scales_errors:
             outcome = ", so the standard errors are multiplied by {multiplier}."

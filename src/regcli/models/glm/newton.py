@@ -53,7 +53,7 @@ def maximise(start: FitContext, family: Family, null: NullModel) -> Solution:
     """Its problem is made at the maximum, so its residuals are the model's own."""
     iteration = _Iteration(start, family, null)
     solution, at = iteration.run(_from_a_sample(start, family, null), LIKELIHOOD_STEP)
-    if not family.is_canonical:
+    if family.uses_observed_curvature:
         solution = start.step(iteration.problem(at, expected=True))
     at_maximum = iteration.problem(at, expected=True)
     problem = solution.problem._replace(
@@ -192,14 +192,16 @@ def _at_point(
 def _at_guess(
     family: Family, average: Floats, rows: UsedRows, evaluated: Evaluated
 ) -> WorkingResponse:
-    guess = family.guess(evaluated.response, rows.segments.broadcast(average))
-    return _working(family, rows, evaluated.response, family.link(guess), expected=True)
+    guess = family.starting_mean(evaluated.response, rows.segments.broadcast(average))
+    return _working(
+        family, rows, evaluated.response, family.link.linear_predictor(guess), expected=True
+    )
 
 
 def _working(
     family: Family, rows: UsedRows, y: Floats, linear: Floats, expected: bool
 ) -> WorkingResponse:
-    mean, score, curvature = family.score_and_curvature(y, linear, expected)
+    mean, score, curvature = family.derivatives(y, linear, expected)
     curvature = np.maximum(curvature, LEAST_CURVATURE * np.abs(score) + TINIEST_WEIGHT)
     weights = curvature if rows.weights is None else curvature * rows.weights
     return WorkingResponse({RESPONSE: linear + score / curvature}, weights, linear, mean)

@@ -38,7 +38,7 @@ def fit_null_model(start: FitContext, family: Family) -> NullModel:
     """One pass, which also checks the response. Offsets take a few more, by Newton's method."""
     frame, design, means = start.frame, start.problem.design, start.products.means
     average = means[:, design.observed_index]
-    constant = np.nan_to_num(family.link(average), posinf=0, neginf=0)
+    constant = np.nan_to_num(family.link.linear_predictor(average), posinf=0, neginf=0)
     constant -= means[:, design.offset_indices].sum(axis=1)
     has_constant = design.formula.spans_constant
     constant, found = constant * has_constant, dict[str, Floats]()
@@ -76,27 +76,27 @@ def _sums(
     linear = segments.broadcast(constant) + design.offset(rows)
     by_row = {"loss": weights * family.loss(y, linear)}
     if design.offset_indices:
-        _, score, curvature = family.score_and_curvature(y, linear, expected=False)
+        _, score, curvature = family.derivatives(y, linear, expected=False)
         by_row |= {"score": weights * score, "curvature": weights * curvature}
     if is_first:
         _require_in_range(family, design, rows, y)
         if family.has_trials:
             by_row |= flag_rows(y, rows.weights)
         by_row["least_loss"] = weights * family.least_loss(y)
-        by_row["saturated"] = family.saturated(y, weights)
+        by_row["saturated"] = family.saturated_log_likelihood(y, weights)
     return segments.ids, {
         name: segments.sum(np.broadcast_to(own, rows.size)) for name, own in by_row.items()
     }
 
 
 def _require_in_range(family: Family, design: Design, rows: UsedRows, y: Floats) -> None:
-    outside = (y < 0) | (y > family.highest)
+    outside = ~family.is_valid(y)
     if outside.any():
         row, response = int(outside.argmax()), design.formula.response
         hint = _binomial_hint(response, y) if family.has_trials else None
         raise DataError(
             f"the response {response.label} is {y[row]:g}, but --family {family.name} takes "
-            f"{family.takes}",
+            f"{family.valid_responses}",
             place=rows.place(row),
             hint=hint,
         )

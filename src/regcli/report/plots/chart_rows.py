@@ -29,7 +29,7 @@ from regcli.linalg.problem import Residuals
 from regcli.margins.averaging import Answers
 from regcli.margins.settings import predictor_columns
 from regcli.models.estimator import Fit
-from regcli.models.glm.families import outcome_name
+from regcli.models.traits import outcome_name
 from regcli.numeric.arrays import Batches, Floats, Ints
 from regcli.results import Chart, Results, Series
 
@@ -167,7 +167,7 @@ class Plotted:
         self.tails = self._unless_exact(points.tails * fit.residual_maker.scale[0])
         self.response_label = with_unit(self.response, self._unit(record["response"]))
         self.residual_label = "Weighted residual"
-        if "family" in record:
+        if not fit.traits.has_additive_errors:
             self.residual_label = "Pearson residual"
         elif "weights" not in record:
             self.residual_label = with_unit(
@@ -203,7 +203,7 @@ class Plotted:
     def of_response(self, chart: Chart) -> Chart:
         """With the response on the y axis. A logged one is shown as itself, on a log scale."""
         node = self.fit.design.formula.response.node.bare
-        if not node.is_call(*LOGS) or "family" in self.record:
+        if not node.is_call(*LOGS) or self.fit.traits.has_link:
             return chart._replace(y_label=self.response_label)
         back = INVERSES[node.value]
         series = [
@@ -238,7 +238,7 @@ class Plotted:
         """With --family: means in bins of equal counts, since rows of 0 and 1 show no pattern."""
         known = np.flatnonzero(np.isfinite(self.sample[x]))
         count = min(int(np.sqrt(len(known)) / 2), _MOST_BINS)
-        if "family" not in self.record or count < 3:
+        if self.fit.traits.has_additive_errors or count < 3:
             return []
         values = self.sample[x][known]
         edges = np.quantile(values, np.arange(1, count) / count)

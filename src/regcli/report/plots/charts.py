@@ -60,7 +60,7 @@ class Charts(Analysis):
 
 
 def _of_rows(plotted: Plotted, kind: str, every: bool) -> list[Chart]:
-    if "family" in plotted.record and kind in LEAST_SQUARES_PLOTS:
+    if kind in LEAST_SQUARES_PLOTS and not plotted.fit.traits.has_additive_errors:
         return []
     if kind in _ONE_EACH:
         return [_ONE_EACH[kind](plotted)]

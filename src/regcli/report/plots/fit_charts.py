@@ -108,7 +108,7 @@ def _is_alone(plotted: Plotted) -> bool:
 
 def _has_dots(plotted: Plotted) -> bool:
     """With a link, a residual belongs to its own row's mean, and cannot be moved to another."""
-    return "family" not in plotted.record
+    return not plotted.fit.traits.has_link
 
 
 def _level(plotted: Plotted) -> str:
@@ -146,7 +146,7 @@ def fit_chart(plotted: Plotted) -> Chart:
         series.append(Series("points", x, sample["observed"]))
         series += _curve(plotted, name, plotted.ranges[name][0], {})
     means = {row["name"]: np.array([row["mean"]]) for row in record["variables"]}
-    if "family" in record:
+    if plotted.fit.traits.has_link:
         series += [] if model.design.factors else plotted.binned(f"value:{name}", "observed")
     elif name in means:
         series.append(Series("marks", means[name], means[response], label="means"))

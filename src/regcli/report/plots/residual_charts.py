@@ -24,7 +24,7 @@ def against_fitted(plotted: Plotted) -> Chart:
         y_label=plotted.residual_label,
         series=[*plotted.cloud("fitted", "pearson"), zero, *plotted.binned("fitted", "pearson")],
         caption=plotted.caption,
-        side=None if "family" in plotted.record else _bars(plotted),
+        side=_bars(plotted) if plotted.fit.traits.has_additive_errors else None,
     )
 
 

@@ -1,0 +1,115 @@
+"""What each kind of model has and supports.
+
+Code outside `models/` reads these traits, and never asks which estimator or family it has. A fit
+has them as `fit.traits`, and `traits_of` finds them for results that are already plain data.
+"""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from regcli.models.glm.families import FAMILIES, Family, Ratio
+from regcli.models.glm.links import IdentityLink, Link
+from regcli.results import Record
+
+
+class Traits(NamedTuple):
+    """The properties of a kind of model. The defaults are those of ordinary least squares."""
+
+    estimator: str = "least-squares"  # its name in a saved model
+    title: str = ""  # opens the summary
+    abbreviation: str = "OLS"  # in a table of several models
+    family: Family | None = None
+
+    is_ordinary: bool = True  # its sums of squares add up, and its leverages give exact refits
+    is_instrumented: bool = False  # some predictors are endogenous
+    has_known_dispersion: bool = False  # so its tests are z and χ² tests, and not t and F tests
+    # The response is its mean plus an error that is roughly normal, with the same variance whatever
+    # the mean. Prediction intervals, the outlier test and plots of the residuals' shape need this.
+    has_additive_errors: bool = True
+    goodness_of_fit: str = "r_squared"  # the statistic to show where there is room for only one
+    unsuited_tests: Collection[str] = ()  # the diagnostic tests that have no meaning for it
+
+    @property
+    def link(self) -> Link:
+        return self.family.link if self.family else IdentityLink()
+
+    @property
+    def has_link(self) -> bool:
+        """Whether the mean is a nonlinear function of the linear predictor."""
+        return not isinstance(self.link, IdentityLink)
+
+    @property
+    def has_trials(self) -> bool:
+        """Whether the mean is a probability, and each weight is a number of trials."""
+        return self.family is not None and self.family.has_trials
+
+    @property
+    def ratio(self) -> Ratio | None:
+        """What exp(coefficient) means, if anything."""
+        return self.family.ratio if self.family else None
+
+    @property
+    def equation_side(self) -> str:
+        """The left side of the fitted equation, with {} in place of the response."""
+        return self.family.equation_side if self.family else "{}"
+
+    @property
+    def test_statistic(self) -> str:
+        """The name of a coefficient's test statistic."""
+        return "z" if self.has_known_dispersion else "t"
+
+
+LEAST_SQUARES = Traits()
+TWO_STAGE = Traits(
+    estimator="two-stage",
+    title="Two-stage least squares",
+    abbreviation="2SLS",
+    is_ordinary=False,
+    is_instrumented=True,
+    unsuited_tests=("reset",),  # powers of the fitted values would be endogenous too
+)
+
+
+def family_traits(name: str) -> Traits:
+    """Return the traits of the generalised linear model with this --family."""
+    family = FAMILIES[name]
+    return Traits(
+        estimator="maximum-likelihood",
+        title=name.capitalize(),
+        abbreviation=name.capitalize(),
+        family=family,
+        is_ordinary=False,
+        has_known_dispersion=not family.estimates_dispersion,
+        has_additive_errors=False,
+        goodness_of_fit="pseudo_r_squared",
+        unsuited_tests=("breusch_pagan",),  # the family itself says how the variance changes
+    )
+
+
+def traits_for(family: str | None, has_instruments: bool = False) -> Traits:
+    """Return the traits of the model that a --family and a formula ask for."""
+    if family:
+        return family_traits(family)
+    return TWO_STAGE if has_instruments else LEAST_SQUARES
+
+
+def traits_of(record: Record) -> Traits:
+    """Return the traits of the model that a record of results, or its heading, describes."""
+    return traits_for(record.get("family"), "instruments" in record)
+
+
+def outcome_name(record: Record) -> str:
+    """Name what a fit models: its response, with the level that counts as 1 if it has labels."""
+    if "modelled_level" in record:
+        return f"{record['response']} = {record['modelled_level']}"
+    return str(record["response"])
+
+
+def weights_in_averages(record: Record) -> str:
+    """Say how the weights of a fit with a link enter its averages, if it has any."""
+    traits = traits_of(record)
+    if not traits.has_link or "weights" not in record:
+        return ""
+    if traits.has_trials:
+        return f"In averages each row counts in proportion to its weight, {record['weights']}."
+    return "In averages each row counts once, whatever its weight."

@@ -1,0 +1,263 @@
+"""Newey and West's standard errors, which allow for heteroscedasticity and autocorrelation (HAC).
+
+With L lags, the meat is Σ (1 - |t - s| / (L + 1)) score[t] score[s]', over all pairs of rows whose
+times t and s are at most L apart. Without --time, the times are the positions of the rows.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from regcli.design.column_plan import required_by
+from regcli.design.derived_columns import DerivedColumnPlan
+from regcli.design.model_frame import ModelFrame
+from regcli.design.passes import Accumulator, add_at, run_pass
+from regcli.design.rows import UsedRows
+from regcli.errors import DataError, UsageError, pluralize
+from regcli.formula.terms import Formula
+from regcli.hints import Flag, Message
+from regcli.linalg.estimates import Estimates
+from regcli.linalg.problem import Residuals
+from regcli.numeric.arrays import Bools, Floats, Ints
+from regcli.numeric.segments import Segments
+from regcli.results import Record
+from regcli.sources.cells.dates import UNIT_SECONDS
+from regcli.vcov.covariance import Meat, robust_meat
+from regcli.vcov.sandwich import Sandwich
+
+_HAC = Flag("--se", "hac")
+
+
+class NeweyWest(Sandwich):
+    """HAC standard errors with Bartlett's weights, times n / (n - k)."""
+
+    abbreviation = "Newey–West"
+    allows_correlation = True
+
+    @classmethod
+    def require_suitable(cls, frame: ModelFrame, formula: Formula) -> None:
+        if frame.options.time or frame.request.baseline:
+            return
+        if formula.effects:
+            raise UsageError(
+                Message(
+                    "{} with fixed effects needs {} and {}", _HAC, Flag("--time"), Flag("--panel")
+                ),
+                hint="The file's order does not tell which rows are neighbours.",
+            )
+        _require_dates_in_order(frame, formula)
+
+    def make_accumulators(self) -> Sequence[Accumulator]:
+        self._lags = _number_of_lags(self.frame)
+        self._sums = _LaggedProducts(self.n_scores, self._lags)
+        return [self._sums]
+
+    @property
+    def expands_scores(self) -> bool:
+        return True
+
+    def meat(self, estimates: Estimates) -> Meat:
+        return robust_meat(estimates, self._sums.total, corrected=True)
+
+    def statistics(self) -> dict[str, Floats]:
+        return {"lags": self._lags.astype(np.float64)}
+
+    @classmethod
+    def label(cls, record: Record, with_counts: bool) -> str:
+        label = "Newey–West standard errors"
+        if with_counts:
+            label += f" with {pluralize(record['lags'], 'lag')}"
+        return label
+
+
+def _number_of_lags(frame: ModelFrame) -> Ints:
+    """Return each group's lags: --lags, or else 4 (n / 100)^(2/9) for its longest series."""
+    options = frame.options
+    timeline = frame.table.timeline
+    series_length = np.minimum(frame.rows, timeline.longest if timeline else np.inf)
+    if options.lags is None:
+        return np.floor(4 * (series_length / 100) ** (2 / 9)).astype(np.intp)
+    if options.lags < series_length.max():
+        return np.full(frame.groups, options.lags)
+
+    message = Message("{} needs more than {} rows", Flag("--lags", str(options.lags)), options.lags)
+    if options.panel:
+        message += " in a unit"
+    elif options.by:
+        message += " in a group"
+    raise UsageError(message)
+
+
+class _Edge(NamedTuple):
+    """The first or last rows of each group, from the outside in, padded with zeros."""
+
+    scores: Floats  # (group, row, score)
+    times: Floats  # (group, row)
+
+
+class _BlockProducts(NamedTuple):
+    groups: Ints
+    n_rows: Ints  # of each group in the block
+    products: Floats  # (group, score, score), of the pairs of rows inside the block
+    head: _Edge
+    tail: _Edge
+    has_times: bool  # otherwise the times count a group's rows from the start of the block
+
+
+class _LaggedProducts:
+    """Accumulates the meat. Pairs that span two blocks are found from the edges of the blocks."""
+
+    def __init__(self, n_scores: int, lags: Ints) -> None:
+        n_groups = len(lags)
+        most_lags = lags.max()
+        self.measure = partial(_block_products, lags)
+        self.total = np.zeros((n_groups, n_scores, n_scores))
+        self._lags = lags
+        self._rows_so_far = np.zeros(n_groups)
+        self._tail = _Edge(
+            scores=np.zeros((n_groups, most_lags, n_scores)),
+            times=np.zeros((n_groups, most_lags)),
+        )
+
+    def add(self, part: _BlockProducts) -> None:
+        groups = part.groups
+        earlier = _Edge(self._tail.scores[groups], self._tail.times[groups])
+        time_offset = 0 if part.has_times else self._rows_so_far[groups, None]
+
+        distance = np.abs((part.head.times + time_offset)[..., None] - earlier.times[:, None])
+        weights = _bartlett_weights(distance, self._lags[groups, None, None])
+        across = part.head.scores.swapaxes(1, 2) @ (weights @ earlier.scores)
+        add_at(self.total, groups, part.products + across + across.swapaxes(1, 2))
+
+        # A block with fewer rows than lags replaces only the newest part of the tail.
+        earlier_position = np.arange(earlier.times.shape[1]) - part.n_rows[:, None]
+        is_new = earlier_position < 0
+        kept = (np.arange(len(groups))[:, None], np.maximum(earlier_position, 0))
+        new_times = part.tail.times + time_offset
+        self._tail.times[groups] = np.where(is_new, new_times, earlier.times[kept])
+        self._tail.scores[groups] = np.where(
+            is_new[..., None], part.tail.scores, earlier.scores[kept]
+        )
+        self._rows_so_far[groups] += part.n_rows
+
+
+def _block_products(lags: Ints, residuals: Residuals) -> _BlockProducts:
+    segments = residuals.segments
+    times = residuals.rows.ticks
+    has_times = times is not None
+    if times is None:
+        times = np.arange(float(segments.rows)) - segments.repeat(segments.starts)
+
+    scores = residuals.score_regressors.scaled(residuals.score_residuals).expanded()
+    half = segments.cross(scores, _smoothed_scores(scores, segments, times, lags[segments.ids]))
+    most_lags = int(lags.max())
+    return _BlockProducts(
+        groups=segments.ids,
+        n_rows=segments.sizes,
+        products=half + half.swapaxes(1, 2),
+        head=_edge(scores, times, segments, most_lags, from_end=False),
+        tail=_edge(scores, times, segments, most_lags, from_end=True),
+        has_times=has_times,
+    )
+
+
+def _edge(scores: Floats, times: Floats, segments: Segments, n_rows: int, from_end: bool) -> _Edge:
+    return _Edge(
+        scores=segments.leading(scores, slice(None), n_rows, from_end),
+        times=segments.leading(times[None], slice(None), n_rows, from_end)[..., 0],
+    )
+
+
+def _smoothed_scores(scores: Floats, segments: Segments, times: Floats, lags: Ints) -> Floats:
+    """Return half of each score, plus the weighted scores before it in its own group.
+
+    The rows are laid out on one time axis, with zeros for missing periods and between groups, so
+    that one convolution serves them all. `scores` has the shape (score, row).
+    """
+    out_of_reach = lags.max() + 1
+    steps = np.minimum(np.diff(times, prepend=0), out_of_reach).astype(np.intp)
+    steps[segments.starts] = out_of_reach
+    positions = np.cumsum(steps) - steps[0]
+
+    smoothed = np.zeros_like(scores)
+    on_axis = np.zeros(positions[-1] + 1)
+    for n_lags in set(lags.tolist()):
+        kernel = np.append(0.5, _bartlett_weights(np.arange(1.0, n_lags + 1), n_lags))
+        has_these_lags = segments.repeat(lags) == n_lags
+        for target, score in zip(smoothed, scores, strict=True):
+            if score.any():
+                on_axis[positions] = score
+                np.copyto(target, np.convolve(on_axis, kernel)[positions], where=has_these_lags)
+    return smoothed
+
+
+def _bartlett_weights(distance: Floats, lags: Ints | int) -> Floats:
+    return np.maximum(1 - distance / (lags + 1), 0)
+
+
+def _require_dates_in_order(frame: ModelFrame, formula: Formula) -> None:
+    """Refuse a file in which the model's dates both rise and fall. Newest first is allowed."""
+    table = frame.table
+    required = required_by([formula])
+    derived = DerivedColumnPlan.among(required, table.names, frame.request.constant_pi)
+    columns = table.keys | table.columns
+    orders = {
+        name: _DateOrder(frame.groups, name)
+        for name in derived.stored(required).names
+        if name in columns and columns[name].kind in UNIT_SECONDS
+    }
+    if orders:
+        run_pass(table, frame.row_filter, list(orders.values()), "Checking the order")
+    for name, order in orders.items():
+        if (order.rises & order.falls).any():
+            raise DataError(
+                Message("{} follows the rows, and {} is out of order", _HAC, name),
+                hint=Message(
+                    "Name the time with {}, and with several firms, people or places also {}.",
+                    Flag("--time"),
+                    Flag("--panel"),
+                ),
+            )
+
+
+class _BlockOrder(NamedTuple):
+    """How the dates of each group move within a block."""
+
+    groups: Ints
+    rises: Bools
+    falls: Bools
+    first: Floats
+    last: Floats
+
+
+class _DateOrder:
+    """Finds, for each group, whether a column of dates ever rises and whether it ever falls."""
+
+    def __init__(self, n_groups: int, name: str) -> None:
+        self.measure = partial(_block_order, name)
+        self.rises = np.zeros(n_groups, dtype=bool)
+        self.falls = np.zeros(n_groups, dtype=bool)
+        self._last = np.full(n_groups, np.nan)
+
+    def add(self, part: _BlockOrder) -> None:
+        previous = self._last[part.groups]
+        self.rises[part.groups] |= part.rises | (part.first > previous)
+        self.falls[part.groups] |= part.falls | (part.first < previous)
+        self._last[part.groups] = part.last
+
+
+def _block_order(name: str, rows: UsedRows) -> _BlockOrder:
+    # The levels of a categorical column of dates are sorted, so their codes can stand in for them.
+    dates = rows.values(name) if name in rows.numbers else rows.codes(name).astype(np.float64)
+    segments = rows.segments
+    steps = np.diff(dates, prepend=0)
+    steps[segments.starts] = 0
+    return _BlockOrder(
+        groups=segments.ids,
+        rises=segments.tally(steps > 0) > 0,
+        falls=segments.tally(steps < 0) > 0,
+        first=dates[segments.starts],
+        last=dates[segments.ends - 1],
+    )
