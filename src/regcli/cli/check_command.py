@@ -20,6 +20,7 @@ from regcli.options import Conditions, ModelOptions, ReadOptions, RunOptions
 if TYPE_CHECKING:
     from regcli.checks.configuration import Check
     from regcli.checks.outcomes import CheckResult
+    from regcli.results import Record
 
 _BESIDE_CONFIG = (
     "config",
@@ -95,7 +96,7 @@ def command(arguments: Sequence[str], **given: Any) -> int:
     # The status must survive `| head`.
     with suppress(output.ClosedPipeError), output.redirected(given["output"]):
         if given["config"] or given["output"] or form != "table" or results[0].error is None:
-            _show(results, form, given)
+            output.show(_CheckPrintout(results, given["quiet"]), form, given["verbatim"])
     return max(result.error_status or int(not result.passed) for result in results)
 
 
@@ -147,19 +148,33 @@ def _checks(arguments: Sequence[str], given: Mapping[str, Any]) -> list["Check"]
     return [check]
 
 
-def _show(results: Sequence["CheckResult"], form: str, given: Mapping[str, Any]) -> None:
-    from regcli.checks.outcomes import checks_document, checks_record, checks_rows
+class _CheckPrintout(output.Printout):
+    """The outcomes of the checks. With `quiet`, only the failures are shown."""
 
-    quiet = given["quiet"]
-    if form != "table" and not quiet:
-        output.tell([note["message"] for result in results for note in result.notes])
-    if form == "json":
-        from regcli.report.formats.json_output import record_json
+    def __init__(self, results: Sequence["CheckResult"], quiet: bool) -> None:
+        self._results = results
+        self._quiet = quiet
 
-        output.write(record_json(checks_record(results, quiet)))
-    elif form == "csv":
-        from regcli.report.formats.csv_output import records_csv
+    def notes(self) -> Sequence[str]:
+        if self._quiet:
+            return []
+        return [note["message"] for result in self._results for note in result.notes]
 
-        output.write(records_csv(checks_rows(results, quiet), given["verbatim"]))
-    elif document := checks_document(results, form != "table", quiet):
-        output.write_document(document, form, wrapped=output.screen().bounded)
+    def record(self) -> output.JsonContent:
+        from regcli.checks.outcomes import checks_record
+
+        return output.JsonContent(checks_record(self._results, self._quiet))
+
+    def rows(self) -> "list[Record]":
+        from regcli.checks.outcomes import checks_rows
+
+        return checks_rows(self._results, self._quiet)
+
+    def page(self, with_notes: bool) -> output.Page:
+        from regcli.checks.outcomes import checks_document
+
+        # Plain text is read as a log: a line for each condition, unbroken so that it can be
+        # searched. The other formats make a job summary, which has a table and repeats the notes.
+        is_summary = not with_notes
+        document = checks_document(self._results, is_summary, self._quiet)
+        return output.Page(document, wrapped=output.screen().bounded)

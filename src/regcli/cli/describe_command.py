@@ -1,7 +1,7 @@
 """`regress describe FILE [COLUMN...]`."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
@@ -42,22 +42,33 @@ def command(arguments: Sequence[str], **given: Any) -> None:
     with working(pick(RunOptions, given)) as executor:
         record = describe(files, columns, pick(ReadOptions, given), executor)
     with output.redirected(given["output"]):
-        _show(record, form, given)
+        output.show(
+            _DescriptionPrintout(record, given["digits"] or DIGITS), form, given["verbatim"]
+        )
 
 
-def _show(record: "Record", form: str, given: Mapping[str, Any]) -> None:
-    from regcli.commands.describe import description_document, description_rows
+class _DescriptionPrintout(output.Printout):
+    """The description of a file and its columns."""
 
-    if form != "table":
-        output.tell([note["message"] for note in record["notes"]])
-    if form == "json":
-        from regcli.report.formats.json_output import record_json
+    def __init__(self, description: "Record", digits: int) -> None:
+        self._description = description
+        self._digits = digits
 
-        output.write(record_json(record))
-    elif form == "csv":
-        from regcli.report.formats.csv_output import records_csv
+    def notes(self) -> Sequence[str]:
+        return [note["message"] for note in self._description["notes"]]
 
-        output.write(records_csv(description_rows(record), given["verbatim"]))
-    else:
-        shown = record if form == "table" else record | {"notes": []}
-        output.write_document(description_document(shown, given["digits"] or DIGITS), form)
+    def record(self) -> output.JsonContent:
+        return output.JsonContent(self._description)
+
+    def rows(self) -> "list[Record]":
+        from regcli.commands.describe import description_rows
+
+        return description_rows(self._description)
+
+    def page(self, with_notes: bool) -> output.Page:
+        from regcli.commands.describe import description_document
+
+        description = self._description
+        if not with_notes:
+            description = description | {"notes": []}
+        return output.Page(description_document(description, self._digits))

@@ -33,7 +33,7 @@ from regcli.rounding import digits_of
 if TYPE_CHECKING:
     from regcli.commands.fit import Outcome
     from regcli.models.estimator import Fit
-    from regcli.results import Report, RowStream
+    from regcli.results import RowStream
 
 
 _SHORT_TABLE = 40
@@ -76,13 +76,13 @@ class Showing:
         self, given: Mapping[str, Any], form: str, style: TableStyle, plots: Plots
     ) -> None:
         self.given, self.form, self.style, self.plots = given, form, style, plots
-        self.digits, self._asked = digits_of(style, given["digits"]), pick(Analyses, given)
+        self.digits, self.asked = digits_of(style, given["digits"]), pick(Analyses, given)
 
     def analyses(self) -> Analyses:
         """Those that are asked for, and those that the outputs need."""
-        asked = self._asked._replace(
+        asked = self.asked._replace(
             plots=self.plots.kinds,
-            notable=self._asked.residuals and self._is_on_terminal,
+            notable=self.asked.residuals and self.is_on_terminal,
             model=bool(self.given["save"]),
         )
         return (asked.for_report() if self.given["report"] else asked).for_table(self.style)
@@ -113,53 +113,60 @@ class Showing:
             write_atomically(given["report"], page.encode(errors="backslashreplace"))
 
     def show(self, outcome: "Outcome") -> None:
-        report = outcome.shown(self._asked)
-        if self.form != "table":
-            output.tell(report.brief_notes())
-        if self.form == "json":
-            self._show_json(report, outcome.fits)
-        elif self.form == "csv":
-            self._show_csv(report, outcome.fits)
-        else:
-            self._show_document(report, outcome)
-
-    @property
-    def _is_on_terminal(self) -> bool:
-        return self.form == "table" and not self.given["output"] and output.on_terminal()
-
-    def _show_json(self, report: "Report", fits: Sequence["Fit"]) -> None:
-        from regcli.report.formats.json_output import report_json
-
-        apart = [fits] if report.models[0].groups else [[fit] for fit in fits]
-        rows = [_residual_rows(own) for own in apart if self._asked.residuals]
-        output.write(report_json(report, rows))
-
-    def _show_csv(self, report: "Report", fits: Sequence["Fit"]) -> None:
-        from regcli.report.formats.csv_output import report_csv, stream_csv
-
-        table = next(map(_CSV_TABLES.__getitem__, csv_tables(self.given)), "coefficients")
-        if table == "residuals":
-            output.write(stream_csv(_residual_rows(fits), self.given["verbatim"]))
-        else:
-            output.write(report_csv(report, table, self.given["verbatim"]))
-
-    def _show_document(self, report: "Report", outcome: "Outcome") -> None:
-        from regcli.report.layouts import notable_rows, report_document
-
-        document = report_document(report, self.digits, self.style, self.form)
-        rows = _residual_rows(outcome.fits) if self._asked.residuals else None
-        if rows is None:
-            output.write_document(document, self.form)
-        elif self._is_on_terminal and rows.size > _SHORT_TABLE:
-            document += notable_rows(outcome.report, rows.size, self.digits)
-            output.write_document(document, self.form)
-        else:
-            output.write_with_rows(document, rows, self.form, self.digits)
+        output.show(_FitPrintout(outcome, self), self.form, self.given["verbatim"])
         if self.given["plot"] and self.form == "table":
             from regcli.report.plots.text_plots import draw_chart
 
             for chart in outcome.charts(*self.plots):
                 output.write_text("\n" + draw_chart(chart, output.screen()))
+
+    @property
+    def is_on_terminal(self) -> bool:
+        return self.form == "table" and not self.given["output"] and output.on_terminal()
+
+
+class _FitPrintout(output.Printout):
+    """The fitted models, with the residuals of every row if --residuals asks for them."""
+
+    def __init__(self, outcome: "Outcome", showing: Showing) -> None:
+        self._outcome = outcome
+        self._showing = showing
+        self._report = outcome.shown(showing.asked)
+
+    def notes(self) -> Sequence[str]:
+        return self._report.brief_notes()
+
+    def record(self) -> output.JsonContent:
+        fits = self._outcome.fits
+        if not self._showing.asked.residuals:
+            streams = []
+        elif self._report.models[0].groups:
+            streams = [_residual_rows(fits)]
+        else:
+            streams = [_residual_rows([fit]) for fit in fits]
+        return output.JsonContent(self._report, "residuals", streams)
+
+    def rows(self) -> "output.ReportTable | RowStream":
+        options = csv_tables(self._showing.given)
+        table_name = _CSV_TABLES[options[0]] if options else "coefficients"
+        if table_name == "residuals":
+            return _residual_rows(self._outcome.fits)
+        return output.ReportTable(self._report, table_name)
+
+    def page(self, with_notes: bool) -> output.Page:
+        from regcli.report.layouts import notable_rows, report_document
+
+        # The layout chooses its notes by the format, since every format keeps the warnings.
+        showing = self._showing
+        document = report_document(self._report, showing.digits, showing.style, showing.form)
+        if not showing.asked.residuals:
+            return output.Page(document)
+
+        rows = _residual_rows(self._outcome.fits)
+        if showing.is_on_terminal and rows.size > _SHORT_TABLE:
+            influential = notable_rows(self._outcome.report, rows.size, showing.digits)
+            return output.Page(document + influential)
+        return output.Page(document, rows, showing.digits)
 
 
 def csv_tables(given: Mapping[str, Any]) -> list[str]:

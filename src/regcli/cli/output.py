@@ -8,20 +8,22 @@ import re
 import stat
 import sys
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
 
 import click
 
 from regcli.errors import DataError, RegressError, UsageError
 from regcli.report.document import Document, visible
+from regcli.rounding import DIGITS
 
 if TYPE_CHECKING:
     from regcli.execute.executor import Executor
     from regcli.options import RunOptions
     from regcli.report.formats.terminal import Screen
-    from regcli.results import RowStream
+    from regcli.results import Record, Report, RowStream
 
 
 _PATIENCE_SECONDS = 1.0
@@ -124,32 +126,129 @@ def write_text(text: str) -> None:
     _write(text.encode(getattr(sys.stdout, "encoding", "utf-8"), "backslashreplace"))
 
 
-def write_document(document: Document, form: str, wrapped: bool = True) -> None:
-    if form == "table":
+class JsonContent(NamedTuple):
+    """A record or a report, and any per-row results, which are streamed under `rows_key`."""
+
+    record: "Record | Report"
+    rows_key: str = ""
+    rows: "Sequence[RowStream]" = ()
+
+
+class ReportTable(NamedTuple):
+    """One table of a report, such as its coefficients."""
+
+    report: "Report"
+    name: str
+
+
+class Page(NamedTuple):
+    """A document for people, and any per-row results, which follow it as a table."""
+
+    document: Document
+    rows: "RowStream | None" = None
+    digits: int = DIGITS  # for the rows; the document is rounded already
+    wrapped: bool = True  # whether plain text breaks long paragraphs into lines
+
+
+class Printout(ABC):
+    """The result of a command, in each shape that a format may need.
+
+    `show` calls only the methods that the chosen format needs, so no other shape is computed.
+    """
+
+    @abstractmethod
+    def notes(self) -> Sequence[str]:
+        """Return the notes, for standard error."""
+
+    @abstractmethod
+    def record(self) -> JsonContent:
+        """Return the content of the JSON output."""
+
+    @abstractmethod
+    def rows(self) -> "list[Record] | ReportTable | RowStream":
+        """Return the one table of the CSV output."""
+
+    @abstractmethod
+    def page(self, with_notes: bool) -> Page:
+        """Return the content of the formats for people.
+
+        `with_notes` is false if the notes have been printed on standard error.
+        """
+
+
+def show(printout: Printout, output_format: str, verbatim: bool) -> None:
+    """Print a command's result in the chosen format.
+
+    The default format, `table`, includes the notes. Any other format is meant for a program or a
+    file, so the notes go to standard error, where the user still sees them.
+    """
+    with_notes = output_format == "table"
+    if not with_notes:
+        tell(printout.notes())
+
+    if output_format == "json":
+        _write_json(printout.record())
+    elif output_format == "csv":
+        _write_csv(printout.rows(), verbatim)
+    else:
+        _write_page(printout.page(with_notes), output_format)
+
+
+def _write_json(content: JsonContent) -> None:
+    from regcli.report.formats.json_output import record_json, report_json
+
+    if isinstance(content.record, dict):
+        write(record_json(content.record, content.rows_key, *content.rows))
+    else:
+        write(report_json(content.record, content.rows_key, content.rows))
+
+
+def _write_csv(table: "list[Record] | ReportTable | RowStream", verbatim: bool) -> None:
+    from regcli.report.formats.csv_output import records_csv, report_csv, stream_csv
+
+    if isinstance(table, list):
+        write(records_csv(table, verbatim))
+    elif isinstance(table, ReportTable):
+        write(report_csv(table.report, table.name, verbatim))
+    else:
+        write(stream_csv(table, verbatim))
+
+
+def _write_page(page: Page, output_format: str) -> None:
+    """Write the document and its rows. A long table is streamed instead of being laid out."""
+    rows = page.rows
+    if rows is None or rows.size == 0:
+        _write_document(page.document, output_format, page.wrapped)
+        return
+
+    from regcli.report.formats.row_tables import MOST_LAID_OUT, row_records, stream_table
+    from regcli.report.sections import rows_grid
+
+    if rows.size <= MOST_LAID_OUT:
+        grid = rows_grid(row_records(rows), page.digits)
+        _write_document([*page.document, grid], output_format, page.wrapped)
+    elif output_format in ("html", "docx"):
+        raise UsageError(
+            f"{rows.size:,} rows are too many for {output_format}; the limit is {MOST_LAID_OUT:,}",
+            hint="Write them as CSV.",
+        )
+    else:
+        _write_document(page.document, output_format, page.wrapped)
+        _write(b"\n")
+        write(stream_table(rows, output_format, page.digits))
+
+
+def _write_document(document: Document, output_format: str, wrapped: bool) -> None:
+    if not document:  # as from `check --quiet`, when everything passes
+        return
+    if output_format == "table":
         from regcli.report.formats import terminal
 
         write_text(terminal.render(document, screen()._replace(wrapped=wrapped)))
     else:
         from regcli.report.formats import document_bytes
 
-        _write(document_bytes(document, form))
-
-
-def write_with_rows(document: Document, rows: "RowStream", form: str, digits: int) -> None:
-    """Many rows are streamed below the document."""
-    from regcli.report.formats.row_tables import MOST_LAID_OUT, row_records, stream_table
-    from regcli.report.sections import rows_grid
-
-    if rows.size <= MOST_LAID_OUT:
-        grids = [rows_grid(row_records(rows), digits)] if rows.size else []
-        write_document([*document, *grids], form)
-    elif form in ("html", "docx"):
-        message = f"{rows.size:,} rows are too many for {form}; the limit is {MOST_LAID_OUT:,}"
-        raise UsageError(message, hint="Write them as CSV.")
-    else:
-        write_document(document, form)
-        _write(b"\n")
-        write(stream_table(rows, form, digits))
+        _write(document_bytes(document, output_format))
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """`regress predict MODEL [FILE]`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -12,11 +12,13 @@ from regcli.cli.output import working
 from regcli.declarations import pick
 from regcli.errors import RegressError, UsageError, pluralize, quoted
 from regcli.files import require_writable
+from regcli.glossary import SCHEMA
 from regcli.options import PredictOptions, ReadOptions, RunOptions
 from regcli.rounding import DIGITS, format_number
 
 if TYPE_CHECKING:
     from regcli.commands.predict import Prediction
+    from regcli.results import RowStream
 
 
 @click.command(
@@ -72,7 +74,8 @@ def command(model: str, files: Sequence[str], **given: Any) -> None:
                 error.place = error.place._replace(line=None)
             raise
         with output.redirected(given["output"]):
-            _show(prediction, given, form)
+            printout = _PredictionPrintout(prediction, given["at"], given["digits"] or DIGITS)
+            output.show(printout, form, given["verbatim"])
     if score := prediction.score:
         output.flush()
         figures = (
@@ -95,25 +98,30 @@ def _case(pairs: Sequence[str]) -> dict[str, str]:
     return case
 
 
-def _show(prediction: "Prediction", given: Mapping[str, Any], form: str) -> None:
-    from regcli.commands.predict import one_case, preamble
-    from regcli.glossary import SCHEMA
-    from regcli.report.formats.csv_output import stream_csv
-    from regcli.report.formats.json_output import record_json
+class _PredictionPrintout(output.Printout):
+    """The predictions for the rows of the input, or for the one scenario that --at describes."""
 
-    output.tell(prediction.notes if form != "table" else [])
-    if form == "json":
-        heading = {"schema": SCHEMA, **prediction.heading, **prediction.scores}
-        output.write(record_json(heading, "predictions", prediction.rows))
-    elif form == "csv":
-        output.write(stream_csv(prediction.rows, given["verbatim"]))
-    else:
-        digits, notes = given["digits"] or DIGITS, prediction.notes if form == "table" else []
-        if given["at"]:
-            output.write_document(
-                one_case(prediction.heading, prediction.rows, given["at"], notes, digits),
-                form,
-            )
-        else:
-            opening = preamble(prediction.heading, notes)
-            output.write_with_rows(opening, prediction.rows, form, digits)
+    def __init__(self, prediction: "Prediction", scenario: Sequence[str], digits: int) -> None:
+        self._prediction = prediction
+        self._scenario = scenario
+        self._digits = digits
+
+    def notes(self) -> Sequence[str]:
+        return self._prediction.notes
+
+    def record(self) -> output.JsonContent:
+        prediction = self._prediction
+        record = {"schema": SCHEMA, **prediction.heading, **prediction.scores}
+        return output.JsonContent(record, "predictions", [prediction.rows])
+
+    def rows(self) -> "RowStream":
+        return self._prediction.rows
+
+    def page(self, with_notes: bool) -> output.Page:
+        from regcli.commands.predict import one_case, preamble
+
+        heading = self._prediction.heading
+        notes = self.notes() if with_notes else []
+        if self._scenario:
+            return output.Page(one_case(heading, self.rows(), self._scenario, notes, self._digits))
+        return output.Page(preamble(heading, notes), self.rows(), self._digits)

@@ -21,10 +21,10 @@ def record_json(
     yield b"\n"
 
 
-def report_json(report: Report, rows: Sequence[RowStream]) -> Iterator[Any]:
+def report_json(report: Report, key: str, rows: Sequence[RowStream]) -> Iterator[Any]:
     """`rows` is empty, or has a stream for each model, or with groups one for them all."""
     if report.is_single:
-        yield from record_json(report.models[0].record(), "residuals", *rows)
+        yield from record_json(report.models[0].record(), key, *rows)
         return
     grouped = bool(report.models[0].groups)
     yield f'{{\n"schema": {SCHEMA},\n"models": [\n'.encode()
@@ -33,12 +33,12 @@ def report_json(report: Report, rows: Sequence[RowStream]) -> Iterator[Any]:
             yield (b",\n" if number else b"") + _text(record).encode()
         else:
             yield b",\n" if number else b""
-            yield from _object(record, "residuals", *rows[number : number + 1])
+            yield from _object(record, key, *rows[number : number + 1])
     yield b"\n]"
     if report.comparisons:
         yield f',\n"comparisons": {_listed(report.comparison_records())}'.encode()
     if rows and grouped:
-        yield from _streamed("residuals", rows[0])
+        yield from _streamed(key, rows[0])
     yield b"\n}\n"
 
 
