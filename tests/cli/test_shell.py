@@ -195,23 +195,3 @@ def test_a_stopped_write_leaves_no_draft(data, number):
 def test_a_failed_write_never_looks_like_a_failed_check(arguments, status):
     run = shell(f"regress {arguments}")
     assert (run.returncode, "internal" in run.stderr) == (status, False)
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="only there is Arrow linked in a thread")
-def test_nothing_sets_the_environment_while_arrow_is_linked():
-    """That would crash one run in a thousand, so here the linking is made slow."""
-    script = """
-import sys, threading, time
-from regcli.cli import process
-
-def watch(event, _):
-    if event in ("os.putenv", "os.unsetenv") and "linker" in str(threading.enumerate()):
-        print("raced")
-
-link = threading.Thread.run
-threading.Thread.run = lambda thread: (print("linking"), link(thread), time.sleep(0.5))
-sys.addaudithook(watch)
-process.run()
-"""
-    command = [sys.executable, "-c", script, CHOLESTEROL, "chol ~ meds", "--get", "nobs"]
-    assert subprocess.run(command, capture_output=True, text=True).stdout == "linking\n150\n"

@@ -5,8 +5,7 @@ import io
 import os
 import signal
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import NoReturn
 
 _TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3  # from glibc's malloc.h
@@ -17,10 +16,7 @@ def run() -> NoReturn:
     _tune()
     _tidy_up_when_stopped()
     use_utf8_on_windows()
-    import click  # noqa: F401  # first: while Arrow is linked, no other library can load
-
-    with _linking_arrow():
-        from regcli.cli.main import main  # neither loads numpy
+    from regcli.cli.main import main
 
     _leave(main())
 
@@ -81,27 +77,3 @@ def _keep_freed_memory() -> None:
         mallopt(_TRIM_THRESHOLD, 64 * 2**20)
         mallopt(_TOP_PAD, 16 * 2**20)
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
-
-
-@contextmanager
-def _linking_arrow() -> Iterator[None]:
-    """On another core. `import pyarrow` would hold the GIL for that, a tenth of a small run.
-
-    Arrow reads the environment as it is linked, so nothing in here may set it, as numpy does.
-    """
-    import ctypes
-    import threading
-    from importlib.machinery import EXTENSION_SUFFIXES, PathFinder
-
-    package = PathFinder.find_spec("pyarrow")
-    if sys.platform != "linux" or not (package and package.origin):
-        yield
-        return
-    library = os.path.join(os.path.dirname(package.origin), "lib" + EXTENSION_SUFFIXES[0])
-    arguments = (os.fsencode(library), sys.getdlopenflags())
-    linker = threading.Thread(target=ctypes.CDLL(None).dlopen, args=arguments, name="linker")
-    linker.start()
-    try:
-        yield
-    finally:
-        linker.join()
