@@ -1,8 +1,18 @@
+"""Rounding keeps the digits that are asked for, and never makes a number look like a bound."""
+
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from regcli.rounding import format_number, rounded_p, rounded_share
+from regcli.rounding import (
+    Decimals,
+    format_number,
+    rounded,
+    rounded_array,
+    rounded_p,
+    rounded_share,
+)
 
 
 @given(
@@ -15,6 +25,26 @@ def test_rounding_keeps_the_digits_asked_for(value, digits):
     )
 
 
-def test_figures_near_their_bounds():
-    cells = rounded_share(0.9999996), rounded_share(1.0), rounded_p(0.0), rounded_p(4.2e-7)
-    assert list(map(str, cells)) == ["0.9999996", "1.000", "<1e-300", "4.2e-07"]
+@pytest.mark.parametrize(
+    ("rounding", "value", "expected"),
+    [
+        (rounded_share, 0.9999996, "0.9999996"),
+        (rounded_share, 1.0, "1.000"),
+        (rounded_p, 0.0, "<1e-300"),
+        (rounded_p, 4.2e-7, "4.2e-07"),
+    ],
+)
+def test_a_statistic_near_its_bound(rounding, value, expected):
+    assert str(rounding(value)) == expected
+
+
+@pytest.mark.parametrize(
+    "digits",
+    [1, 4, 9, Decimals(0), Decimals(3)],
+    ids=lambda digits: f"{type(digits).__name__}-{digits}",
+)
+def test_an_array_is_rounded_as_its_values_are(digits):
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=2000) * 10.0 ** rng.integers(-30, 9, 2000)
+    one_by_one = [float(str(rounded(value, digits))) for value in values.tolist()]
+    assert rounded_array(values, digits).tolist() == one_by_one

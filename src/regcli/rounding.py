@@ -2,10 +2,13 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from regcli.errors import UsageError
 from regcli.options import TableStyle
+
+if TYPE_CHECKING:
+    from regcli.numeric.arrays import Floats
 
 DIGITS, MOST_DIGITS = 4, 17
 _MOST_DECIMALS = 8  # that are written out to show a first digit
@@ -69,6 +72,24 @@ def rounded(value: float | None, digits: int = DIGITS) -> Cell:
         return scientific
     whole, point, fraction = f"{value:.{max(digits - 1 - exponent, 0)}f}".partition(".")
     return RoundedNumber(whole, point + fraction)
+
+
+def rounded_array(values: "Floats", digits: int) -> "Floats":
+    """Round a whole array by the rules of `rounded`, and return numbers instead of text.
+
+    This serves tables that are too long for a Python call on every cell. Numbers cannot keep their
+    trailing zeros, and very large ones keep all the digits before the point.
+    """
+    import numpy as np  # --help loads this module, and must not load numpy
+
+    from regcli.numeric.arrays import round_significant
+
+    if not isinstance(digits, Decimals):
+        return round_significant(values, digits)
+    fixed = np.round(values, digits)
+    looks_like_zero = fixed == 0
+    fixed[looks_like_zero] = round_significant(values[looks_like_zero], 1)
+    return fixed
 
 
 def rounded_share(value: float | None, digits: int = DIGITS) -> Cell:

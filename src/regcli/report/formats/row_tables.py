@@ -6,17 +6,15 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from regcli.glossary import BOOLEANS
 from regcli.numeric import arrow
-from regcli.numeric.arrays import Floats, round_significant
 from regcli.report.document import visible
 from regcli.report.formats import latex, markdown
 from regcli.report.sections import row_digits, row_title
 from regcli.results import Record, RowBatch, RowStream, plain
-from regcli.rounding import Decimals
+from regcli.rounding import rounded_array
 
 MOST_LAID_OUT = 2000  # longer tables are streamed, with widths that are fixed ahead
 _LATEX_PAGE = rb"(?:.*\n){%d}(?=.)" % latex.PAGE_ROWS
@@ -52,15 +50,6 @@ def _turn_page(head: str, rows: re.Match[bytes]) -> bytes:
     return rows[0] + f"{latex.TABLE_END}\n{head}".encode()
 
 
-def _rounded(name: str, values: Floats, digits: int) -> Floats:
-    """As `rounded` does, but without trailing zeros."""
-    if not isinstance(digits, Decimals):
-        return round_significant(values, row_digits(name, digits))
-    fixed = np.round(values, digits)
-    fixed[fixed == 0] = round_significant(values[fixed == 0], 1)
-    return fixed
-
-
 def _batch(style: str, widths: Sequence[int], digits: int, batch: RowBatch) -> memoryview:
     import pyarrow.compute as pc
 
@@ -68,7 +57,9 @@ def _batch(style: str, widths: Sequence[int], digits: int, batch: RowBatch) -> m
 
     columns: list[Any] = []
     for (name, values), width in zip(batch.columns.items(), widths, strict=False):
-        cells = numbers_as_text(name, values if name == "line" else _rounded(name, values, digits))
+        if name != "line":
+            values = rounded_array(values, row_digits(name, digits))
+        cells = numbers_as_text(name, values)
         if name in BOOLEANS:
             cells = pc.if_else(cells.cast(pa.bool_()), *map(arrow.scalar, ("yes", "no")))
         columns.append(pc.ascii_lpad(pc.coalesce(cells, arrow.scalar("")), width))
