@@ -257,6 +257,15 @@ def stacked(columns: Sequence[NDArray[Any]], groups: int) -> NDArray[Any]:
     return np.stack(columns, axis=1) if len(columns) else np.zeros((groups, 0))
 
 
+def scenario_columns(scenarios: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
+    """Split the `at` column of a table into one column for each variable that it sets.
+
+    A row whose scenario does not set a variable has None in that variable's column.
+    """
+    names = dict.fromkeys(name for scenario in scenarios for name in scenario)
+    return {name: [scenario.get(name) for scenario in scenarios] for name in names}
+
+
 def group_label(group: Mapping[str, str]) -> str:
     return ", ".join(f"{name} = {label}" for name, label in group.items())
 

@@ -11,7 +11,16 @@ from numpy.typing import NDArray
 
 from regcli.glossary import BOOLEANS, WHOLE_NUMBERS
 from regcli.numeric import arrow
-from regcli.results import Record, Report, Results, ResultTable, RowBatch, RowStream, kept_apart
+from regcli.results import (
+    Record,
+    Report,
+    Results,
+    ResultTable,
+    RowBatch,
+    RowStream,
+    kept_apart,
+    scenario_columns,
+)
 
 _FORMULA = r"^[\t\r]|^\s*[-+=@\x{ff0b}\x{ff0d}\x{ff1d}\x{ff20}]"
 _NUMBER = r"^ *[-+]?[0-9.,]*[0-9][0-9.,]*([eE][-+]?[0-9]+)?%? *$"
@@ -105,7 +114,7 @@ def _flattened(model: Results, table_name: str, among: Collection[Results]) -> R
 
 def _with_pairs(model: Results, table_name: str) -> list[dict[str, Any]]:
     def spread(columns: Mapping[str, Any]) -> dict[str, Any]:
-        at = {f"at_{name}": [own[name] for own in columns["at"]] for name in columns["at"][0]}
+        at = {f"at_{name}": values for name, values in scenario_columns(columns["at"]).items()}
         return at | {name: own for name, own in columns.items() if name != "at"}
 
     names = [table_name, *(["pairs"] if table_name == "means" and "pairs" in model.tables else [])]
