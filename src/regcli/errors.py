@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from regcli.hints import Arguments, Message
+from regcli.hints import Arguments, Message, join_messages
 
 _MOST_LISTED = 1200  # characters: 15 lines
 
@@ -54,10 +54,16 @@ class Remedy(NamedTuple):
     def message(self) -> Message:
         return Message("{}, add: {}", self.when, Arguments(self.options))
 
+    @property
+    def text(self) -> str:
+        """The remedy as a line of advice. It shows the Python keywords if they are filled in."""
+        if not self.keywords:
+            return self.message
+        keywords = ", ".join(f"{name}={value!r}" for name, value in self.keywords.items())
+        return self.when + ", add: " + keywords
+
     def __str__(self) -> str:
-        if self.keywords:
-            return f"{self.when}, add: {', '.join(f'{k}={v!r}' for k, v in self.keywords.items())}"
-        return str(self.message)
+        return str(self.text)
 
 
 class RegressError(Exception):
@@ -80,16 +86,21 @@ class RegressError(Exception):
 
     @property
     def advice(self) -> list[str]:
-        """The lines of guidance in words, and a line for each remedy."""
-        return [*(self.guidance.split("\n") if self.guidance else []), *map(str, self.remedies)]
+        """The guidance, which may have several lines, followed by a line for each remedy."""
+        guidance = [self.guidance] if self.guidance else []
+        return guidance + [remedy.text for remedy in self.remedies]
 
     @property
     def hint(self) -> str | None:
-        return "\n".join(self.advice) or None
+        """All the advice as one text, or None if there is no advice."""
+        return _join("\n", self.advice) or None
 
     @property
     def headline(self) -> str:
-        return f"{self.place}: {self.message}" if self.place else self.message
+        """The message, after its place in the input if that is known."""
+        if self.place is None:
+            return self.message
+        return f"{self.place}: " + self.message
 
     def __str__(self) -> str:
         pointer = self.span.pointer() if self.span else ()
@@ -112,10 +123,20 @@ def quoted(value: str, limit: int = 60) -> str:
 
 
 def join_words(items: Sequence[str], limit: int = 6, last: str = "and") -> str:
-    """`a, b and c`, cut short past the limit."""
+    """Join items as in `a, b and c`. A list longer than `limit` ends as in `and 3 more`."""
     if len(items) > limit:
-        return f"{', '.join(items[: limit - 1])} {last} {len(items) - limit + 1:,} more"
-    return f"{', '.join(items[:-1])} {last} {items[-1]}" if len(items) > 1 else "".join(items)
+        n_listed = limit - 1
+        return _join(", ", items[:n_listed]) + f" {last} {len(items) - n_listed:,} more"
+    if len(items) > 1:
+        return _join(", ", items[:-1]) + f" {last} " + items[-1]
+    return items[0] if items else ""
+
+
+def _join(separator: str, texts: Sequence[str]) -> str:
+    """Join texts. The result is a `Message` if any of the texts is one."""
+    if any(isinstance(text, Message) for text in texts):
+        return join_messages(separator, texts)
+    return separator.join(texts)
 
 
 def pluralize(count: float, noun: str) -> str:

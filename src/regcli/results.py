@@ -109,7 +109,11 @@ class Note(NamedTuple):
 
     def message(self, group: int) -> str:
         """Return the statement for one group, followed by the advice."""
-        return f"{self.statement(group)} {self.advice}".rstrip()
+        text = self.statement(group)
+        if self.advice:
+            text = text + " " + self.advice
+        # Stripping would make a plain string of a `Message`, so it is done only where needed.
+        return text.rstrip() if text[-1:].isspace() else text
 
 
 class Results(NamedTuple):
@@ -165,23 +169,29 @@ class Results(NamedTuple):
         return self._replace(notes=warnings)
 
     def brief_notes(self, most: int = 3) -> list[Record]:
-        """The notes of all groups, where no output has room for each group's own."""
-        notes = []
-        for note in self.notes:
-            code = note.code
-            groups = note.groups
-            found = np.flatnonzero(groups).tolist()
-            texts = [note.message(group) for group in found[:most]]
-            everywhere = len(found) == len(groups)
-            if everywhere and len({*texts, note.message(found[-1])}) == 1:
-                texts = texts[:1]
-            else:
-                labels = (group_label(self.group(group)) for group in found)
-                texts = [f"{label}: {text}" for text, label in zip(texts, labels, strict=False)]
-                if len(found) > most:
-                    texts.append(f"The like holds in {len(found) - most:,} more groups.")
-            notes += [{"code": code, "message": text} for text in texts]
-        return notes
+        """Summarize the notes of all groups, for outputs that cannot show each group's notes."""
+        return [
+            {"code": note.code, "message": message}
+            for note in self.notes
+            for message in self._brief_messages(note, most)
+        ]
+
+    def _brief_messages(self, note: Note, most: int) -> list[str]:
+        """Return a note once if it is the same for all groups, or else for its first few groups."""
+        groups = np.flatnonzero(note.groups).tolist()
+        messages = [note.message(group) for group in groups[:most]]
+        if len(groups) == len(note.groups):
+            last_message = note.message(groups[-1])
+            if all(message == last_message for message in messages):
+                return messages[:1]
+
+        labelled = [
+            f"{group_label(self.group(group))}: " + message
+            for group, message in zip(groups[:most], messages, strict=True)
+        ]
+        if len(groups) > most:
+            labelled.append(f"The like holds in {len(groups) - most:,} more groups.")
+        return labelled
 
     def record(self, group: int = 0) -> Record:
         return next(self.records(group, group + 1))
@@ -229,18 +239,16 @@ class Report(NamedTuple):
             yield from records
 
     def brief_notes(self) -> list[str]:
-        """Every model's notes and failed groups, for standard error."""
-        messages: list[str] = []
+        """Summarize every model's notes and failed groups, for standard error."""
+        all_messages: list[str] = []
         for number, model in enumerate(self.models, 1):
-            own = [note["message"] for note in model.brief_notes()]
+            messages = [note["message"] for note in model.brief_notes()]
             if model.failed.any():
-                first = int(model.failed.argmax())
-                own.append(
-                    f"{model.failed.sum():,} of {len(model.failed):,} groups cannot be fitted, "
-                    f"such as {group_label(model.group(first))}: {model.error(first)}."
-                )
-            messages += [f"({number}) {text}" for text in own] if len(self.models) > 1 else own
-        return messages
+                messages.append(_describe_failures(model))
+            if len(self.models) > 1:
+                messages = [f"({number}) " + message for message in messages]
+            all_messages += messages
+        return all_messages
 
     def comparison_records(self) -> list[Record]:
         first = self.models[0]
@@ -250,6 +258,13 @@ class Report(NamedTuple):
             for group, records in enumerate(tables)
             for record in records
         ]
+
+
+def _describe_failures(model: Results) -> str:
+    """Say how many groups could not be fitted, and why the first of them failed."""
+    first = int(model.failed.argmax())
+    count = f"{model.failed.sum():,} of {len(model.failed):,} groups cannot be fitted"
+    return f"{count}, such as {group_label(model.group(first))}: " + model.error(first) + "."
 
 
 def stacked(columns: Sequence[NDArray[Any]], groups: int) -> NDArray[Any]:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 from regcli.errors import UsageError
+from regcli.hints import Flag, Message
 from regcli.options import TableStyle
 
 if TYPE_CHECKING:
@@ -50,7 +51,11 @@ class Decimals(int):
 
 def digits_of(style: TableStyle, digits: int | None) -> int:
     if style.decimals is not None and digits:
-        raise UsageError("--digits and --decimals each say how to round; give one")
+        raise UsageError(
+            Message(
+                "{} and {} each say how to round; give one", Flag("--digits"), Flag("--decimals")
+            )
+        )
     return digits or DIGITS if style.decimals is None else Decimals(style.decimals)
 
 
