@@ -14,6 +14,9 @@ from markdown_it import MarkdownIt
 from support import CHOLESTEROL, SAMPLES, synthetic, write
 
 from regcli import rounding as numbers
+from regcli.hints import Flag, Message
+from regcli.report.document import Paragraph
+from regcli.report.formats import document_bytes
 
 SIMPLE = (SAMPLES / "biometricdata.csv", "Weight ~ Height")
 EVERYTHING = (
@@ -198,3 +201,9 @@ def test_a_long_table_of_groups_rounds_each_figure_as_if_alone(regress, style):
         for row in fit["coefficients"]
     ]
     assert shown == expected
+
+
+def test_control_codes_in_a_message_are_spelled_out_in_html():
+    message = Message("Leave out {} with {}.", "a\u202eb", Flag("--where"))
+    page = document_bytes([Paragraph(message)], "html").decode()
+    assert r"Leave out a\u202eb with --where." in page

@@ -60,7 +60,7 @@ def _template(name: str) -> jinja2.Template:
         loader=jinja2.PackageLoader("regcli.report.formats"),
         autoescape=True,
         trim_blocks=True,
-        finalize=_shown,
+        finalize=_spell_out_control_codes,
     )
     environment.tests["instance"] = isinstance
     kinds = {kind.__name__: kind for kind in (Heading, Paragraph, Panels, PaperTable, Grid)}
@@ -76,5 +76,8 @@ def _row_cells(grid: Grid) -> Iterator[Markup]:
     return (Markup(pattern.format(*row)) for row in rows)
 
 
-def _shown(value: Any) -> Any:
-    return visible(value) if type(value) is str else value
+def _spell_out_control_codes(value: Any) -> Any:
+    """Make control codes visible in every text that a template prints, except finished markup."""
+    if isinstance(value, str) and not isinstance(value, Markup):
+        return visible(value)
+    return value
