@@ -53,7 +53,7 @@ def plan_delivery(request: Request, baseline: Restored, table: Table) -> Plan:
 
 def measure_delivery(plan: Plan, baseline: Restored, table: Table) -> Delivery:
     tallies, saved = run_tallies(table, plan), baseline.saved
-    common = {key: list(own) for key, own in saved.profile.figures.levels.items()}
+    common = {key: list(own) for key, own in saved.profile.levels.items()}
     whole, columns, levels = profiling.figures_of(tallies, table, common)
     used, scored, undefined, guessed = (
         float(tallies.get(name)[0]) for name in ("used", "scored", "undefined", "guessed")
@@ -138,7 +138,7 @@ def markers_of_findings(
 ) -> list[Marker]:
     """Those of the columns come first, since they explain bad predictions."""
     assert plan.scorer is not None
-    sample, usual, markers = plan.row_filter, baseline.saved.profile.figures, {}
+    sample, usual, markers = plan.row_filter, baseline.saved.profile, {}
     for code, name, *_ in sorted(found, key=lambda own: (own.subject == ERRORS, -own.severity)):
         if code == "undefined":
             markers["a term is undefined"] = partial(_undefined, sample, plan.scorer)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from regcli.checks.outcomes import Condition
 from regcli.checks.rules import ERRORS, ROWS, Delivery, Finding
 from regcli.errors import join_words, pluralize, quoted
-from regcli.persist.schema import Profile, Usual
+from regcli.persist.schema import Profile, UsualRange
 from regcli.rounding import grouped, percent
 
 _TITLES = {ROWS: "rows", ERRORS: "predictions"}
@@ -58,7 +58,7 @@ def _by_cause(
 
 class _Words:
     def __init__(self, delivery: Delivery, profile: Profile) -> None:
-        self.delivery, self.now, self.usual = delivery, delivery.figures, profile.figures
+        self.delivery, self.now, self.usual = delivery, delivery.figures, profile
 
     def failure(self, subjects: Sequence[str], found: Sequence[Finding]) -> Condition:
         subject = subjects[0]
@@ -195,10 +195,10 @@ def _figure(name: str, value: float) -> str:
     return f"{_FIGURES.get(name, name)} {grouped(value)}"
 
 
-def _usually(usual: Usual, figure: str) -> str:
+def _usually(usual: UsualRange, figure: str) -> str:
     def spell(value: float) -> str:
         return percent(value, 2) if figure in _SHARES else grouped(value)
 
     if math.isnan(usual.low):
         return f"was {spell(usual.value)}"
-    return "usually " + " to ".join(dict.fromkeys(map(spell, usual[1:])))
+    return "usually " + " to ".join(dict.fromkeys(map(spell, usual[1:3])))

@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from regcli.persist.schema import BatchStatistics, Profile, Usual
+from regcli.persist.schema import BatchStatistics, Profile, UsualRange
 
 _WIDENING = 0.6
 _STANDARD_ERRORS = 4  # of room for chance
@@ -51,7 +51,7 @@ class Judge(NamedTuple):
     def excess(
         self,
         value: float,
-        usual: Usual | None,
+        usual: UsualRange | None,
         margin: Margin,
         *,
         unit: float = 1,
@@ -101,14 +101,14 @@ class Finding(NamedTuple):
     subject: str  # a column, ROWS or ERRORS
     figure: str  # its name; for the code `levels`, a label
     value: float
-    usual: Usual | None
+    usual: UsualRange | None
     severity: float  # 1 is the limit
 
 
 def findings(delivery: Delivery, profile: Profile) -> list[Finding]:
     judge = Judge(profile.deliveries)
     found = [*_of_rows(delivery, profile, judge), *_of_errors(delivery, profile, judge)]
-    for name, usual in profile.figures.columns.items():
+    for name, usual in profile.columns.items():
         if name in delivery.figures.columns:
             column = _Column(name, delivery, profile, judge, usual)
             found += [*column.gaps(), *column.numbers(), *column.levels()]
@@ -121,7 +121,7 @@ def findings(delivery: Delivery, profile: Profile) -> list[Finding]:
 
 
 def _of_rows(delivery: Delivery, profile: Profile, judge: Judge) -> Iterator[Finding]:
-    now, usual = delivery.figures.whole, profile.figures.whole
+    now, usual = delivery.figures.whole, profile.whole
     rows, history = now["rows"], usual.get("rows")
     if not delivery.used:
         yield Finding("empty", ROWS, "used", 0, None, math.inf)
@@ -149,7 +149,7 @@ class _Column(NamedTuple):
     delivery: Delivery
     profile: Profile
     judge: Judge
-    usual: Mapping[str, Usual]
+    usual: Mapping[str, UsualRange]
 
     @property
     def now(self) -> Mapping[str, float]:
@@ -202,7 +202,7 @@ class _Column(NamedTuple):
 
     def must_vary(self) -> bool:
         """Not so a rare flag, or a column that has one value in each delivery."""
-        changes, whole = self.usual.get("changes"), self.profile.figures.whole
+        changes, whole = self.usual.get("changes"), self.profile.whole
         if changes is None or "rows" not in whole:
             return False
         in_all = changes.value * whole["rows"].value * whole["used"].value
@@ -213,7 +213,7 @@ class _Column(NamedTuple):
 
         One that comes in runs may be seasonal, unless the delivery is as long as the baseline.
         """
-        whole, common = self.profile.figures.whole, self.profile.figures.levels[self.name]
+        whole, common = self.profile.whole, self.profile.levels[self.name]
         if_shuffled = 1 - sum(own.value**2 for own in common.values())
         mixed = self.usual["changes"].value > _WELL_MIXED * if_shuffled
         as_long = 2 * self.delivery.figures.whole["rows"] > whole["rows"].value
@@ -221,7 +221,7 @@ class _Column(NamedTuple):
 
     def levels(self) -> Iterator[Finding]:
         rows, shares = self.delivery.used, self.delivery.figures.levels.get(self.name, {})
-        common = self.profile.figures.levels.get(self.name, {})
+        common = self.profile.levels.get(self.name, {})
         for label, share in shares.items() if rows else ():
             usual = common[label]
             steady = (
@@ -247,7 +247,7 @@ def _of_new_levels(name: str, shares: Mapping[str, float], rows: float) -> Itera
 
 
 def _of_errors(delivery: Delivery, profile: Profile, judge: Judge) -> Iterator[Finding]:
-    now, usual, rows = delivery.figures.whole, profile.figures.whole, delivery.scored
+    now, usual, rows = delivery.figures.whole, profile.whole, delivery.scored
     if not rows or "noise" not in usual:
         return
 
@@ -278,7 +278,7 @@ def _of_errors(delivery: Delivery, profile: Profile, judge: Judge) -> Iterator[F
         yield finding("correlation", "correlation", _lost_correlation(delivery, usual))
 
 
-def _lost_correlation(delivery: Delivery, usual: Mapping[str, Usual]) -> float:
+def _lost_correlation(delivery: Delivery, usual: Mapping[str, UsualRange]) -> float:
     """Above 1 if it is under half of the least that is usual, by more than chance explains."""
     now, own = delivery.figures.whole, usual["correlation"]
     least = own.value if math.isnan(own.low) else own.low

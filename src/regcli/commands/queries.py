@@ -17,7 +17,7 @@ from regcli.formula.syntax import Node
 from regcli.models.estimator import Fit
 from regcli.numeric.arrays import Floats
 from regcli.numeric.double_double import to_double
-from regcli.persist.schema import COLUMN_FIGURES
+from regcli.persist.schema import COLUMN_STATISTICS
 from regcli.results import Record, Results
 from regcli.sources.levels import number_label
 
@@ -31,7 +31,7 @@ COEFFICIENT_FIGURES = {
 }
 _AVERAGES = ("at", "slope")
 _OF_FIT = (*COEFFICIENT_FIGURES, "vif", *_AVERAGES)
-_LOOKUPS = (*_OF_FIT, *COLUMN_FIGURES, "baseline")
+_LOOKUPS = (*_OF_FIT, *COLUMN_STATISTICS, "baseline")
 _TEXTS = ("formula", "response", "covariance")
 _NAMES = (*glossary.SUMMARY, *glossary.CONDITIONAL, *glossary.DIAGNOSED, "level", "schema", *_TEXTS)
 
@@ -59,7 +59,7 @@ class Query:
     @property
     def columns(self) -> list[str]:
         """Those whose figures it uses."""
-        return [leaf.args[0].value for leaf in self.leaves if leaf.is_call(*COLUMN_FIGURES)]
+        return [leaf.args[0].value for leaf in self.leaves if leaf.is_call(*COLUMN_STATISTICS)]
 
     def require_no_baseline(self) -> None:
         for leaf in (leaf for leaf in self.leaves if leaf.is_call("baseline")):
@@ -131,7 +131,7 @@ class ResultScope(Scope):
         known, undefined = self._known, np.asarray(np.nan)
         if node.is_call("baseline") and self._baseline:
             return ResultScope(self._baseline).for_each_group(node.args[0])
-        if node.is_call(*COLUMN_FIGURES):
+        if node.is_call(*COLUMN_STATISTICS):
             return self._of_column(node)
         if node.is_call(*_AVERAGES):
             return self._inference(node)["estimate"]
@@ -190,7 +190,7 @@ def _require_known(node: Node, in_baseline: bool = False) -> None:
             hint = suggestion(glossary.ALIASES.get(leaf.value.lower(), leaf.value), _NAMES, "names")
             hint += " A coefficient is coef(NAME), and a column has mean(NAME)."
             raise UsageError(f"no result is named {quoted(leaf.value)}", span=leaf.span, hint=hint)
-        if leaf.is_call(*COLUMN_FIGURES) and leaf.args[0].kind != "name":
+        if leaf.is_call(*COLUMN_STATISTICS) and leaf.args[0].kind != "name":
             raise UsageError(f"{leaf.value}() takes the name of a column", span=leaf.span)
         if leaf.is_call("baseline") and in_baseline:
             raise UsageError("a baseline has no baseline", span=leaf.span)

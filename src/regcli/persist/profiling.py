@@ -8,7 +8,7 @@ The parts are the deliveries of --batch, the groups of --by, or else all rows as
 import zlib
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,7 +24,7 @@ from regcli.models.fitted_model import Model
 from regcli.numeric.arrays import Bools, Floats, Ints, stably_sorted
 from regcli.numeric.segments import ColumnMoments, Segments
 from regcli.numeric.tolerances import varies
-from regcli.persist.schema import COLUMN_FIGURES, BatchStatistics, Profile, Usual
+from regcli.persist.schema import COLUMN_STATISTICS, BatchStatistics, Profile, UsualRange
 from regcli.sources.table import Block, Table
 
 SCORES = OBSERVED, FITTED, ERROR = range(3)  # the columns of `Scorer.sums`
@@ -306,17 +306,17 @@ def profile_of(fit: Fit, model: Model) -> tuple[Profile, ColumnFigures]:
     if groups.columns:
         columns = column_figures(table, frame.row_filter, groups, list(columns))
     columns = {
-        name: {n: own[n] for n in COLUMN_FIGURES if n in own} for name, own in columns.items()
+        name: {n: own[n] for n in COLUMN_STATISTICS if n in own} for name, own in columns.items()
     }
     if not batch:
-        return Profile(0, _usual(pooled, None), np.zeros(0, np.uint32)), columns
+        return Profile(0, *_usual(pooled, None), np.zeros(0, np.uint32)), columns
     delivered = np.append(tallies.get("read")[:-1] > 0, False)
     if delivered.sum() < 2:
         hint = "Leave --batch out for a baseline of one delivery."
         raise DataError(f"--batch needs two deliveries or more, and {batch} has fewer", hint=hint)
     history = figures_of(tallies, table, {key: list(own) for key, own in pooled.levels.items()})
     seen = fingerprints(tallies)[delivered & (tallies.get("used") > 0)][-_MOST_FINGERPRINTS:]
-    return Profile(int(delivered.sum()), _usual(pooled, (history, delivered)), seen), columns
+    return Profile(int(delivered.sum()), *_usual(pooled, (history, delivered)), seen), columns
 
 
 def column_figures(
@@ -407,12 +407,13 @@ def _correlation(scores: ColumnMoments) -> Floats:
 
 def _usual(
     pooled: BatchStatistics[Floats], history: tuple[BatchStatistics[Floats], Bools] | None
-) -> BatchStatistics[Usual]:
-    def usual(own: dict[str, Floats], each: dict[str, Floats]) -> dict[str, Usual]:
+) -> BatchStatistics[UsualRange]:
+    def usual(own: dict[str, Floats], each: dict[str, Floats]) -> dict[str, UsualRange]:
         ranged = {name: [] if name == "changes" else ends(each[name]) for name in own}
-        return {name: Usual(float(own[name][0]), *ranged[name]) for name in own}
+        ranges = {name: UsualRange(float(own[name][0]), *ranged[name]) for name in own}
+        return {name: ranges[name]._replace(is_batched=bool(history)) for name in own}
 
-    def ends(values: Floats) -> list[float]:
+    def ends(values: Floats) -> list[Any]:
         ordered = np.sort(values[history[1] & np.isfinite(values)]) if history else np.zeros(0)
         trimmed = int(_TRIMMED * len(ordered))
         return [float(ordered[trimmed]), float(ordered[-1 - trimmed])] if len(ordered) else []

@@ -1,4 +1,8 @@
-"""Taking up a saved model again: as a formula to refit, or as a `Model` over a new table."""
+"""Put a saved model to use: as a formula to refit, or as a `Model` that predicts a new table.
+
+A saved model names levels by their labels, whereas a table numbers them with codes of its own.
+Much of the work here is to translate the one into the other.
+"""
 
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -7,7 +11,7 @@ import numpy as np
 from regcli.design.coding import Factor
 from regcli.design.column_plan import parse_option
 from regcli.design.comparisons import LabelComparisons
-from regcli.design.design import Design, Learned
+from regcli.design.design import Design
 from regcli.design.request import Baseline
 from regcli.design.sample import Grouping, group_codes
 from regcli.errors import RegressError
@@ -18,7 +22,7 @@ from regcli.models.fitted_model import FittedEffect, Model, effect_spread
 from regcli.numeric.arrays import Floats, Ints
 from regcli.numeric.double_double import DoubleDouble
 from regcli.options import ReadOptions
-from regcli.persist.model_file import damaged
+from regcli.persist.model_file import damaged_file_error
 from regcli.persist.schema import SavedEffect, SavedFit, SavedModel
 from regcli.sources.level_codes import codes_of, combined_key, index_combination
 from regcli.sources.table import Column, Table
@@ -28,35 +32,40 @@ if TYPE_CHECKING:
 
 
 class Restored(NamedTuple):
-    """A saved model whose parts are known to be those of its formula."""
+    """A saved model with its parsed formula, which the model's parts are known to match."""
 
     saved: SavedModel
-    path: str  # for errors
-    formula: Formula  # what was a factor stays one, whatever the new labels look like
+    path: str  # to name the file in errors
+    formula: Formula  # A factor stays a factor here, even if its new labels look like numbers.
 
     @property
     def weights(self) -> Node | None:
+        """The expression of --weights, if the fit had one."""
         return parse_option(self.saved.options.weights, self.saved.constant_pi)
 
     @property
     def clock(self) -> "Clock | None":
-        if self.saved.clock is None:
+        """How the fit counted periods of time, if it did."""
+        clock = self.saved.clock
+        if clock is None:
             return None
         from regcli.sources.periods import Clock, Period
 
-        units, scale, step = self.saved.clock
-        return Clock(tuple(units), Period(scale, step))
+        return Clock(tuple(clock.units), Period(clock.scale, clock.step))
 
     @property
     def columns(self) -> dict[str, Column]:
-        """How it read those that held no text."""
-        columns = self.saved.columns.items()
-        return {name: Column(**own._asdict()) for name, own in columns if own.kind != "text"}
+        """How the fit read each column that did not hold text."""
+        return {
+            name: Column(**column._asdict())
+            for name, column in self.saved.columns.items()
+            if column.kind != "text"
+        }
 
     @property
     def keys(self) -> dict[str, Column]:
-        """How it read the labels of its factors, effects and groups."""
-        return {name: Column(**own._asdict()) for name, own in self.saved.keys.items()}
+        """How the fit read the labels of its factors, fixed effects and groups."""
+        return {name: Column(**column._asdict()) for name, column in self.saved.keys.items()}
 
     def as_baseline(self) -> Baseline:
         """Return what a refit of new data keeps of this model."""
@@ -67,24 +76,28 @@ class Restored(NamedTuple):
 
     def with_response_as_column(self) -> "Restored":
         """Take the response from a column of numbers that is named as the formula writes it."""
-        response = self.formula.response
-        column = variable(Node("name", response.node.span, response.label))
-        formula = self.formula._replace(response=column)
-        columns = {name: kind for name, kind in self.saved.columns.items() if name != column.label}
-        return self._replace(formula=formula, saved=self.saved._replace(columns=columns))
+        written = self.formula.response
+        response = variable(Node("name", written.node.span, written.label))
+        columns = {
+            name: column for name, column in self.saved.columns.items() if name != response.label
+        }
+        return self._replace(
+            formula=self.formula._replace(response=response),
+            saved=self.saved._replace(columns=columns),
+        )
 
     def reading(self, stated: ReadOptions) -> ReadOptions:
-        """How cells are spelled carries over from the fit, unless it is stated anew."""
-        old = self.saved.reading
+        """Return the options for reading new data, with the fit's where none are stated."""
+        saved = self.saved.reading
         return stated._replace(
-            na=stated.na or old.na,
-            as_=(*old.as_, *stated.as_),
-            decimal=stated.decimal or old.decimal,
-            date_format=stated.date_format or old.date_format,
+            na=stated.na or saved.na,
+            as_=(*saved.as_, *stated.as_),
+            decimal=stated.decimal or saved.decimal,
+            date_format=stated.date_format or saved.date_format,
         )
 
     def groups(self, table: Table) -> Grouping:
-        """The saved fits, in their order, over this table's codes."""
+        """Return the grouping that assigns each row of a table to the number of its saved fit."""
         by = self.saved.options.by
         if not by:
             return Grouping()
@@ -93,136 +106,197 @@ class Restored(NamedTuple):
         return Grouping.numbered(table, by, codes)
 
     def model(self, table: Table, comparisons: LabelComparisons) -> Model:
-        """Over this table's codes. Its groups are the saved fits, in their order."""
+        """Return a model that predicts the rows of a table. It has a group for each saved fit."""
         for effect in self.formula.effects:
             index_combination(table, [*self.saved.options.by, *effect])
         try:
-            return _model(self.saved, self.formula, table, comparisons)
+            return _build_model(self.saved, self.formula, table, comparisons)
         except (KeyError, ValueError, IndexError) as error:
-            raise damaged(self.path, str(error)) from error
+            raise damaged_file_error(self.path, str(error)) from error
 
 
 def restore(saved: SavedModel, path: str) -> Restored:
-    pi = saved.constant_pi
-    try:
-        parse_option(saved.options.weights, pi), parse_option(saved.options.where, pi)
-        formula = expand(parse_formula(saved.formula, pi, saved.spellings), saved.dot)
-    except RegressError as error:
-        raise damaged(path, error.message) from error
-    if levels := saved.response_levels:
-        if formula.response.column is None:
-            raise damaged(path, "its response has no levels")
-        ones = tuple(levels["ones"])
-        formula = formula.with_response_levels(ResponseLevels(ones, tuple(levels["zeros"])))
-    columns = saved.columns.items()
-    numeric = {name for name, column in columns if column.kind not in ("text", "labelled")}
-    bare = {variable.column for variable in formula.first_stage.variables}
-    formula = formula.with_factors(bare - {*numeric, None})
-    factors = {variable.key for variable in formula.variables if variable.factor}
-    shapes = {transform.constants_key: transform.shapes for transform in formula.learners}
-    for fit in saved.fits:
-        if not factors == set(saved.levels) == set(fit.factors):
-            raise damaged(path, "its factors are not those of its formula")
-        if shapes != {key: _shapes(own) for key, own in fit.constants.items()}:
-            raise damaged(path, "its constants are not those of its formula")
-    if len(saved.effects) != len(formula.effects):
-        raise damaged(path, "its fixed effects are not those of its formula")
+    """Parse a saved model's formula, and check that the rest of the model belongs to it."""
+    formula = _parse_saved_formula(saved, path)
+    _require_matching_parts(saved, formula, path)
     return Restored(saved, path, formula)
 
 
-def _shapes(constants: dict[str, Floats]) -> dict[str, tuple[int, ...]]:
-    return {name: values.shape for name, values in constants.items()}
+def _parse_saved_formula(saved: SavedModel, path: str) -> Formula:
+    """Return the formula with the factors and the response levels that it had in the fit."""
+    try:
+        # These two are parsed only so that damage to them is reported as such.
+        parse_option(saved.options.weights, saved.constant_pi)
+        parse_option(saved.options.where, saved.constant_pi)
+        parsed = parse_formula(saved.formula, saved.constant_pi, saved.spellings)
+        formula = expand(parsed, saved.dot)
+    except RegressError as error:
+        raise damaged_file_error(path, error.message) from error
+
+    levels = saved.response_levels
+    if levels:
+        if formula.response.column is None:
+            raise damaged_file_error(path, "its response has no levels")
+        response_levels = ResponseLevels(tuple(levels.ones), tuple(levels.zeros))
+        formula = formula.with_response_levels(response_levels)
+
+    numeric_columns = {
+        name for name, column in saved.columns.items() if column.kind not in ("text", "labelled")
+    }
+    bare_columns = {predictor.column for predictor in formula.first_stage.variables}
+    return formula.with_factors(bare_columns - {*numeric_columns, None})
 
 
-def _model(
+def _require_matching_parts(saved: SavedModel, formula: Formula, path: str) -> None:
+    factors = {predictor.key for predictor in formula.variables if predictor.factor}
+    shapes = {transform.constants_key: transform.shapes for transform in formula.learners}
+    for fit in saved.fits:
+        if set(saved.levels) != factors or set(fit.factors) != factors:
+            raise damaged_file_error(path, "its factors are not those of its formula")
+        if _shapes_of_constants(fit) != shapes:
+            raise damaged_file_error(path, "its constants are not those of its formula")
+    if len(saved.effects) != len(formula.effects):
+        raise damaged_file_error(path, "its fixed effects are not those of its formula")
+
+
+def _shapes_of_constants(fit: SavedFit) -> dict[str, dict[str, tuple[int, ...]]]:
+    shapes = {}
+    for key, constants in fit.constants.items():
+        shapes[key] = {name: values.shape for name, values in constants.items()}
+    return shapes
+
+
+def _build_model(
     saved: SavedModel, formula: Formula, table: Table, comparisons: LabelComparisons
 ) -> Model:
+    """Stack the saved fits into arrays that are indexed by group and then by design column."""
     fits = saved.fits
-    factors = {
-        variable.key: _factor(saved, table, variable)
-        for variable in formula.variables
-        if variable.factor
-    }
-    learned: Learned = {
-        key: {name: np.array([fit.constants[key][name] for fit in fits]) for name in constants}
-        for key, constants in fits[0].constants.items()
-    }
-    design = Design(formula, factors, learned, comparisons, len(fits), table.complete_columns)
+    design = _build_design(saved, formula, table, comparisons)
     if not set(fits[0].ranges) <= set(saved.columns):
         raise ValueError("its ranges are not those of its formula")
 
-    high, low, shift = np.zeros((3, *design.active.shape))
-    root = np.zeros((*design.active.shape, design.width))
-    aliases = np.zeros((*design.active.shape, max(len(fit.aliases) for fit in fits)))
-    for group, (fit, column_indices) in enumerate(zip(fits, _slots(design, fits), strict=True)):
-        high[group, column_indices], low[group, column_indices] = (
-            np.nan_to_num(fit.estimates),
-            fit.corrections,
-        )
-        shift[group, column_indices], root[group][np.ix_(column_indices, column_indices)] = (
-            fit.shift,
-            fit.root,
-        )
-        aliases[group, column_indices, : len(fit.aliases)] = fit.aliases.T
-    pairs = zip(saved.effects, formula.effects, strict=True)
+    shape = design.active.shape
+    max_aliases = max(len(fit.basis.aliases) for fit in fits)
+    estimates = np.zeros(shape)
+    corrections = np.zeros(shape)
+    shift = np.zeros(shape)
+    root = np.zeros((*shape, design.width))
+    aliases = np.zeros((*shape, max_aliases))
+    for group, indices in enumerate(_column_indices_of_terms(design, fits)):
+        basis = fits[group].basis
+        estimates[group, indices] = np.nan_to_num(fits[group].estimates)
+        corrections[group, indices] = basis.corrections
+        shift[group, indices] = basis.shift
+        root[group][np.ix_(indices, indices)] = basis.root
+        aliases[group, indices, : len(basis.aliases)] = basis.aliases.T
+
+    ranges = {}
+    for name in fits[0].ranges:
+        ranges[name] = np.array([fit.ranges[name] for fit in fits])
+    effects = [
+        _build_effect(effect, columns, saved, table)
+        for effect, columns in zip(saved.effects, formula.effects, strict=True)
+    ]
     return Model(
         design,
-        coefficients=DoubleDouble(high, low),
+        coefficients=DoubleDouble(estimates, corrections),
         shift=shift,
         root=root,
         aliases=aliases,
         sigma=np.array([fit.sigma for fit in fits]),
         df=np.array([fit.df for fit in fits]),
-        ranges={name: np.array([fit.ranges[name] for fit in fits]) for name in fits[0].ranges},
-        effects=[_effect(effect, columns, saved, table) for effect, columns in pairs],
+        ranges=ranges,
+        effects=effects,
         extended=saved.extra_precision,
         family=saved.options.family,
     )
 
 
-def _slots(design: Design, fits: list[SavedFit]) -> list[Ints]:
-    """Of each fit's terms. They are its active slots, less any named baseline that was left out."""
-    needed = design.active.copy()
-    for baseline in design.named_references():
-        needed &= ~baseline.columns
-    found = []
+def _build_design(
+    saved: SavedModel, formula: Formula, table: Table, comparisons: LabelComparisons
+) -> Design:
+    fits = saved.fits
+    factors = {
+        predictor.key: _build_factor(saved, table, predictor)
+        for predictor in formula.variables
+        if predictor.factor
+    }
+    learned: dict[str, dict[str, Floats]] = {}
+    for key, constants in fits[0].constants.items():
+        learned[key] = {}
+        for name in constants:
+            learned[key][name] = np.array([fit.constants[key][name] for fit in fits])
+    return Design(formula, factors, learned, comparisons, len(fits), table.complete_columns)
+
+
+def _column_indices_of_terms(design: Design, fits: list[SavedFit]) -> list[Ints]:
+    """Return, for each fit, the index of the design column of each of its terms.
+
+    A fit must have a term for each of its group's active columns. Only the column of a reference
+    level that the formula names may have been left out.
+    """
+    required = design.active.copy()
+    for reference in design.named_references():
+        required &= ~reference.columns
+
+    indices_by_fit = []
     for group, fit in enumerate(fits):
-        column_indices = np.array(list(design.coding.slots_of(fit.terms).values()), np.intp)
-        known = len(column_indices) == len(fit.terms) and design.active[group, column_indices].all()
-        if not known or needed[group, column_indices].sum() < needed[group].sum():
+        terms = fit.terms
+        indices = np.array(list(design.coding.slots_of(terms).values()), np.intp)
+        all_known = len(indices) == len(terms) and design.active[group, indices].all()
+        lacks_a_term = required[group, indices].sum() < required[group].sum()
+        if not all_known or lacks_a_term:
             raise ValueError("its coefficients are not those of its formula")
-        found.append(column_indices)
-    return found
+        indices_by_fit.append(indices)
+    return indices_by_fit
 
 
-def _factor(saved: SavedModel, table: Table, variable: Variable) -> Factor:
-    labels, levels = saved.levels[variable.key], table.levels[variable.codes_key]
-    position = np.full(len(levels) + 1, -1)
-    position[levels.find(labels)] = np.arange(len(labels))
-    position[-1] = -1
-    place = {label: number for number, label in enumerate(labels)}
-    own = [fit.factors[variable.key] for fit in saved.fits]
-    present = np.zeros((len(own), len(labels)), dtype=bool)
-    for row, fitted in zip(present, own, strict=True):
-        row[[place[label] for label in fitted.levels]] = True
-    baseline = np.array([place[fitted.baseline] for fitted in own])
-    return Factor(variable.codes_key, labels, position, present, baseline)
+def _build_factor(saved: SavedModel, table: Table, predictor: Variable) -> Factor:
+    labels = saved.levels[predictor.key]
+    table_levels = table.levels[predictor.codes_key]
+
+    # The last entry is for missing values, whose code is -1. A saved label that the table lacks
+    # also has the code -1, so that entry is reset afterwards.
+    position_of_code = np.full(len(table_levels) + 1, -1)
+    position_of_code[table_levels.find(labels)] = np.arange(len(labels))
+    position_of_code[-1] = -1
+
+    position_of_label = {label: position for position, label in enumerate(labels)}
+    levels_by_group = [fit.factors[predictor.key] for fit in saved.fits]
+    present = np.zeros((len(levels_by_group), len(labels)), dtype=bool)
+    for group, group_levels in enumerate(levels_by_group):
+        positions = [position_of_label[label] for label in group_levels.levels]
+        present[group, positions] = True
+    reference = np.array([position_of_label[levels.baseline] for levels in levels_by_group])
+    return Factor(predictor.codes_key, labels, position_of_code, present, reference)
 
 
-def _effect(
+def _build_effect(
     effect: SavedEffect, columns: tuple[str, ...], saved: SavedModel, table: Table
 ) -> FittedEffect:
-    key, codes = combined_key(effect.levels), codes_of(table, effect.levels)
+    key = combined_key(effect.levels)
+    codes = codes_of(table, effect.levels)
 
-    def by_code(values: Floats) -> Floats:
-        spread = np.full(len(table.levels[key]) + 1, np.nan)
-        spread[codes] = values
-        spread[-1] = np.nan
-        return spread
+    def index_by_code(values: Floats) -> Floats:
+        by_code = np.full(len(table.levels[key]) + 1, np.nan)
+        by_code[codes] = values
+        by_code[-1] = np.nan  # for missing values; saved levels that the table lacks landed here
+        return by_code
 
-    sets = {int(other): by_code(own) for other, own in effect.sets.items()}
-    number = {tuple(fit.group.values()): own for own, fit in enumerate(saved.fits)}
-    labels = zip(*(effect.levels[name] for name in saved.options.by), strict=True)
-    group = [number[label] for label in labels] or [0] * len(effect.values)
-    spread = effect_spread(effect.values, np.array(group, np.intp), len(saved.fits))
-    return FittedEffect(key, columns, by_code(effect.values), sets, *spread)
+    sets = {
+        int(other_effect): index_by_code(connected_sets)
+        for other_effect, connected_sets in effect.sets.items()
+    }
+    groups = _groups_of_levels(effect, saved)
+    mean, variance = effect_spread(effect.values, groups, len(saved.fits))
+    return FittedEffect(key, columns, index_by_code(effect.values), sets, mean, variance)
+
+
+def _groups_of_levels(effect: SavedEffect, saved: SavedModel) -> Ints:
+    """Return the number of the fit that each level of a fixed effect belongs to."""
+    if not saved.options.by:
+        return np.zeros(len(effect.values), np.intp)
+    group_of_labels = {tuple(fit.group.values()): group for group, fit in enumerate(saved.fits)}
+    label_columns = [effect.levels[name] for name in saved.options.by]
+    groups = [group_of_labels[labels] for labels in zip(*label_columns, strict=True)]
+    return np.array(groups, np.intp)

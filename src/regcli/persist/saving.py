@@ -1,4 +1,4 @@
-"""A fit as a saved model."""
+"""Fill the records of a saved model from a fit."""
 
 from collections.abc import Mapping
 
@@ -8,140 +8,190 @@ from regcli.design.model_frame import ModelFrame
 from regcli.errors import UsageError
 from regcli.formula.syntax import Node
 from regcli.formula.terms import Formula
+from regcli.hints import Flag, Message
 from regcli.models.estimator import Fit
 from regcli.models.fitted_model import FittedEffect, Model, model_of
 from regcli.numeric.arrays import Floats
 from regcli.options import ModelOptions
+from regcli.persist.profiling import profile_of
 from regcli.persist.schema import (
+    SavedBasis,
     SavedClock,
+    SavedCoefficient,
     SavedColumn,
     SavedEffect,
     SavedFit,
     SavedLevels,
     SavedModel,
+    SavedResponseLevels,
 )
-from regcli.results import Record, Results
+from regcli.results import Results
 from regcli.sources.level_codes import labels_of
 from regcli.sources.table import Column
 
 
 @np.errstate(all="ignore")
 def saved_model(fit: Fit, results: Results) -> SavedModel:
-    """It takes a pass, for the profile of the data."""
-    from regcli.persist.profiling import profile_of
+    """Return a fit as a saved model, without the groups that could not be fitted.
 
-    frame, design, model = fit.frame, fit.design, model_of(fit, results.ranges)
-    fitted = np.flatnonzero(~fit.failures.failed).tolist()
-    options = _lasting_options(frame)
-    profile, columns = profile_of(fit, model)
-    half = fit.covariance.roots()[0]
-    covariance, errors = half @ half.swapaxes(1, 2), fit.covariance.standard_errors
+    This takes a pass over the data, to measure its profile.
+    """
+    frame = fit.frame
+    table = frame.table
+    formula = fit.design.formula
+    model = model_of(fit, results.ranges)
+    fitted_groups = np.flatnonzero(~fit.failures.failed).tolist()
+    options = _options_for_new_data(frame)
+    profile, column_statistics = profile_of(fit, model)
+    data_columns = {
+        name: column for name, column in table.columns.items() if name not in table.places
+    }
     return SavedModel(
         estimator=fit.estimator.name,
-        formula=design.formula.text,
-        dot=list(design.formula.dot),
-        spellings=dict(design.formula.spellings),
-        response_levels=_saved_response_levels(design.formula),
+        formula=formula.text,
+        dot=list(formula.dot),
+        spellings=dict(formula.spellings),
+        response_levels=_saved_response_levels(formula),
         constant_pi=frame.request.constant_pi,
         clock=_saved_clock(frame),
         options=options,
         reading=frame.request.reading,
-        columns=_saved_columns(
-            {n: c for n, c in frame.table.columns.items() if n not in frame.table.places}
-        ),
-        keys=_saved_columns(frame.table.keys),
-        levels={key: factor.labels for key, factor in design.factors.items()},
+        columns=_saved_columns(data_columns),
+        keys=_saved_columns(table.keys),
+        levels={key: factor.labels for key, factor in fit.design.factors.items()},
         extra_precision=model.extended,
-        fits=[
-            _saved_fit(fit, model, group, errors[group], covariance[group], results.warnings(group))
-            for group in fitted
-        ],
-        figures=_of_groups(results.statistics, fitted),
-        column_figures={name: _of_groups(own, fitted) for name, own in columns.items()},
-        effects=[_saved_effect(fit, effect) for effect in model.effects],
+        fits=_saved_fits(fit, model, results, fitted_groups),
+        effects=[_saved_effect(frame, effect) for effect in model.effects],
+        figures=_select_groups(results.statistics, fitted_groups),
+        column_figures={
+            name: _select_groups(statistics, fitted_groups)
+            for name, statistics in column_statistics.items()
+        },
         profile=profile,
     )
 
 
-def _lasting_options(frame: ModelFrame) -> ModelOptions:
-    """Lines and files are those of this input alone, so conditions on them are not kept."""
-    options, where, places = frame.options, frame.request.where, set(frame.table.places)
-    if options.where in frame.request.apart:  # it was given as values
+def _options_for_new_data(frame: ModelFrame) -> ModelOptions:
+    """Return the options without any condition on `line` or `file`, which new data cannot meet."""
+    options = frame.options
+    if options.where in frame.request.apart:
+        # The rows were chosen by an array of values, which says nothing about new rows.
         return options._replace(where=None)
-    if named := places.intersection([*options.by, *options.cluster]):
-        hint = "To record how files differ from each other, use --batch file."
-        raise UsageError(f"a model by {min(named)} cannot be saved: new data has others", hint=hint)
-    if where is None or not places.intersection(name.value for name in where.names()):
+
+    position_columns = set(frame.table.places)
+    grouping_columns = position_columns.intersection([*options.by, *options.cluster])
+    if grouping_columns:
+        raise UsageError(
+            f"a model by {min(grouping_columns)} cannot be saved: new data has others",
+            hint=Message(
+                "To record how files differ from each other, use {}.", Flag("--batch", "file")
+            ),
+        )
+
+    def uses_position(condition: Node) -> bool:
+        return any(name.value in position_columns for name in condition.names())
+
+    where = frame.request.where
+    if where is None or not uses_position(where):
         return options
-    kept = [part for part in _conjuncts(where) if places.isdisjoint(n.value for n in part.names())]
-    return options._replace(where=" & ".join(part.span.excerpt for part in kept) or None)
+    kept = [part.span.excerpt for part in _conjuncts(where) if not uses_position(part)]
+    return options._replace(where=" & ".join(kept) or None)
 
 
 def _conjuncts(condition: Node) -> list[Node]:
-    """The conditions that must all hold, however they are bracketed."""
+    """Split a condition into the parts that must all hold, however they are bracketed."""
     if condition.bare.kind != "and":
         return [condition]
-    return [part for side in condition.bare.args for part in _conjuncts(side)]
+    parts = []
+    for operand in condition.bare.args:
+        parts += _conjuncts(operand)
+    return parts
 
 
-def _saved_response_levels(formula: Formula) -> dict[str, list[str]] | None:
+def _saved_response_levels(formula: Formula) -> SavedResponseLevels | None:
     levels = formula.response_levels
-    return {"ones": list(levels.ones), "zeros": list(levels.zeros)} if levels else None
+    if not levels:
+        return None
+    return SavedResponseLevels(list(levels.ones), list(levels.zeros))
 
 
 def _saved_clock(frame: ModelFrame) -> SavedClock | None:
-    clock = frame.table.timeline and frame.table.timeline.clock
-    return SavedClock(list(clock.units), *clock.period) if clock and clock.period else None
-
-
-def _of_groups(figures: Mapping[str, Floats], groups: list[int]) -> dict[str, Floats]:
-    return {name: own[groups] for name, own in figures.items() if np.isfinite(own).any()}
+    timeline = frame.table.timeline
+    clock = timeline.clock if timeline else None
+    if not clock or not clock.period:
+        return None
+    scale, step = clock.period
+    return SavedClock(list(clock.units), scale, step)
 
 
 def _saved_columns(columns: Mapping[str, Column]) -> dict[str, SavedColumn]:
+    saved = {}
+    for name, column in columns.items():
+        values = [getattr(column, field) for field in SavedColumn._fields]
+        saved[name] = SavedColumn(*values)
+    return saved
+
+
+def _select_groups(statistics: Mapping[str, Floats], groups: list[int]) -> dict[str, Floats]:
+    """Keep the values of some groups, and leave out a statistic that no group has."""
     return {
-        name: SavedColumn(*(getattr(column, field) for field in SavedColumn._fields))
-        for name, column in columns.items()
+        name: values[groups] for name, values in statistics.items() if np.isfinite(values).any()
     }
 
 
-def _saved_fit(
-    fit: Fit, model: Model, group: int, errors: Floats, covariance: Floats, warnings: list[Record]
-) -> SavedFit:
-    design, column_indices = model.design, np.flatnonzero(model.design.active[group])
-    square, reported = (
-        np.ix_(column_indices, column_indices),
-        fit.estimates.reported[group, column_indices],
-    )
-    aliases = model.aliases[group, column_indices].T
-    return SavedFit(
-        group={name: labels[group] for name, labels in fit.frame.group_labels.items()},
-        nobs=float(fit.estimates.nobs[group]),
-        df=float(model.df[group]),
-        sigma=float(model.sigma[group]),
-        terms=[design.coding.names[column_index] for column_index in column_indices],
-        estimates=np.where(reported, model.coefficients.high[group, column_indices], np.nan),
-        std_errors=np.where(reported, errors[column_indices], np.nan),
-        covariance=covariance[square],
-        factors={
-            key: SavedLevels(factor.labels[factor.reference[group]], factor.labels_in(group))
-            for key, factor in design.factors.items()
-        },
-        constants={
-            key: {name: np.asarray(values[group]) for name, values in constants.items()}
-            for key, constants in design.learned.items()
-        },
-        ranges={name: ends[group] for name, ends in model.ranges.items()},
-        corrections=model.coefficients.low[group, column_indices],
-        shift=model.shift[group, column_indices],
-        root=model.root[group][square],
-        aliases=aliases[aliases.any(axis=1)],
-        warnings=warnings,
-    )
+def _saved_fits(fit: Fit, model: Model, results: Results, groups: list[int]) -> list[SavedFit]:
+    """Return the fit of each of these groups, with only the design columns that the group has."""
+    design = model.design
+    covariance_root = fit.covariance.roots()[0]
+    covariance = covariance_root @ covariance_root.swapaxes(1, 2)
+    std_errors = fit.covariance.standard_errors
+
+    def saved_fit(group: int) -> SavedFit:
+        active = np.flatnonzero(design.active[group])
+        active_square = np.ix_(active, active)
+        is_reported = fit.estimates.reported[group, active]
+        coefficient_rows = zip(
+            [design.coding.names[index] for index in active],
+            np.where(is_reported, model.coefficients.high[group, active], np.nan).tolist(),
+            np.where(is_reported, std_errors[group, active], np.nan).tolist(),
+            strict=True,
+        )
+        constants = {}
+        for key, learned in design.learned.items():
+            constants[key] = {name: np.asarray(values[group]) for name, values in learned.items()}
+        aliases = model.aliases[group, active].T
+        return SavedFit(
+            group={name: labels[group] for name, labels in fit.frame.group_labels.items()},
+            nobs=int(fit.estimates.nobs[group]),
+            df=float(model.df[group]),
+            sigma=float(model.sigma[group]),
+            coefficients=[SavedCoefficient(*row) for row in coefficient_rows],
+            warnings=results.warnings(group),
+            covariance=covariance[group][active_square],
+            factors={
+                key: SavedLevels(factor.labels[factor.reference[group]], factor.labels_in(group))
+                for key, factor in design.factors.items()
+            },
+            constants=constants,
+            ranges={name: limits[group] for name, limits in model.ranges.items()},
+            basis=SavedBasis(
+                corrections=model.coefficients.low[group, active],
+                shift=model.shift[group, active],
+                root=model.root[group][active_square],
+                aliases=aliases[aliases.any(axis=1)],
+            ),
+        )
+
+    return [saved_fit(group) for group in groups]
 
 
-def _saved_effect(fit: Fit, effect: FittedEffect) -> SavedEffect:
-    codes, columns = np.flatnonzero(~np.isnan(effect.values)), fit.frame.options.by
-    levels = labels_of(fit.frame.table, [*columns, *effect.columns], codes)
-    sets = {str(other): own[codes].astype(np.int64) for other, own in effect.sets.items()}
-    return SavedEffect(levels, effect.values[codes], sets)
+def _saved_effect(frame: ModelFrame, effect: FittedEffect) -> SavedEffect:
+    fitted_codes = np.flatnonzero(~np.isnan(effect.values))
+    return SavedEffect(
+        levels=labels_of(frame.table, [*frame.options.by, *effect.columns], fitted_codes),
+        values=effect.values[fitted_codes],
+        sets={
+            str(other_effect): connected_sets[fitted_codes].astype(np.int64)
+            for other_effect, connected_sets in effect.sets.items()
+        },
+    )
