@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from regcli.design.column_plan import required_by
 from regcli.design.derived_columns import DerivedColumnPlan
 from regcli.design.model_frame import ModelFrame
 from regcli.design.passes import Accumulator, add_at, run_pass
+from regcli.design.required_columns import required_by
 from regcli.design.rows import UsedRows
 from regcli.errors import DataError, UsageError, pluralize
 from regcli.formula.terms import Formula
