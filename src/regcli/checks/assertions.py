@@ -1,4 +1,4 @@
-"""The user's own conditions: --assert and --max-drift."""
+"""The conditions that the user states: --assert and --max-drift."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,13 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from regcli.checks.outcomes import Condition
-from regcli.commands.queries import Known, Query, ResultScope
+from regcli.commands.queries import Query, QueryScope, QueryValues
 from regcli.design.design import Design
 from regcli.design.model_frame import fits_by_group
 from regcli.design.naming import coefficient_index, term_index
 from regcli.errors import UsageError, quoted
 from regcli.formula.parser import parse_expression
 from regcli.formula.syntax import Node
+from regcli.hints import Flag, Message
 from regcli.models.estimator import Fit
 from regcli.numeric.arrays import Bools, Floats, Ints
 from regcli.numeric.distributions import t_critical, t_tails
@@ -22,80 +23,120 @@ from regcli.persist.schema import SavedFit, SavedModel
 from regcli.results import Results, plain
 from regcli.rounding import exact_enough, format_short, percent
 
-_AMOUNT = r"\s*((?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*(%?)\s*"
+_AMOUNT = re.compile(
+    r"\s*(?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*(?P<percent>%?)\s*", re.ASCII
+)
 
 
-def asserted(
-    query: Query, scope: ResultScope, labels: Mapping[str, Sequence[str]], judged: Bools
+def assertion_conditions(
+    query: Query, scope: QueryScope, group_labels: Mapping[str, Sequence[str]], is_judged: Bools
 ) -> Iterator[Condition]:
-    holds, used = query.answer(scope)
-    values = {label: plain(label, own) for label, own in used.items()}
-    for group in np.flatnonzero(judged).tolist():
-        own = {label: column[group] for label, column in values.items()}
-        actual = ", ".join(
-            f"{label} is undefined" if value is None else f"{label} = {exact_enough(value)}"
-            for label, value in own.items()
-        )
-        if np.isnan(holds[group]) and None not in own.values():
+    """Evaluate an assertion, and yield a condition for each group that is to be judged."""
+    holds, operands = query.evaluate(scope)
+    operand_lists = {label: plain(label, values) for label, values in operands.items()}
+    for group in np.flatnonzero(is_judged).tolist():
+        values = {label: by_group[group] for label, by_group in operand_lists.items()}
+        actual = ", ".join(_describe_operand(label, value) for label, value in values.items())
+        if np.isnan(holds[group]) and None not in values.values():
             actual += ", which makes it undefined"
-        named = {name: column[group] for name, column in labels.items()}
-        yield Condition(query.text, bool(holds[group] == 1), actual, own, named)
+        labels = {name: by_group[group] for name, by_group in group_labels.items()}
+        yield Condition(query.text, bool(holds[group] == 1), actual, values, labels)
 
 
-def known_of_baseline(saved: SavedModel, design: Design, group_of_fit: Ints, groups: int) -> Known:
-    """By the groups of the new data, where a fit's may be -1. All is undefined in a new group."""
+def _describe_operand(label: str, value: float | None) -> str:
+    if value is None:
+        return f"{label} is undefined"
+    return f"{label} = {exact_enough(value)}"
 
-    def by_group(figures: Mapping[str, Floats]) -> dict[str, Floats]:
-        spread = np.full((len(figures), groups + 1), np.nan)
-        spread[:, group_of_fit] = np.reshape(list(figures.values()), (-1, len(group_of_fit)))
-        return dict(zip(figures, spread[:, :-1], strict=True))
 
-    estimate, error, df = np.full((3, groups, design.size), np.nan)
+def baseline_values(
+    saved: SavedModel, design: Design, group_of_fit: Ints, n_groups: int
+) -> QueryValues:
+    """Return what `baseline()` can refer to, arranged by the groups of the new data.
+
+    `group_of_fit` gives the new group of each saved fit, or -1 if the new data lacks that group.
+    Everything is undefined in a group that the baseline lacks.
+    """
+
+    def by_new_group(statistics: Mapping[str, Floats]) -> dict[str, Floats]:
+        rearranged = {}
+        for name, by_fit in statistics.items():
+            by_group = np.full(n_groups + 1, np.nan)  # The extra entry takes group -1.
+            by_group[group_of_fit] = by_fit
+            rearranged[name] = by_group[:-1]
+        return rearranged
+
+    return QueryValues(
+        n_groups,
+        heading={
+            "formula": saved.formula,
+            "response": design.formula.response.label,
+            "covariance": saved.options.covariance,
+            "level": saved.options.level,
+        },
+        statistics=by_new_group(saved.figures),
+        design=design,
+        term_statistics=_baseline_coefficient_table(saved, design, group_of_fit, n_groups),
+        column_statistics={
+            name: by_new_group(statistics) for name, statistics in saved.column_figures.items()
+        },
+    )
+
+
+def _baseline_coefficient_table(
+    saved: SavedModel, design: Design, group_of_fit: Ints, n_groups: int
+) -> dict[str, Floats]:
+    """Return the values of coef(), se() and the like in the baseline, as (group, coefficient)."""
+    shape = (n_groups, design.size)
+    estimates = np.full(shape, np.nan)
+    std_errors = np.full(shape, np.nan)
+    df = np.full(shape, np.nan)
     for group, fit in zip(group_of_fit.tolist(), saved.fits, strict=True):
-        if group >= 0:
-            column_indices = design.coding.slots_of(fit.terms)
-            theirs, ours = list(column_indices), list(column_indices.values())
-            estimate[group, ours], error[group, ours] = (
-                fit.estimates[theirs],
-                fit.std_errors[theirs],
-            )
-            df[group] = fit.df
-    margin = t_critical(saved.options.level, df[:, 0])[:, None] * error
-    tables = {
-        "coef": estimate,
-        "se": error,
-        "t": estimate / error,
-        "p": t_tails(estimate / error, df),
+        if group < 0:
+            continue
+        index_of_position = design.coding.slots_of(fit.terms)
+        positions = list(index_of_position)
+        indices = list(index_of_position.values())
+        estimates[group, indices] = fit.estimates[positions]
+        std_errors[group, indices] = fit.std_errors[positions]
+        df[group] = fit.df
+
+    t_statistics = estimates / std_errors
+    half_widths = t_critical(saved.options.level, df[:, 0])[:, None] * std_errors
+    return {
+        "coef": estimates,
+        "se": std_errors,
+        "t": t_statistics,
+        "p": t_tails(t_statistics, df),
+        "conf_low": estimates - half_widths,
+        "conf_high": estimates + half_widths,
     }
-    tables |= {"conf_low": estimate - margin, "conf_high": estimate + margin}
-    heading = {
-        "formula": saved.formula,
-        "response": design.formula.response.label,
-        "covariance": saved.options.covariance,
-        "level": saved.options.level,
-    }
-    columns = {name: by_group(own) for name, own in saved.column_figures.items()}
-    return Known(groups, heading, by_group(saved.figures), design, tables, columns)
 
 
-class Limit(NamedTuple):
-    term: Node | None  # None for every coefficient
+class DriftLimit(NamedTuple):
+    """One value of --max-drift: how far some coefficients may move from their saved estimates."""
+
+    term: Node | None  # None stands for every coefficient.
     amount: float
-    relative: bool
-    text: str
+    is_relative: bool  # whether the amount is a share of the saved estimate
+    text: str  # the amount as the user wrote it
 
 
-def parse_limits(texts: Sequence[str]) -> list[Limit]:
+def parse_drift_limits(texts: Sequence[str]) -> list[DriftLimit]:
+    """Parse the values of --max-drift, such as `10%`, `0.5` and `price=10%`."""
     limits = []
     for text in texts:
-        term, _, amount = text.rpartition("=")
-        match = re.fullmatch(_AMOUNT, amount, re.ASCII)
+        term_text, _, amount_text = text.rpartition("=")
+        match = _AMOUNT.fullmatch(amount_text)
         if not match:
-            hint = "Write 10%, 0.5 or TERM=10%."
-            raise UsageError(f"--max-drift cannot read {quoted(text)}", hint=hint)
-        node = parse_expression(term) if term.strip() else None
-        size = float(match[1]) / (100 if match[2] else 1)
-        limits.append(Limit(node, size, bool(match[2]), amount.strip()))
+            message = Message("{} cannot read {}", Flag("--max-drift"), quoted(text))
+            raise UsageError(message, hint="Write 10%, 0.5 or TERM=10%.")
+        term = parse_expression(term_text) if term_text.strip() else None
+        amount = float(match["number"])
+        is_relative = bool(match["percent"])
+        if is_relative:
+            amount /= 100
+        limits.append(DriftLimit(term, amount, is_relative, amount_text.strip()))
     return limits
 
 
@@ -104,69 +145,103 @@ def drift_conditions(
     results: Results,
     saved_fits: Sequence[SavedFit],
     saved_design: Design,
-    limits: Sequence[Limit],
+    limits: Sequence[DriftLimit],
 ) -> Iterator[Condition]:
-    """A level that has come or gone is not compared, unless a limit names it."""
-    limit_of, named = _limits_by_coefficient(saved_design, limits)
+    """Compare a refit with the saved fits, and yield a condition for each limited coefficient.
+
+    A level that has appeared or vanished is not compared, unless a limit names its coefficient.
+    """
+    limit_by_name, explicitly_named = _limits_by_coefficient(saved_design, limits)
     estimates = np.asarray(results.tables["coefficients"].columns["estimate"])
-    for group, saved in fits_by_group(fit.frame, saved_fits).items():
+    coding = fit.design.coding
+    for group, saved_fit in fits_by_group(fit.frame, saved_fits).items():
         if results.failed[group]:
             continue
-        if lost := _lost_baselines(fit.design, group, saved):
-            actual = f"without {lost[0]}, which is its baseline, they cannot be compared"
-            yield Condition("drift of the coefficients", False, actual, {}, results.group(group))
+        group_labels = results.group(group)
+        lost_level = _lost_reference_level(fit.design, group, saved_fit)
+        if lost_level:
+            actual = f"without {lost_level}, which is its baseline, they cannot be compared"
+            yield Condition("drift of the coefficients", False, actual, group=group_labels)
             continue
-        column_indices = fit.design.coding.slots_of(saved.terms)
-        for position, name in enumerate(saved.terms):
-            is_here = (
-                position in column_indices
-                and fit.design.coding.active[group, column_indices[position]]
-            )
-            old = float(saved.estimates[position])
-            new = float(estimates[group, column_indices[position]]) if is_here else np.nan
-            if name in limit_of and (is_here or name in named) and not np.isnan([old, new]).all():
-                yield _bounded(name, old, new, limit_of[name])._replace(group=results.group(group))
+
+        index_of_position = coding.slots_of(saved_fit.terms)
+        for position, coefficient in enumerate(saved_fit.coefficients):
+            name = coefficient.term
+            if name not in limit_by_name:
+                continue
+            index = index_of_position.get(position)
+            if index is not None and coding.active[group, index]:
+                new_estimate = float(estimates[group, index])
+            elif name in explicitly_named:
+                new_estimate = np.nan
+            else:
+                continue
+            if np.isnan(coefficient.estimate) and np.isnan(new_estimate):
+                continue  # Both fits dropped the term.
+            condition = _judge_drift(name, coefficient.estimate, new_estimate, limit_by_name[name])
+            yield condition._replace(group=group_labels)
 
 
 def _limits_by_coefficient(
-    design: Design, limits: Sequence[Limit]
-) -> tuple[dict[str, Limit], set[str]]:
-    """One that names its term beats one for all. Also gives the coefficients that are named."""
-    names, coefficients = design.coding.names, coefficient_index(design)
-    limit_of, named = dict[str, Limit](), set[str]()
+    design: Design, limits: Sequence[DriftLimit]
+) -> tuple[dict[str, DriftLimit], set[str]]:
+    """Return the limit of each coefficient, and the coefficients that a limit names exactly.
+
+    A limit that names a term overrides a limit for every coefficient, whatever their order.
+    """
+    names = design.coding.names
+    coefficients = coefficient_index(design)
+    limit_by_name: dict[str, DriftLimit] = {}
+    explicitly_named = set()
     for limit in sorted(limits, key=lambda limit: limit.term is not None):
         if limit.term is None:
-            own = names
-        elif (column_index := coefficients.find(limit.term)) is not None:
-            own = [names[column_index]]
-            named.update(own)
-        elif (term := term_index(design).find(limit.term)) is not None:
-            own = [names[column_index] for column_index in design.coding.term_indices[term]]
-        else:
+            limit_by_name |= dict.fromkeys(names, limit)
+            continue
+
+        index = coefficients.find(limit.term)
+        if index is not None:
+            limit_by_name[names[index]] = limit
+            explicitly_named.add(names[index])
+            continue
+
+        # A term with several coefficients, such as a factor, limits all of them.
+        term = term_index(design).find(limit.term)
+        if term is None:
             raise coefficients.unknown(limit.term)
-        limit_of |= dict.fromkeys(own, limit)
-    return limit_of, named
+        for index in design.coding.term_indices[term]:
+            limit_by_name[names[index]] = limit
+    return limit_by_name, explicitly_named
 
 
-def _lost_baselines(design: Design, group: int, saved: SavedFit) -> list[str]:
-    labels = {variable.key: variable.label for variable in design.formula.variables}
-    return [
-        f"{labels[key]} = {saved.factors[key].baseline}"
-        for key, factor in design.factors.items()
-        if saved.factors[key].baseline not in factor.labels_in(group)
-    ]
+def _lost_reference_level(design: Design, group: int, saved_fit: SavedFit) -> str | None:
+    """Return the first saved reference level that a group of the new data lacks, as `g = a`."""
+    variable_labels = {variable.key: variable.label for variable in design.formula.variables}
+    for key, factor in design.factors.items():
+        reference = saved_fit.factors[key].baseline
+        if reference not in factor.labels_in(group):
+            return f"{variable_labels[key]} = {reference}"
+    return None
 
 
-def _bounded(name: str, old: float, new: float, limit: Limit) -> Condition:
-    change = 0 if abs(new - old) <= SAME_COEFFICIENT * abs(old) else new - old
-    before, after = ("dropped" if np.isnan(own) else format_short(own, 6) for own in (old, new))
-    actual = f"was {before}, now {after}"
-    if old and not np.isnan(change):
-        actual += f" ({'+' if change > 0 else ''}{percent(change / abs(old), 4)})"
-    figures = {"baseline": old, "estimate": new, "change": change}
+def _judge_drift(name: str, old: float, new: float, limit: DriftLimit) -> Condition:
+    """Compare a coefficient's two estimates. It fails if either is NaN, for a dropped term."""
+    change = new - old
+    if abs(change) <= SAME_COEFFICIENT * abs(old):
+        change = 0  # The difference is only rounding error.
+    allowed = limit.amount * abs(old) if limit.is_relative else limit.amount
+
+    actual = f"was {_format_estimate(old)}, now {_format_estimate(new)}"
+    if old != 0 and not np.isnan(change):
+        sign = "+" if change > 0 else ""
+        actual += f" ({sign}{percent(change / abs(old), 4)})"
+    values = {"baseline": old, "estimate": new, "change": change}
     return Condition(
-        f"drift of {name} within {limit.text}",
-        abs(change) <= limit.amount * (abs(old) if limit.relative else 1),
-        actual,
-        {key: value if np.isfinite(value) else None for key, value in figures.items()},
+        text=f"drift of {name} within {limit.text}",
+        passed=abs(change) <= allowed,
+        actual=actual,
+        values={key: value if np.isfinite(value) else None for key, value in values.items()},
     )
+
+
+def _format_estimate(estimate: float) -> str:
+    return "dropped" if np.isnan(estimate) else format_short(estimate, 6)

@@ -1,4 +1,8 @@
-"""A batch's statistics, as its baseline's profile has them, and the rows behind a failure."""
+"""Measure a batch of new data against a baseline, and find the rows behind a failure.
+
+`measure_batch` takes the one pass that the rules need. The rest of the module serves --bad-rows,
+which takes a second pass to mark each row with the reason why it should be looked at.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -7,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from regcli.checks.outcomes import BadRows
-from regcli.checks.rules import ERRORS, ROWS, Delivery, Finding
+from regcli.checks.rules import PREDICTIONS, ROWS, Batch, Finding
 from regcli.commands.row_results import row_stream
 from regcli.design.request import Request
 from regcli.design.required_columns import required_by, required_by_expression
@@ -15,232 +19,303 @@ from regcli.design.sample import DropReason, Grouping, RowFilter
 from regcli.numeric import arrow
 from regcli.numeric.arrays import Bools, Floats, Ints
 from regcli.numeric.tolerances import VISIBLE_RESIDUAL
-from regcli.persist import profiling
-from regcli.persist.profiling import FITTED, Plan, Scorer, Tallies, run_tallies
+from regcli.persist.profiling import (
+    FITTED,
+    BatchStatistics,
+    ProfilePlan,
+    ProfileSums,
+    Scorer,
+    SumKey,
+    batch_statistics,
+    group_error_ratios,
+    measure,
+    missing_in_column,
+    plan_profile,
+)
 from regcli.persist.restoring import Restored
-from regcli.persist.schema import BatchStatistics
-from regcli.report.formats.csv_output import (
-    _rows,
-    header_line,
-    numbers_as_text,
-    text_cells,
-)
-from regcli.results import (
-    Results,
-    RowBatch,
-    group_label,
-    kept_apart,
-)
+from regcli.persist.schema import SavedFit
+from regcli.report.formats.csv_output import _rows, header_line, numbers_as_text, text_cells
+from regcli.results import Results, RowBatch, group_label, kept_apart
 from regcli.rounding import grouped
 from regcli.sources.cells.dates import UNITS
 from regcli.sources.table import Block, Table
 
-_NAMED_NEW_LEVELS = 100
+_MAX_NAMED_NEW_LEVELS = 100
+_LARGE_ERROR = 4  # in SDs of the errors
+_MAX_BLOCK_ROWS = 2**15  # A block's design matrix may be wide.
+_REASON_FOR_NOTE = {"outliers": "an outlier", "influential": "one of the most influential"}
 
-_FAR = 4  # SDs of the errors
-_MOST_ROWS = 2**15  # of a block, as its matrix may be wide
 
-
-def plan_delivery(request: Request, baseline: Restored, table: Table) -> Plan:
-    needed = required_by([baseline.formula]) | request.required_beside_formulas()
-    comparisons = (needed | required_by_expression(request.where)).attach_to(table)
-    sample = RowFilter(
-        comparisons, needed.missing_value_rules(table), request.where, request.weights
+def plan_batch(request: Request, baseline: Restored, table: Table) -> ProfilePlan:
+    """Plan to measure a table as the baseline's data was measured."""
+    required = required_by([baseline.formula]) | request.required_beside_formulas()
+    comparisons = (required | required_by_expression(request.where)).attach_to(table)
+    row_filter = RowFilter(
+        comparisons, required.missing_value_rules(table), request.where, request.weights
     )
     scorer = Scorer(baseline.model(table, comparisons), baseline.groups(table))
-    return profiling.plan_profile(request, table, baseline.formula, sample, scorer, Grouping())
+    return plan_profile(request, table, baseline.formula, row_filter, scorer, Grouping())
 
 
-def measure_delivery(plan: Plan, baseline: Restored, table: Table) -> Delivery:
-    tallies, saved = run_tallies(table, plan), baseline.saved
-    common = {key: list(own) for key, own in saved.profile.levels.items()}
-    whole, columns, levels = profiling.figures_of(tallies, table, common)
-    used, scored, undefined, guessed = (
-        float(tallies.get(name)[0]) for name in ("used", "scored", "undefined", "guessed")
-    )
-    worst = ""
-    if np.isfinite(whole.get("worst_group", np.nan)).all():
-        worst = group_label(saved.fits[int(np.nanargmax(profiling.group_noise(tallies)[0]))].group)
-    return Delivery(
-        figures=BatchStatistics(
-            _only(whole),
-            {name: _only(own) for name, own in columns.items()},
-            {name: _only(own) for name, own in levels.items()},
-        ),
-        used=used,
-        scored=scored,
-        undefined=undefined,
-        guessed=(guessed / scored) ** 0.5 if scored else 0,
-        is_repeated=bool(used and profiling.fingerprints(tallies)[0] in saved.profile.fingerprints),
-        new_levels={
-            key: _new_levels(tallies, table, key, labels)
-            for key, labels in known_labels(baseline).items()
-            if ("levels", key) in tallies.sums
-        },
-        times=[
-            n for n, own in table.columns.items() if own.kind in UNITS or n == saved.options.time
-        ],
-        sigma=_sigma(baseline, tallies),
-        worst_group=worst,
-    )
-
-
-def known_labels(baseline: Restored) -> dict[str, Sequence[str]]:
-    """Of the factors and groups, by their keys."""
+def measure_batch(plan: ProfilePlan, baseline: Restored, table: Table) -> Batch:
+    """Measure everything that the rules judge, in one pass over the table."""
     saved = baseline.saved
-    factors = [variable for variable in baseline.formula.variables if variable.factor]
-    known: dict[str, Sequence[str]] = {
-        factor.codes_key: saved.levels[factor.key] for factor in factors
-    }
-    return known | {name: [fit.group[name] for fit in saved.fits] for name in saved.options.by}
+    sums = measure(table, plan)
+    common_labels = {key: list(shares) for key, shares in saved.profile.levels.items()}
+    statistics = _of_single_subset(batch_statistics(sums, table, common_labels))
 
+    def total(name: str) -> float:
+        return float(sums.total(name)[0])
 
-def _only(figures: Mapping[str, Floats]) -> dict[str, float]:
-    return {name: float(values[0]) for name, values in figures.items()}
+    n_used = total("used")
+    n_scored = total("scored")
+    worst_group = ""
+    if np.isfinite(statistics.whole.get("worst_group", np.nan)):
+        worst_fit = saved.fits[int(np.nanargmax(group_error_ratios(sums)[0]))]
+        worst_group = group_label(worst_fit.group)
 
-
-def _new_levels(tallies: Tallies, table: Table, key: str, known: Sequence[str]) -> dict[str, float]:
-    """The largest first. The last stands for all that are too many to name."""
-    shares = np.append(tallies.sums["levels", key][0] / tallies.get("used")[0], 0)
-    shares[table.levels[key].find(known)] = 0
-    new = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]
-    named = dict(
-        zip(table.levels[key].labels(new[:_NAMED_NEW_LEVELS]), shares[new].tolist(), strict=False)
+    return Batch(
+        statistics=statistics,
+        n_used=n_used,
+        n_scored=n_scored,
+        n_undefined=total("undefined"),
+        new_level_sd=(total("new_level_variance") / n_scored) ** 0.5 if n_scored else 0,
+        is_repeated=n_used > 0 and sums.fingerprints()[0] in saved.profile.fingerprints,
+        new_levels={
+            key: _new_level_shares(sums, table, key, labels)
+            for key, labels in _known_labels(baseline).items()
+            if SumKey("levels", key) in sums.sums
+        },
+        time_columns=[
+            name
+            for name, column in table.columns.items()
+            if column.kind in UNITS or name == saved.options.time
+        ],
+        sigma=_pooled_sigma(saved.fits, sums),
+        worst_group=worst_group,
     )
-    return named | (
-        {"others": float(shares[new[_NAMED_NEW_LEVELS:]].sum())} if len(new) > len(named) else {}
+
+
+def _of_single_subset(statistics: BatchStatistics[Floats]) -> BatchStatistics[float]:
+    """Replace each array by its one value. A new batch is not divided into subsets."""
+
+    def scalars(arrays: Mapping[str, Floats]) -> dict[str, float]:
+        return {name: float(values[0]) for name, values in arrays.items()}
+
+    return BatchStatistics(
+        whole=scalars(statistics.whole),
+        columns={name: scalars(arrays) for name, arrays in statistics.columns.items()},
+        levels={name: scalars(shares) for name, shares in statistics.levels.items()},
     )
 
 
-def _sigma(baseline: Restored, tallies: Tallies) -> float:
-    """Pooled over the groups. An exact fit still leaves room for rounding."""
-    fits = [fit for fit in baseline.saved.fits if fit.df > 0]
-    pooled = sum(fit.sigma**2 * fit.nobs for fit in fits) / max(sum(fit.nobs for fit in fits), 1)
-    largest = np.nan_to_num(
-        np.fmax(np.abs(tallies.scores.low), np.abs(tallies.scores.high))[0, FITTED]
+def _known_labels(baseline: Restored) -> dict[str, Sequence[str]]:
+    """Return the labels that the baseline has for each factor and each column of --by."""
+    saved = baseline.saved
+    labels: dict[str, Sequence[str]] = {}
+    for variable in baseline.formula.variables:
+        if variable.factor:
+            labels[variable.codes_key] = saved.levels[variable.key]
+    for name in saved.options.by:
+        labels[name] = [fit.group[name] for fit in saved.fits]
+    return labels
+
+
+def _new_level_shares(
+    sums: ProfileSums, table: Table, key: str, known_labels: Sequence[str]
+) -> dict[str, float]:
+    """Return the share of the rows in each new level of a column, the largest first.
+
+    If there are too many levels to name, a last entry stands for the rest.
+    """
+    levels = table.levels[key]
+    # The extra zero is for the known labels that the table lacks, whose code is -1.
+    shares = np.append(sums.total("levels", key)[0] / sums.total("used")[0], 0)
+    shares[levels.find(known_labels)] = 0
+    new_codes = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]
+
+    named_codes = new_codes[:_MAX_NAMED_NEW_LEVELS]
+    other_codes = new_codes[_MAX_NAMED_NEW_LEVELS:]
+    share_by_label = dict(
+        zip(levels.labels(named_codes), shares[named_codes].tolist(), strict=True)
     )
-    return max(float(pooled) ** 0.5, VISIBLE_RESIDUAL * float(largest))
+    if len(other_codes):
+        share_by_label["others"] = float(shares[other_codes].sum())
+    return share_by_label
+
+
+def _pooled_sigma(fits: Sequence[SavedFit], sums: ProfileSums) -> float:
+    """Return the baseline's σ, pooled over its groups.
+
+    The result is never below the rounding error of the predictions, so an exact fit can pass.
+    """
+    fits_with_sigma = [fit for fit in fits if fit.df > 0]
+    sum_of_squares = sum(fit.sigma**2 * fit.nobs for fit in fits_with_sigma)
+    nobs = sum(fit.nobs for fit in fits_with_sigma)
+    sigma: float = (sum_of_squares / max(nobs, 1)) ** 0.5
+
+    moments = sums.prediction_moments
+    largest_fitted = np.fmax(np.abs(moments.low), np.abs(moments.high))[0, FITTED]
+    return max(sigma, VISIBLE_RESIDUAL * float(np.nan_to_num(largest_fitted)))
+
+
+# Choosing the rows for --bad-rows
 
 
 class Marker(NamedTuple):
+    """A reason to look at a row, and a function that finds such rows in a block."""
+
     reason: str
-    marks: Callable[[Block], Bools]
+    select: Callable[[Block], Bools]  # It is pickled for the workers.
 
 
-def bad_rows(table: Table, markers: Sequence[Marker]) -> BadRows:
-    """A row gets the first reason that applies."""
-    rows = row_stream(table, ["reason"], partial(_first_reason, markers), _MOST_ROWS)
-    return BadRows(rows, [marker.reason for marker in markers])
-
-
-def markers_of_findings(
-    found: Sequence[Finding], delivery: Delivery, plan: Plan, baseline: Restored, table: Table
+def markers_for_findings(
+    findings: Sequence[Finding], batch: Batch, plan: ProfilePlan, baseline: Restored, table: Table
 ) -> list[Marker]:
-    """Those of the columns come first, since they explain bad predictions."""
-    assert plan.scorer is not None
-    sample, usual, markers = plan.row_filter, baseline.saved.profile, {}
-    for code, name, *_ in sorted(found, key=lambda own: (own.subject == ERRORS, -own.severity)):
-        if code == "undefined":
-            markers["a term is undefined"] = partial(_undefined, sample, plan.scorer)
-        elif name == ERRORS:
-            limit = _FAR * max(usual.whole["noise"].value, delivery.sigma, delivery.guessed)
+    """Return a marker for each finding that particular rows are to blame for.
+
+    The markers for columns come first, because a wrong value explains a bad prediction.
+    """
+    scorer = plan.scorer
+    assert scorer is not None
+    row_filter = plan.row_filter
+    profile = baseline.saved.profile
+
+    def priority(finding: Finding) -> tuple[bool, float]:
+        return finding.subject == PREDICTIONS, -finding.severity
+
+    selectors: dict[str, Callable[[Block], Bools]] = {}
+    for finding in sorted(findings, key=priority):
+        name = finding.subject
+        if finding.code == "undefined":
+            selectors["a term is undefined"] = partial(_has_undefined_term, row_filter, scorer)
+        elif name == PREDICTIONS:
+            error_sd = max(profile.whole["noise"].value, batch.sigma, batch.new_level_sd)
+            limit = _LARGE_ERROR * error_sd
             reason = f"the prediction misses by more than {grouped(limit, 3)}"
-            markers[reason] = partial(_missed, sample, plan.scorer, limit)
-        elif code == "gaps" and name != ROWS:
-            markers[f"{name} is empty"] = partial(_empty, name, name in plan.numbers)
-        elif code in ("range", "mean", "spread"):
-            low, high = (usual.columns[name][end].value for end in ("min", "max"))
+            selectors[reason] = partial(_has_large_error, row_filter, scorer, limit)
+        elif finding.code == "gaps" and name != ROWS:
+            is_numeric = name in plan.numeric_columns
+            selectors[f"{name} is empty"] = partial(missing_in_column, name, is_numeric)
+        elif finding.code in ("range", "mean", "spread"):
+            low = profile.columns[name]["min"].value
+            high = profile.columns[name]["max"].value
             reason = f"{name} is outside {grouped(low)} to {grouped(high)}"
-            if code == "range":  # values that only set a new record are not the ones to look at
-                markers[reason] = partial(_outside, sample, name, 2 * low - high, 2 * high - low)
-            markers.setdefault(reason, partial(_outside, sample, name, low, high))
-        elif code == "levels" and delivery.new_levels.get(name):
-            known = table.levels[name].find(known_labels(baseline)[name])
-            markers[f"{name} has a new level"] = partial(_unknown, sample, name, known)
-    return [Marker(*own) for own in markers.items()]
+            if finding.code == "range":
+                # Values that only set a new record are not the ones to look at.
+                far_below = 2 * low - high
+                far_above = 2 * high - low
+                selectors[reason] = partial(_is_outside, row_filter, name, far_below, far_above)
+            elif reason not in selectors:
+                selectors[reason] = partial(_is_outside, row_filter, name, low, high)
+        elif finding.code == "levels" and batch.new_levels.get(name):
+            known_codes = table.levels[name].find(_known_labels(baseline)[name])
+            reason = f"{name} has a new level"
+            selectors[reason] = partial(_has_new_level, row_filter, name, known_codes)
+    return [Marker(reason, select) for reason, select in selectors.items()]
 
 
-def markers_of_notes(codes: Sequence[str], results: Results, sample: RowFilter) -> Iterator[Marker]:
+def markers_for_notes(
+    codes: Sequence[str], results: Results, row_filter: RowFilter
+) -> Iterator[Marker]:
+    """Yield markers for those of a fit's notes, among these codes, that are about rows."""
     if "missing-values" in codes:
-        for name in dict.fromkeys(
-            n for own in sample.missing_value_rules for n in (*own.numbers, *own.keys)
-        ):
-            yield Marker(f"{name} is empty", partial(_dropped_for, sample, name))
-    for code, reason in (
-        ("outliers", "an outlier"),
-        ("influential", "one of the most influential"),
-    ):
-        if code in codes:
-            rows = [row for record in results.tables[code].records(slice(None)) for row in record]
-            places: dict[str | None, list[int]] = {}
-            for row in rows:
-                places.setdefault(row.get("file"), []).append(row["line"])
-            yield Marker(reason, partial(_on_lines, places))
+        names: list[str] = []
+        for rule in row_filter.missing_value_rules:
+            names += [*rule.numbers, *rule.keys]
+        for name in dict.fromkeys(names):
+            yield Marker(f"{name} is empty", partial(_is_dropped_as_missing, row_filter, name))
+
+    for code, reason in _REASON_FOR_NOTE.items():
+        if code not in codes:
+            continue
+        lines_by_file: dict[str | None, list[int]] = {}
+        for group_rows in results.tables[code].records(slice(None)):
+            for row in group_rows:
+                lines_by_file.setdefault(row.get("file"), []).append(row["line"])
+        yield Marker(reason, partial(_is_on_lines, lines_by_file))
 
 
-def _first_reason(markers: Sequence[Marker], block: Block) -> list[Floats]:
-    reason = np.full(block.size, np.nan)
-    for number, marker in reversed(list(enumerate(markers))):
-        reason[marker.marks(block)] = number
-    return [reason]
+def _has_undefined_term(row_filter: RowFilter, scorer: Scorer, block: Block) -> Bools:
+    selected = np.zeros(block.size, dtype=bool)
+    rows = row_filter.rows(block)
+    if rows:
+        selected[rows.positions] = scorer.predict(rows).undefined
+    return selected
 
 
-def _chosen(sample: RowFilter, block: Block, marked: Bools) -> Bools:
-    chosen = sample.chosen(block)
-    return marked if chosen is None else marked & chosen
+def _has_large_error(row_filter: RowFilter, scorer: Scorer, limit: float, block: Block) -> Bools:
+    selected = np.zeros(block.size, dtype=bool)
+    rows = row_filter.rows(block)
+    if rows:
+        predictions = scorer.predict(rows)
+        weights = 1 if rows.weights is None else rows.weights
+        weighted_errors = np.abs(predictions.observed - predictions.fitted) * np.sqrt(weights)
+        selected[rows.positions] = weighted_errors > limit
+    return selected
 
 
-def _empty(name: str, is_number: bool, block: Block) -> Bools:
-    return np.isnan(block.values(name)) if is_number else block.codes(name) < 0
+def _is_outside(row_filter: RowFilter, name: str, low: float, high: float, block: Block) -> Bools:
+    values = block.values(name)
+    return _restrict_to_where((values < low) | (values > high), row_filter, block)
 
 
-def _dropped_for(sample: RowFilter, name: str, block: Block) -> Bools:
-    lost = sample.screen(block)[2]
-    return lost.get(DropReason("missing", name), np.zeros(block.size, dtype=bool))
+def _has_new_level(row_filter: RowFilter, key: str, known_codes: Ints, block: Block) -> Bools:
+    is_known_or_missing = np.isin(block.codes(key), np.append(known_codes, -1))
+    return _restrict_to_where(~is_known_or_missing, row_filter, block)
 
 
-def _outside(sample: RowFilter, name: str, low: float, high: float, block: Block) -> Bools:
-    return _chosen(sample, block, (block.values(name) < low) | (block.values(name) > high))
+def _restrict_to_where(selected: Bools, row_filter: RowFilter, block: Block) -> Bools:
+    passes_where = row_filter.chosen(block)
+    return selected if passes_where is None else selected & passes_where
 
 
-def _unknown(sample: RowFilter, key: str, known: Ints, block: Block) -> Bools:
-    return _chosen(sample, block, ~np.isin(block.codes(key), np.append(known, -1)))
+def _is_dropped_as_missing(row_filter: RowFilter, name: str, block: Block) -> Bools:
+    _, _, dropped = row_filter.screen(block)
+    return dropped.get(DropReason("missing", name), np.zeros(block.size, dtype=bool))
 
 
-def _on_lines(places: Mapping[str | None, Sequence[int]], block: Block) -> Bools:
-    lines = places.get(block.partition.file, places.get(None, []))
+def _is_on_lines(lines_by_file: Mapping[str | None, Sequence[int]], block: Block) -> Bools:
+    # With only one input, the rows do not name their file.
+    lines = lines_by_file.get(block.partition.file, lines_by_file.get(None, []))
     return np.isin(block.lines(np.arange(block.size)), lines)
 
 
-def _undefined(sample: RowFilter, scorer: Scorer, block: Block) -> Bools:
-    marked = np.zeros(block.size, dtype=bool)
-    if rows := sample.rows(block):
-        marked[rows.positions] = scorer.score(rows).undefined
-    return marked
+# Writing them
 
 
-def _missed(sample: RowFilter, scorer: Scorer, limit: float, block: Block) -> Bools:
-    marked = np.zeros(block.size, dtype=bool)
-    if rows := sample.rows(block):
-        observed, fitted, *_ = scorer.score(rows)
-        weights = 1 if rows.weights is None else rows.weights
-        marked[rows.positions] = np.abs(observed - fitted) * np.sqrt(weights) > limit
-    return marked
+def mark_bad_rows(table: Table, markers: Sequence[Marker]) -> BadRows:
+    """Return a stream that gives each row the reason of the first marker that selects it."""
+    rows = row_stream(table, ["reason"], partial(_first_reason, markers), _MAX_BLOCK_ROWS)
+    return BadRows(rows, [marker.reason for marker in markers])
 
 
-def bad_rows_csv(bad: BadRows, verbatim: bool) -> Iterator[Any]:
-    ours = ["file", "line", "reason"]
-    yield from header_line([*ours, *kept_apart(bad.rows.input_names, ours)], verbatim)
-    if bad.reasons:
-        yield from bad.rows.map(partial(_bad_batch, bad.reasons, verbatim))
+def _first_reason(markers: Sequence[Marker], block: Block) -> list[Floats]:
+    """Return one column with the index of each row's first marker, or NaN if it has none."""
+    reason_indices = np.full(block.size, np.nan)
+    for index in reversed(range(len(markers))):
+        reason_indices[markers[index].select(block)] = index
+    return [reason_indices]
 
 
-def _bad_batch(reasons: Sequence[str], verbatim: bool, batch: RowBatch) -> memoryview:
-    marked = np.flatnonzero(~np.isnan(batch.columns["reason"]))
+def bad_rows_csv(bad_rows: BadRows, verbatim: bool) -> Iterator[Any]:
+    """Yield the marked rows as chunks of CSV, each with its file, line and reason in front."""
+    added_names = ["file", "line", "reason"]
+    input_names = kept_apart(bad_rows.rows.input_names, added_names)
+    yield from header_line([*added_names, *input_names], verbatim)
+    if bad_rows.reasons:
+        yield from bad_rows.rows.map(partial(_marked_rows_csv, bad_rows.reasons, verbatim))
+
+
+def _marked_rows_csv(reasons: Sequence[str], verbatim: bool, rows: RowBatch) -> memoryview:
+    marked = np.flatnonzero(~np.isnan(rows.columns["reason"]))
     if not len(marked):
         return memoryview(b"")
-    (file,) = text_cells(arrow.strings([batch.file]), verbatim).to_pylist()
-    numbers = arrow.from_numpy(batch.columns["reason"][marked].astype(np.intp))
-    cells = [text_cells(own.take(arrow.from_numpy(marked)), verbatim) for own in batch.cells()]
-    reason = text_cells(arrow.strings(reasons), verbatim).take(numbers)
-    return _rows([file, numbers_as_text("line", batch.columns["line"][marked]), reason, *cells])
+    (file_cell,) = text_cells(arrow.strings([rows.file]), verbatim).to_pylist()
+    line_cells = numbers_as_text("line", rows.columns["line"][marked])
+    reason_indices = arrow.from_numpy(rows.columns["reason"][marked].astype(np.intp))
+    reason_cells = text_cells(arrow.strings(reasons), verbatim).take(reason_indices)
+    input_cells = [
+        text_cells(column.take(arrow.from_numpy(marked)), verbatim) for column in rows.cells()
+    ]
+    return _rows([file_cell, line_cells, reason_cells, *input_cells])

@@ -1,43 +1,41 @@
-"""One check as the command line asks for it, and many from a TOML file."""
+"""What a check is asked to do, and how a TOML file of several checks is read."""
 
 import glob
 import os
 import tomllib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from regcli import glossary
-from regcli.checks.assertions import parse_limits
+from regcli.checks.assertions import parse_drift_limits
 from regcli.checks.outcomes import CheckResult
 from regcli.commands.queries import Query
 from regcli.declarations import Declared, Option, declared, pick
 from regcli.errors import Place, RegressError, UsageError, join_words, quoted, suggestion
 from regcli.formula.expressions import is_condition
+from regcli.hints import Alternatives, Flag, Message
 from regcli.options import Conditions, ModelOptions, ReadOptions
 from regcli.persist.restoring import Restored
 
-_CODES = (*glossary.NOTES, *glossary.VERDICTS)
+_NOTE_CODES = (*glossary.NOTES, *glossary.VERDICTS)
 
-_OWN_KEYS = {"name": str, "formula": str, "files": tuple, "each": bool}
-_KEYS = {
-    **{name: Declared(name, name, kind, Option("")) for name, kind in _OWN_KEYS.items()},
-    **{
-        own.flag.removeprefix("--").replace("-", "_"): own
-        for own in declared(Conditions, ModelOptions, ReadOptions)
-    },
-}
-_ADDED_TO_DEFAULTS = ("assertions", "fail_on", "allow")
+# A [[check]] table has these keys, with these types, as well as a key for each option.
+_CHECK_KEYS = {"name": str, "formula": str, "files": tuple, "each": bool}
+# A check adds its values of these options to those of [defaults], instead of replacing them.
+_CUMULATIVE_OPTIONS = ("assertions", "fail_on", "allow")
 
 
 class InMemory(NamedTuple):
     """What a Python caller gives in place of files."""
 
     data: Sequence[Any] = ()
-    apart: Sequence[str] = ()
+    apart: Sequence[str] = ()  # the columns that were passed as arrays beside the table
     baseline: Restored | None = None
 
 
 class Check(NamedTuple):
+    """One check: the data, a formula or a baseline, and the conditions to be met."""
+
     files: Sequence[str]
     formula: str | None
     reading: ReadOptions = ReadOptions()
@@ -47,75 +45,104 @@ class Check(NamedTuple):
     in_memory: InMemory = InMemory()
 
     def validate(self) -> None:
-        """All that can be refused before any data is read."""
+        """Raise a `UsageError` for any mistake that shows before the data is read."""
+        self._require_compatible_options()
         conditions = self.conditions
-        if (self.formula is None) == (conditions.baseline is None):
-            message = "a check takes one formula, or else --baseline, whose model has its own"
-            raise UsageError(message)
-        if not (conditions.assertions or conditions.fail_on or conditions.baseline):
-            hint = 'Add --assert "r_squared > 0.8", --fail-on CODE or --baseline model.json.'
-            raise UsageError("there is no condition to check", hint=hint)
-        if conditions.baseline and (changed := self._changed_options()):
-            flags = join_words(["--" + name for name in changed])
-            raise UsageError(f"--baseline has its saved options, so {flags} cannot be set")
-        if self.options.batch:
-            raise UsageError("--batch goes with --save, when the baseline is made")
         for code in conditions.fail_on:
-            _require_code(code, _CODES)
-        for code in conditions.allow:
-            _require_code(code.partition(":")[0], (*glossary.CONDITIONS, *_CODES))
-        parse_limits(conditions.max_drift)
-        for query in map(Query, conditions.assertions):
+            _require_known_code(code, _NOTE_CODES)
+        for allowance in conditions.allow:
+            code, _, _column = allowance.partition(":")
+            _require_known_code(code, (*glossary.CONDITIONS, *_NOTE_CODES))
+        parse_drift_limits(conditions.max_drift)
+
+        for assertion in conditions.assertions:
+            query = Query(assertion)
             if not conditions.baseline:
                 query.require_no_baseline()
             if not is_condition(query.node):
                 hint = 'Compare it with something, as in "r_squared > 0.8".'
                 raise UsageError("this is not a condition", span=query.node.span, hint=hint)
 
-    def outcome(self, formula: str | None) -> CheckResult:
-        files = [file if file != "-" else "standard input" for file in self.files or "-"]
-        options = [
-            f"--{name} {' '.join(value) if isinstance(value, tuple) else value}"
-            for name, value in self._changed_options().items()
-        ]
-        subject = self.formula or self.conditions.baseline or ""
-        model = "" if self.name else " ".join([subject, *options])
-        return CheckResult(self.name or join_words(files, 3), files, formula, model)
-
-    def _changed_options(self) -> dict[str, Any]:
-        defaults = ModelOptions._field_defaults
-        return {n: value for n, value in self.options._asdict().items() if value != defaults[n]}
+    def empty_result(self, formula: str | None) -> CheckResult:
+        """Return a result that names this check, but has no conditions yet."""
+        files = ["standard input" if file == "-" else file for file in self.files or ["-"]]
+        if self.name:
+            return CheckResult(self.name, files, formula)
+        return CheckResult(join_words(files, 3), files, formula, self._describe_model())
 
     def failure(self, error: RegressError) -> CheckResult:
-        return self.outcome(self.formula)._replace(error=str(error), error_status=error.exit_status)
+        """Return the result for this check when an error has kept it from running."""
+        result = self.empty_result(self.formula)
+        return result._replace(error=str(error), error_status=error.exit_status)
+
+    def _require_compatible_options(self) -> None:
+        conditions = self.conditions
+        baseline_flag = Flag("--baseline")
+        if (self.formula is None) == (conditions.baseline is None):
+            template = "a check takes one formula, or else {}, whose model has its own"
+            raise UsageError(Message(template, baseline_flag))
+
+        if not (conditions.assertions or conditions.fail_on or conditions.baseline):
+            hint = Message(
+                "Add {}, {} or {}.",
+                Alternatives('--assert "r_squared > 0.8"', "assertions='r_squared > 0.8'"),
+                Flag("--fail-on", "CODE"),
+                Flag("--baseline", "model.json"),
+            )
+            raise UsageError("there is no condition to check", hint=hint)
+
+        flags = [Message("{}", Flag(f"--{name}")) for name in self._non_default_options()]
+        if conditions.baseline and flags:
+            template = "{} has its saved options, so {} cannot be set"
+            raise UsageError(Message(template, baseline_flag, join_words(flags)))
+
+        if self.options.batch:
+            template = "{} goes with {}, when the baseline is made"
+            raise UsageError(Message(template, Flag("--batch"), Flag("--save")))
+
+    def _describe_model(self) -> str:
+        """Return the formula or the baseline's path, followed by the model's options.
+
+        This identifies the check in a JUnit file, so it is spelled alike in every interface.
+        """
+        words = [self.formula or self.conditions.baseline or ""]
+        for name, value in self._non_default_options().items():
+            words.append(f"--{name}")
+            words.append(" ".join(value) if isinstance(value, tuple) else str(value))
+        return " ".join(words)
+
+    def _non_default_options(self) -> dict[str, Any]:
+        defaults = ModelOptions._field_defaults
+        options = self.options._asdict()
+        return {name: value for name, value in options.items() if value != defaults[name]}
 
 
-def _require_code(code: str, known: Sequence[str]) -> None:
-    if code not in known:
-        raise UsageError(
-            f"nothing has the code {quoted(code)}", hint=suggestion(code, known, "codes")
-        )
+def _require_known_code(code: str, known_codes: Sequence[str]) -> None:
+    if code not in known_codes:
+        hint = suggestion(code, known_codes, "codes")
+        raise UsageError(f"nothing has the code {quoted(code)}", hint=hint)
 
 
 def read_checks(path: str) -> list[Check]:
-    """Paths in the file are relative to its folder."""
-    document = _document(path)
+    """Read and validate the checks of a TOML file. Paths in it are relative to its folder."""
+    document = _read_toml(path)
     tables = document.get("check")
     if not isinstance(tables, list) or not tables:
         raise UsageError("there is no [[check]] table", place=Place(path))
-    checks: list[Check] = []
+
+    checks = []
     for number, table in enumerate(tables, 1):
         try:
-            defaults, own = _settings(document.get("defaults", {})), _settings(table)
-            added = {key: defaults.get(key, ()) + own.get(key, ()) for key in _ADDED_TO_DEFAULTS}
-            checks += _checks(defaults | own | added, os.path.dirname(path))
+            defaults = _parse_settings(document.get("defaults", {}))
+            settings = _with_defaults(_parse_settings(table), defaults)
+            checks += _build_checks(settings, os.path.dirname(path))
         except UsageError as error:
-            error.place = Place(path, number, None, "check")
+            error.place = Place(path, number, unit="check")
             raise
     return checks
 
 
-def _document(path: str) -> dict[str, Any]:
+def _read_toml(path: str) -> dict[str, Any]:
     try:
         with open(path, encoding="utf-8-sig") as file:
             document = tomllib.loads(file.read())
@@ -123,49 +150,88 @@ def _document(path: str) -> dict[str, Any]:
         raise UsageError(f"cannot read {path}: {error.strerror}") from error
     except (ValueError, RecursionError) as error:
         raise UsageError(f"this is not TOML: {error}", place=Place(path)) from error
-    for key in document.keys() - {"check", "defaults"}:
-        hint = "Each check is a [[check]] table; [defaults] holds what they share."
-        raise UsageError(f"unknown key {quoted(key)}", place=Place(path), hint=hint)
+
+    for key in document:
+        if key not in ("check", "defaults"):
+            hint = "Each check is a [[check]] table; [defaults] holds what they share."
+            raise UsageError(f"unknown key {quoted(key)}", place=Place(path), hint=hint)
     return document
 
 
-def _settings(table: Any) -> dict[str, Any]:
+def _declarations_by_key() -> dict[str, Declared]:
+    """Return the declaration of each key that a table may have, spelled with underscores."""
+    declarations = {key: Declared(key, key, kind, Option("")) for key, kind in _CHECK_KEYS.items()}
+    for declaration in declared(Conditions, ModelOptions, ReadOptions):
+        key = declaration.flag.removeprefix("--").replace("-", "_")
+        declarations[key] = declaration
+    return declarations
+
+
+def _parse_settings(table: Any) -> dict[str, Any]:
+    """Check the keys and values of a table, and return the values by their options' names."""
     if not isinstance(table, dict):
         raise UsageError("[defaults] and each [[check]] must be a table")
+    declarations = _declarations_by_key()
     settings = {}
-    for spelled, value in table.items():
-        key = "files" if spelled == "file" else spelled.replace("-", "_")
-        if key not in _KEYS:
-            raise UsageError(f"unknown key {quoted(spelled)}", hint=suggestion(key, _KEYS, "keys"))
-        own = _KEYS[key]._replace(flag=spelled)
-        if own.name in settings:
+    for written_key, value in table.items():
+        key = "files" if written_key == "file" else written_key.replace("-", "_")
+        if key not in declarations:
+            hint = suggestion(key, declarations, "keys")
+            raise UsageError(f"unknown key {quoted(written_key)}", hint=hint)
+        # An error about the value then names the key as it was written, and not the flag.
+        declaration = declarations[key]._replace(flag=written_key)
+        if declaration.name in settings:
             raise UsageError(f"{key} is set twice")
-        settings[own.name] = own.checked(value)
+        settings[declaration.name] = declaration.checked(value)
     return settings
 
 
-def _checks(settings: Mapping[str, Any], folder: str) -> Iterator[Check]:
+def _with_defaults(settings: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
+    merged = defaults | settings
+    for name in _CUMULATIVE_OPTIONS:
+        merged[name] = defaults.get(name, ()) + settings.get(name, ())
+    return merged
+
+
+def _build_checks(settings: Mapping[str, Any], folder: str) -> list[Check]:
+    """Return the check that a table describes, or with `each` a check for each of its files."""
     if not settings.get("files"):
         raise UsageError("a check needs `files`")
-    matches = (path for pattern in settings["files"] for path in _matches(pattern, folder))
-    files, name = list(dict.fromkeys(matches)), settings.get("name")
+    paths = []
+    for pattern in settings["files"]:
+        paths += _expand_pattern(pattern, folder)
+
     conditions = pick(Conditions, settings)
     if conditions.baseline:
         conditions = conditions._replace(baseline=os.path.join(folder, conditions.baseline))
     if conditions.bad_rows:
         conditions = conditions._replace(bad_rows=os.path.join(folder, conditions.bad_rows))
-    reading, options = pick(ReadOptions, settings), pick(ModelOptions, settings)
-    check = Check(files, settings.get("formula"), reading, options, conditions, name)
+    check = Check(
+        files=list(dict.fromkeys(paths)),
+        formula=settings.get("formula"),
+        reading=pick(ReadOptions, settings),
+        options=pick(ModelOptions, settings),
+        conditions=conditions,
+        name=settings.get("name"),
+    )
     check.validate()
     if not settings.get("each"):
-        yield check
-        return
-    for file in files:
-        yield check._replace(files=[file], name=name and f"{name}: {file}")
+        return [check]
+
+    checks = []
+    for file in check.files:
+        name = f"{check.name}: {file}" if check.name else None
+        checks.append(check._replace(files=[file], name=name))
+    return checks
 
 
-def _matches(pattern: str, folder: str) -> list[str]:
-    """A pattern that matches nothing stays as it is, and fails as a missing file."""
+def _expand_pattern(pattern: str, folder: str) -> list[str]:
+    """Return the paths that match a pattern.
+
+    A pattern that matches nothing is returned as a path, so that it fails as a missing file.
+    """
     path = os.path.join(folder, pattern)
-    found = [] if os.path.exists(path) else glob.glob(os.path.join(glob.escape(folder), pattern))
-    return sorted(found) or [path]
+    if os.path.exists(path):
+        return [path]
+    matches = glob.glob(os.path.join(glob.escape(folder), pattern))
+    return sorted(matches) or [path]

@@ -1,204 +1,328 @@
-"""Findings in words: a line for each cause, worst first, and one for all else that was judged."""
+"""Put the findings about a batch into words.
+
+One mistake in the data usually moves several statistics. So the findings are grouped by their
+likely cause, and each cause becomes one failed condition. Every other subject that was judged
+becomes a passed condition.
+"""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 from regcli.checks.outcomes import Condition
-from regcli.checks.rules import ERRORS, ROWS, Delivery, Finding
+from regcli.checks.rules import PREDICTIONS, ROWS, Batch, Finding
 from regcli.errors import join_words, pluralize, quoted
 from regcli.persist.schema import Profile, UsualRange
 from regcli.rounding import grouped, percent
 
-_TITLES = {ROWS: "rows", ERRORS: "predictions"}
-_FIGURES = {"sd": "SD", "min": "lowest", "max": "highest", "noise": "SD of the errors"}
-_SHARES = ("gaps", "used")
-_ALIKE = 1.3  # two ratios within this factor have one cause
-_NAMED_LEVELS, _MOST_COMPARED = 4, 50
+_SUBJECT_TITLES = {ROWS: "rows", PREDICTIONS: "predictions"}
+_STATISTIC_LABELS = {"sd": "SD", "min": "lowest", "max": "highest", "noise": "SD of the errors"}
+_SHARE_LABELS = {"gaps": "empty", "used": "can be used"}
+
+_SIMILAR_RATIO = 1.3  # Two ratios within this factor of each other are taken to have one cause.
+_MAX_LEVELS_SHOWN = 4
+_MAX_FINDINGS_SHOWN = 8
+_MAX_SWAP_CANDIDATES = 50
 
 
-def diagnosis(found: Sequence[Finding], delivery: Delivery, profile: Profile) -> list[Condition]:
-    """The failures, and then the passes."""
-    by_subject: dict[str, list[Finding]] = {}
-    for finding in sorted(found, key=lambda own: -own.severity):
-        by_subject.setdefault(finding.subject, []).append(finding)
-    words = _Words(delivery, profile)
-    failures = [words.failure(subjects, own) for subjects, own in _by_cause(by_subject, words)]
-    subjects = [ROWS, *delivery.figures.columns, *([ERRORS] if delivery.scored else [])]
-    passes = [
-        words.passing(subject)
-        for subject in subjects
-        if subject not in by_subject and delivery.used
-    ]
-    return failures + [own for own in passes if own.actual]
+class _Cause(NamedTuple):
+    """One likely mistake in the data, with all the findings that it explains."""
+
+    subjects: list[str]  # one subject, or two columns that look swapped
+    findings: list[Finding]
 
 
-def _by_cause(
-    by_subject: Mapping[str, list[Finding]], words: "_Words"
-) -> list[tuple[list[str], list[Finding]]]:
-    """Swapped columns are one cause. A broken column explains lost rows and bad predictions."""
-    causes = {subject: ([subject], list(own)) for subject, own in by_subject.items()}
-    columns = [subject for subject in causes if subject not in _TITLES]
-    for first in columns[:_MOST_COMPARED]:
-        taken = {name for names, _ in causes.values() if len(names) > 1 for name in names}
-        others = [name for name in words.now.columns if name not in (first, *taken)]
-        second = next((name for name in others if words.look_swapped(first, name)), None)
-        if second and first not in taken:
-            causes[first] = ([first, second], causes[first][1] + causes.pop(second, ([], []))[1])
+def describe_batch(findings: Sequence[Finding], batch: Batch, profile: Profile) -> list[Condition]:
+    """Return a failed condition for each cause, the worst first, and then the passed conditions."""
+    describer = _Describer(batch, profile)
+    conditions = [describer.failure(cause) for cause in _group_by_cause(findings, batch, profile)]
+    if not batch.n_used:
+        return conditions
 
-    def explain(subject: str, codes: Sequence[str], by_gaps: bool) -> None:
-        for name in (name for name in columns if name in causes and subject in causes):
-            if any((own.code == "gaps") == by_gaps for own in causes[name][1]):
-                causes[name][1].extend(own for own in causes[subject][1] if own.code in codes)
-                causes[subject][1][:] = [own for own in causes[subject][1] if own.code not in codes]
-
-    explain(ERRORS, ("bias", "noisier", "correlation"), by_gaps=False)
-    explain(ROWS, ("gaps", "empty"), by_gaps=True)
-    return [cause for cause in causes.values() if cause[1]]
+    subjects = [ROWS, *batch.statistics.columns]
+    if batch.n_scored:
+        subjects.append(PREDICTIONS)
+    failed_subjects = {finding.subject for finding in findings}
+    passes = [describer.success(subject) for subject in subjects if subject not in failed_subjects]
+    return conditions + [condition for condition in passes if condition.actual]
 
 
-class _Words:
-    def __init__(self, delivery: Delivery, profile: Profile) -> None:
-        self.delivery, self.now, self.usual = delivery, delivery.figures, profile
+# Grouping the findings
 
-    def failure(self, subjects: Sequence[str], found: Sequence[Finding]) -> Condition:
-        subject = subjects[0]
-        own = [finding for finding in found if finding.subject == subject]
-        if len(subjects) > 1:
-            sentences = [f"each looks like the other did: {self._means(subjects)}.", "Swapped?"]
+
+def _group_by_cause(findings: Sequence[Finding], batch: Batch, profile: Profile) -> list[_Cause]:
+    """Group the findings by subject, and then merge those that probably have the same cause."""
+    causes: dict[str, _Cause] = {}
+    for finding in sorted(findings, key=lambda finding: -finding.severity):
+        cause = causes.setdefault(finding.subject, _Cause([finding.subject], []))
+        cause.findings.append(finding)
+    _merge_swapped_columns(causes, batch, profile)
+
+    # A column's wrong values explain bad predictions, and its missing values explain lost rows.
+    column_causes = [cause for subject, cause in causes.items() if subject not in _SUBJECT_TITLES]
+    for cause in column_causes:
+        codes = {finding.code for finding in cause.findings}
+        if PREDICTIONS in causes and codes != {"gaps"}:
+            _move_findings(("bias", "noisier", "correlation"), causes[PREDICTIONS], cause)
+        if ROWS in causes and "gaps" in codes:
+            _move_findings(("gaps", "empty"), causes[ROWS], cause)
+    return [cause for cause in causes.values() if cause.findings]
+
+
+def _move_findings(codes: Collection[str], source: _Cause, target: _Cause) -> None:
+    target.findings.extend(finding for finding in source.findings if finding.code in codes)
+    source.findings[:] = [finding for finding in source.findings if finding.code not in codes]
+
+
+def _merge_swapped_columns(causes: dict[str, _Cause], batch: Batch, profile: Profile) -> None:
+    """Make one cause of each failed column and a column that it seems to be swapped with."""
+    failed_columns = [subject for subject in causes if subject not in _SUBJECT_TITLES]
+    paired: set[str] = set()
+    for first in failed_columns[:_MAX_SWAP_CANDIDATES]:
+        if first in paired:
+            continue
+        for second in batch.statistics.columns:
+            if second not in paired and _look_swapped(first, second, batch, profile):
+                causes[first].subjects.append(second)
+                if second in causes:
+                    causes[first].findings.extend(causes.pop(second).findings)
+                paired |= {first, second}
+                break
+
+
+def _look_swapped(first: str, second: str, batch: Batch, profile: Profile) -> bool:
+    return (
+        _resembles(first, second, batch, profile)
+        and _resembles(second, first, batch, profile)
+        and not _resembles(first, first, batch, profile)
+    )
+
+
+def _resembles(column: str, baseline_column: str, batch: Batch, profile: Profile) -> bool:
+    """Return whether a column of the batch has about the mean and SD of one in the baseline."""
+    current = batch.statistics.columns[column]
+    usual = profile.columns.get(baseline_column, {})
+    if "sd" not in current or "sd" not in usual:
+        return False
+    usual_sd = usual["sd"].value
+    has_similar_mean = abs(current["mean"] - usual["mean"].value) < 2 * usual_sd
+    return has_similar_mean and usual_sd / 4 < current["sd"] < 4 * usual_sd
+
+
+# Wording them
+
+
+class _Describer:
+    """Writes the conditions for one batch."""
+
+    def __init__(self, batch: Batch, profile: Profile) -> None:
+        self.batch = batch
+        self.statistics = batch.statistics
+        self.profile = profile
+
+    def failure(self, cause: _Cause) -> Condition:
+        """Return a condition that says what has changed, and guesses why."""
+        subject = cause.subjects[0]
+        direct = [finding for finding in cause.findings if finding.subject == subject]
+        if len(cause.subjects) > 1:
+            means = [grouped(self.statistics.columns[name]["mean"]) for name in cause.subjects]
+            sentences = [f"each looks like the other did: means {join_words(means)}.", "Swapped?"]
         else:
-            figures = self._moved(self._telling(subject, own))
-            sentences = ["; ".join(figures) + ".", *filter(None, [self._guess(subject, own)])]
-        if errors := [own for own in found if own.subject == ERRORS != subject]:
-            sentences.append(f"The predictions suffer too: {'; '.join(self._moved(errors[:1]))}.")
-        codes = (
-            own.code if own.subject in _TITLES else f"{own.code}:{own.subject}" for own in found
-        )
+            changes = [self._describe(finding) for finding in self._most_telling(subject, direct)]
+            sentences = ["; ".join(changes) + "."]
+            guess = self._guess_cause(subject, direct)
+            if guess:
+                sentences.append(guess)
+
+        of_predictions = [finding for finding in cause.findings if finding.subject == PREDICTIONS]
+        if of_predictions and subject != PREDICTIONS:
+            sentences.append(f"The predictions suffer too: {self._describe(of_predictions[0])}.")
+
         return Condition(
-            text=join_words([_TITLES.get(name, name) for name in subjects]),
+            text=join_words([_SUBJECT_TITLES.get(name, name) for name in cause.subjects]),
             passed=False,
             actual=" ".join(sentences),
-            values={each.figure: each.value for each in own if math.isfinite(each.value)},
-            codes=list(dict.fromkeys(codes)),
+            values={
+                finding.statistic: finding.value
+                for finding in direct
+                if math.isfinite(finding.value)
+            },
+            codes=list(dict.fromkeys(map(_code_to_allow, cause.findings))),
         )
 
-    def passing(self, subject: str) -> Condition:
-        if subject in _TITLES:
-            names = ["rows"] if subject == ROWS else ["bias", "noise", "correlation"]
-            now, usual = self.now.whole, self.usual.whole
+    def success(self, subject: str) -> Condition:
+        """Return a condition that shows the main statistics of a subject that passed."""
+        if subject in _SUBJECT_TITLES:
+            current = self.statistics.whole
+            usual = self.profile.whole
         else:
-            now, usual = self.now.columns[subject], self.usual.columns.get(subject, {})
-            is_time = subject in self.delivery.times
-            names = (
-                ["gaps"] if is_time else ["mean", "sd"] if "sd" in usual else ["min", "max", "gaps"]
-            )
-        shown = {n: now[n] for n in names if n in usual and math.isfinite(now.get(n, math.nan))}
-        parts = [_figure(name, value) for name, value in shown.items()]
-        if shares := self.now.levels.get(subject):
-            largest = sorted(shares.items(), key=lambda item: -item[1])[:_NAMED_LEVELS]
-            parts = [f"{label} {percent(share, 2)}" for label, share in largest]
-        return Condition(_TITLES.get(subject, subject), True, ", ".join(parts), shown)
+            current = self.statistics.columns[subject]
+            usual = self.profile.columns.get(subject, {})
+        values = {
+            name: current[name]
+            for name in self._main_statistics(subject)
+            if name in usual and math.isfinite(current.get(name, math.nan))
+        }
 
-    def look_swapped(self, first: str, second: str) -> bool:
-        def fits(name: str, other: str) -> bool:
-            now, usual = self.now.columns[name], self.usual.columns.get(other, {})
-            if "sd" not in now or "sd" not in usual:
-                return False
-            sd = usual["sd"].value
-            return abs(now["mean"] - usual["mean"].value) < 2 * sd and sd / 4 < now["sd"] < 4 * sd
+        shares = self.statistics.levels.get(subject)
+        if shares:
+            largest = sorted(shares, key=lambda label: -shares[label])[:_MAX_LEVELS_SHOWN]
+            parts = [f"{label} {percent(shares[label], 2)}" for label in largest]
+        else:
+            parts = [_format_statistic(name, value) for name, value in values.items()]
+        return Condition(_SUBJECT_TITLES.get(subject, subject), True, ", ".join(parts), values)
 
-        return fits(first, second) and fits(second, first) and not fits(first, first)
+    def _main_statistics(self, subject: str) -> list[str]:
+        if subject == ROWS:
+            return ["rows"]
+        if subject == PREDICTIONS:
+            return ["bias", "noise", "correlation"]
+        if subject in self.batch.time_columns:
+            return ["gaps"]
+        if "sd" in self.profile.columns.get(subject, {}):
+            return ["mean", "sd"]
+        return ["min", "max", "gaps"]
 
-    def _means(self, names: Sequence[str]) -> str:
-        return "means " + join_words([grouped(self.now.columns[name]["mean"]) for name in names])
+    def _most_telling(self, subject: str, findings: Sequence[Finding]) -> list[Finding]:
+        """Choose, among a subject's findings, those that show their cause most directly."""
+        if subject in _SUBJECT_TITLES:
+            return list(findings)
+        is_rescaled = self._rescaling_factor(subject) is not None
+        preferred_codes = ["stuck", "mean", "range"] if is_rescaled else ["stuck", "range"]
+        for code in preferred_codes:
+            telling = [finding for finding in findings if finding.code == code]
+            if telling:
+                return telling + [finding for finding in findings if finding.code == "gaps"]
+        return list(findings[:_MAX_FINDINGS_SHOWN])
 
-    def _telling(self, subject: str, found: Sequence[Finding]) -> list[Finding]:
-        """One cause moves many figures. These are the ones that show it."""
-        if subject in _TITLES:
-            return list(found)
-        rescaled = self._ratio(subject) is not None
-        for codes in (["stuck"], ["mean"] if rescaled else [], ["range"]):
-            if telling := [own for own in found if own.code in codes]:
-                return telling + [own for own in found if own.code == "gaps"]
-        return list(found[: 2 * _NAMED_LEVELS])
+    def _describe(self, finding: Finding) -> str:
+        """Return a phrase with a finding's value, and what would have been usual."""
+        if finding.code == "stuck":
+            if finding.subject in self.statistics.levels:
+                return f"{quoted(finding.statistic)} in every row"
+            return f"{grouped(finding.value)} in every row"
+        if finding.code == "levels":
+            return _describe_level(finding)
+        if finding.code == "range":
+            usual = self.profile.columns[finding.subject]
+            limits = f"{grouped(usual['min'].value)} to {grouped(usual['max'].value)}"
+            extreme = _format_statistic(finding.statistic, finding.value)
+            return f"{extreme}, where all were from {limits}"
+        if finding.statistic == "worst_group":
+            ratio = grouped(finding.value, 2)
+            return f"for {self.batch.worst_group}, errors of {ratio} times its σ"
+        if finding.usual is None:
+            return self._describe_rows(finding.code)
+        current = _format_statistic(finding.statistic, finding.value)
+        is_share = finding.statistic in _SHARE_LABELS
+        return f"{current}, {_format_usual(finding.usual, is_share)}"
 
-    def _moved(self, found: Sequence[Finding]) -> Iterator[str]:
-        for code, subject, figure, value, usual, _ in found:
-            if code == "stuck":
-                same = quoted(figure) if subject in self.now.levels else grouped(value)
-                yield f"{same} in every row"
-            elif code == "levels" and usual is None:
-                yield f"{quoted(figure)} is new, in {percent(value, 2)} of the rows"
-            elif code == "levels" and usual:
-                now = f"has {percent(value, 2)} of the rows" if value else "has vanished"
-                yield f"{quoted(figure)} {now}, {_usually(usual, 'gaps')}"
-            elif code == "range":
-                ends = (grouped(self.usual.columns[subject][end].value) for end in ("min", "max"))
-                yield f"{_figure(figure, value)}, where all were from {' to '.join(ends)}"
-            elif figure == "worst_group":
-                yield f"for {self.delivery.worst_group}, errors of {grouped(value, 2)} times its σ"
-            elif usual is not None:
-                yield f"{_figure(figure, value)}, {_usually(usual, figure)}"
-            else:
-                yield self._about_rows(code)
+    def _describe_rows(self, code: str) -> str:
+        if code == "repeated":
+            return "they are those of a delivery in the baseline"
+        if code == "doubled":
+            return "every one comes twice"
+        if code == "undefined":
+            return f"a term is undefined in {pluralize(self.batch.n_undefined, 'row')}"
+        assert code == "empty"
+        n_rows = self.statistics.whole["rows"]
+        return f"none of {pluralize(n_rows, 'row')} can be used" if n_rows else "there are none"
 
-    def _about_rows(self, code: str) -> str:
-        read = pluralize(self.now.whole["rows"], "row")
-        return {
-            "empty": f"none of {read} can be used" if self.now.whole["rows"] else "there are none",
-            "repeated": "they are those of a delivery in the baseline",
-            "doubled": "every one comes twice",
-            "undefined": f"a term is undefined in {pluralize(self.delivery.undefined, 'row')}",
-        }[code]
-
-    def _guess(self, subject: str, found: Sequence[Finding]) -> str | None:
-        codes = {own.code for own in found}
-        if subject == ERRORS:
+    def _guess_cause(self, subject: str, findings: Sequence[Finding]) -> str | None:
+        """Return a question that suggests what went wrong, if the findings point to something."""
+        codes = {finding.code for finding in findings}
+        if subject == PREDICTIONS:
             return "Are responses in the wrong rows?" if "correlation" in codes else None
         if subject == ROWS:
-            fewer = any(
-                own.code == "rows" and own.usual and own.value < own.usual.low for own in found
-            )
-            guesses = {"repeated": "An old file again?", "doubled": "Loaded twice?"}
-            return next(
-                (guesses[c] for c in guesses if c in codes), "Cut short?" if fewer else None
-            )
+            return _guess_cause_for_rows(findings)
         if "levels" in codes:
-            new, gone = any(not own.usual for own in found), any(not own.value for own in found)
-            return "Renamed?" if new and gone else None
+            has_new_level = any(finding.usual is None for finding in findings)
+            has_vanished_level = any(finding.value == 0 for finding in findings)
+            return "Renamed?" if has_new_level and has_vanished_level else None
         if "stuck" in codes or codes == {"gaps"}:
             return None
-        if ratio := self._ratio(subject):
-            size = f"{grouped(ratio, 3)} times" if ratio > 1 else f"1/{grouped(1 / ratio, 3)}"
+
+        factor = self._rescaling_factor(subject)
+        if factor:
+            size = f"{grouped(factor, 3)} times" if factor > 1 else f"1/{grouped(1 / factor, 3)}"
             return f"About {size} as large: another unit?"
-        return "Wild values?" if "range" in codes and "spread" in codes else None
+        return "Wild values?" if {"range", "spread"} <= codes else None
 
-    def _ratio(self, name: str) -> float | None:
-        """By which all values seem to have been multiplied: the SD and the mean, or both ends."""
-        now, usual = self.now.columns[name], self.usual.columns.get(name, {})
-        if "sd" not in usual or not (usual["sd"].value > 0 and now.get("sd", 0) > 0):
+    def _rescaling_factor(self, column: str) -> float | None:
+        """Return the factor by which all of a column's values seem to have been multiplied, if any.
+
+        The ratio of the SDs must agree with that of the means. If the usual mean is too near zero
+        for that, it must agree roughly with the ratios of the minima and of the maxima.
+        """
+        current = self.statistics.columns[column]
+        usual = self.profile.columns.get(column, {})
+        if "sd" not in usual or not (usual["sd"].value > 0 and current.get("sd", 0) > 0):
             return None
-        ratio = now["sd"] / usual["sd"].value
+
+        sd_ratio = current["sd"] / usual["sd"].value
         if abs(usual["mean"].value) > usual["sd"].value / 2:
-            of_means = now["mean"] / usual["mean"].value
-            agrees, ratio = 1 / _ALIKE**2 < of_means / ratio < _ALIKE**2, of_means
+            factor = current["mean"] / usual["mean"].value
+            if not _is_near_one(factor / sd_ratio, _SIMILAR_RATIO**2):
+                return None
         else:
-            ends = [now[end] / (usual[end].value or math.nan) / ratio for end in ("min", "max")]
-            agrees = not any(own < 1 / _ALIKE**8 or own > _ALIKE**4 for own in ends)
-        return ratio if agrees and not 1 / _ALIKE < ratio < _ALIKE else None
+            factor = sd_ratio
+            for extreme in ("min", "max"):
+                if usual[extreme].value == 0:
+                    continue
+                relative_ratio = current[extreme] / usual[extreme].value / sd_ratio
+                if relative_ratio < 1 / _SIMILAR_RATIO**8 or relative_ratio > _SIMILAR_RATIO**4:
+                    return None
+        return None if _is_near_one(factor, _SIMILAR_RATIO) else factor
 
 
-def _figure(name: str, value: float) -> str:
+def _is_near_one(ratio: float, within_factor: float) -> bool:
+    return 1 / within_factor < ratio < within_factor
+
+
+def _guess_cause_for_rows(findings: Sequence[Finding]) -> str | None:
+    by_code = {finding.code: finding for finding in findings}
+    if "repeated" in by_code:
+        return "An old file again?"
+    if "doubled" in by_code:
+        return "Loaded twice?"
+    row_count = by_code.get("rows")
+    if row_count and row_count.usual and row_count.value < row_count.usual.low:
+        return "Cut short?"
+    return None
+
+
+def _code_to_allow(finding: Finding) -> str:
+    """Return the narrowest value of --allow that accepts a finding."""
+    if finding.subject in _SUBJECT_TITLES:
+        return finding.code
+    return f"{finding.code}:{finding.subject}"
+
+
+def _describe_level(finding: Finding) -> str:
+    label = quoted(finding.statistic)
+    share = percent(finding.value, 2)
+    if finding.usual is None:
+        return f"{label} is new, in {share} of the rows"
+    usual = _format_usual(finding.usual, is_share=True)
+    if finding.value == 0:
+        return f"{label} has vanished, {usual}"
+    return f"{label} has {share} of the rows, {usual}"
+
+
+def _format_statistic(name: str, value: float) -> str:
     if name == "rows":
         return f"{value:,.0f}"
-    if name in _SHARES:
-        return f"{percent(value, 2)} {'empty' if name == 'gaps' else 'can be used'}"
-    return f"{_FIGURES.get(name, name)} {grouped(value)}"
+    if name in _SHARE_LABELS:
+        return f"{percent(value, 2)} {_SHARE_LABELS[name]}"
+    return f"{_STATISTIC_LABELS.get(name, name)} {grouped(value)}"
 
 
-def _usually(usual: UsualRange, figure: str) -> str:
-    def spell(value: float) -> str:
-        return percent(value, 2) if figure in _SHARES else grouped(value)
+def _format_usual(usual: UsualRange, is_share: bool) -> str:
+    def format_value(value: float) -> str:
+        return percent(value, 2) if is_share else grouped(value)
 
     if math.isnan(usual.low):
-        return f"was {spell(usual.value)}"
-    return "usually " + " to ".join(dict.fromkeys(map(spell, usual[1:3])))
+        return f"was {format_value(usual.value)}"
+    low = format_value(usual.low)
+    high = format_value(usual.high)
+    return f"usually {low}" if low == high else f"usually {low} to {high}"

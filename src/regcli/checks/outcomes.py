@@ -1,4 +1,4 @@
-"""What a check found, as data, as a document for a log, and as JUnit XML."""
+"""The results of checks, and their forms of output: a document, JSON, CSV and JUnit XML."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -7,36 +7,45 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from regcli.errors import Remedy, pluralize
 from regcli.glossary import SCHEMA
+from regcli.hints import Flag, Message
 from regcli.report.document import Document, Grid, Heading, Paragraph, visible
 from regcli.report.sections import note_paragraphs
 from regcli.results import Record, RowStream, group_label
 
-_MOST_PASSES_SHOWN = 60
+_MAX_PASSES_SHOWN = 60
+_CHECK_RUNS = "the check runs"  # the condition that stands for a check with an error
 
 
 class Condition(NamedTuple):
-    text: str
+    """One thing that a check demands, and whether the data meets it."""
+
+    text: str  # what is demanded
     passed: bool
-    actual: str
-    values: Record = {}
-    group: Mapping[str, str] = {}
-    codes: Sequence[str] = ()  # with which --allow would lift its failure
+    actual: str  # what was found, in words
+    values: Record = {}  # what was found, as numbers
+    group: Mapping[str, str] = {}  # the labels of the group of --by that was judged
+    codes: Sequence[str] = ()  # the values of --allow that would accept a failure
 
     @property
     def title(self) -> str:
+        """The condition's text, with its group if it has one."""
         return f"{self.text} [{group_label(self.group)}]" if self.group else self.text
 
 
 class BadRows(NamedTuple):
-    rows: RowStream  # its one field is each row's place among the reasons, or NaN
+    """The input's rows, with the reasons why some of them should be looked at."""
+
+    rows: RowStream  # Its one column is each row's index into `reasons`, or NaN.
     reasons: Sequence[str]
 
 
 class CheckResult(NamedTuple):
+    """The conditions of one check, or the error that kept it from running."""
+
     name: str
     files: Sequence[str]
     formula: str | None
-    model: str = ""  # what tells a check without a name from others on the same files
+    model: str = ""  # tells a check without a name from other checks on the same files
     conditions: Sequence[Condition] = ()
     notes: Sequence[Record] = ()
     error: str | None = None
@@ -44,151 +53,236 @@ class CheckResult(NamedTuple):
     bad_rows: BadRows | None = None
 
     @property
-    def failures(self) -> int:
-        return sum(not condition.passed for condition in self.conditions)
+    def failures(self) -> list[Condition]:
+        """The conditions that are not met."""
+        return [condition for condition in self.conditions if not condition.passed]
 
     @property
     def passed(self) -> bool:
+        """Whether the check ran and met every condition."""
         return self.error is None and not self.failures
 
 
-def checks_document(results: Sequence[CheckResult], tabular: bool, quiet: bool) -> Document:
-    """A log reads best as lines, and a job summary as a table."""
-    document: Document = []
-    for result in _failing(results) if quiet else results:
-        document.append(Heading(result.name, result.formula or "", main=True))
-        if result.error is not None:
-            lines = result.error.split("\n")
-            document += [
-                Paragraph(line, "bad", "     " if n else "ERROR", joined=True)
-                for n, line in enumerate(lines)
-            ]
-        hidden = max(len(result.conditions) - result.failures - _MOST_PASSES_SHOWN, 0)
-        passes = [condition for condition in result.conditions if condition.passed]
-        spare = set(map(id, passes[len(passes) - hidden :]))
-        shown = [condition for condition in result.conditions if id(condition) not in spare]
-        if tabular and shown:
-            rows = [["pass" if c.passed else "FAIL", c.title, c.actual] for c in shown]
-            document.append(Grid(["Result", "Condition", "Actual"], rows, 3))
-        for condition in () if tabular else shown:
-            role, label = ("good", "pass") if condition.passed else ("bad", "FAIL")
-            document.append(
-                Paragraph(f"{condition.title}: {condition.actual}", role, label, joined=True)
-            )
-        if hidden:
-            document.append(
-                Paragraph(f"{hidden:,} more pass; --json lists them.", "aside", joined=True)
-            )
-        if codes := dict.fromkeys(code for own in result.conditions for code in own.codes):
-            remedy = Remedy(
-                "To accept this", [word for code in codes for word in ("--allow", code)]
-            )
-            document.append(Paragraph(remedy.message, "remedy", joined=not tabular))
-        document += [
-            note._replace(joined=True)
-            for note in note_paragraphs(result.notes)
-            if isinstance(note, Paragraph)
-        ]
-    return [*document, _tally(results)] if document else []
+class _Counts(NamedTuple):
+    """Totals over some checks."""
+
+    conditions: int
+    failures: int
+    errors: int  # the checks that could not run
 
 
-def _failing(results: Sequence[CheckResult]) -> list[CheckResult]:
-    return [_failures(result)._replace(notes=()) for result in results if not result.passed]
-
-
-def _failures(result: CheckResult) -> CheckResult:
-    return result._replace(
-        conditions=[condition for condition in result.conditions if not condition.passed]
+def _count(results: Sequence[CheckResult]) -> _Counts:
+    return _Counts(
+        conditions=sum(len(result.conditions) for result in results),
+        failures=sum(len(result.failures) for result in results),
+        errors=sum(result.error is not None for result in results),
     )
 
 
-def checks_record(results: Sequence[CheckResult], quiet: bool = False) -> Record:
-    checks = [
-        {
-            "name": result.name,
-            "files": list(result.files),
-            "formula": result.formula,
-            "passed": result.passed,
-            "error": result.error,
-            "conditions": [
-                _condition(condition) | {"values": condition.values, "codes": list(condition.codes)}
-                for condition in (_failures(result) if quiet else result).conditions
-            ],
-            "notes": list(result.notes),
-        }
-        for result in results
-    ]
-    return {"schema": SCHEMA, "passed": all(result.passed for result in results), "checks": checks}
-
-
-def checks_rows(results: Sequence[CheckResult], quiet: bool) -> list[Record]:
+def _only_failures(results: Sequence[CheckResult]) -> list[CheckResult]:
+    """Return what --quiet shows: the failed checks, without their passes and notes."""
     return [
-        {"check": result.name, **_condition(condition), "group": group_label(condition.group)}
-        for result in (_failing(results) if quiet else results)
-        for condition in (
-            result.conditions
-            if result.error is None
-            else [Condition("the check runs", False, result.error)]
-        )
+        result._replace(conditions=result.failures, notes=())
+        for result in results
+        if not result.passed
     ]
 
 
-def _condition(condition: Condition) -> Record:
-    group = {"group": dict(condition.group)} if condition.group else {}
-    return {
-        "condition": condition.text,
-        **group,
-        "passed": condition.passed,
-        "actual": condition.actual,
-    }
+# A document, for people
 
 
-def _tally(results: Sequence[CheckResult]) -> Paragraph:
-    total, failures = sum(len(r.conditions) for r in results), sum(r.failures for r in results)
-    errors = sum(result.error is not None for result in results)
-    if not failures and not errors:
-        return Paragraph(f"{total:,} of {pluralize(total, 'condition')} met.", "good", "Passed:")
-    parts = [f"{failures:,} of {pluralize(total, 'condition')} failed"] if total else []
-    if errors:
-        parts.append(f"{pluralize(errors, 'check')} could not run")
+def checks_document(results: Sequence[CheckResult], tabular: bool, quiet: bool) -> Document:
+    """Return a section for each check and a closing verdict, or nothing if nothing is to be shown.
+
+    The conditions are lines, which read best in a log, or with `tabular` a table for a job summary.
+    """
+    shown = _only_failures(results) if quiet else results
+    if not shown:
+        return []
+    document: Document = []
+    for result in shown:
+        document += _check_section(result, tabular)
+    document.append(_verdict(results))
+    return document
+
+
+def _check_section(result: CheckResult, tabular: bool) -> Document:
+    section: Document = [Heading(result.name, result.formula or "", main=True)]
+    if result.error is not None:
+        label = "ERROR"
+        for line in result.error.split("\n"):
+            section.append(Paragraph(line, "bad", label, joined=True))
+            label = " " * len(label)
+
+    shown = _without_excess_passes(result.conditions)
+    if not tabular:
+        section += [_condition_line(condition) for condition in shown]
+    elif shown:
+        rows = [[_label(condition), condition.title, condition.actual] for condition in shown]
+        section.append(Grid(["Result", "Condition", "Actual"], rows, 3))
+
+    n_hidden = len(result.conditions) - len(shown)
+    if n_hidden:
+        text = Message("{:,} more pass; {} lists them.", n_hidden, Flag("--json"))
+        section.append(Paragraph(text, "aside", joined=True))
+
+    remedy = _remedy(result.conditions)
+    if remedy:
+        section.append(Paragraph(remedy.message, "remedy", joined=not tabular))
+
+    for note in note_paragraphs(result.notes):
+        if isinstance(note, Paragraph):
+            section.append(note._replace(joined=True))
+    return section
+
+
+def _without_excess_passes(conditions: Sequence[Condition]) -> list[Condition]:
+    """Keep every failure, but only as many of the passes as a reader can use."""
+    kept = []
+    n_passes = 0
+    for condition in conditions:
+        if condition.passed:
+            n_passes += 1
+        if not condition.passed or n_passes <= _MAX_PASSES_SHOWN:
+            kept.append(condition)
+    return kept
+
+
+def _label(condition: Condition) -> str:
+    return "pass" if condition.passed else "FAIL"
+
+
+def _condition_line(condition: Condition) -> Paragraph:
+    text = Message("{}: {}", condition.title, condition.actual)
+    role = "good" if condition.passed else "bad"
+    return Paragraph(text, role, _label(condition), joined=True)
+
+
+def _remedy(conditions: Sequence[Condition]) -> Remedy | None:
+    """Return the options that would accept those failures that can be accepted."""
+    codes: list[str] = []
+    for condition in conditions:
+        codes += condition.codes
+    options = []
+    for code in dict.fromkeys(codes):
+        options += ["--allow", code]
+    return Remedy("To accept this", options) if options else None
+
+
+def _verdict(results: Sequence[CheckResult]) -> Paragraph:
+    counts = _count(results)
+    all_conditions = pluralize(counts.conditions, "condition")
+    if not counts.failures and not counts.errors:
+        return Paragraph(f"{counts.conditions:,} of {all_conditions} met.", "good", "Passed:")
+
+    parts = []
+    if counts.conditions:
+        parts.append(f"{counts.failures:,} of {all_conditions} failed")
+    if counts.errors:
+        parts.append(f"{pluralize(counts.errors, 'check')} could not run")
     return Paragraph("; ".join(parts) + ".", "bad", "Failed:")
 
 
-def junit_xml(results: Sequence[CheckResult]) -> bytes:
-    def counts(own: Sequence[CheckResult]) -> dict[str, str]:
-        errors = sum(result.error is not None for result in own)
-        tests = sum(len(result.conditions) for result in own) + errors
-        return {
-            "tests": str(tests),
-            "failures": str(sum(r.failures for r in own)),
-            "errors": str(errors),
-        }
+# JSON and CSV
 
-    root = Element("testsuites", counts(results), name="regress")
-    for result, name in zip(results, map(visible, _distinct_names(results)), strict=True):
-        suite = SubElement(root, "testsuite", counts([result]), name=name)
+
+def checks_record(results: Sequence[CheckResult], quiet: bool = False) -> Record:
+    """Return the results as JSON data. With `quiet`, only failed conditions are listed."""
+    return {
+        "schema": SCHEMA,
+        "passed": all(result.passed for result in results),
+        "checks": [_check_record(result, quiet) for result in results],
+    }
+
+
+def _check_record(result: CheckResult, quiet: bool) -> Record:
+    conditions = result.failures if quiet else result.conditions
+    return {
+        "name": result.name,
+        "files": list(result.files),
+        "formula": result.formula,
+        "passed": result.passed,
+        "error": result.error,
+        "conditions": [
+            _condition_record(condition)
+            | {"values": condition.values, "codes": list(condition.codes)}
+            for condition in conditions
+        ],
+        "notes": list(result.notes),
+    }
+
+
+def checks_rows(results: Sequence[CheckResult], quiet: bool) -> list[Record]:
+    """Return a row of CSV for each condition, and for each check that could not run."""
+    shown = _only_failures(results) if quiet else results
+    rows = []
+    for result in shown:
+        conditions = result.conditions
         if result.error is not None:
-            case = SubElement(suite, "testcase", classname=name, name="the check runs")
-            lines = list(map(visible, result.error.split("\n")))
-            SubElement(case, "error", message=lines[0]).text = "\n".join(lines)
-        for condition in result.conditions:
-            case = SubElement(suite, "testcase", classname=name, name=visible(condition.title))
-            tag, about = (
-                ("system-out", {})
-                if condition.passed
-                else ("failure", {"message": visible(condition.actual)})
-            )
-            SubElement(case, tag, about).text = visible(f"{condition.title}: {condition.actual}")
+            conditions = [Condition(_CHECK_RUNS, False, result.error)]
+        for condition in conditions:
+            row = {"check": result.name, **_condition_record(condition)}
+            row["group"] = group_label(condition.group)
+            rows.append(row)
+    return rows
+
+
+def _condition_record(condition: Condition) -> Record:
+    record: dict[str, object] = {"condition": condition.text}
+    if condition.group:
+        record["group"] = dict(condition.group)
+    record["passed"] = condition.passed
+    record["actual"] = condition.actual
+    return record
+
+
+# JUnit XML
+
+
+def junit_xml(results: Sequence[CheckResult]) -> bytes:
+    """Return a JUnit file with a test suite for each check and a test case for each condition.
+
+    XML cannot hold most control characters, so all text from the user goes through `visible`.
+    """
+    root = Element("testsuites", _junit_counts(results), name="regress")
+    for result, name in zip(results, _distinct_names(results), strict=True):
+        _add_test_suite(root, result, visible(name))
     indent(root)
     return bytes(tostring(root, "utf-8", xml_declaration=True)) + b"\n"
 
 
+def _add_test_suite(root: Element, result: CheckResult, name: str) -> None:
+    suite = SubElement(root, "testsuite", _junit_counts([result]), name=name)
+    if result.error is not None:
+        test_case = SubElement(suite, "testcase", classname=name, name=_CHECK_RUNS)
+        lines = [visible(line) for line in result.error.split("\n")]
+        error = SubElement(test_case, "error", message=lines[0])
+        error.text = "\n".join(lines)
+
+    for condition in result.conditions:
+        test_case = SubElement(suite, "testcase", classname=name, name=visible(condition.title))
+        if condition.passed:
+            details = SubElement(test_case, "system-out")
+        else:
+            details = SubElement(test_case, "failure", message=visible(condition.actual))
+        details.text = visible(f"{condition.title}: {condition.actual}")
+
+
+def _junit_counts(results: Sequence[CheckResult]) -> dict[str, str]:
+    counts = _count(results)
+    return {
+        "tests": str(counts.conditions + counts.errors),
+        "failures": str(counts.failures),
+        "errors": str(counts.errors),
+    }
+
+
 def _distinct_names(results: Sequence[CheckResult]) -> list[str]:
-    """A CI server keeps one result for each name."""
-    seen: Counter[str] = Counter()
+    """Return a different name for each check, because a CI server keeps one result per name."""
+    times_seen: Counter[str] = Counter()
     names = []
     for result in results:
         name = f"{result.name}: {result.model}" if result.model else result.name
-        seen[name] += 1
-        names.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
+        times_seen[name] += 1
+        names.append(name if times_seen[name] == 1 else f"{name} ({times_seen[name]})")
     return names

@@ -1,4 +1,9 @@
-"""Expressions over a fit's results and its columns, for `--get` and `--assert`."""
+"""Evaluate the expressions of --get and --assert, which refer to a fit's results and columns.
+
+An expression is arithmetic on *operands*. An operand is the name of a statistic, such as
+`r_squared`, or a call that looks something up, such as `coef(x)`, `mean(x)` or `baseline(nobs)`.
+Every value is an array with an entry for each group of --by.
+"""
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -14,6 +19,7 @@ from regcli.formula.expressions import COMPARISONS, Scope, evaluate, require_ari
 from regcli.formula.parser import parse_expression
 from regcli.formula.restrictions import TermIndex
 from regcli.formula.syntax import Node
+from regcli.hints import Alternatives, Message
 from regcli.models.estimator import Fit
 from regcli.numeric.arrays import Floats
 from regcli.numeric.double_double import to_double
@@ -21,7 +27,8 @@ from regcli.persist.schema import COLUMN_STATISTICS
 from regcli.results import Record, Results
 from regcli.sources.levels import number_label
 
-COEFFICIENT_FIGURES = {
+# Each function of a coefficient, and the column of the coefficient table that it reads.
+_COEFFICIENT_FUNCTIONS = {
     "coef": "estimate",
     "se": "std_error",
     "t": "statistic",
@@ -29,187 +36,273 @@ COEFFICIENT_FIGURES = {
     "conf_low": "conf_low",
     "conf_high": "conf_high",
 }
-_AVERAGES = ("at", "slope")
-_OF_FIT = (*COEFFICIENT_FIGURES, "vif", *_AVERAGES)
-_LOOKUPS = (*_OF_FIT, *COLUMN_STATISTICS, "baseline")
-_TEXTS = ("formula", "response", "covariance")
-_NAMES = (*glossary.SUMMARY, *glossary.CONDITIONAL, *glossary.DIAGNOSED, "level", "schema", *_TEXTS)
+_MARGINAL_FUNCTIONS = ("at", "slope")
+_FIT_FUNCTIONS = (*_COEFFICIENT_FUNCTIONS, "vif", *_MARGINAL_FUNCTIONS)
+_LOOKUP_FUNCTIONS = (*_FIT_FUNCTIONS, *COLUMN_STATISTICS, "baseline")
+
+_TEXT_NAMES = ("formula", "response", "covariance")
+_NAMES = (
+    *glossary.SUMMARY,
+    *glossary.CONDITIONAL,
+    *glossary.DIAGNOSED,
+    "level",
+    "schema",
+    *_TEXT_NAMES,
+)
 
 
 class Query:
-    """Checked when it is made, before any data is read."""
+    """A parsed expression. Its names and functions are checked before any data is read."""
 
     def __init__(self, text: str) -> None:
-        self.text, self.node = text.strip(), parse_expression(text)
-        self.leaves = list({leaf.label: leaf for leaf in _leaves(self.node)}.values())
-        _require_known(self.node)
+        self.text = text.strip()
+        self.node = parse_expression(text)
+        distinct_operands = {operand.label: operand for operand in _find_operands(self.node)}
+        self._operands = list(distinct_operands.values())
+        _validate(self.node)
 
     @property
     def needs_diagnosis(self) -> bool:
-        return any(leaf.is_call("vif") or leaf.value in glossary.DIAGNOSED for leaf in self.leaves)
+        """Whether the expression uses a result of --diagnose."""
+        return any(
+            operand.is_call("vif") or operand.value in glossary.DIAGNOSED
+            for operand in self._operands
+        )
 
     @property
     def needs_cv(self) -> bool:
-        return any(leaf.value.startswith("cv_") for leaf in self.leaves)
+        """Whether the expression uses a result of --cv."""
+        return any(operand.value.startswith("cv_") for operand in self._operands)
 
     @property
     def needs_fit(self) -> bool:
-        return any(leaf.kind == "name" or leaf.is_call(*_OF_FIT) for leaf in self.leaves)
+        """Whether the expression uses anything but the columns' statistics and the baseline."""
+        return any(
+            operand.kind == "name" or operand.is_call(*_FIT_FUNCTIONS) for operand in self._operands
+        )
 
     @property
     def columns(self) -> list[str]:
-        """Those whose figures it uses."""
-        return [leaf.args[0].value for leaf in self.leaves if leaf.is_call(*COLUMN_STATISTICS)]
+        """The columns whose statistics the expression uses."""
+        calls = [operand for operand in self._operands if operand.is_call(*COLUMN_STATISTICS)]
+        return [call.args[0].value for call in calls]
 
     def require_no_baseline(self) -> None:
-        for leaf in (leaf for leaf in self.leaves if leaf.is_call("baseline")):
-            raise UsageError("baseline() needs `check --baseline`", span=leaf.span)
+        """Raise a `UsageError` if the expression calls `baseline()`."""
+        for operand in self._operands:
+            if operand.is_call("baseline"):
+                command = Alternatives("`check --baseline`", "check() with baseline=")
+                raise UsageError(Message("baseline() needs {}", command), span=operand.span)
 
     def bare_value(self, results: Results, fit: Fit) -> str:
-        """At full precision, for a shell variable."""
-        if self.node.kind == "name" and self.node.value in _TEXTS:
+        """Return the value for a fit without groups, as text with full precision, for --get."""
+        if _is_text_name(self.node):
             return str(results.heading[self.node.value])
-        known = Known.of(results, fit)
+
+        values = QueryValues.of_fit(results, fit)
         if self.columns:
             from regcli.persist.profiling import column_figures
 
-            table, sample = fit.frame.table, fit.frame.row_filter
-            known = known._replace(
-                columns=column_figures(table, sample, sample.groups, self.columns)
+            row_filter = fit.frame.row_filter
+            statistics = column_figures(
+                fit.frame.table, row_filter, row_filter.groups, self.columns
             )
-        value = float(self.answer(ResultScope(known))[0][0])
+            values = values._replace(column_statistics=statistics)
+
+        by_group, _ = self.evaluate(QueryScope(values))
+        value = float(by_group[0])
         if np.isnan(value):
             raise DataError(f"{self.text} is undefined for this fit")
         return number_label(value)
 
     @np.errstate(all="ignore")
-    def answer(self, scope: "ResultScope") -> tuple[Floats, dict[str, Floats]]:
-        """Each group's value, NaN if anything in it is undefined, and the results that it used."""
-        numeric = [leaf for leaf in self.leaves if leaf.kind == "call" or leaf.value not in _TEXTS]
-        used = {leaf.label: scope.for_each_group(leaf) for leaf in numeric}
-        value = scope.for_each_group(self.node)
-        defined = np.all([np.isfinite(value), *map(np.isfinite, used.values())], axis=0)
-        return np.where(defined, value, np.nan), used
+    def evaluate(self, scope: "QueryScope") -> tuple[Floats, dict[str, Floats]]:
+        """Return the expression's value in each group, and its numeric operands by their labels.
+
+        The value is NaN if any operand is undefined, even one that the result does not depend on.
+        """
+        operands = {
+            operand.label: scope.evaluate_by_group(operand)
+            for operand in self._operands
+            if not _is_text_name(operand)
+        }
+        value = scope.evaluate_by_group(self.node)
+        is_defined = np.isfinite(value)
+        for operand_values in operands.values():
+            is_defined &= np.isfinite(operand_values)
+        return np.where(is_defined, value, np.nan), operands
 
 
-class Known(NamedTuple):
-    """What expressions can use, by group: of a fit, or of a saved model."""
+class QueryValues(NamedTuple):
+    """What an expression can refer to, in a fit or in a saved model, for each group."""
 
-    groups: int
-    heading: Record = {}
+    n_groups: int
+    heading: Record = {}  # the formula, the response, the kind of covariance and the level
     statistics: Mapping[str, Floats] = {}
     design: Design | None = None
-    tables: Mapping[str, Floats] = {}  # by function: (group, coefficient), or (group, term) for vif
-    columns: Mapping[str, Mapping[str, Floats]] = {}
-    fit: Fit | None = None
+    # By function: (group, coefficient), or for vif (group, term).
+    term_statistics: Mapping[str, Floats] = {}
+    column_statistics: Mapping[str, Mapping[str, Floats]] = {}  # by column and function
+    fit: Fit | None = None  # for marginal effects, and for expressions of the coefficients
 
     @classmethod
-    def of(cls, results: Results, fit: Fit) -> "Known":
-        own = results.tables["coefficients"].columns
-        tables = {name: np.asarray(own[key]) for name, key in COEFFICIENT_FIGURES.items()}
+    def of_fit(cls, results: Results, fit: Fit) -> "QueryValues":
+        """Collect the results of a fit. The columns' statistics are left out: they take a pass."""
+        coefficient_table = results.tables["coefficients"].columns
+        term_statistics = {
+            function: np.asarray(coefficient_table[column])
+            for function, column in _COEFFICIENT_FUNCTIONS.items()
+        }
         if "vif" in results.tables:
-            tables["vif"] = np.asarray(results.tables["vif"].columns["gvif"])
+            term_statistics["vif"] = np.asarray(results.tables["vif"].columns["gvif"])
         return cls(
-            len(results.failed), results.heading, results.statistics, fit.design, tables, fit=fit
+            n_groups=len(results.failed),
+            heading=results.heading,
+            statistics=results.statistics,
+            design=fit.design,
+            term_statistics=term_statistics,
+            fit=fit,
         )
 
 
-class ResultScope(Scope):
-    def __init__(self, known: Known, baseline: Known | None = None) -> None:
-        self._known, self._baseline = known, baseline
-        self._inferences: dict[Span, dict[str, Floats]] = {}
+class QueryScope(Scope):
+    """Supplies the operands while an expression is evaluated."""
+
+    def __init__(self, values: QueryValues, baseline: QueryValues | None = None) -> None:
+        self._values = values
+        self._baseline = baseline
+        # An operand is evaluated more than once, and its inference may take a pass over the data.
+        self._inference_cache: dict[Span, dict[str, Floats]] = {}
+
+    def evaluate_by_group(self, node: Node) -> Floats:
+        """Return the value of an expression in each group."""
+        return np.broadcast_to(to_double(evaluate(node, self)), self._values.n_groups)
+
+    def lookup(self, node: Node) -> Floats | None:
+        """Return the value of an operand, or None if the node is not one."""
+        if node.is_call("baseline") and self._baseline:
+            return QueryScope(self._baseline).evaluate_by_group(node.args[0])
+        if node.is_call(*COLUMN_STATISTICS):
+            return self._column_statistic(node)
+        if node.is_call(*_MARGINAL_FUNCTIONS):
+            return self._inference(node)["estimate"]
+        if node.is_call(*_COEFFICIENT_FUNCTIONS) and self._coefficients.find(node.args[0]) is None:
+            # The argument is not a single coefficient, so it must be an expression of them.
+            return self._inference(node.args[0])[_COEFFICIENT_FUNCTIONS[node.value]]
+        if node.is_call(*_FIT_FUNCTIONS) and self._values.design:
+            return self._term_statistic(node, self._values.design)
+        if node.kind == "name":
+            return self._named_statistic(node)
+        return None
+
+    def compare(self, mark: str, left: Node, right: Node) -> Floats | None:
+        """Compare two texts, as in `covariance == 'hc1'`. Return None unless both are text."""
+        texts: list[str | None] = []
+        for side in (left, right):
+            if side.kind == "text":
+                texts.append(side.value)
+            elif _is_text_name(side):
+                texts.append(self._values.heading.get(side.value))
+            else:
+                return None
+        return np.asarray(float(COMPARISONS[mark](*texts)))
 
     @cached_property
     def _coefficients(self) -> TermIndex:
-        assert self._known.design is not None
-        return coefficient_index(self._known.design)
+        assert self._values.design is not None
+        return coefficient_index(self._values.design)
 
-    def for_each_group(self, node: Node) -> Floats:
-        return np.broadcast_to(to_double(evaluate(node, self)), self._known.groups)
+    def _named_statistic(self, name: Node) -> Floats:
+        if _is_text_name(name):
+            raise UsageError(f"{name.value} is text: compare it with quoted text", span=name.span)
+        if name.value in self._values.statistics:
+            return self._values.statistics[name.value]
+        constants = {"level": self._values.heading["level"], "schema": glossary.SCHEMA}
+        return np.asarray(constants.get(name.value, np.nan), np.float64)
 
-    def lookup(self, node: Node) -> Floats | None:
-        known, undefined = self._known, np.asarray(np.nan)
-        if node.is_call("baseline") and self._baseline:
-            return ResultScope(self._baseline).for_each_group(node.args[0])
-        if node.is_call(*COLUMN_STATISTICS):
-            return self._of_column(node)
-        if node.is_call(*_AVERAGES):
-            return self._inference(node)["estimate"]
-        if node.is_call(*COEFFICIENT_FIGURES) and self._coefficients.find(node.args[0]) is None:
-            return self._inference(node.args[0])[COEFFICIENT_FIGURES[node.value]]
-        if node.is_call(*_OF_FIT) and known.design:
-            index = term_index(known.design) if node.value == "vif" else self._coefficients
-            position = index.require(node.args[0])
-            return (
-                known.tables[node.value][:, position] if node.value in known.tables else undefined
-            )
-        if node.kind != "name":
-            return None
-        if node.value in _TEXTS:
-            raise UsageError(f"{node.value} is text: compare it with quoted text", span=node.span)
-        constants = {"level": known.heading["level"], "schema": glossary.SCHEMA}
-        return known.statistics.get(
-            node.value, np.asarray(constants.get(node.value, np.nan), np.float64)
-        )
+    def _term_statistic(self, call: Node, design: Design) -> Floats:
+        """Look up a call such as `se(x)`. It is undefined for `vif()` in a saved model."""
+        index = term_index(design) if call.value == "vif" else self._coefficients
+        position = index.require(call.args[0])
+        if call.value not in self._values.term_statistics:
+            return np.asarray(np.nan)
+        return self._values.term_statistics[call.value][:, position]
 
-    def compare(self, mark: str, left: Node, right: Node) -> Floats | None:
-        sides = [
-            side.value if side.kind == "text" else self._known.heading.get(side.value)
-            for side in (left, right)
-            if side.kind == "text" or (side.kind == "name" and side.value in _TEXTS)
-        ]
-        return np.asarray(float(COMPARISONS[mark](*sides))) if len(sides) == 2 else None
+    def _column_statistic(self, call: Node) -> Floats:
+        """Look up a call such as `mean(x)`. It is undefined if a saved model does not hold it."""
+        name = call.args[0].value
+        statistics = self._statistics_of_column(name)
+        if list(statistics) == ["gaps"] and call.value != "gaps":
+            raise UsageError(f"{name} holds labels, which have only gaps()", span=call.span)
+        return statistics.get(call.value, np.asarray(np.nan))
+
+    def _statistics_of_column(self, name: str) -> Mapping[str, Floats]:
+        """Find a column by its exact name, or else by its name in another letter case."""
+        columns = self._values.column_statistics
+        if name in columns:
+            return columns[name]
+        for other_name, statistics in columns.items():
+            if other_name.casefold() == name.casefold():
+                return statistics
+        return {}
 
     def _inference(self, node: Node) -> dict[str, Floats]:
-        """Of an expression, as --estimate gives it."""
+        """Return an expression's estimate, standard error and so on, as --estimate does."""
         from regcli.margins.averaging import Answers
         from regcli.margins.marginal_effects import linearised
 
-        if self._known.fit is None:
+        if self._values.fit is None:
             raise self._coefficients.unknown(node)
-        if node.span not in self._inferences:
-            answers = Answers(self._known.fit)
-            found = answers.inference(linearised(answers, [node]))
-            self._inferences[node.span] = {name: own[:, 0] for name, own in found.items()}
-        return self._inferences[node.span]
-
-    def _of_column(self, node: Node) -> Floats:
-        """Undefined where a saved model does not have it."""
-        name, columns = node.args[0].value, self._known.columns
-        alike = (own for other, own in columns.items() if other.casefold() == name.casefold())
-        figures = columns.get(name) or next(alike, {})
-        if list(figures) == ["gaps"] and node.value != "gaps":
-            raise UsageError(f"{name} holds labels, which have only gaps()", span=node.span)
-        return figures.get(node.value, np.asarray(np.nan))
+        if node.span not in self._inference_cache:
+            answers = Answers(self._values.fit)
+            table = answers.inference(linearised(answers, [node]))
+            self._inference_cache[node.span] = {name: table[name][:, 0] for name in table}
+        return self._inference_cache[node.span]
 
 
-def _require_known(node: Node, in_baseline: bool = False) -> None:
-    require_arithmetic(_without_terms(node), _LOOKUPS)
-    for leaf in _leaves(node):
-        if leaf.kind == "name" and leaf.value not in _NAMES:
-            hint = suggestion(glossary.ALIASES.get(leaf.value.lower(), leaf.value), _NAMES, "names")
-            hint += " A coefficient is coef(NAME), and a column has mean(NAME)."
-            raise UsageError(f"no result is named {quoted(leaf.value)}", span=leaf.span, hint=hint)
-        if leaf.is_call(*COLUMN_STATISTICS) and leaf.args[0].kind != "name":
-            raise UsageError(f"{leaf.value}() takes the name of a column", span=leaf.span)
-        if leaf.is_call("baseline") and in_baseline:
-            raise UsageError("a baseline has no baseline", span=leaf.span)
-        if leaf.is_call("baseline"):
-            _require_known(leaf.args[0], in_baseline=True)
+def _is_text_name(node: Node) -> bool:
+    return node.kind == "name" and node.value in _TEXT_NAMES
 
 
-def _leaves(node: Node) -> Iterator[Node]:
-    if node.kind == "name" or node.is_call(*_LOOKUPS):
+def _find_operands(node: Node) -> Iterator[Node]:
+    """Yield the names and lookups of an expression, without looking inside the lookups."""
+    if node.kind == "name" or node.is_call(*_LOOKUP_FUNCTIONS):
         yield node
     else:
-        for arg in node.args:
-            yield from _leaves(arg)
+        for argument in node.args:
+            yield from _find_operands(argument)
 
 
-def _without_terms(node: Node) -> Node:
-    """What stands inside coef() is a term, not arithmetic."""
-    if node.is_call(*_AVERAGES):
+def _validate(node: Node, inside_baseline: bool = False) -> None:
+    """Raise a `UsageError` for an unknown name or function, or a wrong kind of argument."""
+    require_arithmetic(_with_lookups_blanked(node), _LOOKUP_FUNCTIONS)
+    for operand in _find_operands(node):
+        if operand.kind == "name" and operand.value not in _NAMES:
+            raise _unknown_name_error(operand)
+        if operand.is_call(*COLUMN_STATISTICS) and operand.args[0].kind != "name":
+            raise UsageError(f"{operand.value}() takes the name of a column", span=operand.span)
+        if operand.is_call("baseline"):
+            if inside_baseline:
+                raise UsageError("a baseline has no baseline", span=operand.span)
+            _validate(operand.args[0], inside_baseline=True)
+
+
+def _unknown_name_error(name: Node) -> UsageError:
+    likely_name = glossary.ALIASES.get(name.value.lower(), name.value)
+    hint = suggestion(likely_name, _NAMES, "names")
+    hint += " A coefficient is coef(NAME), and a column has mean(NAME)."
+    return UsageError(f"no result is named {quoted(name.value)}", span=name.span, hint=hint)
+
+
+def _with_lookups_blanked(node: Node) -> Node:
+    """Replace the arguments of each lookup by zeros, so that the rest can be checked as arithmetic.
+
+    What stands inside `coef()` is a term of the formula, which need not be valid arithmetic.
+    """
+    if node.is_call(*_MARGINAL_FUNCTIONS):
         return Node("number", node.span, "0")
-    if node.is_call(*_LOOKUPS):
-        return node._replace(args=tuple(Node("number", arg.span, "0") for arg in node.args))
-    return node._replace(args=tuple(map(_without_terms, node.args)))
+    if node.is_call(*_LOOKUP_FUNCTIONS):
+        arguments = [Node("number", argument.span, "0") for argument in node.args]
+    else:
+        arguments = [_with_lookups_blanked(argument) for argument in node.args]
+    return node._replace(args=tuple(arguments))

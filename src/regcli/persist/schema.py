@@ -12,7 +12,7 @@ the field a value in older files.
 import base64
 import math
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Generic, NamedTuple, TypeVar
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,8 +23,6 @@ from regcli.hints import Message
 from regcli.numeric.arrays import Floats
 from regcli.options import ModelOptions, ReadOptions
 from regcli.results import Record, group_label
-
-Value = TypeVar("Value")
 
 ESTIMATORS = ("least-squares", "two-stage", "maximum-likelihood")
 COLUMN_STATISTICS = ("mean", "sd", "min", "max", "gaps")
@@ -215,14 +213,6 @@ class SavedEffect(NamedTuple):
 
 
 # The profile of the data, which `check --baseline` compares a new batch with
-
-
-class BatchStatistics(NamedTuple, Generic[Value]):
-    """The statistics of a batch, arranged as in a `Profile`."""
-
-    whole: dict[str, Value]
-    columns: dict[str, dict[str, Value]]
-    levels: dict[str, dict[str, Value]]
 
 
 class UsualRange(NamedTuple):
