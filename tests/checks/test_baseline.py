@@ -1,7 +1,9 @@
-"""A delivery against its baseline, on a synthetic feed whose days differ from each other."""
+"""Checking a batch against its baseline, on a synthetic feed whose days differ from each other."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,188 +14,286 @@ from hypothesis import strategies as st
 from support import ROOT, close, shell, synthetic, write
 
 
-def day(number, rows=None):
+def day(number, n_rows=None):
+    """Return one day's batch. Each day has slightly different means, and a rare site."""
     rng = np.random.default_rng(number)
-    rows = rows or int(rng.integers(180, 220))
+    n_rows = n_rows or int(rng.integers(180, 220))
+    sites = ["a", "b", "c", f"rare{number % 9}"]
     frame = pd.DataFrame(
         {
             "day": number,
-            "x": rng.gamma(4, rng.normal(25, 1), rows).round(1),
-            "z": rng.normal(rng.normal(0, 0.2), 2, rows).round(2),
-            "site": rng.choice(
-                ["a", "b", "c", f"rare{number % 9}"], rows, p=[0.5, 0.3, 0.19, 0.01]
-            ),
-            "firm": rng.integers(30, size=rows),
-            "w": rng.uniform(1, 4, rows).round(1),
+            "x": rng.gamma(4, rng.normal(25, 1), n_rows).round(1),
+            "z": rng.normal(rng.normal(0, 0.2), 2, n_rows).round(2),
+            "site": rng.choice(sites, n_rows, p=[0.5, 0.3, 0.19, 0.01]),
+            "firm": rng.integers(30, size=n_rows),
+            "w": rng.uniform(1, 4, n_rows).round(1),
         }
     )
     signal = 0.3 * frame.x + 2 * frame.z + 5 * (frame.site == "b") + frame.firm % 4
-    return frame.assign(y=(signal + rng.normal(rng.normal(), 4, rows)).round(2))
+    return frame.assign(y=(signal + rng.normal(rng.normal(), 4, n_rows)).round(2))
 
 
 HISTORY = pd.concat(map(day, range(30)), ignore_index=True)
 MODELS = {
     "plain": ["y ~ x + z + site"],
     "weights and clusters": ["y ~ x + z + site", "--weights", "w", "--cluster", "day"],
-    "effects": ["y ~ x + z + site | firm + day"],
+    "fixed effects": ["y ~ x + z + site | firm + day"],
     "groups": ["y ~ poly(x, 2) + z", "--by", "site"],
 }
 
 
-def save(regress, model="plain", batch=True):
-    options = ["--batch", "day"] if batch else []
+def save_baseline(regress, model="plain", with_batches=True):
+    options = ["--batch", "day"] if with_batches else []
     regress.ok(write("h.csv", HISTORY), *MODELS[model], *options, "--save", "m.json")
 
 
-def check(regress, frame, *options):
+def failed_conditions(regress, frame, *options):
+    """Check a frame against the baseline in m.json."""
     run = regress("check", write("new.csv", frame), "--baseline", "m.json", "--json", *options)
     assert run.status in (0, 1), run.err
-    return [own for own in json.loads(run.out)["checks"][0]["conditions"] if not own["passed"]]
+    conditions = json.loads(run.out)["checks"][0]["conditions"]
+    return [condition for condition in conditions if not condition["passed"]]
 
 
-INCIDENTS = {  # the change, its subject, and words of its diagnosis
-    "unit": (lambda d: d.assign(x=d.x * 1000), "x", "times as large: another unit?"),
-    "smaller unit": (lambda d: d.assign(z=d.z / 1000), "z", "About 1/"),
-    "swapped": (lambda d: d.assign(x=d.z, z=d.x), "and", "Swapped?"),
-    "stuck": (lambda d: d.assign(z=1), "z", "1 in every row"),
-    "mostly empty": (lambda d: d.assign(z=d.z.where(d.index % 10 == 0)), "z", "% empty"),
-    "all empty": (lambda d: d.assign(z=np.nan), "z", "100% empty"),
-    "wild": (lambda d: d.assign(x=d.x.mask(d.index == 7, 1e7)), "x", "Wild values?"),
-    "infinite": (lambda d: d.assign(x=d.x.mask(d.index == 7, np.inf)), "rows", "undefined"),
-    "shuffled": (lambda d: d.assign(y=d.y[::-1].values), "predictions", "wrong rows?"),
-    "shifted": (lambda d: d.assign(y=d.y + 25), "", "bias"),
-    "renamed": (lambda d: d.replace({"site": {"b": "B"}}), "site", "'B' is new"),
-    "one label": (lambda d: d.assign(site="a"), "site", "'a' in every row"),
-    "twice": (lambda d: pd.concat([d, d]), "rows", "Loaded twice?"),
-    "no rows": (lambda d: d[:0], "rows", "there are none"),
+def saved_profile():
+    return json.loads(Path("m.json").read_text("utf-8"))["profile"]
+
+
+class Incident(NamedTuple):
+    """A way to spoil a batch, with what the one failed condition must then say."""
+
+    spoil: Callable
+    subject: str
+    diagnosis: str
+
+
+INCIDENTS = {
+    "unit": Incident(lambda df: df.assign(x=df.x * 1000), "x", "times as large: another unit?"),
+    "smaller unit": Incident(lambda df: df.assign(z=df.z / 1000), "z", "About 1/"),
+    "swapped": Incident(lambda df: df.assign(x=df.z, z=df.x), "and", "Swapped?"),
+    "stuck": Incident(lambda df: df.assign(z=1), "z", "1 in every row"),
+    "mostly empty": Incident(lambda df: df.assign(z=df.z[df.index % 10 == 0]), "z", "% empty"),
+    "all empty": Incident(lambda df: df.assign(z=np.nan), "z", "100% empty"),
+    "wild": Incident(lambda df: df.assign(x=df.x.mask(df.index == 7, 1e7)), "x", "Wild values?"),
+    "infinite": Incident(
+        lambda df: df.assign(x=df.x.mask(df.index == 7, np.inf)), "rows", "undefined"
+    ),
+    "shuffled": Incident(lambda df: df.assign(y=df.y[::-1].values), "predictions", "wrong rows?"),
+    "shifted": Incident(lambda df: df.assign(y=df.y + 25), "", "bias"),
+    "renamed": Incident(lambda df: df.replace({"site": {"b": "B"}}), "site", "'B' is new"),
+    "one label": Incident(lambda df: df.assign(site="a"), "site", "'a' in every row"),
+    "twice": Incident(lambda df: pd.concat([df, df]), "rows", "Loaded twice?"),
+    "no rows": Incident(lambda df: df[:0], "rows", "there are none"),
 }
 
 
-@pytest.mark.parametrize("batch", [True, False])
+@pytest.mark.parametrize("with_batches", [True, False])
 @pytest.mark.parametrize("model", MODELS)
-def test_healthy_days_pass_and_each_incident_has_one_diagnosis(regress, model, batch):
-    save(regress, model, batch)
+def test_healthy_days_pass(regress, model, with_batches):
+    save_baseline(regress, model, with_batches)
     for number in range(100, 106):
-        assert check(regress, day(number)) == []
-    for name, (change, subject, words) in INCIDENTS.items():
-        failures = check(regress, change(day(100)))
+        assert failed_conditions(regress, day(number)) == []
+
+
+@pytest.mark.parametrize("with_batches", [True, False])
+@pytest.mark.parametrize("model", MODELS)
+def test_each_incident_has_one_diagnosis(regress, model, with_batches):
+    # The incidents share one baseline, because saving it takes longer than checking them.
+    save_baseline(regress, model, with_batches)
+    for name, incident in INCIDENTS.items():
+        failures = failed_conditions(regress, incident.spoil(day(100)))
         assert len(failures) == 1, (name, failures)
-        assert subject in failures[0]["condition"], name
-        assert words in failures[0]["actual"], name
+        assert incident.subject in failures[0]["condition"], name
+        assert incident.diagnosis in failures[0]["actual"], name
 
 
-def test_what_only_a_history_shows(regress):
-    shown = {"Cut short?": day(100, 20), "An old file again?": day(7)[::-1]}
-    save(regress)
-    for words, frame in shown.items():
-        (failure,) = check(regress, frame, "--block-size", 999)
-        assert words in failure["actual"]
-    save(regress, batch=False)
-    for frame in (*shown.values(), HISTORY, day(100, 1)):
-        assert check(regress, frame) == []
+@pytest.mark.parametrize(
+    ("frame", "diagnosis"), [(day(100, 20), "Cut short?"), (day(7)[::-1], "An old file again?")]
+)
+def test_a_history_shows_a_short_or_repeated_batch(regress, frame, diagnosis):
+    save_baseline(regress)
+    (failure,) = failed_conditions(regress, frame, "--block-size", 999)
+    assert diagnosis in failure["actual"]
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [day(100, 20), day(7)[::-1], HISTORY, day(100, 1)],
+    ids=["short", "repeated", "the whole history", "one row"],
+)
+def test_without_a_history_any_number_of_healthy_rows_passes(regress, frame):
+    save_baseline(regress, with_batches=False)
+    assert failed_conditions(regress, frame) == []
+
+
+@pytest.mark.parametrize(("n_new_rows", "codes"), [(19, []), (21, ["levels:site"])])
+def test_a_new_level_fails_from_a_tenth_of_the_rows(regress, n_new_rows, codes):
+    save_baseline(regress)
+    batch = day(100, 200)
+    batch.loc[batch.index < n_new_rows, "site"] = "new"
+    failures = failed_conditions(regress, batch)
+    assert [failure["codes"][0] for failure in failures] == codes
 
 
 def test_one_group_that_goes_wrong_is_named(regress):
-    save(regress, "groups")
-    new = day(100)
-    (failure,) = check(regress, new.assign(y=new.y + 20 * (new.site == "c")))
+    save_baseline(regress, "groups")
+    batch = day(100)
+    (failure,) = failed_conditions(regress, batch.assign(y=batch.y + 20 * (batch.site == "c")))
     assert "for site = c" in failure["actual"]
+
+
+def test_the_errors_of_each_group_are_weighted_as_its_sigma_is(regress):
+    frame = synthetic()
+    regress.ok(write("d.csv", frame), "y ~ a", "--by", "g", "--weights", "w", "--save", "m.json")
+    ratios = []
+    for _, group in frame.groupby("g"):
+        reference = smf.wls("y ~ a", group, weights=group.w).fit()
+        ratios.append(np.sqrt(np.mean(reference.wresid**2) / reference.scale))
+    close(saved_profile()["whole"]["worst_group"], [max(ratios)])
+
+
+def overall_and_range(statistic, frame):
+    """Return a statistic of all the rows, and its lowest and highest value among the days."""
+    by_day = [statistic(rows) for _, rows in frame.groupby("day")]
+    return [statistic(frame), min(by_day), max(by_day)]
+
+
+def weighted_bias(rows):
+    return np.average(rows.residual, weights=rows.w)
+
+
+def weighted_correlation(rows):
+    covariance = np.cov(rows.y, rows.y - rows.residual, aweights=rows.w)
+    return covariance[0, 1] / np.sqrt(covariance[0, 0] * covariance[1, 1])
 
 
 @given(st.integers(0, 50), st.sampled_from([500, 10**6]), st.booleans())
 @settings(max_examples=8)
-def test_the_profile_has_the_figures_of_pandas(regress, seed, block, shuffled):
-    frame = pd.concat([day(seed + n, 40) for n in range(4)], ignore_index=True)
+def test_the_profile_has_the_statistics_of_pandas(regress, seed, block_size, is_shuffled):
+    frame = pd.concat([day(seed + offset, 40) for offset in range(4)], ignore_index=True)
     frame = frame.assign(x=(frame.x + 1e6).mask(frame.index % 11 == 0))
-    frame = frame.sample(frac=1, random_state=seed) if shuffled else frame
-    options = ["--weights", "w", "--batch", "day", "--block-size", block, "--save", "m.json"]
+    if is_shuffled:
+        frame = frame.sample(frac=1, random_state=seed)
+    options = ["--weights", "w", "--batch", "day", "--block-size", block_size, "--save", "m.json"]
     regress.ok(write("h.csv", frame), "y ~ x + site", *options)
-    profile, used = json.loads(Path("m.json").read_text())["profile"], frame.dropna()
-    used = used.assign(e=smf.wls("y ~ I(x - 1e6) + site", used, weights=used.w).fit().resid)
 
-    def usual(figure, rows=used):
-        each = [figure(own) for _, own in rows.groupby("day")]
-        return [figure(rows), min(each), max(each)]
+    used = frame.dropna()
+    reference = smf.wls("y ~ I(x - 1e6) + site", used, weights=used.w).fit()
+    used = used.assign(residual=reference.resid)
 
-    close(profile["columns"]["x"]["mean"], usual(lambda d: d.x.mean()))
-    close(profile["columns"]["x"]["sd"], usual(lambda d: d.x.std()), 1e-8)
-    close(profile["columns"]["x"]["gaps"], usual(lambda d: d.x.isna().mean(), frame))
-    close(profile["levels"]["site"]["b"], usual(lambda d: (d.site == "b").mean()))
-    close(profile["whole"]["bias"], usual(lambda d: np.average(d.e, weights=d.w)), 1e-7, 1e-8)
-    correlation = usual(
-        lambda d: (c := np.cov(d.y, d.y - d.e, aweights=d.w))[0, 1] / np.sqrt(c[0, 0] * c[1, 1])
-    )
-    close(profile["whole"]["correlation"], correlation, 1e-7)
+    profile = saved_profile()
+    column = profile["columns"]["x"]
+    close(column["mean"], overall_and_range(lambda rows: rows.x.mean(), used))
+    close(column["sd"], overall_and_range(lambda rows: rows.x.std(), used), 1e-8)
+    close(column["gaps"], overall_and_range(lambda rows: rows.x.isna().mean(), frame))
+    expected_share = overall_and_range(lambda rows: (rows.site == "b").mean(), used)
+    close(profile["levels"]["site"]["b"], expected_share)
+    close(profile["whole"]["bias"], overall_and_range(weighted_bias, used), 1e-7, 1e-8)
+    close(profile["whole"]["correlation"], overall_and_range(weighted_correlation, used), 1e-7)
 
 
 def test_the_codes_that_are_offered_accept_a_change_and_no_other(regress):
-    save(regress)
-    new = day(100)
-    command = f"regress check {write('n.csv', new.assign(z=new.z * 50))} --baseline m.json"
-    out = shell(command).stdout
-    assert max(map(len, out.splitlines())) > 100  # a log is not wrapped
-    options = out.partition("add: ")[2].splitlines()[0]
+    save_baseline(regress)
+    batch = day(100)
+    write("n.csv", batch.assign(z=batch.z * 50))
+    command = "regress check n.csv --baseline m.json"
+    log = shell(command).stdout
+    assert max(map(len, log.splitlines())) > 100  # A log is not wrapped.
+
+    options = log.partition("add: ")[2].splitlines()[0]
     assert shell(f"{command} {options}").returncode == 0
-    assert check(regress, new.assign(x=new.x * 50), *options.split())
+    assert failed_conditions(regress, batch.assign(x=batch.x * 50), *options.split())
 
 
-def test_bad_rows(regress):
-    save(regress)
-    new = day(100)
-    new.loc[3, "x"], new.loc[50:90, "site"] = 1e7, "=new()"
-    check(regress, new, "--bad-rows", "bad.csv", "--block-size", 999)
-    bad = pd.read_csv("bad.csv")
-    assert bad.line.tolist() == [5, *range(52, 93)]
-    assert (bad.file[0], bad.x[0], bad.reason[0][:12]) == ("new.csv", 1e7, "x is outside")
-    assert (bad.site[1], bad.reason[1]) == ("'=new()", "site has a new level")
-    check(regress, day(100), "--bad-rows", "bad.csv")
+def test_bad_rows_have_their_line_and_reason(regress):
+    save_baseline(regress)
+    batch = day(100)
+    batch.loc[3, "x"] = 1e7
+    batch.loc[50:90, "site"] = "=new()"
+    failed_conditions(regress, batch, "--bad-rows", "bad.csv", "--block-size", 999)
+
+    bad_rows = pd.read_csv("bad.csv")
+    assert bad_rows.line.tolist() == [5, *range(52, 93)]
+    assert bad_rows.file[0] == "new.csv"
+    assert bad_rows.x[0] == 1e7
+    assert bad_rows.reason[0].startswith("x is outside")
+    assert bad_rows.site[1] == "'=new()"  # A spreadsheet must not take it for a formula.
+    assert bad_rows.reason[1] == "site has a new level"
+
+
+def test_a_healthy_batch_replaces_earlier_bad_rows_with_none(regress):
+    save_baseline(regress)
+    write("bad.csv", "file,line,reason\nold.csv,2,x is empty\n")
+    failed_conditions(regress, day(100), "--bad-rows", "bad.csv")
     assert pd.read_csv("bad.csv").empty
 
 
-def test_a_refit_that_fails_is_a_verdict(regress):
-    save(regress, "weights and clusters")
-    assert check(regress, day(100), "--assert", "gaps(x) == 0") == []
-    (failure,) = check(regress, day(100), "--assert", "coef(x) > 0")
+def test_a_refit_that_fails_is_a_failed_condition(regress):
+    # One day is a single cluster, so it cannot be fitted.
+    save_baseline(regress, "weights and clusters")
+    assert failed_conditions(regress, day(100), "--assert", "gaps(x) == 0") == []
+    (failure,) = failed_conditions(regress, day(100), "--assert", "coef(x) > 0")
     assert failure["condition"] == "the model can be fitted"
 
 
-def test_a_date_may_move_on(regress):
-    def dated(frame):
+def test_a_date_may_advance(regress):
+    def with_dates(frame):
         return frame.assign(date=pd.Timestamp("2024-01-01") + pd.to_timedelta(frame.day, "D"))
 
-    regress.ok(write("h.csv", dated(HISTORY)), "y ~ x + z + date", "--save", "m.json")
-    assert check(regress, dated(day(100))) == []
+    regress.ok(write("h.csv", with_dates(HISTORY)), "y ~ x + z + date", "--save", "m.json")
+    assert failed_conditions(regress, with_dates(day(100))) == []
 
 
-def test_thousands_of_deliveries_add_six_bytes_each(regress):
-    sizes = []
-    for count in (10, 3000):
-        write("h.csv", HISTORY.assign(day=HISTORY.index % count))
+def test_thousands_of_batches_add_six_bytes_each(regress):
+    def file_size(n_batches):
+        write("h.csv", HISTORY.assign(day=HISTORY.index % n_batches))
         regress.ok("h.csv", "y ~ x + site", "--batch", "day", "--save", "m.json")
-        sizes.append(Path("m.json").stat().st_size)
-    assert sizes[1] - sizes[0] < 6 * 3000
+        return Path("m.json").stat().st_size
+
+    assert file_size(3000) - file_size(10) < 6 * 3000
 
 
-def test_files_as_deliveries(regress):
-    files = [write(f"{number}.csv", day(number)) for number in range(12)]
-    regress.ok(*files, "y ~ x", "--batch", "file", "--save", "m.json")
-    assert "An old file again?" in check(regress, day(3))[0]["actual"]
-    assert "--save" in regress.refused(*files, "y ~ x", "--batch", "file", status=2)
-    assert "two" in regress.refused(files[0], "y ~ x", "--batch", "file", "--save", "m.json")
+@pytest.fixture
+def daily_files():
+    return [write(f"{number}.csv", day(number)) for number in range(12)]
 
 
-def test_version_1_gets_the_conditions_that_it_has_figures_for(regress):
-    saved = ROOT / "tests" / "saved"
-    write("m.json", (saved / "version-1.json").read_text("utf-8"))
-    frame = pd.read_csv(saved / "version-1.csv")
-    assert check(regress, frame, "--assert", "nobs == baseline(nobs)") == []
-    for code, changed in {
-        "range:eucalyptus": frame.assign(eucalyptus=frame.eucalyptus * 100),
-        "bias": frame.assign(chol=frame.chol + 100),
-        "noisier": frame.assign(chol=frame.chol + 100 * (-1) ** frame.index.values),
-        "levels:breakfast": frame.replace({"breakfast": {"yes": "oui"}}),
-    }.items():
-        assert code in check(regress, changed)[0]["codes"]
+def test_each_file_can_be_a_batch(regress, daily_files):
+    regress.ok(*daily_files, "y ~ x", "--batch", "file", "--save", "m.json")
+    assert "An old file again?" in failed_conditions(regress, day(3))[0]["actual"]
+
+
+def test_batches_need_save(regress, daily_files):
+    assert "--save" in regress.refused(*daily_files, "y ~ x", "--batch", "file", status=2)
+
+
+def test_one_batch_is_not_a_history(regress, daily_files):
+    assert "two" in regress.refused(daily_files[0], "y ~ x", "--batch", "file", "--save", "m.json")
+
+
+@pytest.fixture
+def version_1_data():
+    """Make a model of version 1 the baseline, and return the data that it was fitted to."""
+    folder = ROOT / "tests" / "saved"
+    write("m.json", (folder / "version-1.json").read_text("utf-8"))
+    return pd.read_csv(folder / "version-1.csv")
+
+
+def test_version_1_passes_its_data(regress, version_1_data):
+    assert failed_conditions(regress, version_1_data, "--assert", "nobs == baseline(nobs)") == []
+
+
+@pytest.mark.parametrize(
+    ("code", "spoil"),
+    [
+        ("range:eucalyptus", lambda df: df.assign(eucalyptus=df.eucalyptus * 100)),
+        ("bias", lambda df: df.assign(chol=df.chol + 100)),
+        ("noisier", lambda df: df.assign(chol=df.chol + 100 * (-1) ** df.index.values)),
+        ("levels:breakfast", lambda df: df.replace({"breakfast": {"yes": "oui"}})),
+    ],
+)
+def test_version_1_is_judged_on_the_statistics_that_it_has(regress, version_1_data, code, spoil):
+    assert code in failed_conditions(regress, spoil(version_1_data))[0]["codes"]
 
 
 @pytest.mark.parametrize("formula", ["k ~ a + offset(b)", "I(0*k) ~ b + offset(b)"])
@@ -201,6 +301,5 @@ def test_a_baseline_whose_response_is_constant(regress, formula):
     frame = synthetic().assign(k=5)
     regress.ok(write("d.csv", frame), formula, "--save", "m.json")
     regress.ok("check", "d.csv", "--baseline", "m.json")
-    assert (
-        regress("check", write("new.csv", frame.assign(k=500)), "--baseline", "m.json").status == 1
-    )
+    write("new.csv", frame.assign(k=500))
+    assert regress("check", "new.csv", "--baseline", "m.json").status == 1

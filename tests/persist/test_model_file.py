@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
-from support import ROOT, close, synthetic, write
+from support import ROOT, close, outcomes, synthetic, write
 
 import regcli
 from regcli.errors import DataError
@@ -84,6 +84,15 @@ def test_a_file_of_each_version_predicts_like_statsmodels(regress, version):
 @pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_a_file_of_each_version_is_a_baseline_for_its_data(regress, version):
     regress.ok("check", DATA, "--baseline", saved_path(version), "--max-drift", "1e-8")
+
+
+def test_version_3_had_classical_standard_errors_for_poisson(regress):
+    regress.ok(write("d.csv", outcomes()), "n ~ a", "--family", "poisson", "--save", "m.json")
+    document = json.loads(Path("m.json").read_text("utf-8"))
+    document["version"] = 3
+    document["options"]["se"] = None
+    write("m.json", json.dumps(document))
+    regress.ok("check", "d.csv", "--baseline", "m.json", "--assert", "covariance == 'classical'")
 
 
 def test_the_current_version_is_written_back_byte_for_byte():
