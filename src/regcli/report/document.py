@@ -1,40 +1,55 @@
-"""What the formats for people share: a list of blocks, with figures already rounded."""
+"""The document model that all formats for people share.
+
+A `Document` is a list of blocks: headings, paragraphs and tables. Its numbers are already rounded,
+so a format has only to escape the text and lay it out.
+"""
 
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
+from itertools import chain, zip_longest
 from typing import NamedTuple
 
 from regcli.rounding import Cell
+
+NO_BREAK_SPACE = "\u00a0"
 
 # Control codes, the marks that reverse the direction of text, and what XML cannot hold.
 _UNSAFE = "[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 
 
 class Heading(NamedTuple):
+    """The title of a document, if it is `main`, or else of a section."""
+
     text: str
-    aside: str = ""
+    aside: str = ""  # a less prominent text that follows the title
     main: bool = False
 
 
 class Paragraph(NamedTuple):
+    """A paragraph of text. Its role decides its style."""
+
     text: str
-    role: str = "plain"  # plain, equation, note, aside, remedy, good or bad
-    label: str = ""
-    joined: bool = False  # to the block above, with no gap
+    role: str = "plain"  # plain, title, equation, note, aside, remedy, good or bad
+    label: str = ""  # an emphasized opening, such as "Note:"
+    joined: bool = False  # whether it follows the block above without a blank line
 
 
 class GridColumn(NamedTuple):
-    """A long one repeats its rounded figures, so each is held, and set in type, only once."""
+    """A column of a table, as its cells and the index of the cell that each row shows.
+
+    Rounded numbers repeat in a long column. This way each is stored and typeset only once.
+    """
 
     cells: Sequence[Cell]
-    places: Sequence[int]  # of each row's, among the cells
+    places: Sequence[int]  # for each row, an index into `cells`
 
     def by_row(self, texts: Sequence[str]) -> Iterator[str]:
+        """Yield the text of each row, given the text of each cell."""
         return map(texts.__getitem__, self.places)
 
 
 class ByColumn:
-    """Rows that are held as columns."""
+    """The rows of a long table, stored as columns. Iterating over it yields the rows."""
 
     def __init__(self, columns: Sequence[GridColumn]) -> None:
         self.columns = columns
@@ -43,78 +58,103 @@ class ByColumn:
         return len(self.columns[0].places)
 
     def __iter__(self) -> Iterator[Sequence[Cell]]:
-        return zip(
-            *(map(column.cells.__getitem__, column.places) for column in self.columns), strict=True
-        )
+        columns = [map(column.cells.__getitem__, column.places) for column in self.columns]
+        return zip(*columns, strict=True)
 
 
 class Grid(NamedTuple):
+    """A table with one header row. A column holds numbers unless `keys` or `words` covers it."""
+
     header: Sequence[str]
     rows: Sequence[Sequence[Cell]] | ByColumn
-    keys: int = 1  # the leading columns that name a row; the others hold numbers
-    rules: Collection[int] = ()  # the rows with a line above them
-    words: Collection[int] = ()  # other columns that hold words
+    keys: int = 1  # how many leading columns name the row
+    rules: Collection[int] = ()  # the indices of the rows that have a line above them
+    words: Collection[int] = ()  # the indices of any other columns that hold text
 
     @property
     def columns(self) -> Sequence[GridColumn]:
+        """The body of the table, column by column."""
         if isinstance(self.rows, ByColumn):
             return self.rows.columns
-        places = range(len(self.rows))
-        return [GridColumn([row[n] for row in self.rows], places) for n in range(len(self.header))]
+        columns = []
+        for index in range(len(self.header)):
+            cells = [row[index] for row in self.rows]
+            columns.append(GridColumn(cells, range(len(cells))))
+        return columns
 
-    def spelled(self, spell: Callable[[Cell], str]) -> Iterator[Sequence[str]]:
-        """The rows as text."""
-        texts = (column.by_row(list(map(spell, column.cells))) for column in self.columns)
-        return zip(*texts, strict=True)
+    @property
+    def holds_text(self) -> list[bool]:
+        """For each column, whether it holds text, which is aligned left, rather than numbers."""
+        return [index < self.keys or index in self.words for index in range(len(self.header))]
+
+    def text_rows(self, format_cell: Callable[[Cell], str]) -> Iterator[Sequence[str]]:
+        """Yield the rows as text. `format_cell` is called once for each stored cell."""
+        columns = []
+        for column in self.columns:
+            texts = [format_cell(cell) for cell in column.cells]
+            columns.append(column.by_row(texts))
+        return zip(*columns, strict=True)
 
 
 class Panels(NamedTuple):
-    """Titled lists of names and figures, side by side where there is room."""
+    """Titled lists of statistics, which stand side by side where there is room."""
 
-    panels: Sequence[tuple[str, Sequence[tuple[str, Cell]]]]
+    panels: Sequence[tuple[str, Sequence[tuple[str, Cell]]]]  # titles, with names and values
 
     def as_grid(self) -> Grid:
-        header = [cell for title, _ in self.panels for cell in (title, "")]
-        depth = max(len(facts) for _, facts in self.panels)
-        padded = [[*facts, *[("", "")] * (depth - len(facts))] for _, facts in self.panels]
-        rows = [[cell for fact in facts for cell in fact] for facts in zip(*padded, strict=True)]
+        """Return one table that has a column of names and a column of values for each panel."""
+        header = []
+        for title, _ in self.panels:
+            header += [title, ""]
+
+        statistics_by_panel = [statistics for _, statistics in self.panels]
+        pairs_by_row = zip_longest(*statistics_by_panel, fillvalue=("", ""))
+        rows = [list(chain.from_iterable(pairs)) for pairs in pairs_by_row]
         return Grid(header, rows, words=range(0, len(header), 2))
 
 
 class PaperTable(NamedTuple):
-    """Fits in numbered columns. Formats for papers set it with its title and footnote as one."""
+    """A regression table as in a paper, with a numbered column for each fit.
+
+    LaTeX, HTML and Word typeset the table, its title and its footnote as one unit.
+    """
 
     title: str
-    numbers: Sequence[str]  # a row above the header
+    numbers: Sequence[str]  # the row of column numbers above the header
     grid: Grid
     footnote: Sequence[str]
 
-    def as_blocks(self) -> "list[Heading | Paragraph | Grid]":
-        names = zip(self.numbers, self.grid.header, strict=True)
-        grid = self.grid._replace(header=[" ".join(name).strip() for name in names])
-        heading = [Heading(self.title, main=True)] if self.title else []
-        return [*heading, grid, *(Paragraph(line, "aside", joined=True) for line in self.footnote)]
+    def as_blocks(self) -> list[Heading | Paragraph | Grid]:
+        """Return the title, the table and the footnote as separate blocks."""
+        numbered = zip(self.numbers, self.grid.header, strict=True)
+        header = [f"{number} {name}".strip() for number, name in numbered]
+
+        blocks: list[Heading | Paragraph | Grid] = []
+        if self.title:
+            blocks.append(Heading(self.title, main=True))
+        blocks.append(self.grid._replace(header=header))
+        blocks += [Paragraph(line, "aside", joined=True) for line in self.footnote]
+        return blocks
 
 
-Element = Heading | Paragraph | Grid | Panels | PaperTable
+SimpleElement = Heading | Paragraph | Grid | Panels
+Element = SimpleElement | PaperTable
 Document = list[Element]
 
 
-def flattened(document: Document) -> list[Heading | Paragraph | Grid | Panels]:
-    """For formats that have no table with a footnote."""
-    parts = (
-        [*element.as_blocks()] if isinstance(element, PaperTable) else [element]
-        for element in document
-    )
-    return [block for own in parts for block in own]
+def flattened(document: Document) -> list[SimpleElement]:
+    """Replace each `PaperTable` by its parts, for formats that have no table with a footnote."""
+    blocks: list[SimpleElement] = []
+    for element in document:
+        if isinstance(element, PaperTable):
+            blocks += element.as_blocks()
+        else:
+            blocks.append(element)
+    return blocks
 
 
 def visible(text: str) -> str:
-    """Users' text with its control codes spelled out."""
-    if text.replace("\u00a0", " ").isprintable():
+    """Spell out the control codes in a text, so that the user's data cannot act on the display."""
+    if text.replace(NO_BREAK_SPACE, " ").isprintable():
         return text
     return re.sub(_UNSAFE, lambda match: match[0].encode("unicode_escape").decode(), text)
-
-
-def word_columns(grid: Grid) -> list[bool]:
-    return [n < grid.keys or n in grid.words for n in range(len(grid.header))]

@@ -1,4 +1,8 @@
-"""Strict JSON at full precision. Per-row results are streamed into their place."""
+"""Strict JSON output, at full precision.
+
+Each key of a record gets a line, and so does each object in a list. The output comes as chunks of
+UTF-8, so that per-row results can be streamed into their place.
+"""
 
 import json
 import re
@@ -9,78 +13,88 @@ from typing import Any
 from regcli.glossary import SCHEMA
 from regcli.results import Record, Report, RowBatch, RowStream
 
+# The encoder would leave these as they are: the higher control codes, the marks that reverse the
+# direction of text, and lone surrogates.
 _UNSAFE = "[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 _ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, check_circular=False)
 
 
-def record_json(
-    record: Record, key: str | None = None, rows: RowStream | None = None
-) -> Iterator[Any]:
-    """A line for each key, and for each object in a list. The rows go last, under the key."""
-    yield from _object(record, key, rows)
+def record_json(record: Record, rows_key: str = "", rows: RowStream | None = None) -> Iterator[Any]:
+    """Encode one record. Any per-row results come last, under `rows_key`."""
+    yield from _encode_object(record, rows_key, rows)
     yield b"\n"
 
 
-def report_json(report: Report, key: str, rows: Sequence[RowStream]) -> Iterator[Any]:
-    """`rows` is empty, or has a stream for each model, or with groups one for them all."""
+def report_json(report: Report, rows_key: str, rows: Sequence[RowStream]) -> Iterator[Any]:
+    """Encode a report: the record of a single fit, or else an object with a list of `models`.
+
+    `rows` is empty if there are no per-row results. Otherwise it has a stream for each formula,
+    or, if the fits are by group, one stream for all of them.
+    """
     if report.is_single:
-        yield from record_json(report.models[0].record(), key, *rows)
+        yield from record_json(report.models[0].record(), rows_key, rows[0] if rows else None)
         return
-    grouped = bool(report.models[0].groups)
+
+    is_grouped = bool(report.models[0].groups)
     yield f'{{\n"schema": {SCHEMA},\n"models": [\n'.encode()
-    for number, record in enumerate(report.records()):
-        if grouped:
-            yield (b",\n" if number else b"") + _text(record).encode()
+    for index, record in enumerate(report.records()):
+        separator = b",\n" if index else b""
+        if is_grouped:  # there may be very many groups, so each gets only one line
+            yield separator + _on_one_line(record).encode()
         else:
-            yield b",\n" if number else b""
-            yield from _object(record, key, *rows[number : number + 1])
+            yield separator
+            yield from _encode_object(record, rows_key, rows[index] if rows else None)
     yield b"\n]"
+
     if report.comparisons:
-        yield f',\n"comparisons": {_listed(report.comparison_records())}'.encode()
-    if rows and grouped:
-        yield from _streamed(key, rows[0])
+        yield f',\n"comparisons": {_on_lines(report.comparison_records())}'.encode()
+    if rows and is_grouped:
+        yield from _encode_rows(rows_key, rows[0])
     yield b"\n}\n"
 
 
-def _text(value: Any) -> str:
-    text = _ENCODER.encode(value)
-    return (
-        text
-        if text.isascii() and "\x7f" not in text
-        else re.sub(_UNSAFE, lambda m: f"\\u{ord(m[0]):04x}", text)
-    )
-
-
-def _listed(value: Any) -> str:
-    if not (isinstance(value, list) and value and isinstance(value[0], dict | str)):
-        return _text(value)
-    return "[\n    " + ",\n    ".join(map(_text, value)) + "\n  ]"
-
-
-def _object(record: Record, key: str | None, rows: RowStream | None = None) -> Iterator[Any]:
-    yield (
-        "{\n" + ",\n".join(f"  {_text(name)}: {_listed(value)}" for name, value in record.items())
-    ).encode()
-    if rows is not None and key is not None:
-        yield from _streamed(key, rows)
+def _encode_object(record: Record, rows_key: str, rows: RowStream | None) -> Iterator[Any]:
+    members = [f"  {_on_one_line(key)}: {_on_lines(value)}" for key, value in record.items()]
+    yield ("{\n" + ",\n".join(members)).encode()
+    if rows is not None:
+        yield from _encode_rows(rows_key, rows)
     yield b"\n}"
 
 
-def _streamed(key: str, rows: RowStream) -> Iterator[Any]:
+def _on_one_line(value: Any) -> str:
+    """Encode any value on one line, with its unsafe characters escaped."""
+    text = _ENCODER.encode(value)
+    if text.isascii() and "\x7f" not in text:
+        return text
+    return re.sub(_UNSAFE, lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+def _on_lines(value: Any) -> str:
+    """Encode a list of objects or strings with a line for each item, and all else on one line."""
+    if isinstance(value, list) and value and isinstance(value[0], dict | str):
+        return "[\n    " + ",\n    ".join(map(_on_one_line, value)) + "\n  ]"
+    return _on_one_line(value)
+
+
+def _encode_rows(key: str, rows: RowStream) -> Iterator[Any]:
+    """Encode per-row results as a further member of an object that is still open."""
     yield f',\n  "{key}": ['.encode()
-    for number, text in enumerate(rows.map(partial(_batch, rows.several_files))):
-        yield text if number else text[1:]  # every row opens with a comma
+    for index, chunk in enumerate(rows.map(partial(_encode_batch, rows.several_files))):
+        # Every row is encoded with a leading comma, which the first row must not have.
+        yield chunk[1:] if index == 0 else chunk
     yield b"\n  ]"
 
 
-def _batch(several_files: bool, batch: RowBatch) -> memoryview:
-    from regcli.report.formats.csv_output import lines, numbers_as_text
+def _encode_batch(several_files: bool, batch: RowBatch) -> memoryview:
+    """Encode each row of a batch as a comma and an object."""
+    # This loads pyarrow.compute, which is slow, and is needed only for per-row results.
+    from regcli.report.formats.csv_output import concatenate_rows, numbers_as_text
 
-    opening = ",\n    {"
+    before_key = ",\n    {"
     if several_files:
-        opening += f'"file": {_text(batch.file)}, '
+        before_key += f'"file": {_on_one_line(batch.file)}, '
     parts = []
     for name, values in batch.columns.items():
-        parts += [f'{opening}"{name}": ', numbers_as_text(name, values)]
-        opening = ", "
-    return lines([*parts, "}"], "null")
+        parts += [f'{before_key}"{name}": ', numbers_as_text(name, values)]
+        before_key = ", "
+    return concatenate_rows([*parts, "}"], null_text="null")

@@ -1,12 +1,16 @@
-"""A line for every input row, rounded for people: as a plain table, Markdown or LaTeX."""
+"""Tables for people with a line for every input row, as plain text, Markdown or LaTeX.
+
+A short table is collected by `row_records` and laid out as part of a document. A long one is
+streamed by `stream_table`, with column widths that are fixed in advance.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import chain
 from typing import Any
 
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from regcli.glossary import BOOLEANS
 from regcli.numeric import arrow
@@ -16,59 +20,94 @@ from regcli.report.sections import row_digits, row_title
 from regcli.results import Record, RowBatch, RowStream, plain
 from regcli.rounding import rounded_array
 
-MOST_LAID_OUT = 2000  # longer tables are streamed, with widths that are fixed ahead
-_LATEX_PAGE = rb"(?:.*\n){%d}(?=.)" % latex.PAGE_ROWS
+MOST_LAID_OUT = 2000  # a table with more rows is streamed
+
+_WIDTH_BESIDE_DIGITS = 7  # for a sign, a point, and leading zeros or an exponent
+_LATEX_PAGE = rb"(?:.*\n){%d}(?=.)" % latex.PAGE_ROWS  # a full page, if more rows follow
+_PLACEHOLDER = "\0"
+
+
+def _plain_row(cells: Sequence[str]) -> str:
+    return " ".join(cells) + "\n"
+
+
+_ESCAPE = {"table": visible, "markdown": markdown.escape, "latex": latex.escape}
+_TABLE_ROW = {"table": _plain_row, "markdown": markdown.table_row, "latex": latex.table_row}
+_TABLE_HEAD = {"markdown": markdown.table_head, "latex": latex.table_head}
 
 
 def row_records(rows: RowStream) -> list[Record]:
+    """Collect a whole stream in memory, as a record for each row."""
     records: list[Record] = []
-    for file, columns, _ in rows.map(lambda batch: batch):
-        cells = zip(*(plain(name, values) for name, values in columns.items()), strict=True)
-        named = {"file": file} if rows.several_files else {}
-        records += [named | dict(zip(columns, row, strict=True)) for row in cells]
+    for batch in rows.map(lambda batch: batch):
+        source = {"file": batch.file} if rows.several_files else {}
+        columns = [plain(name, values) for name, values in batch.columns.items()]
+        for cells in zip(*columns, strict=True):
+            records.append(source | dict(zip(batch.columns, cells, strict=True)))
     return records
 
 
-def stream_table(rows: RowStream, style: str, digits: int) -> Iterator[Any]:
-    file = ["file"] if rows.several_files else []
-    titles = list(map(row_title, ["line", *rows.fields, *file]))
-    widths = [0] * len(titles)
-    if style == "table":
-        widths = [max(len(title), digits + 7) for title in titles]
-        head = " ".join(map(str.rjust, titles, widths)) + "\n"
+def stream_table(rows: RowStream, output_format: str, digits: int) -> Iterator[Any]:
+    """Yield a table in the format `table`, `markdown` or `latex`, as chunks of UTF-8."""
+    names = ["line", *rows.fields]
+    if rows.several_files:
+        names.append("file")
+    titles = [row_title(name) for name in names]
+
+    if output_format == "table":
+        widths = [max(len(title), digits + _WIDTH_BESIDE_DIGITS) for title in titles]
+        head = _plain_row([title.rjust(width) for title, width in zip(titles, widths, strict=True)])
     else:
-        module = markdown if style == "markdown" else latex
-        head = module.table_head(titles, [title == "File" for title in titles])
+        widths = [0] * len(titles)
+        head = _TABLE_HEAD[output_format](titles, [name == "file" for name in names])
     yield head.encode()
-    for text in rows.map(partial(_batch, style, widths, digits)):
-        yield text if style != "latex" else re.sub(_LATEX_PAGE, partial(_turn_page, head), text)
-    if style == "latex":
-        yield latex.TABLE_END.encode()
+
+    chunks = rows.map(partial(_encode_batch, output_format, widths, digits, rows.several_files))
+    if output_format == "latex":
+        yield from _break_latex_pages(chunks, head)
+    else:
+        yield from chunks
 
 
-def _turn_page(head: str, rows: re.Match[bytes]) -> bytes:
-    return rows[0] + f"{latex.TABLE_END}\n{head}".encode()
+def _break_latex_pages(chunks: Iterator[Any], head: str) -> Iterator[bytes]:
+    """Start a new tabular after each page of rows, and close the last one."""
+    page_break = f"{latex.TABLE_END}\n{head}".encode()
+    for chunk in chunks:
+        yield re.sub(_LATEX_PAGE, lambda page: page[0] + page_break, chunk)
+    yield latex.TABLE_END.encode()
 
 
-def _batch(style: str, widths: Sequence[int], digits: int, batch: RowBatch) -> memoryview:
+def _encode_batch(
+    output_format: str, widths: Sequence[int], digits: int, several_files: bool, batch: RowBatch
+) -> memoryview:
+    # This loads pyarrow.compute, which is slow, and is not needed for a short table.
+    from regcli.report.formats.csv_output import concatenate_rows
+
+    columns = [
+        _format_column(name, values, digits, widths[index])
+        for index, (name, values) in enumerate(batch.columns.items())
+    ]
+    if several_files:
+        columns.append(_ESCAPE[output_format](batch.file))
+
+    # A row of placeholders shows which text the format puts before, between and after the cells.
+    sample_row = _TABLE_ROW[output_format]([_PLACEHOLDER] * len(columns))
+    opening, *endings = sample_row.split(_PLACEHOLDER)
+    parts = [opening]
+    for column, ending in zip(columns, endings, strict=True):
+        parts += [column, ending]
+    return concatenate_rows(parts, null_text="")
+
+
+def _format_column(name: str, values: NDArray[Any], digits: int, width: int) -> pa.Array:
+    """Round a column, and align it to the right. An undefined value is left blank."""
     import pyarrow.compute as pc
 
-    from regcli.report.formats.csv_output import lines, numbers_as_text
+    from regcli.report.formats.csv_output import numbers_as_text
 
-    columns: list[Any] = []
-    for (name, values), width in zip(batch.columns.items(), widths, strict=False):
-        if name != "line":
-            values = rounded_array(values, row_digits(name, digits))
-        cells = numbers_as_text(name, values)
-        if name in BOOLEANS:
-            cells = pc.if_else(cells.cast(pa.bool_()), *map(arrow.scalar, ("yes", "no")))
-        columns.append(pc.ascii_lpad(pc.coalesce(cells, arrow.scalar("")), width))
-    if len(widths) > len(columns):
-        escape = {"markdown": markdown.escape, "latex": latex.escape}.get(style, visible)
-        columns.append(escape(batch.file))
-    marks = ["\0"] * len(columns)
-    row = " ".join(marks) + "\n"
-    if style != "table":
-        row = (markdown if style == "markdown" else latex).table_row(marks)
-    opening, *joints = row.split("\0")
-    return lines([opening, *chain.from_iterable(zip(columns, joints, strict=True))], "")
+    if name != "line":
+        values = rounded_array(values, row_digits(name, digits))
+    cells = numbers_as_text(name, values)
+    if name in BOOLEANS:
+        cells = pc.if_else(cells.cast(pa.bool_()), arrow.scalar("yes"), arrow.scalar("no"))
+    return pc.ascii_lpad(pc.coalesce(cells, arrow.scalar("")), width)

@@ -1,4 +1,4 @@
-"""A document as a Word file, with tables as journals set them: three rules, and no grid."""
+"""A document as a Word file. Tables have horizontal rules and no grid, as in a journal."""
 
 import io
 from collections.abc import Sequence
@@ -20,96 +20,165 @@ from regcli.report.document import (
     PaperTable,
     Paragraph,
     visible,
-    word_columns,
 )
 from regcli.rounding import Cell, RoundedNumber
 
-_TABLE_POINTS, _FOOTNOTE_POINTS = 10, 9
-_SMALLEST_POINTS, _EMS_A_CHARACTER, _PADDING_POINTS = 6, 0.64, 12
+# Font sizes, in points.
+_TABLE_FONT_SIZE = 10
+_SMALLEST_FONT_SIZE = 6
+_FOOTNOTE_FONT_SIZE = 9
+
+# These estimate the width of a column from the length of its text.
+_EMS_PER_CHARACTER = 0.64
+_CELL_PADDING_POINTS = 12
+
+_MINUS_SIGN = "\u2212"
 
 
 def render(document: Document) -> bytes:
-    file, content = docx.Document(), io.BytesIO()
-    file.core_properties.author = file.core_properties.comments = ""
-    file.styles["Normal"].font.name = "Times New Roman"
-    file.sections[0].left_margin = file.sections[0].right_margin = Inches(1)
-    for name in ("Heading 1", "Heading 2", "Caption"):
-        file.styles[name].font.color.rgb = RGBColor(0, 0, 0)
+    """Render a document as the content of a .docx file."""
+    file = _new_file()
     for block in document:
-        _add(file, block)
+        _add_block(file, block)
+    content = io.BytesIO()
     file.save(content)
     return content.getvalue()
 
 
-def _add(file: Any, block: Element) -> None:
+def _new_file() -> Any:
+    """Start a Word file with plain black type, and without the library's name in its properties."""
+    file = docx.Document()
+    file.core_properties.author = ""
+    file.core_properties.comments = ""
+    file.sections[0].left_margin = Inches(1)
+    file.sections[0].right_margin = Inches(1)
+    file.styles["Normal"].font.name = "Times New Roman"
+    for name in ("Heading 1", "Heading 2", "Caption"):
+        file.styles[name].font.color.rgb = RGBColor(0, 0, 0)
+    return file
+
+
+def _add_block(file: Any, block: Element) -> None:
     if isinstance(block, Heading):
-        text = " – ".join(filter(None, [block.text, block.aside]))
-        file.add_heading(visible(text), 1 if block.main else 2)
+        _add_heading(file, block)
     elif isinstance(block, Paragraph):
-        paragraph = file.add_paragraph()
-        paragraph.add_run(visible(block.label and f"{block.label.strip()} ")).bold = True
-        run = paragraph.add_run(visible(block.text))
-        run.font.size = Pt(_FOOTNOTE_POINTS) if block.role == "aside" else None
+        _add_paragraph(file, block)
     elif isinstance(block, PaperTable):
         _add_paper_table(file, block)
+    elif isinstance(block, Panels):
+        _add_grid(file, block.as_grid())
     else:
-        grid = block.as_grid() if isinstance(block, Panels) else block
-        _add_table(file, [grid.header], grid, WD_ALIGN_PARAGRAPH.RIGHT)
-        file.add_paragraph().paragraph_format.space_after = Pt(0)
+        _add_grid(file, block)
 
 
-def _add_paper_table(file: Any, table: PaperTable) -> None:
-    if table.title:
-        caption = file.add_paragraph(visible(table.title), "Caption")
-        caption.alignment, caption.paragraph_format.keep_with_next = WD_ALIGN_PARAGRAPH.CENTER, True
-    headers = [own for own in (table.numbers, table.grid.header) if any(own)]
-    made = _add_table(file, headers, table.grid, WD_ALIGN_PARAGRAPH.CENTER)
-    made.alignment, cells = WD_TABLE_ALIGNMENT.CENTER, made.add_row().cells
-    run = cells[0].merge(cells[-1]).paragraphs[0].add_run(visible(" ".join(table.footnote)))
-    run.font.size = Pt(_FOOTNOTE_POINTS)
+def _add_heading(file: Any, heading: Heading) -> None:
+    text = " – ".join(part for part in (heading.text, heading.aside) if part)
+    level = 1 if heading.main else 2
+    file.add_heading(visible(text), level)
 
 
-def _add_table(file: Any, headers: Sequence[Sequence[str]], grid: Grid, alignment: Any) -> Any:
-    rows, words = [*headers, *grid.rows], word_columns(grid)
-    table = file.add_table(0, len(words))
-    points = _fit_to_page(file.sections[-1], table, rows)
-    ruled = {0, len(headers), *(len(headers) + number for number in grid.rules)}
-    for number, row in enumerate(rows):
-        made = table.add_row()
-        if number < len(headers):  # repeated on each page
-            made._tr.get_or_add_trPr().append(OxmlElement("w:tblHeader"))
-        edges = [*(["top"] if number in ruled else []), *(["bottom"] if row is rows[-1] else [])]
-        for cell, value, is_words in zip(made.cells, row, words, strict=True):
-            paragraph = cell.paragraphs[0]
-            paragraph.alignment = None if is_words else alignment
-            paragraph.paragraph_format.space_after = Pt(1)
-            _write(paragraph, value, points)
-            _rule(cell, edges)
+def _add_paragraph(file: Any, block: Paragraph) -> None:
+    paragraph = file.add_paragraph()
+    label = f"{block.label.strip()} " if block.label else ""
+    label_run = paragraph.add_run(visible(label))
+    label_run.bold = True
+    text_run = paragraph.add_run(visible(block.text))
+    text_run.font.size = Pt(_FOOTNOTE_FONT_SIZE) if block.role == "aside" else None
+
+
+def _add_grid(file: Any, grid: Grid) -> None:
+    _add_table(file, [grid.header], grid, WD_ALIGN_PARAGRAPH.RIGHT)
+    spacer = file.add_paragraph()
+    spacer.paragraph_format.space_after = Pt(0)
+
+
+def _add_paper_table(file: Any, block: PaperTable) -> None:
+    """Add a centred table below its title. The footnote is a last row that spans all columns."""
+    if block.title:
+        caption = file.add_paragraph(visible(block.title), "Caption")
+        caption.alignment = WD_ALIGN_PARAGRAPH.CENTER
+        caption.paragraph_format.keep_with_next = True
+
+    headers = [titles for titles in (block.numbers, block.grid.header) if any(titles)]
+    table = _add_table(file, headers, block.grid, WD_ALIGN_PARAGRAPH.CENTER)
+    table.alignment = WD_TABLE_ALIGNMENT.CENTER
+
+    cells = table.add_row().cells
+    footnote_cell = cells[0].merge(cells[-1])
+    run = footnote_cell.paragraphs[0].add_run(visible(" ".join(block.footnote)))
+    run.font.size = Pt(_FOOTNOTE_FONT_SIZE)
+
+
+def _add_table(
+    file: Any, headers: Sequence[Sequence[str]], grid: Grid, number_alignment: Any
+) -> Any:
+    """Add the rows of a grid below some header rows, and return the new table."""
+    rows = [*headers, *grid.rows]
+    alignments = [None if is_text else number_alignment for is_text in grid.holds_text]
+    table = file.add_table(0, len(alignments))
+    font_size = _fit_to_page(file.sections[-1], table, rows)
+
+    ruled_rows = {0, len(headers)} | {len(headers) + index for index in grid.rules}
+    for index, values in enumerate(rows):
+        row = table.add_row()
+        if index < len(headers):
+            _repeat_on_each_page(row)
+        edges = []
+        if index in ruled_rows:
+            edges.append("top")
+        if index == len(rows) - 1:
+            edges.append("bottom")
+        for cell, value, alignment in zip(row.cells, values, alignments, strict=True):
+            _fill_cell(cell, value, alignment, font_size)
+            _add_borders(cell, edges)
     return table
 
 
 def _fit_to_page(section: Any, table: Any, rows: Sequence[Sequence[Cell]]) -> int:
-    """Sets the widths, and gives the size of type. The first column may wrap, but no figure."""
-    lengths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
-    room = section.page_width - section.left_margin - section.right_margin
-    for points in range(_TABLE_POINTS, _SMALLEST_POINTS - 1, -1):
-        first, *rest = (Pt(n * _EMS_A_CHARACTER * points + _PADDING_POINTS) for n in lengths)
-        widths = [min(first, max(room - sum(rest), room // 4)), *rest]
-        if sum(widths) <= room:
+    """Set the widths of the columns, and return the largest font size at which the table fits.
+
+    The first column may wrap, down to a quarter of the page, but a number must not.
+    """
+    lengths = [_longest_text(column) for column in zip(*rows, strict=True)]
+    page_width = section.page_width - section.left_margin - section.right_margin
+    for font_size in range(_TABLE_FONT_SIZE, _SMALLEST_FONT_SIZE - 1, -1):
+        widths: list[int] = [
+            Pt(length * _EMS_PER_CHARACTER * font_size + _CELL_PADDING_POINTS) for length in lengths
+        ]
+        room_for_names = max(page_width - sum(widths[1:]), page_width // 4)
+        widths[0] = min(widths[0], room_for_names)
+        if sum(widths) <= page_width:
             break
+
+    scale = min(page_width / sum(widths), 1)
     for column, width in zip(table.columns, widths, strict=True):
-        column.width = int(width * min(room / sum(widths), 1))
-    return points
+        column.width = int(width * scale)
+    return font_size
 
 
-def _write(paragraph: Any, cell: Cell, points: int) -> None:
-    text = str(cell).replace("-", "\u2212") if isinstance(cell, RoundedNumber) else visible(cell)
-    paragraph.add_run(text).font.size = Pt(points)
+def _longest_text(cells: Sequence[Cell]) -> int:
+    return max(len(str(cell)) for cell in cells)
 
 
-def _rule(cell: Any, edges: Sequence[str]) -> None:
-    if edges:
-        borders = OxmlElement("w:tcBorders")
-        for edge in edges:
-            borders.append(OxmlElement(f"w:{edge}", {qn("w:val"): "single", qn("w:sz"): "6"}))
-        cell._tc.get_or_add_tcPr().append(borders)
+def _repeat_on_each_page(row: Any) -> None:
+    row._tr.get_or_add_trPr().append(OxmlElement("w:tblHeader"))
+
+
+def _fill_cell(cell: Any, value: Cell, alignment: Any, font_size: int) -> None:
+    paragraph = cell.paragraphs[0]
+    paragraph.alignment = alignment
+    paragraph.paragraph_format.space_after = Pt(1)
+    is_number = isinstance(value, RoundedNumber)
+    text = str(value).replace("-", _MINUS_SIGN) if is_number else visible(str(value))
+    run = paragraph.add_run(text)
+    run.font.size = Pt(font_size)
+
+
+def _add_borders(cell: Any, edges: Sequence[str]) -> None:
+    """Draw a thin line along some edges of a cell. python-docx has no method for this."""
+    if not edges:
+        return
+    borders = OxmlElement("w:tcBorders")
+    for edge in edges:
+        borders.append(OxmlElement(f"w:{edge}", {qn("w:val"): "single", qn("w:sz"): "6"}))
+    cell._tc.get_or_add_tcPr().append(borders)
