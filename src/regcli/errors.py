@@ -1,4 +1,10 @@
-"""Errors that say what went wrong, where, and how to mend it."""
+"""Errors that say what went wrong, where it happened and how to fix it.
+
+The module also has the small functions that put lists, counts and suggestions into words.
+
+An error's texts may be `Message`s, which hold their options as data. The code here combines them
+with `+` or `_join`, because an f-string or `str.join` would make plain strings of them.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
@@ -6,11 +12,13 @@ from typing import Any, NamedTuple
 
 from regcli.hints import Arguments, Message, join_messages
 
-_MOST_LISTED = 1200  # characters: 15 lines
+_MAX_LISTED_CHARACTERS = 1200  # about 15 lines
+_MAX_COMPARED_CHARACTERS = 200  # of a misspelled name
+_MAX_SUGGESTIONS = 3
 
 
 class Place(NamedTuple):
-    """A spot in the input. Formats that have no lines count rows."""
+    """A position in the input. In a format that has no lines, `unit` says what is counted."""
 
     file: str
     line: int | None = None
@@ -24,7 +32,7 @@ class Place(NamedTuple):
 
 
 class Span(NamedTuple):
-    """A stretch of a formula or expression, to put a caret under."""
+    """The part of a formula or an expression that an error points at."""
 
     text: str
     start: int
@@ -32,26 +40,39 @@ class Span(NamedTuple):
 
     @property
     def excerpt(self) -> str:
+        """The text inside the span."""
         return self.text[self.start : self.end]
 
     def pointer(self, context: int = 36) -> tuple[str, str]:
-        """The text around the span, and the carets that go below it."""
-        first, end = max(self.start - context, 0), min(self.end, self.start + context)
-        before = ("..." if first else "") + self.text[first : self.start]
-        after = "..." if end + context < len(self.text) else ""
-        shown = before + self.text[self.start : end + context] + after
-        return shown, " " * len(before) + "^" * max(end - self.start, 1)
+        """Return two lines: the text around the span, and the carets that go below the span.
+
+        The first line has up to `context` characters on each side of the span.
+        """
+        marked_end = min(self.end, self.start + context)
+        shown_start = max(self.start - context, 0)
+        shown_end = marked_end + context
+
+        before = self.text[shown_start : self.start]
+        if shown_start > 0:
+            before = "..." + before
+        line = before + self.text[self.start : shown_end]
+        if shown_end < len(self.text):
+            line += "..."
+
+        carets = " " * len(before) + "^" * max(marked_end - self.start, 1)
+        return line, carets
 
 
 class Remedy(NamedTuple):
-    """Options that settle an error when they are added to the command as they are."""
+    """Options that fix an error when the user adds them to the command exactly as they are."""
 
-    when: str  # such as "If it marks a gap"
+    when: str  # the condition under which the options help, such as "If it marks a missing value"
     options: Sequence[str]
-    keywords: Mapping[str, Any] = {}  # the same, in the Python API
+    keywords: Mapping[str, Any] = {}  # the same options as keywords, filled in by the Python API
 
     @property
     def message(self) -> Message:
+        """The remedy as a message that holds its options as data."""
         return Message("{}, add: {}", self.when, Arguments(self.options))
 
     @property
@@ -67,7 +88,11 @@ class Remedy(NamedTuple):
 
 
 class RegressError(Exception):
-    """Any failure that the user can act on."""
+    """Any failure that the user can act on.
+
+    `message` says what went wrong, and `place` and `span` say where. `guidance`, which is passed
+    as `hint`, is advice in words. `remedies` are options that the user can paste.
+    """
 
     exit_status = 3
 
@@ -81,8 +106,18 @@ class RegressError(Exception):
         remedies: Sequence[Remedy] = (),
     ) -> None:
         super().__init__(message)
-        self.message, self.place, self.span, self.guidance = message, place, span, hint
+        self.message = message
+        self.place = place
+        self.span = span
+        self.guidance = hint
         self.remedies = tuple(remedies)
+
+    @property
+    def headline(self) -> str:
+        """The message, after its place in the input if that is known."""
+        if self.place is None:
+            return self.message
+        return f"{self.place}: " + self.message
 
     @property
     def advice(self) -> list[str]:
@@ -95,20 +130,13 @@ class RegressError(Exception):
         """All the advice as one text, or None if there is no advice."""
         return _join("\n", self.advice) or None
 
-    @property
-    def headline(self) -> str:
-        """The message, after its place in the input if that is known."""
-        if self.place is None:
-            return self.message
-        return f"{self.place}: " + self.message
-
     def __str__(self) -> str:
         pointer = self.span.pointer() if self.span else ()
         return "\n".join([self.headline, *pointer, *self.advice])
 
 
 class UsageError(RegressError):
-    """Wrong options, formula or expression."""
+    """An option, a formula or an expression is wrong."""
 
     exit_status = 2
 
@@ -118,8 +146,19 @@ class DataError(RegressError):
 
 
 def quoted(value: str, limit: int = 60) -> str:
-    """Control codes are spelled out, and a backslash stays one."""
-    return repr(value if len(value) <= limit else value[:limit] + "...").replace("\\\\", "\\")
+    """Quote the user's text for a message, and cut it short after `limit` characters.
+
+    Control codes are spelled out. Unlike in `repr`, a backslash is not doubled.
+    """
+    if len(value) > limit:
+        value = value[:limit] + "..."
+    return repr(value).replace("\\\\", "\\")
+
+
+def pluralize(count: float, noun: str) -> str:
+    """Return a count with its noun, as in `1 row` or `1,200 rows`."""
+    ending = "" if count == 1 else "s"
+    return f"{count:,.0f} {noun}{ending}"
 
 
 def join_words(items: Sequence[str], limit: int = 6, last: str = "and") -> str:
@@ -139,30 +178,38 @@ def _join(separator: str, texts: Sequence[str]) -> str:
     return separator.join(texts)
 
 
-def pluralize(count: float, noun: str) -> str:
-    return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
+def names_listed(names: Sequence[str]) -> str:
+    """Quote and join as many of the names as fit on a screen."""
+    quoted_names = [quoted(name) for name in names]
+    running_lengths = accumulate(len(name) + len(", ") for name in quoted_names)
+    n_fitting = sum(length <= _MAX_LISTED_CHARACTERS for length in running_lengths)
+    return join_words(quoted_names, max(n_fitting, 2))
 
 
 def nearest(name: str, known: Iterable[str]) -> list[str]:
-    """Up to three, the likeliest first: those spelled alike, or else those that begin with it."""
-    from difflib import get_close_matches
+    """Return up to three known names that `name` may stand for, the likeliest first.
 
-    by_fold, name = {own.casefold(): own for own in known if own}, name.casefold()[:200]
-    longer = [own for own in by_fold if len(name) > 2 and own.startswith(name)]
-    if name in by_fold:
-        return [by_fold[name]]
-    return [by_fold[fold] for fold in get_close_matches(name, by_fold, n=3) or longer[:3]]
+    Case is ignored. Names with a similar spelling are preferred to names that begin with `name`.
+    """
+    from difflib import get_close_matches  # every run loads this module, but few need difflib
+
+    by_folded_name = {candidate.casefold(): candidate for candidate in known if candidate}
+    folded = name.casefold()[:_MAX_COMPARED_CHARACTERS]
+    if folded in by_folded_name:
+        return [by_folded_name[folded]]
+
+    matches = get_close_matches(folded, by_folded_name, n=_MAX_SUGGESTIONS)
+    if not matches and len(folded) > 2:
+        matches = [candidate for candidate in by_folded_name if candidate.startswith(folded)]
+    return [by_folded_name[match] for match in matches[:_MAX_SUGGESTIONS]]
 
 
 def suggestion(name: str, known: Iterable[str], noun: str) -> str:
-    """A hint with the nearest known names, or else all of them, if they fit on a screen."""
-    known = list(dict.fromkeys(filter(None, known)))
-    if near := nearest(name, known):
-        return f"Did you mean {join_words(list(map(quoted, near)), last='or')}?"
-    return f"The {noun} are {names_listed(known)}." if known else f"There are no {noun}."
-
-
-def names_listed(names: Sequence[str]) -> str:
-    shown = list(map(quoted, names))
-    fitting = sum(length <= _MOST_LISTED for length in accumulate(len(own) + 2 for own in shown))
-    return join_words(shown, max(fitting, 2))
+    """Return a hint for an unknown name: the nearest known names, or else a list of them all."""
+    distinct = list(dict.fromkeys(candidate for candidate in known if candidate))
+    if not distinct:
+        return f"There are no {noun}."
+    matches = [quoted(match) for match in nearest(name, distinct)]
+    if matches:
+        return f"Did you mean {join_words(matches, last='or')}?"
+    return f"The {noun} are {names_listed(distinct)}."

@@ -1,15 +1,25 @@
-"""Listing input folders, and writing files: whole or not at all, and never over an input."""
+"""Listing input folders, and writing output files safely.
+
+An output file is written whole or not at all: its content goes to a temporary draft in the same
+folder, and the draft is then renamed. An output never replaces an input.
+"""
 
 import os
 import stat
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from regcli.errors import DataError, UsageError
 
-_MOST_LINKS = 40
+_MAX_LINKS = 40  # the longest chain of symbolic links that is followed
+_STDIN = 0
+_STDOUT = 1
+_STDERR = 2
+_ANY_WRITE_PERMISSION = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
+
+# The drafts that are being written, so that a signal handler can remove them.
 _drafts: set[str] = set()
 
 
@@ -25,11 +35,11 @@ def walk_folder(folder: str) -> Iterator[tuple[str, list[str]]]:
     path, and only once. A link to a folder that contains the link is a cycle, and is ignored.
     """
     visited = set()
-    real_folder = os.path.join(os.path.realpath(folder), "")
+    real_folder = _real_folder(folder)
     pending = deque([folder])
     while pending:
         root = pending.popleft()
-        real_root = os.path.join(os.path.realpath(root), "")
+        real_root = _real_folder(root)
         if real_root in visited:
             continue
         visited.add(real_root)
@@ -46,57 +56,152 @@ def walk_folder(folder: str) -> Iterator[tuple[str, list[str]]]:
             if not entry.is_symlink():
                 pending.appendleft(entry.path)
                 continue
-            target = os.path.join(os.path.realpath(entry.path), "")
+            target = _real_folder(entry.path)
             if not real_root.startswith(target) and not real_folder.startswith(target):
                 pending.append(entry.path)
 
 
+def _real_folder(folder: str) -> str:
+    """Return a folder's real path with a final separator, so that it can serve as a prefix."""
+    return os.path.join(os.path.realpath(folder), "")
+
+
 def require_writable(outputs: Iterable[str | None], inputs: Iterable[str]) -> None:
-    """Refuse, before any work, an output that could not be written or would destroy something."""
+    """Refuse any output that could not be written, or that would destroy something.
+
+    Commands call this before they do any work. An output of None is one that was not asked for,
+    and an input of `-` is standard input.
+    """
     paths = [path for path in outputs if path is not None]
     if not paths:
         return
-    inputs = list(inputs)
-    folders = []
-    for folder in list(filter(os.path.isdir, inputs)):
-        for root, names in walk_folder(folder):  # links may lead out of the folder
-            folders.append(os.path.join(os.path.realpath(root), ""))
-            inputs += filter(os.path.islink, (os.path.join(root, name) for name in names))
-    read = {_identity(0 if path == "-" else path) for path in inputs} - {None}
-    streams = {_identity(1), _identity(2)} - {None}
-    seen = set()
+
+    protected = _find_inputs(inputs)
+    targets = set()
     for path in paths:
-        target = os.path.realpath(path)
         if path == "-":
             raise UsageError("- is no name for an output file", hint="/dev/stdout is.")
-        if _identity(path) in read:
-            raise UsageError(f"{path} is an input, and would be overwritten", hint="Name another.")
-        if target.startswith(tuple(folders)):
-            message = f"{path} is inside a folder that is an input"
-            raise UsageError(message, hint="Name a place outside it.")
-        if target in seen:
+        _require_no_input(path, protected)
+
+        target = os.path.realpath(path)
+        if target in targets:
             raise UsageError(f"{path} is named for two outputs")
-        seen.add(target)
-        if open_descriptor(path) is not None or _is_device(path):
-            continue
-        if _identity(path) in streams:
-            hint = "Name another, or /dev/stdout to add to what is there."
-            raise UsageError(f"{path} also takes this command's printed output", hint=hint)
-        if os.path.isdir(target):
-            raise DataError(f"cannot write {path!r}: it is a folder")
-        if not os.path.isdir(os.path.dirname(target)):
-            raise DataError(f"cannot write {path}: its folder does not exist")
-        _require_not_read_only(path)
+        targets.add(target)
+
+        if open_descriptor(path) is None and not _is_device(path):
+            _require_replaceable(path, target)
+
+
+class _FileIdentity(NamedTuple):
+    """What identifies a regular file, whichever name or link leads to it."""
+
+    device: int
+    inode: int
+
+
+class _Inputs(NamedTuple):
+    """The files that a command reads, and the real paths of the folders that it reads."""
+
+    files: set[_FileIdentity]
+    folders: tuple[str, ...]
+
+
+def _find_inputs(inputs: Iterable[str]) -> _Inputs:
+    """Find all that a command reads, including the targets of links inside its input folders."""
+    files: list[str | int] = []
+    folders = []
+    for path in inputs:
+        files.append(_STDIN if path == "-" else path)
+        if os.path.isdir(path):
+            for root, names in walk_folder(path):
+                folders.append(_real_folder(root))
+                members = [os.path.join(root, name) for name in names]
+                files += [member for member in members if os.path.islink(member)]
+    return _Inputs(_identities(files), tuple(folders))
+
+
+def _require_no_input(path: str, inputs: _Inputs) -> None:
+    """Refuse an output that is an input file, or that lies inside an input folder."""
+    if _identity(path) in inputs.files:
+        raise UsageError(f"{path} is an input, and would be overwritten", hint="Name another.")
+    if os.path.realpath(path).startswith(inputs.folders):
+        message = f"{path} is inside a folder that is an input"
+        raise UsageError(message, hint="Name a place outside it.")
+
+
+def _require_replaceable(path: str, target: str) -> None:
+    """Refuse an output unless a draft can safely be renamed to `target`, its real path."""
+    if _identity(path) in _identities([_STDOUT, _STDERR]):
+        hint = "Name another, or /dev/stdout to add to what is there."
+        raise UsageError(f"{path} also takes this command's printed output", hint=hint)
+    if os.path.isdir(target):
+        raise DataError(f"cannot write {path!r}: it is a folder")
+    if not os.path.isdir(os.path.dirname(target)):
+        raise DataError(f"cannot write {path}: its folder does not exist")
+    _require_not_read_only(path)
+
+
+def _require_not_read_only(path: str) -> None:
+    """Refuse a read-only file.
+
+    A rename needs permission only for the folder, so it would replace such a file silently.
+    """
+    if not os.path.isfile(path):
+        return
+    has_write_permission = os.stat(path).st_mode & _ANY_WRITE_PERMISSION
+    if not (has_write_permission and os.access(path, os.W_OK)):
+        raise DataError(f"cannot write {path}: it is read-only")
+
+
+def _identity(file: str | int) -> _FileIdentity | None:
+    """Identify a path or a file descriptor. Return None unless it is a regular file."""
+    try:
+        status = os.stat(file)
+    except (OSError, ValueError):
+        return None
+    if not stat.S_ISREG(status.st_mode):
+        return None
+    return _FileIdentity(status.st_dev, status.st_ino)
+
+
+def _identities(files: Iterable[str | int]) -> set[_FileIdentity]:
+    """Identify those of the paths and file descriptors that are regular files."""
+    return {identity for identity in map(_identity, files) if identity is not None}
+
+
+def _is_device(path: str) -> bool:
+    """Return whether the path names a device or a pipe. NUL on Windows lies in no folder."""
+    return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
+
+
+def open_descriptor(path: str) -> int | None:
+    """Return the file descriptor that a path such as /dev/stdout or /dev/fd/3 stands for.
+
+    Any other path gives None.
+    """
+    for _ in range(_MAX_LINKS):
+        folder, name = os.path.split(os.path.abspath(path))
+        if name.isdecimal() and os.path.realpath(folder) == os.path.realpath("/dev/fd"):
+            return int(name)
+        if not os.path.islink(path):
+            break
+        path = os.path.join(os.path.realpath(folder), os.readlink(path))
+    return None
 
 
 def write_atomically(path: str, content: bytes | Iterable[bytes]) -> None:
+    """Write bytes, or chunks of bytes, to a file that appears whole or not at all."""
+    chunks = [content] if isinstance(content, bytes) else content
     with atomic_file(path) as file:
-        file.writelines([content] if isinstance(content, bytes) else content)
+        file.writelines(chunks)
 
 
 @contextmanager
 def atomic_file(path: str) -> Iterator[BinaryIO]:
-    """A stream that is already open, a pipe or a device is written to, and never replaced."""
+    """Open a file that replaces `path` when the `with` block ends without an error.
+
+    A stream that is already open, a pipe or a device is written to directly, and never replaced.
+    """
     descriptor = open_descriptor(path)
     try:
         if descriptor is not None:
@@ -107,41 +212,15 @@ def atomic_file(path: str) -> Iterator[BinaryIO]:
                 yield device
         else:
             _require_not_read_only(path)
-            yield from _replacing(os.path.realpath(path))
+            with _open_draft(os.path.realpath(path)) as draft:
+                yield draft
     except OSError as error:
         raise DataError(f"cannot write {path}: {error.strerror}") from error
 
 
-def open_descriptor(path: str) -> int | None:
-    """The number of the stream that a name such as /dev/stdout or /dev/fd/3 stands for."""
-    for _ in range(_MOST_LINKS):
-        folder, name = os.path.split(os.path.abspath(path))
-        if name.isdecimal() and os.path.realpath(folder) == os.path.realpath("/dev/fd"):
-            return int(name)
-        if not os.path.islink(path):
-            break
-        path = os.path.join(os.path.realpath(folder), os.readlink(path))
-    return None
-
-
-def discard_drafts() -> None:
-    """For a process that is about to be ended in the middle of a write."""
-    for draft in list(_drafts):
-        _discard(draft)
-
-
-def _is_device(path: str) -> bool:
-    """Return whether the path names a device or a pipe. NUL on Windows lies in no folder."""
-    return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
-
-
-def _require_not_read_only(path: str) -> None:
-    """Renaming would replace such a file without a word, since only its folder is asked."""
-    if os.path.isfile(path) and not (os.stat(path).st_mode & 0o222 and os.access(path, os.W_OK)):
-        raise DataError(f"cannot write {path}: it is read-only")
-
-
-def _replacing(target: str) -> Iterator[BinaryIO]:
+@contextmanager
+def _open_draft(target: str) -> Iterator[BinaryIO]:
+    """Open a draft with the permissions of `target`, and rename it to `target` when it is done."""
     draft = os.path.join(os.path.dirname(target), f".regress-{os.urandom(6).hex()}.tmp")
     _drafts.add(draft)
     try:
@@ -156,15 +235,13 @@ def _replacing(target: str) -> Iterator[BinaryIO]:
         _discard(draft)
 
 
+def discard_drafts() -> None:
+    """Remove the unfinished files of a process that is about to be ended by a signal."""
+    for draft in list(_drafts):
+        _discard(draft)
+
+
 def _discard(draft: str) -> None:
     with suppress(FileNotFoundError):
         os.unlink(draft)
     _drafts.discard(draft)
-
-
-def _identity(path: str | int) -> tuple[int, int] | None:
-    try:
-        status = os.stat(path)
-    except (OSError, ValueError):
-        return None
-    return (status.st_dev, status.st_ino) if stat.S_ISREG(status.st_mode) else None

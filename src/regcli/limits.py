@@ -1,25 +1,34 @@
-"""The stated limits. Input past one is refused before the memory is taken."""
+"""The documented limits. Input that exceeds a limit is refused before memory is taken for it."""
 
-DESIGN_COLUMNS = 5_000
-ABSORB_HINT = "Absorb a factor with many levels as fixed effects: y ~ x | effects."
+# Input
 LINE_BYTES = 16 * 2**20
-JSON_KEY_BYTES = 8 * 2**20  # of JSON Lines, in which the columns are looked for
+JSON_KEY_BYTES = 8 * 2**20  # how much of a JSON Lines file is searched for column names
+
+# Formulas
 FORMULA_CHARACTERS = 100_000
 FORMULA_NESTING = 100
 SPLINE_DF = 100
 POLY_DEGREE = 30
-CASES = 2_000  # combinations of --at and --means, and as many pairs
 LAGS = 2_000
+
+# The design matrix
+DESIGN_COLUMNS = 5_000
+ABSORB_HINT = "Absorb a factor with many levels as fixed effects: y ~ x | effects."
+# The number of groups times the square of the number of columns. One model of the widest design
+# needs this many cells.
+GROUP_CELLS = (DESIGN_COLUMNS + 2) ** 2
+
 # Rows for each level of a fixed effect. Under the first number a biased fit gets a warning, and
 # under the second a logit or probit is refused.
 SHORT_PANEL = 20
 TOO_SHORT_PANEL = 5
-TABLE_COLUMNS = 50  # of groups side by side
-# Groups times columns squared: as much as one model of the widest design needs.
-GROUP_CELLS = (DESIGN_COLUMNS + 2) ** 2
-DESCRIBED_PAIRS = 1_000  # columns, for their correlations
+
+# Results
+CASES = 2_000  # scenarios of marginal means, and also pairwise comparisons of them
+TABLE_COLUMNS = 50  # groups that are shown side by side
+DESCRIBED_PAIRS = 1_000  # columns whose correlations are computed
 
 
 def sparse_cells(filled: int) -> int:
-    """The most cells, empty ones included, that a table with so many filled ones may span."""
+    """Return how many cells, empty ones included, a table with `filled` filled cells may span."""
     return max(5_000_000, 50 * filled)

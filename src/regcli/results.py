@@ -1,6 +1,14 @@
-"""Results as plain data: tables, notes, labels, charts and streams of rows."""
+"""Results as plain data, which every output format is made from.
+
+A `Report` has one `Results` for each formula. A `Results` holds statistics, tables and notes as
+arrays with a leading axis of groups, and makes the JSON record of a group on demand. Results with
+a value for every input row are never held in memory, but come as a `RowStream`.
+
+Notes may be `Message`s, so they are combined with `+` and never through an f-string.
+"""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,91 +17,53 @@ from numpy.typing import NDArray
 from regcli.glossary import SCHEMA, WHOLE_NUMBERS
 from regcli.numeric.arrays import Bools, Floats, listed_numbers
 
-Record = dict[str, Any]
-_GROUPS_AT_ONCE = 2048
-
-
-class Labels:
-    """Called with a name, it gives its label, or else that name."""
-
-    def __init__(
-        self, names: Mapping[str, str] = {}, levels: Mapping[tuple[str, str], str] = {}
-    ) -> None:
-        self.names = names  # of columns, variables, terms and coefficients
-        self._levels = levels  # by factor and level
-
-    def __call__(self, name: str) -> str:
-        return self.names.get(name, name)
-
-    def level(self, factor: str, level: object) -> str:
-        return self._levels.get((factor, str(level)), str(level))
-
-    def group(self, levels: Mapping[str, Any]) -> dict[str, Any]:
-        """Some columns, each at a level or a number."""
-        return {self(name): self._levels.get((name, own), own) for name, own in levels.items()}
-
-
-class Series(NamedTuple):
-    """One layer of a chart."""
-
-    kind: str  # points, marks, line, guide, band, bars, segments, or intervals across or upright
-    x: Floats
-    y: Floats
-    other: Floats | None = None  # the far end of a band or segment; for intervals, of x
-    label: str | None = None
-    colour: int = 0
-    texts: Sequence[str] = ()
-
-
-class Chart(NamedTuple):
-    name: str
-    title: str
-    x_label: str
-    y_label: str
-    series: Sequence[Series]
-    caption: str = ""
-    y_names: Sequence[str] = ()  # in place of numbers, for y = 0, 1, 2 and so on
-    side: Series | None = None  # a histogram of y
-    x_is_date: str | None = None  # date or time
-    x_is_log: bool = False
-    y_is_log: bool = False
+Record = dict[str, Any]  # an object of the JSON output
+_GROUPS_AT_ONCE = 2048  # how many groups are converted to Python values together
 
 
 class ResultTable(NamedTuple):
-    """A small table for every group. A list is the same for all; an array has a row for each."""
+    """A small table, such as the coefficients, for every group.
+
+    A column is either a list with a value for each row, which all groups share, or an array of
+    shape (n_groups, n_rows).
+    """
 
     columns: Mapping[str, Sequence[Any] | NDArray[Any]]
-    present: Bools
+    present: Bools  # (n_groups, n_rows): which rows each group has
 
     @classmethod
     def whole(cls, columns: Mapping[str, Any], groups: int) -> "ResultTable":
-        """One in which every group has every row."""
-        return cls(columns, np.ones((groups, len(next(iter(columns.values())))), dtype=bool))
+        """Make a table in which every group has every row. The first column must be a list."""
+        first_column = next(iter(columns.values()))
+        return cls(columns, np.ones((groups, len(first_column)), dtype=bool))
 
     def records(self, groups: slice) -> list[list[Record]]:
+        """Return, for each of the groups, a record of each row that the group has."""
         present = self.present[groups]
-        row, item = np.nonzero(present)
-        cells = [
-            plain(name, column[groups][row, item])
-            if isinstance(column, np.ndarray)
-            else [column[index] for index in item.tolist()]
-            for name, column in self.columns.items()
-        ]
-        flat = [dict(zip(self.columns, values, strict=True)) for values in zip(*cells, strict=True)]
-        ends = np.cumsum(present.sum(axis=1)).tolist()
-        return [flat[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+        group_indices, row_indices = np.nonzero(present)
+        cells_by_column = []
+        for name, column in self.columns.items():
+            if isinstance(column, np.ndarray):
+                cells_by_column.append(plain(name, column[groups][group_indices, row_indices]))
+            else:
+                cells_by_column.append([column[row] for row in row_indices.tolist()])
+
+        rows = zip(*cells_by_column, strict=True)
+        records = [dict(zip(self.columns, row, strict=True)) for row in rows]
+        group_ends = np.cumsum(present.sum(axis=1)).tolist()
+        return [records[start:end] for start, end in pairwise([0, *group_ends])]
 
 
 class Note(NamedTuple):
-    """A note on some groups. Its words are made only for those that are shown.
+    """A note on some groups. Its text is made only for the groups that are shown.
 
     A warning is a note that a reader of the numbers must see. It is printed below a table in every
     format for people, and is kept in a saved model.
     """
 
     code: str
-    groups: Bools
-    statement: Callable[[int], str]
+    groups: Bools  # (n_groups,): the groups that the note applies to
+    statement: Callable[[int], str]  # gives the text for a group's index
     advice: str = ""  # for whoever runs the command, and so not for a table's footnote
     is_warning: bool = False
 
@@ -116,44 +86,114 @@ class Note(NamedTuple):
         return text.rstrip() if text[-1:].isspace() else text
 
 
-class Results(NamedTuple):
-    """One formula, fitted to every group. A plain fit has one group, with no labels."""
+class Labels:
+    """The labels that people see in place of names and levels.
 
-    heading: Record
-    groups: Mapping[str, Sequence[str]]
-    failed: Bools
-    error: Callable[[int], str]
-    statistics: Mapping[str, Floats] = {}
+    Calling the object with a name returns the label, or the name itself if it has no label.
+    """
+
+    def __init__(
+        self, names: Mapping[str, str] = {}, levels: Mapping[tuple[str, str], str] = {}
+    ) -> None:
+        self.names = names  # keyed by the name of a column, variable, term or coefficient
+        self._levels = levels  # keyed by factor and level
+
+    def __call__(self, name: str) -> str:
+        return self.names.get(name, name)
+
+    def level(self, factor: str, level: object) -> str:
+        """Return the label of one level of a factor."""
+        return self._levels.get((factor, str(level)), str(level))
+
+    def group(self, levels: Mapping[str, Any]) -> dict[str, Any]:
+        """Label the keys and values of a mapping from columns to levels. Numbers stay numbers."""
+        return {
+            self(name): self._levels.get((name, level), level) for name, level in levels.items()
+        }
+
+
+class Series(NamedTuple):
+    """One layer of a chart."""
+
+    # One of points, faint, marks, line, guide, band, bars, segments, intervals (which are
+    # horizontal) and upright (vertical intervals).
+    kind: str
+    x: Floats
+    y: Floats
+    other: Floats | None = None  # the second x of bars and intervals, and otherwise the second y
+    label: str | None = None
+    colour: int = 0
+    texts: Sequence[str] = ()
+
+
+class Chart(NamedTuple):
+    """The content of a plot, which can be drawn in a terminal or as an image."""
+
+    name: str
+    title: str
+    x_label: str
+    y_label: str
+    series: Sequence[Series]
+    caption: str = ""
+    y_names: Sequence[str] = ()  # tick labels that replace y = 0, 1, 2 and so on
+    side: Series | None = None  # a histogram of y, drawn beside the plot
+    x_is_date: str | None = None  # "date" or "time"
+    x_is_log: bool = False
+    y_is_log: bool = False
+
+
+class Results(NamedTuple):
+    """The results of one formula, fitted to every group. An ungrouped fit has one group."""
+
+    heading: Record  # the part of the record that all groups share
+    groups: Mapping[str, Sequence[str]]  # for each grouping column, the level of each group
+    failed: Bools  # (n_groups,)
+    error: Callable[[int], str]  # says why a group failed
+    statistics: Mapping[str, Floats] = {}  # each of shape (n_groups,)
     tables: Mapping[str, ResultTable] = {}
     notes: Sequence[Note] = ()
-    explain: Callable[[Record, int, Labels], list[str]] | None = None
-    draw: "Callable[[Results, Sequence[str], bool], list[Chart]] | None" = None  # of some kinds
-    ranges: Mapping[str, Floats] = {}  # of the numeric columns: (group, 2)
-    factors: Sequence[frozenset[str]] = ()  # the columns of each effect, and each term of dummies
-    hidden: Sequence[str] = ()  # keys that records leave out
+    explain: Callable[[Record, int, Labels], list[str]] | None = None  # interprets a group's record
+    draw: "Callable[[Results, Sequence[str], bool], list[Chart]] | None" = None  # by kinds of plot
+    ranges: Mapping[str, Floats] = {}  # (n_groups, 2): each numeric column's minimum and maximum
+    factors: Sequence[frozenset[str]] = ()  # the columns of each fixed effect and categorical term
+    hidden: Sequence[str] = ()  # the keys that records leave out
     labels: Labels = Labels()
-    shown: Mapping[str, int] | None = None  # with --keep or --drop: coefficients, and their places
-    not_shown: Sequence[str] = ()  # the terms that this hides
-    shown_factors: Collection[str] = ()  # those that still have a coefficient there
+
+    # When the user keeps or drops some coefficients:
+    shown: Mapping[str, int] | None = None  # the position of each coefficient that is shown
+    not_shown: Sequence[str] = ()  # the terms that are left out
+    shown_factors: Collection[str] = ()  # the factors that still have a coefficient in the table
 
     def with_added(
-        self, figures: Mapping[str, Floats] = {}, tables: Mapping[str, ResultTable] = {}
+        self, statistics: Mapping[str, Floats] = {}, tables: Mapping[str, ResultTable] = {}
     ) -> "Results":
+        """Return a copy with further statistics and tables."""
         return self._replace(
-            statistics={**self.statistics, **figures}, tables={**self.tables, **tables}
+            statistics={**self.statistics, **statistics}, tables={**self.tables, **tables}
         )
 
+    def with_warnings_only(self) -> "Results":
+        """Keep only the notes that a reader must see, without their advice on options."""
+        warnings = [note._replace(advice="") for note in self.notes if note.is_warning]
+        return self._replace(notes=warnings)
+
     def group(self, group: int) -> dict[str, str]:
-        return {name: labels[group] for name, labels in self.groups.items()}
+        """Return one group's level of each grouping column."""
+        return {name: levels[group] for name, levels in self.groups.items()}
 
     def for_people(self, coefficients: Sequence[Record]) -> list[Record]:
-        """The rows that are shown, in their order. Each `term` is a label, and `name` the term."""
+        """Select, order and label the rows of a coefficient table.
+
+        In the rows that are returned, `term` is the label and `name` is the original term.
+        """
         rows = [
             row | {"name": row["term"], "term": self.labels(row["term"])} for row in coefficients
         ]
-        if (places := self.shown) is None:
+        positions = self.shown
+        if positions is None:
             return rows
-        return sorted((r for r in rows if r["name"] in places), key=lambda r: places[r["name"]])
+        shown_rows = [row for row in rows if row["name"] in positions]
+        return sorted(shown_rows, key=lambda row: positions[row["name"]])
 
     def warnings(self, group: int = 0) -> list[Record]:
         """Return the code and the statement of each warning about one group's fit."""
@@ -162,11 +202,6 @@ class Results(NamedTuple):
             for note in self.notes
             if note.is_warning and note.groups[group]
         ]
-
-    def with_warnings_only(self) -> "Results":
-        """Keep only the notes that a reader must see, without their advice on options."""
-        warnings = [note._replace(advice="") for note in self.notes if note.is_warning]
-        return self._replace(notes=warnings)
 
     def brief_notes(self, most: int = 3) -> list[Record]:
         """Summarize the notes of all groups, for outputs that cannot show each group's notes."""
@@ -194,24 +229,28 @@ class Results(NamedTuple):
         return labelled
 
     def record(self, group: int = 0) -> Record:
+        """Return the JSON record of one group."""
         return next(self.records(group, group + 1))
 
     def records(self, first: int = 0, end: int | None = None) -> Iterator[Record]:
-        """What the JSON shows of each group."""
-        end = len(self.failed) if end is None else end
+        """Yield the JSON record of each group from `first` up to, but not including, `end`."""
+        if end is None:
+            end = len(self.failed)
         for start in range(first, end, _GROUPS_AT_ONCE):
-            part = slice(start, min(start + _GROUPS_AT_ONCE, end))
-            columns = {name: plain(name, values[part]) for name, values in self.statistics.items()}
-            columns |= {name: sheet.records(part) for name, sheet in self.tables.items()}
-            for group, values in enumerate(zip(*columns.values(), strict=True), start):
-                yield self._record(group, dict(zip(columns, values, strict=True)))
+            groups = slice(start, min(start + _GROUPS_AT_ONCE, end))
+            by_key = {name: plain(name, values[groups]) for name, values in self.statistics.items()}
+            by_key |= {name: table.records(groups) for name, table in self.tables.items()}
+            for group, values in enumerate(zip(*by_key.values(), strict=True), start):
+                yield self._record(group, dict(zip(by_key, values, strict=True)))
 
     def _record(self, group: int, content: Record) -> Record:
+        """Build a group's record around `content`, which has its statistics and tables."""
         record: Record = {"schema": SCHEMA}
         if self.groups:
             record["group"] = self.group(group)
         if self.failed[group]:
             return record | {"formula": self.heading["formula"], "error": self.error(group)}
+
         record |= self.heading | content
         record["notes"] = [
             {"code": note.code, "message": note.message(group)}
@@ -226,17 +265,21 @@ class Results(NamedTuple):
 
 
 class Report(NamedTuple):
+    """The results of all the formulas of a command, and the tests that compare nested models."""
+
     models: Sequence[Results]
     comparisons: ResultTable | None = None
 
     @property
     def is_single(self) -> bool:
+        """Whether there is only one fit: one formula, and no groups."""
         return len(self.models) == 1 and not self.models[0].groups
 
     def records(self) -> Iterator[Record]:
-        """Group by group, and within a group formula by formula."""
-        for records in zip(*(model.records() for model in self.models), strict=True):
-            yield from records
+        """Yield the record of every fit, ordered by group and then by formula."""
+        records_by_model = [model.records() for model in self.models]
+        for records_of_group in zip(*records_by_model, strict=True):
+            yield from records_of_group
 
     def brief_notes(self) -> list[str]:
         """Summarize every model's notes and failed groups, for standard error."""
@@ -251,13 +294,17 @@ class Report(NamedTuple):
         return all_messages
 
     def comparison_records(self) -> list[Record]:
-        first = self.models[0]
-        tables = self.comparisons.records(slice(None)) if self.comparisons else []
-        return [
-            ({"group": first.group(group)} if first.groups else {}) | record
-            for group, records in enumerate(tables)
-            for record in records
-        ]
+        """Return a record for each comparison of nested models, in every group."""
+        if self.comparisons is None:
+            return []
+        first_model = self.models[0]
+        records = []
+        for group, comparisons in enumerate(self.comparisons.records(slice(None))):
+            for comparison in comparisons:
+                if first_model.groups:
+                    comparison = {"group": first_model.group(group)} | comparison
+                records.append(comparison)
+        return records
 
 
 def _describe_failures(model: Results) -> str:
@@ -267,9 +314,32 @@ def _describe_failures(model: Results) -> str:
     return f"{count}, such as {group_label(model.group(first))}: " + model.error(first) + "."
 
 
+class RowBatch(NamedTuple):
+    """The results for some consecutive rows of one input file."""
+
+    file: str
+    columns: Mapping[str, NDArray[Any]]  # `line`, and then the results; NaN means undefined
+    cells: Callable[[], list[Any]]  # returns the input's columns, as Arrow strings
+
+
+class RowStream(NamedTuple):
+    """Results for every input row, which are computed a batch at a time.
+
+    `map` applies a function to each batch on the workers, and yields its values in row order.
+    """
+
+    fields: Sequence[str]  # the names of the results
+    input_names: Sequence[str]
+    size: int  # the number of rows
+    several_files: bool
+    map: Callable[[Callable[[RowBatch], Any]], Iterator[Any]]
+
+
 def stacked(columns: Sequence[NDArray[Any]], groups: int) -> NDArray[Any]:
-    """Arrays by group as one (group, row) column of a table, which may have no rows."""
-    return np.stack(columns, axis=1) if len(columns) else np.zeros((groups, 0))
+    """Stack arrays of shape (n_groups,) into one column of a `ResultTable`, which may be empty."""
+    if len(columns) == 0:
+        return np.zeros((groups, 0))
+    return np.stack(columns, axis=1)
 
 
 def scenario_columns(scenarios: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
@@ -281,43 +351,38 @@ def scenario_columns(scenarios: Sequence[Mapping[str, Any]]) -> dict[str, list[A
     return {name: [scenario.get(name) for scenario in scenarios] for name in names}
 
 
-def group_label(group: Mapping[str, str]) -> str:
-    return ", ".join(f"{name} = {label}" for name, label in group.items())
-
-
-def row_place(row: Record) -> str:
-    return f"line {row['line']} of {row['file']}" if "file" in row else f"line {row['line']}"
-
-
 def plain(name: str, values: NDArray[Any]) -> list[Any]:
-    """Python values for JSON: None for what is undefined, and whole numbers as such."""
+    """Convert the values of the statistic `name` to Python values for JSON.
+
+    An undefined value becomes None, and a statistic that is a count becomes an int.
+    """
     if values.dtype.kind != "f":
         return list(values.tolist())
     return listed_numbers(values, whole=name in WHOLE_NUMBERS)
 
 
-def kept_apart(theirs: Sequence[str], ours: Sequence[str]) -> list[str]:
-    """Our columns keep their documented names; an input column of the same name gives way."""
-    taken, names = {*theirs, *ours}, []
-    for name in theirs:
-        clashes = name in ours
-        while clashes and name in taken:
-            name = f"input_{name}"
-        names.append(name)
-    return names
+def kept_apart(input_names: Sequence[str], result_names: Sequence[str]) -> list[str]:
+    """Return the input's column names, with `input_` before any that a result column also has.
+
+    The result columns keep their names, because those are documented.
+    """
+    taken = {*input_names, *result_names}
+    renamed = []
+    for name in input_names:
+        if name in result_names:
+            while name in taken:
+                name = f"input_{name}"
+        renamed.append(name)
+    return renamed
 
 
-class RowBatch(NamedTuple):
-    file: str
-    columns: Mapping[str, NDArray[Any]]  # `line`, then the results; NaN is undefined
-    cells: Callable[[], list[Any]]  # the input's own columns, as Arrow strings
+def group_label(group: Mapping[str, str]) -> str:
+    """Name a group, as in `region = north, year = 2020`."""
+    return ", ".join(f"{name} = {level}" for name, level in group.items())
 
 
-class RowStream(NamedTuple):
-    """A result for every input row. `map` runs an encoder on the workers and yields in order."""
-
-    fields: Sequence[str]
-    input_names: Sequence[str]
-    size: int
-    several_files: bool
-    map: Callable[[Callable[[RowBatch], Any]], Iterator[Any]]
+def row_place(row: Record) -> str:
+    """Say where a row is in the input, as in `line 7` or `line 7 of a.csv`."""
+    if "file" in row:
+        return f"line {row['line']} of {row['file']}"
+    return f"line {row['line']}"

@@ -1,4 +1,8 @@
-"""Rounding for display. A number that is not zero never looks like zero."""
+"""Rounding for display. A number that is not zero never looks like zero.
+
+The `rounded` functions return table cells, and the functions at the end return text for sentences.
+`digits` is a number of significant digits, unless it is a `Decimals`.
+"""
 
 import math
 from collections.abc import Callable
@@ -11,72 +15,105 @@ from regcli.options import TableStyle
 if TYPE_CHECKING:
     from regcli.numeric.arrays import Floats
 
-DIGITS, MOST_DIGITS = 4, 17
-_MOST_DECIMALS = 8  # that are written out to show a first digit
-_FEWEST_OF_P = 3  # decimals, to tell 0.046 from 0.054
-UNDEFINED = "n/a"
+DIGITS = 4
+MOST_DIGITS = 17
+
+_UNDEFINED = "n/a"
+_PLAIN_EXPONENTS = range(-4, 12)  # any other power of ten is written in scientific notation
+_MAX_LEADING_DECIMALS = 8  # the most decimals that are written out to reach a first digit
+_MAX_SHARE_DIGITS = 16
+_MIN_P_DECIMALS = 3  # enough to tell 0.046 from 0.054
 
 
 class RoundedNumber(NamedTuple):
-    """A rounded number in its parts, so that each format can set it without reading it back."""
+    """A rounded number in parts, so that each format can typeset it without parsing text."""
 
-    whole: str  # with any sign and thousands marks
-    fraction: str = ""  # with its point
-    exponent: str = ""  # of ten
-    below: bool = False  # the value is less than this
+    whole: str  # with any sign and thousands separators
+    fraction: str = ""  # with its decimal point
+    exponent: str = ""  # the power of ten
+    below: bool = False  # whether this is an upper bound, as in <0.001
     stars: str = ""
     brackets: tuple[str, str] = ("", "")
 
     @property
     def head(self) -> str:
-        """What stands before the point."""
-        return self.brackets[0] + ("<" if self.below else "") + self.whole
+        """The text before the decimal point."""
+        opening, _ = self.brackets
+        bound = "<" if self.below else ""
+        return opening + bound + self.whole
 
     @property
     def tail(self) -> str:
+        """The text from the decimal point onwards."""
+        _, closing = self.brackets
         power = f"e{self.exponent}" if self.exponent else ""
-        return self.fraction + power + self.stars + self.brackets[1]
+        return self.fraction + power + self.stars + closing
 
     def __str__(self) -> str:
         return self.head + self.tail
 
 
 Cell = RoundedNumber | str
-Rounding = Callable[[float | None, int], Cell]  # of a value, to some digits
+Rounding = Callable[[float | None, int], Cell]  # takes a value and its digits
 
 
 class Decimals(int):
-    """As the `digits` of a rounding: so many after the point, and not so many significant."""
+    """A value of `digits` that counts places after the point instead of significant digits."""
 
 
 def digits_of(style: TableStyle, digits: int | None) -> int:
-    if style.decimals is not None and digits:
-        raise UsageError(
-            Message(
-                "{} and {} each say how to round; give one", Flag("--digits"), Flag("--decimals")
-            )
-        )
-    return digits or DIGITS if style.decimals is None else Decimals(style.decimals)
+    """Return the precision that the user chose, as significant digits or as `Decimals`."""
+    if style.decimals is None:
+        return digits or DIGITS
+    if digits:
+        template = "{} and {} each say how to round; give one"
+        raise UsageError(Message(template, Flag("--digits"), Flag("--decimals")))
+    return Decimals(style.decimals)
 
 
 def rounded(value: float | None, digits: int = DIGITS) -> Cell:
-    """To some significant digits, but with all those before the point."""
+    """Round a number for a table.
+
+    The digits before the point are all kept, unless the number needs scientific notation.
+    """
     if value is None or not math.isfinite(value):
-        return UNDEFINED
+        return _UNDEFINED
     if isinstance(digits, Decimals):
-        whole, point, fraction = f"{value + 0.0:.{digits}f}".partition(".")
-        if value and not float(whole + point + fraction):
-            needed = -math.floor(math.log10(abs(float(f"{value:.0e}"))))
-            return rounded(value, Decimals(needed) if needed <= _MOST_DECIMALS else 1)
-        return RoundedNumber(whole, point + fraction) if abs(value) < 1e12 else rounded(value)
+        return _to_decimals(value, digits)
     if value == 0:
         return RoundedNumber("0")
+
     scientific = _scientific(value, digits)
     exponent = int(scientific.exponent)
-    if not -4 <= exponent < 12:
+    if exponent not in _PLAIN_EXPONENTS:
         return scientific
-    whole, point, fraction = f"{value:.{max(digits - 1 - exponent, 0)}f}".partition(".")
+    return _fixed_point(value, max(digits - 1 - exponent, 0))
+
+
+def _to_decimals(value: float, decimals: int) -> Cell:
+    """Round to some decimals, but show one significant digit of a number that would vanish."""
+    if abs(value) >= 10.0**_PLAIN_EXPONENTS.stop:
+        return rounded(value)
+    number = _fixed_point(value + 0.0, decimals)  # adding zero removes the sign of -0.0
+    if value == 0 or float(number.whole + number.fraction) != 0:
+        return number
+
+    first_digit = abs(float(f"{value:.0e}"))
+    decimals_needed = -math.floor(math.log10(first_digit))
+    if decimals_needed <= _MAX_LEADING_DECIMALS:
+        return _to_decimals(value, decimals_needed)
+    return rounded(value, 1)
+
+
+def _fixed_point(value: float, decimals: int) -> RoundedNumber:
+    whole, point, fraction = f"{value:.{decimals}f}".partition(".")
     return RoundedNumber(whole, point + fraction)
+
+
+def _scientific(value: float, digits: int) -> RoundedNumber:
+    mantissa, _, exponent = f"{value:.{digits - 1}e}".partition("e")
+    whole, point, fraction = mantissa.partition(".")
+    return RoundedNumber(whole, point + fraction, exponent)
 
 
 def rounded_array(values: "Floats", digits: int) -> "Floats":
@@ -98,65 +135,71 @@ def rounded_array(values: "Floats", digits: int) -> "Floats":
 
 
 def rounded_share(value: float | None, digits: int = DIGITS) -> Cell:
-    """For R² and ρ, which must not look like 1 unless they are."""
+    """Round an R² or a correlation, with enough digits that it looks like 1 only if it is 1."""
     if value is not None and math.isfinite(value) and abs(value) != 1 and abs(value) >= 0.5:
-        while digits < 16 and abs(float(str(rounded(value, digits)))) == 1:
-            digits = type(digits)(digits + 1)
+        while digits < _MAX_SHARE_DIGITS and _looks_like_one(rounded(value, digits)):
+            digits = Decimals(digits + 1) if isinstance(digits, Decimals) else digits + 1
     return rounded(value, digits)
 
 
+def _looks_like_one(cell: Cell) -> bool:
+    return abs(float(str(cell))) == 1
+
+
 def rounded_p(value: float | None, digits: int = DIGITS) -> Cell:
+    """Round a p-value. One that is too small to show becomes an upper bound, such as <0.001."""
+    if value is None:
+        return _UNDEFINED
     if isinstance(digits, Decimals):
-        decimals = max(digits, _FEWEST_OF_P)
-        if value is not None and value < 10.0**-decimals:
-            return RoundedNumber("0", f".{1:0{decimals}}", below=True)
+        decimals = max(digits, _MIN_P_DECIMALS)
+        if value < 10.0**-decimals:
+            return RoundedNumber("0", "." + "1".zfill(decimals), below=True)
         return rounded(value, Decimals(decimals))
-    if value is not None and value < 1e-300:
+    if value < 1e-300:
         return RoundedNumber("1", exponent="-300", below=True)
-    if value is not None and value < 1e-3:
+    if value < 1e-3:
         return _scientific(value, max(digits - 2, 1))
     return rounded(value, max(digits - 1, 1))
 
 
-def format_count(value: int, marks: bool = True) -> RoundedNumber:
-    return RoundedNumber(f"{value:,}" if marks else str(value))
-
-
 def trimmed(value: float | None, digits: int = DIGITS) -> Cell:
-    """Without trailing zeros."""
+    """Round a number, and remove its trailing zeros."""
     cell = rounded(value, digits)
     if isinstance(cell, str) or cell.exponent:
         return cell
     return cell._replace(fraction=cell.fraction.rstrip("0").rstrip("."))
 
 
-def _scientific(value: float, digits: int) -> RoundedNumber:
-    mantissa, _, exponent = f"{value:.{digits - 1}e}".partition("e")
-    whole, point, fraction = mantissa.partition(".")
-    return RoundedNumber(whole, point + fraction, exponent)
-
-
-# For sentences.
+def format_count(value: int, marks: bool = True) -> RoundedNumber:
+    """Make a cell of a whole number, with thousands separators unless `marks` is false."""
+    return RoundedNumber(f"{value:,}" if marks else str(value))
 
 
 def format_number(value: float | None, digits: int = DIGITS) -> str:
+    """Format a number for a sentence, as in `2.500`."""
     return str(rounded(value, digits))
 
 
 def format_short(value: float | None, digits: int = DIGITS) -> str:
+    """Format a number without trailing zeros, as in `2.5`."""
     return str(trimmed(value, digits))
 
 
 def grouped(value: float, digits: int = DIGITS) -> str:
-    """With thousands marks."""
+    """Format a number with thousands separators, as in `12,500`."""
     cell = trimmed(value, digits)
     if isinstance(cell, RoundedNumber) and len(cell.whole) > 3:
         cell = cell._replace(whole=f"{int(cell.whole):,}")
     return str(cell)
 
 
+def percent(value: float, digits: int = 3) -> str:
+    """Format a proportion as a percentage, as in `12.5%`."""
+    return f"{format_short(100 * value, digits)}%"
+
+
 def p_equals(value: float | None, digits: int = DIGITS) -> str:
-    """`p = 0.03`, or `p < 1e-300`."""
+    """Format a p-value as `p = 0.03` or `p < 1e-300`."""
     cell = rounded_p(value, digits)
     if isinstance(cell, RoundedNumber) and cell.below:
         return f"p < {cell._replace(below=False)}"
@@ -164,9 +207,5 @@ def p_equals(value: float | None, digits: int = DIGITS) -> str:
 
 
 def exact_enough(value: float | str) -> str:
-    """For a log, where a near miss must not read as a hit."""
+    """Format a value for a log, with ten digits, so that a near miss does not read as a match."""
     return f"{value:.10g}" if isinstance(value, float) else str(value)
-
-
-def percent(value: float, digits: int = 3) -> str:
-    return f"{format_short(100 * value, digits)}%"
