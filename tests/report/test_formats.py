@@ -207,3 +207,8 @@ def test_control_codes_in_a_message_are_spelled_out_in_html():
     message = Message("Leave out {} with {}.", "a\u202eb", Flag("--where"))
     page = document_bytes([Paragraph(message)], "html").decode()
     assert r"Leave out a\u202eb with --where." in page
+
+
+def test_an_option_of_zero_is_not_ignored(regress):
+    message = regress.refused("check", "--config", "absent.toml", "--level", "0", status=2)
+    assert "--level belongs in the --config file" in message

@@ -305,5 +305,6 @@ def refuse(given: Mapping[str, Any], names: Sequence[str], reason: str) -> None:
         for parameter in click.get_current_context().command.params
     }
     for name in names:
-        if given.get(name) not in (None, (), False) or type(given.get(name)) is int:
+        value = given.get(name)
+        if value is not None and value is not False and value != ():
             raise UsageError(f"{flags[name]} {reason}")
