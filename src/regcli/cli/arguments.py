@@ -1,4 +1,9 @@
-"""Which arguments are files and which are formulas, and the command that a mistyped one meant."""
+"""Which arguments are files and which are formulas, and what a mistyped command was meant to be.
+
+`files_and_formulas` is the entry point. Most of the module handles the mistakes of a first attempt,
+such as a formula without quotes, or the curly quotes and dashes of a command copied from a slide.
+Such a command is refused, never guessed at, and the error offers a corrected command to paste.
+"""
 
 import glob
 import os
@@ -16,304 +21,462 @@ from regcli.hints import shell_word
 from regcli.options import ReadOptions
 
 COMMANDS = ("fit", "predict", "check", "describe")
-DASHES = "\u2010\u2011\u2012\u2013\u2014\u2212"  # that slides and word processors make of - and --
 
-_OPENING, _CLOSING = "\u201c\u201e\u2018", "\u201d\u201c\u2019"
-_IMAGES = (".png", ".svg", ".pdf")
-_WITH_EQUALS = "at|as|label|max-drift|test|where"
-Mend = Callable[[list[str]], list[str]]
-
-_SMALL_BYTES = 2**24
+# The characters that slides and word processors put in place of -, --, ~ and quotes.
+_DASHES = "\u2010\u2011\u2012\u2013\u2014\u2212"
 _TILDES = "\u223c\u02dc\uff5e\u2053\u301c\u2248"
-_QUOTES = "\u201c\u201d\u201e\u2018\u2019\"'"
+_OPENING_QUOTES = "\u201c\u201e\u2018"
+_CLOSING_QUOTES = "\u201d\u201c\u2019"
+_ALL_QUOTES = "\u201c\u201d\u201e\u2018\u2019\"'"
+
+_IMAGE_EXTENSIONS = (".png", ".svg", ".pdf")
+_OPTIONS_WITH_EQUALS = "at|as|label|max-drift|test|where"  # their values may contain an =
+# A word without the operators of a formula, which has a data file's extension or a slash.
 _FILE_NAME = (
     r"[^~=+]*(\.(csv|tsv|txt|dat|xls[xmb]?|ods|parquet|jsonl?|dta|sav|gz|zip|zst)|/[^~=+]*)"
 )
+_SMALL_FILE_BYTES = 2**24  # a larger file is not read just to suggest a formula
+_WRONG_DASHES = "an option begins with two plain hyphens"
+
+# A fix takes the words of a command and its stray words, and returns the corrected words. A stray
+# word is an argument that is neither a file, nor a formula, nor the name of a column.
+_Fix = Callable[[list[str], Sequence[str]], list[str]]
 
 
 def files_and_formulas(
-    arguments: Sequence[str], given: Mapping[str, Any], loose: bool = True
+    arguments: Sequence[str], params: Mapping[str, Any], expects_formula: bool = True
 ) -> tuple[list[str], list[str]]:
-    """An argument that holds ~ and is no existing path is a formula.
+    """Split the arguments into files and formulas. With -y, the formula is built from the options.
 
-    With `loose`, other words that are no files may be parts of one.
+    If `expects_formula` is set, arguments that are not files are examined as the parts of a
+    mistyped formula.
     """
-    is_formula = ["~" in argument and not _is_path(argument) for argument in arguments]
-    formulas = [argument for argument, own in zip(arguments, is_formula, strict=True) if own]
-    files = [argument for argument, own in zip(arguments, is_formula, strict=True) if not own]
-    is_odd = not all(map(is_input, files)) or any(
-        not formula[0].isascii() or formula[0] in "\"'" for formula in formulas
-    )
-    if loose and is_odd and given["response"] is None:
-        refuse_loose_formula(arguments, given)
-    if given["response"] is None and (given["predictor"] or given["no_intercept"]):
+    files = []
+    formulas = []
+    for argument in arguments:
+        if _is_formula(argument):
+            formulas.append(argument)
+        else:
+            files.append(argument)
+
+    if params["response"] is not None:
+        if formulas:
+            raise UsageError("give a formula or -y, not both")
+        return expand_patterns(files), [_formula_from_options(params)]
+
+    if expects_formula and _may_be_mistyped(files, formulas):
+        _refuse_mistyped_arguments(arguments, params)
+    if params["predictor"] or params["no_intercept"]:
         raise UsageError("-x and --no-intercept go with -y", hint="In a formula, write y ~ 0 + x.")
-    if given["response"] is not None and formulas:
-        raise UsageError("give a formula or -y, not both")
-    if given["response"] is not None:
-        from regcli.formula.terms import formula_from_flags
-
-        formulas = [
-            formula_from_flags(given["response"], given["predictor"], not given["no_intercept"])
-        ]
-    return expanded(files), formulas
+    return expand_patterns(files), formulas
 
 
-def is_input(argument: str) -> bool:
-    """The home folder is what a shell makes of a ~ outside quotes."""
-    is_home = argument == os.path.expanduser("~")
-    return argument == "-" or (os.path.exists(expanded([argument])[0]) and not is_home)
+def expand_patterns(patterns: Sequence[str]) -> list[str]:
+    """Expand wildcards and a leading ~, which some shells leave to the program.
 
-
-def _is_path(argument: str) -> bool:
-    in_home = argument.startswith(("~/", "~\\"))
-    return os.path.exists(expanded([argument])[0] if in_home else argument)
-
-
-def expanded(patterns: Sequence[str]) -> list[str]:
-    """As a shell would, for those that leave it to the program. No match stays as it is."""
+    A pattern that matches nothing stays as it is.
+    """
     files = []
     for pattern in patterns:
+        has_wildcard = pattern.startswith("~") or any(mark in pattern for mark in "*?[")
         matches = []
-        if not os.path.exists(pattern) and (pattern.startswith("~") or set("*?[") & set(pattern)):
-            from glob import glob
-
-            matches = sorted(glob(os.path.expanduser(pattern)))
+        if has_wildcard and not os.path.exists(pattern):
+            matches = sorted(glob.glob(os.path.expanduser(pattern)))
         files += matches or [pattern]
     return files
 
 
-def typed() -> list[str]:
+def _is_formula(argument: str) -> bool:
+    """Return whether an argument contains a ~ and is not an existing path."""
+    if "~" not in argument:
+        return False
+    path = argument
+    if argument.startswith(("~/", "~\\")):
+        path = expand_patterns([argument])[0]
+    return not os.path.exists(path)
+
+
+def _is_input(argument: str) -> bool:
+    """Return whether an argument is standard input, or an existing file or folder."""
+    if argument == "-":
+        return True
+    return not _is_expanded_tilde(argument) and os.path.exists(expand_patterns([argument])[0])
+
+
+def _is_expanded_tilde(word: str) -> bool:
+    """Return whether a word is the home folder, which a shell makes of a ~ outside quotes."""
+    return word == os.path.expanduser("~")
+
+
+def _restore_tildes(words: Sequence[str]) -> list[str]:
+    return ["~" if _is_expanded_tilde(word) else word for word in words]
+
+
+def _formula_from_options(params: Mapping[str, Any]) -> str:
+    from regcli.formula.terms import formula_from_flags
+
+    has_intercept = not params["no_intercept"]
+    return formula_from_flags(params["response"], params["predictor"], has_intercept)
+
+
+def _may_be_mistyped(files: Sequence[str], formulas: Sequence[str]) -> bool:
+    """Return whether some file does not exist, or some formula may begin with a quote."""
+    if not all(_is_input(file) for file in files):
+        return True
+    return any(formula[0] in "\"'" or not formula[0].isascii() for formula in formulas)
+
+
+# Offering a corrected command
+
+
+def remember_typed_words(ctx: click.Context, args: Sequence[str]) -> None:
+    """Keep the command as it was typed, so that an error can offer a corrected copy."""
+    ctx.meta["typed"] = list(args)
+
+
+def _typed_words() -> list[str]:
     return list(click.get_current_context().meta["typed"])
 
 
-def to_try(words: Sequence[str]) -> str:
-    return "Try:\n  regress " + " ".join(map(_for_a_shell, words))
+def _try_hint(words: Sequence[str]) -> str:
+    return "Try:\n  regress " + " ".join(map(_quote_for_shell, words))
 
 
-def refuse_dashes() -> None:
-    """Before the options are parsed."""
-    _refuse({"an option begins with two plain hyphens": lambda words: _with_hyphens(words, ())})
+def _quote_for_shell(word: str) -> str:
+    """Quote a word if it needs it. Double quotes are preferred, since the manual uses them."""
+    quoted = shell_word(word)
+    is_safe_in_double_quotes = word.isprintable() and set(word).isdisjoint('"`$!\\')
+    if quoted != word and is_safe_in_double_quotes:
+        return f'"{word}"'
+    return quoted
 
 
-def refuse_strays(strays: Collection[str], columns: Collection[str]) -> None:
-    """After that, for the arguments that are neither files nor formulas nor columns."""
-    strays = [word for word in strays if word.casefold() not in map(str.casefold, columns)]
-    mends: dict[str, Mend] = {
-        "curly quotes are not the shell's own": lambda words: _requoted(words, strays),
-        "NAME=VALUE has no spaces around its =": lambda words: _joined_pairs(words, strays),
-        "plots are saved with --plot-file": lambda words: _to_a_file(words, strays),
-        "an option begins with two plain hyphens": lambda words: _with_hyphens(words, strays),
-        "a command comes first, as it is spelled": lambda words: _command_first(words, strays),
-    }
-    _refuse(mends)
+# Mistyped options and commands
 
 
-def _refuse(mends: dict[str, Mend]) -> None:
-    """With the first reason, and with all of them mended."""
-    words, reasons = typed(), []
-    for reason, mend in mends.items():
-        before, words = words, mend(words)
-        reasons += [reason] if words != before else []
-    if reasons:
-        raise UsageError(reasons[0], hint=to_try(words))
+def refuse_wrong_dashes(args: Sequence[str]) -> None:
+    """Refuse an option such as -plot, or one with a dash that is not a hyphen.
+
+    This runs before the options are parsed, since click would read -plot as -p -l -o -t.
+    """
+    if any(_has_wrong_dashes(word) for word in args):
+        _refuse_if_fixable({_WRONG_DASHES: _fix_hyphens}, strays=())
 
 
-def _with_hyphens(words: list[str], strays: Collection[str]) -> list[str]:
-    context = click.get_current_context()
-    options = [
-        parameter
-        for parameter in context.command.get_params(context)
-        if isinstance(parameter, click.Option)
+def _has_wrong_dashes(word: str) -> bool:
+    if len(word) > 1 and word[0] in _DASHES:
+        return True
+    return len(word) > 2 and word[0] == "-" and word[1:3].isalpha()
+
+
+def _refuse_stray_words(arguments: Sequence[str], params: Mapping[str, Any]) -> None:
+    """Refuse the command if one of the known mistakes explains its stray words."""
+    inputs = [word for word in arguments if _is_input(word)]
+    columns = {name.casefold() for name in _column_names_if_readable(inputs, params)}
+    strays = [
+        word
+        for word in arguments
+        if word not in inputs and "~" not in word and word.casefold() not in columns
     ]
-    takes_value = {flag: not option.is_flag for option in options for flag in option.opts}
-
-    def mended(word: str, before: str) -> str:
-        name = word.lstrip(DASHES + "-")
-        known = [lead + name for lead in ("--", "-") if lead + name.split("=")[0] in takes_value]
-        is_meant = name != word or (word in strays and len(word) > 1)
-        is_value = takes_value.get(before) and before != "--plot"
-        return known[0] if known and is_meant and not (is_value or os.path.exists(word)) else word
-
-    return list(map(mended, words, ["", *words]))
+    fixes: dict[str, _Fix] = {
+        "curly quotes are not the shell's own": _fix_curly_quotes,
+        "NAME=VALUE has no spaces around its =": _fix_spaces_around_equals,
+        "plots are saved with --plot-file": _fix_plot_to_file,
+        _WRONG_DASHES: _fix_hyphens,
+        "a command comes first, as it is spelled": _fix_command_name,
+    }
+    _refuse_if_fixable(fixes, strays)
 
 
-def _requoted(words: list[str], strays: Collection[str]) -> list[str]:
-    """The shell split what stood between curly quotes, and left them on."""
-    if not any(word[-1:] in _CLOSING for word in strays if word):
+def _refuse_if_fixable(fixes: Mapping[str, _Fix], strays: Sequence[str]) -> None:
+    """Apply the fixes, which are keyed by their reasons, and refuse the command if it changes.
+
+    The error gives the first reason that applies, and offers the command with all the fixes.
+    """
+    words = _typed_words()
+    reasons = []
+    for reason, fix in fixes.items():
+        fixed = fix(words, strays)
+        if fixed != words:
+            reasons.append(reason)
+        words = fixed
+    if reasons:
+        raise UsageError(reasons[0], hint=_try_hint(words))
+
+
+def _fix_hyphens(words: list[str], strays: Sequence[str]) -> list[str]:
+    """Give the right hyphens to each option that has other dashes, too few, or none."""
+    takes_value = _flags_of_current_command()
+    fixed = []
+    previous = ""
+    for word in words:
+        has_dashes = word.startswith((*_DASHES, "-"))
+        may_be_option = has_dashes or (word in strays and len(word) > 1)
+        is_value = takes_value.get(previous) and previous != "--plot"  # its value is optional
+        if may_be_option and not is_value and not os.path.exists(word):
+            fixed.append(_as_option(word, takes_value))
+        else:
+            fixed.append(word)
+        previous = word
+    return fixed
+
+
+def _flags_of_current_command() -> dict[str, bool]:
+    """Map each flag of the running command to whether it takes a value."""
+    context = click.get_current_context()
+    takes_value = {}
+    for parameter in context.command.get_params(context):
+        if isinstance(parameter, click.Option):
+            for flag in parameter.opts:
+                takes_value[flag] = not parameter.is_flag
+    return takes_value
+
+
+def _as_option(word: str, flags: Collection[str]) -> str:
+    """Return a word with the hyphens that make it a known flag, or unchanged if none do."""
+    bare = word.lstrip(_DASHES + "-")
+    name, _, _ = bare.partition("=")
+    for hyphens in ("--", "-"):
+        if hyphens + name in flags:
+            return hyphens + bare
+    return word
+
+
+def _fix_curly_quotes(words: list[str], strays: Sequence[str]) -> list[str]:
+    """Rejoin the words between curly quotes, which the shell has split, and drop the quotes."""
+    if not any(word.endswith(tuple(_CLOSING_QUOTES)) for word in strays):
         return words
-    pattern = rf"(?<![^\0])[{_OPENING}](.*?)[{_CLOSING}](?![^\0])"
-    line = "\0".join("~" if word == os.path.expanduser("~") else word for word in words)
-    return re.sub(pattern, lambda found: found[1].replace("\0", " "), line).split("\0")
+    # No argument can contain NUL, so it marks the boundaries between words.
+    line = "\0".join(_restore_tildes(words))
+    quoted_words = rf"(?<![^\0])[{_OPENING_QUOTES}](.*?)[{_CLOSING_QUOTES}](?![^\0])"
+    line = re.sub(quoted_words, lambda match: match[1].replace("\0", " "), line)
+    return line.split("\0")
 
 
-def _joined_pairs(words: list[str], strays: Collection[str]) -> list[str]:
+def _fix_spaces_around_equals(words: list[str], strays: Sequence[str]) -> list[str]:
+    """Turn `--at x = 2` into `--at x=2`."""
     if not any(word.startswith("=") for word in strays):
         return words
-    return re.sub(rf"(\0--(?:{_WITH_EQUALS})\0[^\0]+)\0=\0?", r"\1=", "\0".join(words)).split("\0")
+    line = "\0".join(words)
+    line = re.sub(rf"(\0--(?:{_OPTIONS_WITH_EQUALS})\0[^\0]+)\0=\0?", r"\1=", line)
+    return line.split("\0")
 
 
-def _to_a_file(words: list[str], strays: Collection[str]) -> list[str]:
-    return [
-        "--plot-file" if word == "--plot" and after in strays and after.endswith(_IMAGES) else word
-        for word, after in zip(words, [*words[1:], ""], strict=True)
-    ]
+def _fix_plot_to_file(words: list[str], strays: Sequence[str]) -> list[str]:
+    """Turn `--plot fit.png` into `--plot-file fit.png`."""
+    fixed = list(words)
+    for index, following in enumerate(words[1:]):
+        is_image = following in strays and following.endswith(_IMAGE_EXTENSIONS)
+        if words[index] == "--plot" and is_image:
+            fixed[index] = "--plot-file"
+    return fixed
 
 
-def _command_first(words: list[str], strays: Collection[str]) -> list[str]:
-    for word in strays if len(strays) == 1 else ():
-        if word in words and word.isalpha() and (near := nearest(word, COMMANDS[1:])):
-            return [near[0], *(other for other in words if other != word)]
-    return words
+def _fix_command_name(words: list[str], strays: Sequence[str]) -> list[str]:
+    """If the only stray word resembles the name of a command, put that command first."""
+    if len(strays) != 1:
+        return words
+    stray = strays[0]
+    if stray not in words or not stray.isalpha():
+        return words
+    matches = nearest(stray, [command for command in COMMANDS if command != "fit"])
+    if not matches:
+        return words
+    return [matches[0], *(word for word in words if word != stray)]
 
 
-def _for_a_shell(word: str) -> str:
-    """In double quotes, as the manual writes formulas, wherever those are safe."""
-    is_plain = word.isprintable() and not set(word) & set('"`$!\\')
-    return f'"{word}"' if is_plain and shell_word(word) != word else shell_word(word)
+# Mistyped formulas
 
 
-def refuse_loose_formula(arguments: Sequence[str], given: Mapping[str, Any]) -> None:
-    """Some arguments are neither files nor formulas. Files that are missing are left to fail."""
-    home, given = os.path.expanduser("~"), {**given, "arguments": arguments}
-    strays = [word for word in arguments if not is_input(word) and "~" not in word]
-    refuse_strays(strays, _column_names(list(filter(is_input, arguments)), given))
-    words = [
-        argument
-        for argument in arguments
-        if argument == home or not (is_input(argument) or _is_file_name(argument))
-    ]
-    formulas, text = [word for word in words if "~" in word], " ".join(words)
-    if home in words:
-        _refuse_with_formula(
-            "the shell made a folder's name of the ~, which needs quotes", words, given
-        )
-    for own in filter(_is_in_quotes, formulas):
-        _refuse_with_formula("the quotes around this formula are not the shell's own", [own], given)
-    if not formulas and set(text) & set(_TILDES):
-        _refuse_with_formula("this tilde is not a plain ~", words, given)
-    if not formulas and words and not re.search(r"\w", text):  # as from a variable that is not set
-        refuse_no_formula(
-            [argument for argument in arguments if argument not in words], given, without=words
-        )
-    if not formulas and words and (len(arguments) > 1 or "=" in text):
-        _refuse_with_formula("a formula needs a ~", words, given)
-    if len(words) > len(formulas) and re.search(r"[+*:|~] | [-+*:|~]", _outline(words)):
-        _refuse_with_formula("a formula with spaces needs quotes", words, given)
+def _refuse_mistyped_arguments(arguments: Sequence[str], params: Mapping[str, Any]) -> None:
+    """Refuse the command if a known mistake explains the arguments that are not files.
+
+    An argument that only looks like a missing file is left alone, and fails when it is opened.
+    """
+    _refuse_stray_words(arguments, params)
+
+    parts = [argument for argument in arguments if _may_be_part_of_formula(argument)]
+    formulas = [part for part in parts if "~" in part]
+    text = " ".join(parts)
+
+    def refuse(reason: str, words: Sequence[str]) -> NoReturn:
+        """Offer the command with one repaired formula in place of `words`."""
+        files = [argument for argument in arguments if argument not in words]
+        formula = _repair_formula(words, _column_names_if_readable(files, params))
+        typed = _typed_words()
+        corrected = [word for word in typed if word not in words]
+        corrected.insert(typed.index(words[0]), formula)
+        raise UsageError(reason, hint=_try_hint(corrected))
+
+    if any(_is_expanded_tilde(part) for part in parts):
+        refuse("the shell made a folder's name of the ~, which needs quotes", parts)
+    for formula in formulas:
+        if _is_in_quotes(formula):
+            refuse("the quotes around this formula are not the shell's own", [formula])
+
+    if parts and not formulas:
+        if any(tilde in text for tilde in _TILDES):
+            refuse("this tilde is not a plain ~", parts)
+        if not re.search(r"\w", text):  # as from a shell variable that is not set
+            files = [argument for argument in arguments if argument not in parts]
+            refuse_no_formula(files, params, without=parts)
+        if len(arguments) > 1 or "=" in text:
+            refuse("a formula needs a ~", parts)
+
+    if len(parts) > len(formulas) and _are_joined_by_operator(parts):
+        refuse("a formula with spaces needs quotes", parts)
 
 
-def suggest_formula(error: UsageError, files: Sequence[str], given: Mapping[str, Any]) -> None:
-    """For one that cannot be parsed: the command, if the file's own names show what was meant."""
-    if error.span and error.span.text in typed() and not _parses(text := error.span.text):
-        meant = _formula([text], _column_names(files, given))
-        if "~" in text and _parses(meant):
-            error.guidance = to_try([meant if word == text else word for word in typed()])
+def _may_be_part_of_formula(argument: str) -> bool:
+    if _is_expanded_tilde(argument):
+        return True
+    return not _is_input(argument) and not _looks_like_file_name(argument)
 
 
-def _parses(formula: str) -> bool:
+def _looks_like_file_name(word: str) -> bool:
+    """Return whether a word has the form of a file name, or is one without its extension."""
+    if re.fullmatch(_FILE_NAME, word, re.IGNORECASE):
+        return True
+    return bool(glob.glob(f"{glob.escape(word)}.*"))
+
+
+def _is_in_quotes(text: str) -> bool:
+    return text[0] in _ALL_QUOTES and text[-1] in _ALL_QUOTES and text[0] not in text[1:-1]
+
+
+def _are_joined_by_operator(words: Sequence[str]) -> bool:
+    """Return whether an operator stands at the boundary between any two of the words."""
+    first_and_last_characters = " ".join(word[:1] + word[-1:] for word in words)
+    return re.search(r"[+*:|~] | [-+*:|~]", first_and_last_characters) is not None
+
+
+def refuse_no_formula(
+    files: Sequence[str], params: Mapping[str, Any], without: Collection[str] = ()
+) -> NoReturn:
+    """Refuse a command that has no formula, and offer one made from the file's columns.
+
+    The command that is offered leaves out the words in `without`.
+    """
+    names = _column_names(files, params)
+    if len(names) < 2:
+        raise UsageError("there is no formula", hint='Write one in quotes: regress FILE "y ~ x"')
+    words = [word for word in _typed_words() if word not in without]
+    words.append(_example_formula(files, names, params))
+    hint = f"The columns are {names_listed(names)}.\n{_try_hint(words)}"
+    raise UsageError("there is no formula", hint=hint)
+
+
+def _example_formula(files: Sequence[str], names: Sequence[str], params: Mapping[str, Any]) -> str:
+    """Make a formula of the last two columns, since IDs come first. Numbers are preferred."""
+    numeric = _varying_numeric_columns(expand_patterns(files)[0], params)
+    candidates = [name for name in names if name not in numeric] + numeric
+    return f"{quote_name(candidates[-1])} ~ {quote_name(candidates[-2])}"
+
+
+def _varying_numeric_columns(path: str, params: Mapping[str, Any]) -> list[str]:
+    """Name the numeric columns that are not constant, or none if the file is large or faulty."""
+    from regcli.commands.describe import describe
+    from regcli.execute.threads import Threads
+
+    if not os.path.isfile(path) or os.path.getsize(path) >= _SMALL_FILE_BYTES:
+        return []
+    with suppress(RegressError), closing(Threads()) as executor:
+        columns = describe([path], (), pick(ReadOptions, params), executor)["columns"]
+        return [column["name"] for column in columns if column["kind"] == "number" and column["sd"]]
+    return []
+
+
+def suggest_formula(error: UsageError, files: Sequence[str], params: Mapping[str, Any]) -> None:
+    """Add a corrected command to a formula's syntax error, if the file's columns suggest one."""
+    if error.span is None:
+        return
+    text = error.span.text
+    typed = _typed_words()
+    if text not in typed or "~" not in text or _is_valid_formula(text):
+        return
+    repaired = _repair_formula([text], _column_names_if_readable(files, params))
+    if _is_valid_formula(repaired):
+        error.guidance = _try_hint([repaired if word == text else word for word in typed])
+
+
+def _is_valid_formula(formula: str) -> bool:
     from regcli.formula.parser import parse_formula
     from regcli.formula.terms import expand
 
     try:
-        expand(parse_formula(formula), ["any other"])
+        expand(parse_formula(formula), ["any other"])  # a column for the dot to stand for
     except UsageError:
         return False
     return True
 
 
-def _is_in_quotes(text: str) -> bool:
-    return text[0] in _QUOTES and text[-1] in _QUOTES and text[0] not in text[1:-1]
+def _repair_formula(words: Sequence[str], column_names: Sequence[str]) -> str:
+    """Guess the formula that some words were meant to be.
 
+    The result has a ~, and spells each column as the file does, in backticks if it needs them.
+    """
+    # A longer name comes first, so that it is matched in preference to a name that it contains.
+    longest_first = sorted(column_names, key=len, reverse=True)
+    columns = {name.casefold(): name for name in longest_first}
 
-def _is_file_name(word: str) -> bool:
-    """Or one without its extension."""
-    return bool(
-        re.fullmatch(_FILE_NAME, word, re.IGNORECASE) or glob.glob(f"{glob.escape(word)}.*")
-    )
+    tokens = _tokenize(_with_plain_symbols(words), columns)
+    is_column = [token.strip("'`").casefold() in columns for token in tokens]
+    tokens = [_as_column_name(token, columns) for token in tokens]
 
-
-def _outline(words: Sequence[str]) -> str:
-    """Only their first and last characters, which show whether they join on."""
-    return " ".join(word[:1] + word[-1:] for word in words)
-
-
-def refuse_no_formula(
-    files: Sequence[str], given: Mapping[str, Any], without: Collection[str] = ()
-) -> NoReturn:
-    names = _column_names(files, given, must_open=True)
-    if len(names) < 2:
-        raise UsageError("there is no formula", hint='Write one in quotes: regress FILE "y ~ x"')
-    response, predictor = map(quote_name, _likely_pair(files, names, given))
-    command = to_try(
-        [*(word for word in typed() if word not in without), f"{response} ~ {predictor}"]
-    )
-    raise UsageError(
-        "there is no formula", hint=f"The columns are {names_listed(names)}.\n{command}"
-    )
-
-
-def _refuse_with_formula(reason: str, words: Sequence[str], given: Mapping[str, Any]) -> NoReturn:
-    files = [own for own in given["arguments"] if own not in words]
-    kept = [word for word in typed() if word not in words]
-    kept.insert(typed().index(words[0]), _formula(words, _column_names(files, given)))
-    raise UsageError(reason, hint=to_try(kept))
-
-
-def _formula(words: Sequence[str], names: Sequence[str]) -> str:
-    """With a ~, and with each name as the file has it, in backticks if it needs them."""
-    text = " ".join("~" if word == os.path.expanduser("~") else word for word in words)
-    text = re.sub(f"[{_TILDES}]", "~", text).strip()
-    text = text.strip(_QUOTES) if _is_in_quotes(text) else text
-    text = re.sub(f" [{DASHES}] ", " - ", text).replace(" × ", " * ")
-    by_fold = {name.casefold(): name for name in sorted(names, key=len, reverse=True)}
-    known = "|".join([*(rf"(?<![\w.]){re.escape(name)}(?![\w.])" for name in by_fold), r"(?!)"])
-    tokens = re.findall(rf"`[^`]*`|'[^']*'|{known}|[\w.]+|\s+|.", text, re.I)
-    is_column = [token.strip("'`").casefold() in by_fold for token in tokens]
-    tokens = [_as_named(token, by_fold) for token in tokens]
-    for at in range(1, len(tokens) - 1) if "~" in tokens else ():
-        if tokens[at].isspace() and is_column[at - 1] and is_column[at + 1]:
-            tokens[at] = " + "
-    if "~" not in tokens and "=" in tokens:
+    if "~" in tokens:
+        for index in range(1, len(tokens) - 1):
+            if tokens[index].isspace() and is_column[index - 1] and is_column[index + 1]:
+                tokens[index] = " + "
+    elif "=" in tokens:
         tokens[tokens.index("=")] = "~"
-    if "~" not in tokens:
-        response, *others = (token for token in tokens if token.strip(" ,+"))
-        is_list = all(re.match(r"[\w`]", own) for own in others)
-        rest = " + ".join(others) if is_list else "".join(tokens[1:])
-        return f"{response} ~ {rest.strip() or '.'}"
+    else:
+        return _with_first_as_response(tokens)
     return re.sub(r"\s*~\s*", " ~ ", "".join(tokens))
 
 
-def _as_named(token: str, by_fold: Mapping[str, str]) -> str:
-    name = by_fold.get(token.casefold()) or by_fold.get(token.strip("'").casefold())
+def _with_plain_symbols(words: Sequence[str]) -> str:
+    """Join words into one text with ASCII operators, and without quotes around it."""
+    text = " ".join(_restore_tildes(words))
+    text = re.sub(f"[{_TILDES}]", "~", text).strip()
+    if _is_in_quotes(text):
+        text = text.strip(_ALL_QUOTES)
+    text = re.sub(f" [{_DASHES}] ", " - ", text)
+    return text.replace(" × ", " * ")
+
+
+def _tokenize(text: str, column_names: Collection[str]) -> list[str]:
+    """Split a text into quoted names, names of columns, words, spaces and single characters."""
+    quoted = [r"`[^`]*`", r"'[^']*'"]
+    columns = [rf"(?<![\w.]){re.escape(name)}(?![\w.])" for name in column_names]
+    others = [r"[\w.]+", r"\s+", "."]
+    return re.findall("|".join(quoted + columns + others), text, re.IGNORECASE)
+
+
+def _as_column_name(token: str, columns: Mapping[str, str]) -> str:
+    """Spell a token as the column that it names, if any. `columns` is keyed by casefolded name."""
+    name = columns.get(token.casefold()) or columns.get(token.strip("'").casefold())
     return quote_name(name) if name else token
 
 
-def _column_names(
-    files: Sequence[str], given: Mapping[str, Any], must_open: bool = False
-) -> list[str]:
+def _with_first_as_response(tokens: Sequence[str]) -> str:
+    """Make a formula of tokens that have no ~, such as those of `y, a, b`."""
+    response, *others = [token for token in tokens if token.strip(" ,+")]
+    is_list_of_names = all(re.match(r"[\w`]", token) for token in others)
+    predictors = " + ".join(others) if is_list_of_names else "".join(tokens[1:])
+    return f"{response} ~ {predictors.strip() or '.'}"
+
+
+def _column_names(files: Sequence[str], params: Mapping[str, Any]) -> list[str]:
+    """Read the header of the first file. Standard input is never read for a hint."""
     if not files or files[0] == "-":
         return []
     from regcli.sources.opening import column_names_of
 
+    return column_names_of(expand_patterns(files)[0], pick(ReadOptions, params))
+
+
+def _column_names_if_readable(files: Sequence[str], params: Mapping[str, Any]) -> list[str]:
     try:
-        return column_names_of(expanded(files)[0], pick(ReadOptions, given))
+        return _column_names(files, params)
     except RegressError:
-        if must_open:
-            raise
         return []
-
-
-def _likely_pair(files: Sequence[str], names: Sequence[str], given: Mapping[str, Any]) -> list[str]:
-    """The last two columns of numbers, since IDs come first. A large file is not read for it."""
-    from regcli.commands.describe import describe
-    from regcli.execute.threads import Threads
-
-    path = expanded(files)[0]
-    if os.path.isfile(path) and os.path.getsize(path) < _SMALL_BYTES:
-        with suppress(RegressError), closing(Threads()) as executor:
-            columns = describe([path], (), pick(ReadOptions, given), executor)["columns"]
-            numbers = [
-                column["name"] for column in columns if column["kind"] == "number" and column["sd"]
-            ]
-            names = [*(name for name in names if name not in numbers), *numbers]
-    return [names[-1], names[-2]]

@@ -1,4 +1,4 @@
-"""`regress check`."""
+"""The command `regress check`, which fails a pipeline when the data or a fit goes wrong."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -7,11 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from regcli.cli import flags as shared
-from regcli.cli import output
+from regcli.cli import flags, output
 from regcli.cli.arguments import files_and_formulas
-from regcli.cli.flags import complete_arguments
-from regcli.cli.output import working
 from regcli.declarations import pick
 from regcli.errors import RegressError, UsageError
 from regcli.files import open_descriptor, require_writable, write_atomically
@@ -22,11 +19,12 @@ if TYPE_CHECKING:
     from regcli.checks.outcomes import CheckResult
     from regcli.results import Record
 
-_BESIDE_CONFIG = (
+_CHECK_FAILED = 1  # the exit status
+_ALLOWED_WITH_CONFIG = (
     "config",
     "junit",
     "output",
-    "form",
+    "format",
     "as_json",
     "verbatim",
     "quiet",
@@ -37,7 +35,7 @@ _BESIDE_CONFIG = (
 
 @click.command(
     "check",
-    cls=shared.Command,
+    cls=flags.Command,
     usage="regress check [FILE...] [FORMULA] [OPTIONS]",
     examples=(
         'regress history/*.csv "y ~ x" --batch file --save model.json',
@@ -49,74 +47,123 @@ _BESIDE_CONFIG = (
     ),
     epilog="Exit status: 0 all conditions hold, 1 one fails, 2 wrong usage, 3 bad data or output.",
 )
-@click.argument("arguments", nargs=-1, shell_complete=complete_arguments)
-@shared.section(
+@click.argument("arguments", nargs=-1, shell_complete=flags.complete_arguments)
+@flags.section(
     "Conditions",
-    *shared.flags_of(Conditions),
-    shared.flag("--config", "FILE", "Run the checks in this TOML file."),
+    *flags.flags_of(Conditions),
+    flags.flag("--config", "FILE", "Run the checks in this TOML file."),
 )
-@shared.section(
+@flags.section(
     "Output",
-    *shared.FORMAT,
-    shared.flag("-q --quiet", "", "Show only what fails."),
-    shared.flag("--junit", "FILE", "Also write JUnit XML."),
+    *flags.FORMAT,
+    flags.flag("-q --quiet", "", "Show only what fails."),
+    flags.flag("--junit", "FILE", "Also write JUnit XML."),
 )
-@shared.section("Model", *shared.NAMED_COLUMNS, *shared.flags_of(ModelOptions))
-@shared.READING
-@shared.RUNNING
-def command(arguments: Sequence[str], **given: Any) -> int:
+@flags.section("Model", *flags.NAMED_COLUMNS, *flags.flags_of(ModelOptions))
+@flags.READING
+@flags.RUNNING
+def command(arguments: Sequence[str], **params: Any) -> int:
     """Fail if the data is unlike a baseline's, or a fit does not meet every condition."""
-    from regcli.checks.configuration import Check
-    from regcli.checks.outcomes import junit_xml
-
-    form = shared.output_form(given)
+    output_format = flags.choose_format(params)
     try:
-        checks = _checks(arguments, given)
+        checks = _requested_checks(arguments, params)
     except UsageError as error:
-        if given["junit"]:  # or an earlier run's file would still say that all is well
-            require_writable(
-                [given["junit"]], filter(None, [*arguments, given["baseline"], given["config"]])
-            )
-            if _is_junit(given["junit"]):
-                broken = Check(arguments, None, name=given["config"]).failure(error)
-                write_atomically(given["junit"], junit_xml([broken]))
+        if params["junit"]:
+            _write_usage_error_as_junit(error, arguments, params)
         raise
-    read = [path for check in checks for path in (*(check.files or "-"), check.conditions.baseline)]
-    written = [given["junit"], given["output"], *(check.conditions.bad_rows for check in checks)]
-    require_writable(written, filter(None, [*read, given["config"]]))
+    _require_writable_outputs(checks, params)
+
     results = []
     for check in checks:
         try:
-            results.append(_run(check, given))
+            results.append(_run(check, params))
         except RegressError as error:
             output.report_error(error)
             results.append(check.failure(error))
-    if given["junit"]:
-        write_atomically(given["junit"], junit_xml(results))
-    # The status must survive `| head`.
-    with suppress(output.ClosedPipeError), output.redirected(given["output"]):
-        if given["config"] or given["output"] or form != "table" or results[0].error is None:
-            output.show(_CheckPrintout(results, given["quiet"]), form, given["verbatim"])
-    return max(result.error_status or int(not result.passed) for result in results)
+
+    if params["junit"]:
+        _write_junit(params["junit"], results)
+    _show(results, output_format, params)
+    return max(_exit_status(result) for result in results)
 
 
-def _run(check: "Check", given: Mapping[str, Any]) -> "CheckResult":
+def _requested_checks(arguments: Sequence[str], params: Mapping[str, Any]) -> list["Check"]:
+    """Return the checks of the config file, or the one check that the command line describes."""
+    from regcli.checks.configuration import Check, read_checks
+
+    if params["config"]:
+        not_allowed = [name for name in params if name not in _ALLOWED_WITH_CONFIG]
+        flags.refuse_options(params, not_allowed, "belongs in the --config file")
+        if arguments:
+            raise UsageError("with --config, the files and formulas belong in the config file")
+        return read_checks(params["config"])
+
+    files, formulas = files_and_formulas(arguments, params, expects_formula=not params["baseline"])
+    if len(formulas) > 1:
+        raise UsageError("a check takes one formula", hint="--config runs several checks.")
+    formula = formulas[0] if formulas else None
+    reading = pick(ReadOptions, params)
+    options = pick(ModelOptions, params)
+    conditions = pick(Conditions, params)
+    check = Check(files, formula, reading, options, conditions)
+    check.validate()
+    return [check]
+
+
+def _require_writable_outputs(checks: Sequence["Check"], params: Mapping[str, Any]) -> None:
+    """Refuse any output that cannot be written, or that would replace an input of any check."""
+    inputs = [params["config"]]
+    outputs = [params["junit"], params["output"]]
+    for check in checks:
+        inputs += check.files or ["-"]
+        inputs.append(check.conditions.baseline)
+        outputs.append(check.conditions.bad_rows)
+    require_writable(outputs, [path for path in inputs if path])
+
+
+def _run(check: "Check", params: Mapping[str, Any]) -> "CheckResult":
+    """Run one check, and write its bad rows while the executor still holds the data."""
     from regcli.checks.running import run_check
 
-    with working(pick(RunOptions, given)) as executor:
+    with output.executor_with_progress(pick(RunOptions, params)) as executor:
         result = run_check(check, executor)
         if result.bad_rows and check.conditions.bad_rows:
             from regcli.checks.batches import bad_rows_csv
 
-            write_atomically(
-                check.conditions.bad_rows, bad_rows_csv(result.bad_rows, given["verbatim"])
-            )
+            chunks = bad_rows_csv(result.bad_rows, params["verbatim"])
+            write_atomically(check.conditions.bad_rows, chunks)
     return result._replace(bad_rows=None)
 
 
-def _is_junit(path: str) -> bool:
-    """Or absent. With a broken config the inputs are unknown, so nothing else is overwritten."""
-    if open_descriptor(path) is not None:
+def _exit_status(result: "CheckResult") -> int:
+    if result.error_status:
+        return result.error_status
+    return 0 if result.passed else _CHECK_FAILED
+
+
+def _write_junit(path: str, results: Sequence["CheckResult"]) -> None:
+    from regcli.checks.outcomes import junit_xml
+
+    write_atomically(path, junit_xml(results))
+
+
+def _write_usage_error_as_junit(
+    error: UsageError, arguments: Sequence[str], params: Mapping[str, Any]
+) -> None:
+    """Record a usage error in the JUnit file, or an earlier run's file would still show a pass."""
+    from regcli.checks.configuration import Check
+
+    path = params["junit"]
+    known_inputs = [*arguments, params["baseline"], params["config"]]
+    require_writable([path], [name for name in known_inputs if name])
+    # A broken config file hides the other inputs, so nothing but a JUnit file is overwritten.
+    if _is_junit_or_absent(path):
+        check = Check(arguments, None, name=params["config"])
+        _write_junit(path, [check.failure(error)])
+
+
+def _is_junit_or_absent(path: str) -> bool:
+    if open_descriptor(path) is not None:  # an open stream is added to, and loses nothing
         return True
     if not os.path.isfile(path):
         return not os.path.exists(path)
@@ -124,28 +171,14 @@ def _is_junit(path: str) -> bool:
         return b"<testsuite" in file.read(200)
 
 
-def _checks(arguments: Sequence[str], given: Mapping[str, Any]) -> list["Check"]:
-    from regcli.checks.configuration import Check
-
-    if given["config"]:
-        from regcli.checks.configuration import read_checks
-
-        shared.refuse(
-            given,
-            [name for name in given if name not in _BESIDE_CONFIG],
-            "belongs in the --config file",
-        )
-        if arguments:
-            raise UsageError("with --config, the files and formulas belong in the config file")
-        return read_checks(given["config"])
-    files, formulas = files_and_formulas(arguments, given, loose=not given["baseline"])
-    if len(formulas) > 1:
-        raise UsageError("a check takes one formula", hint="--config runs several checks.")
-    formula = next(iter(formulas), None)
-    reading, options = pick(ReadOptions, given), pick(ModelOptions, given)
-    check = Check(files, formula, reading, options, pick(Conditions, given))
-    check.validate()
-    return [check]
+def _show(results: Sequence["CheckResult"], output_format: str, params: Mapping[str, Any]) -> None:
+    """Print the outcomes, unless they would only repeat the error of a single check."""
+    is_plain_run = output_format == "table" and not params["config"] and not params["output"]
+    if is_plain_run and results[0].error is not None:
+        return
+    # A closed pipe must not change the exit status, as in `regress check ... | head`.
+    with suppress(output.ClosedPipeError), output.redirected(params["output"]):
+        output.show(_CheckPrintout(results, params["quiet"]), output_format, params["verbatim"])
 
 
 class _CheckPrintout(output.Printout):

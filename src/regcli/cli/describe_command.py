@@ -1,4 +1,4 @@
-"""`regress describe FILE [COLUMN...]`."""
+"""The command `regress describe`, which summarizes the columns of a file."""
 
 import os
 from collections.abc import Sequence
@@ -7,11 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from regcli.cli import flags as shared
-from regcli.cli import output
-from regcli.cli.arguments import expanded
-from regcli.cli.flags import complete_arguments
-from regcli.cli.output import working
+from regcli.cli import flags, output
+from regcli.cli.arguments import expand_patterns
 from regcli.declarations import pick
 from regcli.files import require_writable
 from regcli.options import ReadOptions, RunOptions
@@ -23,28 +20,30 @@ if TYPE_CHECKING:
 
 @click.command(
     "describe",
-    cls=shared.Command,
+    cls=flags.Command,
     usage="regress describe [FILE...] [COLUMN...] [OPTIONS]",
     examples=("regress describe data.csv", "regress describe data.xlsx Height Weight --json"),
 )
-@click.argument("arguments", nargs=-1, shell_complete=complete_arguments)
-@shared.section("Output", *shared.FORMAT, shared.ROUNDING)
-@shared.READING
-@shared.RUNNING_LOCALLY
-def command(arguments: Sequence[str], **given: Any) -> None:
+@click.argument("arguments", nargs=-1, shell_complete=flags.complete_arguments)
+@flags.section("Output", *flags.FORMAT, flags.ROUNDING)
+@flags.READING
+@flags.RUNNING_LOCALLY
+def command(arguments: Sequence[str], **params: Any) -> None:
     """How a file is understood, what each column holds, and how the columns correlate."""
+    output_format = flags.choose_format(params)
+    # The first argument is always a file. The columns begin at the next one that is not a file.
+    patterns = [*arguments[:1], *takewhile(os.path.isfile, arguments[1:])]
+    columns = arguments[len(patterns) :]
+    files = expand_patterns(patterns)
+    require_writable([params["output"]], files or ["-"])
+
     from regcli.commands.describe import describe
 
-    form = shared.output_form(given)
-    files = [*arguments[:1], *takewhile(os.path.isfile, arguments[1:])]
-    files, columns = expanded(files), arguments[len(files) :]
-    require_writable([given["output"]], files or ["-"])
-    with working(pick(RunOptions, given)) as executor:
-        record = describe(files, columns, pick(ReadOptions, given), executor)
-    with output.redirected(given["output"]):
-        output.show(
-            _DescriptionPrintout(record, given["digits"] or DIGITS), form, given["verbatim"]
-        )
+    with output.executor_with_progress(pick(RunOptions, params)) as executor:
+        description = describe(files, columns, pick(ReadOptions, params), executor)
+    printout = _DescriptionPrintout(description, params["digits"] or DIGITS)
+    with output.redirected(params["output"]):
+        output.show(printout, output_format, params["verbatim"])
 
 
 class _DescriptionPrintout(output.Printout):

@@ -1,18 +1,16 @@
-"""`regress FILE FORMULA`, the default command, and how its outcome is shown."""
+"""The default command, `regress FILE FORMULA`, which fits models and shows the results."""
 
 import os
 import re
+import shlex
 import sys
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
-from regcli.cli import flags as shared
-from regcli.cli import output
-from regcli.cli.arguments import files_and_formulas
-from regcli.cli.flags import complete_arguments
-from regcli.cli.output import working
+from regcli.cli import flags, output
+from regcli.cli.arguments import files_and_formulas, refuse_no_formula, suggest_formula
 from regcli.declarations import declared, pick
 from regcli.errors import UsageError
 from regcli.files import require_writable, write_atomically
@@ -32,164 +30,42 @@ from regcli.rounding import digits_of
 
 if TYPE_CHECKING:
     from regcli.commands.fit import Outcome
+    from regcli.commands.queries import Query
     from regcli.models.estimator import Fit
     from regcli.results import RowStream
 
-
-_SHORT_TABLE = 40
-_CSV_TABLES = {own.name: own.option.table for own in declared(Analyses) if own.option.table}
-
-
-class Plots(NamedTuple):
-    kinds: tuple[str, ...]
-    every: bool  # all were asked for, so those that do not suit the model are left out
+# With more rows than this, --residuals shows only the most influential ones on a terminal.
+_MAX_ROWS_ON_TERMINAL = 40
+# The table that CSV shows for each option that has one.
+_CSV_TABLE_BY_OPTION = {
+    field.name: field.option.table for field in declared(Analyses) if field.option.table
+}
 
 
-def with_default(args: Sequence[str]) -> list[str]:
-    """A bare --plot must not take the file, formula or option after it for its value."""
-    return [
-        "--plot=fit" if arg == "--plot" and not _may_be_kinds(after) else arg
-        for arg, after in zip(args, [*args[1:], ""], strict=False)
-    ]
+class _FitCommand(flags.Command):
+    """A command in which the value of --plot is optional."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        # A bare --plot must not take the file, formula or option after it as its value.
+        completed = list(args)
+        for index, word in enumerate(args):
+            following = args[index + 1] if index + 1 < len(args) else ""
+            if word == "--plot" and not _may_be_plot_kinds(following):
+                completed[index] = "--plot=fit"
+        return super().parse_args(ctx, completed)
 
 
-def chosen(given: Mapping[str, Any], families: Sequence[str | None]) -> Plots:
-    kinds = [kind for value in given["plot"] for kind in value.split(",")]
-    for kind in kinds:
-        require_plot(kind, families[0])
-    every = "all" in kinds or bool(given["plot_file"] and not kinds)
-    usual = ["coef"] if given["by"] or len(families) > 1 else PLOTS
-    kinds = [*(usual if every else ()), *kinds]
-    return Plots(tuple(kind for kind in dict.fromkeys(kinds) if kind != "all"), every)
-
-
-def _may_be_kinds(word: str) -> bool:
-    """A plain word that names no file is one that is misspelled."""
-    first = word.partition(",")[0]
-    if first in (*PLOTS, "all") or first.startswith("residuals:"):
+def _may_be_plot_kinds(word: str) -> bool:
+    """Return whether a word is a list of plots, or is plain enough to be a misspelled one."""
+    first_kind, _, _ = word.partition(",")
+    if first_kind in (*PLOTS, "all") or first_kind.startswith("residuals:"):
         return True
     return re.fullmatch(r"[a-zA-Z][\w,:-]*", word) is not None and not os.path.exists(word)
 
 
-class Showing:
-    def __init__(
-        self, given: Mapping[str, Any], form: str, style: TableStyle, plots: Plots
-    ) -> None:
-        self.given, self.form, self.style, self.plots = given, form, style, plots
-        self.digits, self.asked = digits_of(style, given["digits"]), pick(Analyses, given)
-
-    def analyses(self) -> Analyses:
-        """Those that are asked for, and those that the outputs need."""
-        asked = self.asked._replace(
-            plots=self.plots.kinds,
-            notable=self.asked.residuals and self.is_on_terminal,
-            model=bool(self.given["save"]),
-        )
-        return (asked.for_report() if self.given["report"] else asked).for_table(self.style)
-
-    def write_files(self, outcome: "Outcome") -> None:
-        """Before standard output, whose reader may leave early."""
-        given = self.given
-        if given["save"]:
-            from regcli.persist import model_file
-
-            model_file.save(outcome.saved_model(), given["save"])
-        if given["plot_file"]:
-            from regcli.report.plots.images import figure_bytes
-
-            image, lacking = figure_bytes(outcome.charts(*self.plots), given["plot_file"])
-            write_atomically(given["plot_file"], image)
-            if lacking:
-                boxes = f"No installed font has {lacking}, so the plot shows boxes. SVG has none."
-                output.tell([boxes])
-        if given["report"]:
-            import shlex
-
-            from regcli.report.formats.html_output import report_page
-
-            typed, results = shlex.join(["regress", *sys.argv[1:]]), outcome.report.models[0]
-            charts = outcome.charts(self.analyses().plots, every=True)
-            page = report_page(results, charts, typed, self.digits, self.style.title)
-            write_atomically(given["report"], page.encode(errors="backslashreplace"))
-
-    def show(self, outcome: "Outcome") -> None:
-        output.show(_FitPrintout(outcome, self), self.form, self.given["verbatim"])
-        if self.given["plot"] and self.form == "table":
-            from regcli.report.plots.text_plots import draw_chart
-
-            for chart in outcome.charts(*self.plots):
-                output.write_text("\n" + draw_chart(chart, output.screen()))
-
-    @property
-    def is_on_terminal(self) -> bool:
-        return self.form == "table" and not self.given["output"] and output.on_terminal()
-
-
-class _FitPrintout(output.Printout):
-    """The fitted models, with the residuals of every row if --residuals asks for them."""
-
-    def __init__(self, outcome: "Outcome", showing: Showing) -> None:
-        self._outcome = outcome
-        self._showing = showing
-        self._report = outcome.shown(showing.asked)
-
-    def notes(self) -> Sequence[str]:
-        return self._report.brief_notes()
-
-    def record(self) -> output.JsonContent:
-        fits = self._outcome.fits
-        if not self._showing.asked.residuals:
-            streams = []
-        elif self._report.models[0].groups:
-            streams = [_residual_rows(fits)]
-        else:
-            streams = [_residual_rows([fit]) for fit in fits]
-        return output.JsonContent(self._report, "residuals", streams)
-
-    def rows(self) -> "output.ReportTable | RowStream":
-        options = csv_tables(self._showing.given)
-        table_name = _CSV_TABLES[options[0]] if options else "coefficients"
-        if table_name == "residuals":
-            return _residual_rows(self._outcome.fits)
-        return output.ReportTable(self._report, table_name)
-
-    def page(self, with_notes: bool) -> output.Page:
-        from regcli.report.layouts import notable_rows, report_document
-
-        # The layout chooses its notes by the format, since every format keeps the warnings.
-        showing = self._showing
-        document = report_document(self._report, showing.digits, showing.style, showing.form)
-        if not showing.asked.residuals:
-            return output.Page(document)
-
-        rows = _residual_rows(self._outcome.fits)
-        if showing.is_on_terminal and rows.size > _SHORT_TABLE:
-            influential = notable_rows(self._outcome.report, rows.size, showing.digits)
-            return output.Page(document + influential)
-        return output.Page(document, rows, showing.digits)
-
-
-def csv_tables(given: Mapping[str, Any]) -> list[str]:
-    """The options that each ask for a table. --at and --means only say where a slope is taken."""
-    served = {"at"} if given["means"] else set()
-    served |= {"at", "means"} if given["slopes"] else set()
-    return [name for name in _CSV_TABLES if given[name] and name not in served]
-
-
-def _residual_rows(fits: Sequence["Fit"]) -> "RowStream":
-    from regcli.commands.row_results import residual_rows
-
-    return residual_rows(fits)
-
-
-class _Fit(shared.Command):
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        return super().parse_args(ctx, with_default(args))
-
-
 @click.command(
     "fit",
-    cls=_Fit,
+    cls=_FitCommand,
     usage="regress [FILE...] FORMULA... [OPTIONS]",
     examples=(
         'regress data.csv "Weight ~ Height" --plot --explain',
@@ -199,8 +75,18 @@ class _Fit(shared.Command):
         'zcat big.csv.gz | regress "y ~ ." --json',
     ),
     common=(
-        *("--plot", "--explain", "--diagnose", "--where", "--by", "--se", "--cluster", "--family"),
-        *("--at", "--output", "--json", "--save"),
+        "--plot",
+        "--explain",
+        "--diagnose",
+        "--where",
+        "--by",
+        "--se",
+        "--cluster",
+        "--family",
+        "--at",
+        "--output",
+        "--json",
+        "--save",
     ),
     epilog="""\b
 This is the default command, `fit`. The others have their own --help:
@@ -211,120 +97,298 @@ This is the default command, `fit`. The others have their own --help:
 
 Exit status: 0 done, 1 a check failed, 2 wrong usage, 3 bad data or output.""",
 )
-@click.argument("arguments", nargs=-1, shell_complete=complete_arguments)
-@shared.section(
+@click.argument("arguments", nargs=-1, shell_complete=flags.complete_arguments)
+@flags.section(
     "Model",
-    *shared.NAMED_COLUMNS,
-    *shared.flags_of(ModelOptions, repeatable=BY_COLUMN),
-    *shared.flags_of(Allowances),
+    *flags.NAMED_COLUMNS,
+    *flags.flags_of(ModelOptions, repeatable=BY_COLUMN),
+    *flags.flags_of(Allowances),
 )
-@shared.section("Analyses", *shared.flags_of(Analyses))
-@shared.section(
+@flags.section("Analyses", *flags.flags_of(Analyses))
+@flags.section(
     "Output",
-    *shared.FORMAT,
-    shared.ROUNDING,
-    shared.flag("--get", "EXPR", 'Print one bare value, such as "coef(x)" or r_squared.'),
-    shared.flag(
+    *flags.FORMAT,
+    flags.ROUNDING,
+    flags.flag("--get", "EXPR", 'Print one bare value, such as "coef(x)" or r_squared.'),
+    flags.flag(
         "--plot",
         "[KIND]",
         f"In the terminal: {', '.join(PLOTS)}, residuals:COLUMN or all. Default: fit.",
         multiple=True,
     ),
-    shared.flag("--plot-file", "FILE", "The plots as .png, .svg or .pdf. Default: all of them."),
-    shared.flag("--report", "FILE", "One HTML page with the summary, its reading and plots."),
-    shared.flag("--save", "FILE", "Save the model, for predict and for check --baseline."),
+    flags.flag("--plot-file", "FILE", "The plots as .png, .svg or .pdf. Default: all of them."),
+    flags.flag("--report", "FILE", "One HTML page with the summary, its reading and plots."),
+    flags.flag("--save", "FILE", "Save the model, for predict and for check --baseline."),
 )
-@shared.section("Tables", *shared.flags_of(TableStyle), *shared.flags_of(TableColumns))
-@shared.READING
-@shared.RUNNING
-def command(arguments: Sequence[str], **given: Any) -> None:
+@flags.section("Tables", *flags.flags_of(TableStyle), *flags.flags_of(TableColumns))
+@flags.READING
+@flags.RUNNING
+def command(arguments: Sequence[str], **params: Any) -> None:
     """Linear regression from CSV, Parquet, xlsx, JSON, Stata, SPSS or SAS, or standard input.
 
     Formulas are R's: y ~ a + b, a*b, a:b, x^2, log(x), C(x), poly(x, 3), 0 for no intercept, . for
     all other columns, `Odd name` in backticks, | firm for fixed effects, and | d ~ z for
     instruments.
     """
-    files, formulas = files_and_formulas(arguments, given)
+    files, formulas = files_and_formulas(arguments, params)
     if not formulas:
-        from regcli.cli.arguments import refuse_no_formula
+        refuse_no_formula(files, params)
+    output_format = flags.choose_format(params)
+    style = pick(TableStyle, params)
+    families = [options.family for _, options in pick_columns(formulas, params)]
+    _require_compatible(params, output_format, families)
+    plots = _choose_plots(params, families)
+    _require_writable_outputs(files, params)
 
-        refuse_no_formula(files, given)
-    form, style = shared.output_form(given), pick(TableStyle, given)
-    families = [options.family for _, options in pick_columns(formulas, given)]
-    _require_compatible(given, form, families)
-    plots = chosen(given, families)
-    written = [given[name] for name in ("output", "save", "plot_file", "report")]
-    require_writable(written, files or ["-"])
-    if given["plot_file"] or given["report"]:
-        from regcli.report.plots.image_formats import require_drawable
-
-        require_drawable(given["plot_file"], given["report"])
     try:
-        _run(files, formulas, given, Showing(given, form, style, plots))
+        plan = _OutputPlan(params, output_format, style, plots)
+        _run(files, formulas, params, plan)
     except UsageError as error:
-        from regcli.cli.arguments import suggest_formula
-
-        suggest_formula(error, files, given)
+        suggest_formula(error, files, params)
         raise
 
 
-def _run(
-    files: Sequence[str], formulas: Sequence[str], given: Mapping[str, Any], showing: Showing
+def _require_compatible(
+    params: Mapping[str, Any], output_format: str, families: Sequence[str | None]
 ) -> None:
+    """Refuse options that cannot be combined.
+
+    `families` has an element for each model, which is None for least squares.
+    """
+    style_options = [field.name for field in declared(TableStyle) if field.name != "label"]
+    if params["batch"] and not params["save"]:
+        raise UsageError("--batch goes with --save, which records how the deliveries vary")
+    if params["get"] is not None:
+        output_options = ["format", "as_json", "output", "digits", "by", "plot"]
+        analysis_options = [field.name for field in declared(Analyses)]
+        reason = "does not go with --get, which prints one bare value"
+        flags.refuse_options(params, output_options + analysis_options + style_options, reason)
+    if len(families) > 1:
+        reason = "takes one formula, with one family and one kind of error"
+        flags.refuse_options(params, ["get", "save"], reason)
+    if params["scheduler"]:
+        reason = "is not served with --scheduler"
+        flags.refuse_options(params, ["residuals", "plot", "plot_file", "report"], reason)
+    if output_format != "table" and not params["plot_file"]:
+        reason = f"draws in the terminal; with {output_format} use --plot-file"
+        flags.refuse_options(params, ["plot"], reason)
+    if output_format in ("json", "csv") and not (params["report"] or params["plot_file"]):
+        reason = f"is for tables that people read; {output_format.upper()} has it all"
+        flags.refuse_options(params, style_options, reason)
+    if output_format == "csv":
+        _require_one_csv_table(params, families)
+
+
+def _require_one_csv_table(params: Mapping[str, Any], families: Sequence[str | None]) -> None:
+    if len(set(families)) > 1:
+        raise UsageError("fits of different families do not fit in one CSV table; use --json")
+    flags.refuse_options(params, ["explain"], "is prose, which has no place in CSV")
+    table_options = _options_with_tables(params)
+    if table_options:
+        first, *others = table_options
+        reason = f"does not fit in one CSV table with --{first}; use --json"
+        flags.refuse_options(params, [*others, "standardize"], reason)
+
+
+def _options_with_tables(params: Mapping[str, Any]) -> list[str]:
+    """Name the options that are given, and that each ask for a table of their own."""
+    # Beside these options, --at and --means only say where the means or slopes are evaluated.
+    subordinate = set()
+    if params["means"]:
+        subordinate = {"at"}
+    if params["slopes"]:
+        subordinate = {"at", "means"}
+    return [name for name in _CSV_TABLE_BY_OPTION if params[name] and name not in subordinate]
+
+
+def _require_writable_outputs(files: Sequence[str], params: Mapping[str, Any]) -> None:
+    paths = [params[name] for name in ("output", "save", "plot_file", "report")]
+    require_writable(paths, files or ["-"])
+    if params["plot_file"] or params["report"]:
+        from regcli.report.plots.image_formats import require_drawable
+
+        require_drawable(params["plot_file"], params["report"])
+
+
+class _Plots(NamedTuple):
+    """The plots that the user asked for."""
+
+    kinds: tuple[str, ...]
+    every: bool  # all were asked for, so those that do not suit the model are left out
+
+
+def _choose_plots(params: Mapping[str, Any], families: Sequence[str | None]) -> _Plots:
+    """Check the values of --plot, and expand `all`, which is the default for --plot-file."""
+    named = [kind for value in params["plot"] for kind in value.split(",")]
+    for kind in named:
+        require_plot(kind, families[0])
+
+    every = "all" in named or bool(params["plot_file"] and not named)
+    kinds = [kind for kind in named if kind != "all"]
+    if every:
+        has_several_fits = params["by"] or len(families) > 1
+        defaults = ["coef"] if has_several_fits else list(PLOTS)
+        kinds = defaults + kinds
+    return _Plots(tuple(dict.fromkeys(kinds)), every)
+
+
+class _OutputPlan:
+    """The outputs that the options ask for, and the analyses that those outputs need."""
+
+    def __init__(
+        self, params: Mapping[str, Any], output_format: str, style: TableStyle, plots: _Plots
+    ) -> None:
+        self.format = output_format
+        self.style = style
+        self.plots = plots
+        self.digits = digits_of(style, params["digits"])
+        self.is_on_terminal = (
+            output_format == "table" and not params["output"] and output.on_terminal()
+        )
+
+        table_options = _options_with_tables(params)
+        self.csv_table = _CSV_TABLE_BY_OPTION[table_options[0]] if table_options else "coefficients"
+
+        # The requested analyses are shown. Others may be needed for a plot, a file or a statistic.
+        self.requested = pick(Analyses, params)
+        needed = self.requested._replace(
+            plots=plots.kinds,
+            notable=self.requested.residuals and self.is_on_terminal,
+            model=bool(params["save"]),
+        )
+        if params["report"]:
+            needed = needed.for_report()
+        self.needed = needed.for_table(style)
+
+
+def _run(
+    files: Sequence[str], formulas: Sequence[str], params: Mapping[str, Any], plan: _OutputPlan
+) -> None:
+    """Fit the models, write the files, and print the results."""
     from regcli.commands.fit import fit
     from regcli.design.request import Request
 
-    query = None
-    if given["get"] is not None:
-        from regcli.commands.queries import Query
-
-        query = Query(given["get"])
-        query.require_no_baseline()
-    request = Request.of(files, formulas, given)._replace(
-        cells=given["residuals"] and showing.form == "csv", described=query.columns if query else ()
-    )
-    analyses = showing.analyses()
-    if query:
+    query = _parse_query(params["get"])
+    request = Request.of(files, formulas, params)
+    request = request._replace(cells=params["residuals"] and plan.format == "csv")
+    analyses = plan.needed
+    if query is not None:
+        request = request._replace(described=query.columns)
         diagnose = analyses.diagnose or query.needs_diagnosis
         analyses = analyses._replace(cv=query.needs_cv, diagnose=diagnose)
-    with working(pick(RunOptions, given)) as executor:
-        outcome = fit(request, analyses, executor).styled(showing.style)
-        showing.write_files(outcome)
+
+    with output.executor_with_progress(pick(RunOptions, params)) as executor:
+        outcome = fit(request, analyses, executor).styled(plan.style)
+        # The files come first, because the reader of standard output may leave early.
+        _write_files(outcome, params, plan)
         if query is None:
-            with output.redirected(given["output"]):
-                showing.show(outcome)
+            _print_results(outcome, params, plan)
         else:
-            value = query.bare_value(outcome.report.models[0], outcome.fits[0])
-            output.tell([note["message"] for note in outcome.report.models[0].brief_notes()])
-            output.write([f"{value}\n".encode(errors="replace")])
+            _print_value(outcome, query)
 
 
-def _require_compatible(
-    given: Mapping[str, Any], form: str, families: Sequence[str | None]
-) -> None:
-    """Each column of the table has a family, or None."""
-    styles = [own.name for own in declared(TableStyle) if own.name != "label"]
-    if given["batch"] and not given["save"]:
-        raise UsageError("--batch goes with --save, which records how the deliveries vary")
-    if given["get"] is not None:
-        analyses = [own.name for own in declared(Analyses)]
-        others = ["form", "as_json", "output", "digits", "by", "plot", *analyses, *styles]
-        shared.refuse(given, others, "does not go with --get, which prints one bare value")
-    if len(families) > 1:
-        shared.refuse(
-            given, ("get", "save"), "takes one formula, with one family and one kind of error"
-        )
-    if given["scheduler"]:
-        served_not = ("residuals", "plot", "plot_file", "report")
-        shared.refuse(given, served_not, "is not served with --scheduler")
-    if form != "table" and not given["plot_file"]:
-        shared.refuse(given, ("plot",), f"draws in the terminal; with {form} use --plot-file")
-    if form in ("json", "csv") and not (given["report"] or given["plot_file"]):
-        shared.refuse(given, styles, f"is for tables that people read; {form.upper()} has it all")
-    if form == "csv" and len(set(families)) > 1:
-        raise UsageError("fits of different families do not fit in one CSV table; use --json")
-    if form == "csv":
-        shared.refuse(given, ("explain",), "is prose, which has no place in CSV")
-        if tables := csv_tables(given):
-            reason = f"does not fit in one CSV table with --{tables[0]}; use --json"
-            shared.refuse(given, (*tables[1:], "standardize"), reason)
+def _parse_query(text: str | None) -> "Query | None":
+    """Parse the expression of --get, if there is one."""
+    if text is None:
+        return None
+    from regcli.commands.queries import Query
+
+    query = Query(text)
+    query.require_no_baseline()
+    return query
+
+
+def _write_files(outcome: "Outcome", params: Mapping[str, Any], plan: _OutputPlan) -> None:
+    if params["save"]:
+        from regcli.persist import model_file
+
+        model_file.save(outcome.saved_model(), params["save"])
+    if params["plot_file"]:
+        _write_plot_file(outcome, params["plot_file"], plan.plots)
+    if params["report"]:
+        _write_report(outcome, params["report"], plan)
+
+
+def _write_plot_file(outcome: "Outcome", path: str, plots: _Plots) -> None:
+    from regcli.report.plots.images import figure_bytes
+
+    image, missing_characters = figure_bytes(outcome.charts(plots.kinds, plots.every), path)
+    write_atomically(path, image)
+    if missing_characters:
+        note = f"No installed font has {missing_characters}, so the plot shows boxes. SVG has none."
+        output.print_notes([note])
+
+
+def _write_report(outcome: "Outcome", path: str, plan: _OutputPlan) -> None:
+    from regcli.report.formats.html_output import report_page
+
+    command_line = shlex.join(["regress", *sys.argv[1:]])
+    charts = outcome.charts(plan.needed.plots, every=True)
+    results = outcome.report.models[0]
+    page = report_page(results, charts, command_line, plan.digits, plan.style.title)
+    write_atomically(path, page.encode(errors="backslashreplace"))
+
+
+def _print_value(outcome: "Outcome", query: "Query") -> None:
+    results = outcome.report.models[0]
+    value = query.bare_value(results, outcome.fits[0])
+    output.print_notes([note["message"] for note in results.brief_notes()])
+    output.write([f"{value}\n".encode(errors="replace")])
+
+
+def _print_results(outcome: "Outcome", params: Mapping[str, Any], plan: _OutputPlan) -> None:
+    with output.redirected(params["output"]):
+        output.show(_FitPrintout(outcome, plan), plan.format, params["verbatim"])
+        if params["plot"] and plan.format == "table":
+            from regcli.report.plots.text_plots import draw_chart
+
+            for chart in outcome.charts(plan.plots.kinds, plan.plots.every):
+                output.write_text("\n" + draw_chart(chart, output.screen()))
+
+
+class _FitPrintout(output.Printout):
+    """The fitted models, with the residuals of every row if --residuals asks for them."""
+
+    def __init__(self, outcome: "Outcome", plan: _OutputPlan) -> None:
+        self._outcome = outcome
+        self._plan = plan
+        self._report = outcome.shown(plan.requested)
+
+    def notes(self) -> Sequence[str]:
+        return self._report.brief_notes()
+
+    def record(self) -> output.JsonContent:
+        fits = self._outcome.fits
+        if not self._plan.requested.residuals:
+            streams = []
+        elif self._report.models[0].groups:
+            streams = [_residual_rows(fits)]
+        else:
+            streams = [_residual_rows([fit]) for fit in fits]
+        return output.JsonContent(self._report, "residuals", streams)
+
+    def rows(self) -> "output.ReportTable | RowStream":
+        if self._plan.csv_table == "residuals":
+            return _residual_rows(self._outcome.fits)
+        return output.ReportTable(self._report, self._plan.csv_table)
+
+    def page(self, with_notes: bool) -> output.Page:
+        from regcli.report.layouts import notable_rows, report_document
+
+        # The layout chooses its notes by the format, since every format keeps the warnings.
+        plan = self._plan
+        document = report_document(self._report, plan.digits, plan.style, plan.format)
+        if not plan.requested.residuals:
+            return output.Page(document)
+
+        rows = _residual_rows(self._outcome.fits)
+        if plan.is_on_terminal and rows.size > _MAX_ROWS_ON_TERMINAL:
+            influential = notable_rows(self._outcome.report, rows.size, plan.digits)
+            return output.Page(document + influential)
+        return output.Page(document, rows, plan.digits)
+
+
+def _residual_rows(fits: Sequence["Fit"]) -> "RowStream":
+    from regcli.commands.row_results import residual_rows
+
+    return residual_rows(fits)

@@ -1,34 +1,46 @@
-"""The options that commands share, their help, and their completion in a shell."""
+"""How the commands declare their options to click, and how a shell completes them.
+
+Most options are declared in `regcli.options`, and `flags_of` makes click options of them. Those
+that exist only in the shell are declared with `flag`. The options that several commands share are
+at the end of this module.
+"""
 
 import os
 import re
+import shlex
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import click
 
 from regcli.cli import output
-from regcli.cli.arguments import DASHES
-from regcli.declarations import Declared, declared
+from regcli.cli.arguments import refuse_wrong_dashes
+from regcli.declarations import Declared, declared, pick
 from regcli.declarations import Option as Declaration
 from regcli.errors import RegressError, UsageError, join_words
+from regcli.formula.syntax import quote_name, quote_text
 from regcli.options import ReadOptions, RunOptions
 from regcli.rounding import DIGITS, MOST_DIGITS
 
-_PLAIN = re.compile(r"[\w.]+")
-_CLOSED = r"""(?:[^\s'"\\]|\\.|'[^']*'|"(?:[^"\\]|\\.)*")"""  # a character, or a quoted stretch
-_TYPED_WORD = re.compile(rf"""(?=\S){_CLOSED}*(?:['"].*)?""")
+_Decorator = Callable[[Any], Any]
+_Spellings = Sequence[str]  # the ways to write one column in a completion, the preferred one first
 
-FORMATS = ("table", "json", "csv", "markdown", "latex", "html")
-_BY_EXTENSION = {
-    **{name: name for name in ("json", "csv", "html", "docx")},
+_FORMATS = ("table", "json", "csv", "markdown", "latex", "html")
+_FORMAT_BY_EXTENSION = {
+    "json": "json",
+    "csv": "csv",
+    "html": "html",
+    "docx": "docx",
     "txt": "table",
     "md": "markdown",
     "tex": "latex",
     "htm": "html",
 }
-_NOT_WRITTEN = ("doc", "xls", "xlsx", "pdf", "png", "svg")
-_ELSEWHERE = {
+# These promise a kind of file that --output cannot write, so they are refused even with --format.
+_UNSUPPORTED_EXTENSIONS = ("doc", "xls", "xlsx", "pdf", "png", "svg")
+
+# Hints for options that users expect from other tools, or from another command.
+_HINTS_FOR_UNKNOWN_OPTIONS = {
     "--robust": "Use --se hc1, which is Stata's robust, or --se hc3.",
     "--predict": "Use --at x=5. For a file, fit with --save, and then use `regress predict`.",
     "--logit": "Use --family logit.",
@@ -38,100 +50,20 @@ _ELSEWHERE = {
     ),
 }
 _JOIN_CONDITIONS = 'Join the conditions with &, each in parentheses: "(a > 0) & (b > 0 | c > 0)".'
-Decorator = Callable[[Any], Any]
 
-
-def complete_columns(ctx: click.Context, parameter: click.Parameter, incomplete: str) -> list[str]:
-    return _offered(incomplete, incomplete, [[name] for name in _starting(ctx, incomplete)])
-
-
-def complete_arguments(
-    ctx: click.Context, parameter: click.Parameter, incomplete: str
-) -> list[Any]:
-    """After a file: the name that a formula, or a list of columns, has reached. Otherwise files."""
-    from click.shell_completion import CompletionItem
-
-    from regcli.formula.syntax import quote_name, quote_text
-
-    found = []
-    if ctx.command.name == "describe":
-        found = complete_columns(ctx, parameter, incomplete)
-    elif "/" not in incomplete or "~" in incomplete:
-        last = re.split(r"[~+\-*/:|( ]", incomplete)[-1]
-        spellings = [[quote_name(own), f"Q({quote_text(own)})"] for own in _starting(ctx, last)]
-        found = _offered(incomplete, last, spellings)
-    return found or [CompletionItem(incomplete, type="file")]
-
-
-def _starting(ctx: click.Context, start: str) -> list[str]:
-    return [name for name in _columns(ctx) if name.casefold().startswith(start.casefold())]
-
-
-def _offered(word: str, start: str, spellings: list[list[str]]) -> list[str]:
-    """The word with its `start` completed, by the first spelling of each name that is safe.
-
-    zsh and fish quote what they insert. bash and PowerShell insert it as it is.
-    """
-    shell = os.environ.get("_REGRESS_COMPLETE", "").removesuffix("_complete")
-    before = word.removesuffix(start)
-    if shell == "bash":
-        return _for_bash(start, spellings)
-    words = [before + spelling[0] for spelling in spellings]
-    if shell == "powershell":
-        return [own if _PLAIN.fullmatch(own) else _powershell_quoted(own) for own in words]
-    return words
-
-
-def _powershell_quoted(word: str) -> str:
-    return "'" + re.sub("['\u2018-\u201b]", r"\g<0>\g<0>", word) + "'"
-
-
-def _for_bash(start: str, spellings: list[list[str]]) -> list[str]:
-    """bash replaces the word as it was typed, or what follows a quote that is still open."""
-    import shlex
-
-    line = os.environ["COMP_WORDS"]  # click's script puts a word on each line
-    words = line.split("\n") if "\n" in line else _TYPED_WORD.findall(line)
-    typed = [*words, ""][min(int(os.environ["COMP_CWORD"]), len(words))]
-    unclosed = re.sub(f"^{_CLOSED}*", "", typed, count=1)
-    quote, replaced = unclosed[:1], unclosed[1:] if unclosed else typed
-    # click's script drops backslashes, so none can be used to quote, or be given back.
-    if "\\" in replaced or not replaced.endswith(start):
-        return []
-    before = replaced.removesuffix(start)
-    if not quote:
-        plain = (spelling[0] for spelling in spellings if "\\" not in spelling[0])
-        return [before + (name if _PLAIN.fullmatch(name) else shlex.quote(name)) for name in plain]
-    special = set("'\\" if quote == "'" else '"\\`$!')
-    safe = (
-        next((name for name in spelling if not special & set(name)), None) for spelling in spellings
-    )
-    return [before + name for name in safe if name]
-
-
-def _columns(ctx: click.Context) -> list[str]:
-    given = [*(ctx.params.get("arguments") or ()), *ctx.args]
-    files = [argument for argument in given if os.path.isfile(argument)]
-    if not files:
-        return []
-    from regcli.declarations import pick
-    from regcli.options import ReadOptions
-    from regcli.sources.opening import column_names_of
-
-    try:
-        names = column_names_of(files[0], pick(ReadOptions, ctx.params))
-    except RegressError:
-        return []
-    # The shell's own script shows our answer as it is.
-    return [name for name in names if name.isprintable()]
-
-
-class Option(click.Option):
-    section = ""
+_NEEDS_NO_QUOTES = re.compile(r"[\w.]+")
+# One character of a word in bash, or a stretch of the word in quotes that are closed.
+_BASH_WORD_PART = r"""(?:[^\s'"\\]|\\.|'[^']*'|"(?:[^"\\]|\\.)*")"""
+_BASH_WORD = re.compile(rf"""(?=\S){_BASH_WORD_PART}*(?:['"].*)?""")  # a quote may still be open
+_SPECIAL_IN_SINGLE_QUOTES = "'\\"
+_SPECIAL_IN_DOUBLE_QUOTES = '"\\`$!'
 
 
 class Command(click.Command):
-    """The `common` options come first in its help."""
+    """A command whose help has examples and sections, and whose usage errors have hints.
+
+    The flags in `common` come first in the help, in a section of their own.
+    """
 
     def __init__(
         self,
@@ -139,66 +71,92 @@ class Command(click.Command):
         examples: Sequence[str],
         usage: str,
         common: Sequence[str] = (),
-        **more: Any,
+        **kwargs: Any,
     ) -> None:
-        super().__init__(*args, **more)
-        self.examples, self.usage, self.common = examples, usage, common
+        super().__init__(*args, **kwargs)
+        self.examples = examples
+        self.usage = usage
+        self.common = common
 
     def format_usage(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         formatter.write(f"Usage: {self.usage}\n")
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Examples"):
-            formatter.write("".join(f"  {example}\n" for example in self.examples))
-        sections: dict[str, list[tuple[str, str]]] = {}
-        places = {name: place for place, name in enumerate(self.common)}
-        for parameter in sorted(
-            self.get_params(ctx), key=lambda p: places.get(p.opts[-1], len(places))
-        ):
-            if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
-                title = (
-                    "Common"
-                    if parameter.opts[-1] in places
-                    else getattr(parameter, "section", "Running")
-                )
-                sections.setdefault(title, []).append(record)
-        for title, records in sections.items():
+            for example in self.examples:
+                formatter.write(f"  {example}\n")
+        for title, options in self._sections(ctx).items():
+            records = [option.get_help_record(ctx) for option in options]
             with formatter.section(title):
-                formatter.write_dl(records, col_max=22)
+                formatter.write_dl([record for record in records if record], col_max=22)
+
+    def _sections(self, ctx: click.Context) -> dict[str, list[click.Option]]:
+        """Group the options by the titles of their sections in the help."""
+        options = {
+            parameter.opts[-1]: parameter
+            for parameter in self.get_params(ctx)
+            if isinstance(parameter, click.Option)
+        }
+        sections = {}
+        if self.common:
+            sections["Common"] = [options.pop(name) for name in self.common]
+        for option in options.values():
+            title = getattr(option, "section", "Running")  # click's --help has no section
+            sections.setdefault(title, []).append(option)
+        return sections
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """click would keep the last of two values in silence, as with two --where."""
-        seen = [arg.partition("=")[0] for arg in args]
-        if not ctx.resilient_parsing and any(map(_has_odd_dashes, args)):
-            from regcli.cli.arguments import refuse_dashes
-
-            refuse_dashes()
-        for parameter in () if ctx.resilient_parsing else self.params:
-            single = isinstance(parameter, click.Option) and not (
-                parameter.multiple or parameter.is_flag
-            )
-            if single and sum(map(seen.count, parameter.opts)) > 1:
-                hint = _JOIN_CONDITIONS if parameter.name == "where" else None
-                raise UsageError(f"{parameter.opts[0]} is given twice", hint=hint)
+        is_completing = ctx.resilient_parsing
+        if not is_completing:
+            refuse_wrong_dashes(args)
+            self._refuse_repeated_options(args)
         try:
-            with output.writing():  # --help prints from here
+            with output.translating_write_errors():  # --help prints from here
                 return super().parse_args(ctx, args)
         except click.NoSuchOption as error:
-            if hint := _ELSEWHERE.get(error.option_name):
-                raise UsageError(f"{error.option_name} is no option here", hint=hint) from error
-            raise
+            hint = _HINTS_FOR_UNKNOWN_OPTIONS.get(error.option_name)
+            if hint is None:
+                raise
+            raise UsageError(f"{error.option_name} is no option here", hint=hint) from error
+
+    def _refuse_repeated_options(self, args: Sequence[str]) -> None:
+        """Refuse two values for an option that takes one. click would silently keep the last."""
+        typed_flags = [arg.partition("=")[0] for arg in args]
+        for option in self.params:
+            if not isinstance(option, click.Option) or option.multiple or option.is_flag:
+                continue
+            if sum(typed_flags.count(name) for name in option.opts) > 1:
+                hint = _JOIN_CONDITIONS if option.name == "where" else None
+                raise UsageError(f"{option.opts[0]} is given twice", hint=hint)
 
 
-def _has_odd_dashes(word: str) -> bool:
-    """As in -plot, or with a dash that is no hyphen."""
-    return len(word) > 1 and (
-        word[0] in DASHES or (word[0] == "-" and word[1:3].isalpha() and len(word) > 2)
-    )
+# Declaring options
 
 
-def section(title: str, *options: Decorator) -> Decorator:
+class _Option(click.Option):
+    """An option that knows the title of its section in the help."""
+
+    section = ""
+
+
+class _Choice(click.Choice[str]):
+    """A choice whose error for a wrong value suggests the nearest right one."""
+
+    def __init__(self, declaration: Declared) -> None:
+        super().__init__(declaration.option.choices, case_sensitive=False)
+        self._declaration = declaration
+
+    def convert(self, value: Any, param: Any, ctx: click.Context | None) -> Any:
+        if ctx and ctx.resilient_parsing:
+            return value
+        return self._declaration.checked(value)
+
+
+def section(title: str, *options: _Decorator) -> _Decorator:
+    """Return a decorator that adds options to a command, under one title in its help."""
+
     def decorate(function: Any) -> Any:
-        for add_option in reversed(options):
+        for add_option in reversed(options):  # as stacked decorators would be applied
             function = add_option(function)
             function.__click_params__[-1].section = title
         return function
@@ -206,46 +164,210 @@ def section(title: str, *options: Decorator) -> Decorator:
     return decorate
 
 
-def flag(flags: str, metavar: str, text: str, **settings: Any) -> Decorator:
-    """An option of the shell alone. With no metavar it is a switch."""
+def flag(names: str, metavar: str, help_text: str, **settings: Any) -> _Decorator:
+    """Return a decorator that adds one option. With an empty metavar, the option is a switch.
+
+    `names` has the flags, and optionally the key in `params`, separated by spaces.
+    """
+    if not metavar:
+        settings["is_flag"] = True
+    else:
+        settings["metavar"] = metavar
     if metavar in ("FILE", "MODEL"):
         settings["type"] = click.Path(readable=False)
     elif metavar == "COLUMN":
-        settings["shell_complete"] = complete_columns
-    settings |= {"metavar": metavar} if metavar else {"is_flag": True}
-    return click.option(*flags.split(), cls=Option, help=text, **settings)
+        settings["shell_complete"] = _complete_columns
+    return click.option(*names.split(), cls=_Option, help=help_text, **settings)
 
 
 def flags_of(
     group: type, without: Collection[str] = (), repeatable: Collection[str] = ()
-) -> list[Decorator]:
-    """The options that `regcli.options` declares for a group."""
-    return [
-        flag(f"{own.flag} {own.name}", own.option.metavar, own.option.help, **settings)
-        for own in declared(group)
-        if own.name not in without
-        for settings in [_settings(own) | ({"multiple": True} if own.name in repeatable else {})]
+) -> list[_Decorator]:
+    """Return a decorator for each option of a group in `regcli.options`.
+
+    `without` names options to leave out, and `repeatable` options that may be given several times
+    although the group holds one value.
+    """
+    decorators = []
+    for field in declared(group):
+        if field.name in without:
+            continue
+        settings: dict[str, Any] = {}
+        if field.option.choices:
+            settings["type"] = _Choice(field)
+        elif field.kind in (int, float):
+            settings["type"] = field.kind
+        if field.kind is tuple or field.name in repeatable:
+            settings["multiple"] = True
+        names = f"{field.flag} {field.name}"
+        decorators.append(flag(names, field.option.metavar, field.option.help, **settings))
+    return decorators
+
+
+# Checking options
+
+
+def choose_format(params: Mapping[str, Any], default: str = "table") -> str:
+    """Return the output format that --format, --json or the extension of --output asks for."""
+    path = params["output"]
+    extension = os.path.splitext(path or "")[1].removeprefix(".").lower()
+
+    requests: dict[str, str] = {}  # the formats, keyed by the words that ask for them
+    if params["format"]:
+        requests[f"--format {params['format']}"] = params["format"]
+    if params["as_json"]:
+        requests["--json"] = "json"
+    if extension in _FORMAT_BY_EXTENSION:
+        requests[path] = _FORMAT_BY_EXTENSION[extension]
+
+    if len(set(requests.values())) > 1:
+        raise UsageError(f"{join_words(list(requests))} ask for different formats")
+    if path is not None and (extension in _UNSUPPORTED_EXTENSIONS or not requests):
+        endings = [f".{known}" for known in _FORMAT_BY_EXTENSION]
+        raise UsageError(
+            f"--output takes a name that ends in {join_words(endings, len(endings), 'or')}",
+            hint="Plots go to --plot-file. For a name without one of these, add --format.",
+        )
+
+    chosen = next(iter(requests.values()), default)
+    if params.get("digits") and chosen in ("json", "csv"):
+        raise UsageError(f"--digits has no meaning for {chosen.upper()}, which is never rounded")
+    if params["verbatim"] and chosen != "csv":
+        raise UsageError("--verbatim has a meaning only with --format csv")
+    return chosen
+
+
+def refuse_options(params: Mapping[str, Any], names: Sequence[str], reason: str) -> None:
+    """Raise a usage error, with `reason` after the flag, if any of the named options is given.
+
+    An option that cannot take effect is always refused, and never ignored.
+    """
+    command = click.get_current_context().command
+    flag_by_name = {parameter.name: parameter.opts[-1] for parameter in command.params}
+    for name in names:
+        value = params.get(name)
+        if value is not None and value is not False and value != ():  # zero counts as given
+            raise UsageError(f"{flag_by_name[name]} {reason}")
+
+
+# Completion. Column names come from a file that may be untrusted, so a completion must never
+# insert text that the shell would run.
+
+
+def complete_arguments(
+    ctx: click.Context, parameter: click.Parameter, incomplete: str
+) -> list[Any]:
+    """Complete an argument with a column of the file that is named before it, or else as a file."""
+    from click.shell_completion import CompletionItem
+
+    completions = []
+    may_be_path = "/" in incomplete and "~" not in incomplete
+    if ctx.command.name == "describe":
+        completions = _complete_columns(ctx, parameter, incomplete)
+    elif not may_be_path:
+        completions = _complete_formula(ctx, incomplete)
+    return completions or [CompletionItem(incomplete, type="file")]
+
+
+def _complete_columns(ctx: click.Context, parameter: click.Parameter, incomplete: str) -> list[str]:
+    """Complete a word that is the name of a column."""
+    candidates = [[name] for name in _columns_starting_with(ctx, incomplete)]
+    return _completions(incomplete, incomplete, candidates)
+
+
+def _complete_formula(ctx: click.Context, incomplete: str) -> list[str]:
+    """Complete the name of the column that an unfinished formula ends in."""
+    prefix = re.split(r"[~+\-*/:|( ]", incomplete)[-1]
+    candidates = [
+        [quote_name(name), f"Q({quote_text(name)})"] for name in _columns_starting_with(ctx, prefix)
     ]
+    return _completions(incomplete, prefix, candidates)
 
 
-class _Choice(click.Choice[str]):
-    """A wrong one gets our own error, with a suggestion."""
+def _columns_starting_with(ctx: click.Context, prefix: str) -> list[str]:
+    """Return the matching columns of the first file on the command line, whatever their case."""
+    arguments = ctx.params.get("arguments") or ()
+    files = [word for word in (*arguments, *ctx.args) if os.path.isfile(word)]
+    if not files:
+        return []
+    from regcli.sources.opening import column_names_of
 
-    def __init__(self, declared: Declared) -> None:
-        super().__init__(declared.option.choices, case_sensitive=False)
-        self._declared = declared
+    try:
+        names = column_names_of(files[0], pick(ReadOptions, ctx.params))
+    except RegressError:
+        return []
+    # The shell shows the names as they are, so those with control codes are left out.
+    printable = [name for name in names if name.isprintable()]
+    return [name for name in printable if name.casefold().startswith(prefix.casefold())]
 
-    def convert(self, value: Any, param: Any, ctx: click.Context | None) -> Any:
-        return value if ctx and ctx.resilient_parsing else self._declared.checked(value)
+
+def _completions(word: str, prefix: str, candidates: Sequence[_Spellings]) -> list[str]:
+    """Return `word` with its final `prefix` replaced by each candidate, quoted for the shell.
+
+    zsh and fish quote what they insert. bash and PowerShell insert it as it is.
+    """
+    shell = os.environ.get("_REGRESS_COMPLETE", "").removesuffix("_complete")
+    if shell == "bash":
+        return _bash_completions(prefix, candidates)
+    before = word.removesuffix(prefix)
+    words = [before + candidate[0] for candidate in candidates]
+    if shell == "powershell":
+        return [_quote_for_powershell(word) for word in words]
+    return words
 
 
-def _settings(own: Declared) -> dict[str, Any]:
-    if own.option.choices:
-        return {"type": _Choice(own)}
-    if own.kind is tuple:
-        return {"multiple": True}
-    return {"type": own.kind} if own.kind in (int, float) else {}
+def _quote_for_powershell(word: str) -> str:
+    if _NEEDS_NO_QUOTES.fullmatch(word):
+        return word
+    # PowerShell takes curly single quotes for plain ones, so they are doubled too.
+    return "'" + re.sub("['\u2018-\u201b]", r"\g<0>\g<0>", word) + "'"
 
+
+def _bash_completions(prefix: str, candidates: Sequence[_Spellings]) -> list[str]:
+    """Return the completions for bash.
+
+    bash replaces the whole word as it was typed or, if a quote is still open, what follows it.
+    """
+    typed = _current_bash_word()
+    from_open_quote = re.sub(f"^{_BASH_WORD_PART}*", "", typed, count=1)
+    open_quote = from_open_quote[:1]
+    replaced = from_open_quote[1:] if open_quote else typed
+    # click's script drops backslashes, so none can be used to quote, or be given back.
+    if "\\" in replaced or not replaced.endswith(prefix):
+        return []
+
+    before = replaced.removesuffix(prefix)
+    spellings = [_safe_bash_spelling(candidate, open_quote) for candidate in candidates]
+    return [before + spelling for spelling in spellings if spelling]
+
+
+def _current_bash_word() -> str:
+    """Return the word under the cursor as it was typed, with its quotes."""
+    line = os.environ["COMP_WORDS"]
+    # click's script puts each word on a line of its own.
+    words = line.split("\n") if "\n" in line else _BASH_WORD.findall(line)
+    index = int(os.environ["COMP_CWORD"])
+    return words[index] if index < len(words) else ""
+
+
+def _safe_bash_spelling(candidate: _Spellings, open_quote: str) -> str | None:
+    """Return text that bash will read literally as the candidate, or None if there is none."""
+    if open_quote:
+        unsafe = _SPECIAL_IN_SINGLE_QUOTES if open_quote == "'" else _SPECIAL_IN_DOUBLE_QUOTES
+        for spelling in candidate:
+            if set(spelling).isdisjoint(unsafe):
+                return spelling
+        return None
+
+    spelling = candidate[0]
+    if "\\" in spelling:
+        return None
+    if _NEEDS_NO_QUOTES.fullmatch(spelling):
+        return spelling
+    return shlex.quote(spelling)
+
+
+# The options that commands share
 
 NAMED_COLUMNS = (
     flag("-y --response", "COLUMN", "The response, in place of a formula."),
@@ -257,9 +379,11 @@ NAMED_COLUMNS = (
     ),
     flag("--no-intercept", "", "With -y: fit through the origin."),
 )
-_FORMAT = Declared("form", "--format", str, Declaration("", "", FORMATS, aliases=_BY_EXTENSION))
+_FORMAT_CHOICE = _Choice(
+    Declared("format", "--format", str, Declaration("", "", _FORMATS, aliases=_FORMAT_BY_EXTENSION))
+)
 FORMAT = (
-    flag("--format form", "FORMAT", f"{join_words(FORMATS, last='or')}.", type=_Choice(_FORMAT)),
+    flag("--format", "FORMAT", f"{join_words(_FORMATS, last='or')}.", type=_FORMAT_CHOICE),
     flag("-o --output", "FILE", "Write it there, as its extension says; .docx is Word."),
     flag("--json as_json", "", "Short for --format json."),
     flag("--verbatim", "", "In CSV, leave text that a spreadsheet would run as it is."),
@@ -273,38 +397,3 @@ ROUNDING = flag(
 READING = section("Reading", *flags_of(ReadOptions))
 RUNNING = section("Running", *flags_of(RunOptions))
 RUNNING_LOCALLY = section("Running", *flags_of(RunOptions, without=["scheduler"]))
-
-
-def output_form(given: Mapping[str, Any], default: str = "table") -> str:
-    """The format, by --format, --json or the extension of --output."""
-    path = given["output"]
-    extension = os.path.splitext(path or "")[1][1:].lower()
-    ways = {
-        f"--format {given['form']}": given["form"],
-        "--json": "json" if given["as_json"] else None,
-    }
-    ways = {way: own for way, own in (ways | {path: _BY_EXTENSION.get(extension)}).items() if own}
-    if len(set(ways.values())) > 1:
-        raise UsageError(f"{join_words(list(ways))} ask for different formats")
-    if path is not None and (extension in _NOT_WRITTEN or not ways):
-        known = join_words([f".{own}" for own in _BY_EXTENSION], len(_BY_EXTENSION), "or")
-        hint = "Plots go to --plot-file. For a name without one of these, add --format."
-        raise UsageError(f"--output takes a name that ends in {known}", hint=hint)
-    form: str = next(iter(ways.values()), default)
-    if given.get("digits") and form in ("json", "csv"):
-        raise UsageError(f"--digits has no meaning for {form.upper()}, which is never rounded")
-    if given["verbatim"] and form != "csv":
-        raise UsageError("--verbatim has a meaning only with --format csv")
-    return form
-
-
-def refuse(given: Mapping[str, Any], names: Sequence[str], reason: str) -> None:
-    """Options that cannot be combined are refused, never ignored."""
-    flags = {
-        parameter.name: parameter.opts[-1]
-        for parameter in click.get_current_context().command.params
-    }
-    for name in names:
-        value = given.get(name)
-        if value is not None and value is not False and value != ():
-            raise UsageError(f"{flags[name]} {reason}")

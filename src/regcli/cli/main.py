@@ -1,4 +1,4 @@
-"""The commands of `regress`, and its exit status."""
+"""The `regress` command: it chooses a subcommand, and turns any failure into an exit status."""
 
 import os
 from contextlib import suppress
@@ -8,11 +8,11 @@ from typing import Any
 import click
 
 from regcli.cli import output
-from regcli.cli.arguments import COMMANDS
+from regcli.cli.arguments import COMMANDS, remember_typed_words
 from regcli.errors import DataError, RegressError, UsageError
 from regcli.version import __version__
 
-_INTERRUPTED = 130
+_INTERRUPTED = 130  # the status that shells report for Ctrl-C
 _FIRST_SCREEN = """\
 regress: linear regression from a CSV, Excel, Parquet or Stata file, or a pipe.
 
@@ -33,52 +33,10 @@ Where to go next:
   regress --help            every option, the common ones first"""
 
 
-class _Commands(click.Group):
-    """Loads a command only when it runs. Without a command's name, the command is `fit`."""
-
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
-            return None
-        command: click.Command = import_module(f"regcli.cli.{cmd_name}_command").command
-        return command
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        ctx.meta["typed"] = list(args)
-        if args[:1] == ["help"] and len(args) > 1 and not os.path.exists("help"):
-            args = [*(arg for arg in args[1:2] if arg in COMMANDS), "--help"]
-        if args in ([], ["-h"], ["help"]) and not ctx.resilient_parsing:
-            with output.writing() if args else suppress(OSError):
-                click.echo(_FIRST_SCREEN, err=not args)
-            ctx.exit(0 if args else UsageError.exit_status)
-        named = args[0] in (*COMMANDS, "--version") if args else ctx.resilient_parsing
-        with output.writing():  # --version prints from here
-            return super().parse_args(ctx, args if named else ["fit", *args])
-
-    def invoke(self, ctx: click.Context) -> Any:
-        try:
-            return super().invoke(ctx)
-        except KeyboardInterrupt:  # click would print a line
-            return _INTERRUPTED
-
-    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[Any]:
-        named = super().shell_complete(ctx, incomplete)
-        if named and not any(name.startswith(incomplete) for name in os.listdir()):
-            return named
-        return [click.shell_completion.CompletionItem(incomplete, type="file")]
-
-
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(__version__, message="regress %(version)s")
-def regress() -> None:
-    """Linear regression as a shell command."""
-
-
 def main(arguments: list[str] | None = None) -> int:
+    """Run `regress` with some arguments, or with the process's, and return the exit status."""
     try:
-        # click would expand the * of a formula on Windows. `arguments.expanded` does only files.
+        # On Windows, click would expand the * of a formula. `expand_patterns` expands only files.
         status = regress.main(
             arguments, "regress", standalone_mode=False, windows_expand_args=False
         )
@@ -97,8 +55,76 @@ def main(arguments: list[str] | None = None) -> int:
         return output.report_error(error)
     except MemoryError:
         return output.report_error(DataError("there is not enough memory for this model"))
-    except Exception as error:  # status 1 means a failed check, so not even a bug may give it
+    except Exception as error:
+        # Python would exit with status 1, which must only ever mean that a check failed.
         if os.environ.get("REGRESS_DEBUG"):
             raise
         hint = "This is a bug in regress. Set REGRESS_DEBUG=1 to see where."
         return output.report_error(DataError(f"internal error: {error!r}", hint=hint))
+
+
+class _Commands(click.Group):
+    """A group that loads a command only when it is used, and whose default command is `fit`."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = import_module(f"regcli.cli.{cmd_name}_command").command
+        return command
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        remember_typed_words(ctx, args)
+        args = _translate_help_command(args)
+        is_completing = ctx.resilient_parsing
+        if not is_completing:
+            _show_first_screen_if_wanted(ctx, args)
+
+        # While the first word is being completed, it may still become the name of a command.
+        names_command = args[0] in (*COMMANDS, "--version") if args else is_completing
+        if not names_command:
+            args = ["fit", *args]
+        with output.translating_write_errors():  # --version prints from here
+            return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:  # click would print a blank line
+            return _INTERRUPTED
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[Any]:
+        """Complete the first word as a command, but only if no file begins in the same way."""
+        commands = super().shell_complete(ctx, incomplete)
+        if commands and not any(name.startswith(incomplete) for name in os.listdir()):
+            return commands
+        return [click.shell_completion.CompletionItem(incomplete, type="file")]
+
+
+def _translate_help_command(args: list[str]) -> list[str]:
+    """Read `help predict` as `predict --help`, unless there is a file named `help`."""
+    if len(args) < 2 or args[0] != "help" or os.path.exists("help"):
+        return args
+    if args[1] in COMMANDS:
+        return [args[1], "--help"]
+    return ["--help"]
+
+
+def _show_first_screen_if_wanted(ctx: click.Context, args: list[str]) -> None:
+    """Print the short help and exit. If there are no arguments at all, that is a usage error."""
+    if not args:
+        with suppress(OSError):
+            click.echo(_FIRST_SCREEN, err=True)
+        ctx.exit(UsageError.exit_status)
+    if args in (["-h"], ["help"]):
+        with output.translating_write_errors():
+            click.echo(_FIRST_SCREEN)
+        ctx.exit(0)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, message="regress %(version)s")
+def regress() -> None:
+    """Linear regression as a shell command."""

@@ -1,12 +1,17 @@
-"""Standard output and standard error, and the progress bar."""
+"""Everything that the commands print: results, notes, errors and the progress bar.
+
+A command describes its result as a `Printout`, and `show` prints it in the chosen format.
+"""
 
 import errno
 import io
 import locale
+import math
 import os
 import re
 import stat
 import sys
+import textwrap
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,114 +21,25 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
 import click
 
 from regcli.errors import DataError, RegressError, UsageError
+from regcli.files import atomic_file
+from regcli.options import RunOptions
 from regcli.report.document import Document, visible
+from regcli.report.formats import document_bytes, terminal
 from regcli.rounding import DIGITS
 
 if TYPE_CHECKING:
     from regcli.execute.executor import Executor
-    from regcli.options import RunOptions
-    from regcli.report.formats.terminal import Screen
     from regcli.results import Record, Report, RowStream
 
-
-_PATIENCE_SECONDS = 1.0
-
-_NARROWEST = 30
-_KEPT_WHOLE = r"""(?:--[a-z-]+ )?(?:(?<!\w)'[^']*'|"[^"]*"|`[^`]*`)|--[a-z-]+ \S+"""  # on a line
-
-
-@contextmanager
-def working(options: "RunOptions") -> Iterator["Executor"]:
-    """An executor that shows its progress on a terminal's stderr."""
-    import numpy as np
-
-    from regcli.execute.threads import start_executor
-
-    if options.scheduler:
-        import logging
-
-        logging.disable()  # Dask logs tracebacks of what we report in a line
-    is_watched = sys.stderr is not None and sys.stderr.isatty()
-    executor = start_executor(options, bar.update if is_watched else None)
-    bar.restart()
-    try:
-        with np.errstate(all="ignore"):
-            yield executor
-    finally:
-        bar.stop()
-        executor.close()
+_PROGRESS_DELAY_SECONDS = 1.0  # a shorter run shows no progress bar
+_DEFAULT_WIDTH = 80
+_MIN_WIDTH = 30
+# What a message keeps on one line: quoted text, with any option before it, and an option with
+# its value.
+_UNBREAKABLE = r"""(?:--[a-z-]+ )?(?:(?<!\w)'[^']*'|"[^"]*"|`[^`]*`)|--[a-z-]+ \S+"""
 
 
-class _Progress:
-    def __init__(self) -> None:
-        self._due = float("inf")
-        self._bar: Any = None
-
-    def restart(self) -> None:
-        self._due = time.monotonic() + _PATIENCE_SECONDS
-
-    def update(self, stage: str, share: float | None) -> None:
-        if time.monotonic() < self._due:
-            return
-        if self._bar is None:
-            from rich import progress
-            from rich.console import Console
-
-            text = progress.TextColumn("{task.description}", markup=False)
-            columns = (text, progress.BarColumn(20), progress.TaskProgressColumn())
-            console = Console(stderr=True, emoji=False)
-            self._bar = progress.Progress(
-                *columns, console=console, transient=True, redirect_stdout=False
-            )
-            self._bar.add_task(visible(stage), total=None)
-            self._bar.start()
-        self._bar.update(
-            0, description=visible(stage), completed=share or 0, total=None if share is None else 1
-        )
-
-    def stop(self) -> None:
-        self._due = float("inf")
-        if self._bar is not None:
-            self._bar.stop()
-            self._bar = None
-
-    def give_way(self) -> None:
-        """Output that goes to a file leaves the terminal to the bar."""
-        with suppress(OSError, ValueError):
-            if self._due < float("inf") and not stat.S_ISREG(os.fstat(sys.stdout.fileno()).st_mode):
-                self.stop()
-
-
-bar = _Progress()
-
-
-class ClosedPipeError(Exception):
-    """The reader has all that it wants, which is no failure."""
-
-
-def screen() -> "Screen":
-    from regcli.report.formats.terminal import Screen
-
-    width = _width(sys.stdout)
-    return Screen(width or 80, _has_unicode(sys.stdout), _has_colour(sys.stdout), bool(width))
-
-
-def on_terminal() -> bool:
-    return _is_terminal(sys.stdout)
-
-
-def write(chunks: Iterable[Any]) -> None:
-    """Bytes in UTF-8. On a terminal, control codes from the data are spelled out."""
-    terminal = on_terminal()
-    for chunk in chunks:
-        if terminal:
-            lines = bytes(chunk).decode(errors="replace").split("\n")
-            chunk = "\n".join(map(visible, lines)).encode()
-        _write(chunk)
-
-
-def write_text(text: str) -> None:
-    _write(text.encode(getattr(sys.stdout, "encoding", "utf-8"), "backslashreplace"))
+# Results
 
 
 class JsonContent(NamedTuple):
@@ -184,7 +100,7 @@ def show(printout: Printout, output_format: str, verbatim: bool) -> None:
     """
     with_notes = output_format == "table"
     if not with_notes:
-        tell(printout.notes())
+        print_notes(printout.notes())
 
     if output_format == "json":
         _write_json(printout.record())
@@ -242,90 +158,59 @@ def _write_document(document: Document, output_format: str, wrapped: bool) -> No
     if not document:  # as from `check --quiet`, when everything passes
         return
     if output_format == "table":
-        from regcli.report.formats import terminal
-
         write_text(terminal.render(document, screen()._replace(wrapped=wrapped)))
     else:
-        from regcli.report.formats import document_bytes
-
         _write(document_bytes(document, output_format))
 
 
-@contextmanager
-def redirected(path: str | None) -> Iterator[None]:
-    """What would be printed goes to a file, whole or not at all."""
-    if path is None:
-        yield
-        return
-    from regcli.files import atomic_file
-
-    with atomic_file(path) as file, redirect_stdout(_File(file, "utf-8")) as stream:
-        try:
-            yield
-        finally:
-            stream.detach()
+# Standard output
 
 
-class _File(io.TextIOWrapper):
-    """It never gets colours."""
+class ClosedPipeError(Exception):
+    """The reader of the output has left, as `head` does. This is not a failure."""
 
 
-def flush() -> None:
-    with writing():
-        _stdout().flush()
+def write(chunks: Iterable[Any]) -> None:
+    """Write chunks of UTF-8. On a terminal, control codes from the data are spelled out."""
+    is_terminal = on_terminal()
+    for chunk in chunks:
+        if is_terminal:
+            lines = bytes(chunk).decode(errors="replace").split("\n")
+            chunk = "\n".join(map(visible, lines)).encode()
+        _write(chunk)
 
 
-def tell(messages: Sequence[str], label: str = "note") -> None:
-    for message in messages:
-        _say(label, "yellow", _wrapped(message, label))
-
-
-def report_error(error: RegressError) -> int:
-    """Commands and options stay on one line, to be pasted."""
-    lines = _wrapped(error.headline, "error")
-    if error.span:
-        pointer = error.span._replace(text=_one_line(error.span.text)).pointer()
-        lines += ["    " + line for line in pointer]
-    for line in (error.guidance or "").splitlines():
-        lines += [line] if line.startswith(" ") else _wrapped(line)
-    _say("error", "red", [*lines, *map(str, error.remedies)])
-    return error.exit_status
-
-
-def _wrapped(text: str, label: str = "") -> list[str]:
-    """Between words, where a terminal would break inside one. A log keeps whole lines."""
-    if not (_is_terminal(sys.stderr) and (width := _width(sys.stderr))):
-        return [text]
-    import textwrap
-
-    opening = f"regress: {label}: " if label else ""
-    glued = re.sub(_KEPT_WHOLE, lambda match: match[0].replace(" ", "\0"), visible(text))
-    lines = textwrap.wrap(opening + glued, width, break_long_words=False, break_on_hyphens=False)
-    return "\n".join(lines).replace("\0", " ").removeprefix(opening.rstrip()).lstrip().split("\n")
-
-
-def _width(stream: TextIO) -> int:
-    """Zero if it is unknown."""
-    columns = os.environ.get("COLUMNS", "")
-    if columns.isdecimal() and int(columns):
-        return max(int(columns), _NARROWEST)
-    with suppress(OSError):
-        if _is_terminal(stream) and (width := os.get_terminal_size(stream.fileno()).columns):
-            return max(width, _NARROWEST)
-    return 0
+def write_text(text: str) -> None:
+    """Write text in the encoding of standard output, and escape what that encoding lacks."""
+    encoding = getattr(sys.stdout, "encoding", "utf-8")
+    _write(text.encode(encoding, "backslashreplace"))
 
 
 def _write(data: Any) -> None:
     stream = _stdout().buffer
-    with writing():
-        bar.give_way()
-        rest = memoryview(data)
-        while len(rest):  # under PYTHONUNBUFFERED a write may be partial
-            rest = rest[stream.write(rest) :]
+    with translating_write_errors():
+        _progress_bar.make_way_for_output()
+        remaining = memoryview(data)
+        while len(remaining):  # under PYTHONUNBUFFERED a write may be partial
+            n_written = stream.write(remaining)
+            remaining = remaining[n_written:]
+
+
+def flush() -> None:
+    """Flush standard output."""
+    with translating_write_errors():
+        _stdout().flush()
+
+
+def _stdout() -> TextIO:
+    if sys.stdout is None:
+        raise DataError("cannot write the output: standard output is closed")
+    return sys.stdout
 
 
 @contextmanager
-def writing() -> Iterator[None]:
+def translating_write_errors() -> Iterator[None]:
+    """Turn a failure to write the output into a `ClosedPipeError` or a `DataError`."""
     try:
         yield
     except BrokenPipeError as error:
@@ -337,42 +222,212 @@ def writing() -> Iterator[None]:
         raise DataError(f"cannot write the output: {error.strerror}") from error
 
 
-def _stdout() -> TextIO:
-    if sys.stdout is None:
-        raise DataError("cannot write the output: standard output is closed")
-    return sys.stdout
+class _OutputFile(io.TextIOWrapper):
+    """The file of --output. It has its own type so that not even FORCE_COLOR gives it colours."""
 
 
-def _say(label: str, colour: str, lines: Sequence[str]) -> None:
-    bar.stop()
+@contextmanager
+def redirected(path: str | None) -> Iterator[None]:
+    """Send standard output to a file, if one is named. The file is written whole or not at all."""
+    if path is None:
+        yield
+        return
+    with atomic_file(path) as file, redirect_stdout(_OutputFile(file, "utf-8")) as stream:
+        try:
+            yield
+        finally:
+            stream.detach()  # `atomic_file` closes the file
+
+
+# Notes and errors
+
+
+def print_notes(messages: Sequence[str]) -> None:
+    """Print notes on standard error."""
+    for message in messages:
+        _print_message("note", "yellow", _wrap(message, "note"))
+
+
+def report_error(error: RegressError) -> int:
+    """Print an error on standard error, and return its exit status.
+
+    Indented lines of guidance are commands. They and the remedies are never wrapped, so that the
+    user can paste them.
+    """
+    lines = _wrap(error.headline, "error")
+    if error.span:
+        span = error.span._replace(text=_blank_control_codes(error.span.text))
+        lines += ["    " + line for line in span.pointer()]
+    guidance = error.guidance or ""
+    for line in guidance.splitlines():
+        if line.startswith(" "):
+            lines.append(line)
+        else:
+            lines += _wrap(line)
+    lines += [str(remedy) for remedy in error.remedies]
+    _print_message("error", "red", lines)
+    return error.exit_status
+
+
+def _blank_control_codes(text: str) -> str:
+    """Replace each control code by one space, so that a caret stays under its character."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def _wrap(text: str, label: str = "") -> list[str]:
+    """Break a message between words, leaving room for its label on the first line.
+
+    A terminal would break it inside a word. A log is not wrapped, since it is searched by line.
+    """
+    width = _width(sys.stderr)
+    if width is None or not _is_terminal(sys.stderr):
+        return [text]
+
+    prefix = f"regress: {label}: " if label else ""
+    # NUL stands in for the spaces that must not become line breaks.
+    protected = re.sub(_UNBREAKABLE, lambda match: match[0].replace(" ", "\0"), visible(text))
+    lines = textwrap.wrap(prefix + protected, width, break_long_words=False, break_on_hyphens=False)
+    wrapped = "\n".join(lines).replace("\0", " ")
+    without_prefix = wrapped.removeprefix(prefix.rstrip()).lstrip()
+    return without_prefix.split("\n")
+
+
+def _print_message(label: str, colour: str, lines: Sequence[str]) -> None:
+    _progress_bar.stop()
     text = "\n".join(map(visible, lines))
     if not _has_unicode(sys.stderr):
         text = text.replace("²", "^2")
+    styled_label = click.style(f"{label}:", fg=colour, bold=True)
     with suppress(OSError):
-        styled = click.style(f"{label}:", fg=colour, bold=True)
-        click.echo(f"regress: {styled} {text}", err=True, color=_has_colour(sys.stderr))
+        click.echo(f"regress: {styled_label} {text}", err=True, color=_has_colour(sys.stderr))
 
 
-def _one_line(text: str) -> str:
-    """Of the same length, so that a caret stays under its place."""
-    return "".join(character if character.isprintable() else " " for character in text)
+# Progress
+
+
+@contextmanager
+def executor_with_progress(options: RunOptions) -> Iterator["Executor"]:
+    """Start an executor that shows a progress bar if standard error is a terminal."""
+    import numpy as np
+
+    from regcli.execute.threads import start_executor
+
+    if options.scheduler:
+        import logging
+
+        logging.disable()  # Dask would log a traceback for each error that is reported in a line
+
+    on_progress = _progress_bar.update if _is_terminal(sys.stderr) else None
+    executor = start_executor(options, on_progress)
+    _progress_bar.start()
+    try:
+        with np.errstate(all="ignore"):
+            yield executor
+    finally:
+        _progress_bar.stop()
+        executor.close()
+
+
+class _ProgressBar:
+    """A progress bar that appears only if the work takes long, and vanishes when it ends."""
+
+    def __init__(self) -> None:
+        self._appears_at = math.inf  # infinite while the bar is stopped
+        self._display: Any = None
+
+    def start(self) -> None:
+        self._appears_at = time.monotonic() + _PROGRESS_DELAY_SECONDS
+
+    def update(self, stage: str, share: float | None) -> None:
+        """Show a stage of the work, with the share of it that is done if that is known."""
+        if time.monotonic() < self._appears_at:
+            return
+        description = visible(stage)
+        if self._display is None:
+            self._open_display(description)
+        total = None if share is None else 1
+        self._display.update(0, description=description, completed=share or 0, total=total)
+
+    def stop(self) -> None:
+        self._appears_at = math.inf
+        if self._display is not None:
+            self._display.stop()
+            self._display = None
+
+    def make_way_for_output(self) -> None:
+        """Stop the bar, unless standard output is a file and so cannot reach the terminal."""
+        if self._appears_at == math.inf:
+            return
+        with suppress(OSError, ValueError):
+            mode = os.fstat(sys.stdout.fileno()).st_mode
+            if not stat.S_ISREG(mode):
+                self.stop()
+
+    def _open_display(self, description: str) -> None:
+        from rich import progress
+        from rich.console import Console
+
+        self._display = progress.Progress(
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(20),
+            progress.TaskProgressColumn(),
+            console=Console(stderr=True, emoji=False),
+            transient=True,
+            redirect_stdout=False,
+        )
+        self._display.add_task(description, total=None)
+        self._display.start()
+
+
+_progress_bar = _ProgressBar()
+
+
+# What a stream can show
+
+
+def screen() -> terminal.Screen:
+    """Describe what standard output can show."""
+    width = _width(sys.stdout)
+    return terminal.Screen(
+        width=width or _DEFAULT_WIDTH,
+        unicode=_has_unicode(sys.stdout),
+        colour=_has_colour(sys.stdout),
+        bounded=width is not None,
+    )
+
+
+def on_terminal() -> bool:
+    """Return whether standard output is a terminal."""
+    return _is_terminal(sys.stdout)
 
 
 def _is_terminal(stream: TextIO | None) -> bool:
     return stream is not None and stream.isatty()
 
 
+def _width(stream: TextIO) -> int | None:
+    """Return the width that COLUMNS or else the terminal gives, or None if it is unknown."""
+    columns = os.environ.get("COLUMNS", "")
+    width = int(columns) if columns.isdecimal() else 0
+    with suppress(OSError):
+        if width == 0 and _is_terminal(stream):
+            width = os.get_terminal_size(stream.fileno()).columns
+    if width == 0:
+        return None
+    return max(width, _MIN_WIDTH)
+
+
 def _has_colour(stream: TextIO) -> bool:
-    wanted = _is_terminal(stream) or bool(
-        os.environ.get("FORCE_COLOR") and type(stream) is not _File
-    )
-    return wanted and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    if os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
+        return False
+    if _is_terminal(stream):
+        return True
+    return bool(os.environ.get("FORCE_COLOR")) and not isinstance(stream, _OutputFile)
 
 
 def _has_unicode(stream: TextIO) -> bool:
-    """In the C locale Python still writes UTF-8, so the locale is asked too."""
-    encodings = [
-        getattr(stream, "encoding", None) or "",
-        *([locale.getencoding()] if os.name == "posix" else []),
-    ]
+    encodings = [getattr(stream, "encoding", None) or ""]
+    if os.name == "posix":
+        # In the C locale Python still writes UTF-8, which the terminal may not understand.
+        encodings.append(locale.getencoding())
     return all(encoding.lower().startswith("utf") for encoding in encodings)

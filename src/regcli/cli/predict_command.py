@@ -1,14 +1,12 @@
-"""`regress predict MODEL [FILE]`."""
+"""The command `regress predict`, which applies a saved model to new rows."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from regcli.cli import flags as shared
-from regcli.cli import output
-from regcli.cli.arguments import expanded
-from regcli.cli.output import working
+from regcli.cli import flags, output
+from regcli.cli.arguments import expand_patterns
 from regcli.declarations import pick
 from regcli.errors import RegressError, UsageError, pluralize, quoted
 from regcli.files import require_writable
@@ -17,13 +15,16 @@ from regcli.options import PredictOptions, ReadOptions, RunOptions
 from regcli.rounding import DIGITS, format_number
 
 if TYPE_CHECKING:
+    from regcli.commands.new_rows import PredictRequest
     from regcli.commands.predict import Prediction
-    from regcli.results import RowStream
+    from regcli.results import Record, RowStream
+
+_SCORE_DIGITS = 6
 
 
 @click.command(
     "predict",
-    cls=shared.Command,
+    cls=flags.Command,
     usage="regress predict MODEL [FILE...] [OPTIONS]",
     examples=(
         'regress data.csv "y ~ x + group" --save model.json',
@@ -34,68 +35,89 @@ if TYPE_CHECKING:
 )
 @click.argument("model", type=click.Path(readable=False))
 @click.argument("files", nargs=-1, type=click.Path(readable=False))
-@shared.section(
+@flags.section(
     "Prediction",
-    shared.flag("--at", "NAME=VALUE", "Predict one case, with no file; repeatable.", multiple=True),
-    *shared.flags_of(PredictOptions),
+    flags.flag("--at", "NAME=VALUE", "Predict one case, with no file; repeatable.", multiple=True),
+    *flags.flags_of(PredictOptions),
 )
-@shared.section("Output", *shared.FORMAT, shared.ROUNDING)
-@shared.READING
-@shared.RUNNING_LOCALLY
-def command(model: str, files: Sequence[str], **given: Any) -> None:
+@flags.section("Output", *flags.FORMAT, flags.ROUNDING)
+@flags.READING
+@flags.RUNNING_LOCALLY
+def command(model: str, files: Sequence[str], **params: Any) -> None:
     """Fitted values with confidence and prediction intervals, one for each row of the input.
 
     A file's predictions come as a table on a terminal, and as CSV anywhere else.
     """
-    from regcli.commands.new_rows import PredictRequest, one_case
+    is_for_people = output.on_terminal() or params["at"] or params["digits"]
+    output_format = flags.choose_format(params, default="table" if is_for_people else "csv")
+    files = expand_patterns(files)
+    request = _make_request(model, files, params, output_format)
+    inputs = files or ["-"]
+    require_writable([params["output"]], [model, *inputs])
+
     from regcli.commands.predict import predict
+
+    with output.executor_with_progress(pick(RunOptions, params)) as executor:
+        try:
+            prediction = predict(request, executor)
+        except RegressError as error:
+            if params["at"] and error.place:  # the values came from options, which have no lines
+                error.place = error.place._replace(line=None)
+            raise
+        printout = _PredictionPrintout(prediction, params["at"], params["digits"] or DIGITS)
+        with output.redirected(params["output"]):
+            output.show(printout, output_format, params["verbatim"])
+
+    if prediction.score:
+        output.flush()  # so that the note follows the rows
+        output.print_notes([_describe_score(prediction.score, prediction.is_in_sample)])
+
+
+def _make_request(
+    model: str, files: Sequence[str], params: Mapping[str, Any], output_format: str
+) -> "PredictRequest":
+    """Load the model, and pair it with the files or with the one row that --at describes."""
+    from regcli.commands.new_rows import PredictRequest, one_case
     from regcli.persist import model_file
     from regcli.persist.restoring import restore
     from regcli.sources.opening import LAYOUT_OPTIONS
 
-    for_people = output.on_terminal() or given["at"] or given["digits"]
-    form = shared.output_form(given, "table" if for_people else "csv")
     restored = restore(model_file.load(model), model)
-    reading, data = pick(ReadOptions, given), list[Any](expanded(files))
-    options = pick(PredictOptions, given)
-    if given["at"]:
+    reading = pick(ReadOptions, params)
+    options = pick(PredictOptions, params)
+    data: list[Any] = list(files)
+    if params["at"]:
         if files:
             raise UsageError("--at predicts one case, and takes no file")
-        shared.refuse(given, LAYOUT_OPTIONS, "does not go with --at")
-        restored, *data = one_case(restored, _case(given["at"]), options)
+        flags.refuse_options(params, LAYOUT_OPTIONS, "does not go with --at")
+        restored, row = one_case(restored, _parse_scenario(params["at"]), options)
+        data = [row]
         reading = reading._replace(decimal=reading.decimal or ".")
-    require_writable([given["output"]], [model, *(expanded(files) or ["-"])])
-    request = PredictRequest(restored, data, reading, options, cells=form == "csv")
-    with working(pick(RunOptions, given)) as executor:
-        try:
-            prediction = predict(request, executor)
-        except RegressError as error:
-            if given["at"] and error.place:
-                error.place = error.place._replace(line=None)
-            raise
-        with output.redirected(given["output"]):
-            printout = _PredictionPrintout(prediction, given["at"], given["digits"] or DIGITS)
-            output.show(printout, form, given["verbatim"])
-    if score := prediction.score:
-        output.flush()
-        figures = (
-            f"RMSE {format_number(score['rmse'], 6)}, R² {format_number(score['r_squared'], 6)}"
-        )
-        rows = pluralize(score["rows"], "row")
-        if prediction.is_in_sample:
-            output.tell([f"In sample, on the {rows} that the model was fitted to: {figures}."])
-        else:  # a model holds no rows, so some of these may still be among its own
-            output.tell([f"On the {rows} with a response: {figures}."])
+    return PredictRequest(restored, data, reading, options, cells=output_format == "csv")
 
 
-def _case(pairs: Sequence[str]) -> dict[str, str]:
-    case = {}
+def _parse_scenario(pairs: Sequence[str]) -> dict[str, str]:
+    """Parse the NAME=VALUE pairs of --at."""
+    scenario = {}
     for pair in pairs:
         name, equals, value = pair.partition("=")
-        if not equals or not value.strip() or name.strip(" `") in case:
+        name = name.strip(" `")
+        if not equals or not value.strip() or name in scenario:
             raise UsageError(f"--at takes NAME=VALUE, once for each name; got {quoted(pair)}")
-        case[name.strip(" `")] = value
-    return case
+        scenario[name] = value
+    return scenario
+
+
+def _describe_score(score: "Record", is_in_sample: bool) -> str:
+    """Say how well the predictions match the response in the input."""
+    rmse = format_number(score["rmse"], _SCORE_DIGITS)
+    r_squared = format_number(score["r_squared"], _SCORE_DIGITS)
+    statistics = f"RMSE {rmse}, R² {r_squared}"
+    rows = pluralize(score["rows"], "row")
+    if is_in_sample:
+        return f"In sample, on the {rows} that the model was fitted to: {statistics}."
+    # This does not say "out of sample": a model stores no rows, so it may have seen some of these.
+    return f"On the {rows} with a response: {statistics}."
 
 
 class _PredictionPrintout(output.Printout):

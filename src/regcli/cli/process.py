@@ -1,4 +1,7 @@
-"""Settings for a process that is ours alone. The Python API has `api/keywords.py`."""
+"""The entry point, and the settings that it makes for the whole process.
+
+The Python API shares its process with other code, and so makes none of these settings.
+"""
 
 import gc
 import io
@@ -8,17 +11,78 @@ import sys
 from contextlib import suppress
 from typing import NoReturn
 
-_TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3  # from glibc's malloc.h
+from regcli.files import discard_drafts
+
+_THREAD_VARIABLES = (
+    "OPENBLAS_NUM_THREADS",
+    "OMP_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+)
+
+# The parameters of mallopt, from glibc's malloc.h.
+_M_TRIM_THRESHOLD = -1
+_M_TOP_PAD = -2
+_M_MMAP_THRESHOLD = -3
 
 
 def run() -> NoReturn:
-    """The entry point."""
-    _tune()
-    _tidy_up_when_stopped()
+    """Set up the process, run the command, and exit."""
+    _tune_for_speed()
+    _handle_stop_signals()
     use_utf8_on_windows()
+
+    # The imports are faster once the garbage collector has been tuned.
     from regcli.cli.main import main
 
-    _leave(main())
+    _exit_at_once(main())
+
+
+def _tune_for_speed() -> None:
+    """Tune the libraries and the memory allocator.
+
+    This must happen before numpy and Arrow load, because they read the environment only once.
+    """
+    for name in _THREAD_VARIABLES:
+        os.environ.setdefault(name, "1")  # the executor's threads fill the cores already
+    # Most large arrays are touched once, and a virtual machine's host is slow to find huge pages.
+    os.environ.setdefault("NUMPY_MADVISE_HUGEPAGE", "0")
+    gc.set_threshold(200_000, 50, 100)
+    if sys.platform == "linux":
+        _keep_freed_memory()
+
+
+def _keep_freed_memory() -> None:
+    """Make glibc reuse freed blocks.
+
+    By default it hands them back to the kernel, and page faults then cost a fifth of a run.
+    """
+    import ctypes
+
+    mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
+    if mallopt is None:
+        return
+    succeeded = mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+    if succeeded:
+        mallopt(_M_TRIM_THRESHOLD, 64 * 2**20)
+        mallopt(_M_TOP_PAD, 16 * 2**20)
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+
+
+def _handle_stop_signals() -> None:
+    """Make sure that SIGTERM and SIGHUP leave no half-written file behind."""
+    for name in ("SIGTERM", "SIGHUP"):
+        number = getattr(signal, name, None)  # Windows has no SIGHUP
+        # A signal that is being ignored, as under nohup, stays ignored.
+        if number is not None and signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, _stop)
+
+
+def _stop(number: int, _frame: object) -> None:
+    """Remove the unfinished files, and then let the same signal end the process."""
+    discard_drafts()
+    signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
 
 
 def use_utf8_on_windows() -> None:
@@ -33,47 +97,9 @@ def use_utf8_on_windows() -> None:
                 stream.reconfigure(encoding="utf-8", errors=stream.errors)
 
 
-def _tune() -> None:
-    """Before numpy and Arrow load, since they read the environment once."""
-    for name in ("OPENBLAS_NUM", "OMP_NUM", "MKL_NUM", "VECLIB_MAXIMUM"):
-        os.environ.setdefault(f"{name}_THREADS", "1")  # our own threads fill the cores
-    # Most large arrays are touched once, and a virtual machine's host is slow to find huge pages.
-    os.environ.setdefault("NUMPY_MADVISE_HUGEPAGE", "0")
-    gc.set_threshold(200_000, 50, 100)
-    if sys.platform == "linux":
-        _keep_freed_memory()
-
-
-def _tidy_up_when_stopped() -> None:
-    """No half-written file is left, and the process still ends by the signal that it was sent."""
-
-    def stop(number: int, _: object) -> None:
-        from regcli.files import discard_drafts
-
-        discard_drafts()
-        signal.signal(number, signal.SIG_DFL)
-        signal.raise_signal(number)
-
-    for name in ("SIGTERM", "SIGHUP"):
-        number = getattr(signal, name, None)
-        if number and signal.getsignal(number) == signal.SIG_DFL:  # nohup's choice stands
-            signal.signal(number, stop)
-
-
-def _leave(status: int) -> NoReturn:
-    """At once: tearing down numpy and Arrow would add a tenth to a small run."""
+def _exit_at_once(status: int) -> NoReturn:
+    """Exit without tearing down numpy and Arrow, which would add a tenth to a small run."""
     for stream in (sys.stdout, sys.stderr):
         with suppress(OSError, AttributeError, ValueError):
             stream.flush()
     os._exit(status)
-
-
-def _keep_freed_memory() -> None:
-    """glibc hands freed blocks back to the kernel, and page faults then cost a fifth of a run."""
-    import ctypes
-
-    mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
-    if mallopt and mallopt(_MMAP_THRESHOLD, 32 * 2**20):
-        mallopt(_TRIM_THRESHOLD, 64 * 2**20)
-        mallopt(_TOP_PAD, 16 * 2**20)
-        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
