@@ -13,7 +13,7 @@ from support import close, column, outcomes, synthetic, write
 
 
 def uneven_days(rows=60):
-    """Newest first, as many exports are."""
+    """Return rows at irregular dates, the newest first as in many exports."""
     steps = np.random.default_rng(0).integers(20, 90, rows)
     days = pd.Timestamp("2020-01-01") + pd.to_timedelta(steps.cumsum(), "D")
     return synthetic(rows=rows).assign(day=days)[::-1]
@@ -41,6 +41,7 @@ def test_trading_days_keep_their_lags_after_a_holiday(regress):
 
 
 def hinted_formula(message):
+    """Return the formula that an error tells the user to write."""
     (formula,) = shlex.split(re.search("write: (.*)", message)[1])
     return formula
 
@@ -57,8 +58,10 @@ def test_a_formula_for_ivreg_is_translated(regress, ivreg, predictors, instrumen
     frame = synthetic()
     data = write("d.csv", frame)
     fit = regress.json(data, hinted_formula(regress.refused(data, ivreg, status=2)))
-    x, z = (smf.ols(f"y ~ {side}", frame).exog for side in (predictors, instruments))
-    close(sorted(column(fit, "estimate")), sorted(IV2SLS(frame.y, x, z).fit().params), 1e-8)
+    x = smf.ols(f"y ~ {predictors}", frame).exog
+    z = smf.ols(f"y ~ {instruments}", frame).exog
+    want = IV2SLS(frame.y, x, z).fit()
+    close(sorted(column(fit, "estimate")), sorted(want.params), 1e-8)
 
 
 def test_a_fractional_fixed_effect_can_be_stated(regress):
@@ -73,10 +76,8 @@ def test_a_text_response_keeps_its_signs(regress):
     frame = outcomes().assign(Churn=lambda f: np.where(f.yes == 1, "Yes", "No"))
     data = write("d.csv", frame)
     response = re.search(r"I\(.*\)", regress.refused(data, "Churn ~ a"))[0]
-    close(
-        column(regress.json(data, f"{response} ~ a"), "estimate"),
-        smf.ols("yes ~ a", frame).fit().params,
-    )
+    fit = regress.json(data, f"{response} ~ a")
+    close(column(fit, "estimate"), smf.ols("yes ~ a", frame).fit().params)
 
 
 def test_text_in_arithmetic_keeps_its_signs(regress):
@@ -90,9 +91,8 @@ def test_text_in_arithmetic_keeps_its_signs(regress):
 def test_a_response_of_1_and_2_gets_both_choices(regress):
     frame = outcomes().assign(answer=lambda f: f.yes + 1)
     data = write("d.csv", frame)
-    lower, higher = re.findall(
-        r"I\(.*?\)", regress.refused(data, "answer ~ a", "--family", "logit")
-    )
+    message = regress.refused(data, "answer ~ a", "--family", "logit")
+    lower, higher = re.findall(r"I\(.*?\)", message)
     want = smf.logit("yes ~ a", frame).fit(disp=False).params
     close(column(regress.json(data, f"{higher} ~ a", "--family", "logit"), "estimate"), want)
     close(column(regress.json(data, f"{lower} ~ a", "--family", "logit"), "estimate"), -want)
@@ -103,14 +103,15 @@ def test_means_of_many_levels_can_be_narrowed_as_the_hint_says(regress):
     arguments = [write("d.csv", frame), "y ~ shop", "--means", "shop"]
     hint = shlex.split(regress.refused(*arguments, status=2).rpartition("as in: ")[2])
     means = frame.groupby("shop").y.mean()
-    close(
-        column(regress.json(*arguments, *hint), "estimate", "pairs"), means.iloc[1] - means.iloc[0]
-    )
+    fit = regress.json(*arguments, *hint)
+    close(column(fit, "estimate", "pairs"), means.iloc[1] - means.iloc[0])
 
 
 def outlier_hint(regress, *arguments):
+    """Return the options that --diagnose suggests for leaving out an outlier."""
     verdicts = regress.json(*arguments, "--diagnose")["diagnostics"]
-    (advice,) = (row["advice"] for row in verdicts if row["code"] == "outliers")
+    (verdict,) = [row for row in verdicts if row["code"] == "outliers"]
+    advice = verdict["advice"]
     return shlex.split(advice[advice.index("--where") :])
 
 
@@ -119,7 +120,8 @@ def outlier_hint(regress, *arguments):
 def test_an_outlier_is_left_out_whatever_the_columns_are_named(regress, columns, files):
     frame = synthetic().assign(y=lambda f: f.c.mask(f.index == 10, 60), **columns)
     parts = [frame] if files == 1 else [frame[:100], frame[100:]]
-    arguments = [*(write(f"{n}.csv", part) for n, part in enumerate(parts)), "y ~ a"]
+    paths = [write(f"{number}.csv", part) for number, part in enumerate(parts)]
+    arguments = [*paths, "y ~ a"]
     fit = regress.json(*arguments, *outlier_hint(regress, *arguments))
     close(column(fit, "estimate"), smf.ols("y ~ a", frame.drop(10)).fit().params)
 

@@ -3,9 +3,11 @@
 import os
 import shutil
 import signal
+import stat
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -22,7 +24,7 @@ def data():
 
 
 def on_terminal(command):
-    """All that a terminal shows of a shell command."""
+    """Run a shell command on a terminal, and return its status and all that it shows."""
     import pty
 
     reader, terminal = pty.openpty()
@@ -32,21 +34,32 @@ def on_terminal(command):
     )
     os.close(terminal)
     shown = b""
-    try:
+    with suppress(OSError):  # Linux reports the end of a terminal's output as an error
         while chunk := os.read(reader, 65536):
             shown += chunk
-    except OSError:
-        pass
     os.close(reader)
     return process.wait(), shown.decode()
 
 
+def save_model_and_signal(data, signal_number):
+    """Run --save in a process that sends itself a signal just before the file is complete."""
+    script = (
+        "import os\n"
+        f"os.fsync = lambda _: os.kill(os.getpid(), {signal_number})\n"
+        "import regcli.__main__"
+    )
+    return subprocess.run([sys.executable, "-c", script, data, "y ~ b", "--save", "m.json"])
+
+
 def test_a_closed_pipe_ends_quietly(data):
     run = shell("set -o pipefail; regress d.csv 'y ~ a' --residuals --format csv | head -1")
-    assert (run.returncode, run.stderr, run.stdout.count("\n")) == (0, "", 1)
-    assert (
-        shell("set -o pipefail; regress check d.csv y~a --assert 'nobs < 1' | true").returncode == 1
-    )
+    assert (run.returncode, run.stderr) == (0, "")
+    assert run.stdout.count("\n") == 1
+
+
+def test_a_closed_pipe_does_not_hide_a_failed_check(data):
+    run = shell("set -o pipefail; regress check d.csv y~a --assert 'nobs < 1' | true")
+    assert run.returncode == 1
 
 
 @pytest.mark.skipif(not shutil.which("jq"), reason="needs jq")
@@ -54,7 +67,11 @@ def test_through_gzip_and_jq(data):
     run = shell(
         "gzip -c d.csv | regress y~a --json --residuals | jq '.r_squared, (.residuals | length)'"
     )
-    close(run.stdout.split(), [synthetic(rows=20_000)[["y", "a"]].corr().y.a ** 2, 20_000])
+    frame = synthetic(rows=20_000)
+    close(run.stdout.split(), [frame.y.corr(frame.a) ** 2, 20_000])
+
+
+def test_process_substitution(data):
     assert shell("regress <(cat d.csv) y~a --get nobs").stdout == "20000\n"
 
 
@@ -68,23 +85,47 @@ def test_a_full_disk(data, ending):
     assert "No space left" in run.stderr
 
 
-def test_closed_standard_streams(data):
+def test_closed_standard_output(data):
     assert "standard output is closed" in shell("regress d.csv y~a >&-").stderr
+
+
+def test_closed_standard_input():
     assert "no input" in shell("regress y~a <&-").stderr
 
 
-def test_a_failed_or_killed_write_leaves_the_old_model(data):
+@pytest.fixture
+def old_model(data):
+    """Save a model as m.json, and return the content of the file."""
     shell("regress d.csv 'y ~ a' --save m.json", check=True)
-    old = Path("m.json").read_bytes()
+    return Path("m.json").read_bytes()
+
+
+def test_a_failed_write_leaves_the_old_model(old_model):
     run = shell("ulimit -f 1; regress d.csv 'y ~ a*g' --save m.json")
-    assert (run.returncode, sorted(os.listdir())) == (3, ["d.csv", "m.json"])
-    killer = "import os; os.fsync = lambda _: os.kill(os.getpid(), 9); import regcli.__main__"
-    killed = subprocess.run([sys.executable, "-c", killer, data, "y ~ b", "--save", "m.json"])
-    assert (killed.returncode, Path("m.json").read_bytes()) == (-9, old)
+    assert run.returncode == 3
+    assert sorted(os.listdir()) == ["d.csv", "m.json"]
+    assert Path("m.json").read_bytes() == old_model
+
+
+def test_a_killed_write_leaves_the_old_model(data, old_model):
+    run = save_model_and_signal(data, signal.SIGKILL)
+    assert run.returncode == -signal.SIGKILL
+    assert Path("m.json").read_bytes() == old_model
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o664], ids=oct)
+def test_an_overwritten_file_keeps_its_permissions(regress, data, mode):
+    path = Path(write("m.json", "earlier"))
+    path.chmod(mode)
+    regress.ok(data, "y ~ a", "--save", path)
+    assert path.read_text().startswith("{")
+    assert stat.S_IMODE(path.stat().st_mode) == mode
 
 
 @pytest.mark.parametrize(
-    "opening", [b"y,x\n1,2\n", b"\x1f\x8b\x08" + bytes(7) + b"\x00\xff\xff\x00\x00" + b"y" * 99]
+    "opening",
+    [b"y,x\n1,2\n", b"\x1f\x8b\x08" + bytes(7) + b"\x00\xff\xff\x00\x00" + b"y" * 99],
+    ids=["text", "gzip"],
 )
 def test_ctrl_c_on_a_stalled_pipe(opening):
     process = subprocess.Popen(["regress", "y ~ x"], stdin=subprocess.PIPE, stderr=subprocess.PIPE)
@@ -93,60 +134,91 @@ def test_ctrl_c_on_a_stalled_pipe(opening):
     time.sleep(1.5)
     process.send_signal(signal.SIGINT)
     assert (process.wait(20), process.stderr.read()) == (130, b"")
-    process.stdin.close(), process.stderr.close()
+    process.stdin.close()
+    process.stderr.close()
 
 
-def test_on_a_terminal(data):
+def test_a_terminal_is_not_read_as_input():
     status, shown = on_terminal("regress 'y ~ a'")
-    assert (status, "no input" in shown) == (2, True)
+    assert status == 2
+    assert "no input" in shown
+
+
+def test_a_terminal_gets_only_some_of_the_residuals(data):
     status, shown = on_terminal("regress d.csv 'y ~ a' --residuals")
-    assert (status, shown.count("\n") < 45, "--format csv" in shown) == (0, True, True)
-    slow = "(head -9000 d.csv; sleep 2; tail -9000 d.csv) | regress 'y ~ a' --block-size 9000 > out"
-    assert "Reading standard input" in on_terminal(slow)[1]
+    assert status == 0
+    assert shown.count("\n") < 45
+    assert "--format csv" in shown
+
+
+def test_a_terminal_shows_the_progress_of_a_slow_run(data):
+    slow_input = "(head -9000 d.csv; sleep 2; tail -9000 d.csv)"
+    _, shown = on_terminal(f"{slow_input} | regress 'y ~ a' --block-size 9000 > out")
+    assert "Reading standard input" in shown
+
+
+def test_control_codes_in_csv_do_not_reach_a_terminal():
     write("e.csv", "y,x,n\n1,1,\x1b[2J\n2,3,b\n4,4,c\n")
-    assert "\x1b[2J" not in on_terminal("regress e.csv y~x --residuals --format csv")[1]
+    _, shown = on_terminal("regress e.csv y~x --residuals --format csv")
+    assert "\x1b[2J" not in shown
+
+
+def imported_modules(arguments, status):
+    """Run the command, check its status, and return the names of the modules that it imported."""
+    command = [sys.executable, "-X", "importtime", "-m", "regcli", *arguments]
+    run = subprocess.run(command, capture_output=True, text=True)
+    assert run.returncode == status
+    modules = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
+    assert "click" in modules
+    return modules
+
+
+@pytest.mark.parametrize("command", ["", "predict", "check", "describe"])
+def test_help_loads_no_large_library(command):
+    modules = imported_modules([*command.split(), "--help"], status=0)
+    assert not modules & {"numpy", "pyarrow", "rich"}
+
+
+@pytest.mark.parametrize("options", ["--se robust", "--plot residual", "--json --format csv"])
+def test_a_usage_error_does_not_load_numpy(options):
+    assert "numpy" not in imported_modules([CHOLESTEROL, "chol~meds", *options.split()], status=2)
 
 
 @pytest.mark.parametrize(
-    ("arguments", "spared"),
+    ("arguments", "unneeded"),
     [
-        ("--help", {"numpy", "pyarrow", "rich"}),
-        (f"{CHOLESTEROL} chol~meds --se robust", {"numpy"}),
-        (f"{CHOLESTEROL} chol~meds --plot residual", {"numpy"}),
-        (
-            f"{CHOLESTEROL} chol~meds*breakfast",
-            {"pandas", "scipy", "matplotlib", "uniplot", "rich"},
-        ),
-        (f"{CHOLESTEROL} chol~meds --residuals --format csv", {"pandas", "scipy"}),
-        (f"{CHOLESTEROL} chol~meds|breakfast --json --diagnose", {"pandas", "scipy"}),
+        ("chol~meds*breakfast", {"pandas", "scipy", "matplotlib", "uniplot", "rich"}),
+        ("chol~meds --residuals --format csv", {"pandas", "scipy"}),
+        ("chol~meds|breakfast --json --diagnose", {"pandas", "scipy"}),
     ],
-    ids=["help", "choice", "plot", "fit", "csv", "effects"],
+    ids=["fit", "csv", "fixed effects"],
 )
-def test_a_small_run_loads_only_what_it_needs(arguments, spared):
-    command = [sys.executable, "-X", "importtime", "-m", "regcli", *arguments.split()]
-    run = subprocess.run(command, capture_output=True, text=True)
-    assert run.returncode == (2 if spared == {"numpy"} else 0)
-    loaded = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
-    assert "click" in loaded
-    assert not spared & loaded
+def test_a_small_run_loads_only_what_it_needs(arguments, unneeded):
+    assert not unneeded & imported_modules([CHOLESTEROL, *arguments.split()], status=0)
 
 
-def test_version_and_completion(data):
+def test_version():
     assert shell("regress --version").stdout == f"regress {__version__}\n"
 
-    def offered(words):
-        settings = {
-            "_REGRESS_COMPLETE": "bash_complete",
-            "COMP_WORDS": words,
-            "COMP_CWORD": str(len(words.split()) - 1),
-        }
-        return shell("regress", env=os.environ | settings).stdout.split()
 
-    assert offered("regress d.csv -y ye") == ["plain,year"]
-    assert offered("regress d.csv y~a+fi") == ["plain,y~a+firm"]
-    assert offered("regress describe d.csv fi") == ["plain,firm"]
-    assert offered("regress pre") == ["plain,predict"]
-    assert offered("regress d.csv --clu") == ["plain,--cluster"]
+@pytest.mark.parametrize(
+    ("line", "completion"),
+    [
+        ("regress d.csv -y ye", "year"),
+        ("regress d.csv y~a+fi", "y~a+firm"),
+        ("regress describe d.csv fi", "firm"),
+        ("regress pre", "predict"),
+        ("regress d.csv --clu", "--cluster"),
+    ],
+)
+def test_completion_of_the_last_word(data, line, completion):
+    settings = {
+        "_REGRESS_COMPLETE": "bash_complete",
+        "COMP_WORDS": line,
+        "COMP_CWORD": str(len(line.split()) - 1),
+    }
+    run = shell("regress", env=os.environ | settings)
+    assert run.stdout.split() == [f"plain,{completion}"]
 
 
 @pytest.mark.parametrize(
@@ -164,18 +236,24 @@ def test_a_log_is_added_to(data, command):
     assert Path("log").read_text().startswith(("earlier\n{", "earlier\n<?xml"))
 
 
-def test_a_log_or_a_read_only_file_is_not_replaced(data):
+def test_the_file_that_takes_standard_output_is_not_replaced(data):
     write("log", "earlier\n")
     assert shell("regress d.csv y~a --save log >> log").returncode == 2
+    assert Path("log").read_text() == "earlier\n"
+
+
+def test_a_read_only_file_is_not_replaced(data):
+    write("log", "earlier\n")
     assert "read-only" in shell("chmod a-w log; regress d.csv y~a --save log").stderr
     assert Path("log").read_text() == "earlier\n"
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
-def test_a_stopped_write_leaves_no_draft(data, number):
-    stop = f"import os; os.fsync = lambda _: os.kill(os.getpid(), {number}); import regcli.__main__"
-    run = subprocess.run([sys.executable, "-c", stop, data, "y ~ b", "--save", "m.json"])
-    assert (run.returncode, os.listdir()) == (-number, ["d.csv"])
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
+def test_a_stopped_write_leaves_no_draft(data, name):
+    signal_number = getattr(signal, name)
+    run = save_model_and_signal(data, signal_number)
+    assert run.returncode == -signal_number
+    assert os.listdir() == ["d.csv"]
 
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
@@ -194,4 +272,5 @@ def test_a_stopped_write_leaves_no_draft(data, number):
 )
 def test_a_failed_write_never_looks_like_a_failed_check(arguments, status):
     run = shell(f"regress {arguments}")
-    assert (run.returncode, "internal" in run.stderr) == (status, False)
+    assert run.returncode == status
+    assert "internal" not in run.stderr

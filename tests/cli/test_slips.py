@@ -14,9 +14,8 @@ pytestmark = pytest.mark.skipif(os.name != "posix", reason="the commands are typ
 @pytest.fixture(autouse=True)
 def data():
     names = {"y": "Weight", "a": "Height", "b": "Body Mass", "g": "Sex"}
-    write(
-        "my data.csv", synthetic().rename(columns=names)[["Body Mass", "Height", "Weight", "Sex"]]
-    )
+    frame = synthetic().rename(columns=names)
+    write("my data.csv", frame[["Body Mass", "Height", "Weight", "Sex"]])
 
 
 @pytest.mark.parametrize(
@@ -54,11 +53,12 @@ def test_the_corrected_command_works(typed, predictors):
     assert run.returncode == 2
     (command,) = re.findall("^  (regress .*)", run.stderr, re.MULTILINE)
     fit = json.loads(shell(command).stdout)
-    assert (fit["response"], terms(fit)[1:]) == ("Weight", predictors)
+    assert fit["response"] == "Weight"
+    assert terms(fit)[1:] == predictors
 
 
 @pytest.mark.parametrize(
-    ("arguments", "said"),
+    ("arguments", "expected"),
     [
         (["my data.csv"], "'Body Mass', 'Height', 'Weight' and 'Sex'"),
         (["my data", "Weight ~ Height"], "Did you mean 'my data.csv'?"),
@@ -73,18 +73,28 @@ def test_the_corrected_command_works(typed, predictors):
         (["my data.csv", "Weight ~ Height", "--get", "zzz"], "'breusch_godfrey_effect'"),
     ],
 )
-def test_the_nearest_name_or_all_of_them(regress, arguments, said):
-    assert said in regress(*arguments).err
+def test_an_error_names_the_nearest_choice_or_all_of_them(regress, arguments, expected):
+    assert expected in regress(*arguments).err
 
 
-def test_the_first_screen_fits_one(regress):
-    bare, *asked = (regress(*own) for own in ([], ["-h"], ["help"]))
-    assert [own.out for own in asked] == [bare.err] * 2
-    assert len(bare.err.splitlines()) < 24
-    assert max(map(len, bare.err.splitlines())) <= 80
+def test_the_short_help_fits_one_screen(regress):
+    lines = regress().err.splitlines()
+    assert len(lines) < 24
+    assert max(map(len, lines)) <= 80
+
+
+@pytest.mark.parametrize("word", ["-h", "help"])
+def test_the_short_help_can_be_asked_for(regress, word):
+    assert regress(word).out == regress().err
+
+
+def test_help_takes_the_name_of_a_command(regress):
     assert regress.ok("help", "predict") == regress.ok("predict", "--help")
-    every = regress.ok("--help")
-    assert every.index("--explain ") < every.index("--collinear") < every.index("--scheduler")
+
+
+def test_the_full_help_has_the_common_options_first(regress):
+    text = regress.ok("--help")
+    assert text.index("--explain ") < text.index("--collinear") < text.index("--scheduler")
 
 
 def test_a_simple_fit_fits_one_screen_with_both_divisors(regress):
@@ -92,10 +102,15 @@ def test_a_simple_fit_fits_one_screen_with_both_divisors(regress):
     shown = regress.ok(SAMPLES / "StudentData3.csv", "BU_GPA ~ HS_GPA")
     assert len(shown.splitlines()) < 23
     assert max(map(len, shown.splitlines())) <= 80
-    first, second = frame.std(ddof=0)
+
+    sd_y, sd_x = frame.std(ddof=0)
+    mse = sd_y**2 * (1 - frame.corr().iloc[0, 1] ** 2)
     assert f"covariance ({frame.cov().iloc[0, 1]:.4f}) divide by n - 1" in shown
-    assert f"by n: {first:.4f}, {second:.4f}, {frame.cov(ddof=0).iloc[0, 1]:.5f}" in shown
-    assert re.search(f"MSE = RSS/n +{first**2 * (1 - frame.corr().iloc[0, 1] ** 2):.4f}", shown)
+    assert f"by n: {sd_y:.4f}, {sd_x:.4f}, {frame.cov(ddof=0).iloc[0, 1]:.5f}" in shown
+    assert re.search(f"MSE = RSS/n +{mse:.4f}", shown)
+
+
+def test_a_large_sample_shows_only_one_divisor(regress):
     assert "by n:" not in regress.ok(SAMPLES / "biometricdata.csv", "Weight ~ Height")
 
 

@@ -18,6 +18,8 @@ DATA = "y,city\n1,Łódź\n2,Bern\n5,Łódź\n3,Bern\n"
 
 
 class ClosedPipe(io.RawIOBase):
+    """A pipe whose reader has gone, which Windows reports as an invalid argument."""
+
     def writable(self):
         return True
 
@@ -71,6 +73,7 @@ def no_zone_database(monkeypatch):
 
 
 def write_times(seconds, zone):
+    """Write a Parquet file with a column of times, given as seconds since 1970."""
     epoch = datetime(1970, 1, 1, tzinfo=UTC)
     times = [None if value is None else epoch + timedelta(seconds=value) for value in seconds]
     table = pa.table({"t": pa.array(times, pa.timestamp("us", zone)), "y": [1, 3, 2, 7]})
@@ -78,19 +81,20 @@ def write_times(seconds, zone):
     return "d.parquet"
 
 
-ZONES = {"UTC": 0, "Etc/UTC": 0, "+05:30": 19_800, "-08:00": -28_800, "Etc/GMT+5": -18_000}
+UTC_OFFSETS = {"UTC": 0, "Etc/UTC": 0, "+05:30": 19_800, "-08:00": -28_800, "Etc/GMT+5": -18_000}
 
 
 @pytest.mark.usefixtures("no_zone_database")
-@pytest.mark.parametrize("zone", ZONES)
+@pytest.mark.parametrize("zone", UTC_OFFSETS)
 def test_local_midnights_at_a_fixed_offset_need_no_zone_database(regress, zone):
-    path = write_times([*(day * 86_400 - ZONES[zone] for day in (1, 5, 40)), None], zone)
+    midnights = [day * 86_400 - UTC_OFFSETS[zone] for day in (1, 5, 40)]
+    path = write_times([*midnights, None], zone)
     fit = regress.json(path, "t ~ 1", "--residuals")
     close(column(fit, "observed", "residuals"), [1, 5, 40, float("nan")])
 
 
 @pytest.mark.usefixtures("no_zone_database")
-@pytest.mark.parametrize("zone", ZONES)
+@pytest.mark.parametrize("zone", UTC_OFFSETS)
 def test_times_at_a_fixed_offset_need_no_zone_database(regress, zone):
     fit = regress.json(write_times([10, 4000, 90_000, 7], zone), "t ~ 1", "--residuals")
     close(column(fit, "observed", "residuals"), [10, 4000, 90_000, 7])
