@@ -1,4 +1,13 @@
-"""How an option is declared, and how values from a shell, Python or a file are checked."""
+"""Declaring options, and checking their values.
+
+An option is a field of a NamedTuple, its group, that is annotated with an `Option`:
+
+    class RunOptions(NamedTuple):
+        jobs: Annotated[int | None, Option("Most threads to use.", "N", bounds=(1, 64))] = None
+
+`declared` lists the options of a group, and `pick` builds a group from a user's values. Those may
+come from the command line, from Python or from a file. The groups are in `regcli.options`.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
@@ -6,9 +15,11 @@ from numbers import Integral, Real
 from typing import Any, NamedTuple, TypeVar, get_args
 
 from regcli.errors import UsageError, join_words, nearest, quoted
+from regcli.hints import Alternatives, Flag, Message
 
-Texts = tuple[str, ...]  # a repeatable option
-Group = TypeVar("Group", bound=tuple[Any, ...])
+Texts = tuple[str, ...]  # the type of a repeatable option
+_Group = TypeVar("_Group", bound=tuple[Any, ...])
+
 _KIND_NAMES = {
     tuple: "text or a list of text",
     str: "text",
@@ -19,89 +30,150 @@ _KIND_NAMES = {
 
 
 class Option(NamedTuple):
+    """The part of an option's declaration that its field's name, type and default do not give."""
+
     help: str
-    metavar: str = ""  # none for a switch
+    metavar: str = ""  # empty for a switch
     choices: Texts = ()
-    within: tuple[int, int] | None = None
-    flag: str = ""  # if it is not the field's name
-    shell_only: bool = False
-    table: str = ""  # the table of results that CSV then shows
-    commas: bool = False  # its one value is a list, which Python may give as such
-    # What other tools call some choices, for a hint. An empty choice marks a method that is not
-    # here, although its name looks like that of a choice.
+    bounds: tuple[int, int] | None = None  # the smallest and the largest value allowed
+    flag: str = ""  # needed only if the flag is not made from the field's name
+    shell_only: bool = False  # the Python API has no such keyword
+    table: str = ""  # the table of results that CSV output shows when the option is given
+    comma_separated: bool = False  # the value lists items, which Python may pass as a list
+    # Other tools' names for some choices, used to suggest the right one. A name that maps to ""
+    # is an unsupported method: it resembles a choice, but that choice must not be suggested.
     aliases: Mapping[str, str] = {}
 
 
 class Declared(NamedTuple):
+    """An option together with the name and the type of its field."""
+
     name: str
-    flag: str
+    flag: str  # what an error calls the option; for a config file, its key
     kind: type  # str, int, float, bool, or tuple for a repeatable option
     option: Option
 
     def checked(self, value: Any) -> Any:
-        """As its group holds it. One text is a list of one, and a mapping is NAME=VALUE."""
-        if self.option.commas and isinstance(value, list | tuple):
-            value = ",".join(map(str, value)) or "none"
-        if self.kind is tuple and isinstance(value, Mapping):
-            value = [f"{name}={own}" for name, given in value.items() for own in _each(given)]
-        if self.kind is tuple and isinstance(value, Iterable):
-            value = _each(value)
+        """Return a user's value in the form that the group stores, or raise a `UsageError`."""
+        value = self._normalized(value)
         if not _is_of_kind(value, self.kind):
-            raise UsageError(f"{self.flag} takes {_KIND_NAMES[self.kind]}")
-        choices, within = self.option.choices, self.option.within
-        value = value.lower() if choices else value
-        if choices and value not in choices:
-            raise no_such_choice(self.flag, value, choices, self.option.aliases)
-        if within and not within[0] <= value <= within[1]:
-            wanted = f"a whole number from {within[0]} to {within[1]:,}"
-            raise UsageError(f"{self.flag} takes {wanted}; got {value}")
+            raise self._wrong_value(_KIND_NAMES[self.kind])
+
+        choices = self.option.choices
+        if choices:
+            value = value.lower()
+            if value not in choices:
+                raise no_such_choice(Flag(self.flag), value, choices, self.option.aliases)
+
+        if self.option.bounds:
+            lowest, highest = self.option.bounds
+            if not lowest <= value <= highest:
+                raise self._wrong_value(f"a whole number from {lowest} to {highest:,}; got {value}")
         return self.kind(value)
 
+    def _normalized(self, value: Any) -> Any:
+        """Convert the shorthands that Python and config files allow to the command line's form.
 
-def no_such_choice(
-    flag: str, value: str, choices: Sequence[str], aliases: Mapping[str, str] = {}
-) -> UsageError:
-    near = [aliases.get(match, match) for match in nearest(value, [*choices, *aliases])]
-    every = join_words(
-        list(map(repr, choices)) if len(choices[0]) == 1 else choices, len(choices), "or"
-    )
-    hint = f"Did you mean {flag} {near[0]}?" if near and near[0] else None
-    return UsageError(f"{flag} takes {every}, not {quoted(value)}", hint=hint)
+        For a repeatable option, one string is a list of one, and a mapping is a list of NAME=VALUE.
+        """
+        if self.option.comma_separated and isinstance(value, list | tuple):
+            return ",".join(map(str, value)) or "none"
+        if self.kind is tuple and isinstance(value, Mapping):
+            return _assignments(value)
+        if self.kind is tuple and isinstance(value, Iterable):
+            return _as_tuple(value)
+        return value
+
+    def _wrong_value(self, expected: str) -> UsageError:
+        if self.kind is bool:
+            # Python would spell the flag of a switch with a value, as in `anova=True`.
+            switch = Alternatives(self.flag, f"{self.name}=")
+            return UsageError(Message("{} takes {}", switch, expected))
+        return UsageError(Message("{} takes {}", Flag(self.flag), expected))
 
 
 @cache
 def declared(*groups: type) -> Sequence[Declared]:
-    """The options of some groups: those of their fields that are annotated with an `Option`."""
-    found = []
-    for name, annotation in (item for group in groups for item in group.__annotations__.items()):
-        if hasattr(annotation, "__metadata__"):
-            kind, option = get_args(annotation)
-            kind = tuple if kind == Texts else (get_args(kind) or [kind])[0]
-            found.append(Declared(name, option.flag or "--" + name.replace("_", "-"), kind, option))
-    return found
+    """Return the options of some groups, which are the fields annotated with an `Option`."""
+    options = []
+    for group in groups:
+        for name, annotation in group.__annotations__.items():
+            if not hasattr(annotation, "__metadata__"):  # Only `Annotated` types have it.
+                continue
+            field_type, option = get_args(annotation)
+            flag = option.flag or "--" + name.replace("_", "-")
+            options.append(Declared(name, flag, _kind_of(field_type), option))
+    return options
 
 
-def pick(group: type[Group], given: Mapping[str, Any]) -> Group:
-    """The group's own options among those given, checked one by one and then together."""
-    values = {
-        own.name: own.checked(given[own.name])
-        for own in declared(group)
-        if given.get(own.name) is not None
-    }
-    picked = group(**values)
-    if validate := getattr(picked, "validate", None):
-        validate()
-    return picked
+def pick(group: type[_Group], values: Mapping[str, Any]) -> _Group:
+    """Build a group from those of the values that belong to it.
+
+    A value of None selects the default. Each value is checked alone, and then the group's
+    `validate` method, if it has one, checks them together.
+    """
+    fields = {}
+    for option in declared(group):
+        value = values.get(option.name)
+        if value is not None:
+            fields[option.name] = option.checked(value)
+
+    options = group(**fields)
+    if hasattr(options, "validate"):
+        options.validate()
+    return options
 
 
-def _each(value: Any) -> tuple[Any, ...]:
-    return tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
+def no_such_choice(
+    flag: Flag, value: str, choices: Sequence[str], aliases: Mapping[str, str] = {}
+) -> UsageError:
+    """Return the error for a value that is not among the choices, suggesting the nearest one."""
+    hint = None
+    similar_names = nearest(value, [*choices, *aliases])
+    if similar_names:
+        suggested = aliases.get(similar_names[0], similar_names[0])
+        if suggested:
+            hint = Message("Did you mean {}?", Flag(flag.name, suggested))
+
+    if len(choices[0]) == 1:  # A bare comma or full stop would read as punctuation.
+        choices = [repr(choice) for choice in choices]
+    listed = join_words(choices, limit=len(choices), last="or")
+    return UsageError(Message("{} takes {}, not {}", flag, listed, quoted(value)), hint=hint)
+
+
+def _kind_of(field_type: Any) -> type:
+    """Return `tuple` for a repeatable option, and otherwise the type without its `| None`."""
+    if field_type == Texts:
+        return tuple
+    union_members = get_args(field_type)
+    kind: type = union_members[0] if union_members else field_type
+    return kind
+
+
+def _assignments(mapping: Mapping[Any, Any]) -> Texts:
+    """Turn `{"x": [1, 2], "g": "a"}` into `("x=1", "x=2", "g=a")`."""
+    assignments: list[str] = []
+    for name, values in mapping.items():
+        assignments.extend(f"{name}={value}" for value in _as_tuple(values))
+    return tuple(assignments)
+
+
+def _as_tuple(value: Any) -> tuple[Any, ...]:
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        return tuple(value)
+    return (value,)
 
 
 def _is_of_kind(value: Any, kind: type) -> bool:
     if kind is tuple:
         return isinstance(value, tuple) and all(isinstance(item, str) for item in value)
     if kind is bool:
-        return isinstance(value, Integral) or type(value).__name__ == "bool"  # numpy's too
-    wanted = {int: Integral, float: Real}.get(kind, kind)
-    return isinstance(value, wanted) and not isinstance(value, bool)
+        # numpy's bool is recognised by its name, because this module must not import numpy.
+        return isinstance(value, Integral) or type(value).__name__ == "bool"
+    if isinstance(value, bool):
+        return False
+    if kind is int:
+        return isinstance(value, Integral)
+    if kind is float:
+        return isinstance(value, Real)
+    return isinstance(value, kind)

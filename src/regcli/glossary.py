@@ -1,8 +1,12 @@
-"""Every name that results use, and what it means. The manual is checked against this."""
+"""The names that results use, and what each one means.
 
-SCHEMA = 1
+The descriptions are rows of the manual's tables, and a test keeps the two in step.
+"""
+
+SCHEMA = 1  # the version of the JSON output
 INTERCEPT = "Intercept"
 
+# The statistics that every fit reports.
 SUMMARY = {
     "nobs": "Rows used",
     "rows_read": "Rows in the input, or in the group",
@@ -32,6 +36,8 @@ SUMMARY = {
     "correlation": "Pearson's ρ, with one predictor",
     "covariance_xy": "With one predictor; divides by n",
 }
+
+# The statistics that only some models or options produce.
 CONDITIONAL = {
     "within_r_squared": "With fixed effects: R² of what they leave",
     "lags": "With `--se hac`: the lags used",
@@ -51,6 +57,8 @@ CONDITIONAL = {
     "sargan": "χ² that the instruments agree; null unless there are some to spare",
     "sargan_p_value": "Its p-value",
 }
+
+# The statistics that --diagnose adds.
 DIAGNOSED = {
     "breusch_pagan": "Koenker's test of equal variance",
     "breusch_pagan_p_value": "Its p-value",
@@ -62,9 +70,12 @@ DIAGNOSED = {
     "breusch_godfrey_p_value": "Its p-value",
     "breusch_godfrey_effect": "Correlation of neighbouring residuals",
 }
-STATISTIC_NAMES = (*SUMMARY, *CONDITIONAL, "first_stage", "response_mean")  # for --stats
 
-ALIASES = {  # what people and other tools call some figures, for a hint
+# The names that --stats accepts.
+STATISTIC_NAMES = (*SUMMARY, *CONDITIONAL, "first_stage", "response_mean")
+
+# Other common names for some statistics, used to suggest the right one.
+ALIASES = {
     **dict.fromkeys(("r2", "r²", "rsq", "r_2", "r.squared"), "r_squared"),
     **dict.fromkeys(("adj_r2", "r2_adj", "r2_a", "ar2", "adjr2"), "adj_r_squared"),
     **dict.fromkeys(("n", "obs", "rows"), "nobs"),
@@ -79,6 +90,7 @@ ALIASES = {  # what people and other tools call some figures, for a hint
     "dw": "durbin_watson",
 }
 
+# The columns of the results that have a row for each row of the input.
 RESIDUALS = (
     "observed",
     "fitted",
@@ -89,14 +101,32 @@ RESIDUALS = (
     "cooks_distance",
 )
 PREDICTIONS = ("fitted", "conf_low", "conf_high", "pred_low", "pred_high", "extrapolated")
-ORIGINAL = ("original", "original_low", "original_high")
+ORIGINAL = ("original", "original_low", "original_high")  # a transformed response, undone
 SOLVED = ("solved", "solved_low", "solved_high", "solutions", "extrapolated")
+
+# Results are computed as floats. Those with these names are reported as integers or as booleans.
 WHOLE_NUMBERS = frozenset(
-    {"nobs", "rows_read", "rows_dropped", "df_model", "df_resid", "df", "lags", "line", "rows"}
-    | {"count", "levels", "missing", "smaller", "larger", "solutions"}
+    {
+        "nobs",
+        "rows_read",
+        "rows_dropped",
+        "df_model",
+        "df_resid",
+        "df",
+        "lags",
+        "line",
+        "rows",
+        "count",
+        "levels",
+        "missing",
+        "smaller",
+        "larger",
+        "solutions",
+    }
 )
 BOOLEANS = frozenset({"extrapolated"})
 
+# The codes of the notes on a fit.
 NOTES = {
     "missing-values": "Rows were dropped for gaps",
     "zero-weights": "Rows were dropped for a weight of zero",
@@ -132,7 +162,9 @@ NOTES = {
     "header-again": "The header came again, and was passed over",
     "value-labels": "A column is read as numbers, although some of them have labels",
 }
-CONDITIONS = {  # that --baseline sets, and --allow lifts
+
+# The codes of the conditions that `check --baseline` sets and that --allow lifts.
+CONDITIONS = {
     "empty": "No row can be used",
     "rows": "There are unusually few or many rows",
     "repeated": "The rows are those of an earlier delivery",
@@ -148,6 +180,8 @@ CONDITIONS = {  # that --baseline sets, and --allow lifts
     "noisier": "Its errors have grown, overall or in one group",
     "correlation": "Its predictions have lost half of their correlation with the response",
 }
+
+# The codes of the problems that --diagnose can flag.
 VERDICTS = {
     "heteroscedastic": "The residuals' spread changes with the predictors",
     "nonlinear": "The residuals bend with the fit",
@@ -156,4 +190,5 @@ VERDICTS = {
     "influential": "One row moves the fit a lot",
     "outliers": "A studentised residual is significant after Bonferroni's correction",
 }
-MOST_OUTLIERS = 10  # that results list
+
+MOST_OUTLIERS = 10  # the largest number of outliers that a result lists

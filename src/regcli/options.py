@@ -1,32 +1,88 @@
-"""What a user can ask for, in the groups that travel together.
+"""Every option that a user can set, in the groups that are passed around together.
 
-The command's flags and help, the keywords of the Python API and the keys of a config file are all
-made from these fields. Only the flags that say where output goes are declared in `cli/`.
+The command's flags and help, the checks on Python keywords and the keys of a config file are all
+made from these fields; `regcli.declarations` explains how. Only the flags that say where output
+goes are declared in `cli/`. Type checkers cannot read these declarations, so `api/signatures.py`
+repeats the names and types, and a test keeps the two in step.
+
+The command imports this module to print its help, so it must not import numpy.
 """
 
+import math
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 from regcli import limits
 from regcli.declarations import Option, Texts, no_such_choice, pick
 from regcli.errors import UsageError, join_words, quoted
+from regcli.hints import Flag, Message
 
-STANDARD_ERRORS = ("classical", "hc0", "hc1", "hc2", "hc3", "hac", "cluster")
-BINOMIAL_FAMILIES = ("logit", "probit")
-FAMILIES = (*BINOMIAL_FAMILIES, "poisson")
-LEAST_SQUARES = "ols"  # as --family, where another column of a table has one
-BY_COLUMN = ("se", "family")  # the options that may differ among the formulas of a table
-_GOES_WITH = {"cluster": "cluster", "lags": "hac"}  # options, and their kinds of --se
-_OTHER_FAMILIES = (
-    *("tobit", "ologit", "oprobit", "mlogit", "mprobit", "clogit", "cloglog", "multinomial"),
-    *("negative-binomial", "nbinomial", "beta-binomial", "inverse-gaussian", "zi-poisson"),
-    *("log-binomial", "lognormal", "gls"),
+# Each set of choices is written once, as a Literal. The Python API is annotated with the Literal,
+# and values are checked at run time against its arguments.
+StandardErrorKind = Literal["classical", "hc0", "hc1", "hc2", "hc3", "hac", "cluster"]
+BinomialFamily = Literal["logit", "probit"]
+GlmFamily = Literal[BinomialFamily, "poisson"]
+FamilyChoice = Literal[GlmFamily, "ols"]
+CollinearChoice = Literal["drop", "pinv", "error"]
+PeriodChoice = Literal["row"]
+RowsChoice = Literal["own", "common"]
+UnseenChoice = Literal["error", "missing"]
+AllowanceCode = Literal["short-panel"]
+DecimalMark = Literal[".", ","]
+ColumnKind = Literal["number", "text", "date"]
+PlotKind = Literal["fit", "residuals", "hist", "qq", "leverage", "coef", "effects", "added"]
+
+STANDARD_ERRORS: Texts = get_args(StandardErrorKind)
+BINOMIAL_FAMILIES: Texts = get_args(BinomialFamily)
+FAMILIES: Texts = get_args(GlmFamily)
+LEAST_SQUARES = "ols"  # the --family of a least-squares fit in a table with other families
+PLOTS: Texts = get_args(PlotKind)
+LEAST_SQUARES_PLOTS = ("hist", "qq", "added")  # the plots that mean nothing with --family
+BY_COLUMN = ("se", "family")  # the options that may differ among the columns of a table
+
+# The options that only one kind of standard error uses, each with that kind.
+_SE_THAT_USES = {"cluster": "cluster", "lags": "hac"}
+
+_UNSUPPORTED_FAMILIES = (
+    "tobit",
+    "ologit",
+    "oprobit",
+    "mlogit",
+    "mprobit",
+    "clogit",
+    "cloglog",
+    "multinomial",
+    "negative-binomial",
+    "nbinomial",
+    "beta-binomial",
+    "inverse-gaussian",
+    "zi-poisson",
+    "log-binomial",
+    "lognormal",
+    "gls",
 )
-STATED_KINDS = ("number", "text", "date")
-PLOTS = ("fit", "residuals", "hist", "qq", "leverage", "coef", "effects", "added")
-LEAST_SQUARES_PLOTS = ("hist", "qq", "added")  # that mean nothing with --family
+_FAMILY_ALIASES = {
+    "binomial": "logit",
+    "logistic": "logit",
+    "gaussian": LEAST_SQUARES,
+    **dict.fromkeys(_UNSUPPORTED_FAMILIES, ""),
+}
+_SE_ALIASES = {"robust": "hc1", "white": "hc0", "iid": "classical", "newey": "hac"}
+_PLOT_ALIASES = {"scatter": "fit", "histogram": "hist", "cooks": "leverage", "qqplot": "qq"}
+
+_NAMED_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
+_LINE_NUMBER = "[1-9][0-9]{0,17}"
+_LINE_RANGE = f" *(?P<first>{_LINE_NUMBER})(?P<dash>-(?P<last>{_LINE_NUMBER})?)? *"
+_DEFAULT_STARS = "0.05,0.01,0.001"
+_MOST_STARS = 4
+
+
+class LineRange(NamedTuple):
+    """Consecutive lines of a file, counted from 1 and including both ends."""
+
+    first: int
+    last: float  # infinite if the range runs to the end of the file
 
 
 class ReadOptions(NamedTuple):
@@ -36,21 +92,22 @@ class ReadOptions(NamedTuple):
         str | None, Option("The separator, or tab or space. Default: found.", "CHAR")
     ] = None
     skip: Annotated[
-        int | None, Option("Lines above the header. Default: found.", "N", within=(0, 10**6))
+        int | None, Option("Lines above the header. Default: found.", "N", bounds=(0, 10**6))
     ] = None
     skip_footer: Annotated[
         int | None,
         Option(
-            "Lines below the table; 0 keeps a row that looks like totals.", "N", within=(0, 10**6)
+            "Lines below the table; 0 keeps a row that looks like totals.", "N", bounds=(0, 10**6)
         ),
     ] = None
     skip_lines: Annotated[
         Texts, Option("Leave out these lines, such as 9-11,40,408-; repeatable.", "LINES")
     ] = ()
     no_header: Annotated[bool, Option("The columns have no names; call them V1, V2, ...")] = False
-    encoding: Annotated[str | None, Option("Such as cp1252 or utf-16. Default: UTF-8.", "NAME")] = (
-        None
-    )
+    encoding: Annotated[
+        str | None,
+        Option("Such as cp1252 or utf-16. Default: UTF-8.", "NAME"),
+    ] = None
     na: Annotated[
         Texts,
         Option("Marks missing values in place of NA, or COLUMN=TEXT for one; repeatable.", "TEXT"),
@@ -60,60 +117,94 @@ class ReadOptions(NamedTuple):
         Option("Read it as number, text or date; repeatable.", "COLUMN=KIND", flag="--as"),
     ] = ()
     decimal: Annotated[
-        str | None, Option("Settles whether 1,234 has a decimal mark: . or ,", "MARK", (".", ","))
+        str | None,
+        Option("Settles whether 1,234 has a decimal mark: . or ,", "MARK", get_args(DecimalMark)),
     ] = None
     date_format: Annotated[str | None, Option("Such as %d/%m/%Y.", "FORMAT")] = None
-    sheet: Annotated[str | None, Option("A sheet or SAS dataset, by name or number.", "NAME")] = (
-        None
-    )
+    sheet: Annotated[
+        str | None,
+        Option("A sheet or SAS dataset, by name or number.", "NAME"),
+    ] = None
     block_size: Annotated[
         int | None,
-        Option("How much text a thread parses at a time.", "BYTES", within=(1, limits.LINE_BYTES)),
+        Option("How much text a thread parses at a time.", "BYTES", bounds=(1, limits.LINE_BYTES)),
     ] = None
 
     @property
     def separator(self) -> str | None:
-        return {"tab": "\t", "\\t": "\t", "space": " "}.get(self.sep or "", self.sep)
+        """The character that `sep` gives or names, or None if it is to be detected."""
+        if self.sep is None:
+            return None
+        return _NAMED_SEPARATORS.get(self.sep, self.sep)
 
     @property
     def stated_kinds(self) -> dict[str, str]:
-        """By column. Of two for one column, the later holds."""
-        pairs = (pair.rpartition("=") for pair in self.as_)
-        return {name.strip().strip("`"): kind.strip().lower() for name, _, kind in pairs}
+        """The kind that `as_` states for each column. If a column has two, the later one holds."""
+        kinds = {}
+        for assignment in self.as_:
+            column, _, kind = assignment.rpartition("=")
+            kinds[column.strip().strip("`")] = kind.strip().lower()
+        return kinds
 
     @property
-    def skipped_lines(self) -> list[tuple[int, float]]:
-        """The first and last of each range, in order."""
-        ranges = []
-        for part in (part for text in self.skip_lines for part in text.split(",")):
-            match = re.fullmatch(r" *([1-9][0-9]{0,17})(-([1-9][0-9]{0,17})?)? *", part)
-            last = match and (float(match[3] or "inf") if match[2] else float(match[1]))
-            if not match or not last or last < int(match[1]):
-                raise UsageError(f"--skip-lines takes lines such as 9-11,40,408-; got {part!r}")
-            ranges.append((int(match[1]), last))
+    def skipped_lines(self) -> Sequence[LineRange]:
+        """The ranges in `skip_lines`, sorted by their first line."""
+        ranges: list[LineRange] = []
+        for text in self.skip_lines:
+            ranges.extend(_parse_line_range(part) for part in text.split(","))
         return sorted(ranges)
 
     def validate(self) -> None:
-        if any(not name or kind not in STATED_KINDS for name, kind in self.stated_kinds.items()):
-            raise UsageError("--as takes COLUMN=number, COLUMN=text or COLUMN=date")
-        if self.skipped_lines and self.skipped_lines[0] == (1, float("inf")):
-            raise UsageError("--skip-lines 1- would leave nothing")
-        mark = self.separator
-        if mark is not None and (len(mark) != 1 or not mark.isascii() or mark in '"\r\n\0'):
-            raise UsageError("--sep takes one ASCII character, `tab` or `space`")
+        """Raise a `UsageError` if a value is malformed."""
+        for column, kind in self.stated_kinds.items():
+            if not column or kind not in get_args(ColumnKind):
+                raise UsageError(
+                    Message("{} takes COLUMN=number, COLUMN=text or COLUMN=date", Flag("--as"))
+                )
+
+        skipped = self.skipped_lines
+        if skipped and skipped[0] == LineRange(1, math.inf):
+            raise UsageError(Message("{} would leave nothing", Flag("--skip-lines", "1-")))
+
+        separator = self.separator
+        if separator is not None and not _can_separate_fields(separator):
+            raise UsageError(
+                Message("{} takes one ASCII character, `tab` or `space`", Flag("--sep"))
+            )
+
+
+def _parse_line_range(text: str) -> LineRange:
+    """Parse one line (`40`), a range (`9-11`) or a range with no end (`408-`)."""
+    match = re.fullmatch(_LINE_RANGE, text)
+    if match:
+        first = int(match["first"])
+        if match["last"]:
+            last = float(match["last"])
+        elif match["dash"]:
+            last = math.inf
+        else:
+            last = float(first)
+        if first <= last:
+            return LineRange(first, last)
+    raise UsageError(
+        Message("{} takes lines such as 9-11,40,408-; got {!r}", Flag("--skip-lines"), text)
+    )
+
+
+def _can_separate_fields(separator: str) -> bool:
+    return len(separator) == 1 and separator.isascii() and separator not in '"\r\n\0'
 
 
 class ModelOptions(NamedTuple):
-    """What defines a model beside its formula. A saved model keeps these."""
+    """What defines a model, apart from its formula. A saved model keeps these options."""
 
     family: Annotated[
         str | None,
         Option(
             "logit or probit for 0/1, poisson for counts, or ols (default).",
             "NAME",
-            (*FAMILIES, LEAST_SQUARES),
-            aliases={"binomial": "logit", "logistic": "logit", "gaussian": LEAST_SQUARES}
-            | dict.fromkeys(_OTHER_FAMILIES, ""),
+            get_args(FamilyChoice),
+            aliases=_FAMILY_ALIASES,
         ),
     ] = None
     where: Annotated[
@@ -124,15 +215,20 @@ class ModelOptions(NamedTuple):
     time: Annotated[
         str | None, Option("Orders the rows, for lag(), diff() and --se hac.", "COLUMN")
     ] = None
-    panel: Annotated[str | None, Option("With --time: each unit has its own times.", "COLUMN")] = (
-        None
-    )
+    panel: Annotated[
+        str | None,
+        Option("With --time: each unit has its own times.", "COLUMN"),
+    ] = None
     period: Annotated[
         str | None,
-        Option("With --time: row makes the previous row one period earlier.", "row", ("row",)),
+        Option(
+            "With --time: row makes the previous row one period earlier.",
+            "row",
+            get_args(PeriodChoice),
+        ),
     ] = None
     collinear: Annotated[
-        str, Option("drop (default), pinv or error.", "HOW", ("drop", "pinv", "error"))
+        str, Option("drop (default), pinv or error.", "HOW", get_args(CollinearChoice))
     ] = "drop"
     se: Annotated[
         str | None,
@@ -141,11 +237,11 @@ class ModelOptions(NamedTuple):
             "and sampling weights. In a table, one for each column.",
             "KIND",
             STANDARD_ERRORS,
-            aliases={"robust": "hc1", "white": "hc0", "iid": "classical", "newey": "hac"},
+            aliases=_SE_ALIASES,
         ),
     ] = None
     lags: Annotated[
-        int | None, Option("For --se hac. Default: 4 (n/100)^(2/9).", "N", within=(0, limits.LAGS))
+        int | None, Option("For --se hac. Default: 4 (n/100)^(2/9).", "N", bounds=(0, limits.LAGS))
     ] = None
     cluster: Annotated[Texts, Option("Clustered errors; give it twice for two-way.", "COLUMN")] = ()
     level: Annotated[float, Option("Of the intervals. Default: 0.95.", "P")] = 0.95
@@ -155,38 +251,75 @@ class ModelOptions(NamedTuple):
 
     @property
     def covariance(self) -> str:
-        return "cluster" if self.cluster else self.se or "classical"
+        """The kind of standard error, which is one of `STANDARD_ERRORS`."""
+        if self.cluster:
+            return "cluster"
+        return self.se or "classical"
 
     @property
     def needs_leverage(self) -> bool:
+        """Whether the standard errors depend on each row's leverage."""
         return self.se in ("hc2", "hc3")
 
     @property
     def clusterings(self) -> list[Texts]:
-        """Each column of --cluster, and for two also their intersection."""
-        alone: list[Texts] = [(name,) for name in self.cluster]
-        return [*alone, self.cluster] if len(alone) == 2 else alone
+        """Each cluster column alone, followed for two-way clustering by their intersection."""
+        clusterings: list[Texts] = [(name,) for name in self.cluster]
+        if len(self.cluster) == 2:
+            clusterings.append(self.cluster)
+        return clusterings
 
     def plain(self) -> "ModelOptions":
-        """Least squares has no family."""
-        return self._replace(family=None) if self.family == LEAST_SQUARES else self
+        """Return these options with the family `ols` replaced by None, as the estimators expect."""
+        if self.family == LEAST_SQUARES:
+            return self._replace(family=None)
+        return self
 
     def validate(self) -> None:
-        _require_level(self.level)
-        if self.cluster and self.se not in (None, "cluster"):
-            hint = f"To compare them, give --se {self.se} --se cluster."
-            raise UsageError("--se and --cluster each choose the standard errors", hint=hint)
-        if self.se == "cluster" and not self.cluster:
-            raise UsageError("--se cluster needs --cluster, with the column of the clusters")
-        if len(self.cluster) > 2:
-            raise UsageError("--cluster takes one or two columns")
-        if self.panel and not self.time:
-            hint = "For fixed effects write y ~ x | firm, and for clustered errors use --cluster."
-            raise UsageError("--panel goes with --time, which orders each unit's rows", hint=hint)
-        if self.period and not self.time:
-            raise UsageError("--period needs --time, the column that puts the rows in order")
+        """Raise a `UsageError` if a value is out of range or some options conflict."""
+        _require_confidence_level(self.level)
+        self._validate_clusters()
+        self._validate_time()
         if self.lags is not None and self.se != "hac":
-            raise UsageError("--lags has a meaning only with --se hac")
+            raise UsageError(
+                Message("{} has a meaning only with {}", Flag("--lags"), Flag("--se", "hac"))
+            )
+
+    def _validate_clusters(self) -> None:
+        cluster = Flag("--cluster")
+        if self.cluster and self.se is not None and self.se != "cluster":
+            raise UsageError(
+                Message("{} and {} each choose the standard errors", Flag("--se"), cluster),
+                hint=Message("To compare them, give {}.", Flag("--se", [self.se, "cluster"])),
+            )
+        if self.se == "cluster" and not self.cluster:
+            se = Flag("--se", "cluster")
+            raise UsageError(Message("{} needs {}, with the column of the clusters", se, cluster))
+        if len(self.cluster) > 2:
+            raise UsageError(Message("{} takes one or two columns", cluster))
+
+    def _validate_time(self) -> None:
+        time = Flag("--time")
+        if self.panel and not self.time:
+            raise UsageError(
+                Message("{} goes with {}, which orders each unit's rows", Flag("--panel"), time),
+                hint=Message(
+                    "For fixed effects write y ~ x | firm, and for clustered errors use {}.",
+                    Flag("--cluster"),
+                ),
+            )
+        if self.period and not self.time:
+            period = Flag("--period")
+            raise UsageError(
+                Message("{} needs {}, the column that puts the rows in order", period, time)
+            )
+
+
+def _require_confidence_level(level: float) -> None:
+    if not 0 < level < 1:
+        raise UsageError(
+            Message("{} lies between 0 and 1, as in 0.95; got {:g}", Flag("--level"), level)
+        )
 
 
 class Allowances(NamedTuple):
@@ -198,45 +331,75 @@ class Allowances(NamedTuple):
     ] = ()
 
     def validate(self) -> None:
+        """Raise a `UsageError` for an unknown code."""
+        known_codes = get_args(AllowanceCode)
         for code in self.allow:
-            if code != "short-panel":
-                raise no_such_choice("--allow", code, ["short-panel"])
+            if code not in known_codes:
+                raise no_such_choice(Flag("--allow"), code, known_codes)
 
 
 class TableColumns(NamedTuple):
-    """How several fits in one table go together."""
+    """How the fits that are the columns of one table relate to each other."""
 
     rows: Annotated[
         str | None,
         Option(
             "own (default): each fit uses all the rows that it can. common: all use the same.",
             "WHICH",
-            ("own", "common"),
+            get_args(RowsChoice),
         ),
     ] = None
 
 
 def pick_columns(
-    formulas: Sequence[str], given: Mapping[str, Any]
+    formulas: Sequence[str], values: Mapping[str, Any]
 ) -> list[tuple[str, ModelOptions]]:
-    """Each formula with its options. Only those BY_COLUMN, and what goes with them, may differ."""
-    each = {name: _once_or_more(given.get(name)) for name in BY_COLUMN}
-    count = len(formulas) if len(formulas) > 1 else max(map(len, each.values()))
-    for name, values in each.items():
-        if len(values) not in (1, count):
-            raise UsageError(f"--{name} is given {len(values)} times, for {count} columns")
-    columns, kinds = [], each["se"]
-    for number in range(count):
-        chosen = {name: values[number % len(values)] for name, values in each.items()}
-        of_others = [name for name, se in _GOES_WITH.items() if se != chosen["se"] and se in kinds]
-        options = pick(ModelOptions, {**given, **chosen, **dict.fromkeys(of_others)})
-        columns.append((formulas[number % len(formulas)], options.plain()))
+    """Return the formula and the options of each column of a table of fits.
+
+    An option in `BY_COLUMN` has either one value for all columns or one value for each. A single
+    formula is repeated for as many columns as those options ask for.
+    """
+    choices = {name: _as_choices(values.get(name)) for name in BY_COLUMN}
+    n_columns = _count_columns(formulas, choices)
+
+    columns = []
+    for index in range(n_columns):
+        column_values = dict(values)
+        for name in BY_COLUMN:
+            column_values[name] = _for_column(choices[name], index)
+        # An option such as `lags` applies only to the columns whose standard errors use it. If no
+        # column uses it, it is left in place for `ModelOptions.validate` to judge.
+        for name, se in _SE_THAT_USES.items():
+            if se in choices["se"] and se != column_values["se"]:
+                column_values[name] = None
+        options = pick(ModelOptions, column_values).plain()
+        columns.append((_for_column(formulas, index), options))
     return columns
 
 
-def _once_or_more(value: Any) -> list[Any]:
-    values = value if isinstance(value, list | tuple) else [value]
-    return [text.lower() if isinstance(text, str) else text for text in values] or [None]
+def _as_choices(value: Any) -> list[Any]:
+    """Return one choice or several as a list in lower case. No choice at all gives `[None]`."""
+    choices = value if isinstance(value, list | tuple) else [value]
+    if not choices:
+        return [None]
+    return [choice.lower() if isinstance(choice, str) else choice for choice in choices]
+
+
+def _count_columns(formulas: Sequence[str], choices: Mapping[str, Sequence[Any]]) -> int:
+    """Return the number of columns, and require each option to have one value or that many."""
+    counts = {name: len(values) for name, values in choices.items()}
+    n_columns = len(formulas) if len(formulas) > 1 else max(counts.values())
+    for name, count in counts.items():
+        if count not in (1, n_columns):
+            flag = Flag(f"--{name}")
+            raise UsageError(
+                Message("{} is given {} times, for {} columns", flag, count, n_columns)
+            )
+    return n_columns
+
+
+def _for_column(values: Sequence[Any], index: int) -> Any:
+    return values[0] if len(values) == 1 else values[index]
 
 
 class TableStyle(NamedTuple):
@@ -248,47 +411,72 @@ class TableStyle(NamedTuple):
     keep: Annotated[Texts, Option("Show only these rows, in this order; repeatable.", "TERM")] = ()
     drop: Annotated[Texts, Option("Leave out these rows; repeatable.", "TERM")] = ()
     decimals: Annotated[
-        int | None, Option("Round to N decimals, in place of --digits.", "N", within=(0, 15))
+        int | None, Option("Round to N decimals, in place of --digits.", "N", bounds=(0, 15))
     ] = None
     stars: Annotated[
         str | None,
-        Option("Such as 0.1,0.05,0.01, or none. Default: 0.05,0.01,0.001.", "LEVELS", commas=True),
+        Option(
+            "Such as 0.1,0.05,0.01, or none. Default: 0.05,0.01,0.001.",
+            "LEVELS",
+            comma_separated=True,
+        ),
     ] = None
     stats: Annotated[
         str | None,
-        Option("The figures below, such as nobs,r_squared, or none.", "KEYS", commas=True),
+        Option("The figures below, such as nobs,r_squared, or none.", "KEYS", comma_separated=True),
     ] = None
     title: Annotated[str | None, Option("Above the table.", "TEXT")] = None
     side_by_side: Annotated[bool, Option("A paper's table, also of one fit or of groups.")] = False
 
     @property
     def star_levels(self) -> list[float]:
-        """The largest first, which earns one star."""
-        parts = (self.stars or "0.05,0.01,0.001").split(",")
-        with suppress(ValueError):
-            levels = sorted({float(part) for part in parts if self.stars != "none"}, reverse=True)
-            if len(levels) <= 4 and all(0 < level < 1 for level in levels):
-                return levels
-        raise UsageError(f"--stars takes p-values such as 0.1,0.05,0.01, or none; got {self.stars}")
+        """The p-values that earn stars, starting with the largest, which earns one."""
+        if self.stars == "none":
+            return []
+        parts = (self.stars or _DEFAULT_STARS).split(",")
+        try:
+            levels = sorted({float(part) for part in parts}, reverse=True)
+        except ValueError:
+            raise self._invalid_stars() from None
+        if len(levels) > _MOST_STARS or not all(0 < level < 1 for level in levels):
+            raise self._invalid_stars()
+        return levels
 
     @property
     def statistics(self) -> list[str] | None:
+        """The names of the statistics below the table, or None for the default ones."""
         if self.stats is None:
             return None
-        return [] if self.stats == "none" else [name.strip() for name in self.stats.split(",")]
+        if self.stats == "none":
+            return []
+        return [name.strip() for name in self.stats.split(",")]
 
     @property
     def asks_for_columns(self) -> bool:
+        """Whether some option calls for the side-by-side layout, even for a single fit."""
         return bool(self.side_by_side or self.stars or self.stats)
 
     def validate(self) -> None:
-        for pair in (pair for pair in self.label if "=" not in pair[1:]):
-            raise UsageError(f"--label takes NAME=TEXT; got {quoted(pair)}")
-        _ = self.star_levels
+        """Raise a `UsageError` if a value is malformed."""
+        for assignment in self.label:
+            if "=" not in assignment[1:]:
+                raise UsageError(
+                    Message("{} takes NAME=TEXT; got {}", Flag("--label"), quoted(assignment))
+                )
+        _ = self.star_levels  # Parsing the levels checks them.
+
+    def _invalid_stars(self) -> UsageError:
+        return UsageError(
+            Message(
+                "{} takes p-values such as 0.1,0.05,0.01, or none; got {}",
+                Flag("--stars"),
+                self.stars,
+            )
+        )
 
 
 class Analyses(NamedTuple):
-    """What to work out beyond the summary."""
+    """What to compute beyond the summary of a fit."""
 
     residuals: Annotated[
         bool,
@@ -332,47 +520,68 @@ class Analyses(NamedTuple):
     cv: Annotated[bool, Option("The leave-one-out error.")] = False
     anova: Annotated[bool, Option("Type II analysis of variance.", table="anova")] = False
     standardize: Annotated[bool, Option("Add standardised coefficients.")] = False
-    # These are no options. They follow from the output that is wanted.
-    notable: bool = False  # the most influential rows, in place of all
+
+    # The remaining fields are not options. They follow from the output that is requested.
+    notable: bool = False  # list the most influential rows, in place of all rows
     plots: Texts = ()
-    model: bool = False  # it will be saved, or predict
+    model: bool = False  # compute what a saved model needs, to save it or to predict
 
     def for_report(self) -> "Analyses":
+        """Add the analyses that an HTML report shows."""
         plots = tuple(dict.fromkeys([*PLOTS, *self.plots]))
         return self._replace(diagnose=True, explain=True, plots=plots)
 
     def for_table(self, style: TableStyle) -> "Analyses":
-        return self._replace(cv=self.cv or any(n.startswith("cv_") for n in style.statistics or ()))
+        """Add cross-validation if the table shows one of its statistics."""
+        statistics = style.statistics or []
+        shows_cv = any(name.startswith("cv_") for name in statistics)
+        return self._replace(cv=self.cv or shows_cv)
+
+
+def require_plot(kind: str, family: str | None) -> None:
+    """Raise a `UsageError` unless this kind of plot exists and suits the model's family."""
+    if kind not in (*PLOTS, "all") and not kind.startswith("residuals:"):
+        choices = (*PLOTS, "residuals:COLUMN", "all")
+        raise no_such_choice(Flag("--plot"), kind, choices, _PLOT_ALIASES)
+    if family and kind in LEAST_SQUARES_PLOTS:
+        raise UsageError(
+            Message("{} is for least squares, not for {}", Flag("--plot", kind), Flag("--family")),
+            hint="Try fit, residuals, leverage or effects.",
+        )
 
 
 class PredictOptions(NamedTuple):
+    """How to predict from a fitted model."""
+
     unseen: Annotated[
         str,
         Option(
             "For a level that was not fitted: error (default) or missing.",
             "HOW",
-            ("error", "missing"),
+            get_args(UnseenChoice),
         ),
     ] = "error"
     level: Annotated[float | None, Option("Of the intervals. Default: the model's.", "P")] = None
-
     solve: Annotated[
         str | None, Option("Find the value of this predictor that gives each response.", "COLUMN")
     ] = None
     replicates: Annotated[
         int | None,
-        Option("With --solve: each response is a mean of N readings.", "N", within=(1, 10**9)),
+        Option("With --solve: each response is a mean of N readings.", "N", bounds=(1, 10**9)),
     ] = None
 
     def validate(self) -> None:
+        """Raise a `UsageError` if a value is out of range or some options conflict."""
         if self.level is not None:
-            _require_level(self.level)
+            _require_confidence_level(self.level)
         if self.replicates and not self.solve:
-            raise UsageError("--replicates has a meaning only with --solve")
+            raise UsageError(
+                Message("{} has a meaning only with {}", Flag("--replicates"), Flag("--solve"))
+            )
 
 
 class Conditions(NamedTuple):
-    """What a check demands."""
+    """What a check requires of the data and of the fit."""
 
     assertions: Annotated[
         Texts,
@@ -395,39 +604,51 @@ class Conditions(NamedTuple):
     max_drift: Annotated[
         Texts, Option("Also refit it, and fail on a larger change; repeatable.", "[TERM=]N[%]")
     ] = ()
-    bad_rows: Annotated[str | None, Option("Write the rows behind a failure, as CSV.", "FILE")] = (
-        None
-    )
+    bad_rows: Annotated[
+        str | None,
+        Option("Write the rows behind a failure, as CSV.", "FILE"),
+    ] = None
 
     def validate(self) -> None:
+        """Raise a `UsageError` if some options conflict."""
         if self.max_drift and not self.baseline:
-            raise UsageError("--max-drift needs --baseline")
-        if both := set(self.fail_on) & set(self.allow):
-            raise UsageError(f"--fail-on and --allow both name {join_words(sorted(both))}")
+            raise UsageError(Message("{} needs {}", Flag("--max-drift"), Flag("--baseline")))
+        contradictory = set(self.fail_on) & set(self.allow)
+        if contradictory:
+            codes = join_words(sorted(contradictory))
+            raise UsageError(
+                Message("{} and {} both name {}", Flag("--fail-on"), Flag("--allow"), codes)
+            )
 
 
 class RunOptions(NamedTuple):
-    """Who does the work."""
+    """Where the computation runs: on local threads or on a Dask cluster."""
 
     jobs: Annotated[
-        int | None, Option("Most threads to use. Default: one a core.", "N", within=(1, 10**6))
+        int | None, Option("Most threads to use. Default: one a core.", "N", bounds=(1, 10**6))
     ] = None
     scheduler: Annotated[str | None, Option("Run on this Dask cluster.", "ADDRESS")] = None
 
     def validate(self) -> None:
+        """Raise a `UsageError` if both places are chosen."""
         if self.jobs is not None and self.scheduler:
-            raise UsageError("--jobs sets local threads; with --scheduler the workers set theirs")
+            raise UsageError(
+                Message(
+                    "{} sets local threads; with {} the workers set theirs",
+                    Flag("--jobs"),
+                    Flag("--scheduler"),
+                )
+            )
 
 
-def require_plot(kind: str, family: str | None) -> None:
-    if kind not in (*PLOTS, "all") and not kind.startswith("residuals:"):
-        aliases = {"scatter": "fit", "histogram": "hist", "cooks": "leverage", "qqplot": "qq"}
-        raise no_such_choice("--plot", kind, (*PLOTS, "residuals:COLUMN", "all"), aliases)
-    if family and kind in LEAST_SQUARES_PLOTS:
-        hint = "Try fit, residuals, leverage or effects."
-        raise UsageError(f"--plot {kind} is for least squares, not for --family", hint=hint)
-
-
-def _require_level(level: float) -> None:
-    if not 0 < level < 1:
-        raise UsageError(f"--level lies between 0 and 1, as in 0.95; got {level:g}")
+OPTION_GROUPS = (
+    ReadOptions,
+    ModelOptions,
+    Allowances,
+    TableColumns,
+    TableStyle,
+    Analyses,
+    PredictOptions,
+    Conditions,
+    RunOptions,
+)

@@ -1,4 +1,4 @@
-"""The Python API, on the same commands as the shell. It never prints or exits."""
+"""The Python API, which runs the same commands as the shell but never prints or exits."""
 
 from regcli.api.checks import Checked, check
 from regcli.api.description import Description, describe

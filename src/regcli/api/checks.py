@@ -1,16 +1,30 @@
-"""`regcli.check`."""
+"""`regcli.check`, and the result that it returns."""
+
+from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from typing import Any
+from typing import Any, Unpack
 
 import pandas as pd
 
+from regcli.api.attributes import Records
+from regcli.api.calls import public
 from regcli.api.fit_result import Result
-from regcli.api.inputs import Path, data_of, executor_for, path_of, with_values
-from regcli.api.keywords import public, require_known
+from regcli.api.inputs import arrays_to_columns, as_inputs, executor_for
 from regcli.api.model import Model
-from regcli.api.showing import Shown
+from regcli.api.showing import BaseResult
+from regcli.api.signatures import (
+    Assignments,
+    CheckKeywords,
+    ModelKeywords,
+    Path,
+    ReadKeywords,
+    Strings,
+    checked_path,
+    documents,
+    require_known,
+)
 from regcli.checks.batches import bad_rows_csv
 from regcli.checks.configuration import Check, InMemory
 from regcli.checks.outcomes import CheckResult, checks_document, checks_record, junit_xml
@@ -19,77 +33,189 @@ from regcli.declarations import pick
 from regcli.errors import UsageError
 from regcli.files import require_writable, write_atomically
 from regcli.options import Conditions, ModelOptions, ReadOptions, RunOptions
+from regcli.persist.restoring import Restored
 from regcli.report.document import Document
 
 
 @public
+@documents(CheckKeywords, ModelKeywords, ReadKeywords)
 def check(
     data: Any,
     formula: str | None = None,
     baseline: Path | Model | Result | None = None,
-    assertions: str | Sequence[str] = (),
-    **options: Any,
-) -> "Checked":
-    """Whether the data is like a baseline's, and a fit meets some conditions. See `passed`."""
+    assertions: Strings = (),
+    *,
+    fail_on: Strings | None = None,
+    allow: Strings | None = None,
+    max_drift: Assignments | None = None,
+    bad_rows: Path | None = None,
+    **options: Unpack[CheckKeywords],
+) -> Checked:
+    """Check that data resembles the data of a baseline model, or that a fit meets some conditions.
+
+    A condition that fails raises no error. Look at the result's `passed`.
+
+    Parameters
+    ----------
+    data : path, list of paths, DataFrame, dict or table
+        The data, in any form that `fit` accepts.
+    formula : str, optional
+        The model to fit. Give either a formula or a baseline.
+    baseline : path, Model or Result, optional
+        A model that was fitted to earlier data. The check fails if the new data is unlike that.
+    assertions : str or list of str, optional
+        Conditions that must hold, such as "r_squared > 0.8" or "coef(x) < 0".
+    fail_on : str or list of str, optional
+        The codes of the notes that make the check fail, such as "missing-values".
+    allow : str or list of str, optional
+        The codes of the default conditions to lift, such as "range", or "range:x" for one column.
+    max_drift : str, list of str or dict, optional
+        Refit the baseline, and fail if a coefficient changes by more than this limit. Examples are
+        "10%", "0.5" and ``{"x": "10%"}``.
+    bad_rows : str or path-like, optional
+        A CSV file to write the rows that cause a failure to.
+    **options
+        The options under Other Parameters.
+
+    Returns
+    -------
+    Checked
+        The outcome of each condition. It is true if all of them passed.
+
+    Examples
+    --------
+    >>> data = {"x": [1, 2, 3, 4, 5], "y": [2, 4, 5, 4, 5]}
+    >>> checked = regcli.check(data, "y ~ x", assertions=["coef(x) > 0", "r_squared > 0.8"])
+    >>> checked.passed
+    False
+    >>> checked.conditions["passed"].tolist()
+    [True, False]
+    """
     require_known(options, Conditions, ModelOptions, ReadOptions, RunOptions)
     if not isinstance(formula, str | None):
         raise UsageError('a formula is text such as "y ~ x"', hint="A model goes to baseline=.")
+    baseline_path, restored = _resolve_baseline(baseline)
+    bad_rows_path = None if bad_rows is None else checked_path(bad_rows)
+    conditions = {
+        "baseline": baseline_path,
+        "assertions": assertions,
+        "fail_on": fail_on,
+        "allow": allow,
+        "max_drift": max_drift,
+        "bad_rows": bad_rows_path,
+    }
+
+    inputs, named_options = arrays_to_columns(as_inputs(data), options)
+    if restored:
+        named_options = _without_saved_options(named_options, restored.saved.options)
+    request = Check(
+        files=inputs.paths or ["the data"],
+        formula=formula,
+        reading=pick(ReadOptions, named_options),
+        options=pick(ModelOptions, named_options),
+        conditions=pick(Conditions, conditions),
+        in_memory=InMemory(inputs.sources, inputs.added_columns, restored),
+    )
+    request.validate()
+
+    input_paths = list(inputs.paths)
+    if baseline_path:
+        input_paths.append(baseline_path)
+    require_writable([bad_rows_path], input_paths)
+    with closing(executor_for(inputs, named_options)) as executor:
+        result = run_check(request, executor)
+        if result.bad_rows and bad_rows_path:
+            write_atomically(bad_rows_path, bad_rows_csv(result.bad_rows, verbatim=False))
+    # The bad rows are a stream, which cannot be read once the executor has closed.
+    return Checked(result._replace(bad_rows=None), input_paths)
+
+
+def _resolve_baseline(baseline: Path | Model | Result | None) -> tuple[str | None, Restored | None]:
+    """Return the baseline's path, and the baseline itself if it is already in memory."""
+    if baseline is None:
+        return None, None
+    if not isinstance(baseline, Result | Model):
+        return checked_path(baseline, "a model"), None
+
     model = baseline.model if isinstance(baseline, Result) else baseline
-    restored = model.restored() if isinstance(model, Model) else None
-    path = restored.path if restored else None if model is None else path_of(model, "a model")
-    bad_rows = None if options.get("bad_rows") is None else path_of(options["bad_rows"])
-    if isinstance(baseline, Result) and baseline._chose_rows_by_values:
+    if isinstance(baseline, Result) and baseline._was_filtered_by_array:
         raise UsageError(
             "the baseline's rows were chosen by an array, which cannot choose those of new data",
             hint="Give where= a condition as text, or fit and check frames that hold those rows.",
         )
-    inputs, options = with_values(data_of(data), options)
-    if restored:  # values such as weights come anew, under the names that the model has for them
-        saved = restored.saved.options._asdict()
-        given = pick(ModelOptions, options)._asdict()
-        options = {n: own for n, own in options.items() if n not in saved or given[n] != saved[n]}
-    stated = {"baseline": path, "assertions": assertions, "bad_rows": bad_rows}
-    request = Check(
-        files=inputs.paths or ["the data"],
-        formula=formula,
-        reading=pick(ReadOptions, options),
-        options=pick(ModelOptions, options),
-        conditions=pick(Conditions, options | stated),
-        in_memory=InMemory(inputs.items, inputs.apart, restored),
-    )
-    request.validate()
-    read = [*inputs.paths, *filter(None, [path])]
-    require_writable([bad_rows], read)
-    with closing(executor_for(inputs, options)) as executor:
-        result = run_check(request, executor)
-        if result.bad_rows and bad_rows:
-            write_atomically(bad_rows, bad_rows_csv(result.bad_rows, verbatim=False))
-    return Checked(result._replace(bad_rows=None), read)
+    restored = model._restore()
+    return restored.path, restored
 
 
-class Checked(Shown):
-    """True if it has passed."""
+def _without_saved_options(options: Mapping[str, Any], saved: ModelOptions) -> dict[str, Any]:
+    """Leave out the model options that only repeat the baseline's.
 
-    def __init__(self, result: CheckResult, inputs: Sequence[str]) -> None:
-        self._result, self._inputs, self.passed = result, inputs, result.passed
+    A check refuses model options beside a baseline. But an array such as `weights` has to be given
+    again for the new rows, and it then has the name that the baseline has for it.
+    """
+    requested = pick(ModelOptions, options)
+    repeated = {name for name in saved._fields if getattr(requested, name) == getattr(saved, name)}
+    return {name: value for name, value in options.items() if name not in repeated}
+
+
+class Checked(BaseResult):
+    """The outcome of `check`. It is true if the check passed.
+
+    Attributes
+    ----------
+    passed : bool
+        Whether every condition holds.
+    checks : list of dict
+        The record of the check, as the only item of the list.
+    schema : int
+        The version of the layout of `to_dict()`.
+    """
+
+    passed: bool
+    checks: Records
+    schema: int
+
+    def __init__(self, result: CheckResult, input_paths: Sequence[str]) -> None:
+        self._result = result
+        self._input_paths = input_paths
+        self.passed = result.passed
 
     def __bool__(self) -> bool:
         return self.passed
 
     @property
     def conditions(self) -> pd.DataFrame:
-        """A row for each, with `passed` and what the `actual` figures were."""
-        return pd.DataFrame(self._record["checks"][0]["conditions"])
+        """A DataFrame of the conditions, with whether each `passed` and its `actual` values."""
+        return pd.DataFrame(self.checks[0]["conditions"])
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the outcome as plain Python values.
+
+        Returns
+        -------
+        dict
+            The same content as the command's JSON output.
+        """
         return checks_record([self._result])
 
     @public
     def to_junit(self, path: Path | None = None) -> str:
+        """Format the outcome as JUnit XML, which CI servers can show.
+
+        Parameters
+        ----------
+        path : str or path-like, optional
+            A file to write the text to.
+
+        Returns
+        -------
+        str
+            The XML, with a test case for each condition.
+        """
         content = junit_xml([self._result])
         self._write(path, content)
         return content.decode()
 
-    def _document(self, form: str, digits: int | None, given: Mapping[str, Any]) -> Document:
-        require_known(given)
-        return checks_document([self._result], tabular=form != "table", quiet=False)
+    def _document(self, format_name: str, digits: int | None, style: Mapping[str, Any]) -> Document:
+        require_known(style)  # Only a fit has style options.
+        return checks_document([self._result], tabular=format_name != "table", quiet=False)

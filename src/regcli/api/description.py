@@ -1,15 +1,19 @@
-"""`regcli.describe`."""
+"""`regcli.describe`, and the description that it returns."""
+
+from __future__ import annotations
 
 import copy
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from typing import Any
+from typing import Any, Unpack
 
 import pandas as pd
 
-from regcli.api.inputs import data_of, executor_for
-from regcli.api.keywords import public, require_known, texts_of
-from regcli.api.showing import Shown
+from regcli.api.attributes import Records
+from regcli.api.calls import public
+from regcli.api.inputs import as_inputs, executor_for
+from regcli.api.showing import BaseResult
+from regcli.api.signatures import ReadKeywords, Strings, checked_strings, documents, require_known
 from regcli.commands import describe as command
 from regcli.commands.describe import description_document
 from regcli.declarations import pick
@@ -19,35 +23,96 @@ from regcli.rounding import DIGITS
 
 
 @public
-def describe(data: Any, columns: str | Sequence[str] = (), **options: Any) -> "Description":
-    """How the data is understood, what each column holds, and how the columns correlate."""
+@documents(ReadKeywords)
+def describe(data: Any, columns: Strings = (), **options: Unpack[ReadKeywords]) -> Description:
+    """Summarise how the data is read, what each column holds, and how the columns correlate.
+
+    Parameters
+    ----------
+    data : path, list of paths, DataFrame, dict or table
+        The data, in any form that `fit` accepts.
+    columns : str or list of str, optional
+        The columns to describe. The default is all of them.
+    **options
+        The options under Other Parameters.
+
+    Returns
+    -------
+    Description
+        The summary of each column, and the correlation and covariance matrices.
+
+    Examples
+    --------
+    >>> description = regcli.describe({"x": [1, 2, 3, 4, 5], "y": [2, 4, 5, 4, 5]})
+    >>> description.columns["mean"].to_dict()
+    {'x': 3.0, 'y': 4.0}
+    """
     require_known(options, ReadOptions, also=["jobs"])
-    inputs, reading = data_of(data), pick(ReadOptions, options)
+    inputs = as_inputs(data)
+    reading = pick(ReadOptions, options)
     with closing(executor_for(inputs, options)) as executor:
-        record = command.describe(inputs.items, texts_of("columns", columns), reading, executor)
+        names = checked_strings("columns", columns)
+        record = command.describe(inputs.sources, names, reading, executor)
     return Description(record, inputs.paths)
 
 
-class Description(Shown):
-    def __init__(self, record: dict[str, Any], inputs: Sequence[str]) -> None:
-        self._found, self._inputs = record, inputs
+class Description(BaseResult):
+    """The summary of some data, as returned by `describe`.
+
+    Attributes
+    ----------
+    file : str
+        The name of the first file.
+    rows : int
+        The number of rows.
+    notes : list of dict
+        Remarks on how the data was read, each with a `code` and a `message`.
+    format, separator, sheet : str
+        How a file was read. Each is present only for the formats that have it.
+    header_line : int
+        The line of a file that holds the names of the columns, if there is one.
+    schema : int
+        The version of the layout of `to_dict()`.
+    """
+
+    file: str
+    rows: int
+    notes: Records
+    format: str
+    separator: str
+    sheet: str
+    header_line: int
+    schema: int
+
+    def __init__(self, record: dict[str, Any], input_paths: Sequence[str]) -> None:
+        self._description = record
+        self._input_paths = input_paths
 
     @property
     def columns(self) -> pd.DataFrame:
-        """A row for each, indexed by name."""
-        return pd.DataFrame(self._found["columns"]).set_index("name")
+        """A DataFrame of each column's kind and summary statistics, indexed by its name."""
+        return pd.DataFrame(self._description["columns"]).set_index("name")
 
     @property
     def correlation(self) -> pd.DataFrame:
-        return pd.DataFrame(self._found["correlation"], dtype=float)
+        """A DataFrame of Pearson's correlations between the numeric columns."""
+        return pd.DataFrame(self._description["correlation"], dtype=float)
 
     @property
     def covariance(self) -> pd.DataFrame:
-        return pd.DataFrame(self._found["covariance"], dtype=float)
+        """A DataFrame of the sample covariances of the numeric columns."""
+        return pd.DataFrame(self._description["covariance"], dtype=float)
 
     def to_dict(self) -> dict[str, Any]:
-        return copy.deepcopy(self._found)
+        """Return the description as plain Python values.
 
-    def _document(self, form: str, digits: int | None, given: Mapping[str, Any]) -> Document:
-        require_known(given)
-        return description_document(self._found, digits or DIGITS)
+        Returns
+        -------
+        dict
+            The same content as the command's JSON output.
+        """
+        return copy.deepcopy(self._description)
+
+    def _document(self, format_name: str, digits: int | None, style: Mapping[str, Any]) -> Document:
+        require_known(style)  # Only a fit has style options.
+        return description_document(self._description, digits or DIGITS)

@@ -1,19 +1,39 @@
-"""`regcli.fit`, and the result that it gives."""
+"""`regcli.fit`, and the result that it returns."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import pandas as pd
 
 from regcli.api import frames
-from regcli.api.inputs import Data, Path, data_of, executor_for, path_of, with_values
-from regcli.api.keywords import checked_digits, in_python, public, require_known, texts_of
+from regcli.api.attributes import FitAttributes, attribute_entries
+from regcli.api.calls import public
+from regcli.api.inputs import arrays_to_columns, as_inputs, executor_for
+from regcli.api.keywords import in_python
 from regcli.api.model import Model
-from regcli.api.showing import Shown
+from regcli.api.showing import BaseResult
+from regcli.api.signatures import (
+    AnalysisKeywords,
+    Assignments,
+    ColumnOrValues,
+    FitKeywords,
+    ModelKeywords,
+    Path,
+    PredictKeywords,
+    ReadKeywords,
+    Strings,
+    StyleKeywords,
+    add_section,
+    checked_digits,
+    checked_path,
+    checked_strings,
+    documents,
+    require_known,
+)
 from regcli.commands import fit as command
 from regcli.commands.fit import Outcome, ask, plotted_columns
 from regcli.commands.row_results import residual_rows
@@ -28,11 +48,15 @@ from regcli.options import (
     PLOTS,
     Allowances,
     Analyses,
+    FamilyChoice,
     ModelOptions,
+    PlotKind,
     ReadOptions,
     RunOptions,
+    StandardErrorKind,
     TableColumns,
     TableStyle,
+    UnseenChoice,
     require_plot,
 )
 from regcli.report.document import Document
@@ -44,220 +68,518 @@ from regcli.rounding import digits_of
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_OPTION_GROUPS = (
+    ModelOptions,
+    Allowances,
+    TableColumns,
+    Analyses,
+    TableStyle,
+    ReadOptions,
+    RunOptions,
+)
 
-class Result(Shown):
-    """One fit or several. Each key of `to_dict()` is an attribute too, such as `r_squared`."""
 
-    def __init__(self, outcome: Outcome, asked: Analyses, style: TableStyle, data: Data) -> None:
-        self._fits, self._asked, self._style, self._data = outcome.fits, asked, style, data
-        self._inputs, self.__dict__["_outcome"] = data.paths, outcome
+@public
+@documents(ModelKeywords, FitKeywords, AnalysisKeywords, StyleKeywords, ReadKeywords)
+def fit(
+    data: Any,
+    formula: str | Sequence[str],
+    *,
+    family: FamilyChoice | Sequence[FamilyChoice] | None = None,
+    se: StandardErrorKind | Sequence[StandardErrorKind] | None = None,
+    cluster: ColumnOrValues | None = None,
+    weights: ColumnOrValues | None = None,
+    where: ColumnOrValues | None = None,
+    by: ColumnOrValues | None = None,
+    level: float = 0.95,
+    also: Strings = (),
+    **options: Unpack[FitKeywords],
+) -> Result:
+    """Fit a regression model, or several, to files or to a table in memory.
+
+    Parameters
+    ----------
+    data : path, list of paths, DataFrame, dict or table
+        Files, a pandas or polars frame, a dict of columns, a list of dicts, or anything that
+        `pyarrow.table` accepts.
+    formula : str or list of str
+        The model, such as "y ~ x + g". Fixed effects follow a bar, as in "y ~ x | firm". Several
+        formulas are fitted to the same data and shown in one table.
+    family : str or list, optional
+        The family of a generalised linear model. The default is least squares. A list gives one
+        family for each column of the table.
+    se : str or list, optional
+        The kind of standard errors. The default is classical, but hc1 for Poisson, shares and
+        sampling weights. A list gives one kind for each column of the table.
+    cluster : str, array-like or list of those, optional
+        The column to cluster the standard errors by, or two columns for two-way clustering.
+    weights : str or array-like, optional
+        Analytic weights: a column, an expression such as "1/x^2", or a value for each row.
+    where : str or array-like, optional
+        Use only the rows where a condition such as "x > 0" holds, or where an array is true.
+    by : str, array-like or list of those, optional
+        Fit the model separately to each group of these columns.
+    level : float, default 0.95
+        The confidence level of the intervals.
+    also : str or list of str, optional
+        Columns outside the model to keep, so that residuals can be plotted against them.
+    **options
+        The options under Other Parameters.
+
+    Returns
+    -------
+    Result
+        The coefficients and statistics, with methods to predict, test, plot and export.
+
+    Raises
+    ------
+    UsageError
+        If the formula or an option is wrong.
+    DataError
+        If the data cannot be read, or the model cannot be fitted.
+
+    Examples
+    --------
+    >>> data = {"x": [1, 2, 3, 4, 5], "y": [2, 4, 5, 4, 5]}
+    >>> result = regcli.fit(data, "y ~ x", se="hc3")
+    >>> result.coefficients["estimate"].round(2).to_dict()
+    {'Intercept': 2.2, 'x': 0.6}
+    >>> result.nobs, round(result.r_squared, 2)
+    (5, 0.6)
+    """
+    require_known(options, *_OPTION_GROUPS)
+    formulas = _checked_formulas(formula)
+    all_options = {
+        "family": family,
+        "se": se,
+        "cluster": cluster,
+        "weights": weights,
+        "where": where,
+        "by": by,
+        "level": level,
+        **options,
+    }
+    inputs, all_options = arrays_to_columns(as_inputs(data), all_options)
+
+    request = Request.of(inputs.sources, formulas, all_options)
+    request = request._replace(apart=inputs.added_columns, described=checked_strings("also", also))
+    analyses = pick(Analyses, all_options)
+    style = pick(TableStyle, all_options)
+    executor = executor_for(inputs, all_options)
+    try:
+        outcome = command.fit(request, analyses.for_table(style), executor).styled(style)
+    finally:
+        executor.rest()  # It stays open, because the result makes further passes over the data.
+    return Result(outcome, analyses, style, inputs.paths, inputs.row_index)
+
+
+def _checked_formulas(formula: Any) -> Sequence[str]:
+    formulas = formula if isinstance(formula, list | tuple) else [formula]
+    if not formulas or not all(isinstance(text, str) for text in formulas):
+        raise UsageError('a formula is text such as "y ~ x", or a list of those')
+    return formulas
+
+
+class Result(BaseResult, FitAttributes):
+    """One fit or several, as returned by `fit`.
+
+    Each key of `to_dict()` is an attribute too, such as `r_squared`. Some keys are present only
+    with the model or the option that produces them. With several formulas or with `by`, the keys
+    of each fit are in `models` instead, and ``result[0]`` selects the first formula.
+
+    A result keeps a copy of the columns that the model uses, and so does a pickle of it.
+    """
+
+    def __init__(
+        self,
+        outcome: Outcome,
+        analyses: Analyses,
+        style: TableStyle,
+        input_paths: Sequence[str],
+        row_index: pd.Index[Any] | None,
+    ) -> None:
+        self._outcome = outcome
+        self._fits = outcome.fits
+        self._analyses = analyses
+        self._style = style
+        self._input_paths = input_paths
+        self._row_index = row_index
 
     @cached_property
     def coefficients(self) -> pd.DataFrame:
-        """Indexed by term; before that by formula if there are several, and by group."""
-        return frames.of_table(self._outcome.report, "coefficients", ["term"])
+        """A DataFrame of the estimates, standard errors, tests and confidence intervals.
+
+        It is indexed by term. With several formulas or with `by`, the formula's number and the
+        group come before the term.
+        """
+        return frames.from_report(self._outcome.report, "coefficients", ["term"])
 
     @cached_property
     @public
     def vcov(self) -> pd.DataFrame:
-        """The covariance of the coefficients, with their index."""
-        return frames.covariances(self._only_fit("vcov"), self.coefficients.index)
+        """A DataFrame of the covariance matrix of the coefficients, indexed as they are."""
+        return frames.covariance_matrix(self._require_one_formula("vcov"), self.coefficients.index)
 
     @cached_property
     @public
     def residuals(self) -> pd.DataFrame:
-        """A row for each row of the data, empty where it was dropped."""
-        with self._at_work():
-            return frames.by_row(residual_rows(self._fits), self._data.rows)
+        """A DataFrame of the fitted values, residuals, leverage and Cook's distance.
+
+        It has the index of the data. A row that the fit dropped holds NaN.
+        """
+        with self._using_executor():
+            return frames.from_rows(residual_rows(self._fits), self._row_index)
 
     @cached_property
     def notes(self) -> list[dict[str, Any]]:
-        """Each has a `code` and a `message`; among several fits, also its `group` or `formula`."""
-        whose = ["group", *(["formula"] if len(self._fits) > 1 else [])]
-        return [
-            {**note, "message": in_python(note["message"])}
-            | {k: record[k] for k in whose if k in record}
-            for record in self._record.get("models", [self._record])
-            for note in record.get("notes", [])
-        ]
+        """The notes and warnings about the fit, each as a dict with a `code` and a `message`.
+
+        With `by`, a note also has its `group`, and with several formulas its `formula`.
+        """
+        notes = []
+        for record in self._record.get("models", [self._record]):
+            origin = {}
+            if "group" in record:
+                origin["group"] = record["group"]
+            if len(self._fits) > 1:
+                origin["formula"] = record["formula"]
+            for note in record.get("notes", []):
+                notes.append({**note, "message": in_python(note["message"]), **origin})
+        return notes
 
     @cached_property
     @public
     def model(self) -> Model:
-        """All that predictions and checks need, without the data."""
-        self._only_fit("a saved model")
-        with self._at_work():
+        """The `Model`, which holds all that predictions and checks need, and none of the data."""
+        self._require_one_formula("a saved model")
+        with self._using_executor():
             return Model(ask(self._fits, Analyses(model=True)).saved_model())
 
     @public
-    def predict(self, data: Any, **options: Any) -> pd.DataFrame:
-        """Fitted values and intervals, a row for each row of the data."""
-        return self.model.predict(data, **options)
+    def predict(
+        self,
+        data: Any,
+        *,
+        level: float | None = None,
+        unseen: UnseenChoice = "error",
+        solve: str | None = None,
+        replicates: int | None = None,
+        **options: Unpack[PredictKeywords],
+    ) -> pd.DataFrame:
+        """Predict the response for new rows. See `Model.predict` for the parameters."""
+        return self.model.predict(
+            data, level=level, unseen=unseen, solve=solve, replicates=replicates, **options
+        )
+
+    predict.__doc__ = Model.predict.__doc__
 
     @public
     def save(self, path: Path) -> None:
-        require_writable([path_of(path)], self._data.paths)
+        """Write the model as a JSON file, which `load` and the command can read.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file to write. It must not be one of the files that were fitted.
+        """
+        require_writable([checked_path(path)], self._input_paths)
         self.model.save(path)
 
     @public
-    def estimate(self, expression: str | Sequence[str]) -> pd.DataFrame:
-        """Of any smooth expression of the coefficients, by the delta method."""
-        return self._answer("estimates", ["expression"], estimate=expression)
+    def estimate(self, expression: Strings) -> pd.DataFrame:
+        """Estimate functions of the coefficients, with standard errors by the delta method.
+
+        Parameters
+        ----------
+        expression : str or list of str
+            Smooth expressions of the coefficients, such as "a / b".
+
+        Returns
+        -------
+        pandas.DataFrame
+            The estimate, standard error, test and confidence interval, indexed by expression.
+
+        Examples
+        --------
+        >>> result = regcli.fit({"x": [1, 2, 3, 4, 5], "y": [2, 4, 5, 4, 5]}, "y ~ x")
+        >>> result.estimate("10 * x")["estimate"].round(2).tolist()
+        [6.0]
+        """
+        return self._analysis_table("estimates", ["expression"], estimate=expression)
 
     @public
-    def test(self, hypothesis: str | Sequence[str]) -> pd.DataFrame:
-        return self._answer("tests", ["hypothesis"], test=hypothesis)
+    def test(self, hypothesis: Strings) -> pd.DataFrame:
+        """Test linear hypotheses about the coefficients, with Wald tests.
+
+        Parameters
+        ----------
+        hypothesis : str or list of str
+            Equations to test jointly, such as "a = 0, b - 2*c = 1", or the name of a factor to
+            test all its levels. Each item of a list is a separate test.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The test statistic, degrees of freedom and p-value, indexed by hypothesis.
+
+        Examples
+        --------
+        >>> result = regcli.fit({"x": [1, 2, 3, 4, 5], "y": [2, 4, 5, 4, 5]}, "y ~ x")
+        >>> result.test("x = 1")["f_statistic"].round(2).tolist()
+        [2.0]
+        """
+        return self._analysis_table("tests", ["hypothesis"], test=hypothesis)
 
     @public
-    def means(self, column: str | None = None, at: Any = None) -> pd.DataFrame:
-        """At each level of a column, at some values such as `at={"x": [1, 2]}`, or both."""
-        return self._answer("means", [], means=column, at=at)
+    def means(self, column: str | None = None, at: Assignments | None = None) -> pd.DataFrame:
+        """Estimate marginal means: the mean response, averaged over the other predictors.
+
+        Parameters
+        ----------
+        column : str, optional
+            A categorical column. A mean is estimated for each of its levels.
+        at : dict, str or list of str, optional
+            The values to hold some predictors at, such as ``{"x": [1, 2]}``. Give `column`, `at`
+            or both.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The mean, standard error and confidence interval, indexed by the values and levels.
+
+        Examples
+        --------
+        >>> result = regcli.fit({"x": [1, 2, 3, 4, 5], "y": [2, 4, 5, 4, 5]}, "y ~ x")
+        >>> result.means(at={"x": [1, 5]})["estimate"].round(2).tolist()
+        [2.8, 5.2]
+        """
+        return self._analysis_table("means", [], means=column, at=at)
 
     @public
-    def pairs(self, column: str, at: Any = None) -> pd.DataFrame:
-        """The difference between each two levels, by Tukey's method."""
-        return self._answer("pairs", ["level", "versus"], means=column, at=at)
+    def pairs(self, column: str, at: Assignments | None = None) -> pd.DataFrame:
+        """Compare the marginal means of each pair of levels, by Tukey's method.
+
+        Parameters
+        ----------
+        column : str
+            A categorical column.
+        at : dict, str or list of str, optional
+            The values to hold other predictors at, such as ``{"x": [1, 2]}``.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The difference, standard error, test and confidence interval, indexed by the `at`
+            values, `level` and `versus`.
+        """
+        return self._analysis_table("pairs", ["level", "versus"], means=column, at=at)
 
     @public
-    def slopes(self, column: str | Sequence[str], at: Any = None) -> pd.DataFrame:
-        return self._answer("slopes", ["column"], slopes=column, at=at)
+    def slopes(self, column: Strings, at: Assignments | None = None) -> pd.DataFrame:
+        """Estimate the average marginal effects of some predictors.
+
+        Parameters
+        ----------
+        column : str or list of str
+            The predictors.
+        at : dict, str or list of str, optional
+            The values to hold some predictors at, such as ``{"x": [1, 2]}``.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The marginal effect, standard error, test and confidence interval, indexed by the `at`
+            values and `column`.
+
+        Examples
+        --------
+        >>> result = regcli.fit({"x": [1, 2, 3, 4, 5], "y": [2, 4, 5, 4, 5]}, "y ~ x")
+        >>> result.slopes("x")["estimate"].round(2).tolist()
+        [0.6]
+        """
+        return self._analysis_table("slopes", ["column"], slopes=column, at=at)
 
     @public
-    def plot(self, kind: str | Sequence[str] | None = None, **style: Any) -> Figure:
-        """The kinds of `regress --plot`. The default is fit, or among several fits coef."""
+    @documents(StyleKeywords)
+    def plot(
+        self, kind: PlotKind | Strings | None = None, **style: Unpack[StyleKeywords]
+    ) -> Figure:
+        """Draw plots of the fit, which needs matplotlib.
+
+        Parameters
+        ----------
+        kind : str or list of str, optional
+            "fit", "residuals", "hist", "qq", "leverage", "coef", "effects", "added", "all", or
+            "residuals:COLUMN" for the residuals against a column. The default is "fit". With
+            several formulas or with `by`, the default and only kind is "coef".
+        **style
+            Changes to the style that was given to `fit`.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            One figure that holds all the plots.
+        """
         from regcli.report.plots.images import figure_of
 
         require_drawable(None, None)
-        usual = PLOTS if self._outcome.report.is_single else ("coef",)
-        kinds = texts_of("kind", usual[0] if kind is None else kind)
-        for own in kinds:
-            require_plot(own, self._fits[0].frame.options.family)
-        asked = Analyses(plots=usual if "all" in kinds else kinds)
-        return figure_of(
-            self._anew(asked, self._restyled(style)).charts(asked.plots, "all" in kinds)
-        )
+        available_kinds = PLOTS if self._outcome.report.is_single else ("coef",)
+        kinds = available_kinds[:1] if kind is None else checked_strings("kind", kind)
+        for name in kinds:
+            require_plot(name, self._fits[0].frame.options.family)
+        draws_all = "all" in kinds
+        if draws_all:
+            kinds = available_kinds
+
+        outcome = self._analyse(Analyses(plots=kinds), self._restyled(style))
+        return figure_of(outcome.charts(kinds, draws_all))
 
     @public
-    def report(self, path: Path | None = None, digits: int | None = None, **style: Any) -> str:
-        """One HTML page with the summary, its reading and plots. It is also written to the path."""
+    @documents(StyleKeywords)
+    def report(
+        self, path: Path | None = None, digits: int | None = None, **style: Unpack[StyleKeywords]
+    ) -> str:
+        """Make one HTML page with the summary, its interpretation, plots and diagnostics.
+
+        A report shows a single fit, and needs matplotlib.
+
+        Parameters
+        ----------
+        path : str or path-like, optional
+            A file to write the page to.
+        digits : int, default 4
+            The number of significant digits.
+        **style
+            Changes to the style that was given to `fit`.
+
+        Returns
+        -------
+        str
+            The page, which needs no other files.
+        """
         from regcli.report.formats.html_output import report_page
 
-        require_drawable(None, None if path is None else path_of(path))
-        asked, chosen = self._asked.for_report(), self._restyled(style)
-        outcome, digits = self._anew(asked, chosen), digits_of(chosen, checked_digits(digits))
-        results, charts = outcome.report.models[0], outcome.charts(asked.plots, every=True)
+        require_drawable(None, None if path is None else checked_path(path))
+        analyses = self._analyses.for_report()
+        table_style = self._restyled(style)
+        outcome = self._analyse(analyses, table_style)
+        digits = digits_of(table_style, checked_digits(digits))
+
+        results = outcome.report.models[0]
+        charts = outcome.charts(analyses.plots, every=True)
         call = f"regcli.fit(data, {results.heading['formula']!r})"
-        page = report_page(results, charts, call, digits, chosen.title)
+        page = report_page(results, charts, call, digits, table_style.title)
         self._write(path, page.encode(errors="backslashreplace"))
         return page
 
     @public
     def to_dict(self) -> dict[str, Any]:
-        """What `--json` prints."""
-        report = self._outcome.shown(self._asked)
+        """Return the result as plain Python values.
+
+        Returns
+        -------
+        dict
+            The same content as the command's JSON output. An undefined statistic is None.
+        """
+        report = self._outcome.shown(self._analyses)
         records = list(report.records())
         if report.is_single:
             return records[0]
-        compared = {"comparisons": report.comparison_records()} if report.comparisons else {}
-        return {"schema": SCHEMA, "models": records} | compared
+        document: dict[str, Any] = {"schema": SCHEMA, "models": records}
+        if report.comparisons:
+            document["comparisons"] = report.comparison_records()
+        return document
 
     @public
     def __getitem__(self, number: int) -> Result:
-        """One of several formulas."""
+        """Select one of several formulas.
+
+        Parameters
+        ----------
+        number : int
+            The position of the formula, from 0.
+
+        Returns
+        -------
+        Result
+            The result of that formula alone.
+        """
         if not isinstance(number, int):
             raise UsageError("a result is indexed by the number of its formula, from 0")
-        fit, results = self._fits[number], self._outcome.report.models[number]
-        asked = asked_of_one(self._fits, number, self._asked)
-        style = style_of_one(fit, results, self._style)
-        return Result(Outcome(Report([results]), [fit]), asked, style, self._data)
+        selected_fit = self._fits[number]
+        results = self._outcome.report.models[number]
+        return Result(
+            Outcome(Report([results]), [selected_fit]),
+            asked_of_one(self._fits, number, self._analyses),
+            style_of_one(selected_fit, results, self._style),
+            self._input_paths,
+            self._row_index,
+        )
 
     def __getstate__(self) -> dict[str, Any]:
-        """The fits and their data. What is reported of them is worked out again when needed."""
-        kept = ("_fits", "_asked", "_style", "_data", "_inputs")
-        return {name: self.__dict__[name] for name in kept}
-
-    @property
-    def _chose_rows_by_values(self) -> bool:
-        request = self._fits[0].frame.request
-        return request.options.where in request.apart
+        """Pickle the fits and their data, but not the report, which is rebuilt when needed."""
+        kept_names = ("_fits", "_analyses", "_style", "_input_paths", "_row_index")
+        return {name: self.__dict__[name] for name in kept_names}
 
     @cached_property
     def _outcome(self) -> Outcome:
-        return self._anew(self._asked.for_table(self._style), self._style)
+        """The fits with their report. The constructor sets it, so only a copy computes it here."""
+        return self._analyse(self._analyses.for_table(self._style), self._style)
 
-    def _document(self, form: str, digits: int | None, given: Mapping[str, Any]) -> Document:
-        style, outcome = self._restyled(given), self._outcome
-        if given:
-            outcome = self._anew(self._asked.for_table(style), style)
-        return report_document(outcome.shown(self._asked), digits_of(style, digits), style, form)
+    @property
+    def _was_filtered_by_array(self) -> bool:
+        request = self._fits[0].frame.request
+        return request.options.where in request.apart
 
-    def _restyled(self, given: Mapping[str, Any]) -> TableStyle:
-        """The fit's own style, with these changes."""
-        require_known(given, TableStyle)
-        return pick(TableStyle, self._style._asdict() | dict(given))
+    def _document(self, format_name: str, digits: int | None, style: Mapping[str, Any]) -> Document:
+        table_style = self._restyled(style)
+        if style:
+            outcome = self._analyse(self._analyses.for_table(table_style), table_style)
+        else:
+            outcome = self._outcome
+        report = outcome.shown(self._analyses)
+        return report_document(report, digits_of(table_style, digits), table_style, format_name)
 
-    def _anew(self, asked: Analyses, style: TableStyle) -> Outcome:
-        table = self._fits[0].frame.table
-        for name in (column for column in plotted_columns(asked) if column not in table.columns):
-            hint = f"Fit with also={name!r}, which keeps further columns for plots."
-            raise UsageError(f"this result has not kept the column {quoted(name)}", hint=hint)
-        with self._at_work():
-            return ask(self._fits, asked).styled(style)
+    def _restyled(self, changes: Mapping[str, Any]) -> TableStyle:
+        """Return the style that was given to `fit`, with some changes."""
+        require_known(changes, TableStyle)
+        return pick(TableStyle, {**self._style._asdict(), **changes})
 
-    def _answer(self, table: str, index: Sequence[str], **question: Any) -> pd.DataFrame:
-        asked = pick(Analyses, question)
-        if asked == Analyses():
-            raise UsageError(
-                f"there is nothing to work out: give {join_words([*question], last='or')}"
-            )
-        return frames.of_table(self._anew(asked, TableStyle()).report, table, index)
+    def _analyse(self, analyses: Analyses, style: TableStyle) -> Outcome:
+        """Run some analyses on the existing fits, without refitting."""
+        kept_columns = self._fits[0].frame.table.columns
+        for name in plotted_columns(analyses):
+            if name not in kept_columns:
+                hint = f"Fit with also={name!r}, which keeps further columns for plots."
+                raise UsageError(f"this result has not kept the column {quoted(name)}", hint=hint)
+        with self._using_executor():
+            return ask(self._fits, analyses).styled(style)
 
-    def _only_fit(self, what: str) -> Fit:
+    def _analysis_table(
+        self, table_name: str, index_columns: Sequence[str], **options: Any
+    ) -> pd.DataFrame:
+        """Run the analysis that some options ask for, and return one of its tables."""
+        analyses = pick(Analyses, options)
+        if analyses == Analyses():
+            names = join_words(list(options), last="or")
+            raise UsageError(f"there is nothing to work out: give {names}")
+        report = self._analyse(analyses, TableStyle()).report
+        return frames.from_report(report, table_name, index_columns)
+
+    def _require_one_formula(self, subject: str) -> Fit:
+        """Return the only fit, or raise a `UsageError` if there are several formulas."""
         if len(self._fits) > 1:
-            raise UsageError(f"{what} is of one formula", hint="Choose it, as in result[0].")
+            raise UsageError(f"{subject} is of one formula", hint="Choose it, as in result[0].")
         return self._fits[0]
 
     @contextmanager
-    def _at_work(self) -> Iterator[None]:
+    def _using_executor(self) -> Iterator[None]:
+        """Stop the executor's threads after a pass, so that none outlives the call."""
         try:
             yield
         finally:
             self._fits[0].frame.table.executor.rest()
 
 
-@public
-def fit(
-    data: Any, formula: str | Sequence[str], *, also: str | Sequence[str] = (), **options: Any
-) -> Result:
-    """Fit a formula, or a list of them, to files or to a table in memory.
-
-    The options are those of `regress`, with underscores. A repeatable one takes a list too.
-    `also` names columns outside the model that residuals will be plotted against.
-    """
-    require_known(
-        options,
-        ModelOptions,
-        Allowances,
-        TableColumns,
-        Analyses,
-        TableStyle,
-        ReadOptions,
-        RunOptions,
-    )
-    formulas = [formula] if isinstance(formula, str) else formula
-    if not (
-        isinstance(formulas, list | tuple)
-        and formulas
-        and all(isinstance(f, str) for f in formulas)
-    ):
-        raise UsageError('a formula is text such as "y ~ x", or a list of those')
-    inputs, options = with_values(data_of(data), options)
-    request = Request.of(inputs.items, formulas, options)
-    request = request._replace(apart=inputs.apart, described=texts_of("also", also))
-    asked, style = pick(Analyses, options), pick(TableStyle, options)
-    executor = executor_for(inputs, options)
-    try:
-        outcome = command.fit(request, asked.for_table(style), executor).styled(style)
-    finally:
-        executor.rest()
-    return Result(outcome, asked, style, inputs._replace(items=inputs.paths))
+if Result.__doc__:  # `python -OO` removes docstrings.
+    Result.__doc__ = add_section(Result.__doc__, "Attributes", attribute_entries())

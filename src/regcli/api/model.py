@@ -1,29 +1,37 @@
-"""`regcli.load`, and the model that it gives."""
+"""`regcli.load`, and the model that it returns."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import closing
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
 
 from regcli.api import frames
+from regcli.api.calls import public
 from regcli.api.inputs import (
-    PREDICTED_WITH,
-    Path,
-    data_of,
+    PREDICTION_ARRAY_OPTIONS,
+    add_prediction_arrays,
+    as_inputs,
     executor_for,
-    path_of,
-    with_saved_values,
+    fitted_column_names,
 )
-from regcli.api.keywords import in_python, public, require_known
+from regcli.api.keywords import in_python
+from regcli.api.signatures import (
+    Path,
+    PredictKeywords,
+    ReadKeywords,
+    checked_path,
+    documents,
+    require_known,
+)
 from regcli.commands.new_rows import PredictRequest
 from regcli.commands.predict import predict
 from regcli.declarations import pick
 from regcli.errors import DataError, quoted
-from regcli.options import PredictOptions, ReadOptions
+from regcli.options import PredictOptions, ReadOptions, UnseenChoice
 from regcli.persist import model_file
 from regcli.persist.restoring import Restored, restore
 from regcli.persist.schema import SavedModel
@@ -32,82 +40,162 @@ from regcli.results import kept_apart
 
 @public
 def load(path: Path) -> Model:
-    """Read a model that `Result.save` or `regress --save` wrote."""
-    return Model(model_file.load(path_of(path)), path_of(path))
+    """Read a saved model.
+
+    Parameters
+    ----------
+    path : str or path-like
+        A file that `Result.save`, `Model.save` or the command wrote.
+
+    Returns
+    -------
+    Model
+        The model, which can predict or be the baseline of a check.
+
+    Raises
+    ------
+    DataError
+        If the file cannot be read, or does not hold a valid model.
+
+    Examples
+    --------
+    >>> regcli.fit({"x": [1, 2, 3, 4, 5], "y": [2, 4, 5, 4, 5]}, "y ~ x").save("model.json")
+    >>> regcli.load("model.json")
+    <regcli.Model 'y ~ x'>
+    """
+    file = checked_path(path)
+    return Model(model_file.load(file), file)
 
 
 class Model:
-    """A fitted model without its data."""
+    """A fitted model without its data, as returned by `load` and `Result.model`."""
 
     def __init__(self, saved: SavedModel, path: str = "the model") -> None:
-        self._saved, self._path = saved, path
+        self._saved = saved
+        self._path = path
+
+    def __repr__(self) -> str:
+        return f"<regcli.Model {self.formula!r}>"
 
     @property
     def formula(self) -> str:
+        """The formula that was fitted."""
         return self._saved.formula
 
     @property
     def notes(self) -> list[dict[str, Any]]:
         """The warnings about the fit. Each has a `code`, a `message` and, with `by`, a `group`."""
-        return [
-            warning | ({"group": dict(fit.group)} if fit.group else {})
-            for fit in self._saved.fits
-            for warning in fit.warnings
-        ]
+        notes = []
+        for fit in self._saved.fits:
+            for warning in fit.warnings:
+                note: dict[str, Any] = dict(warning)
+                if fit.group:
+                    note["group"] = dict(fit.group)
+                notes.append(note)
+        return notes
 
     @property
     def coefficients(self) -> pd.DataFrame:
-        fits, by = self._saved.fits, self._saved.options.by
-        labels = ([fit.group[name] for fit in fits for _ in fit.terms] for name in by)
-        keys = dict(zip(kept_apart(by, ["term"]), labels, strict=True))
-        keys["term"] = [term for fit in fits for term in fit.terms]
-        figures = {
-            "estimate": [estimate for fit in fits for estimate in fit.estimates],
-            "std_error": [error for fit in fits for error in fit.std_errors],
+        """A DataFrame of each `estimate` and `std_error`, indexed by any groups and by term."""
+        fits = self._saved.fits
+        by = self._saved.options.by
+        index_levels = {}
+        for level_name, column in zip(kept_apart(by, ["term"]), by, strict=True):
+            index_levels[level_name] = [fit.group[column] for fit in fits for _ in fit.terms]
+        index_levels["term"] = [term for fit in fits for term in fit.terms]
+        columns = {
+            "estimate": np.concatenate([fit.estimates for fit in fits]),
+            "std_error": np.concatenate([fit.std_errors for fit in fits]),
         }
-        return frames.of_columns(keys, figures)
+        return frames.from_columns(index_levels, columns)
 
     @public
-    def predict(self, data: Any, **options: Any) -> pd.DataFrame:
-        """Fitted values and intervals, a row for each row of the data, or for a dict of one case.
+    @documents(PredictKeywords, ReadKeywords)
+    def predict(
+        self,
+        data: Any,
+        *,
+        level: float | None = None,
+        unseen: UnseenChoice = "error",
+        solve: str | None = None,
+        replicates: int | None = None,
+        **options: Unpack[PredictKeywords],
+    ) -> pd.DataFrame:
+        """Predict the response for new rows, with confidence and prediction intervals.
 
-        The options are those of `regress predict`, with underscores. If the fit took `by`, `time`,
-        `panel` or `weights` as an array, give the new rows' values under the same keyword.
+        Parameters
+        ----------
+        data : path, list of paths, DataFrame, dict or table
+            The new rows, in any form that `fit` accepts. A dict of scalars is a single row.
+        level : float, optional
+            The confidence level of the intervals. The default is the model's.
+        unseen : str, default 'error'
+            Whether a level of a factor that the fit did not see raises an error, or gives a
+            missing prediction.
+        solve : str, optional
+            Predict inversely: find the value of this predictor that gives each row's response.
+        replicates : int, optional
+            With `solve`, the number of readings that each response is the mean of.
+        **options
+            The options under Other Parameters.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each row of the data, with the data's index. The columns are `fitted`,
+            `conf_low`, `conf_high`, `pred_low`, `pred_high` and `extrapolated`. With `solve`, they
+            are `solved`, `solved_low`, `solved_high`, `solutions` and `extrapolated`. The frame's
+            `attrs` hold any notes and, if the data has the response, the prediction error.
+
+        Examples
+        --------
+        >>> model = regcli.fit({"x": [1, 2, 3, 4, 5], "y": [2, 4, 5, 4, 5]}, "y ~ x").model
+        >>> model.predict({"x": [3, 10]})[["fitted", "extrapolated"]].round(2)
+           fitted  extrapolated
+        0     4.0         False
+        1     8.2          True
         """
-        require_known(options, PredictOptions, ReadOptions, also=["jobs", *PREDICTED_WITH])
-        is_one_case = isinstance(data, Mapping) and not any(map(np.ndim, data.values()))
-        inputs = data_of([data] if is_one_case else data)
-        inputs = with_saved_values(inputs, options, self._saved.options)
-        reading, wanted = pick(ReadOptions, options), pick(PredictOptions, options)
+        also_known = ["jobs", *PREDICTION_ARRAY_OPTIONS]
+        require_known(options, PredictOptions, ReadOptions, also=also_known)
+        is_single_row = isinstance(data, Mapping) and not any(map(np.ndim, data.values()))
+        inputs = as_inputs([data] if is_single_row else data)
+        inputs = add_prediction_arrays(inputs, options, self._saved.options)
+        reading = pick(ReadOptions, options)
+        predict_options = pick(
+            PredictOptions,
+            {"level": level, "unseen": unseen, "solve": solve, "replicates": replicates},
+        )
+
         with closing(executor_for(inputs, options)) as executor:
-            request = PredictRequest(self.restored(), inputs.items, reading, wanted)
+            request = PredictRequest(self._restore(), inputs.sources, reading, predict_options)
             try:
                 prediction = predict(request, executor)
             except DataError as error:
                 self._ask_for_arrays(error)
                 raise
-            frame = frames.by_row(prediction.rows, inputs.rows)
-        frame.attrs["notes"] = list(map(in_python, prediction.notes))
+            frame = frames.from_rows(prediction.rows, inputs.row_index)
+        frame.attrs["notes"] = [in_python(note) for note in prediction.notes]
         frame.attrs.update(prediction.scores.items())
         return frame
 
     @public
     def save(self, path: Path) -> None:
-        model_file.save(self._saved, path_of(path))
+        """Write the model as a JSON file, which `load` and the command can read.
 
-    def restored(self) -> Restored:
+        Parameters
+        ----------
+        path : str or path-like
+            The file to write.
+        """
+        model_file.save(self._saved, checked_path(path))
+
+    def _restore(self) -> Restored:
+        """Rebuild the model in the form that predictions and checks work with."""
         return restore(self._saved, self._path)
 
     def _ask_for_arrays(self, error: DataError) -> None:
-        """If the data lacks a column that the fit made of an array, say how to give it."""
-        options = self._saved.options
-        for option, names in (
-            ("by", options.by),
-            ("time", [options.time]),
-            ("panel", [options.panel]),
-        ):
-            if any(name and f"has no column {quoted(name)}" in error.message for name in names):
+        """If the data lacks a column that the fit may have made of an array, say how to give it."""
+        for option in ("by", "time", "panel"):
+            names = fitted_column_names(self._saved.options, option)
+            if any(f"has no column {quoted(name)}" in error.message for name in names):
                 error.guidance = f"Add that column, or give its values as an array with {option}=."
-
-    def __repr__(self) -> str:
-        return f"<regcli.Model {self.formula!r}>"

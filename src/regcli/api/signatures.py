@@ -1,0 +1,304 @@
+"""The types, documentation and checks of the API's keyword arguments.
+
+A function names its main options in its signature, and takes the rest as `**options`, typed by one
+of the TypedDicts here. Their docstrings are numpydoc entries, which `documents` copies into the
+docstring of each function that takes them. `tests/api/test_signatures.py` keeps all of this in step
+with the declarations in `regcli.options`.
+"""
+
+import inspect
+import os
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, Protocol, TypedDict, TypeVar
+
+from regcli.declarations import Declared, Option, Texts, declared
+from regcli.errors import UsageError, quoted, suggestion
+from regcli.options import (
+    OPTION_GROUPS,
+    AllowanceCode,
+    CollinearChoice,
+    ColumnKind,
+    DecimalMark,
+    FamilyChoice,
+    PeriodChoice,
+    RowsChoice,
+    StandardErrorKind,
+)
+from regcli.rounding import MOST_DIGITS
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+class SupportsArray(Protocol):
+    """An array or a series of numpy, pandas, polars or pyarrow."""
+
+    def __array__(self) -> Any: ...
+
+
+Path = str | os.PathLike[str]
+Strings = str | Sequence[str]  # a repeatable option
+Assignments = Strings | Mapping[str, Any]  # a repeatable option of the form NAME=VALUE
+ColumnOrValues = str | Sequence[Any] | SupportsArray  # a name or expression, or each row's value
+
+
+class ReadKeywords(TypedDict, total=False):
+    """The options for reading the data.
+
+    na : str, list of str or dict
+        The text that marks a missing value, in place of NA. A dict gives it by column.
+    as_ : dict, str or list of str
+        Read columns as "number", "text" or "date", as in ``{"zip": "text"}``.
+    decimal : str
+        The decimal mark, which settles how 1,234 is read.
+    date_format : str
+        The format of dates, such as "%d/%m/%Y".
+    sep : str
+        The separator of a text file, or "tab" or "space". By default it is detected.
+    skip : int
+        The number of lines above the header. By default it is detected.
+    skip_footer : int
+        The number of lines below the table. 0 keeps a last row that looks like totals.
+    skip_lines : str or list of str
+        The lines of a file to leave out, such as "9-11,40,408-".
+    no_header : bool
+        The file has no header, so its columns are named V1, V2 and so on.
+    encoding : str
+        The encoding of a text file, such as "cp1252". The default is UTF-8.
+    sheet : str
+        The name or the number of a sheet or of a SAS dataset.
+    block_size : int
+        The number of bytes of text that a thread parses at a time.
+    jobs : int
+        The largest number of threads to use. The default is one for each core.
+    """
+
+    na: Assignments | None
+    as_: Strings | Mapping[str, ColumnKind] | None
+    decimal: DecimalMark | None
+    date_format: str | None
+    sep: str | None
+    skip: int | None
+    skip_footer: int | None
+    skip_lines: Strings | None
+    no_header: bool
+    encoding: str | None
+    sheet: str | None
+    block_size: int | None
+    jobs: int | None
+
+
+class ModelKeywords(TypedDict, total=False):
+    """The less common options of a model.
+
+    time : str or array-like
+        The column that orders the rows, for ``lag()``, ``diff()`` and ``se="hac"``.
+    panel : str or array-like
+        With `time`, the column that identifies the units of a panel.
+    period : str
+        With `time`, take the previous row as one period earlier, whatever its time.
+    lags : int
+        The number of lags for ``se="hac"``. The default is 4 (n/100)^(2/9), rounded down.
+    collinear : str
+        What to do with a collinear term: drop it (the default), use the pseudoinverse, or fail.
+    batch : str or array-like
+        The column that identifies past batches of data. A check against the fitted model
+        tolerates as much variation as those batches show.
+    scheduler : str
+        The address of a Dask cluster to run on.
+    """
+
+    time: ColumnOrValues | None
+    panel: ColumnOrValues | None
+    period: PeriodChoice | None
+    lags: int | None
+    collinear: CollinearChoice | None
+    batch: ColumnOrValues | None
+    scheduler: str | None
+
+
+class AnalysisKeywords(TypedDict, total=False):
+    """The analyses that a fit adds to its summary.
+
+    diagnose : bool
+        Test the model's assumptions, and find influential rows and outliers.
+    explain : bool
+        Interpret the fit in plain words.
+    anova : bool
+        Add a type II analysis of variance.
+    standardize : bool
+        Add standardised coefficients.
+    cv : bool
+        Add the leave-one-out cross-validation error.
+    test : str or list of str
+        Hypotheses to test, as in `Result.test`.
+    estimate : str or list of str
+        Expressions of the coefficients to estimate, as in `Result.estimate`.
+    means : str
+        A categorical column whose marginal means are estimated and compared.
+    slopes : str or list of str
+        The columns whose average marginal effects are estimated.
+    at : dict, str or list of str
+        Predict the mean response at these values, such as ``{"x": [1, 2]}``, averaged over the
+        other predictors. `means` and `slopes` are evaluated at these values too.
+    """
+
+    diagnose: bool
+    explain: bool
+    anova: bool
+    standardize: bool
+    cv: bool
+    test: Strings | None
+    estimate: Strings | None
+    means: str | None
+    slopes: Strings | None
+    at: Assignments | None
+
+
+class StyleKeywords(TypedDict, total=False):
+    """The options for showing a fit.
+
+    label : dict, str or list of str
+        The names to show for columns, levels or terms, as in ``{"meds": "Dose"}``.
+    keep : str or list of str
+        Show only these terms, in this order.
+    drop : str or list of str
+        Do not show these terms.
+    decimals : int
+        Round to this many decimals, in place of significant digits.
+    stars : list of float or str
+        The p-values that earn stars, or "none". The default is ``[0.05, 0.01, 0.001]``.
+    stats : list of str or str
+        The statistics below the table, such as ``["nobs", "r_squared"]``, or "none".
+    title : str
+        The title above the table.
+    side_by_side : bool
+        Use the layout of a paper's table, even for one fit or for groups.
+    """
+
+    label: Assignments | None
+    keep: Strings | None
+    drop: Strings | None
+    decimals: int | None
+    stars: Sequence[float] | str | None
+    stats: Strings | None
+    title: str | None
+    side_by_side: bool
+
+
+class FitKeywords(ModelKeywords, AnalysisKeywords, StyleKeywords, ReadKeywords, total=False):
+    """The options of `fit` that are not in its signature.
+
+    rows : str
+        With several formulas, whether each fit uses all the rows that it can (the default), or
+        all fits use the same rows.
+    allow : str or list of str
+        "short-panel" permits a logit or probit with under 5 rows for each fixed effect.
+    """
+
+    rows: RowsChoice | None
+    allow: AllowanceCode | Sequence[AllowanceCode] | None
+
+
+class CheckKeywords(ModelKeywords, ReadKeywords, total=False):
+    """The options of `check` that are not in its signature.
+
+    family, se, cluster, weights, where, by, level
+        The options of the model, as in `fit`. A baseline has its saved options, so with a
+        baseline give only the arrays that it was fitted with, for the new rows.
+    """
+
+    family: FamilyChoice | None
+    se: StandardErrorKind | None
+    cluster: ColumnOrValues | None
+    weights: ColumnOrValues | None
+    where: ColumnOrValues | None
+    by: ColumnOrValues | None
+    level: float | None
+
+
+class PredictKeywords(ReadKeywords, total=False):
+    """The options of `predict` that are not in its signature.
+
+    by, time, panel, weights : array-like
+        The values for the new rows, if the fit took that option as an array.
+    """
+
+    by: ColumnOrValues | None
+    time: ColumnOrValues | None
+    panel: ColumnOrValues | None
+    weights: ColumnOrValues | None
+
+
+def documents(*keyword_groups: type) -> Callable[[_Function], _Function]:
+    """Return a decorator that completes a function's docstring for `help()`.
+
+    It adds the entries of some TypedDicts as the section "Other Parameters", and lists the choices
+    of every option that has any.
+    """
+
+    def decorate(function: _Function) -> _Function:
+        if function.__doc__:  # `python -OO` removes docstrings.
+            entries = "\n".join(_entries(group) for group in keyword_groups)
+            docstring = add_section(function.__doc__, "Other Parameters", entries)
+            function.__doc__ = _with_choices(docstring)
+        return function
+
+    return decorate
+
+
+def add_section(docstring: str, title: str, body: str) -> str:
+    """Add a numpydoc section above the docstring's Raises or Examples, or else at its end."""
+    docstring = inspect.cleandoc(docstring)
+    later_section = re.search(r"\n\n(Raises|Examples)\n-", docstring)
+    position = later_section.start() if later_section else len(docstring)
+    section = f"\n\n{title}\n{'-' * len(title)}\n{body}"
+    return docstring[:position] + section + docstring[position:]
+
+
+def _entries(keyword_group: type) -> str:
+    """Return a TypedDict's docstring without its summary."""
+    docstring = inspect.cleandoc(keyword_group.__doc__ or "")
+    _, _, entries = docstring.partition("\n\n")
+    return entries
+
+
+def _with_choices(docstring: str) -> str:
+    """Replace the type in an entry such as `se : str` with the option's choices."""
+    for option in declared(*OPTION_GROUPS):
+        if option.option.choices:
+            choices = ", ".join(map(repr, option.option.choices))
+            entry = f"\n{option.name} : "
+            docstring = docstring.replace(entry + "str", entry + "{" + choices + "}")
+    return docstring
+
+
+def require_known(keywords: Mapping[str, Any], *groups: type, also: Collection[str] = ()) -> None:
+    """Raise a `UsageError` for a keyword that is neither an option of the groups nor in `also`."""
+    known = [option.name for option in declared(*groups) if not option.option.shell_only]
+    known.extend(also)
+    for name in keywords:
+        if name not in known:
+            hint = suggestion(name, known, "options")
+            raise UsageError(f"there is no option {quoted(name)} here", hint=hint)
+
+
+def checked_strings(parameter: str, value: Strings) -> Texts:
+    """Return an argument that is one string or several as a tuple, or raise a `UsageError`."""
+    strings: Texts = Declared(parameter, parameter, tuple, Option("")).checked(value)
+    return strings
+
+
+def checked_digits(digits: int | None) -> int | None:
+    """Return the `digits` argument, or raise a `UsageError` if it is out of range."""
+    if digits is None:
+        return None
+    option = Declared("digits", "--digits", int, Option("", bounds=(1, MOST_DIGITS)))
+    return int(option.checked(digits))
+
+
+def checked_path(path: object, expected: str = "a path") -> str:
+    """Return a path as a string, or raise a `UsageError` that says what was expected."""
+    if not isinstance(path, str | os.PathLike):
+        raise UsageError(f"{expected} is needed here, not {type(path).__name__}")
+    return os.fsdecode(path)
