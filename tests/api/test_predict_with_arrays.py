@@ -11,7 +11,8 @@ import regcli
 
 @pytest.mark.parametrize("as_table", [lambda frame: frame, pl.from_pandas])
 def test_groups(as_table):
-    old, new = synthetic(0), synthetic(1, 30)
+    old = synthetic(seed=0)
+    new = synthetic(seed=1, rows=30)
     result = regcli.fit(as_table(old[["y", "a"]]), "y ~ a", by=[old.h.to_numpy(), old.b > 3])
     predicted = result.predict(as_table(new[["a"]]), by=[new.h.to_numpy(), new.b > 3])
     close(predicted.fitted, smf.ols("y ~ a * h * I(b > 3)", old).fit().predict(new))
@@ -30,8 +31,8 @@ def test_weights():
     frame = synthetic()
     weights = frame.w.to_numpy()
     predicted = regcli.fit(frame, "y ~ a", weights=weights).predict(frame, weights=weights)
-    want = smf.wls("y ~ a", frame, weights=weights).fit().get_prediction(frame, weights=weights)
-    close(predicted.pred_high, want.summary_frame().obs_ci_upper)
+    expected = smf.wls("y ~ a", frame, weights=weights).fit().get_prediction(frame, weights=weights)
+    close(predicted.pred_high, expected.summary_frame().obs_ci_upper)
 
 
 def test_a_missing_array_is_asked_for():
