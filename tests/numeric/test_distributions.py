@@ -1,3 +1,5 @@
+"""Tail probabilities and quantiles, compared with mpmath and SciPy."""
+
 import mpmath
 import numpy as np
 import pytest
@@ -10,8 +12,7 @@ from regcli.numeric.distributions import chi2_tail, f_tail, t_critical, t_tails
 
 mpmath.mp.dps = 50
 
-mpmath.mp.dps = 50
-DF = st.sampled_from([1, 2, 3, 5, 8, 29, 30, 31, 200, 24_998, 5_000_000, 10**9])
+WHOLE_DF = st.sampled_from([1, 2, 3, 5, 8, 29, 30, 31, 200, 24_998, 5_000_000, 10**9])
 
 
 @pytest.mark.parametrize(
@@ -36,16 +37,20 @@ def test_chi2_tail_matches_mpmath(x, df):
     close(chi2_tail(x, df), mpmath.gammainc(df / 2, x / 2, regularized=True), 1e-11)
 
 
-@given(st.floats(1e-3, 30), st.sampled_from([1, 2, 7, 300, 4999]), DF)
+@given(f=st.floats(1e-3, 30), df1=st.sampled_from([1, 2, 7, 300, 4999]), df2=WHOLE_DF)
 def test_f_tail_matches_scipy(f, df1, df2):
     close(f_tail(f, df1, df2), stats.f.sf(f, df1, df2), 2e-7, 1e-250)
 
 
-@given(st.floats(0.01, 0.999999), DF)
+@given(level=st.floats(0.01, 0.999999), df=WHOLE_DF)
 def test_t_critical_matches_scipy(level, df):
     close(t_critical(level, np.array([df], float)), stats.t.isf((1 - level) / 2, df), 1e-9)
 
 
-def test_undefined_arguments_give_nan():
-    assert np.isnan(f_tail([np.nan, 1, 1], [1, 0, 1], [1, 1, 0])).all()
+@pytest.mark.parametrize(("f", "df1", "df2"), [(np.nan, 1, 1), (1, 0, 1), (1, 1, 0)])
+def test_invalid_arguments_give_nan(f, df1, df2):
+    assert np.isnan(f_tail(f, df1, df2))
+
+
+def test_the_f_tail_is_one_at_zero_and_zero_at_infinity():
     assert f_tail([0, np.inf], 2, 5).tolist() == [1, 0]

@@ -1,1 +1,1 @@
-"""Arrays, double-double arithmetic, segments and tolerances. Knows no statistics."""
+"""Numerical building blocks: arrays, double-double arithmetic, distributions and tolerances."""

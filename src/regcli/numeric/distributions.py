@@ -1,16 +1,16 @@
-"""Tail probabilities and quantiles of t, F, chi-squared and the studentised range.
+"""Tail probabilities and critical values of t, F, chi-squared and the studentised range.
 
-Tails of t, F and chi-squared, and the t quantile, accurate down to 1e-300.
+The tails of t, F and chi-squared all come from the regularised incomplete beta function, and are
+accurate down to 1e-300. They are implemented here because importing scipy.special would double
+the time of a small run.
 
-They are written here because importing scipy.special would double the time of a small run.
-
-The studentised range of k means, for Tukey's comparisons of all pairs.
+The studentised range Q of k means is used for Tukey's comparisons of all pairs:
 
     P(range > w) = k ∫ φ(z) (Φ(z)^(k-1) - (Φ(z) - Φ(z - w))^(k-1)) dz
-    P(Q > q)     = ∫ P(range > q s) f(s) ds,   where df s² is chi-squared
+    P(Q > q)     = ∫ P(range > q s) f(s) ds,   where f is the density of s = √(χ² / df)
 
-Both integrands are smooth bells, for which the trapezoid rule converges exponentially. scipy's
-version takes 10 ms a value, and has no digits below 1e-11.
+Both integrands are smooth and bell-shaped, so the trapezoid rule converges exponentially. SciPy's
+version takes 10 ms for each value, and has no correct digits below 1e-11.
 """
 
 import math
@@ -24,68 +24,146 @@ from numpy.typing import ArrayLike
 from regcli.numeric.arrays import Bools, Floats
 from regcli.numeric.tolerances import CONTINUED_FRACTION, NEWTON_STEP
 
-_AS_IF_INFINITE = 1e22
-_SERIES_FROM = 15
-_FEW, _STEPS_AT_ONCE = 8, 4
-_HALF_LOG_TAU = 0.5 * math.log(math.tau)
-# Stirling's error at 0.5, 1, 1.5 and so on: every argument is half a number of degrees of freedom.
-_SMALL_ERRORS = np.array(
-    [0.0]
-    + [
-        math.lgamma(z) - (z - 0.5) * math.log(z) + z - _HALF_LOG_TAU
-        for z in (half / 2 for half in range(1, 2 * _SERIES_FROM + 1))
-    ]
-)
+# More degrees of freedom than this give the same doubles as infinitely many.
+_INFINITE_DF = 1e22
+_MAX_NEWTON_STEPS = 60
 
-_WIDEST, _DEGREE = 52.0, 160  # beyond that range the tail is below 1e-290
-_STEPS = np.linspace(-5.5, 5.5, 221)
-_HALVINGS = 45
-_AT_ONCE = 2000
+_HALF_LOG_2PI = 0.5 * math.log(math.tau)
+_STIRLING_SERIES_FROM = 15  # Above this, five terms of Stirling's series give full precision.
+
+_MAX_SCALAR_FRACTIONS = 8  # Up to this many continued fractions are quicker one by one.
+_TERMS_PER_CHECK = 4  # A continued fraction is checked for convergence after this many terms.
+
+_MAX_RANGE = 52.0  # Beyond this, the tail of the range is below 1e-290.
+_CHEBYSHEV_DEGREE = 160
+_QUADRATURE_NODES = np.linspace(-5.5, 5.5, 221)
+_TUKEY_BISECTIONS = 45
+_TUKEY_BATCH_SIZE = 2000  # This bounds the size of the (value, node) arrays.
 
 
 def f_tail(statistic: ArrayLike, df1: ArrayLike, df2: ArrayLike) -> Floats:
-    """P(F > statistic); NaN where any argument is undefined."""
-    f, df1, df2 = np.broadcast_arrays(*(np.asarray(v, np.float64) for v in (statistic, df1, df2)))
-    df2 = np.minimum(df2, _AS_IF_INFINITE)
-    defined = (f >= 0) & (df1 > 0) & (df2 > 0)
-    tail = np.where(defined, f == 0, np.nan)
-    inside = defined & (f > 0) & np.isfinite(f)
-    odds = df1[inside] * f[inside] / df2[inside]
-    tail[inside] = _incomplete_beta(df2[inside] / 2, df1[inside] / 2, odds)
+    """Return P(F > statistic), or NaN where an argument is invalid. The arguments broadcast.
+
+    The tail is I_x(df2 / 2, df1 / 2) at x = df2 / (df2 + df1 F).
+    """
+    f, df1, df2 = np.broadcast_arrays(
+        np.asarray(statistic, np.float64), np.asarray(df1, np.float64), np.asarray(df2, np.float64)
+    )
+    df2 = np.minimum(df2, _INFINITE_DF)
+    valid = (f >= 0) & (df1 > 0) & (df2 > 0)
+    tail = np.where(valid, f == 0, np.nan)  # The tail is 1 at zero, and 0 at infinity.
+
+    interior = valid & (f > 0) & np.isfinite(f)
+    odds = df1[interior] * f[interior] / df2[interior]
+    tail[interior] = _incomplete_beta(df2[interior] / 2, df1[interior] / 2, odds)
     return tail
 
 
 def t_tails(statistic: ArrayLike, df: ArrayLike) -> Floats:
-    """P(|T| > |statistic|)."""
+    """Return the two-sided p-value P(|T| > |statistic|). T² has the distribution F(1, df)."""
     return f_tail(np.square(statistic), 1, df)
 
 
 def chi2_tail(statistic: ArrayLike, df: ArrayLike) -> Floats:
+    """Return P(χ² > statistic). χ² / df has the distribution F(df, ∞)."""
     return f_tail(np.divide(statistic, df), df, np.inf)
 
 
 def t_critical(level: float, df: Floats) -> Floats:
-    """The t with P(|T| < t) = level."""
-    df = np.where(df > 0, np.minimum(df, _AS_IF_INFINITE), np.nan)
+    """Return the t with P(|T| < t) = level, in the shape of `df`. It is NaN unless df > 0."""
+    df = np.where(df > 0, np.minimum(df, _INFINITE_DF), np.nan)
     if df.size == 1:
-        return np.full(df.shape, _one_critical(level, df.item()))
-    distinct, position = np.unique(df, return_inverse=True)
-    return np.asarray(_criticals(level, distinct)[position]).reshape(df.shape)
+        return np.full(df.shape, _cached_t_critical(level, df.item()))
+    distinct_df, positions = np.unique(df, return_inverse=True)
+    critical = _solve_t_critical(level, distinct_df)
+    return np.asarray(critical[positions]).reshape(df.shape)
+
+
+def tukey_tails(statistic: Floats, means: int, df: Floats) -> Floats:
+    """Return Tukey's p-values P(Q > √2 |t|), for the t statistics of differences among `means`.
+
+    `statistic` and `df` have the same shape.
+    """
+    if means <= 2:
+        return t_tails(statistic, df)
+    valid = np.isfinite(statistic) & (df > 0)
+    q = math.sqrt(2) * np.abs(statistic[valid])
+    valid_df = df[valid]
+
+    valid_tails = np.empty(len(q))
+    for start in range(0, len(q), _TUKEY_BATCH_SIZE):
+        batch = slice(start, start + _TUKEY_BATCH_SIZE)
+        valid_tails[batch] = _studentised_range_tail(q[batch], means, valid_df[batch])
+
+    tails = np.full(valid.shape, np.nan)
+    tails[valid] = valid_tails
+    return tails
+
+
+def tukey_critical(level: float, means: int, df: Floats) -> Floats:
+    """Return the half-width of Tukey's confidence interval in standard errors, for each df.
+
+    It lies between the critical value of t and Bonferroni's, and is found by bisection.
+    """
+    distinct_df, positions = np.unique(df, return_inverse=True)
+    n_pairs = max(means * (means - 1) / 2, 1)
+    bonferroni_level = 1 - (1 - level) / n_pairs
+    log_low = np.log(t_critical(level, distinct_df))
+    log_high = np.log(t_critical(bonferroni_level, distinct_df))
+    if means > 2:
+        for _ in range(_TUKEY_BISECTIONS):
+            log_middle = (log_low + log_high) / 2
+            too_low = tukey_tails(np.exp(log_middle), means, distinct_df) > 1 - level
+            log_low = np.where(too_low, log_middle, log_low)
+            log_high = np.where(too_low, log_high, log_middle)
+    return np.exp(log_high)[positions]
+
+
+def factorial_remainder(n: Floats) -> Floats:
+    """Return log n! - (n log n - n) for any real n ≥ 0, without cancellation at large n."""
+    is_small = n <= _STIRLING_SERIES_FROM
+    small_n = np.where(is_small, n, 0)
+
+    # math.lgamma takes one number at a time, so it is called once for each distinct value.
+    # Whole numbers can index a table directly, which saves a sort.
+    positions = small_n.astype(np.intp)
+    if (positions == small_n).all():
+        distinct_n = np.arange(_STIRLING_SERIES_FROM + 1.0)
+    else:
+        distinct_n, positions = np.unique(small_n, return_inverse=True)
+    table = np.array([_small_factorial_remainder(value) for value in distinct_n.tolist()])
+    remainder: Floats = table[positions]
+
+    large_n = n[~is_small]
+    remainder[~is_small] = _HALF_LOG_2PI + np.log(large_n) / 2 + _stirling_error(large_n)
+    return remainder
+
+
+def _small_factorial_remainder(n: float) -> float:
+    if n == 0:
+        return 0.0
+    return math.lgamma(n + 1) - n * math.log(n) + n
+
+
+# The quantile of t
 
 
 @lru_cache
-def _one_critical(level: float, df: float) -> float:
-    """Fits in a loop ask for the same one again and again."""
-    return float(_criticals(level, np.array([df]))[0])
+def _cached_t_critical(level: float, df: float) -> float:
+    """Return one critical value. Fits in a loop ask for the same one again and again."""
+    return float(_solve_t_critical(level, np.array([df]))[0])
 
 
-def _criticals(level: float, df: Floats) -> Floats:
-    """By Newton's method on the logarithms of t and its tail."""
+def _solve_t_critical(level: float, df: Floats) -> Floats:
+    """Solve P(|T| > t) = 1 - level by Newton's method on log t and the logarithm of the tail."""
+    # The starting value is the Cornish-Fisher expansion about the normal quantile.
     z = _normal_critical(level)
     t: Floats = z + (z**3 + z) / (4 * df) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * df**2)
-    for _ in range(60):
+
+    for _ in range(_MAX_NEWTON_STEPS):
         tail = t_tails(t, df)
-        slope = 2 * np.exp(_log_front(df / 2, np.full_like(t, 0.5), t * t / df)) / tail
+        # The prefactor equals t times the density, so this is -d log(tail) / d log(t).
+        slope = 2 * np.exp(_log_beta_prefactor(df / 2, np.full_like(t, 0.5), t * t / df)) / tail
         step = np.clip(np.log(tail / (1 - level)) / slope, -2, 2)
         t = t * np.exp(step)
         if not (np.abs(step) > NEWTON_STEP).any():
@@ -93,159 +171,191 @@ def _criticals(level: float, df: Floats) -> Floats:
     return t
 
 
-def factorial_remainder(n: Floats) -> Floats:
-    """log n! - (n log n - n), for any n from zero up."""
-    small = n <= _SERIES_FROM
-    few = np.where(small, n, 0)
-    whole = few.astype(np.intp)
-    if (whole == few).all():
-        values, position = np.arange(_SERIES_FROM + 1.0), whole
-    else:
-        values, position = np.unique(few, return_inverse=True)
-    exact = [
-        math.lgamma(value + 1) - value * math.log(value or 1) + value for value in values.tolist()
-    ]
-    found: Floats = np.array(exact)[position]
-    found[~small] = _HALF_LOG_TAU + np.log(n[~small]) / 2 + _stirling_error(n[~small])
-    return found
-
-
 def _normal_critical(level: float) -> float:
-    low, high = 0.0, 9.0
+    """Return the z with P(|Z| < z) = level, by bisection."""
+    low = 0.0
+    high = 9.0
     for _ in range(50):
         middle = (low + high) / 2
-        low, high = (middle, high) if math.erf(middle / math.sqrt(2)) < level else (low, middle)
+        if math.erf(middle / math.sqrt(2)) < level:
+            low = middle
+        else:
+            high = middle
     return high
 
 
+# The incomplete beta function
+
+
 def _incomplete_beta(a: Floats, b: Floats, odds: Floats) -> Floats:
-    """I_x(a, b) at x = 1 / (1 + odds). Passing the odds keeps the digits of both x and 1 - x."""
-    x, y = 1 / (1 + odds), 1 / (1 + 1 / odds)
-    front = np.exp(_log_front(a, b, odds))
-    flip = odds < (b + 0.5) / (a + 1)  # at b + 1 the flipped fraction can open with a zero
-    part = front / _fraction(*(np.where(flip, p, q) for p, q in ((b, a), (a, b), (y, x), (x, y))))
-    return np.where(flip, 1 - part, part)
+    """Return the regularised incomplete beta function I_x(a, b) at x = 1 / (1 + odds).
+
+    Passing the odds keeps the digits of both x and y = 1 - x. The arguments are vectors.
+    """
+    x = 1 / (1 + odds)
+    y = 1 / (1 + 1 / odds)
+    prefactor = np.exp(_log_beta_prefactor(a, b, odds))
+
+    # The continued fraction converges quickly for small x. Elsewhere, I_x(a, b) = 1 - I_y(b, a).
+    # With the usual b + 1 in place of b + 0.5, the reflected fraction could start with a zero.
+    reflect = odds < (b + 0.5) / (a + 1)
+    fraction = _continued_fraction(
+        a=np.where(reflect, b, a),
+        b=np.where(reflect, a, b),
+        x=np.where(reflect, y, x),
+        y=np.where(reflect, x, y),
+    )
+    integral = prefactor / fraction
+    return np.where(reflect, 1 - integral, integral)
 
 
-def _log_front(a: Floats, b: Floats, odds: Floats) -> Floats:
-    """log(x^a (1 - x)^b / B(a, b)), arranged so that huge a or b cancel before rounding."""
+def _log_beta_prefactor(a: Floats, b: Floats, odds: Floats) -> Floats:
+    """Return log(x^a (1 - x)^b / B(a, b)) at x = 1 / (1 + odds).
+
+    B(a, b) is expanded by Stirling's formula, so that the terms that are huge for a large a or b
+    cancel algebraically, before any rounding.
+    """
     powers = a * (np.log1p(b / a) - np.log1p(odds)) + b * (np.log1p(a / b) - np.log1p(1 / odds))
     errors = _stirling_error(a + b) - _stirling_error(a) - _stirling_error(b)
-    front: Floats = powers + 0.5 * np.log(a * b / (a + b)) - _HALF_LOG_TAU + errors
-    return front
+    log_prefactor: Floats = powers + 0.5 * np.log(a * b / (a + b)) - _HALF_LOG_2PI + errors
+    return log_prefactor
 
 
 def _stirling_error(z: Floats) -> Floats:
+    """Return the error of Stirling's formula: log Γ(z) - ((z - ½) log z - z + ½ log 2π)."""
     w = 1 / (z * z)
     series = (1 / 12 - (1 / 360 - (1 / 1260 - (1 / 1680 - w / 1188) * w) * w) * w) / z
-    small = _SMALL_ERRORS[np.fmin(2 * z, 2 * _SERIES_FROM).astype(np.intp)]
-    return np.where(z > _SERIES_FROM, series, small)
+    halves = np.fmin(2 * z, 2 * _STIRLING_SERIES_FROM).astype(np.intp)
+    return np.where(z > _STIRLING_SERIES_FROM, series, _stirling_errors_of_halves()[halves])
 
 
-def _fraction(a: Floats, b: Floats, x: Floats, y: Floats) -> Floats:
-    """DiDonato and Morris's continued fraction, by Lentz's method on the values still moving."""
-    lean = a * y - b * x + 1
-    first = a * lean / (a + 1)
-    state = _Lentz(a, b, x, y, lean, value=first, upper=first, lower=np.zeros_like(a))
-    if len(a) <= _FEW:
-        return np.array([_Lentz(*own).limit() for own in zip(*state, strict=True)])
-    result, moving, m = np.empty_like(a), np.arange(len(a)), 0
-    while len(moving):
-        state, m = state.advanced(m), m + _STEPS_AT_ONCE
-        result[moving], going = state.value, state.is_moving
-        if not going.all():
-            moving, state = moving[going], _Lentz(*(array[going] for array in state))
+@cache
+def _stirling_errors_of_halves() -> Floats:
+    """Tabulate Stirling's error at z = i / 2 for i = 1, 2, …, which whole df lead to."""
+    errors = np.zeros(2 * _STIRLING_SERIES_FROM + 1)
+    for halves in range(1, len(errors)):
+        errors[halves] = _small_stirling_error(halves / 2)
+    return errors
+
+
+def _small_stirling_error(z: float) -> float:
+    """Compute Stirling's error from its definition, which would cancel at a large z."""
+    return math.lgamma(z) - (z - 0.5) * math.log(z) + z - _HALF_LOG_2PI
+
+
+def _continued_fraction(a: Floats, b: Floats, x: Floats, y: Floats) -> Floats:
+    """Evaluate DiDonato and Morris's continued fraction for x^a y^b / (B(a, b) I_x(a, b))."""
+    lambda_plus_one = a * y - b * x + 1
+    first_term = a * lambda_plus_one / (a + 1)
+    state = _LentzState(
+        a, b, x, y, lambda_plus_one, value=first_term, c=first_term, d=np.zeros_like(a)
+    )
+    if len(a) <= _MAX_SCALAR_FRACTIONS:
+        scalar_states = [_LentzState(*scalars) for scalars in zip(*state, strict=True)]
+        return np.array([scalar_state.scalar_limit() for scalar_state in scalar_states])
+
+    # Fractions are dropped from the arrays as they converge.
+    result = np.empty_like(a)
+    pending = np.arange(len(a))
+    n_terms = 0
+    while len(pending):
+        state = state.advanced(n_terms)
+        n_terms += _TERMS_PER_CHECK
+        result[pending] = state.value
+        unconverged = state.is_unconverged
+        if not unconverged.all():
+            pending = pending[unconverged]
+            state = _LentzState(*(field[unconverged] for field in state))
     return result
 
 
-class _Lentz(NamedTuple):
-    """Of arrays, or of single numbers, on which each operation takes a tenth of the time."""
+class _LentzState(NamedTuple):
+    """A continued fraction that has been evaluated up to some term by Lentz's method.
+
+    The fields are all vectors or all scalars. An operation on scalars takes a tenth of the time.
+    """
 
     a: Floats
     b: Floats
     x: Floats
     y: Floats
-    lean: Floats
-    value: Floats
-    upper: Floats  # the ratios of successive numerators,
-    lower: Floats  # and of denominators
+    lambda_plus_one: Floats  # DiDonato and Morris's λ is a y - b x.
+    value: Floats  # the latest convergent, A_m / B_m
+    c: Floats  # A_m / A_(m-1)
+    d: Floats  # B_(m-1) / B_m
 
     @property
-    def is_moving(self) -> Bools:
-        return abs(self.upper * self.lower - 1) > CONTINUED_FRACTION
+    def is_unconverged(self) -> Bools:
+        return abs(self.c * self.d - 1) > CONTINUED_FRACTION
 
-    def advanced(self, done: int) -> "_Lentz":
-        a, b, x, y, lean, value, upper, lower = self
-        for m in range(done + 1, done + 1 + _STEPS_AT_ONCE):
-            odd = a + (2 * m - 1)
-            shared = m * (b - m) * x / odd
-            numerator = (a + (m - 1)) * (a + b + (m - 1)) * x * shared / odd
-            denominator = m + shared + (a + m) * (lean + m * (1 + y)) / (odd + 2)
-            upper, lower = denominator + numerator / upper, 1 / (denominator + numerator * lower)
-            value = value * (upper * lower)
-        return _Lentz(a, b, x, y, lean, value, upper, lower)
+    def advanced(self, n_terms: int) -> "_LentzState":
+        """Return the state a few terms later, given the number of terms that it has taken."""
+        a, b, x, y, lambda_plus_one, value, c, d = self
+        for m in range(n_terms + 1, n_terms + 1 + _TERMS_PER_CHECK):
+            divisor = a + (2 * m - 1)
+            common = m * (b - m) * x / divisor
+            numerator = (a + (m - 1)) * (a + b + (m - 1)) * x * common / divisor
+            denominator = m + common + (a + m) * (lambda_plus_one + m * (1 + y)) / (divisor + 2)
+            c = denominator + numerator / c
+            d = 1 / (denominator + numerator * d)
+            value = value * (c * d)
+        return _LentzState(a, b, x, y, lambda_plus_one, value, c, d)
 
-    def limit(self) -> Floats:
-        """Of single numbers."""
-        state, done = self.advanced(0), _STEPS_AT_ONCE
-        while state.is_moving:
-            state, done = state.advanced(done), done + _STEPS_AT_ONCE
+    def scalar_limit(self) -> Floats:
+        """Advance a new state of scalars until it converges, and return its value."""
+        state = self.advanced(0)
+        n_terms = _TERMS_PER_CHECK
+        while state.is_unconverged:
+            state = state.advanced(n_terms)
+            n_terms += _TERMS_PER_CHECK
         return state.value
 
 
-def tukey_tails(statistic: Floats, means: int, df: Floats) -> Floats:
-    """P(Q > √2 |t|), for t statistics and their degrees of freedom, of one shape."""
-    if means <= 2:
-        return t_tails(statistic, df)
-    known = np.isfinite(statistic) & (df > 0)
-    q, own, tails = math.sqrt(2) * np.abs(statistic[known]), df[known], np.full(known.shape, np.nan)
-    parts = [slice(start, start + _AT_ONCE) for start in range(0, len(q), _AT_ONCE)]
-    tails[known] = np.concatenate([_tail(q[part], means, own[part]) for part in parts] or [q])
-    return tails
+# The studentised range
 
 
-def tukey_critical(level: float, means: int, df: Floats) -> Floats:
-    """The standard errors in half of an interval. It lies between t's and Bonferroni's."""
-    distinct, position = np.unique(df, return_inverse=True)
-    pairs = max(means * (means - 1) / 2, 1)
-    low, high = (np.log(t_critical(own, distinct)) for own in (level, 1 - (1 - level) / pairs))
-    for _ in range(_HALVINGS if means > 2 else 0):
-        middle = (low + high) / 2
-        too_low = tukey_tails(np.exp(middle), means, distinct) > 1 - level
-        low, high = np.where(too_low, middle, low), np.where(too_low, high, middle)
-    return np.exp(high)[position]
+def _studentised_range_tail(q: Floats, means: int, df: Floats) -> Floats:
+    """Return P(Q > q) for vectors q and df, by integrating over u = log s.
 
-
-def _tail(q: Floats, means: int, df: Floats) -> Floats:
-    """Over u = log s. The density is scaled by its own integral on the same kind of nodes."""
+    The nodes are u = peak + width sinh(v) for evenly spaced v. The density of u is normalised by
+    its integral over the same kind of nodes, so its constant factor is not needed.
+    """
+    scaled_log_tail = _scaled_log_range_tail(means)
     if np.isinf(df).all():
-        q = np.minimum(q, _WIDEST)
-        return np.minimum(np.exp(_log_range_tail(means)(q) - q**2 / 4), 1)
-    typical = 2 * math.log(means)  # about a quarter of the range's square
-    peak = 0.5 * np.log((df + typical) / (df + typical + q**2 / 2))
-    width = 1 / np.sqrt(2 * df[:, None])
-    u, at_one = peak[:, None] + width * np.sinh(_STEPS), width * np.sinh(_STEPS)
+        q = np.minimum(q, _MAX_RANGE)
+        return np.minimum(np.exp(scaled_log_tail(q) - q**2 / 4), 1)
 
     def log_density(u: Floats) -> Floats:
         return df[:, None] * (u - np.expm1(2 * u) / 2)
 
-    ranges = np.minimum(q[:, None] * np.exp(u), _WIDEST)
-    tails = np.exp(log_density(u) + _log_range_tail(means)(ranges) - ranges**2 / 4)
-    total: Floats = tails @ np.cosh(_STEPS) / (np.exp(log_density(at_one)) @ np.cosh(_STEPS))
-    return np.minimum(total, 1)
+    typical_square = 2 * math.log(means)  # This is about a quarter of the squared range.
+    peak = 0.5 * np.log((df + typical_square) / (df + typical_square + q**2 / 2))
+    width = 1 / np.sqrt(2 * df[:, None])
+    offsets = width * np.sinh(_QUADRATURE_NODES)  # (value, node)
+    node_weights = np.cosh(_QUADRATURE_NODES)
+
+    u = peak[:, None] + offsets
+    ranges = np.minimum(q[:, None] * np.exp(u), _MAX_RANGE)
+    integrand = np.exp(log_density(u) + scaled_log_tail(ranges) - ranges**2 / 4)
+    total_density = np.exp(log_density(offsets)) @ node_weights
+    tail: Floats = integrand @ node_weights / total_density
+    return np.minimum(tail, 1)
 
 
 @cache
-def _log_range_tail(means: int) -> Chebyshev:
-    """log P(range > w) + w²/4, which is smooth enough to interpolate."""
+def _scaled_log_range_tail(means: int) -> Chebyshev:
+    """Interpolate log P(range > w) + w²/4 as a function of w. The second term makes it smooth."""
     from scipy.special import ndtr
 
-    def scaled(w: Floats) -> Floats:
+    def integrate(w: Floats) -> Floats:
         step = 0.05
-        z = w[:, None] / 2 + np.arange(-9, 9, step)
-        below, far_below = ndtr(z), ndtr(z - w[:, None])
-        outside = -np.expm1((means - 1) * np.log1p(-np.minimum(far_below / below, 1)))
-        density = means * np.exp(-(z**2) / 2) / math.sqrt(math.tau) * below ** (means - 1)
-        return np.asarray(np.log((density * outside).sum(axis=1) * step) + w**2 / 4)
+        z = w[:, None] / 2 + np.arange(-9, 9, step)  # (w, node): the largest of the means
+        below = ndtr(z)
+        far_below = ndtr(z - w[:, None])
+        density_of_max = means * np.exp(-(z**2) / 2) / math.sqrt(math.tau) * below ** (means - 1)
+        # This is the chance that at least one of the other means is more than w below the largest.
+        any_far_below = -np.expm1((means - 1) * np.log1p(-np.minimum(far_below / below, 1)))
+        tail = (density_of_max * any_far_below).sum(axis=1) * step
+        return np.asarray(np.log(tail) + w**2 / 4)
 
-    return Chebyshev.interpolate(scaled, _DEGREE, domain=[0, _WIDEST])
+    return Chebyshev.interpolate(integrate, _CHEBYSHEV_DEGREE, domain=[0, _MAX_RANGE])

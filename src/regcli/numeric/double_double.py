@@ -1,4 +1,9 @@
-"""Double-double arithmetic: about 32 digits from pairs of doubles, on any platform."""
+"""Double-double arithmetic, which gets about 32 digits from pairs of doubles on any platform.
+
+The operations rest on error-free transformations: the rounding error of a sum or a product of two
+doubles is itself a double, and can be computed exactly. The order of the operations and the
+parentheses in this module are therefore essential.
+"""
 
 from __future__ import annotations
 
@@ -9,13 +14,16 @@ import numpy as np
 
 from regcli.numeric.arrays import Floats
 
-_SPLITTER = 2.0**27 + 1
+_VELTKAMP_FACTOR = 2.0**27 + 1
 
 
 class DoubleDouble:
-    """An array whose value is `high + low`."""
+    """An array whose value is `high + low`.
 
-    __array_ufunc__ = None  # makes numpy hand `array + DoubleDouble` to the methods below
+    `high` is the value rounded to a double, and `low` is the rounding error. They have one shape.
+    """
+
+    __array_ufunc__ = None  # This makes numpy hand `array + DoubleDouble` to the methods below.
     __slots__ = ("high", "low")
 
     def __init__(self, high: Any, low: Any = None) -> None:
@@ -26,88 +34,108 @@ class DoubleDouble:
         return DoubleDouble(self.high[index], self.low[index])
 
     def __setitem__(self, index: Any, value: DoubleDouble) -> None:
-        self.high[index], self.low[index] = value.high, value.low
-
-    def rearranged(self, move: Callable[[Floats], Floats]) -> DoubleDouble:
-        return DoubleDouble(move(self.high), move(self.low))
+        self.high[index] = value.high
+        self.low[index] = value.low
 
     def __neg__(self) -> DoubleDouble:
         return DoubleDouble(-self.high, -self.low)
 
     def __add__(self, other: Number) -> DoubleDouble:
-        other = to_double_double(other)
-        high, error = _exact_sum(self.high, other.high)
-        return DoubleDouble(*_exact_sum(high, error + (self.low + other.low)))
+        other = _to_double_double(other)
+        high, error = _two_sum(self.high, other.high)
+        return DoubleDouble(*_two_sum(high, error + (self.low + other.low)))
 
     def __sub__(self, other: Number) -> DoubleDouble:
-        return self + -to_double_double(other)
+        return self + -_to_double_double(other)
 
     def __rsub__(self, other: Number) -> DoubleDouble:
         return -self + other
 
     def __mul__(self, other: Number) -> DoubleDouble:
-        other = to_double_double(other)
-        high, error = _exact_product(self.high, other.high)
+        other = _to_double_double(other)
+        high, error = _two_product(self.high, other.high)
         error = error + (self.high * other.low + self.low * other.high)
         total = high + error
         return DoubleDouble(total, error - (total - high))
 
     def __truediv__(self, other: Number) -> DoubleDouble:
-        other = to_double_double(other)
-        first = self.high / other.high
-        return DoubleDouble(first) + (self - other * first).high / other.high
+        # This is long division: the quotient in doubles, plus the quotient of its remainder.
+        other = _to_double_double(other)
+        quotient = self.high / other.high
+        correction = (self - other * quotient).high / other.high
+        return DoubleDouble(quotient) + correction
 
     def __rtruediv__(self, other: Number) -> DoubleDouble:
-        return to_double_double(other) / self
+        return _to_double_double(other) / self
 
     __radd__ = __add__
     __rmul__ = __mul__
 
-    def summed(self, add_up: Callable[[Floats], Floats], bound: Floats | float) -> DoubleDouble:
-        """Sums by any plain routine, given a bound on the sum of the magnitudes.
+    def rearranged(self, move: Callable[[Floats], Floats]) -> DoubleDouble:
+        """Apply a function that does not round, such as a copy or a repeat, to both parts."""
+        return DoubleDouble(move(self.high), move(self.low))
 
-        The leading bits are moved to a grid on which doubles add without rounding (Rump's method).
+    def summed(self, add_up: Callable[[Floats], Floats], bound: Floats | float) -> DoubleDouble:
+        """Sum in double-double, using any routine `add_up` that sums doubles.
+
+        `bound` is an upper bound on the sum of the absolute values, and broadcasts against this
+        array. The leading bits of each value are rounded to a grid so coarse that their sums are
+        exact (Rump's method). The trailing bits are summed separately.
         """
-        grid = np.ldexp(4.0, np.frexp(bound)[1])
-        leading = (self.high + grid) - grid
-        return DoubleDouble(*_exact_sum(add_up(leading), add_up((self.high - leading) + self.low)))
+        _, exponent = np.frexp(bound)
+        power_of_two = np.ldexp(4.0, exponent)
+        leading = (self.high + power_of_two) - power_of_two
+        leading_sum = add_up(leading)
+        trailing_sum = add_up((self.high - leading) + self.low)
+        return DoubleDouble(*_two_sum(leading_sum, trailing_sum))
 
 
 Number = DoubleDouble | Floats | float
 
 
-def to_double_double(value: Number) -> DoubleDouble:
-    return value if isinstance(value, DoubleDouble) else DoubleDouble(value)
-
-
 def to_double(value: Number) -> Floats:
-    return value.high if isinstance(value, DoubleDouble) else np.asarray(value, dtype=np.float64)
+    """Round a value of either precision to an array of doubles."""
+    if isinstance(value, DoubleDouble):
+        return value.high
+    return np.asarray(value, dtype=np.float64)
 
 
 def whole_power(base: Number, exponent: int) -> Number:
-    """By squaring: faster than `pow`, and a double-double keeps its digits."""
+    """Raise to a positive integer power by repeated squaring.
+
+    That is faster than `pow`, and a double-double keeps its digits.
+    """
     if exponent == 1:
         return base
-    half = whole_power(base, exponent // 2)
-    return half * half * base if exponent % 2 else half * half
+    half_power = whole_power(base, exponent // 2)
+    if exponent % 2:
+        return half_power * half_power * base
+    return half_power * half_power
 
 
-def _exact_sum(a: Floats, b: Floats) -> tuple[Floats, Floats]:
-    """Knuth's two-sum: a + b, and what rounding took from it."""
+def _to_double_double(value: Number) -> DoubleDouble:
+    return value if isinstance(value, DoubleDouble) else DoubleDouble(value)
+
+
+def _two_sum(a: Floats, b: Floats) -> tuple[Floats, Floats]:
+    """Return the rounded sum a + b and its exact rounding error (Knuth)."""
     total = a + b
-    from_b = total - a
-    return total, (a - (total - from_b)) + (b - from_b)
+    b_rounded = total - a
+    error = (a - (total - b_rounded)) + (b - b_rounded)
+    return total, error
 
 
-def _exact_product(a: Floats, b: Floats) -> tuple[Floats, Floats]:
-    """Dekker's two-product: a b, and what rounding took from it."""
+def _two_product(a: Floats, b: Floats) -> tuple[Floats, Floats]:
+    """Return the rounded product a b and its exact rounding error (Dekker)."""
     product = a * b
-    (a1, a2), (b1, b2) = _halves(a), _halves(b)
-    return product, ((a1 * b1 - product) + a1 * b2 + a2 * b1) + a2 * b2
+    a_high, a_low = _split(a)
+    b_high, b_low = _split(b)
+    error = ((a_high * b_high - product) + a_high * b_low + a_low * b_high) + a_low * b_low
+    return product, error
 
 
-def _halves(value: Floats) -> tuple[Floats, Floats]:
-    """Veltkamp's split into two parts of 26 bits, whose products are exact."""
-    spread = _SPLITTER * value
-    top = spread - (spread - value)
-    return top, value - top
+def _split(value: Floats) -> tuple[Floats, Floats]:
+    """Split a double into two parts of 26 bits, whose products are exact (Veltkamp)."""
+    scaled = _VELTKAMP_FACTOR * value
+    high = scaled - (scaled - value)
+    return high, value - high

@@ -1,8 +1,10 @@
-"""A block's rows sorted by group, and sums over each group's rows.
+"""Sums and products over the rows of each group in a block.
 
-A block's rows, sorted by group. A plain fit is the case of one group.
+The rows of a block are sorted by group, so each group's rows form one contiguous segment. A fit
+without groups is the case of a single segment, which most methods handle by a faster path.
 
-Tables hold one entry for every group, along their first axis. Row data has rows along its last.
+Data by row has the rows along its last axis. Results by segment, and tables by group, have the
+segments or groups along their first axis.
 """
 
 from collections.abc import Iterator
@@ -13,146 +15,212 @@ from numpy.typing import NDArray
 
 from regcli.numeric.arrays import Bools, Floats, Ints, run_starts, triangle_of
 
-_CALL_COST = 3000  # a call into BLAS costs about as much as this many products
+# A call into BLAS costs about as much as this many multiplications.
+_BLAS_CALL_COST = 3000
 
 
 class Segments:
+    """The division of a block's rows into contiguous runs, one for each group in the block.
+
+    Attributes:
+        ids: (segment,) The group of each segment.
+        starts, ends, sizes: (segment,) Its first row, one past its last row, and its row count.
+        rows: The number of rows in all segments.
+        count: The number of segments.
+    """
+
     def __init__(self, ids: Ints, starts: Ints, rows: int) -> None:
-        self.ids, self.starts, self.rows = ids, starts, rows
+        self.ids = ids
+        self.starts = starts
+        self.rows = rows
         self.ends: Ints = np.append(starts, rows)[1:]
         self.sizes: Ints = self.ends - starts
         self.count = len(ids)
 
     @classmethod
     def whole(cls, rows: int) -> "Segments":
-        first = np.zeros(min(rows, 1), np.intp)
-        return cls(first, first, rows)
+        """Return one segment of group 0 that has all rows, or no segment if there are no rows."""
+        zeros = np.zeros(min(rows, 1), np.intp)
+        return cls(ids=zeros, starts=zeros, rows=rows)
 
     @classmethod
     def of(cls, ordered: Ints) -> "Segments":
+        """Find the segments, given the group of each row in ascending order."""
         starts = run_starts(ordered)
         return cls(ordered[starts], starts, len(ordered))
 
-    def repeat(self, own: NDArray[Any]) -> NDArray[Any]:
-        """One value a segment to one a row (or to one that broadcasts)."""
-        moved = own.transpose(*range(1, own.ndim), 0)
-        return moved if self.count == 1 else np.repeat(moved, self.sizes, axis=-1)
+    def repeat(self, by_segment: NDArray[Any]) -> NDArray[Any]:
+        """Give each row the value of its segment: (segment, ...) → (..., row).
+
+        With a single segment the last axis has length 1, and is left to broadcast.
+        """
+        segments_last = by_segment.transpose(*range(1, by_segment.ndim), 0)
+        if self.count == 1:
+            return segments_last
+        return np.repeat(segments_last, self.sizes, axis=-1)
 
     def broadcast(self, table: NDArray[Any]) -> NDArray[Any]:
+        """Give each row the value of its group, as `repeat` does: (group, ...) → (..., row)."""
         return self.repeat(table[self.ids])
 
     def sum(self, values: Floats) -> Floats:
+        """Sum the rows of each segment: (..., row) → (segment, ...)."""
         if self.count == 1:
             return np.asarray(values.sum(axis=-1))[None]
         return np.moveaxis(np.add.reduceat(values, self.starts, axis=-1), -1, 0)
 
     def tally(self, flags: Bools) -> Floats:
+        """Count the true values in each segment: (..., row) → (segment, ...)."""
         return self.sum(flags.astype(np.float64))
 
     def cross(self, left: Floats, right: Floats) -> Floats:
-        """`left @ right.T` for each segment."""
+        """Return `left @ right.T` for each segment: (m, row) and (n, row) → (segment, m, n)."""
         products = np.empty((self.count, len(left), len(right)))
-        if self._are_long(len(left) * len(right)):
-            for own, rows in zip(products, self._slices(), strict=True):
-                np.matmul(left[:, rows], right[:, rows].T, out=own)
+        if self._is_blas_faster(len(left) * len(right)):
+            for product, rows in zip(products, self._slices(), strict=True):
+                np.matmul(left[:, rows], right[:, rows].T, out=product)
             return products
-        product = np.empty(self.rows)
+
+        # There are many short segments, so loop over the pairs of columns instead.
+        scratch = np.empty(self.rows)
+        is_symmetric = left is right
         for i, j in np.ndindex(len(left), len(right)):
-            mirrored = left is right and j < i
-            sums = (
-                products[:, j, i] if mirrored else self.sum(np.multiply(left[i], right[j], product))
-            )
-            products[:, i, j] = sums
+            if is_symmetric and j < i:
+                products[:, i, j] = products[:, j, i]
+            else:
+                products[:, i, j] = self.sum(np.multiply(left[i], right[j], out=scratch))
         return products
 
     def apply(self, matrices: Floats, values: Floats) -> Floats:
-        """Each segment's columns of `values`, times its own matrix."""
+        """Multiply each row by its segment's matrix: (segment, m, n) and (n, row) → (m, row)."""
         result = np.empty((matrices.shape[1], self.rows))
         if self.count == 1:
             np.matmul(matrices[0], values, out=result)
-        elif self._are_long(matrices[0].size):
+        elif self._is_blas_faster(matrices[0].size):
             for matrix, rows in zip(matrices, self._slices(), strict=True):
                 result[:, rows] = matrix @ values[:, rows]
         else:
-            for index, row in enumerate(result):
-                np.einsum("jn,jn->n", self.repeat(matrices[:, index]), values, out=row)
+            for index, output in enumerate(result):
+                np.einsum("jn,jn->n", self.repeat(matrices[:, index]), values, out=output)
         return result
 
-    def triangles(self, values: Floats) -> Floats:
-        """Householder's R for each segment. Segments of like length share one padded batch."""
-        result = np.zeros((self.count, len(values), len(values)))
-        lengths = np.frexp(self.sizes)[1]
-        for length in np.flatnonzero(np.bincount(lengths)):
-            batch = np.flatnonzero(lengths == length)
+    def r_factors(self, values: Floats) -> Floats:
+        """Return R of each segment's QR decomposition: (n, row) → (segment, n, n).
+
+        Segments whose sizes have the same bit length are padded with rows of zeros, which do not
+        change R, and are factored in one call.
+        """
+        n_columns = len(values)
+        result = np.zeros((self.count, n_columns, n_columns))
+        _, bit_lengths = np.frexp(self.sizes)
+        for bit_length in np.flatnonzero(np.bincount(bit_lengths)):
+            batch = np.flatnonzero(bit_lengths == bit_length)
             stacked = values.T[None] if self.count == 1 else self.leading(values, batch)
-            triangle = triangle_of(stacked)
-            result[batch, : triangle.shape[1]] = triangle
+            factors = triangle_of(stacked)
+            result[batch, : factors.shape[1]] = factors
         return result
 
     def leading(
         self, values: Floats, batch: Ints | slice, count: int | None = None, backwards: bool = False
     ) -> Floats:
-        """The first (or last) rows of some segments, padded with zeros: (segment, row, value)."""
+        """Return the first rows of the segments in `batch`: (n, row) → (segment, count, n).
+
+        Short segments are padded with zeros. `count` defaults to the size of the longest segment.
+        With `backwards`, the rows are taken from the end, and the last row comes first.
+        """
         sizes = self.sizes[batch][:, None]
-        steps = np.arange(sizes.max() if count is None else count)
-        within = np.minimum(steps, sizes - 1)
-        rows = self.starts[batch][:, None] + (sizes - 1 - within if backwards else within)
-        padded: Floats = values.T[rows] * (steps < sizes)[..., None]
+        positions = np.arange(sizes.max() if count is None else count)
+        offsets = np.minimum(positions, sizes - 1)
+        if backwards:
+            offsets = sizes - 1 - offsets
+        rows = self.starts[batch][:, None] + offsets
+        padded: Floats = values.T[rows] * (positions < sizes)[..., None]
         return padded
 
-    def _are_long(self, products_per_row: int) -> bool:
-        return self.count == 1 or self.count * _CALL_COST < self.rows * products_per_row
+    def _is_blas_faster(self, products_per_row: int) -> bool:
+        """Tell whether the segments are long enough to be worth one BLAS call each."""
+        return self.count == 1 or self.count * _BLAS_CALL_COST < self.rows * products_per_row
 
     def _slices(self) -> Iterator[slice]:
         return map(slice, self.starts.tolist(), self.ends.tolist())
 
 
 class ColumnMoments(NamedTuple):
-    """Each is (part, column)."""
+    """Weighted summary statistics of some columns, in each of several parts of the data.
 
-    weight: Floats
+    Every field has the shape (part, column).
+    """
+
+    weight: Floats  # the sum of the weights of the values that are present
     mean: Floats
-    squares: Floats  # about the mean
-    low: Floats
-    high: Floats
+    squares: Floats  # the sum of squares about the mean
+    low: Floats  # the minimum
+    high: Floats  # the maximum
 
     @classmethod
     def empty(cls, parts: int, columns: int) -> "ColumnMoments":
-        zeros = np.zeros((3, parts, columns))
-        return cls(*zeros, *np.full((2, parts, columns), np.nan))
+        """Return the moments of no rows, for `add` to accumulate into."""
+        shape = (parts, columns)
+        return cls(
+            weight=np.zeros(shape),
+            mean=np.zeros(shape),
+            squares=np.zeros(shape),
+            low=np.full(shape, np.nan),
+            high=np.full(shape, np.nan),
+        )
 
     @classmethod
     def of(
         cls, values: Floats, segments: Segments, weights: Floats | None = None
     ) -> "ColumnMoments":
-        """`values` is (column, row), and is overwritten. A NaN has no weight."""
-        low, high = (own.reduceat(values, segments.starts, 1).T for own in (np.fmin, np.fmax))
-        totals = segments.sum(values) if weights is None else np.array(np.nan)
-        if np.isfinite(totals).all():
-            weight = np.broadcast_to(segments.sizes[:, None].astype(np.float64), totals.shape)
-            values -= segments.repeat(totals / weight)
-            return cls(weight, totals / weight, segments.sum(np.square(values, values)), low, high)
+        """Compute the moments of each segment. A value that is not finite gets no weight.
+
+        `values` is (column, row), and may be overwritten.
+        """
+        low = np.fmin.reduceat(values, segments.starts, axis=1).T
+        high = np.fmax.reduceat(values, segments.starts, axis=1).T
+
+        if weights is None:
+            totals = segments.sum(values)
+            if np.isfinite(totals).all():
+                # Every value has weight 1, so the work can be done in place.
+                counts = np.broadcast_to(segments.sizes[:, None].astype(np.float64), totals.shape)
+                mean = totals / counts
+                values -= segments.repeat(mean)
+                squares = segments.sum(np.square(values, out=values))
+                return cls(counts, mean, squares, low, high)
+
         present = np.isfinite(values)
-        each, values = present * (1.0 if weights is None else weights), np.where(present, values, 0)
-        weight = segments.sum(each)
-        mean = np.nan_to_num(segments.sum(each * values) / weight)
-        squares = segments.sum(each * (values - segments.repeat(mean)) ** 2)
+        value_weights = present * (1.0 if weights is None else weights)
+        values = np.where(present, values, 0)
+        weight = segments.sum(value_weights)
+        mean = np.nan_to_num(segments.sum(value_weights * values) / weight)
+        squares = segments.sum(value_weights * (values - segments.repeat(mean)) ** 2)
         return cls(weight, mean, squares, low, high)
 
     def add(self, ids: Ints, later: "ColumnMoments") -> None:
-        """Chan's update: S = S₁ + S₂ + (m₂ - m₁)² w₁ w₂ / (w₁ + w₂)."""
-        weight, step = self.weight[ids], later.mean - self.mean[ids]
-        share = np.nan_to_num(later.weight / (weight + later.weight))
-        self.squares[ids] += later.squares + step**2 * weight * share
-        self.mean[ids] += step * share
+        """Merge the moments of further rows into the parts `ids`, in place.
+
+        The sums of squares follow Chan's update: S = S₁ + S₂ + (m₂ - m₁)² w₁ w₂ / (w₁ + w₂).
+        """
+        earlier_weight = self.weight[ids]
+        mean_difference = later.mean - self.mean[ids]
+        later_share = np.nan_to_num(later.weight / (earlier_weight + later.weight))
+        self.squares[ids] += later.squares + mean_difference**2 * earlier_weight * later_share
+        self.mean[ids] += mean_difference * later_share
         self.weight[ids] += later.weight
         self.low[ids] = np.fmin(self.low[ids], later.low)
         self.high[ids] = np.fmax(self.high[ids], later.high)
 
     def pooled(self) -> "ColumnMoments":
-        """All parts as one."""
+        """Return the moments of all parts together, with the shape (1, column)."""
         weight = self.weight.sum(axis=0, keepdims=True)
         mean = np.nan_to_num((self.weight * self.mean).sum(axis=0, keepdims=True) / weight)
-        squares = (self.squares + self.weight * (self.mean - mean) ** 2).sum(axis=0, keepdims=True)
-        ends = np.fmin.reduce(self.low, keepdims=True), np.fmax.reduce(self.high, keepdims=True)
-        return ColumnMoments(weight, mean, squares, *ends)
+        between_parts = self.weight * (self.mean - mean) ** 2
+        return ColumnMoments(
+            weight=weight,
+            mean=mean,
+            squares=(self.squares + between_parts).sum(axis=0, keepdims=True),
+            low=np.fmin.reduce(self.low, keepdims=True),
+            high=np.fmax.reduce(self.high, keepdims=True),
+        )

@@ -1,6 +1,7 @@
-"""Every threshold at which a figure is taken for rounding, or more precision is called for.
+"""The thresholds at which a number is treated as rounding error, or more precision is used.
 
-Each is relative, so none depends on the data's units.
+Each threshold is relative, so none depends on the units of the data. The norm of a column is its
+Euclidean length, and VIF stands for variance inflation factor.
 """
 
 import numpy as np
@@ -8,176 +9,224 @@ import numpy as np
 from regcli.numeric.arrays import Bools, Floats
 
 EPSILON = 2.0**-52
+"""The distance from 1 to the next double."""
 
-# How large rounding can be, as a share of a column's length.
+# How large rounding errors can be, relative to the norm of a column.
 
 INPUT_ROUNDING = 3e-15
-"""Of numbers written with 15 digits: 5e-15 at worst, and 2.9e-15 as a root mean square."""
+"""The error of numbers written with 15 digits: 5e-15 at worst, and 2.9e-15 in root mean square."""
 
 SUM_ROUNDING = 1e-13
-"""Of sums and QR in doubles. It grows as EPSILON √n, and a block has some 200,000 rows."""
+"""The error of sums and QR in doubles. It grows as EPSILON √n, and a block has n ≈ 200,000 rows."""
 
 DEMEANING_ROUNDING = 1e-10
-"""Of solving for several fixed effects: SUM_ROUNDING, times a condition number of 1,000."""
+"""The error of solving for several fixed effects: SUM_ROUNDING times a condition number of 1000."""
 
 REFINED_ROUNDING = 1e-28
-"""Of double-double sums: EPSILON², times a margin of 2,000 for their length."""
+"""The error of double-double sums: EPSILON², times a margin of 2,000 for the number of terms."""
 
 VISIBLE_RESIDUAL = 1e-8
-"""Of a typical response. More is never rounding, whatever one huge value does to the length."""
+"""A residual above this fraction of a typical response is never treated as rounding error.
+
+Without this cap, one huge value would inflate the norm of the response and hide real residuals.
+"""
 
 SQUARABLE = 1e280
-"""Sums of squares lie between this and its inverse, which leaves room for their products."""
+"""Sums of squares must lie between this and its reciprocal, to leave room for their products."""
 
-# When to take more care.
+# When to switch to a more accurate method.
 
 CHOLESKY_INFLATION = 1e5
-"""Cross-products lose EPSILON times the largest variance inflation. This leaves ten digits."""
+"""The largest VIF that Cholesky is trusted with. Its error, EPSILON × VIF, leaves ten digits."""
 
 SLIGHT_INFLATION = 10
-"""Up to it, cross-products lose one digit at most, and QR has nothing to add."""
+"""Up to this VIF, cross-products lose at most one digit, and QR has nothing to add."""
 
 NEARLY_COLLINEAR_INFLATION = 1e7
-"""Beyond it, the usual methods keep under nine digits, and the user is told."""
+"""Beyond this VIF, the usual methods keep fewer than nine digits, and the user is told."""
 
 CANCELLED_SQUARES = 1e-6
-"""A smaller share of a sum of squares keeps under ten digits when it is found by subtraction."""
+"""If subtraction leaves a smaller fraction of a sum of squares, fewer than ten digits remain."""
 
 LITTLE_EXPLAINED = 1e-3
-"""Below this R², TSS - RSS keeps under 13 digits."""
+"""Below this R², the difference TSS - RSS keeps fewer than 13 digits."""
 
 CANCELLED_LENGTH = 1e-6
-"""A smaller share of a column's length keeps under ten digits in QR."""
+"""If QR leaves a smaller fraction of a column's norm, fewer than ten digits remain."""
 
 WORN_LENGTH = 1e-4
-"""A smaller share of a predictor's length leaves the standard errors under twelve digits."""
+"""If QR leaves a smaller fraction of a predictor's norm, standard errors keep under 12 digits."""
 
 FAINT_COEFFICIENT = 1e-10
-"""A term this much shorter than the response keeps under six digits without refinement."""
+"""A term with a smaller fraction of the response's norm keeps under six digits unless refined."""
 
 CONVERGED = 1e-20
-"""Refinement ends when the next step would move the longest term by a smaller share."""
+"""Refinement ends when the next step would change the largest term by a smaller fraction."""
 
 SANDWICH_ERROR = 1e-7
-"""The most that rounding may move a robust variance before it is worked out from influences."""
+"""If rounding may change a robust variance by more, it is recomputed from each row's influence."""
 
 ZERO_SANDWICH = 1e-4
-"""With SANDWICH_ERROR: scores that cancel to 1e-11 of their length need no more precision."""
+"""Scores that cancel to this times SANDWICH_ERROR (1e-11) of their norm need no more precision."""
 
 CANCELLING_TERMS = 1e4
-"""Terms this much larger than their sum leave a prediction under twelve digits."""
+"""Terms that are this many times larger than their sum leave a prediction under 12 digits."""
 
 # When an iteration has converged.
 
 CONJUGATE_GRADIENTS = 1e-14
-"""Of the demeaned column's length: near the rounding of its sums by level."""
+"""Conjugate gradients stop at this fraction of the norm of the column that is being demeaned.
+
+That is near the rounding error of the column's sums by level.
+"""
 
 CONJUGATE_GRADIENTS_GAIN = 1e-12
-"""Of the first residual. The system is singular, and going on would only feed its null space."""
+"""Conjugate gradients also stop at this fraction of the first residual.
+
+The system is singular, so further steps would only add components in its null space.
+"""
 
 CONTINUED_FRACTION = 1e-15
-"""A factor this near 1 moves a tail probability by a few units in its last place."""
+"""A factor this close to 1 changes a tail probability by a few units in its last place."""
 
 LANCZOS = 1e-9
-"""Of a condition number, which is read for its order of magnitude."""
+"""The relative accuracy of a condition number, which is only read for its order of magnitude."""
 
 LIKELIHOOD_STEP = 1e-10
-"""Of the linear predictor. The weights, and so the standard errors, are then off by less."""
+"""A likelihood fit has converged when a step changes the linear predictor by less than this.
+
+The weights, and therefore the standard errors, are then off by less than this too.
+"""
 
 SAMPLE_STEP = 1e-2
-"""The same, for a start from a sample, whose own error is larger than this step's square."""
+"""This replaces LIKELIHOOD_STEP when starting values are fitted to a subsample.
+
+The sampling error of those values is larger than the square of this step.
+"""
 
 STALLED_STEP = 1e-7
-"""Newton's next step would be its square. One that does not even halve is rounding."""
+"""Below this size Newton's steps should square, so one that does not even halve is rounding."""
 
 SAFE_STEP = 1e-3
-"""The likelihood is quadratic so near, and a smaller step's gain may be below its rounding."""
+"""A smaller Newton step needs no check that it raises the likelihood.
+
+The likelihood is quadratic over so short a distance, and the gain may be below its rounding error.
+"""
 
 NEWTON_STEP = 1e-8
-"""The next step of Newton's method would be its square, which a double cannot show."""
+"""Newton's method stops at this step. The next would be its square, which a double cannot show."""
 
 # When a matrix is singular.
 
 CHOLESKY_RIDGE = 1e-11
-"""Above the rounding of scaled cross-products, and far below 1 / CHOLESKY_INFLATION."""
+"""The ridge that lets a singular matrix be factored.
+
+It is above the rounding error of scaled cross-products, and far below 1 / CHOLESKY_INFLATION.
+"""
 
 NULL_EIGENVALUE = 1e-11
-"""Of the fixed effects' scaled system: EPSILON times its 1,500 levels, with a margin of 30."""
+"""A smaller eigenvalue of the fixed effects' scaled system is zero.
+
+This is EPSILON times the system's 1,500 levels, with a margin of 30.
+"""
 
 DEPENDENT_RESTRICTION = 1e-12
-"""A restriction with less of its length outside the others repeats them: 10 SUM_ROUNDING."""
+"""A restriction with less of its norm outside the others' span is redundant (10 SUM_ROUNDING)."""
 
 CONTRADICTION = 1e-9
-"""Of the largest constant: repeated equations that differ by more were not meant to be the same."""
+"""Redundant restrictions conflict if they differ by this fraction of the largest constant."""
 
 UNIDENTIFIED = 1e-9
-"""A restriction that leans more on a combination that is zero has no test: 1e4 SUM_ROUNDING."""
+"""A restriction with more weight on the design's null space has no test (1e4 SUM_ROUNDING)."""
 
 SAME_SQUARES = 1e-6
-"""Two ways to a term's sum of squares agree: one is a difference of two that are larger."""
+"""Two computations of a sum of squares agree if their relative difference is smaller.
+
+The tolerance is loose because one of them is the difference of two larger sums.
+"""
 
 SPANNED = 1e-9
-"""Of unit columns' squares: what may lie outside another model that spans them."""
+"""A model is nested in another if its orthonormal columns have less sum of squares outside it."""
 
 BROKEN_ALIAS = 1e-7
-"""Of its terms: new data written with eight digits still keeps a collinearity of the old."""
+"""A new row breaks a collinearity of the fitted data if it is off by this fraction of the terms.
+
+Data that is written with eight digits stays within this tolerance.
+"""
 
 ISOLATED_LEVEL = 1e-12
-"""A level with a smaller share of its weight linked to others has no links: 10 SUM_ROUNDING."""
+"""A level that shares less of its weight with other levels is isolated (10 SUM_ROUNDING)."""
 
 SINGULAR_COVARIANCE = 1e-11
-"""An eigenvalue that is a smaller share of the meat has under four digits, or is zero."""
+"""An eigenvalue below this fraction of the sandwich's meat has under four digits, or is zero."""
 
 NEGATIVE_EIGENVALUE = 1e-12
-"""Of a two-way meat, as a share of its parts: 10 SUM_ROUNDING."""
+"""An eigenvalue of a two-way meat is negative beyond this fraction of the meat's parts.
+
+This is 10 SUM_ROUNDING.
+"""
 
 RESOLVED_EIGENVALUE = 1e-3
-"""Eigenvalues above this share of the largest have 13 digits."""
+"""Eigenvalues above this fraction of the largest one have 13 correct digits."""
 
 REDUNDANT_REGRESSOR = 1e-9
-"""Of an auxiliary regression from cross-products: 100 EPSILON times CHOLESKY_INFLATION."""
+"""The threshold of collinearity in an auxiliary regression that is solved from cross-products.
+
+This is about 100 EPSILON times CHOLESKY_INFLATION.
+"""
 
 DEGENERATE_POWER = 1e-10
-"""An orthogonal polynomial with a smaller norm, in SDs of x, keeps under six digits."""
+"""An orthogonal polynomial with a smaller norm, in SDs of x, keeps fewer than six digits."""
+
+# When a row, a column or a fit is a special case.
 
 FULL_LEVERAGE = 1 - 1e-10
-"""Beyond it, 1 - leverage has under five digits, and the row is taken to be fitted exactly."""
+"""Above this, 1 - leverage has fewer than five digits, and the row counts as fitted exactly."""
 
 TINIEST_WEIGHT = 1e-250
-"""Of a row that is fitted perfectly, so that its working response is not 0 / 0."""
+"""The weight of a row that is fitted perfectly, so that its working response is not 0 / 0."""
 
 SEPARATED = 1e-10
-"""A direction that moves no row the wrong way by this share of its largest move separates them."""
+"""A direction separates the data if no row moves wrongly by this fraction of the largest move."""
 
 SEPARATED_AMONG_EFFECTS = 1e-7
-"""The same with several fixed effects, which lose digits as the separated rows' weights vanish."""
+"""This replaces SEPARATED when there are several fixed effects.
+
+Their solution loses digits as the weights of the separated rows vanish.
+"""
 
 MOVED = 1e4
-"""A row or term takes part in a separation if it moves this many times more than that share."""
+"""A row or term takes part in a separation if it moves by this multiple of that tolerance."""
 
 LEAST_CURVATURE = 1e-12
-"""Of a row's score. It bounds the working response, and moves no solution."""
+"""The lower limit on a row's curvature, relative to its score.
+
+The limit keeps the working response bounded, and does not change the solution.
+"""
 
 BINARY_VARIANCE = 1e-9
-"""A column from 0 to 1 whose variance is this near m (1 - m) has no other values to speak of."""
+"""A column from 0 to 1 with mean m counts as binary if its variance is this close to m (1 - m)."""
 
 SAME_COEFFICIENT = 1e-10
 """A refit of the same data agrees with its saved model to the ten digits that both are sure of."""
 
 DELETED_SQUARES = 1e-12
-"""If less of the residual sum of squares is left without a row, it has under four digits."""
+"""If deleting a row leaves a smaller fraction of the RSS, fewer than four digits remain."""
 
 
 def as_correlation(ratio: Floats) -> Floats:
-    """Within the rounding of a product, two roots and two quotients of 1 or -1, it is that."""
+    """Round computed correlations to exactly 1 or -1 where they are within rounding error of it.
+
+    The margin allows for one product, two square roots and two divisions.
+    """
     return np.where(np.abs(ratio) > 1 - 4 * EPSILON, np.sign(ratio), ratio)
 
 
-def varies(spread: Floats, size: Floats) -> Bools:
-    """Whether a spread is more than the rounding of values of this size."""
-    return np.greater(spread, INPUT_ROUNDING * np.abs(size))
+def varies(sd: Floats, size: Floats) -> Bools:
+    """Tell whether a standard deviation exceeds the rounding error of values of this size."""
+    return np.greater(sd, INPUT_ROUNDING * np.abs(size))
 
 
-def has_binary_variance(mean: Floats, spread: Floats) -> Bools:
-    """A column of zeros and ones has the variance m(1 - m)."""
-    return np.abs(spread**2 - mean * (1 - mean)) < BINARY_VARIANCE
+def has_binary_variance(mean: Floats, sd: Floats) -> Bools:
+    """Tell whether the variance is m (1 - m), like that of zeros and ones with the mean m."""
+    return np.abs(sd**2 - mean * (1 - mean)) < BINARY_VARIANCE
