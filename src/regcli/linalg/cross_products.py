@@ -1,4 +1,8 @@
-"""The sums that a problem is solved from: X'WX, a root of it by QR, and the gradient."""
+"""The sums over rows that a problem is solved from: X'WX, R factors by QR, and the gradient.
+
+Each sum is an accumulator. Its `measure` runs on a worker and reduces one block to a small part,
+and its `add` merges the parts in row order.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -16,202 +20,263 @@ from regcli.sources.table import Table
 
 
 class CrossProducts(NamedTuple):
-    """By group. The dense columns have had their means, the `shift`, taken off."""
+    """The weighted cross-products of all columns in each group.
 
-    gram: Floats
-    shift: Floats
-    summed: Floats  # the diagonal as it was summed, which bounds the rounding
-    log_weights: Floats
-    faults: dict[int, DataError]
+    The dense columns are centred at their means. Dummy variables that are stored as indices are
+    not centred, and neither is the constant.
+    """
+
+    gram: Floats  # (group, column, column): Z'WZ, where Z = X - 1 shift'
+    shift: Floats  # (group, column): the mean of each centred column, and zero for the others
+    # (group, column): the diagonal as it was summed, before the final centring cancelled any of
+    # it. This bounds the rounding error of `gram`.
+    raw_squares: Floats
+    log_weights: Floats  # (group,): Σ log w
+    faults: dict[int, DataError]  # the first value that is not finite, for each group that has one
 
     @property
     def weight(self) -> Floats:
+        """Return each group's sum of weights."""
         return self.gram[:, CONSTANT, CONSTANT]
 
     @property
     def means(self) -> Floats:
-        return self.shift + self._offsets
+        """Return the (group, column) weighted means."""
+        return self.shift + self._shifted_means
 
     @property
     def centred(self) -> Floats:
-        """Each column's sum of squares about its mean."""
-        return np.maximum(diagonal(self.gram) - self.gram[:, CONSTANT] * self._offsets, 0)
+        """Return the (group, column) sums of squares about the means."""
+        return np.maximum(diagonal(self.gram) - self.gram[:, CONSTANT] * self._shifted_means, 0)
 
     @property
     def about_zero(self) -> Floats:
+        """Return the (group, column) sums of squares about zero."""
         return self.centred + self.weight[:, None] * self.means**2
 
     def centred_with(self, column_index: int) -> Floats:
-        """Each column's sum of products with one, about their means."""
-        return (
-            self.gram[:, column_index] - self.gram[:, column_index, CONSTANT, None] * self._offsets
-        )
+        """Return the (group, column) sums of products with one column, about the means."""
+        column_sum = self.gram[:, column_index, CONSTANT, None]
+        return self.gram[:, column_index] - column_sum * self._shifted_means
 
-    def as_given(self, dense: Ints) -> Floats:
-        return _moved(self.gram.copy(), self.shift, dense)
+    def unshifted_gram(self, dense_indices: Ints) -> Floats:
+        """Return X'WX of the columns as given."""
+        return _add_offsets_in_place(self.gram.copy(), self.shift, dense_indices)
 
     @property
-    def _offsets(self) -> Floats:
-        """The means of the shifted columns, which are not zero for indexed dummies."""
+    def _shifted_means(self) -> Floats:
+        """Return the means of the columns of Z, which are zero only for the centred ones."""
         return self.gram[:, CONSTANT] / self.weight[:, None]
 
 
 def sum_cross_products(
     table: Table, problem: Problem, others: Sequence[Accumulator] = ()
 ) -> CrossProducts:
-    """One pass, which `others` share. They come first, since this centres the columns in place."""
-    sums = _Sums(problem)
+    """Sum the cross-products in one pass, which the accumulators in `others` share."""
+    sums = _GramSums(problem)
+    # The others come first, because measuring the cross-products centres a block in place.
     run_matrix_pass(table, problem, [*others, sums], "Fitting")
-    dense, summed, means = sums.dense, diagonal(sums.gram).copy(), sums.shift.copy()
-    weight = sums.gram[:, CONSTANT, CONSTANT, None]
-    means[:, dense] += np.nan_to_num(sums.gram[:, CONSTANT, dense] / weight)
-    means[:, CONSTANT] = 0
-    gram = _moved(sums.gram, sums.shift - means, dense)
-    return CrossProducts(gram, means, summed, sums.log_weights, sums.faults)
+    return sums.centred_at_means()
 
 
-class _Part(NamedTuple):
-    ids: Ints
-    shift: Floats
-    gram: Floats
-    log_weights: Floats
+class _GramPart(NamedTuple):
+    """The cross-products of one block, with each segment centred at its means in that block."""
+
+    ids: Ints  # (segment,): the group of each segment
+    shift: Floats  # (segment, column)
+    gram: Floats  # (segment, column, column)
+    log_weights: Floats  # (segment,)
     faults: dict[int, DataError]
 
 
-class _Sums:
-    """About the means of each group's first block."""
+class _GramSums:
+    """An accumulator of cross-products, centred at the means of each group's first block."""
 
     def __init__(self, problem: Problem) -> None:
-        groups, width = problem.design.active.shape
-        self.measure, self.dense = _measure_products, problem.design.dense_indices
-        self.gram = np.zeros((groups, width, width))
-        self.shift = np.zeros((groups, width))
-        self.log_weights = np.zeros(groups)
-        self.faults: dict[int, DataError] = {}
+        n_groups, width = problem.design.active.shape
+        self.measure = _measure_gram
+        self._dense_indices = problem.design.dense_indices
+        self._gram = np.zeros((n_groups, width, width))
+        self._shift = np.zeros((n_groups, width))
+        self._log_weights = np.zeros(n_groups)
+        self._faults: dict[int, DataError] = {}
 
-    def add(self, part: _Part) -> None:
-        new = self.gram[part.ids, CONSTANT, CONSTANT] == 0
-        self.shift[part.ids[new]] = part.shift[new]
-        offsets = part.shift - self.shift[part.ids]
-        add_at(self.gram, part.ids, _moved(part.gram, offsets, self.dense))
-        self.log_weights[part.ids] += part.log_weights
-        self.faults = part.faults | self.faults
+    def add(self, part: _GramPart) -> None:
+        is_first_block = self._gram[part.ids, CONSTANT, CONSTANT] == 0
+        self._shift[part.ids[is_first_block]] = part.shift[is_first_block]
+        offsets = part.shift - self._shift[part.ids]
+        add_at(self._gram, part.ids, _add_offsets_in_place(part.gram, offsets, self._dense_indices))
+        self._log_weights[part.ids] += part.log_weights
+        self._faults = part.faults | self._faults  # The earlier fault of a group wins.
+
+    def centred_at_means(self) -> CrossProducts:
+        """Move the centre to each group's overall means, in place, and return the result."""
+        dense = self._dense_indices
+        raw_squares = diagonal(self._gram).copy()
+        weight = self._gram[:, CONSTANT, CONSTANT, None]
+        means = self._shift.copy()
+        means[:, dense] += np.nan_to_num(self._gram[:, CONSTANT, dense] / weight)
+        means[:, CONSTANT] = 0
+        gram = _add_offsets_in_place(self._gram, self._shift - means, dense)
+        return CrossProducts(gram, means, raw_squares, self._log_weights, self._faults)
 
 
-def _measure_products(rows: WorkingRows) -> _Part:
-    matrix, segments, weights = rows.matrix, rows.segments, rows.weights
-    if weights is None:
-        sums = segments.sum(matrix.dense)
+def _measure_gram(rows: WorkingRows) -> _GramPart:
+    """Centre a block's dense columns in place, and return its cross-products."""
+    matrix = rows.matrix
+    segments = rows.segments
+    if rows.weights is None:
+        column_sums = segments.sum(matrix.dense)
+        log_weights = np.zeros(segments.count)
     else:
-        sums = segments.cross(matrix.dense, weights[None])[..., 0]
+        column_sums = segments.cross(matrix.dense, rows.weights[None])[..., 0]
+        log_weights = segments.sum(np.log(rows.weights))
+
     shift = np.zeros((segments.count, matrix.width))
-    shift[:, matrix.column_indices] = sums / sums[:, CONSTANT, None]
+    shift[:, matrix.column_indices] = column_sums / column_sums[:, CONSTANT, None]
     shift[:, CONSTANT] = 0
     matrix.subtract(segments.repeat(shift[:, matrix.column_indices]))
-    logs = np.zeros(segments.count) if weights is None else segments.sum(np.log(weights))
-    return _Part(segments.ids, shift, rows.weighted_matrix().gram(), logs, rows.faults)
+    return _GramPart(segments.ids, shift, rows.weighted_matrix().gram(), log_weights, rows.faults)
 
 
-def _moved(gram: Floats, offsets: Floats, dense: Ints) -> Floats:
-    """As if offsets d had been added to the dense columns: G + d s' + s d' + (Σw) d d', s = X'w.
+def _add_offsets_in_place(gram: Floats, offsets: Floats, dense_indices: Ints) -> Floats:
+    """Update cross-products G as if the (group, column) offsets d were added to the columns.
 
-    The result takes the place of `gram`, which may be as large as memory allows.
+    With the column sums s = X'w, the result is
+
+        G + d s' + s d' + (Σw) d d'  =  G + d h' + h d',   where h = s + (Σw) d / 2.
+
+    Only dense columns have offsets. `gram` is overwritten, since it may fill most of the memory.
     """
-    rows = slice(None) if len(dense) == offsets.shape[1] else dense
-    halfway = gram[:, CONSTANT] + 0.5 * offsets * gram[:, CONSTANT, CONSTANT, None]
-    change = offsets[:, rows, None] * halfway[:, None, :]
-    gram[:, rows] += change
-    gram[:, :, rows] += change.swapaxes(1, 2)
+    all_dense = len(dense_indices) == offsets.shape[1]
+    dense = slice(None) if all_dense else dense_indices
+    h = gram[:, CONSTANT] + 0.5 * offsets * gram[:, CONSTANT, CONSTANT, None]
+    change = offsets[:, dense, None] * h[:, None, :]
+    gram[:, dense] += change
+    gram[:, :, dense] += change.swapaxes(1, 2)
     return gram
 
 
-class Triangles:
-    """Each group's R. The R of two blocks is the R of their Rs, one above the other."""
+class _RFactorPart(NamedTuple):
+    ids: Ints  # (segment,): the group of each segment
+    factors: Floats  # (segment, size, size)
+
+
+class RFactors:
+    """An accumulator of the R factor of each group's QR decomposition.
+
+    The R of two blocks is the R of their two R factors, stacked one above the other. `total` has
+    the shape (group, size, size).
+    """
 
     def __init__(
-        self, groups: int, size: int, measure: Callable[[WorkingRows], tuple[Ints, Floats]]
-    ):
-        self.total, self.measure = np.zeros((groups, size, size)), measure
+        self, n_groups: int, size: int, measure: Callable[[WorkingRows], _RFactorPart]
+    ) -> None:
+        self.measure = measure
+        self.total = np.zeros((n_groups, size, size))
 
-    def add(self, part: tuple[Ints, Floats]) -> None:
-        ids, triangles = part
-        self.total[ids] = triangle_of(np.concatenate([self.total[ids], triangles], axis=1))
+    def add(self, part: _RFactorPart) -> None:
+        stacked = np.concatenate([self.total[part.ids], part.factors], axis=1)
+        self.total[part.ids] = triangle_of(stacked)
 
 
-class Householder(Triangles):
-    """The largest set of dummies is orthogonal already, so it is projected out and not factored."""
+class Householder(RFactors):
+    """An accumulator of a square root of X'WX, by Householder QR of √W X.
+
+    The largest set of dummy variables D is orthogonal already, so it is not factored. It is
+    projected out of the other columns, and its rows of the root come from the cross-products:
+    they are D'WX, divided by the norms of the dummies.
+    """
 
     def __init__(self, problem: Problem, gram: Floats) -> None:
-        groups, width = problem.design.active.shape
-        dummies = problem.design.widest_dummies
-        dummies = np.zeros(0, np.intp) if dummies is None else dummies
-        self._rest = np.delete(np.arange(width), dummies)
-        norms = np.sqrt(gram[:, dummies, dummies])[..., None]
-        self._top = np.zeros((groups, len(dummies), width))
-        np.divide(gram[:, dummies], norms, where=norms > 0, out=self._top)
-        slopes = np.nan_to_num(self._top[..., self._rest] / norms)
-        slopes = np.pad(slopes, ((0, 0), (0, 1), (0, 0)))  # for the rows that have no dummy
-        measure = partial(_beside_dummies, self._rest, slopes)
-        super().__init__(groups, len(self._rest), measure)
+        n_groups, width = problem.design.active.shape
+        dummy_indices = problem.design.widest_dummies
+        if dummy_indices is None:
+            dummy_indices = np.zeros(0, np.intp)
+        self._other_indices = np.delete(np.arange(width), dummy_indices)
+
+        norms = np.sqrt(gram[:, dummy_indices, dummy_indices])[..., None]
+        self._dummy_rows = np.zeros((n_groups, len(dummy_indices), width))
+        np.divide(gram[:, dummy_indices], norms, where=norms > 0, out=self._dummy_rows)
+
+        # These are the (group, dummy, other column) coefficients of the other columns on D. A last
+        # row of zeros serves the data rows in which no dummy is set.
+        slopes = np.nan_to_num(self._dummy_rows[..., self._other_indices] / norms)
+        slopes = np.pad(slopes, ((0, 0), (0, 1), (0, 0)))
+        measure = partial(_factor_without_dummies, self._other_indices, slopes)
+        super().__init__(n_groups, len(self._other_indices), measure)
 
     def root(self, groups: Ints) -> Floats:
-        """Square matrices A with A'A the cross-products."""
-        bottom = np.zeros((len(groups), len(self._rest), self._top.shape[2]))
-        bottom[..., self._rest] = self.total[groups]
-        return np.concatenate([self._top[groups], bottom], axis=1)
+        """Return (group, column, column) matrices A with A'A = X'WX, for some groups."""
+        width = self._dummy_rows.shape[2]
+        other_rows = np.zeros((len(groups), len(self._other_indices), width))
+        other_rows[..., self._other_indices] = self.total[groups]
+        return np.concatenate([self._dummy_rows[groups], other_rows], axis=1)
 
 
-def remainder_triangles(problem: Problem, column_indices: Ints, recipes: Floats) -> Triangles:
-    """Of the columns, with those in `slots` replaced by combinations. It needs double-double."""
-    groups, width = problem.design.active.shape
-    return Triangles(groups, width, partial(_remainders, column_indices, recipes))
-
-
-def _beside_dummies(rest: Ints, slopes: Floats, rows: WorkingRows) -> tuple[Ints, Floats]:
-    matrix, segments = rows.weighted_matrix(), rows.segments
-    columns = matrix.expanded(rest)
+def _factor_without_dummies(other_indices: Ints, slopes: Floats, rows: WorkingRows) -> _RFactorPart:
+    """Project the largest set of dummies out of a block's other columns, and factor those."""
+    matrix = rows.weighted_matrix()
+    segments = rows.segments
+    columns = matrix.expanded(other_indices)
     if matrix.dummies:
-        widest = max(matrix.dummies, key=lambda part: len(part.column_indices))
-        explained = slopes[segments.repeat(segments.ids), widest.choice].T
+        widest = max(matrix.dummies, key=lambda dummies: len(dummies.column_indices))
+        group_of_row = segments.repeat(segments.ids)
+        explained = slopes[group_of_row, widest.choice].T
         columns -= explained if widest.values is None else explained * widest.values
-    return segments.ids, segments.triangles(columns)
+    return _RFactorPart(segments.ids, segments.r_factors(columns))
 
 
-def _remainders(column_indices: Ints, recipes: Floats, rows: WorkingRows) -> tuple[Ints, Floats]:
+def transformed_r_factors(problem: Problem, changed_indices: Ints, transform: Floats) -> RFactors:
+    """Return an accumulator of the R factors of √W X T. Its pass must use double-double.
+
+    The transform T is (group, column, column), and equals the identity outside the columns
+    `changed_indices`.
+    """
+    n_groups, width = problem.design.active.shape
+    return RFactors(n_groups, width, partial(_factor_transformed, changed_indices, transform))
+
+
+def _factor_transformed(
+    changed_indices: Ints, transform: Floats, rows: WorkingRows
+) -> _RFactorPart:
     columns = rows.matrix.expanded().copy()
-    for column_index in column_indices:
-        columns[column_index] = rows.matrix.times(DoubleDouble(recipes[:, :, column_index]))
+    for index in changed_indices:
+        columns[index] = rows.matrix.times(DoubleDouble(transform[:, :, index]))
     if rows.root_weights is not None:
         columns *= rows.root_weights
-    return rows.segments.ids, rows.segments.triangles(columns)
+    return _RFactorPart(rows.segments.ids, rows.segments.r_factors(columns))
+
+
+class _GradientPart(NamedTuple):
+    ids: Ints  # (segment,): the group of each segment
+    products: DoubleDouble  # (segment, column)
+    squares: Floats  # (segment,)
 
 
 class Gradient:
-    """If c is 1 for the response and minus each coefficient, Xc are the residuals."""
+    """An accumulator of X'WXc in double-double, for a (group, column) combination c.
+
+    If c is 1 for the response and minus the coefficient for each predictor, then Xc are the
+    residuals e. The total is then X'We, which is zero at the least-squares solution.
+
+    Attributes:
+        total: (group, column) X'WXc.
+        squares: (group,) The weighted sum of squares of Xc.
+    """
 
     def __init__(self, combination: DoubleDouble) -> None:
         self.measure = partial(_measure_gradient, combination)
         self.total = DoubleDouble(np.zeros_like(combination.high))
-        self.squares = np.zeros(len(combination.high))  # of Xc
+        self.squares = np.zeros(len(combination.high))
 
-    def add(self, part: tuple[Ints, DoubleDouble, Floats]) -> None:
-        ids, products, squares = part
-        self.total[ids] = self.total[ids] + products
-        self.squares[ids] += squares
-
-
-def log_sizes(rows: WorkingRows) -> tuple[Ints, dict[str, Floats]]:
-    """For the geometric mean of the responses that are not zero."""
-    sizes = np.abs(rows.observed)
-    logs = np.log(sizes, where=sizes > 0, out=np.zeros_like(sizes))
-    sums = {"logs": rows.segments.sum(logs), "count": rows.segments.sum(np.sign(sizes))}
-    return rows.segments.ids, sums
+    def add(self, part: _GradientPart) -> None:
+        self.total[part.ids] = self.total[part.ids] + part.products
+        self.squares[part.ids] += part.squares
 
 
-def _measure_gradient(
-    combination: DoubleDouble, rows: WorkingRows
-) -> tuple[Ints, DoubleDouble, Floats]:
-    values = rows.matrix.extended_combine(combination)
-    weighted = values if rows.weights is None else values * rows.weights
-    squares = rows.segments.sum(weighted.high * values.high)
-    return rows.segments.ids, rows.matrix.extended_products(weighted), squares
+def _measure_gradient(combination: DoubleDouble, rows: WorkingRows) -> _GradientPart:
+    combined = rows.matrix.extended_combine(combination)
+    weighted = combined if rows.weights is None else combined * rows.weights
+    squares = rows.segments.sum(weighted.high * combined.high)
+    return _GradientPart(rows.segments.ids, rows.matrix.extended_products(weighted), squares)

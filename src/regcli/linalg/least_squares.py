@@ -1,24 +1,23 @@
-"""The one least-squares step that every estimator takes, its solution, and its refinement.
+"""Weighted least squares: minimise Σ w (y - x'b)² in every group, with its fixed effects.
 
-The solution of one weighted least-squares problem, for every group.
+Every estimator is built on this step. The `Problem` supplies each block's weights and response,
+so an estimator that iterates is a loop around `least_squares`. Cross-products take one pass over
+the data, and fixed effects take another. More passes follow only where digits are at risk: QR in
+`decomposition.py`, and iterative refinement here.
 
 Coefficients are held in three bases.
 
-    given        The design's own columns X, with coefficients b. Results are reported in it.
-    working      Z = X - 1 shift', and less the fixed effects: what the passes see. A shift changes
-                 only the constant's coefficient: c[0] = b[0] + shift' b - shift[response].
-    orthonormal  Q = Z inverse(R), where R'R = Z'WZ. Its coefficients are R c, and in it the
-                 classical covariance is σ² times the identity.
+    given        The design's columns X, with coefficients b. Results are reported in this basis.
+    working      Z = X - 1 shift', demeaned by any fixed effects, with coefficients c. The passes
+                 see these columns. The shift changes only the coefficient of the constant:
+                 c[0] = b[0] + shift' b - shift[response].
+    orthonormal  Q = Z inverse(R), where R'R = Z'WZ. Its coefficients are R c, and their classical
+                 covariance is σ² times the identity.
 
-The one least-squares step: minimise Σ w (y - x'b)² in every group, with its fixed effects.
+Iterative refinement follows Björck. To solve Z'WZ c = t, each step computes the residual of the
+equations in double-double, and solves for the correction in doubles:
 
-The problem supplies each block's weights and response, so an estimator that iterates is a loop
-around this step. Cross-products take one pass, and fixed effects another. More follow only where
-digits are at risk: see `decomposition.py`, and the refinement below.
-
-Iterative refinement (Björck): the equations are checked in double-double, and solved in doubles.
-
-For X'WX b = t, a step is b += inverse(R'R) (t - X'WX b).
+    c += inverse(R'R) (t - Z'WZ c)
 """
 
 from collections.abc import Sequence
@@ -28,10 +27,10 @@ import numpy as np
 
 from regcli.design.coding import BESIDE_CONSTANT, CONSTANT, RESPONSE, NamedReference
 from regcli.design.passes import GroupSums
-from regcli.linalg.cross_products import CrossProducts, Gradient, log_sizes, sum_cross_products
-from regcli.linalg.decomposition import Columns, Decomposition, decompose
-from regcli.linalg.problem import Problem, ResidualMaker, run_matrix_pass
-from regcli.numeric.arrays import Bools, Floats, any_each, squares, times
+from regcli.linalg.cross_products import CrossProducts, Gradient, sum_cross_products
+from regcli.linalg.decomposition import ColumnSums, Decomposition, decompose
+from regcli.linalg.problem import Problem, ResidualMaker, WorkingRows, run_matrix_pass
+from regcli.numeric.arrays import Bools, Floats, Ints, any_each, squares, times
 from regcli.numeric.double_double import DoubleDouble
 from regcli.numeric.tolerances import (
     CANCELLED_SQUARES,
@@ -45,96 +44,124 @@ from regcli.numeric.tolerances import (
 )
 from regcli.sources.table import Table
 
+# The code for fixed effects is loaded only by models that have them.
 if TYPE_CHECKING:
     from regcli.linalg.absorption import Absorber, EffectStructure
 
+# Up to this many cells in the design matrix, QR and refinement take no noticeable time.
+_SMALL_PROBLEM_CELLS = 30_000
 
-_SMALL_CELLS = 30_000  # full care then takes no time that anyone notices
-
-_MOST_STEPS = 8
-_STAGE = "Refining"
+_MAX_REFINEMENT_STEPS = 8
+_REFINEMENT_STAGE = "Refining"
 
 
 class Solution(NamedTuple):
-    """In the working basis. Arrays are by group, and then by slot."""
+    """The solution of one least-squares problem for every group, in the working basis."""
 
-    problem: Problem
+    problem: Problem  # with the shift and the fixed effects that define the working basis
     absorber: "Absorber | None"
-    rows: Floats
-    weight: Floats  # the sum of the weights
-    absorbed: Floats  # the degrees of freedom that the fixed effects take
+    rows: Floats  # (group,): the number of rows
+    weight: Floats  # (group,): the sum of the weights
+    absorbed: Floats  # (group,): the degrees of freedom that the fixed effects take
     decomposition: Decomposition
-    inflation: Floats  # the largest variance inflation
-    noise: Floats  # how much of each column's length may be rounding
-    refined_noise: Floats  # the same, where only the input and demeaning have rounded it
-    coefficients: DoubleDouble
-    rss: Floats  # a first estimate; the residual pass gives the last word
-    typical: Floats  # the geometric mean size of the response, once it is refined
-    refined: bool = False
+    inflation: Floats  # (group,): the largest variance inflation factor
+    noise: Floats  # (group, column): how much of each column's norm may be rounding error
+    refined_noise: Floats  # (group, column): the part of that due to the input and to demeaning
+    coefficients: DoubleDouble  # (group, column): zero for the columns that are not kept
+    rss: Floats  # (group,): a first estimate, which the residual pass supersedes
+    typical: Floats  # (group,): the geometric mean of the nonzero |y|, or NaN unless refined
+    refined: bool = False  # whether any group has been refined
 
     @property
     def active(self) -> Bools:
+        """Return the (group, column) mask of the columns that each group's model includes."""
         return self.problem.design.active
 
     @property
     def shift(self) -> Floats:
+        """Return the (group, column) values that were subtracted to centre the columns."""
         return np.zeros(self.active.shape) if self.problem.shift is None else self.problem.shift
 
     @property
     def df_resid(self) -> Floats:
+        """Return each group's residual degrees of freedom."""
         df: Floats = self.rows - self.absorbed - self.decomposition.kept.sum(axis=1)
         return df
 
     @property
     def ill_conditioned(self) -> Bools:
-        """Sums of raw columns would lose digits, so later passes make rows orthonormal first."""
+        """Flag the groups in which later passes must use orthonormal columns to keep digits."""
         return self.inflation > CHOLESKY_INFLATION
 
     @property
     def residual_coefficients(self) -> DoubleDouble:
-        """1 for the response, and minus each coefficient: the columns times these are residuals."""
+        """Return the combination of columns that gives the residuals: -c, and 1 for y."""
         coefficients = -self.coefficients
         coefficients.high[:, RESPONSE] = 1
         return coefficients
 
     @property
     def constant(self) -> DoubleDouble:
-        """b[0] = c[0] + shift[response] - shift' c, in double-double since it may all cancel."""
-        parts = self.coefficients * self.shift
-        bound = np.abs(parts.high).sum(axis=1, keepdims=True)
-        total = parts.summed(lambda values: values.sum(axis=1), bound)
+        """Return each group's intercept in the given basis: c[0] + shift[response] - shift' c.
+
+        The sum is taken in double-double, since its terms may cancel entirely.
+        """
+        terms = self.coefficients * self.shift
+        bound = np.abs(terms.high).sum(axis=1, keepdims=True)
+        total = terms.summed(lambda values: values.sum(axis=1), bound)
         return self.coefficients[:, CONSTANT] + self.shift[:, RESPONSE] - total
 
     def effect_values(self, slopes: Floats) -> dict[str, Floats]:
-        """Each level's effect on y - Xb in the working basis, for these slopes b."""
-        weights, found = -slopes[:, BESIDE_CONSTANT], {}
-        weights[:, RESPONSE] = 1
-        for key, _, _, group in self.absorber.effects if self.absorber else ():
-            on_columns = self.problem.effects[key] + self.problem.corrections.get(key, 0)
-            found[key] = np.einsum("li,il->l", weights[group], on_columns)
-        return found
+        """Return the fixed effects of y - Xb in the working basis, as (level,) arrays by key.
+
+        `slopes` is the (group, column) array b. Demeaning is linear, so the result is the same
+        combination of the effects that were found for y and for each column of X.
+        """
+        if self.absorber is None:
+            return {}
+        combination = -slopes[:, BESIDE_CONSTANT]
+        combination[:, RESPONSE] = 1
+        values = {}
+        for effect in self.absorber.effects:
+            correction = self.problem.corrections.get(effect.key, 0)
+            on_columns = self.problem.effects[effect.key] + correction
+            values[effect.key] = np.einsum("li,il->l", combination[effect.group], on_columns)
+        return values
 
     def residual_maker(self, leverage: bool) -> ResidualMaker:
-        """`leverage` prepares for it too, which can take some time."""
-        inverse, ill_conditioned = self.decomposition.inverse, bool(self.ill_conditioned.any())
-        spread = np.sqrt(self.rss / self.rows)
+        """Collect what the workers need to compute residuals.
+
+        With `leverage`, this also prepares for leverages, which can take some time.
+        """
+        inverse = self.decomposition.inverse
+        ill_conditioned = bool(self.ill_conditioned.any())
+        residual_sd = np.sqrt(self.rss / self.rows)
+
+        bread = None
+        if leverage and not ill_conditioned:
+            bread = inverse @ inverse.swapaxes(1, 2)
+        effect_leverage = None
+        if leverage and self.absorber:
+            effect_leverage = self.absorber.leverage()
+
         return ResidualMaker(
             problem=self.problem,
             residual_coefficients=self.residual_coefficients,
             extended=self.refined,
             inverse=inverse,
             ill_conditioned=ill_conditioned,
-            used=any_each(self.decomposition.kept, 0),
-            scale=np.where(spread > 0, spread, 1),
-            bread=inverse @ inverse.swapaxes(1, 2) if leverage and not ill_conditioned else None,
-            effect_leverage=self.absorber.leverage() if self.absorber and leverage else None,
+            used=any_each(self.decomposition.kept, axis=0),
+            scale=np.where(residual_sd > 0, residual_sd, 1),
+            bread=bread,
+            effect_leverage=effect_leverage,
         )
 
     def fits_exactly(self, rss: Floats) -> Bools:
+        """Flag the groups with no residual df, or whose residuals are only rounding error."""
         return (self.df_resid <= 0) | (np.sqrt(rss) <= self.residual_rounding(self.refined_noise))
 
     def residual_rounding(self, noise: Floats) -> Floats:
-        """How long the residuals may be from this much rounding alone."""
+        """Return the largest residual norm, by group, that this noise in the columns explains."""
         bound = self.decomposition.rounding_left(np.array([RESPONSE]), noise)[:, 0]
         return np.fmin(bound, VISIBLE_RESIDUAL * self.typical * np.sqrt(self.weight))
 
@@ -149,87 +176,117 @@ def least_squares(
     baselines: Sequence[NamedReference] = (),
     products: CrossProducts | None = None,
 ) -> Solution:
-    """`rows` and `failed` are by group. `products` of this very problem spare a pass.
+    """Solve a weighted least-squares problem in every group.
 
-    An estimator that iterates starts each step from its first problem, not from a solution's.
+    Args:
+        problem: The problem in the given basis. An estimator that iterates must derive each step
+            from its first problem, because the problem of a `Solution` is in the working basis.
+        rows: (group,) The number of rows.
+        failed: (group,) The groups to leave out.
+        effects: The fixed effects to absorb.
+        baselines: The reference levels to drop first if their term is collinear.
+        products: The cross-products of exactly this problem, if they are known. They save a pass.
     """
-    problem, columns = _shifted(problem, products or sum_cross_products(table, problem), failed)
-    weight, absorber = columns.gram[:, CONSTANT, CONSTANT].copy(), None
+    problem, sums = _centre(problem, products or sum_cross_products(table, problem), failed)
+    weight = sums.gram[:, CONSTANT, CONSTANT].copy()
+
+    absorber = None
     if effects:
         from regcli.linalg.absorption import absorb
 
-        problem, absorber, within = absorb(table, problem, effects, columns.gram)
-        columns = columns._replace(gram=within)
+        problem, absorber, within_gram = absorb(table, problem, effects, sums.gram)
+        sums = sums._replace(gram=within_gram)
 
-    small = bool(rows.sum() * problem.design.width <= _SMALL_CELLS)
-    problem, decomposition, noise, refined_noise = decompose(
-        table, problem, columns, rows=rows, absorber=absorber, baselines=baselines, careful=small
+    is_small = bool(rows.sum() * problem.design.width <= _SMALL_PROBLEM_CELLS)
+    decomposed = decompose(
+        table, problem, sums, rows=rows, absorber=absorber, references=baselines, prefer_qr=is_small
     )
+    decomposition = decomposed.decomposition
     solution = Solution(
-        problem=problem,
+        problem=decomposed.problem,
         absorber=absorber,
         rows=rows,
         weight=weight,
         absorbed=effects.rank if effects else np.zeros_like(rows),
         decomposition=decomposition,
         inflation=decomposition.inflation(decomposition.lengths**2),
-        noise=noise,
-        refined_noise=refined_noise,
+        noise=decomposed.noise,
+        refined_noise=decomposed.refined_noise,
         coefficients=DoubleDouble(decomposition.regression(np.array([RESPONSE]))[..., 0]),
         rss=decomposition.remainder[:, RESPONSE] ** 2,
         typical=np.full(len(rows), np.nan),
     )
-    to_refine = (small | _lacks_digits(solution, columns.summed[:, RESPONSE])) & ~failed
+
+    lacks_digits = _lacks_digits(solution, sums.raw_squares[:, RESPONSE])
+    to_refine = (is_small | lacks_digits) & ~failed
     if not to_refine.any():
         return solution
     return refine_solution(table, solution, to_refine)
 
 
-def _shifted(problem: Problem, products: CrossProducts, failed: Bools) -> tuple[Problem, Columns]:
-    """Columns are centred only if an intercept or fixed effects make up for it."""
-    design, about_zero = problem.design, products.about_zero
+def _centre(problem: Problem, products: CrossProducts, failed: Bools) -> tuple[Problem, ColumnSums]:
+    """Set the problem's shift, and return it with the sums of the shifted columns.
+
+    The columns are centred only if an intercept or fixed effects make up for the shift.
+    """
+    design = problem.design
+    squares_about_zero = products.about_zero
     if design.formula.intercept or design.formula.effects:
-        gram, summed = products.gram, products.summed
+        gram = products.gram
+        raw_squares = products.raw_squares
         problem = problem._replace(shift=np.where(failed[:, None], 0, products.shift))
     else:
-        gram, summed = products.as_given(design.dense_indices), about_zero
+        gram = products.unshifted_gram(design.dense_indices)
+        raw_squares = squares_about_zero
+
     if failed.any():
-        gram, summed = (
-            np.where(failed[:, None, None], 0, gram),
-            np.where(failed[:, None], 0, summed),
-        )
-    input_noise = np.nan_to_num(INPUT_ROUNDING * np.sqrt(about_zero))
-    return problem, Columns(gram, summed, input_noise, design.active & ~failed[:, None])
+        gram = np.where(failed[:, None, None], 0, gram)
+        raw_squares = np.where(failed[:, None], 0, raw_squares)
+    sums = ColumnSums(
+        gram=gram,
+        raw_squares=raw_squares,
+        input_noise=np.nan_to_num(INPUT_ROUNDING * np.sqrt(squares_about_zero)),
+        active=design.active & ~failed[:, None],
+    )
+    return problem, sums
 
 
 def _lacks_digits(solution: Solution, response_squares: Floats) -> Bools:
-    """The groups whose residuals, or one of whose slopes, need refinement."""
-    reach = np.sqrt(squares(solution.decomposition.inverse)) * np.sqrt(response_squares)[:, None]
-    faint = np.abs(solution.coefficients.high) < FAINT_COEFFICIENT * reach
+    """Flag the groups whose residuals or slopes need refinement to be accurate."""
+    # Coefficient j is at most |y| times the norm of row j of inverse(R).
+    row_norms = np.sqrt(squares(solution.decomposition.inverse))
+    largest_possible = row_norms * np.sqrt(response_squares)[:, None]
+    is_tiny = np.abs(solution.coefficients.high) < FAINT_COEFFICIENT * largest_possible
     nearly_exact = solution.rss < CANCELLED_SQUARES * response_squares
-    return nearly_exact | solution.ill_conditioned | any_each(faint[:, BESIDE_CONSTANT])
+    return nearly_exact | solution.ill_conditioned | any_each(is_tiny[:, BESIDE_CONSTANT])
 
 
 def refine_solution(
     table: Table, solution: Solution, groups: Bools, until: float = CONVERGED
 ) -> Solution:
-    problem, decomposition = solution.problem, solution.decomposition
-    for _ in range(_MOST_STEPS):
-        gradient, sizes = (
-            Gradient(solution.residual_coefficients),
-            GroupSums(len(groups), log_sizes),
-        )
-        run_matrix_pass(table, problem.focused(groups), [gradient, sizes], _STAGE, extended=True)
-        coordinates = times(decomposition.inverse.swapaxes(1, 2), gradient.total.high)
-        step = times(decomposition.inverse, coordinates)
-        rss = np.maximum(gradient.squares - squares(coordinates), 0)
+    """Refine the coefficients and the RSS of some groups, with one pass for each step.
+
+    A group is done when the next step would change its largest term by a fraction below `until`.
+    """
+    decomposition = solution.decomposition
+    for _ in range(_MAX_REFINEMENT_STEPS):
+        gradient = Gradient(solution.residual_coefficients)
+        log_sums = GroupSums(len(groups), _sum_log_responses)
+        focused = solution.problem.focused(groups)
+        run_matrix_pass(table, focused, [gradient, log_sums], _REFINEMENT_STAGE, extended=True)
+
+        # Q'e is the part of the residuals that the columns can still explain.
+        orthonormal_step = times(decomposition.inverse.swapaxes(1, 2), gradient.total.high)
+        step = times(decomposition.inverse, orthonormal_step)
+        rss = np.maximum(gradient.squares - squares(orthonormal_step), 0)
+        geometric_mean = np.exp(log_sums["logs"] / log_sums["count"])
         solution = solution._replace(
             coefficients=solution.coefficients + step,
             rss=np.where(groups, rss, solution.rss),
-            typical=np.where(groups, np.exp(sizes["logs"] / sizes["count"]), solution.typical),
+            typical=np.where(groups, geometric_mean, solution.typical),
             refined=True,
         )
-        groups = groups & _still_moves(decomposition, solution.coefficients, step, until)
+        groups = groups & _needs_another_step(decomposition, solution.coefficients, step, until)
         if not groups.any():
             break
     return solution
@@ -238,34 +295,56 @@ def refine_solution(
 def refine_inverse(
     table: Table, solution: Solution, targets: Sequence[Floats], groups: Bools
 ) -> list[DoubleDouble]:
-    """inverse(X'WX) t for each target t, to the digits of double-double."""
-    problem, decomposition = solution.problem, solution.decomposition
-    solved = [DoubleDouble(solve_normal(decomposition, target)) for target in targets]
-    for _ in range(_MOST_STEPS):
-        gradients = list(map(Gradient, solved))
-        run_matrix_pass(table, problem.focused(groups), gradients, _STAGE, extended=True)
-        moving = np.zeros_like(groups)
-        for number, (target, gradient) in enumerate(zip(targets, gradients, strict=True)):
-            step = solve_normal(decomposition, (target - gradient.total).high) * groups[:, None]
-            solved[number] = solved[number] + step
-            moving |= _still_moves(decomposition, solved[number], step, REFINED_ROUNDING)
-        groups = groups & moving
+    """Return inverse(Z'WZ) t for each (group, column) target t.
+
+    The results of the chosen groups are refined to double-double, with one pass for each step.
+    """
+    decomposition = solution.decomposition
+    results = [DoubleDouble(solve_normal(decomposition, target)) for target in targets]
+    for _ in range(_MAX_REFINEMENT_STEPS):
+        gradients = [Gradient(result) for result in results]
+        focused = solution.problem.focused(groups)
+        run_matrix_pass(table, focused, gradients, _REFINEMENT_STAGE, extended=True)
+
+        unconverged = np.zeros_like(groups)
+        for index, target in enumerate(targets):
+            residual = target - gradients[index].total
+            step = solve_normal(decomposition, residual.high) * groups[:, None]
+            results[index] = results[index] + step
+            unconverged |= _needs_another_step(
+                decomposition, results[index], step, REFINED_ROUNDING
+            )
+        groups = groups & unconverged
         if not groups.any():
             break
-    return solved
+    return results
 
 
 def solve_normal(decomposition: Decomposition, target: Floats) -> Floats:
-    """inverse(R'R) t."""
-    return times(decomposition.inverse, times(decomposition.inverse.swapaxes(1, 2), target))
+    """Solve the normal equations R'R c = t in doubles, for a (group, column) target t."""
+    inverse = decomposition.inverse
+    return times(inverse, times(inverse.swapaxes(1, 2), target))
 
 
-def _still_moves(
-    decomposition: Decomposition, solved: DoubleDouble, step: Floats, until: float
+def _needs_another_step(
+    decomposition: Decomposition, current: DoubleDouble, step: Floats, until: float
 ) -> Bools:
-    """Whether the next step could matter. Each shrinks by about EPSILON times the inflation."""
-    lengths = decomposition.lengths
-    shrinkage = np.minimum(100 * EPSILON * np.maximum(decomposition.inflation(lengths**2), 1), 1)
-    longest_term = np.abs(solved.high * lengths).max(axis=1)
-    moves: Bools = np.abs(step * lengths).max(axis=1) * shrinkage > until * longest_term
-    return moves
+    """Flag the groups whose next step could exceed the fraction `until` of the largest term.
+
+    Each step is smaller than the last by a factor of about EPSILON times the variance inflation.
+    """
+    norms = decomposition.lengths
+    inflation = np.maximum(decomposition.inflation(norms**2), 1)
+    contraction = np.minimum(100 * EPSILON * inflation, 1)
+    next_step = np.abs(step * norms).max(axis=1) * contraction
+    largest_term = np.abs(current.high * norms).max(axis=1)
+    unconverged: Bools = next_step > until * largest_term
+    return unconverged
+
+
+def _sum_log_responses(rows: WorkingRows) -> tuple[Ints, dict[str, Floats]]:
+    """Sum log |y| over a block's nonzero responses and count them, for their geometric mean."""
+    magnitudes = np.abs(rows.observed)
+    logs = np.log(magnitudes, where=magnitudes > 0, out=np.zeros_like(magnitudes))
+    sums = {"logs": rows.segments.sum(logs), "count": rows.segments.sum(np.sign(magnitudes))}
+    return rows.segments.ids, sums

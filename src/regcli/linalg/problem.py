@@ -1,4 +1,8 @@
-"""A least-squares problem as the passes see it, and a solution applied to its rows."""
+"""A least-squares problem as a pass over the data sees it, and the residuals of its solution.
+
+`Problem` and `ResidualMaker` are sent to the workers. There they turn a block of rows into
+`WorkingRows` and `Residuals`. `least_squares.py` describes the given and the working basis.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
@@ -17,80 +21,101 @@ from regcli.numeric.double_double import DoubleDouble, Number
 from regcli.numeric.tolerances import FULL_LEVERAGE
 from regcli.sources.table import Table
 
-_BLOCK_CELLS = 2**20
-_LEAST_ROWS = 2048
+_MAX_BLOCK_CELLS = 2**20
+_MIN_BLOCK_ROWS = 2048
+_DOUBLE_DOUBLE_MEMORY_FACTOR = 4
 
-Effects = Mapping[str, Floats]  # for each fixed effect, (slot, level), without the constant
+# This maps the key of each fixed effect to a (column, level) array, which omits the constant.
+_EffectsOnColumns = Mapping[str, Floats]
 
 
 class WorkingResponse(NamedTuple):
-    """What an estimator makes of some rows, for least squares to fit in their place."""
+    """The columns and weights that an estimator wants least squares to fit for some rows.
 
-    columns: Mapping[int, Number]  # by slot, as given
-    weights: Floats | None  # they replace the user's, so they include them
-    linear: Floats | None = None  # with a link: the linear predictor that they were made at
-    mean: Floats | None = None
+    A GLM replaces the response and the weights. Two-stage least squares replaces predictors.
+    """
+
+    columns: Mapping[int, Number]  # replacements in the given basis, by column index
+    weights: Floats | None  # These replace the user's weights, so they must include them.
+    linear: Floats | None = None  # in a GLM, the linear predictor η of the current iteration
+    mean: Floats | None = None  # in a GLM, the mean μ at that linear predictor
 
 
-WorkingResponseFunction = Callable[
-    [UsedRows, Evaluated], WorkingResponse
-]  # runs on workers, so it must be picklable
+# Such a function runs on the workers, so it must be picklable.
+WorkingResponseFunction = Callable[[UsedRows, Evaluated], WorkingResponse]
 
 
 class WorkingRows:
-    """A block's share of the problem, in the working basis."""
+    """One block's part of a problem, with its design matrix in the working basis."""
 
-    def __init__(self, rows: UsedRows, evaluated: Evaluated, reworked: WorkingResponse) -> None:
-        self.rows, self.segments = rows, rows.segments
-        _, self.weights, self.linear, self.mean = reworked
-        self.matrix, self.observed, self.faults = evaluated
+    def __init__(
+        self, rows: UsedRows, evaluated: Evaluated, working_response: WorkingResponse
+    ) -> None:
+        self.rows = rows
+        self.segments = rows.segments
+        self.matrix = evaluated.matrix
+        self.observed = evaluated.response
+        self.faults = evaluated.faults
+        self.weights = working_response.weights
+        self.linear = working_response.linear
+        self.mean = working_response.mean
 
     @cached_property
     def root_weights(self) -> Floats | None:
+        """Return √w for each row, or None if there are no weights."""
         return None if self.weights is None else np.sqrt(self.weights)
 
     def weighted(self, values: Floats) -> Floats:
+        """Multiply each row's value by its weight."""
         return values if self.weights is None else values * self.weights
 
     def weighted_matrix(self) -> Matrix:
+        """Return √W X, whose cross-products are X'WX."""
         return self.matrix.scaled(self.root_weights)
 
 
 class Problem(NamedTuple):
+    """The recipe that turns a block of data into the rows of a least-squares problem."""
+
     row_filter: RowFilter
     design: Design
     working_response: WorkingResponseFunction | None = None
-    shift: Floats | None = None  # (group, slot): taken off each dense column
-    effects: Effects = {}
-    corrections: Effects = {}  # to the effects; taking them off needs double-double
-    extended: bool = False  # the rework needs double-double
+    shift: Floats | None = None  # (group, column): subtracted from each dense column
+    effects: _EffectsOnColumns = {}  # subtracted from the columns, to demean them
+    corrections: _EffectsOnColumns = {}  # refinements of `effects`, subtracted in double-double
+    extended: bool = False  # whether the working response needs double-double
 
     def evaluate(self, rows: UsedRows, extended: bool = False) -> WorkingRows:
-        evaluated = self.design.evaluate(rows, extended or self.extended or bool(self.corrections))
+        """Build a block's matrix in the working basis. `extended` asks for double-double."""
+        extended = extended or self.extended or bool(self.corrections)
+        evaluated = self.design.evaluate(rows, extended)
+        if self.working_response:
+            working_response = self.working_response(rows, evaluated)
+        else:
+            working_response = WorkingResponse({}, rows.weights)
+
         matrix = evaluated.matrix
-        reworked = (
-            self.working_response(rows, evaluated)
-            if self.working_response
-            else WorkingResponse({}, rows.weights)
-        )
-        for column_index, column in reworked.columns.items():
-            matrix.replace(column_index, column)
-        for column_index in self.design.offset_indices:
-            matrix.replace(RESPONSE, matrix.column(RESPONSE) - matrix.column(column_index))
+        for index, column in working_response.columns.items():
+            matrix.replace(index, column)
+        for offset_index in self.design.offset_indices:
+            matrix.replace(RESPONSE, matrix.column(RESPONSE) - matrix.column(offset_index))
         if self.shift is not None:
             matrix.subtract(matrix.by_row(self.shift))
-        for key, effects in [*self.effects.items(), *self.corrections.items()]:
-            matrix.subtract(np.take(effects, rows.codes(key), axis=1), BESIDE_CONSTANT)
-        return WorkingRows(rows, evaluated, reworked)
+        for key, by_level in [*self.effects.items(), *self.corrections.items()]:
+            matrix.subtract(np.take(by_level, rows.codes(key), axis=1), BESIDE_CONSTANT)
+        return WorkingRows(rows, evaluated, working_response)
 
     def focused(self, groups: Bools) -> "Problem":
-        """For a pass that only some groups need."""
+        """Return the problem restricted to some groups, for a pass that only those groups need."""
         return self._replace(row_filter=self.row_filter._replace(focus=groups))
 
     def most_rows(self, expanded: bool = False) -> int:
-        """How many rows a block may have, for its matrix to stay small."""
+        """Return how many rows a block may have for its matrix to stay small.
+
+        `expanded` says that the dummy variables will be stored as full columns.
+        """
         width = self.design.width if expanded else len(self.design.dense_indices)
-        return max(_BLOCK_CELLS // width, _LEAST_ROWS)
+        return max(_MAX_BLOCK_CELLS // width, _MIN_BLOCK_ROWS)
 
 
 def run_matrix_pass(
@@ -102,67 +127,89 @@ def run_matrix_pass(
     extended: bool = False,
     expanded: bool = False,
 ) -> None:
-    """The accumulators get `WorkingRows`. `expanded` says that they multiply the dummies out."""
-    most_rows = problem.most_rows(expanded) // (4 if extended else 1)
+    """Make one pass over the data, and give each block's `WorkingRows` to the accumulators.
+
+    `stage` names the pass in the progress display. `extended` asks for double-double, and
+    `expanded` says that the accumulators store dummy variables as full columns. Both need more
+    memory for each row, so they make the blocks shorter.
+    """
+    max_rows = problem.most_rows(expanded)
+    if extended:
+        max_rows //= _DOUBLE_DOUBLE_MEMORY_FACTOR
     prepare = partial(problem.evaluate, extended=extended)
-    run_pass(table, problem.row_filter, accumulators, stage, most_rows, prepare)
+    run_pass(table, problem.row_filter, accumulators, stage, max_rows, prepare)
 
 
 class ResidualMaker(NamedTuple):
-    """What a worker needs of a solution."""
+    """The parts of a solution that a worker needs to compute residuals and leverages."""
 
     problem: Problem
-    residual_coefficients: DoubleDouble
-    extended: bool  # residuals need double-double
-    inverse: Floats  # of R: it takes the columns to orthonormal ones
-    ill_conditioned: bool
-    used: Bools  # the slots that have a coefficient in some group
-    scale: Floats  # near each group's residual SD; keeps fourth powers in range
-    bread: Floats | None = None  # inverse(X'WX): a quicker way to leverages, where it is safe
-    effect_leverage: Callable[[Rows], Floats] | None = None
+    residual_coefficients: DoubleDouble  # (group, column): the c for which Xc are the residuals
+    extended: bool  # whether the residuals need double-double
+    inverse: Floats  # (group, column, column): inverse(R), which makes the columns orthonormal
+    ill_conditioned: bool  # whether any group is ill-conditioned
+    used: Bools  # (column,): the columns that have a coefficient in some group
+    scale: Floats  # (group,): roughly the residual SD, which keeps fourth powers in range
+    bread: Floats | None = None  # inverse(X'WX), a faster route to leverages where it is accurate
+    effect_leverage: Callable[[Rows], Floats] | None = None  # see `Absorber.leverage`
 
     @property
     def lacks_leverage(self) -> bool:
+        """Tell whether there are fixed effects whose part of the leverage is not available."""
         return bool(self.problem.effects) and self.effect_leverage is None
 
     def on(self, rows: UsedRows) -> "Residuals":
+        """Compute the residuals of a block's rows."""
         return Residuals(self, self.problem.evaluate(rows, self.extended))
 
 
 class Residuals:
+    """The residuals of one block, and the quantities derived from them. Arrays are (row,).
+
+    Attributes:
+        observed: The response as the user gave it.
+        unweighted: The residuals e = y - Xb. In a GLM these are the working residuals.
+        pearson: The Pearson residuals √w e.
+    """
+
     def __init__(self, maker: ResidualMaker, working: WorkingRows) -> None:
-        self.maker, self.working = maker, working
-        self.rows, self.segments = working.rows, working.segments
-        self.observed, root_weights = self.working.observed, self.working.root_weights
-        self.unweighted = self.working.matrix.times(maker.residual_coefficients)
+        self.maker = maker
+        self.working = working
+        self.rows = working.rows
+        self.segments = working.segments
+        self.observed = working.observed
+        self.unweighted = working.matrix.times(maker.residual_coefficients)
+        root_weights = working.root_weights
         self.pearson = self.unweighted if root_weights is None else self.unweighted * root_weights
 
     @cached_property
     def fitted(self) -> Floats:
-        return self.observed - self.unweighted if self.working.mean is None else self.working.mean
+        """Return the fitted values on the scale of the response."""
+        if self.working.mean is None:
+            return self.observed - self.unweighted
+        return self.working.mean
 
     @property
     def linear(self) -> Floats:
-        """The fitted values on the scale of the link."""
+        """Return the fitted values on the scale of the link function."""
         return self.fitted if self.working.linear is None else self.working.linear
 
     @property
     def raw(self) -> Floats:
-        """Observed less fitted. With a link, `unweighted` is on its scale, and this is not."""
+        """Return observed minus fitted values, on the scale of the response even in a GLM."""
         return self.unweighted if self.working.mean is None else self.observed - self.fitted
 
     @cached_property
     def unit(self) -> Floats:
-        """Pearson residuals with a variance near 1."""
-        unit: Floats = self.pearson * self.segments.broadcast(1 / self.maker.scale)
-        return unit
+        """Return the Pearson residuals, scaled to have a variance near 1."""
+        scaled: Floats = self.pearson * self.segments.broadcast(1 / self.maker.scale)
+        return scaled
 
     @cached_property
     def score_residuals(self) -> Floats:
-        """w e / scale. A row's score is this times its score regressors."""
-        return self.working.weighted(
-            self.unweighted * self.segments.broadcast(1 / self.maker.scale)
-        )
+        """Return w e / scale. A row's score is this times its `score_regressors`."""
+        scaled = self.unweighted * self.segments.broadcast(1 / self.maker.scale)
+        return self.working.weighted(scaled)
 
     def with_average_variance(self, rows: Bools) -> Floats:
         """Return the score residuals, with a Pearson residual of average size in the given rows."""
@@ -171,20 +218,20 @@ class Residuals:
 
     @cached_property
     def score_regressors(self) -> Matrix:
-        """The predictors: orthonormal in an ill-conditioned fit, and otherwise as they are."""
+        """Return the predictors: orthonormal if the fit is ill-conditioned, else as they are."""
         if self.maker.ill_conditioned:
             return self.working.matrix.transformed(self.maker.inverse)
         return self.working.matrix.only(self.maker.used)
 
     @cached_property
     def design_leverage(self) -> Floats:
-        """w x' inverse(X'WX) x: the leverage without the part that fixed effects add."""
-        maker = self.maker
-        return self.working.weighted(self.working.matrix.quadratic(maker.inverse, maker.bread))
+        """Return w x' inverse(X'WX) x, the leverage without the part that fixed effects add."""
+        quadratic_form = self.working.matrix.quadratic(self.maker.inverse, self.maker.bread)
+        return self.working.weighted(quadratic_form)
 
     @cached_property
     def leverage(self) -> Floats:
-        """Each row's leverage, or NaN where fixed effects put it out of reach."""
+        """Return each row's leverage, or NaN if the fixed effects' part is not available."""
         maker = self.maker
         leverage = self.design_leverage
         if maker.problem.effects:

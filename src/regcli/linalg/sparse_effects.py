@@ -1,4 +1,8 @@
-"""Fixed effects with many levels on both sides, such as workers and firms."""
+"""Sparse methods for several fixed effects that each have many levels, such as workers and firms.
+
+`absorption.py` derives the Schur complement S that is solved here, and `cross_tables.py` defines
+the notation. This module imports SciPy, so it is loaded only when it is needed.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -17,142 +21,239 @@ from regcli.numeric.tolerances import (
     ISOLATED_LEVEL,
 )
 
-_QUICK_STEPS, _MOST_STEPS = 150, 20_000
-_MOST_PRODUCTS = 10**8  # in forming the Schur complement
-_MOST_FACTOR_WORK, _HUBS = 2e11, 200
+_JACOBI_STEPS = 150  # the steps to try before a sparse factorisation is considered
+_MAX_STEPS = 20_000
+_MAX_SCHUR_MULTIPLICATIONS = 10**8  # If forming S takes more, S is applied without being formed.
+_MAX_FACTOR_OPERATIONS = 2e11
+_N_HUBS = 200  # the best-connected levels, which the estimate of those operations leaves out
 
-
-def connected_sets(table: CrossTable) -> tuple[Ints, Ints]:
-    """Of each row and each column, where a filled cell connects the two."""
-    rows, columns = table.shape
-    if isinstance(table, np.ndarray):
-        sets = csgraph.connected_components(table.T @ table > 0, directed=False)[1]
-        return sets[table.argmax(axis=1)], sets
-    bounds, size = np.pad(table.indptr, (0, columns), "edge"), rows + columns
-    graph = sparse.csr_array((table.data, table.indices + rows, bounds), shape=(size, size))
-    sets = csgraph.connected_components(graph, directed=False)[1]
-    return sets[:rows], sets[rows:]
+# A linear map of (level, column) arrays.
+_Operator = Callable[[Floats], Floats]
 
 
 class IterativeSolver:
-    """Conjugate gradients on the Schur complement.
+    """A solver for the Schur complement by preconditioned conjugate gradients.
 
-    Well-mixed data converges in few steps. Sparsely connected data would need as many as its
-    longest chain, but just then a sparse factorisation is cheap, and it becomes the preconditioner.
+    Well-mixed data converges in a few steps with the Jacobi (diagonal) preconditioner. Sparsely
+    connected data would need as many steps as its longest chain of levels. But in exactly that
+    case a sparse factorisation is cheap, and it becomes the preconditioner.
+
+    `main_inverse` is the diagonal of inverse(D'WD).
     """
 
-    def __init__(self, tables: CrossTables, share: Floats) -> None:
-        self._mass = tables.mass
-        tables, share = _without_stayers(tables, share)
-        if _products(tables) < _MOST_PRODUCTS:
-            self._schur = _joined(tables.schur(share, sparse.diags_array))
-            self._multiply, pivots = self._schur.dot, self._schur.diagonal()
+    def __init__(self, tables: CrossTables, main_inverse: Floats) -> None:
+        self._level_weights = tables.level_weights
+        tables, main_inverse = _without_stayers(tables, main_inverse)
+
+        self._schur: CrossTable | None = None
+        self._multiply: _Operator
+        if _schur_multiplications(tables) < _MAX_SCHUR_MULTIPLICATIONS:
+            self._schur = _join_blocks(tables.schur_blocks(main_inverse, sparse.diags_array))
+            self._multiply = self._schur.dot
+            schur_diagonal = self._schur.diagonal()
         else:
-            among = _joined(tables.among(sparse.diags_array))
-            self._schur, self._multiply = None, partial(_schur_times, among, tables, share)
-            pivots = tables.mass - np.concatenate([(t * t).T @ share for t in tables.of_main])
-        self._jacobi = np.where(pivots > ISOLATED_LEVEL * self._mass, 1 / pivots, 0)[:, None]
+            gram = _join_blocks(tables.gram_blocks(sparse.diags_array))
+            self._multiply = partial(_multiply_by_schur, gram, tables, main_inverse)
+            eliminated = [(table * table).T @ main_inverse for table in tables.with_main]
+            schur_diagonal = tables.level_weights - np.concatenate(eliminated)
 
-    def solve(self, target: Floats, scale: Floats) -> Floats:
-        """For each column of the target. `scale` is the sum of squares that it came from."""
-        floor = CONJUGATE_GRADIENTS**2 * (scale + (target**2 / self._mass[:, None]).sum(axis=0))
-        run = partial(_conjugate_gradients, self._multiply, target=target, floor=floor)
-        jacobi = self._jacobi.__mul__
-        solution, done = run(jacobi, start=np.zeros_like(target), steps=_QUICK_STEPS)
-        if not done:
-            factored = None if self._schur is None else _factorised(self._schur, self._jacobi[:, 0])
-            solution, done = run(factored or jacobi, start=solution, steps=_MOST_STEPS)
-        if not done:
-            raise DataError(
-                f"the fixed effects did not converge in {_MOST_STEPS:,} steps",
-                hint="They are too weakly connected. Drop an effect, or fit the parts apart.",
-            )
-        return solution
+        is_linked = schur_diagonal > ISOLATED_LEVEL * self._level_weights
+        self._inverse_diagonal = np.where(is_linked, 1 / schur_diagonal, 0)
 
+    def solve(self, target: Floats, column_squares: Floats) -> Floats:
+        """Solve S g = target, where both are (other level, column).
 
-def _without_stayers(tables: CrossTables, share: Floats) -> tuple[CrossTables, Floats]:
-    """A main level tied to one other level, a worker who never moves, cancels out exactly."""
-    if tables.between:
-        return tables, share
-    movers = _filled(tables.of_main[0]) > 1
-    return CrossTables([tables.of_main[0][movers]], {}), share[movers]
+        `column_squares` is the sum of squares of the data that each column of the target came
+        from. The tolerance is relative to it.
+        """
+        target_squares = (target**2 / self._level_weights[:, None]).sum(axis=0)
+        tolerance = CONJUGATE_GRADIENTS**2 * (column_squares + target_squares)
+        iterate = partial(_conjugate_gradients, self._multiply, target=target, tolerance=tolerance)
 
+        start = np.zeros_like(target)
+        solution, converged = iterate(self._jacobi, start=start, max_steps=_JACOBI_STEPS)
+        if converged:
+            return solution
 
-def _products(tables: CrossTables) -> float:
-    """How many it takes to form the Schur complement. Those of two dense tables cost little."""
-    filled = list(map(_filled, tables.of_main))
-    scattered = sum(
-        own for own, t in zip(filled, tables.of_main, strict=True) if sparse.issparse(t)
-    )
-    return float(np.sum(scattered * np.sum(filled, axis=0, dtype=np.float64)))
+        preconditioner = self._strongest_preconditioner()
+        solution, converged = iterate(preconditioner, start=solution, max_steps=_MAX_STEPS)
+        if converged:
+            return solution
+        raise DataError(
+            f"the fixed effects did not converge in {_MAX_STEPS:,} steps",
+            hint="They are too weakly connected. Drop an effect, or fit the parts apart.",
+        )
 
+    def _jacobi(self, residual: Floats) -> Floats:
+        return self._inverse_diagonal[:, None] * residual
 
-def _filled(table: CrossTable) -> Ints:
-    """The cells that are stored in each row."""
-    return np.diff(table.indptr) if sparse.issparse(table) else np.full(*table.shape)
+    def _strongest_preconditioner(self) -> _Operator:
+        """Return a sparse factorisation if it is affordable, and the Jacobi one otherwise."""
+        if self._schur is None:
+            return self._jacobi
+        return _factorise(self._schur, self._inverse_diagonal) or self._jacobi
 
 
-def _joined(blocks: list[list[CrossTable]]) -> CrossTable:
-    return sparse.block_array([list(map(sparse.csr_array, row)) for row in blocks], format="csr")
+def connected_sets(table: CrossTable) -> tuple[Ints, Ints]:
+    """Label the connected components of the graph in which a nonzero cell links row and column.
+
+    This returns the label of each row, and the label of each column.
+    """
+    if isinstance(table, np.ndarray):
+        # Two columns are linked if they share a row. A row has the label of any of its columns.
+        _, column_labels = csgraph.connected_components(table.T @ table > 0, directed=False)
+        return column_labels[table.argmax(axis=1)], column_labels
+
+    # The nodes are the rows followed by the columns, so the adjacency matrix is [0 table; 0 0].
+    n_rows, n_columns = table.shape
+    n_nodes = n_rows + n_columns
+    indptr = np.pad(table.indptr, (0, n_columns), "edge")
+    graph = sparse.csr_array((table.data, table.indices + n_rows, indptr), shape=(n_nodes, n_nodes))
+    _, labels = csgraph.connected_components(graph, directed=False)
+    return labels[:n_rows], labels[n_rows:]
 
 
-def _schur_times(among: CrossTable, tables: CrossTables, share: Floats, others: Floats) -> Floats:
-    return np.asarray(among @ others - tables.gather(tables.spread(others) * share[:, None]))
+def _without_stayers(tables: CrossTables, main_inverse: Floats) -> tuple[CrossTables, Floats]:
+    """Drop the main levels that occur with only one other level, such as workers who never move.
+
+    With exactly two fixed effects, those levels cancel out of the Schur complement.
+    """
+    if tables.between_others:
+        return tables, main_inverse
+    table = tables.with_main[0]
+    movers = _stored_cells_per_row(table) > 1
+    return CrossTables([table[movers]], {}), main_inverse[movers]
+
+
+def _schur_multiplications(tables: CrossTables) -> float:
+    """Estimate the multiplications that forming the Schur complement takes.
+
+    The products of two dense tables are fast, and are not counted.
+    """
+    n_main_levels = tables.with_main[0].shape[0]
+    all_cells = np.zeros(n_main_levels)
+    sparse_cells = np.zeros(n_main_levels)
+    for table in tables.with_main:
+        cells = _stored_cells_per_row(table)
+        all_cells += cells
+        if sparse.issparse(table):
+            sparse_cells += cells
+    return float(np.sum(sparse_cells * all_cells))
+
+
+def _stored_cells_per_row(table: CrossTable) -> Ints:
+    if sparse.issparse(table):
+        return np.asarray(np.diff(table.indptr))
+    n_rows, n_columns = table.shape
+    return np.full(n_rows, n_columns)
+
+
+def _join_blocks(blocks: list[list[CrossTable]]) -> CrossTable:
+    """Assemble dense or sparse blocks into one sparse matrix."""
+    sparse_blocks = [list(map(sparse.csr_array, row)) for row in blocks]
+    return sparse.block_array(sparse_blocks, format="csr")
+
+
+def _multiply_by_schur(
+    gram: CrossTable, tables: CrossTables, main_inverse: Floats, values: Floats
+) -> Floats:
+    """Return (F'WF - F'WD inverse(D'WD) D'WF) values, where `gram` is F'WF."""
+    means_by_main_level = tables.to_main_levels(values) * main_inverse[:, None]
+    return np.asarray(gram @ values - tables.to_other_levels(means_by_main_level))
 
 
 def _conjugate_gradients(
-    multiply: Callable[[Floats], Floats],
-    precondition: Callable[[Floats], Floats],
+    multiply: _Operator,
+    precondition: _Operator,
     target: Floats,
     start: Floats,
-    floor: Floats,
-    steps: int,
+    tolerance: Floats,
+    max_steps: int,
 ) -> tuple[Floats, bool]:
-    """Hestenes and Stiefel's method, preconditioned, until r' precondition(r) < floor."""
-    solution, residual = start.copy(), target - multiply(start)
+    """Run Hestenes and Stiefel's method on each column, and tell whether all columns converged.
+
+    A column has converged when its residual r has r' precondition(r) ≤ tolerance.
+    """
+    solution = start.copy()
+    residual = target - multiply(start)
     direction = precondition(residual)
-    size = np.einsum("ij,ij->j", residual, direction)
-    first = np.einsum("ij,ij->j", target, precondition(target))
-    floor = np.maximum(floor, CONJUGATE_GRADIENTS_GAIN**2 * first)
-    for _ in range(steps):
-        going = size > floor
-        if not going.any():
+    error = _dot_columns(residual, direction)
+    error_at_zero = _dot_columns(target, precondition(target))
+    tolerance = np.maximum(tolerance, CONJUGATE_GRADIENTS_GAIN**2 * error_at_zero)
+
+    for _ in range(max_steps):
+        unconverged = error > tolerance
+        if not unconverged.any():
             return solution, True
-        image = multiply(direction)
-        length = np.where(going, size / np.einsum("ij,ij->j", direction, image), 0)
-        solution += length * direction
-        residual -= length * image
-        better = precondition(residual)
-        before, size = size, np.einsum("ij,ij->j", residual, better)
-        direction = better + np.where(going, size / before, 0) * direction
+        product = multiply(direction)
+        alpha = np.where(unconverged, error / _dot_columns(direction, product), 0)
+        solution += alpha * direction
+        residual -= alpha * product
+
+        preconditioned = precondition(residual)
+        new_error = _dot_columns(residual, preconditioned)
+        beta = np.where(unconverged, new_error / error, 0)
+        direction = preconditioned + beta * direction
+        error = new_error
     return solution, False
 
 
-def _factorised(schur: CrossTable, jacobi: Floats) -> Callable[[Floats], Floats] | None:
-    """A solver for the system with one level of each connected set held at zero, if affordable."""
+def _dot_columns(left: Floats, right: Floats) -> Floats:
+    products: Floats = np.einsum("ij,ij->j", left, right)
+    return products
+
+
+def _factorise(schur: CrossTable, inverse_diagonal: Floats) -> _Operator | None:
+    """Return a direct solver for the Schur complement, or None if it would take too long.
+
+    The system is singular, so isolated levels and one level of each connected component are held
+    at zero. A tiny ridge covers any singularity that remains.
+    """
     from scipy.sparse.linalg import splu
 
-    free = jacobi > 0
-    sets = csgraph.connected_components(schur, directed=False)[1]
-    free[np.unique(sets, return_index=True)[1]] = False
-    system = schur[free][:, free] + sparse.diags_array(CHOLESKY_RIDGE / jacobi[free])
-    # Chains and trees cost nothing to eliminate, and a few hubs, such as years, cost little.
-    # What is left must have a narrow band.
-    plain = np.argsort(np.diff(system.indptr))[: max(system.shape[0] - _HUBS, 1)]
-    core = system[plain][:, plain]
-    while (busy := np.diff(core.indptr) > 2).any() and busy.mean() < 0.98:
-        core = core[busy][:, busy]
-    order = csgraph.reverse_cuthill_mckee(sparse.csr_matrix(core), symmetric_mode=True)
-    banded = core[order][:, order]
-    reach = np.arange(len(order)) - np.minimum.reduceat(banded.indices, banded.indptr[:-1])
-    if np.square(reach, dtype=np.float64).sum() > _MOST_FACTOR_WORK:
+    free = inverse_diagonal > 0
+    _, labels = csgraph.connected_components(schur, directed=False)
+    _, first_of_each_component = np.unique(labels, return_index=True)
+    free[first_of_each_component] = False
+    ridge = sparse.diags_array(CHOLESKY_RIDGE / inverse_diagonal[free])
+    system = schur[free][:, free] + ridge
+    if _factorisation_cost(system) > _MAX_FACTOR_OPERATIONS:
         return None
-    options = {"SymmetricMode": True}
-    factors = splu(sparse.csc_matrix(system), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options=options)
+
+    factors = splu(
+        sparse.csc_matrix(system),
+        permc_spec="MMD_AT_PLUS_A",
+        diag_pivot_thresh=0,
+        options={"SymmetricMode": True},
+    )
 
     def solve(residual: Floats) -> Floats:
-        solved = np.zeros_like(residual)
-        solved[free] = factors.solve(residual[free])
-        return solved
+        solution = np.zeros_like(residual)
+        solution[free] = factors.solve(residual[free])
+        return solution
 
     return solve
+
+
+def _factorisation_cost(system: CrossTable) -> float:
+    """Estimate the operations that factoring a sparse symmetric matrix takes.
+
+    Chains and trees cost nothing to eliminate, and a few hubs, such as years, cost little. The
+    core that remains is ordered into a narrow band, and costs the sum of its squared bandwidths.
+    """
+    by_degree = np.argsort(_stored_cells_per_row(system))
+    without_hubs = by_degree[: max(system.shape[0] - _N_HUBS, 1)]
+    core = system[without_hubs][:, without_hubs]
+
+    # A leaf has its diagonal cell and at most one other. Peel leaves while over 2% of levels go.
+    while True:
+        is_interior = _stored_cells_per_row(core) > 2
+        if not is_interior.any() or is_interior.mean() >= 0.98:
+            break
+        core = core[is_interior][:, is_interior]
+
+    order = csgraph.reverse_cuthill_mckee(sparse.csr_matrix(core), symmetric_mode=True)
+    banded = core[order][:, order]
+    first_columns = np.minimum.reduceat(banded.indices, banded.indptr[:-1])
+    bandwidths = np.arange(len(order)) - first_columns
+    return float(np.square(bandwidths, dtype=np.float64).sum())
