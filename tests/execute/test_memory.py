@@ -1,4 +1,7 @@
-"""The command seldom collects garbage, so a cycle made for each block would hold all its rows."""
+"""Passes must not leave a reference cycle for each block.
+
+The command seldom collects garbage, so such cycles would keep all the rows in memory.
+"""
 
 import gc
 
@@ -20,7 +23,7 @@ from support import synthetic, write
     ],
 )
 def test_no_block_leaves_a_cycle(regress, command):
-    def garbage(block_size):
+    def count_garbage(block_size):
         gc.collect()
         gc.disable()
         try:
@@ -30,5 +33,7 @@ def test_no_block_leaves_a_cycle(regress, command):
             gc.enable()
 
     regress.ok(write("d.csv", synthetic(rows=2000)), "y ~ a + g", "--save", "m.json")
-    _, in_one, in_fifty = garbage(10**6), garbage(10**6), garbage(2000)
-    assert in_fifty < in_one + 50
+    count_garbage(10**6)  # The first run also counts the garbage of its imports.
+    with_one_block = count_garbage(10**6)
+    with_fifty_blocks = count_garbage(2000)
+    assert with_fifty_blocks < with_one_block + 50

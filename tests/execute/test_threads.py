@@ -1,3 +1,5 @@
+"""The local executor: its store of blocks, and its number of threads."""
+
 import os
 
 import pytest
@@ -5,20 +7,31 @@ from support import synthetic, write
 
 from regcli.execute.threads import BlockStore, allowed_cores
 
-pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses bash, signals and ptys")
+pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses /dev/full and cgroup files")
 
 
 @pytest.fixture
-def data():
-    return write("d.csv", synthetic(rows=20_000))
+def command():
+    data = write("d.csv", synthetic(rows=20_000))
+    return [data, "y ~ a + g | firm", "--residuals", "--format", "csv", "--block-size", 30_000]
 
 
-def test_blocks_past_the_budget_go_to_disk_and_come_back(regress, monkeypatch, data):
-    command = [data, "y ~ a + g | firm", "--residuals", "--format", "csv", "--block-size", 30_000]
+def shrink_memory_budget(monkeypatch):
+    monkeypatch.setattr("regcli.execute.threads.BlockStore", lambda budget: BlockStore(100_000))
+
+
+def test_blocks_past_the_budget_go_to_disk_and_come_back(regress, monkeypatch, command):
     in_memory = regress.ok(*command)
-    monkeypatch.setattr("regcli.execute.threads.BlockStore", lambda _: BlockStore(100_000))
+    shrink_memory_budget(monkeypatch)
     assert regress.ok(*command) == in_memory
-    monkeypatch.setattr("tempfile.TemporaryFile", lambda **_: open("/dev/full", "wb", 0))  # noqa: SIM115
+
+
+def test_a_full_disk_is_reported(regress, monkeypatch, command):
+    def open_full_device(buffering):
+        return open("/dev/full", "wb", buffering)
+
+    shrink_memory_budget(monkeypatch)
+    monkeypatch.setattr("tempfile.TemporaryFile", open_full_device)
     assert "TMPDIR" in regress.refused(*command)
 
 

@@ -1,1 +1,1 @@
-"""Who runs a pass: local threads, or a Dask cluster."""
+"""Executors, which run the passes over the data on local threads or on a Dask cluster."""

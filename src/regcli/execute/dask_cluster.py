@@ -1,117 +1,163 @@
-"""Passes on a Dask cluster. Parsed blocks stay on the workers, and Dask redoes lost ones."""
+"""The executor that runs passes on a Dask cluster.
+
+Parsed blocks stay on the workers. If a worker is lost, Dask parses its blocks again elsewhere.
+"""
 
 import time
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import suppress
 from typing import Any
 
 from regcli.errors import DataError, UsageError
-from regcli.execute.executor import Executor, Progress, Result, Task, ahead, call
+from regcli.execute.executor import (
+    Executor,
+    Progress,
+    Result,
+    Task,
+    call_without_float_warnings,
+    prefetch,
+)
+from regcli.hints import Flag, Message
 
-_CONNECT_SECONDS = 4
-_WORKER_SECONDS = _STALL_SECONDS = 20
+_CONNECT_SECONDS = 4  # how long to wait for a connection
+_CHECK_SECONDS = 4  # how long to wait for a result before checking that the cluster is alive
+_WORKER_SECONDS = 20  # how long to wait for a first worker
+_STALL_SECONDS = 20  # how long to wait for an answer from the scheduler
+
+_TASKS_PER_THREAD = 16  # how many tasks are submitted in advance
+
 _START_HINT = "Start one with `dask scheduler`, and workers with `dask worker ADDRESS`."
 
 
 class Cluster(Executor):
+    """An executor that submits tasks to the Dask scheduler at an address."""
+
     remote = True
 
     def __init__(self, address: str, progress: Progress | None = None) -> None:
         super().__init__(progress)
-        try:
-            from distributed import Client, __version__
-        except ImportError as error:
-            hint = 'Install it with: pip install "dask[distributed]"'
-            raise UsageError("--scheduler needs Dask", hint=hint) from error
         self._address = address
-        try:
-            self._client: Any = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
-        except (OSError, ValueError, RuntimeError) as error:
-            message = f"no Dask scheduler answers at {address}"
-            raise DataError(message, hint=_START_HINT) from error
-        except Exception as error:  # another version's scheduler fails in ways of its own
-            raise DataError(
-                f"cannot talk to the Dask scheduler at {address}: {error}",
-                hint=f"Run the same version of Dask on every machine; here it is {__version__}.",
-            ) from error
-        self._window = 16 * self._await_workers()
+        self._client = _connect(address)
+        self._window = _TASKS_PER_THREAD * self._wait_for_workers()
 
     def map(self, function: Callable[..., Result], tasks: Iterable[Task]) -> Iterator[Result]:
-        return map(self._result, ahead(self._start(function, tasks), self._window))
+        futures = self._submit(function, tasks)
+        return map(self._wait_for_result, prefetch(futures, self._window))
 
     def keep(
         self, function: Callable[..., tuple[Any, Result]], tasks: Iterable[Task]
     ) -> Iterator[tuple[Any, Result]]:
-        halves = (
-            [self._client.submit(_half, pair, half, pure=False) for half in (0, 1)]
-            for pair in self._start(function, tasks)
-        )
-        return ((kept, self._result(result)) for kept, result in ahead(halves, self._window))
+        # The future of a payload serves as its handle, so only the results are downloaded.
+        future_pairs = (self._split_pair(future) for future in self._submit(function, tasks))
+        for payload_future, result_future in prefetch(future_pairs, self._window):
+            yield payload_future, self._wait_for_result(result_future)
 
     def close(self) -> None:
-        with suppress(OSError):  # a stalled scheduler has been reported already
+        with suppress(OSError):  # A stalled scheduler has been reported already.
             self._client.close(timeout=1)
 
-    def _start(self, function: Callable[..., Any], tasks: Iterable[Task]) -> Iterator[Any]:
-        # A task, not scattered data, so that it outlives the worker that first held it.
-        shared = self._client.submit(_hold, _Sealed(function), pure=False)
-        for argument, kept in tasks:
-            yield self._client.submit(_run, shared, _Sealed(argument), *kept, pure=False)
+    def _submit(self, function: Callable[..., Any], tasks: Iterable[Task]) -> Iterator[Any]:
+        """Submit one task each time that a future is drawn from this iterator."""
+        # The function is sent once, as the result of a task. Unlike scattered data, such a result
+        # survives the loss of the worker that first held it.
+        function_future = self._client.submit(_identity, _Opaque(function), pure=False)
+        for task in tasks:
+            yield self._client.submit(
+                _run_task, function_future, _Opaque(task.argument), *task.kept, pure=False
+            )
 
-    def _result(self, future: Any) -> Any:
-        from concurrent.futures import CancelledError
+    def _split_pair(self, future: Any) -> tuple[Any, Any]:
+        """Turn the future of a pair into a pair of futures."""
+        first = self._client.submit(_get_item, future, 0, pure=False)
+        second = self._client.submit(_get_item, future, 1, pure=False)
+        return first, second
 
+    def _wait_for_result(self, future: Any) -> Any:
+        """Return a future's value, waiting for as long as the cluster is alive and has workers."""
         from distributed import KilledWorker
 
         while True:
             try:
-                return future.result(timeout=_CONNECT_SECONDS).value
+                return future.result(timeout=_CHECK_SECONDS).value
             except TimeoutError:
-                self._await_workers()
+                self._wait_for_workers()
             except (CancelledError, KilledWorker, ImportError, OSError) as error:
-                reason = str(error).partition("\n")[0]
+                first_line = str(error).partition("\n")[0]
                 raise DataError(
-                    f"the cluster at {self._address} could not finish the work: {reason}",
+                    f"the cluster at {self._address} could not finish the work: {first_line}",
                     hint="It must stay up, with this version of regcli and the same file paths.",
                 ) from error
 
-    def _await_workers(self) -> int:
-        """The cluster's threads, once it has any."""
+    def _wait_for_workers(self) -> int:
+        """Wait until the cluster has a worker, and return its total number of threads."""
         deadline = time.monotonic() + _WORKER_SECONDS
         while time.monotonic() < deadline:
-            try:
-                threads: int = sum(self._client.nthreads(callback_timeout=_STALL_SECONDS).values())
-            except TimeoutError as error:
-                message = f"the Dask scheduler at {self._address} has stopped answering"
-                raise DataError(message) from error
-            except (OSError, RuntimeError, AttributeError) as error:
-                raise DataError(f"lost the Dask scheduler at {self._address}") from error
-            if threads:
-                return threads
+            n_threads = self._count_threads()
+            if n_threads:
+                return n_threads
             time.sleep(0.1)
         raise DataError(f"the Dask scheduler at {self._address} has no workers", hint=_START_HINT)
 
+    def _count_threads(self) -> int:
+        try:
+            by_worker: dict[str, int] = self._client.nthreads(callback_timeout=_STALL_SECONDS)
+            return sum(by_worker.values())
+        except TimeoutError as error:
+            message = f"the Dask scheduler at {self._address} has stopped answering"
+            raise DataError(message) from error
+        except (OSError, RuntimeError, AttributeError) as error:
+            raise DataError(f"lost the Dask scheduler at {self._address}") from error
 
-class _Sealed:
-    """Hides a value from Dask, which reads tuples as tasks and sends named tuples as plain ones."""
+
+def _connect(address: str) -> Any:
+    """Return a Dask client for the scheduler at the address."""
+    try:
+        from distributed import Client, __version__
+    except ImportError as error:
+        raise UsageError(
+            Message("{} needs Dask", Flag("--scheduler")),
+            hint='Install it with: pip install "dask[distributed]"',
+        ) from error
+
+    try:
+        return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, RuntimeError) as error:
+        raise DataError(f"no Dask scheduler answers at {address}", hint=_START_HINT) from error
+    except Exception as error:  # A scheduler of another version can fail in any way.
+        raise DataError(
+            f"cannot talk to the Dask scheduler at {address}: {error}",
+            hint=f"Run the same version of Dask on every machine; here it is {__version__}.",
+        ) from error
+
+
+class _Opaque:
+    """A wrapper that hides a value from Dask.
+
+    Dask reads tuples as tasks, and sends named tuples as plain ones.
+    """
 
     def __init__(self, value: Any) -> None:
         self.value = value
 
     def __sizeof__(self) -> int:
-        """Workers go by this when they spill to disk."""
+        """Return the size of the value, which workers use to decide when to spill to disk."""
         from dask.sizeof import sizeof
 
         return int(sizeof(self.value))
 
 
-def _hold(sealed: _Sealed) -> _Sealed:
-    return sealed
+# The functions below run on the workers.
 
 
-def _half(pair: _Sealed, half: int) -> _Sealed:
-    return _Sealed(pair.value[half])
+def _identity(wrapped: _Opaque) -> _Opaque:
+    return wrapped
 
 
-def _run(*sealed: _Sealed) -> _Sealed:
-    return _Sealed(call(*(own.value for own in sealed)))
+def _get_item(pair: _Opaque, index: int) -> _Opaque:
+    return _Opaque(pair.value[index])
+
+
+def _run_task(function: _Opaque, *arguments: _Opaque) -> _Opaque:
+    values = [argument.value for argument in arguments]
+    return _Opaque(call_without_float_warnings(function.value, *values))

@@ -1,4 +1,4 @@
-"""What every executor offers."""
+"""The interface of an executor, and the helpers that its implementations share."""
 
 from abc import ABC, abstractmethod
 from collections import deque
@@ -8,52 +8,69 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 Result = TypeVar("Result")
+
+# A callback that takes the name of the current stage and the fraction done, if that is known.
 Progress = Callable[[str, float | None], None]
 
 
 class Task(NamedTuple):
-    """One call: `function(argument, *payloads)`, where the payloads are those kept earlier."""
+    """The inputs of one call, `function(argument, *payloads)`."""
 
     argument: Any
-    kept: tuple[Any, ...] = ()
+    kept: tuple[Any, ...] = ()  # the handles of the payloads, from `Executor.keep`
 
 
 class Executor(ABC):
-    """Runs tasks in any order and yields their results in task order."""
+    """A runner of tasks, which may run them in any order but yields the results in task order."""
 
-    remote = False
+    remote = False  # whether the tasks run in other processes
 
     def __init__(self, progress: Progress | None = None) -> None:
-        self.progress: Progress = progress or (lambda stage, share: None)
+        self.progress: Progress = progress or _ignore_progress
 
     @abstractmethod
-    def map(self, function: Callable[..., Result], tasks: Iterable[Task]) -> Iterator[Result]: ...
+    def map(self, function: Callable[..., Result], tasks: Iterable[Task]) -> Iterator[Result]:
+        """Call the function for each task, and yield the results."""
 
     @abstractmethod
     def keep(
         self, function: Callable[..., tuple[Any, Result]], tasks: Iterable[Task]
     ) -> Iterator[tuple[Any, Result]]:
-        """The function gives a payload and a result. The payload stays put; a handle comes back."""
+        """Call a function that returns (payload, result) for each task, and store the payloads.
+
+        This yields (handle, result). A later task gets the payload by listing the handle.
+        """
 
     def rest(self) -> None:  # noqa: B027
-        """Let go of what only work needs, but keep the data."""
+        """Release the resources that only running tasks need, but keep the stored payloads."""
 
     @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Release all resources, including the stored payloads."""
 
 
-def call(function: Callable[..., Result], *arguments: Any) -> Result:
-    """NaN and infinity are values here: the engine checks for them where they matter."""
+def call_without_float_warnings(function: Callable[..., Result], *arguments: Any) -> Result:
+    """Call a function with numpy's floating-point warnings turned off.
+
+    NaN and infinity are ordinary values in a pass, and are checked for where they matter.
+    """
     with np.errstate(all="ignore"):
         return function(*arguments)
 
 
-def ahead(started: Iterable[Result], window: int) -> Iterator[Result]:
-    """Start at most `window` items beyond the one being used, which bounds the memory."""
+def prefetch(items: Iterable[Result], window: int) -> Iterator[Result]:
+    """Yield the items in order, while drawing up to `window` further items in advance.
+
+    Drawing an item submits its task, so the window keeps the workers busy and bounds the memory.
+    """
     waiting: deque[Result] = deque()
-    for item in started:
+    for item in items:
         waiting.append(item)
         if len(waiting) > window:
             yield waiting.popleft()
     while waiting:
         yield waiting.popleft()
+
+
+def _ignore_progress(stage: str, fraction: float | None) -> None:
+    pass
