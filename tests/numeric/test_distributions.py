@@ -15,19 +15,34 @@ mpmath.mp.dps = 50
 WHOLE_DF = st.sampled_from([1, 2, 3, 5, 8, 29, 30, 31, 200, 24_998, 5_000_000, 10**9])
 
 
+def log_uniform(low, high):
+    return st.floats(np.log(low), np.log(high)).map(np.exp)
+
+
+# Half of the draws are around 30, where the table of Stirling's error gives way to its series.
+FRACTIONAL_DF = log_uniform(1e-3, 1e4) | st.floats(0.1, 35)
+
+
+def exact_f_tail(f, df1, df2):
+    x = df2 / (df2 + df1 * mpmath.mpf(f))
+    return mpmath.betainc(df2 / 2, df1 / 2, 0, x, regularized=True)
+
+
+def exact_t_tails(t, df):
+    return exact_f_tail(mpmath.mpf(t) ** 2, 1, df)
+
+
 @pytest.mark.parametrize(
     ("t", "df"),
     [(1e-9, 7), (0.5, 1), (1.7, 4), (9, 30), (1e60, 5), (1e29, 10), (37.5, 25_000), (440, 200)],
 )
 def test_t_tails_match_mpmath_down_to_1e_minus_300(t, df):
-    x = df / (df + mpmath.mpf(t) ** 2)
-    close(t_tails(t, df), mpmath.betainc(df / 2, 0.5, 0, x, regularized=True), 1e-11)
+    close(t_tails(t, df), exact_t_tails(t, df), 1e-11)
 
 
 @pytest.mark.parametrize(("f", "df1", "df2"), [(0.2, 3, 9), (150, 10, 5000), (9e7, 40, 80)])
 def test_f_tail_matches_mpmath(f, df1, df2):
-    x = df2 / (df2 + df1 * mpmath.mpf(f))
-    close(f_tail(f, df1, df2), mpmath.betainc(df2 / 2, df1 / 2, 0, x, regularized=True), 1e-11)
+    close(f_tail(f, df1, df2), exact_f_tail(f, df1, df2), 1e-11)
 
 
 @pytest.mark.parametrize(
@@ -45,6 +60,43 @@ def test_f_tail_matches_scipy(f, df1, df2):
 @given(level=st.floats(0.01, 0.999999), df=WHOLE_DF)
 def test_t_critical_matches_scipy(level, df):
     close(t_critical(level, np.array([df], float)), stats.t.isf((1 - level) / 2, df), 1e-9)
+
+
+@given(t=log_uniform(1e-6, 30), df=FRACTIONAL_DF)
+def test_t_tails_with_fractional_df(t, df):
+    close(t_tails(t, df), exact_t_tails(t, df), 1e-11)
+
+
+@given(t=log_uniform(1e50, 1e300), df=log_uniform(1e-3, 0.99))
+def test_t_tails_with_df_below_one_where_the_square_of_t_overflows(t, df):
+    close(t_tails(-t, df), exact_t_tails(t, df), 1e-11)
+
+
+@given(f=log_uniform(1e-6, 1e3), df1=log_uniform(1e-3, 100), df2=FRACTIONAL_DF)
+def test_f_tail_with_fractional_df(f, df1, df2):
+    close(f_tail(f, df1, df2), exact_f_tail(f, df1, df2), 1e-10, 1e-300)
+
+
+@given(x=log_uniform(1e-9, 1e3), df=FRACTIONAL_DF)
+def test_chi2_tail_with_fractional_df(x, df):
+    close(chi2_tail(x, df), mpmath.gammainc(df / 2, x / 2, regularized=True), 1e-10)
+
+
+@given(level=st.floats(0.01, 0.999999), df=log_uniform(0.02, 1e4) | st.floats(0.1, 35))
+def test_t_critical_with_fractional_df_inverts_the_exact_tail(level, df):
+    critical = t_critical(level, np.array([df])).item()
+    close(exact_t_tails(critical, df), 1 - level, 1e-11)
+
+
+def test_whole_fractional_and_invalid_df_in_one_array():
+    df = np.array([0.3, 0.8, 1, 1.5, 3.7, 3.7, 4, 14.9, 29.5, 30.1, np.inf, 0, np.nan])
+    close(t_tails(2.5, df), 2 * stats.t.sf(2.5, df))
+    close(t_critical(0.95, df), stats.t.isf(0.025, df))
+
+
+def test_a_critical_value_beyond_the_largest_double_is_infinite():
+    assert exact_t_tails(np.finfo(float).max, 1e-3) > 0.05
+    assert t_critical(0.95, np.array([1e-3])) == np.inf
 
 
 @pytest.mark.parametrize(("f", "df1", "df2"), [(np.nan, 1, 1), (1, 0, 1), (1, 1, 0)])

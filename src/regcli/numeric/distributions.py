@@ -1,8 +1,8 @@
 """Tail probabilities and critical values of t, F, chi-squared and the studentised range.
 
 The tails of t, F and chi-squared all come from the regularised incomplete beta function, and are
-accurate down to 1e-300. They are implemented here because importing scipy.special would double
-the time of a small run.
+accurate down to 1e-300. The degrees of freedom may be any positive numbers. These functions are
+implemented here because importing scipy.special would double the time of a small run.
 
 The studentised range Q of k means is used for Tukey's comparisons of all pairs:
 
@@ -28,6 +28,9 @@ from regcli.numeric.tolerances import CONTINUED_FRACTION, NEWTON_STEP
 _INFINITE_DF = 1e22
 _MAX_NEWTON_STEPS = 60
 
+# Beyond this, the tail of t is proportional to t^-df to full precision, and t² may overflow.
+_POWER_LAW_FROM = 1e100
+
 _HALF_LOG_2PI = 0.5 * math.log(math.tau)
 _STIRLING_SERIES_FROM = 15  # Above this, five terms of Stirling's series give full precision.
 
@@ -44,7 +47,8 @@ _TUKEY_BATCH_SIZE = 2000  # This bounds the size of the (value, node) arrays.
 def f_tail(statistic: ArrayLike, df1: ArrayLike, df2: ArrayLike) -> Floats:
     """Return P(F > statistic), or NaN where an argument is invalid. The arguments broadcast.
 
-    The tail is I_x(df2 / 2, df1 / 2) at x = df2 / (df2 + df1 F).
+    The tail is I_x(df2 / 2, df1 / 2) at x = df2 / (df2 + df1 F). If df1 is far below 1, a small
+    tail may be computed as a difference from 1, and then has an absolute error of about 1e-14.
     """
     f, df1, df2 = np.broadcast_arrays(
         np.asarray(statistic, np.float64), np.asarray(df1, np.float64), np.asarray(df2, np.float64)
@@ -61,7 +65,16 @@ def f_tail(statistic: ArrayLike, df1: ArrayLike, df2: ArrayLike) -> Floats:
 
 def t_tails(statistic: ArrayLike, df: ArrayLike) -> Floats:
     """Return the two-sided p-value P(|T| > |statistic|). T² has the distribution F(1, df)."""
-    return f_tail(np.square(statistic), 1, df)
+    # With whole df, the tail is below 1e-154 where t² overflows, and is reported as zero. With
+    # fractional df it can still be large, so it is extrapolated by the power law.
+    t = np.abs(statistic, dtype=np.float64)
+    extrapolate = (t > _POWER_LAW_FROM) & np.not_equal(df, np.floor(df))
+    if not extrapolate.any():
+        return f_tail(np.square(t), 1, df)
+
+    capped = np.where(extrapolate, _POWER_LAW_FROM, t)
+    ratio = _POWER_LAW_FROM / np.where(extrapolate, t, _POWER_LAW_FROM)
+    return np.asarray(f_tail(np.square(capped), 1, df) * np.power(ratio, df))
 
 
 def chi2_tail(statistic: ArrayLike, df: ArrayLike) -> Floats:
@@ -70,7 +83,10 @@ def chi2_tail(statistic: ArrayLike, df: ArrayLike) -> Floats:
 
 
 def t_critical(level: float, df: Floats) -> Floats:
-    """Return the t with P(|T| < t) = level, in the shape of `df`. It is NaN unless df > 0."""
+    """Return the t with P(|T| < t) = level, in the shape of `df`.
+
+    The result is NaN unless df > 0. It is infinite if df is so small that t exceeds every double.
+    """
     df = np.where(df > 0, np.minimum(df, _INFINITE_DF), np.nan)
     if df.size == 1:
         return np.full(df.shape, _cached_t_critical(level, df.item()))
@@ -155,11 +171,38 @@ def _cached_t_critical(level: float, df: float) -> float:
 
 
 def _solve_t_critical(level: float, df: Floats) -> Floats:
-    """Solve P(|T| > t) = 1 - level by Newton's method on log t and the logarithm of the tail."""
-    # The starting value is the Cornish-Fisher expansion about the normal quantile.
-    z = _normal_critical(level)
-    t: Floats = z + (z**3 + z) / (4 * df) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * df**2)
+    """Solve P(|T| > t) = 1 - level for a vector of df."""
+    # The Cornish-Fisher expansion is in powers of 1 / df, so it is no guide below 1.
+    t = _cornish_fisher_critical(level, np.maximum(df, 1))
+    is_heavy_tailed = df < 1
+    t[is_heavy_tailed] = _power_law_critical(level, df[is_heavy_tailed])
 
+    is_estimate = t < _POWER_LAW_FROM
+    t[is_estimate] = _refine_t_critical(level, df[is_estimate], t[is_estimate])
+    return t
+
+
+def _cornish_fisher_critical(level: float, df: Floats) -> Floats:
+    """Approximate the critical value by its expansion about the normal one."""
+    z = _normal_critical(level)
+    return z + (z**3 + z) / (4 * df) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * df**2)
+
+
+def _power_law_critical(level: float, df: Floats) -> Floats:
+    """Approximate the critical value from above, by the form that the tail has at large t.
+
+    With a = df / 2, that form is P(|T| > t) = (√df / t)^df / (a B(a, ½)).
+    """
+    log_constants = [
+        math.lgamma(a + 1) + math.lgamma(0.5) - math.lgamma(a + 0.5) for a in (df / 2).tolist()
+    ]
+    log_t = np.log(df) / 2 - (np.log1p(-level) + np.array(log_constants)) / df
+    with np.errstate(over="ignore"):
+        return np.asarray(np.exp(log_t))
+
+
+def _refine_t_critical(level: float, df: Floats, t: Floats) -> Floats:
+    """Improve critical values by Newton's method on log t and the logarithm of the tail."""
     for _ in range(_MAX_NEWTON_STEPS):
         tail = t_tails(t, df)
         # The prefactor equals t times the density, so this is -d log(tail) / d log(t).
@@ -226,7 +269,15 @@ def _stirling_error(z: Floats) -> Floats:
     w = 1 / (z * z)
     series = (1 / 12 - (1 / 360 - (1 / 1260 - (1 / 1680 - w / 1188) * w) * w) * w) / z
     halves = np.fmin(2 * z, 2 * _STIRLING_SERIES_FROM).astype(np.intp)
-    return np.where(z > _STIRLING_SERIES_FROM, series, _stirling_errors_of_halves()[halves])
+    errors = np.where(z > _STIRLING_SERIES_FROM, series, _stirling_errors_of_halves()[halves])
+
+    # Fractional degrees of freedom fall between the entries of the table.
+    not_tabulated = (z < _STIRLING_SERIES_FROM) & (halves != 2 * z)
+    if not_tabulated.any():
+        distinct_z, positions = np.unique(z[not_tabulated], return_inverse=True)
+        distinct_errors = np.array([_small_stirling_error(value) for value in distinct_z.tolist()])
+        errors[not_tabulated] = distinct_errors[positions]
+    return errors
 
 
 @cache
