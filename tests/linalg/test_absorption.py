@@ -168,6 +168,35 @@ def test_effects_nested_in_the_clusters_are_left_out_of_k(regress):
     close(column(fit, "std_error"), [uncorrected.bse["a"] * np.sqrt(correction)])
 
 
+@pytest.mark.parametrize(
+    ("first", "second"), [("state", "shift"), ("shift", "state"), ("shift", "firm")]
+)
+def test_effects_nested_in_either_of_two_cluster_variables_are_left_out_of_k(
+    regress, first, second
+):
+    frame = synthetic(2, 600)
+    frame["state"] = frame.firm // 2
+    frame["shift"] = np.arange(600) % 20  # Neither effect is nested in this variable.
+    clusters = ["--cluster", first, "--cluster", second]
+    fit = regress.json(write("d.csv", frame), "y ~ a | firm + year", *clusters)
+
+    model = smf.ols("y ~ a + C(firm) + C(year)", frame)
+
+    def uncorrected_variance(groups):
+        settings = {"groups": groups, "use_correction": False}
+        return model.fit(cov_type="cluster", cov_kwds=settings).bse["a"] ** 2
+
+    intersection = frame.groupby([first, second]).ngroup()
+    variance = (
+        uncorrected_variance(frame[first])
+        + uncorrected_variance(frame[second])
+        - uncorrected_variance(intersection)
+    )
+    k = 1 + 6  # the slope and the six years, but not the firms
+    correction = 20 / 19 * 599 / (600 - k)  # The 20 shifts are the fewest clusters.
+    close(column(fit, "std_error"), [np.sqrt(variance * correction)])
+
+
 def test_an_interacted_effect_gives_the_estimates_and_reset_test_of_dummies(regress):
     frame = synthetic(4, 500)
     fit = regress.json(write("d.csv", frame), "y ~ a + b | g:year + h", "--diagnose")
