@@ -18,7 +18,7 @@ from regcli.numeric.distributions import chi2_tail, f_tail
 from regcli.numeric.tolerances import REDUNDANT_REGRESSOR
 from regcli.options import Analyses
 from regcli.results import Results, ResultTable
-from regcli.vcov.covariance import orthonormal
+from regcli.vcov.covariance import in_orthonormal_basis
 
 
 def auxiliary_sums(
@@ -60,7 +60,7 @@ def breusch_pagan(
     n, total, fourth = estimates.nobs, moments.power(2), moments.power(4)
     ones = _in_orthonormal_basis(estimates, sums["x'1"])
     gram = (
-        orthonormal(estimates, sums["x'x"])
+        in_orthonormal_basis(estimates, sums["x'x"])
         if "x'x" in sums
         else np.eye(ones.shape[1]) * estimates.kept[:, None]
     )

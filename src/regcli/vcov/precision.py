@@ -1,12 +1,16 @@
-"""Robust variances that the meat has lost, summed again from each row's influence.
+"""Recovering the robust variances that rounding in the meat has lost.
 
 Beside one huge residual, a coefficient that this row cannot move has a variance far below the
-rounding of the meat. Its influences, a'x times the residual, leave that row out before any square
-is taken. They are worked out in doubles, and in double-double if that leaves doubt too.
+rounding of the meat. But a coefficient is Σ w (a'x) y, where a is its column of inverse(X'WX). So
+each row's influence a'x can be summed as a further score, and it leaves the huge row out before any
+square is taken. Influences are worked out in doubles, and in double-double if that leaves doubt.
+
+Below, arrays with the shape (group, influence) have one influence for each affected column.
 """
 
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +20,7 @@ from regcli.design.model_frame import Failures
 from regcli.design.passes import GroupSums, run_pass
 from regcli.design.rows import UsedRows
 from regcli.errors import DataError
+from regcli.hints import DESCRIBE, Flag, Message
 from regcli.linalg.absorption import absorb_again
 from regcli.linalg.estimates import Estimates
 from regcli.linalg.least_squares import Solution, refine_inverse, refine_solution, solve_normal
@@ -36,36 +41,138 @@ from regcli.sources.table import Table
 from regcli.vcov.base import CovarianceEstimator
 from regcli.vcov.covariance import (
     Covariance,
-    orthonormal,
+    in_orthonormal_basis,
 )
 
 
-class Influences(Residuals):
-    """A coefficient is Σ w a'x y, where a is its column of inverse(X'WX). These are the a'x."""
+def from_influences(
+    covariance_estimator: CovarianceEstimator,
+    estimates: Estimates,
+    coarse: Covariance,
+    *,
+    largest: Floats,
+    lost: Bools,
+    failures: Failures,
+) -> tuple[Estimates, Covariance]:
+    """Return refined estimates, and a covariance in which the lost variances are accurate.
+
+    `coarse` is the covariance from the meat, and `lost` flags its inaccurate (group, column)
+    variances. `largest` is each group's largest variance of an orthonormal score.
+    """
+    table = covariance_estimator.frame.table
+    groups = any_each(lost)
+    columns = np.flatnonzero(any_each(lost, 0))
+    lost = lost[:, columns]
+    estimates = _refine_estimates(table, estimates, groups)
+    solution = estimates.solution
+    width = estimates.kept.shape[1]
+    maker = covariance_estimator.maker._replace(
+        problem=solution.problem,
+        residual_coefficients=solution.residual_coefficients,
+        extended=True,
+    )
+
+    # A reported coefficient is t'c, where c are the working coefficients. Each t is divided by the
+    # classical standard error, so that its influences have unit length.
+    to_reported = estimates.as_reported(np.broadcast_to(np.eye(width), maker.inverse.shape))
+    classical_errors = np.sqrt(squares(estimates.root[:, columns]))
+    targets = np.where(lost[..., None], to_reported[:, columns] / classical_errors[..., None], 0)
+    targets = targets.swapaxes(0, 1)  # (influence, group, column)
+    weights = [DoubleDouble(solve_normal(estimates.decomposition, target)) for target in targets]
+
+    is_extended = np.zeros(len(columns), dtype=bool)
+    while True:
+        widened = covariance_estimator.with_extra_scores(maker, len(columns))
+        make_rows = partial(_Influences, maker, weights, is_extended)
+        sizes = _sum_influences(widened, make_rows, solution, groups)
+        meat = widened.meat(estimates)
+        assert meat is not None
+        errors = np.sqrt(np.abs(diagonal(meat.total)[:, width:]))
+        score_lengths = np.sqrt(sizes["scores"])
+        rounding = _arithmetic_rounding(solution, maker.scale, largest, is_extended)
+        tolerated = SANDWICH_ERROR * np.maximum(errors, ZERO_SANDWICH * score_lengths)
+        is_doubtful = lost & (rounding > tolerated)
+        if is_extended.any() or not is_doubtful.any():
+            break
+
+        # Go round once more, with the doubtful influences in double-double.
+        is_extended = any_each(is_doubtful, 0)
+        refined = refine_inverse(table, solution, list(targets[is_extended]), groups)
+        for position, refined_weights in zip(np.flatnonzero(is_extended), refined, strict=True):
+            weights[position] = refined_weights
+
+    # A coefficient that the scores cannot move has a standard error of zero, not of rounding.
+    is_zero = errors <= rounding + SUM_ROUNDING * score_lengths + np.sqrt(sizes["rounding"])
+    rounding_matters = rounding > VISIBLE_RESIDUAL * (solution.typical / maker.scale)[:, None]
+    failures.add(any_each(is_doubtful & is_zero & rounding_matters), _too_uneven_error)
+
+    stretch = np.where(lost & ~is_zero, np.sqrt(largest)[:, None] / errors, 0)
+    recovered = _Recovered(columns, lost, classical_errors, stretch)
+    return estimates, _with_influences(estimates, coarse, meat.total, recovered)
+
+
+class _Influences(Residuals):
+    """A block's residuals, whose scores also include the influences a'x."""
 
     def __init__(
-        self, maker: ResidualMaker, columns: Sequence[DoubleDouble], extended: Bools, rows: UsedRows
+        self,
+        maker: ResidualMaker,
+        weights: Sequence[DoubleDouble],
+        is_extended: Bools,
+        rows: UsedRows,
     ) -> None:
         super().__init__(maker, maker.problem.evaluate(rows, maker.extended))
-        self.influences = np.array(
-            [
-                self.working.matrix.extended_combine(column).high
-                if own
-                else self.working.matrix.combine(column.high)
-                for column, own in zip(columns, extended, strict=True)
-            ]
-        )
+        matrix = self.working.matrix
+        influences = []
+        for combination, needs_precision in zip(weights, is_extended, strict=True):
+            if needs_precision:
+                influences.append(matrix.extended_combine(combination).high)
+            else:
+                influences.append(matrix.combine(combination.high))
+        self.influences = np.array(influences)
 
     @cached_property
     def score_regressors(self) -> Matrix:
-        own = super().score_regressors
-        added = own.width + np.arange(len(self.influences))
-        column_indices, dense = np.r_[own.column_indices, added], np.r_[own.dense, self.influences]
-        return Matrix(own.width + len(added), column_indices, dense, own.dummies, self.segments)
+        predictors = super().score_regressors
+        added = predictors.width + np.arange(len(self.influences))
+        return Matrix(
+            predictors.width + len(added),
+            np.r_[predictors.column_indices, added],
+            np.r_[predictors.dense, self.influences],
+            predictors.dummies,
+            self.segments,
+        )
 
 
-def influence_sizes(typical: Floats, rows: Influences) -> tuple[Ints, dict[str, Floats]]:
-    """The squares of the scores, and of what the response's own rounding could put in them."""
+def _refine_estimates(table: Table, estimates: Estimates, groups: Bools) -> Estimates:
+    """Refine the coefficients and the fixed effects to all the digits of double-double."""
+    solution = estimates.solution
+    if solution.absorber:
+        lengths = solution.decomposition.lengths
+        problem = absorb_again(table, solution.problem, solution.absorber, lengths)
+        solution = solution._replace(problem=problem)
+    solution = refine_solution(table, solution, groups, until=REFINED_ROUNDING)
+    return estimates.of_refined(solution)
+
+
+def _sum_influences(
+    covariance_estimator: CovarianceEstimator,
+    make_rows: Callable[[UsedRows], _Influences],
+    solution: Solution,
+    groups: Bools,
+) -> GroupSums:
+    """Fill the estimator's sums in one pass, and return the sizes of the influences' scores."""
+    problem = solution.problem.focused(groups)
+    sizes = GroupSums(len(groups), partial(_influence_sizes, solution.typical))
+    accumulators = [*covariance_estimator.accumulators, sizes]
+    most_rows = problem.most_rows(expanded=True) // 2
+    table = covariance_estimator.frame.table
+    run_pass(table, problem.row_filter, accumulators, "Refining", most_rows, make_rows)
+    return sizes
+
+
+def _influence_sizes(typical: Floats, rows: _Influences) -> tuple[Ints, dict[str, Floats]]:
+    """Sum the squares of the scores, and of what the response's own rounding could put in them."""
     segments = rows.segments
     rounding = np.fmin(
         INPUT_ROUNDING * np.abs(rows.observed), VISIBLE_RESIDUAL * segments.broadcast(typical)
@@ -77,135 +184,74 @@ def influence_sizes(typical: Floats, rows: Influences) -> tuple[Ints, dict[str, 
     }
 
 
-def from_influences(
-    sandwich: CovarianceEstimator,
-    estimates: Estimates,
-    coarse: Covariance,
-    *,
-    largest: Floats,
-    lost: Bools,
-    failures: Failures,
-) -> tuple[Estimates, Covariance]:
-    """`coarse` is the covariance from the meat, and `lost` the (group, slot) that it has lost."""
-    table, groups, column_indices = (
-        sandwich.frame.table,
-        any_each(lost),
-        np.flatnonzero(any_each(lost, 0)),
-    )
-    estimates, lost = _refined(table, estimates, groups), lost[:, column_indices]
-    solution, width = estimates.solution, estimates.kept.shape[1]
-    maker = sandwich.maker._replace(
-        problem=solution.problem,
-        residual_coefficients=solution.residual_coefficients,
-        extended=True,
-    )
-    # Coefficient j is t'c for a row t of this. Its influences have unit length once t is scaled.
-    reported = estimates.as_reported(np.broadcast_to(np.eye(width), maker.inverse.shape))
-    reach = np.sqrt(squares(estimates.root[:, column_indices]))
-    targets = np.where(lost[..., None], reported[:, column_indices] / reach[..., None], 0).swapaxes(
-        0, 1
-    )
-
-    columns = [DoubleDouble(solve_normal(estimates.decomposition, target)) for target in targets]
-    extended = np.zeros(len(column_indices), dtype=bool)
-    while True:
-        scores = sandwich.with_extra_scores(maker, len(column_indices))
-        sizes = _gather(scores, partial(Influences, maker, columns, extended), solution, groups)
-        summed = scores.meat(estimates)
-        assert summed is not None
-        meat, lengths = summed.total, np.sqrt(sizes["scores"])
-        errors = np.sqrt(np.abs(diagonal(meat)[:, width:]))
-        ours = _our_rounding(solution, maker.scale, largest, extended)
-        doubtful = lost & (ours > SANDWICH_ERROR * np.maximum(errors, ZERO_SANDWICH * lengths))
-        if extended.any() or not doubtful.any():
-            break
-        extended = any_each(doubtful, 0)
-        refined = iter(refine_inverse(table, solution, list(targets[extended]), groups))
-        columns = [
-            next(refined) if new else old for old, new in zip(columns, extended, strict=True)
-        ]
-
-    # A coefficient that the scores cannot move has an error of zero, not of rounding.
-    zero = errors <= ours + SUM_ROUNDING * lengths + np.sqrt(sizes["rounding"])
-    visible = ours > VISIBLE_RESIDUAL * (solution.typical / maker.scale)[:, None]
-    failures.add(any_each(doubtful & zero & visible), _too_uneven)
-    stretch = np.where(lost & ~zero, np.sqrt(largest)[:, None] / errors, 0)
-    return estimates, _joined(estimates, coarse, meat, column_indices, lost, reach, stretch)
-
-
-def _refined(table: Table, estimates: Estimates, groups: Bools) -> Estimates:
-    """With the coefficients and the effects to all the digits of double-double."""
-    solution = estimates.solution
-    if solution.absorber:
-        lengths = solution.decomposition.lengths
-        problem = absorb_again(table, solution.problem, solution.absorber, lengths)
-        solution = solution._replace(problem=problem)
-    solution = refine_solution(table, solution, groups, until=REFINED_ROUNDING)
-    return estimates.of_refined(solution)
-
-
-def _gather(
-    scores: CovarianceEstimator,
-    prepare: Callable[[UsedRows], Influences],
-    solution: Solution,
-    groups: Bools,
-) -> GroupSums:
-    """One pass."""
-    problem = solution.problem.focused(groups)
-    sizes = GroupSums(len(groups), partial(influence_sizes, solution.typical))
-    accumulators, most_rows = [*scores.accumulators, sizes], problem.most_rows(expanded=True) // 2
-    run_pass(scores.frame.table, problem.row_filter, accumulators, "Refining", most_rows, prepare)
-    return sizes
-
-
-def _our_rounding(solution: Solution, scale: Floats, largest: Floats, extended: Bools) -> Floats:
-    """How far the arithmetic may move each standard error, in units of a classical one."""
+def _arithmetic_rounding(
+    solution: Solution, scale: Floats, largest: Floats, is_extended: Bools
+) -> Floats:
+    """Bound how far our arithmetic moves each standard error, in units of the classical one."""
     inflation = np.maximum(solution.inflation, 1)
     condition = np.maximum(np.minimum(inflation, CHOLESKY_INFLATION), np.sqrt(inflation))
-    plain, refined = EPSILON * condition, REFINED_ROUNDING * np.sqrt(inflation)
-    influences = np.where(extended[:, None], refined, plain) * np.sqrt(largest)
-    response = solution.decomposition.lengths[:, RESPONSE] / np.sqrt(solution.weight)
-    rounding: Floats = (influences + REFINED_ROUNDING * response / scale).T
+    in_doubles = EPSILON * condition
+    in_double_double = REFINED_ROUNDING * np.sqrt(inflation)
+    of_influences = np.where(is_extended[:, None], in_double_double, in_doubles) * np.sqrt(largest)
+
+    response_size = solution.decomposition.lengths[:, RESPONSE] / np.sqrt(solution.weight)
+    rounding: Floats = (of_influences + REFINED_ROUNDING * response_size / scale).T
     return rounding
 
 
-def _joined(
-    estimates: Estimates,
-    coarse: Covariance,
-    summed: Floats,
-    column_indices: Ints,
-    lost: Bools,
-    reach: Floats,
-    stretch: Floats,
+class _Recovered(NamedTuple):
+    """The coefficients whose variances come from their influences."""
+
+    columns: Ints
+    lost: Bools  # (group, influence)
+    classical_errors: Floats  # (group, influence)
+    stretch: Floats  # (group, influence): brings each score to the size of the largest, or to zero
+
+
+def _with_influences(
+    estimates: Estimates, coarse: Covariance, summed: Floats, recovered: _Recovered
 ) -> Covariance:
-    """The influences as further scores, each stretched to the size of the largest."""
+    """Return a covariance in which each lost coefficient rests on its own influence's score."""
     assert coarse.meat is not None
-    width, added = estimates.kept.shape[1], estimates.kept.shape[1] + np.arange(len(column_indices))
+    solution = estimates.solution
+    inverse = estimates.decomposition.inverse
+    width = estimates.kept.shape[1]
+    columns, lost, classical_errors, stretch = recovered
+
     stretches = np.c_[np.ones(estimates.kept.shape), stretch]
     meat = summed * outer(stretches, stretches)
-    meat[:, :width, :width] = np.where(
-        any_each(lost)[:, None, None], orthonormal(estimates, meat[:, :width, :width]), coarse.meat
-    )
-    if not estimates.solution.ill_conditioned.any():
-        meat[:, :width, width:] = (
-            estimates.decomposition.inverse.swapaxes(1, 2) @ meat[:, :width, width:]
-        )
+    # The pass skipped the groups that have lost nothing, so they keep their coarse meat.
+    was_summed = any_each(lost)[:, None, None]
+    of_columns = in_orthonormal_basis(estimates, meat[:, :width, :width])
+    meat[:, :width, :width] = np.where(was_summed, of_columns, coarse.meat)
+    if not solution.ill_conditioned.any():
+        meat[:, :width, width:] = inverse.swapaxes(1, 2) @ meat[:, :width, width:]
         meat[:, width:, :width] = meat[:, :width, width:].swapaxes(1, 2)
 
-    padding = ((0, 0), (0, 0), (0, len(column_indices)))
+    padding = ((0, 0), (0, 0), (0, len(columns)))
     bread = np.pad(coarse.bread, padding)
-    bread[:, column_indices] *= ~lost[..., None]
-    bread[:, column_indices, added] = np.where(lost, reach / np.where(stretch > 0, stretch, 1), 0)
-    # Predictions can rest on these rows only where adding them up does not cancel.
-    offsets = np.abs(estimates.solution.shift) * np.sqrt(squares(estimates.decomposition.inverse))
-    offsets = (offsets**2).sum(axis=1) * estimates.solution.weight
-    mild = (np.maximum(offsets, estimates.solution.inflation) < CHOLESKY_INFLATION)[:, None, None]
-    shifted = np.where(mild, estimates.as_working(bread), np.pad(coarse.working_bread, padding))
-    return Covariance(bread, shifted, meat, coarse.scale, coarse.df, orthonormal=coarse)
+    bread[:, columns] *= ~lost[..., None]
+    unstretched = classical_errors / np.where(stretch > 0, stretch, 1)
+    bread[:, columns, width + np.arange(len(columns))] = np.where(lost, unstretched, 0)
+
+    # Predictions can use the new bread only where converting it to the shifted columns is accurate.
+    shifts = np.abs(solution.shift) * np.sqrt(squares(inverse))
+    shift_inflation = (shifts**2).sum(axis=1) * solution.weight
+    is_accurate = np.maximum(shift_inflation, solution.inflation) < CHOLESKY_INFLATION
+    working_bread = np.where(
+        is_accurate[:, None, None],
+        estimates.as_working(bread),
+        np.pad(coarse.working_bread, padding),
+    )
+    return Covariance(bread, working_bread, meat, coarse.scale, coarse.df, orthonormal=coarse)
 
 
-def _too_uneven(group: int) -> DataError:
+def _too_uneven_error(group: int) -> DataError:
     return DataError(
         "the response spans too many orders of magnitude for its robust errors to be worked out",
-        hint="If its extreme value marks a gap, name it with --na. `regress describe` shows it.",
+        hint=Message(
+            "If its extreme value marks a gap, name it with {}. {} shows it.",
+            Flag("--na"),
+            DESCRIBE,
+        ),
     )

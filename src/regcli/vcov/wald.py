@@ -1,4 +1,4 @@
-"""t and F tests, of any estimates under any covariance."""
+"""t tests and Wald F tests, of any estimates under any covariance."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -24,22 +24,24 @@ from regcli.vcov.covariance import Covariance
 
 
 class FTest(NamedTuple):
+    """An F test in each group. `df` is the number of restrictions."""
+
     f_statistic: Floats
     df: Floats
     p_value: Floats
 
 
 def columns_of_tests(tests: Sequence[FTest], groups: int, is_asymptotic: bool) -> dict[str, Floats]:
-    """As a table. With infinite degrees of freedom, F is a χ² over its own."""
-    every = np.reshape(tests, (len(tests), len(FTest._fields), groups)).transpose(1, 2, 0)
-    columns = dict(zip(FTest._fields, every, strict=True))
-    return columns | (
-        {"chi_squared": columns["f_statistic"] * columns["df"]} if is_asymptotic else {}
-    )
+    """Return tests as the (group, test) columns of a table. Asymptotic ones add χ² = F · df."""
+    by_test = np.reshape(tests, (len(tests), len(FTest._fields), groups))
+    columns = dict(zip(FTest._fields, by_test.transpose(1, 2, 0), strict=True))
+    if is_asymptotic:
+        columns["chi_squared"] = columns["f_statistic"] * columns["df"]
+    return columns
 
 
 def t_tests(values: Floats, errors: Floats, df: Floats, level: float) -> dict[str, Floats]:
-    """For (group, item) estimates and their standard errors."""
+    """Return the t test and the confidence interval of each (group, item) estimate."""
     statistic = np.where(errors > 0, values / errors, np.nan)
     margin = t_critical(level, df)[:, None] * errors
     return {
@@ -53,26 +55,35 @@ def t_tests(values: Floats, errors: Floats, df: Floats, level: float) -> dict[st
 
 
 def f_test(estimates: Estimates, chi_squared: Floats, df: Floats, df_resid: Floats) -> FTest:
+    """Return the test of F = χ² / df. It is NaN for an exact fit."""
     statistic = np.where(estimates.exact | (df <= 0), np.nan, chi_squared / df)
     return FTest(statistic, df.astype(np.float64), f_tail(statistic, df, df_resid))
 
 
 def slopes_test(estimates: Estimates, covariance: Covariance) -> FTest:
-    """That nothing but the constant, or the effects, matters.
+    """Test that the fit is no more than a constant, or than its fixed effects.
 
-    If the terms span the constant, the coefficients may then be any multiple of the k that make
-    it: b - k b[p] / k[p] = 0 for one pivot p. With an intercept, that sets each slope to zero.
+    Suppose that the combination k of the columns makes the constant. Then the hypothesis is that
+    the coefficients b are a multiple of k: b - k b[p] / k[p] = 0, for one pivot column p. With an
+    intercept, that sets each slope to zero.
     """
-    constant = estimates.as_reported(estimates.decomposition.regression(np.array([CONSTANT])))
+    decomposition = estimates.decomposition
     groups = np.flatnonzero(estimates.spans_constant)
-    constant, sizes = constant[groups, :, 0], (estimates.decomposition.lengths * estimates.kept)
-    pivot = np.abs(constant * sizes[groups]).argmax(axis=1)
+    combination = estimates.as_reported(decomposition.regression(np.array([CONSTANT])))
+    combination = combination[groups, :, 0]
+    column_lengths = decomposition.lengths * estimates.kept
+    pivot = np.abs(combination * column_lengths[groups]).argmax(axis=1)
+
     used = estimates.kept.copy()
     used[groups, pivot] = False
-    rows = np.tile(np.eye(used.shape[1]), (len(used), 1, 1))
-    rows[groups, :, pivot] -= constant / np.take_along_axis(constant, pivot[:, None], axis=1)
-    statistic = wald(covariance, rows, times(rows, estimates.values) * used, used)
-    return f_test(estimates, statistic, estimates.df_model, covariance.df)
+    n_groups, width = used.shape
+    restrictions = np.tile(np.eye(width), (n_groups, 1, 1))
+    at_pivot = np.take_along_axis(combination, pivot[:, None], axis=1)
+    restrictions[groups, :, pivot] -= combination / at_pivot
+
+    departures = times(restrictions, estimates.values) * used
+    chi_squared = wald(covariance, restrictions, departures, used)
+    return f_test(estimates, chi_squared, estimates.df_model, covariance.df)
 
 
 def restriction_test(
@@ -83,54 +94,79 @@ def restriction_test(
     used: Bools,
     lacking: Bools | None = None,
 ) -> FTest:
-    """That `rows` times the coefficients equal `values`.
+    """Test that `rows` times the coefficients equal `values`.
 
-    `used` is by group and restriction. `lacking` are the groups without some coefficient in them.
+    `used` flags the (group, restriction) pairs to test. `lacking` flags the groups that do not
+    have some coefficient that the restrictions name; their test is NaN.
     """
-    statistic = wald(covariance, rows, np.where(used, estimates.values @ rows.T - values, 0), used)
+    departures = np.where(used, estimates.values @ rows.T - values, 0)
+    chi_squared = wald(covariance, rows, departures, used)
+
     untestable = np.zeros(len(used), dtype=bool) if lacking is None else lacking.copy()
     if (estimates.reported & estimates.dropped).any():
-        # Of the many solutions, only what they all share can be tested.
+        # This is one of many solutions, and only what they all share can be tested.
         untestable |= (is_unidentified(estimates, rows, np.abs(rows)) & used).any(axis=1)
-    statistic = np.where(untestable, np.nan, statistic)
-    return f_test(estimates, statistic, used.sum(axis=1), covariance.df)
+    chi_squared = np.where(untestable, np.nan, chi_squared)
+    return f_test(estimates, chi_squared, used.sum(axis=1), covariance.df)
 
 
 def is_unidentified(estimates: Estimates, rows: Floats, sizes: Floats) -> Bools:
-    """(group, row): whether a'b differs among the solutions. `sizes` bound each a's rounding."""
-    null = estimates.dependencies
-    return any_each(np.abs(rows @ null) > UNIDENTIFIED * (sizes @ np.abs(null)), 2)
+    """Flag each (group, row) combination a'b that differs among the solutions of a collinear fit.
 
-
-def wald(covariance: Covariance, rows: NDArray[Any], gaps: Floats, used: Bools) -> Floats:
-    """Wald's gaps' inverse(A V A') gaps, where A is these rows, or picks these slots.
-
-    With (A bread)' = QT, that is g' inverse(Q' meat Q) g for g = inverse(T') gaps, which squares no
-    condition number. It is NaN where A V A' is singular, as with fewer clusters than restrictions.
+    `sizes` bound the rounding in each row a.
     """
-    count = used.shape[1]
-    if not count:
-        return np.zeros(len(used))
-    directions = covariance.bread[:, rows] if rows.ndim == 1 else rows @ covariance.bread
+    null_vectors = estimates.dependencies
+    return any_each(np.abs(rows @ null_vectors) > UNIDENTIFIED * (sizes @ np.abs(null_vectors)), 2)
+
+
+def wald(
+    covariance: Covariance, restrictions: NDArray[Any], departures: Floats, used: Bools
+) -> Floats:
+    """Return Wald's χ² = d' inverse(A V A') d, for the departures d from some restrictions A.
+
+    `restrictions` is the matrix A, or else the indices of the coefficients that it picks.
+
+    With (A bread)' = QT and g = inverse(T') d, the statistic is g' inverse(Q' meat Q) g, which
+    squares no condition number. It is NaN where A V A' is singular, as with fewer clusters than
+    restrictions.
+    """
+    n_groups, n_restrictions = used.shape
+    if not n_restrictions:
+        return np.zeros(n_groups)
+    if restrictions.ndim == 1:
+        directions = covariance.bread[:, restrictions]
+    else:
+        directions = restrictions @ covariance.bread
     directions = (directions * used[..., None]).swapaxes(1, 2)
-    padding = np.eye(count) * ~used[:, None]
-    basis, triangle = np.linalg.qr(np.concatenate([directions, padding], axis=1))
+
+    # An unused restriction is given a direction of its own in extra rows, so T stays invertible.
+    extra_rows = np.eye(n_restrictions) * ~used[:, None]
+    basis, triangle = np.linalg.qr(np.concatenate([directions, extra_rows], axis=1))
     independent = np.abs(diagonal(triangle)) > DEPENDENT_RESTRICTION * np.sqrt(squares(triangle, 1))
-    unit_gaps = times(invert_upper(identity_outside(triangle, independent)).swapaxes(1, 2), gaps)
-    unit_gaps = np.where(independent.all(axis=1), unit_gaps.T / covariance.scale, np.nan).T
+    inverse = invert_upper(identity_outside(triangle, independent))
+    whitened = times(inverse.swapaxes(1, 2), departures)
+    whitened = np.where(independent.all(axis=1), whitened.T / covariance.scale, np.nan).T
     if covariance.meat is None:
-        return squares(unit_gaps)
-    basis, largest = basis[:, :-count], diagonal(covariance.meat).max(axis=1)
+        return squares(whitened)
+
+    basis = basis[:, :-n_restrictions]
+    largest = diagonal(covariance.meat).max(axis=1)
     meat = basis.swapaxes(1, 2) @ covariance.meat @ basis
     meat = np.nan_to_num(meat / largest[:, None, None], posinf=0, neginf=0)
-    values, vectors = np.linalg.eigh(identity_outside(meat, used))
-    form = (times(vectors.swapaxes(1, 2), unit_gaps) ** 2 / values).sum(axis=1) / largest
-    regular = values[:, 0] * np.minimum(largest, 1) > SINGULAR_COVARIANCE
+    eigenvalues, eigenvectors = np.linalg.eigh(identity_outside(meat, used))
+    components = times(eigenvectors.swapaxes(1, 2), whitened)
+    chi_squared = (components**2 / eigenvalues).sum(axis=1) / largest
+
+    is_regular = eigenvalues[:, 0] * np.minimum(largest, 1) > SINGULAR_COVARIANCE
     if covariance.orthonormal is None:
-        return np.where(regular, form, np.nan)
-    return np.where(regular, form, wald(covariance.orthonormal, rows, gaps, used))
+        return np.where(is_regular, chi_squared, np.nan)
+    without_influences = wald(covariance.orthonormal, restrictions, departures, used)
+    return np.where(is_regular, chi_squared, without_influences)
 
 
 def new_row_noise(sigma: Floats, weight: Floats | float) -> Floats:
-    """σ² / w, which a prediction interval adds to the variance of the mean; NaN for no weight."""
+    """Return σ² / w, which a prediction interval adds to the variance of the mean.
+
+    It is NaN for a row without a positive, finite weight.
+    """
     return np.where((weight > 0) & (weight < np.inf), sigma**2 / weight, np.nan)
