@@ -1,4 +1,7 @@
-"""What an estimator starts from, what it supplies, and the fit that results."""
+"""What an estimator starts from, what it supplies, and the fit that results.
+
+Arrays have a leading axis of groups, one for each fit of --by. A plain fit has one group.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -30,80 +33,84 @@ if TYPE_CHECKING:
 
 
 class FitContext(NamedTuple):
-    """All that is known before anything is solved."""
+    """Everything that is known about one formula's fit before anything is solved."""
 
     frame: ModelFrame
     problem: Problem  # with the user's own weights and response
     products: CrossProducts  # of that problem
     effects: "EffectStructure | None"
-    baselines: list[NamedReference]
+    references: list[NamedReference]  # the levels to drop first if a term must lose a column
     failures: Failures
 
-    def with_formula(self, formula: Formula) -> "FitContext":
-        """For another one on the same rows and effects. One pass at least."""
-        return _start(self.frame, formula, self.effects, self.failures)
+    @classmethod
+    def start(
+        cls,
+        frame: ModelFrame,
+        formula: Formula,
+        effects: "EffectStructure | None",
+        failures: Failures,
+    ) -> "FitContext":
+        """Learn a formula's design from the rows of a frame, and sum its cross-products."""
+        design = learn_design(frame, formula, failures)
+        problem = Problem(frame.row_filter, design)
+        products = sum_cross_products(frame.table, problem)
+        failures.add_each(products.faults)
+        _require_squarable(design, products, failures)
+        _require_varying_response(design, products, frame.rows, failures)
+        references = yielding_references(frame, design)
+        return cls(frame, problem, products, effects, references, failures)
 
-    def step(self, problem: Problem, products: CrossProducts | None = None) -> Solution:
-        """Least squares, of a problem on the same rows."""
+    def least_squares(self, problem: Problem, products: CrossProducts | None = None) -> Solution:
+        """Solve a least-squares problem on these rows. Known `products` save a pass."""
         return least_squares(
             self.frame.table,
             problem,
             rows=self.frame.rows,
             failed=self.failures.failed,
             effects=self.effects,
-            baselines=self.baselines,
+            baselines=self.references,
             products=products,
         )
 
 
-def start_fit(frame: ModelFrame, formula: Formula, effects: "EffectStructure | None") -> FitContext:
-    """Learn a formula's design from the rows of a frame, and sum its cross-products."""
-    failures = Failures(frame.group_labels, frame.groups)
-    failures.add_error(frame.rows == 0, DataError("none of its rows can be used"))
-    return _start(frame, formula, effects, failures)
-
-
-def _start(
-    frame: ModelFrame, formula: Formula, effects: "EffectStructure | None", failures: Failures
-) -> FitContext:
-    problem = Problem(frame.row_filter, learn_design(frame, formula, failures))
-    products = sum_cross_products(frame.table, problem)
-    _require_sound(problem.design, products, frame.rows, failures)
-    baselines = yielding_references(frame, problem.design)
-    return FitContext(frame, problem, products, effects, baselines, failures)
-
-
-def _require_sound(
-    design: Design, products: CrossProducts, rows: Floats, failures: Failures
-) -> None:
-    names, means, squares = design.names, products.means, products.about_zero
+def _require_squarable(design: Design, products: CrossProducts, failures: Failures) -> None:
+    """Fail the groups in which a column's sum of squares overflows or underflows."""
+    names = design.names
     names[CONSTANT] = "the weight"
-    extreme = ~(squares < SQUARABLE) | ((squares < 1 / SQUARABLE) & (means != 0))
+    squares = products.about_zero
+    too_large = ~(squares < SQUARABLE)
+    too_small = (squares < 1 / SQUARABLE) & (products.means != 0)
+    extreme = too_large | too_small
 
-    def out_of_range(group: int) -> DataError:
-        name = names[int(extreme[group].argmax())]
-        is_small = squares[group, int(extreme[group].argmax())] < 1
-        example = "I(x * 1e100)" if is_small else "I(x / 1e100)"
+    def error(group: int) -> DataError:
+        column = int(extreme[group].argmax())
+        example = "I(x * 1e100)" if too_small[group, column] else "I(x / 1e100)"
         hint = f"Squares must lie between 1e-280 and 1e280. Change its units, as in {example}."
-        return DataError(f"{name} is too large or too small to be squared", hint=hint)
+        return DataError(f"{names[column]} is too large or too small to be squared", hint=hint)
 
-    def constant(group: int) -> DataError:
-        where = "the only row" if rows[group] == 1 else f"all {rows[group]:,.0f} rows"
+    failures.add(any_each(extreme), error)
+
+
+def _require_varying_response(
+    design: Design, products: CrossProducts, n_rows: Floats, failures: Failures
+) -> None:
+    def error(group: int) -> DataError:
+        rows = "the only row" if n_rows[group] == 1 else f"all {n_rows[group]:,.0f} rows"
+        value = products.means[group, RESPONSE]
         return DataError(
-            f"the response {names[RESPONSE]} is {means[group, RESPONSE]:g} in {where} used, "
+            f"the response {design.names[RESPONSE]} is {value:g} in {rows} used, "
             "so there is nothing to explain"
         )
 
-    failures.add_each(products.faults)
-    failures.add(any_each(extreme), out_of_range)
-    failures.add(~varies(np.sqrt(products.centred), np.sqrt(squares))[:, RESPONSE], constant)
+    column_varies = varies(np.sqrt(products.centred), np.sqrt(products.about_zero))
+    failures.add(~column_varies[:, RESPONSE], error)
 
 
 class Estimator(ABC):
-    """One is made for each formula, and keeps what it finds until it reports.
+    """A method of estimation, such as least squares or maximum likelihood.
 
-    The calls come in this order: `prepare`, `solve`, `accumulators`, and after the residual pass
-    all the rest.
+    One instance is made for each formula, and it keeps what it finds until it reports. The calls
+    come in this order: `prepare`, `solve`, `accumulators`, and after the residual pass the rest.
     """
 
     traits: Traits
@@ -113,91 +120,107 @@ class Estimator(ABC):
     def name(self) -> str:
         return self.traits.estimator
 
-    def prepare(self, start: FitContext) -> ModelOptions:
+    def prepare(self, context: FitContext) -> ModelOptions:
         """Check that the data suits the estimator, and return the options with its defaults."""
-        return start.frame.options
+        return context.frame.options
 
     @abstractmethod
-    def solve(self, start: FitContext) -> Solution:
-        """By one or more least-squares steps."""
+    def solve(self, context: FitContext) -> Solution:
+        """Estimate the coefficients, by one or more least-squares steps."""
 
-    def dispersion(self, solution: Solution, squares: Floats) -> Dispersion:
-        """σ² = Σ (Pearson residual)² / (n - k)."""
-        exact, df = solution.fits_exactly(squares), solution.df_resid
-        return Dispersion(np.where(df > 0, np.where(exact, 0, squares) / df, np.nan), exact)
+    def dispersion(self, solution: Solution, pearson_squares: Floats) -> Dispersion:
+        """Estimate the dispersion: σ² = Σ (Pearson residual)² / (n - k)."""
+        is_exact = solution.fits_exactly(pearson_squares)
+        df = solution.df_resid
+        variance = np.where(is_exact, 0, pearson_squares) / df
+        return Dispersion(np.where(df > 0, variance, np.nan), is_exact)
 
     def accumulators(self, draft: "Fit") -> Sequence[Accumulator]:
-        """What it needs of the residual pass."""
+        """Return the sums that the estimator needs from the residual pass."""
         return []
 
     @abstractmethod
     def statistics(self, fit: "Fit") -> dict[str, Floats]:
-        """Its own for the summary, by their names in the glossary."""
+        """Return the estimator's statistics for the summary, by their names in the glossary."""
 
     def deviance(self, fit: "Fit") -> Floats:
-        """For least squares, that is the residual sum of squares."""
+        """Return the deviance, which for least squares is the residual sum of squares."""
         return SumsOfSquares(fit.estimates, fit.totals).rss
 
     def tables(self, fit: "Fit") -> dict[str, ResultTable]:
+        """Return the estimator's tables for the summary."""
         return {}
 
     def notes(self, fit: "Fit") -> list[Note]:
+        """Return the estimator's notes and warnings about a fit."""
         return []
 
     def linear_predictor_moments(self, fit: "Fit") -> tuple[Floats, Floats]:
-        """Roughly, the centre and spread of the linear predictor."""
+        """Return a rough mean and SD of the linear predictor, which keep its powers in range."""
         return SumsOfSquares(fit.estimates, fit.totals).of_fitted
 
     def residual_sd(self, fit: "Fit") -> Floats:
-        """On the scale of the response, for a row of weight 1."""
+        """Return the residual SD on the scale of the response, for a row of weight 1."""
         return fit.estimates.sigma
 
 
 class Fit(NamedTuple):
+    """One formula, fitted to each group. Every analysis starts from this.
+
+    Before the residual pass it is a draft: it has its coefficients, but its dispersion is
+    provisional, its covariance is classical and its moments are empty.
+    """
+
     frame: ModelFrame
     estimator: Estimator
     totals: Totals
     effects: "EffectStructure | None"
     estimates: Estimates
     covariance: Covariance
+    covariance_estimator: CovarianceEstimator
     residual_maker: ResidualMaker  # as the residual pass used it
     moments: Moments
     failures: Failures
-    covariance_estimator: CovarianceEstimator
 
     @property
     def traits(self) -> Traits:
+        """What this kind of model has and supports."""
         return self.estimator.traits
 
     @property
     def design(self) -> Design:
+        """The formula's columns, levels and constants."""
         return self.estimates.solution.problem.design
 
     @property
     def squared_residuals(self) -> Floats:
-        """The sum of Pearson's, which carry their weights."""
+        """The sum of the squared Pearson residuals, which include their rows' weights."""
         return self.moments.power(2) * self.residual_maker.scale**2
 
 
 class ResidualPassNeeds(NamedTuple):
-    """Of the residual pass. Each gatherer is shown a fit, which may be a draft, and adds to it."""
+    """What the analyses of one fit need from its residual pass."""
 
-    gatherers: Sequence[Callable[[Fit], Sequence[Accumulator]]] = ()
+    gatherers: Sequence[Callable[[Fit], Sequence[Accumulator]]] = ()  # one for each analysis
     leverage: bool = False
 
     def accumulators(self, fit: Fit) -> list[Accumulator]:
+        """Collect every analysis's accumulators for a fit, which may be a draft."""
         return [accumulator for gather in self.gatherers for accumulator in gather(fit)]
 
 
 class Analysis(ABC):
-    """One is made for each formula, so it may keep its accumulators until it reports."""
+    """Something that is reported about a fit, such as its coefficients or an ANOVA table.
+
+    One instance is made for each formula, so it may keep its accumulators until it reports.
+    """
 
     needs_leverage = False
 
     def accumulators(self, draft: Fit, asked: Analyses) -> Sequence[Accumulator]:
-        """They get `Residuals`. The draft has its coefficients, but no covariance of its own."""
+        """Return the sums that it needs from the residual pass. They are given `Residuals`."""
         return []
 
     @abstractmethod
     def report(self, fit: Fit, asked: Analyses, results: Results) -> Results:
-        """The results of the analyses before it, with its own added."""
+        """Return the results of the earlier analyses, with this one's added."""

@@ -1,4 +1,4 @@
-"""One formula's fit: its design, a solution, and the residual pass that all else shares."""
+"""Fitting formulas: a design, a solution, and the residual pass that everything else shares."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -6,17 +6,19 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from regcli.design.model_frame import ModelFrame
+from regcli.design.model_frame import Failures, ModelFrame
 from regcli.design.passes import Accumulator, run_pass
 from regcli.design.request import Request
 from regcli.errors import DataError
 from regcli.formula.terms import Formula
+from regcli.hints import Flag, Message
 from regcli.linalg.collinearity import describe_dependency
 from regcli.linalg.estimates import Estimates, Totals
 from regcli.linalg.least_squares import Solution
 from regcli.linalg.problem import ResidualMaker
-from regcli.models.estimator import Estimator, Fit, ResidualPassNeeds, start_fit
-from regcli.models.frame_builder import FrameBuilder, SeparatedRowsError, effect_structure
+from regcli.models.estimator import Estimator, Fit, FitContext, ResidualPassNeeds
+from regcli.models.fixed_effects import effect_structure
+from regcli.models.frame_builder import FrameBuilder, SeparatedRowsError
 from regcli.models.ols import Ordinary
 from regcli.models.residual_moments import Moments
 from regcli.numeric.arrays import Floats, any_each
@@ -35,32 +37,48 @@ def fit_formulas(
     builder = FrameBuilder(request, table, formulas)
     fits: dict[int, Fit] = {}
     for numbers in builder.sharing_rows():
-        separated = None
-        while numbers[-1] not in fits:
-            frames = builder.frames(numbers, separated)
-            try:
-                fitted = _fit_on_shared_rows(frames, [needs[number] for number in numbers])
-            except SeparatedRowsError as error:
-                if separated is None:
-                    separated = np.zeros(table.rows, dtype=bool)
-                separated[error.rows] = True
-            else:
-                fits.update(zip(numbers, fitted, strict=True))
+        shared = _fit_without_separated_rows(builder, numbers, needs, table.rows)
+        fits.update(zip(numbers, shared, strict=True))
     return [fits[number] for number in range(len(formulas))]
+
+
+def gather_again(fit: Fit, needs: ResidualPassNeeds) -> None:
+    """Make another residual pass over a finished fit, if further analyses need one."""
+    accumulators = needs.accumulators(fit)
+    if not accumulators:
+        return
+    maker = fit.estimates.solution.residual_maker(needs.leverage)
+    maker = maker._replace(scale=fit.residual_maker.scale)
+    _residual_pass(fit.frame, maker, accumulators, maker.ill_conditioned)
+
+
+def _fit_without_separated_rows(
+    builder: FrameBuilder, numbers: Sequence[int], needs: Sequence[ResidualPassNeeds], n_rows: int
+) -> list[Fit]:
+    """Fit formulas that share their rows. Start again whenever separated rows must be dropped."""
+    separated = None
+    while True:
+        frames = builder.frames(numbers, separated)
+        try:
+            return _fit_on_shared_rows(frames, [needs[number] for number in numbers])
+        except SeparatedRowsError as error:
+            if separated is None:
+                separated = np.zeros(n_rows, dtype=bool)
+            separated[error.rows] = True
 
 
 def _fit_on_shared_rows(
     frames: Sequence[ModelFrame], needs: Sequence[ResidualPassNeeds]
 ) -> list[Fit]:
-    """Formulas with the same fixed effects share their structure, and all that is solved of it."""
+    """Fit one formula to each frame. Those with the same fixed effects share their structure."""
     structures: dict[tuple[tuple[str, ...], ...], EffectStructure] = {}
     fits = []
-    for frame, formula, its_needs in zip(frames, frames[0].formulas, needs, strict=True):
+    for frame, formula, formula_needs in zip(frames, frames[0].formulas, needs, strict=True):
         if frame.effect_codes and formula.effects and formula.effects not in structures:
             structures[formula.effects] = effect_structure(
                 frame.effect_codes, frame.table, frame.row_filter, formula.effects
             )
-        fits.append(_fit_formula(frame, formula, structures.get(formula.effects), its_needs))
+        fits.append(_fit_formula(frame, formula, structures.get(formula.effects), formula_needs))
     return fits
 
 
@@ -68,45 +86,20 @@ def _fit_formula(
     frame: ModelFrame, formula: Formula, effects: "EffectStructure | None", needs: ResidualPassNeeds
 ) -> Fit:
     COVARIANCE_ESTIMATORS[frame.options.covariance].require_suitable(frame, formula)
-    start, estimator = start_fit(frame, formula, effects), _estimator(frame, formula)
-    frame = frame._replace(request=frame.request._replace(options=estimator.prepare(start)))
-    start = start._replace(frame=frame)
-    solution = estimator.solve(start)
-    estimates = _estimates(frame, estimator, solution, solution.rss)
-    if frame.options.collinear == "error":
-        start.failures.add(any_each(estimates.dropped), partial(_collinear_error, estimates))
-    kind = COVARIANCE_ESTIMATORS[frame.options.covariance]  # `prepare` may have chosen it
-    maker = solution.residual_maker(needs.leverage or kind.needs_leverage)
-    draft = Fit(
-        frame=frame,
-        estimator=estimator,
-        totals=Totals.of(start.products),
-        effects=start.effects,
-        estimates=estimates,
-        covariance=classical(estimates),
-        residual_maker=maker,
-        covariance_estimator=kind(frame, start.effects, maker, is_default=estimator.chose_errors),
-        moments=Moments(frame.groups),
-        failures=start.failures,
-    )
-    return _finished(draft, [*estimator.accumulators(draft), *needs.accumulators(draft)])
+    failures = Failures(frame.group_labels, frame.groups)
+    failures.add_error(frame.rows == 0, DataError("none of its rows can be used"))
+    context = FitContext.start(frame, formula, effects, failures)
+
+    estimator = _choose_estimator(frame, formula)
+    request = frame.request._replace(options=estimator.prepare(context))
+    context = context._replace(frame=frame._replace(request=request))
+    solution = estimator.solve(context)
+
+    draft = _draft(context, estimator, solution, needs.leverage)
+    return _finish(draft, [*estimator.accumulators(draft), *needs.accumulators(draft)])
 
 
-def gather_again(fit: Fit, needs: ResidualPassNeeds) -> None:
-    if accumulators := needs.accumulators(fit):
-        solution = fit.estimates.solution
-        maker = solution.residual_maker(needs.leverage)._replace(scale=fit.residual_maker.scale)
-        _residual_pass(fit.frame, maker, accumulators, maker.ill_conditioned)
-
-
-def _residual_pass(
-    frame: ModelFrame, maker: ResidualMaker, accumulators: Sequence[Accumulator], expanded: bool
-) -> None:
-    most_rows = maker.problem.most_rows(expanded)
-    run_pass(frame.table, frame.row_filter, accumulators, "Checking residuals", most_rows, maker.on)
-
-
-def _estimator(frame: ModelFrame, formula: Formula) -> Estimator:
+def _choose_estimator(frame: ModelFrame, formula: Formula) -> Estimator:
     if frame.options.family:
         from regcli.models.glm.likelihood import MaximumLikelihood
 
@@ -118,29 +111,63 @@ def _estimator(frame: ModelFrame, formula: Formula) -> Estimator:
     return Ordinary()
 
 
-def _finished(draft: Fit, others: Sequence[Accumulator]) -> Fit:
-    """The residual pass, which settles the dispersion and the covariance."""
-    frame = draft.frame
+def _draft(context: FitContext, estimator: Estimator, solution: Solution, leverage: bool) -> Fit:
+    """Return the fit as it stands before the residual pass."""
+    frame = context.frame
+    estimates = _estimates(frame, estimator, solution, solution.rss)
+    if frame.options.collinear == "error":
+        context.failures.add(any_each(estimates.dropped), partial(_collinear_error, estimates))
+
+    covariance_class = COVARIANCE_ESTIMATORS[frame.options.covariance]
+    maker = solution.residual_maker(leverage or covariance_class.needs_leverage)
+    return Fit(
+        frame=frame,
+        estimator=estimator,
+        totals=Totals.of(context.products),
+        effects=context.effects,
+        estimates=estimates,
+        covariance=classical(estimates),
+        covariance_estimator=covariance_class(
+            frame, context.effects, maker, is_default=estimator.chose_errors
+        ),
+        residual_maker=maker,
+        moments=Moments(frame.groups),
+        failures=context.failures,
+    )
+
+
+def _finish(draft: Fit, other_sums: Sequence[Accumulator]) -> Fit:
+    """Make the residual pass, which settles the dispersion and the covariance."""
     maker = draft.residual_maker
     covariance_estimator = draft.covariance_estimator
-    accumulators = [draft.moments, *others, *covariance_estimator.accumulators]
+    accumulators = [draft.moments, *other_sums, *covariance_estimator.accumulators]
     expanded = maker.ill_conditioned or covariance_estimator.expands_scores
-    _residual_pass(frame, maker, accumulators, expanded)
+    _residual_pass(draft.frame, maker, accumulators, expanded)
 
     solution = draft.estimates.solution
-    estimates = _estimates(frame, draft.estimator, solution, draft.squared_residuals)
+    estimates = _estimates(draft.frame, draft.estimator, solution, draft.squared_residuals)
     estimates, covariance = covariance_estimator.covariance(estimates, draft.failures)
     return draft._replace(estimates=estimates, covariance=covariance)
 
 
+def _residual_pass(
+    frame: ModelFrame, maker: ResidualMaker, accumulators: Sequence[Accumulator], expanded: bool
+) -> None:
+    most_rows = maker.problem.most_rows(expanded)
+    run_pass(frame.table, frame.row_filter, accumulators, "Checking residuals", most_rows, maker.on)
+
+
 def _estimates(
-    frame: ModelFrame, estimator: Estimator, solution: Solution, squares: Floats
+    frame: ModelFrame, estimator: Estimator, solution: Solution, pearson_squares: Floats
 ) -> Estimates:
-    dispersion = estimator.dispersion(solution, squares)
-    return Estimates(solution, dispersion, frame.options.collinear == "pinv")
+    dispersion = estimator.dispersion(solution, pearson_squares)
+    minimum_norm = frame.options.collinear == "pinv"
+    return Estimates(solution, dispersion, minimum_norm)
 
 
 def _collinear_error(estimates: Estimates, group: int) -> DataError:
-    column_index = int(estimates.dropped[group].argmax())
-    hint = "Leave it out, or use --collinear drop or --collinear pinv."
-    return DataError(describe_dependency(estimates, group, column_index), hint=hint)
+    first_dropped = int(estimates.dropped[group].argmax())
+    hint = Message(
+        "Leave it out, or use {} or {}.", Flag("--collinear", "drop"), Flag("--collinear", "pinv")
+    )
+    return DataError(describe_dependency(estimates, group, first_dropped), hint=hint)

@@ -1,4 +1,4 @@
-"""η = Xb, with the offsets and fixed effects: where the iteration stands, or a step of it."""
+"""The linear predictor η = Xb, with its offsets and fixed effects."""
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
@@ -20,59 +20,77 @@ if TYPE_CHECKING:
 
 
 class LinearPredictor(NamedTuple):
-    coefficients: DoubleDouble  # (group, slot), of the columns as given; 1 for an offset
+    """A point of Newton's iteration, or the step between two points."""
+
+    coefficients: DoubleDouble  # (group, column), of the unshifted columns; 1 for an offset
     effects: Mapping[str, Floats] = {}  # by level. The constant holds their mean over the rows.
 
     @classmethod
     def constant(cls, design: Design, values: Floats) -> "LinearPredictor":
+        """Return the predictor that has only a constant for each group, and the offsets."""
         coefficients = np.zeros(design.active.shape)
-        coefficients[:, CONSTANT], coefficients[:, design.offset_indices] = values, 1
+        coefficients[:, CONSTANT] = values
+        coefficients[:, design.offset_indices] = 1
         return cls(DoubleDouble(coefficients))
 
     @classmethod
-    def of(cls, solution: Solution, failed: Bools) -> "LinearPredictor":
-        """It is zero for the groups that have failed."""
-        coefficients, constant = solution.coefficients.rearranged(np.copy), solution.constant
+    def from_solution(cls, solution: Solution, failed: Bools) -> "LinearPredictor":
+        """Return the fitted values of a least-squares step, or zero in a group that has failed."""
+        coefficients = solution.coefficients.rearranged(np.copy)
+        constant = solution.constant
         effects = solution.effect_values(coefficients.high)
-        for effect in solution.absorber.effects if solution.absorber else ():
-            values = np.where(failed[effect.group] | (effect.counts == 0), 0, effects[effect.key])
-            means = _mean_over_rows(effect, values, len(failed))
-            effects[effect.key], constant = values - means[effect.group], constant + means
+        if solution.absorber:
+            for effect in solution.absorber.effects:
+                is_unused = failed[effect.group] | (effect.counts == 0)
+                values = np.where(is_unused, 0, effects[effect.key])
+                means = _mean_over_rows(effect, values, len(failed))
+                effects[effect.key] = values - means[effect.group]
+                constant = constant + means
+
         coefficients[:, CONSTANT] = constant
         coefficients.high[:, solution.problem.design.offset_indices] = 1
-        return cls(coefficients.rearranged(lambda own: np.where(failed[:, None], 0, own)), effects)
+        coefficients = coefficients.rearranged(lambda part: np.where(failed[:, None], 0, part))
+        return cls(coefficients, effects)
 
-    def on(self, rows: Rows, matrix: Matrix) -> Floats:
+    def evaluate(self, rows: Rows, matrix: Matrix) -> Floats:
+        """Return η in each row."""
         linear = matrix.times(self.coefficients)
         for key, values in self.effects.items():
             linear += values.take(rows.codes(key), mode="clip")
         return linear
 
     def minus(self, other: "LinearPredictor") -> "LinearPredictor":
-        effects = {key: own - other.effects.get(key, 0) for key, own in self.effects.items()}
+        """Return the step from another predictor to this one."""
+        effects = {key: values - other.effects.get(key, 0) for key, values in self.effects.items()}
         return LinearPredictor(self.coefficients - other.coefficients, effects)
 
     def scaled(self, factors: Floats, effects: Sequence["Effect"]) -> "LinearPredictor":
-        """By a factor for each group."""
+        """Multiply the predictor by a factor for each group."""
         values = {
             effect.key: self.effects[effect.key] * factors[effect.group] for effect in effects
         }
         return LinearPredictor(self.coefficients * factors[:, None], values)
 
     def size(self, products: CrossProducts, effects: Sequence["Effect"]) -> Floats:
-        """Its root mean square over the rows, or else a dummy's coefficient, if that is larger."""
+        """Return the root mean square of η, or the largest dummy's coefficient if that is more.
+
+        A rare dummy hardly changes the root mean square, but its coefficient must converge too.
+        """
         slopes = self.coefficients.high.copy()
         slopes[:, CONSTANT] += np.einsum("gi,gi->g", slopes, products.shift)
         mean_square = np.einsum("gi,gi->g", times(products.gram, slopes), slopes) / products.weight
         for effect in effects:
             mean_square += _mean_over_rows(effect, self.effects[effect.key] ** 2, len(slopes))
-        spreads = np.sqrt(products.centred / products.weight[:, None])
-        dummies = np.abs(slopes) * has_binary_variance(products.means, spreads)
-        return np.asarray(np.maximum(np.sqrt(np.abs(mean_square)), dummies.max(axis=1)))
+
+        column_sds = np.sqrt(products.centred / products.weight[:, None])
+        dummy_slopes = np.abs(slopes) * has_binary_variance(products.means, column_sds)
+        return np.asarray(np.maximum(np.sqrt(np.abs(mean_square)), dummy_slopes.max(axis=1)))
 
 
-def _mean_over_rows(effect: "Effect", values: Floats, groups: int) -> Floats:
+def _mean_over_rows(effect: "Effect", values: Floats, n_groups: int) -> Floats:
+    """Average a value for each level over the rows of each group."""
     group = np.maximum(effect.group, 0)  # a level in no group has no rows
-    totals, rows = (np.bincount(group, effect.counts * own, groups) for own in (values, 1))
-    means: Floats = totals / np.maximum(rows, 1)
+    totals = np.bincount(group, effect.counts * values, n_groups)
+    n_rows = np.bincount(group, effect.counts, n_groups)
+    means: Floats = totals / np.maximum(n_rows, 1)
     return means

@@ -16,6 +16,7 @@ from regcli.design.passes import GroupSums
 from regcli.design.rows import UsedRows
 from regcli.design.survey import count_rows
 from regcli.errors import DataError
+from regcli.hints import DESCRIBE, Message
 from regcli.linalg.cross_products import CrossProducts, sum_cross_products
 from regcli.linalg.least_squares import Solution
 from regcli.linalg.problem import Problem, WorkingResponse, WorkingRows, run_matrix_pass
@@ -39,119 +40,167 @@ from regcli.numeric.tolerances import (
 
 _MOST_STEPS = 100
 _PATIENCE = 5  # steps, after which slow progress suggests separation
-_SAMPLE_BLOCKS, _SAMPLE_ROWS = 4, 150_000
+_SAMPLE_BLOCKS = 4
+_SAMPLE_ROWS = 150_000
 
 
-class _Point(NamedTuple):
-    """The last one that was accepted."""
-
-    at: LinearPredictor
+class _AcceptedPoint(NamedTuple):
+    predictor: LinearPredictor
     loss: Floats
 
 
-def maximise(start: FitContext, family: Family, null: NullModel) -> Solution:
-    """Its problem is made at the maximum, so its residuals are the model's own."""
-    iteration = _Iteration(start, family, null)
-    solution, at = iteration.run(_from_a_sample(start, family, null), LIKELIHOOD_STEP)
-    if family.uses_observed_curvature:
-        solution = start.step(iteration.problem(at, expected=True))
-    at_maximum = iteration.problem(at, expected=True)
+def maximise(context: FitContext, family: Family, null: NullModel) -> Solution:
+    """Maximise the likelihood.
+
+    The solution's problem is made at the maximum, so that its residuals are the model's own.
+    """
+    iteration = _Iteration(context, family, null)
+    solution, maximum = iteration.run(_start_from_sample(context, family, null), LIKELIHOOD_STEP)
+    at_maximum = iteration.problem(maximum, expected=True)
+    if family.uses_observed_curvature:  # the covariance is made of the expected one
+        solution = context.least_squares(at_maximum)
     problem = solution.problem._replace(
         working_response=at_maximum.working_response, extended=at_maximum.extended
     )
     return solution._replace(problem=problem)
 
 
-def loss_of(family: Family, rows: WorkingRows) -> tuple[Ints, dict[str, Floats]]:
+def sum_loss(family: Family, rows: WorkingRows) -> tuple[Ints, dict[str, Floats]]:
+    """Sum the weighted loss of a block's rows, by group."""
     assert rows.linear is not None
-    loss, weights = family.loss(rows.observed, rows.linear), rows.rows.weights
-    total = rows.segments.sum(loss if weights is None else loss * weights)
-    return rows.segments.ids, {"loss": total}
+    loss = family.loss(rows.observed, rows.linear)
+    if rows.rows.weights is not None:
+        loss = loss * rows.rows.weights
+    return rows.segments.ids, {"loss": rows.segments.sum(loss)}
 
 
-def _from_a_sample(start: FitContext, family: Family, null: NullModel) -> LinearPredictor | None:
-    """A start from some of the blocks, which spares a large fit half of its passes."""
-    frame = start.frame
-    if start.effects or frame.groups > 1 or frame.rows[0] < 4 * _SAMPLE_ROWS:
+def _start_from_sample(
+    context: FitContext, family: Family, null: NullModel
+) -> LinearPredictor | None:
+    """Fit a few of the blocks for a starting point, which saves a large fit half of its passes."""
+    frame = context.frame
+    if context.effects or frame.groups > 1 or frame.rows[0] < 4 * _SAMPLE_ROWS:
         return None
     table = frame.table.thinned(_SAMPLE_BLOCKS, _SAMPLE_ROWS)
     frame = frame._replace(table=table, counts=count_rows(table, frame.row_filter))
     if not frame.rows[0]:
         return None
-    sample = start._replace(frame=frame, failures=Failures({}, 1))
+
+    sample = context._replace(frame=frame, failures=Failures({}, 1))
     try:
-        return _Iteration(sample, family, null).run(None, SAMPLE_STEP)[1]
-    except DataError:  # a sample may be separated where all the rows are not
+        _, maximum = _Iteration(sample, family, null).run(None, SAMPLE_STEP)
+    except DataError:  # a sample may be separated although the whole data is not
         return None
+    return maximum
 
 
 class _Iteration:
-    def __init__(self, start: FitContext, family: Family, null: NullModel) -> None:
-        self._start, self._family, self._failures = start, family, start.failures
-        self._effects = start.effects.effects if start.effects else ()
-        self._null = _Point(
-            LinearPredictor.constant(start.problem.design, null.constant), null.loss
-        )
+    """Newton's method for all groups at once. Each step takes one pass or more."""
 
-    def run(self, at: LinearPredictor | None, tolerance: float) -> tuple[Solution, LinearPredictor]:
-        """From a given point, or else from each row's own response."""
-        last, failures = self._null, self._failures
-        if at is None:  # that first step may well be worse than the null model, if it is finite
-            at = LinearPredictor.of(self._start.step(self._guessed()), failures.failed)
-            last = last._replace(loss=np.full_like(last.loss, SQUARABLE))
-        size, rank = self._distance(at, last.at), np.zeros(len(last.loss))
-        for step in range(_MOST_STEPS):
-            last, products = self._no_worse(at, last)
-            solution = self._start.step(self.problem(last.at), products)
-            at = LinearPredictor.of(solution, failures.failed)
-            before, size = size, self._distance(at, last.at)
-            kept = solution.decomposition.kept.sum(axis=1)
+    def __init__(self, context: FitContext, family: Family, null: NullModel) -> None:
+        self._context = context
+        self._family = family
+        self._failures = context.failures
+        self._effects = context.effects.effects if context.effects else ()
+        constant = LinearPredictor.constant(context.problem.design, null.constant)
+        self._null_point = _AcceptedPoint(constant, null.loss)
+
+    def run(
+        self, start: LinearPredictor | None, tolerance: float
+    ) -> tuple[Solution, LinearPredictor]:
+        """Iterate until the steps are within the tolerance. Return the last, and the maximum.
+
+        Without a `start`, the first step is taken from each row's own response.
+        """
+        failures = self._failures
+        accepted = self._null_point
+        if start is None:
+            proposed = self._predictor(self._context.least_squares(self._starting_problem()))
+            # This step may well be worse than the null model, so any finite loss is accepted.
+            accepted = accepted._replace(loss=np.full_like(accepted.loss, SQUARABLE))
+        else:
+            proposed = start
+
+        step_size = self._distance(proposed, accepted.predictor)
+        highest_rank = np.zeros(len(accepted.loss))
+        for step_number in range(_MOST_STEPS):
+            accepted, products = self._halve_until_no_worse(proposed, accepted)
+            solution = self._context.least_squares(self.problem(accepted.predictor), products)
+            proposed = self._predictor(solution)
+            previous_size = step_size
+            step_size = self._distance(proposed, accepted.predictor)
+
             # A column is lost only if the weights of all the rows that it needs have vanished.
-            failures.add(kept < rank, _not_converged)
-            rank = np.maximum(rank, kept)
+            rank = solution.decomposition.kept.sum(axis=1)
+            failures.add(rank < highest_rank, _not_converged)
+            highest_rank = np.maximum(highest_rank, rank)
+
             # Near a maximum each step is the square of the last. Under separation they stay alike.
-            stalled = (size <= STALLED_STEP) & (size > before / 2)
-            done = (size <= tolerance) | stalled
-            done |= self._settled_beside_far_rows(at, last.at, size, tolerance, ~done)
-            slow = (size > before / 4) & ~done & ~failures.failed
-            if step >= _PATIENCE and slow.any():
-                refuse_separation(self._start, self._family, [at.minus(last.at), at], slow)
-            if (done | failures.failed).all():
+            stalled = (step_size <= STALLED_STEP) & (step_size > previous_size / 2)
+            converged = (step_size <= tolerance) | stalled
+            converged |= self._converged_beside_far_rows(
+                proposed, accepted.predictor, step_size, tolerance, among=~converged
+            )
+            slow = (step_size > previous_size / 4) & ~converged & ~failures.failed
+            if step_number >= _PATIENCE and slow.any():
+                directions = [proposed.minus(accepted.predictor), proposed]
+                refuse_separation(self._context, self._family, directions, slow)
+            if (converged | failures.failed).all():
                 break
-        failures.add(~done, _not_converged)
-        return solution, at
+        failures.add(~converged, _not_converged)
+        return solution, proposed
 
-    def problem(self, at: LinearPredictor, expected: bool = False) -> Problem:
-        products = self._start.products
-        sizes = np.sqrt(products.about_zero / products.weight[:, None])
-        cancels = np.nansum(np.abs(at.coefficients.high * sizes), axis=1) > CANCELLING_TERMS
-        rework = partial(_at_point, self._family, at, expected)
-        return self._start.problem._replace(working_response=rework, extended=bool(cancels.any()))
-
-    def _guessed(self) -> Problem:
-        average = self._start.products.means[:, self._start.problem.design.observed_index]
-        average = np.where(self._failures.failed, 0.5, average)
-        return self._start.problem._replace(
-            working_response=partial(_at_guess, self._family, average)
+    def problem(self, predictor: LinearPredictor, expected: bool = False) -> Problem:
+        """Return the least-squares problem of a step, with the expected or observed curvature."""
+        products = self._context.products
+        column_sizes = np.sqrt(products.about_zero / products.weight[:, None])
+        size_of_terms = np.nansum(np.abs(predictor.coefficients.high * column_sizes), axis=1)
+        return self._context.problem._replace(
+            working_response=partial(_working_response_at, self._family, predictor, expected),
+            extended=bool((size_of_terms > CANCELLING_TERMS).any()),
         )
 
-    def _no_worse(self, at: LinearPredictor, last: _Point) -> tuple[_Point, CrossProducts]:
-        """Halve each group's step until it is. One pass for each try."""
-        table = self._start.frame.table
-        while (far := (self._distance(at, last.at) > SAFE_STEP) & ~self._failures.failed).any():
-            sums = GroupSums(len(far), partial(loss_of, self._family))
-            products = sum_cross_products(table, self.problem(at), [sums])
-            worse = far & ~(sums["loss"] <= last.loss + SUM_ROUNDING * np.abs(last.loss))
-            if not worse.any():
-                return _Point(at, sums["loss"]), products
-            at = at.minus(at.minus(last.at).scaled(worse / 2, self._effects))
-        return _Point(at, last.loss), sum_cross_products(table, self.problem(at))
+    def _starting_problem(self) -> Problem:
+        problem = self._context.problem
+        average = self._context.products.means[:, problem.design.observed_index]
+        average = np.where(self._failures.failed, 0.5, average)
+        return problem._replace(
+            working_response=partial(_starting_working_response, self._family, average)
+        )
 
-    def _settled_beside_far_rows(
+    def _predictor(self, solution: Solution) -> LinearPredictor:
+        return LinearPredictor.from_solution(solution, self._failures.failed)
+
+    def _halve_until_no_worse(
+        self, proposed: LinearPredictor, accepted: _AcceptedPoint
+    ) -> tuple[_AcceptedPoint, CrossProducts]:
+        """Halve each group's step until it does not raise the loss. Each try takes one pass.
+
+        The result is the new point, and the cross-products for the next step from there.
+        """
+        table = self._context.frame.table
+        while True:
+            is_long = self._distance(proposed, accepted.predictor) > SAFE_STEP
+            is_long &= ~self._failures.failed
+            if not is_long.any():  # a short step is safe, so its loss is not worked out
+                products = sum_cross_products(table, self.problem(proposed))
+                return _AcceptedPoint(proposed, accepted.loss), products
+
+            sums = GroupSums(len(is_long), partial(sum_loss, self._family))
+            products = sum_cross_products(table, self.problem(proposed), [sums])
+            highest_loss = accepted.loss + SUM_ROUNDING * np.abs(accepted.loss)
+            is_worse = is_long & ~(sums["loss"] <= highest_loss)
+            if not is_worse.any():
+                return _AcceptedPoint(proposed, sums["loss"]), products
+
+            step = proposed.minus(accepted.predictor)
+            proposed = proposed.minus(step.scaled(is_worse / 2, self._effects))
+
+    def _converged_beside_far_rows(
         self,
-        at: LinearPredictor,
-        last: LinearPredictor,
-        size: Floats,
+        proposed: LinearPredictor,
+        previous: LinearPredictor,
+        step_size: Floats,
         tolerance: float,
         among: Bools,
     ) -> Bools:
@@ -159,49 +208,54 @@ class _Iteration:
 
         A far-out row may have an η of 1e12, whose rounding alone keeps the step's size large.
         """
-        if not (among & (size > STALLED_STEP)).any():
+        if not (among & (step_size > STALLED_STEP)).any():
             return np.zeros_like(among)
-        candidates = among & (size <= tolerance * at.size(self._start.products, self._effects))
+        predictor_size = proposed.size(self._context.products, self._effects)
+        candidates = among & (step_size <= tolerance * predictor_size)
         if not candidates.any():
             return candidates
-        sums = GroupSums(len(among), partial(_count_unsettled, at, at.minus(last), tolerance))
-        problem = self._start.problem.focused(candidates)
-        run_matrix_pass(self._start.frame.table, problem, [sums], "Fitting")
-        settled: Bools = candidates & (sums["rows"] == 0)
-        return settled
 
-    def _distance(self, at: LinearPredictor, other: LinearPredictor) -> Floats:
-        size = at.minus(other).size(self._start.products, self._effects)
+        step = proposed.minus(previous)
+        sums = GroupSums(len(among), partial(_count_moving_rows, proposed, step, tolerance))
+        problem = self._context.problem.focused(candidates)
+        run_matrix_pass(self._context.frame.table, problem, [sums], "Fitting")
+        converged: Bools = candidates & (sums["rows"] == 0)
+        return converged
+
+    def _distance(self, first: LinearPredictor, second: LinearPredictor) -> Floats:
+        size = first.minus(second).size(self._context.products, self._effects)
         return np.where(np.isfinite(size), size, np.nan)
 
 
-def _count_unsettled(
-    at: LinearPredictor, step: LinearPredictor, tolerance: float, rows: WorkingRows
+def _count_moving_rows(
+    predictor: LinearPredictor, step: LinearPredictor, tolerance: float, rows: WorkingRows
 ) -> tuple[Ints, dict[str, Floats]]:
-    scale = np.maximum(np.abs(at.on(rows.rows, rows.matrix)), 1)
-    unsettled = np.abs(step.on(rows.rows, rows.matrix)) > tolerance * scale
-    return rows.segments.ids, {"rows": rows.segments.tally(unsettled)}
+    scale = np.maximum(np.abs(predictor.evaluate(rows.rows, rows.matrix)), 1)
+    is_moving = np.abs(step.evaluate(rows.rows, rows.matrix)) > tolerance * scale
+    return rows.segments.ids, {"rows": rows.segments.tally(is_moving)}
 
 
-def _at_point(
-    family: Family, at: LinearPredictor, expected: bool, rows: UsedRows, evaluated: Evaluated
+def _working_response_at(
+    family: Family, predictor: LinearPredictor, expected: bool, rows: UsedRows, evaluated: Evaluated
 ) -> WorkingResponse:
-    return _working(family, rows, evaluated.response, at.on(rows, evaluated.matrix), expected)
+    linear = predictor.evaluate(rows, evaluated.matrix)
+    return _working_response(family, rows, evaluated.response, linear, expected)
 
 
-def _at_guess(
+def _starting_working_response(
     family: Family, average: Floats, rows: UsedRows, evaluated: Evaluated
 ) -> WorkingResponse:
-    guess = family.starting_mean(evaluated.response, rows.segments.broadcast(average))
-    return _working(
-        family, rows, evaluated.response, family.link.linear_predictor(guess), expected=True
-    )
+    mean = family.starting_mean(evaluated.response, rows.segments.broadcast(average))
+    linear = family.link.linear_predictor(mean)
+    return _working_response(family, rows, evaluated.response, linear, expected=True)
 
 
-def _working(
+def _working_response(
     family: Family, rows: UsedRows, y: Floats, linear: Floats, expected: bool
 ) -> WorkingResponse:
+    """Return the working response η + s / c and its weights c."""
     mean, score, curvature = family.derivatives(y, linear, expected)
+    # Far in a tail the curvature underflows before the score does, and s / c would be infinite.
     curvature = np.maximum(curvature, LEAST_CURVATURE * np.abs(score) + TINIEST_WEIGHT)
     weights = curvature if rows.weights is None else curvature * rows.weights
     return WorkingResponse({RESPONSE: linear + score / curvature}, weights, linear, mean)
@@ -210,5 +264,5 @@ def _working(
 def _not_converged(group: int) -> DataError:
     return DataError(
         "the likelihood did not converge to a maximum",
-        hint="Look for extreme values with `regress describe`, or try fewer terms.",
+        hint=Message("Look for extreme values with {}, or try fewer terms.", DESCRIBE),
     )

@@ -18,6 +18,7 @@ from regcli.design.design import Design
 from regcli.design.passes import GroupSums, RowValues
 from regcli.errors import DataError, join_words
 from regcli.formula.terms import term_label
+from regcli.hints import Flag, Message
 from regcli.linalg.problem import WorkingRows, run_matrix_pass
 from regcli.models.estimator import FitContext
 from regcli.models.frame_builder import SeparatedRowsError
@@ -27,73 +28,89 @@ from regcli.numeric.arrays import Bools, Floats, Ints, any_each
 from regcli.numeric.tolerances import MOVED, SEPARATED, SEPARATED_AMONG_EFFECTS
 
 _STAGE = "Checking for separation"
-
-
-class _Moves:
-    """By group: how far a direction takes any row towards its response, and away from it."""
-
-    def __init__(self, groups: int, family: Family, direction: LinearPredictor) -> None:
-        self.measure = partial(_moves, family, direction)
-        self.towards, self.away = np.zeros((2, groups))
-
-    def add(self, part: tuple[Ints, Floats, Floats]) -> None:
-        ids, towards, away = part
-        self.towards[ids] = np.maximum(self.towards[ids], towards)
-        self.away[ids] = np.maximum(self.away[ids], away)
-
-
-class _Evidence(NamedTuple):
-    """What a direction of separation does, by group."""
-
-    rows: Floats  # how many it predicts
-    alone: Bools  # (group, slot): the columns that separate by themselves
-    involved: Bools  # (group, slot): the columns whose coefficients it moves
+_MOST_NAMED_COLUMNS = 3  # of one term. With more, the error names the term.
 
 
 def refuse_separation(
-    start: FitContext, family: Family, directions: Sequence[LinearPredictor], suspects: Bools
+    context: FitContext, family: Family, directions: Sequence[LinearPredictor], suspects: Bools
 ) -> None:
     """Fail the suspected groups that one of the directions separates.
 
     It takes one pass, and more only if that finds something. If the fixed effects alone separate
     some rows, `SeparatedRowsError` is raised instead.
     """
-    problem = start.problem.focused(suspects)
+    frame = context.frame
+    problem = context.problem.focused(suspects)
     directions = [_without_offsets(direction, problem.design) for direction in directions]
-    all_moves = [_Moves(start.frame.groups, family, direction) for direction in directions]
-    run_matrix_pass(start.frame.table, problem, all_moves, _STAGE)
+    all_moves = [_LargestMoves(frame.groups, family, direction) for direction in directions]
+    run_matrix_pass(frame.table, problem, all_moves, _STAGE)
 
     has_several_effects = len(problem.design.formula.effects) > 1
     tolerance = SEPARATED_AMONG_EFFECTS if has_several_effects else SEPARATED
     for direction, moves in zip(directions, all_moves, strict=True):
-        separated = (moves.away < tolerance * moves.towards) & suspects & ~start.failures.failed
+        separated = (
+            (moves.away < tolerance * moves.either_way) & suspects & ~context.failures.failed
+        )
         if separated.any():
             # One far-out row moves so much more than the others that they seem not to move at all.
-            separated &= moves.away < tolerance * _typical_move(start, direction, separated)
+            separated &= moves.away < tolerance * _typical_move(context, direction, separated)
         if not separated.any():
             continue
 
-        least_move = MOVED * tolerance * moves.towards
-        evidence = _evidence(start, family, direction, least_move, separated)
-        names_a_term = any_each(evidence.alone | evidence.involved)
-        by_effects = separated & ~names_a_term & (evidence.rows < start.frame.rows)
-        if start.effects and by_effects.any():
-            raise SeparatedRowsError(_moved_rows(start, direction, least_move, by_effects))
-        start.failures.add(separated, partial(_error, start, evidence))
+        least_move = MOVED * tolerance * moves.either_way
+        evidence = _gather_evidence(context, family, direction, least_move, separated)
+        names_a_term = any_each(evidence.separates_alone | evidence.is_involved)
+        by_effects = separated & ~names_a_term & (evidence.n_rows < frame.rows)
+        if context.effects and by_effects.any():
+            raise SeparatedRowsError(_moved_rows(context, direction, least_move, by_effects))
+        context.failures.add(separated, partial(_separation_error, context, evidence))
 
 
-def _typical_move(start: FitContext, direction: LinearPredictor, groups: Bools) -> Floats:
+def _without_offsets(direction: LinearPredictor, design: Design) -> LinearPredictor:
+    coefficients = direction.coefficients.rearranged(np.copy)
+    coefficients.high[:, design.offset_indices] = 0
+    return direction._replace(coefficients=coefficients)
+
+
+class _LargestMoves:
+    """Finds how far a direction moves any row's η: either way, and away from its response."""
+
+    def __init__(self, n_groups: int, family: Family, direction: LinearPredictor) -> None:
+        self.measure = partial(_block_moves, family, direction)
+        self.either_way = np.zeros(n_groups)
+        self.away = np.zeros(n_groups)
+
+    def add(self, part: tuple[Ints, Floats, Floats]) -> None:
+        groups, either_way, away = part
+        self.either_way[groups] = np.maximum(self.either_way[groups], either_way)
+        self.away[groups] = np.maximum(self.away[groups], away)
+
+
+def _block_moves(
+    family: Family, direction: LinearPredictor, rows: WorkingRows
+) -> tuple[Ints, Floats, Floats]:
+    move = direction.evaluate(rows.rows, rows.matrix)
+    wrongly_up = move * (rows.observed < family.highest)
+    wrongly_down = -move * (rows.observed > 0)
+    starts = rows.segments.starts
+    either_way = np.maximum.reduceat(np.abs(move), starts)
+    away = np.maximum.reduceat(np.maximum(wrongly_up, wrongly_down), starts)
+    return rows.segments.ids, either_way, away
+
+
+def _typical_move(context: FitContext, direction: LinearPredictor, groups: Bools) -> Floats:
     """Return the most that one column, at its typical size, or one fixed effect moves η.
 
     A column's typical size is the geometric mean of its nonzero values, which a few far-out rows
     hardly change.
     """
     sums = GroupSums(len(groups), _log_sizes)
-    run_matrix_pass(start.frame.table, start.problem.focused(groups), [sums], _STAGE)
+    run_matrix_pass(context.frame.table, context.problem.focused(groups), [sums], _STAGE)
     typical_size = np.exp(sums["logs"] / np.maximum(sums["nonzero"], 1))
     largest: Floats = np.abs(direction.coefficients.high * typical_size).max(axis=1)
-    for effect in start.effects.effects if start.effects else ():
-        np.maximum.at(largest, effect.group, np.abs(direction.effects[effect.key]))
+    if context.effects:
+        for effect in context.effects.effects:
+            np.maximum.at(largest, effect.group, np.abs(direction.effects[effect.key]))
     return largest
 
 
@@ -104,129 +121,161 @@ def _log_sizes(rows: WorkingRows) -> tuple[Ints, dict[str, Floats]]:
     return rows.segments.ids, {"logs": logs.products(ones), "nonzero": nonzero.products(ones)}
 
 
-def _without_offsets(direction: LinearPredictor, design: Design) -> LinearPredictor:
-    coefficients = direction.coefficients.rearranged(np.copy)
-    coefficients.high[:, design.offset_indices] = 0
-    return direction._replace(coefficients=coefficients)
+class _Range(NamedTuple):
+    """The smallest and largest value of each dense column, with the shape (group, column)."""
+
+    low: Floats
+    high: Floats
+
+    @classmethod
+    def empty(cls, shape: tuple[int, int]) -> "_Range":
+        return cls(np.full(shape, np.inf), np.full(shape, -np.inf))
+
+    @classmethod
+    def among(cls, rows: WorkingRows, chosen: Bools) -> "_Range":
+        dense = rows.matrix.dense
+        starts = rows.segments.starts
+        low = np.minimum.reduceat(np.where(chosen, dense, np.inf), starts, axis=1)
+        high = np.maximum.reduceat(np.where(chosen, dense, -np.inf), starts, axis=1)
+        return cls(low.T, high.T)
+
+    def widen(self, groups: Ints, other: "_Range") -> None:
+        self.low[groups] = np.minimum(self.low[groups], other.low)
+        self.high[groups] = np.maximum(self.high[groups], other.high)
 
 
-def _moves(
-    family: Family, direction: LinearPredictor, rows: WorkingRows
-) -> tuple[Ints, Floats, Floats]:
-    move, starts = direction.on(rows.rows, rows.matrix), rows.segments.starts
-    away = np.maximum(move * (rows.observed < family.highest), -move * (rows.observed > 0))
-    farthest = (np.maximum.reduceat(own, starts) for own in (np.abs(move), away))
-    return rows.segments.ids, next(farthest), next(farthest)
+class _RangesByOutcome:
+    """Finds each dense column's range among the failures, and among the successes.
 
-
-class _Ranges(NamedTuple):
-    """Each is by group and column."""
-
-    lowest_of_low: Floats
-    highest_of_low: Floats
-    lowest_of_high: Floats
-    highest_of_high: Floats
-
-
-class _Overlaps:
-    """Each dense column's range among the rows with a low response, and with a high one.
-
-    A row is low unless its response is the highest, and high unless that is zero.
+    A row counts as a failure unless its response is the highest possible, and as a success unless
+    it is zero. So a share is both.
     """
 
     def __init__(self, design: Design, family: Family) -> None:
-        self.measure, self._design = partial(_ranges, family), design
-        far = np.full((len(design.active), len(design.dense_indices)), np.inf)
-        self._ranges = _Ranges(far.copy(), -far, far.copy(), -far)
+        shape = (len(design.active), len(design.dense_indices))
+        self.measure = partial(_block_ranges, family)
+        self._design = design
+        self._failures = _Range.empty(shape)
+        self._successes = _Range.empty(shape)
 
-    def add(self, part: tuple[Ints, _Ranges]) -> None:
-        ids, ranges = part
-        for total, new, extreme in zip(
-            self._ranges, ranges, [np.minimum, np.maximum] * 2, strict=True
-        ):
-            total[ids] = extreme(total[ids], new)
+    def add(self, part: tuple[Ints, _Range, _Range]) -> None:
+        groups, failures, successes = part
+        self._failures.widen(groups, failures)
+        self._successes.widen(groups, successes)
 
-    def separating(self, has_constant: bool) -> Bools:
-        """A column does if a threshold has one kind of row at or below it, the other above."""
+    def separating_columns(self) -> Bools:
+        """Flag the columns in which one threshold divides the failures from the successes."""
+        design = self._design
+        failures = self._failures
+        successes = self._successes
 
-        def parted(below: Floats, above: Floats) -> Bools:
-            return below <= above if has_constant else (below <= 0) & (above >= 0)
+        def lies_below(lower: _Range, upper: _Range) -> Bools:
+            if design.formula.spans_constant:
+                return lower.high <= upper.low
+            return (lower.high <= 0) & (upper.low >= 0)  # the threshold can only be zero
 
-        ranges, found = self._ranges, np.zeros(self._design.active.shape, dtype=bool)
-        rising = parted(ranges.highest_of_low, ranges.lowest_of_high)
-        falling = parted(ranges.highest_of_high, ranges.lowest_of_low)
-        highest = np.maximum(ranges.highest_of_low, ranges.highest_of_high)
-        varies = highest > np.minimum(ranges.lowest_of_low, ranges.lowest_of_high)
-        found[:, self._design.dense_indices] = (rising | falling) & varies
-        return found & self._design.active
-
-
-def _ranges(family: Family, rows: WorkingRows) -> tuple[Ints, _Ranges]:
-    dense, starts, ends = rows.matrix.dense, rows.segments.starts, []
-    for kind in (rows.observed < family.highest, rows.observed > 0):
-        ends.append(np.minimum.reduceat(np.where(kind, dense, np.inf), starts, axis=1).T)
-        ends.append(np.maximum.reduceat(np.where(kind, dense, -np.inf), starts, axis=1).T)
-    return rows.segments.ids, _Ranges(*ends)
+        is_divided = lies_below(failures, successes) | lies_below(successes, failures)
+        varies = np.maximum(failures.high, successes.high) > np.minimum(failures.low, successes.low)
+        separates = np.zeros(design.active.shape, dtype=bool)
+        separates[:, design.dense_indices] = is_divided & varies
+        return separates & design.active
 
 
-def _evidence(
-    start: FitContext, family: Family, direction: LinearPredictor, least: Floats, groups: Bools
+def _block_ranges(family: Family, rows: WorkingRows) -> tuple[Ints, _Range, _Range]:
+    failures = _Range.among(rows, rows.observed < family.highest)
+    successes = _Range.among(rows, rows.observed > 0)
+    return rows.segments.ids, failures, successes
+
+
+class _Evidence(NamedTuple):
+    """What a direction of separation does in each group."""
+
+    n_rows: Floats  # that it predicts perfectly
+    separates_alone: Bools  # (group, column)
+    is_involved: Bools  # (group, column): the direction changes this coefficient
+
+
+def _gather_evidence(
+    context: FitContext,
+    family: Family,
+    direction: LinearPredictor,
+    least_move: Floats,
+    groups: Bools,
 ) -> _Evidence:
-    design = start.problem.design
-    counts = GroupSums(len(groups), partial(_count_moved, direction, least))
-    overlaps = _Overlaps(design, family)
-    problem = start.problem.focused(groups)
-    run_matrix_pass(start.frame.table, problem, [counts, overlaps], _STAGE)
+    counts = GroupSums(len(groups), partial(_count_moved, direction, least_move))
+    ranges = _RangesByOutcome(context.problem.design, family)
+    run_matrix_pass(context.frame.table, context.problem.focused(groups), [counts, ranges], _STAGE)
 
-    products = start.products
-    lengths = np.sqrt(products.centred * (start.frame.rows / products.weight)[:, None])
-    involved = np.abs(direction.coefficients.high) * lengths > least[:, None]
-    return _Evidence(counts["rows"], overlaps.separating(design.formula.spans_constant), involved)
+    products = context.products
+    column_lengths = np.sqrt(products.centred * (context.frame.rows / products.weight)[:, None])
+    is_involved = np.abs(direction.coefficients.high) * column_lengths > least_move[:, None]
+    return _Evidence(counts["rows"], ranges.separating_columns(), is_involved)
 
 
 def _moved_rows(
-    start: FitContext, direction: LinearPredictor, least: Floats, groups: Bools
+    context: FitContext, direction: LinearPredictor, least_move: Floats, groups: Bools
 ) -> Ints:
     """Return the positions in the input of the rows that a direction predicts."""
-    table = start.frame.table
-    rows = RowValues(table.rows, np.intp, partial(_positions_moved, direction, least))
-    run_matrix_pass(table, start.problem.focused(groups), [rows], _STAGE)
+    table = context.frame.table
+    rows = RowValues(table.rows, np.intp, partial(_positions_moved, direction, least_move))
+    run_matrix_pass(table, context.problem.focused(groups), [rows], _STAGE)
     return rows.values
 
 
-def _is_moved(direction: LinearPredictor, least: Floats, rows: WorkingRows) -> Bools:
-    moved: Bools = np.abs(direction.on(rows.rows, rows.matrix)) > rows.segments.broadcast(least)
-    return moved
+def _is_moved(direction: LinearPredictor, least_move: Floats, rows: WorkingRows) -> Bools:
+    move = direction.evaluate(rows.rows, rows.matrix)
+    is_moved: Bools = np.abs(move) > rows.segments.broadcast(least_move)
+    return is_moved
 
 
 def _count_moved(
-    direction: LinearPredictor, least: Floats, rows: WorkingRows
+    direction: LinearPredictor, least_move: Floats, rows: WorkingRows
 ) -> tuple[Ints, dict[str, Floats]]:
-    return rows.segments.ids, {"rows": rows.segments.tally(_is_moved(direction, least, rows))}
+    is_moved = _is_moved(direction, least_move, rows)
+    return rows.segments.ids, {"rows": rows.segments.tally(is_moved)}
 
 
-def _positions_moved(direction: LinearPredictor, least: Floats, rows: WorkingRows) -> Ints:
-    return rows.rows.block.input_rows(rows.rows.positions[_is_moved(direction, least, rows)])
+def _positions_moved(direction: LinearPredictor, least_move: Floats, rows: WorkingRows) -> Ints:
+    is_moved = _is_moved(direction, least_move, rows)
+    return rows.rows.block.input_rows(rows.rows.positions[is_moved])
 
 
-def _error(start: FitContext, evidence: _Evidence, group: int) -> DataError:
-    design = start.problem.design
-    culprits = evidence.alone[group] if evidence.alone[group].any() else evidence.involved[group]
-    names: list[str] = []
-    for term, column_indices in zip(design.formula.terms, design.coding.term_indices, strict=True):
-        own = [
-            design.coding.names[column_index]
-            for column_index in column_indices[culprits[column_indices]]
-        ]
-        names += [term_label(term)] if len(own) == len(column_indices) or len(own) > 3 else own
-    together = "" if evidence.alone[group].any() or len(names) < 2 else " together"
-    if start.effects and not evidence.alone[group].any():
-        names.append("the fixed effects")
-    verb = "predict" if len(names) > 1 or names == ["the fixed effects"] else "predicts"
-    rows, every = evidence.rows[group], start.frame.rows[group]
-    where = f"all {every:,.0f} rows" if rows == every else f"{rows:,.0f} of the {every:,.0f} rows"
+def _separation_error(context: FitContext, evidence: _Evidence, group: int) -> DataError:
+    design = context.problem.design
+    if evidence.separates_alone[group].any():
+        names = _term_names(design, evidence.separates_alone[group])
+        subject = join_words(names)
+        is_plural = len(names) > 1
+    else:
+        names = _term_names(design, evidence.is_involved[group])
+        subject = join_words([*names, "the fixed effects"] if context.effects else names)
+        if len(names) > 1:
+            subject += " together"
+        is_plural = len(names) > 1 or context.effects is not None
+    verb = "predict" if is_plural else "predicts"
+
+    n_used = context.frame.rows[group]
+    if evidence.n_rows[group] == n_used:
+        rows = f"all {n_used:,.0f} rows"
+    else:
+        rows = f"{evidence.n_rows[group]:,.0f} of the {n_used:,.0f} rows"
     return DataError(
-        f"{join_words(names)}{together} {verb} {design.formula.response.label} perfectly in {where}, "
+        f"{subject} {verb} {design.formula.response.label} perfectly in {rows}, "
         "so the estimates would be infinite (separation)",
-        hint="Leave out such a term, merge its rare levels, or leave those rows out with --where.",
+        hint=Message(
+            "Leave out such a term, merge its rare levels, or leave those rows out with {}.",
+            Flag("--where"),
+        ),
     )
+
+
+def _term_names(design: Design, is_chosen: Bools) -> list[str]:
+    """Name some columns. A term is named in their place if all or many of its own are chosen."""
+    names = []
+    for term, columns in zip(design.formula.terms, design.coding.term_indices, strict=True):
+        chosen = columns[is_chosen[columns]]
+        if len(chosen) == len(columns) or len(chosen) > _MOST_NAMED_COLUMNS:
+            names.append(term_label(term))
+        else:
+            names += [design.coding.names[column] for column in chosen]
+    return names

@@ -1,0 +1,62 @@
+"""The bias of logit and probit when each fixed effect is estimated from only a few rows.
+
+This is Neyman and Scott's incidental parameter problem. With T rows for each level the bias is of
+the order of 1/T, however many levels there are. With two rows, a logit coefficient doubles.
+"""
+
+import numpy as np
+
+from regcli import limits
+from regcli.errors import DataError, Remedy
+from regcli.hints import Flag, Message
+from regcli.models.estimator import FitContext
+from regcli.numeric.arrays import Floats
+from regcli.results import Note
+from regcli.rounding import format_short
+
+_ROWS_OF_A_TABLE = 3  # for each level. A 2 × 2 table has four, less any empty cell.
+
+
+def observations_per_level(context: FitContext, has_trials: bool, has_frequencies: bool) -> Floats:
+    """Return each group's average number of rows, or of trials, for each level of a fixed effect.
+
+    The fixed effect is the one with the most levels. Frequency weights count only if the levels
+    are tables of counts: a single pair of a 0 and a 1 is as biased however often it is repeated.
+    """
+    assert context.effects is not None
+    rows = context.frame.rows / context.effects.most_levels
+    weight = context.products.weight / context.effects.most_levels
+    weights_count = has_trials | (has_frequencies & (rows >= _ROWS_OF_A_TABLE))
+    return np.where(weights_count, weight, rows)
+
+
+def refuse_short_panel(context: FitContext, family: str, per_level: Floats) -> None:
+    """Fail the groups whose estimates would be too biased to use."""
+
+    def error(group: int) -> DataError:
+        hint = Message(
+            "The coefficients would be too large (about double, with two rows), and their "
+            "confidence intervals would often miss the true value.\n"
+            "Least squares has no such bias: leave {} out to fit a linear probability model.",
+            Flag("--family"),
+        )
+        return DataError(
+            f"{family} estimates are badly biased with only {_size(per_level[group])}",
+            hint=hint,
+            remedies=[Remedy("To fit it in spite of the bias", ["--allow", "short-panel"])],
+        )
+
+    context.failures.add(per_level < limits.TOO_SHORT_PANEL, error)
+
+
+def short_panel_note(family: str, per_level: Floats) -> Note:
+    """Return the warning for the groups whose estimates are noticeably biased."""
+
+    def message(group: int) -> str:
+        return f"With {_size(per_level[group])}, {family} estimates tend to be too large."
+
+    return Note("short-panel", per_level < limits.SHORT_PANEL, message, is_warning=True)
+
+
+def _size(per_level: float) -> str:
+    return f"{format_short(per_level, 3)} observations for each level of a fixed effect"
