@@ -1,4 +1,4 @@
-"""The formula language. Expected columns are those of R 4's model.matrix, in our spelling."""
+"""The formula language. The expected columns are those of model.matrix in R 4, relabelled."""
 
 import contextlib
 
@@ -13,8 +13,9 @@ from regcli.formula.parser import parse_expression, parse_formula
 from regcli.formula.syntax import clean_name, quote_name
 from regcli.formula.terms import expand
 
-G = ["g[north]", "g[south]", "g[west]"]
-ALL_G = ["g[east]", *G]
+G_DUMMIES = ["g[north]", "g[south]", "g[west]"]
+ALL_G_DUMMIES = ["g[east]", *G_DUMMIES]
+G_WITHIN_H = [f"h[{level}]:{dummy}" for dummy in G_DUMMIES for level in ("no", "yes")]
 
 
 @pytest.fixture
@@ -23,18 +24,18 @@ def data():
 
 
 @pytest.mark.parametrize(
-    ("right", "expected"),
+    ("predictors", "expected"),
     [
         ("a:b + c", ["Intercept", "c", "a:b"]),
         ("b + a + a:b", ["Intercept", "b", "a", "b:a"]),
         ("(a + b + c)^2", ["Intercept", "a", "b", "c", "a:b", "a:c", "b:c"]),
         ("a*b*c - a:b:c - 1", ["a", "b", "c", "a:b", "a:c", "b:c"]),
-        ("0 + g + h", [*ALL_G, "h[yes]"]),
-        ("0 + a + h + g", ["a", "h[no]", "h[yes]", *G]),
-        ("a + a:g", ["Intercept", "a", *(f"a:{g}" for g in G)]),
+        ("0 + g + h", [*ALL_G_DUMMIES, "h[yes]"]),
+        ("0 + a + h + g", ["a", "h[no]", "h[yes]", *G_DUMMIES]),
+        ("a + a:g", ["Intercept", "a", "a:g[north]", "a:g[south]", "a:g[west]"]),
         ("a:h", ["Intercept", "a:h[no]", "a:h[yes]"]),
         ("h/a", ["Intercept", "h[yes]", "h[no]:a", "h[yes]:a"]),
-        ("h/g", ["Intercept", "h[yes]", *(f"h[{h}]:{g}" for g in G for h in ("no", "yes"))]),
+        ("h/g", ["Intercept", "h[yes]", *G_WITHIN_H]),
         ("C(g, ref='south')", ["Intercept", "g[east]", "g[north]", "g[west]"]),
         ("a + a^2 + a**2 + I(a^2)", ["Intercept", "a", "a^2"]),
         ("np.log(b) + I(a/b)", ["Intercept", "log(b)", "I(a/b)"]),
@@ -43,22 +44,30 @@ def data():
         (". - g - firm - year - w", ["Intercept", "a", "b", "c", "h[yes]"]),
     ],
 )
-def test_terms_come_in_r_order(regress, data, right, expected):
-    assert terms(regress.json(data, f"y ~ {right}")) == expected
+def test_terms_come_in_r_order(regress, data, predictors, expected):
+    assert terms(regress.json(data, f"y ~ {predictors}")) == expected
 
 
-def test_odd_names_and_column_flags(regress):
-    text = (
-        "Größe,class,Long.jump,a`b,1st (m)\n1,2,3,1,4\n2,1,5,7,4\n4,4,1,2,1\n3,9,2,2,0\n9,3,3,8,7\n"
-    )
-    by_formula = regress.json("Größe ~ class + Q('a`b') + `1st (m)` - 1", stdin=text)
+ODD_NAMES_CSV = (
+    "Größe,class,Long.jump,a`b,1st (m)\n1,2,3,1,4\n2,1,5,7,4\n4,4,1,2,1\n3,9,2,2,0\n9,3,3,8,7\n"
+)
+ODD_NAMES_FORMULA = "Größe ~ class + Q('a`b') + `1st (m)` - 1"
+
+
+def test_odd_names_can_be_quoted_in_a_formula(regress):
+    fit = regress.json(ODD_NAMES_FORMULA, stdin=ODD_NAMES_CSV)
+    assert terms(fit) == ["class", "a`b", "1st (m)"]
+
+
+def test_column_flags_take_odd_names_without_quotes(regress):
     flags = ["-y", "Größe", "-x", "class", "-x", "a`b", "-x", "1st (m)", "--no-intercept"]
-    assert regress.json(*flags, stdin=text)["coefficients"] == by_formula["coefficients"]
-    assert terms(by_formula) == ["class", "a`b", "1st (m)"]
+    by_flags = regress.json(*flags, stdin=ODD_NAMES_CSV)
+    by_formula = regress.json(ODD_NAMES_FORMULA, stdin=ODD_NAMES_CSV)
+    assert by_flags["coefficients"] == by_formula["coefficients"]
 
 
 @pytest.mark.parametrize(
-    ("formula", "words"),
+    ("formula", "message"),
     [
         ("y ~ a +", "found the end"),
         ("y ~ (a", "expected )"),
@@ -83,24 +92,30 @@ def test_odd_names_and_column_flags(regress):
     ],
     ids=lambda value: value[:24],
 )
-def test_a_wrong_formula_is_a_usage_error(regress, data, formula, words):
-    assert words in regress.refused(data, formula, status=2)
+def test_a_wrong_formula_is_a_usage_error(regress, data, formula, message):
+    assert message in regress.refused(data, formula, status=2)
 
 
-def test_the_caret_stands_under_the_fault(regress, data):
-    *_, shown, carets, _ = regress.refused(data, "y ~ a + yaer + b", status=2).splitlines()
-    assert shown[carets.index("^") : len(carets)] == "yaer"
+def test_the_carets_point_at_the_mistake(regress, data):
+    error = regress.refused(data, "y ~ a + yaer + b", status=2)
+    *_, formula_line, caret_line, _hint = error.splitlines()
+    assert formula_line[caret_line.index("^") : len(caret_line)] == "yaer"
 
 
-def test_a_formula_may_reach_the_limits(regress, data):
-    assert terms(regress.json(data, "y ~ " + "(" * 100 + "a" + ")" * 100)) == ["Intercept", "a"]
-    assert len(expand(parse_formula("y ~ " + "+".join(f"v{n}" for n in range(4999)))).terms) == 4999
+def test_a_formula_may_reach_the_nesting_limit(regress, data):
+    formula = "y ~ " + "(" * 100 + "a" + ")" * 100
+    assert terms(regress.json(data, formula)) == ["Intercept", "a"]
 
 
-PIECES = [*"~+-*/^:|&!<>=(),.`'\"[]01 ", "a", "b", "2", "1e9", "I(", "C(", "poly(", "ref=", "not"]
+def test_a_formula_may_have_thousands_of_terms():
+    formula = "y ~ " + "+".join(f"v{n}" for n in range(4999))
+    assert len(expand(parse_formula(formula)).terms) == 4999
 
 
-@given(st.lists(st.sampled_from(PIECES), max_size=14).map("".join) | st.text(max_size=12))
+TOKENS = [*"~+-*/^:|&!<>=(),.`'\"[]01 ", "a", "b", "2", "1e9", "I(", "C(", "poly(", "ref=", "not"]
+
+
+@given(st.lists(st.sampled_from(TOKENS), max_size=14).map("".join) | st.text(max_size=12))
 def test_any_text_is_a_formula_or_a_usage_error(text):
     with contextlib.suppress(UsageError):
         assert expand(parse_formula("y~" + text), ["a", "b"]).response.label == "y"
@@ -113,7 +128,7 @@ def test_any_name_can_be_quoted(name):
 
 
 @pytest.mark.parametrize(
-    ("mixed", "plain"),
+    ("mixed_case", "equivalent"),
     [
         ("y ~ a + b - A", "y ~ b"),
         ("y ~ a*g - A:G", "y ~ a + g"),
@@ -122,13 +137,13 @@ def test_any_name_can_be_quoted(name):
         ("y ~ a + lag(a) + b - lag(A)", "y ~ a + b"),
     ],
 )
-def test_spellings_of_one_column_are_one_variable(regress, mixed, plain):
+def test_spellings_of_one_column_are_one_variable(regress, mixed_case, equivalent):
     frame = synthetic()
-    fit = regress.json(write("d.csv", frame), mixed, "--time", "line", "--save", "m.json")
-    want = smf.ols(plain, frame).fit()
-    close(sorted(column(fit, "estimate")), sorted(want.params))
+    fit = regress.json(write("d.csv", frame), mixed_case, "--time", "line", "--save", "m.json")
+    expected = smf.ols(equivalent, frame).fit()
+    close(sorted(column(fit, "estimate")), sorted(expected.params))
     predicted = regress.json("predict", "m.json", "d.csv")
-    close(column(predicted, "fitted", "predictions"), want.fittedvalues)
+    close(column(predicted, "fitted", "predictions"), expected.fittedvalues)
 
 
 def test_a_slope_includes_the_terms_with_another_spelling(regress):
@@ -138,7 +153,7 @@ def test_a_slope_includes_the_terms_with_another_spelling(regress):
     close(column(fit, "estimate", "slopes"), linear + 2 * square * frame.a.mean())
 
 
-def test_the_response_is_no_predictor_in_another_spelling(regress):
+def test_the_response_cannot_be_a_predictor_under_another_spelling(regress):
     assert "is the response" in regress.refused(write("d.csv", synthetic()), "y ~ Y", status=2)
 
 
@@ -147,6 +162,6 @@ def test_columns_that_differ_only_in_case_stay_apart(regress):
     assert terms(regress.json(data, "y ~ a + c - A")) == ["Intercept", "a", "c"]
 
 
-def test_a_column_leaves_the_dot_however_an_option_spells_it(regress):
+def test_a_removed_column_stays_out_when_an_option_spells_it_differently(regress):
     data = write("d.csv", synthetic()[["y", "a", "b"]])
     assert terms(regress.json(data, "y ~ . - a", "--where", "A > 0")) == ["Intercept", "b"]

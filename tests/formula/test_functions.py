@@ -1,29 +1,34 @@
+"""The functions that a formula can apply to each row, and their derivatives."""
+
 import numpy as np
 import pytest
 from support import close, column, synthetic, write
 
 
 @pytest.mark.parametrize(
-    ("term", "values", "slopes"),
+    ("term", "function", "derivative"),
     [
         ("asinh(a)", lambda d: np.log(d.a + np.sqrt(d.a**2 + 1)), lambda d: (d.a**2 + 1) ** -0.5),
         ("pmax(a - 9, 0)", lambda d: (d.a - 9).clip(0), lambda d: d.a > 9),
-        ("pmin(8, 3*b, a)", lambda d: d.a.clip(None, 3 * d.b).clip(None, 8), None),
+        (
+            "pmin(8, 3*b, a)",
+            lambda d: d.a.clip(None, 3 * d.b).clip(None, 8),
+            lambda d: (d.a <= 3 * d.b) & (d.a <= 8),
+        ),
         ("I(a*floor(a/4))", lambda d: d.a * (d.a // 4), lambda d: d.a // 4),
         ("I(a*round(c))", lambda d: d.a * d.c.map(round), lambda d: d.c.map(round)),
     ],
 )
-def test_values_and_slopes(regress, term, values, slopes):
+def test_a_function_has_the_right_values_and_derivative(regress, term, function, derivative):
     frame = synthetic()
-    record = regress.json(write("d.csv", frame), f"y ~ {term}", "--slopes", "a")
-    want = np.polyfit(values(frame), frame.y, 1)
-    close(column(record, "estimate"), want[::-1])
-    by_row = slopes(frame) if slopes else values(frame) == frame.a
-    close(column(record, "estimate", "slopes"), [want[0] * by_row.mean()])
+    fit = regress.json(write("d.csv", frame), f"y ~ {term}", "--slopes", "a")
+    slope, intercept = np.polyfit(function(frame), frame.y, 1)
+    close(column(fit, "estimate"), [intercept, slope])
+    close(column(fit, "estimate", "slopes"), [slope * derivative(frame).mean()])
 
 
 @pytest.mark.parametrize(
-    ("arguments", "want"),  # from R 4
+    ("arguments", "expected"),  # from R 4
     [
         ("2.5", 2),
         ("-3.5", -4),
@@ -33,13 +38,18 @@ def test_values_and_slopes(regress, term, values, slopes):
         ("1250, -2", 1200),
     ],
 )
-def test_rounding_is_that_of_r(regress, arguments, want):
+def test_round_matches_r(regress, arguments, expected):
     data = write("d.csv", synthetic())
-    assert float(regress.ok(data, "y ~ a", "--get", f"round({arguments})")) == want
+    assert float(regress.ok(data, "y ~ a", "--get", f"round({arguments})")) == expected
 
 
-def test_what_they_cannot_do(regress):
+@pytest.mark.parametrize(
+    "term", ["pmin(a)", "round(a, 1, 2)", "pmax(a, b, na.rm=TRUE)", "floor(a, 1)"]
+)
+def test_wrong_arguments_are_refused(regress, term):
+    assert "takes" in regress.refused(write("d.csv", synthetic()), f"y ~ {term}", status=2)
+
+
+def test_a_step_function_has_no_marginal_effect(regress):
     data = write("d.csv", synthetic())
-    for term in ("pmin(a)", "round(a, 1, 2)", "pmax(a, b, na.rm=TRUE)", "floor(a, 1)"):
-        assert "takes" in regress.refused(data, f"y ~ {term}", status=2)
     assert "steps" in regress.refused(data, "y ~ floor(a)", "--slopes", "a", status=2)

@@ -1,1 +1,6 @@
-"""Text to expressions and terms. Knows no data."""
+"""The formula language: parsing, expansion into terms, and evaluation on arrays.
+
+`syntax` defines the tokens and the syntax tree, which `parser` builds. `terms` expands a parsed
+formula into its terms. `expressions` and `transforms` compute the values of variables, and
+`restrictions` reads linear hypotheses. Nothing in this package reads an input file.
+"""

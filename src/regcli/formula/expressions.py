@@ -1,4 +1,7 @@
-"""Evaluating and differentiating expressions on arrays. NaN is a missing value, as NA is in R."""
+"""Checking, evaluating and differentiating expressions on arrays.
+
+NaN is a missing value, and it propagates as NA does in R. A condition evaluates to 1, 0 or NaN.
+"""
 
 import math
 import operator
@@ -10,231 +13,112 @@ import numpy as np
 
 from regcli.errors import DataError, UsageError
 from regcli.formula.syntax import DATE_PARTS, LAG_FUNCTIONS, QUOTE_HINT, Node
-from regcli.formula.transforms import NESTING, TRANSFORMS
-from regcli.hints import shell_word
+from regcli.formula.transforms import NESTABLE_TRANSFORMS, TRANSFORMS
+from regcli.hints import Flag, Message
 from regcli.numeric.arrays import Floats
 from regcli.numeric.double_double import Number, to_double, whole_power
 
-COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
-    "==": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-}
-
 _ZERO = np.zeros(1)
+_MAX_WHOLE_POWER = 64  # whole powers up to this one are computed by multiplication
 
 
-class Function(NamedTuple):
-    value: Callable[..., Floats]
-    partials: Callable[..., Sequence[Floats]] | None  # by each argument; None if it moves in steps
-    fewest: int = 1  # arguments
-    most: float = 1
-    takes: str = "one argument"
-
-
-def _extreme(choose: np.ufunc) -> Function:
-    value = partial(_chosen, choose)
-    return Function(value, partial(_is_first_chosen, choose), 2, math.inf, "two or more arguments")
-
-
-def _chosen(choose: np.ufunc, *values: Floats) -> Floats:
-    return reduce(choose, values)
-
-
-def _is_first_chosen(choose: np.ufunc, *values: Floats) -> list[Floats]:
-    """At a kink, the slope is that of the first argument which reaches it."""
-    chosen = _chosen(choose, *values)
-    first = np.argmax([value == chosen for value in values], axis=0)
-    return [np.where(first == number, 1.0, 0.0) for number in range(len(values))]
-
-
-def _ifelse(test: Floats, yes: Floats, no: Floats) -> Floats:
-    return np.where(np.isnan(test), np.nan, np.where(test != 0, yes, no))
-
-
-def _is_branch_taken(test: Floats, yes: Floats, no: Floats) -> list[Floats]:
-    taken = np.where(test != 0, 1.0, 0.0)
-    return [np.zeros(1), taken, 1 - taken]
-
-
-def _round(x: Floats, digits: Floats | float = 0.0) -> Floats:
-    """As R: the nearer of the two candidates, and of two equally near the even one."""
-    scale = 10.0 ** np.floor(digits + 0.5)
-    below = np.floor(x * scale)
-    low, high = below / scale, np.ceil(x * scale) / scale
-    goes_down = (x - low < high - x) | ((x - low == high - x) & (below % 2 == 0))
-    return np.where(np.isinf(below), x, np.where(goes_down, low, high))
-
-
-FUNCTIONS = {
-    "log": Function(np.log, lambda x: [1 / x]),
-    "log2": Function(np.log2, lambda x: [1 / (x * math.log(2))]),
-    "log10": Function(np.log10, lambda x: [1 / (x * math.log(10))]),
-    "log1p": Function(np.log1p, lambda x: [1 / (1 + x)]),
-    "exp": Function(np.exp, lambda x: [np.exp(x)]),
-    "sqrt": Function(np.sqrt, lambda x: [0.5 / np.sqrt(x)]),
-    "abs": Function(np.abs, lambda x: [np.sign(x)]),
-    "sin": Function(np.sin, lambda x: [np.cos(x)]),
-    "cos": Function(np.cos, lambda x: [-np.sin(x)]),
-    "asinh": Function(np.arcsinh, lambda x: [1 / np.hypot(1, x)]),
-    "pmin": _extreme(np.minimum),
-    "pmax": _extreme(np.maximum),
-    "ifelse": Function(_ifelse, _is_branch_taken, 3, 3, "a condition and two values"),
-    "is.na": Function(lambda x: np.where(np.isnan(x), 1.0, 0.0), None),
-    "floor": Function(np.floor, None),
-    "round": Function(_round, None, 1, 2, "a number, and perhaps its digits"),
-}
-INVERSES: dict[str, Callable[[Floats], Floats]] = {
-    "log": np.exp,
-    "log2": np.exp2,
-    "log10": lambda value: 10**value,
-    "log1p": np.expm1,
-    "sqrt": lambda value: np.square(np.maximum(value, 0)),
-}
+# Evaluation
 
 
 class Scope:
-    """Gives names their values. Subclasses claim the nodes that they know."""
+    """Supplies the values of names during evaluation.
+
+    A subclass answers for the nodes that it knows, and returns None for all others.
+    """
 
     def lookup(self, node: Node) -> Number | None:
+        """Return the value of a node, or None to have it computed from its children."""
         return None
 
-    def compare(self, mark: str, left: Node, right: Node) -> Floats | None:
+    def compare(self, symbol: str, left: Node, right: Node, /) -> Floats | None:
+        """Return the result of a comparison, or None to have the sides compared as numbers."""
         return None
 
 
 def evaluate(node: Node, scope: Scope) -> Number:
-    known = scope.lookup(node)
-    if known is not None:
-        return known
-    if node.kind == "number":
-        return np.asarray(np.pi if node.value == "pi" else float(node.value))
-    if node.kind == "compare":
-        return _compare(node, scope)
-    if node.kind == "in":
-        found = (_compare(own, scope) == 1 for own in node.comparisons())
-        return np.where(reduce(operator.or_, found), 1.0, 0.0)
-    if node.kind == "text":
-        hint = "Quotes make text, to compare with a column. " + QUOTE_HINT
-        raise UsageError("text cannot be used as a number", span=node.span, hint=hint)
-    if node.kind == "call" and node.value != "I":
-        return FUNCTIONS[node.value].value(
-            *(to_double(evaluate(argument, scope)) for argument in node.args)
-        )
+    """Return the value of an expression that has passed `require_arithmetic`."""
+    value = scope.lookup(node)
+    if value is not None:
+        return value
+
+    match node.kind:
+        case "number":
+            return np.asarray(np.pi if node.value == "pi" else float(node.value))
+        case "text":
+            hint = "Quotes make text, to compare with a column. " + QUOTE_HINT
+            raise UsageError("text cannot be used as a number", span=node.span, hint=hint)
+        case "compare":
+            return _evaluate_comparison(node, scope)
+        case "in":
+            # As in R, the result is never missing: a missing value is not a member.
+            matches = (_evaluate_comparison(test, scope) == 1 for test in node.comparisons())
+            return np.where(reduce(operator.or_, matches), 1.0, 0.0)
+        case "call" if node.value != "I":
+            arguments = [to_double(evaluate(arg, scope)) for arg in node.args]
+            return FUNCTIONS[node.value].value(*arguments)
+        case "unary" if node.value == "-":
+            return -evaluate(node.args[0], scope)
+        case "unary" if node.value == "!":
+            return 1 - _truth_value(evaluate(node.args[0], scope))
+
+    # This is a chain, or else parentheses, I() or a plus sign, which have no operators.
     value = evaluate(node.args[0], scope)
-    if node.kind == "unary" and node.value != "+":
-        return -value if node.value == "-" else 1 - _truth(value)
-    for mark, arg in zip(node.operators, node.args[1:], strict=True):
-        value = operate(mark, value, evaluate(arg, scope))
+    for symbol, arg in zip(node.operators, node.args[1:], strict=True):
+        value = _OPERATORS[symbol](value, evaluate(arg, scope))
     return value
 
 
-def operate(mark: str, left: Number, right: Number) -> Number:
-    result: Number = _OPERATORS[mark](left, right)
-    return result
+def _evaluate_comparison(chain: Node, scope: Scope) -> Floats:
+    """Evaluate a chain such as `a < b <= c`, which means `a < b & b <= c`."""
+    # An operand is evaluated only if the scope does not handle its comparison, since it may be
+    # text. An operand in the middle of the chain is evaluated once.
+    operands: dict[int, Floats] = {}
+
+    def operand(index: int) -> Floats:
+        if index not in operands:
+            operands[index] = to_double(evaluate(chain.args[index], scope))
+        return operands[index]
+
+    all_hold: Floats | None = None
+    for index, symbol in enumerate(chain.operators):
+        holds = scope.compare(symbol, chain.args[index].bare, chain.args[index + 1].bare)
+        if holds is None:
+            holds = compared(symbol, operand(index), operand(index + 1))
+        all_hold = holds if all_hold is None else _logical_and(all_hold, holds)
+    assert all_hold is not None
+    return all_hold
 
 
-def require_arithmetic(node: Node, also: Collection[str] = ()) -> None:
-    """Refuse what `evaluate` has no meaning for. `also` names one-argument functions."""
-    known = [*FUNCTIONS, "I", *also]
-    for part in node.walk():
-        if part.kind == "call" and part.value not in known:
-            hint = f"The functions are {', '.join([*known, *LAG_FUNCTIONS, *DATE_PARTS])}."
-            if len(part.value) > 3:  # it may be the start of a name such as Weight(kg)
-                hint += f" {QUOTE_HINT}"
-            if part.is_call("C", "factor", "offset", *TRANSFORMS) and part.value not in NESTING:
-                hint = f"{part.value}() can only stand as a predictor by itself."
-            if part.is_call("cbind") and len(part.args) == 2:
-                hint = _cbind_hint(*part.args)
-            raise UsageError(f"{part.value}() is not a function here", span=part.span, hint=hint)
-        if part.kind == "call":
-            require_arguments(part)
-        for arg in part.args if part.kind in ("and", "or") else ():
-            if arg.bare.kind == "number" and arg.span.excerpt not in ("TRUE", "FALSE"):
-                hint = "Compare on both sides: year == 1980 | year == 1981."
-                raise UsageError("a number is not a condition", span=arg.span, hint=hint)
-        if part.kind in ("dot", "cross", "level"):
-            message = f"{part.span.excerpt!r} has no meaning in arithmetic"
-            raise UsageError(message, span=part.span, hint=QUOTE_HINT)
+# Operators
 
 
-def _cbind_hint(successes: Node, failures: Node) -> str:
-    """Translate R's two-column binomial response into a share and its trials."""
-    first, second = (
-        node.span.excerpt if node.kind == "name" else f"({node.span.excerpt})"
-        for node in (successes, failures)
-    )
-    trials = f"{first} + {second}"
-    return (
-        f"For successes and failures, write the response as I({first}/({trials})), "
-        f"and add --family logit --weights {shell_word(trials)}.\n"
-        "For two separate responses, give a formula for each."
-    )
+def compared(symbol: str, left: Floats, right: Floats) -> Floats:
+    """Compare two arrays elementwise, giving 1, 0, or NaN where either value is missing."""
+    is_missing = np.isnan(left) | np.isnan(right)
+    return np.where(is_missing, np.nan, COMPARISONS[symbol](left, right))
 
 
-def require_arguments(call: Node) -> None:
-    *_, fewest, most, takes = FUNCTIONS.get(call.value, Function(np.asarray, None))
-    if not fewest <= len(call.args) <= most or any(arg.kind == "keyword" for arg in call.args):
-        unnamed = ", without names" if most > 1 else ""
-        raise UsageError(f"{call.value}() takes {takes}{unnamed}", span=call.span)
-
-
-def moves_in_steps(node: Node) -> bool:
-    function = FUNCTIONS.get(node.bare.value) if node.bare.kind == "call" else None
-    return function.partials is None if function else is_condition(node)
-
-
-def is_condition(node: Node) -> bool:
-    node = node.bare
-    negates = (node.kind, node.value) == ("unary", "!")
-    return node.kind in ("compare", "in", "and", "or") or negates or node.is_call("is.na")
-
-
-def handles_missing_values(node: Node) -> bool:
-    """Whether it may have a value although one of its columns has none."""
-    return any(
-        inner.kind in ("in", "and", "or") or inner.is_call("ifelse", "is.na")
-        for inner in node.walk()
-    )
-
-
-def _compare(node: Node, scope: Scope) -> Floats:
-    values: dict[int, Floats] = {}
-
-    def side(index: int) -> Floats:
-        if index not in values:
-            values[index] = to_double(evaluate(node.args[index], scope))
-        return values[index]
-
-    holds: Floats | None = None
-    for index, mark in enumerate(node.operators):
-        link = scope.compare(mark, node.args[index].bare, node.args[index + 1].bare)
-        if link is None:
-            link = compared(mark, side(index), side(index + 1))
-        holds = link if holds is None else _both(holds, link)
-    assert holds is not None
-    return holds
-
-
-def compared(mark: str, left: Floats, right: Floats) -> Floats:
-    return np.where(np.isnan(left) | np.isnan(right), np.nan, COMPARISONS[mark](left, right))
-
-
-def _truth(value: Number) -> Floats:
+def _truth_value(value: Number) -> Floats:
+    """Return 0 for zero, NaN for a missing value, and 1 for any other number."""
     truth: Floats = np.abs(np.sign(to_double(value)))
     return truth
 
 
-def _both(left: Number, right: Number) -> Floats:
-    left, right = _truth(left), _truth(right)
+def _logical_and(left: Number, right: Number) -> Floats:
+    """Return `left & right`, which is false if one side is false, even if the other is missing."""
+    left = _truth_value(left)
+    right = _truth_value(right)
     return np.where((left == 0) | (right == 0), 0.0, left * right)
 
 
-def _either(left: Number, right: Number) -> Floats:
-    return 1 - _both(1 - _truth(left), 1 - _truth(right))
+def _logical_or(left: Number, right: Number) -> Floats:
+    """Return `left | right`, which is true if one side is true, even if the other is missing."""
+    return 1 - _logical_and(1 - _truth_value(left), 1 - _truth_value(right))
 
 
 def _remainder(left: Number, right: Number) -> Floats:
@@ -245,54 +129,181 @@ def _remainder(left: Number, right: Number) -> Floats:
 
 
 def _power(base: Number, exponent: Number) -> Number:
+    """Return `base ^ exponent`. A small whole exponent keeps any extended precision of the base."""
     power = to_double(exponent)
-    if power.ndim == 0 and float(power) in range(1, 65):
+    if power.ndim == 0 and float(power) in range(1, _MAX_WHOLE_POWER + 1):
         return whole_power(base, int(power))
     return np.power(to_double(base), power)
 
 
-_OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
+COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+
+_OPERATORS: dict[str, Callable[[Number, Number], Number]] = {
     "+": operator.add,
     "-": operator.sub,
     "*": operator.mul,
     "/": operator.truediv,
     "%%": _remainder,
     "^": _power,
-    "&": _both,
-    "|": _either,
+    "&": _logical_and,
+    "|": _logical_or,
 }
 
 
-def derivative(node: Node, scope: Scope, of_leaf: Callable[[Node], Floats | None]) -> Floats:
-    """`of_leaf` gives that of each node that the scope knows, and None for any other."""
-    known = of_leaf(node)
-    if known is not None:
-        return known
+# Functions
+
+
+class _Signature(NamedTuple):
+    """The number of arguments that a function takes, and its description for error messages."""
+
+    min_arguments: int
+    max_arguments: float
+    description: str
+
+
+_ONE_ARGUMENT = _Signature(1, 1, "one argument")
+
+
+class _Function(NamedTuple):
+    """A function whose value in a row depends only on its arguments in that row."""
+
+    value: Callable[..., Floats]
+    # Returns the partial derivative with respect to each argument. A step function has None.
+    partials: Callable[..., Sequence[Floats]] | None
+    signature: _Signature = _ONE_ARGUMENT
+
+
+def _extremum_function(choose: np.ufunc) -> _Function:
+    """Return `pmin` for `np.minimum`, or `pmax` for `np.maximum`."""
+    return _Function(
+        value=partial(_extremum, choose),
+        partials=partial(_extremum_partials, choose),
+        signature=_Signature(2, math.inf, "two or more arguments"),
+    )
+
+
+def _extremum(choose: np.ufunc, *values: Floats) -> Floats:
+    return reduce(choose, values)
+
+
+def _extremum_partials(choose: np.ufunc, *values: Floats) -> list[Floats]:
+    """Return 1 for the argument that is the extremum and 0 for the rest. The first wins a tie."""
+    extremum = _extremum(choose, *values)
+    winner = np.argmax([value == extremum for value in values], axis=0)
+    return [np.where(winner == index, 1.0, 0.0) for index in range(len(values))]
+
+
+def _ifelse(condition: Floats, if_true: Floats, if_false: Floats) -> Floats:
+    return np.where(np.isnan(condition), np.nan, np.where(condition != 0, if_true, if_false))
+
+
+def _ifelse_partials(condition: Floats, if_true: Floats, if_false: Floats) -> list[Floats]:
+    """Return 1 for the branch that is taken, and 0 for the other branch and the condition."""
+    is_true = np.where(condition != 0, 1.0, 0.0)
+    return [np.zeros(1), is_true, 1 - is_true]
+
+
+def _round(x: Floats, digits: Floats | float = 0.0) -> Floats:
+    """Round as R does: to the nearer of the two candidates, or to the even one in a tie."""
+    scale = 10.0 ** np.floor(digits + 0.5)
+    scaled_lower = np.floor(x * scale)
+    lower = scaled_lower / scale
+    upper = np.ceil(x * scale) / scale
+    is_tie = x - lower == upper - x
+    rounds_down = (x - lower < upper - x) | (is_tie & (scaled_lower % 2 == 0))
+    rounded = np.where(rounds_down, lower, upper)
+    # If the scaling overflowed, x has no digits at that position to round away.
+    return np.where(np.isinf(scaled_lower), x, rounded)
+
+
+FUNCTIONS = {
+    "log": _Function(np.log, lambda x: [1 / x]),
+    "log2": _Function(np.log2, lambda x: [1 / (x * math.log(2))]),
+    "log10": _Function(np.log10, lambda x: [1 / (x * math.log(10))]),
+    "log1p": _Function(np.log1p, lambda x: [1 / (1 + x)]),
+    "exp": _Function(np.exp, lambda x: [np.exp(x)]),
+    "sqrt": _Function(np.sqrt, lambda x: [0.5 / np.sqrt(x)]),
+    "abs": _Function(np.abs, lambda x: [np.sign(x)]),
+    "sin": _Function(np.sin, lambda x: [np.cos(x)]),
+    "cos": _Function(np.cos, lambda x: [-np.sin(x)]),
+    "asinh": _Function(np.arcsinh, lambda x: [1 / np.hypot(1, x)]),
+    "pmin": _extremum_function(np.minimum),
+    "pmax": _extremum_function(np.maximum),
+    "ifelse": _Function(_ifelse, _ifelse_partials, _Signature(3, 3, "a condition and two values")),
+    "is.na": _Function(lambda x: np.where(np.isnan(x), 1.0, 0.0), None),
+    "floor": _Function(np.floor, None),
+    "round": _Function(_round, None, _Signature(1, 2, "a number, and perhaps its digits")),
+}
+
+# These take a prediction of a transformed response back to the original scale.
+INVERSES: dict[str, Callable[[Floats], Floats]] = {
+    "log": np.exp,
+    "log2": np.exp2,
+    "log10": lambda value: 10**value,
+    "log1p": np.expm1,
+    "sqrt": lambda value: np.square(np.maximum(value, 0)),
+}
+
+
+# Differentiation
+
+# Returns the derivative of a node whose value the scope supplies, and None for any other node.
+_LeafDerivative = Callable[[Node], Floats | None]
+
+
+def derivative(node: Node, scope: Scope, leaf_derivative: _LeafDerivative) -> Floats:
+    """Return the derivative of an expression, by the chain rule from those of its leaves."""
+    slope = leaf_derivative(node)
+    if slope is not None:
+        return slope
     if not node.args or moves_in_steps(node):
         return _ZERO
-    if node.is_call(*FUNCTIONS) and (partials := FUNCTIONS[node.value].partials):
-        outer = partials(*(to_double(evaluate(argument, scope)) for argument in node.args))
-        inner = (derivative(argument, scope, of_leaf) for argument in node.args)
-        if len(outer) > 1:  # an argument that is not chosen may well be undefined
-            inner = (np.where(a == 0, 0, b) for a, b in zip(outer, inner, strict=True))
-        return sum(map(_chained, outer, inner), _ZERO)
-    first = node.args[0]
-    slope = derivative(first, scope, of_leaf)
+    if node.is_call(*FUNCTIONS):
+        return _call_derivative(node, scope, leaf_derivative)
+
+    slope = derivative(node.args[0], scope, leaf_derivative)
     if node.kind == "unary" and node.value == "-":
         return -slope
-    value = to_double(evaluate(first, scope)) if node.operators else _ZERO
-    for mark, arg in zip(node.operators, node.args[1:], strict=True):
-        other = to_double(evaluate(arg, scope))
-        by_left, by_right = _partials(mark, value, other)
-        slope = _chained(by_left, slope) + _chained(by_right, derivative(arg, scope, of_leaf))
-        value = to_double(operate(mark, value, other))
+    if not node.operators:
+        return slope
+
+    left = to_double(evaluate(node.args[0], scope))
+    for symbol, arg in zip(node.operators, node.args[1:], strict=True):
+        right = to_double(evaluate(arg, scope))
+        left_partial, right_partial = _operator_partials(symbol, left, right)
+        slope = _chain_rule(left_partial, slope)
+        slope = slope + _chain_rule(right_partial, derivative(arg, scope, leaf_derivative))
+        left = to_double(_OPERATORS[symbol](left, right))
     return slope
 
 
-def _partials(mark: str, a: Floats, b: Floats) -> tuple[Floats, Floats]:
-    """Of `a mark b`, by a and by b."""
+def _call_derivative(call: Node, scope: Scope, leaf_derivative: _LeafDerivative) -> Floats:
+    """Return the derivative of a call to a function that is not a step function."""
+    partials_at = FUNCTIONS[call.value].partials
+    assert partials_at is not None
+    partials = partials_at(*[to_double(evaluate(arg, scope)) for arg in call.args])
+
+    slope: Floats = _ZERO
+    for outer, arg in zip(partials, call.args, strict=True):
+        inner = derivative(arg, scope, leaf_derivative)
+        if len(partials) > 1:
+            # An argument that ifelse(), pmin() or pmax() does not choose may be undefined.
+            inner = np.where(outer == 0, 0, inner)
+        slope = slope + _chain_rule(outer, inner)
+    return slope
+
+
+def _operator_partials(symbol: str, a: Floats, b: Floats) -> tuple[Floats, Floats]:
+    """Return the partial derivatives of `a symbol b` with respect to a and to b."""
     one = np.ones(1)
-    match mark:
+    match symbol:
         case "+":
             return one, one
         case "-":
@@ -303,9 +314,117 @@ def _partials(mark: str, a: Floats, b: Floats) -> tuple[Floats, Floats]:
             return 1 / b, -a / b**2
         case "^":
             return b * a ** (b - 1), a**b * np.log(a)
-    return one, -np.floor(a / b)  # the remainder
+    return one, -np.floor(a / b)  # the remainder, a - b floor(a / b)
 
 
-def _chained(outer: Floats, inner: Floats) -> Floats:
-    """Zero where the inner one is, even if the outer is undefined, as log(a) is in a^2."""
-    return np.where(inner == 0, 0, outer * inner) if inner.any() else _ZERO
+def _chain_rule(outer: Floats, inner: Floats) -> Floats:
+    """Multiply two derivatives, giving zero wherever the inner one is zero.
+
+    The outer derivative may be undefined there. For a negative a, the derivative of a^2 with
+    respect to its constant exponent includes log(a).
+    """
+    if not inner.any():
+        return _ZERO
+    return np.where(inner == 0, 0, outer * inner)
+
+
+# Properties of expressions
+
+
+def is_condition(node: Node) -> bool:
+    """Return whether an expression is true or false, as a comparison is."""
+    node = node.bare
+    if node.kind == "unary":
+        return node.value == "!"
+    return node.kind in ("compare", "in", "and", "or") or node.is_call("is.na")
+
+
+def moves_in_steps(node: Node) -> bool:
+    """Return whether the outermost operation is a step function, such as floor() or a condition."""
+    node = node.bare
+    if node.kind == "call" and node.value in FUNCTIONS:
+        return FUNCTIONS[node.value].partials is None
+    return is_condition(node)
+
+
+def handles_missing_values(node: Node) -> bool:
+    """Return whether an expression may be defined in a row where one of its columns is missing."""
+    return any(
+        part.kind in ("in", "and", "or") or part.is_call("ifelse", "is.na") for part in node.walk()
+    )
+
+
+# Validation
+
+
+def require_arithmetic(node: Node, extra_functions: Collection[str] = ()) -> None:
+    """Raise a UsageError if an expression has a part that `evaluate` cannot compute.
+
+    `extra_functions` names functions of one argument that the caller's scope evaluates.
+    """
+    functions = [*FUNCTIONS, "I", *extra_functions]
+    for part in node.walk():
+        if part.kind == "call":
+            if part.value not in functions:
+                message = f"{part.value}() is not a function here"
+                hint = _unknown_function_hint(part, functions)
+                raise UsageError(message, span=part.span, hint=hint)
+            require_arguments(part)
+        elif part.kind in ("and", "or"):
+            _reject_numbers_as_conditions(part)
+        elif part.kind in ("dot", "cross", "level"):
+            message = f"{part.span.excerpt!r} has no meaning in arithmetic"
+            raise UsageError(message, span=part.span, hint=QUOTE_HINT)
+
+
+def require_arguments(call: Node) -> None:
+    """Raise a UsageError if a call has keyword arguments, or the wrong number of arguments.
+
+    A function that is not in `FUNCTIONS` takes one argument.
+    """
+    signature = FUNCTIONS[call.value].signature if call.value in FUNCTIONS else _ONE_ARGUMENT
+    count_is_right = signature.min_arguments <= len(call.args) <= signature.max_arguments
+    has_keywords = any(arg.kind == "keyword" for arg in call.args)
+    if count_is_right and not has_keywords:
+        return
+    message = f"{call.value}() takes {signature.description}"
+    if signature.max_arguments > 1:
+        message += ", without names"
+    raise UsageError(message, span=call.span)
+
+
+def _reject_numbers_as_conditions(chain: Node) -> None:
+    """Catch the mistake `year == 1980 | 1981`, which would be true in every row."""
+    for arg in chain.args:
+        if arg.bare.kind == "number" and arg.span.excerpt not in ("TRUE", "FALSE"):
+            hint = "Compare on both sides: year == 1980 | year == 1981."
+            raise UsageError("a number is not a condition", span=arg.span, hint=hint)
+
+
+def _unknown_function_hint(call: Node, functions: Sequence[str]) -> str:
+    if call.value == "cbind" and len(call.args) == 2:
+        return _cbind_hint(*call.args)
+    if call.is_call("C", "factor", "offset", *TRANSFORMS) and call.value not in NESTABLE_TRANSFORMS:
+        return f"{call.value}() can only stand as a predictor by itself."
+    listing = f"The functions are {', '.join([*functions, *LAG_FUNCTIONS, *DATE_PARTS])}."
+    if len(call.value) > 3:  # the call may be a column name, such as Weight(kg)
+        return Message("{} {}", listing, QUOTE_HINT)
+    return listing
+
+
+def _cbind_hint(successes: Node, failures: Node) -> Message:
+    """Translate R's two-column binomial response into a proportion and its number of trials."""
+    trials = f"{_as_operand(successes)} + {_as_operand(failures)}"
+    return Message(
+        "For successes and failures, write the response as I({}/({})), and add {} {}.\n"
+        "For two separate responses, give a formula for each.",
+        _as_operand(successes),
+        trials,
+        Flag("--family", "logit"),
+        Flag("--weights", trials),
+    )
+
+
+def _as_operand(node: Node) -> str:
+    """Return an expression as it was typed, in parentheses unless it is a single name."""
+    return node.span.excerpt if node.kind == "name" else f"({node.span.excerpt})"

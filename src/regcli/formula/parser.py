@@ -1,6 +1,12 @@
-"""Parsing formulas and expressions, with the precedence of R. Nothing is run as Python."""
+"""Parsing formulas and expressions into syntax trees.
 
-from collections.abc import Iterator, Mapping, Sequence
+The operators have the precedence that they have in R. No text is ever run as Python.
+
+A formula has the form `response ~ predictors | fixed effects | instrumented ~ instruments`, in
+which the parts after the predictors are optional.
+"""
+
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from regcli import limits
@@ -15,253 +21,64 @@ from regcli.formula.syntax import (
     as_name,
     tokenize,
 )
-from regcli.formula.transforms import NESTING
+from regcli.formula.transforms import NESTABLE_TRANSFORMS
 from regcli.hints import shell_word
 
-_CHAINS = (
-    ("or", ("|",)),
-    ("and", ("&",)),
-    ("compare", ("==", "!=", "<", "<=", ">", ">=")),
-    ("in", ("%in%",)),
-    ("sum", ("+", "-")),
-    ("product", ("*", "/", "%%")),
-    ("cross", (":",)),
-)
-_PRECEDENCE = {mark: rank for rank, (_, marks) in enumerate(_CHAINS) for mark in marks}
-_TIGHTEST = len(_CHAINS)
-_WORD_OPERATORS = {"and": "&", "or": "|"}
-_TRUTHS = {"TRUE": "1", "FALSE": "0"}
-# Operators deepen the tree as parentheses do; this keeps every walk within Python's stack.
-_DEEPEST_TREE = 220
-_TOO_DEEP = f"this is nested too deeply: the limit is {limits.FORMULA_NESTING} levels"
-
 INSTRUMENTS_HINT = "To instrument d by z, write y ~ x | d ~ z."
-_SINGLE_TERMS = ("name", "call", "cross", "number")
 
+# The binary operators of each kind of chain, from the lowest precedence to the highest.
+_CHAIN_OPERATORS = {
+    "or": ("|",),
+    "and": ("&",),
+    "compare": ("==", "!=", "<", "<=", ">", ">="),
+    "in": ("%in%",),
+    "sum": ("+", "-"),
+    "product": ("*", "/", "%%"),
+    "cross": (":",),
+}
+_CHAIN_KINDS = tuple(_CHAIN_OPERATORS)
+_PRECEDENCE = {
+    operator: precedence
+    for precedence, operators in enumerate(_CHAIN_OPERATORS.values())
+    for operator in operators
+}
+_UNARY_PRECEDENCE = len(_CHAIN_KINDS)  # higher than that of any chain
+_WORD_OPERATORS = {"and": "&", "or": "|"}
+_BOOLEANS = {"TRUE": "1", "FALSE": "0"}
+_SINGLE_TERM_KINDS = ("name", "call", "cross", "number")
 
-def parse_expression(text: str, constant_pi: bool = False) -> Node:
-    """`pi` is a name, unless the input is known to have no such column."""
-    parser = _Parser(text, constant_pi)
-    node = parser.expression()
-    parser.finish()
-    return node
-
-
-def parse_derived(name: str, constant_pi: bool) -> Node:
-    """The call that a derived column is named after."""
-    parser = _Parser(name, constant_pi)
-    function = parser.take()
-    parser.expect("(")
-    call = parser.call(function.value, function.span)
-    parser.finish()
-    as_name(call)
-    return call
-
-
-def parse_list(text: str) -> list[Node]:
-    """Expressions with commas between them."""
-    parser = _Parser(text)
-    nodes = [parser.expression()]
-    while parser.accept(","):
-        nodes.append(parser.expression())
-    parser.finish()
-    return nodes
-
-
-def parse_sides(
-    text: str, constant_pi: bool, spellings: Mapping[str, str]
-) -> tuple[Node, Node, Node | None]:
-    """Parse the two sides of `response ~ predictors`, and the instruments after a second ~.
-
-    A name that is a key of `spellings` is replaced by its value.
-    """
-    parser = _Parser(text, constant_pi, spellings)
-    if parser.accept("~"):
-        span = parser.tokens[0].span
-        raise UsageError("the formula has no response before its ~", span=span, hint=QUOTE_HINT)
-    left = parser.expression()
-    parser.expect("~")
-    right = parser.expression()
-    instruments = parser.expression() if parser.accept("~") else None
-    parser.finish()
-    return left, right, instruments
-
-
-class _Parser:
-    def __init__(
-        self, text: str, constant_pi: bool = False, spellings: Mapping[str, str] = {}
-    ) -> None:
-        self.text = text
-        self.constant_pi = constant_pi
-        self.spellings = spellings
-        self.tokens = tokenize(text)
-        self.position = self.nesting = self.depth = 0
-
-    @property
-    def next(self) -> Token:
-        return self.tokens[self.position]
-
-    @property
-    def operator(self) -> str:
-        if self.next.kind == "word":
-            return _WORD_OPERATORS.get(self.next.value, "")
-        return self.next.value if self.next.kind == "operator" else ""
-
-    def take(self) -> Token:
-        self.position += 1
-        return self.tokens[self.position - 1]
-
-    def accept(self, operator: str) -> bool:
-        found = self.operator == operator
-        self.position += found
-        return found
-
-    def expect(self, operator: str) -> None:
-        if not self.accept(operator):
-            raise self.unexpected(operator)
-
-    def finish(self) -> None:
-        if self.next.kind != "end":
-            raise self.unexpected("an operator")
-
-    def unexpected(self, wanted: str) -> UsageError:
-        kind, _, span = self.next
-        found = "the end" if kind == "end" else repr(span.excerpt[:40])
-        spaced = kind in ("word", "number", "level") and self.position > 0
-        hint = QUOTE_HINT if spaced else None
-        return UsageError(f"expected {wanted}, found {found}", span=span, hint=hint)
-
-    def since(self, start: Span) -> Span:
-        return Span(self.text, start.start, self.tokens[self.position - 1].span.end)
-
-    def nested(self, rank: int = 0) -> Node:
-        self.nesting += 1
-        node = self.expression(rank)
-        self.nesting -= 1
-        return node
-
-    def expression(self, lowest: int = 0) -> Node:
-        self.depth += 1
-        if self.nesting > limits.FORMULA_NESTING or self.depth > _DEEPEST_TREE:
-            raise UsageError(_TOO_DEEP, span=self.next.span)
-        node = self.operand()
-        while (rank := _PRECEDENCE.get(self.operator, -1)) >= lowest:
-            args, operators = [node], []
-            while _PRECEDENCE.get(self.operator) == rank:
-                operators.append(self.operator)
-                self.take()
-                args.append(self.expression(rank + 1))
-            node = Node(_CHAINS[rank][0], self.since(node.span), "", tuple(args), tuple(operators))
-            node = _membership(node) if node.kind == "in" else node
-        self.depth -= 1
-        if self.depth == 0:
-            _require_shallow(node)
-        return node
-
-    def operand(self) -> Node:
-        start = self.next.span
-        negation = self.operator == "!" or self.next[:2] == ("word", "not")
-        if negation or self.operator in ("-", "+"):
-            sign = "!" if negation else self.operator
-            self.take()
-            inner = self.nested(_PRECEDENCE["=="] if negation else _TIGHTEST)
-            return Node("unary", self.since(start), sign, (inner,))
-        node = self.atom()
-        if self.next.kind == "level":
-            level = self.take().value
-            node = Node("level", self.since(start), level, (node,))
-        if self.accept("^"):
-            exponent = self.nested(_TIGHTEST)
-            node = Node("power", self.since(start), "", (node, exponent), ("^",))
-        return node
-
-    def atom(self) -> Node:
-        kind, value, span = self.next
-        if self.accept("("):
-            inner = self.nested()
-            self.expect(")")
-            return Node("group", self.since(span), "", (inner,))
-        if kind not in ("number", "name", "text", "word"):
-            raise self.unexpected("a name or a number")
-        self.take()
-        if kind == "name":
-            return self.name(span, value)
-        if kind != "word":
-            return Node(kind, span, value)
-        if self.accept("("):
-            call = self.call(value.removeprefix("np."), span)
-            return as_name(call) if call.is_call(*LAG_FUNCTIONS, *DATE_PARTS) else call
-        if value == "np.pi" or (value == "pi" and self.constant_pi):
-            return Node("number", span, "pi")
-        if value in _TRUTHS:
-            return Node("number", span, _TRUTHS[value])
-        if value == ".":
-            return Node("dot", span, value)
-        return self.name(span, value)
-
-    def name(self, span: Span, name: str) -> Node:
-        return Node("name", span, self.spellings.get(name, name))
-
-    def call(self, function: str, start: Span) -> Node:
-        args: list[Node] = []
-        while not self.accept(")"):
-            if args and not self.accept(","):
-                raise self.unexpected(")")
-            first = self.next
-            named = first.kind == "word" and self.tokens[self.position + 1].span.excerpt == "="
-            if named and (args or function == "at"):
-                self.position += 2
-                inner = self.nested()
-                args.append(Node("keyword", self.since(first.span), first.value, (inner,)))
-            else:
-                args.append(self.nested())
-        if function == "Q" and [arg.kind for arg in args] == ["text"]:
-            return self.name(self.since(start), args[0].value)
-        return Node("call", self.since(start), function, tuple(args))
-
-
-def _membership(chain: Node) -> Node:
-    """`x %in% c(1, 2)`, with x and then each member as its arguments."""
-    sought, members, *more = chain.args
-    if more or not (members.is_call("c") and members.args):
-        hint = "Write x %in% c(1, 2), in parentheses if arithmetic follows."
-        raise UsageError("%in% takes a list", span=chain.args[-1].span, hint=hint)
-    if sought.kind in ("sum", "product"):  # R binds it tighter than + and *, but not than %%
-        hint = "Put parentheses around what is sought, or write I(x %in% c(1, 2))."
-        raise UsageError("this can be read in two ways", span=chain.span, hint=hint)
-    kinds = {arg.bare.kind if arg.bare.kind in ("text", "keyword") else "" for arg in members.args}
-    if len(kinds) > 1 or "keyword" in kinds:
-        raise UsageError("c() takes only numbers, or only quoted text", span=members.span)
-    return Node("in", chain.span, "", (sought, *members.args))
-
-
-def _require_shallow(node: Node) -> None:
-    layer = [node]
-    for _ in range(_DEEPEST_TREE):
-        layer = [arg for parent in layer for arg in parent.args]
-        if not layer:
-            return
-    raise UsageError(_TOO_DEEP, span=layer[0].span)
+# Operators deepen the tree as parentheses do. This limit keeps every recursive walk of a tree
+# within Python's stack.
+_MAX_TREE_DEPTH = 220
+_TOO_DEEP = f"this is nested too deeply: the limit is {limits.FORMULA_NESTING} levels"
 
 
 class ParsedFormula(NamedTuple):
-    """A parsed formula whose `.` is not yet filled in."""
+    """A formula that has been split into its parts, but not yet expanded into terms."""
 
     text: str
     response: Node
     predictors: Node
-    effects: tuple[tuple[Node, ...], ...] = ()
-    first_stage: tuple[Node, ...] = ()  # the instrumented and the instruments, if there are any
+    effects: tuple[tuple[Node, ...], ...] = ()  # the column names of each fixed effect
+    first_stage: tuple[Node, ...] = ()  # the instrumented terms and the instruments, or empty
     written_effects: tuple[Node, ...] = ()  # the fixed effects as they were typed
-    spellings: Mapping[str, str] = {}  # second spellings of a column's name, and the first one
+    spellings: Mapping[str, str] = {}  # from other spellings of a column's name to the first one
 
     @property
     def has_dot(self) -> bool:
+        """Return whether the predictors include `.`, which stands for all other columns."""
         return any(node.kind == "dot" for node in self.predictors.walk())
 
     def lone_names(self) -> list[Node]:
-        """The columns that are written as terms by themselves, not made by `*` or `.`."""
-        return list(_added_names(self.predictors))
+        """Return the columns that are written as terms by themselves, not made by `*` or `.`."""
+        return _added_names(self.predictors)
+
+    def spoken_for(self) -> list[Node]:
+        """Return the names that `.` leaves out, because they have another role in the formula."""
+        names = [name for effect in self.effects for name in effect]
+        for part in (self.response, *self.first_stage):
+            names.extend(part.names())
+        return names
 
     def instruments_hint(self) -> str:
         """Say how to write the formula, if what follows its | was meant as instruments."""
@@ -269,65 +86,95 @@ class ParsedFormula(NamedTuple):
             return INSTRUMENTS_HINT
         return _ivreg_hint(self.response, self.predictors, self.written_effects)
 
-    def spoken_for(self) -> list[Node]:
-        """The names that `.` leaves out."""
-        effects = (name for effect in self.effects for name in effect)
-        return [*effects, *(n for part in (self.response, *self.first_stage) for n in part.names())]
-
 
 def parse_formula(
     text: str, constant_pi: bool = False, spellings: Mapping[str, str] = {}
 ) -> ParsedFormula:
-    """Split a formula into its parts. `spellings` maps some names to the ones to use instead."""
-    response, right, instruments = parse_sides(text, constant_pi, spellings)
-    response = as_column(response) if response.kind == "number" else response
-    require_arithmetic(response, NESTING)
-    if not response.names():
-        raise UsageError("the response names no column", span=response.span, hint=QUOTE_HINT)
-    predictors, *parts = right.args if right.kind == "or" else (right,)
+    """Parse a formula and split it into its parts.
+
+    With `constant_pi`, `pi` is the number and not a column. A name that is a key of `spellings`
+    is replaced by its value.
+    """
+    parser = _Parser(text, constant_pi, spellings)
+    if parser.accept("~"):
+        span = parser.tokens[0].span
+        raise UsageError("the formula has no response before its ~", span=span, hint=QUOTE_HINT)
+    left_side = parser.expression()
+    parser.expect("~")
+    right_side = parser.expression()
+    instruments = parser.expression() if parser.accept("~") else None
+    parser.expect_end()
+
+    response = _response(left_side)
+    # Each | has been parsed as a logical "or", so the operands of that chain are the parts.
+    predictors, *after_bar = right_side.args if right_side.kind == "or" else (right_side,)
     first_stage: tuple[Node, ...] = ()
     if instruments is not None:
-        first_stage = _first_stage(parts.pop() if parts else None, instruments)
-    if len(parts) > 1:
-        hint = f"Join fixed effects with +: y ~ x | firm + year. {INSTRUMENTS_HINT}"
-        raise UsageError("this is one | too many", span=parts[1].span, hint=hint)
-    listed = parts[0].args if parts and set(parts[0].operators) == {"+"} else parts
-    sides = ParsedFormula(text, response, predictors, (), first_stage, tuple(listed), spellings)
-    effects = {node.key: _effect(node, sides) for node in listed}
-    return sides._replace(effects=tuple(effects.values()))
+        instrumented = after_bar.pop() if after_bar else None
+        first_stage = _first_stage(instrumented, instruments)
 
-
-def _ivreg_hint(response: Node, predictors: Node, after_bar: Sequence[Node]) -> str:
-    """Translate the formula of R's ivreg, which lists all exogenous variables after the |."""
-    terms = predictors.args if predictors.kind == "sum" else (predictors,)
-    is_plain_sum = predictors.kind != "sum" or "-" not in predictors.operators
-    if not is_plain_sum or any(term.kind not in _SINGLE_TERMS for term in (*terms, *after_bar)):
-        return INSTRUMENTS_HINT
-
-    left = {term.key for term in terms}
-    right = {term.key for term in after_bar}
-    exogenous = [term for term in terms if term.key in right or _needs_no_instrument(term)]
-    instrumented = [term for term in terms if term not in exogenous]
-    instruments = [term for term in after_bar if term.key not in left and term.kind != "number"]
-    if not (instrumented and instruments):
-        return INSTRUMENTS_HINT
-
-    formula = (
-        f"{response.span.excerpt} ~ {_sum_of(exogenous) or 1} | "
-        f"{_sum_of(instrumented)} ~ {_sum_of(instruments)}"
+    formula = ParsedFormula(
+        text=text,
+        response=response,
+        predictors=predictors,
+        first_stage=first_stage,
+        written_effects=_split_fixed_effects(after_bar),
+        spellings=spellings,
     )
-    return f"If these are instruments, as in R's ivreg, write: {shell_word(formula)}"
+    distinct_effects = {
+        effect.key: _fixed_effect_columns(effect, formula) for effect in formula.written_effects
+    }
+    return formula._replace(effects=tuple(distinct_effects.values()))
 
 
-def _needs_no_instrument(term: Node) -> bool:
-    return term.kind == "number" or term.is_call("offset")
+def parse_expression(text: str, constant_pi: bool = False) -> Node:
+    """Parse one expression. With `constant_pi`, `pi` is the number and not a column."""
+    parser = _Parser(text, constant_pi)
+    node = parser.expression()
+    parser.expect_end()
+    return node
 
 
-def _sum_of(terms: Sequence[Node]) -> str:
-    return " + ".join(term.span.excerpt for term in terms)
+def parse_list(text: str) -> list[Node]:
+    """Parse expressions that are separated by commas."""
+    parser = _Parser(text)
+    nodes = [parser.expression()]
+    while parser.accept(","):
+        nodes.append(parser.expression())
+    parser.expect_end()
+    return nodes
+
+
+def parse_derived(name: str, constant_pi: bool) -> Node:
+    """Parse the name of a derived column, such as `lag(x)`, into the call that defines it."""
+    parser = _Parser(name, constant_pi)
+    function = parser.advance()
+    parser.expect("(")
+    call = parser.call(function.value, function.span)
+    parser.expect_end()
+    as_name(call)  # raises an error if the arguments are wrong
+    return call
+
+
+def number_as_column(number: Node) -> Node:
+    """Read a number, such as a year, as a column's name where a number would have no meaning."""
+    return number._replace(kind="name")
+
+
+# The parts of a formula
+
+
+def _response(left_side: Node) -> Node:
+    """Check the left side of a formula, and return the response."""
+    response = number_as_column(left_side) if left_side.kind == "number" else left_side
+    require_arithmetic(response, NESTABLE_TRANSFORMS)
+    if not response.names():
+        raise UsageError("the response names no column", span=response.span, hint=QUOTE_HINT)
+    return response
 
 
 def _first_stage(instrumented: Node | None, instruments: Node) -> tuple[Node, Node]:
+    """Check the two sides of `instrumented ~ instruments`, and return them."""
     if instrumented is None:
         message = "a second ~ goes after a |, with what is instrumented"
         raise UsageError(message, span=instruments.span, hint=INSTRUMENTS_HINT)
@@ -340,26 +187,297 @@ def _first_stage(instrumented: Node | None, instruments: Node) -> tuple[Node, No
     return instrumented, instruments
 
 
-def _added_names(node: Node) -> Iterator[Node]:
-    if node.kind == "name":
-        yield node
-    elif node.kind in ("sum", "group"):
-        for sign, part in zip(("+", *node.operators), node.args, strict=True):
-            yield from _added_names(part) if sign == "+" else ()
+def _split_fixed_effects(after_bar: Sequence[Node]) -> tuple[Node, ...]:
+    """Split the part of a formula that lists fixed effects, if it has one, at each +."""
+    if not after_bar:
+        return ()
+    if len(after_bar) > 1:
+        hint = f"Join fixed effects with +: y ~ x | firm + year. {INSTRUMENTS_HINT}"
+        raise UsageError("this is one | too many", span=after_bar[1].span, hint=hint)
+    effects = after_bar[0]
+    if set(effects.operators) == {"+"}:
+        return effects.args
+    return (effects,)
 
 
-def _effect(node: Node, sides: ParsedFormula) -> tuple[Node, ...]:
-    """A column, or several whose combinations are the levels: `a:b`, or fixest's `a^b`."""
-    node = node.bare
-    if node.kind in ("cross", "power") or (node.is_call("C", "factor") and len(node.args) == 1):
-        return tuple(name for arg in node.args for name in _effect(arg, sides))
-    if node.kind != "name":
+def _fixed_effect_columns(effect: Node, formula: ParsedFormula) -> tuple[Node, ...]:
+    """Return the column names of one fixed effect.
+
+    With several columns, written `a:b` or as fixest's `a^b`, each combination is a level.
+    """
+    effect = effect.bare
+    if effect.kind == "name":
+        return (effect,)
+    is_factor_call = effect.is_call("C", "factor") and len(effect.args) == 1
+    if effect.kind not in ("cross", "power") and not is_factor_call:
         hint = "Write columns, as in y ~ x | firm + year, or firm:year for their combinations."
-        hint += f"\n{sides.instruments_hint()}"
-        raise UsageError("this cannot be a fixed effect", span=node.span, hint=hint)
-    return (node,)
+        hint += f"\n{formula.instruments_hint()}"
+        raise UsageError("this cannot be a fixed effect", span=effect.span, hint=hint)
+
+    columns: list[Node] = []
+    for arg in effect.args:
+        columns.extend(_fixed_effect_columns(arg, formula))
+    return tuple(columns)
 
 
-def as_column(number: Node) -> Node:
-    """Where no number has a meaning, digits name a column, such as a year."""
-    return number._replace(kind="name")
+def _added_names(node: Node) -> list[Node]:
+    """Return the plain names that a sum adds, including those in parentheses."""
+    if node.kind == "name":
+        return [node]
+    names = []
+    if node.kind in ("sum", "group"):
+        for sign, part in zip(("+", *node.operators), node.args, strict=True):
+            if sign == "+":
+                names.extend(_added_names(part))
+    return names
+
+
+def _ivreg_hint(response: Node, predictors: Node, after_bar: Sequence[Node]) -> str:
+    """Translate the formula of R's ivreg, which lists all exogenous variables after the |."""
+    terms = predictors.args if predictors.kind == "sum" else (predictors,)
+    removes_terms = predictors.kind == "sum" and "-" in predictors.operators
+    has_single_terms = all(term.kind in _SINGLE_TERM_KINDS for term in (*terms, *after_bar))
+    if removes_terms or not has_single_terms:
+        return INSTRUMENTS_HINT
+
+    keys_before = {term.key for term in terms}
+    keys_after = {term.key for term in after_bar}
+    exogenous = [term for term in terms if term.key in keys_after or _needs_no_instrument(term)]
+    instrumented = [term for term in terms if term not in exogenous]
+    instruments = [
+        term for term in after_bar if term.key not in keys_before and term.kind != "number"
+    ]
+    if not (instrumented and instruments):
+        return INSTRUMENTS_HINT
+
+    formula = (
+        f"{response.span.excerpt} ~ {_join_terms(exogenous) or 1} | "
+        f"{_join_terms(instrumented)} ~ {_join_terms(instruments)}"
+    )
+    return f"If these are instruments, as in R's ivreg, write: {shell_word(formula)}"
+
+
+def _needs_no_instrument(term: Node) -> bool:
+    return term.kind == "number" or term.is_call("offset")
+
+
+def _join_terms(terms: Sequence[Node]) -> str:
+    return " + ".join(term.span.excerpt for term in terms)
+
+
+# The grammar of expressions
+
+
+class _Parser:
+    """A recursive-descent parser, which handles binary operators by precedence climbing.
+
+    expression = operand {binary operator, operand}
+    operand    = unary operator, expression  |  atom ["[" level "]"] ["^" operand]
+    atom       = "(" expression ")"  |  call  |  name  |  number  |  text  |  "."
+    """
+
+    def __init__(
+        self, text: str, constant_pi: bool = False, spellings: Mapping[str, str] = {}
+    ) -> None:
+        self.text = text
+        self.constant_pi = constant_pi
+        self.spellings = spellings
+        self.tokens = tokenize(text)
+        self.position = 0
+        self.nesting = 0  # of parentheses, calls, unary operators and exponents
+        self.depth = 0  # of calls to `expression`, which binary operators also make
+
+    @property
+    def next_token(self) -> Token:
+        return self.tokens[self.position]
+
+    @property
+    def next_operator(self) -> str:
+        """Return the next token as an operator, or an empty string if it is not one."""
+        token = self.next_token
+        if token.kind == "operator":
+            return token.value
+        if token.kind == "word":
+            return _WORD_OPERATORS.get(token.value, "")
+        return ""
+
+    def advance(self) -> Token:
+        """Consume the next token and return it."""
+        token = self.next_token
+        self.position += 1
+        return token
+
+    def accept(self, operator: str) -> bool:
+        """Consume the next token if it is this operator, and return whether it was."""
+        if self.next_operator != operator:
+            return False
+        self.position += 1
+        return True
+
+    def expect(self, operator: str) -> None:
+        if not self.accept(operator):
+            raise self.unexpected_token(operator)
+
+    def expect_end(self) -> None:
+        if self.next_token.kind != "end":
+            raise self.unexpected_token("an operator")
+
+    def unexpected_token(self, expected: str) -> UsageError:
+        """Return the error for a next token that is not what the grammar expects."""
+        token = self.next_token
+        actual = "the end" if token.kind == "end" else repr(token.span.excerpt[:40])
+        # In `Body Mass` or `Mass [kg]` without backticks, the second token is unexpected.
+        may_continue_name = token.kind in ("word", "number", "level") and self.position > 0
+        hint = QUOTE_HINT if may_continue_name else None
+        return UsageError(f"expected {expected}, found {actual}", span=token.span, hint=hint)
+
+    def span_from(self, start: Span) -> Span:
+        """Return the span from `start` to the end of the last token consumed."""
+        return Span(self.text, start.start, self.tokens[self.position - 1].span.end)
+
+    def expression(self, min_precedence: int = 0) -> Node:
+        """Parse an expression, up to the first operator that has a lower precedence."""
+        self.depth += 1
+        if self.nesting > limits.FORMULA_NESTING or self.depth > _MAX_TREE_DEPTH:
+            raise UsageError(_TOO_DEEP, span=self.next_token.span)
+        node = self.operand()
+        while _PRECEDENCE.get(self.next_operator, -1) >= min_precedence:
+            node = self.chain(node)
+        self.depth -= 1
+        if self.depth == 0:
+            _require_shallow(node)
+        return node
+
+    def nested_expression(self, min_precedence: int = 0) -> Node:
+        """Parse an expression that counts as one more level of nesting."""
+        self.nesting += 1
+        node = self.expression(min_precedence)
+        self.nesting -= 1
+        return node
+
+    def chain(self, first: Node) -> Node:
+        """Parse the consecutive operators of one precedence that follow a first operand."""
+        precedence = _PRECEDENCE[self.next_operator]
+        operands = [first]
+        operators = []
+        while _PRECEDENCE.get(self.next_operator) == precedence:
+            operators.append(self.next_operator)
+            self.advance()
+            operands.append(self.expression(precedence + 1))
+
+        kind = _CHAIN_KINDS[precedence]
+        span = self.span_from(first.span)
+        chain = Node(kind, span, args=tuple(operands), operators=tuple(operators))
+        return _membership_test(chain) if kind == "in" else chain
+
+    def operand(self) -> Node:
+        token = self.next_token
+        if self.next_operator == "!" or (token.kind == "word" and token.value == "not"):
+            # As in R, `!a == b` negates the whole comparison.
+            return self.unary("!", _PRECEDENCE["=="])
+        if self.next_operator in ("-", "+"):
+            return self.unary(self.next_operator, _UNARY_PRECEDENCE)
+
+        node = self.atom()
+        if self.next_token.kind == "level":
+            level = self.advance().value
+            node = Node("level", self.span_from(token.span), level, (node,))
+        if self.accept("^"):
+            exponent = self.nested_expression(_UNARY_PRECEDENCE)
+            span = self.span_from(token.span)
+            node = Node("power", span, args=(node, exponent), operators=("^",))
+        return node
+
+    def unary(self, operator: str, min_precedence: int) -> Node:
+        start = self.advance().span
+        operand = self.nested_expression(min_precedence)
+        return Node("unary", self.span_from(start), operator, (operand,))
+
+    def atom(self) -> Node:
+        token = self.next_token
+        if self.accept("("):
+            inner = self.nested_expression()
+            self.expect(")")
+            return Node("group", self.span_from(token.span), args=(inner,))
+        if token.kind not in ("number", "name", "text", "word"):
+            raise self.unexpected_token("a name or a number")
+
+        self.advance()
+        if token.kind == "name":
+            return self.name_node(token.span, token.value)
+        if token.kind in ("number", "text"):
+            return Node(token.kind, token.span, token.value)
+        if not self.accept("("):
+            return self.word_node(token)
+
+        call = self.call(token.value.removeprefix("np."), token.span)
+        if call.is_call(*LAG_FUNCTIONS, *DATE_PARTS):
+            return as_name(call)
+        return call
+
+    def word_node(self, word: Token) -> Node:
+        """Return the node for a word that is not a function: a constant, the dot or a name."""
+        if word.value == "np.pi" or (word.value == "pi" and self.constant_pi):
+            return Node("number", word.span, "pi")
+        if word.value in _BOOLEANS:
+            return Node("number", word.span, _BOOLEANS[word.value])
+        if word.value == ".":
+            return Node("dot", word.span, word.value)
+        return self.name_node(word.span, word.value)
+
+    def name_node(self, span: Span, name: str) -> Node:
+        return Node("name", span, self.spellings.get(name, name))
+
+    def call(self, function: str, start: Span) -> Node:
+        """Parse the arguments of a call whose opening parenthesis has been consumed."""
+        args: list[Node] = []
+        while not self.accept(")"):
+            if args and not self.accept(","):
+                raise self.unexpected_token(")")
+            # A first argument such as `I(x = 1)` is a comparison, except in at(x=1).
+            may_be_keyword = bool(args) or function == "at"
+            if may_be_keyword and self.next_is_keyword():
+                keyword = self.advance()
+                self.advance()  # the equals sign
+                value = self.nested_expression()
+                args.append(Node("keyword", self.span_from(keyword.span), keyword.value, (value,)))
+            else:
+                args.append(self.nested_expression())
+
+        span = self.span_from(start)
+        if function == "Q" and len(args) == 1 and args[0].kind == "text":
+            return self.name_node(span, args[0].value)  # Q('name') quotes a column's name
+        return Node("call", span, function, tuple(args))
+
+    def next_is_keyword(self) -> bool:
+        """Return whether the next two tokens are a word and a single equals sign."""
+        if self.next_token.kind != "word":
+            return False
+        return self.tokens[self.position + 1].span.excerpt == "="
+
+
+def _membership_test(chain: Node) -> Node:
+    """Check the chain `x %in% c(1, 2)`, and return a node whose arguments are x, 1 and 2."""
+    subject = chain.args[0]
+    members = chain.args[1]
+    if len(chain.args) > 2 or not members.is_call("c") or not members.args:
+        hint = "Write x %in% c(1, 2), in parentheses if arithmetic follows."
+        raise UsageError("%in% takes a list", span=chain.args[-1].span, hint=hint)
+    # R binds %in% more tightly than + and *, but not more tightly than %%.
+    if subject.kind in ("sum", "product"):
+        hint = "Put parentheses around what is sought, or write I(x %in% c(1, 2))."
+        raise UsageError("this can be read in two ways", span=chain.span, hint=hint)
+    kinds = {member.bare.kind for member in members.args}
+    if "keyword" in kinds or ("text" in kinds and len(kinds) > 1):
+        raise UsageError("c() takes only numbers, or only quoted text", span=members.span)
+    return Node("in", chain.span, args=(subject, *members.args))
+
+
+def _require_shallow(root: Node) -> None:
+    """Raise a UsageError if a tree is too deep. The check itself does not recurse."""
+    layer = [root]
+    for _ in range(_MAX_TREE_DEPTH):
+        layer = [child for parent in layer for child in parent.args]
+        if not layer:
+            return
+    raise UsageError(_TOO_DEEP, span=layer[0].span)

@@ -1,4 +1,9 @@
-"""Finding the coefficients that an expression names, and the linear restrictions of --test."""
+"""Linear hypotheses about coefficients, and the lookup of coefficients and terms by name.
+
+A hypothesis such as `a = 0, b - 2*c = 1` becomes the restrictions R b = q of a Wald test. On the
+way, an expression is held as a linear form: an array with the weight of each coefficient, followed
+by a constant. An equation is the linear form of its left side minus its right side.
+"""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -11,76 +16,123 @@ from regcli.formula.expressions import Scope, evaluate
 from regcli.formula.parser import parse_list
 from regcli.formula.syntax import Node
 from regcli.formula.terms import Variable
+from regcli.hints import Alternatives, Flag, Message
 from regcli.numeric.arrays import Bools, Floats, Ints
 from regcli.numeric.double_double import to_double
 from regcli.numeric.tolerances import CONTRADICTION, DEPENDENT_RESTRICTION
 
-Alias = frozenset[tuple[str, str | None]]
+_INEQUALITIES = {"<", ">", "<=", ">=", "!="}
+
+# The key and the level of each variable in an interaction. Their order does not matter.
+_VariableSet = frozenset[tuple[str, str | None]]
 
 
 class Entry(NamedTuple):
+    """A coefficient or a term that an expression can name."""
+
     label: str
-    parts: Sequence[tuple[Variable, str | None]]  # each with its level or power, if it has one
+    parts: Sequence[tuple[Variable, str | None]]  # each variable, with its level or power if any
 
 
 class TermIndex:
-    """`x^2` finds `I(x^2)`, `b:a` finds `a:b`, and quoted text finds any label."""
+    """Finds the position of a coefficient or a term from an expression that names it.
+
+    Equivalent spellings match: `x^2` finds `I(x^2)`, and `b:a` finds `a:b`. Quoted text finds any
+    label. Letter case is ignored if nothing else matches.
+    """
 
     def __init__(self, entries: Sequence[Entry], noun: str) -> None:
-        self.labels, self.noun = [entry.label for entry in entries], noun
-        self._known: dict[str | Alias, int] = {}
-        for position, (label, parts) in enumerate(entries):
-            self._known.setdefault(label, position)
-            self._known.setdefault(
-                frozenset((_key(part), level) for part, level in parts), position
-            )
+        """Index the entries. Error messages call an entry by the `noun`, such as "term"."""
+        self.labels = [entry.label for entry in entries]
+        self._noun = noun
+        self._positions: dict[str | _VariableSet, int] = {}
+        for position, entry in enumerate(entries):
+            self._positions.setdefault(entry.label, position)
+            self._positions.setdefault(_entry_variables(entry), position)
+        # These come last, so that they never hide an exact label.
         for position, label in enumerate(self.labels):
-            self._known.setdefault(label.casefold(), position)
+            self._positions.setdefault(label.casefold(), position)
 
     def find(self, node: Node) -> int | None:
-        label = node.value if node.kind == "text" else node.label
-        parts = node.args if node.kind == "cross" else (node,)
-        spellings = (node.span.excerpt, label, frozenset(map(_alias, parts)), label.casefold())
-        return next((self._known[s] for s in spellings if s in self._known), None)
+        """Return the position of the entry that a node names, or None if there is none."""
+        label = _node_label(node)
+        for spelling in (node.span.excerpt, label, _node_variables(node), label.casefold()):
+            if spelling in self._positions:
+                return self._positions[spelling]
+        return None
 
     def require(self, node: Node) -> int:
-        found = self.find(node)
-        if found is None:
+        """Return the position of the entry that a node names, or raise a UsageError."""
+        position = self.find(node)
+        if position is None:
             raise self.unknown(node)
-        return found
+        return position
 
     def unknown(self, node: Node) -> UsageError:
-        label = node.value if node.kind == "text" else node.label
-        hint = suggestion(label, self.labels, self.noun + "s")
-        return UsageError(
-            f"the model has no {self.noun} {quoted(label)}", span=node.span, hint=hint
-        )
+        """Return the error for a node that names no entry."""
+        label = _node_label(node)
+        message = f"the model has no {self._noun} {quoted(label)}"
+        hint = suggestion(label, self.labels, self._noun + "s")
+        return UsageError(message, span=node.span, hint=hint)
 
 
-def _key(variable: Variable) -> str:
-    return variable.inner.key if variable.factor else variable.key
+def _node_label(node: Node) -> str:
+    return node.value if node.kind == "text" else node.label
 
 
-def _alias(node: Node) -> tuple[str, str | None]:
-    level = None
-    if node.kind == "level":
-        node, level = node.args[0], node.value.strip("'\"")
-    return (node.args[0] if node.is_call("C", "factor") and node.args else node).key, level
+def _entry_variables(entry: Entry) -> _VariableSet:
+    """Return the variables of an entry. A factor is identified without its C()."""
+    variables = []
+    for variable, level in entry.parts:
+        key = variable.inner.key if variable.factor else variable.key
+        variables.append((key, level))
+    return frozenset(variables)
+
+
+def _node_variables(node: Node) -> _VariableSet:
+    """Return the variables that a node such as `a:C(g)[north]` names."""
+    parts = node.args if node.kind == "cross" else (node,)
+    variables = []
+    for part in parts:
+        level = None
+        if part.kind == "level":
+            level = part.value.strip("'\"")
+            part = part.args[0]
+        if part.is_call("C", "factor") and part.args:
+            part = part.args[0]
+        variables.append((part.key, level))
+    return frozenset(variables)
+
+
+def sign_outside(node: Node) -> Node:
+    """Rewrite `-a:b`, which is parsed as `(-a):b`, to `-(a:b)`. Other nodes are unchanged."""
+    if node.kind != "cross" or node.args[0].kind != "unary":
+        return node
+    signed, *others = node.args
+    interaction = node._replace(args=(signed.args[0], *others))
+    return signed._replace(args=(interaction,))
 
 
 class Restrictions(NamedTuple):
-    rows: Floats
-    values: Floats
-    of_term: Bools  # from a term's name: it counts only where that column exists
-    named: Bools  # the coefficients in each, baselines included
+    """The linearly independent restrictions R b = q of a hypothesis."""
+
+    rows: Floats  # R, of shape (restriction, estimated coefficient)
+    values: Floats  # q, of shape (restriction,)
+    # Whether each restriction comes from naming a whole term. Such a restriction applies only to
+    # the groups that have its column.
+    of_term: Bools
+    named: Bools  # (restriction, coefficient): the coefficients named, reference levels included
 
 
 def parse_hypothesis(text: str) -> list[Node]:
+    """Parse equations that are separated by commas. An expression alone means that it is zero."""
     equations = parse_list(text)
     for node in equations:
-        if node.kind in ("and", "or") or set(node.operators) & {"<", ">", "<=", ">=", "!="}:
-            hint = 'Join equations with commas: --test "a = 0, b - 2*c = 1".'
-            raise UsageError("--test takes equations", span=node.span, hint=hint)
+        if node.kind in ("and", "or") or _INEQUALITIES.intersection(node.operators):
+            message = Message("{} takes equations", Flag("--test"))
+            example = Alternatives('--test "a = 0, b - 2*c = 1"', "test='a = 0, b - 2*c = 1'")
+            hint = Message("Join equations with commas: {}.", example)
+            raise UsageError(message, span=node.span, hint=hint)
     return equations
 
 
@@ -88,91 +140,125 @@ def restrictions(
     text: str,
     coefficients: TermIndex,
     terms: TermIndex,
-    column_indices: Sequence[Ints],
-    estimated: int,
+    term_columns: Sequence[Ints],
+    n_estimated: int,
 ) -> Restrictions:
-    """`slots` are each term's coefficients. Those after the `estimated` are baselines, and zero."""
-    size = len(coefficients.labels)
-    forms, of_term = [], []
-    for node in parse_hypothesis(text):
-        sides = node.args if node.kind == "compare" else (node, Node("number", node.span, "0"))
-        for left, right in pairwise(sides):
-            term = terms.find(left) if coefficients.find(left) is None else None
-            if term is None:
-                found = [_linear(left, coefficients) - _linear(right, coefficients)]
-            else:
-                found = [
-                    _unit(column_index, size) - _linear(right, coefficients)
-                    for column_index in column_indices[term]
-                ]
-            forms += found
-            of_term += [term is not None] * len(found)
-    matrix = np.array(forms).reshape(-1, size + 1)
-    named, matrix = matrix[:, :-1] != 0, np.delete(matrix, slice(estimated, size), axis=1)
-    if not np.isfinite(matrix).all() or not matrix[:, :-1].any(axis=1).all():
-        raise UsageError(f"each equation of --test {text!r} needs a coefficient and finite numbers")
-    independent = _independent(matrix, text)
+    """Return the restrictions that a hypothesis places on the coefficients.
+
+    `term_columns` holds the positions of each term's coefficients. The first `n_estimated`
+    coefficients are estimated. The others belong to reference levels, and are zero.
+    """
+    n_coefficients = len(coefficients.labels)
+    forms = []
+    from_term = []
+    for left, right in _equation_sides(text):
+        term = terms.find(left) if coefficients.find(left) is None else None
+        if term is None:
+            left_forms = [_linear_form(left, coefficients)]
+        else:
+            left_forms = [_unit_form(column, n_coefficients) for column in term_columns[term]]
+        for left_form in left_forms:
+            forms.append(left_form - _linear_form(right, coefficients))
+            from_term.append(term is not None)
+
+    equations = np.array(forms).reshape(-1, n_coefficients + 1)
+    is_named = equations[:, :-1] != 0
+    equations = np.delete(equations, slice(n_estimated, n_coefficients), axis=1)
+    has_coefficient = equations[:, :-1].any(axis=1)
+    if not np.isfinite(equations).all() or not has_coefficient.all():
+        raise UsageError(
+            Message("each equation of {} needs a coefficient and finite numbers", _option(text))
+        )
+
+    independent = _independent_equations(equations, text)
     return Restrictions(
-        matrix[independent, :-1],
-        -matrix[independent, -1],
-        np.array(of_term)[independent],
-        named[independent],
+        rows=equations[independent, :-1],
+        values=-equations[independent, -1],
+        of_term=np.array(from_term)[independent],
+        named=is_named[independent],
     )
 
 
-def sign_outside(node: Node) -> Node:
-    """-a:b parses as (-a):b."""
-    if node.kind != "cross" or node.args[0].kind != "unary":
-        return node
-    sign, *rest = node.args
-    return sign._replace(args=(node._replace(args=(sign.args[0], *rest)),))
+def _option(hypothesis: str) -> Alternatives:
+    """Return the option that gave a hypothesis, for an error message."""
+    return Alternatives(f"--test {hypothesis!r}", f"test={hypothesis!r}")
 
 
-def _independent(matrix: Floats, text: str) -> list[int]:
-    """By Gram-Schmidt. Repeated equations count once; contradictory ones are refused."""
-    kept: list[int] = []
-    basis = np.zeros((len(matrix), matrix.shape[1]))
-    for number, form in enumerate(matrix):
-        used = basis[: len(kept)]
-        rest = form - (used[:, :-1] @ form[:-1]) @ used
-        length = np.linalg.norm(rest[:-1])
+def _equation_sides(text: str) -> list[tuple[Node, Node]]:
+    """Return the left and right side of each equation. The chain `a = b = c` is two equations."""
+    sides: list[tuple[Node, Node]] = []
+    for node in parse_hypothesis(text):
+        if node.kind == "compare":
+            sides.extend(pairwise(node.args))
+        else:
+            sides.append((node, Node("number", node.span, "0")))
+    return sides
+
+
+def _independent_equations(equations: Floats, text: str) -> list[int]:
+    """Return the rows that earlier rows do not imply, and raise an error for a contradiction.
+
+    This is Gram-Schmidt orthogonalisation of the weights, with the constants carried along. If
+    nothing remains of a row's weights, the row is redundant, and nothing may remain of its
+    constant either.
+    """
+    independent: list[int] = []
+    basis = np.zeros(equations.shape)
+    for row, form in enumerate(equations):
+        earlier = basis[: len(independent)]
+        remainder = form - (earlier[:, :-1] @ form[:-1]) @ earlier
+        length = np.linalg.norm(remainder[:-1])
         if length > DEPENDENT_RESTRICTION * np.linalg.norm(form[:-1]):
-            basis[len(kept)] = rest / length
-            kept.append(number)
-        elif abs(rest[-1]) > CONTRADICTION * np.abs(matrix[:, -1]).max():
-            raise UsageError(f"the equations of --test {text!r} contradict each other")
-    return kept
+            basis[len(independent)] = remainder / length
+            independent.append(row)
+        elif abs(remainder[-1]) > CONTRADICTION * np.abs(equations[:, -1]).max():
+            raise UsageError(Message("the equations of {} contradict each other", _option(text)))
+    return independent
 
 
-def _unit(column_index: int, size: int) -> Floats:
-    form = np.zeros(size + 1)
-    form[column_index] = 1
-    return form
-
-
-def _linear(node: Node, coefficients: TermIndex) -> Floats:
-    """The weight of each coefficient, and then the constant."""
-    size, column_index = len(coefficients.labels), coefficients.find(node)
+def _linear_form(node: Node, coefficients: TermIndex) -> Floats:
+    """Return the weight of each coefficient in an expression, followed by its constant."""
+    n_coefficients = len(coefficients.labels)
     if node.kind == "number":
-        return _unit(size, size) * float(to_double(evaluate(node, Scope())))
-    if column_index is not None:
-        return _unit(column_index, size)
+        constant = float(to_double(evaluate(node, Scope())))
+        return _unit_form(n_coefficients, n_coefficients) * constant
+    position = coefficients.find(node)
+    if position is not None:
+        return _unit_form(position, n_coefficients)
+
     node = sign_outside(node)
     if node.kind == "group" or (node.is_call("coef") and len(node.args) == 1):
-        return _linear(node.args[0], coefficients)
+        return _linear_form(node.args[0], coefficients)
     if node.kind == "unary" and node.value != "!":
-        return _linear(node.args[0], coefficients) * (-1 if node.value == "-" else 1)
+        sign = -1 if node.value == "-" else 1
+        return _linear_form(node.args[0], coefficients) * sign
     if node.kind not in ("sum", "product"):
         raise coefficients.unknown(node)
-    form = _linear(node.args[0], coefficients)
-    for mark, arg in zip(node.operators, node.args[1:], strict=True):
-        other = _linear(arg, coefficients)
-        if mark in "+-":
-            form = form + other if mark == "+" else form - other
-        elif mark in "*/" and not other[:-1].any():
-            form = form * other[-1] if mark == "*" else form / other[-1]
-        elif mark == "*" and not form[:-1].any():
-            form = other * form[-1]
+
+    form = _linear_form(node.args[0], coefficients)
+    for operator, arg in zip(node.operators, node.args[1:], strict=True):
+        operand = _linear_form(arg, coefficients)
+        if operator == "+":
+            form = form + operand
+        elif operator == "-":
+            form = form - operand
+        elif operator == "*" and _is_constant(operand):
+            form = form * operand[-1]
+        elif operator == "*" and _is_constant(form):
+            form = operand * form[-1]
+        elif operator == "/" and _is_constant(operand):
+            form = form / operand[-1]
         else:
             raise UsageError("a test must be linear in the coefficients", span=node.span)
     return form
+
+
+def _unit_form(position: int, n_coefficients: int) -> Floats:
+    """Return the linear form with a single 1. The last position is that of the constant."""
+    form = np.zeros(n_coefficients + 1)
+    form[position] = 1
+    return form
+
+
+def _is_constant(form: Floats) -> bool:
+    return not form[:-1].any()

@@ -1,8 +1,8 @@
-"""The tokens and the syntax tree of formulas and expressions, and how they are spelled.
+"""The syntax tree and the tokens of formulas and expressions.
 
-Calls that make a column of their own, such as `lag(x)` or `month(day)`.
-
-To everything else they are names. So they are factors, groups, effects and cases as any column is.
+This module also turns a tree back into text, and names derived columns. A derived column is a call
+such as `lag(x)` or `month(day)`. The parser replaces the call with a name, so that the rest of the
+program can use it like any other column: as a factor, a group, a fixed effect or in a scenario.
 """
 
 from __future__ import annotations
@@ -14,12 +14,21 @@ from typing import NamedTuple
 
 from regcli import limits
 from regcli.errors import Span, UsageError
+from regcli.hints import Alternatives, Message
 
-_LETTER = r"""[^\s~+\-*/^:|&!<>=(),`'"\[\]%;{}\\]"""
+LAG_FUNCTIONS = ("lag", "diff")
+DATE_PARTS = ("year", "month", "weekday", "hour")
+
+QUOTE_HINT = Message(
+    "An odd name goes in backticks{}: '`Body Mass` ~ x'.",
+    Alternatives(", and those in the shell's single quotes", ""),
+)
+
+_WORD_CHARACTER = r"""[^\s~+\-*/^:|&!<>=(),`'"\[\]%;{}\\]"""
 _TOKEN = re.compile(
     rf"""\s*(?:
-      (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?(?!{_LETTER}))
-    | (?P<word>{_LETTER}+)
+      (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?(?!{_WORD_CHARACTER}))
+    | (?P<word>{_WORD_CHARACTER}+)
     | `(?P<name>[^`]*)`
     | (?P<text>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')
     | \[(?P<level>[^\]]*)\]
@@ -28,72 +37,35 @@ _TOKEN = re.compile(
     | (?P<stray>.))""",
     re.VERBOSE | re.DOTALL,
 )
-# A true minus is a minus, and curly quotes are strays. In the pattern they slow each start.
-_PLAIN = str.maketrans("\u2212\u2018\u2019\u201c\u201d", "-;;;;")
-_SYNONYMS = {"**": "^", "&&": "&", "||": "|", "%": "%%", "=": "=="}
-QUOTE_HINT = (
-    "An odd name goes in backticks, and those in the shell's single quotes: '`Body Mass` ~ x'."
-)
-
-_TIGHT = {"/", "^", ":"}
-
-LAG_FUNCTIONS = ("lag", "diff")
-DATE_PARTS = ("year", "month", "weekday", "hour")
-_CALL = rf"(?s)({'|'.join((*LAG_FUNCTIONS, *DATE_PARTS))})\(.*\)"
-
-
-class Token(NamedTuple):
-    kind: str
-    value: str
-    span: Span
-
-
-def clean_name(name: str) -> str:
-    """Names and labels are compared trimmed and NFC-normalised."""
-    return unicodedata.normalize("NFC", name.strip())
-
-
-def tokenize(text: str) -> list[Token]:
-    if len(text) > limits.FORMULA_CHARACTERS:
-        raise UsageError(
-            f"a formula or expression may have {limits.FORMULA_CHARACTERS:,} characters; "
-            f"this one has {len(text):,}",
-            hint="`y ~ .` stands for all other columns.",
-        )
-    tokens = []
-    for match in _TOKEN.finditer(text.translate(_PLAIN)):
-        kind = match.lastgroup or "end"
-        value = match[kind] if kind in ("operator", "number") else text[slice(*match.span(kind))]
-        span = Span(text, match.end() - len(match[0].lstrip()), match.end())
-        if kind == "stray":
-            problem = "is never closed" if value in "`'\"[" else "has no meaning here"
-            raise UsageError(f"this {value} {problem}", span=span, hint=QUOTE_HINT)
-        if kind == "text":
-            value = re.sub(r"""\\(["'\\])""", r"\1", value[1:-1])
-        value = _SYNONYMS.get(value, value) if kind == "operator" else clean_name(value)
-        tokens.append(Token(kind, value, span))
-        if kind == "end":
-            break
-    return tokens
-
-
-def quote_text(text: str) -> str:
-    return "'" + text.replace("\\", "\\\\").replace("'", "\\'") + "'"
-
-
-def quote_name(name: str) -> str:
-    """The name as a formula must spell it."""
-    match = _TOKEN.fullmatch(name.translate(_PLAIN))
-    if match and match["word"] == name and name not in (".", "TRUE", "FALSE", "not"):
-        return name
-    return f"Q({quote_text(name)})" if "`" in name else f"`{name}`"
+# The Unicode minus sign is matched as a minus, and a curly quote as a stray character. They are
+# translated before matching, because a pattern that includes them takes longer to compile.
+_TO_ASCII = str.maketrans("\u2212\u2018\u2019\u201c\u201d", "-;;;;")
+_OPERATOR_SYNONYMS = {"**": "^", "&&": "&", "||": "|", "%": "%%", "=": "=="}
+_OPENING_QUOTES = "`'\"["
+_RESERVED_WORDS = (".", "TRUE", "FALSE", "not")
+_UNSPACED_OPERATORS = {"/", "^", ":"}
+_DERIVED_NAME = rf"(?s)({'|'.join((*LAG_FUNCTIONS, *DATE_PARTS))})\(.*\)"
 
 
 class Node(NamedTuple):
-    """One of: number, name, text, dot, call, keyword, level, group, unary, in, or a chain.
+    """A node of the syntax tree.
 
-    A chain (`or`, `and`, `compare`, `sum`, `product`, `cross`, `power`) holds all operands of
-    one precedence, so a formula of thousands of terms is a shallow tree.
+    | kind    | example          | value        | args                  |
+    |---------|------------------|--------------|-----------------------|
+    | number  | `2.5`            | the digits   |                       |
+    | name    | `age`            | the name     |                       |
+    | text    | `'north'`        | the text     |                       |
+    | dot     | `.`              | `.`          |                       |
+    | call    | `log(x)`         | the function | the arguments         |
+    | keyword | `ref='b'`        | the keyword  | the argument          |
+    | level   | `g[north]`       | the level    | the factor            |
+    | group   | `(a + b)`        |              | the inner expression  |
+    | unary   | `-x`             | the operator | the operand           |
+    | in      | `x %in% c(1, 2)` |              | x, and then 1 and 2   |
+
+    The other kinds are chains: `or`, `and`, `compare`, `sum`, `product`, `cross` and `power`. A
+    chain holds all consecutive operands of one precedence in `args`, and the `operators` between
+    them. A formula with thousands of terms is therefore a shallow tree.
     """
 
     kind: str
@@ -102,18 +74,9 @@ class Node(NamedTuple):
     args: tuple[Node, ...] = ()
     operators: tuple[str, ...] = ()
 
-    def is_call(self, *functions: str) -> bool:
-        return self.kind == "call" and self.value in functions
-
-    def walk(self) -> Iterator[Node]:
-        """Every node, inner ones first."""
-        for arg in self.args:
-            yield from arg.walk()
-        yield self
-
     @property
     def bare(self) -> Node:
-        """Without the parentheses and `I()` around it."""
+        """Return the node without any parentheses or `I()` around it."""
         node = self
         while node.kind == "group" or (node.is_call("I") and len(node.args) == 1):
             node = node.args[0]
@@ -121,45 +84,138 @@ class Node(NamedTuple):
 
     @property
     def label(self) -> str:
-        """As results show it."""
+        """Return the text by which results show the node."""
         return spell(self, str)
 
     @property
     def key(self) -> str:
-        """The same for `x**2`, `x^2` and `I(x ^ 2)`."""
+        """Return a canonical text, which is the same for `x**2`, `x^2` and `I(x ^ 2)`."""
         return spell(self.bare, quote_name)
 
-    def comparisons(self) -> list[Node]:
-        """The chains that it makes itself: `x %in% c(1, 2)` makes `x == 1` and `x == 2`."""
-        if self.kind != "in":
-            return [self] if self.kind == "compare" else []
-        sought, *members = self.args
-        return [Node("compare", self.span, "", (sought, member), ("==",)) for member in members]
+    def is_call(self, *functions: str) -> bool:
+        """Return whether the node is a call to one of the functions."""
+        return self.kind == "call" and self.value in functions
+
+    def walk(self) -> Iterator[Node]:
+        """Yield every node of the tree, with children before their parent."""
+        for arg in self.args:
+            yield from arg.walk()
+        yield self
 
     def names(self) -> list[Node]:
+        """Return the name nodes of the tree, from left to right."""
         return [node for node in self.walk() if node.kind == "name"]
 
+    def comparisons(self) -> list[Node]:
+        """Return the comparisons that this node stands for, without those of its children.
 
-def named_arguments(call: Node, names: Sequence[str]) -> dict[str, Node]:
-    """A call's arguments after the first, whether they were given by position or by name."""
-    if not call.args or len(call.args) > len(names) + 1:
-        raise UsageError(f"{call.value}() takes a column and {', '.join(names)}", span=call.span)
-    given: dict[str, Node] = {}
-    for position, arg in zip(names, call.args[1:], strict=False):
-        name = arg.value if arg.kind == "keyword" else position
-        if name not in names or name in given:
-            raise UsageError(
-                f"{call.value}() takes only {' and '.join(names)}, once", span=arg.span
-            )
-        given[name] = arg.args[0] if arg.kind == "keyword" else arg
-    return given
+        For example, `x %in% c(1, 2)` stands for `x == 1` and `x == 2`.
+        """
+        if self.kind == "compare":
+            return [self]
+        if self.kind == "in":
+            subject, *members = self.args
+            return [equality(subject, member, self.span) for member in members]
+        return []
 
 
-def spell(node: Node, name: Callable[[str], str]) -> str:
-    parts = [spell(arg, name) for arg in node.args]
+def equality(left: Node, right: Node, span: Span) -> Node:
+    """Return the node for `left == right`."""
+    return Node("compare", span, args=(left, right), operators=("==",))
+
+
+def named_arguments(call: Node, parameters: Sequence[str]) -> dict[str, Node]:
+    """Match a call's arguments after the first to parameter names, by position or by keyword."""
+    if not call.args or len(call.args) > len(parameters) + 1:
+        message = f"{call.value}() takes a column and {', '.join(parameters)}"
+        raise UsageError(message, span=call.span)
+
+    arguments: dict[str, Node] = {}
+    for positional_name, arg in zip(parameters, call.args[1:], strict=False):
+        if arg.kind == "keyword":
+            name = arg.value
+            value = arg.args[0]
+        else:
+            name = positional_name
+            value = arg
+        if name not in parameters or name in arguments:
+            message = f"{call.value}() takes only {' and '.join(parameters)}, once"
+            raise UsageError(message, span=arg.span)
+        arguments[name] = value
+    return arguments
+
+
+# From text to tokens
+
+
+class Token(NamedTuple):
+    """One token of a formula or expression.
+
+    A `word` is unquoted, and may be a column, a function or a constant. A `name` is in backticks,
+    `text` is in quotes, and a `level` is in square brackets. The other kinds are `number`,
+    `operator` and `end`.
+    """
+
+    kind: str
+    value: str
+    span: Span
+
+
+def tokenize(text: str) -> list[Token]:
+    """Split text into tokens, of which the last has the kind `end`."""
+    if len(text) > limits.FORMULA_CHARACTERS:
+        raise UsageError(
+            f"a formula or expression may have {limits.FORMULA_CHARACTERS:,} characters; "
+            f"this one has {len(text):,}",
+            hint="`y ~ .` stands for all other columns.",
+        )
+    tokens = []
+    for match in _TOKEN.finditer(text.translate(_TO_ASCII)):
+        token = _make_token(match, text)
+        tokens.append(token)
+        if token.kind == "end":
+            break
+    return tokens
+
+
+def _make_token(match: re.Match[str], text: str) -> Token:
+    """Make a token from a match in the translated text. Names keep their original characters."""
+    kind = match.lastgroup or "end"
+    start = match.end() - len(match[0].lstrip())
+    span = Span(text, start, match.end())
+
+    if kind == "operator":
+        return Token(kind, _OPERATOR_SYNONYMS.get(match[kind], match[kind]), span)
+    if kind == "number":
+        return Token(kind, match[kind], span)
+
+    value = text[match.start(kind) : match.end(kind)]
+    if kind == "stray":
+        problem = "is never closed" if value in _OPENING_QUOTES else "has no meaning here"
+        raise UsageError(f"this {value} {problem}", span=span, hint=QUOTE_HINT)
+    if kind == "text":
+        value = _unquote_text(value)
+    return Token(kind, clean_name(value), span)
+
+
+def _unquote_text(literal: str) -> str:
+    return re.sub(r"""\\(["'\\])""", r"\1", literal[1:-1])
+
+
+def clean_name(name: str) -> str:
+    """Return a name or label in the form that is compared: trimmed and NFC-normalised."""
+    return unicodedata.normalize("NFC", name.strip())
+
+
+# From a tree to text
+
+
+def spell(node: Node, format_name: Callable[[str], str]) -> str:
+    """Write a tree as text with standard spacing, passing each name through `format_name`."""
+    parts = [spell(arg, format_name) for arg in node.args]
     match node.kind:
         case "name":
-            return name(node.value)
+            return format_name(node.value)
         case "text":
             return quote_text(node.value)
         case "call" | "group":
@@ -174,35 +230,62 @@ def spell(node: Node, name: Callable[[str], str]) -> str:
             return node.value + parts[0]
         case "number" | "dot":
             return node.value
-    joints = [mark if mark in _TIGHT else f" {mark} " for mark in node.operators]
-    return parts[0] + "".join(joint + part for joint, part in zip(joints, parts[1:], strict=True))
+
+    chain = [parts[0]]
+    for operator, operand in zip(node.operators, parts[1:], strict=True):
+        chain.append(operator if operator in _UNSPACED_OPERATORS else f" {operator} ")
+        chain.append(operand)
+    return "".join(chain)
+
+
+def quote_text(text: str) -> str:
+    """Return text as a quoted literal of the formula language."""
+    escaped = text.replace("\\", "\\\\").replace("'", "\\'")
+    return f"'{escaped}'"
+
+
+def quote_name(name: str) -> str:
+    """Return a column's name as it must be written in a formula, with quotes only if needed."""
+    match = _TOKEN.fullmatch(name.translate(_TO_ASCII))
+    if match and match["word"] == name and name not in _RESERVED_WORDS:
+        return name
+    if "`" in name:
+        return f"Q({quote_text(name)})"
+    return f"`{name}`"
+
+
+# Derived columns
 
 
 def looks_derived(name: str) -> bool:
-    return name.endswith(")") and re.fullmatch(_CALL, name) is not None
+    """Return whether a name has the form of a derived column, such as `lag(x)`."""
+    return name.endswith(")") and re.fullmatch(_DERIVED_NAME, name) is not None
 
 
 def as_name(call: Node) -> Node:
-    """Spelled so that the name can be parsed back."""
+    """Check the call that defines a derived column, and return the name node for that column.
+
+    The name is the text of the call, quoted so that it can be parsed again.
+    """
     if call.value in LAG_FUNCTIONS:
-        periods_of(call)
+        periods_of(call)  # raises an error if the arguments are wrong
     elif len(call.args) != 1 or call.args[0].bare.kind != "name":
         raise UsageError(f"{call.value}() takes one column of dates", span=call.span)
     if not call.names():
         raise UsageError(f"{call.value}() names no column", span=call.span, hint=QUOTE_HINT)
-    return Node("name", call.span, spell(call, _spelled))
+    return Node("name", call.span, spell(call, _quote_unless_derived))
 
 
 def periods_of(call: Node) -> int:
-    """How far a lag or a difference looks back. A negative number looks ahead."""
-    given = named_arguments(call, ["k"]).get("k")
-    if given is None:
+    """Return the number of periods that `lag()` or `diff()` looks back. A lead is negative."""
+    periods = named_arguments(call, ["k"]).get("k")
+    if periods is None:
         return 1
-    if not re.fullmatch(r"-?[0-9]{1,9}", given.label) or abs(int(given.label)) > limits.LAGS:
+    if not re.fullmatch(r"-?[0-9]{1,9}", periods.label) or abs(int(periods.label)) > limits.LAGS:
         message = f"{call.value}() takes a whole number of periods, up to {limits.LAGS:,}"
-        raise UsageError(message, span=given.span, hint="For several, write lag(x) + lag(x, 2).")
-    return int(given.label)
+        raise UsageError(message, span=periods.span, hint="For several, write lag(x) + lag(x, 2).")
+    return int(periods.label)
 
 
-def _spelled(name: str) -> str:
+def _quote_unless_derived(name: str) -> str:
     return name if looks_derived(name) else quote_name(name)

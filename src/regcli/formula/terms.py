@@ -1,4 +1,8 @@
-"""R's term algebra: from a parsed formula to its variables and an ordered list of terms."""
+"""Expanding a parsed formula into its variables and an ordered list of terms, by the rules of R.
+
+A variable is one expression, such as `x`, `log(x)` or `C(g)`. A term is a tuple of variables: one
+for a main effect, and several for an interaction. `expand` is the main entry point.
+"""
 
 import math
 from collections import Counter
@@ -7,114 +11,102 @@ from itertools import combinations
 from typing import NamedTuple
 
 from regcli import limits
-from regcli.errors import UsageError
+from regcli.errors import Span, UsageError
 from regcli.formula.expressions import moves_in_steps, require_arguments, require_arithmetic
-from regcli.formula.parser import INSTRUMENTS_HINT, ParsedFormula, as_column
-from regcli.formula.syntax import QUOTE_HINT, Node, clean_name, named_arguments, quote_name
-from regcli.formula.transforms import NESTING, Transform, transform_of
+from regcli.formula.parser import INSTRUMENTS_HINT, ParsedFormula, number_as_column
+from regcli.formula.syntax import (
+    QUOTE_HINT,
+    Node,
+    clean_name,
+    equality,
+    named_arguments,
+    quote_name,
+)
+from regcli.formula.transforms import NESTABLE_TRANSFORMS, Transform, transform_of
 
 _ARITHMETIC_HINT = "Arithmetic goes inside I(), as in I(x / 2) or I(x > 5)."
-_MOST_PAIRS = 2_000_000
+_MAX_CROSSED_PAIRS = 2_000_000  # bounds the time that crossing two lists of terms can take
+
+
+# Variables
 
 
 class Variable(NamedTuple):
-    node: Node
+    """One variable of a formula, such as `x`, `log(x)`, `C(g)` or `poly(x, 3)`."""
+
+    node: Node  # as it was written
     inner: Node  # what is evaluated: the argument of C() or of the transform, or else the node
-    label: str
-    key: str
-    factor: bool = False  # by C(), or once it is known that its column holds text
-    reference: Node | None = None
-    transform: Transform | None = None  # one that stands by itself, such as poly()
+    label: str  # the text that results show
+    key: str  # identifies the variable, however it was spelled
+    factor: bool = False  # set by C(), or later when its column is known to hold text
+    reference: Node | None = None  # the argument `ref` of C()
+    transform: Transform | None = None  # one that cannot be nested in an expression, such as poly()
 
     @property
     def column(self) -> str | None:
-        """The column's name, if the variable is that column and nothing more."""
-        bare = self.inner.bare
-        return bare.value if bare.kind == "name" and not self.transform else None
+        """Return the column's name, if the variable is that column and nothing more."""
+        expression = self.inner.bare
+        if expression.kind == "name" and not self.transform:
+            return expression.value
+        return None
 
     @property
     def names(self) -> list[str]:
-        """The columns that it is made of."""
+        """Return the distinct names of the columns that the variable is computed from."""
         return list(dict.fromkeys(name.value for name in self.inner.names()))
 
     @property
     def is_smooth(self) -> bool:
+        """Return whether the variable has a slope, which a factor or a step function does not."""
         return not (self.factor or moves_in_steps(self.inner))
 
     @property
     def width(self) -> int:
-        """The columns that it makes, if it is numeric."""
+        """Return the number of design columns that a numeric variable makes."""
         return self.transform.width if self.transform else 1
 
     @property
     def named_reference(self) -> str | None:
-        """The level that `ref=` names."""
+        """Return the reference level that `ref=` names, if the formula gives one."""
         if self.reference is None:
             return None
         return self.reference.value if self.reference.kind == "text" else self.reference.label
 
     @property
     def codes_key(self) -> str:
-        """Where a table keeps the levels and codes of a factor."""
+        """Return the key under which a table stores the levels and codes of a factor."""
         return self.column or self.key
 
 
 def variable(node: Node) -> Variable:
+    """Check an expression that stands as a response or a predictor, and return its variable."""
     if node.is_call("C", "factor"):
-        reference, inner = named_arguments(node, ["ref"]).get("ref"), node.args[0]
-        require_arithmetic(inner, NESTING)
-        if reference is not None and reference.kind not in ("text", "number", "name", "unary"):
-            raise UsageError("ref takes one level, as in ref='b'", span=reference.span)
-        return Variable(node, inner, inner.label, f"C({inner.key})", True, reference)
-    transform = None if node.is_call(*NESTING) else transform_of(node)
+        return _factor_variable(node)
+    transform = None if node.is_call(*NESTABLE_TRANSFORMS) else transform_of(node)
     inner = transform.inner if transform else node
-    require_arithmetic(inner, NESTING)
+    require_arithmetic(inner, NESTABLE_TRANSFORMS)
     return Variable(node, inner, node.label, node.key, transform=transform)
 
 
-def offset(call: Node) -> Variable:
+def _factor_variable(call: Node) -> Variable:
+    """Return the variable for `C(x)` or `C(x, ref=level)`."""
+    reference = named_arguments(call, ["ref"]).get("ref")
+    inner = call.args[0]
+    require_arithmetic(inner, NESTABLE_TRANSFORMS)
+    if reference is not None and reference.kind not in ("text", "number", "name", "unary"):
+        raise UsageError("ref takes one level, as in ref='b'", span=reference.span)
+    return Variable(call, inner, inner.label, f"C({inner.key})", factor=True, reference=reference)
+
+
+def _offset_variable(call: Node) -> Variable:
+    """Return the variable for `offset(x)`."""
     require_arguments(call)
-    require_arithmetic(call.args[0], NESTING)
+    require_arithmetic(call.args[0], NESTABLE_TRANSFORMS)
     if not call.names():
         raise UsageError("this offset names no column", span=call.span, hint=QUOTE_HINT)
-    # Under a sign, a bare column is arithmetic: it never becomes a factor.
-    return Variable(call, Node("unary", call.span, "+", call.args), call.label, call.key)
-
-
-def indicator(column: Variable, ones: Sequence[str], zeros: Sequence[str]) -> Variable:
-    """Make a variable that is 1 or 0 by a column's label, and undefined for any other label.
-
-    It is (the label is among the ones) / (the label is among all), so that another gives 0 / 0.
-    """
-    name = column.inner.bare
-
-    def is_among(labels: Sequence[str]) -> Node:
-        texts = [Node("text", name.span, label) for label in labels]
-        tests = [Node("compare", name.span, "", (name, text), ("==",)) for text in texts]
-        terms = tuple(Node("group", name.span, "", (test,)) for test in tests)
-        total = Node("sum", name.span, "", terms, ("+",) * (len(terms) - 1))
-        return Node("group", name.span, "", (total,))
-
-    ratio = Node("product", name.span, "", (is_among(ones), is_among([*ones, *zeros])), ("/",))
-    return column._replace(inner=ratio, key=ratio.key)
-
-
-def learners(variables: Iterable[Variable]) -> list[Transform]:
-    """For each set of constants, the transform that learns it. Inner ones come first."""
-    found: dict[str, Transform] = {}
-    for each in variables:
-        for transform in filter(None, [*map(transform_of, each.inner.walk()), each.transform]):
-            if transform.shapes:
-                known = found.get(transform.constants_key, transform)
-                found[transform.constants_key] = max(known, transform, key=_size_of_constants)
-    return list(found.values())
-
-
-def _size_of_constants(transform: Transform) -> int:
-    return sum(map(math.prod, transform.shapes.values()))
-
-
-Term = tuple[Variable, ...]
+    # The plus sign makes even a plain column an expression, so that it never becomes a factor.
+    inner = Node("unary", call.span, "+", call.args)
+    return Variable(call, inner, call.label, call.key)
 
 
 class ResponseLevels(NamedTuple):
@@ -124,270 +116,421 @@ class ResponseLevels(NamedTuple):
     zeros: tuple[str, ...]
 
 
+def _indicator_variable(response: Variable, levels: ResponseLevels) -> Variable:
+    """Return a variable that is 1 or 0 by a column's label, and undefined for any other label.
+
+    It is (the label is among the ones) / (the label is among all), so any other label gives 0 / 0.
+    """
+    column = response.inner.bare
+    numerator = _count_matches(column, levels.ones)
+    denominator = _count_matches(column, [*levels.ones, *levels.zeros])
+    ratio = Node("product", column.span, args=(numerator, denominator), operators=("/",))
+    return response._replace(inner=ratio, key=ratio.key)
+
+
+def _count_matches(column: Node, labels: Sequence[str]) -> Node:
+    """Return the node for `((column == 'a') + (column == 'b') + ...)`."""
+    span = column.span
+    matches = []
+    for label in labels:
+        comparison = equality(column, Node("text", span, label), span)
+        matches.append(Node("group", span, args=(comparison,)))
+    total = Node("sum", span, args=tuple(matches), operators=("+",) * (len(matches) - 1))
+    return Node("group", span, args=(total,))
+
+
+def _transforms_in(predictor: Variable) -> list[Transform]:
+    """Return all transforms in a variable, with inner ones before those that contain them."""
+    transforms = [transform_of(node) for node in predictor.inner.walk()]
+    transforms.append(predictor.transform)
+    return [transform for transform in transforms if transform is not None]
+
+
+def _count_constants(transform: Transform) -> int:
+    return sum(math.prod(shape) for shape in transform.shapes.values())
+
+
+# Terms and formulas
+
+Term = tuple[Variable, ...]
+
+
+def term_label(term: Term) -> str:
+    """Return the text by which results show a term, such as `a:log(b)`."""
+    return ":".join(part.label for part in term)
+
+
+def term_columns(term: Term) -> list[str]:
+    """Return the distinct names of the data columns that a term is computed from."""
+    return list(dict.fromkeys(name.value for part in term for name in part.inner.names()))
+
+
 class Formula(NamedTuple):
+    """A formula that has been expanded into terms."""
+
     text: str
     response: Variable
-    terms: tuple[Term, ...]
+    terms: tuple[Term, ...]  # the instrumented terms, and then the others in order of degree
     intercept: bool
-    effects: tuple[tuple[str, ...], ...]
-    dot: tuple[str, ...]
-    mentioned: tuple[Node, ...]  # every name on the right, also in terms that are taken away
-    offsets: tuple[Variable, ...] = ()  # whose coefficient is 1
-    instrumented: tuple[Term, ...] = ()  # some of the terms
-    instruments: tuple[Term, ...] = ()  # among the terms only in the first stage
-    spellings: tuple[tuple[str, str], ...] = ()  # a second spelling of a name, and the first one
-    response_levels: ResponseLevels | None = None  # if the response is read from two labels
+    effects: tuple[tuple[str, ...], ...]  # the column names of each fixed effect
+    dot: tuple[str, ...]  # the columns that `.` stands for
+    mentioned: tuple[Node, ...]  # every name among the terms and offsets, even in removed terms
+    offsets: tuple[Variable, ...] = ()  # variables whose coefficient is fixed at 1
+    instrumented: tuple[Term, ...] = ()  # the endogenous terms, which are also in `terms`
+    instruments: tuple[Term, ...] = ()  # these are in `terms` only for the first stage
+    spellings: tuple[tuple[str, str], ...] = ()  # another spelling of a name, and the first one
+    response_levels: ResponseLevels | None = None  # set if the response is read from two labels
 
     @property
     def exogenous(self) -> tuple[Term, ...]:
-        return tuple(t for t in self.terms if t not in (*self.instrumented, *self.instruments))
+        """Return the terms that are neither instrumented nor instruments."""
+        excluded = (*self.instrumented, *self.instruments)
+        return tuple(term for term in self.terms if term not in excluded)
 
     @property
     def spans_constant(self) -> bool:
-        """By an intercept, fixed effects, or all the levels of a factor."""
-        has_dummies = any(all(part.factor for part in term) for term in self.terms)
-        return self.intercept or bool(self.effects) or has_dummies
+        """Return whether an intercept, fixed effects or a full set of dummies span a constant."""
+        if self.intercept or self.effects:
+            return True
+        return any(_has_only_factors(term) for term in self.terms)
 
     @property
     def first_stage(self) -> "Formula":
-        """With every column that the fit uses as a term, and the instrumented ones last."""
+        """Return the formula with the instruments among its terms, and instrumented terms last.
+
+        Its terms make every column that two-stage least squares needs.
+        """
         if not self.instruments:
             return self
         return self._replace(terms=(*self.exogenous, *self.instruments, *self.instrumented))
 
     @property
     def variables(self) -> list[Variable]:
-        """All that a prediction is made of."""
-        in_terms = {part.key: part for term in self.terms for part in term}
-        return [*in_terms.values(), *self.offsets]
+        """Return the distinct variables that a prediction needs, including the offsets."""
+        by_key = {part.key: part for term in self.terms for part in term}
+        return [*by_key.values(), *self.offsets]
 
     @property
     def learners(self) -> list[Transform]:
-        return learners([self.response, *self.variables])
+        """Return the transform that learns each set of constants, with inner transforms first."""
+        learners: dict[str, Transform] = {}
+        for part in (self.response, *self.variables):
+            for transform in _transforms_in(part):
+                if not transform.shapes:
+                    continue
+                learner = learners.setdefault(transform.constants_key, transform)
+                if _count_constants(transform) > _count_constants(learner):
+                    learners[transform.constants_key] = transform
+        return list(learners.values())
 
     def with_response_levels(self, levels: ResponseLevels) -> "Formula":
-        """Read the response column as 1 for some labels and 0 for others."""
-        response = indicator(self.response, levels.ones, levels.zeros)
+        """Return a copy that reads the response as 1 for some labels and 0 for others."""
+        response = _indicator_variable(self.response, levels)
         return self._replace(response=response, response_levels=levels)
 
     def with_factors(self, factor_columns: Container[str | None]) -> "Formula":
-        """A column that holds labels is a factor, with or without C()."""
-        marked = {
-            each.key: each._replace(factor=True) if each.column in factor_columns else each
-            for each in self.first_stage.variables
-        }
-        terms, instrumented, instruments = (
-            tuple(tuple(marked[part.key] for part in term) for term in each)
-            for each in (self.terms, self.instrumented, self.instruments)
+        """Return a copy in which these columns are factors, even where they have no C()."""
+        by_key = {}
+        for part in self.first_stage.variables:
+            by_key[part.key] = part._replace(factor=True) if part.column in factor_columns else part
+
+        def update_term(term: Term) -> Term:
+            return tuple(by_key[part.key] for part in term)
+
+        return self._replace(
+            terms=tuple(map(update_term, self.terms)),
+            instrumented=tuple(map(update_term, self.instrumented)),
+            instruments=tuple(map(update_term, self.instruments)),
         )
-        return self._replace(terms=terms, instrumented=instrumented, instruments=instruments)
 
 
-def term_label(term: Term) -> str:
-    return ":".join(part.label for part in term)
-
-
-def term_columns(term: Term) -> list[str]:
-    return list(dict.fromkeys(name.value for part in term for name in part.inner.names()))
+def _has_only_factors(term: Term) -> bool:
+    return all(part.factor for part in term)
 
 
 def related_terms(formula: Formula) -> list[Term]:
-    """Those that share a column with another."""
-    uses = Counter(name for term in formula.terms for name in term_columns(term))
-    return [term for term in formula.terms if any(uses[name] > 1 for name in term_columns(term))]
+    """Return the terms that share a data column with another term, as x and x^2 do."""
+    term_counts = Counter(name for term in formula.terms for name in term_columns(term))
+    shared_columns = {name for name, count in term_counts.items() if count > 1}
+    return [term for term in formula.terms if shared_columns.intersection(term_columns(term))]
 
 
 def formula_from_flags(response: str, predictors: Sequence[str], intercept: bool) -> str:
-    right = " + ".join(quote_name(clean_name(name)) for name in predictors) or "."
-    return f"{quote_name(clean_name(response))} ~ {'' if intercept else '0 + '}{right}"
+    """Write the formula for a response and its predictors, or for all other columns if none."""
+    left_side = quote_name(clean_name(response))
+    right_side = " + ".join(quote_name(clean_name(name)) for name in predictors) or "."
+    if not intercept:
+        right_side = f"0 + {right_side}"
+    return f"{left_side} ~ {right_side}"
 
 
-def expand(sides: ParsedFormula, dot: Sequence[str] = ()) -> Formula:
-    """`dot` holds the columns that `.` stands for."""
-    algebra = _Algebra(dot)
-    parts, intercept = [algebra.terms(sides.predictors)], algebra.intercept
-    parts += [algebra.terms(node) for node in sides.first_stage] or [[], []]
-    variables, response = list(algebra.variables.values()), variable(sides.response)
-    exogenous, instrumented, instruments = (
-        tuple(
-            tuple(variables[bit] for bit in _bits(mask))
-            for mask in sorted(masks, key=int.bit_count)
-        )
-        for masks in parts
-    )
-    for term in (*exogenous, *instrumented, *instruments):
-        if [part.key for part in term] == [response.key]:
-            message = f"{response.label} is the response, and cannot also be a predictor"
-            raise UsageError(message, span=term[0].node.span)
-    if not (exogenous or instrumented or intercept or sides.effects):
-        raise UsageError("the formula has no terms to fit", span=sides.predictors.span)
-    if sides.first_stage:
-        _require_one_role_each(sides, exogenous, instrumented, instruments)
+# Expansion
+
+
+def expand(parsed: ParsedFormula, dot_columns: Sequence[str] = ()) -> Formula:
+    """Expand a parsed formula into terms. `dot_columns` are the columns that `.` stands for."""
+    algebra = _TermAlgebra(dot_columns)
+    exogenous_masks = algebra.expand(parsed.predictors)
+    predictors_have_intercept = algebra.intercept
+    instrumented_masks: list[int] = []
+    instrument_masks: list[int] = []
+    if parsed.first_stage:
+        instrumented_node, instruments_node = parsed.first_stage
+        instrumented_masks = algebra.expand(instrumented_node)
+        instrument_masks = algebra.expand(instruments_node)
+
+    exogenous = algebra.to_terms(exogenous_masks)
+    instrumented = algebra.to_terms(instrumented_masks)
+    instruments = algebra.to_terms(instrument_masks)
+    response = variable(parsed.response)
+
+    _reject_response_as_predictor(response, [*exogenous, *instrumented, *instruments])
+    if not (exogenous or instrumented or predictors_have_intercept or parsed.effects):
+        raise UsageError("the formula has no terms to fit", span=parsed.predictors.span)
+    if parsed.first_stage:
+        _require_first_stage_terms(instrumented, instrumented_node)
+        _require_first_stage_terms(instruments, instruments_node)
+        _require_one_role_per_term(exogenous, instrumented, instruments)
+
     offsets = tuple(algebra.offsets.values())
+    mentioned = []
+    for part in (*algebra.variables.values(), *offsets):
+        mentioned.extend(part.inner.names())
     return Formula(
-        text=sides.text,
+        text=parsed.text,
         response=response,
         terms=(*instrumented, *exogenous),
-        intercept=intercept and algebra.intercept,
-        effects=tuple(tuple(name.value for name in effect) for effect in sides.effects),
-        dot=tuple(dot),
-        mentioned=tuple(name for part in (*variables, *offsets) for name in part.inner.names()),
+        # The first stage can remove the intercept, but it cannot put a removed one back.
+        intercept=predictors_have_intercept and algebra.intercept,
+        effects=tuple(_name_values(effect) for effect in parsed.effects),
+        dot=tuple(dot_columns),
+        mentioned=tuple(mentioned),
         offsets=offsets,
         instrumented=instrumented,
         instruments=instruments,
-        spellings=tuple(sides.spellings.items()),
+        spellings=tuple(parsed.spellings.items()),
     )
 
 
-def _require_one_role_each(sides: ParsedFormula, *roles: tuple[Term, ...]) -> None:
-    for node, terms in zip(sides.first_stage, roles[1:], strict=True):
-        if not terms:
-            raise UsageError("this has no term", span=node.span, hint=INSTRUMENTS_HINT)
-    named = zip(("a predictor", "instrumented", "an instrument"), roles, strict=True)
-    for (first, ours), (second, theirs) in combinations(named, 2):
-        for term in (term for term in ours if term in theirs):
-            hint = "Write each term once. The other predictors are instruments already."
-            raise UsageError(f"{term_label(term)} is both {first} and {second}", hint=hint)
+def _name_values(names: Sequence[Node]) -> tuple[str, ...]:
+    return tuple(name.value for name in names)
 
 
-def _bits(mask: int) -> Iterator[int]:
-    while mask:
-        lowest = mask & -mask
-        yield lowest.bit_length() - 1
-        mask ^= lowest
+def _reject_response_as_predictor(response: Variable, terms: Sequence[Term]) -> None:
+    for term in terms:
+        if len(term) == 1 and term[0].key == response.key:
+            message = f"{response.label} is the response, and cannot also be a predictor"
+            raise UsageError(message, span=term[0].node.span)
 
 
-class _Algebra:
-    """A term is a bit mask over the variables, numbered as they first appear."""
+def _require_first_stage_terms(terms: Sequence[Term], node: Node) -> None:
+    if not terms:
+        raise UsageError("this has no term", span=node.span, hint=INSTRUMENTS_HINT)
 
-    def __init__(self, dot: Sequence[str]) -> None:
-        self.dot = dot
-        self.variables: dict[str, Variable] = {}
-        self.bits: dict[str, int] = {}
+
+def _require_one_role_per_term(
+    exogenous: Sequence[Term], instrumented: Sequence[Term], instruments: Sequence[Term]
+) -> None:
+    roles = {"a predictor": exogenous, "instrumented": instrumented, "an instrument": instruments}
+    for role, other_role in combinations(roles, 2):
+        for term in roles[role]:
+            if term in roles[other_role]:
+                hint = "Write each term once. The other predictors are instruments already."
+                raise UsageError(f"{term_label(term)} is both {role} and {other_role}", hint=hint)
+
+
+class _TermAlgebra:
+    """Evaluates the operators of a formula on lists of terms.
+
+    The variables are numbered in order of their first appearance, and a term is a bit mask over
+    them. The interaction of two terms is then the bitwise "or" of their masks. The variables, the
+    offsets and the intercept are recorded as they are met.
+    """
+
+    def __init__(self, dot_columns: Sequence[str]) -> None:
+        self.variables: dict[str, Variable] = {}  # by key, in the order of their bits
         self.offsets: dict[str, Variable] = {}
         self.intercept = True
+        self._dot_columns = dot_columns
+        self._variable_masks: dict[str, int] = {}
 
-    def terms(self, node: Node, adding: bool = True) -> list[int]:
+    def expand(self, node: Node, adding: bool = True) -> list[int]:
+        """Return the masks of the distinct terms that a node stands for.
+
+        `adding` is false if those terms are being removed, which reverses the meaning of 0 and 1.
+        """
         match node.kind:
             case "group":
-                return self.terms(node.args[0], adding)
+                return self.expand(node.args[0], adding)
             case "sum":
-                return self.sum(node, zip(("+", *node.operators), node.args, strict=True), adding)
+                return self._expand_sum(node, ("+", *node.operators), adding)
             case "unary" if node.value != "!":
-                return self.sum(node, [(node.value, node.args[0])], adding)
+                return self._expand_sum(node, (node.value,), adding)
             case "product" | "cross" if "%%" not in node.operators:
-                return self.product(node)
+                return self._expand_product(node)
             case "power":
-                return self.power(node)
+                return self._expand_power(node)
             case "dot":
-                names = (node._replace(kind="name", value=name) for name in self.dot)
-                return _bounded((self.single(name) for name in names), node)
+                names = (Node("name", node.span, name) for name in self._dot_columns)
+                return _distinct_terms(map(self._variable_mask, names), node.span)
             case "number" if node.value in ("0", "1"):
-                self.intercept = (node.value == "1") == adding
+                self.intercept = adding if node.value == "1" else not adding
                 return []
-            case "number" if node.value == "pi" or (node.value.isdigit() and len(node.value) == 4):
-                return [self.single(as_column(node))]
+            case "number" if node.value == "pi" or _looks_like_year(node.value):
+                return [self._variable_mask(number_as_column(node))]
             case "call" if node.value == "offset":
                 if not adding:
                     hint = "Put the sign inside: + offset(-x)."
                     raise UsageError("an offset cannot be taken away", span=node.span, hint=hint)
-                self.offsets[node.key] = offset(node)
+                self.offsets[node.key] = _offset_variable(node)
                 return []
             case "name" | "call":
-                return [self.single(node)]
+                return [self._variable_mask(node)]
         message = f"{node.span.excerpt[:40]!r} is not a term"
         raise UsageError(message, span=node.span, hint=_ARITHMETIC_HINT)
 
-    def single(self, node: Node) -> int:
-        made = variable(node)
-        if not made.inner.names():
+    def to_terms(self, masks: Sequence[int]) -> tuple[Term, ...]:
+        """Convert masks to terms in R's order: main effects, two-way interactions, and so on."""
+        variables = list(self.variables.values())
+        terms = []
+        for mask in sorted(masks, key=int.bit_count):
+            terms.append(tuple(variables[bit] for bit in _set_bits(mask)))
+        return tuple(terms)
+
+    def _variable_mask(self, node: Node) -> int:
+        """Record the variable that a node stands for, and return the mask of its main effect."""
+        current = variable(node)
+        if not current.inner.names():
             raise UsageError("this term names no column", span=node.span, hint=QUOTE_HINT)
-        known = self.variables.setdefault(made.key, made)
-        if made.reference and not known.reference:
-            self.variables[made.key] = made
-        elif made.reference and known.reference and made.reference.key != known.reference.key:
-            raise UsageError(f"{made.label} is given two baselines", span=node.span)
-        return self.bits.setdefault(made.key, 1 << len(self.bits))
+        recorded = self.variables.setdefault(current.key, current)
+        # A reference level that is given in one term applies to the factor in all terms.
+        if current.reference is not None:
+            if recorded.reference is None:
+                self.variables[current.key] = current
+            elif recorded.reference.key != current.reference.key:
+                raise UsageError(f"{current.label} is given two baselines", span=node.span)
+        next_mask = 1 << len(self._variable_masks)
+        return self._variable_masks.setdefault(current.key, next_mask)
 
-    def sum(self, node: Node, parts: Iterable[tuple[str, Node]], adding: bool) -> list[int]:
-        found: dict[int, None] = {}
-        for sign, part in parts:
-            if part.kind == "unary" and part.value == "+" and part is not node.args[0]:
-                # What is left when a shell has run a name in backticks as a command.
-                raise UsageError("a term is missing here", span=part.span, hint=QUOTE_HINT)
-            for mask in self.terms(part, adding == (sign == "+")):
-                if sign == "+":
-                    found[mask] = None
-                else:
-                    found.pop(mask, None)
-            _require_few(len(found), node)
-        return list(found)
+    def _expand_sum(self, node: Node, signs: Sequence[str], adding: bool) -> list[int]:
+        """Add or remove the terms of each operand, from left to right, according to its sign."""
+        masks: dict[int, None] = {}  # an ordered set
+        for sign, operand in zip(signs, node.args, strict=True):
+            if operand.kind == "unary" and operand.value == "+" and operand is not node.args[0]:
+                # `a + + b` is what remains when a shell has run a name in backticks as a command.
+                raise UsageError("a term is missing here", span=operand.span, hint=QUOTE_HINT)
+            if sign == "+":
+                masks.update(dict.fromkeys(self.expand(operand, adding)))
+            else:
+                for mask in self.expand(operand, not adding):
+                    masks.pop(mask, None)
+            if len(masks) > limits.DESIGN_COLUMNS:
+                raise _too_many_terms(node.span)
+        return list(masks)
 
-    def operand(self, node: Node) -> list[int]:
-        """R quietly makes nothing of `x*1` and `(x - 1)^2`; whoever writes them means numbers."""
-        inner = node.bare if node.kind == "group" else node
-        for own in (own for own in node.walk() if own.is_call("offset")):
-            raise UsageError("an offset cannot be crossed", span=own.span)
-        if inner.kind == "number" and inner.value in ("0", "1"):
-            raise UsageError("a number cannot be crossed", span=node.span, hint=_ARITHMETIC_HINT)
-        for arg in inner.args if inner.kind == "sum" else ():
-            if arg.kind == "number":
-                self.operand(arg)
-        return self.terms(node)
-
-    def product(self, node: Node) -> list[int]:
-        left = self.operand(node.args[0])
-        for mark, arg in zip(node.operators, node.args[1:], strict=True):
-            right = self.operand(arg)
+    def _expand_product(self, node: Node) -> list[int]:
+        """Expand a chain of `:`, `*` and `/`, from left to right."""
+        left = self._expand_operand(node.args[0])
+        for operator, arg in zip(node.operators, node.args[1:], strict=True):
+            right = self._expand_operand(arg)
             if len(left) == 1 and left == right:
                 hint = "R would read plain x here. Write a square as x^2."
                 raise UsageError("a term cannot be crossed with itself", span=node.span, hint=hint)
-            if mark == "/":
-                whole = sum({1 << bit for mask in left for bit in _bits(mask)})
-                left = _bounded([*left, *_crossed([whole], right, node)], node)
+            if operator == ":":
+                masks = _interactions(left, right, node.span)
+            elif operator == "*":
+                masks = [*left, *right, *_interactions(left, right, node.span)]
             else:
-                alone = [*left, *right] if mark == "*" else []
-                left = _bounded([*alone, *_crossed(left, right, node)], node)
+                # Nesting: (a + b)/c means a + b + a:b:c.
+                masks = [*left, *_interactions([_full_interaction(left)], right, node.span)]
+            left = _distinct_terms(masks, node.span)
         return left
 
-    def power(self, node: Node) -> list[int]:
+    def _expand_power(self, node: Node) -> list[int]:
+        """Expand `(a + b + c)^2` to interactions up to that order. Unlike in R, x^2 is a square."""
         base, exponent = node.args
-        inner = base.bare if base.kind == "group" else base
-        if inner.kind in ("name", "call") or base.kind == "call":
-            return [self.single(node)]
-        if exponent.kind != "number" or not exponent.value.isdigit() or not float(exponent.value):
+        unwrapped = _unwrap_group(base)
+        if unwrapped.kind in ("name", "call"):
+            return [self._variable_mask(node)]
+        if exponent.kind != "number" or not exponent.value.isdigit() or float(exponent.value) == 0:
             message = "terms are crossed to a whole power of 1 or more"
             raise UsageError(message, span=exponent.span, hint=_ARITHMETIC_HINT)
-        found = terms = self.operand(base)
-        if len(terms) == 1 and inner.kind != "dot":
+
+        base_masks = self._expand_operand(base)
+        if len(base_masks) == 1 and unwrapped.kind != "dot":
             raise UsageError("one term cannot be crossed", span=node.span, hint=_ARITHMETIC_HINT)
-        for _ in range(int(min(float(exponent.value), len(terms))) - 1):
-            before, found = found, _crossed(terms, found, node)
-            if found == before:
+        # The exponent is read as a float, because int() refuses thousands of digits.
+        order = int(min(float(exponent.value), len(base_masks)))
+        masks = base_masks
+        for _ in range(order - 1):
+            crossed = _interactions(base_masks, masks, node.span)
+            if crossed == masks:
                 break
-        return found
+            masks = crossed
+        return masks
+
+    def _expand_operand(self, node: Node) -> list[int]:
+        """Expand one operand of an interaction or a power."""
+        for part in node.walk():
+            if part.is_call("offset"):
+                raise UsageError("an offset cannot be crossed", span=part.span)
+
+        # R silently ignores the number in `x*1` or `(x - 1)^2`, but its author means arithmetic.
+        unwrapped = _unwrap_group(node)
+        if unwrapped.kind == "number" and unwrapped.value in ("0", "1"):
+            raise UsageError("a number cannot be crossed", span=node.span, hint=_ARITHMETIC_HINT)
+        if unwrapped.kind == "sum":
+            for arg in unwrapped.args:
+                if arg.kind == "number":
+                    self._expand_operand(arg)  # raises an error unless the number names a column
+        return self.expand(node)
 
 
-def _crossed(left: list[int], right: list[int], node: Node) -> list[int]:
-    if len(left) * len(right) > _MOST_PAIRS:
-        _require_few(len(left) * len(right), node)
-    return _bounded((a | b for a in left for b in right), node)
+def _unwrap_group(node: Node) -> Node:
+    """Remove any parentheses around a node. An outermost I() stays, since it makes one variable."""
+    return node.bare if node.kind == "group" else node
 
 
-def _bounded(masks: Iterable[int], node: Node) -> list[int]:
-    found: dict[int, None] = {}
+def _looks_like_year(number: str) -> bool:
+    return number.isdigit() and len(number) == 4
+
+
+def _set_bits(mask: int) -> Iterator[int]:
+    """Yield the positions of the bits that are set, starting with the lowest."""
+    while mask:
+        lowest_bit = mask & -mask
+        yield lowest_bit.bit_length() - 1
+        mask ^= lowest_bit
+
+
+def _full_interaction(masks: Iterable[int]) -> int:
+    """Return the interaction of all variables in some terms."""
+    interaction = 0
     for mask in masks:
-        found[mask] = None
-        if len(found) > limits.DESIGN_COLUMNS:
-            break
-    _require_few(len(found), node)
-    return list(found)
+        interaction |= mask
+    return interaction
 
 
-def _require_few(terms: int, node: Node) -> None:
-    if terms > limits.DESIGN_COLUMNS:
-        raise UsageError(
-            f"this makes more than {limits.DESIGN_COLUMNS:,} terms, the limit on design columns",
-            span=node.span,
-            hint=f"Use fewer terms. {limits.ABSORB_HINT}",
-        )
+def _interactions(left: Sequence[int], right: Sequence[int], span: Span) -> list[int]:
+    """Return the distinct interactions of each term on the left with each term on the right."""
+    if len(left) * len(right) > _MAX_CROSSED_PAIRS:
+        raise _too_many_terms(span)
+    return _distinct_terms((first | second for first in left for second in right), span)
+
+
+def _distinct_terms(masks: Iterable[int], span: Span) -> list[int]:
+    """Remove repeated terms, and raise a UsageError as soon as there are too many."""
+    distinct: dict[int, None] = {}  # an ordered set
+    for mask in masks:
+        distinct[mask] = None
+        if len(distinct) > limits.DESIGN_COLUMNS:
+            raise _too_many_terms(span)
+    return list(distinct)
+
+
+def _too_many_terms(span: Span) -> UsageError:
+    return UsageError(
+        f"this makes more than {limits.DESIGN_COLUMNS:,} terms, the limit on design columns",
+        span=span,
+        hint=f"Use fewer terms. {limits.ABSORB_HINT}",
+    )

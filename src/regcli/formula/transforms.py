@@ -1,16 +1,10 @@
-"""Transforms that learn constants from the data: center, scale, poly and ns.
+"""Transforms, which learn constants from the data: center(), scale(), poly() and ns().
 
-`center`, `scale` and `poly`: three depths of one recurrence.
+A transform learns its constants, such as a mean or the knots of a spline, from the rows used in the
+fit. Each group has its own constants. They are saved with the model, so that a prediction
+transforms new rows in the same way.
 
-Stieltjes' procedure gives the polynomials of t = x - mean that are orthonormal on the rows used:
-
-    q[0] = 1 / norms[0]
-    q[j+1] = ((t - centres[j]) q[j] - norms[j] q[j-1]) / norms[j+1]
-
-`ns(x, df)`: cubic pieces between knots at quantiles of x, and straight beyond the outer two.
-
-The columns are R's. Take the B-splines without the first, and turn them by two reflections so that
-only two bend at the outer knots. The others are the columns.
+To add a transform, subclass `Transform` and list it in `TRANSFORMS`.
 """
 
 from abc import ABC, abstractmethod
@@ -28,71 +22,108 @@ from regcli.numeric.double_double import Number, to_double, whole_power
 from regcli.numeric.tolerances import DEGENERATE_POWER, varies
 
 Constants = Mapping[str, Floats]
-"""Named arrays, saved as they are. Their first axis is the group; given by row, their last."""
+"""The learned constants of a transform, by the names under which a model file stores them.
+
+As they are learned, the first axis of each array is the group. When they are applied to rows, that
+axis is gone, and the last axis is the row.
+"""
 
 Summands = Callable[[Floats, Constants], Mapping[str, Floats]]
+"""A function from x and the constants by row to the named quantities that a pass sums."""
 
-_CUBIC = 3
-
-__all__ = ["NESTING", "TRANSFORMS", "Constants", "Summands", "Transform", "transform_of"]
+_SPLINE_DEGREE = 3
 
 
 class Survey(Protocol):
-    """Passes over the values of a transform's argument in the rows used."""
+    """Makes passes over the values of a transform's argument, in the rows used."""
 
-    def total(self, summands: Summands, known: Constants) -> Mapping[str, Floats]:
-        """Each group's sums of `summands(x, known by row)`, which must be picklable."""
+    def total(self, summands: Summands, constants: Constants, /) -> Mapping[str, Floats]:
+        """Return each group's sums of `summands`, which must be picklable."""
 
-    def quantiles(self, shares: Floats) -> Floats:
-        """(group, share)."""
+    def quantiles(self, probabilities: Floats, /) -> Floats:
+        """Return each group's quantiles, with shape (group, probability)."""
 
 
 class Transform(ABC):
-    """One call in a formula, such as `poly(x, 3)`."""
+    """One call to a transform in a formula, such as `poly(x, 3)`."""
 
-    arguments: ClassVar[tuple[str, ...]] = ()  # those after the column
-    nests: ClassVar[bool] = False  # it makes one column, and may stand inside an expression
+    parameters: ClassVar[tuple[str, ...]] = ()  # the names of the arguments after x
+    is_nestable: ClassVar[bool] = False  # it makes one column, and may be used inside an expression
 
-    width = 1  # the columns that it makes
-    origin: str | None = None  # where they are zero, in words with {} for x, unless that is x = 0
-    step: str | None = None  # what one unit of it is, likewise, unless that is one of x
+    width = 1  # the number of columns that it makes
+    # These two are phrases for explanations, with {} in place of x.
+    origin: str | None = None  # says where the columns are zero, unless that is at x = 0
+    step: str | None = None  # says what one unit of the column is, unless that is one unit of x
 
-    def __init__(self, call: Node, given: Mapping[str, Node]) -> None:
-        self.call, self.inner = call, call.args[0]
+    def __init__(self, call: Node, arguments: Mapping[str, Node]) -> None:
+        self.call = call
+        self.inner = call.args[0]  # the expression x that is transformed
 
     @abstractmethod
     def columns(self, x: Number, constants: Constants) -> list[Number]:
-        """From the values of its argument, and its constants by row."""
+        """Return the design columns for the values x, given the constants by row."""
 
     @abstractmethod
     def slopes(self, x: Floats, constants: Constants) -> list[Floats]:
-        """The derivative of each column."""
+        """Return the derivative of each design column with respect to x."""
 
-    def spans(self, beside_constant: bool) -> list[str]:
-        """The keys of variables that its columns span, for telling nested formulas."""
+    def spans(self, with_constant: bool) -> list[str]:
+        """Return the keys of the variables that the columns span, to recognise nested models.
+
+        `with_constant` says whether the model also spans a constant.
+        """
         return [self.call.key]
 
-    # What follows is for a transform that learns constants from the rows used.
+    # The remaining methods concern learning the constants.
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        """Of one group's constants. With none, `learn` is not called."""
+        """Return the shape of each constant of one group. With none, `learn` is not called."""
         return {}
 
     @property
     def constants_key(self) -> str:
-        """Calls with one key share their constants. The one that needs the most learns them."""
+        """Return the key under which the constants are stored.
+
+        Calls with the same key share their constants, and the call that needs the most learns them.
+        """
         return self.call.key
 
     def learn(self, survey: Survey) -> Constants:
+        """Compute the constants of every group."""
         return {}
 
     def unfit(self, constants: Constants) -> tuple[Bools, str] | None:
-        """The groups whose rows do not allow it, and what it needs of them."""
+        """Return a mask of the groups whose data does not allow the transform, and what it needs.
+
+        The result is None for a transform that any data allows.
+        """
         return None
 
 
-class _Recurrence(Transform):
+def transform_of(node: Node) -> Transform | None:
+    """Return the transform that a node calls, or None if the node is anything else."""
+    if node.kind != "call" or node.value not in TRANSFORMS:
+        return None
+    transform_class = TRANSFORMS[node.value]
+    return transform_class(node, named_arguments(node, transform_class.parameters))
+
+
+# Centring, scaling and polynomials
+
+
+class _OrthogonalPolynomials(Transform):
+    """The base of center(), scale() and poly(), which follow one recurrence to different degrees.
+
+    Stieltjes' procedure gives the polynomials of t = x - mean that are orthonormal over the rows:
+
+        q[0] = 1 / norms[0]
+        q[j+1] = ((t - centres[j]) q[j] - norms[j] q[j-1]) / norms[j+1]
+
+    Thus norms[0] is the square root of the number of rows, and norms[1] is the population standard
+    deviation of x.
+    """
+
     degree = 0
 
     @property
@@ -104,32 +135,73 @@ class _Recurrence(Transform):
         return self.inner.key
 
     def learn(self, survey: Survey) -> Constants:
-        """A pass for the mean, and one for each degree."""
-        sums = survey.total(_count_and_sum, {})
-        mean, norms = sums["moment"] / sums["mass"], np.sqrt(sums["mass"])[:, None]
-        known = {"mean": mean, "centres": np.zeros_like(norms), "norms": norms}
+        """Compute the constants, in one pass for the mean and one more for each degree."""
+        sums = survey.total(_mean_summands, {})
+        mean = sums["sum"] / sums["count"]
+        norms = np.sqrt(sums["count"])[:, None]
+        centres = np.zeros_like(norms)
+        constants = {"mean": mean, "centres": centres, "norms": norms}
         for degree in range(1, self.degree + 1):
-            sums = survey.total(partial(_mass_and_moment, degree), known)
-            centres = np.c_[known["centres"], sums["moment"] / sums["mass"]]
-            norms = np.c_[known["norms"], np.sqrt(sums["mass"])]
-            known = {"mean": mean, "centres": centres, "norms": norms}
-        return known
+            sums = survey.total(partial(_recurrence_summands, degree), constants)
+            centres = np.c_[centres, sums["moment"] / sums["square"]]
+            norms = np.c_[norms, np.sqrt(sums["square"])]
+            constants = {"mean": mean, "centres": centres, "norms": norms}
+        return constants
 
     def unfit(self, constants: Constants) -> tuple[Bools, str] | None:
-        if not self.degree:
+        if self.degree == 0:
             return None
-        spread, higher = constants["norms"][:, 1], constants["norms"][:, 2:]
-        distinct_enough = varies(spread, constants["mean"])
-        distinct_enough &= (higher > DEGENERATE_POWER * spread[:, None]).all(axis=1)
-        return ~distinct_enough, f"{self.degree + 1} distinct values of {self.inner.label}"
+        sd = constants["norms"][:, 1]
+        higher_norms = constants["norms"][:, 2:]
+        has_enough_values = varies(sd, constants["mean"])
+        has_enough_values &= (higher_norms > DEGENERATE_POWER * sd[:, None]).all(axis=1)
+        return ~has_enough_values, f"{self.degree + 1} distinct values of {self.inner.label}"
 
 
-class Center(_Recurrence):
-    nests = True
+def _mean_summands(x: Floats, constants: Constants) -> dict[str, Floats]:
+    return {"count": np.ones(len(x)), "sum": x}
 
-    def __init__(self, call: Node, given: Mapping[str, Node]) -> None:
-        super().__init__(call, given)
-        self.origin = "{} is at its mean"
+
+def _recurrence_summands(degree: int, x: Floats, constants: Constants) -> dict[str, Floats]:
+    """Return p^2 and t p^2, where p is the polynomial of this degree before it is normalised."""
+    centred = x - constants["mean"]
+    square = _polynomials(centred, constants, degree)[-1] ** 2
+    return {"square": square, "moment": square * centred}
+
+
+def _polynomials(centred: Floats, constants: Constants, degree: int) -> list[Floats]:
+    """Return q[1] to q[degree]. The last is not normalised if its norm is not yet known."""
+    centres = constants["centres"]
+    norms = constants["norms"]
+    polynomials = [np.zeros(1), 1 / norms[0]]  # q[-1] and q[0]
+    for j in range(degree):
+        polynomial = (centred - centres[j]) * polynomials[-1] - norms[j] * polynomials[-2]
+        if j + 1 < len(norms):
+            polynomial = polynomial / norms[j + 1]
+        polynomials.append(polynomial)
+    return polynomials[2:]
+
+
+def _polynomial_derivatives(centred: Floats, constants: Constants, degree: int) -> list[Floats]:
+    """Return q'[1] to q'[degree], from the derivative of the recurrence.
+
+    q'[j+1] = (q[j] + (t - centres[j]) q'[j] - norms[j] q'[j-1]) / norms[j+1]
+    """
+    centres = constants["centres"]
+    norms = constants["norms"]
+    polynomials = [1 / norms[0], *_polynomials(centred, constants, degree)]
+    slopes = [np.zeros(1), np.zeros(1)]  # q'[-1] and q'[0]
+    for j in range(degree):
+        unscaled = polynomials[j] + (centred - centres[j]) * slopes[-1] - norms[j] * slopes[-2]
+        slopes.append(unscaled / norms[j + 1])
+    return slopes[2:]
+
+
+class _Center(_OrthogonalPolynomials):
+    """`center(x)` subtracts the mean."""
+
+    is_nestable = True
+    origin = "{} is at its mean"
 
     def columns(self, x: Number, constants: Constants) -> list[Number]:
         return [x - constants["mean"]]
@@ -138,27 +210,40 @@ class Center(_Recurrence):
         return [np.ones(1)]
 
 
-class Scale(Center):
-    degree = 1
+class _Scale(_Center):
+    """`scale(x)` subtracts the mean and divides by the sample standard deviation."""
 
-    def __init__(self, call: Node, given: Mapping[str, Node]) -> None:
-        super().__init__(call, given)
-        self.step = "one standard deviation more of {}"
+    degree = 1
+    step = "one standard deviation more of {}"
 
     def columns(self, x: Number, constants: Constants) -> list[Number]:
-        return [(x - constants["mean"]) / _sd(constants)]
+        return [(x - constants["mean"]) / _sample_sd(constants)]
 
     def slopes(self, x: Floats, constants: Constants) -> list[Floats]:
-        return [1 / _sd(constants)]
+        return [1 / _sample_sd(constants)]
 
 
-class Poly(_Recurrence):
-    arguments = ("degree", "raw")
+def _sample_sd(constants: Constants) -> Floats:
+    count = constants["norms"][0] ** 2
+    population_sd = constants["norms"][1]
+    sample_sd: Floats = population_sd * np.sqrt(count / (count - 1))
+    return sample_sd
 
-    def __init__(self, call: Node, given: Mapping[str, Node]) -> None:
-        super().__init__(call, given)
-        self.width = self.degree = _degree(call, given.get("degree"))
-        self.raw = "raw" in given and _truth(given["raw"])
+
+class _Poly(_OrthogonalPolynomials):
+    """`poly(x, degree)` makes orthonormal polynomials, or plain powers with `raw=True`."""
+
+    parameters = ("degree", "raw")
+
+    def __init__(self, call: Node, arguments: Mapping[str, Node]) -> None:
+        super().__init__(call, arguments)
+        degree = arguments.get("degree")
+        if degree is None or degree.kind != "number" or not _is_count(degree, limits.POLY_DEGREE):
+            message = f"poly() takes a whole degree from 1 to {limits.POLY_DEGREE}: poly(x, 3)"
+            raise UsageError(message, span=(degree or call).span)
+        self.degree = int(degree.value)
+        self.width = self.degree
+        self.raw = "raw" in arguments and _parse_raw(arguments["raw"])
         if not self.raw:
             self.origin = "the curve in {} is at its average"
 
@@ -169,81 +254,56 @@ class Poly(_Recurrence):
     def columns(self, x: Number, constants: Constants) -> list[Number]:
         if self.raw:
             return [whole_power(x, power) for power in range(1, self.degree + 1)]
-        return list(_polynomials(to_double(x - constants["mean"]), constants, self.degree))
+        centred = to_double(x - constants["mean"])
+        return list(_polynomials(centred, constants, self.degree))
 
     def slopes(self, x: Floats, constants: Constants) -> list[Floats]:
-        """q'[j+1] = (q[j] + (t - centres[j]) q'[j] - norms[j] q'[j-1]) / norms[j+1]."""
         if self.raw:
             return [power * x ** (power - 1) for power in range(1, self.degree + 1)]
-        centred, centres, norms = x - constants["mean"], constants["centres"], constants["norms"]
-        values, found = (
-            [1 / norms[0], *_polynomials(centred, constants, self.degree)],
-            [np.zeros(1)] * 2,
-        )
-        for j in range(self.degree):
-            step = values[j] + (centred - centres[j]) * found[-1] - norms[j] * found[-2]
-            found.append(step / norms[j + 1])
-        return found[2:]
+        return _polynomial_derivatives(x - constants["mean"], constants, self.degree)
 
-    def spans(self, beside_constant: bool) -> list[str]:
-        if not (self.raw or beside_constant):
-            return super().spans(beside_constant)
+    def spans(self, with_constant: bool) -> list[str]:
+        if not (self.raw or with_constant):
+            return super().spans(with_constant)
         base = self.inner.key
-        return [base, *(f"{base}^{power}" for power in range(2, self.degree + 1))]
+        higher_powers = [f"{base}^{power}" for power in range(2, self.degree + 1)]
+        return [base, *higher_powers]
 
 
-def _sd(constants: Constants) -> Floats:
-    count, population_sd = constants["norms"][0] ** 2, constants["norms"][1]
-    sd: Floats = population_sd * np.sqrt(count / (count - 1))
-    return sd
+def _is_count(argument: Node, maximum: int) -> bool:
+    """Return whether an argument is written as a whole number from 1 to the maximum."""
+    return argument.label in map(str, range(1, maximum + 1))
 
 
-def _polynomials(centred: Floats, constants: Constants, degree: int) -> list[Floats]:
-    """Degrees 1 and up. One whose norm is not yet known is left unscaled."""
-    centres, norms = constants["centres"], constants["norms"]
-    found = [np.zeros(1), 1 / norms[0]]
-    for j in range(degree):
-        step = (centred - centres[j]) * found[-1] - norms[j] * found[-2]
-        found.append(step / norms[j + 1] if j + 1 < len(norms) else step)
-    return found[2:]
+def _parse_raw(argument: Node) -> bool:
+    word = argument.value.lower()
+    if word in ("1", "true", "t"):
+        return True
+    if word in ("0", "false", "f"):
+        return False
+    raise UsageError("raw takes True or False", span=argument.span)
 
 
-def _count_and_sum(x: Floats, constants: Constants) -> dict[str, Floats]:
-    return {"mass": np.ones(len(x)), "moment": x}
+# Natural splines
 
 
-def _mass_and_moment(degree: int, x: Floats, constants: Constants) -> dict[str, Floats]:
-    centred = x - constants["mean"]
-    mass = _polynomials(centred, constants, degree)[-1] ** 2
-    return {"mass": mass, "moment": mass * centred}
+class _NaturalSpline(Transform):
+    """`ns(x, df)` makes the basis of a natural cubic spline, with the same columns as in R.
 
+    The knots are at quantiles of x. The spline is cubic between them, and linear beyond the two
+    boundary knots.
+    """
 
-def _degree(call: Node, degree: Node | None) -> int:
-    allowed = [str(power) for power in range(1, limits.POLY_DEGREE + 1)]
-    if degree is None or degree.kind != "number" or degree.value not in allowed:
-        message = f"poly() takes a whole degree from 1 to {limits.POLY_DEGREE}: poly(x, 3)"
-        raise UsageError(message, span=(degree or call).span)
-    return int(degree.value)
+    parameters = ("df",)
+    origin = "{} is at its lowest"
 
-
-def _truth(node: Node) -> bool:
-    word = node.value.lower()
-    if word not in ("1", "0", "true", "false", "t", "f"):
-        raise UsageError("raw takes True or False", span=node.span)
-    return word in ("1", "true", "t")
-
-
-class NaturalSpline(Transform):
-    arguments = ("df",)
-
-    def __init__(self, call: Node, given: Mapping[str, Node]) -> None:
-        super().__init__(call, given)
-        df = given.get("df")
-        if df is None or df.label not in map(str, range(1, limits.SPLINE_DF + 1)):
+    def __init__(self, call: Node, arguments: Mapping[str, Node]) -> None:
+        super().__init__(call, arguments)
+        df = arguments.get("df")
+        if df is None or not _is_count(df, limits.SPLINE_DF):
             message = f"ns() takes whole degrees of freedom from 1 to {limits.SPLINE_DF}: ns(x, 4)"
             raise UsageError(message, span=(df or call).span)
         self.width = int(df.label)
-        self.origin = "{} is at its lowest"
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
@@ -251,80 +311,121 @@ class NaturalSpline(Transform):
 
     def learn(self, survey: Survey) -> Constants:
         knots = survey.quantiles(np.linspace(0, 1, self.width + 1))
-        return {"knots": -_off_the_first(-_off_the_first(knots)[:, ::-1])[:, ::-1]}
+        knots = _move_off_lower_boundary(knots)
+        # In the mirror image, the upper boundary is the lower one.
+        knots = _mirror(_move_off_lower_boundary(_mirror(knots)))
+        return {"knots": knots}
 
     def unfit(self, constants: Constants) -> tuple[Bools, str] | None:
-        gaps = np.diff(constants["knots"])
-        apart = (gaps[:, 0] > 0) & (gaps[:, -1] > 0)
-        return ~apart, f"fewer degrees of freedom, or more distinct values of {self.inner.label},"
+        spacings = np.diff(constants["knots"])
+        boundaries_are_distinct = (spacings[:, 0] > 0) & (spacings[:, -1] > 0)
+        requirement = f"fewer degrees of freedom, or more distinct values of {self.inner.label},"
+        return ~boundaries_are_distinct, requirement
 
     def columns(self, x: Number, constants: Constants) -> list[Number]:
-        values, knots = np.atleast_1d(to_double(x)), constants["knots"]
-        inside = np.clip(values, knots[0], knots[-1])
-        found = _natural(inside, knots, derivatives=0)
-        if (inside != values).any():
-            found += (values - inside) * _natural(inside, knots, derivatives=1)
-        return list(found)
-
-    def spans(self, beside_constant: bool) -> list[str]:
-        return [self.call.key, self.inner.key] if beside_constant else [self.call.key]
+        values = np.atleast_1d(to_double(x))
+        knots = constants["knots"]
+        clipped = np.clip(values, knots[0], knots[-1])
+        basis = _natural_basis(clipped, knots, derivative_order=0)
+        if (clipped != values).any():
+            # Beyond a boundary knot, the spline follows its tangent.
+            basis += (values - clipped) * _natural_basis(clipped, knots, derivative_order=1)
+        return list(basis)
 
     def slopes(self, x: Floats, constants: Constants) -> list[Floats]:
         knots = constants["knots"]
-        return list(_natural(np.clip(x, knots[0], knots[-1]), knots, derivatives=1))
+        clipped = np.clip(x, knots[0], knots[-1])
+        return list(_natural_basis(clipped, knots, derivative_order=1))
+
+    def spans(self, with_constant: bool) -> list[str]:
+        if with_constant:
+            return [self.call.key, self.inner.key]
+        return [self.call.key]
 
 
-def _off_the_first(knots: Floats) -> Floats:
-    """As in R, an inner knot on the outer one moves an eighth of the way to the next inner one."""
-    first, inner = knots[:, :1], knots[:, 1:-1]
-    above = np.where(inner > first, inner, np.inf).min(axis=1, keepdims=True, initial=np.inf)
-    moved = np.where((inner == first) & (above < np.inf), first + (above - first) / 8, inner)
-    return np.hstack([first, moved, knots[:, -1:]])
+def _mirror(knots: Floats) -> Floats:
+    """Return the knots of -x, in increasing order. The shape is (group, knot)."""
+    return -knots[:, ::-1]
 
 
-def _natural(x: Floats, knots: Floats, derivatives: int) -> Floats:
-    """(column, row)."""
-    left, right = (_b_splines(end, knots, derivatives=2)[1:] for end in (knots[0], knots[-1]))
-    splines = _b_splines(x, knots, derivatives)[1:]
-    return _reflected(_reflected(splines, left), _reflected(right, left))
+def _move_off_lower_boundary(knots: Floats) -> Floats:
+    """Move any interior knots that coincide with the lower boundary knot.
+
+    As in R, they move an eighth of the way to the next interior knot. The shape is (group, knot).
+    """
+    lower = knots[:, :1]
+    interior = knots[:, 1:-1]
+    upper = knots[:, -1:]
+    knots_above = np.where(interior > lower, interior, np.inf)
+    next_knot = knots_above.min(axis=1, keepdims=True, initial=np.inf)
+    must_move = (interior == lower) & (next_knot < np.inf)
+    interior = np.where(must_move, lower + (next_knot - lower) / 8, interior)
+    return np.hstack([lower, interior, upper])
 
 
-def _reflected(vectors: Floats, direction: Floats) -> Floats:
-    """Householder's reflection that lays `direction` on the first axis, without that axis."""
+def _natural_basis(x: Floats, knots: Floats, derivative_order: int) -> Floats:
+    """Return the natural spline basis or a derivative of it, with shape (column, row).
+
+    A natural spline has no curvature at the boundary knots. Start from the B-splines without the
+    first, whose place the intercept takes. Two Householder reflections then put all curvature at
+    the two boundary knots into two of the splines. Those are dropped, and the rest are the basis.
+    """
+    lower_curvature = _b_splines(knots[0], knots, derivative_order=2)[1:]
+    upper_curvature = _b_splines(knots[-1], knots, derivative_order=2)[1:]
+    splines = _b_splines(x, knots, derivative_order)[1:]
+
+    splines = _project_out(splines, lower_curvature)
+    upper_curvature = _project_out(upper_curvature, lower_curvature)
+    return _project_out(splines, upper_curvature)
+
+
+def _project_out(vectors: Floats, direction: Floats) -> Floats:
+    """Apply the Householder reflection that takes `direction` to the first axis; drop that axis.
+
+    Both arguments have shape (spline, row), and the result has one spline fewer.
+    """
     normal = direction / np.linalg.norm(direction, axis=0)
     normal[0] += np.copysign(1, normal[0])
-    along = np.einsum("i...,i...->...", normal, vectors) / np.abs(normal[0])
-    rest: Floats = vectors[1:] - normal[1:] * along
-    return rest
+    along_normal = np.einsum("i...,i...->...", normal, vectors) / np.abs(normal[0])
+    reflected: Floats = vectors[1:] - normal[1:] * along_normal
+    return reflected
 
 
-def _b_splines(x: Floats, knots: Floats, derivatives: int) -> Floats:
-    """(spline, row), by Cox and de Boor. With r[i] = B[i] / (t[i+k] - t[i]), degree k has
+def _b_splines(x: Floats, knots: Floats, derivative_order: int) -> Floats:
+    """Return the cubic B-splines or a derivative of them, with shape (spline, row).
 
-    B[i] = (x - t[i]) r[i] + (t[i+k+1] - x) r[i+1],   and   B'[i] = k (r[i] - r[i+1])
+    `knots` has shape (knot, row). The Cox-de Boor recurrence raises the degree one step at a time.
+    With the knot sequence t, the splines B of degree k - 1 give r[i] = B[i] / (t[i+k] - t[i]), and
+    then degree k has
+
+        B[i] = (x - t[i]) r[i] + (t[i+k+1] - x) r[i+1]
+        B'[i] = k (r[i] - r[i+1])
     """
-    reached = x >= knots[:-1]
-    splines: Floats = (reached & np.r_[~reached[1:], np.ones_like(reached[:1])]).astype(np.float64)
-    for degree in range(1, _CUBIC + 1):
-        t = np.pad(knots, ((degree - 1, degree - 1), (0, 0)), "edge")
-        starts, ends = t[:-degree], t[degree:]
+    # The splines of degree 0 indicate the interval that holds x. The last interval is closed.
+    is_past_start = x >= knots[:-1]
+    is_before_end = np.r_[~is_past_start[1:], np.ones_like(is_past_start[:1])]
+    splines: Floats = (is_past_start & is_before_end).astype(np.float64)
+
+    for degree in range(1, _SPLINE_DEGREE + 1):
+        padded_knots = np.pad(knots, ((degree - 1, degree - 1), (0, 0)), "edge")
+        starts = padded_knots[:-degree]
+        ends = padded_knots[degree:]
         ratios = splines * np.where(ends > starts, 1 / (ends - starts), 0)
         splines = np.zeros((len(ratios) + 1, ratios.shape[1]))
-        differentiated = degree > _CUBIC - derivatives
-        splines[1:] = ratios * (degree if differentiated else x - starts)
-        splines[:-1] += ratios * (-degree if differentiated else ends - x)
+        # For the nth derivative, the last n steps use the formula for B'.
+        if degree > _SPLINE_DEGREE - derivative_order:
+            splines[1:] = ratios * degree
+            splines[:-1] += ratios * -degree
+        else:
+            splines[1:] = ratios * (x - starts)
+            splines[:-1] += ratios * (ends - x)
     return splines
 
 
 TRANSFORMS: dict[str, type[Transform]] = {
-    "center": Center,
-    "scale": Scale,
-    "poly": Poly,
-    "ns": NaturalSpline,
+    "center": _Center,
+    "scale": _Scale,
+    "poly": _Poly,
+    "ns": _NaturalSpline,
 }
-NESTING = tuple(name for name, kind in TRANSFORMS.items() if kind.nests)
-
-
-def transform_of(node: Node) -> Transform | None:
-    kind = TRANSFORMS.get(node.value) if node.kind == "call" else None
-    return kind(node, named_arguments(node, kind.arguments)) if kind else None
+NESTABLE_TRANSFORMS = tuple(name for name, transform in TRANSFORMS.items() if transform.is_nestable)
