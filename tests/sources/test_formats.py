@@ -1,4 +1,4 @@
-"""Every format feeds the same blocks, under the same rules."""
+"""Input formats. Each must give the same results as a CSV file, and pass the same checks."""
 
 import bz2
 import json
@@ -8,6 +8,7 @@ import sqlite3
 import uuid
 import zipfile
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -26,93 +27,135 @@ import regcli
 from regcli.sources.table import Table
 
 FORMULA = "y ~ a + g + day + flag + C(year)"
+LEVEL_ORDER = ["west", "south", "north", "east"]
 
 
 @pytest.fixture
 def frame():
-    frame = synthetic(rows=80).assign(flag=lambda f: f.c > -2)
+    frame = synthetic(rows=80)
+    frame["flag"] = frame.c > -2
     frame["day"] = pd.to_datetime("2024-01-01") + pd.to_timedelta(np.arange(80) ** 2 % 97, "D")
     frame.loc[3, "a"] = np.nan
     return frame
 
 
-def packed(data, codec):
-    own = {"bz2": bz2, "xz": lzma}.get(codec)
-    return own.compress(data) if own else pa.compress(data, codec, asbytes=True)
+def compress(data, codec):
+    if codec == "bz2":
+        return bz2.compress(data)
+    if codec == "xz":
+        return lzma.compress(data)
+    return pa.compress(data, codec, asbytes=True)
 
 
-def zipped(path, members):
+def write_zip(path, members):
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, content in members.items():
             archive.writestr(name, content)
     return path
 
 
-def plain(frame):
-    """For formats that have no booleans."""
+def for_pyreadstat(frame):
+    """Convert timestamps to dates, and booleans to numbers, which SPSS and SAS can store."""
     return frame.assign(day=frame.day.dt.date, flag=frame.get("flag", 0) * 1)
 
 
+def write_json(frame, path, **options):
+    frame.assign(day=frame.day.astype(str)).to_json(path, orient="records", **options)
+
+
+def write_parquet(frame, path):
+    frame.astype({"g": "category"}).to_parquet(path, row_group_size=30)
+
+
+def write_zipped_csv(frame, path):
+    write_zip(path, {"README": "", "d/d.csv": frame.to_csv(), "__MACOSX/._d": ""})
+
+
+def write_compressed_csv(frame, path, codec):
+    write(path, compress(frame.to_csv().encode(), codec))
+
+
+def write_as(file_format, frame, path):
+    """Write a frame as "csv" or "parquet", without its index."""
+    getattr(frame, f"to_{file_format}")(path, index=False)
+
+
 WRITERS = {
-    "parquet": lambda f, p: f.astype({"g": "category"}).to_parquet(p, row_group_size=30),
-    "xlsx": lambda f, p: f.to_excel(p, index=False, startrow=2, startcol=1),
-    "dta": lambda f, p: f.to_stata(p, write_index=False, convert_dates={"day": "td"}),
-    "jsonl": lambda f, p: f.assign(day=f.day.astype(str)).to_json(p, orient="records", lines=True),
-    "json": lambda f, p: f.assign(day=f.day.astype(str)).to_json(p, orient="records", indent=1),
-    "feather": lambda f, p: f.to_feather(p, chunksize=30),
-    "sav": lambda f, p: pyreadstat.write_sav(plain(f), p),
-    "xpt": lambda f, p: pyreadstat.write_xport(plain(f), p),
-    "zip": lambda f, p: zipped(p, {"README": "", "d/d.csv": f.to_csv(), "__MACOSX/._d": ""}),
-    **{
-        codec: lambda f, p, codec=codec: write(p, packed(f.to_csv().encode(), codec))
-        for codec in ("gzip", "bz2", "zstd", "xz")
-    },
+    "parquet": write_parquet,
+    "xlsx": partial(pd.DataFrame.to_excel, index=False, startrow=2, startcol=1),
+    "dta": partial(pd.DataFrame.to_stata, write_index=False, convert_dates={"day": "td"}),
+    "jsonl": partial(write_json, lines=True),
+    "json": partial(write_json, indent=1),
+    "feather": partial(pd.DataFrame.to_feather, chunksize=30),
+    "sav": lambda frame, path: pyreadstat.write_sav(for_pyreadstat(frame), path),
+    "xpt": lambda frame, path: pyreadstat.write_xport(for_pyreadstat(frame), path),
+    "zip": write_zipped_csv,
+    "gzip": partial(write_compressed_csv, codec="gzip"),
+    "bz2": partial(write_compressed_csv, codec="bz2"),
+    "zstd": partial(write_compressed_csv, codec="zstd"),
+    "xz": partial(write_compressed_csv, codec="xz"),
 }
 
 
-@pytest.mark.parametrize("kind", WRITERS)
-def test_each_format_matches_its_csv_twin(regress, frame, kind):
-    want, path = regress.json(write("d.csv", frame), FORMULA), f"d.{kind}"
-    WRITERS[kind](frame, path)
-    same(regress.json(path, FORMULA), want)
-    same(regress.json(FORMULA, stdin=Path(path).read_bytes()), want)
+@pytest.mark.parametrize("extension", WRITERS)
+def test_each_format_gives_the_same_fit_as_csv(regress, frame, extension):
+    expected = regress.json(write("d.csv", frame), FORMULA)
+    path = f"d.{extension}"
+    WRITERS[extension](frame, path)
+    same(regress.json(path, FORMULA), expected)
+    same(regress.json(FORMULA, stdin=Path(path).read_bytes()), expected)
     assert len(regress.ok(path, FORMULA, "--residuals", "--format", "csv").splitlines()) == 81
     assert regress.json("describe", path)["rows"] == 80
 
 
-@pytest.mark.parametrize("kind", WRITERS)
-def test_a_damaged_file_is_never_fitted_in_part(regress, kind):
-    frame, path = synthetic(rows=3000).assign(day=pd.Timestamp("2024-01-01")), f"d.{kind}"
-    WRITERS[kind](frame, path)
-    whole = Path(path).read_bytes()
-    for end in (len(whole) // 2 + 1, len(whole) - 3):
-        assert path in regress.refused(write(path, whole[:end]), "y ~ a")
+@pytest.mark.parametrize("extension", WRITERS)
+def test_a_truncated_file_is_refused(regress, extension):
+    frame = synthetic(rows=3000).assign(day=pd.Timestamp("2024-01-01"))
+    path = f"d.{extension}"
+    WRITERS[extension](frame, path)
+    content = Path(path).read_bytes()
+    for end in (len(content) // 2 + 1, len(content) - 3):
+        assert path in regress.refused(write(path, content[:end]), "y ~ a")
 
 
 def test_gzip_members_are_all_read_and_checked(regress):
-    first, second = (packed(text, "gzip") for text in (b"y,x\n1,1\n3,2\n", b"2,4\n9,5\n"))
+    first = compress(b"y,x\n1,1\n3,2\n", "gzip")
+    second = compress(b"2,4\n9,5\n", "gzip")
     assert regress.json("y ~ x", stdin=first + second)["nobs"] == 4
     assert "damaged" in regress.refused("y ~ x", stdin=first + second[:-8] + bytes(8))
 
 
-def test_stray_text_has_its_place_in_every_format(regress):
-    frame = pd.DataFrame({"y": [1, 2, 4, 3], "x": ["1", "2", "n.a.", "5"]})
-    frame.to_parquet("d.parquet"), frame.to_excel("d.xlsx", index=False)
+STRAY_TEXT = pd.DataFrame({"y": [1, 2, 4, 3], "x": ["1", "2", "n.a.", "5"]})
+STRAY_TEXT_LINES = '{"y": 1, "x": 1}\n\n{"y": 2, "x": 5}\n{"y": 2, "x": "?"}\n'
+
+
+def test_stray_text_in_parquet_is_located_by_data_row(regress):
+    STRAY_TEXT.to_parquet("d.parquet")
     assert "row 3, column 'x'" in regress.refused("d.parquet", "y ~ x")
+
+
+def test_stray_text_in_a_workbook_is_located_by_sheet_row(regress):
+    STRAY_TEXT.to_excel("d.xlsx", index=False)
     assert "row 4, column 'x'" in regress.refused("d.xlsx", "y ~ x")
-    lines = '{"y": 1, "x": 1}\n\n{"y": 2, "x": 5}\n{"y": 2, "x": "?"}\n'
-    assert "line 4, column 'x'" in regress.refused("y ~ x", stdin=lines)
-    assert "line 3" in regress.refused("y ~ x", stdin=lines.replace("5}", "5"))
+
+
+def test_stray_text_in_json_lines_is_located_by_line(regress):
+    assert "line 4, column 'x'" in regress.refused("y ~ x", stdin=STRAY_TEXT_LINES)
+
+
+def test_invalid_json_is_located_by_line(regress):
+    assert "line 3" in regress.refused("y ~ x", stdin=STRAY_TEXT_LINES.replace("5}", "5"))
 
 
 def test_stata_labels_keep_the_order_of_their_codes(regress, frame):
-    order = ["west", "south", "north", "east"]
-    frame.assign(g=pd.Categorical(frame.g, order))[["y", "g"]].to_stata("d.dta", write_index=False)
+    labelled = frame[["y"]].assign(g=pd.Categorical(frame.g, LEVEL_ORDER))
+    labelled.to_stata("d.dta", write_index=False)
     fit = regress.json("d.dta", "y ~ g", "--where", "g > 'west'")
-    assert (fit["baselines"][0]["level"], fit["nobs"]) == ("south", sum(frame.g != "west"))
+    assert fit["baselines"][0]["level"] == "south"
+    assert fit["nobs"] == sum(frame.g != "west")
 
 
-def test_typed_numbers_are_never_taken_for_thousands(regress):
+def test_a_decimal_point_in_a_workbook_is_never_a_thousands_separator(regress):
     frame = pd.DataFrame({"y": [1, 2, 4, 3], "x": [1.234, 4.125, 7.001, 2.25], "other": "1,5"})
     frame.to_excel("d.xlsx", index=False)
     close(regress.json("d.xlsx", "y ~ x")["variables"][1]["mean"], frame.x.mean())
@@ -120,110 +163,166 @@ def test_typed_numbers_are_never_taken_for_thousands(regress):
     assert "'2,5'" in regress.refused("d.xlsx", "y ~ x")
 
 
-def test_single_precision_reads_as_its_csv_twin(regress):
-    frame = synthetic()[["y", "a"]].round(2).assign(k=lambda f: (f.a + 273.15).round(2))
+def test_single_precision_gives_the_same_fit_as_csv(regress):
+    frame = synthetic()[["y", "a"]].round(2)
+    frame["k"] = (frame.a + 273.15).round(2)
     frame.astype("float32").to_parquet("d.parquet")
     same(regress.json("d.parquet", "y ~ a + k"), regress.json(write("d.csv", frame), "y ~ a + k"))
 
 
-def test_sheets(regress, frame):
+@pytest.fixture
+def three_sheets(frame):
     with pd.ExcelWriter("d.xlsx") as book:
         pd.DataFrame({"Read me": ["notes"]}).to_excel(book, sheet_name="About", index=False)
         frame.to_excel(book, sheet_name="Old", index=False)
         frame[:40].to_excel(book, sheet_name="New", index=False)
-    first = regress.json("d.xlsx", "y ~ b")
-    assert (first["nobs"], codes(first)) == (80, ["sheet"])
-    assert [regress.json("d.xlsx", "y ~ b", "--sheet", sheet)["nobs"] for sheet in ("New", 3)] == [
-        40,
-        40,
-    ]
-    assert "'New'" in regress.refused("d.xlsx", "y ~ b", "--sheet", "Neww", status=2)
+    return "d.xlsx"
+
+
+def test_the_first_sheet_with_the_columns_is_read_and_noted(regress, three_sheets):
+    fit = regress.json(three_sheets, "y ~ b")
+    assert fit["nobs"] == 80
+    assert codes(fit) == ["sheet"]
+
+
+@pytest.mark.parametrize("sheet", ["New", 3])
+def test_a_sheet_is_chosen_by_name_or_number(regress, three_sheets, sheet):
+    assert regress.json(three_sheets, "y ~ b", "--sheet", sheet)["nobs"] == 40
+
+
+def test_a_misspelled_sheet_gets_a_suggestion(regress, three_sheets):
+    assert "'New'" in regress.refused(three_sheets, "y ~ b", "--sheet", "Neww", status=2)
+
+
+def test_a_sheet_cannot_be_chosen_in_a_csv_file(regress, frame):
     assert "--sheet" in regress.refused(write("d.csv", frame), "y ~ b", "--sheet", "New", status=2)
 
 
-def test_several_files_are_one_table(regress, frame):
+@pytest.fixture
+def three_files(frame):
+    """Split the frame over files that differ in column order, separator and format."""
     write("1.csv", frame[:30])
     frame[30:60].iloc[:, ::-1].to_csv("2.csv", sep=";", decimal=",", index=False)
     frame[60:].to_parquet("3.parquet", index=False)
-    same(
-        regress.json("1.csv", "2.csv", "3.parquet", FORMULA),
-        regress.json(write("d.csv", frame), FORMULA),
-    )
-    row = regress.json("1.csv", "2.csv", FORMULA, "--residuals")["residuals"][30]
+    return ["1.csv", "2.csv", "3.parquet"]
+
+
+def test_several_files_are_one_table(regress, frame, three_files):
+    same(regress.json(*three_files, FORMULA), regress.json(write("d.csv", frame), FORMULA))
+
+
+def test_a_residual_names_its_file_and_line(regress, three_files):
+    row = regress.json(*three_files[:2], FORMULA, "--residuals")["residuals"][30]
     assert (row["file"], row["line"]) == ("2.csv", 2)
-    assert "'w'" in regress.refused("1.csv", write("4.csv", frame.drop(columns="w")), FORMULA)
 
 
-@pytest.mark.parametrize("kind", ["csv", "parquet"])
-@pytest.mark.parametrize("how", ["renamed", "rewritten", "rewritten with its old time"])
-def test_a_file_that_changes_under_us_is_never_blended(regress, monkeypatch, kind, how):
+def test_files_with_different_columns_are_refused(regress, frame):
+    files = [write("1.csv", frame[:30]), write("2.csv", frame.drop(columns="w"))]
+    assert "'w'" in regress.refused(*files, FORMULA)
+
+
+@pytest.mark.parametrize("file_format", ["csv", "parquet"])
+@pytest.mark.parametrize("change", ["renamed", "rewritten", "rewritten with its old time"])
+def test_a_file_that_changes_while_it_is_read_is_refused(regress, monkeypatch, file_format, change):
     x = np.arange(600_000) % 4 + 1
-    for name, slope in (("d", 1), ("new", 2)):
-        frame = pd.DataFrame({"x": x, "y": slope * x})
-        getattr(frame, f"to_{kind}")(name, index=False)
+    write_as(file_format, pd.DataFrame({"x": x, "y": x}), "d")
+    write_as(file_format, pd.DataFrame({"x": x, "y": 2 * x}), "new")
     append = Table.append
 
-    def append_and_change(*arguments):
+    def append_and_change_file(*arguments):
         append(*arguments)
-        if Path("new").exists():
-            before = os.stat("d")
-            os.replace("new", "d") if how == "renamed" else write("d", Path("new").read_bytes())
-            Path("new").unlink(missing_ok=True)
-            if how.endswith("time"):
-                os.utime("d", ns=(before.st_atime_ns, before.st_mtime_ns))
+        if not Path("new").exists():
+            return
+        before = os.stat("d")
+        if change == "renamed":
+            os.replace("new", "d")
+        else:
+            write("d", Path("new").read_bytes())
+            Path("new").unlink()
+        if change == "rewritten with its old time":
+            os.utime("d", ns=(before.st_atime_ns, before.st_mtime_ns))
 
-    monkeypatch.setattr(Table, "append", append_and_change)
-    said = regress.refused("d", "y ~ x", "--block-size", 99_999, "--jobs", 1)
-    assert "d: the file changed while it was read" in said
+    monkeypatch.setattr(Table, "append", append_and_change_file)
+    error = regress.refused("d", "y ~ x", "--block-size", 99_999, "--jobs", 1)
+    assert "d: the file changed while it was read" in error
 
 
-def test_json_lines_with_a_new_key_each(regress):
+def test_sparse_json_keys_are_refused_only_if_all_columns_are_needed(regress):
     lines = "".join(f'{{"y": {n % 7}, "x": {n % 3}, "k{n}": 1}}\n' for n in range(3000))
     assert regress.json("y ~ x", stdin=lines)["nobs"] == 3000
     assert "3,002 keys" in regress.refused("y ~ x", "--residuals", "--format", "csv", stdin=lines)
 
 
-def test_json_lines_with_any_line_end_or_a_faulty_first_line(regress):
-    lines = ['{"y": 1}', '{"y": 5}', '{"y": 2}']
-    assert regress.json("y ~ 1", "--block-size", 1, stdin="\r".join(lines))["nobs"] == 3
-    path = write("d.jsonl", "\n".join(["// export", *lines]))
+JSON_LINES = ['{"y": 1}', '{"y": 5}', '{"y": 2}']
+
+
+def test_json_lines_may_end_in_carriage_returns(regress):
+    assert regress.json("y ~ 1", "--block-size", 1, stdin="\r".join(JSON_LINES))["nobs"] == 3
+
+
+def test_an_invalid_first_json_line_can_be_skipped_as_offered(regress):
+    path = write("d.jsonl", "\n".join(["// export", *JSON_LINES]))
     (options,) = regress.remedies(path, "y ~ 1")
     assert regress.json(path, "y ~ 1", *options)["nobs"] == 3
 
 
-def test_an_endless_json_line(regress):
-    data = packed(b'{"y": 1}\n{"y": "' + b"a" * 17 * 2**20, "gzip")
+def test_an_overlong_json_line_is_refused(regress):
+    data = compress(b'{"y": 1}\n{"y": "' + b"a" * 17 * 2**20, "gzip")
     assert "line 2: this line is longer than" in regress.refused("y ~ 1", stdin=data)
 
 
-def test_a_stray_cell_far_from_the_table(regress):
-    for cell, near in (("XFD3", True), ("A99999", True), ("XFD9999", False), ("Z1048576", False)):
-        synthetic(rows=20)[["y", "a"]].to_excel("d.xlsx", index=False)
-        book = openpyxl.load_workbook("d.xlsx")
-        book.active[cell] = "NA"
-        book.save("d.xlsx")
-        if near:
-            assert regress.json("d.xlsx", "y ~ a")["nobs"] == 20
-        else:
-            assert f"reaches to {cell}" in regress.refused("d.xlsx", "y ~ a")
+def write_workbook_with_stray_cell(cell):
+    synthetic(rows=20)[["y", "a"]].to_excel("d.xlsx", index=False)
+    book = openpyxl.load_workbook("d.xlsx")
+    book.active[cell] = "NA"
+    book.save("d.xlsx")
+    return "d.xlsx"
 
 
-def test_padded_gzip_and_a_skippable_zstd_frame(regress):
-    text = b"y,x\n1,1\n3,2\n2,4\n"
-    skippable = b"\x50\x2a\x4d\x18\x04\x00\x00\x00" + bytes(4)
-    for data in (packed(text, "gzip") + bytes(512), skippable + packed(text, "zstd")):
-        assert regress.json("y ~ x", stdin=data)["nobs"] == 3
+@pytest.mark.parametrize("cell", ["XFD3", "A99999"])
+def test_a_stray_cell_is_harmless_if_the_sheet_stays_small(regress, cell):
+    assert regress.json(write_workbook_with_stray_cell(cell), "y ~ a")["nobs"] == 20
 
 
-def test_what_is_not_read_is_named(regress):
+@pytest.mark.parametrize("cell", ["XFD9999", "Z1048576"])
+def test_a_stray_cell_that_makes_the_sheet_huge_is_refused(regress, cell):
+    assert f"reaches to {cell}" in regress.refused(write_workbook_with_stray_cell(cell), "y ~ a")
+
+
+def test_gzip_may_be_padded_with_zeros(regress):
+    data = compress(b"y,x\n1,1\n3,2\n2,4\n", "gzip") + bytes(512)
+    assert regress.json("y ~ x", stdin=data)["nobs"] == 3
+
+
+def test_zstd_may_start_with_a_skippable_frame(regress):
+    skippable_frame = b"\x50\x2a\x4d\x18\x04\x00\x00\x00" + bytes(4)
+    data = skippable_frame + compress(b"y,x\n1,1\n3,2\n2,4\n", "zstd")
+    assert regress.json("y ~ x", stdin=data)["nobs"] == 3
+
+
+def write_sqlite():
     with sqlite3.connect("d.db") as database:
         database.execute("create table t (y, x)")
     database.close()
-    two = zipped("d.zip", {"a.csv": "y\n1\n", "b.csv": "y\n2\n"})
-    for path, words in (("d.db", "SQLite"), (two, "'b.csv'"), (write("d", bytes(99)), "neither")):
-        said = regress.refused(path, "y ~ x")
-        assert words in said
-        assert "--encoding" not in said
+    return "d.db"
+
+
+def write_zip_of_two_tables():
+    return write_zip("d.zip", {"a.csv": "y\n1\n", "b.csv": "y\n2\n"})
+
+
+def write_zero_bytes():
+    return write("d", bytes(99))
+
+
+@pytest.mark.parametrize(
+    ("write_file", "message"),
+    [(write_sqlite, "SQLite"), (write_zip_of_two_tables, "'b.csv'"), (write_zero_bytes, "neither")],
+)
+def test_an_unsupported_file_is_described_and_no_encoding_is_offered(regress, write_file, message):
+    error = regress.refused(write_file(), "y ~ x")
+    assert message in error
+    assert "--encoding" not in error
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le", "utf-16-be"])
@@ -233,45 +332,77 @@ def test_the_encoding_that_is_offered_works(regress, encoding):
     assert terms(regress.json("y ~ g", *options, stdin=data))[1] == "g[é]"
 
 
-@pytest.mark.parametrize("kind", ["parquet", "csv"])
-def test_a_folder_gives_its_partitions_as_columns(regress, kind):
+@pytest.mark.parametrize("file_format", ["parquet", "csv"])
+def test_a_folder_gives_its_partitions_as_columns(regress, file_format):
     frame = synthetic().replace({"g": {"east": "far/east"}})
     for (g, year), part in frame.groupby(["g", "year"]):
         folder = Path(f"d/g={g.replace('/', '%2F')}/year={year}")
         folder.mkdir(parents=True)
-        getattr(part[["y", "a"]], f"to_{kind}")(folder / "part-0", index=False)
+        write_as(file_format, part[["y", "a"]], folder / "part-0")
     write("d/_SUCCESS", "done")
-    want = smf.ols("y ~ g + a + year", frame).fit().params
-    close(column(regress.json("d", "y ~ g + a + year"), "estimate"), want, 1e-8)
+    expected = smf.ols("y ~ g + a + year", frame).fit().params
+    close(column(regress.json("d", "y ~ g + a + year"), "estimate"), expected, 1e-8)
     rows = regress.ok("d", "y ~ a", "--residuals", "--format", "csv").splitlines()
     assert rows[1].split(",")[2:4] == ["far/east", "2010"]
     assert "inside a folder" in regress.refused("d", "y ~ a", "--save", "d/m.json", status=2)
 
 
-def test_patterns_expand_in_files_alone(regress, monkeypatch):
-    write("a1.csv", synthetic()), write("a2.csv", synthetic(1)), write("y~a-b", "")
+def test_on_windows_wildcards_expand_in_file_names_but_not_in_formulas(regress, monkeypatch):
+    write("a1.csv", synthetic())
+    write("a2.csv", synthetic(1))
+    write("y~a-b", "")  # the formula would match this name as a wildcard
     monkeypatch.setattr("sys.argv", ["regress", "a?.csv", "y~a*b", "--get", "nobs"])
     monkeypatch.setattr("click.core.os", SimpleNamespace(**vars(os) | {"name": "nt"}))
     assert regress(None).out == "480\n"
 
 
-@pytest.mark.parametrize("write_labelled", [pyreadstat.write_dta, pyreadstat.write_sav])
-def test_value_labels(regress, write_labelled):
-    frame = synthetic()[["y", "firm"]].assign(sex=lambda f: 1 + f.firm % 2, k=lambda f: f.firm % 3)
+@pytest.fixture(params=[pyreadstat.write_dta, pyreadstat.write_sav])
+def labelled(request):
+    """Write the file "d" with value labels, and return its frame of codes.
+
+    All values of `sex` have a label, but only one of `firm`. Two values of `k` share a label.
+    """
+    frame = synthetic()[["y", "firm"]]
+    frame = frame.assign(sex=1 + frame.firm % 2, k=frame.firm % 3)
     labels = {"firm": {19: "or more"}, "sex": {1: "m", 2: "f"}, "k": {0: "a", 1: "b", 2: "b"}}
-    write_labelled(frame, "d", variable_value_labels=labels)
-    want = smf.ols("y ~ sex + firm", frame).fit().params
-    fit = regress.json("d", "y ~ sex + firm", "--save", "m.json")
-    assert (terms(fit)[1:], codes(fit)) == (["sex[f]", "firm"], ["value-labels"])
-    close(column(fit, "estimate")[1:], want[1:])
-    close(column(regress.json("d", "y ~ I(sex + 0) + firm"), "estimate"), want)
-    close(column(regress.json("d", "y ~ sex + firm", "--as", "sex=number"), "estimate"), want)
-    close(regress.json("d", "sex ~ y")["variables"][0]["mean"], frame.sex.mean())
-    for where in ("sex == 2", "sex == 'f'", "sex > 'm'"):
-        assert regress.json("d", "y ~ firm", "--where", where)["nobs"] == sum(frame.sex == 2)
+    write_file = request.param
+    write_file(frame, "d", variable_value_labels=labels)
+    return frame
+
+
+def test_only_a_fully_labelled_column_is_a_factor(regress, labelled):
+    expected = smf.ols("y ~ sex + firm", labelled).fit().params
+    fit = regress.json("d", "y ~ sex + firm")
+    assert terms(fit)[1:] == ["sex[f]", "firm"]
+    assert codes(fit) == ["value-labels"]
+    close(column(fit, "estimate")[1:], expected[1:])
+
+
+@pytest.mark.parametrize(
+    "arguments", [["y ~ I(sex + 0) + firm"], ["y ~ sex + firm", "--as", "sex=number"]]
+)
+def test_a_labelled_column_can_be_used_as_a_number(regress, labelled, arguments):
+    expected = smf.ols("y ~ sex + firm", labelled).fit().params
+    close(column(regress.json("d", *arguments), "estimate"), expected)
+
+
+def test_a_labelled_response_is_a_number(regress, labelled):
+    close(regress.json("d", "sex ~ y")["variables"][0]["mean"], labelled.sex.mean())
+
+
+@pytest.mark.parametrize("condition", ["sex == 2", "sex == 'f'", "sex > 'm'"])
+def test_a_row_filter_can_use_codes_or_labels(regress, labelled, condition):
+    assert regress.json("d", "y ~ firm", "--where", condition)["nobs"] == sum(labelled.sex == 2)
+
+
+def test_codes_that_share_a_label_are_separate_levels(regress, labelled):
     assert terms(regress.json("d", "y ~ C(k, ref=1)"))[1:] == ["k[a]", "k[b (2)]"]
+
+
+def test_a_saved_model_predicts_from_a_labelled_file(regress, labelled):
+    regress.ok("d", "y ~ sex + firm", "--save", "m.json")
     predicted = column(regress.json("predict", "m.json", "d"), "fitted", "predictions")
-    close(predicted, want.Intercept + want.sex * frame.sex + want.firm * frame.firm)
+    close(predicted, smf.ols("y ~ sex + firm", labelled).fit().fittedvalues)
 
 
 def test_stata_periods_keep_their_unit(regress):
@@ -283,7 +414,7 @@ def test_stata_periods_keep_their_unit(regress):
 
 
 DAYS = pd.to_datetime(["1970-01-02", "1970-07-01", "1970-01-09"])
-TYPED = {
+TYPED_COLUMNS = {
     "durations": (pa.array([timedelta(hours=n) for n in (1, 30, 2)]), [3600, 108_000, 7200]),
     "intervals": (
         pa.array([bytes([0] * 4 + [n, 0, 0, 0] * 2) for n in (0, 1, 2)], pa.binary(12)),
@@ -299,92 +430,143 @@ TYPED = {
 }
 
 
-@pytest.mark.parametrize("name", TYPED)
-def test_typed_columns(regress, name):
-    values, want = TYPED[name]
-    old = name == "far days"
-    parquet.write_table(pa.table({"y": values}), "d", use_deprecated_int96_timestamps=old)
-    close(column(regress.json("d", "y ~ 1", "--residuals"), "observed", "residuals"), want)
+@pytest.mark.parametrize("name", TYPED_COLUMNS)
+def test_a_typed_parquet_column_is_read_as_the_right_numbers(regress, name):
+    values, expected = TYPED_COLUMNS[name]
+    as_int96 = name == "far days"
+    parquet.write_table(pa.table({"y": values}), "d", use_deprecated_int96_timestamps=as_int96)
+    close(column(regress.json("d", "y ~ 1", "--residuals"), "observed", "residuals"), expected)
 
 
 @pytest.mark.parametrize(
-    ("cells", "words"),
+    ("cells", "message"),
     [
         (["1.250", "987", "2.500"], "thousands"),
         ([1.5, True, 2.5], "'True'"),
         ([1, 2, 3, -999], "missing value"),
     ],
 )
-def test_the_guards_hold_for_typed_input(regress, cells, words):
+def test_suspicious_cells_are_refused_in_frames_and_json(regress, cells, message):
     frame = pd.DataFrame({"y": pd.Series(cells, dtype=object)})
-    with pytest.raises(regcli.DataError, match=words):
+    with pytest.raises(regcli.DataError, match=message):
         regcli.fit(frame, "y ~ 1")
-    for lines in (True, False):
-        assert words in regress.refused("y ~ 1", stdin=frame.to_json(orient="records", lines=lines))
+    assert message in regress.refused("y ~ 1", stdin=frame.to_json(orient="records", lines=True))
+    assert message in regress.refused("y ~ 1", stdin=frame.to_json(orient="records"))
 
 
-def test_odd_columns_of_frames_and_warehouses(regress):
-    frame, order = synthetic(), ["west", "south", "north", "east"]
-    want = smf.ols("y ~ a + g", frame).fit().params.a
-    ids = pa.array([uuid.UUID(int=order.index(g)).bytes for g in frame.g], pa.binary(16))
-    table = pa.table(
-        {"y": frame.y, "a": frame.a, "g": pa.ExtensionArray.from_storage(pa.uuid(), ids)}
-    )
-    parquet.write_table(table, "d")
-    for data in (
-        "d",
-        frame.assign(a=frame.a.astype("Sparse[float]")),
-        frame.assign(g=pd.Series([g + "\ud800" for g in frame.g], dtype=object)),
-        pl.DataFrame(frame[["y", "a", "g"]].to_dict("list")),
-    ):
-        close(regcli.fit(data, "y ~ a + g").coefficients.estimate["a"], want)
+def as_parquet_with_uuids(frame):
+    ids = pa.array([uuid.UUID(int=LEVEL_ORDER.index(g)).bytes for g in frame.g], pa.binary(16))
+    uuids = pa.ExtensionArray.from_storage(pa.uuid(), ids)
+    parquet.write_table(pa.table({"y": frame.y, "a": frame.a, "g": uuids}), "d")
+    return "d"
 
 
-def test_a_stored_order_of_labels_is_kept(regress):
-    frame, order = synthetic()[["y", "g"]], ["west", "south", "north", "east"]
-    frame.assign(g=pd.Categorical(frame.g, order)).to_parquet("d", row_group_size=2)
-    polars = pl.DataFrame(frame.to_dict("list"))
+def with_sparse_column(frame):
+    return frame.assign(a=frame.a.astype("Sparse[float]"))
+
+
+def with_lone_surrogates(frame):
+    return frame.assign(g=pd.Series([g + "\ud800" for g in frame.g], dtype=object))
+
+
+def as_polars(frame):
+    return pl.DataFrame(frame[["y", "a", "g"]].to_dict("list"))
+
+
+@pytest.mark.parametrize(
+    "convert", [as_parquet_with_uuids, with_sparse_column, with_lone_surrogates, as_polars]
+)
+def test_unusual_column_types_give_the_same_fit(convert):
+    frame = synthetic()
+    expected = smf.ols("y ~ a + g", frame).fit().params.a
+    close(regcli.fit(convert(frame), "y ~ a + g").coefficients.estimate["a"], expected)
+
+
+def reference_level(data):
+    return regcli.fit(data, "y ~ g").baselines[0]["level"]
+
+
+def test_a_parquet_dictionary_keeps_its_order_of_levels():
+    frame = synthetic()[["y", "g"]]
+    frame.assign(g=pd.Categorical(frame.g, LEVEL_ORDER)).to_parquet("d", row_group_size=2)
+    assert reference_level("d") == "west"
+
+
+def test_a_polars_enum_keeps_its_order_of_levels():
+    assert reference_level(as_polars(synthetic()).cast({"g": pl.Enum(LEVEL_ORDER)})) == "west"
+
+
+def test_the_levels_of_a_polars_categorical_are_sorted():
+    frame = synthetic()
     assert frame.g[0] != "east"
-    for data, baseline in (
-        ("d", "west"),
-        (polars.cast({"g": pl.Enum(order)}), "west"),
-        (polars.cast({"g": pl.Categorical}), "east"),
-    ):
-        assert regcli.fit(data, "y ~ g").baselines[0]["level"] == baseline
+    assert reference_level(as_polars(frame).cast({"g": pl.Categorical})) == "east"
 
 
-def test_merged_cells_durations_and_a_hidden_sheet(regress):
+@pytest.fixture
+def report_workbook():
+    """Write a hidden sheet, and then a visible one with a title, merged cells and durations."""
     book = openpyxl.Workbook()
-    book.active.append(["y", "g"]), book.active.append([1, "a"]), book.active.append([2, "b"])
-    book.active.sheet_state = "hidden"
-    sheet = book.create_sheet("Shown")
-    for row in (
-        ["Report"],
-        ["y", "g"],
-        *([timedelta(hours=9 * n + 1), "ab"[n // 2]] for n in range(4)),
-    ):
-        sheet.append(row)
+    hidden = book.active
+    for row in (["y", "g"], [1, "a"], [2, "b"]):
+        hidden.append(row)
+    hidden.sheet_state = "hidden"
+
+    visible = book.create_sheet("Shown")
+    visible.append(["Report"])
+    visible.append(["y", "g"])
+    for hours, group in [(1, "a"), (10, "a"), (19, "b"), (28, "b")]:
+        visible.append([timedelta(hours=hours), group])
     for cells in ("A1:B1", "B3:B4", "B5:B6"):
-        sheet.merge_cells(cells)
+        visible.merge_cells(cells)
     book.active = 1
     book.save("d.xlsx")
-    fit = regress.json("d.xlsx", "y ~ g")
+    return "d.xlsx"
+
+
+def test_merged_cells_and_durations_are_read_from_the_visible_sheet(regress, report_workbook):
+    fit = regress.json(report_workbook, "y ~ g")
     close(column(fit, "estimate"), [5.5 * 3600, 18 * 3600])
-    assert (fit["nobs"], codes(fit)) == (4, [])
-    assert regress.json("describe", "d.xlsx")["header_line"] == 2
-    assert regress.json("d.xlsx", "y ~ g", "--sheet", 1)["nobs"] == 2
+    assert fit["nobs"] == 4
+    assert codes(fit) == []
 
 
-def test_json_lines_in_blocks_whose_types_and_keys_change(regress, monkeypatch):
+def test_a_merged_title_is_not_the_header(regress, report_workbook):
+    assert regress.json("describe", report_workbook)["header_line"] == 2
+
+
+def test_a_hidden_sheet_can_be_chosen(regress, report_workbook):
+    assert regress.json(report_workbook, "y ~ g", "--sheet", 1)["nobs"] == 2
+
+
+@pytest.fixture
+def irregular_json(monkeypatch):
+    """Return a frame and its JSON Lines, whose later lines differ from those scanned for keys.
+
+    The text has identifiers too long for a double, a number in quotes, a blank line, and a key
+    that first occurs on line 2001.
+    """
     monkeypatch.setattr("regcli.limits.JSON_KEY_BYTES", 20_000)
-    frame = synthetic(rows=3000)[["y", "a", "firm"]].assign(firm=lambda f: f.firm % 3 + 2**60)
+    frame = synthetic(rows=3000)[["y", "a", "firm"]]
+    frame = frame.assign(firm=frame.firm % 3 + 2**60)
     rows = frame.to_dict("records")
     rows[1500]["a"] = str(rows[1500]["a"])
     for row in rows[2000:]:
         row["late"] = row["a"]
-    text = "\r\n".join([*map(json.dumps, rows[:2500]), "", *map(json.dumps, rows[2500:])])
-    fit = regress.json("y ~ C(firm) + a", "--block-size", 9999, "--residuals", stdin=text)
-    close(column(fit, "estimate"), smf.ols("y ~ C(firm) + a", frame).fit().params)
+    lines = [json.dumps(row) for row in rows]
+    lines.insert(2500, "")
+    return SimpleNamespace(frame=frame, text="\r\n".join(lines))
+
+
+def test_json_lines_may_change_types_between_blocks(regress, irregular_json):
+    formula = "y ~ C(firm) + a"
+    fit = regress.json(formula, "--block-size", 9999, "--residuals", stdin=irregular_json.text)
+    close(column(fit, "estimate"), smf.ols(formula, irregular_json.frame).fit().params)
     assert fit["residuals"][-1]["line"] == 3001
-    assert regress.json("y ~ late", "--block-size", 9999, stdin=text)["nobs"] == 1000
-    assert "line 2001: the key 'late'" in regress.refused("y ~ .", stdin=text)
+
+
+def test_a_late_json_key_can_be_named(regress, irregular_json):
+    assert regress.json("y ~ late", "--block-size", 9999, stdin=irregular_json.text)["nobs"] == 1000
+
+
+def test_a_late_json_key_is_refused_if_all_columns_are_used(regress, irregular_json):
+    assert "line 2001: the key 'late'" in regress.refused("y ~ .", stdin=irregular_json.text)

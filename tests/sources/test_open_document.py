@@ -9,11 +9,12 @@ NAMESPACES = " ".join(
     f'xmlns:{name}="urn:oasis:names:tc:opendocument:xmlns:{name}:1.0"'
     for name in ("office", "table", "text")
 )
-COVERED = "<table:covered-table-cell/>"
+COVERED_CELL = "<table:covered-table-cell/>"
 FRAME = pd.DataFrame({"g": list("aaabb"), "y": [1.5, 2, 4.25, 7, 9.5]})
 
 
 def cell(value, rows=1):
+    """Return the XML of a cell. A text cell may be merged over several rows."""
     span = f'table:number-rows-spanned="{rows}"'
     if isinstance(value, str):
         text = f"<text:p>{value}</text:p>"
@@ -22,7 +23,7 @@ def cell(value, rows=1):
 
 
 def write_ods(rows):
-    """The table starts in cell C3, after repeated empty rows and columns."""
+    """Write a sheet whose table starts in cell C3, after repeated empty rows and columns."""
     margin = '<table:table-cell table:number-columns-repeated="2"/>'
     body = f'<table:table-row table:number-rows-repeated="2">{margin}</table:table-row>'
     for row in [[cell("g"), cell("y")], *rows]:
@@ -45,6 +46,6 @@ def test_a_plain_sheet_is_read(regress):
 
 
 def test_a_merged_range_fills_its_cells(regress):
-    groups = [cell("a", rows=3), COVERED, COVERED, cell("b", rows=2), COVERED]
+    groups = [cell("a", rows=3), COVERED_CELL, COVERED_CELL, cell("b", rows=2), COVERED_CELL]
     path = write_ods([g, cell(y)] for g, y in zip(groups, FRAME.y, strict=True))
     assert_fits_like(regress.json(path, "y ~ g"), "y ~ g", FRAME)

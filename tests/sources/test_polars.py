@@ -7,7 +7,7 @@ from support import assert_fits_like, synthetic
 import regcli
 
 FRAME = synthetic(rows=30)[["y", "a", "firm"]]
-POLARS = pl.DataFrame(FRAME.to_dict("list"))
+POLARS_FRAME = pl.DataFrame(FRAME.to_dict("list"))
 
 
 @pytest.mark.parametrize(
@@ -20,10 +20,10 @@ POLARS = pl.DataFrame(FRAME.to_dict("list"))
     ids=lambda series: str(series.dtype),
 )
 def test_an_unused_column_does_no_harm(unused):
-    fit = regcli.fit(POLARS.with_columns(unused=unused), "y ~ a")
+    fit = regcli.fit(POLARS_FRAME.with_columns(unused=unused), "y ~ a")
     assert_fits_like(fit.to_dict(), "y ~ a", FRAME)
 
 
 def test_integers_of_128_bits_are_numbers():
-    fit = regcli.fit(POLARS.lazy().cast({"firm": pl.Int128}), "y ~ a + firm")
+    fit = regcli.fit(POLARS_FRAME.lazy().cast({"firm": pl.Int128}), "y ~ a + firm")
     assert_fits_like(fit.to_dict(), "y ~ a + firm", FRAME)

@@ -9,17 +9,29 @@ from support import assert_fits_like, close, synthetic, terms
 FRAME = synthetic(rows=9000)[["y", "a"]].set_axis(pd.RangeIndex(20_000, 2000, -2, name="t"))
 
 
-@pytest.mark.parametrize("write_table", [parquet.write_table, feather.write_feather])
-def test_a_named_range_index_is_a_column(regress, monkeypatch, write_table):
+@pytest.fixture(params=[parquet.write_table, feather.write_feather])
+def indexed_file(request, monkeypatch):
+    """Write a file with a named RangeIndex, and have it read in several blocks."""
+    write_table = request.param
     monkeypatch.setattr("regcli.sources.typed.arrow_types._BLOCK_CELLS", 1)
     write_table(pa.Table.from_pandas(FRAME), "d")
-    assert_fits_like(regress.json("d", "y ~ t + a"), "y ~ t + a", FRAME.reset_index())
-    close(regress.json("d", "t ~ 1")["coefficients"][0]["estimate"], 11_001)
-    rows = regress.ok("d", "y ~ a", "--residuals", "--format", "csv").splitlines()
-    assert rows[-1].split(",")[2] == "2002"
+    return "d"
 
 
-def test_an_unnamed_range_index_is_no_predictor(regress):
+def test_a_named_range_index_is_a_column(regress, indexed_file):
+    assert_fits_like(regress.json(indexed_file, "y ~ t + a"), "y ~ t + a", FRAME.reset_index())
+
+
+def test_a_range_index_can_be_the_only_column_in_use(regress, indexed_file):
+    close(regress.json(indexed_file, "t ~ 1")["coefficients"][0]["estimate"], 11_001)
+
+
+def test_a_range_index_is_copied_to_the_residuals(regress, indexed_file):
+    lines = regress.ok(indexed_file, "y ~ a", "--residuals", "--format", "csv").splitlines()
+    assert lines[-1].split(",")[2] == "2002"
+
+
+def test_an_unnamed_range_index_is_not_a_predictor(regress):
     FRAME.reset_index(drop=True).to_parquet("d")
     assert terms(regress.json("d", "y ~ .")) == ["Intercept", "a"]
 

@@ -11,25 +11,26 @@ from support import assert_fits_like, close, column, synthetic, terms, write
 FRAME = synthetic(rows=24)[["y", "a"]]
 QUARTERS = pd.date_range("2015-01-01", periods=24, freq="QS")
 DAYS = (QUARTERS - pd.Timestamp("1970-01-01")).days.to_numpy(float)
-SPSS_SECONDS = (DAYS + 141_428) * 86_400
-SAS_DAYS = DAYS + 3653
+SPSS_SECONDS = (DAYS + 141_428) * 86_400  # since 14 October 1582
+SAS_DAYS = DAYS + 3653  # since 1 January 1960
 
 
-def old_stata(version, order):
-    """Two columns of doubles, in the layout of Stata 7 (110, 111) or 8 (113)."""
-    header = bytes([version, 1 if order == ">" else 2, 1, 0x77])  # the last byte is unused
-    header += struct.pack(f"{order}hi", 2, len(FRAME)) + bytes(81 + 18)
+def old_stata_file(version, byte_order):
+    """Return FRAME as two columns of doubles, in the layout of Stata 7 (110, 111) or 8 (113)."""
+    header = bytes([version, 1 if byte_order == ">" else 2, 1, 0x77])  # the last byte is unused
+    header += struct.pack(f"{byte_order}hi", 2, len(FRAME)) + bytes(81 + 18)
     types = b"dd" if version == 110 else b"\xff\xff"
     names = b"y".ljust(33, b"\0") + b"a".ljust(33, b"\0")
     formats = b"%9.0g".ljust(12, b"\0") * 2
     descriptors = types + names + bytes(6) + formats + bytes(2 * 33 + 2 * 81 + 5)
-    return header + descriptors + FRAME.to_numpy().astype(f"{order}f8").tobytes()
+    return header + descriptors + FRAME.to_numpy().astype(f"{byte_order}f8").tobytes()
 
 
 @pytest.mark.parametrize("version", [110, 111, 113])
-@pytest.mark.parametrize("order", "<>")
-def test_stata_7_and_8_are_read(regress, version, order):
-    assert_fits_like(regress.json("y ~ a", stdin=old_stata(version, order)), "y ~ a", FRAME)
+@pytest.mark.parametrize("byte_order", "<>")
+def test_stata_7_and_8_are_read(regress, version, byte_order):
+    fit = regress.json("y ~ a", stdin=old_stata_file(version, byte_order))
+    assert_fits_like(fit, "y ~ a", FRAME)
 
 
 DATE_FORMATS = [
@@ -40,15 +41,20 @@ DATE_FORMATS = [
 ]
 
 
-def write_formatted(kind, name, values):
-    writer = pyreadstat.write_sav if kind == "sav" else pyreadstat.write_xport
-    writer(FRAME.assign(t=values), "d", variable_format={"t": name})
+def write_formatted(extension, display_format, values):
+    """Write an SPSS or SAS file with an extra column t, which has a display format."""
+    writer = pyreadstat.write_sav if extension == "sav" else pyreadstat.write_xport
+    writer(FRAME.assign(t=values), "d", variable_format={"t": display_format})
     return "d"
 
 
-@pytest.mark.parametrize(("kind", "name", "values"), DATE_FORMATS, ids=[f[1] for f in DATE_FORMATS])
-def test_dates_and_periods_are_days_since_1970(regress, kind, name, values):
-    path = write_formatted(kind, name, [None, *values[1:]])
+@pytest.mark.parametrize(
+    ("extension", "display_format", "values"),
+    DATE_FORMATS,
+    ids=[display_format for _, display_format, _ in DATE_FORMATS],
+)
+def test_dates_and_periods_are_days_since_1970(regress, extension, display_format, values):
+    path = write_formatted(extension, display_format, [None, *values[1:]])
     fit = regress.json(path, "y ~ t")
     assert fit["units"] == {"t": "days since 1970"}
     assert_fits_like(fit, "y ~ t", FRAME.assign(t=DAYS)[1:])
@@ -86,13 +92,16 @@ def test_an_spss_column_without_a_name_is_left_out(regress):
 
 
 @pytest.mark.parametrize("version", [5, 8])
-@pytest.mark.parametrize("library_header", [slice(0), slice(240)], ids=["one library", "joined"])
-def test_each_dataset_of_a_transport_file_can_be_chosen(regress, version, library_header):
+@pytest.mark.parametrize("repeats_library_header", [False, True], ids=["one library", "joined"])
+def test_each_dataset_of_a_transport_file_can_be_chosen(regress, version, repeats_library_header):
     frames = {"FIRST": FRAME[:9], "SECOND": FRAME[9:]}
     for name, frame in frames.items():
         pyreadstat.write_xport(frame, name, table_name=name, file_format_version=version)
     second = Path("SECOND").read_bytes()
-    write("d.xpt", Path("FIRST").read_bytes() + second[library_header] + second[240:])
+    if not repeats_library_header:
+        second = second[240:]
+    write("d.xpt", Path("FIRST").read_bytes() + second)
+
     assert "2 datasets: FIRST and SECOND" in regress.refused("d.xpt", "y ~ a")
     for options, frame in zip(regress.remedies("d.xpt", "y ~ a"), frames.values(), strict=True):
         assert_fits_like(regress.json("d.xpt", "y ~ a", *options), "y ~ a", frame)

@@ -1,15 +1,13 @@
-"""Turning typed columns, from Arrow or of Python objects, into the pieces that the loader takes.
+"""Converting typed columns, from Arrow or from Python objects, into the pieces that are loaded.
 
-Arrow columns as the loader takes them.
-
-Numbers stay numbers. Everything else becomes the text that a CSV twin would hold, so that one
-set of rules reads both.
+Numbers stay numbers. Every other value becomes the text that a CSV export of the table would hold,
+so that one set of rules interprets all formats.
 """
 
 import re
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,55 +23,174 @@ from regcli.sources.cells.spelling import EXACT_WHOLE, spelled
 from regcli.sources.header import Header
 from regcli.sources.pieces import FormatMetadata, Origin, Parsed, Piece, Plan, Selection
 
-_TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
-_UUID = pa.binary(16)
-_UTC_NAMES = r"(?i)(Etc/)?(UTC|UCT|GMT|GMT[-+]?0|Universal|Zulu)|Z"
+# The memory layout of Arrow's month_day_nano_interval type.
+INTERVAL_LAYOUT = np.dtype([("months", "<i4"), ("days", "<i4"), ("nanoseconds", "<i8")])
 
 _BLOCK_CELLS = 2**19
-_LEAST_ROWS = 4096
+_MIN_BLOCK_ROWS = 4096
+_FLOAT32_DIGITS = 7
+_TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_UUID_TYPE = pa.binary(16)
+_UTC_NAMES = r"(?i)(Etc/)?(UTC|UCT|GMT|GMT[-+]?0|Universal|Zulu)|Z"
 
-Fetch = Callable[[list[int] | None], list[pa.ChunkedArray]]  # some columns, or all
 
-
-class UnknownZoneError(pa.ArrowInvalid):  # type: ignore[misc]
+class _UnknownZoneError(pa.ArrowInvalid):  # type: ignore[misc]
     """Arrow cannot look up a column's time zone. On Windows it may have no zone database."""
 
 
-def loadable(array: pa.Array, is_key: bool, as_text: bool) -> pa.Array:
-    """Doubles, or a dictionary of strings. Raises Arrow's errors for a type that is neither."""
-    array = _stored(array)
-    if not as_text and (numbers := _numbers(array, is_key)) is not None:
-        return numbers
-    encoded = array if pa.types.is_dictionary(array.type) else _plain(array).dictionary_encode()
-    labels = _text(encoded.dictionary)
-    labels = pc.coalesce(labels, arrow.scalar("")) if labels.null_count else labels
-    return pa.DictionaryArray.from_arrays(encoded.indices.cast(pa.int32()), labels)
+# Tables and their pieces
 
 
-def any_text(array: pa.Array) -> pa.Array:
-    """For cells that are only passed on."""
-    try:
-        return _text(_stored(array))
-    except UnknownZoneError:
-        return any_text(array.cast(pa.timestamp(array.type.unit, "UTC")))
-    except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
-        return arrow.strings(["" if cell is None else str(cell) for cell in array.to_pylist()])
+class TablePiece(NamedTuple):
+    """A block of rows from a table that has typed columns."""
+
+    file: str
+    # Returns the block's columns at some positions, or all of its columns for None.
+    fetch: Callable[[list[int] | None], list[pa.ChunkedArray]]
+    selection: Selection
+    n_rows: int
+    share: float | None  # the fraction of the input that has been read after this piece
+
+    def selected_columns(self) -> dict[str, pa.Array]:
+        """Return the selected columns by name, with the types that the input has."""
+        positions = self.selection.positions
+        columns = self.fetch(list(positions.values()))
+        return {name: arrow.whole(column) for name, column in zip(positions, columns, strict=True)}
+
+    def parse(self) -> Parsed:
+        columns = convert_columns(self.selected_columns(), self.selection, self.file)
+        return Parsed(columns, size=self.n_rows, line_count=self.n_rows)
+
+    def cells(self, lines: Ints | None) -> list[pa.Array]:
+        return [display_text(arrow.whole(column)) for column in self.fetch(None)]
 
 
-def clues_of(field: pa.Field, first: pa.Array) -> FormatMetadata:
-    """From a column's type, and its first rows."""
-    if pa.types.is_duration(first.type) or pa.types.is_interval(first.type):
+def open_columns(
+    file: str,
+    names: list[str],
+    n_rows: int,
+    get_column: Callable[[int], pa.ChunkedArray],
+    get_metadata: Callable[[int, pa.ChunkedArray], FormatMetadata] | None = None,
+) -> Origin:
+    """Open a table that is held in memory.
+
+    `get_column` takes a column's position, and `get_metadata` also takes its values. They are
+    called only for the columns in use, so an unused column of an unsupported type does no harm.
+    """
+    get_column = cache(get_column)
+
+    def plan(selection: Selection) -> Plan:
+        metadata = {}
+        for name, position in selection.positions.items():
+            column = get_column(position)
+            metadata[name] = get_metadata(position, column) if get_metadata else FormatMetadata()
+        return Plan(pieces(selection), metadata)
+
+    def pieces(selection: Selection) -> Iterator[Piece]:
+        block_rows = rows_per_block(len(selection.positions))
+        for start in range(0, n_rows, block_rows):
+            length = min(block_rows, n_rows - start)
+            share = (start + length) / n_rows
+            yield TablePiece(file, partial(fetch, start, length), selection, length, share)
+
+    def fetch(start: int, length: int, positions: list[int] | None) -> list[pa.ChunkedArray]:
+        wanted = range(len(names)) if positions is None else positions
+        return [get_column(position).slice(start, length) for position in wanted]
+
+    header = Header(file, [clean_name(name) for name in names])
+    return Origin(header, plan, {"format": "table"})
+
+
+def rows_per_block(n_columns: int) -> int:
+    """Return the number of rows in a block that has this many columns."""
+    return max(_BLOCK_CELLS // max(n_columns, 1), _MIN_BLOCK_ROWS)
+
+
+def field_metadata(field: pa.Field, first_rows: pa.Array) -> FormatMetadata:
+    """Return what a column's type and its first rows say about its unit or its order of levels."""
+    if _is_time_span(first_rows.type):
         return FormatMetadata(unit="seconds")
-    # The codes of a polars Categorical follow the rows. Only its Enum has an order.
-    unordered = any(key.startswith(b"_PL_CATEGORICAL") for key in field.metadata or {})
-    if pa.types.is_dictionary(first.type) and not unordered:
-        labels = any_text(first.dictionary).to_pylist()
+    # A polars Categorical numbers its labels as they occur. Only a polars Enum has a chosen order.
+    is_unordered = any(key.startswith(b"_PL_CATEGORICAL") for key in field.metadata or {})
+    if pa.types.is_dictionary(first_rows.type) and not is_unordered:
+        labels = display_text(first_rows.dictionary).to_pylist()
         return FormatMetadata(order=[label for label in labels if label is not None])
     return FormatMetadata()
 
 
-def _stored(array: pa.Array) -> pa.Array:
-    """UUID and JSON columns are extensions of plain ones. A pandas period is a bare count."""
+# Converting columns
+
+
+def convert_columns(
+    columns: dict[str, pa.Array], selection: Selection, file: str
+) -> pa.RecordBatch:
+    """Convert each column to float64 or a dictionary of strings, or else raise a DataError."""
+    converted = []
+    for name, array in columns.items():
+        is_categorical = name in selection.keys
+        try:
+            converted.append(_convert(array, is_categorical, as_text=name in selection.as_text))
+        except _UnknownZoneError as error:
+            raise DataError(
+                f"the time zone {quoted(str(error))} is not in Arrow's zone database here",
+                place=Place(file, column=name),
+                hint="Store times in UTC, and dates without a time zone.",
+            ) from error
+        except (pa.ArrowNotImplementedError, pa.ArrowInvalid) as error:
+            message = f"a column of type {quoted(str(array.type))} cannot be used"
+            raise DataError(message, place=Place(file, column=name)) from error
+    return pa.RecordBatch.from_arrays(converted, list(columns))
+
+
+def display_text(array: pa.Array) -> pa.Array:
+    """Convert a column of any type to text, for cells that are only copied to the output."""
+    try:
+        return _to_text(_storage(array))
+    except _UnknownZoneError:
+        return display_text(array.cast(pa.timestamp(array.type.unit, "UTC")))
+    except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
+        return arrow.strings(["" if cell is None else str(cell) for cell in array.to_pylist()])
+
+
+def array_from_objects(values: Sequence[Any]) -> pa.Array:
+    """Convert Python objects to float64 if all are numbers that it can hold, or else to text.
+
+    Arrow's own conversion is not used, because it would read `True` among numbers as 1.
+    """
+    types = set(map(type, values)) - {type(None)}
+    has_long_integers = int in types and any(
+        type(value) is int and abs(value) >= EXACT_WHOLE for value in values
+    )
+    if types <= {int, float} and not has_long_integers:
+        is_missing = np.array([value is None for value in values], bool)
+        return arrow.from_numpy(np.array(values, np.float64), is_missing)
+    return arrow.strings(["" if value is None else spelled(value) for value in values])
+
+
+def _convert(array: pa.Array, is_categorical: bool, as_text: bool) -> pa.Array:
+    """Convert a column to float64 or a dictionary of strings, or else raise an Arrow error."""
+    array = _storage(array)
+    if not as_text:
+        numbers = _to_numbers(array, is_categorical)
+        if numbers is not None:
+            return numbers
+
+    if array.type == pa.string_view():
+        array = array.cast(pa.string())
+    if not pa.types.is_dictionary(array.type):
+        array = array.dictionary_encode()
+    labels = _to_text(array.dictionary)
+    if labels.null_count:
+        labels = pc.coalesce(labels, arrow.scalar(""))
+    return pa.DictionaryArray.from_arrays(array.indices.cast(pa.int32()), labels)
+
+
+def _storage(array: pa.Array) -> pa.Array:
+    """Return the plain array behind one of Arrow's own extension types, such as UUID or JSON.
+
+    Other extension types are refused, because their storage can mislead. For example, a pandas
+    period is stored as a count.
+    """
     if not isinstance(array.type, pa.BaseExtensionType):
         return array
     if not array.type.extension_name.startswith("arrow."):
@@ -81,194 +198,138 @@ def _stored(array: pa.Array) -> pa.Array:
     return array.storage
 
 
-def _plain(array: pa.Array) -> pa.Array:
-    return array.cast(pa.string()) if array.type == pa.string_view() else array
-
-
-def _numbers(array: pa.Array, is_key: bool) -> pa.Array | None:
-    kind = array.type
-    if pa.types.is_float32(kind):
-        # 0.2 stored in single precision means 0.2, as its CSV twin would say.
-        exact = arrow.floats(array.cast(pa.float64()))
-        short = round_significant(exact, 7)
-        return arrow.from_numpy(np.where(short.astype(np.float32) == exact, short, exact))
-    if pa.types.is_floating(kind) or pa.types.is_null(kind):
+def _to_numbers(array: pa.Array, is_categorical: bool) -> pa.Array | None:
+    """Convert a numeric column to float64, or return None if it must be read as text."""
+    data_type = array.type
+    if pa.types.is_float32(data_type):
+        return _widen_float32(array)
+    if pa.types.is_floating(data_type) or pa.types.is_null(data_type):
         return array.cast(pa.float64())
-    if pa.types.is_duration(kind):
-        return arrow.from_numpy(arrow.floats(array.view(pa.int64())) / _TICKS_A_SECOND[kind.unit])
-    if pa.types.is_interval(kind):
-        return _interval_seconds(array)
-    if pa.types.is_integer(kind) or pa.types.is_decimal(kind):
-        # A decimal goes by its text, since the direct cast can be a digit off.
-        whole = pa.types.is_integer(kind)
-        numbers = (array if whole else array.cast(pa.string())).cast(pa.float64(), safe=False)
-        digits = np.abs(arrow.floats(numbers)) * (1 if whole else 10.0**kind.scale)
-        return None if is_key and (digits >= EXACT_WHOLE).any() else numbers
-    return None
+    if _is_time_span(data_type):
+        return _to_seconds(array)
+
+    if pa.types.is_integer(data_type):
+        numbers = array.cast(pa.float64(), safe=False)
+        scale = 1.0
+    elif pa.types.is_decimal(data_type):
+        # The direct cast of a decimal can be wrong in the last digit, so it goes through text.
+        numbers = array.cast(pa.string()).cast(pa.float64(), safe=False)
+        scale = 10.0**data_type.scale
+    else:
+        return None
+    # Rounding could merge identifiers that have more digits than a double holds.
+    if is_categorical and (np.abs(arrow.floats(numbers)) * scale >= EXACT_WHOLE).any():
+        return None
+    return numbers
 
 
-def _interval_seconds(array: pa.Array) -> pa.Array:
-    parts = np.frombuffer(array.buffers()[1], "<i4,<i4,<i8", len(array), 16 * array.offset)
-    gaps = arrow.nulls(array)
-    if parts["f0"][~gaps].any():
+def _widen_float32(array: pa.Array) -> pa.Array:
+    """Convert to float64 so that a stored 0.2 becomes 0.2, as it would in a CSV export."""
+    exact = arrow.floats(array.cast(pa.float64()))
+    rounded = round_significant(exact, _FLOAT32_DIGITS)
+    return arrow.from_numpy(np.where(rounded.astype(np.float32) == exact, rounded, exact))
+
+
+def _is_time_span(data_type: pa.DataType) -> bool:
+    return bool(pa.types.is_duration(data_type) or pa.types.is_interval(data_type))
+
+
+def _to_seconds(array: pa.Array) -> pa.Array:
+    """Convert durations or intervals to seconds."""
+    if pa.types.is_duration(array.type):
+        ticks = arrow.floats(array.view(pa.int64()))
+        return arrow.from_numpy(ticks / _TICKS_PER_SECOND[array.type.unit])
+
+    byte_offset = INTERVAL_LAYOUT.itemsize * array.offset
+    intervals = np.frombuffer(array.buffers()[1], INTERVAL_LAYOUT, len(array), byte_offset)
+    is_missing = arrow.nulls(array)
+    if intervals["months"][~is_missing].any():
         raise pa.ArrowNotImplementedError("months have no one length")
-    return arrow.from_numpy(parts["f1"] * float(DAY_SECONDS) + parts["f2"] / 1e9, gaps)
+    seconds = intervals["days"] * float(DAY_SECONDS) + intervals["nanoseconds"] / 1e9
+    return arrow.from_numpy(seconds, is_missing)
 
 
-def _text(array: pa.Array) -> pa.Array:
-    kind = array.type
-    if pa.types.is_dictionary(kind):
-        return _text(array.dictionary).take(array.indices)
-    if pa.types.is_timestamp(kind):
-        return _timestamps_as_text(array)
-    if kind == _UUID:
+def _to_text(array: pa.Array) -> pa.Array:
+    """Convert a column to strings, or raise an Arrow error if its type has no text form."""
+    data_type = array.type
+    if pa.types.is_dictionary(data_type):
+        return _to_text(array.dictionary).take(array.indices)
+    if pa.types.is_timestamp(data_type):
+        return _timestamps_to_text(array)
+    if data_type == _UUID_TYPE:
         cells = array.to_pylist()
         return arrow.strings(["" if cell is None else str(uuid.UUID(bytes=cell)) for cell in cells])
-    if pa.types.is_duration(kind) or pa.types.is_interval(kind):
-        seconds = _numbers(array, is_key=False)
-        assert seconds is not None
-        return seconds.cast(pa.string())
-    if pa.types.is_fixed_size_binary(kind):
+    if _is_time_span(data_type):
+        return _to_seconds(array).cast(pa.string())
+    if pa.types.is_fixed_size_binary(data_type):
         raise pa.ArrowNotImplementedError("raw bytes")
     return array.cast(pa.string())
 
 
-def _timestamps_as_text(array: pa.Array) -> pa.Array:
-    """Spell timestamps as briefly as possible, with their zone only if midnight depends on it."""
+# Timestamps
+
+
+def _timestamps_to_text(array: pa.Array) -> pa.Array:
+    """Write timestamps as briefly as possible, with their zone only if midnight depends on it."""
     unit = array.type.unit
-    second = _TICKS_A_SECOND[unit]
-    day = DAY_SECONDS * second
+    ticks_per_second = _TICKS_PER_SECOND[unit]
+    ticks_per_day = DAY_SECONDS * ticks_per_second
     utc = array.cast(pa.timestamp(unit))
-    ticks = _ticks(utc)
+    utc_ticks = _ticks(utc)
     local_ticks = _local_ticks(array)
 
-    if not (local_ticks % day).any() or not (ticks % day).any():
-        if np.array_equal(local_ticks, ticks):
+    if _are_multiples(local_ticks, ticks_per_day) or _are_multiples(utc_ticks, ticks_per_day):
+        if np.array_equal(local_ticks, utc_ticks):
             return utc.cast(pa.date32()).cast(pa.string())
         return _text_with_offset(array.cast(pa.timestamp("s", array.type.tz)))
-    if not (ticks % second).any():
+    if _are_multiples(utc_ticks, ticks_per_second):
         return utc.cast(pa.timestamp("s")).cast(pa.string())
-    if unit == "ns" and (ticks % 1000).any():
+    if unit == "ns" and not _are_multiples(utc_ticks, 1000):
         return utc.cast(pa.string())
     return utc.cast(pa.timestamp("us")).cast(pa.string())
 
 
-def _fixed_offset(zone: str | None) -> int | None:
-    """Return the seconds by which a zone is ahead of UTC, or None if that takes a database."""
-    if not zone or re.fullmatch(_UTC_NAMES, zone):
-        return 0
-    if match := re.fullmatch(r"([-+])(\d\d):?(\d\d)?", zone):
-        seconds = 3600 * int(match[2]) + 60 * int(match[3] or 0)
-        return -seconds if match[1] == "-" else seconds
-    if match := re.fullmatch(r"Etc/GMT([-+]\d\d?)", zone):
-        return -3600 * int(match[1])  # these names count westwards
-    return None
+def _are_multiples(ticks: Ints, step: int) -> bool:
+    return not (ticks % step).any()
+
+
+def _ticks(array: pa.Array) -> Ints:
+    """Return the stored count of each timestamp that is not missing."""
+    return arrow.view(array, np.int64)[~arrow.nulls(array)]
 
 
 def _local_ticks(array: pa.Array) -> Ints:
     """Return the local clock time of each timestamp that is not missing."""
     offset = _fixed_offset(array.type.tz)
     if offset is not None:
-        return _ticks(array) + offset * _TICKS_A_SECOND[array.type.unit]
+        return _ticks(array) + offset * _TICKS_PER_SECOND[array.type.unit]
     try:
         return _ticks(pc.local_timestamp(array))
     except pa.ArrowInvalid as error:
-        raise UnknownZoneError(array.type.tz) from error
+        raise _UnknownZoneError(array.type.tz) from error
+
+
+def _fixed_offset(zone: str | None) -> int | None:
+    """Return the seconds by which a zone is ahead of UTC, or None if that takes a zone database."""
+    if not zone or re.fullmatch(_UTC_NAMES, zone):
+        return 0
+    if match := re.fullmatch(r"([-+])(\d\d):?(\d\d)?", zone):
+        sign, hours, minutes = match.groups()
+        seconds = 3600 * int(hours) + 60 * int(minutes or 0)
+        return -seconds if sign == "-" else seconds
+    if match := re.fullmatch(r"Etc/GMT([-+]\d\d?)", zone):
+        return -3600 * int(match[1])  # these names count westwards
+    return None
 
 
 def _text_with_offset(array: pa.Array) -> pa.Array:
-    """Spell timestamps of whole seconds in local time, as in `2024-01-31 00:00:00+0530`."""
+    """Write timestamps of whole seconds in local time, as in `2024-01-31 00:00:00+0530`."""
     offset = _fixed_offset(array.type.tz)
     if offset is None:
         return array.cast(pa.string())
-    local = arrow.from_numpy(arrow.view(array, np.int64) + offset, arrow.nulls(array))
-    clock = local.cast(pa.timestamp("s")).cast(pa.string())
+    local_seconds = arrow.from_numpy(arrow.view(array, np.int64) + offset, arrow.nulls(array))
+    local_text = local_seconds.cast(pa.timestamp("s")).cast(pa.string())
+    sign = "-" if offset < 0 else "+"
     hours, minutes = divmod(abs(offset) // 60, 60)
-    suffix = f"{'-' if offset < 0 else '+'}{hours:02}{minutes:02}"
-    return pc.binary_join_element_wise(clock, arrow.scalar(suffix), arrow.scalar(""))
-
-
-def _ticks(array: pa.Array) -> Ints:
-    return arrow.view(array, np.int64)[~arrow.nulls(array)]
-
-
-def python_column(values: Sequence[Any]) -> pa.Array:
-    """Numbers only if all of them are: Arrow would take `true` among numbers for 1."""
-    kinds = set(map(type, values)) - {type(None)}
-    is_long = int in kinds and any(
-        type(value) is int and abs(value) >= EXACT_WHOLE for value in values
-    )
-    if kinds <= {int, float} and not is_long:
-        return arrow.from_numpy(
-            np.array(values, np.float64), np.array([v is None for v in values], bool)
-        )
-    return arrow.strings(["" if value is None else spelled(value) for value in values])
-
-
-class TablePiece(NamedTuple):
-    file: str
-    fetch: Fetch
-    selection: Selection
-    size: int
-    share: float | None
-
-    def parse(self) -> Parsed:
-        arrays = map(arrow.whole, self.fetch(list(self.selection.positions.values())))
-        named = dict(zip(self.selection.positions, arrays, strict=True))
-        return Parsed(loadable_columns(named, self.selection, self.file), self.size, self.size)
-
-    def cells(self, lines: Ints | None) -> list[pa.Array]:
-        return [any_text(arrow.whole(column)) for column in self.fetch(None)]
-
-
-def loadable_columns(
-    columns: dict[str, pa.Array], selection: Selection, file: str
-) -> pa.RecordBatch:
-    found = {}
-    for name, array in columns.items():
-        try:
-            found[name] = loadable(array, name in selection.keys, name in selection.as_text)
-        except UnknownZoneError as error:
-            raise DataError(
-                f"the time zone {quoted(str(error))} is not in Arrow's zone database here",
-                place=Place(file, None, name),
-                hint="Store times in UTC, and dates without a time zone.",
-            ) from error
-        except (pa.ArrowNotImplementedError, pa.ArrowInvalid) as error:
-            message = f"a column of type {quoted(str(array.type))} cannot be used"
-            raise DataError(message, place=Place(file, None, name)) from error
-    return pa.RecordBatch.from_arrays(list(found.values()), list(found))
-
-
-def block_rows(columns: int) -> int:
-    return max(_BLOCK_CELLS // max(columns, 1), _LEAST_ROWS)
-
-
-def open_columns(
-    file: str,
-    names: list[str],
-    rows: int,
-    column: Callable[[int], pa.ChunkedArray],
-    clues: Callable[[int, pa.ChunkedArray], FormatMetadata] = lambda position, column: (
-        FormatMetadata()
-    ),
-) -> Origin:
-    """A table in memory. Columns are converted only when used, so an odd one does no harm."""
-    column = cache(column)
-
-    def plan(selection: Selection) -> Plan:
-        found = {name: clues(at, column(at)) for name, at in selection.positions.items()}
-        return Plan(pieces(selection), found)
-
-    def pieces(selection: Selection) -> Iterator[Piece]:
-        step = block_rows(len(selection.positions))
-        for start in range(0, rows, step):
-            size = min(step, rows - start)
-
-            def fetch(positions: list[int] | None, start: int = start) -> list[pa.ChunkedArray]:
-                wanted = range(len(names)) if positions is None else positions
-                return [column(position).slice(start, step) for position in wanted]
-
-            yield TablePiece(file, fetch, selection, size, (start + size) / rows)
-
-    return Origin(Header(file, list(map(clean_name, names))), plan, {"format": "table"})
+    suffix = arrow.scalar(f"{sign}{hours:02}{minutes:02}")
+    return pc.binary_join_element_wise(local_text, suffix, arrow.scalar(""))

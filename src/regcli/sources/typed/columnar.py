@@ -1,10 +1,14 @@
-"""Parquet and Arrow files: in batches here, or a row group a worker on a cluster."""
+"""Reading Parquet files, and Arrow files and streams.
+
+Locally, a file is read in batches of rows. On a cluster, each worker reads whole row groups of a
+Parquet file by itself.
+"""
 
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from itertools import chain, islice
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,58 +20,120 @@ from regcli.numeric import arrow
 from regcli.sources.header import Header
 from regcli.sources.pieces import Origin, Piece, Plan, Selection
 from regcli.sources.streams import FileVersion
-from regcli.sources.typed.arrow_types import TablePiece, block_rows, clues_of
+from regcli.sources.typed.arrow_types import (
+    INTERVAL_LAYOUT,
+    TablePiece,
+    field_metadata,
+    rows_per_block,
+)
 
-_PARQUET_INTERVAL = pa.binary(12)  # months, days and milliseconds, which pyarrow leaves as bytes
+# A Parquet interval has months, days and milliseconds, which pyarrow leaves as raw bytes.
+_PARQUET_INTERVAL = pa.binary(12)
 
 
-class _File(NamedTuple):
-    source: FileVersion | bytes  # a file, or the whole content of a pipe
-    kind: str  # Parquet or Arrow
+def open_columnar(source: FileVersion | bytes, format_name: str, name: str, remote: bool) -> Origin:
+    """Open a file, or the whole content of a pipe, whose format is "Parquet" or "Arrow".
+
+    With `remote`, workers on other machines read the pieces.
+    """
+    file = _ColumnarFile(source, format_name, name)
+    with file.open_reader() as reader:
+        schema = reader.schema_arrow if file.is_parquet else reader.schema
+        index = _range_index(schema, reader)
+        if index is not None:
+            schema = schema.append(pa.field(index.name, pa.int64()))
+            file = file._replace(index_values=index.values)
+
+    header = Header(name, [_header_name(stored_name) for stored_name in schema.names])
+    plan = partial(_plan, file, schema, remote)
+    shareable = file.is_parquet and isinstance(source, FileVersion)
+    return Origin(header, plan, {"format": format_name}, shareable=shareable)
+
+
+def _header_name(stored_name: str) -> str:
+    """Return a column's name. An unnamed pandas index gets none, so that it is not a predictor."""
+    return "" if stored_name.startswith("__index_level_") else clean_name(stored_name)
+
+
+class _ColumnarFile(NamedTuple):
+    """A Parquet or Arrow input that can be opened repeatedly, in any process."""
+
+    source: FileVersion | bytes
+    format_name: str
     name: str
     index_values: range | None = None  # of a named pandas RangeIndex, which is the last column
 
+    @property
+    def is_parquet(self) -> bool:
+        return self.format_name == "Parquet"
+
     @contextmanager
-    def opened(self) -> Iterator[Any]:
-        source = self.source
+    def open_reader(self) -> Iterator[Any]:
+        """Yield a pyarrow reader, and raise a DataError if the file is damaged or has changed."""
         try:
-            with (
-                pa.BufferReader(source)
-                if isinstance(source, bytes)
-                else pa.OSFile(source.path) as raw
-            ):
+            with self._open_bytes() as stream:
                 self._require_unchanged()
-                yield _parquet_reader(raw) if self.kind == "Parquet" else _arrow_reader(raw)
+                yield _parquet_reader(stream) if self.is_parquet else _arrow_reader(stream)
         except (pa.ArrowException, OSError, UnicodeError) as error:
-            self._require_unchanged()
-            message = f"cannot read this {self.kind} file: {error}"
+            self._require_unchanged()  # a file that is being rewritten also looks damaged
+            message = f"cannot read this {self.format_name} file: {error}"
             raise DataError(message, place=Place(self.name)) from error
         self._require_unchanged()
+
+    def _open_bytes(self) -> pa.NativeFile:
+        if isinstance(self.source, bytes):
+            return pa.BufferReader(self.source)
+        return pa.OSFile(self.source.path)
 
     def _require_unchanged(self) -> None:
         if isinstance(self.source, FileVersion):
             self.source.require_unchanged()
 
 
-def open_columnar(source: FileVersion | bytes, kind: str, name: str, remote: bool) -> Origin:
-    file = _File(source, kind, name)
-    with file.opened() as opened:
-        schema = opened.schema_arrow if kind == "Parquet" else opened.schema
-        if index := _range_index(schema, opened):
-            index_name, index_values = index
-            schema = schema.append(pa.field(index_name, pa.int64()))
-            file = file._replace(index_values=index_values)
-    # An unnamed pandas index is stored under such a name, and is no predictor.
-    names = ["" if own.startswith("__index_level_") else clean_name(own) for own in schema.names]
-    shareable = kind == "Parquet" and isinstance(source, FileVersion)
-    plan = partial(_plan, file, schema, remote)
-    return Origin(Header(name, names), plan, {"format": kind}, shareable=shareable)
+def _parquet_reader(stream: pa.NativeFile) -> Any:
+    from pyarrow import parquet  # slow to import, and not needed for Arrow files
+
+    return parquet.ParquetFile(
+        stream,
+        buffer_size=2**16,
+        pre_buffer=False,
+        page_checksum_verification=True,
+        coerce_int96_timestamp_unit="us",  # nanoseconds would wrap outside the years 1677 to 2262
+    )
 
 
-def _range_index(schema: pa.Schema, opened: Any) -> tuple[str, range] | None:
-    """Return the name and values of a named pandas RangeIndex, which is stored as metadata.
+def _arrow_reader(stream: pa.NativeFile) -> Any:
+    """Return a reader for Arrow's file format, or for its stream format."""
+    if stream.read_at(6, 0) == b"ARROW1":
+        return pa.ipc.open_file(stream)
+    return pa.ipc.open_stream(stream)
 
-    Other programs copy that metadata when they filter or split a table. So, as in pandas, the
+
+def _record_batches(reader: Any) -> Iterator[pa.RecordBatch]:
+    """Yield the batches of an Arrow file or stream."""
+    if isinstance(reader, pa.ipc.RecordBatchFileReader):
+        yield from map(reader.get_batch, range(reader.num_record_batches))
+    else:
+        yield from reader
+
+
+def _row_count(reader: Any) -> int:
+    if isinstance(reader, pa.ipc.RecordBatchFileReader | pa.ipc.RecordBatchStreamReader):
+        return sum(batch.num_rows for batch in _record_batches(reader))
+    return int(reader.metadata.num_rows)
+
+
+class _RangeIndex(NamedTuple):
+    """A named pandas RangeIndex, which a file stores as metadata and not as a column."""
+
+    name: str
+    values: range
+
+
+def _range_index(schema: pa.Schema, reader: Any) -> _RangeIndex | None:
+    """Return the file's RangeIndex, if it has one with a name.
+
+    Other programs copy the metadata when they filter or split a table. So, as in pandas, the
     index counts only if it has a value for each row.
     """
     try:
@@ -76,147 +142,148 @@ def _range_index(schema: pa.Schema, opened: Any) -> tuple[str, range] | None:
         values = range(index["start"], index["stop"], index["step"])
     except (KeyError, TypeError, ValueError):
         return None
-    if name is None or str(name) in schema.names or len(values) != _row_count(opened):
+    if name is None or str(name) in schema.names or len(values) != _row_count(reader):
         return None
-    return str(name), values
+    return _RangeIndex(str(name), values)
 
 
-def _row_count(opened: Any) -> int:
-    if isinstance(opened, pa.ipc.RecordBatchFileReader | pa.ipc.RecordBatchStreamReader):
-        return sum(batch.num_rows for batch in _record_batches(opened))
-    return int(opened.metadata.num_rows)
+# Dividing a file into pieces
 
 
-def _record_batches(opened: Any) -> Iterator[pa.RecordBatch]:
-    if isinstance(opened, pa.ipc.RecordBatchFileReader):
-        yield from map(opened.get_batch, range(opened.num_record_batches))
-    else:
-        yield from opened
+def _plan(file: _ColumnarFile, schema: pa.Schema, remote: bool, selection: Selection) -> Plan:
+    """Return the pieces of a file, and the metadata of the selected columns.
+
+    The first piece is read at once, because a dictionary's labels are not in the schema.
+    """
+    _reject_pandas_periods(selection, schema, file.name)
+    read_pieces = _parquet_pieces if file.is_parquet else _arrow_pieces
+    pieces: Iterator[TablePiece] = read_pieces(file, selection)
+
+    metadata = {}
+    first_piece = next(pieces, None)
+    if first_piece is not None:
+        for name, column in first_piece.selected_columns().items():
+            metadata[name] = field_metadata(schema.field(selection.positions[name]), column)
+        pieces = chain([first_piece], pieces)
+
+    if remote:
+        return Plan(_row_group_pieces(file, selection), metadata)
+    return Plan(pieces, metadata)
 
 
-def _plan(file: _File, schema: pa.Schema, remote: bool, selection: Selection) -> Plan:
-    _require_no_periods(selection, schema, file.name)
-    read = _parquet_batches if file.kind == "Parquet" else _arrow_batches
-    pieces = read(file, selection)
-    first, clues = list(islice(pieces, 1)), {}
-    for piece in first:
-        columns = piece.fetch(list(selection.positions.values()))
-        for (name, position), column in zip(selection.positions.items(), columns, strict=True):
-            clues[name] = clues_of(schema.field(position), arrow.whole(column))
-    return Plan(_row_groups(file, selection) if remote else chain(first, pieces), clues)
-
-
-def _require_no_periods(selection: Selection, schema: pa.Schema, file: str) -> None:
-    """pandas stores a period as a bare count, which would pass for a number."""
+def _reject_pandas_periods(selection: Selection, schema: pa.Schema, file: str) -> None:
+    """Refuse pandas periods, which are stored as counts and would be mistaken for numbers."""
     for name, position in selection.positions.items():
         field = schema.field(position)
         if "pandas.period" in f"{field.type} {field.metadata}":
             hint = "Store it as dates, with .dt.to_timestamp()."
-            place = Place(file, None, name)
+            place = Place(file, column=name)
             raise DataError("a pandas period cannot be read", place=place, hint=hint)
 
 
-def _parquet_reader(raw: pa.NativeFile) -> Any:
-    from pyarrow import parquet
+def _parquet_pieces(file: _ColumnarFile, selection: Selection) -> Iterator[TablePiece]:
+    """Read a Parquet file in batches, since one row group may exceed the whole memory budget."""
+    with file.open_reader() as reader:
+        stored_names = reader.schema_arrow.names
+        if selection.cells:
+            wanted = stored_names
+        else:
+            wanted = _names_to_read(stored_names, selection.positions.values())
 
-    return parquet.ParquetFile(
-        raw,
-        buffer_size=2**16,
-        pre_buffer=False,
-        page_checksum_verification=True,
-        coerce_int96_timestamp_unit="us",  # nanoseconds would wrap outside 1677 to 2262
-    )
-
-
-def _arrow_reader(raw: pa.NativeFile) -> Any:
-    return pa.ipc.open_file(raw) if raw.read_at(6, 0) == b"ARROW1" else pa.ipc.open_stream(raw)
-
-
-def _parquet_batches(file: _File, selection: Selection) -> Iterator[TablePiece]:
-    """A row group may be larger than our whole memory budget, so it is read in parts."""
-    with file.opened() as opened:
-        stored = opened.schema_arrow.names
-        wanted = stored if selection.cells else _stored_names(stored, selection.positions.values())
-        done = 0
-        for batch in opened.iter_batches(block_rows(len(wanted)), columns=wanted):
-            fetch = _Batch(pa.Table.from_batches([batch]), stored, file.index_values, done).fetch
-            done += batch.num_rows
-            share = done / opened.metadata.num_rows
-            yield TablePiece(file.name, fetch, selection, batch.num_rows, share)
+        rows_read = 0
+        for batch in reader.iter_batches(rows_per_block(len(wanted)), columns=wanted):
+            table = pa.Table.from_batches([batch])
+            block = _RowBlock(table, stored_names, file.index_values, first_row=rows_read)
+            rows_read += batch.num_rows
+            share = rows_read / reader.metadata.num_rows
+            yield TablePiece(file.name, block.fetch, selection, batch.num_rows, share)
 
 
-def _stored_names(stored: list[str], positions: Iterable[int]) -> list[str]:
-    """Return the names of the columns to read. A RangeIndex is not among them."""
-    return [stored[position] for position in sorted(set(positions)) if position < len(stored)]
-
-
-def _arrow_batches(file: _File, selection: Selection) -> Iterator[TablePiece]:
-    with file.opened() as opened:
-        step = block_rows(len(selection.positions))
-        done = 0
-        for batch in _record_batches(opened):
+def _arrow_pieces(file: _ColumnarFile, selection: Selection) -> Iterator[TablePiece]:
+    """Read the batches of an Arrow file or stream, and split the large ones."""
+    with file.open_reader() as reader:
+        block_rows = rows_per_block(len(selection.positions))
+        rows_read = 0
+        for batch in _record_batches(reader):
             batch.validate(full=True)  # the format has no checksums
-            for start in range(0, batch.num_rows, step):
-                part = pa.Table.from_batches([batch.slice(start, step)])
-                fetch = _Batch(part, part.column_names, file.index_values, done).fetch
-                done += part.num_rows
-                yield TablePiece(file.name, fetch, selection, part.num_rows, None)
+            for start in range(0, batch.num_rows, block_rows):
+                table = pa.Table.from_batches([batch.slice(start, block_rows)])
+                block = _RowBlock(table, table.column_names, file.index_values, first_row=rows_read)
+                rows_read += table.num_rows
+                yield TablePiece(file.name, block.fetch, selection, table.num_rows, share=None)
 
 
-def _row_groups(file: _File, selection: Selection) -> Iterator[Piece]:
+def _row_group_pieces(file: _ColumnarFile, selection: Selection) -> Iterator[Piece]:
+    """Yield a piece for each row group of a Parquet file. A worker reads the data itself."""
     assert isinstance(file.source, FileVersion)
-    shared = file._replace(source=file.source.portable())
-    with file.opened() as opened:
-        count = opened.num_row_groups
-        done = 0
-        for group in range(count):
-            rows = opened.metadata.row_group(group).num_rows
-            fetch = partial(_read_row_group, shared, group, done)
-            done += rows
-            yield TablePiece(file.name, fetch, selection, rows, (group + 1) / count)
+    shared_file = file._replace(source=file.source.portable())
+    with file.open_reader() as reader:
+        n_row_groups = reader.num_row_groups
+        first_row = 0
+        for row_group in range(n_row_groups):
+            n_rows = reader.metadata.row_group(row_group).num_rows
+            fetch = partial(_read_row_group, shared_file, row_group, first_row)
+            first_row += n_rows
+            yield TablePiece(file.name, fetch, selection, n_rows, (row_group + 1) / n_row_groups)
 
 
-class _Batch(NamedTuple):
-    table: pa.Table
-    stored: list[str]
+def _read_row_group(
+    file: _ColumnarFile, row_group: int, first_row: int, positions: list[int] | None
+) -> list[pa.ChunkedArray]:
+    """Read the columns at some positions of a row group, or all of its columns for None."""
+    with file.open_reader() as reader:
+        stored_names = reader.schema_arrow.names
+        wanted = None if positions is None else _names_to_read(stored_names, positions)
+        table = reader.read_row_group(row_group, wanted, use_threads=False)
+        return _RowBlock(table, stored_names, file.index_values, first_row).fetch(positions)
+
+
+def _names_to_read(stored_names: list[str], positions: Iterable[int]) -> list[str]:
+    """Return the names of the stored columns at some positions. A RangeIndex is not among them."""
+    stored_positions = {position for position in positions if position < len(stored_names)}
+    return [stored_names[position] for position in sorted(stored_positions)]
+
+
+class _RowBlock(NamedTuple):
+    """Consecutive rows that have been read from a file."""
+
+    table: pa.Table  # may have only some of the columns
+    stored_names: list[str]  # of all columns in the file
     index_values: range | None  # of the whole file
     first_row: int
 
     def fetch(self, positions: list[int] | None) -> list[pa.ChunkedArray]:
-        index = []
-        if self.index_values is not None:
-            values = self.index_values[self.first_row : self.first_row + self.table.num_rows]
-            numbers = np.arange(values.start, values.stop, values.step, dtype=np.int64)
-            index = [pa.chunked_array([arrow.from_numpy(numbers)])]
+        """Return the columns at some positions in the file's header, or all columns for None."""
         if positions is None:
-            columns = [*self.table.columns, *index]
+            columns = list(self.table.columns)
+            if self.index_values is not None:
+                columns.append(self._index_column())
         else:
-            columns = [
-                self.table[self.stored[position]] if position < len(self.stored) else index[0]
-                for position in positions
-            ]
-        return [
-            _intervals(column) if column.type == _PARQUET_INTERVAL else column for column in columns
-        ]
+            columns = [self._column(position) for position in positions]
+        return [_decode_intervals(column) for column in columns]
+
+    def _column(self, position: int) -> pa.ChunkedArray:
+        if position < len(self.stored_names):
+            return self.table[self.stored_names[position]]
+        return self._index_column()
+
+    def _index_column(self) -> pa.ChunkedArray:
+        """Return the values of the RangeIndex in these rows."""
+        assert self.index_values is not None
+        values = self.index_values[self.first_row : self.first_row + self.table.num_rows]
+        numbers = np.arange(values.start, values.stop, values.step, dtype=np.int64)
+        return pa.chunked_array([arrow.from_numpy(numbers)])
 
 
-def _intervals(column: pa.ChunkedArray) -> pa.ChunkedArray:
+def _decode_intervals(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Convert raw Parquet intervals to Arrow's interval type. Other columns are unchanged."""
+    if column.type != _PARQUET_INTERVAL:
+        return column
     array = arrow.compact(arrow.whole(column))
-    months, days, milliseconds = (
-        np.frombuffer(array.buffers()[1], "<u4", 3 * len(array)).reshape(-1, 3).T
-    )
-    parts = np.rec.fromarrays([months, days, milliseconds * np.int64(10**6)], "<i4,<i4,<i8")
-    buffers = [array.buffers()[0], pa.py_buffer(parts.tobytes())]
-    return pa.chunked_array(
-        [pa.Array.from_buffers(pa.month_day_nano_interval(), len(array), buffers)]
-    )
-
-
-def _read_row_group(
-    file: _File, group: int, first_row: int, positions: list[int] | None
-) -> list[pa.ChunkedArray]:
-    with file.opened() as opened:
-        stored = opened.schema_arrow.names
-        wanted = None if positions is None else _stored_names(stored, positions)
-        table = opened.read_row_group(group, wanted, use_threads=False)
-        return _Batch(table, stored, file.index_values, first_row).fetch(positions)
+    validity, data = array.buffers()
+    months, days, milliseconds = np.frombuffer(data, "<u4", 3 * len(array)).reshape(-1, 3).T
+    nanoseconds = milliseconds * np.int64(10**6)
+    intervals = np.rec.fromarrays([months, days, nanoseconds], INTERVAL_LAYOUT)
+    buffers = [validity, pa.py_buffer(intervals.tobytes())]
+    decoded = pa.Array.from_buffers(pa.month_day_nano_interval(), len(array), buffers)
+    return pa.chunked_array([decoded])

@@ -1,4 +1,4 @@
-"""DataFrames, Arrow tables and whatever else can become one."""
+"""Reading tables that are already in memory: pandas and polars DataFrames, and Arrow tables."""
 
 from __future__ import annotations
 
@@ -12,20 +12,85 @@ import pyarrow as pa
 from regcli.numeric import arrow
 from regcli.sources.cells.spelling import spelled
 from regcli.sources.pieces import FormatMetadata, Origin
-from regcli.sources.typed.arrow_types import clues_of, open_columns, python_column
+from regcli.sources.typed.arrow_types import array_from_objects, field_metadata, open_columns
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
 def open_object(data: pd.DataFrame | pa.Table, file: str) -> Origin:
-    return _open_table(data, file) if isinstance(data, pa.Table) else _open_frame(data, file)
+    """Open a pandas DataFrame or an Arrow table. Messages refer to it as `file`."""
+    if isinstance(data, pa.Table):
+        return _open_arrow_table(data, file)
+    return _open_dataframe(data, file)
 
 
 def open_cells(cells: Mapping[str, str], file: str) -> Origin:
-    """One row of text."""
+    """Open a table of one row, from the text of each column's cell."""
     columns = [arrow.strings([cell]) for cell in cells.values()]
-    return _open_table(pa.Table.from_arrays(columns, list(cells)), file)
+    return _open_arrow_table(pa.Table.from_arrays(columns, list(cells)), file)
+
+
+def _open_arrow_table(table: pa.Table, file: str) -> Origin:
+    def get_metadata(position: int, column: pa.ChunkedArray) -> FormatMetadata:
+        return _column_metadata(table.field(position), column)
+
+    return open_columns(file, table.column_names, table.num_rows, table.column, get_metadata)
+
+
+def _column_metadata(field: pa.Field, column: pa.ChunkedArray) -> FormatMetadata:
+    """Merge the metadata of all chunks, since each chunk may have a dictionary of its own."""
+    by_chunk = [field_metadata(field, chunk) for chunk in column.chunks]
+    return reduce(FormatMetadata.merged, by_chunk) if by_chunk else FormatMetadata()
+
+
+# pandas
+
+
+def _open_dataframe(frame: pd.DataFrame, file: str) -> Origin:
+    def get_column(position: int) -> pa.ChunkedArray:
+        array = _series_to_arrow(frame.iloc[:, position])
+        if isinstance(array, pa.ChunkedArray):
+            return array
+        return pa.chunked_array([array])
+
+    def get_metadata(position: int, column: pa.ChunkedArray) -> FormatMetadata:
+        return _column_metadata(pa.field("", column.type), column)
+
+    names = [str(name) for name in frame.columns]
+    return open_columns(file, names, len(frame), get_column, get_metadata)
+
+
+def _series_to_arrow(series: pd.Series[Any]) -> pa.Array | pa.ChunkedArray:
+    """Convert a pandas column. Values that Arrow cannot represent faithfully become text."""
+    import pandas as pd
+
+    if isinstance(series.dtype, pd.SparseDtype):
+        series = pd.Series(series.to_numpy())
+
+    is_mixed = series.dtype == object and pd.api.types.infer_dtype(series).startswith("mixed")
+    if not is_mixed:
+        with suppress(pa.ArrowException, OverflowError, TypeError, UnicodeError):
+            array = pa.array(series, from_pandas=True)
+            if not _is_pandas_extension(array.type):
+                return array
+
+    if isinstance(series.dtype, pd.CategoricalDtype):  # whose labels are periods or intervals
+        labels = arrow.strings([spelled(category) for category in series.cat.categories])
+        codes = series.cat.codes.to_numpy()
+        return pa.DictionaryArray.from_arrays(arrow.from_numpy(codes, codes < 0), labels)
+    objects = series.astype(object).where(series.notna(), None)
+    return array_from_objects(objects.tolist())
+
+
+def _is_pandas_extension(data_type: pa.DataType) -> bool:
+    """Return whether a type, or the labels of a dictionary type, has a meaning only in pandas."""
+    value_type = getattr(data_type, "value_type", data_type)
+    extension_name: str = getattr(value_type, "extension_name", "")
+    return extension_name.startswith("pandas.")
+
+
+# polars
 
 
 def table_from_polars(frame: Any) -> pa.Table:
@@ -40,54 +105,10 @@ def table_from_polars(frame: Any) -> pa.Table:
 
 
 def _polars_column(series: Any) -> pa.Table:
-    """Convert one column to a table, whose schema tells a Categorical from an Enum."""
+    """Convert one column to a table, whose schema distinguishes a Categorical from an Enum."""
     if not series.dtype.is_object():  # Arrow would receive the objects' addresses
         with suppress(pa.ArrowException):
             return pa.table(series.to_frame())
-    if series.dtype.is_integer():  # of 128 bits
+    if series.dtype.is_integer():  # it has 128 bits, or else Arrow would have taken it
         return pa.table(series.cast(str).to_frame())
-    return pa.Table.from_arrays([python_column(series.to_list())], [series.name])
-
-
-def _open_table(table: pa.Table, file: str) -> Origin:
-    def clues(position: int, column: pa.ChunkedArray) -> FormatMetadata:
-        return _clues(table.field(position), column)
-
-    return open_columns(file, table.column_names, table.num_rows, table.column, clues)
-
-
-def _open_frame(frame: pd.DataFrame, file: str) -> Origin:
-    def column(position: int) -> pa.ChunkedArray:
-        converted = _converted(frame.iloc[:, position])
-        return (
-            converted if isinstance(converted, pa.ChunkedArray) else pa.chunked_array([converted])
-        )
-
-    def clues(position: int, column: pa.ChunkedArray) -> FormatMetadata:
-        return _clues(pa.field("", column.type), column)
-
-    return open_columns(file, list(map(str, frame.columns)), len(frame), column, clues)
-
-
-def _clues(field: pa.Field, column: pa.ChunkedArray) -> FormatMetadata:
-    found = [clues_of(field, chunk) for chunk in column.chunks]
-    return reduce(FormatMetadata.merged, found) if found else FormatMetadata()
-
-
-def _converted(series: pd.Series[Any]) -> pa.Array | pa.ChunkedArray:
-    import pandas as pd
-
-    if isinstance(series.dtype, pd.SparseDtype):
-        series = pd.Series(series.to_numpy())
-    mixed = series.dtype == object and pd.api.types.infer_dtype(series).startswith("mixed")
-    if not mixed:
-        with suppress(pa.ArrowException, OverflowError, TypeError, UnicodeError):
-            converted = pa.array(series, from_pandas=True)
-            kind = getattr(converted.type, "value_type", converted.type)
-            if not getattr(kind, "extension_name", "").startswith("pandas."):
-                return converted
-    if isinstance(series.dtype, pd.CategoricalDtype):  # of periods or intervals
-        labels = arrow.strings(list(map(spelled, series.cat.categories)))
-        codes = series.cat.codes.to_numpy()
-        return pa.DictionaryArray.from_arrays(arrow.from_numpy(codes, codes < 0), labels)
-    return python_column(series.astype(object).where(series.notna(), None).tolist())
+    return pa.Table.from_arrays([array_from_objects(series.to_list())], [series.name])

@@ -1,8 +1,8 @@
-"""JSON arrays and JSON Lines: objects whose keys are the columns.
+"""Reading JSON arrays and JSON Lines. Each object is a row, and its keys are the columns.
 
-JSON Lines: an object a line, whose keys are the columns. It streams, as text does.
-
-Arrow parses each chunk with the types of the first lines. Where that bet fails, Python does.
+A JSON array is read whole. JSON Lines are streamed in chunks, as delimited text is. Arrow's fast
+parser tries each chunk with the types that the first lines have. If the chunk does not fit those
+types, Python's `json` module parses it instead.
 """
 
 import json
@@ -27,22 +27,47 @@ from regcli.sources.header import Header
 from regcli.sources.pieces import Fault, Origin, Parsed, PieceError, Plan, Selection
 from regcli.sources.streams import Bytes, Chunk, content, encoding_remedies
 from regcli.sources.text import framing
-from regcli.sources.text.framing import decoded, without_lines
-from regcli.sources.typed.arrow_types import any_text, loadable_columns, open_columns, python_column
-
-Row = dict[str, Any]
-SPARSE_HINT = "Name the keys to use, or pick them first with jq."
+from regcli.sources.typed.arrow_types import (
+    array_from_objects,
+    convert_columns,
+    display_text,
+    open_columns,
+)
 
 _BLOCK_BYTES = 4 * 2**20
-_SAMPLE_BYTES = 2**14
-_TYPES = {str: pa.string(), bool: pa.bool_(), int: pa.float64(), float: pa.float64()}
+_TYPE_SAMPLE_BYTES = 2**14
+_TYPICAL_LINE_BYTES = 2**12
+_ARROW_TYPES = {str: pa.string(), bool: pa.bool_(), int: pa.float64(), float: pa.float64()}
+_SELECT_KEYS_HINT = "Name the keys to use, or pick them first with jq."
 
-Types = Mapping[str, pa.DataType | None]  # by key; None for lists and objects
+_Row = dict[str, Any]
+_KeyTypes = Mapping[str, pa.DataType | None]  # None for a key that holds lists or objects
+
+
+# JSON arrays
 
 
 def open_json_array(data: bytes, file: str) -> Origin:
+    """Open a JSON array of objects."""
+    rows = _parse_array(data, file)
+    keys = _distinct_keys(rows)
+
+    def get_column(position: int) -> pa.ChunkedArray:
+        return pa.chunked_array([_column(rows, keys[position])])
+
+    origin = open_columns(file, keys, len(rows), get_column)
+
+    def plan(selection: Selection) -> Plan:
+        n_columns = len(keys) if selection.cells else len(selection.positions)
+        _reject_sparse_table(n_columns, rows, file)
+        return origin.plan(selection)
+
+    return origin._replace(plan=plan, facts={"format": "JSON"})
+
+
+def _parse_array(data: bytes, file: str) -> list[_Row]:
     try:
-        rows = json.loads(data.decode("utf-8-sig"))
+        rows: list[Any] = json.loads(data.decode("utf-8-sig"))
     except UnicodeError as error:
         remedies = encoding_remedies(data)
         raise DataError("this is not UTF-8", place=Place(file), remedies=remedies) from error
@@ -50,190 +75,228 @@ def open_json_array(data: bytes, file: str) -> Origin:
         raise DataError(f"this is not JSON: {error}", place=Place(file)) from error
     for number, row in enumerate(rows, 1):
         if not isinstance(row, dict):
-            raise DataError("this is not an object", place=Place(file, number, None, "row"))
-    names = keys_of(rows)
-
-    def column(position: int) -> pa.ChunkedArray:
-        return pa.chunked_array([column_of(rows, names[position])])
-
-    origin = open_columns(file, names, len(rows), column)
-
-    def plan(selection: Selection) -> Plan:
-        wanted = len(names) if selection.cells else len(selection.positions)
-        if message := too_sparse(wanted, rows):
-            raise DataError(message, place=Place(file), hint=SPARSE_HINT)
-        return origin.plan(selection)
-
-    return origin._replace(plan=plan, facts={"format": "JSON"})
+            raise DataError("this is not an object", place=Place(file, number, unit="row"))
+    return rows
 
 
-def too_sparse(columns: int, rows: Sequence[Row]) -> str | None:
-    if columns * len(rows) > limits.sparse_cells(sum(map(len, rows))):
-        return f"{columns:,} keys would be columns, but nearly all rows lack nearly all of them"
-    return None
-
-
-def keys_of(rows: Sequence[Row]) -> list[str]:
+def _distinct_keys(rows: Sequence[_Row]) -> list[str]:
     return list(dict.fromkeys(key for row in rows for key in row))
 
 
-def column_of(rows: Sequence[Row], key: str) -> pa.Array:
-    return python_column([row.get(key) for row in rows])
+def _column(rows: Sequence[_Row], key: str) -> pa.Array:
+    return array_from_objects([row.get(key) for row in rows])
 
 
-def objects_by_line(data: bytes) -> Iterator[tuple[int, Row]]:
-    """Lines count from 0."""
-    decoded(data)
-    for number, line in enumerate(data.splitlines()):
-        if not line or line.isspace():
-            continue
-        try:
-            found = json.loads(line.decode())
-        except (ValueError, RecursionError):
-            found = None
-        if not isinstance(found, dict):
-            hint = "JSON is read as an array of objects, or as an object a line."
-            fault = Fault(number, "this line is not one JSON object", hint, odd_lines=[number])
-            raise PieceError(fault)
-        yield number, found
+def _reject_sparse_table(n_columns: int, rows: Sequence[_Row], file: str) -> None:
+    """Raise a DataError if the table would be huge and nearly empty, as when each key is rare."""
+    filled_cells = sum(map(len, rows))
+    if n_columns * len(rows) > limits.sparse_cells(filled_cells):
+        raise DataError(
+            f"{n_columns:,} keys would be columns, but nearly all rows lack nearly all of them",
+            place=Place(file),
+            hint=_SELECT_KEYS_HINT,
+        )
+
+
+# JSON Lines
 
 
 def open_json_lines(
     source: Bytes, file: str, names: Collection[str], options: ReadOptions
 ) -> Origin:
-    source = without_lines(source, options.skipped_lines)
+    """Open an input that has one JSON object on each line.
+
+    The columns are the keys in the first lines. The `names` that the user asked for are columns
+    too if the input goes on, since they may first occur later.
+    """
+    source = framing.without_lines(source, options.skipped_lines)
     start = len(BOM_UTF8) if source.peek(0, len(BOM_UTF8)) == BOM_UTF8 else 0
-    end = _line_end(source, start + limits.JSON_KEY_BYTES)
-    types = _types_in(source.peek(start, end - start))
-    header = Header(file, list(map(clean_name, types)))
-    if source.peek(end, 1) or not types:  # a key may still come, or a fault stood in its way
+    scan_end = _line_end(source, start + limits.JSON_KEY_BYTES)
+    types = _infer_types(source.peek(start, scan_end - start))
+    header = _header(file, types)
+
+    # If no key was found, an invalid line may have ended the scan. Its piece will report it.
+    if source.peek(scan_end, 1) or not types:
         types |= {name: pa.float64() for name in names if name not in header}
-        header = Header(file, list(map(clean_name, types)))
+        header = _header(file, types)
+
     plan = partial(_plan, source, start, types, file, options.block_size or _BLOCK_BYTES)
     return Origin(header, plan, {"format": "JSON Lines"}, unit="line")
 
 
-def _plan(
-    source: Bytes, start: int, types: Types, file: str, size: int, selection: Selection
-) -> Plan:
-    def pieces(start: int) -> Iterator[_Piece]:
-        while source.peek(start, 1):
-            end = _line_end(source, start + size)
-            share = source.size and min(end / source.size, 1)
-            yield _Piece(source.take(start, end), types, selection, file, share)
-            start = end
-
-    return Plan(pieces(start))
+def _header(file: str, types: _KeyTypes) -> Header:
+    return Header(file, [clean_name(key) for key in types])
 
 
-def _line_end(source: Bytes, offset: int) -> int:
-    """Just past the line that the offset is in, or past the limit on its length."""
-    for size in (2**12, limits.LINE_BYTES + 2):
-        window = source.peek(offset, size)
-        if end := framing.LINE_END.search(window):
-            return offset + end.end()
-    return offset + len(window)
+def _infer_types(data: bytes) -> dict[str, pa.DataType | None]:
+    """Return the type of every key in some lines, judged by its first value that is not null.
 
+    Python parses a small sample. It parses the rest only if Arrow finds that it does not match.
+    """
+    last_newline = data.find(b"\n", _TYPE_SAMPLE_BYTES)
+    sample = data if last_newline < 0 else data[: last_newline + 1]
+    rest = data[len(sample) :]
 
-def _types_in(data: bytes) -> dict[str, pa.DataType | None]:
-    """Of every key, by its first value. A fault is left for its piece to report."""
     types: dict[str, pa.DataType | None] = {}
-    sample = data[: data.find(b"\n", _SAMPLE_BYTES) + 1 or None]
-    for part in (sample, data[len(sample) :]):
-        if part and not (types and _by_arrow(part, types, every=True)):
-            rows = _rows_above_fault(part)
-            for key in keys_of(rows):
-                types.setdefault(key, pa.null())
-            for key, value in (item for row in rows for item in row.items()):
-                if value is not None and types[key] == pa.null():
-                    types[key] = _TYPES.get(type(value))
+    _update_types(types, sample)
+    if rest and not (types and _parse_with_arrow(rest, types, reject_other_keys=True)):
+        _update_types(types, rest)
     return types
 
 
-def _rows_above_fault(data: bytes) -> list[Row]:
-    rows = []
-    with suppress(PieceError):
-        for _, row in objects_by_line(data):
-            rows.append(row)
-    return rows
+def _update_types(types: dict[str, pa.DataType | None], data: bytes) -> None:
+    """Add the keys in some lines to `types`, and settle those that have so far been only null."""
+    with suppress(PieceError):  # the piece that holds an invalid line will report it
+        for _, row in _parse_objects(data):
+            for key, value in row.items():
+                if key not in types:
+                    types[key] = pa.null()
+                if value is not None and types[key] == pa.null():
+                    types[key] = _ARROW_TYPES.get(type(value))
 
 
-def _by_arrow(data: bytes, types: Types, every: bool) -> pa.Table | None:
-    """None unless each line is an object with these types, and with `every` no other keys."""
-    starts = framing.line_starts(data)[:-1]
-    dense = len(types) * len(starts) <= len(data)
-    if (
-        None in types.values()
-        or not dense
-        or (np.frombuffer(data, np.uint8)[starts] != ord("{")).any()
-    ):
-        return None
-    try:
-        table = arrow_json.read_json(
-            pa.BufferReader(data),
-            arrow_json.ReadOptions(use_threads=False, block_size=len(data) + 1),
-            arrow_json.ParseOptions(
-                pa.schema(types.items()), unexpected_field_behavior="error" if every else "ignore"
-            ),
-        )
-    except pa.ArrowException:
-        return None
-    return table if table.num_rows == len(starts) else None
+def _plan(
+    source: Bytes, start: int, types: _KeyTypes, file: str, block_bytes: int, selection: Selection
+) -> Plan:
+    def pieces() -> Iterator[_LinesPiece]:
+        offset = start
+        while source.peek(offset, 1):
+            end = _line_end(source, offset + block_bytes)
+            share = min(end / source.size, 1) if source.size else None
+            yield _LinesPiece(source.take(offset, end), types, selection, file, share)
+            offset = end
+
+    return Plan(pieces())
 
 
-class _Objects(NamedTuple):
-    by_key: dict[str, pa.Array]
-    size: int
+def _line_end(source: Bytes, offset: int) -> int:
+    """Return the offset just past the line that holds a byte, or just past its length limit."""
+    for window_bytes in (_TYPICAL_LINE_BYTES, limits.LINE_BYTES + 2):
+        window = source.peek(offset, window_bytes)
+        if line_end := framing.LINE_END.search(window):
+            return offset + line_end.end()
+    return offset + len(window)
+
+
+class _ParsedChunk(NamedTuple):
+    """The columns of a chunk of JSON Lines, before they are converted."""
+
+    columns: dict[str, pa.Array]  # by JSON key
+    n_rows: int
     line_count: int
-    lines: Ints | None = None
+    lines: Ints | None = None  # the line of each row, from 0, unless rows and lines are the same
 
 
-class _Piece(NamedTuple):
+class _LinesPiece(NamedTuple):
+    """A chunk of JSON Lines that a worker can parse by itself."""
+
     chunk: Chunk
-    types: Types
+    types: _KeyTypes
     selection: Selection
     file: str
     share: float | None
 
     def parse(self) -> Parsed:
-        keys, selection = list(self.types), self.selection
-        named = {name: keys[position] for name, position in selection.positions.items()}
-        exact = {named[name] for name in selection.keys if name in named}
-        by_key, size, line_count, lines = self._read(set(named.values()), exact)
-        columns = {name: by_key[key] for name, key in named.items()}
-        return Parsed(loadable_columns(columns, selection, self.file), size, line_count, lines)
+        all_keys = list(self.types)
+        positions = self.selection.positions
+        key_by_name = {name: all_keys[position] for name, position in positions.items()}
+        categorical_keys = {key for name, key in key_by_name.items() if name in self.selection.keys}
+
+        parsed = self._read(set(key_by_name.values()), exact_keys=categorical_keys)
+        columns = {name: parsed.columns[key] for name, key in key_by_name.items()}
+        converted = convert_columns(columns, self.selection, self.file)
+        return Parsed(converted, parsed.n_rows, parsed.line_count, parsed.lines)
 
     def cells(self, lines: Ints | None) -> list[pa.Array]:
-        by_key = self._read(self.types, self.types).by_key
-        return [any_text(by_key[key]) for key in self.types]
+        parsed = self._read(self.types, exact_keys=self.types)
+        return [display_text(parsed.columns[key]) for key in self.types]
 
-    def _read(self, keys: Collection[str], exact: Collection[str]) -> _Objects:
-        """The `exact` keys keep every digit of a long whole number."""
-        data, every = content(self.chunk), self.selection.every or self.selection.cells
+    @property
+    def _needs_all_keys(self) -> bool:
+        """Return whether every column matters, so that an unknown key cannot be ignored."""
+        return self.selection.every or self.selection.cells
+
+    def _read(self, keys: Collection[str], exact_keys: Collection[str]) -> _ParsedChunk:
+        """Parse the values of some keys. The `exact_keys` keep every digit of a long integer."""
+        data = content(self.chunk)
         framing.require_short_lines(data)
         if not data.isascii():
-            framing.decoded(data)
-        table = _by_arrow(data, self.types if every else {k: self.types[k] for k in keys}, every)
+            framing.decoded(data)  # raises an error unless the data is UTF-8
+
+        types = self.types if self._needs_all_keys else {key: self.types[key] for key in keys}
+        table = _parse_with_arrow(data, types, reject_other_keys=self._needs_all_keys)
         if table is not None:
             columns = {key: arrow.whole(table[key]) for key in keys}
-            if not any(_has_long_numbers(columns[key]) for key in exact):
-                return _Objects(columns, table.num_rows, table.num_rows)
-        objects = dict(objects_by_line(data))
-        rows = list(objects.values())
-        if message := too_sparse(len(self.types if every else keys), rows):
-            raise DataError(message, place=Place(self.file), hint=SPARSE_HINT)
-        for line, row in objects.items() if every else ():
-            for key in row.keys() - self.types.keys():
-                first = f"{limits.JSON_KEY_BYTES >> 20} MB"
-                message = (
-                    f"the key {quoted(key)} is new here; the columns are those of the first {first}"
-                )
-                raise PieceError(Fault(line, message, SPARSE_HINT))
-        columns = {key: column_of(rows, key) for key in keys}
-        return _Objects(
-            columns, len(rows), len(framing.line_starts(data)) - 1, np.array(list(objects), np.intp)
+            if not any(_may_have_lost_digits(columns[key]) for key in exact_keys):
+                return _ParsedChunk(columns, table.num_rows, line_count=table.num_rows)
+
+        row_by_line = dict(_parse_objects(data))
+        rows = list(row_by_line.values())
+        _reject_sparse_table(len(types), rows, self.file)
+        if self._needs_all_keys:
+            self._reject_new_keys(row_by_line)
+        return _ParsedChunk(
+            columns={key: _column(rows, key) for key in keys},
+            n_rows=len(rows),
+            line_count=len(framing.line_starts(data)) - 1,
+            lines=np.array(list(row_by_line), np.intp),
         )
 
+    def _reject_new_keys(self, row_by_line: Mapping[int, _Row]) -> None:
+        """Raise a PieceError for a key that was not in the first lines of the input."""
+        for line, row in row_by_line.items():
+            new_keys = row.keys() - self.types.keys()
+            if new_keys:
+                message = (
+                    f"the key {quoted(new_keys.pop())} is new here; "
+                    f"the columns are those of the first {limits.JSON_KEY_BYTES >> 20} MB"
+                )
+                raise PieceError(Fault(line, message, _SELECT_KEYS_HINT))
 
-def _has_long_numbers(column: pa.Array) -> bool:
-    return column.type == pa.float64() and bool((np.abs(arrow.floats(column)) >= EXACT_WHOLE).any())
+
+def _may_have_lost_digits(column: pa.Array) -> bool:
+    """Return whether a column has numbers so large that a double cannot hold every integer."""
+    if column.type != pa.float64():
+        return False
+    return bool((np.abs(arrow.floats(column)) >= EXACT_WHOLE).any())
+
+
+def _parse_with_arrow(data: bytes, types: _KeyTypes, reject_other_keys: bool) -> pa.Table | None:
+    """Parse lines with Arrow, or return None unless each line is one object with these types."""
+    if None in types.values():
+        return None
+    line_starts = framing.line_starts(data)[:-1]
+    # With more cells than bytes, the table is nearly empty and could take far too much memory.
+    if len(types) * len(line_starts) > len(data):
+        return None
+    first_bytes = np.frombuffer(data, np.uint8)[line_starts]
+    if (first_bytes != ord("{")).any():
+        return None
+
+    other_keys = "error" if reject_other_keys else "ignore"
+    try:
+        table = arrow_json.read_json(
+            pa.BufferReader(data),
+            arrow_json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+            arrow_json.ParseOptions(pa.schema(types.items()), unexpected_field_behavior=other_keys),
+        )
+    except pa.ArrowException:
+        return None
+    return table if table.num_rows == len(line_starts) else None
+
+
+def _parse_objects(data: bytes) -> Iterator[tuple[int, _Row]]:
+    """Yield the number, counted from 0, and the object of each line that is not blank."""
+    framing.decoded(data)  # raises an error unless the data is UTF-8
+    for number, line in enumerate(data.splitlines()):
+        if not line or line.isspace():
+            continue
+        try:
+            row = json.loads(line.decode())
+        except (ValueError, RecursionError):
+            row = None
+        if not isinstance(row, dict):
+            hint = "JSON is read as an array of objects, or as an object a line."
+            fault = Fault(number, "this line is not one JSON object", hint, odd_lines=[number])
+            raise PieceError(fault)
+        yield number, row

@@ -1,15 +1,17 @@
-"""Spreadsheet workbooks, which are read whole and then by the rules for text.
+"""Reading spreadsheet workbooks.
 
-How far a sheet of an xlsx file reaches, before it is read.
+calamine reads a whole sheet, which is then written as CSV and passed to the reader for delimited
+text. Titles, totals and stray text are therefore handled by the same rules as in a CSV file.
 
-calamine lays out every cell up to the last one, so a stray cell far away can take all memory.
+Two things are read from the workbook's XML directly: the extent of an xlsx sheet, to refuse one
+that would exhaust the memory, and the merged cells of an ODS sheet, which calamine does not report.
 """
 
 import io
 import posixpath
 import re
 import zipfile
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from datetime import timedelta
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
@@ -18,192 +20,293 @@ from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from regcli import limits
 from regcli.errors import DataError, Place, RegressError, UsageError, join_words, quoted, suggestion
+from regcli.hints import Flag, Message
 from regcli.options import ReadOptions
 from regcli.sources.cells.spelling import spelled
 from regcli.sources.pieces import Origin
 from regcli.sources.streams import StreamBytes, reported_damage
 from regcli.sources.text.delimited import open_delimited
 
-_DIMENSION = re.compile(rb'<(?:\w+:)?dimension ref="(?:\w+:)?([A-Z]+)(\d+)"')
-_FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]+)(\d+)"[^>]*(?<!/)><(?!/)')
-_CELL_BYTES = 30  # about the least XML that a filled cell takes
+_XLSX_DIMENSION = re.compile(rb'<(?:\w+:)?dimension ref="(?:\w+:)?([A-Z]+)(\d+)"')
+_XLSX_FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]+)(\d+)"[^>]*(?<!/)><(?!/)')
+_XLSX_MIN_CELL_BYTES = 30  # about the least XML that a filled cell takes
 
-_CONTENT = "content.xml"
-_TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
-_MERGED_CELL = rb"-spanned=.(?!1\D)"
-
-Cell = tuple[int, int]  # a row and a column, counted from 0
+_ODS_CONTENT = "content.xml"
+_ODS_NAMESPACE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
+_ODS_MERGED_CELL = rb"-spanned=.(?!1\D)"
 
 
-def require_compact(data: bytes, sheet: str, file: str) -> None:
+class _CellRange(NamedTuple):
+    """A rectangle of cells. Rows and columns count from 0, and both ends are included."""
+
+    top: int
+    left: int
+    bottom: int
+    right: int
+
+
+def open_workbook(data: bytes, file: str, names: Collection[str], options: ReadOptions) -> Origin:
+    """Open the sheet that the options name, or else the first visible one with these columns."""
+    workbook = _Workbook(data, file)
+    if options.sheet is not None:
+        return workbook.open_sheet(workbook.find_sheet(options.sheet), names, options)
+
+    sheets = workbook.visible_sheets()
+    incomplete: Origin | None = None  # the first sheet that is readable but lacks a column
+    first_error: RegressError | None = None
+    for sheet in sheets:
+        try:
+            origin = workbook.open_sheet(sheet, names, options)
+        except RegressError as error:
+            first_error = first_error or error
+            continue
+        if all(name in origin.header for name in names):
+            return _with_note_on_other_sheets(origin, sheet, sheets, file)
+        incomplete = incomplete or origin
+
+    if incomplete is not None:
+        return incomplete  # the caller reports the missing column, and suggests similar names
+    raise first_error or DataError("the workbook shows no sheet", place=Place(file))
+
+
+def _with_note_on_other_sheets(
+    origin: Origin, sheet: str, sheets: Sequence[str], file: str
+) -> Origin:
+    """Add a note that says which sheet was read, if there was a choice."""
+    if len(sheets) == 1:
+        return origin
+    others = join_words([quoted(other) for other in sheets if other != sheet])
+    note = Message(
+        "Read sheet {} of {}, not {}; {} chooses.", quoted(sheet), file, others, Flag("--sheet")
+    )
+    return origin._replace(notes=[("sheet", note)])
+
+
+class _Workbook:
+    """An open workbook. Its chart sheets and macro sheets are ignored."""
+
+    def __init__(self, data: bytes, file: str) -> None:
+        self._data = data
+        self._file = file
+        with reported_damage(file, "a workbook"):
+            self._calamine = CalamineWorkbook.from_filelike(io.BytesIO(data))
+        self._worksheets = [
+            sheet
+            for sheet in self._calamine.sheets_metadata
+            if sheet.typ == SheetTypeEnum.WorkSheet
+        ]
+
+    def visible_sheets(self) -> list[str]:
+        return [
+            sheet.name for sheet in self._worksheets if sheet.visible == SheetVisibleEnum.Visible
+        ]
+
+    def find_sheet(self, name_or_number: str) -> str:
+        """Return the name of the sheet that the user means. Hidden sheets are numbered too."""
+        names = [sheet.name for sheet in self._worksheets]
+        if name_or_number in names:
+            return name_or_number
+        for number, name in enumerate(names, 1):
+            if name_or_number == str(number):
+                return name
+        hint = suggestion(name_or_number, names, "sheets")
+        raise UsageError(f"{self._file} has no sheet {quoted(name_or_number)}", hint=hint)
+
+    def open_sheet(self, sheet: str, names: Collection[str], options: ReadOptions) -> Origin:
+        """Open a sheet as delimited text. The `names` of columns help to find its header row."""
+        text = _to_csv(self._read_rows(sheet))
+        source = StreamBytes(io.BytesIO(text.encode()).read)
+        origin = open_delimited(source, self._file, names, options._replace(sep=","))
+        facts = {**origin.facts, "format": "workbook", "sheet": sheet}
+        del facts["separator"]
+        return origin._replace(facts=facts, unit="row")
+
+    def _read_rows(self, sheet: str) -> list[list[Any]]:
+        """Return a sheet's cells, starting at A1, with each merged range filled with its value."""
+        with reported_damage(self._file, "a workbook"):
+            _reject_sparse_xlsx_sheet(self._data, sheet, self._file)
+            worksheet = self._calamine.get_sheet_by_name(sheet)
+            rows = worksheet.to_python(skip_empty_area=False)
+            if _is_ods(self._data):
+                merged_ranges = _ods_merged_ranges(self._data, sheet)
+            else:
+                corners = worksheet.merged_cell_ranges or []
+                merged_ranges = [_CellRange(*first, *last) for first, last in corners]
+            for merged in merged_ranges:
+                _fill_merged_range(rows, merged)
+        return rows
+
+
+def _fill_merged_range(rows: list[list[Any]], merged: _CellRange) -> None:
+    """Copy the value in the top left cell of a merged range to its other cells."""
+    if merged.top >= len(rows) or merged.left >= len(rows[merged.top]):
+        return
+    top_row = rows[merged.top]
+    value = top_row[merged.left]
+    is_alone_in_row = top_row.count("") == len(top_row) - 1
+    if is_alone_in_row and isinstance(value, str) and merged.right > merged.left:
+        return  # this is a title, which would be mistaken for a header if it filled its row
+
+    columns = slice(merged.left, merged.right + 1)
+    for row in rows[merged.top : merged.bottom + 1]:
+        row[columns] = [value] * len(row[columns])
+
+
+# Writing cells as CSV
+
+
+def _to_csv(rows: Sequence[Sequence[Any]]) -> str:
+    """Write one line for each row, so that line numbers are the sheet's row numbers.
+
+    `csv.writer` is not used, because it inspects numbers, which adds a quarter to the time.
+    """
+    lines = []
+    for row in rows:
+        line = ",".join(map(_csv_field, row))
+        is_empty = not line.strip(",")
+        lines.append("\n" if is_empty else line + "\n")
+    return "".join(lines)
+
+
+def _csv_field(cell: object) -> str:
+    if isinstance(cell, float):
+        return str(int(cell)) if cell.is_integer() else spelled(cell)
+    if isinstance(cell, timedelta):
+        return _format_duration(cell)
+    if isinstance(cell, str):
+        text = " ".join(cell.splitlines())
+        if "," in text or '"' in text:
+            return '"' + text.replace('"', '""') + '"'
+        return text
+    return spelled(cell).removesuffix(" 00:00:00")
+
+
+def _format_duration(duration: timedelta) -> str:
+    """Write a duration as in `-27:05:00` or `00:00:01.500000`."""
+    sign = "-" if duration.days < 0 else ""
+    seconds, fraction = divmod(abs(duration), timedelta(seconds=1))
+    text = f"{sign}{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+    if fraction:
+        text += f".{fraction.microseconds:06}"
+    return text
+
+
+# The extent of an xlsx sheet
+
+
+def _reject_sparse_xlsx_sheet(data: bytes, sheet: str, file: str) -> None:
+    """Raise a DataError if a sheet of an xlsx file spans far more cells than it fills.
+
+    calamine allocates every cell up to the last one, so one distant stray cell can take all memory.
+    """
     if not zipfile.is_zipfile(io.BytesIO(data)):
         return
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        part = _part(archive, sheet)
-        if part is None:
+        path = _xlsx_sheet_path(archive, sheet)
+        if path is None or _declares_small_extent(archive, path):
             return
-        with archive.open(part) as stream:
-            stated = _DIMENSION.search(stream.read(4096))
-        allowed = limits.sparse_cells(archive.getinfo(part).file_size // _CELL_BYTES)
-        if stated and 1 < _column_number(stated[1]) * int(stated[2]) <= allowed:
-            return
-        cells = _FILLED_CELL.findall(archive.read(part))
-    if not cells:
+        # Each address is a pair of the column's letters and the row's digits.
+        addresses = _XLSX_FILLED_CELL.findall(archive.read(path))
+    if not addresses:
         return
-    rightmost = max(cells, key=lambda cell: (len(cell[0]), cell[0]))
-    lowest = max(cells, key=lambda cell: int(cell[1]))
-    if _column_number(rightmost[0]) * int(lowest[1]) > limits.sparse_cells(len(cells)):
-        far = " and ".join(dict.fromkeys(b"".join(cell).decode() for cell in (rightmost, lowest)))
+
+    rightmost = max(addresses, key=_column_order)
+    lowest = max(addresses, key=_row_number)
+    rightmost_letters, _ = rightmost
+    extent = _column_number(rightmost_letters) * _row_number(lowest)
+    if extent > limits.sparse_cells(len(addresses)):
+        corners = dict.fromkeys(b"".join(address).decode() for address in (rightmost, lowest))
         raise DataError(
-            f"sheet {quoted(sheet)} has only {len(cells):,} filled cells, but reaches to {far}",
+            f"sheet {quoted(sheet)} has only {len(addresses):,} filled cells, "
+            f"but reaches to {' and '.join(corners)}",
             place=Place(file),
             hint="Delete any stray cell out there, or save the table as CSV.",
         )
 
 
-def _part(archive: zipfile.ZipFile, sheet: str) -> str | None:
-    """The sheet's XML in the archive; None in a workbook of another kind."""
+def _xlsx_sheet_path(archive: zipfile.ZipFile, sheet: str) -> str | None:
+    """Return the path of a sheet's XML in the archive, or None if the archive is not xlsx."""
     if "xl/workbook.xml" not in archive.namelist():
         return None
-    links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
-    targets = {link.get("Id"): link.get("Target", "") for link in links}
-    for own in ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet"):
-        if own.get("name") == sheet:
-            link = next(value for key, value in own.attrib.items() if key.endswith("}id"))
-            return posixpath.join("/xl", targets[link]).lstrip("/")
+    relationships = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
+    targets = {link.get("Id"): link.get("Target", "") for link in relationships}
+    workbook = ElementTree.fromstring(archive.read("xl/workbook.xml"))
+    for element in workbook.iterfind(".//{*}sheet"):
+        if element.get("name") == sheet:
+            link_id = next(value for name, value in element.items() if name.endswith("}id"))
+            return posixpath.join("/xl", targets[link_id]).lstrip("/")
     return None
 
 
+def _declares_small_extent(archive: zipfile.ZipFile, path: str) -> bool:
+    """Return whether a sheet's stated dimension is safe, so that its cells need not be scanned."""
+    with archive.open(path) as stream:
+        dimension = _XLSX_DIMENSION.search(stream.read(4096))
+    if dimension is None:
+        return False
+    letters, digits = dimension.groups()
+    extent = _column_number(letters) * int(digits)
+    max_filled_cells = archive.getinfo(path).file_size // _XLSX_MIN_CELL_BYTES
+    # Some writers state A1 whatever the sheet holds.
+    return 1 < extent <= limits.sparse_cells(max_filled_cells)
+
+
+def _column_order(address: tuple[bytes, bytes]) -> tuple[int, bytes]:
+    """Return a key that sorts addresses by column, and is faster than the column's number."""
+    letters, _ = address
+    return len(letters), letters
+
+
+def _row_number(address: tuple[bytes, bytes]) -> int:
+    _, digits = address
+    return int(digits)
+
+
 def _column_number(letters: bytes) -> int:
-    return sum((letter - ord("A") + 1) * 26**place for place, letter in enumerate(letters[::-1]))
+    """Return 1 for column A, 26 for Z, 27 for AA, and so on."""
+    number = 0
+    for letter in letters:
+        number = 26 * number + letter - ord("A") + 1
+    return number
 
 
-def is_open_document(data: bytes) -> bool:
-    """Return whether a workbook is an ODS file."""
+# The merged cells of an ODS sheet
+
+
+def _is_ods(data: bytes) -> bool:
     if not data.startswith(b"PK"):
         return False
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        return _CONTENT in archive.namelist()
+        return _ODS_CONTENT in archive.namelist()
 
 
-def merged_ranges(data: bytes, sheet: str) -> list[tuple[Cell, Cell]]:
-    """Return the top left and bottom right cells of each merged range in a sheet."""
+def _ods_merged_ranges(data: bytes, sheet: str) -> list[_CellRange]:
+    """Return the merged ranges of a sheet. The XML is parsed only if the file has any."""
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        content = archive.read(_CONTENT)
-    if not re.search(_MERGED_CELL, content):
+        content = archive.read(_ODS_CONTENT)
+    if not re.search(_ODS_MERGED_CELL, content):
         return []
-    for table in ElementTree.fromstring(content).iter(f"{_TABLE}table"):
-        if table.get(f"{_TABLE}name") == sheet:
-            return _ranges_in(table)
+    for table in ElementTree.fromstring(content).iter(f"{_ODS_NAMESPACE}table"):
+        if table.get(f"{_ODS_NAMESPACE}name") == sheet:
+            return _merged_ranges_in_table(table)
     return []
 
 
-def _ranges_in(table: ElementTree.Element) -> list[tuple[Cell, Cell]]:
+def _merged_ranges_in_table(table: ElementTree.Element) -> list[_CellRange]:
+    """Return the merged ranges of a table element, whose rows and cells may be repeated."""
     ranges = []
     top = 0
-    for row in table.iter(f"{_TABLE}table-row"):
+    for row in table.iter(f"{_ODS_NAMESPACE}table-row"):
         left = 0
         for cell in row:
-            bottom = top + _count(cell, "rows-spanned") - 1
-            right = left + _count(cell, "columns-spanned") - 1
+            bottom = top + _ods_count(cell, "rows-spanned") - 1
+            right = left + _ods_count(cell, "columns-spanned") - 1
             if bottom > top or right > left:
-                ranges.append(((top, left), (bottom, right)))
-            left += _count(cell, "columns-repeated")
-        top += _count(row, "rows-repeated")
+                ranges.append(_CellRange(top, left, bottom, right))
+            left += _ods_count(cell, "columns-repeated")
+        top += _ods_count(row, "rows-repeated")
     return ranges
 
 
-def _count(element: ElementTree.Element, attribute: str) -> int:
-    return int(element.get(f"{_TABLE}number-{attribute}", 1))
-
-
-class _Book(NamedTuple):
-    data: bytes
-    sheets: CalamineWorkbook
-
-
-def open_workbook(data: bytes, file: str, names: Collection[str], options: ReadOptions) -> Origin:
-    """The first sheet that has the columns, read by the rules for text: titles, totals and all."""
-    with reported_damage(file, "a workbook"):
-        book = _Book(data, CalamineWorkbook.from_filelike(io.BytesIO(data)))
-    sheets = [own.name for own in book.sheets.sheets_metadata if own.typ == SheetTypeEnum.WorkSheet]
-    if options.sheet is not None:
-        return _open_sheet(book, _chosen(options.sheet, sheets, file), file, names, options)
-    hidden = [
-        own.name for own in book.sheets.sheets_metadata if own.visible != SheetVisibleEnum.Visible
-    ]
-    sheets = [sheet for sheet in sheets if sheet not in hidden]
-    first: Origin | RegressError = DataError("the workbook shows no sheet", place=Place(file))
-    for number, sheet in enumerate(sheets):
-        try:
-            origin = _open_sheet(book, sheet, file, names, options)
-        except RegressError as error:
-            first = first if number else error
-            continue
-        if all(name in origin.header for name in names):
-            if len(sheets) == 1:
-                return origin
-            others = join_words([quoted(other) for other in sheets if other != sheet])
-            note = f"Read sheet {quoted(sheet)} of {file}, not {others}; --sheet chooses."
-            return origin._replace(notes=[("sheet", note)])
-        first = first if isinstance(first, Origin) else origin
-    if isinstance(first, Origin):
-        return first
-    raise first
-
-
-def _chosen(sheet: str, sheets: list[str], file: str) -> str:
-    by_number = {str(number): name for number, name in enumerate(sheets, 1)}
-    if sheet not in sheets and sheet not in by_number:
-        hint = suggestion(sheet, sheets, "sheets")
-        raise UsageError(f"{file} has no sheet {quoted(sheet)}", hint=hint)
-    return sheet if sheet in sheets else by_number[sheet]
-
-
-def _open_sheet(
-    book: _Book, sheet: str, file: str, names: Collection[str], options: ReadOptions
-) -> Origin:
-    with reported_damage(file, "a workbook"):
-        require_compact(book.data, sheet, file)
-        opened = book.sheets.get_sheet_by_name(sheet)
-        rows = opened.to_python(skip_empty_area=False)
-        if is_open_document(book.data):
-            merged = merged_ranges(book.data, sheet)
-        else:
-            merged = opened.merged_cell_ranges or []
-        for first, last in merged:
-            _fill_merged(rows, first, last)
-    lines = (",".join(map(_cell_text, row)) for row in rows)
-    text = "".join([line + "\n" if line.strip(",") else "\n" for line in lines])
-    source = StreamBytes(io.BytesIO(text.encode()).read)
-    origin = open_delimited(source, file, names, options._replace(sep=","))
-    facts = {**origin.facts, "format": "workbook", "sheet": sheet}
-    del facts["separator"]
-    return origin._replace(facts=facts, unit="row")
-
-
-def _fill_merged(rows: list[list[Any]], first: tuple[int, int], last: tuple[int, int]) -> None:
-    """A title that is alone in its row stays one cell, or it would pass for a header."""
-    (top, left), (bottom, right) = first, last
-    if top >= len(rows) or left >= len(rows[top]):
-        return
-    value, is_alone = rows[top][left], rows[top].count("") == len(rows[top]) - 1
-    if not (is_alone and isinstance(value, str) and right > left):
-        for row in rows[top : bottom + 1]:
-            row[left : right + 1] = [value] * len(row[left : right + 1])
-
-
-def _cell_text(cell: object) -> str:
-    """As a field of CSV. `csv.writer` would add a quarter to the time, by inspecting numbers."""
-    if isinstance(cell, float):
-        return str(int(cell)) if cell.is_integer() else spelled(cell)
-    if isinstance(cell, timedelta):
-        seconds, fraction = divmod(abs(cell), timedelta(seconds=1))
-        clock = f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
-        return f"{'-' if cell.days < 0 else ''}{clock}.{fraction.microseconds:06}".removesuffix(
-            ".000000"
-        )
-    if isinstance(cell, str):
-        text = " ".join(cell.splitlines())  # one row a line keeps the sheet's row numbers
-        return '"' + text.replace('"', '""') + '"' if "," in text or '"' in text else text
-    return spelled(cell).removesuffix(" 00:00:00")
+def _ods_count(element: ElementTree.Element, attribute: str) -> int:
+    return int(element.get(f"{_ODS_NAMESPACE}number-{attribute}", 1))
