@@ -8,6 +8,12 @@ from support import close, column, synthetic, write
 @pytest.mark.parametrize(
     ("term", "function", "derivative"),
     [
+        ("log2(a)", lambda d: np.log2(d.a), lambda d: np.log2(np.e) / d.a),
+        ("log10(a)", lambda d: np.log10(d.a), lambda d: np.log10(np.e) / d.a),
+        ("log1p(a)", lambda d: np.log(1 + d.a), lambda d: 1 / (1 + d.a)),
+        ("sqrt(a)", lambda d: d.a**0.5, lambda d: d.a**-0.5 / 2),
+        ("sin(a)", lambda d: np.sin(d.a), lambda d: np.cos(d.a)),
+        ("cos(a)", lambda d: np.cos(d.a), lambda d: -np.sin(d.a)),
         ("asinh(a)", lambda d: np.log(d.a + np.sqrt(d.a**2 + 1)), lambda d: (d.a**2 + 1) ** -0.5),
         ("pmax(a - 9, 0)", lambda d: (d.a - 9).clip(0), lambda d: d.a > 9),
         (

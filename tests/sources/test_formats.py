@@ -163,6 +163,12 @@ def test_a_decimal_point_in_a_workbook_is_never_a_thousands_separator(regress):
     assert "'2,5'" in regress.refused("d.xlsx", "y ~ x")
 
 
+def test_quotes_and_commas_in_a_workbook_stay_in_their_cell(regress):
+    labels = ["plain", 'screen, 12" wide', 'the "best", so far']
+    pd.DataFrame({"y": [1, 2, 4, 3, 7, 9], "g": labels * 2}).to_excel("d.xlsx", index=False)
+    assert terms(regress.json("d.xlsx", "y ~ g"))[1:] == [f"g[{label}]" for label in labels[1:]]
+
+
 def test_single_precision_gives_the_same_fit_as_csv(regress):
     frame = synthetic()[["y", "a"]].round(2)
     frame["k"] = (frame.a + 273.15).round(2)
@@ -436,6 +442,13 @@ def test_a_typed_parquet_column_is_read_as_the_right_numbers(regress, name):
     as_int96 = name == "far days"
     parquet.write_table(pa.table({"y": values}), "d", use_deprecated_int96_timestamps=as_int96)
     close(column(regress.json("d", "y ~ 1", "--residuals"), "observed", "residuals"), expected)
+
+
+def test_an_interval_that_includes_months_is_refused():
+    months_days_nanoseconds = [(0, 1, 0), (1, 2, 0), (0, 5, 0)]
+    table = pa.table({"y": pa.array(months_days_nanoseconds, pa.month_day_nano_interval())})
+    with pytest.raises(regcli.DataError, match="cannot be used"):
+        regcli.fit(table, "y ~ 1")
 
 
 @pytest.mark.parametrize(
