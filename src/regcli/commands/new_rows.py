@@ -1,4 +1,4 @@
-"""Reading the rows to predict, from files or from --at, and checking and predicting each block."""
+"""The rows that `predict` works on: reading them, from files or from --at, and predicting them."""
 
 from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -18,11 +18,11 @@ from regcli.design.required_columns import (
 )
 from regcli.design.rows import UsedRows
 from regcli.design.sample import RowFilter
-from regcli.errors import Place, UsageError, join_words, quoted, suggestion
+from regcli.errors import DataError, Place, UsageError, join_words, quoted, suggestion
 from regcli.execute.executor import Executor
 from regcli.formula.expressions import INVERSES
 from regcli.formula.terms import Variable
-from regcli.hints import shell_word
+from regcli.hints import Flag, Message
 from regcli.models.fitted_model import Model
 from regcli.numeric.arrays import Floats
 from regcli.options import PredictOptions, ReadOptions
@@ -32,229 +32,344 @@ from regcli.sources.opening import Inputs, Typed
 from regcli.sources.table import Block, Table
 from regcli.vcov.wald import new_row_noise
 
+_AT = Flag("--at")
+
+
+class PredictRequest(NamedTuple):
+    """A saved model, and the input to predict."""
+
+    restored: Restored
+    data: Collection[Any]  # paths, or one table in memory
+    reading: ReadOptions = ReadOptions()
+    options: PredictOptions = PredictOptions()
+    cells: bool = False  # keep the input's columns as text, because they will be written out
+
 
 class Unseen(NamedTuple):
+    """A row with a group or a level that the model was not fitted to."""
+
     place: Place
-    codes: dict[str, int]
+    codes: dict[str, int]  # the row's code in each of the columns concerned
 
 
 class Tally(NamedTuple):
-    unweighed: int = 0  # rows without a usable weight
-    scored: int = 0  # rows with a response and a prediction. The rest is of these.
-    mean: float = 0
+    """One block's sums for scoring the predictions against the observed response."""
+
+    unweighed: int = 0  # the rows without a usable weight
+    scored: int = 0  # the rows with a response and a prediction, which the other fields are about
+    mean: float = 0  # of the response
     centred_squares: float = 0
     squared_errors: float = 0
-    weighted_rows: int = 0  # those of them with a positive weight
+    weighted_rows: int = 0  # the scored rows that have a positive weight
     weighted_errors: float = 0  # the sum of their squared errors, each times its weight
 
 
 class Predictor(NamedTuple):
-    """What a worker needs."""
+    """Checks and predicts one block at a time. It holds all that a worker needs."""
 
     model: Model
-    critical: Floats
-    row_filter: RowFilter
+    critical: Floats  # each group's critical value for the intervals
+    row_filter: RowFilter  # has no weights, because a row without a weight is still predicted
     weighted: RowFilter  # the same, with the weights
     weighed: bool  # false if the model has weights and the input lacks their columns
-    scored: bool  # the input has the response
-    strict: bool  # an unseen level is an error
+    scored: bool  # whether the input has the response
+    strict: bool  # whether an unseen level is an error
 
     def predict(self, block: Block) -> list[Floats]:
-        """In the order of the glossary's PREDICTIONS, and then of its ORIGINAL."""
+        """Return a block's columns of `glossary.PREDICTIONS`, with NaN for the rows left out.
+
+        If the response is a function with an inverse, those of `glossary.ORIGINAL` follow.
+        """
+        model = self.model
+        inverse = inverse_of(model.design.formula.response)
         rows = self.row_filter.rows(block)
         if rows is None:
-            more = glossary.ORIGINAL if inverse_of(self.model.design.formula.response) else ()
-            return [np.full(block.size, np.nan)] * (len(glossary.PREDICTIONS) + len(more))
-        model, spread = self.model, rows.segments.broadcast
+            n_columns = len(glossary.PREDICTIONS) + (len(glossary.ORIGINAL) if inverse else 0)
+            return [np.full(block.size, np.nan)] * n_columns
+
         matrix = model.evaluate(rows).matrix
         linear, variance = model.linear_and_variance(rows, matrix)
-        noise = new_row_noise(spread(model.row_sd), self._weights(rows))
-        of_mean, of_row = spread(self.critical) * np.sqrt([variance, variance + noise])
-        outside = np.where(np.isnan(linear), np.nan, model.extrapolates(rows, matrix))
-        ends = [linear - of_mean, linear + of_mean, linear - of_row, linear + of_row]
-        fitted, *bounds = map(model.to_mean, [linear, *ends])
-        columns = [fitted, *bounds, outside]
-        if inverse := inverse_of(model.design.formula.response):
-            columns += map(inverse, [fitted, *bounds[2:]])
-        return list(map(rows.scattered, columns))
+        noise = new_row_noise(rows.segments.broadcast(model.row_sd), self._weights(rows))
+        critical = rows.segments.broadcast(self.critical)
+        confidence_margin = critical * np.sqrt(variance)
+        prediction_margin = critical * np.sqrt(variance + noise)
+
+        fitted = model.to_mean(linear)
+        confidence_low = model.to_mean(linear - confidence_margin)
+        confidence_high = model.to_mean(linear + confidence_margin)
+        prediction_low = model.to_mean(linear - prediction_margin)
+        prediction_high = model.to_mean(linear + prediction_margin)
+        extrapolated = np.where(np.isnan(linear), np.nan, model.extrapolates(rows, matrix))
+        columns = [
+            fitted,
+            confidence_low,
+            confidence_high,
+            prediction_low,
+            prediction_high,
+            extrapolated,
+        ]
+        if inverse:
+            columns += [inverse(fitted), inverse(prediction_low), inverse(prediction_high)]
+        return [rows.scattered(column) for column in columns]
 
     def inspect(self, block: Block) -> Unseen | Tally:
+        """Return a block's first unseen level if that is an error, and otherwise its sums.
+
+        Raise an error for the first row in which a term is undefined.
+        """
         rows = self.row_filter.rows(block)
-        if self.strict and (unseen := self._first_unseen(block, rows)):
-            return unseen
+        if self.strict:
+            unseen = self._first_unseen(block, rows)
+            if unseen:
+                return unseen
         if rows is None:
             return Tally()
-        tally = Tally(int(np.isnan(new_row_noise(np.ones(1), self._weights(rows))).sum()))
-        matrix, _, faults = self.model.evaluate(rows)
-        if faults:
-            raise min(faults.values(), key=lambda fault: (fault.place and fault.place.line) or 0)
+
+        weights = self._weights(rows)
+        lacks_weight = np.isnan(new_row_noise(np.ones(1), weights))
+        tally = Tally(unweighed=int(lacks_weight.sum()))
+        evaluated = self.model.evaluate(rows)
+        if evaluated.faults:
+            raise min(evaluated.faults.values(), key=_line_of)
         if not self.scored:
             return tally
+
         observed = self.model.design.response(rows)
-        errors = observed - self.model.to_mean(self.model.linear(rows, matrix))
-        is_scored = np.isfinite(errors)
-        if not is_scored.any():
-            return tally
-
-        observed = observed[is_scored]
-        squared_errors = errors[is_scored] ** 2
-        weights = np.broadcast_to(self._weights(rows), rows.size)[is_scored]
-        has_weight = weights > 0
-        return tally._replace(
-            scored=len(observed),
-            mean=observed.mean(),
-            centred_squares=observed.var() * len(observed),
-            squared_errors=squared_errors.sum(),
-            weighted_rows=int(has_weight.sum()),
-            weighted_errors=float(weights[has_weight] @ squared_errors[has_weight]),
-        )
-
-    def _weights(self, rows: UsedRows) -> Floats | float:
-        if self.weighted.weights is None:
-            return 1.0 if self.weighed else np.nan
-        return self.weighted.weigh(rows.block, None, gaps=True)[rows.positions]
+        errors = observed - self.model.to_mean(self.model.linear(rows, evaluated.matrix))
+        return _with_scores(tally, observed, errors, np.broadcast_to(weights, rows.size))
 
     def first_unseen(self, block: Block) -> Unseen | None:
+        """Return a block's first row with a group or a level that the model lacks."""
         return self._first_unseen(block, self.row_filter.rows(block))
 
     def _first_unseen(self, block: Block, rows: UsedRows | None) -> Unseen | None:
-        found: list[tuple[int, Sequence[str]]] = []
-        if (group := self.row_filter.groups.of_rows(block)) is not None:
-            used = self.row_filter.screen(block)[0]
-            lost = group < 0 if used is None else used & (group < 0)
-            if lost.any():
-                found.append((int(lost.argmax()), self.row_filter.groups.columns))
+        candidates: list[_UnseenRow] = []
+        grouping = self.row_filter.groups
+        groups = grouping.of_rows(block)
+        if groups is not None:
+            in_unseen_group = groups < 0
+            used = self.row_filter.screen(block).used
+            if used is not None:
+                in_unseen_group &= used
+            if in_unseen_group.any():
+                candidates.append(_UnseenRow(int(in_unseen_group.argmax()), grouping.columns))
         if rows is not None:
-            unseen = self.model.unseen(rows)
-            found += [(int(rows.positions[own].min()), names) for names, own in unseen if own.any()]
-        if not found:
+            for columns, is_unseen in self.model.unseen(rows):
+                if is_unseen.any():
+                    candidates.append(_UnseenRow(int(rows.positions[is_unseen].min()), columns))
+        if not candidates:
             return None
-        row, columns = min(found, key=lambda item: item[0])
-        codes = {name: int(block.codes(name)[row]) for name in columns}
-        return Unseen(block.place(row, ", ".join(columns)), codes)
+
+        first = min(candidates, key=lambda candidate: candidate.row)
+        codes = {name: int(block.codes(name)[first.row]) for name in first.columns}
+        return Unseen(block.place(first.row, ", ".join(first.columns)), codes)
+
+    def _weights(self, rows: UsedRows) -> Floats | float:
+        """Return each row's weight: 1 if the model has none, and NaN where it is unknown."""
+        if self.weighted.weights is None:
+            return 1.0 if self.weighed else np.nan
+        return self.weighted.checked_weights(rows.block, None, strict=False)[rows.positions]
+
+
+class _UnseenRow(NamedTuple):
+    row: int  # in the block
+    columns: Sequence[str]
+
+
+def _line_of(error: DataError) -> int:
+    if error.place is None or error.place.line is None:
+        return 0
+    return error.place.line
+
+
+def _with_scores(tally: Tally, observed: Floats, errors: Floats, weights: Floats) -> Tally:
+    """Fill in the sums over the rows that have both a response and a prediction."""
+    is_scored = np.isfinite(errors)
+    if not is_scored.any():
+        return tally
+    observed = observed[is_scored]
+    squared_errors = errors[is_scored] ** 2
+    weights = weights[is_scored]
+    has_weight = weights > 0
+    return tally._replace(
+        scored=len(observed),
+        mean=observed.mean(),
+        centred_squares=observed.var() * len(observed),
+        squared_errors=squared_errors.sum(),
+        weighted_rows=int(has_weight.sum()),
+        weighted_errors=float(weights[has_weight] @ squared_errors[has_weight]),
+    )
 
 
 def inverse_of(response: Variable) -> Callable[[Floats], Floats] | None:
+    """Return the function that undoes a response such as log(y), if there is one."""
     node = response.node.bare
     return INVERSES.get(node.value) if node.kind == "call" else None
-
-
-class PredictRequest(NamedTuple):
-    restored: Restored
-    data: Collection[Any]
-    reading: ReadOptions = ReadOptions()
-    options: PredictOptions = PredictOptions()
-    cells: bool = False  # the input's own columns will be written out
-
-
-def one_case(
-    restored: Restored, values: Mapping[str, str], options: PredictOptions
-) -> tuple[Restored, Typed]:
-    """The values of --at, as an input of one row. A response may be given as it is written."""
-    response = restored.formula.response
-    names = [*_required(restored, options)[0].names, response.label]
-    names += required_by([restored.formula], fitting=False).names
-    spelled = {"".join(name.split()): name for name in names}
-    values = {spelled.get("".join(name.split()), name): value for name, value in values.items()}
-    is_label = restored.formula.response_levels and not options.solve
-    if response.label in values and response.column is None and not is_label:
-        restored = restored.with_response_as_column()
-    given = Header("--at", list(values))
-    needed, weighing = _required(restored, options, given)
-    derived = DerivedColumnPlan.among(needed | weighing, given, restored.saved.constant_pi)
-    derived = derived.without_lags()
-    known = Header("", (needed | weighing | derived.stored(needed)).names)
-    for name in values:
-        if name in Header("", unknown_columns(restored, options)):
-            raise UsageError(f"--solve finds {name}, so --at cannot set it")
-        if name not in known:
-            hint = suggestion(name, needed.names, "predictors")
-            raise UsageError(f"the model has no predictor {quoted(name)}", hint=hint)
-    if len(set(map(known.position, values))) < len(values):
-        raise UsageError("--at names the same column twice")
-    if lacking := [name for name in derived.stored(needed).names if name not in given]:
-        hint = f"Each name has its own: --at {shell_word(lacking[0] + '=VALUE')}."
-        raise UsageError(f"--at needs a value for {join_words(lacking)}", hint=hint)
-    return restored, Typed("--at", values)
-
-
-def _required(
-    restored: Restored, options: PredictOptions, given: Container[str] = ()
-) -> tuple[RequiredColumns, RequiredColumns]:
-    """Return the columns that must be there, and those of the weights.
-
-    To solve takes the response. In place of diff(x) it takes lag(x), unless diff(x) is `given`.
-    """
-    needed = required_as_categorical(restored.saved.options.by)
-    needed |= required_by([restored.formula], fitting=False)
-    weighing = required_by_expression(restored.weights)
-    unknown = unknown_columns(restored, options)
-    if not unknown:
-        return needed, weighing
-
-    from regcli.margins.calibration import moving_columns
-
-    needed |= required_by_variables([restored.formula.response])
-    moving = moving_columns(restored, unknown[0], given).calls
-    for call in moving.values():
-        needed |= required_by_expression(call.args[0])
-        if call.value == "diff":
-            needed |= required_by_expression(lag_behind(call))
-    return needed.without([*unknown, *moving]), weighing.without(unknown)
 
 
 def read_cases(
     request: PredictRequest, level: float, executor: Executor
 ) -> tuple[Table, Predictor]:
-    """The response and the weights are read if the input has them."""
-    restored, options = request.restored, request.restored.saved.options
-    sought = sought_for(_required(restored, request.options)[0])
-    response = required_by_variables([restored.formula.response])
-    reading = restored.reading(request.reading)
-    if any(isinstance(item, Typed) for item in request.data):  # there, 5 means 5%
-        shares = [name for name, column in restored.columns.items() if column.unit == "%"]
-        reading = reading._replace(as_=(*reading.as_, *(f"{name}=number" for name in shares)))
-    with Inputs(request.data, sought, reading, False) as inputs:
+    """Read the rows to predict, and return them with a predictor for intervals at a level.
+
+    The response and the weights are read too, if the input has their columns.
+    """
+    restored = request.restored
+    expected_names = sought_for(_needs(restored, request.options).essential)
+    with Inputs(request.data, expected_names, _read_options(request), False) as inputs:
         header = inputs.first.header
-        needed, weighing = _required(restored, request.options, header)
+        needs = _needs(restored, request.options, header)
+        response = required_by_variables([restored.formula.response])
+        has_response = _plan_columns(restored, response, header).is_available
+        has_weights = _plan_columns(restored, needs.weights, header).is_available
 
-        def plan_for(required: RequiredColumns) -> ColumnPlan:
-            return ColumnPlan.resolve(
-                required,
-                header,
-                options,
-                constant_pi=restored.saved.constant_pi,
-                may_be_pseudo=required_by_time(options).names,
-                saved=restored,
-            )
-
-        scored = plan_for(response).is_available
-        weighed = plan_for(weighing).is_available
-        every = needed | response if scored else needed
-        every = every | weighing if weighed else every
-        plan = plan_for(every)
+        required = needs.essential
+        if has_response:
+            required |= response
+        if has_weights:
+            required |= needs.weights
+        plan = _plan_columns(restored, required, header)
         plan.require_available()
         table = plan.read(inputs, executor, cells=request.cells, fitting=False)
 
-    sample = RowFilter(
-        every.attach_to(table), needed.missing_value_rules(table), groups=restored.groups(table)
+    row_filter = RowFilter(
+        comparisons=required.attach_to(table),
+        missing_value_rules=needs.essential.missing_value_rules(table),
+        groups=restored.groups(table),
     )
-    model = restored.model(table, sample.comparisons)
-    return table, Predictor(
+    model = restored.model(table, row_filter.comparisons)
+    predictor = Predictor(
         model=model,
         critical=model.critical(level),
-        row_filter=sample,
-        weighted=sample._replace(weights=restored.weights if weighed else None),
-        weighed=weighed,
-        scored=scored,
+        row_filter=row_filter,
+        weighted=row_filter._replace(weights=restored.weights if has_weights else None),
+        weighed=has_weights,
+        scored=has_response,
         strict=request.options.unseen == "error",
     )
+    return table, predictor
 
 
 def unknown_columns(restored: Restored, options: PredictOptions) -> list[str]:
-    """The column that is solved for, if any."""
+    """Return the column that --solve finds, in a list that is empty without that option."""
     if options.solve is None:
         return []
     from regcli.margins.calibration import solved_column
 
     return [solved_column(restored, options.solve)]
+
+
+class _Needs(NamedTuple):
+    """The columns that a prediction uses."""
+
+    essential: RequiredColumns  # the input must have these
+    weights: RequiredColumns  # without these, there are no prediction intervals
+
+
+def _needs(restored: Restored, options: PredictOptions, available: Container[str] = ()) -> _Needs:
+    """Return the columns that it takes to predict, or to solve for one predictor.
+
+    To solve for x takes the response instead of x. In place of diff(x) it takes lag(x), unless
+    diff(x) is among the `available` columns.
+    """
+    essential = required_as_categorical(restored.saved.options.by)
+    essential |= required_by([restored.formula], fitting=False)
+    weights = required_by_expression(restored.weights)
+    unknown = unknown_columns(restored, options)
+    if not unknown:
+        return _Needs(essential, weights)
+
+    from regcli.margins.calibration import moving_columns
+
+    essential |= required_by_variables([restored.formula.response])
+    moving = moving_columns(restored, unknown[0], available).calls
+    for call in moving.values():
+        essential |= required_by_expression(call.args[0])
+        if call.value == "diff":
+            essential |= required_by_expression(lag_behind(call))
+    return _Needs(essential.without([*unknown, *moving]), weights.without(unknown))
+
+
+def _plan_columns(restored: Restored, required: RequiredColumns, header: Header) -> ColumnPlan:
+    options = restored.saved.options
+    return ColumnPlan.resolve(
+        required,
+        header,
+        options,
+        constant_pi=restored.saved.constant_pi,
+        may_be_pseudo=required_by_time(options).names,
+        saved=restored,
+    )
+
+
+def _read_options(request: PredictRequest) -> ReadOptions:
+    """Return the options for reading. In --at, a percentage needs no sign, so 5 means 5%."""
+    restored = request.restored
+    reading = restored.reading(request.reading)
+    if not any(isinstance(item, Typed) for item in request.data):
+        return reading
+    percentages = [name for name, column in restored.columns.items() if column.unit == "%"]
+    as_numbers = [f"{name}=number" for name in percentages]
+    return reading._replace(as_=(*reading.as_, *as_numbers))
+
+
+def one_case(
+    restored: Restored, values: Mapping[str, str], options: PredictOptions
+) -> tuple[Restored, Typed]:
+    """Check the values of --at, and return the model to use and an input of one row.
+
+    A response such as log(y) may be given under that name. The model then reads it as a column.
+    """
+    values = _spelled_as_in_model(restored, values, options)
+    response = restored.formula.response
+    is_label = restored.formula.response_levels and not options.solve
+    if response.label in values and response.column is None and not is_label:
+        restored = restored.with_response_as_column()
+    _require_complete_case(restored, list(values), options)
+    return restored, Typed(_AT.name, values)
+
+
+def _spelled_as_in_model(
+    restored: Restored, values: Mapping[str, str], options: PredictOptions
+) -> dict[str, str]:
+    """Respell the names that differ from the model's only in spaces, such as `lag(x,2)`."""
+    model_names = [
+        *_needs(restored, options).essential.names,
+        restored.formula.response.label,
+        *required_by([restored.formula], fitting=False).names,
+    ]
+    spellings = {_without_spaces(name): name for name in model_names}
+    return {spellings.get(_without_spaces(name), name): value for name, value in values.items()}
+
+
+def _without_spaces(name: str) -> str:
+    return "".join(name.split())
+
+
+def _require_complete_case(restored: Restored, names: list[str], options: PredictOptions) -> None:
+    """Raise an error unless --at names each needed column once, and no column the model lacks."""
+    header = Header(_AT.name, names)
+    needs = _needs(restored, options, header)
+    usable = needs.essential | needs.weights
+    # One row has no earlier rows, so a lag must be given itself. A date part may come from a date.
+    derived = DerivedColumnPlan.among(usable, header, restored.saved.constant_pi).without_lags()
+    to_read = derived.stored(needs.essential)
+
+    solved_for = Header("", unknown_columns(restored, options))
+    accepted = Header("", (usable | to_read).names)
+    for name in names:
+        if name in solved_for:
+            message = Message("{} finds {}, so {} cannot set it", Flag("--solve"), name, _AT)
+            raise UsageError(message)
+        if name not in accepted:
+            hint = suggestion(name, needs.essential.names, "predictors")
+            raise UsageError(f"the model has no predictor {quoted(name)}", hint=hint)
+    if len({accepted.position(name) for name in names}) < len(names):
+        raise UsageError(Message("{} names the same column twice", _AT))
+
+    lacking = [name for name in to_read.names if name not in header]
+    if lacking:
+        raise UsageError(
+            Message("{} needs a value for {}", _AT, join_words(lacking)),
+            hint=Message("Each name has its own: {}.", Flag("--at", f"{lacking[0]}=VALUE")),
+        )

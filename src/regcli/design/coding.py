@@ -1,14 +1,10 @@
-"""From terms to named columns, with R's order and its choice of dummy variables.
+"""From the terms of a formula to named columns, with R's order and its choice of dummy variables.
 
-The columns of a design, by role.
+Each column of a design has a column index, which is its position along one axis of every array.
+The constant comes first and the response last, whether or not the model has an intercept.
 
-Each column has a slot, which is its place along an axis of every array. The constant comes first
-and the response last, whether or not the model has an intercept.
-
-From terms to named columns, with R's order and its choice of full or reduced dummies.
-
-Groups can differ in their levels and baselines. So the columns are those that any group needs,
-and a mask tells which of them each group has.
+The groups of --by can differ in their levels and their reference levels. So a design has the
+columns that any group needs, and the mask `active` says which of them each group has.
 """
 
 import math
@@ -25,88 +21,106 @@ from regcli.design.rows import Rows
 from regcli.errors import DataError
 from regcli.formula.terms import Formula, Term, Variable
 from regcli.glossary import INTERCEPT
+from regcli.hints import Flag, Message
 from regcli.numeric.arrays import Bools, Ints
 
-CONSTANT, RESPONSE = 0, -1
+# The column indices that are the same in every design.
+CONSTANT = 0
+RESPONSE = -1
 BESIDE_CONSTANT = slice(1, None)
 
 
 class Role(IntEnum):
+    """What a column of the design is for."""
+
     CONSTANT = 0
     EXOGENOUS = 1
     INSTRUMENTED = 2
-    INSTRUMENT = 3  # only in the design of a first stage
-    DESCRIBED = 4  # has no coefficient to fit: an offset, or x beside poly(x, 2), for its mean
+    INSTRUMENT = 3  # occurs only in the design of a first stage
+    DESCRIBED = 4  # has no coefficient: an offset, or x beside poly(x, 2), which gives its mean
     RESPONSE = 5
 
 
 class Factor(NamedTuple):
-    key: str  # of its codes in the table
-    labels: list[str]  # the levels in use
-    position: Ints  # each code's place among those, or -1; ends in -1 for a gap
-    present: Bools  # (group, level)
-    reference: Ints  # for each group
+    """The levels of a categorical predictor that occur in the rows used.
+
+    A code numbers a label among all those of the table. A level numbers it among `labels`.
+    """
+
+    key: str  # the name of its codes in the table
+    labels: list[str]  # of the levels in use
+    position: Ints  # each code's level, or -1; a final -1 serves the code of a missing value
+    present: Bools  # (group, level): whether the group has the level
+    reference: Ints  # the reference level of each group
 
     def labels_in(self, group: int) -> list[str]:
+        """Return the labels of the levels that one group has."""
         return [self.labels[level] for level in np.flatnonzero(self.present[group])]
 
     def unseen(self, rows: Rows) -> Bools:
-        """The rows with a level that their group does not have."""
+        """Flag the rows whose level does not occur in their group."""
         codes = rows.codes(self.key)
         if self.present.all():
             return np.take(self.position < 0, codes)
-        position = self.position[codes]
-        unseen: Bools = (position < 0) | ~self.present[
-            rows.segments.repeat(rows.segments.ids), position
-        ]
+        levels = self.position[codes]
+        groups = rows.segments.repeat(rows.segments.ids)
+        unseen: Bools = (levels < 0) | ~self.present[groups, levels]
         return unseen
 
-    def coded(self, reduced: bool) -> Bools:
-        """(group, level): which levels get a column."""
-        if not reduced:
+    def has_dummy(self, omit_reference: bool) -> Bools:
+        """Return which levels get a dummy variable, as a (group, level) array."""
+        if not omit_reference:
             return self.present
-        others: Bools = np.arange(len(self.labels)) != self.reference[:, None]
-        return self.present & others
+        is_not_reference: Bools = np.arange(len(self.labels)) != self.reference[:, None]
+        return self.present & is_not_reference
 
 
 class Part(NamedTuple):
-    """One variable's share in one column."""
+    """What one variable contributes to one column. The column `x:g[b]` has two parts."""
 
     variable: Variable
-    level: str | None = None
-    number: int = 1  # among a transform's columns
+    level: str | None = None  # of a factor
+    number: int = 1  # which of a transform's columns, counted from 1
 
     @property
     def label(self) -> str:
-        label = self.variable.label
-        return label if self.subscript is None else f"{label}[{self.subscript}]"
+        """Return the part's name, such as `x`, `g[b]` or `poly(x, 2)[1]`."""
+        if self.subscript is None:
+            return self.variable.label
+        return f"{self.variable.label}[{self.subscript}]"
 
     @property
     def subscript(self) -> str | None:
+        """Return the text in the brackets of the label, if it has any."""
         return str(self.number) if self.variable.width > 1 else self.level
 
 
 class CodedTerm(NamedTuple):
+    """A term of the formula, and the columns that it makes."""
+
     term: Term
-    column_indices: Ints  # one axis for each variable
-    levels: tuple[Ints | None, ...]  # for each factor, the levels that get a column
+    column_indices: Ints  # has one axis for each variable of the term
+    levels: tuple[Ints | None, ...]  # for each variable: a factor's levels that get a dummy
 
 
 class NamedReference(NamedTuple):
-    """The level that `ref=` names, in a term that gives every level a column."""
+    """The reference level that `ref=` names, in a term that gives every level a column."""
 
-    term_indices: Ints
-    columns: Bools  # (group, slot): the baseline's own
+    term_indices: Ints  # all columns of the term
+    columns: Bools  # (group, column): the columns of the reference level
 
 
 class Coding(NamedTuple):
+    """The columns of a design that can have a coefficient."""
+
     terms: list[CodedTerm]
-    columns: list[tuple[Part, ...]]  # by slot; the first, the constant, has no parts
+    columns: list[tuple[Part, ...]]  # the parts of each column; the constant has none
     names: list[str]
-    active: Bools  # (group, slot)
+    active: Bools  # (group, column): whether the group has the column
 
     @property
     def term_indices(self) -> list[Ints]:
+        """Return the column indices of each term, in increasing order."""
         return [np.ravel(term.column_indices, order="F") for term in self.terms]
 
     @property
@@ -114,61 +128,61 @@ class Coding(NamedTuple):
         return bool(self.active[:, CONSTANT].any())
 
     def slots_of(self, saved_names: Sequence[str]) -> dict[int, int]:
-        """The slot of each saved coefficient that still has one, by its place in the saved list.
+        """Map the position of each saved coefficient to its column index, if it still has one.
 
-        Version 1 may give a name twice, or without the backticks that tell it from another.
+        A saved model of version 1 may give a name twice, or without the backticks that tell it
+        from another. Equal names are then matched in order.
         """
-        unused: dict[str, list[int]] = {}
-        for column_index, name in enumerate(self.names):
-            if column_index != CONSTANT or self.has_intercept:
-                unused.setdefault(name.replace("`", ""), []).append(column_index)
-        return {
-            place: column_indices.pop(0)
-            for place, name in enumerate(saved_names)
-            if (column_indices := unused.get(name.replace("`", "")))
-        }
+        unmatched: dict[str, list[int]] = {}
+        for index, name in enumerate(self.names):
+            if index != CONSTANT or self.has_intercept:
+                unmatched.setdefault(name.replace("`", ""), []).append(index)
+
+        matches = {}
+        for position, name in enumerate(saved_names):
+            candidates = unmatched.get(name.replace("`", ""))
+            if candidates:
+                matches[position] = candidates.pop(0)
+        return matches
+
+
+class _CodedVariable(NamedTuple):
+    """The columns that one variable contributes to one term."""
+
+    parts: list[Part]
+    levels: Ints | None = None  # of a factor: those that get a dummy in any group
+    active: Bools | None = None  # (group, part), for a factor
 
 
 def code_terms(formula: Formula, factors: Mapping[str, Factor], groups: int) -> Coding:
-    has_constant = formula.intercept or bool(formula.effects)
-    reduced = _reductions(formula.exogenous, has_constant)
-    for later in filter(None, (formula.instrumented, formula.instruments)):
-        reduced |= _reductions((*formula.exogenous, *later), has_constant)
-    plans = [
-        [_choices(part, factors.get(part.key), part.key in reduced[term]) for part in term]
-        for term in formula.terms
-    ]
-    widths = [math.prod(len(choice.parts) for choice in plan) for plan in plans]
-    require_within_column_limit(1 + sum(widths), groups, _widest(formula.terms, widths))
+    """Lay out and name the columns that a formula makes, given the levels of its factors."""
+    coded_variables = _code_variables(formula, factors)
+    shapes = [[len(coded.parts) for coded in variables] for variables in coded_variables]
+    widths = [math.prod(shape) for shape in shapes]
+    n_columns = 1 + sum(widths)
+    require_within_column_limit(n_columns, groups, _blame_widest(formula.terms, widths))
+
     terms: list[CodedTerm] = []
     columns: list[tuple[Part, ...]] = [()]
-    active = np.ones((groups, 1 + sum(widths)), dtype=bool)
+    active = np.ones((groups, n_columns), dtype=bool)
     active[:, CONSTANT] = formula.intercept and not formula.effects
-    for term, plan, width in zip(formula.terms, plans, widths, strict=True):
-        # The first variable varies fastest.
-        shape = [len(choice.parts) for choice in plan]
-        column_indices = len(columns) + np.arange(width).reshape(shape, order="F")
-        columns += [parts[::-1] for parts in product(*(choice.parts for choice in plan[::-1]))]
-        for axis, choice in enumerate(plan):
-            if choice.coded is not None:
-                active[:, np.moveaxis(column_indices, axis, -1)] &= np.expand_dims(
-                    choice.coded, tuple(range(1, len(plan)))
-                )
-        terms.append(CodedTerm(term, column_indices, tuple(choice.levels for choice in plan)))
-    return Coding(terms, columns, _names(columns), active)
+    for term, variables, shape in zip(formula.terms, coded_variables, shapes, strict=True):
+        # As in R, the first variable varies fastest.
+        indices = len(columns) + np.arange(math.prod(shape)).reshape(shape, order="F")
+        for reversed_parts in product(*(coded.parts for coded in reversed(variables))):
+            columns.append(reversed_parts[::-1])
 
-
-def _names(columns: Sequence[tuple[Part, ...]]) -> list[str]:
-    """A column named like another coefficient, such as `Intercept` or `a:b`, gets backticks."""
-    names = [":".join(part.label for part in parts) or INTERCEPT for parts in columns]
-    uses = Counter(names)
-    return [
-        f"`{name}`" if uses[name] > 1 and [p.variable.column for p in parts] == [name] else name
-        for name, parts in zip(names, columns, strict=True)
-    ]
+        other_axes = tuple(range(1, len(variables)))
+        for axis, coded in enumerate(variables):
+            if coded.active is not None:
+                by_level = np.moveaxis(indices, axis, -1)
+                active[:, by_level] &= np.expand_dims(coded.active, other_axes)
+        terms.append(CodedTerm(term, indices, tuple(coded.levels for coded in variables)))
+    return Coding(terms, columns, _column_names(columns), active)
 
 
 def require_within_column_limit(columns: int, groups: int, cause: str) -> None:
+    """Raise an error if a design is too large. `cause` is the subject of the message."""
     if columns > limits.DESIGN_COLUMNS:
         raise DataError(
             f"{cause} would make {columns:,} design columns; the limit is "
@@ -179,50 +193,85 @@ def require_within_column_limit(columns: int, groups: int, cause: str) -> None:
         raise DataError(
             f"{groups:,} groups of {columns:,} columns each are past the limit: "
             f"groups times columns squared may be about {limits.GROUP_CELLS // 10**6} million",
-            hint="Fit fewer groups at a time with --where, or absorb factors: y ~ x | effects.",
+            hint=Message(
+                "Fit fewer groups at a time with {}, or absorb factors: y ~ x | effects.",
+                Flag("--where"),
+            ),
         )
 
 
-class _Choices(NamedTuple):
-    parts: list[Part]
-    levels: Ints | None = None
-    coded: Bools | None = None
+def _code_variables(formula: Formula, factors: Mapping[str, Factor]) -> list[list[_CodedVariable]]:
+    """Code each variable of each term."""
+    has_constant = formula.intercept or bool(formula.effects)
+    reduced = _reduced_factors(formula.exogenous, has_constant)
+    # Each stage of two-stage least squares is coded as a formula of its own.
+    for further_terms in (formula.instrumented, formula.instruments):
+        if further_terms:
+            reduced |= _reduced_factors((*formula.exogenous, *further_terms), has_constant)
+
+    by_term = []
+    for term in formula.terms:
+        variables = []
+        for variable in term:
+            omit_reference = variable.key in reduced[term]
+            variables.append(_code_variable(variable, factors.get(variable.key), omit_reference))
+        by_term.append(variables)
+    return by_term
 
 
-def _choices(variable: Variable, factor: Factor | None, reduced: bool) -> _Choices:
+def _code_variable(
+    variable: Variable, factor: Factor | None, omit_reference: bool
+) -> _CodedVariable:
     if factor is None:
-        return _Choices([Part(variable, None, j + 1) for j in range(variable.width)])
-    coded = factor.coded(reduced)
-    levels = np.flatnonzero(coded.any(axis=0))
+        numbers = range(1, variable.width + 1)
+        return _CodedVariable([Part(variable, number=number) for number in numbers])
+    has_dummy = factor.has_dummy(omit_reference)
+    levels = np.flatnonzero(has_dummy.any(axis=0))
     parts = [Part(variable, factor.labels[level]) for level in levels]
-    return _Choices(parts, levels, coded[:, levels])
+    return _CodedVariable(parts, levels, has_dummy[:, levels])
 
 
-def _reductions(terms: Sequence[Term], has_constant: bool) -> dict[Term, set[str]]:
-    """For each term, the factors that lose their baseline there.
+def _reduced_factors(terms: Sequence[Term], has_constant: bool) -> dict[Term, set[str]]:
+    """Return, for each term, the factors whose reference level gets no column there.
 
-    R's rule: a factor does if the rest of its term lies within an earlier term, or is empty.
-    With no constant, the first factor keeps all its levels and takes the constant's place.
+    By R's rule, a factor loses its reference level if the rest of its term is empty or lies within
+    an earlier term. With no constant, the first factor keeps all its levels and takes its place.
     """
-    terms_with: dict[str, set[int]] = {}  # for each variable, the earlier terms that have it
-    found = {}
+    earlier_terms: dict[str, set[int]] = {}  # for each variable, the earlier terms that have it
+    reduced: dict[Term, set[str]] = {}
     for number, term in enumerate(terms):
-        reduced = set()
-        for factor in (variable for variable in term if variable.factor):
-            rest = [
-                terms_with.get(variable.key, set()) for variable in term if variable is not factor
-            ]
+        reduced[term] = set()
+        for variable in term:
+            if not variable.factor:
+                continue
+            rest = [earlier_terms.get(other.key, set()) for other in term if other is not variable]
             rest_is_spanned = not rest or bool(set.intersection(*rest))
             if rest_is_spanned and has_constant:
-                reduced.add(factor.key)
+                reduced[term].add(variable.key)
             has_constant = True
-        found[term] = reduced
         for variable in term:
-            terms_with.setdefault(variable.key, set()).add(number)
-    return found
+            earlier_terms.setdefault(variable.key, set()).add(number)
+    return reduced
 
 
-def _widest(terms: Sequence[Term], widths: list[int]) -> str:
+def _column_names(columns: Sequence[tuple[Part, ...]]) -> list[str]:
+    """Name each column after its parts.
+
+    A column of the input gets backticks if it is named like another coefficient, such as
+    `Intercept` or `a:b`.
+    """
+    names = [":".join(part.label for part in parts) or INTERCEPT for parts in columns]
+    uses = Counter(names)
+    for index, (name, parts) in enumerate(zip(names, columns, strict=True)):
+        if uses[name] > 1 and len(parts) == 1 and parts[0].variable.column == name:
+            names[index] = f"`{name}`"
+    return names
+
+
+def _blame_widest(terms: Sequence[Term], widths: list[int]) -> str:
+    """Return the subject for an error about too many columns. It names the widest term."""
     if not terms:
         return "the formula"
-    return "the formula, with " + ":".join(p.label for p in terms[widths.index(max(widths))]) + ","
+    widest = terms[widths.index(max(widths))]
+    label = ":".join(variable.label for variable in widest)
+    return f"the formula, with {label},"

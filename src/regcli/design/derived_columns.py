@@ -332,7 +332,7 @@ def _evaluate_table(table: Table, node: Node) -> Floats:
 
 def _evaluate_block(row_filter: RowFilter, node: Node, block: Block) -> Floats:
     values = row_filter.evaluate(node, block)
-    is_complete, _, _ = row_filter.screen(block)
+    is_complete = row_filter.screen(block).used
     is_undefined = np.isnan(values)
     if is_complete is not None:
         is_undefined &= is_complete

@@ -1,10 +1,18 @@
-"""One block of the design: dense columns, and dummies that are indexed, not multiplied out."""
+"""The design matrix X for one block of rows.
+
+A factor with many levels would make a matrix that is mostly zeros. So X is stored as dense
+columns, and as sets of dummies for which each row only names the one column that it fills.
+Products with those dummies are sums by level.
+
+The rows are sorted by group, and a segment is the rows of one group. Data with a value for each
+row has the rows along its last axis, so `dense` is the transpose of the textbook's matrix.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,23 +21,37 @@ from regcli.numeric.arrays import Bools, Floats, Ints, binned, squares
 from regcli.numeric.double_double import DoubleDouble, Number, to_double
 from regcli.numeric.segments import Segments
 
-_MOST_MULTIPLIED = 8  # so few dummies are quicker through BLAS: sums by level hold the GIL
+# This few dummies are quicker to multiply out with BLAS, because sums by level hold the GIL.
+_MOST_MULTIPLIED_DUMMIES = 8
 
 
 class Dummies(NamedTuple):
-    """Columns of which each row fills one at most."""
+    """A set of columns of which each row fills at most one."""
 
     column_indices: Ints
-    choice: Ints  # which of the slots; len(slots) for none
-    values: Floats | None = None  # ones, if absent
+    choice: Ints  # for each row, the position in `column_indices` that it fills, or `size` for none
+    values: Floats | None = None  # what each row fills its column with; None stands for ones
+
+    @property
+    def size(self) -> int:
+        return len(self.column_indices)
 
     def times(self, factor: Floats | None) -> Floats | None:
-        if factor is None or self.values is None:
-            return self.values if factor is None else factor
+        """Return the values times a factor for each row. None stands for ones."""
+        if factor is None:
+            return self.values
+        if self.values is None:
+            return factor
         return self.values * factor
 
 
 class Matrix:
+    """Some columns of a design matrix that has `width` columns in all. The others count as zero.
+
+    `dense` is a (dense column, row) array, and `column_indices` says which columns those are, in
+    increasing order. In double-double arithmetic, `low` holds what rounding took from `dense`.
+    """
+
     def __init__(
         self,
         width: int,
@@ -39,234 +61,271 @@ class Matrix:
         segments: Segments,
         low: Floats | None = None,
     ) -> None:
-        self.width, self.column_indices, self.dense, self.dummies = (
-            width,
-            column_indices,
-            dense,
-            dummies,
-        )
+        self.width = width
+        self.column_indices = column_indices
+        self.dense = dense
+        self.dummies = dummies
         self.segments = segments
-        self.low = low  # what rounding took from `dense`, in extra precision
+        self.low = low
+
+    def column(self, column_index: int) -> Number:
+        """Return a dense column."""
+        position = self._dense_position(column_index)
+        return self.dense[position] if self.low is None else self._extended_column(position)
+
+    def replace(self, column_index: int, column: Number) -> None:
+        """Overwrite a dense column in place."""
+        position = self._dense_position(column_index)
+        self.dense[position] = to_double(column)
+        if self.low is not None:
+            self.low[position] = column.low if isinstance(column, DoubleDouble) else 0
 
     def subtract(self, offsets: Floats, rows: slice = slice(None)) -> None:
-        """In place, from some dense columns."""
+        """Subtract from some dense columns in place. `rows` selects along the first axis."""
         if self.low is None:
             self.dense[rows] -= offsets
         else:
-            exact = DoubleDouble(self.dense, self.low)
-            exact[rows] = exact[rows] - offsets
-
-    def column(self, column_index: int) -> Number:
-        """A dense one."""
-        row = self._row(column_index)
-        return self.dense[row] if self.low is None else self._extended_column(row)
-
-    def replace(self, column_index: int, column: Number) -> None:
-        """In place, a dense one."""
-        row = self._row(column_index)
-        self.dense[row] = to_double(column)
-        if self.low is not None:
-            self.low[row] = column.low if isinstance(column, DoubleDouble) else 0
+            extended = DoubleDouble(self.dense, self.low)
+            extended[rows] = extended[rows] - offsets
 
     def by_row(self, table: Floats) -> Floats:
-        """A (group, slot) table in the shape of the dense columns."""
+        """Spread a (group, column) array over the rows, so that it broadcasts with `dense`."""
         return self.segments.repeat(table[self.segments.ids][:, self.column_indices])
 
     def shifted(self, shift: Floats) -> Matrix:
-        """A copy in doubles, with each group's shift taken off its dense columns."""
+        """Return a copy in doubles, with a (group, column) shift taken off the dense columns."""
         dense = self.dense - self.by_row(shift)
         if self.low is not None:
             dense += self.low
         return Matrix(self.width, self.column_indices, dense, self.dummies, self.segments)
 
     def mapped(self, function: Callable[[Floats], Floats]) -> Matrix:
-        """Apply a function to every value but the zeros that the dummies leave out."""
+        """Apply a function to every value, except for the zeros that the dummies leave out."""
         ones = np.ones(self.segments.rows)
-        dummies = [
-            part._replace(values=function(ones if part.values is None else part.values))
-            for part in self.dummies
-        ]
-        return Matrix(self.width, self.column_indices, function(self.dense), dummies, self.segments)
+        mapped_dummies = []
+        for dummies in self.dummies:
+            values = ones if dummies.values is None else dummies.values
+            mapped_dummies.append(dummies._replace(values=function(values)))
+        dense = function(self.dense)
+        return Matrix(self.width, self.column_indices, dense, mapped_dummies, self.segments)
 
     def scaled(self, factor: Floats | None) -> Matrix:
+        """Multiply each row by its factor. None stands for ones."""
         if factor is None:
             return self
-        dummies = [part._replace(values=part.times(factor)) for part in self.dummies]
-        return Matrix(self.width, self.column_indices, self.dense * factor, dummies, self.segments)
+        scaled_dummies = [
+            dummies._replace(values=dummies.times(factor)) for dummies in self.dummies
+        ]
+        dense = self.dense * factor
+        return Matrix(self.width, self.column_indices, dense, scaled_dummies, self.segments)
 
     def only(self, wanted: Bools) -> Matrix:
-        """Without the dense columns that are not wanted."""
-        rows = np.flatnonzero(wanted[self.column_indices])
-        adjacent = len(rows) and rows[-1] - rows[0] == len(rows) - 1
-        dense = self.dense[rows[0] : rows[-1] + 1] if adjacent else self.dense[rows]
-        return Matrix(self.width, self.column_indices[rows], dense, self.dummies, self.segments)
+        """Leave out the dense columns that are not wanted. All of the dummies stay."""
+        positions = np.flatnonzero(wanted[self.column_indices])
+        are_adjacent = len(positions) > 0 and positions[-1] - positions[0] == len(positions) - 1
+        # A slice makes a view, where an array of positions would make a copy.
+        selection = slice(positions[0], positions[-1] + 1) if are_adjacent else positions
+        indices = self.column_indices[positions]
+        return Matrix(self.width, indices, self.dense[selection], self.dummies, self.segments)
 
     def expanded(self, column_indices: Ints | None = None) -> Floats:
-        """As a plain array: all columns, or those that the sorted slots name."""
-        column_indices = np.arange(self.width) if column_indices is None else column_indices
-        if not self.dummies and len(column_indices) == len(self.column_indices):
+        """Return a plain (column, row) array of all columns, or of those with sorted indices."""
+        if column_indices is None:
+            column_indices = np.arange(self.width)
+        n_wanted = len(column_indices)
+        if not self.dummies and n_wanted == len(self.column_indices):
             return self.dense
-        position = np.full(self.width, len(column_indices))
-        position[column_indices] = np.arange(len(column_indices))
-        full = np.zeros((len(column_indices) + 1, self.segments.rows))
-        full[position[self.column_indices]] = self.dense
-        for own, index, values in self.dummies:
-            target = np.append(position[own], len(column_indices))[index]
-            full[target, np.arange(len(index))] = 1 if values is None else values
-        return full[:-1]
+
+        # Whatever is not wanted is written to one extra column, which is then dropped.
+        destination = np.full(self.width, n_wanted)
+        destination[column_indices] = np.arange(n_wanted)
+        expanded = np.zeros((n_wanted + 1, self.segments.rows))
+        expanded[destination[self.column_indices]] = self.dense
+        for dummies in self.dummies:
+            filled = np.append(destination[dummies.column_indices], n_wanted)[dummies.choice]
+            values = 1 if dummies.values is None else dummies.values
+            expanded[filled, np.arange(len(filled))] = values
+        return expanded[:-1]
 
     def transformed(self, maps: Floats) -> Matrix:
-        """Each row times its group's matrix."""
-        own = maps[self.segments.ids].swapaxes(1, 2)
-        dense = self.segments.apply(own, self.expanded())
+        """Return XA, where A is each group's matrix in a (group, column, new column) array."""
+        by_segment = maps[self.segments.ids].swapaxes(1, 2)
+        dense = self.segments.apply(by_segment, self.expanded())
         return Matrix(len(dense), np.arange(len(dense)), dense, [], self.segments)
 
     def gram(self) -> Floats:
-        """X'X for each segment. The products of dummies are sums by level."""
-        products = self.segments.cross(self.dense, self.dense)
+        """Return X'X for each segment, as a (segment, column, column) array."""
+        dense_products = self.segments.cross(self.dense, self.dense)
         if len(self.column_indices) == self.width:
-            return products
+            return dense_products
+
         gram = np.zeros((self.segments.count, self.width, self.width))
-        gram[:, self.column_indices[:, None], self.column_indices] = products
-        for number, part in enumerate(self.dummies):
-            bins = self._bins(part)
-            sums = self._with_dense(bins, part)
-            gram[:, part.column_indices[:, None], self.column_indices] = sums
-            gram[:, self.column_indices[:, None], part.column_indices] = sums.swapaxes(1, 2)
-            gram[:, part.column_indices, part.column_indices] = self._binned(
-                bins, part.times(part.values), part
-            )
+        gram[:, self.column_indices[:, None], self.column_indices] = dense_products
+        for number, dummies in enumerate(self.dummies):
+            indices = dummies.column_indices
+            bins = self._bins(dummies)
+            _set_symmetric(gram, indices, self.column_indices, self._cross_dense(bins, dummies))
+            # The dummies of one set are orthogonal, so their own block is diagonal.
+            gram[:, indices, indices] = self._sum_bins(bins, dummies.times(dummies.values), dummies)
             for other in self.dummies[:number]:
-                cells = bins * (len(other.column_indices) + 1) + other.choice
-                sums = self._binned(cells, part.times(other.values), part, other)
-                gram[:, part.column_indices[:, None], other.column_indices] = sums
-                gram[:, other.column_indices[:, None], part.column_indices] = sums.swapaxes(1, 2)
+                pair_bins = bins * (other.size + 1) + other.choice
+                sums = self._sum_bins(pair_bins, dummies.times(other.values), dummies, other)
+                _set_symmetric(gram, indices, other.column_indices, sums)
         return gram
 
     def products(self, vector: Floats) -> Floats:
-        """X'v for each segment."""
-        result = np.zeros((self.segments.count, self.width))
-        result[:, self.column_indices] = self.segments.cross(self.dense, vector[None])[..., 0]
-        for part in self.dummies:
-            result[:, part.column_indices] = self._binned(
-                self._bins(part), part.times(vector), part
-            )
-        return result
+        """Return X'v for each segment, as a (segment, column) array."""
+        products = np.zeros((self.segments.count, self.width))
+        products[:, self.column_indices] = self.segments.cross(self.dense, vector[None])[..., 0]
+        for dummies in self.dummies:
+            sums = self._sum_bins(self._bins(dummies), dummies.times(vector), dummies)
+            products[:, dummies.column_indices] = sums
+        return products
 
     def extended_products(self, vector: DoubleDouble) -> DoubleDouble:
-        result = DoubleDouble(np.zeros((self.segments.count, self.width)))
-        for row, column_index in enumerate(self.column_indices):
-            terms = vector * self._extended_column(row)
-            result[:, column_index] = terms.summed(self.segments.sum, self._bound(terms))
-        for part in self.dummies:
-            terms, bins = vector if part.values is None else vector * part.values, self._bins(part)
-            result[:, part.column_indices] = terms.summed(
-                lambda values, bins=bins, part=part: self._binned(bins, values, part),  # type: ignore[misc]
-                self._bound(terms),
-            )
-        return result
+        """Return X'v for each segment, in double-double arithmetic."""
+        products = DoubleDouble(np.zeros((self.segments.count, self.width)))
+        for position, index in enumerate(self.column_indices):
+            terms = vector * self._extended_column(position)
+            products[:, index] = terms.summed(self.segments.sum, self._bound_of_sum(terms))
+        for dummies in self.dummies:
+            terms = vector if dummies.values is None else vector * dummies.values
+            sum_bins = partial(self._sum_bins, self._bins(dummies), dummies=dummies)
+            products[:, dummies.column_indices] = terms.summed(sum_bins, self._bound_of_sum(terms))
+        return products
 
     def times(self, coefficients: DoubleDouble) -> Floats:
+        """Return Xb in doubles, computed in the precision in which the columns are kept."""
         return to_double(self.combined(coefficients))
 
     def combined(self, coefficients: DoubleDouble) -> Number:
-        """Xb, in double-double if the columns were kept in it."""
+        """Return Xb in the precision in which the columns are kept."""
         if self.low is None:
             return self.combine(coefficients.high)
         return self.extended_combine(coefficients)
 
     def combine(self, coefficients: Floats) -> Floats:
-        """Xb, with each row's own group's b."""
-        own = coefficients[self.segments.ids]
-        total: Floats = self.segments.apply(own[:, None, self.column_indices], self.dense)[0]
-        for part in self.dummies:
-            picked = self._picked(own[:, part.column_indices], part)
-            total += picked if part.values is None else picked * part.values
+        """Return Xb in doubles. Each row takes its group's b from a (group, column) array."""
+        by_segment = coefficients[self.segments.ids]
+        total: Floats = self.segments.apply(by_segment[:, None, self.column_indices], self.dense)[0]
+        for dummies in self.dummies:
+            picked = self._pick(by_segment[:, dummies.column_indices], dummies)
+            total += picked if dummies.values is None else picked * dummies.values
         return total
 
     def extended_combine(self, coefficients: DoubleDouble) -> DoubleDouble:
-        own, total = coefficients[self.segments.ids], DoubleDouble(np.zeros(self.segments.rows))
-        for row, column_index in enumerate(self.column_indices):
-            total = total + self._extended_column(row) * own[:, column_index].rearranged(
-                self.segments.repeat
-            )
-        for part in self.dummies:
-            table = own[:, part.column_indices]
-            picked = DoubleDouble(self._picked(table.high, part), self._picked(table.low, part))
-            total = total + (picked if part.values is None else picked * part.values)
+        """Return Xb in double-double arithmetic."""
+        by_segment = coefficients[self.segments.ids]
+        total = DoubleDouble(np.zeros(self.segments.rows))
+        for position, index in enumerate(self.column_indices):
+            by_row = by_segment[:, index].rearranged(self.segments.repeat)
+            total = total + self._extended_column(position) * by_row
+        for dummies in self.dummies:
+            table = by_segment[:, dummies.column_indices]
+            picked = DoubleDouble(self._pick(table.high, dummies), self._pick(table.low, dummies))
+            total = total + (picked if dummies.values is None else picked * dummies.values)
         return total
 
     def quadratic(self, root: Floats, square: Floats | None) -> Floats:
-        """|root'x|² for each row. `square`, which is root root', is the quick way for dummies."""
+        """Return x'RR'x for each row x, where R is its group's matrix in `root`.
+
+        `square` is RR'. It is optional, but it saves expanding the dummies.
+        """
         if not self.dummies:
-            own = root[self.segments.ids][:, self.column_indices].swapaxes(1, 2)
-            return squares(self.segments.apply(own, self.dense), 0)
+            by_segment = root[self.segments.ids][:, self.column_indices].swapaxes(1, 2)
+            return squares(self.segments.apply(by_segment, self.dense), 0)
         if square is None:
             return squares(self.transformed(root).dense, 0)
-        own = square[self.segments.ids]
-        inner = self.segments.apply(
-            own[:, self.column_indices[:, None], self.column_indices], self.dense
-        )
-        total: Floats = np.einsum("jn,jn->n", inner, self.dense)
-        for number, part in enumerate(self.dummies):
-            shared = self._picked(own[:, part.column_indices, part.column_indices], part)
-            shared *= 0.5 if part.values is None else 0.5 * part.values
-            for column_index, column in zip(self.column_indices, self.dense, strict=True):
-                shared += self._picked(own[:, part.column_indices, column_index], part) * column
-            for other in self.dummies[:number]:
-                cells = np.pad(
-                    own[:, part.column_indices[:, None], other.column_indices],
-                    ((0, 0), (0, 1), (0, 1)),
-                )
-                picked = cells[self._segment, part.choice, other.choice]
-                shared += picked if other.values is None else picked * other.values
-            total += 2 * (shared if part.values is None else shared * part.values)
-        return total
+        return self._quadratic_form(square[self.segments.ids])
 
     def sums_by(self, codes: Ints, count: int, factor: Floats | None) -> list[tuple[Ints, Floats]]:
-        """Column sums, times a factor, for each code: pairs of slots and (slot, code) sums."""
-        dense = np.zeros((len(self.column_indices), count))
-        for row, column in zip(dense, self.dense, strict=True):
-            np.add.at(row, codes, column if factor is None else column * factor)
-        found = [(self.column_indices, dense)]
-        for part in self.dummies:
-            cells = (len(part.column_indices) + 1) * count
-            sums = binned(part.choice * count + codes, part.times(factor), cells)
-            found.append((part.column_indices, sums.reshape(-1, count)[:-1]))
-        return found
+        """Sum each column, times a factor for each row, within each of `count` codes.
+
+        The result has a pair for the dense columns and for each set of dummies: the column
+        indices, and their (column, code) sums.
+        """
+        dense_sums = np.zeros((len(self.column_indices), count))
+        for totals, column in zip(dense_sums, self.dense, strict=True):
+            np.add.at(totals, codes, column if factor is None else column * factor)
+        pairs = [(self.column_indices, dense_sums)]
+        for dummies in self.dummies:
+            n_bins = (dummies.size + 1) * count
+            sums = binned(dummies.choice * count + codes, dummies.times(factor), n_bins)
+            pairs.append((dummies.column_indices, sums.reshape(-1, count)[:-1]))
+        return pairs
+
+    def _quadratic_form(self, form: Floats) -> Floats:
+        """Return x'Ax for each row x, where A is symmetric and (segment, column, column)."""
+        dense_form = form[:, self.column_indices[:, None], self.column_indices]
+        dense_image = self.segments.apply(dense_form, self.dense)
+        total: Floats = np.einsum("jn,jn->n", dense_image, self.dense)
+        for number, dummies in enumerate(self.dummies):
+            # A row that fills dummy d with v adds 2v (A[d, d] v / 2 + Σ A[d, j] x[j]). The sum is
+            # over the dense columns and the earlier sets of dummies.
+            indices = dummies.column_indices
+            bracket = self._pick(form[:, indices, indices], dummies)
+            bracket *= 0.5 if dummies.values is None else 0.5 * dummies.values
+            for index, column in zip(self.column_indices, self.dense, strict=True):
+                bracket += self._pick(form[:, indices, index], dummies) * column
+            for other in self.dummies[:number]:
+                block = form[:, indices[:, None], other.column_indices]
+                block = np.pad(block, ((0, 0), (0, 1), (0, 1)))  # for rows that fill no column
+                picked = block[self._row_segments, dummies.choice, other.choice]
+                bracket += picked if other.values is None else picked * other.values
+            total += 2 * (bracket if dummies.values is None else bracket * dummies.values)
+        return total
 
     @cached_property
-    def _segment(self) -> Ints:
+    def _row_segments(self) -> Ints:
         return self.segments.repeat(np.arange(self.segments.count))
 
-    def _row(self, column_index: int) -> int:
+    def _dense_position(self, column_index: int) -> int:
+        """Return where a column is in `dense`. A negative index counts from the end."""
         return int(np.searchsorted(self.column_indices, column_index % self.width))
 
-    def _bins(self, part: Dummies) -> Ints:
+    def _extended_column(self, position: int) -> DoubleDouble:
+        return DoubleDouble(self.dense[position], None if self.low is None else self.low[position])
+
+    def _bins(self, dummies: Dummies) -> Ints:
+        """Return each row's flat index in a (segment, dummy) array with one extra dummy.
+
+        The extra dummy stands for the rows that fill no column.
+        """
         if self.segments.count == 1:
-            return part.choice
-        return self._segment * (len(part.column_indices) + 1) + part.choice
+            return dummies.choice
+        return self._row_segments * (dummies.size + 1) + dummies.choice
 
-    def _binned(self, bins: Ints, values: Floats | None, *parts: Dummies) -> Floats:
-        shape = (self.segments.count, *(len(part.column_indices) + 1 for part in parts))
+    def _sum_bins(
+        self, bins: Ints, values: Floats | None, dummies: Dummies, other: Dummies | None = None
+    ) -> Floats:
+        """Sum values by bin, into a (segment, dummy) or a (segment, dummy, other dummy) array."""
+        shape = [self.segments.count, dummies.size + 1]
+        if other is not None:
+            shape.append(other.size + 1)
         sums = binned(bins, values, math.prod(shape)).reshape(shape)
-        return sums[(slice(None), *(slice(-1) for _ in parts))]
+        return sums[:, :-1] if other is None else sums[:, :-1, :-1]
 
-    def _with_dense(self, bins: Ints, part: Dummies) -> Floats:
-        """(segment, dummy, dense column): their products."""
-        if self.segments.count == 1 and len(part.column_indices) <= _MOST_MULTIPLIED:
-            flags = part.choice == np.arange(len(part.column_indices))[:, None]
-            columns = flags.astype(np.float64) if part.values is None else flags * part.values
+    def _cross_dense(self, bins: Ints, dummies: Dummies) -> Floats:
+        """Return the (segment, dummy, dense column) products of dummies with the dense columns."""
+        if self.segments.count == 1 and dummies.size <= _MOST_MULTIPLIED_DUMMIES:
+            fills = dummies.choice == np.arange(dummies.size)[:, None]
+            columns = fills.astype(np.float64) if dummies.values is None else fills * dummies.values
             return self.segments.cross(columns, self.dense)
-        return np.stack([self._binned(bins, part.times(row), part) for row in self.dense], axis=-1)
+        sums = [self._sum_bins(bins, dummies.times(column), dummies) for column in self.dense]
+        return np.stack(sums, axis=-1)
 
-    def _picked(self, table: Floats, part: Dummies) -> Floats:
-        padded = np.zeros((len(table), len(part.column_indices) + 1))
+    def _pick(self, table: Floats, dummies: Dummies) -> Floats:
+        """Return each row's entry of a (segment, dummy) array, or 0 if the row fills no column."""
+        padded = np.zeros((len(table), dummies.size + 1))
         padded[:, :-1] = table
-        return padded.ravel()[self._bins(part)]
+        return padded.ravel()[self._bins(dummies)]
 
-    def _extended_column(self, row: int) -> DoubleDouble:
-        return DoubleDouble(self.dense[row], None if self.low is None else self.low[row])
-
-    def _bound(self, terms: DoubleDouble) -> Floats:
+    def _bound_of_sum(self, terms: DoubleDouble) -> Floats:
+        """Return, for each row, a bound on any partial sum of its segment's terms."""
         return self.segments.repeat(self.segments.sum(np.abs(terms.high)))
+
+
+def _set_symmetric(matrices: Floats, rows: Ints, columns: Ints, blocks: Floats) -> None:
+    """Write a block of each matrix, and its mirror image across the diagonal."""
+    matrices[:, rows[:, None], columns] = blocks
+    matrices[:, columns[:, None], rows] = blocks.swapaxes(1, 2)

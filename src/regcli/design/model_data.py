@@ -1,4 +1,9 @@
-"""Reading the input once for all of a request's formulas, and checking it against them."""
+"""Reading the input once for all of a request's formulas, and checking it against them.
+
+A formula gets its final form in three steps. Before the input is opened, it only names some
+columns, which helps to find the header. The header then settles the spelling of each name, what
+`.` stands for, and whether `pi` is a column. The data itself shows which predictors are factors.
+"""
 
 from collections.abc import Sequence
 from functools import partial
@@ -25,6 +30,7 @@ from regcli.formula.parser import ParsedFormula, parse_formula
 from regcli.formula.syntax import Node, quote_text
 from regcli.formula.terms import Formula, ResponseLevels, Variable, expand
 from regcli.formula.transforms import transform_of
+from regcli.hints import Alternatives, Flag, Message
 from regcli.options import BINOMIAL_FAMILIES, ModelOptions
 from regcli.sources.cells.missing_codes import ChosenRows
 from regcli.sources.header import Header
@@ -33,54 +39,104 @@ from regcli.sources.opening import Inputs
 from regcli.sources.reading import PLACES
 from regcli.sources.table import Table
 
-_NO_COLUMN = "\0"
+# What `.` stands for until the header is known. No column can have this name.
+_DOT_PLACEHOLDER = "\0"
 
 
 class LoadedRequest(NamedTuple):
-    request: Request  # now that the input's columns are known
+    """A request together with its data."""
+
+    request: Request  # with `constant_pi` settled
     table: Table
-    formulas: list[Formula]  # with their `.` filled in and their factors marked
+    formulas: list[Formula]  # with `.` expanded and the factors marked
 
 
 def load(request: Request, executor: Executor) -> LoadedRequest:
-    parsed, baseline = list(map(parse_formula, request.formulas)), request.baseline
+    """Read the columns that a request needs, and complete its formulas from them.
+
+    A refit takes its formula from the baseline, as it was completed for the saved model.
+    """
+    baseline = request.baseline
+    parsed = [parse_formula(text) for text in request.formulas]
     for number, sides in enumerate(parsed):
-        _require_estimable(sides, request.for_formula(number).options, executor)
-    with Inputs(request.data, _sought(request, parsed), request.reading, executor.remote) as inputs:
+        _require_supported(sides, request.for_formula(number).options, executor)
+
+    expected_names = _expected_names(request, parsed)
+    with Inputs(request.data, expected_names, request.reading, executor.remote) as inputs:
         header = inputs.first.header
-        request = request._replace(
-            constant_pi=baseline.constant_pi if baseline else "pi" not in header
-        )
         if baseline:
+            request = request._replace(constant_pi=baseline.constant_pi)
             formulas = [baseline.formula]
+            has_dot = False
         else:
+            request = request._replace(constant_pi="pi" not in header)
             parsed = [_parse(text, request.constant_pi, header) for text in request.formulas]
-            formulas = [_expanded(request, sides, header) for sides in parsed]
-        every = (
-            required_by(formulas)
-            | request.required_beside_formulas()
-            | request.required_otherwise()
-        )
-        plan = ColumnPlan.resolve(
-            every,
-            header,
-            request.options,
-            constant_pi=request.constant_pi,
-            may_be_pseudo=_places(request, formulas),
-            saved=baseline,
-        )
-        has_dot = not baseline and any(sides.has_dot for sides in parsed)
+            formulas = [_expand(request, sides, header) for sides in parsed]
+            has_dot = any(sides.has_dot for sides in parsed)
+        plan = _plan_columns(request, formulas, header)
         table = _read(request, formulas, plan, inputs, executor, has_dot)
-    _add_time(request, table, plan.derived)
+
+    _require_condition(table, request.where)
+    _add_timeline(request, table, plan.derived)
     formulas = [
         _with_numeric_response(request.for_formula(number), table, formula)
         for number, formula in enumerate(formulas)
     ]
-    for sides in () if baseline else parsed:
-        _require_no_instruments(table, sides)
-    _note_pi(table, every)
-    factors = table.text_columns | (frozenset() if baseline else table.labelled_columns)
+    factors = table.text_columns
+    if not baseline:
+        factors |= table.labelled_columns
+        for sides in parsed:
+            _reject_instruments_as_effects(table, sides)
+    _note_pi_column(table, plan.required)
     return LoadedRequest(request, table, [formula.with_factors(factors) for formula in formulas])
+
+
+# Before the input is opened
+
+
+def _require_supported(sides: ParsedFormula, options: ModelOptions, executor: Executor) -> None:
+    """Refuse a formula that does not go with the options, whatever the data holds."""
+    if executor.remote and sides.effects:
+        message = Message("{} does not serve fixed effects (|)", Flag("--scheduler"))
+        raise UsageError(message, hint="Run this one locally.")
+    if options.family and sides.first_stage:
+        family = Flag("--family")
+        raise UsageError(
+            Message("instruments go with least squares, not with {}", family),
+            hint=Message("Leave {} out to fit a linear model by two-stage least squares.", family),
+        )
+    if options.family:
+        for node in sides.response.walk():
+            if transform_of(node):
+                family = Flag("--family", options.family)
+                raise UsageError(Message("{} takes the response as it is", family), span=node.span)
+
+
+def _expected_names(request: Request, parsed: Sequence[ParsedFormula]) -> list[str]:
+    """Return the names by which the header can be told from other lines."""
+    formulas = [_expand_without_header(sides) for sides in parsed]
+    required = required_by(formulas) | _required_by_options(request)
+    not_in_header = {_DOT_PLACEHOLDER, *_possible_pseudo_columns(request, formulas)}
+    return [name for name in sought_for(required) if name not in not_in_header]
+
+
+def _expand_without_header(sides: ParsedFormula) -> Formula:
+    """Expand a formula far enough to tell which columns it names."""
+    return expand(sides, [_DOT_PLACEHOLDER])
+
+
+def _required_by_options(request: Request) -> RequiredColumns:
+    return request.required_beside_formulas() | request.required_otherwise()
+
+
+def _possible_pseudo_columns(request: Request, formulas: Sequence[Formula]) -> set[str]:
+    """Return `line` and `file` if options name them. The model itself needs real columns."""
+    in_options = _required_by_options(request)
+    in_model = required_by(formulas) | required_by_expression(request.weights)
+    return set(PLACES).intersection(in_options.names).difference(in_model.names)
+
+
+# Once the header is known
 
 
 def _parse(text: str, constant_pi: bool, header: Header) -> ParsedFormula:
@@ -90,7 +146,7 @@ def _parse(text: str, constant_pi: bool, header: Header) -> ParsedFormula:
     `x + z - X` would keep x, and the slope of x would leave out `X^2`.
     """
     sides = parse_formula(text, constant_pi)
-    formula = _without_dot(sides)
+    formula = _expand_without_header(sides)
     names = [
         *formula.response.names,
         *(name.value for name in formula.mentioned),
@@ -100,27 +156,87 @@ def _parse(text: str, constant_pi: bool, header: Header) -> ParsedFormula:
     columns = [column for name in names for column in derived.sources(name) if column in header]
 
     first_spellings: dict[int, str] = {}
-    spellings = {}
+    respellings = {}
     for column in columns:
         first = first_spellings.setdefault(header.position(column), column)
         if column != first:
-            spellings[column] = first
-    return parse_formula(text, constant_pi, spellings) if spellings else sides
+            respellings[column] = first
+    return parse_formula(text, constant_pi, respellings) if respellings else sides
 
 
-def _sought(request: Request, parsed: Sequence[ParsedFormula]) -> list[str]:
-    """The names that tell the header from other lines."""
-    named = required_by(list(map(_without_dot, parsed)))
-    named |= request.required_beside_formulas() | request.required_otherwise()
-    places = _places(request, list(map(_without_dot, parsed)))
-    return [name for name in sought_for(named) if name not in (_NO_COLUMN, *places)]
+def _expand(request: Request, sides: ParsedFormula, header: Header) -> Formula:
+    """Expand a formula, with `.` standing for every column that has no other role.
+
+    A column that the request names anywhere keeps that spelling, so that it stays one variable.
+    """
+    formula = _expand_without_header(sides)
+    in_formula = required_by([formula])
+    mentioned = required_as_categorical(name.value for name in formula.mentioned)
+    in_request = in_formula | _required_by_options(request) | mentioned
+    derived = DerivedColumnPlan.among(in_request, header, request.constant_pi)
+
+    # This also refuses an unknown name that the formula only subtracts, as in `y ~ x - z`.
+    spellings = {}
+    for node in formula.mentioned:
+        if node.value != _DOT_PLACEHOLDER and node.value not in derived.calls:
+            spellings[header.position(node.value, node.span)] = node.value
+    if not sides.has_dot:
+        return expand(sides)
+
+    # The formula's spelling of a name comes before that of an option.
+    for name in [*derived.stored(in_formula).names, *derived.stored(in_request).names]:
+        if name in header:
+            spellings.setdefault(header.position(name), name)
+    excluded = _excluded_from_dot(request, sides, derived, header)
+    dot_columns = [
+        spellings.get(position, name)
+        for position, name in enumerate(header.names)
+        if name and position not in excluded
+    ]
+    return expand(sides, dot_columns)
 
 
-def _places(request: Request, formulas: Sequence[Formula]) -> set[str]:
-    """`line` and `file`, where options name them and the model does not."""
-    named = request.required_beside_formulas() | request.required_otherwise()
-    modelled = required_by(formulas) | required_by_expression(request.weights)
-    return set(PLACES).intersection(named.names).difference(modelled.names)
+def _excluded_from_dot(
+    request: Request, sides: ParsedFormula, derived: DerivedColumnPlan, header: Header
+) -> set[int]:
+    """Return the positions of the columns that have another role, such as the response."""
+    excluded = set()
+    for node in sides.spoken_for():
+        for name in derived.sources(node.value):
+            excluded.add(header.position(name, node.span))
+
+    options = request.options
+    for column in (*options.by, *request.apart, options.batch, options.time, options.panel):
+        if not column:
+            continue
+        is_computed = column not in header and (column in PLACES or column in derived.calls)
+        if not is_computed:
+            excluded.add(header.position(column))
+    return excluded
+
+
+def _plan_columns(request: Request, formulas: Sequence[Formula], header: Header) -> ColumnPlan:
+    """Plan the columns to read, and check them against the header."""
+    plan = ColumnPlan.resolve(
+        required_by(formulas) | _required_by_options(request),
+        header,
+        request.options,
+        constant_pi=request.constant_pi,
+        may_be_pseudo=_possible_pseudo_columns(request, formulas),
+        saved=request.baseline,
+    )
+    plan.derived.require_time(request.options)
+    plan.require_available(first=request.described)
+    _require_distinct(Flag("--by"), request.options.by, header)
+    _require_distinct(Flag("--cluster"), request.options.cluster, header)
+    return plan
+
+
+def _require_distinct(option: Flag, names: Sequence[str], header: Header) -> None:
+    """Refuse an option that names one column twice, even in different spellings."""
+    columns = {header.position(name) if name in header else name for name in names}
+    if len(columns) < len(names):
+        raise UsageError(Message("{} names the same column twice", option))
 
 
 def _read(
@@ -131,12 +247,9 @@ def _read(
     executor: Executor,
     has_dot: bool,
 ) -> Table:
-    """Check the planned columns against the header, and read them."""
-    plan.derived.require_time(request.options)
-    plan.require_available(first=request.described)
-    _require_distinct(request.options, plan.header)
-
-    modelled = plan.derived.stored(required_by(formulas) | request.required_beside_formulas())
+    """Read the planned columns, and tell the reader's checks of the data how they will be used."""
+    in_model = plan.derived.stored(required_by(formulas) | request.required_beside_formulas())
+    # The checks run before the derived columns exist, so they cannot apply a condition on one.
     where = request.where
     chosen = None
     if where and not any(name.value in plan.derived.calls for name in where.names()):
@@ -145,115 +258,138 @@ def _read(
         inputs,
         executor,
         may_be_text=_bare_predictors(formulas, plan.derived),
-        filters=set(plan.to_read.values) - set(modelled.values),
+        filters=set(plan.to_read.values) - set(in_model.values),
         chosen=chosen,
         cells=request.cells,
         every=has_dot,
-        all_rows=_uses_all_rows(request, formulas) and not request.options.time,
+        all_rows=_uses_all_rows(request, formulas),
     )
-
-
-def _require_distinct(options: ModelOptions, header: Header) -> None:
-    """Two spellings may be of one column."""
-    for flag, names in (("--by", options.by), ("--cluster", options.cluster)):
-        if len({header.position(name) if name in header else name for name in names}) < len(names):
-            raise UsageError(f"{flag} names the same column twice")
-
-
-def _add_time(request: Request, table: Table, derived: DerivedColumnPlan) -> None:
-    """Without lags, only the rows that --where chooses need times of their own."""
-    options, where = request.options, request.where
-    _require_condition(table, where)
-    if options.time and table.timeline is None:
-        table.timeline = derived.timeline(
-            table, options, None, where and _chosen_rows(where, table)
-        )
-
-
-def _note_pi(table: Table, required: RequiredColumns) -> None:
-    calls = (
-        inner
-        for node in required.expressions
-        for inner in node.walk()
-        if inner.is_call("sin", "cos")
-    )
-    if any(name.value == "pi" for call in calls for name in call.names()):
-        table.notes.append(
-            ("pi-column", "pi is the column of that name. For the number, write np.pi.")
-        )
-
-
-def _require_estimable(sides: ParsedFormula, options: ModelOptions, executor: Executor) -> None:
-    if executor.remote and sides.effects:
-        hint = "Run this one locally."
-        raise UsageError("--scheduler does not serve fixed effects (|)", hint=hint)
-    if options.family and sides.first_stage:
-        hint = "Leave --family out to fit a linear model by two-stage least squares."
-        raise UsageError("instruments go with least squares, not with --family", hint=hint)
-    for node in filter(transform_of, sides.response.walk()) if options.family else ():
-        raise UsageError(f"--family {options.family} takes the response as it is", span=node.span)
-
-
-def _without_dot(sides: ParsedFormula) -> Formula:
-    """Before the header is known: enough to tell which columns the formula names."""
-    return expand(sides, [_NO_COLUMN])
-
-
-def _expanded(request: Request, sides: ParsedFormula, header: Header) -> Formula:
-    """`.` stands for the other columns, spelled as the request spells those that it names."""
-    formula = _without_dot(sides)
-    named = required_by([formula]) | request.required_beside_formulas()
-    named |= request.required_otherwise() | required_as_categorical(
-        n.value for n in formula.mentioned
-    )
-    derived = DerivedColumnPlan.among(named, header, request.constant_pi)
-    mentioned = [n for n in formula.mentioned if n.value not in (_NO_COLUMN, *derived.calls)]
-    spelling = {header.position(name.value, name.span): name.value for name in mentioned}
-    if not sides.has_dot:
-        return expand(sides)
-    # The formula's spelling of a name comes before that of an option.
-    for name in [*derived.stored(required_by([formula])).names, *derived.stored(named).names]:
-        if name in header:
-            spelling.setdefault(header.position(name), name)
-    taken = _not_in_dot(request, sides, derived, header)
-    positions = (at for at, name in enumerate(header.names) if name and at not in taken)
-    return expand(sides, [spelling.get(at, header.names[at]) for at in positions])
-
-
-def _not_in_dot(
-    request: Request, sides: ParsedFormula, derived: DerivedColumnPlan, header: Header
-) -> set[int]:
-    """The positions of the columns that have another part to play."""
-    options, taken = request.options, set[int]()
-    for node in sides.spoken_for():
-        taken |= {header.position(name, node.span) for name in derived.sources(node.value)}
-    for name in (*options.by, *request.apart, options.batch, options.time, options.panel):
-        if name and (name in header or name not in (*PLACES, *derived.calls)):
-            taken.add(header.position(name))
-    return taken
 
 
 def _bare_predictors(formulas: Sequence[Formula], derived: DerivedColumnPlan) -> set[str]:
-    """The columns that may hold labels, since nothing computes with them."""
-    variables = [variable for formula in formulas for variable in formula.first_stage.variables]
-    computed = [variable.inner for variable in variables if variable.column is None]
-    computed += [formula.response.inner for formula in formulas]
-    computed += [column.call for column in derived.columns if not column.lagged_column]
-    bare = {
-        n for variable in variables if variable.column for n in derived.sources(variable.column)
-    }
-    names = (name.value for node in computed for name in node.names())
-    return bare - {source for name in names for source in derived.sources(name)}
+    """Return the columns that may hold labels, because nothing computes with them."""
+    bare: set[str] = set()
+    expressions = [column.call for column in derived.columns if not column.lagged_column]
+    for formula in formulas:
+        expressions.append(formula.response.inner)
+        for variable in formula.first_stage.variables:
+            if variable.column is None:
+                expressions.append(variable.inner)
+            else:
+                bare.update(derived.sources(variable.column))
+
+    for expression in expressions:
+        for name in expression.names():
+            bare.difference_update(derived.sources(name.value))
+    return bare
 
 
 def _uses_all_rows(request: Request, formulas: Sequence[Formula]) -> bool:
-    """Whether nothing but a gap can leave a row out."""
-    options, has_effects = request.options, any(formula.effects for formula in formulas)
-    return not (options.where or options.weights or request.reading.date_format or has_effects)
+    """Return whether nothing but a missing value can leave a row out."""
+    options = request.options
+    if options.where or options.weights or options.time or request.reading.date_format:
+        return False
+    return not any(formula.effects for formula in formulas)
+
+
+def _where_filter(table: Table, where: Node | None) -> RowFilter:
+    """Return a row filter that applies only --where."""
+    conditions = [where] if where else []
+    return RowFilter(label_comparisons(table, conditions), where=where)
 
 
 def _chosen_rows(where: Node, table: Table) -> ChosenRows:
-    return RowFilter(label_comparisons(table, [where]), where=where).chosen
+    return _where_filter(table, where).chosen
+
+
+# Once the data is read
+
+
+def _require_condition(table: Table, where: Node | None) -> None:
+    """Refuse `--where x` for a numeric x, which is more likely a mistake than a test for zero."""
+    if where is None or is_condition(where):
+        return
+    column = table.columns.get(where.bare.value) if where.bare.kind == "name" else None
+    if column is not None and column.kind == "boolean":
+        return
+    raise UsageError(
+        Message("{} takes a condition", Flag("--where")),
+        span=where.span,
+        hint=Message("Compare something, as in {}.", _where_example("x > 0 & group != 'a'")),
+    )
+
+
+def _where_example(condition: str) -> Alternatives:
+    """Spell --where with a condition that contains single quotes."""
+    return Alternatives(f'--where "{condition}"', f"where={condition!r}")
+
+
+def _add_timeline(request: Request, table: Table, derived: DerivedColumnPlan) -> None:
+    """Give the table its order in time, unless a lag has already done so.
+
+    Without lags, only the rows that pass --where need distinct times.
+    """
+    if not request.options.time or table.timeline is not None:
+        return
+    where = request.where
+    chosen = _chosen_rows(where, table) if where else None
+    table.timeline = derived.timeline(table, request.options, None, chosen)
+
+
+def _note_pi_column(table: Table, required: RequiredColumns) -> None:
+    """Add a note if a sine or cosine uses a column named pi, where the number is likely meant."""
+    for expression in required.expressions:
+        for node in expression.walk():
+            if node.is_call("sin", "cos") and any(name.value == "pi" for name in node.names()):
+                message = "pi is the column of that name. For the number, write np.pi."
+                table.notes.append(("pi-column", message))
+                return
+
+
+def _reject_instruments_as_effects(table: Table, sides: ParsedFormula) -> None:
+    """Refuse fixed effects that look like the instruments which R's ivreg lists after |."""
+    absorbed = {effect[0].value for effect in sides.effects if len(effect) == 1}
+    explanation = "The columns after | are fixed effects, not instruments.\n"
+    for name in sides.lone_names():
+        column = table.columns.get(name.value)
+        if name.value in absorbed and column and column.kind != "text":
+            raise UsageError(
+                f"{name.value} is both a predictor and a fixed effect, which would absorb it",
+                span=name.span,
+                hint=explanation + sides.instruments_hint(),
+            )
+
+    for effect in sides.written_effects:
+        for name in _names_outside_factors(effect):
+            example = _fractional_level(table, name.value)
+            if example is not None:
+                as_factor = f"\nIf each value is a level of its own, write C({name.span.excerpt})."
+                raise UsageError(
+                    f"the fixed effect {name.value} has fractional values, such as {example:g}",
+                    span=name.span,
+                    hint=explanation + sides.instruments_hint() + as_factor,
+                )
+
+
+def _names_outside_factors(node: Node) -> list[Node]:
+    """Return the names in an expression that are not wrapped in C() or factor()."""
+    if node.is_call("C", "factor"):
+        return []
+    if node.kind == "name":
+        return [node]
+    return [name for argument in node.args for name in _names_outside_factors(argument)]
+
+
+def _fractional_level(table: Table, name: str) -> float | None:
+    """Return the first level of a categorical column that is a number with a fraction."""
+    values = table.levels[name].values
+    if isinstance(values, list):
+        return None
+    fractional = values[values != np.trunc(values)]
+    return float(fractional[0]) if len(fractional) else None
+
+
+# A response that holds labels
 
 
 def _with_numeric_response(request: Request, table: Table, formula: Formula) -> Formula:
@@ -266,106 +402,59 @@ def _with_numeric_response(request: Request, table: Table, formula: Formula) -> 
     if name is None or not has_labels:
         return formula
 
-    where = request.where
-    chosen = RowFilter(label_comparisons(table, [where] if where else []), where=where)
-    labels = table.levels[name].labels(find_groups(table, chosen, name))
+    codes = find_groups(table, _where_filter(table, request.where), name)
+    labels = table.levels[name].labels(codes)
     if not labels:
         raise DataError(f"the response {name} has no value in the rows used")
     if family is None or not takes_labels:
-        raise text_response_error(formula.response, labels)
-    return formula.with_response_levels(response_levels(formula.response, labels, family))
+        raise _text_response_error(formula.response, labels)
 
-
-def _require_condition(table: Table, where: Node | None) -> None:
-    """`--where x` on a numeric column is more likely a slip than a test for zero."""
-    if where is not None and not is_condition(where):
-        column = table.columns.get(where.bare.value) if where.bare.kind == "name" else None
-        if column is None or column.kind != "boolean":
-            hint = "Compare something, as in --where \"x > 0 & group != 'a'\"."
-            raise UsageError("--where takes a condition", span=where.span, hint=hint)
-
-
-def _require_no_instruments(table: Table, sides: ParsedFormula) -> None:
-    """Refuse fixed effects that look like the instruments which R's ivreg lists after |."""
-    absorbed = {effect[0].value for effect in sides.effects if len(effect) == 1}
-    explanation = "The columns after | are fixed effects, not instruments."
-    for name in sides.lone_names():
-        column = table.columns.get(name.value)
-        if name.value in absorbed and column and column.kind != "text":
-            raise UsageError(
-                f"{name.value} is both a predictor and a fixed effect, which would absorb it",
-                span=name.span,
-                hint=f"{explanation}\n{sides.instruments_hint()}",
-            )
-
-    for effect in sides.written_effects:
-        for name in _names_outside_factors(effect):
-            if (example := _fractional_level(table, name.value)) is not None:
-                raise UsageError(
-                    f"the fixed effect {name.value} has fractional values, such as {example:g}",
-                    span=name.span,
-                    hint=(
-                        f"{explanation}\n{sides.instruments_hint()}\n"
-                        f"If each value is a level of its own, write C({name.span.excerpt})."
-                    ),
-                )
-
-
-def _names_outside_factors(node: Node) -> list[Node]:
-    if node.is_call("C", "factor"):
-        return []
-    if node.kind == "name":
-        return [node]
-    return [name for part in node.args for name in _names_outside_factors(part)]
-
-
-def _fractional_level(table: Table, name: str) -> float | None:
-    """Return the first level of a categorical column that is a number with a fraction."""
-    values = table.levels[name].values
-    if isinstance(values, list):
-        return None
-    fractional = values[values != np.trunc(values)]
-    return float(fractional[0]) if len(fractional) else None
-
-
-def response_levels(response: Variable, labels: Sequence[str], family: str) -> ResponseLevels:
-    """Decide which of a response's labels, given in level order, are 1 and which are 0."""
     success = success_label(labels)
     if success is None:
-        raise _not_two_levels(response, labels, family)
+        raise _not_two_levels_error(formula.response, labels, family)
+    return formula.with_response_levels(_response_levels(labels, success))
+
+
+def _response_levels(labels: Sequence[str], success: str) -> ResponseLevels:
+    """Split the labels into those that count as 1, in any letter case, and those that are 0."""
     ones = tuple(label for label in labels if label.casefold() == success.casefold())
     zeros = tuple(label for label in labels if label not in ones)
     return ResponseLevels(ones, zeros)
 
 
-def text_response_error(response: Variable, labels: Sequence[str]) -> DataError:
+def _text_response_error(response: Variable, labels: Sequence[str]) -> DataError:
     """Return the error for a response of labels in a model that needs numbers."""
     message = f"the response {response.label} holds text, such as {quoted(labels[0])}"
     success = success_label(labels)
     if success is None:
         return DataError(message, hint=f"It must be numeric. {_one_against_the_rest(response)}")
 
-    ones, _ = response_levels(response, labels, "logit")
+    ones = _response_levels(labels, success).ones
     condition = " | ".join(f"{response.key} == {quote_text(label)}" for label in ones)
-    hint = (
-        f"To model the probability of {quoted(success)}, use --family logit.\n"
-        f"To fit it as 1 and 0 instead, write the response as I({condition})."
+    hint = Message(
+        "To model the probability of {}, use {}.\n"
+        "To fit it as 1 and 0 instead, write the response as I({}).",
+        quoted(success),
+        Flag("--family", "logit"),
+        condition,
     )
     return DataError(message, hint=hint)
 
 
-def _not_two_levels(response: Variable, labels: Sequence[str], family: str) -> DataError:
-    shown = join_words(list(map(quoted, labels)))
-    message = (
-        f"--family {family} needs a response with two outcomes, but {response.label} has "
-        f"{pluralize(len(labels), 'label')} in the rows used: {shown}"
+def _not_two_levels_error(response: Variable, labels: Sequence[str], family: str) -> DataError:
+    message = Message(
+        "{} needs a response with two outcomes, but {} has {} in the rows used: {}",
+        Flag("--family", family),
+        response.label,
+        pluralize(len(labels), "label"),
+        join_words([quoted(label) for label in labels]),
     )
     if len(labels) < 3:
         return DataError(message)
-    hint = (
-        f"{_one_against_the_rest(response)}\n"
-        f"To compare two levels A and B, choose their rows with --where "
-        f"\"{response.key} %in% c('A', 'B')\"."
+    hint = Message(
+        "{}\nTo compare two levels A and B, choose their rows with {}.",
+        _one_against_the_rest(response),
+        _where_example(f"{response.key} %in% c('A', 'B')"),
     )
     return DataError(message, hint=hint)
 

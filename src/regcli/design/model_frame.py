@@ -1,7 +1,7 @@
 """The rows and groups of one fit, and the design that is learned from them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -12,76 +12,32 @@ from regcli.design.sample import DeadLevels, RowFilter
 from regcli.design.survey import RowCounts, Surveyor
 from regcli.errors import DataError, RegressError, UsageError, quoted, suggestion
 from regcli.formula.terms import Formula, Variable
+from regcli.hints import Message
 from regcli.numeric.arrays import Bools, Floats, Ints, distinct
 from regcli.options import ModelOptions
 from regcli.results import group_label
 from regcli.sources.table import Table
 
-if TYPE_CHECKING:
-    pass
-
-
 _EarlierFit = TypeVar("_EarlierFit", bound=EarlierFit)
 
 
-class Failures:
-    def __init__(self, groups: Mapping[str, Sequence[str]], count: int) -> None:
-        self._groups = groups
-        self._reason = np.full(count, -1)
-        self._makers: list[Callable[[int], RegressError]] = []
-
-    def __getstate__(self) -> dict[str, Any]:
-        """The errors themselves, in place of what makes them."""
-        errors = {group: self.error(group) for group in np.flatnonzero(self.failed).tolist()}
-        return self.__dict__ | {"_reason": np.minimum(self._reason, 0), "_makers": [errors.get]}
-
-    @property
-    def failed(self) -> Bools:
-        return self._reason >= 0
-
-    def add(self, groups: Bools, make: Callable[[int], RegressError]) -> None:
-        """A group keeps its first reason."""
-        self._reason[groups & ~self.failed] = len(self._makers)
-        self._makers.append(make)
-        if self.failed.all():
-            first = self.error(0)
-            if not self._groups:
-                raise first
-            label = group_label({name: labels[0] for name, labels in self._groups.items()})
-            raise DataError(
-                f"no group can be fitted; for {label}: {first.headline}", hint=first.hint
-            )
-
-    def add_error(self, groups: Bools, error: RegressError) -> None:
-        self.add(groups, lambda _: error)
-
-    def add_each(self, errors: Mapping[int, RegressError]) -> None:
-        groups = np.zeros(len(self._reason), dtype=bool)
-        groups[list(errors)] = True
-        self.add(groups, errors.__getitem__)
-
-    def headline(self, group: int) -> str:
-        return self.error(group).headline
-
-    def error(self, group: int) -> RegressError:
-        return self._makers[int(self._reason[group])](group)
-
-
 class EffectCodes(NamedTuple):
-    """The level of each fixed effect and cluster in every row that a fit uses."""
+    """The level of each fixed effect and cluster variable in every row that a fit uses."""
 
-    codes: Mapping[str, Ints]  # of the effects, and of the clusters
-    counts: Mapping[str, Ints]  # the rows in each level of each effect
-    dead_levels: DeadLevels  # whose rows are left out
+    codes: Mapping[str, Ints]  # of the fixed effects and of the cluster variables
+    counts: Mapping[str, Ints]  # the number of rows in each level of each fixed effect
+    dead_levels: DeadLevels  # the levels whose rows are left out
 
 
 class ModelFrame(NamedTuple):
+    """The data of a fit: a table, and the rules that choose and group its rows."""
+
     request: Request
-    table: Table  # in the order of --time, if there is one
-    as_read: Table
-    formulas: Sequence[Formula]  # all that share it
+    table: Table  # in the order of --time, if that is given
+    as_read: Table  # in the order of the input
+    formulas: Sequence[Formula]  # all that are fitted to these rows
     row_filter: RowFilter
-    group_labels: Mapping[str, Sequence[str]]  # by column of --by
+    group_labels: Mapping[str, Sequence[str]]  # each group's label in each column of --by
     counts: RowCounts
     effect_codes: EffectCodes | None
     surveyor: Surveyor
@@ -92,53 +48,112 @@ class ModelFrame(NamedTuple):
 
     @property
     def groups(self) -> int:
+        """Return the number of groups."""
         return self.row_filter.groups.size
 
     @property
     def rows(self) -> Floats:
-        """Those used, in each group."""
+        """Return the number of rows used in each group."""
         return self.counts.used[:-1].astype(np.float64)
 
 
-def learn_design(frame: ModelFrame, formula: Formula, failures: Failures) -> Design:
-    """A refit keeps the baselines and constants of its saved model."""
-    table, sample, surveyor, saved = (
-        frame.table,
-        frame.row_filter,
-        frame.surveyor,
-        _baseline_fits(frame),
-    )
-    variables = [variable for variable in formula.variables if variable.factor]
-    factors = {
-        each.key: _factor(frame, each, *surveyor.levels(each.codes_key)) for each in variables
-    }
-    if frame.request.baseline is None:  # or else the check reports the levels that vanished
-        for variable in variables:
-            _require_levels(frame, variable, factors[variable.key], failures)
-    factors = {key: _with_saved_baselines(key, factor, saved) for key, factor in factors.items()}
+class Failures:
+    """The groups that cannot be fitted, and the reason for each.
 
-    learned = _with_saved_constants(surveyor.constants(formula.learners), saved)
+    The other groups go on. When the last group fails, an error is raised. There may be very many
+    groups, so a group's error is only built when it is asked for.
+    """
+
+    def __init__(self, group_labels: Mapping[str, Sequence[str]], n_groups: int) -> None:
+        self._group_labels = group_labels
+        self._reasons = np.full(n_groups, -1)  # an index into `_error_factories`, or -1
+        self._error_factories: list[Callable[[int], RegressError]] = []
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickle the errors themselves, because their factories may be closures."""
+        errors = {group: self.error(group) for group in np.flatnonzero(self.failed).tolist()}
+        reasons = np.minimum(self._reasons, 0)
+        return self.__dict__ | {"_reasons": reasons, "_error_factories": [errors.get]}
+
+    @property
+    def failed(self) -> Bools:
+        """Flag the groups that have failed."""
+        return self._reasons >= 0
+
+    def add(self, groups: Bools, make_error: Callable[[int], RegressError]) -> None:
+        """Mark the flagged groups as failed. A group that has already failed keeps its reason."""
+        self._reasons[groups & ~self.failed] = len(self._error_factories)
+        self._error_factories.append(make_error)
+        if self.failed.all():
+            raise self._total_failure()
+
+    def add_error(self, groups: Bools, error: RegressError) -> None:
+        """Mark the flagged groups as failed, all with the same error."""
+        self.add(groups, lambda _: error)
+
+    def add_each(self, errors: Mapping[int, RegressError]) -> None:
+        """Mark some groups as failed, each with a separate error."""
+        groups = np.zeros(len(self._reasons), dtype=bool)
+        groups[list(errors)] = True
+        self.add(groups, errors.__getitem__)
+
+    def error(self, group: int) -> RegressError:
+        """Return the error of a group that has failed."""
+        make_error = self._error_factories[int(self._reasons[group])]
+        return make_error(group)
+
+    def headline(self, group: int) -> str:
+        """Return the reason why a group has failed, in one line."""
+        return self.error(group).headline
+
+    def _total_failure(self) -> RegressError:
+        first = self.error(0)
+        if not self._group_labels:
+            return first
+        label = group_label({name: labels[0] for name, labels in self._group_labels.items()})
+        message = Message("no group can be fitted; for {}: {}", label, first.headline)
+        return DataError(message, hint=first.hint)
+
+
+def learn_design(frame: ModelFrame, formula: Formula, failures: Failures) -> Design:
+    """Find the levels and constants that a formula needs, and return its design.
+
+    A refit keeps the reference levels and constants of its saved model. A group whose data cannot
+    support a factor or a transform is added to `failures`.
+    """
+    saved_fits = _baseline_fits(frame)
+    factors = _learn_factors(frame, formula, failures)
+    for key, factor in factors.items():
+        factors[key] = _with_saved_references(key, factor, saved_fits)
+
+    learned = _with_saved_constants(frame.surveyor.constants(formula.learners), saved_fits)
     for transform in formula.learners:
-        if unfit := transform.unfit(learned[transform.constants_key]):
-            message = f"{transform.call.label} needs {unfit[1]} in the rows used"
-            failures.add_error(unfit[0], DataError(message))
-    return Design(
-        formula, factors, learned, sample.comparisons, frame.groups, table.complete_columns
-    )
+        unfit = transform.unfit(learned[transform.constants_key])
+        if unfit:
+            groups, requirement = unfit
+            message = f"{transform.call.label} needs {requirement} in the rows used"
+            failures.add_error(groups, DataError(message))
+
+    comparisons = frame.row_filter.comparisons
+    complete = frame.table.complete_columns
+    return Design(formula, factors, learned, comparisons, frame.groups, complete)
 
 
 def yielding_references(frame: ModelFrame, design: Design) -> list[NamedReference]:
-    """The named baselines that may be left out. A refit keeps those that its saved model has."""
-    baselines = design.named_references()
+    """Return the reference levels named by `ref=` whose columns may be dropped if collinear.
+
+    A refit keeps the columns that its saved model has.
+    """
+    references = design.named_references()
+    if not references:
+        return []
     in_saved_model = np.zeros_like(design.active)
-    for group, fit in _baseline_fits(frame).items() if baselines else ():
-        in_saved_model[group, list(design.coding.slots_of(fit.terms).values())] = True
-    return [baseline._replace(columns=baseline.columns & ~in_saved_model) for baseline in baselines]
-
-
-def _baseline_fits(frame: ModelFrame) -> dict[int, EarlierFit]:
-    baseline = frame.request.baseline
-    return fits_by_group(frame, baseline.fits) if baseline else {}
+    for group, fit in _baseline_fits(frame).items():
+        saved_columns = design.coding.slots_of(fit.terms).values()
+        in_saved_model[group, list(saved_columns)] = True
+    return [
+        reference._replace(columns=reference.columns & ~in_saved_model) for reference in references
+    ]
 
 
 def fits_by_group(frame: ModelFrame, fits: Sequence[_EarlierFit]) -> dict[int, _EarlierFit]:
@@ -147,59 +162,95 @@ def fits_by_group(frame: ModelFrame, fits: Sequence[_EarlierFit]) -> dict[int, _
     return {group: fit for group, fit in zip(groups.tolist(), fits, strict=True) if group >= 0}
 
 
-def _factor(frame: ModelFrame, variable: Variable, group: Ints, code: Ints) -> Factor:
-    """From the pairs of a group and a code that occur."""
-    levels, used = frame.table.levels[variable.codes_key], distinct(code)
-    require_within_column_limit(
-        len(used), frame.groups, f"{variable.label}, with its {len(used):,} levels,"
-    )
+def _baseline_fits(frame: ModelFrame) -> dict[int, EarlierFit]:
+    baseline = frame.request.baseline
+    return fits_by_group(frame, baseline.fits) if baseline else {}
+
+
+def _learn_factors(frame: ModelFrame, formula: Formula, failures: Failures) -> dict[str, Factor]:
+    variables = [variable for variable in formula.variables if variable.factor]
+    factors = {variable.key: _learn_factor(frame, variable) for variable in variables}
+    # In a refit, the check itself reports the levels that have vanished.
+    if frame.request.baseline is None:
+        for variable in variables:
+            _require_named_reference(frame, variable, factors[variable.key], failures)
+            _require_two_levels(variable, factors[variable.key], failures)
+    return factors
+
+
+def _learn_factor(frame: ModelFrame, variable: Variable) -> Factor:
+    """Find a factor's levels in each group.
+
+    A group's reference level is the one that `ref=` names if it has that, and otherwise its first.
+    """
+    groups, codes = frame.surveyor.levels(variable.codes_key)
+    levels = frame.table.levels[variable.codes_key]
+    used_codes = distinct(codes)
+    n_levels = len(used_codes)
+    cause = f"{variable.label}, with its {n_levels:,} levels,"
+    require_within_column_limit(n_levels, frame.groups, cause)
+
     position = np.full(len(levels) + 1, -1)
-    position[used] = np.arange(len(used))
-    present = np.zeros((frame.groups, len(used)), dtype=bool)
-    present[group, position[code]] = True
-    baseline = present.argmax(axis=1)
+    position[used_codes] = np.arange(n_levels)
+    present = np.zeros((frame.groups, n_levels), dtype=bool)
+    present[groups, position[codes]] = True
+
+    reference = present.argmax(axis=1)
     if variable.named_reference is not None:
         named = position[levels.find([variable.named_reference])[0]]
-        baseline[present[:, named] & (named >= 0)] = named
-    return Factor(variable.codes_key, levels.labels(used), position, present, baseline)
+        if named >= 0:
+            reference[present[:, named]] = named
+    return Factor(variable.codes_key, levels.labels(used_codes), position, present, reference)
 
 
-def _require_levels(
+def _require_named_reference(
     frame: ModelFrame, variable: Variable, factor: Factor, failures: Failures
 ) -> None:
-    if variable.reference is not None and variable.named_reference is not None:
-        named = factor.position[frame.table.levels[factor.key].find([variable.named_reference])[0]]
-        message = (
-            f"{variable.label} has no level {quoted(variable.named_reference)} in the rows used"
-        )
-        if named < 0:
-            hint = suggestion(variable.named_reference, factor.labels, "levels")
-            raise UsageError(message, span=variable.reference.span, hint=hint)
-        failures.add_error(~factor.present[:, named], DataError(message))
+    """Fail the groups that lack the level that `ref=` names. If all do, it is a usage error."""
+    label = variable.named_reference
+    if variable.reference is None or label is None:
+        return
+    code = frame.table.levels[factor.key].find([label])[0]
+    level = factor.position[code]
+    message = f"{variable.label} has no level {quoted(label)} in the rows used"
+    if level < 0:
+        hint = suggestion(label, factor.labels, "levels")
+        raise UsageError(message, span=variable.reference.span, hint=hint)
+    failures.add_error(~factor.present[:, level], DataError(message))
 
-    def alone(group: int) -> DataError:
-        only = quoted(factor.labels[int(factor.present[group].argmax())])
+
+def _require_two_levels(variable: Variable, factor: Factor, failures: Failures) -> None:
+    def single_level_error(group: int) -> DataError:
+        (label,) = factor.labels_in(group)
         return DataError(
-            f"{variable.label} has only one level, {only}, in the rows used",
+            f"{variable.label} has only one level, {quoted(label)}, in the rows used",
             hint="A factor needs two. Leave it out, or look at the rows dropped.",
         )
 
-    failures.add(factor.present.sum(axis=1) == 1, alone)
+    failures.add(factor.present.sum(axis=1) == 1, single_level_error)
 
 
-def _with_saved_baselines(key: str, factor: Factor, saved: Mapping[int, EarlierFit]) -> Factor:
-    baseline, place = factor.reference.copy(), {label: n for n, label in enumerate(factor.labels)}
+def _with_saved_references(key: str, factor: Factor, saved: Mapping[int, EarlierFit]) -> Factor:
+    """Give each group the reference level of its saved fit, if the group still has that level."""
+    level_of = {label: level for level, label in enumerate(factor.labels)}
+    reference = factor.reference.copy()
     for group, fit in saved.items():
-        level = place.get(fit.factors[key].baseline) if key in fit.factors else None
+        if key not in fit.factors:
+            continue
+        level = level_of.get(fit.factors[key].baseline)
         if level is not None and factor.present[group, level]:
-            baseline[group] = level
-    return factor._replace(reference=baseline)
+            reference[group] = level
+    return factor._replace(reference=reference)
 
 
 def _with_saved_constants(learned: Learned, saved: Mapping[int, EarlierFit]) -> Learned:
-    kept = {key: {n: own.copy() for n, own in each.items()} for key, each in learned.items()}
+    """Give each group the constants of its saved fit. Those of an instrument are not saved."""
+    merged = {}
+    for key, constants in learned.items():
+        # Other formulas share the learned arrays, so these are copies.
+        merged[key] = {name: values.copy() for name, values in constants.items()}
     for group, fit in saved.items():
-        for key in kept.keys() & fit.constants.keys():  # an instrument's are not saved
-            for name, values in kept[key].items():
+        for key in merged.keys() & fit.constants.keys():
+            for name, values in merged[key].items():
                 values[group] = fit.constants[key][name]
-    return kept
+    return merged

@@ -1,5 +1,6 @@
-"""A design's coefficients and terms, for expressions that name them."""
+"""Looking up a design's coefficients and terms by the names that expressions use for them."""
 
+from collections.abc import Iterator, Sequence
 from itertools import product
 
 import numpy as np
@@ -12,56 +13,80 @@ from regcli.numeric.arrays import Bools
 
 
 def coefficient_index(design: Design) -> TermIndex:
-    return TermIndex(_entries(design), "coefficient")
+    """Return an index that finds a coefficient's column by its name."""
+    return TermIndex(_coefficient_entries(design), "coefficient")
 
 
-def _entries(design: Design) -> list[Entry]:
-    """By slot. The constant has no name unless the model has an intercept."""
+def term_index(design: Design) -> TermIndex:
+    """Return an index that finds a term's position in the formula by its name."""
+    entries = []
+    for term in design.formula.terms:
+        entries.append(Entry(term_label(term), [(variable, None) for variable in term]))
+    return TermIndex(entries, "term")
+
+
+def index_with_references(design: Design) -> tuple[TermIndex, Bools]:
+    """Return an index of the coefficients, followed by those that reference levels leave out.
+
+    The second result flags the (group, entry) coefficients that are zero for that reason: the
+    group has all of the entry's levels, but no column for it.
+    """
+    entries = _coefficient_entries(design)
+    columns = list(design.coding.columns)
+    for name, parts in _omitted_columns(design):
+        entries.append(_entry(name, parts))
+        columns.append(parts)
+
+    level_of = {}
+    for key, factor in design.factors.items():
+        level_of[key] = {label: level for level, label in enumerate(factor.labels)}
+
+    n_omitted = len(columns) - design.size
+    is_zero = ~np.pad(design.coding.active, ((0, 0), (0, n_omitted)))
+    for index, parts in enumerate(columns):
+        for part in parts:
+            if part.level is not None:
+                key = part.variable.key
+                is_zero[:, index] &= design.factors[key].present[:, level_of[key][part.level]]
+    is_zero[:, CONSTANT] = False
+    return TermIndex(entries, "coefficient"), is_zero
+
+
+def restrictions_on(design: Design, hypothesis: str) -> Restrictions:
+    """Return the linear restrictions that a hypothesis puts on a design's coefficients."""
+    coefficients, _ = index_with_references(design)
+    terms = term_index(design)
+    return restrictions(hypothesis, coefficients, terms, design.coding.term_indices, design.size)
+
+
+def _coefficient_entries(design: Design) -> list[Entry]:
+    """Return an entry for each column. The constant has no name unless there is an intercept."""
+    coding = design.coding
     entries = [
-        Entry(name, [(part.variable, part.subscript) for part in parts])
-        for name, parts in zip(design.coding.names, design.coding.columns, strict=True)
+        _entry(name, parts) for name, parts in zip(coding.names, coding.columns, strict=True)
     ]
-    if not design.coding.has_intercept:
+    if not coding.has_intercept:
         entries[CONSTANT] = Entry("", [])
     return entries
 
 
-def index_with_references(design: Design) -> tuple[TermIndex, Bools]:
-    """After the slots come the columns that a baseline level leaves out.
-
-    Also gives the (group, entry) coefficients that are zero for that reason.
-    """
-    entries, columns = _entries(design), list(design.coding.columns)
-    have = set(design.coding.names)
-    for term in (term for term in design.formula.terms if any(part.factor for part in term)):
-        for parts in product(*(_parts(design, variable) for variable in term)):
-            if (name := ":".join(part.label for part in parts)) not in have:
-                entries.append(Entry(name, [(part.variable, part.subscript) for part in parts]))
-                columns.append(parts)
-    zero = ~np.pad(design.coding.active, ((0, 0), (0, len(columns) - design.size)))
-    levels = {
-        key: {label: n for n, label in enumerate(f.labels)} for key, f in design.factors.items()
-    }
-    for entry, parts in enumerate(columns):
-        for variable, level, _ in parts:
-            if level is not None:
-                present = design.factors[variable.key].present
-                zero[:, entry] &= present[:, levels[variable.key][level]]
-    zero[:, CONSTANT] = False
-    return TermIndex(entries, "coefficient"), zero
+def _entry(name: str, parts: Sequence[Part]) -> Entry:
+    return Entry(name, [(part.variable, part.subscript) for part in parts])
 
 
-def _parts(design: Design, variable: Variable) -> list[Part]:
+def _omitted_columns(design: Design) -> Iterator[tuple[str, tuple[Part, ...]]]:
+    """Yield the name and the parts of each further column that a dummy for every level makes."""
+    existing = set(design.coding.names)
+    for term in design.formula.terms:
+        if not any(variable.factor for variable in term):
+            continue
+        for parts in product(*(_all_parts(design, variable) for variable in term)):
+            name = ":".join(part.label for part in parts)
+            if name not in existing:
+                yield name, parts
+
+
+def _all_parts(design: Design, variable: Variable) -> list[Part]:
     if variable.factor:
         return [Part(variable, label) for label in design.factors[variable.key].labels]
-    return [Part(variable, None, number + 1) for number in range(variable.width)]
-
-
-def term_index(design: Design) -> TermIndex:
-    terms = design.formula.terms
-    return TermIndex([Entry(term_label(t), [(part, None) for part in t]) for t in terms], "term")
-
-
-def restrictions_on(design: Design, hypothesis: str) -> Restrictions:
-    indexes = index_with_references(design)[0], term_index(design)
-    return restrictions(hypothesis, *indexes, design.coding.term_indices, design.size)
+    return [Part(variable, number=number) for number in range(1, variable.width + 1)]

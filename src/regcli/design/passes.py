@@ -1,4 +1,8 @@
-"""Running accumulators over the rows in use, and the general ones: sums by group and by level."""
+"""Running a pass over the rows in use, and the accumulators that many passes share.
+
+In a pass, workers measure each block, and the driver adds the results in row order. That order
+makes the totals the same however the work is divided among threads or machines.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -13,118 +17,162 @@ from regcli.design.sample import RowFilter
 from regcli.numeric.arrays import Floats, Ints, binned, stably_sorted
 from regcli.sources.table import Block, Table
 
+# A block's codes serve as indices if their range is at most this many times its number of rows.
+_MOST_CODES_PER_ROW = 4
+
 
 class Accumulator(Protocol):
+    """Something that is totalled over the blocks of a pass."""
+
     @property
     def measure(self) -> Callable[[Any], Any]:
-        """Runs on a worker, so it must not refer to the totals."""
+        """Return the function that measures one block.
 
-    def add(self, part: Any, /) -> None: ...
+        It runs on a worker, so it must be picklable and must not refer to the totals.
+        """
+
+    def add(self, part: Any, /) -> None:
+        """Add the measurement of the next block to the totals."""
 
 
 def run_pass(
     table: Table,
-    sample: RowFilter,
+    row_filter: RowFilter,
     accumulators: Sequence[Accumulator],
     stage: str,
     most_rows: int | None = None,
     prepare: Callable[[UsedRows], Any] | None = None,
 ) -> None:
-    """`prepare` does the work that the accumulators share."""
+    """Feed the rows in use to some accumulators, in one pass over the table.
+
+    `stage` labels the progress display, and `most_rows` limits the size of a block. `prepare` does
+    the work that the accumulators share: they measure its result instead of the rows.
+    """
     measures = [accumulator.measure for accumulator in accumulators]
-    for parts in table.map(partial(_measure, sample, prepare, measures), stage, most_rows):
-        for accumulator, part in zip(accumulators, parts, strict=False):
+    measure_block = partial(_measure_block, row_filter, prepare, measures)
+    for parts in table.map(measure_block, stage, most_rows):
+        if parts is None:
+            continue
+        for accumulator, part in zip(accumulators, parts, strict=True):
             accumulator.add(part)
 
 
-def _measure(
-    sample: RowFilter,
+def _measure_block(
+    row_filter: RowFilter,
     prepare: Callable[[UsedRows], Any] | None,
     measures: list[Callable[[Any], Any]],
     block: Block,
-) -> list[Any]:
-    rows = sample.rows(block)
+) -> list[Any] | None:
+    """Return each accumulator's measurement, or None if the block has no row in use."""
+    rows = row_filter.rows(block)
     if rows is None:
-        return []
+        return None
     prepared = rows if prepare is None else prepare(rows)
     return [measure(prepared) for measure in measures]
 
 
 class GroupSums:
-    """Adds up whatever `measure` gives: the groups in a block, and named arrays for them."""
+    """Totals named arrays for each group.
+
+    `measure` returns the groups that occur in a block, and arrays whose first axis is those groups.
+    """
 
     def __init__(
         self, groups: int, measure: Callable[[Any], tuple[Ints, Mapping[str, Floats]]]
     ) -> None:
-        self.groups, self.measure = groups, measure
+        self.groups = groups
+        self.measure = measure
         self.totals: dict[str, Floats] = {}
 
     def add(self, part: tuple[Ints, Mapping[str, Floats]]) -> None:
-        ids, sums = part
+        group_ids, sums = part
         for name, values in sums.items():
             if name not in self.totals:
                 self.totals[name] = np.zeros((self.groups, *values.shape[1:]))
-            add_at(self.totals[name], ids, values)
+            add_at(self.totals[name], group_ids, values)
 
     def __getitem__(self, name: str) -> Floats:
         return self.totals[name]
 
 
 def add_at(totals: Floats, ids: Ints, values: Floats) -> None:
-    totals[slice(None) if len(ids) == len(totals) else ids] += values
+    """Add values to the totals of some groups, whose `ids` are distinct and in order."""
+    if len(ids) == len(totals):
+        totals += values  # Indexing with all of the ids would make a needless copy.
+    else:
+        totals[ids] += values
 
 
 class RowValues:
-    """One value for every row in use, in the order in which passes meet them."""
+    """Collects one value for every row in use, in the order in which passes meet the rows."""
 
-    def __init__(self, most: int, kind: type, measure: Callable[[Any], NDArray[Any] | None]):
-        self.measure, self._count = measure, 0
-        self._values: NDArray[Any] = np.empty(most, kind)
+    def __init__(
+        self, most_rows: int, dtype: type, measure: Callable[[Any], NDArray[Any] | None]
+    ) -> None:
+        self.measure = measure
+        self._values: NDArray[Any] = np.empty(most_rows, dtype)
+        self._count = 0
 
     def add(self, part: NDArray[Any] | None) -> None:
-        if part is not None:
-            self._values[self._count : self._count + len(part)] = part
-            self._count += len(part)
+        if part is None:
+            return
+        end = self._count + len(part)
+        self._values[self._count : end] = part
+        self._count = end
 
     @property
     def values(self) -> NDArray[Any]:
+        """Return the values collected so far."""
         return self._values[: self._count]
 
 
 class LevelPart(NamedTuple):
-    levels: Ints | slice  # those in the block, or a range that holds them
-    sums: list[tuple[Ints, Floats]]
+    """One block's sums of columns within each level of a categorical column."""
+
+    levels: Ints | slice  # those that occur in the block, or a range that holds them
+    sums: list[tuple[Ints, Floats]]  # pairs of column indices and their (column, level) sums
+
+
+class LevelSums:
+    """Totals the (column, level) sums of a categorical column that may have very many levels."""
+
+    def __init__(self, width: int, count: int, measure: Callable[[Any], LevelPart]) -> None:
+        self.measure = measure
+        self.totals = np.zeros((width, count))
+
+    def add(self, part: LevelPart) -> None:
+        for column_indices, sums in part.sums:
+            for index, by_level in zip(column_indices, sums, strict=True):
+                self.totals[index, part.levels] += by_level
 
 
 def sums_by_level(
     matrix: Matrix, codes: Ints, factor: Floats | None, counted: bool = False
 ) -> LevelPart:
-    """If `counted`, one more slot, after the last, has each level's rows."""
-    levels, own, count = _renumbered(codes)
-    sums = matrix.sums_by(own, count, factor)
+    """Sum each column, times a factor for each row, within each level.
+
+    If `counted`, one more column, after the last, has the number of rows in each level.
+    """
+    levels, local_codes, n_levels = _renumber(codes)
+    sums = matrix.sums_by(local_codes, n_levels, factor)
     if counted:
-        sums.append((np.array([matrix.width]), binned(own, None, count)[None]))
+        counts = binned(local_codes, None, n_levels)
+        sums.append((np.array([matrix.width]), counts[None]))
     return LevelPart(levels, sums)
 
 
-def _renumbered(codes: Ints) -> tuple[Ints | slice, Ints, int]:
-    """So that the work follows the block's rows, however many levels there are in all."""
-    low, high = int(codes.min()), int(codes.max()) + 1
-    if high - low <= 4 * len(codes):
-        return slice(low, high), np.subtract(codes, low, dtype=np.intp), high - low
-    ordered, rows = stably_sorted(codes)
-    is_new, renumbered = np.diff(ordered, prepend=-1) != 0, np.empty(len(codes), np.intp)
-    renumbered[rows] = np.cumsum(is_new) - 1
-    return ordered[is_new], renumbered, int(is_new.sum())
+def _renumber(codes: Ints) -> tuple[Ints | slice, Ints, int]:
+    """Return the levels of a block, each row's position among them, and their number.
 
+    The work on a block is then proportional to its rows, however many levels there are in all.
+    """
+    start = int(codes.min())
+    stop = int(codes.max()) + 1
+    if stop - start <= _MOST_CODES_PER_ROW * len(codes):
+        return slice(start, stop), np.subtract(codes, start, dtype=np.intp), stop - start
 
-class LevelSums:
-    """(slot, level) sums of columns, for keys with any number of levels."""
-
-    def __init__(self, width: int, count: int, measure: Callable[[Any], LevelPart]) -> None:
-        self.totals, self.measure = np.zeros((width, count)), measure
-
-    def add(self, part: LevelPart) -> None:
-        for column_indices, sums in part.sums:
-            for column_index, row in zip(column_indices, sums, strict=True):
-                self.totals[column_index, part.levels] += row
+    sorted_codes, order = stably_sorted(codes)
+    starts_level = np.diff(sorted_codes, prepend=-1) != 0
+    local_codes = np.empty(len(codes), np.intp)
+    local_codes[order] = np.cumsum(starts_level) - 1
+    return sorted_codes[starts_level], local_codes, int(starts_level.sum())

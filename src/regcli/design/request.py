@@ -1,32 +1,33 @@
 """What is to be fitted: the input, the formulas and their options."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from regcli.declarations import pick
 from regcli.design.column_plan import column_names, parse_option
 from regcli.design.required_columns import (
     RequiredColumns,
     required_as_categorical,
+    required_as_values,
     required_by_expression,
     required_by_time,
 )
 from regcli.errors import UsageError
 from regcli.formula.syntax import Node
 from regcli.formula.terms import Formula
+from regcli.hints import Flag, Message
 from regcli.numeric.arrays import Floats
 from regcli.options import Allowances, ModelOptions, ReadOptions, TableColumns, pick_columns
+from regcli.sources.periods import Clock
 from regcli.sources.table import Column
-
-if TYPE_CHECKING:
-    from regcli.sources.periods import Clock
 
 
 class EarlierLevels(Protocol):
     """What a refit keeps of a factor."""
 
     @property
-    def baseline(self) -> str: ...
+    def baseline(self) -> str:
+        """Return the label of the reference level."""
 
 
 class EarlierFit(Protocol):
@@ -47,76 +48,98 @@ class Baseline(NamedTuple):
 
     formula: Formula
     constant_pi: bool
-    clock: "Clock | None"
+    clock: Clock | None
     columns: Mapping[str, Column]  # how the values of each column were read
-    keys: Mapping[str, Column]  # and the labels of each categorical column
+    keys: Mapping[str, Column]  # how the labels of each categorical column were read
     fits: Sequence[EarlierFit]
 
 
 class Request(NamedTuple):
+    """One or more formulas to fit to one input."""
+
     data: Collection[Any]  # paths, or one table in memory
     formulas: Sequence[str]
     reading: ReadOptions = ReadOptions()
     options: ModelOptions = ModelOptions()
-    cells: bool = False  # the input's own columns will be written out
-    baseline: Baseline | None = None  # its columns, levels and constants are kept
-    described: Sequence[str] = ()  # further columns, whose gaps cost no row
-    per_formula: Sequence[ModelOptions] = ()  # which may differ in their errors and family
-    rows: str | None = None  # own or common
-    allow: Sequence[str] = ()  # the codes of refusals that are lifted
-    apart: Sequence[str] = ()  # columns that came beside the table: `.` leaves them out
-    constant_pi: bool = False  # the input is known to have no column of that name
+    cells: bool = False  # keep the input's columns as text, because they will be written out
+    baseline: Baseline | None = None  # a refit keeps its columns, levels and constants
+    described: Sequence[str] = ()  # further columns to read, whose missing values drop no row
+    per_formula: Sequence[ModelOptions] = ()  # these may differ in standard errors and family
+    rows: str | None = None  # the value of --rows: "own" or "common"
+    allow: Sequence[str] = ()  # the codes of the refusals that are lifted
+    apart: Sequence[str] = ()  # columns that were passed beside the table, which `.` leaves out
+    constant_pi: bool = False  # `pi` is the number, because the input has no column of that name
 
     @classmethod
     def of(
         cls, data: Collection[Any], formulas: Sequence[str], given: Mapping[str, Any]
     ) -> "Request":
-        """From options as a shell or a caller gives them."""
-        texts, each = zip(*pick_columns(formulas, given), strict=True)
-        options, rows = max(each, key=lambda own: len(own.cluster)), pick(TableColumns, given).rows
+        """Build a request from options as the command line or a Python caller gives them."""
+        texts, per_formula = zip(*pick_columns(formulas, given), strict=True)
+        rows = pick(TableColumns, given).rows
         if rows and len(texts) == 1:
-            raise UsageError("--rows has a meaning only with several formulas")
-        reading = pick(ReadOptions, given)
-        allow = pick(Allowances, given).allow
-        return cls(data, texts, reading, options, per_formula=each, rows=rows, allow=allow)
+            message = Message("{} has a meaning only with several formulas", Flag("--rows"))
+            raise UsageError(message)
+        return cls(
+            data=data,
+            formulas=texts,
+            reading=pick(ReadOptions, given),
+            # The shared options must name the cluster variables if any formula uses them.
+            options=max(per_formula, key=lambda options: len(options.cluster)),
+            per_formula=per_formula,
+            rows=rows,
+            allow=pick(Allowances, given).allow,
+        )
+
+    def validated(self) -> "Request":
+        """Return the request with plain column names, or raise an error if its options conflict."""
+        options = self.options.plain()
+        options = options._replace(
+            by=column_names(options.by),
+            cluster=column_names(options.cluster),
+            batch=_column_name(options.batch),
+            time=_column_name(options.time),
+            panel=_column_name(options.panel),
+        )
+        options.validate()
+        return self._replace(options=options)
 
     def for_formula(self, number: int) -> "Request":
+        """Return the request with the standard errors and the family of one formula."""
         if not self.per_formula:
             return self
-        its = self.per_formula[number]
-        cluster = self.options.cluster if its.cluster else ()
+        specific = self.per_formula[number]
         options = self.options._replace(
-            se=its.se, lags=its.lags, cluster=cluster, family=its.family
+            se=specific.se,
+            lags=specific.lags,
+            cluster=self.options.cluster if specific.cluster else (),
+            family=specific.family,
         )
         return self._replace(options=options)
 
     @property
     def where(self) -> Node | None:
+        """Return the parsed condition of --where."""
         return parse_option(self.options.where, self.constant_pi)
 
     @property
     def weights(self) -> Node | None:
+        """Return the parsed expression of --weights."""
         return parse_option(self.options.weights, self.constant_pi)
 
     def required_beside_formulas(self) -> RequiredColumns:
-        """Those in which a gap costs a row its place. --where has rules of its own."""
-        keys = required_as_categorical([*self.options.by, *self.options.cluster])
-        return keys | required_by_time(self.options) | required_by_expression(self.weights)
+        """Return the columns that options name, and in which a missing value drops the row."""
+        categorical = required_as_categorical([*self.options.by, *self.options.cluster])
+        return categorical | required_by_time(self.options) | required_by_expression(self.weights)
 
     def required_otherwise(self) -> RequiredColumns:
-        """Those in which a gap costs no row its place."""
-        batch = required_as_categorical(filter(None, [self.options.batch]))
-        return (
-            batch
-            | RequiredColumns(dict.fromkeys(self.described))
-            | required_by_expression(self.where)
-        )
+        """Return the columns that options name, and in which a missing value drops no row.
 
-    def validated(self) -> "Request":
-        options = self.options.plain()
-        by, cluster = column_names(options.by), column_names(options.cluster)
-        single = (options.batch, options.time, options.panel)
-        batch, time, panel = (own and column_names([own])[0] for own in single)
-        options = options._replace(by=by, cluster=cluster, batch=batch, time=time, panel=panel)
-        options.validate()
-        return self._replace(options=options)
+        The columns of --where are among these, because the condition alone decides on a row.
+        """
+        batch = required_as_categorical([self.options.batch] if self.options.batch else [])
+        return batch | required_as_values(self.described) | required_by_expression(self.where)
+
+
+def _column_name(name: str | None) -> str | None:
+    return column_names([name])[0] if name else name

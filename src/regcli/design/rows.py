@@ -1,4 +1,4 @@
-"""Rows as a pass sees them: those that a fit uses, or rows that are given in memory."""
+"""Rows as a pass sees them: sorted by group, with each column as numbers or as codes of levels."""
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -17,47 +17,61 @@ from regcli.sources.table import TICK, Block
 
 
 class Rows:
-    """Rows that are given in memory, as numbers and as the codes of levels."""
+    """Rows that are given in memory. `segments` says which of them belong to which group."""
 
     def __init__(
         self, segments: Segments, numbers: Mapping[str, Floats], codes: Mapping[str, Ints]
     ) -> None:
-        self.segments, self.size = segments, segments.rows
-        self.numbers, self._codes = numbers, dict(codes)
+        self.segments = segments
+        self.size = segments.rows
+        self.numbers = numbers
+        self._codes = dict(codes)
 
     def values(self, name: str) -> Floats:
+        """Return a numeric column."""
         return self.numbers[name]
 
     def codes(self, key: str) -> Ints:
+        """Return each row's position among the levels of a categorical column, or -1."""
         return self._codes[key]
 
     def place(self, row: int) -> Place | None:
+        """Return where a row is in the input, if it comes from there."""
         return None
 
     def firsts(self, flagged: Bools) -> Iterator[tuple[int, int]]:
-        """For each group with a flagged row: the group, and its first such row."""
+        """Yield each group that has a flagged row, together with its first such row."""
         rows = np.flatnonzero(flagged)
-        segment, first = np.unique(np.searchsorted(self.segments.ends, rows, "right"), True)
-        return zip(self.segments.ids[segment].tolist(), rows[first].tolist(), strict=True)
+        row_segments = np.searchsorted(self.segments.ends, rows, side="right")
+        segments, first = np.unique(row_segments, return_index=True)
+        groups = self.segments.ids[segments]
+        return zip(groups.tolist(), rows[first].tolist(), strict=True)
 
 
 class UsedRows(Rows):
-    """A block's rows that are in use. Within a group they keep the file's order."""
+    """The rows of a block that are in use. Within each group they keep the block's order.
+
+    `index` has their positions in the block, or is None if they are the whole block as it stands.
+    """
 
     def __init__(
         self, block: Block, index: Ints | None, segments: Segments, weights: Floats | None
     ) -> None:
         super().__init__(segments, block.numbers, {})
-        self.block, self.index, self.weights = block, index, weights
+        self.block = block
+        self.index = index
+        self.weights = weights
 
     def values(self, name: str) -> Floats:
-        every = self.block.values(name)
-        return every if self.index is None else every.take(self.index, mode="clip")
+        values = self.block.values(name)
+        if self.index is None:
+            return values
+        return values.take(self.index, mode="clip")  # "clip" skips the check of the bounds.
 
     def codes(self, key: str) -> Ints:
         if key not in self._codes:
-            every = self.block.codes(key)
-            self._codes[key] = every if self.index is None else every[self.index]
+            codes = self.block.codes(key)
+            self._codes[key] = codes if self.index is None else codes[self.index]
         return self._codes[key]
 
     def place(self, row: int) -> Place:
@@ -65,29 +79,31 @@ class UsedRows(Rows):
 
     @cached_property
     def positions(self) -> Ints:
+        """Return each row's position in the block."""
         return np.arange(self.size) if self.index is None else self.index
 
     @cached_property
     def ticks(self) -> Floats | None:
-        """With --time, each row's period."""
+        """Return the number of each row's period, or None without --time."""
         return self.values(TICK) if TICK in self.numbers else None
 
     def scattered(self, values: Floats) -> Floats:
-        """Back in the block's order, with NaN for the rows left out."""
+        """Put a value for each row back in the block's order, with NaN for the rows left out."""
         if self.index is None:
             return values
-        every = np.full(self.block.size, np.nan)
-        every[self.index] = values
-        return every
+        in_block_order = np.full(self.block.size, np.nan)
+        in_block_order[self.index] = values
+        return in_block_order
 
 
 class ComputedFactor(NamedTuple):
-    """One such as C(x > 5), whose level follows from columns that may be set."""
+    """A factor such as C(x > 5), whose level must be recomputed when a column is set."""
 
     inner: Node
-    values: Floats  # of its levels, in order
+    values: Floats  # of its levels, in increasing order
 
     def codes(self, rows: Rows, comparisons: LabelComparisons) -> Ints:
+        """Return each row's level, or -1 if its value is not one of the levels."""
         values = to_double(evaluate(self.inner, ColumnScope(rows, comparisons)))
         return codes_among(self.values, np.broadcast_to(values, rows.size))
 
@@ -95,4 +111,5 @@ class ComputedFactor(NamedTuple):
 def codes_among(levels: Floats, values: Floats) -> Ints:
     """Return each value's position among the sorted levels, or -1 if it is none of them."""
     codes = np.searchsorted(levels, values)
-    return np.where(np.append(levels, np.nan)[codes] == values, codes, -1)
+    is_level = np.append(levels, np.nan)[codes] == values
+    return np.where(is_level, codes, -1)

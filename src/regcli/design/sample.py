@@ -1,4 +1,7 @@
-"""Which rows a fit uses, in which group of --by, and with what weight."""
+"""Which rows a fit uses, in which group of --by, and with what weight.
+
+The answer is not stored. A `RowFilter` works it out again for each block of each pass.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -10,21 +13,32 @@ from regcli.design.rows import UsedRows
 from regcli.errors import DataError
 from regcli.formula.expressions import evaluate
 from regcli.formula.syntax import Node
+from regcli.hints import Flag, Message
 from regcli.numeric.arrays import Bools, Floats, Ints, stably_sorted
 from regcli.numeric.double_double import to_double
 from regcli.numeric.segments import Segments
 from regcli.sources.level_codes import codes_of, combined_key, part_codes
 from regcli.sources.table import Block, Table
 
+# The levels of fixed effects whose rows are left out. For each kind of `DropReason` and each
+# fixed effect, there is a flag for every code.
+DeadLevels = Mapping[str, Mapping[str, Bools]]
+
 
 class Grouping(NamedTuple):
+    """The groups of --by. Without any columns, all rows are in one group."""
+
     columns: tuple[str, ...] = ()
-    size: int = 1
-    group_of: Ints = np.zeros(0, np.intp)  # each code's group, or -1; ends in -1 for a gap
+    size: int = 1  # the number of groups
+    # The group of each code of the combined columns, or -1. A final -1 serves a missing value.
+    group_of: Ints = np.zeros(0, np.intp)
 
     @classmethod
     def numbered(cls, table: Table, columns: Sequence[str], codes: Ints) -> "Grouping":
-        """A group for each of these codes of the columns' combined key. Some may be -1."""
+        """Make a group for each of these codes of the combined columns.
+
+        A code of -1 makes a group that has no rows.
+        """
         group_of = np.full(len(table.levels[combined_key(columns)]) + 1, -1)
         group_of[codes] = np.arange(len(codes))
         group_of[-1] = -1
@@ -32,52 +46,68 @@ class Grouping(NamedTuple):
 
     @property
     def key(self) -> str:
+        """Return the name under which the table has the codes of the combined columns."""
         return combined_key(self.columns)
 
     def key_within(self, columns: Sequence[str]) -> str:
-        """The key for some columns' levels, of which each group has its own."""
+        """Return the name of the codes for some columns when each group has separate levels."""
         return combined_key([*self.columns, *columns])
 
     def of_rows(self, block: Block) -> Ints | None:
-        return self.group_of[block.codes(self.key)] if self.columns else None
+        """Return the group of each row, or -1. Return None if there is no --by."""
+        if not self.columns:
+            return None
+        return self.group_of[block.codes(self.key)]
 
     def of_levels(self, table: Table, key: str) -> Ints:
-        """The group of each level of a key from `key_within`."""
-        every = np.arange(len(table.levels[key]))
+        """Return the group of each level of a name from `key_within`."""
+        codes = np.arange(len(table.levels[key]))
         if not self.columns:
-            return np.zeros_like(every)
-        return self.group_of[part_codes(table, key, every, self.key)]
+            return np.zeros_like(codes)
+        return self.group_of[part_codes(table, key, codes, self.key)]
 
     def of_labels(self, table: Table, groups: Sequence[Mapping[str, str]]) -> Ints:
-        """The group that each set of labels names, or -1."""
+        """Return the group that each set of labels names, or -1."""
         if not self.columns:
             return np.zeros(len(groups), np.intp)
         return self.group_of[group_codes(table, self.columns, groups)]
 
 
 def group_codes(table: Table, columns: Sequence[str], groups: Sequence[Mapping[str, str]]) -> Ints:
-    return codes_of(table, {name: [group[name] for group in groups] for name in columns})
+    """Return the code of the combined columns for each set of labels, or -1 if it never occurs."""
+    labels = {}
+    for name in columns:
+        labels[name] = [group[name] for group in groups]
+    return codes_of(table, labels)
 
 
 class DropReason(NamedTuple):
     """Why rows were left out."""
 
     kind: str  # where, missing, zero-weight, singleton, no-variation or separation
-    column: str | None = None
+    column: str | None = None  # in which the value is missing
 
 
 class MissingValueRule(NamedTuple):
-    """Columns in which a gap may occur, and costs a row its place."""
+    """Columns that may have missing values, and in which a missing value drops the row."""
 
-    numbers: tuple[str, ...]
-    keys: tuple[str, ...]
-    unless_defined: Node | None = None  # as ifelse(is.na(x), 0, x) is, in spite of the gap
+    numbers: tuple[str, ...]  # the numeric columns
+    keys: tuple[str, ...]  # the categorical columns
+    # The row stays if this expression has a value all the same, as ifelse(is.na(x), 0, x) does.
+    unless_defined: Node | None = None
 
 
-DeadLevels = Mapping[str, Mapping[str, Bools]]  # of the fixed effects: by cause, key and code
+class Screening(NamedTuple):
+    """What a row filter makes of a block. Each array has an entry for every row of the block."""
+
+    used: Bools | None  # None if all rows are used
+    weights: Floats | None
+    dropped: dict[DropReason, Bools]
 
 
 class RowFilter(NamedTuple):
+    """The rules that select, group and weight the rows of a block."""
+
     comparisons: LabelComparisons
     missing_value_rules: tuple[MissingValueRule, ...] = ()
     where: Node | None = None
@@ -85,103 +115,123 @@ class RowFilter(NamedTuple):
     groups: Grouping = Grouping()
     dead_levels: DeadLevels = {}
     separated: Bools | None = None  # by row of the input: the fixed effects predict it perfectly
-    focus: Bools | None = None  # a pass for some groups only
+    focus: Bools | None = None  # by group, to limit a pass to some of the groups
 
     @property
     def takes_every_row(self) -> bool:
-        """Into one group, as is known without a look at them."""
-        screens = self.missing_value_rules or self.where or self.weights or self.dead_levels
-        return not (screens or self.groups.columns) and self.separated is None
+        """Return whether it is known without a pass that all rows are used, in one group."""
+        may_drop = self.missing_value_rules or self.where or self.weights or self.dead_levels
+        return not (may_drop or self.groups.columns) and self.separated is None
 
     def unpruned(self) -> "RowFilter":
         """Take back the rows that were left out only because of the fixed effects."""
         return self._replace(dead_levels={}, separated=None)
 
     def rows(self, block: Block) -> UsedRows | None:
-        """None if the block has no row in use."""
+        """Return the rows of a block that are in use, sorted by group, or None if it has none."""
         used, weights, _ = self.screen(block)
-        group = self.groups.of_rows(block)
-        if group is None:
+        groups = self.groups.of_rows(block)
+        if groups is None:
             index = None if used is None else np.flatnonzero(used)
             segments = Segments.whole(block.size if index is None else len(index))
-        elif used is None and self.focus is None and _is_ordered(group):
-            index, segments = None, Segments.of(group)
+        elif used is None and self.focus is None and _are_sorted_groups(groups):
+            index = None
+            segments = Segments.of(groups)
         else:
-            inside = group >= 0 if self.focus is None else np.append(self.focus, False)[group]
-            group, index = stably_sorted(group, inside if used is None else inside & used)
-            segments = Segments.of(group)
+            wanted = groups >= 0 if self.focus is None else np.append(self.focus, False)[groups]
+            if used is not None:
+                wanted &= used
+            groups, index = stably_sorted(groups, wanted)
+            segments = Segments.of(groups)
+
+        if not segments.rows:
+            return None
         if weights is not None and index is not None:
             weights = weights[index]
-        return UsedRows(block, index, segments, weights) if segments.rows else None
+        return UsedRows(block, index, segments, weights)
 
     def chosen(self, block: Block) -> Bools | None:
-        """The rows that pass --where."""
+        """Flag the rows that pass --where. Return None if there is no such condition."""
         if self.where is None:
             return None
         holds = self.evaluate(self.where, block)
         chosen: Bools = (holds != 0) & ~np.isnan(holds)
         return chosen
 
-    def screen(self, block: Block) -> tuple[Bools | None, Floats | None, dict[DropReason, Bools]]:
-        """The rows in use (None for all), every row's weight, and the rows lost to each cause."""
-        lost: dict[DropReason, Bools] = {}
-        used = chosen = self.chosen(block)
+    def screen(self, block: Block) -> Screening:
+        """Decide which rows of a block are used, and why each of the others is not.
+
+        A row is dropped for the first reason that applies. But a row with several missing values
+        is listed under each of their columns.
+        """
+        dropped: dict[DropReason, Bools] = {}
+        chosen = self.chosen(block)
+        used = chosen
         if chosen is not None:
-            lost[DropReason("where")] = ~chosen
+            dropped[DropReason("where")] = ~chosen
 
-        def drop(cause: DropReason, rows: Bools, among: Bools | None) -> None:
+        def drop(reason: DropReason, rows: Bools, among: Bools | None) -> None:
+            """Leave some rows out, and list under the reason those that are `among` others."""
             nonlocal used
-            if rows.any():
-                own = rows if among is None else rows & among
-                lost[cause] = lost[cause] | own if cause in lost else own
-                used = ~rows if used is None else used & ~rows
+            if not rows.any():
+                return
+            listed = rows if among is None else rows & among
+            dropped[reason] = dropped[reason] | listed if reason in dropped else listed
+            used = ~rows if used is None else used & ~rows
 
-        for numbers, keys, node in self.missing_value_rules:
-            gaps = {name: np.isnan(block.values(name)) for name in numbers}
-            gaps |= {key: block.codes(key) < 0 for key in keys}
-            undefined = None if node is None else np.isnan(self.evaluate(node, block))
-            for name, rows in gaps.items():
-                drop(
-                    DropReason("missing", name),
-                    rows if undefined is None else rows & undefined,
-                    chosen,
-                )
+        for rule in self.missing_value_rules:
+            for name, is_missing in self._missing_values(rule, block).items():
+                drop(DropReason("missing", name), is_missing, among=chosen)
+
         weights = None
         if self.weights is not None:
-            weights = self.weigh(block, used)
-            drop(DropReason("zero-weight"), weights == 0, used)
-        if self.separated is not None:
-            drop(
-                DropReason("separation"),
-                self.separated[block.input_rows(np.arange(block.size))],
-                used,
-            )
-        for kind, by_key in self.dead_levels.items():
-            dead = [levels[block.codes(key)] for key, levels in by_key.items()]
-            drop(DropReason(kind), np.logical_or.reduce(dead), used)
-        return used, weights, lost
+            weights = self.checked_weights(block, used)
+            drop(DropReason("zero-weight"), weights == 0, among=used)
 
-    def weigh(self, block: Block, used: Bools | None, gaps: bool = False) -> Floats:
-        """Every row's weight. Those in use must be sound, unless `gaps` allows undefined ones."""
-        node = self.weights
-        assert node is not None
-        weights = self.evaluate(node, block)
-        bad = weights < 0 if gaps else ~((weights >= 0) & (weights < np.inf))
-        bad = bad if used is None else bad & used
-        if bad.any():
-            row = int(bad.argmax())
-            raise DataError(
-                f"the weight {node.label} is {weights[row]:g}",
-                place=block.place(row),
-                hint="Weights are finite and not negative. Leave such rows out with --where.",
+        if self.separated is not None:
+            input_rows = block.input_rows(np.arange(block.size))
+            drop(DropReason("separation"), self.separated[input_rows], among=used)
+
+        for kind, by_effect in self.dead_levels.items():
+            in_dead_level = [is_dead[block.codes(key)] for key, is_dead in by_effect.items()]
+            drop(DropReason(kind), np.logical_or.reduce(in_dead_level), among=used)
+        return Screening(used, weights, dropped)
+
+    def checked_weights(self, block: Block, used: Bools | None, strict: bool = True) -> Floats:
+        """Return every row's weight, or raise an error if that of a `used` row is invalid.
+
+        A negative weight is always invalid. A NaN or infinite one is invalid only if `strict`.
+        """
+        assert self.weights is not None
+        weights = self.evaluate(self.weights, block)
+        is_invalid = ~((weights >= 0) & (weights < np.inf)) if strict else weights < 0
+        if used is not None:
+            is_invalid &= used
+        if is_invalid.any():
+            row = int(is_invalid.argmax())
+            hint = Message(
+                "Weights are finite and not negative. Leave such rows out with {}.", Flag("--where")
             )
+            message = f"the weight {self.weights.label} is {weights[row]:g}"
+            raise DataError(message, place=block.place(row), hint=hint)
         return weights
 
     def evaluate(self, node: Node, block: Block) -> Floats:
-        return np.broadcast_to(
-            to_double(evaluate(node, ColumnScope(block, self.comparisons))), block.size
-        )
+        """Return an expression's value in every row of a block."""
+        values = to_double(evaluate(node, ColumnScope(block, self.comparisons)))
+        return np.broadcast_to(values, block.size)
+
+    def _missing_values(self, rule: MissingValueRule, block: Block) -> dict[str, Bools]:
+        """Flag, for each column of a rule, the rows that a missing value in it drops."""
+        missing = {name: np.isnan(block.values(name)) for name in rule.numbers}
+        missing |= {name: block.codes(name) < 0 for name in rule.keys}
+        if rule.unless_defined is not None:
+            is_undefined = np.isnan(self.evaluate(rule.unless_defined, block))
+            for is_missing in missing.values():
+                is_missing &= is_undefined
+        return missing
 
 
-def _is_ordered(group: Ints) -> bool:
-    return bool(group[0] >= 0 and (group[1:] >= group[:-1]).all())
+def _are_sorted_groups(groups: Ints) -> bool:
+    """Return whether every row has a group, and the rows are already in the order of those."""
+    return bool(groups[0] >= 0 and (groups[1:] >= groups[:-1]).all())
