@@ -1,5 +1,10 @@
-"""`describe`: how a file was understood, and what its columns hold."""
+"""`describe`: how an input was understood, and what its columns hold.
 
+`describe` returns a record, which is the JSON output. `description_document` turns that record
+into a document for people, and `description_rows` into rows for CSV.
+"""
+
+import re
 from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,6 +16,7 @@ from regcli.design.column_plan import ColumnPlan, column_names
 from regcli.errors import DataError, pluralize, quoted
 from regcli.execute.executor import Executor
 from regcli.glossary import SCHEMA
+from regcli.hints import Flag, Message, Reference, join_messages
 from regcli.inference.units import place_in
 from regcli.numeric.arrays import Floats, Ints
 from regcli.numeric.tolerances import as_correlation, varies
@@ -20,90 +26,28 @@ from regcli.report.sections import note_paragraphs
 from regcli.results import Record, plain
 from regcli.rounding import Cell, format_count, rounded, rounded_share, trimmed
 from regcli.sources.cells import dates
+from regcli.sources.header import Header
 from regcli.sources.opening import Inputs
 from regcli.sources.table import Block, Table
 
-_MOST_LEVELS = 100
-_SET_SIZE = 50
+_MOST_LEVELS_RECORDED = 100
+_MOST_LEVELS_SHOWN = 12
+_WIDEST_MATRIX_SHOWN = 30
+_COLUMNS_PER_SET = 50  # when there are too many columns to pair each with every other
 
-_SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", " ": "spaces"}
-_LEVELS_SHOWN, _WIDEST_MATRIX = 12, 30
-_FIGURES = ("name", "kind", "count", "missing", "mean", "sd", "min", "max", "distinct")
-
-
-class _Part(NamedTuple):
-    """Entry (i, j) is of column i, over the rows that have column j too."""
-
-    rows: Floats
-    mean: Floats
-    squares: Floats
-    products: Floats
-    low: Floats
-    high: Floats
-
-
-class Pairwise:
-    def __init__(self, names: Sequence[str]) -> None:
-        self.measure = partial(_measure_pairs, names)
-        self.count, self._mean, self._squares, self._products = np.zeros(
-            (4, len(names), len(names))
-        )
-        self.low, self.high = np.full((2, len(names)), np.nan)
-
-    def add(self, part: _Part) -> None:
-        """Chan, Golub and LeVeque's update."""
-        total = self.count + part.rows
-        share, step = part.rows / np.maximum(total, 1), part.mean - self._mean
-        self._squares += part.squares + step * step * self.count * share
-        self._products += part.products + step * step.T * self.count * share
-        self._mean += step * share
-        self.count, self.low, self.high = (
-            total,
-            np.fmin(self.low, part.low),
-            np.fmax(self.high, part.high),
-        )
-
-    def means(self) -> Floats:
-        return np.where(np.diagonal(self.count) > 0, np.diagonal(self._mean), np.nan)
-
-    def covariance(self) -> Floats:
-        moves = self.low != self.high
-        return np.where(
-            self.count > 1, self._products * np.outer(moves, moves) / (self.count - 1), np.nan
-        )
-
-    def correlation(self) -> Floats:
-        spread = np.sqrt(self._squares)
-        spread[~varies(spread, self._mean * np.sqrt(self.count))] = np.nan
-        correlation = as_correlation(self._products / spread / spread.T)
-        np.fill_diagonal(correlation, np.diagonal(spread) / np.diagonal(spread))
-        return correlation
-
-
-def _measure_pairs(names: Sequence[str], block: Block) -> _Part:
-    values = np.array([block.values(name) for name in names]).reshape(len(names), block.size)
-    low, high = np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1)
-    gaps = np.isnan(values)
-    present = (~gaps).astype(np.float64) if gaps.any() else np.ones((1, block.size))
-    values[gaps] = 0
-    shift = (values.sum(axis=1) / np.maximum(present.sum(axis=1), 1))[:, None]
-    values -= shift
-    values[gaps] = 0
-    square = (len(names), len(names))
-    count = np.broadcast_to(present @ present.T, square)
-    sums = np.broadcast_to(values @ present.T, square)
-    mean = sums / np.maximum(count, 1)
-    squares = np.maximum((values * values) @ present.T - sums * mean, 0)
-    return _Part(count, mean + shift, squares, values @ values.T - sums * mean.T, low, high)
+_STATISTICS = ("count", "missing", "mean", "sd", "min", "max")
+_SEPARATOR_NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", " ": "spaces"}
 
 
 @np.errstate(all="ignore")
 def describe(
     data: Collection[Any], columns: Sequence[str], reading: ReadOptions, executor: Executor
 ) -> Record:
+    """Read an input, and summarise the named columns, or all columns if none is named."""
     chosen = list(dict.fromkeys(column_names(columns)))
     with Inputs(data, chosen, reading, False) as inputs:
-        origin, header = inputs.first, inputs.first.header
+        origin = inputs.first
+        header = origin.header
         repeated = [] if chosen else header.repeated()
         names = chosen or [name for name in header.names if name and name not in repeated]
         plan = ColumnPlan.verbatim(names, header)
@@ -113,206 +57,380 @@ def describe(
             raise DataError(message, hint="Name the columns to describe after the file.")
         table = plan.read(inputs, executor, may_be_text=names, every=not chosen, lenient=True)
 
-    kinds = {name: table.columns[name].kind for name in names}
-    numeric = [name for name, kind in kinds.items() if kind not in ("text", "mixed")]
-    labelled = [name for name, kind in kinds.items() if kind in ("text", "labelled")]
-    # Too many columns for their matrices are summed in small sets, for their own figures alone.
-    paired = len(numeric) <= limits.DESCRIBED_PAIRS
-    step = max(len(numeric), 1) if paired else _SET_SIZE
-    sets = [numeric[start : start + step] for start in range(0, len(numeric) or 1, step)]
-    sums = list(map(Pairwise, sets))
-    counts = [np.zeros(len(table.levels[name]) + 1, np.int64) for name in labelled]
-    measure = partial(_measure, [own.measure for own in sums], labelled)
-    for parts, codes in table.map(measure, "Describing"):
-        for own_sums, part in zip(sums, parts, strict=True):
-            own_sums.add(part)
-        for total, own in zip(counts, codes, strict=True):
-            np.add.at(total, *own)
-    records = [record for pair in zip(sets, sums, strict=True) for record in _numeric(table, *pair)]
-    figures = dict(zip(numeric, records, strict=True))
-    for name, by_level in zip(labelled, counts, strict=True):
-        figures[name] = figures.get(name, {}) | _levels(table, name, by_level)
-    notes = [{"code": code, "message": message} for code, message in table.notes]
-    notes += [
-        {
-            "code": "repeated-name",
-            "message": f"Several columns are named {quoted(name)}; they are left out.",
-        }
-        for name in repeated
-    ]
-    if header.looks_like_data:
-        message = "The first row looks like data. If it is, add: --no-header"
-        notes.append({"code": "no-header", "message": message})
-    if not paired:
-        message = (
-            f"Correlations are left out above {limits.DESCRIBED_PAIRS:,} numeric columns. "
-            "Name some after the file."
-        )
-        notes.append({"code": "no-matrices", "message": message})
+    summary = _summarise(table, names)
+    all_pairs = summary.all_pairs
     return {
         "schema": SCHEMA,
         "file": header.file,
         **origin.facts,
         "rows": table.rows,
-        "columns": [_column(table, name) | figures.get(name, {}) for name in names],
-        "correlation": _matrix(numeric, sums[0].correlation()) if paired else {},
-        "covariance": _matrix(numeric, sums[0].covariance()) if paired else {},
-        "notes": notes,
+        "columns": [_column_record(table, name) | summary.statistics[name] for name in names],
+        "correlation": _matrix(all_pairs.names, all_pairs.correlation()) if all_pairs else {},
+        "covariance": _matrix(all_pairs.names, all_pairs.covariance()) if all_pairs else {},
+        "notes": _notes(table, header, repeated, has_matrices=all_pairs is not None),
     }
 
 
-def _measure(
-    measures: Sequence[Any], labelled: Sequence[str], block: Block
-) -> tuple[list[Any], list[tuple[Ints, Ints]]]:
-    counts = [np.unique(block.codes(name), return_counts=True) for name in labelled]
-    return [measure(block) for measure in measures], counts
+# The pass over the data
 
 
-def _column(table: Table, name: str) -> Record:
+class _BlockMoments(NamedTuple):
+    """One block's moments. Entry (i, j) is about column i, over the rows that have column j too."""
+
+    rows: Floats  # the number of such rows
+    mean: Floats
+    squares: Floats  # the sum of squares about the mean
+    products: Floats  # the sum of the products of columns i and j, each about its mean
+    minimum: Floats  # of each column
+    maximum: Floats
+
+
+class _PairwiseMoments:
+    """Totals the moments of numeric columns, over the rows that are complete for each pair."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names = names
+        shape = (len(names), len(names))
+        self.count = np.zeros(shape)
+        self._mean = np.zeros(shape)
+        self._squares = np.zeros(shape)
+        self._products = np.zeros(shape)
+        self.minimum = np.full(len(names), np.nan)
+        self.maximum = np.full(len(names), np.nan)
+
+    def add(self, block: _BlockMoments) -> None:
+        """Add a block by the update of Chan, Golub and LeVeque.
+
+        For the squares that is S = S₁ + S₂ + (m₂ - m₁)² n₁ n₂ / (n₁ + n₂).
+        """
+        total = self.count + block.rows
+        share = block.rows / np.maximum(total, 1)
+        step = block.mean - self._mean
+        self._squares += block.squares + step * step * self.count * share
+        self._products += block.products + step * step.T * self.count * share
+        self._mean += step * share
+        self.count = total
+        self.minimum = np.fmin(self.minimum, block.minimum)
+        self.maximum = np.fmax(self.maximum, block.maximum)
+
+    def means(self) -> Floats:
+        return np.where(np.diagonal(self.count) > 0, np.diagonal(self._mean), np.nan)
+
+    def covariance(self) -> Floats:
+        """Return the sample covariances. Those of a constant column are exactly zero."""
+        is_varying = self.minimum != self.maximum
+        products = self._products * np.outer(is_varying, is_varying)
+        return np.where(self.count > 1, products / (self.count - 1), np.nan)
+
+    def correlation(self) -> Floats:
+        """Return the correlations, with NaN where a column is constant to within rounding."""
+        norms = np.sqrt(self._squares)
+        norms[~varies(norms, self._mean * np.sqrt(self.count))] = np.nan
+        correlation = as_correlation(self._products / norms / norms.T)
+        np.fill_diagonal(correlation, np.diagonal(norms) / np.diagonal(norms))  # 1, or NaN
+        return correlation
+
+
+class _Summary(NamedTuple):
+    statistics: dict[str, Record]  # by column
+    all_pairs: _PairwiseMoments | None  # None if there are too many numeric columns
+
+
+def _summarise(table: Table, names: Sequence[str]) -> _Summary:
+    """Compute the statistics of some columns, in one pass."""
+    kinds = {name: table.columns[name].kind for name in names}
+    numeric = [name for name in names if kinds[name] not in ("text", "mixed")]
+    categorical = [name for name in names if kinds[name] in ("text", "labelled")]
+
+    # Columns that are too many for one matrix are summed in small sets, for their own statistics.
+    fits_one_matrix = len(numeric) <= limits.DESCRIBED_PAIRS
+    if fits_one_matrix:
+        column_sets = [numeric]
+    else:
+        starts = range(0, len(numeric), _COLUMNS_PER_SET)
+        column_sets = [numeric[start : start + _COLUMNS_PER_SET] for start in starts]
+
+    moments = [_PairwiseMoments(column_set) for column_set in column_sets]
+    # The last entry of the counts takes the code -1, for a missing value.
+    level_counts = {name: np.zeros(len(table.levels[name]) + 1, np.int64) for name in categorical}
+    measure = partial(_measure_block, column_sets, categorical)
+    for block_moments, block_counts in table.map(measure, "Describing"):
+        for totals, part in zip(moments, block_moments, strict=True):
+            totals.add(part)
+        for name, (codes, counts) in block_counts.items():
+            level_counts[name][codes] += counts
+
+    statistics: dict[str, Record] = {name: {} for name in names}
+    for totals in moments:
+        statistics |= _numeric_statistics(table, totals)
+    for name in categorical:
+        statistics[name] |= _level_statistics(table, name, level_counts[name])
+    return _Summary(statistics, moments[0] if fits_one_matrix else None)
+
+
+def _measure_block(
+    column_sets: Sequence[Sequence[str]], categorical: Sequence[str], block: Block
+) -> tuple[list[_BlockMoments], dict[str, tuple[Ints, Ints]]]:
+    """Return the moments of each set of columns, and each categorical column's codes and counts."""
+    moments = [_measure_moments(names, block) for names in column_sets]
+    counts = {name: np.unique(block.codes(name), return_counts=True) for name in categorical}
+    return moments, counts
+
+
+def _measure_moments(names: Sequence[str], block: Block) -> _BlockMoments:
+    values = np.array([block.values(name) for name in names]).reshape(len(names), block.size)
+    minimum = np.fmin.reduce(values, axis=1)
+    maximum = np.fmax.reduce(values, axis=1)
+    is_missing = np.isnan(values)
+    # If nothing is missing, one row of ones serves for all columns.
+    present = (~is_missing).astype(np.float64) if is_missing.any() else np.ones((1, block.size))
+
+    # Centre each column, so that the sums of squares lose no digits. A missing value adds nothing.
+    values[is_missing] = 0
+    centres = (values.sum(axis=1) / np.maximum(present.sum(axis=1), 1))[:, None]
+    values -= centres
+    values[is_missing] = 0
+
+    shape = (len(names), len(names))
+    rows = np.broadcast_to(present @ present.T, shape)
+    sums = np.broadcast_to(values @ present.T, shape)
+    centred_mean = sums / np.maximum(rows, 1)
+    return _BlockMoments(
+        rows=rows,
+        mean=centred_mean + centres,
+        squares=np.maximum((values * values) @ present.T - sums * centred_mean, 0),
+        products=values @ values.T - sums * centred_mean.T,
+        minimum=minimum,
+        maximum=maximum,
+    )
+
+
+# The record
+
+
+def _column_record(table: Table, name: str) -> Record:
+    """Return how a column was read, with an empty entry for each statistic."""
     column = table.columns[name]
     record: Record = {"name": name, "kind": column.kind}
-    record |= dict.fromkeys(("count", "missing", "mean", "sd", "min", "max"))
-    details = {
-        "decimal": column.decimal == "," and ",",
-        "unit": column.unit,
-        "date_format": column.date_format,
-        "problem": column.problem,
+    record |= dict.fromkeys(_STATISTICS)
+    if column.decimal == ",":
+        record["decimal"] = ","
+    if column.unit:
+        record["unit"] = column.unit
+    if column.date_format:
+        record["date_format"] = column.date_format
+    if column.problem:
+        record["problem"] = column.problem
+    return record
+
+
+def _numeric_statistics(table: Table, moments: _PairwiseMoments) -> dict[str, Record]:
+    count = np.diagonal(moments.count)
+    arrays = {
+        "count": count,
+        "missing": table.rows - count,
+        "mean": moments.means(),
+        "sd": np.sqrt(np.diagonal(moments.covariance())),
+        "min": moments.minimum,
+        "max": moments.maximum,
     }
-    return record | {key: value for key, value in details.items() if value}
+    by_statistic = {key: plain(key, values) for key, values in arrays.items()}
 
-
-def _numeric(table: Table, names: Sequence[str], sums: Pairwise) -> list[Record]:
-    count = np.diagonal(sums.count)
-    columns = {"count": count, "missing": table.rows - count, "mean": sums.means()}
-    columns |= {"sd": np.sqrt(np.diagonal(sums.covariance())), "min": sums.low, "max": sums.high}
-    cells = zip(*(plain(key, values) for key, values in columns.items()), strict=True)
-    records = [dict(zip(columns, values, strict=True)) for values in cells]
-    for name, record in zip(names, records, strict=True):
-        kind = table.columns[name].kind
-        if record["count"] and None in (record["min"], record["max"]):
-            record["problem"] = "Some values are infinite. A fit must leave them out with --where."
-        if record["count"] and (unit := dates.UNIT_SECONDS.get(kind)):
-            record["first"], record["last"] = dates.spell(
-                np.array([record["min"], record["max"]]) * unit
+    records = {}
+    for index, name in enumerate(moments.names):
+        record = {key: values[index] for key, values in by_statistic.items()}
+        records[name] = record
+        if not record["count"]:
+            continue
+        extremes = [record["min"], record["max"]]
+        if None in extremes:
+            record["problem"] = Message(
+                "Some values are infinite. A fit must leave them out with {}.", Flag("--where")
             )
+        seconds_per_unit = dates.UNIT_SECONDS.get(table.columns[name].kind)
+        if seconds_per_unit:
+            record["first"], record["last"] = dates.spell(np.array(extremes) * seconds_per_unit)
     return records
 
 
-def _levels(table: Table, name: str, counts: Ints) -> Record:
+def _level_statistics(table: Table, name: str, counts: Ints) -> Record:
+    """Return the counts of the commonest levels, in level order. `counts[-1]` are missing."""
     used = np.flatnonzero(counts[:-1])
-    shown = np.sort(used[np.argsort(-counts[used], kind="stable")[:_MOST_LEVELS]])
-    pairs = zip(table.levels[name].labels(shown), counts[shown].tolist(), strict=True)
+    by_frequency = used[np.argsort(-counts[used], kind="stable")]
+    recorded = np.sort(by_frequency[:_MOST_LEVELS_RECORDED])
+    levels = zip(table.levels[name].labels(recorded), counts[recorded].tolist(), strict=True)
     return {
         "count": int(counts[:-1].sum()),
         "missing": int(counts[-1]),
         "distinct": len(used),
-        "levels": [{"label": label, "count": count} for label, count in pairs],
+        "levels": [{"label": label, "count": count} for label, count in levels],
     }
 
 
 def _matrix(names: Sequence[str], values: Floats) -> Record:
-    return {
-        name: dict(zip(names, plain("", row), strict=True))
-        for name, row in zip(names, values, strict=True)
-    }
+    """Return a square array as nested dictionaries, by row and then by column."""
+    matrix = {}
+    for name, row in zip(names, values, strict=True):
+        matrix[name] = dict(zip(names, plain("", row), strict=True))
+    return matrix
+
+
+def _notes(
+    table: Table, header: Header, repeated: Sequence[str], has_matrices: bool
+) -> list[Record]:
+    notes = list(table.notes)
+    for name in repeated:
+        message = f"Several columns are named {quoted(name)}; they are left out."
+        notes.append(("repeated-name", message))
+    if header.looks_like_data:
+        message = Message("The first row looks like data. If it is, add: {}", Flag("--no-header"))
+        notes.append(("no-header", message))
+    if not has_matrices:
+        message = (
+            f"Correlations are left out above {limits.DESCRIBED_PAIRS:,} numeric columns. "
+            "Name some after the file."
+        )
+        notes.append(("no-matrices", message))
+    return [{"code": code, "message": message} for code, message in notes]
+
+
+# The output
+
+
+def description_rows(record: Record) -> list[Record]:
+    """Return a flat row for each column, with its row of each matrix."""
+    rows = []
+    for column in record["columns"]:
+        row = {key: column.get(key) for key in ("name", "kind", *_STATISTICS)}
+        row["distinct"] = column.get("distinct")
+        row["problem"] = column.get("problem")
+        levels = column.get("levels", [])
+        row["levels"] = "; ".join(f"{level['label']} ({level['count']})" for level in levels)
+        for matrix in ("correlation", "covariance"):
+            entries = record[matrix].get(column["name"], {})
+            for other in record[matrix]:
+                row[f"{matrix}[{other}]"] = entries.get(other)
+        rows.append(row)
+    return rows
 
 
 def description_document(record: Record, digits: int) -> Document:
+    """Return the description as a document, with numbers rounded to some significant digits."""
     columns = record["columns"]
     header = ["Column", "Kind", "Count", "Gaps", "Mean", "SD", "Min", "Max"]
     document: Document = [
         Heading(record["file"], main=True),
-        Paragraph(_understanding(record), "aside", joined=True),
-        Grid(header, [_row(column, digits) for column in columns], 2),
+        Paragraph(_layout_summary(record), "aside", joined=True),
+        Grid(header, [_table_row(column, digits) for column in columns], 2),
     ]
-    details = [
-        Paragraph(text, role, f"{column['name']}:")
-        for column in columns
-        for role, text in _details(column)
-    ]
-    document += [paragraph._replace(joined=n > 0) for n, paragraph in enumerate(details)]
+    details = [paragraph for column in columns for paragraph in _detail_paragraphs(column)]
+    document += details[:1]
+    document += [paragraph._replace(joined=True) for paragraph in details[1:]]
     document += note_paragraphs(record["notes"])
-    names = list(record["correlation"])
-    if len(names) < 2:
-        return document
-    if len(names) > _WIDEST_MATRIX:
-        message = (
-            "For the correlations of so many columns, name some after the file, or use --json."
-        )
-        return [*document, Paragraph(message, "aside")]
-    for key, title, spell in (
-        ("correlation", "Correlation", rounded_share),
-        ("covariance", "Covariance", rounded),
-    ):
-        rows = [
-            [name, *(spell(value, digits) for value in record[key][name].values())]
-            for name in names
-        ]
-        document.append(Grid([title, *names], rows))
-    return document
+    return document + _matrix_grids(record, digits)
 
 
-def description_rows(record: Record) -> list[Record]:
-    """A row for each column, with its line of each matrix."""
-    return [
-        {name: column.get(name) for name in (*_FIGURES, "problem")}
-        | {
-            "levels": "; ".join(
-                f"{level['label']} ({level['count']})" for level in column.get("levels", [])
-            )
-        }
-        | {
-            f"{key}[{other}]": record[key].get(column["name"], {}).get(other)
-            for key in ("correlation", "covariance")
-            for other in record[key]
-        }
-        for column in record["columns"]
-    ]
-
-
-def _understanding(record: Record) -> str:
+def _layout_summary(record: Record) -> str:
+    """Return a line such as `80 rows; separated by commas; header on line 2`."""
     parts = [pluralize(record["rows"], "row")]
     if "separator" in record:
-        parts.append(
-            f"separated by {_SEPARATORS.get(record['separator'], quoted(record['separator']))}"
-        )
+        separator = record["separator"]
+        parts.append(f"separated by {_SEPARATOR_NAMES.get(separator, quoted(separator))}")
+    elif "sheet" in record:
+        parts.append(f"sheet {quoted(record['sheet'])}")
     else:
-        parts.append(f"sheet {quoted(record['sheet'])}" if "sheet" in record else record["format"])
+        parts.append(record["format"])
     if "header_line" in record:
-        parts.append(f"header on {'row' if 'sheet' in record else 'line'} {record['header_line']}")
+        line_or_row = "row" if "sheet" in record else "line"
+        parts.append(f"header on {line_or_row} {record['header_line']}")
     return "; ".join(parts)
 
 
-def _row(column: Record, digits: int) -> list[Cell]:
-    counts = [
-        "" if column[name] is None else format_count(column[name]) for name in ("count", "missing")
-    ]
-    figures: list[Cell] = ["", "", "", ""]
+def _table_row(column: Record, digits: int) -> list[Cell]:
+    cells: list[Cell] = [column["name"], column["kind"]]
+    for key in ("count", "missing"):
+        cells.append("" if column[key] is None else format_count(column[key]))
     if column["kind"] in ("number", "boolean") and column["count"]:
-        figures = [rounded(column[name], digits) for name in ("mean", "sd")]
-        figures += [trimmed(column[name], digits + 2) for name in ("min", "max")]
-    return [column["name"], column["kind"], *counts, *figures]
+        cells += [rounded(column[key], digits) for key in ("mean", "sd")]
+        cells += [trimmed(column[key], digits + 2) for key in ("min", "max")]
+    else:
+        cells += ["", "", "", ""]
+    return cells
 
 
-def _details(column: Record) -> list[tuple[str, str]]:
-    details = []
-    if "problem" in column:
-        details += [("bad", line) for line in column["problem"].split("\n")]
+def _detail_paragraphs(column: Record) -> list[Paragraph]:
+    """Return what the table has no room for: a column's problems, unit, dates and levels."""
+    label = f"{column['name']}:"
+    problems = _split_lines(column["problem"]) if "problem" in column else []
+    facts = []
     if "unit" in column and "first" not in column:
-        details.append(("plain", f"in {column['unit']}"))
+        facts.append(f"in {column['unit']}")
     if "decimal" in column:
-        details.append(("plain", "read with decimal commas"))
+        facts.append("read with decimal commas")
     if "first" in column:
-        spelling = column["date_format"].replace("ISO8601", "ISO 8601")
-        span = f"{column['first']} to {column['last']}"
-        mean = place_in(column["mean"], column["unit"], 0)
-        details.append(("plain", f"{span}, mean {mean}, read as {spelling}"))
+        facts.append(_date_summary(column))
     if "levels" in column:
-        levels = column["levels"]
-        if len(levels) > _LEVELS_SHOWN:
-            levels = sorted(levels, key=lambda level: -level["count"])[:_LEVELS_SHOWN]
-        named = ", ".join(f"{level['label']}\u00a0({level['count']:,})" for level in levels)
-        if rest := column["distinct"] - len(levels):
-            named += f" and {rest:,} more"
-        details.append(("plain", f"{pluralize(column['distinct'], 'level')}: {named}"))
-    return details
+        facts.append(_level_summary(column))
+    paragraphs = [Paragraph(problem, "bad", label) for problem in problems]
+    return paragraphs + [Paragraph(fact, "plain", label) for fact in facts]
+
+
+def _split_lines(text: str) -> Sequence[str]:
+    """Split a text into lines. Unlike `str.split`, this keeps the options of a message as data."""
+    if not isinstance(text, Message):
+        return text.split("\n")
+    references: dict[str, Reference] = {}
+
+    def as_placeholder(reference: Reference) -> str:
+        placeholder = f"\0{len(references)}\0"
+        references[placeholder] = reference
+        return placeholder
+
+    lines = []
+    for line in text.spelled(as_placeholder).split("\n"):
+        pieces = re.split(r"(\x00\d+\x00)", line)
+        lines.append(join_messages("", [references.get(piece, piece) for piece in pieces]))
+    return lines
+
+
+def _date_summary(column: Record) -> str:
+    date_format = column["date_format"].replace("ISO8601", "ISO 8601")
+    mean = place_in(column["mean"], column["unit"], 0)
+    return f"{column['first']} to {column['last']}, mean {mean}, read as {date_format}"
+
+
+def _level_summary(column: Record) -> str:
+    """List the levels with their counts, or the commonest ones if there are many."""
+    levels = column["levels"]
+    if len(levels) > _MOST_LEVELS_SHOWN:
+        levels = sorted(levels, key=lambda level: -level["count"])[:_MOST_LEVELS_SHOWN]
+    listed = ", ".join(f"{level['label']}\u00a0({level['count']:,})" for level in levels)
+    n_unlisted = column["distinct"] - len(levels)
+    if n_unlisted:
+        listed += f" and {n_unlisted:,} more"
+    return f"{pluralize(column['distinct'], 'level')}: {listed}"
+
+
+def _matrix_grids(record: Record, digits: int) -> Document:
+    """Return the tables of correlations and covariances, if they are of a useful size."""
+    names = list(record["correlation"])
+    if len(names) < 2:
+        return []
+    if len(names) > _WIDEST_MATRIX_SHOWN:
+        message = Message(
+            "For the correlations of so many columns, name some after the file, or use {}.",
+            Flag("--json"),
+        )
+        return [Paragraph(message, "aside")]
+
+    grids: Document = []
+    for key, title, round_value in (
+        ("correlation", "Correlation", rounded_share),
+        ("covariance", "Covariance", rounded),
+    ):
+        rows = []
+        for name in names:
+            cells = [round_value(value, digits) for value in record[key][name].values()]
+            rows.append([name, *cells])
+        grids.append(Grid([title, *names], rows))
+    return grids
