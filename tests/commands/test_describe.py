@@ -1,3 +1,5 @@
+"""`describe`, against pandas."""
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,37 +8,70 @@ from support import close, codes, column, synthetic, write
 
 @pytest.fixture
 def frame():
-    frame = synthetic(rows=80).assign(flag=lambda f: f.c > -2)
+    """Return data with a column of each kind, and one missing value."""
+    frame = synthetic(rows=80)
+    frame["flag"] = frame.c > -2
     frame["day"] = pd.to_datetime("2024-01-01") + pd.to_timedelta(np.arange(80) ** 2 % 97, "D")
+    frame["odd"] = ["12.5kg", *range(79)]
     frame.loc[3, "a"] = np.nan
     return frame
 
 
-def test_describe(regress, frame):
-    text = "A title\n" + frame.assign(odd=["12.5kg", *range(79)]).to_csv(sep=";", index=False)
-    described = regress.json("describe", write("d.csv", text), "--block-size", 700)
-    assert (described["separator"], described["header_line"], described["rows"]) == (";", 2, 80)
-    columns = {own["name"]: own for own in described["columns"]}
+@pytest.fixture
+def data(frame):
+    return write("d.csv", "A title\n" + frame.to_csv(sep=";", index=False))
+
+
+@pytest.fixture
+def description(regress, data):
+    return regress.json("describe", data, "--block-size", 700)
+
+
+@pytest.fixture
+def columns(description):
+    return {record["name"]: record for record in description["columns"]}
+
+
+def test_the_layout_of_the_file(description):
+    assert description["separator"] == ";"
+    assert description["header_line"] == 2
+    assert description["rows"] == 80
+
+
+def test_the_kind_of_each_column(columns):
     kinds = [columns[name]["kind"] for name in ("a", "g", "flag", "day", "odd")]
     assert kinds == ["number", "text", "boolean", "date", "mixed"]
-    figures = [columns["a"][name] for name in ("count", "mean", "sd", "min", "max")]
-    close(figures, frame.a.agg(["count", "mean", "std", "min", "max"]))
-    assert {level["label"]: level["count"] for level in columns["g"]["levels"]} == dict(
-        frame.g.value_counts()
-    )
+
+
+def test_the_statistics_of_a_column_with_a_missing_value(columns, frame):
+    statistics = [columns["a"][name] for name in ("count", "mean", "sd", "min", "max")]
+    close(statistics, frame.a.agg(["count", "mean", "std", "min", "max"]))
+
+
+def test_the_counts_of_levels(columns, frame):
+    counts = {level["label"]: level["count"] for level in columns["g"]["levels"]}
+    assert counts == dict(frame.g.value_counts())
+
+
+def test_the_matrices_use_the_rows_that_are_complete_for_each_pair(description, frame):
     names = ["a", "b", "y"]
-    for key, want in (("correlation", frame[names].corr()), ("covariance", frame[names].cov())):
-        close(pd.DataFrame(described[key]).loc[names, names], want)
-    close(
-        column(regress.json("describe", "d.csv", "Y", "b"), "mean", "columns"),
-        frame[["y", "b"]].mean(),
-    )
-    for style in ("table", "csv", "markdown", "latex"):
-        assert "12.5kg" in regress.ok("describe", "d.csv", "--format", style)
+    close(pd.DataFrame(description["correlation"]).loc[names, names], frame[names].corr())
+    close(pd.DataFrame(description["covariance"]).loc[names, names], frame[names].cov())
 
 
-def test_describe_leaves_out_matrices_that_are_too_large(regress):
+def test_columns_can_be_named_in_any_letter_case(regress, data, frame):
+    description = regress.json("describe", data, "Y", "b")
+    close(column(description, "mean", "columns"), frame[["y", "b"]].mean())
+
+
+@pytest.mark.parametrize("output_format", ["table", "csv", "markdown", "latex"])
+def test_each_format_shows_the_cell_that_makes_a_column_mixed(regress, data, output_format):
+    assert "12.5kg" in regress.ok("describe", data, "--format", output_format)
+
+
+def test_matrices_that_are_too_large_are_left_out(regress):
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(9, 1001))).add_prefix("c")
-    described = regress.json("describe", write("d.csv", frame))
-    close(column(described, "sd", "columns"), frame.std())
-    assert (described["correlation"], codes(described)) == ({}, ["no-matrices"])
+    description = regress.json("describe", write("d.csv", frame))
+    close(column(description, "sd", "columns"), frame.std())
+    assert description["correlation"] == {}
+    assert codes(description) == ["no-matrices"]

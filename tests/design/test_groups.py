@@ -1,6 +1,5 @@
 """--by, against separate fits."""
 
-import csv
 import io
 
 import numpy as np
@@ -27,91 +26,119 @@ OPTIONS = [
 ]
 
 
-@given(st.integers(0, 999), st.sampled_from(FORMULAS), st.sampled_from(OPTIONS))
-def test_each_group_is_its_own_fit(regress, seed, formula, options):
+def three_parts(seed):
+    """Return data in which part q has another reference level of g, and part r another mean."""
     frame = synthetic(seed, 700)
     frame["part"] = np.random.default_rng(seed).choice(["p", "q", "r"], 700, p=[0.5, 0.3, 0.2])
-    frame = frame[(frame.part != "q") | (frame.g != "east")]  # so one group has another baseline
+    frame = frame[(frame.part != "q") | (frame.g != "east")]
     frame.loc[frame.part == "r", "a"] += 1000
-    data = write("d.csv", frame.assign(t=frame.groupby("part").cumcount()))
-    options = [*options, "--time", "t"] if "hac" in options and "|" in formula else options
+    return frame.assign(t=frame.groupby("part").cumcount())
+
+
+def remove_row_selection(fit):
+    """Remove the results that depend on whether --by or --where chose the rows."""
+    for key in ("where", "rows_read", "rows_dropped", "dropped"):
+        fit.pop(key, None)
+    for verdict in fit.get("diagnostics", []):
+        del verdict["advice"]  # It repeats --where.
+
+
+@given(st.integers(0, 999), st.sampled_from(FORMULAS), st.sampled_from(OPTIONS))
+def test_each_group_equals_a_separate_fit(regress, seed, formula, options):
+    data = write("d.csv", three_parts(seed))
+    if "hac" in options and "|" in formula:
+        options = [*options, "--time", "t"]
     models = regress.json(data, formula, "--by", "part", "--block-size", 3000, *options)["models"]
     assert [model.pop("group") for model in models] == [{"part": part} for part in "pqr"]
     for part, model in zip("pqr", models, strict=True):
-        alone = regress.json(data, formula, "--where", f"part == '{part}'", *options)
-        for key in ("where", "rows_read", "rows_dropped", "dropped"):
-            alone.pop(key), model.pop(key, None)
-        for verdict in (*alone.get("diagnostics", []), *model.get("diagnostics", [])):
-            verdict.pop("advice")  # it repeats --where
-        same(model, alone, 1e-6)
+        separate = regress.json(data, formula, "--where", f"part == '{part}'", *options)
+        assert separate.keys() >= {"where", "rows_read", "rows_dropped", "dropped"}
+        remove_row_selection(separate)
+        remove_row_selection(model)
+        same(model, separate, 1e-6)
 
 
 def test_many_tiny_groups(regress):
     rng = np.random.default_rng(0)
-    frame = pd.DataFrame(
-        {"id": rng.integers(3000, size=20_000) * 10**7, "x": rng.normal(size=20_000)}
-    )
+    ids = rng.integers(3000, size=20_000) * 10**7
+    frame = pd.DataFrame({"id": ids, "x": rng.normal(size=20_000)})
     frame["y"] = frame.x * (frame.id % 7) + rng.normal(size=20_000)
-    text = regress.ok(
-        write("d.csv", frame), "y ~ x", "--by", "id", "--format", "csv", "--block-size", 50_000
-    )
-    ours = pd.read_csv(io.StringIO(text))
+    options = ["--by", "id", "--format", "csv", "--block-size", 50_000]
+    results = pd.read_csv(io.StringIO(regress.ok(write("d.csv", frame), "y ~ x", *options)))
+
     groups = frame.groupby("id")
-    assert (
-        ours[ours.error.notna()].id.tolist()
-        == groups.size().pipe(lambda n: n[n == 1]).index.tolist()
-    )
+    sizes = groups.size()
+    assert results[results.error.notna()].id.tolist() == sizes[sizes == 1].index.tolist()
     centred = frame[["x", "y"]] - groups[["x", "y"]].transform("mean")
     sums = centred.mul(centred.x, axis=0).groupby(frame.id).sum()
-    close(ours[ours.term == "x"].estimate, (sums.y / sums.x).dropna(), 1e-8)
+    close(results[results.term == "x"].estimate, (sums.y / sums.x).dropna(), 1e-8)
 
 
-TEXT = "y,x,g,k\n1,1,a,9\n3,2,a,9\n4,4,a,9\n5,1,b,10\n5,2,b,10\n1,0,c,9\n2,1,c,9\n,1,d,9\n7,7,,9\n"
+# Only group a can be fitted: in b the response is constant, c has x = 0, and d has no response.
+FAULTY_GROUPS = """\
+y,x,g,k
+1,1,a,9
+3,2,a,9
+4,4,a,9
+5,1,b,10
+5,2,b,10
+1,0,c,9
+2,1,c,9
+,1,d,9
+7,7,,9
+"""
 
 
 def test_a_group_that_cannot_be_fitted_does_not_stop_the_rest(regress):
-    models = regress.json("y ~ log(x)", "--by", "g", stdin=TEXT)["models"]
-    close(column(models[0], "estimate"), np.polyfit(np.log([1, 2, 4]), [1, 3, 4], 1)[::-1])
-    assert "1 row with a gap in g" in models[0]["notes"][0]["message"]
-    for model, words in zip(
-        models[1:], ["response y is 5", "line 7", "none of its rows"], strict=True
-    ):
-        assert words in model["error"]
-    assert "g = b: the response" in regress.ok("y ~ x", "--by", "g", stdin=TEXT)
-    assert "no group can be fitted" in regress.refused(
-        "y ~ x", "--by", "g", "--where", "g == 'b'", stdin=TEXT
-    )
+    first = regress.json("y ~ log(x)", "--by", "g", stdin=FAULTY_GROUPS)["models"][0]
+    close(column(first, "estimate"), np.polyfit(np.log([1, 2, 4]), [1, 3, 4], 1)[::-1])
+    assert "1 row with a gap in g" in first["notes"][0]["message"]
+
+
+def test_each_group_that_fails_has_its_reason(regress):
+    models = regress.json("y ~ log(x)", "--by", "g", stdin=FAULTY_GROUPS)["models"]
+    _, constant, undefined, empty = models
+    assert "response y is 5" in constant["error"]
+    assert "line 7" in undefined["error"]
+    assert "none of its rows" in empty["error"]
+
+
+def test_the_table_names_a_group_that_fails(regress):
+    assert "g = b: the response" in regress.ok("y ~ x", "--by", "g", stdin=FAULTY_GROUPS)
+
+
+def test_it_is_an_error_if_every_group_fails(regress):
+    error = regress.refused("y ~ x", "--by", "g", "--where", "g == 'b'", stdin=FAULTY_GROUPS)
+    assert "no group can be fitted" in error
 
 
 def test_several_columns_come_in_level_order_and_stay_out_of_the_dot(regress):
-    models = regress.json("y ~ .", "--by", "k", "--by", "g", stdin=TEXT)["models"]
-    assert [tuple(model["group"].values()) for model in models] == [
-        ("9", "a"),
-        ("9", "c"),
-        ("9", "d"),
-        ("10", "b"),
-    ]
+    models = regress.json("y ~ .", "--by", "k", "--by", "g", stdin=FAULTY_GROUPS)["models"]
+    labels = [tuple(model["group"].values()) for model in models]
+    assert labels == [("9", "a"), ("9", "c"), ("9", "d"), ("10", "b")]
     assert terms(models[0]) == ["Intercept", "x"]
 
 
-@pytest.mark.parametrize("formulas", [["y ~ a"], ["y ~ b", "y ~ a"]])
-def test_residuals_come_in_file_order(regress, formulas):
+@pytest.mark.parametrize(
+    ("formulas", "fitted_column"), [(["y ~ a"], "fitted"), (["y ~ b", "y ~ a"], "fitted_2")]
+)
+def test_residuals_come_in_file_order(regress, formulas, fitted_column):
     frame = synthetic()
-    text = regress.ok(
-        write("d.csv", frame), *formulas, "--by", "g", "--residuals", "--format", "csv"
-    )
-    name = "fitted" if len(formulas) == 1 else "fitted_2"
-    fitted = pd.Series([float(row[name]) for row in csv.DictReader(io.StringIO(text))])
-    for _, own in frame.groupby("g"):
-        close(fitted[own.index], np.polyval(np.polyfit(own.a, own.y, 1), own.a))
+    options = ["--by", "g", "--residuals", "--format", "csv"]
+    text = regress.ok(write("d.csv", frame), *formulas, *options)
+    fitted = pd.read_csv(io.StringIO(text))[fitted_column]
+    for _, rows in frame.groupby("g"):
+        close(fitted[rows.index], np.polyval(np.polyfit(rows.a, rows.y, 1), rows.a))
 
 
-def test_one_column_in_two_spellings_is_named_twice(regress):
-    data = write("d.csv", synthetic())
-    regress.ok(data, "y ~ a", "--save", "m.json")
-    for arguments in (
-        (data, "y ~ a", "--cluster", "g", "--cluster", "G"),
-        (data, "y ~ a", "--by", "g", "--by", "G"),
-        ("predict", "m.json", "--at", "A=1", "--at", "a=2"),
-    ):
-        assert "same column twice" in regress(*arguments).err
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["d.csv", "y ~ a", "--cluster", "g", "--cluster", "G"],
+        ["d.csv", "y ~ a", "--by", "g", "--by", "G"],
+        ["predict", "m.json", "--at", "A=1", "--at", "a=2"],
+    ],
+)
+def test_one_column_in_two_spellings_is_named_twice(regress, arguments):
+    regress.ok(write("d.csv", synthetic()), "y ~ a", "--save", "m.json")
+    assert "same column twice" in regress.refused(*arguments, status=2)

@@ -1,9 +1,13 @@
+"""Choosing rows with --where, against pandas."""
+
 import shlex
 
 import numpy as np
 import pandas as pd
 import pytest
 from support import close, synthetic, write
+
+LONG = 2**60 + 1  # A double cannot tell this integer from its neighbours.
 
 
 @pytest.fixture
@@ -21,18 +25,28 @@ def data():
         ("year == '2012'", "year == 2012"),
     ],
 )
-def test_where(regress, data, where, query):
+def test_where_chooses_the_rows_that_pandas_does(regress, data, where, query):
     assert regress.json(data, "y ~ a", "--where", where)["nobs"] == len(synthetic().query(query))
 
 
-def test_where_keeps_a_row_whose_gap_cannot_matter(regress):
+def test_where_keeps_a_row_whose_missing_value_cannot_matter(regress):
     text = "y,x,z\n1,1,\n3,2,5\n2,3,\n7,4,0\n5,9,1\n"
     assert regress.json("y ~ x", "--where", "z > 0 | x < 2", stdin=text)["nobs"] == 3
 
 
-LONG = 2**60 + 1
+def with_long_numbers():
+    """Return ten rows for each of four neighbouring integers, and of four nanoseconds."""
+    steps = np.arange(40) % 4
+    midnight = pd.Timestamp("2024-01-01").as_unit("ns")
+    return synthetic(rows=40).assign(
+        id=LONG + steps,
+        other=LONG,
+        negative=-(LONG + steps),
+        t=midnight + pd.to_timedelta(steps, "ns"),
+    )
 
 
+@pytest.mark.parametrize("file", ["d.csv", "d.parquet"])
 @pytest.mark.parametrize(
     ("where", "rows"),
     [
@@ -46,38 +60,46 @@ LONG = 2**60 + 1
         ("t > '2024-01-01T00:00:00.000000001'", 20),
     ],
 )
-def test_comparisons_see_every_digit(regress, where, rows):
-    frame = synthetic(rows=40).assign(id=LONG + np.arange(40) % 4, other=LONG)
-    frame = frame.assign(negative=-frame.id, t=pd.Timestamp("2024-01-01").as_unit("ns"))
-    frame["t"] += pd.to_timedelta(frame.id - LONG, "ns")
+def test_comparisons_see_every_digit(regress, file, where, rows):
+    frame = with_long_numbers()
+    write("d.csv", frame)
     frame.to_parquet("d.parquet")
-    for data in (write("d.csv", frame), "d.parquet"):
-        assert regress.json(data, "y ~ a", "--where", where)["nobs"] == rows
-    assert "2^53" in regress.refused("d.csv", "y ~ a", "--where", "id %% 2 == 0")
+    assert regress.json(file, "y ~ a", "--where", where)["nobs"] == rows
 
 
-def test_line_and_file_are_columns_unless_the_input_has_its_own(regress):
-    frames = [synthetic(seed)[["y", "a"]] for seed in (0, 1)]
-    files = [write(f"{name}.csv", frame) for name, frame in zip("ba", frames, strict=True)]
+def test_arithmetic_on_long_integers_is_refused(regress):
+    data = write("d.csv", with_long_numbers())
+    assert "2^53" in regress.refused(data, "y ~ a", "--where", "id %% 2 == 0")
+
+
+def test_line_and_file_serve_as_columns(regress):
+    first = synthetic(0)[["y", "a"]]
+    second = synthetic(1)[["y", "a"]]
+    files = [write("b.csv", first), write("a.csv", second)]
     fits = regress.json(*files, "y ~ .", "--by", "file", "--where", "line != 2")["models"]
     assert [fit["group"]["file"] for fit in fits] == files
-    close(fits[1]["variables"][0]["mean"], frames[1].y[1:].mean())
-    own = write("own.csv", frames[0].assign(line=np.arange(240) % 2))
-    assert regress.json(own, "y ~ a", "--where", "line == 1")["nobs"] == 120
+    close(fits[1]["variables"][0]["mean"], second.y[1:].mean())
 
 
-@pytest.mark.parametrize("files", [1, 2])
-def test_the_advice_on_an_outlier_leaves_it_out(regress, files):
+def test_a_column_named_line_comes_before_the_line_number(regress):
+    data = write("d.csv", synthetic().assign(line=np.arange(240) % 2))
+    assert regress.json(data, "y ~ a", "--where", "line == 1")["nobs"] == 120
+
+
+@pytest.mark.parametrize("n_files", [1, 2])
+def test_the_advice_on_an_outlier_leaves_it_out(regress, n_files):
     frame = synthetic()
     frame.loc[5, "y"] = 200
-    names = [write("it's.csv", frame), write("b.csv", synthetic(1))][:files]
-    advice = regress.json(*names, "y ~ a", "--diagnose")["diagnostics"][-1]["advice"]
+    files = [write("it's.csv", frame), write("b.csv", synthetic(1))][:n_files]
+    advice = regress.json(*files, "y ~ a", "--diagnose")["diagnostics"][-1]["advice"]
     options = shlex.split(advice.partition("the fit with ")[2])
-    assert regress.json(*names, "y ~ a", *options)["nobs"] == 240 * files - 1
+    assert regress.json(*files, "y ~ a", *options)["nobs"] == 240 * n_files - 1
 
 
-def test_a_saved_model_keeps_no_condition_on_lines(regress):
-    data = write("d.csv", synthetic())
+def test_a_saved_model_keeps_no_condition_on_lines(regress, data):
     regress.ok(data, "y ~ a", "--where", "line != 6 & (b > 0 | a > 0)", "--save", "m.json")
     regress.ok("check", data, "--baseline", "m.json", "--assert", "nobs == baseline(nobs) + 1")
+
+
+def test_a_model_by_file_cannot_be_saved(regress, data):
     assert "--batch" in regress.refused(data, "y ~ a", "--by", "file", "--save", "m.json", status=2)

@@ -1,4 +1,4 @@
-"""Terms that have a value in spite of a gap, against the same columns made by pandas."""
+"""Terms that are defined in spite of a missing value, against the same columns made by pandas."""
 
 import numpy as np
 import pandas as pd
@@ -21,9 +21,12 @@ TERMS = {
 }
 
 
-def with_gaps(seed=0):
-    frame, rng = synthetic(seed), np.random.default_rng(seed)
-    return frame.assign(**{name: frame[name].mask(rng.random(240) < 0.15) for name in "abg"})
+def with_missing_values(seed=0):
+    frame = synthetic(seed)
+    rng = np.random.default_rng(seed)
+    for name in ("a", "b", "g"):
+        frame[name] = frame[name].mask(rng.random(len(frame)) < 0.15)
+    return frame
 
 
 @given(
@@ -31,33 +34,37 @@ def with_gaps(seed=0):
     st.lists(st.sampled_from(list(TERMS)), min_size=1, max_size=4, unique=True),
 )
 def test_only_an_undefined_term_drops_a_row(regress, seed, terms):
-    frame = with_gaps(seed)
-    made = pd.DataFrame({f"t{n}": TERMS[own](frame).astype(float) for n, own in enumerate(terms)})
-    theirs = smf.ols("y ~ " + " + ".join(made), made.assign(y=frame.y)).fit()
-    fit = (write("d.csv", frame), "y ~ " + " + ".join(terms), "--block-size", 3000)
-    record = regress.json(*fit, "--save", "m.json")
-    close([record["nobs"], record["rss"]], [theirs.nobs, theirs.ssr])
+    frame = with_missing_values(seed)
+    predictors = pd.DataFrame(
+        {f"t{number}": TERMS[term](frame).astype(float) for number, term in enumerate(terms)}
+    )
+    expected = smf.ols("y ~ " + " + ".join(predictors), predictors.assign(y=frame.y)).fit()
+
+    formula = "y ~ " + " + ".join(terms)
+    fit = regress.json(write("d.csv", frame), formula, "--block-size", 3000, "--save", "m.json")
+    close([fit["nobs"], fit["rss"]], [expected.nobs, expected.ssr])
     fitted = column(regress.json("predict", "m.json", "d.csv"), "fitted", "predictions")
-    close(fitted, theirs.fittedvalues.reindex(frame.index), 1e-8, 1e-9)
+    close(fitted, expected.fittedvalues.reindex(frame.index), 1e-8, 1e-9)
 
 
-def test_where_and_slopes(regress):
-    frame = with_gaps()
+def test_where_and_slopes_keep_rows_with_a_handled_missing_value(regress):
+    frame = with_missing_values()
+    options = ["--slopes", "a", "--where", "!g %in% c('east')"]
+    fit = regress.json(write("d.csv", frame), "y ~ ifelse(is.na(a), 0, log(a))", *options)
     rows = frame[~frame.g.isin(["east"])]
-    fit = (write("d.csv", frame), "y ~ ifelse(is.na(a), 0, log(a))", "--slopes", "a")
-    record = regress.json(*fit, "--where", "!g %in% c('east')")
     slope = np.polyfit(np.log(rows.a).fillna(0), rows.y, 1)[0]
-    close(column(record, "estimate", "slopes"), [slope * (1 / rows.a).fillna(0).mean()])
+    close(column(fit, "estimate", "slopes"), [slope * (1 / rows.a).fillna(0).mean()])
 
 
-def test_a_group_of_nothing_but_gaps_is_saved(regress):
-    frame = synthetic().assign(a=lambda own: own.a.where(own.h == "no"))
+def test_a_group_in_which_a_column_is_always_missing_is_saved(regress):
+    frame = synthetic()
+    lacks_a = frame.h == "yes"
+    frame["a"] = frame.a.mask(lacks_a)
     data = write("d.csv", frame)
     regress.ok(data, "y ~ center(ifelse(is.na(a), b, a))", "--by", "h", "--save", "m.json")
     fitted = column(regress.json("predict", "m.json", data), "fitted", "predictions")
-    rows = frame.h == "yes"
-    close(fitted[rows], smf.ols("y ~ b", frame[rows]).fit().fittedvalues)
-    assert regress("check", data, "--baseline", "m.json").status == 0
+    close(fitted[lacks_a], smf.ols("y ~ b", frame[lacks_a]).fit().fittedvalues)
+    regress.ok("check", data, "--baseline", "m.json")
 
 
 @pytest.mark.parametrize(
@@ -71,7 +78,6 @@ def test_a_group_of_nothing_but_gaps_is_saved(regress):
         ("ifelse(a > 1, 1) > 0", "two values"),
     ],
 )
-def test_slips(regress, where, cause):
-    assert cause in regress.refused(
-        write("d.csv", synthetic()), "y ~ a", "--where", where, status=2
-    )
+def test_a_malformed_in_or_ifelse_is_refused(regress, where, cause):
+    data = write("d.csv", synthetic())
+    assert cause in regress.refused(data, "y ~ a", "--where", where, status=2)
