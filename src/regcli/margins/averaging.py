@@ -1,17 +1,16 @@
-"""Averaging predictions over the rows with some columns set, and their standard errors.
+"""Averages of predictions over the rows, with their standard errors by the delta method.
 
-The averaging pass of a linear mean: fix some columns, predict for every row, and average.
+With a link, the mean μ(η) must be worked out in every row. If d is the derivative of the row's
+predictors x by some column, then
 
-That average is a'b, where a is the mean of the design's rows. Only the terms that a fixed column
-enters need summing anew, and one that is wholly fixed needs no rows.
+    a mean   μ           has the gradient   μ' x
+    a slope  μ' · d'b    has the gradient   μ'' (d'b) x + μ' d
 
-The averaging pass of a mean μ(η) that has a link, and so must be worked out in every row.
-
-a mean   μ          has the gradient   μ' x
-a slope  μ' · d'b                      μ'' (d'b) x + μ' d,   where d is the derivative of x
+With the identity link an average is a'b, where a is the mean of the rows x. That has a shortcut:
+only the terms that a scenario changes need summing, and a term that it wholly sets needs no rows.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from itertools import accumulate, pairwise
 from typing import NamedTuple
@@ -20,329 +19,322 @@ import numpy as np
 
 from regcli import limits
 from regcli.design.coding import CONSTANT, CodedTerm
-from regcli.design.comparisons import LabelComparisons
-from regcli.design.derived_columns import DerivedColumns, FixedRows
 from regcli.design.design import Design
 from regcli.design.matrix import Matrix
 from regcli.design.passes import GroupSums, run_pass
-from regcli.design.rows import ComputedFactor, Rows, UsedRows
+from regcli.design.rows import Rows, UsedRows
 from regcli.errors import UsageError
-from regcli.formula.terms import term_columns
 from regcli.linalg.problem import Problem
-from regcli.margins.settings import Setting
+from regcli.margins.scenarios import ColumnSetter
+from regcli.margins.scenarios import Scenario as Scenario
 from regcli.models.estimator import Fit
 from regcli.models.fitted_model import Model, model_of
 from regcli.numeric.arrays import CACHED_ROWS, Floats, Ints, squares
 from regcli.numeric.segments import Segments
 from regcli.vcov.wald import is_unidentified, t_tests
 
-_ROUGH_BLOCKS, _ROUGH_ROWS = 64, 100_000
-
-
-class Scenario(NamedTuple):
-    settings: Sequence[Setting] = ()
-    slope: str | None = None  # the column to differentiate by, in place of predicting
-
-    @property
-    def names(self) -> set[str]:
-        return {setting.name for setting in self.settings}
+_ROUGH_BLOCKS = 64
+_ROUGH_ROWS = 100_000
 
 
 class Linearised(NamedTuple):
-    """Some figures, and how each moves with the coefficients."""
+    """Some estimates, each with its gradient with respect to the coefficients."""
 
-    value: Floats  # (group, figure)
-    gradient: Floats  # (group, figure, slot)
+    value: Floats  # (group, estimate)
+    gradient: Floats  # (group, estimate, column)
     size: Floats  # of what was added up to make the gradient, which bounds its rounding
 
-    def pick(self, figures: Sequence[int] | slice) -> "Linearised":
-        return Linearised(*(own[:, figures] for own in self))
+    def pick(self, positions: Sequence[int] | slice) -> "Linearised":
+        """Return some of the estimates."""
+        return Linearised(
+            self.value[:, positions], self.gradient[:, positions], self.size[:, positions]
+        )
 
     @classmethod
     def joined(cls, parts: Sequence["Linearised"]) -> "Linearised":
-        """Put the figures of several parts one after the other."""
-        return cls(*(np.concatenate(arrays, axis=1) for arrays in zip(*parts, strict=True)))
+        """Put the estimates of several parts one after the other."""
+        return cls(
+            value=np.concatenate([part.value for part in parts], axis=1),
+            gradient=np.concatenate([part.gradient for part in parts], axis=1),
+            size=np.concatenate([part.size for part in parts], axis=1),
+        )
 
     def minus(self, other: "Linearised") -> "Linearised":
+        """Return the differences between these estimates and some others."""
         return Linearised(
             self.value - other.value, self.gradient - other.gradient, self.size + other.size
         )
 
 
-class Fixer(NamedTuple):
-    """Sets a case's columns in some rows, and the factors that are computed from them."""
+class Answers:
+    """Works out a fit's averages under scenarios, and the inference for estimates made of them."""
 
-    comparisons: LabelComparisons
-    computed: Mapping[str, ComputedFactor]
-    derived: DerivedColumns
+    def __init__(self, fit: Fit) -> None:
+        self.fit = fit
+        self.model = model_of(fit, {})
 
-    @classmethod
-    def of(cls, fit: Fit) -> "Fixer":
-        found = {}
-        for variable in fit.design.formula.variables:
-            if variable.factor and variable.column is None:
-                values = fit.frame.table.levels[variable.key].values
-                if isinstance(values, list):
-                    values = np.array([label == "TRUE" for label in values], np.float64)
-                found[variable.key] = ComputedFactor(variable.inner, values)
-        table = fit.frame.table
-        derived = DerivedColumns.among(table.derived).for_table(table)
-        return cls(fit.design.comparisons, found, derived)
+    def averages(self, scenarios: Sequence[Scenario], roughly: bool = False) -> Linearised:
+        """Average each scenario, in at most one pass. `roughly` may use a sample, for a plot."""
+        design = self.fit.design
+        n_groups = self.fit.frame.groups
+        if n_groups * len(scenarios) * design.width > limits.GROUP_CELLS:
+            raise UsageError(
+                f"{len(scenarios):,} cases of {design.size:,} coefficients in {n_groups:,} groups "
+                "are too many",
+                hint="Ask for fewer at a time.",
+            )
+        if self.model.traits.has_link:
+            return _averages_with_link(self.fit, self.model, scenarios, roughly)
+        return _linear_averages(self.fit, self.model, scenarios)
 
-    def moved_terms(self, case: Scenario, terms: Sequence[CodedTerm]) -> list[CodedTerm]:
-        """Return the terms whose values the case's settings change."""
-        moved = self.derived.moved_by(case.names)
-        return [coded for coded in terms if moved.intersection(term_columns(coded.term))]
+    def averages_of_each(self, sets: Sequence[Sequence[Scenario]]) -> list[Linearised]:
+        """Return the averages of each set of scenarios. All of them take one pass together."""
+        if not sets:
+            return []
+        averages = self.averages([scenario for scenarios in sets for scenario in scenarios])
+        ends = accumulate(map(len, sets), initial=0)
+        return [averages.pick(slice(start, end)) for start, end in pairwise(ends)]
 
-    def sloping_terms(self, case: Scenario, terms: Sequence[CodedTerm]) -> list[CodedTerm]:
-        """Return the terms that have a derivative by the case's column."""
-        sloping = []
-        for coded in terms:
-            numeric = [name for part in coded.term if not part.factor for name in part.names]
-            if case.slope in self.derived.with_smooth_sources(numeric):
-                sloping.append(coded)
-        return sloping
+    def inference(self, estimates: Linearised) -> dict[str, Floats]:
+        """Return each estimate's t test and confidence interval, or NaN if it is not identified."""
+        unidentified = is_unidentified(self.fit.estimates, estimates.gradient, estimates.size)
+        is_known = np.isfinite(estimates.value) & ~unidentified
+        values = np.where(is_known, estimates.value, np.nan)
+        errors = np.where(is_known, self._standard_errors(estimates), np.nan)
+        return t_tests(values, errors, self.model.df, self.fit.frame.options.level)
 
-    def is_constant(self, case: Scenario, coded: CodedTerm) -> bool:
-        """Return whether the case gives a term, or its derivative, one value in every row."""
-        needed = set(term_columns(coded.term))
-        if case.slope:
-            needed = self.derived.with_smooth_sources(needed)
-        return needed <= self.derived.determined_by(case.names)
+    def means(self, means: Linearised, are_predictions: bool = False) -> dict[str, Floats]:
+        """Return the inference for means, with intervals that stay inside the family's range.
 
-    def rows(self, others: Rows | None, segments: Segments, case: Scenario) -> FixedRows:
-        def by_row(values: Floats) -> Floats:
-            return values if len(values) == 1 else segments.broadcast(values)
+        The interval of a single row's prediction is made on the scale of the link. That of an
+        average over many rows is cut off at the ends of the range.
+        """
+        columns = self.inference(means)
+        family = self.model.traits.family
+        if family is None:
+            return columns
+        for end in ("conf_low", "conf_high"):
+            bound = columns[end]
+            if are_predictions:
+                linear = family.link.linear_predictor(columns["estimate"])
+                step = (bound - columns["estimate"]) / family.link.mean_derivatives(linear).first
+                bound = np.where(np.isfinite(linear), family.link.mean(linear + step), bound)
+            columns[end] = np.clip(bound, 0, family.highest)
+        return columns
 
-        numbers = {
-            setting.name: by_row(setting.number)
-            for setting in case.settings
-            if setting.number is not None
-        }
-        codes = {
-            setting.name: np.array([setting.code])
-            for setting in case.settings
-            if setting.code is not None
-        }
-        moved = self.derived.moved_by(case.names)
-        computed = {
-            key: partial(factor.codes, comparisons=self.comparisons)
-            for key, factor in self.computed.items()
-            if moved.intersection(name.value for name in factor.inner.names())
-        }
-        return FixedRows(others, segments, numbers, codes, self.derived, computed)
+    def _standard_errors(self, estimates: Linearised) -> Floats:
+        """Return √(a'Va) for each gradient a. Fixed effects add the error of their common level."""
+        gradient = estimates.gradient
+        of_constant = gradient[..., CONSTANT]
+        if not self.model.effects:
+            shifted = gradient - of_constant[..., None] * self.model.shift[:, None]
+            return np.sqrt(squares(shifted @ self.model.root))
+        from_level = of_constant**2 * self._variance_of_common_level()[:, None]
+        from_level = np.where(of_constant == 0, 0, from_level)
+        return np.sqrt(squares(gradient @ self.model.root) + from_level)
 
+    def _variance_of_common_level(self) -> Floats:
+        """Return the variance of the fixed effects' mean, or NaN if it is not known.
 
-def linear_averages(fit: Fit, model: Model, cases: Sequence[Scenario]) -> Linearised:
-    """With fixed effects, the gradients are about the data's own means, which the effects hold."""
-    design, frame = fit.design, fit.frame
-    work = _Work(design, Fixer.of(fit), model if model.effects else None)
-    weighted = frame.options.weights is not None
-    changed = [work.changed_terms(case) for case in cases]
-    by_rows = [varying for _, varying in changed]
-    sums = GroupSums(frame.groups, partial(work.sums, cases, by_rows, weighted))
-    if weighted or model.effects or design.offset_indices or any(by_rows):
-        run_pass(frame.table, frame.row_filter, [sums], "Averaging", CACHED_ROWS)
-    means = {name: (total.T / frame.rows).T for name, total in sums.totals.items()}
-    observed = (means["observed"] if weighted else fit.totals.means).copy()
-    observed[:, design.size :], observed[:, CONSTANT] = 0, 1
-    rows = np.zeros((frame.groups, len(cases), design.width))
-    one_each = Segments.of(np.arange(frame.groups))
-    for number, case in enumerate(cases):
-        own = rows[:, number]
-        wholly, _ = changed[number]
-        if case.slope is None:
-            own[:] = observed
-            for coded in [*wholly, *by_rows[number]]:
-                own[:, coded.column_indices.ravel()] = 0
-        own += means.get(str(number), 0) + work.of_case(None, one_each, case, wholly)
-    value = np.einsum("gci,gi->gc", rows, model.coefficients.high) + means.get("offsets", 0)
-    if model.effects:
-        value += means["effects"][:, None] * rows[..., CONSTANT]
-        observed[:, CONSTANT] = 0
-        return Linearised(value, rows - rows[..., CONSTANT, None] * observed[:, None], np.abs(rows))
-    return Linearised(value, rows, np.abs(rows))
+        With a link every average needs it, so under robust standard errors the model's own
+        variance is used, scaled by Pearson's dispersion.
+        """
+        fit = self.fit
+        variance = fit.estimates.dispersion / fit.estimates.solution.weight
+        if fit.traits.has_link:
+            if fit.covariance.is_classical:
+                return variance
+            return variance * fit.squared_residuals / fit.estimates.df_resid
+        if fit.covariance.is_classical and fit.frame.options.weights is None:
+            return variance
+        return np.full(1, np.nan)
 
 
-class _Work(NamedTuple):
-    design: Design
-    fixer: Fixer
-    with_effects: Model | None
-
-    def changed_terms(self, case: Scenario) -> tuple[list[CodedTerm], list[CodedTerm]]:
-        """Split the terms that a case changes into the constant ones and those that vary by row."""
-        select = self.fixer.sloping_terms if case.slope else self.fixer.moved_terms
-        constant: list[CodedTerm] = []
-        varying: list[CodedTerm] = []
-        for coded in select(case, self.design.coding.terms):
-            if self.fixer.is_constant(case, coded):
-                constant.append(coded)
-            else:
-                varying.append(coded)
-        return constant, varying
-
-    def of_case(
-        self, rows: Rows | None, segments: Segments, case: Scenario, terms: Sequence[CodedTerm]
-    ) -> Floats:
-        fixed, ones = self.fixer.rows(rows, segments, case), np.ones(segments.rows)
-        each = (self.design.term_matrix([term], fixed, case.slope).products(ones) for term in terms)
-        return sum(each, np.zeros((segments.count, self.design.width)))
-
-    def sums(
-        self,
-        cases: Sequence[Scenario],
-        terms: Sequence[Sequence[CodedTerm]],
-        observed: bool,
-        rows: UsedRows,
-    ) -> tuple[Ints, dict[str, Floats]]:
-        segments = rows.segments
-        found = {
-            str(number): self.of_case(rows, segments, case, own)
-            for number, (case, own) in enumerate(zip(cases, terms, strict=True))
-            if own
-        }
-        if observed:
-            found["observed"] = self.design.evaluate(rows).matrix.products(np.ones(rows.size))
-        if self.with_effects:
-            found["effects"] = segments.sum(self.with_effects.sum_of_effects(rows))
-        if self.design.offset_indices:
-            found["offsets"] = np.stack([self._offset_sums(rows, case) for case in cases], axis=1)
-        return segments.ids, found
-
-    def _offset_sums(self, rows: UsedRows, case: Scenario) -> Floats:
-        offset = self.design.offset(self.fixer.rows(rows, rows.segments, case), case.slope)
-        return rows.segments.sum(np.broadcast_to(offset, rows.size))
-
-
-def linked_averages(fit: Fit, model: Model, cases: Sequence[Scenario], roughly: bool) -> Linearised:
-    """`roughly` takes some of a large input's rows.
-
-    Fixed effects move with the coefficients, so the gradients are of columns less their effects.
-    """
-    frame, problem = fit.frame, fit.estimates.solution.problem
+def _averages_with_link(
+    fit: Fit, model: Model, scenarios: Sequence[Scenario], roughly: bool
+) -> Linearised:
+    frame = fit.frame
+    problem = fit.estimates.solution.problem
     table = frame.table
     if roughly and frame.rows.min() > 2 * _ROUGH_ROWS:
         table = table.thinned(_ROUGH_BLOCKS, int(_ROUGH_ROWS * table.rows / frame.rows.min()))
-    work = _LinkWork(model, Fixer.of(fit), problem if model.effects else None)
-    sums = GroupSums(frame.groups, partial(work.sums, cases))
+
+    work = _LinkSums(model, ColumnSetter.for_fit(fit), problem if model.effects else None)
+    sums = GroupSums(frame.groups, partial(work.measure, scenarios))
     run_pass(table, frame.row_filter, [sums], "Averaging", min(problem.most_rows(), CACHED_ROWS))
-    value, gradient, size = ((sums[name].T / sums["rows"]).T for name in Linearised._fields)
-    gradient[..., fit.design.size :] = 0
-    return Linearised(value, gradient, size)
+
+    n_rows = sums["rows"][:, None]
+    gradient = sums["gradient"] / n_rows[..., None]
+    gradient[..., fit.design.size :] = 0  # the offsets have no coefficients
+    return Linearised(sums["value"] / n_rows, gradient, sums["size"] / n_rows[..., None])
 
 
-class _LinkWork(NamedTuple):
+class _LinkSums(NamedTuple):
+    """Sums a block's means or slopes, and their gradients, under each scenario."""
+
     model: Model
-    fixer: Fixer
-    absorbing: Problem | None
+    setter: ColumnSetter
+    demeaning: Problem | None  # takes the fixed effects out of the columns, if there are any
 
-    def sums(self, cases: Sequence[Scenario], rows: UsedRows) -> tuple[Ints, dict[str, Floats]]:
-        given = self.model.evaluate(rows).matrix
-        linear = self.model.linear(rows, given) - self.model.design.offset(rows)
-        origin = self.absorbing.evaluate(rows).matrix if self.absorbing else given
-        found = zip(*(self._of_case(case, rows, linear, origin) for case in cases), strict=True)
-        sums = {name: np.stack(own, 1) for name, own in zip(Linearised._fields, found, strict=True)}
-        return rows.segments.ids, sums | {"rows": rows.segments.sum(self._counts(rows))}
+    def measure(
+        self, scenarios: Sequence[Scenario], rows: UsedRows
+    ) -> tuple[Ints, dict[str, Floats]]:
+        predictors = self.model.evaluate(rows).matrix
+        linear = self.model.linear(rows, predictors) - self.model.design.offset(rows)
+        # The fixed effects move with the coefficients, so a gradient is of the demeaned columns.
+        if self.demeaning:
+            predictors = self.demeaning.evaluate(rows).matrix
 
-    def _counts(self, rows: UsedRows) -> Floats:
+        parts = [self._sum_scenario(scenario, rows, linear, predictors) for scenario in scenarios]
+        return rows.segments.ids, {
+            "value": np.stack([part.value for part in parts], axis=1),
+            "gradient": np.stack([part.gradient for part in parts], axis=1),
+            "size": np.stack([part.size for part in parts], axis=1),
+            "rows": rows.segments.sum(self._row_counts(rows)),
+        }
+
+    def _row_counts(self, rows: UsedRows) -> Floats:
         """Return how often each row counts in an average: once for each of its trials."""
         if self.model.traits.has_trials and rows.weights is not None:
             return rows.weights
         return np.ones(rows.size)
 
-    def _of_case(
-        self, case: Scenario, rows: UsedRows, linear: Floats, origin: Matrix
+    def _sum_scenario(
+        self, scenario: Scenario, rows: UsedRows, linear: Floats, predictors: Matrix
     ) -> Linearised:
-        """Only the terms that the case moves are worked out anew."""
-        design, link, estimates = (
-            self.model.design,
-            self.model.traits.link,
-            self.model.coefficients.high,
+        """Sum one scenario. Only the terms that it changes are worked out again."""
+        design = self.model.design
+        coefficients = self.model.coefficients.high
+        set_rows = self.setter.rows(rows, rows.segments, scenario)
+        moved = self.setter.moved_terms(scenario, design.coding.terms)
+        before = design.term_matrix(moved, rows)
+        after = design.term_matrix(moved, set_rows)
+        change = after.combine(coefficients) - before.combine(coefficients)
+        linear = linear + change + design.offset(set_rows)
+
+        counts = self._row_counts(rows)
+        derivatives = self.model.traits.link.mean_derivatives(linear)
+        first = counts * derivatives.first
+        if scenario.slope:
+            sloping = self.setter.sloping_terms(scenario, design.coding.terms)
+            d = design.term_matrix(sloping, set_rows, scenario.slope)
+            slope_of_linear = d.combine(coefficients) + design.offset(set_rows, scenario.slope)
+            value = first * slope_of_linear
+            factor_of_x = counts * derivatives.second * slope_of_linear
+            gradients = [d.products(first)]
+        else:
+            value = counts * derivatives.mean
+            factor_of_x = first
+            gradients = []
+
+        # Under the scenario, x is the observed predictors with the moved terms exchanged.
+        gradients.append(predictors.products(factor_of_x))
+        gradients.append(after.products(factor_of_x))
+        gradients.append(-before.products(factor_of_x))
+        return Linearised(
+            value=rows.segments.sum(value),
+            gradient=np.sum(gradients, axis=0),
+            size=np.sum(np.abs(gradients), axis=0),
         )
-        fixed = self.fixer.rows(rows, rows.segments, case)
-        moved = self.fixer.moved_terms(case, design.coding.terms)
-        before, after = design.term_matrix(moved, rows), design.term_matrix(moved, fixed)
-        linear = (
-            linear + (after.combine(estimates) - before.combine(estimates)) + design.offset(fixed)
-        )
-        counts = self._counts(rows)
-        value, by_linear, bend = (counts * part for part in link.mean_derivatives(linear))
-        parts = []
-        if case.slope:
-            terms = self.fixer.sloping_terms(case, design.coding.terms)
-            derivative = design.term_matrix(terms, fixed, case.slope)
-            rate = derivative.combine(estimates) + design.offset(fixed, case.slope)
-            parts.append(derivative.products(by_linear))
-            value, by_linear = by_linear * rate, bend * rate
-        parts += [
-            origin.products(by_linear),
-            after.products(by_linear),
-            -before.products(by_linear),
-        ]
-        return Linearised(rows.segments.sum(value), np.sum(parts, 0), np.sum(np.abs(parts), 0))
 
 
-class Answers:
-    def __init__(self, fit: Fit) -> None:
-        self.fit, self.model = fit, model_of(fit, {})
+class _ChangedTerms(NamedTuple):
+    """The terms that a scenario changes."""
 
-    def averages(self, cases: Sequence[Scenario], roughly: bool = False) -> Linearised:
-        """One pass at most. `roughly` is good enough for a plot."""
-        design, groups = self.fit.design, self.fit.frame.groups
-        if groups * len(cases) * design.width > limits.GROUP_CELLS:
-            message = f"{len(cases):,} cases of {design.size:,} coefficients in {groups:,} groups"
-            raise UsageError(f"{message} are too many", hint="Ask for fewer at a time.")
-        if not self.model.traits.has_link:
-            return linear_averages(self.fit, self.model, cases)
-        return linked_averages(self.fit, self.model, cases, roughly)
+    constant: list[CodedTerm]  # have the same value in every row
+    varying: list[CodedTerm]
 
-    def averages_of_each(self, sets: Sequence[Sequence[Scenario]]) -> list[Linearised]:
-        """Return the averages of each set of cases. All of them take one pass together."""
-        if not sets:
-            return []
-        averages = self.averages([case for cases in sets for case in cases])
-        ends = accumulate(map(len, sets), initial=0)
-        return [averages.pick(slice(start, end)) for start, end in pairwise(ends)]
 
-    def means(self, figures: Linearised, are_predictions: bool = False) -> dict[str, Floats]:
-        """With a link, a prediction's interval is made on its scale. An average's is cut short."""
-        found, family = self.inference(figures), self.model.traits.family
-        if family is None:
-            return found
-        for end in ("conf_low", "conf_high"):
-            if are_predictions:
-                linear = family.link.linear_predictor(found["estimate"])
-                step = (found[end] - found["estimate"]) / family.link.mean_derivatives(linear).first
-                found[end] = np.where(
-                    np.isfinite(linear), family.link.mean(linear + step), found[end]
-                )
-            found[end] = np.clip(found[end], 0, family.highest)
-        return found
+def _linear_averages(fit: Fit, model: Model, scenarios: Sequence[Scenario]) -> Linearised:
+    design = fit.design
+    frame = fit.frame
+    is_weighted = frame.options.weights is not None
+    work = _LinearSums(design, ColumnSetter.for_fit(fit), model if model.effects else None)
+    changed = [work.changed_terms(scenario) for scenario in scenarios]
+    varying = [terms.varying for terms in changed]
 
-    def inference(self, figures: Linearised) -> dict[str, Floats]:
-        """All is NaN for a figure that the data cannot identify."""
-        known = np.isfinite(figures.value) & ~is_unidentified(
-            self.fit.estimates, figures.gradient, figures.size
-        )
-        value, error = (
-            np.where(known, own, np.nan) for own in (figures.value, self._errors(figures))
-        )
-        return t_tests(value, error, self.model.df, self.fit.frame.options.level)
+    sums = GroupSums(frame.groups, partial(work.measure, scenarios, varying, is_weighted))
+    if is_weighted or model.effects or design.offset_indices or any(varying):
+        run_pass(frame.table, frame.row_filter, [sums], "Averaging", CACHED_ROWS)
+    means = {name: (total.T / frame.rows).T for name, total in sums.totals.items()}
 
-    def _errors(self, figures: Linearised) -> Floats:
-        """√(a'Va). Fixed effects add the error of their common level."""
-        gradient, constant = figures.gradient, figures.gradient[..., CONSTANT]
-        if not self.model.effects:
-            working = gradient - constant[..., None] * self.model.shift[:, None]
-            return np.sqrt(squares(working @ self.model.root))
-        of_level = np.where(constant == 0, 0, constant**2 * self._variance_of_level()[:, None])
-        return np.sqrt(squares(gradient @ self.model.root) + of_level)
+    # The fit has already found the columns' means, unless it weighted them.
+    observed = (means["observed"] if is_weighted else fit.totals.means).copy()
+    observed[:, design.size :] = 0
+    observed[:, CONSTANT] = 1
 
-    def _variance_of_level(self) -> Floats:
-        """With a link every answer needs it, so it is the model's own under any errors."""
-        fit = self.fit
-        is_plain = fit.covariance.is_classical and fit.frame.options.weights is None
-        variance = fit.estimates.dispersion / fit.estimates.solution.weight
-        if fit.traits.has_link and not fit.covariance.is_classical:
-            return variance * fit.squared_residuals / fit.estimates.df_resid
-        return variance if is_plain or fit.traits.has_link else np.full(1, np.nan)
+    mean_rows = np.zeros((frame.groups, len(scenarios), design.width))
+    one_row_per_group = Segments.of(np.arange(frame.groups))
+    for number, (scenario, terms) in enumerate(zip(scenarios, changed, strict=True)):
+        mean_row = mean_rows[:, number]
+        if scenario.slope is None:
+            mean_row[:] = observed
+            for coded in [*terms.constant, *terms.varying]:
+                mean_row[:, coded.column_indices.ravel()] = 0
+        constant_part = work.sum_terms(None, one_row_per_group, scenario, terms.constant)
+        mean_row += means.get(str(number), 0) + constant_part
+
+    value = np.einsum("gci,gi->gc", mean_rows, model.coefficients.high) + means.get("offsets", 0)
+    gradient = mean_rows
+    if model.effects:
+        # The fixed effects hold the data's own means, so the gradient is measured from there.
+        value += means["effects"][:, None] * mean_rows[..., CONSTANT]
+        observed[:, CONSTANT] = 0
+        gradient = mean_rows - mean_rows[..., CONSTANT, None] * observed[:, None]
+    return Linearised(value, gradient, np.abs(mean_rows))
+
+
+class _LinearSums(NamedTuple):
+    """Sums what the linear averages need from a block's rows."""
+
+    design: Design
+    setter: ColumnSetter
+    model_with_effects: Model | None
+
+    def changed_terms(self, scenario: Scenario) -> _ChangedTerms:
+        """Split the terms that a scenario changes into constant ones and those that vary by row."""
+        select = self.setter.sloping_terms if scenario.slope else self.setter.moved_terms
+        changed = _ChangedTerms(constant=[], varying=[])
+        for coded in select(scenario, self.design.coding.terms):
+            if self.setter.is_constant(scenario, coded):
+                changed.constant.append(coded)
+            else:
+                changed.varying.append(coded)
+        return changed
+
+    def sum_terms(
+        self, rows: Rows | None, segments: Segments, scenario: Scenario, terms: Sequence[CodedTerm]
+    ) -> Floats:
+        """Sum some terms' columns, or their derivatives, under a scenario: (group, column)."""
+        set_rows = self.setter.rows(rows, segments, scenario)
+        ones = np.ones(segments.rows)
+        total = np.zeros((segments.count, self.design.width))
+        for term in terms:
+            total += self.design.term_matrix([term], set_rows, scenario.slope).products(ones)
+        return total
+
+    def measure(
+        self,
+        scenarios: Sequence[Scenario],
+        varying: Sequence[Sequence[CodedTerm]],
+        sums_observed: bool,
+        rows: UsedRows,
+    ) -> tuple[Ints, dict[str, Floats]]:
+        segments = rows.segments
+        sums = {}
+        for number, (scenario, terms) in enumerate(zip(scenarios, varying, strict=True)):
+            if terms:
+                sums[str(number)] = self.sum_terms(rows, segments, scenario, terms)
+        if sums_observed:
+            sums["observed"] = self.design.evaluate(rows).matrix.products(np.ones(rows.size))
+        if self.model_with_effects:
+            sums["effects"] = segments.sum(self.model_with_effects.sum_of_effects(rows))
+        if self.design.offset_indices:
+            offsets = [self._sum_offsets(rows, scenario) for scenario in scenarios]
+            sums["offsets"] = np.stack(offsets, axis=1)
+        return segments.ids, sums
+
+    def _sum_offsets(self, rows: UsedRows, scenario: Scenario) -> Floats:
+        set_rows = self.setter.rows(rows, rows.segments, scenario)
+        offset = self.design.offset(set_rows, scenario.slope)
+        return rows.segments.sum(np.broadcast_to(offset, rows.size))

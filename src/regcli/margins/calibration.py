@@ -1,8 +1,6 @@
 """`predict --solve`: the value of one predictor at which a model gives a response.
 
-The value of one predictor at which a model gives an observed response.
-
-Its interval is where the prediction band holds that response:
+The solution's interval is where the prediction band holds that response:
 
     (y - f(x))² ≤ t² (var f(x) + σ² / (replicates · weight))
 
@@ -11,13 +9,14 @@ Both are bracketed on a grid that is fine over the fitted range and reaches far 
 then found by bisection.
 """
 
+from collections import Counter
 from collections.abc import Callable, Container, Mapping
+from enum import IntEnum
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from regcli import glossary
 from regcli.design.comparisons import ColumnScope
 from regcli.design.derived_columns import DerivedColumnPlan, DerivedColumns, FixedRows
 from regcli.design.required_columns import required_by
@@ -26,6 +25,7 @@ from regcli.design.sample import RowFilter
 from regcli.errors import Place, UsageError, pluralize, quoted, suggestion
 from regcli.formula.expressions import evaluate, moves_in_steps
 from regcli.formula.syntax import DATE_PARTS, Node
+from regcli.hints import Flag, Message
 from regcli.margins.settings import find_column
 from regcli.models.fitted_model import Model
 from regcli.numeric.arrays import Bools, Floats, Ints
@@ -34,125 +34,179 @@ from regcli.persist.restoring import Restored
 from regcli.sources.table import Block, Table
 from regcli.vcov.wald import new_row_noise
 
-_INSIDE = np.linspace(0, 1, 65)  # in widths of the fitted range
+# The grid, in widths of the fitted range:
+_INSIDE = np.linspace(0, 1, 65)
 _OUTSIDE = np.r_[np.arange(1, 16) / 16, 2.0 ** np.arange(12), 8.0 ** np.arange(4, 8)]
-_TOWARDS_ZERO = 4.0 ** -np.arange(1, 14)  # for a log, which ends there
+_TOWARDS_ZERO = 4.0 ** -np.arange(1, 14)  # in multiples of the lowest value, for a logarithm
 _HALVINGS = 56
 
-MOST_ROWS = 2**12  # of a block, each of which is tried at every point of a grid
-_TROUBLES = (
-    "no {} gives the response",
-    "more than one {} gives the response",
-    "a gap or an undefined term leaves {} unknown",
-    "the band never leaves the response, so {} has no bounded interval",
-)
+MOST_ROWS = 2**12  # of a block, each of which is tried at every point of the grid
+
+
+class Solutions(NamedTuple):
+    """The result in each row, in the order of the glossary's SOLVED."""
+
+    value: Floats  # NaN unless there is exactly one solution
+    low: Floats
+    high: Floats
+    n_solutions: Floats  # NaN if the fit is undefined everywhere
+    extrapolated: Floats
+
+
+class _Misfit(NamedTuple):
+    """How far the fit is from the response, at some values x of the predictor."""
+
+    difference: Floats  # f(x) - y, which is zero at the solution
+    beyond_band: Floats  # its square, less that of the band's half width: zero at the bounds
 
 
 class Calibration(NamedTuple):
+    """The problem of solving a model for one of its predictors."""
+
     model: Model
     column: str
     critical: Floats
     replicates: int
     weights: Node | None
-    weighed: bool  # false if the model has weights and the input lacks their columns
+    has_weights: bool  # false if the model has weights and the input lacks their columns
     derived: DerivedColumns  # that move with the column
     ranged: str  # whose fitted range guides the search: the column itself, or its difference
 
-    def solve(self, rows: Rows) -> list[Floats]:
-        """In the order of the glossary's SOLVED.
-
-        A solution inside the fitted range comes before any near it, and that before any other.
-        """
-        ends = self.model.ranges[self.ranged]
+    def solve(self, rows: Rows) -> Solutions:
+        """Solve for the predictor in each row."""
+        fitted_range = self.model.ranges[self.ranged]
         origin = self._origin(rows)
-        points = _grid(ends)
-        grid = np.broadcast_to(
-            rows.segments.broadcast(points) + origin, (points.shape[1], rows.size)
+        points = _grid(fitted_range)
+        grid = rows.segments.broadcast(points) + origin
+        grid = np.broadcast_to(grid, (points.shape[1], rows.size))
+        low, high = rows.segments.broadcast(fitted_range) + origin
+
+        target = self.model.traits.link.linear_predictor(self.model.design.response(rows))
+        misfit = partial(self._misfit, rows, target)
+        difference, beyond_band = np.stack([misfit(x) for x in grid], axis=1)
+
+        crossings = _preferred_crossings(grid, difference, low, high)
+        n_solutions = crossings.sum(axis=0)
+        step = crossings.argmax(axis=0)
+        root = _bisect(lambda x: misfit(x).difference, _pick(grid, step), _pick(grid, step + 1))
+        value = np.where(n_solutions == 1, root, np.nan)
+
+        # Each bound lies between the solution and the nearest grid point outside the band.
+        below = (beyond_band > 0) & (grid < value)
+        above = (beyond_band > 0) & (grid > value)
+        is_bounded = below.any(axis=0) & above.any(axis=0)
+
+        def bound(outer_step: Ints) -> Floats:
+            edge = _bisect(lambda x: misfit(x).beyond_band, value, _pick(grid, outer_step))
+            return np.where(is_bounded, edge, np.nan)
+
+        return Solutions(
+            value=value,
+            low=bound(len(grid) - 1 - below[::-1].argmax(axis=0)),
+            high=bound(above.argmax(axis=0)),
+            n_solutions=np.where(np.isnan(difference).all(axis=0), np.nan, n_solutions),
+            extrapolated=np.where(n_solutions == 1, (value < low) | (value > high), np.nan),
         )
-        low, high = rows.segments.broadcast(ends) + origin
-        observed = self.model.design.response(rows)
-        observed = self.model.traits.link.linear_predictor(observed)
-        gap, excess = np.stack([self._misses(rows, observed, x) for x in grid], axis=1)
-        crosses = (gap[:-1] * gap[1:] < 0) | (gap[:-1] == 0)
-        crosses &= grid[:-1] < grid[1:]
-        inside = (grid[:-1] >= low) & ((grid[1:] <= high) | ((grid[:-1] == high) & (gap[:-1] == 0)))
-        near = (grid[:-1] >= 2 * low - high) & (grid[1:] <= 2 * high - low)
-        for zone in (inside, near):
-            crosses = np.where((crosses & zone).any(axis=0), crosses & zone, crosses)
-        count, step = crosses.sum(axis=0), crosses.argmax(axis=0)
-
-        def root(part: int, start: Floats, end: Floats) -> Floats:
-            return _bisected(lambda x: self._misses(rows, observed, x)[part], start, end)
-
-        solved = np.where(count == 1, root(0, _at(grid, step), _at(grid, step + 1)), np.nan)
-        below, above = (excess > 0) & (grid < solved), (excess > 0) & (grid > solved)
-        outer = [len(grid) - 1 - below[::-1].argmax(axis=0), above.argmax(axis=0)]
-        bounded = below.any(axis=0) & above.any(axis=0)
-        bounds = [np.where(bounded, root(1, solved, _at(grid, own)), np.nan) for own in outer]
-        outside = np.where(count == 1, (solved < low) | (solved > high), np.nan)
-        return [solved, *bounds, np.where(np.isnan(gap).all(axis=0), np.nan, count), outside]
 
     def _origin(self, rows: Rows) -> Floats:
         """Return the column's value at which the ranged one is zero: 0, or its previous value."""
         at_zero = FixedRows(rows, rows.segments, {self.column: np.zeros(1)}, {}, self.derived)
         return -at_zero.values(self.ranged)
 
-    def _misses(self, rows: Rows, observed: Floats, x: Floats) -> Floats:
-        """f(x) - y, and by how much its square exceeds that of the band's half width."""
-        model, spread = self.model, rows.segments.broadcast
-        fixed = FixedRows(rows, rows.segments, {self.column: x}, {}, self.derived)
-        matrix, _, faults = model.evaluate(fixed)
-        fitted, variance = model.linear_and_variance(fixed, matrix)
-        if faults:
-            fitted[model.design.undefined(fixed)] = np.nan
-        weight = np.asarray(1.0 if self.weighed else np.nan)
-        if self.weights is not None and self.weighed:
-            weight = to_double(evaluate(self.weights, ColumnScope(fixed, model.design.comparisons)))
-        noise = new_row_noise(spread(model.sigma), self.replicates * np.abs(weight))
-        variance = variance + noise if model.traits.has_additive_errors else variance
-        gap = fitted - observed
-        return np.array([gap, gap**2 - spread(self.critical) ** 2 * variance])
+    def _misfit(self, rows: Rows, target: Floats, x: Floats) -> _Misfit:
+        model = self.model
+        by_row = rows.segments.broadcast
+        set_rows = FixedRows(rows, rows.segments, {self.column: x}, {}, self.derived)
+        evaluated = model.evaluate(set_rows)
+        fitted, variance = model.linear_and_variance(set_rows, evaluated.matrix)
+        if evaluated.faults:
+            fitted[model.design.undefined(set_rows)] = np.nan
+        if model.traits.has_additive_errors:
+            weight = self.replicates * np.abs(self._weight(set_rows))
+            variance = variance + new_row_noise(by_row(model.sigma), weight)
+
+        difference = fitted - target
+        return _Misfit(difference, difference**2 - by_row(self.critical) ** 2 * variance)
+
+    def _weight(self, rows: Rows) -> Floats:
+        if not self.has_weights:
+            return np.asarray(np.nan)
+        if self.weights is None:
+            return np.asarray(1.0)
+        return to_double(evaluate(self.weights, ColumnScope(rows, self.model.design.comparisons)))
 
 
-def _grid(ends: Floats) -> Floats:
-    """(group, point), in order."""
-    low, high = ends[:, :1], ends[:, 1:]
+def _grid(fitted_range: Floats) -> Floats:
+    """Return the values to try, in order, with the shape (group, point)."""
+    low = fitted_range[:, :1]
+    high = fitted_range[:, 1:]
     width = high - low
     points = [low - width * _OUTSIDE, low + width * _INSIDE[:-1], high, high + width * _OUTSIDE]
     return np.sort(np.hstack([*points, low * _TOWARDS_ZERO]), axis=1)
 
 
-def _at(grid: Floats, steps: Ints) -> Floats:
+def _preferred_crossings(grid: Floats, difference: Floats, low: Floats, high: Floats) -> Bools:
+    """Flag the (step, row) steps of the grid in which the difference is zero or changes sign.
+
+    Solutions inside the fitted range are preferred to those within one width of it, and those to
+    any others.
+    """
+    start = grid[:-1]
+    end = grid[1:]
+    is_root = difference[:-1] == 0
+    crossings: Bools = ((difference[:-1] * difference[1:] < 0) | is_root) & (start < end)
+    is_inside = (start >= low) & ((end <= high) | ((start == high) & is_root))
+    is_near = (start >= 2 * low - high) & (end <= 2 * high - low)
+    for zone in (is_inside, is_near):
+        in_zone = crossings & zone
+        crossings = np.where(in_zone.any(axis=0), in_zone, crossings)
+    return crossings
+
+
+def _pick(grid: Floats, steps: Ints) -> Floats:
+    """Return one point of the grid for each row."""
     return np.take_along_axis(grid, steps[None], axis=0).reshape(steps.shape)
 
 
-def _bisected(function: Callable[[Floats], Floats], start: Floats, end: Floats) -> Floats:
-    """Where the function leaves the sign that it has at the start."""
-    at_start = np.sign(function(start))
+def _bisect(function: Callable[[Floats], Floats], start: Floats, end: Floats) -> Floats:
+    """Find where a function first loses the sign that it has at the start."""
+    sign_at_start = np.sign(function(start))
     for _ in range(_HALVINGS):
         middle = (start + end) / 2
-        stays: Bools = (np.sign(function(middle)) == at_start) & (at_start != 0)
-        start, end = np.where(stays, middle, start), np.where(stays, end, middle)
-    return np.where(at_start == 0, start, (start + end) / 2)
+        keeps_sign: Bools = (np.sign(function(middle)) == sign_at_start) & (sign_at_start != 0)
+        start = np.where(keeps_sign, middle, start)
+        end = np.where(keeps_sign, end, middle)
+    return np.where(sign_at_start == 0, start, (start + end) / 2)
 
 
 def solved_column(restored: Restored, name: str) -> str:
+    """Return the predictor that --solve names, which must move the fit smoothly."""
+    stepwise = _stepwise_columns(restored)
+    smooth = [column for column in ranged_columns(restored) if column not in stepwise]
+    column = find_column(name, smooth)
+    if column is None:
+        message = Message(
+            "{} takes a predictor that moves the fit smoothly, and not {}",
+            Flag("--solve"),
+            quoted(name),
+        )
+        raise UsageError(message, hint=suggestion(name, smooth, "ones that do"))
+    return column
+
+
+def _stepwise_columns(restored: Restored) -> list[str]:
+    """Return the columns that enter a factor, a fixed effect, a date part or a step function."""
     formula = restored.formula
     derived = DerivedColumns.among(_derived_calls(restored))
     expressions = [variable.inner for variable in formula.variables]
     expressions += [call.args[0] for call in derived.calls.values()]
+
     steps = [node for part in expressions for node in part.walk() if moves_in_steps(node)]
     steps += [variable.inner for variable in formula.variables if variable.factor]
     steps += [call for call in derived.calls.values() if call.value in DATE_PARTS]
-    categorical = [name.value for node in steps for name in node.names()]
-    categorical += [name for effect in formula.effects for name in effect]
-    stepped = derived.with_sources(categorical)
-    known = [name for name in ranged_columns(restored) if name not in stepped]
-    found = find_column(name, known)
-    if found is None:
-        message = f"--solve takes a predictor that moves the fit smoothly, and not {quoted(name)}"
-        raise UsageError(message, hint=suggestion(name, known, "ones that do"))
-    return found
+    names = [name.value for node in steps for name in node.names()]
+    names += [name for effect in formula.effects for name in effect]
+    return derived.with_sources(names)
 
 
 def ranged_columns(restored: Restored) -> dict[str, str]:
@@ -180,35 +234,68 @@ def _derived_calls(restored: Restored) -> Mapping[str, Node]:
     return DerivedColumnPlan.judging_by_names(required, restored.saved.constant_pi).calls
 
 
+class _Trouble(IntEnum):
+    """Why a row has no solution or no interval, in the order in which the notes appear."""
+
+    NO_SOLUTION = 0
+    SEVERAL_SOLUTIONS = 1
+    UNDEFINED = 2
+    UNBOUNDED = 3
+
+
+_TROUBLE_TEXTS = {
+    _Trouble.NO_SOLUTION: "no {} gives the response",
+    _Trouble.SEVERAL_SOLUTIONS: "more than one {} gives the response",
+    _Trouble.UNDEFINED: "a gap or an undefined term leaves {} unknown",
+    _Trouble.UNBOUNDED: "the band never leaves the response, so {} has no bounded interval",
+}
+
+
 class Solver(NamedTuple):
+    """Solves a calibration in whole blocks of the input."""
+
     row_filter: RowFilter
     calibration: Calibration
 
-    def solve(self, block: Block) -> list[Floats]:
+    def solve(self, block: Block) -> Solutions:
+        """Return a result for every row of a block, with NaN where a row cannot be used."""
         rows = self.row_filter.rows(block)
         if rows is None:
-            return [np.full(block.size, np.nan)] * len(glossary.SOLVED)
-        return list(map(rows.scattered, self.calibration.solve(rows)))
+            return Solutions._make([np.full(block.size, np.nan)] * len(Solutions._fields))
+        return Solutions._make(map(rows.scattered, self.calibration.solve(rows)))
 
     def notes(self, table: Table, has_intervals: bool) -> list[str]:
-        """One pass, so that the rows without an answer are told of before any is written."""
-        counts, places = np.zeros(len(_TROUBLES), np.int64), dict[int, Place]()
-        for found in table.map(partial(_troubles, self), "Solving", MOST_ROWS):
-            for trouble, (count, place) in found.items():
+        """Describe the rows without an answer. It takes a pass, made before any row is written."""
+        counts: Counter[_Trouble] = Counter()
+        first_places: dict[_Trouble, Place] = {}
+        for troubles in table.map(self._troubles, "Solving", MOST_ROWS):
+            for trouble, (count, place) in troubles.items():
                 counts[trouble] += count
-                places.setdefault(trouble, place)
+                first_places.setdefault(trouble, place)
+        if not has_intervals:
+            first_places.pop(_Trouble.UNBOUNDED, None)
+
         notes = []
-        for trouble, place in sorted(places.items()):
-            where = f"In {pluralize(counts[trouble], 'row')}, first on {place.unit} {place.line}, "
-            text = _TROUBLES[trouble].format(self.calibration.column)
-            if has_intervals or trouble < 3:
-                notes.append(f"{where if table.rows > 1 else 'Here '}{text}.")
+        for trouble, place in sorted(first_places.items()):
+            where = "Here"
+            if table.rows > 1:
+                rows = pluralize(counts[trouble], "row")
+                where = f"In {rows}, first on {place.unit} {place.line},"
+            notes.append(f"{where} {_TROUBLE_TEXTS[trouble].format(self.calibration.column)}.")
         return notes
 
-
-def _troubles(solver: Solver, block: Block) -> dict[int, tuple[int, Place]]:
-    _, low, _, count, _ = solver.solve(block)
-    kinds = enumerate([count == 0, count > 1, np.isnan(count), (count == 1) & np.isnan(low)])
-    return {
-        n: (int(rows.sum()), block.place(int(rows.argmax()))) for n, rows in kinds if rows.any()
-    }
+    def _troubles(self, block: Block) -> dict[_Trouble, tuple[int, Place]]:
+        """Count a block's rows with each trouble, and give the place of the first."""
+        solutions = self.solve(block)
+        n_solutions = solutions.n_solutions
+        flags = {
+            _Trouble.NO_SOLUTION: n_solutions == 0,
+            _Trouble.SEVERAL_SOLUTIONS: n_solutions > 1,
+            _Trouble.UNDEFINED: np.isnan(n_solutions),
+            _Trouble.UNBOUNDED: (n_solutions == 1) & np.isnan(solutions.low),
+        }
+        return {
+            trouble: (int(rows.sum()), block.place(int(rows.argmax())))
+            for trouble, rows in flags.items()
+            if rows.any()
+        }

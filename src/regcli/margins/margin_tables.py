@@ -14,10 +14,11 @@ from regcli.design.passes import Accumulator
 from regcli.errors import UsageError
 from regcli.formula.expressions import evaluate
 from regcli.formula.parser import parse_expression
-from regcli.hints import shell_word
+from regcli.hints import Flag, Message
 from regcli.inference.summary import Ranges
-from regcli.margins.averaging import Answers, Fixer, Linearised, Scenario
+from regcli.margins.averaging import Answers, Linearised
 from regcli.margins.marginal_effects import MarginalEffect, linearised, marginal_effect
+from regcli.margins.scenarios import ColumnSetter, Scenario
 from regcli.margins.settings import (
     Setting,
     absorbed_with,
@@ -29,62 +30,81 @@ from regcli.margins.settings import (
     weight_columns,
 )
 from regcli.models.estimator import Analysis, Fit
-from regcli.numeric.arrays import Floats
+from regcli.numeric.arrays import Floats, Ints
+from regcli.numeric.distributions import tukey_critical, tukey_tails
 from regcli.numeric.double_double import to_double
 from regcli.numeric.segments import Segments
 from regcli.options import Analyses
 from regcli.results import Results, ResultTable
 from regcli.vcov.wald import new_row_noise
 
+_AT = Flag("--at")
+_MEANS = Flag("--means")
+
+Point = Sequence[Setting]  # one combination of the values of --at and --means
+
 
 class Expressions(Analysis):
+    """The table of --estimate."""
+
     def report(self, fit: Fit, asked: Analyses, results: Results) -> Results:
         if not asked.estimate:  # among several formulas, another has their terms
             return results
         answers = Answers(fit)
-        figures = linearised(answers, list(map(parse_expression, asked.estimate)))
-        columns = {"expression": asked.estimate, **answers.inference(figures)}
-        return results.with_added(
-            tables={"estimates": ResultTable.whole(columns, fit.frame.groups)}
-        )
+        estimates = linearised(answers, [parse_expression(text) for text in asked.estimate])
+        columns = {"expression": asked.estimate, **answers.inference(estimates)}
+        table = ResultTable.whole(columns, fit.frame.groups)
+        return results.with_added(tables={"estimates": table})
 
 
 class _Slope(NamedTuple):
-    """A marginal effect at one combination of --at and --means, and the averages that it needs."""
+    """A marginal effect at one point, and the averages that it needs."""
 
     effect: MarginalEffect
-    point: Sequence[Setting]
-    cases: Sequence[Scenario]
+    point: Point
+    scenarios: Sequence[Scenario]
+
+
+class _Pair(NamedTuple):
+    """Two levels of --means at one combination of --at. All three are positions in their lists."""
+
+    combination: int
+    earlier: int
+    later: int
 
 
 class Margins(Analysis):
     """Means at chosen values, their pairwise differences, and slopes, from one averaging pass."""
 
     def accumulators(self, draft: Fit, asked: Analyses) -> Sequence[Accumulator]:
-        values = at_values(asked.at).items()
-        chosen = [[setting(draft, name, text) for text in texts] for name, texts in values]
+        by_column = []  # the settings of each column of --at
+        for name, texts in at_values(asked.at).items():
+            by_column.append([setting(draft, name, text) for text in texts])
+
         self._levels: list[Setting] = []
         if asked.means:
-            self._levels = _levels_to_compare(each_level(draft, asked.means), chosen)
-            chosen = [settings for settings in chosen if settings[0].name != self._levels[0].name]
+            self._levels = _levels_to_compare(each_level(draft, asked.means), by_column)
+            compared = self._levels[0].name
+            by_column = [settings for settings in by_column if settings[0].name != compared]
         effects = [marginal_effect(draft, name) for name in asked.slopes]
-        _require_few(math.prod(map(len, chosen)), self._levels, effects)
+        _require_few(math.prod(map(len, by_column)), self._levels, effects)
 
-        self._others = list(product(*chosen))
-        points = list(product(*chosen, *filter(None, [self._levels])))
+        self._combinations = list(product(*by_column))
+        points = list(product(*by_column, self._levels)) if self._levels else self._combinations
         self._slopes = [
             _Slope(effect, point, effect.cases(draft, point))
             for effect in effects
             for point in points
         ]
+
         # Slopes may still be known at a level of a fixed effect, although the means are not.
         has_only_slopes = effects and absorbed_with(draft, Scenario(points[0]).names)
         self._means = []
         if points[0] and not has_only_slopes:
             require_effects_unmoved(draft, points[0])
-            self._means = list(map(Scenario, points))
+            self._means = [Scenario(point) for point in points]
 
-        numeric = [settings[0].name for settings in chosen if settings[0].number is not None]
+        numeric = [settings[0].name for settings in by_column if settings[0].number is not None]
         self._ranges = Ranges(numeric, draft.frame.groups)
         return [self._ranges] if numeric else []
 
@@ -92,15 +112,15 @@ class Margins(Analysis):
         if not (self._means or self._slopes):
             return results
         answers = Answers(fit)
-        groups = fit.frame.groups
-        sets = [self._means, *(slope.cases for slope in self._slopes)]
+        n_groups = fit.frame.groups
+        sets = [self._means, *(slope.scenarios for slope in self._slopes)]
         means, *slopes = answers.averages_of_each(sets)
 
         tables = {}
         if self._means:
-            tables["means"] = ResultTable.whole(self._means_table(answers, means), groups)
+            tables["means"] = ResultTable.whole(self._means_columns(answers, means), n_groups)
         if self._means and self._levels:
-            tables["pairs"] = ResultTable.whole(self._pairs_table(answers, means), groups)
+            tables["pairs"] = ResultTable.whole(self._pairs_columns(answers, means), n_groups)
         if self._slopes:
             tables["slopes"] = self._slopes_table(answers, slopes)
         return results.with_added(tables=tables)
@@ -110,7 +130,7 @@ class Margins(Analysis):
         rows: list[dict[str, Any]] = []
         present = []
         for effect, point, _ in self._slopes:
-            row = {"column": effect.column, "at": _shown([Scenario(point)])[0]}
+            row = {"column": effect.column, "at": _shown(point)}
             if not effect.levels:
                 rows.append(row | {"level": None, "versus": None})
                 present.append(np.ones(answers.fit.frame.groups, dtype=bool))
@@ -122,110 +142,139 @@ class Margins(Analysis):
         names = ["column", "at"]
         if any(slope.effect.levels for slope in self._slopes):
             names += ["level", "versus"]
-        pairs = zip(self._slopes, averages, strict=True)
-        slopes = Linearised.joined([slope.effect.from_averages(part) for slope, part in pairs])
         columns: dict[str, Any] = {name: [row[name] for row in rows] for name in names}
-        return ResultTable(columns | answers.inference(slopes), np.stack(present, axis=1))
 
-    def _means_table(self, answers: Answers, means: Linearised) -> dict[str, Any]:
-        fit, model = answers.fit, answers.model
+        effects = []
+        for slope, slope_averages in zip(self._slopes, averages, strict=True):
+            effects.append(slope.effect.from_averages(slope_averages))
+        columns |= answers.inference(Linearised.joined(effects))
+        return ResultTable(columns, np.stack(present, axis=1))
+
+    def _means_columns(self, answers: Answers, means: Linearised) -> dict[str, Any]:
+        """Return the table of means. One that sets every predictor is a single row's prediction."""
+        fit = answers.fit
+        model = answers.model
         known = DerivedColumns.among(fit.frame.table.derived).determined_by(self._means[0].names)
         is_one_row = known.issuperset(predictor_columns(fit)) and not model.effects
-        found = answers.means(means, are_predictions=is_one_row)
-        columns = {name: found[name] for name in ("estimate", "std_error", "conf_low", "conf_high")}
+        inference = answers.means(means, are_predictions=is_one_row)
+
+        columns: dict[str, Any] = {"at": [_shown(scenario.settings) for scenario in self._means]}
+        for name in ("estimate", "std_error", "conf_low", "conf_high"):
+            columns[name] = inference[name]
         if is_one_row and model.traits.has_additive_errors:
-            weights = np.array([_weight(fit, case) for case in self._means])
-            noise = np.sqrt(found["std_error"] ** 2 + new_row_noise(model.sigma[:, None], weights))
-            margin = model.critical(fit.frame.options.level)[:, None] * noise
-            columns |= {
-                "pred_low": found["estimate"] - margin,
-                "pred_high": found["estimate"] + margin,
-            }
+            weights = np.array([_weight_of_new_row(fit, scenario) for scenario in self._means])
+            variance = inference["std_error"] ** 2 + new_row_noise(model.sigma[:, None], weights)
+            margin = model.critical(fit.frame.options.level)[:, None] * np.sqrt(variance)
+            columns["pred_low"] = inference["estimate"] - margin
+            columns["pred_high"] = inference["estimate"] + margin
+
         outside = np.zeros(means.value.shape, dtype=bool)
         for name, ends in self._ranges.by_column().items():
-            at = np.concatenate([_number_of(case.settings, name) for case in self._means])
-            outside |= (at < ends[:, :1]) | (at > ends[:, 1:])
-        return {"at": _shown(self._means), **columns, "extrapolated": outside}
+            values = np.concatenate([_number_set(scenario, name) for scenario in self._means])
+            outside |= (values < ends[:, :1]) | (values > ends[:, 1:])
+        columns["extrapolated"] = outside
+        return columns
 
-    def _pairs_table(self, answers: Answers, means: Linearised) -> dict[str, Any]:
-        from regcli.numeric.distributions import tukey_critical, tukey_tails
-
-        count, level = len(self._levels), answers.fit.frame.options.level
+    def _pairs_columns(self, answers: Answers, means: Linearised) -> dict[str, Any]:
+        """Return the table of differences between each two levels, with Tukey's adjustment."""
+        n_levels = len(self._levels)
         pairs = [
-            (at, *own) for at in range(len(self._others)) for own in combinations(range(count), 2)
+            _Pair(combination, earlier, later)
+            for combination in range(len(self._combinations))
+            for earlier, later in combinations(range(n_levels), 2)
         ]
-        first, second = ([at * count + pair[side] for at, *pair in pairs] for side in (0, 1))
-        found = answers.inference(means.pick(second).minus(means.pick(first)))
-        present = (
-            np.isfinite(means.value).reshape(len(means.value), -1, count).any(axis=1).sum(axis=1)
-        )
-        for number in np.unique(present).tolist():
-            own, df = present == number, answers.model.df[present == number]
-            statistic = found["statistic"][own]
-            found["p_value"][own] = tukey_tails(
-                statistic, number, np.broadcast_to(df[:, None], statistic.shape)
-            )
-            margin = tukey_critical(level, number, df)[:, None] * found["std_error"][own]
-            found["conf_low"][own] = found["estimate"][own] - margin
-            found["conf_high"][own] = found["estimate"][own] + margin
+        earlier_means = means.pick([pair.combination * n_levels + pair.earlier for pair in pairs])
+        later_means = means.pick([pair.combination * n_levels + pair.later for pair in pairs])
+        inference = answers.inference(later_means.minus(earlier_means))
+
+        # A group of --by may lack some of the levels.
+        has_mean = np.isfinite(means.value).reshape(len(means.value), -1, n_levels)
+        n_compared = has_mean.any(axis=1).sum(axis=1)
+        _adjust_by_tukey(inference, n_compared, answers.model.df, answers.fit.frame.options.level)
         return {
-            "level": [self._levels[later].shown for _, _, later in pairs],
-            "versus": [self._levels[earlier].shown for _, earlier, _ in pairs],
-            "at": _shown([Scenario(self._others[at]) for at, *_ in pairs]),
-            **found,
+            "level": [self._levels[pair.later].shown for pair in pairs],
+            "versus": [self._levels[pair.earlier].shown for pair in pairs],
+            "at": [_shown(self._combinations[pair.combination]) for pair in pairs],
+            **inference,
         }
 
 
-def _levels_to_compare(levels: list[Setting], chosen: Sequence[list[Setting]]) -> list[Setting]:
+def _adjust_by_tukey(
+    inference: dict[str, Floats], n_compared: Ints, df: Floats, level: float
+) -> None:
+    """Replace the p-values and intervals by those of the studentised range."""
+    for n_means in np.unique(n_compared).tolist():
+        groups = n_compared == n_means
+        statistic = inference["statistic"][groups]
+        each_df = np.broadcast_to(df[groups, None], statistic.shape)
+        inference["p_value"][groups] = tukey_tails(statistic, n_means, each_df)
+
+        critical = tukey_critical(level, n_means, df[groups])
+        margin = critical[:, None] * inference["std_error"][groups]
+        inference["conf_low"][groups] = inference["estimate"][groups] - margin
+        inference["conf_high"][groups] = inference["estimate"][groups] + margin
+
+
+def _levels_to_compare(levels: list[Setting], by_column: Sequence[list[Setting]]) -> list[Setting]:
     """Return the levels of --means: those that --at names for the same column, or else all."""
     name = levels[0].name
-    named = next((settings for settings in chosen if settings[0].name == name), None)
+    named = next((settings for settings in by_column if settings[0].name == name), None)
     if named is None:
         return levels
     compared = [level for level in levels if any(map(level.is_same_as, named))]
     if len(compared) < 2:
-        hint = f"Repeat --at for two or more levels of {name}, or leave it out to compare them all."
-        raise UsageError(f"--means needs at least two levels of {name} to compare", hint=hint)
+        raise UsageError(
+            Message("{} needs at least two levels of {} to compare", _MEANS, name),
+            hint=Message(
+                "Repeat {} for two or more levels of {}, or leave it out to compare them all.",
+                _AT,
+                name,
+            ),
+        )
     return compared
 
 
-def _require_few(others: int, levels: Sequence[Setting], effects: Sequence[MarginalEffect]) -> None:
-    """`others` is the number of combinations of --at, and `levels` are those of --means."""
-    points = others * max(len(levels), 1)
+def _require_few(
+    n_combinations: int, levels: Sequence[Setting], effects: Sequence[MarginalEffect]
+) -> None:
+    """Refuse too many averages or pairs, given the combinations of --at and levels of --means."""
+    n_points = n_combinations * max(len(levels), 1)
     most_levels = max([len(effect.levels) for effect in effects], default=0)
     counts = {
-        "combinations": points * max(most_levels, 1),
-        "pairs": others * math.comb(len(levels), 2),
+        "combinations": n_points * max(most_levels, 1),
+        "pairs": n_combinations * math.comb(len(levels), 2),
     }
     for noun, count in counts.items():
         if count <= limits.CASES:
             continue
-        hint = "Give --at fewer values."
         if len(levels) > 2:
-            words = [shell_word(f"{level.name}={level.shown}") for level in levels[:2]]
-            hint = f"Choose the levels to compare, as in: --at {words[0]} --at {words[1]}"
-        elif others == 1:
-            hint = "Compare the levels that matter with --means and --at."
+            example = Flag("--at", [f"{level.name}={level.shown}" for level in levels[:2]])
+            hint = Message("Choose the levels to compare, as in: {}", example)
+        elif n_combinations == 1:
+            hint = Message("Compare the levels that matter with {} and {}.", _MEANS, _AT)
+        else:
+            hint = Message("Give {} fewer values.", _AT)
         raise UsageError(f"that makes {count:,} {noun}; the limit is {limits.CASES:,}", hint=hint)
 
 
-def _shown(cases: Sequence[Scenario]) -> list[dict[str, float | str]]:
-    return [{fixed.name: fixed.shown for fixed in case.settings} for case in cases]
+def _shown(point: Point) -> dict[str, float | str]:
+    return {setting.name: setting.shown for setting in point}
 
 
-def _number_of(settings: Sequence[Setting], name: str) -> Floats:
-    return next(
-        fixed.number for fixed in settings if fixed.name == name and fixed.number is not None
-    )
+def _number_set(scenario: Scenario, name: str) -> Floats:
+    """Return the number to which a scenario sets a numeric column."""
+    number = next(setting.number for setting in scenario.settings if setting.name == name)
+    assert number is not None
+    return number
 
 
-def _weight(fit: Fit, case: Scenario) -> float:
-    """Of one new row; NaN unless the case fixes what it is made of."""
+def _weight_of_new_row(fit: Fit, scenario: Scenario) -> float:
+    """Return a new row's weight, or NaN if the scenario does not set the columns that make it."""
     weights = fit.frame.request.weights
     if weights is None:
         return 1.0
-    fixer = Fixer.of(fit)
-    if not fixer.derived.determined_by(case.names).issuperset(weight_columns(fit)):
+    setter = ColumnSetter.for_fit(fit)
+    if not setter.derived.determined_by(scenario.names).issuperset(weight_columns(fit)):
         return np.nan
-    scope = ColumnScope(fixer.rows(None, Segments.whole(1), case), fit.design.comparisons)
+    scope = ColumnScope(setter.rows(None, Segments.whole(1), scenario), fit.design.comparisons)
     return float(to_double(evaluate(weights, scope)).flat[0])

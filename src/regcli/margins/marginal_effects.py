@@ -19,7 +19,9 @@ from regcli.formula.expressions import (
 )
 from regcli.formula.restrictions import sign_outside
 from regcli.formula.syntax import Node
-from regcli.margins.averaging import Answers, Linearised, Scenario
+from regcli.hints import Flag, Message
+from regcli.margins.averaging import Answers, Linearised
+from regcli.margins.scenarios import Scenario
 from regcli.margins.settings import (
     Setting,
     factor_of,
@@ -60,7 +62,7 @@ class MarginalEffect(NamedTuple):
         return [Scenario([*others, level]) for level in self.levels]
 
     def from_averages(self, averages: Linearised) -> Linearised:
-        """Turn the averages of `cases` into the derivative, or a change for each contrast."""
+        """Turn the averages of its scenarios into the derivative, or a change for each contrast."""
         if not self.levels:
             return averages
         levels = averages.pick([contrast.level for contrast in self.contrasts])
@@ -80,7 +82,9 @@ def marginal_effect(fit: Fit, name: str) -> MarginalEffect:
     sloping = DerivedColumns.among(fit.frame.table.derived).with_smooth_sources(smooth)
     column = fit.frame.table.columns.get(name)
     if name not in sloping or column is None or column.kind == "text":
-        hint = "It moves the fit in steps. Compare some of its values with --at."
+        hint = Message(
+            "It moves the fit in steps. Compare some of its values with {}.", Flag("--at")
+        )
         raise UsageError(f"{name} has no slope", hint=hint)
     return MarginalEffect(name)
 
@@ -101,108 +105,124 @@ def _contrasts(fit: Fit, name: str) -> list[Contrast]:
     return contrasts
 
 
-class _Average(NamedTuple):
-    """What at() or slope() stands for: one average, or a marginal effect made of some."""
+def linearised(answers: Answers, expressions: Sequence[Node]) -> Linearised:
+    """Evaluate expressions of coefficients, at() and slope(), with their gradients."""
+    operands = _Operands(answers.fit)
+    resolved = [operands.resolve(expression) for expression in expressions]
+    operands.work_out(answers)
 
-    cases: Sequence[Scenario]
-    effect: MarginalEffect | None = None
-
-
-def linearised(answers: Answers, nodes: Sequence[Node]) -> Linearised:
-    leaves = _Leaves(answers.fit)
-    resolved = list(map(leaves.resolved, nodes))
-    leaves.work_out(answers)
-    groups, width = answers.fit.frame.groups, answers.fit.design.width
-    value, (gradient, size) = (
-        np.empty((groups, len(nodes))),
-        np.empty((2, groups, len(nodes), width)),
-    )
+    shape = (answers.fit.frame.groups, len(expressions))
+    value = np.empty(shape)
+    gradient = np.empty((*shape, answers.fit.design.width))
+    size = np.empty_like(gradient)
     for number, node in enumerate(resolved):
-        value[:, number, None] = to_double(evaluate(node, leaves))
-        gradient[:, number] = derivative(node, leaves, leaves.gradient)
-        size[:, number] = leaves.size_of(node)
+        value[:, number, None] = to_double(evaluate(node, operands))
+        gradient[:, number] = derivative(node, operands, operands.gradient)
+        size[:, number] = operands.gradient_size(node)
     return Linearised(value, gradient, size)
 
 
-def require_terms(fit: Fit, node: Node) -> None:
-    _Leaves(fit).resolved(node)
+def require_terms(fit: Fit, expression: Node) -> None:
+    """Raise a usage error unless the fit has everything that an expression names."""
+    _Operands(fit).resolve(expression)
 
 
-class _Leaves(Scope):
-    """Stands numbered names in for the coefficients and averages, and gives them their values."""
+class _Average(NamedTuple):
+    """What at() or slope() stands for: one average, or a marginal effect made of some."""
+
+    scenarios: Sequence[Scenario]
+    effect: MarginalEffect | None = None
+
+
+class _Operands(Scope):
+    """The coefficients and averages in some expressions. Each is known by its number."""
 
     def __init__(self, fit: Fit) -> None:
         self._fit = fit
-        self._index, self._zero = index_with_references(fit.design)
-        self._sources: list[int | _Average] = []
-        self._known: list[tuple[Floats, Floats]] = []  # (group, 1) and (group, slot)
+        self._index, self._is_reference = index_with_references(fit.design)
+        self._sources: list[
+            int | _Average
+        ] = []  # a coefficient's entry in the index, or an average
+        self._values: list[Floats] = []  # each (group, 1)
+        self._gradients: list[Floats] = []  # each (group, column)
 
-    def resolved(self, node: Node) -> Node:
-        inner = node.args[0] if node.is_call("coef") and len(node.args) == 1 else node
-        source: int | _Average | None = None if node.kind == "number" else self._index.find(inner)
+    def resolve(self, node: Node) -> Node:
+        """Return the expression with each operand replaced by a name, which is its number."""
+        named = node.args[0] if node.is_call("coef") and len(node.args) == 1 else node
+        source: int | _Average | None = None if node.kind == "number" else self._index.find(named)
         if source is None and node.is_call("at", "slope"):
-            source = self._average(node)
+            source = self._parse_average(node)
         if source is not None:
             self._sources.append(source)
             return Node("name", node.span, str(len(self._sources) - 1))
+
         node = sign_outside(node)
-        smooth = node.kind in _ARITHMETIC or node.is_call(*FUNCTIONS, "I")
-        if node.kind != "number" and (not smooth or moves_in_steps(node)):
-            raise self._index.unknown(inner)
+        is_arithmetic = node.kind in _ARITHMETIC or node.is_call(*FUNCTIONS, "I")
+        if node.kind != "number" and (not is_arithmetic or moves_in_steps(node)):
+            raise self._index.unknown(named)
         if node.kind == "call":
             require_arguments(node)
-        return node._replace(args=tuple(map(self.resolved, node.args)))
+        return node._replace(args=tuple(self.resolve(argument) for argument in node.args))
 
     def work_out(self, answers: Answers) -> None:
-        wanted = [source for source in self._sources if isinstance(source, _Average)]
-        averages = iter(answers.averages_of_each([average.cases for average in wanted]))
+        """Find the value and the gradient of every operand. The averages share one pass."""
+        sets = [source.scenarios for source in self._sources if isinstance(source, _Average)]
+        averages = iter(answers.averages_of_each(sets))
         for source in self._sources:
             if isinstance(source, int):
-                self._known.append(self._coefficient(source))
-                continue
-            result = next(averages)
-            if source.effect:
-                result = source.effect.from_averages(result)
-            self._known.append((result.value, result.gradient[:, 0]))
+                value, gradient = self._coefficient(source)
+            else:
+                average = next(averages)
+                if source.effect:
+                    average = source.effect.from_averages(average)
+                value = average.value
+                gradient = average.gradient[:, 0]
+            self._values.append(value)
+            self._gradients.append(gradient)
 
     def lookup(self, node: Node) -> Floats | None:
-        return self._known[int(node.value)][0] if node.kind == "name" else None
+        return self._values[int(node.value)] if node.kind == "name" else None
 
     def gradient(self, node: Node) -> Floats | None:
-        return self._known[int(node.value)][1] if node.kind == "name" else None
+        """Return an operand's gradient, or None if the node is not an operand."""
+        return self._gradients[int(node.value)] if node.kind == "name" else None
 
-    def size_of(self, node: Node) -> Floats:
-        """The sum of each leaf's share in the gradient, without their signs."""
+    def gradient_size(self, node: Node) -> Floats:
+        """Sum the absolute values of the operands' contributions to an expression's gradient."""
         total = np.zeros((self._fit.frame.groups, self._fit.design.width))
-        for leaf in node.names():
-            alone = partial(_only, leaf)
-            total += np.abs(derivative(node, self, alone) * self._known[int(leaf.value)][1])
+        for operand in node.names():
+            partial_derivative = derivative(node, self, partial(_indicator, operand))
+            total += np.abs(partial_derivative * self._gradients[int(operand.value)])
         return total
 
     def _coefficient(self, entry: int) -> tuple[Floats, Floats]:
-        estimates, zero = self._fit.estimates, self._zero[:, entry]
-        value, gradient = np.where(zero, 0, np.nan), np.zeros(estimates.values.shape)
+        """Return a coefficient's value and gradient. That of a reference level is zero."""
+        estimates = self._fit.estimates
+        is_reference = self._is_reference[:, entry]
+        value = np.where(is_reference, 0, np.nan)
+        gradient = np.zeros(estimates.values.shape)
         if entry < self._fit.design.size:
             value = np.where(estimates.reported[:, entry], estimates.values[:, entry], value)
-            gradient[:, entry] = ~zero
+            gradient[:, entry] = ~is_reference
         return value[:, None], gradient
 
-    def _average(self, call: Node) -> _Average:
-        fit, is_slope = self._fit, call.value == "slope"
-        pairs = call.args[is_slope:]
-        if any(own.kind != "keyword" for own in pairs) or (
-            is_slope and len(pairs) == len(call.args)
-        ):
+    def _parse_average(self, call: Node) -> _Average:
+        """Read at(x=5, ...) or slope(x, group='b', ...)."""
+        fit = self._fit
+        is_slope = call.value == "slope"
+        keywords = call.args[1:] if is_slope else call.args
+        lacks_column = is_slope and not call.args
+        if lacks_column or any(keyword.kind != "keyword" for keyword in keywords):
             hint = "Write at(x=5, group='b'), slope(x) or slope(x, group='b')."
-            raise UsageError(
-                f"this is no {call.value}() that can be read", span=call.span, hint=hint
-            )
-        settings = [setting(fit, own.value, _spelled(own.args[0])) for own in pairs]
+            message = f"this is no {call.value}() that can be read"
+            raise UsageError(message, span=call.span, hint=hint)
+
+        settings = [setting(fit, keyword.value, _as_text(keyword.args[0])) for keyword in keywords]
         if not is_slope:
             require_effects_unmoved(fit, settings)
             return _Average([Scenario(settings)])
 
-        effect = marginal_effect(fit, _spelled(call.args[0]))
+        effect = marginal_effect(fit, _as_text(call.args[0]))
         if effect.levels and len(effect.contrasts) != 1:
             raise UsageError(
                 f"{effect.column} does not have exactly two levels, so it has no single slope",
@@ -212,9 +232,12 @@ class _Leaves(Scope):
         return _Average(effect.cases(fit, settings), effect)
 
 
-def _only(leaf: Node, node: Node) -> Floats | None:
-    return np.full(1, float(node.value == leaf.value)) if node.kind == "name" else None
+def _indicator(operand: Node, node: Node) -> Floats | None:
+    """Return the derivative of one operand by another: 1 if they are the same, and else 0."""
+    if node.kind != "name":
+        return None
+    return np.full(1, float(node.value == operand.value))
 
 
-def _spelled(node: Node) -> str:
+def _as_text(node: Node) -> str:
     return node.value if node.kind in ("text", "name") else node.span.excerpt

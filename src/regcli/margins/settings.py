@@ -13,22 +13,25 @@ from regcli.design.sample import RowFilter
 from regcli.errors import UsageError, quoted, suggestion
 from regcli.formula.syntax import clean_name, looks_derived, quote_name
 from regcli.formula.terms import Formula
+from regcli.hints import Flag, Message
 from regcli.models.estimator import Fit
 from regcli.numeric import arrow
 from regcli.numeric.arrays import Floats
 from regcli.options import ReadOptions
 from regcli.sources.cells import dates
-from regcli.sources.cells.spelling import plain_number
+from regcli.sources.cells.spelling import plain_number, read_cell
 from regcli.sources.header import fold
-from regcli.sources.levels import number_label
+from regcli.sources.levels import Levels, number_label
 from regcli.sources.table import Block, Column, Table
+
+_MOST_SUGGESTED_LEVELS = 999
 
 
 class Setting(NamedTuple):
     """One column at one value."""
 
     name: str
-    shown: float | str
+    shown: float | str  # the value, as the results give it
     number: Floats | None = None  # for each group, or one for all
     code: int | None = None  # among the table's levels; -1 if it has none
 
@@ -40,9 +43,9 @@ class Setting(NamedTuple):
 
 
 def predictor_columns(fit: Fit) -> list[str]:
-    return list(
-        dict.fromkeys(n for variable in fit.design.formula.variables for n in variable.names)
-    )
+    """Return the columns that a fit's predictors name, in the formula's order."""
+    names = [name for variable in fit.design.formula.variables for name in variable.names]
+    return list(dict.fromkeys(names))
 
 
 def settable_columns(formula: Formula, table: Table) -> list[str]:
@@ -59,10 +62,10 @@ def absorbed_with(fit: Fit, names: Collection[str]) -> list[str]:
 
 def require_effects_unmoved(fit: Fit, settings: Iterable[Setting]) -> None:
     """Refuse to set a column that a fixed effect is made of: its uncertainty is not estimated."""
-    for name in (setting.name for setting in settings):
-        if absorbed := absorbed_with(fit, [name]):
+    for setting in settings:
+        if absorbed := absorbed_with(fit, [setting.name]):
             raise UsageError(
-                f"setting {name} would change the fixed effect of {absorbed[0]}, "
+                f"setting {setting.name} would change the fixed effect of {absorbed[0]}, "
                 "which is absorbed and has no standard errors",
                 hint=_unabsorb_hint(absorbed[0]),
             )
@@ -74,21 +77,27 @@ def _unabsorb_hint(name: str) -> str:
 
 
 def weight_columns(fit: Fit) -> list[str]:
+    """Return the columns that the expression of a fit's weights names."""
     weights = fit.frame.request.weights
     return [name.value for name in weights.names()] if weights else []
 
 
 def find_column(name: str, known: Sequence[str]) -> str | None:
-    """As the formula spells it."""
+    """Return the known column that a user's name stands for, whatever its letter case."""
     name = clean_name(name).strip("`")
-    return name if name in known else next((own for own in known if fold(own) == fold(name)), None)
+    if name in known:
+        return name
+    return next((column for column in known if fold(column) == fold(name)), None)
 
 
 def require_column(fit: Fit, name: str, weights: bool = False) -> str:
+    """Return a predictor's name as the formula spells it. `weights` also allows their columns."""
     predictors = settable_columns(fit.design.formula, fit.frame.table)
-    found = find_column(name, predictors + (weight_columns(fit) if weights else []))
-    if found is not None:
-        return found
+    known = predictors + weight_columns(fit) if weights else predictors
+    column = find_column(name, known)
+    if column is not None:
+        return column
+
     hint = suggestion(name, predictors, "predictors")
     absorbed = [column for effect in fit.design.formula.effects for column in effect]
     if effect := find_column(name, absorbed):
@@ -97,30 +106,42 @@ def require_column(fit: Fit, name: str, weights: bool = False) -> str:
 
 
 def setting(fit: Fit, name: str, text: str) -> Setting:
-    table, name = fit.frame.table, require_column(fit, name, weights=True)
-    column, levels, text = table.columns.get(name), table.levels.get(name), clean_name(text)
-    code = None if levels is None else int(levels.find([text])[0])
-    factors = [factor for factor in fit.design.factors.values() if factor.key == name]
-    if levels is not None and (factors or column is None or column.kind == "text"):
-        if code is None or code < 0 or any(factor.position[code] < 0 for factor in factors):
-            known = (
-                factors[0].labels if factors else levels.labels(np.arange(min(len(levels), 999)))
-            )
-            message = f"{name} has no level {quoted(text)} in the rows used"
-            raise UsageError(message, hint=suggestion(text, known, "levels"))
+    """Return the setting of a column to a value that the user typed."""
+    name = require_column(fit, name, weights=True)
+    text = clean_name(text)
+    column = fit.frame.table.columns.get(name)
+    levels = fit.frame.table.levels.get(name)
+    if column is None or column.kind == "text":
+        assert levels is not None
+        code = _level_code(fit, name, text, levels)
+        return Setting(name, levels.labels([code])[0], code=code)
+
+    if levels is not None and factor_of(fit, name):
+        # The model may also compute with the factor's numbers.
+        code = _level_code(fit, name, text, levels)
         (label,) = levels.labels([code])
-        if column is None or column.kind == "text":
-            return Setting(name, label, code=code)
-        value = levels.aliases[code] if levels.aliases else label
-        return Setting(name, label, np.array([_number(name, value, column)]), code)
-    assert column is not None
-    number = _number(name, text, column)
-    return at_number(fit, name, number)._replace(
-        shown=text if column.kind in dates.UNITS else number
-    )
+        number = _parse_number(name, levels.aliases[code] if levels.aliases else label, column)
+        return Setting(name, label, np.array([number]), code)
+
+    number = _parse_number(name, text, column)
+    shown = text if column.kind in dates.UNITS else number
+    return at_number(fit, name, number)._replace(shown=shown)
+
+
+def _level_code(fit: Fit, name: str, label: str, levels: Levels) -> int:
+    """Return the code of a level, which must be one that the fit has seen."""
+    code = int(levels.find([label])[0])
+    factors = [factor for factor in fit.design.factors.values() if factor.key == name]
+    if code >= 0 and all(factor.position[code] >= 0 for factor in factors):
+        return code
+    n_suggested = min(len(levels), _MOST_SUGGESTED_LEVELS)
+    known = factors[0].labels if factors else levels.labels(np.arange(n_suggested))
+    message = f"{name} has no level {quoted(label)} in the rows used"
+    raise UsageError(message, hint=suggestion(label, known, "levels"))
 
 
 def at_number(fit: Fit, name: str, number: float) -> Setting:
+    """Return the setting of a numeric column to a number."""
     levels = fit.frame.table.levels.get(name)
     code = None if levels is None else int(levels.find([number_label(number)])[0])
     return Setting(name, number, np.array([number]), code)
@@ -150,7 +171,7 @@ def each_level(fit: Fit, name: str) -> list[Setting]:
     if not levels:
         raise UsageError(
             f"{name} is neither a factor nor a 0/1 column, so it has no levels to compare",
-            hint="Choose its values with --at.",
+            hint=Message("Choose its values with {}.", Flag("--at")),
         )
     return levels
 
@@ -163,8 +184,8 @@ def _is_0_or_1(fit: Fit, name: str) -> bool:
     return not sum(table.map(has_other_values, "Finding levels"))
 
 
-def _has_other_values(sample: RowFilter, name: str, block: Block) -> bool:
-    rows = sample.rows(block)
+def _has_other_values(row_filter: RowFilter, name: str, block: Block) -> bool:
+    rows = row_filter.rows(block)
     if rows is None:
         return False
     values = rows.values(name)
@@ -172,32 +193,34 @@ def _has_other_values(sample: RowFilter, name: str, block: Block) -> bool:
 
 
 def at_values(pairs: Sequence[str]) -> dict[str, list[str]]:
-    """Each name's values, from NAME=VALUE."""
+    """Collect the values that --at gives to each column, from its NAME=VALUE pairs."""
     values: dict[str, list[str]] = {}
     for pair in pairs:
         name, equals, value = pair.partition("=")
         if not (equals and name.strip() and value.strip()):
-            raise UsageError(f"--at takes NAME=VALUE; got {quoted(pair)}")
+            raise UsageError(Message("{} takes NAME=VALUE; got {}", Flag("--at"), quoted(pair)))
         name = find_column(name, list(values)) or clean_name(name).strip("`")
         values.setdefault(name, []).append(value)
     return values
 
 
-def _number(name: str, text: str, column: Column) -> float:
-    """A plain number or an ISO date, or else spelled as the column's cells are."""
-    from regcli.sources.cells.conversion import label_values
-    from regcli.sources.cells.spelling import read_cell
-
-    if column.kind not in dates.UNITS and re.fullmatch(plain_number("."), text):
+def _parse_number(name: str, text: str, column: Column) -> float:
+    """Read a plain number or an ISO date, or else a value spelled as the column's cells are."""
+    is_date = column.kind in dates.UNITS
+    if not is_date and re.fullmatch(plain_number("."), text):
         return float(text)
     if column.kind == "boolean" and text.upper() in ("TRUE", "FALSE"):
         return float(text.upper() == "TRUE")
-    if column.kind in dates.UNITS and dates.formats_for(text) == [dates.ISO]:
+    if is_date and dates.formats_for(text) == [dates.ISO]:
         column = column._replace(date_format=dates.ISO, first_year=None)
+
+    from regcli.sources.cells.conversion import label_values  # which loads pyarrow.compute
+
     unit = read_cell(text, frozenset(), column.any_unit).spelling.unit
-    value = float(label_values(arrow.strings([text]), column, ReadOptions())[0][0])
-    if not np.isfinite(value) or column.kind == "boolean" or unit not in ("", column.unit):
-        wanted = {"boolean": "TRUE or FALSE", "number": "a number"}.get(column.kind, "a date")
-        hint = "For several values, repeat --at." if "," in text else None
-        raise UsageError(f"{name} takes {wanted}, and {quoted(text)} is none", hint=hint)
-    return value
+    values = label_values(arrow.strings([text]), column, ReadOptions())[0]
+    if np.isfinite(values[0]) and column.kind != "boolean" and unit in ("", column.unit):
+        return float(values[0])
+
+    wanted = {"boolean": "TRUE or FALSE", "number": "a number"}.get(column.kind, "a date")
+    hint = Message("For several values, repeat {}.", Flag("--at")) if "," in text else None
+    raise UsageError(f"{name} takes {wanted}, and {quoted(text)} is none", hint=hint)

@@ -1,0 +1,90 @@
+"""Scenarios: the data with some columns set to chosen values, and the terms that this changes."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from regcli.design.coding import CodedTerm
+from regcli.design.comparisons import LabelComparisons
+from regcli.design.derived_columns import DerivedColumns, FixedRows
+from regcli.design.rows import ComputedFactor, Rows
+from regcli.formula.terms import term_columns
+from regcli.margins.settings import Setting
+from regcli.models.estimator import Fit
+from regcli.numeric.segments import Segments
+
+
+class Scenario(NamedTuple):
+    """One average to work out: of the prediction, or of its derivative, with some columns set."""
+
+    settings: Sequence[Setting] = ()
+    slope: str | None = None  # the column to differentiate by, in place of predicting
+
+    @property
+    def names(self) -> set[str]:
+        """The columns that the scenario sets."""
+        return {setting.name for setting in self.settings}
+
+
+class ColumnSetter(NamedTuple):
+    """Sets a scenario's columns in some rows, along with the columns that follow from them."""
+
+    comparisons: LabelComparisons
+    computed: Mapping[str, ComputedFactor]  # factors such as C(x > 5)
+    derived: DerivedColumns
+
+    @classmethod
+    def for_fit(cls, fit: Fit) -> "ColumnSetter":
+        """Return the setter for a fit's formula and data."""
+        table = fit.frame.table
+        computed = {}
+        for variable in fit.design.formula.variables:
+            if variable.factor and variable.column is None:
+                values = table.levels[variable.key].values
+                if isinstance(values, list):
+                    values = np.array([label == "TRUE" for label in values], np.float64)
+                computed[variable.key] = ComputedFactor(variable.inner, values)
+        derived = DerivedColumns.among(table.derived).for_table(table)
+        return cls(fit.design.comparisons, computed, derived)
+
+    def moved_terms(self, scenario: Scenario, terms: Sequence[CodedTerm]) -> list[CodedTerm]:
+        """Return the terms whose values the scenario's settings change."""
+        moved = self.derived.moved_by(scenario.names)
+        return [coded for coded in terms if moved.intersection(term_columns(coded.term))]
+
+    def sloping_terms(self, scenario: Scenario, terms: Sequence[CodedTerm]) -> list[CodedTerm]:
+        """Return the terms that have a derivative by the scenario's column."""
+        sloping = []
+        for coded in terms:
+            numeric = [name for part in coded.term if not part.factor for name in part.names]
+            if scenario.slope in self.derived.with_smooth_sources(numeric):
+                sloping.append(coded)
+        return sloping
+
+    def is_constant(self, scenario: Scenario, coded: CodedTerm) -> bool:
+        """Return whether the scenario gives a term, or its derivative, one value in every row."""
+        needed = set(term_columns(coded.term))
+        if scenario.slope:
+            needed = self.derived.with_smooth_sources(needed)
+        return needed <= self.derived.determined_by(scenario.names)
+
+    def rows(self, observed: Rows | None, segments: Segments, scenario: Scenario) -> FixedRows:
+        """Return the rows under a scenario. `observed` supplies the columns that are not set."""
+        numbers = {}
+        codes = {}
+        for setting in scenario.settings:
+            if setting.number is not None and len(setting.number) == 1:
+                numbers[setting.name] = setting.number
+            elif setting.number is not None:
+                numbers[setting.name] = segments.broadcast(setting.number)
+            if setting.code is not None:
+                codes[setting.name] = np.array([setting.code])
+
+        moved = self.derived.moved_by(scenario.names)
+        computed = {}
+        for key, factor in self.computed.items():
+            if moved.intersection(name.value for name in factor.inner.names()):
+                computed[key] = partial(factor.codes, comparisons=self.comparisons)
+        return FixedRows(observed, segments, numbers, codes, self.derived, computed)
