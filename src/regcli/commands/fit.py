@@ -1,4 +1,4 @@
-"""`fit`: from a request to a report."""
+"""The `fit` command: from a request, through the fits and their analyses, to a report."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -15,6 +15,7 @@ from regcli.errors import UsageError
 from regcli.execute.executor import Executor
 from regcli.formula.parser import parse_expression
 from regcli.formula.terms import Formula
+from regcli.hints import Flag, Message
 from regcli.models.estimator import Analysis, Fit, ResidualPassNeeds
 from regcli.models.fitting import fit_formulas, gather_again
 from regcli.options import Analyses, TableStyle
@@ -25,20 +26,61 @@ if TYPE_CHECKING:
     from regcli.persist.schema import SavedModel
     from regcli.results import Chart
 
+_REPEATED_OPTIONS = ("family", "weights", "where", "time", "panel")  # in the heading of results
 
-_STATED = ("family", "weights", "where", "time", "panel")  # the options that results repeat
+
+@np.errstate(all="ignore")
+def fit(request: Request, asked: Analyses, executor: Executor) -> "Outcome":
+    """Read the data, fit each formula, and run the analyses that are asked for."""
+    request = request.validated()
+    _require_possible(request, asked, len(request.formulas))
+    request = request._replace(described=[*request.described, *plotted_columns(asked)])
+    request, table, formulas = load(request, executor)
+    return fit_loaded(request, table, formulas, asked)
+
+
+def fit_loaded(
+    request: Request, table: Table, formulas: Sequence[Formula], asked: Analyses
+) -> "Outcome":
+    """Fit the formulas to a table that is already read. A fit's analyses share one pass."""
+    asked_of_each = _share_out(formulas, table, asked)
+    analyses = [_make_analyses(share) for share in asked_of_each]
+    needs = list(map(_residual_pass_needs, analyses, asked_of_each))
+    fits = fit_formulas(request._replace(data=()), table, formulas, needs)
+    return _analyse(fits, analyses, asked_of_each)
+
+
+@np.errstate(all="ignore")
+def ask(fits: Sequence[Fit], asked: Analyses) -> "Outcome":
+    """Run further analyses of finished fits, with another residual pass if they need one."""
+    frame = fits[0].frame
+    _require_possible(frame.request, asked, len(fits))
+    asked_of_each = _share_out([fitted.design.formula for fitted in fits], frame.table, asked)
+    analyses = [_make_analyses(share) for share in asked_of_each]
+    for fitted, its_analyses, share in zip(fits, analyses, asked_of_each, strict=True):
+        gather_again(fitted, _residual_pass_needs(its_analyses, share))
+    return _analyse(fits, analyses, asked_of_each)
+
+
+def plotted_columns(asked: Analyses) -> tuple[str, ...]:
+    """Return the columns that plots of the kind `residuals:COLUMN` name."""
+    return column_names([kind.partition(":")[2] for kind in asked.plots if ":" in kind])
 
 
 class Outcome(NamedTuple):
+    """The report of some fits, and the fits themselves."""
+
     report: Report
     fits: Sequence[Fit]
 
     def shown(self, analyses: Analyses) -> Report:
-        """Without what was worked out only for another output."""
-        models = [model._replace(hidden=hidden_keys(analyses)) for model in self.report.models]
+        """Return the report without what was worked out only for another output, such as a plot."""
+        hidden = _hidden_keys(analyses)
+        models = [model._replace(hidden=hidden) for model in self.report.models]
         return self.report._replace(models=models)
 
     def styled(self, style: TableStyle) -> "Outcome":
+        """Apply a table's labels, and its choice of rows and statistics."""
         if not (style.label or style.keep or style.drop or style.stats):
             return self
         from regcli.report.styling import styled
@@ -47,7 +89,7 @@ class Outcome(NamedTuple):
 
     @np.errstate(all="ignore")
     def charts(self, kinds: Sequence[str], every: bool = False) -> list["Chart"]:
-        """With `every` kind asked for, those are left out that this model makes redundant."""
+        """Make some kinds of chart. With `every`, those that add nothing here are left out."""
         if not self.report.is_single:
             from regcli.report.plots.coefficient_charts import charts_across
 
@@ -57,46 +99,33 @@ class Outcome(NamedTuple):
         return results.draw(results, kinds, every)
 
     def saved_model(self) -> "SavedModel":
+        """Return the first fit in the form in which it is saved."""
         from regcli.persist.saving import saved_model
 
         return saved_model(self.fits[0], self.report.models[0])
 
 
-@np.errstate(all="ignore")
-def fit(request: Request, asked: Analyses, executor: Executor) -> Outcome:
-    request = request.validated()
-    _require_possible(request, asked, len(request.formulas))
-    request = request._replace(described=[*request.described, *plotted_columns(asked)])
-    return fit_loaded(*load(request, executor), asked)
+def _require_possible(request: Request, asked: Analyses, n_formulas: int) -> None:
+    """Refuse everything that can be refused before any data is read."""
+    if asked.test:
+        from regcli.formula.restrictions import parse_hypothesis
+
+        for hypothesis in asked.test:
+            parse_hypothesis(hypothesis)
+    for expression in asked.estimate:
+        parse_expression(expression)
+
+    needs_one_model = any(kind != "coef" for kind in asked.plots)
+    if needs_one_model and (request.options.by or n_formulas > 1):
+        message = Message(
+            "reports, and all plots but coef, show one model: not {} or several formulas",
+            Flag("--by"),
+        )
+        hint = Message("Pick a group with {}, or cross it in: y ~ x * group.", Flag("--where"))
+        raise UsageError(message, hint=hint if request.options.by else None)
 
 
-def fit_loaded(
-    request: Request, table: Table, formulas: Sequence[Formula], asked: Analyses
-) -> Outcome:
-    """Fit the formulas to a table that is already read. A fit's analyses share one pass."""
-    of_each = _shared_out(formulas, table, asked)
-    analyses = list(map(analyses_for, of_each))
-    needs = list(map(_needs, analyses, of_each))
-    fits = fit_formulas(request._replace(data=()), table, formulas, needs)
-    return _outcome(fits, analyses, of_each)
-
-
-@np.errstate(all="ignore")
-def ask(fits: Sequence[Fit], asked: Analyses) -> Outcome:
-    """Other analyses of fits that are done. It takes a residual pass if they need one."""
-    _require_possible(fits[0].frame.request, asked, len(fits))
-    of_each = _shared_out([fit.design.formula for fit in fits], fits[0].frame.table, asked)
-    analyses = list(map(analyses_for, of_each))
-    for own, theirs, wanted in zip(fits, analyses, of_each, strict=True):
-        gather_again(own, _needs(theirs, wanted))
-    return _outcome(fits, analyses, of_each)
-
-
-def plotted_columns(asked: Analyses) -> tuple[str, ...]:
-    return column_names([kind.partition(":")[2] for kind in asked.plots if ":" in kind])
-
-
-def _shared_out(formulas: Sequence[Formula], table: Table, asked: Analyses) -> list[Analyses]:
+def _share_out(formulas: Sequence[Formula], table: Table, asked: Analyses) -> list[Analyses]:
     if len(formulas) == 1:
         return [asked]
     from regcli.commands import sharing
@@ -104,44 +133,29 @@ def _shared_out(formulas: Sequence[Formula], table: Table, asked: Analyses) -> l
     return sharing.by_columns(formulas, table, asked)
 
 
-def _needs(analyses: Sequence[Analysis], asked: Analyses) -> ResidualPassNeeds:
-    gatherers = [partial(analysis.accumulators, asked=asked) for analysis in analyses]
+def _residual_pass_needs(analyses: Sequence[Analysis], asked: Analyses) -> ResidualPassNeeds:
     return ResidualPassNeeds(
-        gatherers, leverage=any(analysis.needs_leverage for analysis in analyses)
+        gatherers=[partial(analysis.accumulators, asked=asked) for analysis in analyses],
+        leverage=any(analysis.needs_leverage for analysis in analyses),
     )
 
 
-def _outcome(
-    fits: Sequence[Fit], analyses: Sequence[Sequence[Analysis]], of_each: Sequence[Analyses]
+def _analyse(
+    fits: Sequence[Fit], analyses: Sequence[Sequence[Analysis]], asked_of_each: Sequence[Analyses]
 ) -> Outcome:
     if len(fits) == 1:
-        return Outcome(Report([_results(fits[0], analyses[0], of_each[0])]), fits)
+        results = _results(fits[0], analyses[0], asked_of_each[0])
+        return Outcome(Report([results]), fits)
     from regcli.commands import sharing
     from regcli.inference.comparison import with_comparisons
 
-    each = zip(fits, analyses, sharing.by_terms(fits, of_each), strict=True)
-    models = [_results(*arguments) for arguments in each]
+    models = list(map(_results, fits, analyses, sharing.by_terms(fits, asked_of_each)))
     return Outcome(with_comparisons(models, fits), fits)
 
 
-def _require_possible(request: Request, asked: Analyses, formulas: int) -> None:
-    """All that can be refused before any data is read."""
-    for hypothesis in asked.test:
-        from regcli.formula.restrictions import parse_hypothesis
-
-        parse_hypothesis(hypothesis)
-    for expression in asked.estimate:
-        parse_expression(expression)
-    if set(asked.plots) - {"coef"} and (request.options.by or formulas > 1):
-        hint = "Pick a group with --where, or cross it in: y ~ x * group."
-        raise UsageError(
-            "reports, and all plots but coef, show one model: not --by or several formulas",
-            hint=hint if request.options.by else None,
-        )
-
-
 def _results(fit: Fit, analyses: Sequence[Analysis], asked: Analyses) -> Results:
-    formula, options, failures = fit.design.formula, fit.frame.options, fit.failures
+    formula = fit.design.formula
+    options = fit.frame.options
     heading = {
         "formula": formula.text,
         "response": formula.response.label,
@@ -150,63 +164,78 @@ def _results(fit: Fit, analyses: Sequence[Analysis], asked: Analyses) -> Results
     }
     if formula.response_levels:
         heading["modelled_level"] = formula.response_levels.ones[0]
-    heading |= {name: value for name in _STATED if (value := getattr(options, name))}
-    results = Results(heading, fit.frame.group_labels, failures.failed, failures.headline)
+    for name in _REPEATED_OPTIONS:
+        if value := getattr(options, name):
+            heading[name] = value
+
+    results = Results(heading, fit.frame.group_labels, fit.failures.failed, fit.failures.headline)
     for analysis in analyses:
         results = analysis.report(fit, asked, results)
     return results
 
 
-class Listed(NamedTuple):
-    name: str  # its module, and its class
-    needed: Callable[[Analyses], object] = lambda asked: True
-    option: str = ""  # that shows it, if other analyses can need it without it
-    keys: tuple[str, ...] = ()  # of its results, which are then hidden
+class _Registered(NamedTuple):
+    """An analysis, which is imported only when it is needed."""
+
+    path: str  # its module and its class
+    is_needed: Callable[[Analyses], object] = lambda asked: True
+    shown_by: str = ""  # the option that shows its results, if it can also run for another's sake
+    keys: tuple[str, ...] = ()  # of those results
 
 
-def _diagnosing(asked: Analyses) -> bool:
+def _diagnoses(asked: Analyses) -> bool:
     return asked.diagnose or asked.explain
 
 
-ANALYSES = (
-    Listed("inference.summary.Coefficients"),
-    Listed("inference.summary.Summary"),
-    Listed("inference.hypotheses.Hypotheses", lambda asked: asked.test),
-    Listed("margins.margin_tables.Expressions", lambda asked: asked.estimate),
-    Listed("margins.margin_tables.Margins", lambda asked: asked.at or asked.means or asked.slopes),
-    Listed("inference.comparison.CrossValidation", lambda asked: asked.cv),
-    Listed("inference.hypotheses.Anova", lambda asked: asked.anova),
-    Listed(
+# They run in this order, and each sees the results of those before it.
+_ANALYSES = (
+    _Registered("inference.summary.Coefficients"),
+    _Registered("inference.summary.Summary"),
+    _Registered("inference.hypotheses.Hypotheses", lambda asked: asked.test),
+    _Registered("margins.margin_tables.Expressions", lambda asked: asked.estimate),
+    _Registered(
+        "margins.margin_tables.Margins", lambda asked: asked.at or asked.means or asked.slopes
+    ),
+    _Registered("inference.comparison.CrossValidation", lambda asked: asked.cv),
+    _Registered("inference.hypotheses.Anova", lambda asked: asked.anova),
+    _Registered(
         "inference.summary.ColumnRanges", lambda asked: asked.model or asked.explain or asked.plots
     ),
-    Listed(
+    _Registered(
         "diagnostics.residual_tests.Diagnostics",
-        _diagnosing,
+        _diagnoses,
         "diagnose",
         ("vif", *glossary.DIAGNOSED),
     ),
-    Listed(
+    _Registered(
         "diagnostics.influence.InfluentialRows",
-        lambda asked: _diagnosing(asked) or asked.notable or "leverage" in asked.plots,
+        lambda asked: _diagnoses(asked) or asked.notable or "leverage" in asked.plots,
         "diagnose",
         ("influential",),
     ),
-    Listed("diagnostics.influence.Outliers", _diagnosing, "diagnose", ("outliers",)),
-    Listed("inference.notes.Notes"),
-    Listed("diagnostics.verdicts.Verdicts", _diagnosing, "diagnose", ("diagnostics",)),
-    Listed(
+    _Registered("diagnostics.influence.Outliers", _diagnoses, "diagnose", ("outliers",)),
+    _Registered("inference.notes.Notes"),
+    _Registered("diagnostics.verdicts.Verdicts", _diagnoses, "diagnose", ("diagnostics",)),
+    _Registered(
         "explain.explanation.Explanation", lambda asked: asked.explain, "explain", ("explanation",)
     ),
-    Listed("report.plots.charts.Charts", lambda asked: asked.plots),
+    _Registered("report.plots.charts.Charts", lambda asked: asked.plots),
 )
 
 
-def analyses_for(asked: Analyses) -> list[Analysis]:
-    names = [listed.name.rsplit(".", 1) for listed in ANALYSES if listed.needed(asked)]
-    return [getattr(import_module(f"regcli.{own}"), kind)() for own, kind in names]
+def _make_analyses(asked: Analyses) -> list[Analysis]:
+    analyses = []
+    for registered in _ANALYSES:
+        if registered.is_needed(asked):
+            module, _, class_name = registered.path.rpartition(".")
+            analysis_class = getattr(import_module(f"regcli.{module}"), class_name)
+            analyses.append(analysis_class())
+    return analyses
 
 
-def hidden_keys(shown: Analyses) -> list[str]:
-    """The results that were worked out only for another output, such as a page or a plot."""
-    hidden = (listed for listed in ANALYSES if listed.option and not getattr(shown, listed.option))
-    return [key for listed in hidden for key in listed.keys]
+def _hidden_keys(asked: Analyses) -> list[str]:
+    keys: list[str] = []
+    for registered in _ANALYSES:
+        if registered.shown_by and not getattr(asked, registered.shown_by):
+            keys += registered.keys
+    return keys

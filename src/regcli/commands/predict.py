@@ -1,4 +1,4 @@
-"""`predict`: a saved model over new rows."""
+"""The `predict` command: applying a saved model to new rows, and showing the result."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -19,6 +19,7 @@ from regcli.commands.new_rows import (
 from regcli.commands.row_results import row_stream
 from regcli.errors import DataError, Remedy, UsageError, pluralize, quoted, suggestion
 from regcli.execute.executor import Executor
+from regcli.hints import Flag, Message
 from regcli.linalg.problem import Problem
 from regcli.models.traits import traits_for, traits_of
 from regcli.numeric.arrays import Floats
@@ -37,6 +38,8 @@ _NOTES_ON_READING = ("units-row", "header-again", "sheet", "repeated-file")
 
 
 class Prediction(NamedTuple):
+    """The predictions for an input, and what is known about them before they are written."""
+
     heading: Record
     rows: RowStream
     notes: list[str]
@@ -53,94 +56,110 @@ class Prediction(NamedTuple):
 
 @np.errstate(all="ignore")
 def predict(request: PredictRequest, executor: Executor) -> Prediction:
-    """One pass finds any fault before a row is written, and the stream of rows is another."""
+    """Predict every row. A first pass finds any fault before a row is written."""
     if request.options.solve and request.restored.formula.response_levels:
         # What is solved for is a probability, and not one of the labels.
         request = request._replace(restored=request.restored.with_response_as_column())
-    restored, formula = request.restored, request.restored.formula
+    restored = request.restored
     level = request.options.level or restored.saved.options.level
     table, predictor = read_cases(request, level, executor)
-    heading = {"formula": formula.text, "response": formula.response.label, "level": level}
-    heading |= {"family": family} if (family := restored.saved.options.family) else {}
-    if formula.response_levels:
-        heading["modelled_level"] = formula.response_levels.ones[0]
+
+    heading = _heading(restored, level)
     notes = [message for code, message in table.notes if code in _NOTES_ON_READING]
-    notes += [f"From the fit: {note['message']}" for note in restored.saved.brief_warnings()]
+    notes += ["From the fit: " + note["message"] for note in restored.saved.brief_warnings()]
     if request.options.solve:
-        return _solved(request, table, predictor, heading, notes)
-    most_rows = Problem(predictor.row_filter, predictor.model.design).most_rows(
-        predictor.model.extended
-    )
+        return _solve(request, table, predictor, heading, notes)
+
+    model = predictor.model
+    most_rows = Problem(predictor.row_filter, model.design).most_rows(model.extended)
     tallies = []
-    for found in table.map(predictor.inspect, "Checking rows", most_rows):
-        if isinstance(found, Unseen):
-            raise _unseen_error(found, table, restored)
-        tallies.append(found)
-    fields = (*glossary.PREDICTIONS, *(glossary.ORIGINAL if inverse_of(formula.response) else ()))
+    for outcome in table.map(predictor.inspect, "Checking rows", most_rows):
+        if isinstance(outcome, Unseen):
+            raise _unseen_error(outcome, table, restored)
+        tallies.append(outcome)
+
+    fields: tuple[str, ...] = glossary.PREDICTIONS
+    if inverse_of(restored.formula.response):
+        fields += glossary.ORIGINAL
+    n_without_weight = sum(tally.unweighed for tally in tallies)
+    notes += _notes_on_scale(restored)
+    notes += _notes_on_intervals(restored.saved, predictor.weighed, n_without_weight)
     return Prediction(
         heading=heading,
         rows=row_stream(table, fields, predictor.predict, most_rows),
-        notes=notes + _notes(restored, predictor.weighed, sum(own.unweighed for own in tallies)),
+        notes=notes,
         score=_score([tally for tally in tallies if tally.scored]),
         is_in_sample=_are_the_fitted_rows(tallies, restored.saved),
     )
 
 
-def _solved(
-    request: PredictRequest,
-    table: Table,
-    predictor: Predictor,
-    heading: Record,
-    notes: list[str],
-) -> Prediction:
-    from regcli.margins.calibration import (
-        MOST_ROWS,
-        Calibration,
-        Solver,
-        moving_columns,
-        ranged_columns,
-    )
+def _heading(restored: Restored, level: float) -> Record:
+    formula = restored.formula
+    heading = {"formula": formula.text, "response": formula.response.label, "level": level}
+    if family := restored.saved.options.family:
+        heading["family"] = family
+    if formula.response_levels:
+        heading["modelled_level"] = formula.response_levels.ones[0]
+    return heading
 
-    restored, model = request.restored, predictor.model
-    if not model.traits.has_additive_errors and request.options.replicates:
-        raise UsageError("with --family, --solve finds where the mean is, which has no replicates")
-    for unseen in table.map(predictor.first_unseen, "Checking rows") if predictor.strict else ():
-        if unseen:
-            raise _unseen_error(unseen, table, restored)
-    column, replicates = (
-        unknown_columns(restored, request.options)[0],
-        request.options.replicates or 1,
-    )
-    weights, weighed = (
-        predictor.weighted.weights,
-        predictor.weighed or not model.traits.has_additive_errors,
-    )
-    derived = moving_columns(restored, column, Header("", table.names)).for_table(table)
-    ranged = ranged_columns(restored)[column]
+
+def _solve(
+    request: PredictRequest, table: Table, predictor: Predictor, heading: Record, notes: list[str]
+) -> Prediction:
+    """Find the value of the predictor of --solve that gives each row's response."""
+    from regcli.margins import calibration
+
+    restored = request.restored
+    model = predictor.model
+    if request.options.replicates and not model.traits.has_additive_errors:
+        message = "with {}, {} finds where the mean is, which has no replicates"
+        raise UsageError(Message(message, Flag("--family"), Flag("--solve")))
+    if predictor.strict:
+        for unseen in table.map(predictor.first_unseen, "Checking rows"):
+            if unseen:
+                raise _unseen_error(unseen, table, restored)
+
+    (column,) = unknown_columns(restored, request.options)
+    derived = calibration.moving_columns(restored, column, Header("", table.names)).for_table(table)
+    ranged = calibration.ranged_columns(restored)[column]
     if ranged != column and ranged not in derived.calls:
         raise UsageError(f"{ranged} is given, so {column} does not move the fit")
-    calibration = Calibration(
-        model, column, predictor.critical, replicates, weights, predictor.weighed, derived, ranged
+    problem = calibration.Calibration(
+        model=model,
+        column=column,
+        critical=predictor.critical,
+        replicates=request.options.replicates or 1,
+        weights=predictor.weighted.weights,
+        has_weights=predictor.weighed,
+        derived=derived,
+        ranged=ranged,
     )
-    solver = Solver(predictor.row_filter, calibration)
-    notes += solver.notes(table, weighed and not model.effects)
-    if model.effects or not weighed:
-        needs = "the fixed effects' errors are not kept"
-        needs = needs if model.effects else f"they need the weight {restored.saved.options.weights}"
-        notes.append(f"There are no intervals: {needs}.")
-    heading = heading | {"solve": column, "replicates": replicates}
+    solver = calibration.Solver(predictor.row_filter, problem)
+
+    obstacle = None  # to intervals
+    if model.effects:
+        obstacle = "the fixed effects' errors are not kept"
+    elif model.traits.has_additive_errors and not predictor.weighed:
+        obstacle = f"they need the weight {restored.saved.options.weights}"
+    notes += solver.notes(table, has_intervals=obstacle is None)
+    if obstacle:
+        notes.append(f"There are no intervals: {obstacle}.")
+
+    heading = heading | {"solve": column, "replicates": problem.replicates}
     if unit := dates.UNITS.get(restored.columns[column].kind):
         heading["unit"] = unit
         notes.append(f"As a number, {column} is in {unit}.")
-    rows = row_stream(table, glossary.SOLVED, solver.solve, MOST_ROWS)
+    rows = row_stream(table, glossary.SOLVED, solver.solve, calibration.MOST_ROWS)
     return Prediction(heading, rows, notes)
 
 
 def _unseen_error(unseen: Unseen, table: Table, restored: Restored) -> DataError:
+    saved = restored.saved
     labels = [table.levels[name].labels([code])[0] for name, code in unseen.codes.items()]
-    known = restored.saved.levels.get(unseen.place.column or "")
-    hint = suggestion(labels[0], known, "levels") if known else None
-    if restored.saved.options.family and restored.saved.effects and not known:
+    hint = None
+    if known := saved.levels.get(unseen.place.column or ""):
+        hint = suggestion(labels[0], known, "levels")
+    elif saved.options.family and saved.effects:
         hint = "Levels whose response never varied were left out of the fit."
     remedy = Remedy("To leave such rows empty", ["--unseen", "missing"])
     message = f"the model has no fit for {', '.join(map(quoted, labels))}"
@@ -148,16 +167,21 @@ def _unseen_error(unseen: Unseen, table: Table, restored: Restored) -> DataError
 
 
 def _score(tallies: Sequence[Tally]) -> Record | None:
-    """R² is about the new rows' own mean."""
+    """Return the RMSE of the predictions, and their R² about the new rows' own mean."""
     if not tallies:
         return None
-    _, counts, means, squares, errors, *_ = np.array(tallies).T
-    total = squares.sum() + counts @ (means - counts @ means / counts.sum()) ** 2
-    explicable = varies(np.sqrt(total), np.sqrt(counts @ means**2))
+    counts = np.array([tally.scored for tally in tallies], dtype=float)
+    means = np.array([tally.mean for tally in tallies])
+    rss = np.sum([tally.squared_errors for tally in tallies])
+
+    within_blocks = np.sum([tally.centred_squares for tally in tallies])
+    between_blocks = counts @ (means - counts @ means / counts.sum()) ** 2
+    tss = within_blocks + between_blocks
+    response_varies = varies(np.sqrt(tss), np.sqrt(counts @ means**2))
     return {
         "rows": int(counts.sum()),
-        "rmse": float(np.sqrt(errors.sum() / counts.sum())),
-        "r_squared": float(1 - errors.sum() / total) if explicable else None,
+        "rmse": float(np.sqrt(rss / counts.sum())),
+        "r_squared": float(1 - rss / tss) if response_varies else None,
     }
 
 
@@ -172,91 +196,99 @@ def _are_the_fitted_rows(tallies: Sequence[Tally], saved: SavedModel) -> bool:
     return math.isclose(rss, fitted_rss, rel_tol=SAME_SQUARES, abs_tol=rounding)
 
 
-def _notes(restored: Restored, weighed: bool, unweighed: int) -> list[str]:
-    saved, response, notes = restored.saved, restored.formula.response, []
+def _notes_on_scale(restored: Restored) -> list[str]:
+    """Say what is predicted, if it is not simply a column of the input."""
+    response = restored.formula.response
     if levels := restored.formula.response_levels:
-        notes.append(f"Predictions are the probability that {response.label} is {levels.ones[0]}.")
-    elif response.column is None:
-        notes.append(f"Predictions are on the scale of {response.label}.")
+        return [f"Predictions are the probability that {response.label} is {levels.ones[0]}."]
+    if response.column is not None:
+        return []
+    note = f"Predictions are on the scale of {response.label}."
     if inverse_of(response):
-        inner = response.node.bare.args[0].label
-        notes[-1] += f" The original ones are for {inner}: its median, and one new row's interval."
+        original = response.node.bare.args[0].label
+        note += f" The original ones are for {original}: its median, and one new row's interval."
+    return [note]
+
+
+def _notes_on_intervals(saved: SavedModel, has_weights: bool, n_without_weight: int) -> list[str]:
+    """Say why some predictions or intervals are empty."""
+    notes = []
     if saved.effects:
         notes.append("With fixed effects there are fitted values but no intervals.")
     if any(effect.sets for effect in saved.effects):
         notes.append("A row stays empty if no fitted rows connect its levels of the effects.")
-    weight = saved.options.weights
     if not traits_for(saved.options.family).has_additive_errors:
         return notes
-    if not weighed:
+
+    weight = saved.options.weights
+    if not has_weights:
         notes.append(f"Prediction intervals are empty: they need the weight {weight}.")
-    elif unweighed:
+    elif n_without_weight:
         notes.append(
-            f"The prediction interval is empty in {pluralize(unweighed, 'row')} whose weight "
-            f"{weight} is missing, zero or infinite."
+            f"The prediction interval is empty in {pluralize(n_without_weight, 'row')} whose "
+            f"weight {weight} is missing, zero or infinite."
         )
     return notes
 
 
 def preamble(heading: Record, notes: Sequence[str]) -> Document:
-    intervals = f"{percent(heading['level'], 6)} intervals for the mean"
-    intervals += " and for one new row" if traits_of(heading).has_additive_errors else ""
-    text = f"Fitted {heading['response']}, with {intervals}"
+    """Return what is shown above a table of predictions."""
+    level = percent(heading["level"], 6)
     if "solve" in heading:
-        text = (
-            f"The {heading['solve']} that gives each response, with its {_solved_interval(heading)}"
-        )
-    document: Document = [
-        Heading(heading["formula"], main=True),
-        Paragraph(text, "aside", joined=True),
-    ]
-    return document + note_paragraphs([{"message": note} for note in notes])
-
-
-def one_case(
-    heading: Record, rows: RowStream, case: Sequence[str], notes: Sequence[str], digits: int
-) -> Document:
-    (columns,) = rows.map(lambda batch: batch.columns)
-    value = {name: rounded(float(own[0]), digits + 1) for name, own in columns.items()}
-    level, equation = percent(heading["level"], 6), f"{heading['response']} = {value.get('fitted')}"
-    labels = {
-        "conf": "For the mean",
-        "pred": "For one new row",
-        "original": "The same, on its own scale",
-    }
-    if "solve" in heading:
-        value |= _as_dates(columns, heading["unit"]) if "unit" in heading else {}
-        labels = {"solved": f"For {heading['solve']}"}
-        equation = f"{heading['solve']} = {value['solved']}"
-    elif "original" in value:
-        equation += f", or {value['original']} on its own scale"
-    intervals = [
-        [label, value[f"{name}_low"], value[f"{name}_high"]]
-        for name, label in labels.items()
-        if f"{name}_low" in value and (name != "pred" or traits_of(heading).has_additive_errors)
-    ]
-    if columns["extrapolated"][0] == 1:
-        notes = ["This case lies outside the data that the model was fitted to.", *notes]
+        text = f"The {heading['solve']} that gives each response, with its {level} interval"
+        if heading["replicates"] > 1:
+            text += f", for a mean of {heading['replicates']} readings"
+    else:
+        text = f"Fitted {heading['response']}, with {level} intervals for the mean"
+        if traits_of(heading).has_additive_errors:
+            text += " and for one new row"
     return [
         Heading(heading["formula"], main=True),
-        Paragraph("at " + ", ".join(case), "aside", joined=True),
-        Paragraph(equation, "equation"),
-        Grid([f"{level} interval", "Low", "High"], intervals),
+        Paragraph(text, "aside", joined=True),
         *note_paragraphs([{"message": note} for note in notes]),
     ]
 
 
-def _as_dates(columns: Mapping[str, Floats], unit: str) -> dict[str, str]:
-    kind = next(kind for kind, own in dates.UNITS.items() if own == unit)
-    return {
-        name: dates.spell(np.round(own) * dates.UNIT_SECONDS[kind])[0]
-        for name, own in columns.items()
-        if name.startswith("solved") and np.isfinite(own[0])
-    }
+def one_case(
+    heading: Record, rows: RowStream, settings: Sequence[str], notes: Sequence[str], digits: int
+) -> Document:
+    """Show the prediction for the one row that --at describes."""
+    (columns,) = rows.map(lambda batch: batch.columns)
+    cells = {name: rounded(float(values[0]), digits + 1) for name, values in columns.items()}
+    if "unit" in heading:
+        cells |= _solved_dates(columns, heading["unit"])
+
+    if "solve" in heading:
+        equation = f"{heading['solve']} = {cells['solved']}"
+        titles = {"solved": f"For {heading['solve']}"}
+    else:
+        equation = f"{heading['response']} = {cells['fitted']}"
+        titles = {"conf": "For the mean"}
+        if traits_of(heading).has_additive_errors:
+            titles["pred"] = "For one new row"
+        if "original" in cells:
+            equation += f", or {cells['original']} on its own scale"
+            titles["original"] = "The same, on its own scale"
+    intervals = [
+        [title, cells[f"{name}_low"], cells[f"{name}_high"]] for name, title in titles.items()
+    ]
+
+    if columns["extrapolated"][0] == 1:
+        notes = ["This case lies outside the data that the model was fitted to.", *notes]
+    return [
+        Heading(heading["formula"], main=True),
+        Paragraph("at " + ", ".join(settings), "aside", joined=True),
+        Paragraph(equation, "equation"),
+        Grid([f"{percent(heading['level'], 6)} interval", "Low", "High"], intervals),
+        *note_paragraphs([{"message": note} for note in notes]),
+    ]
 
 
-def _solved_interval(heading: Record) -> str:
-    readings = (
-        f", for a mean of {heading['replicates']} readings" if heading["replicates"] > 1 else ""
-    )
-    return f"{percent(heading['level'], 6)} interval{readings}"
+def _solved_dates(columns: Mapping[str, Floats], unit: str) -> dict[str, str]:
+    """Spell a solution and its bounds as dates."""
+    kind = next(kind for kind, kind_unit in dates.UNITS.items() if kind_unit == unit)
+    spelled = {}
+    for name, values in columns.items():
+        if name.startswith("solved") and np.isfinite(values[0]):
+            spelled[name] = dates.spell(np.round(values) * dates.UNIT_SECONDS[kind])[0]
+    return spelled

@@ -1,4 +1,4 @@
-"""A result for every row of the input, worked out as it is written."""
+"""Results for every row of the input, which are worked out as they are written."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -14,51 +14,63 @@ from regcli.numeric.arrays import Bools, Floats
 from regcli.results import RowBatch, RowStream
 from regcli.sources.table import Block, Table
 
-Work = Callable[[Block], Sequence[Floats]]  # a column for each field
+BlockFunction = Callable[[Block], Sequence[Floats]]  # gives a column for each field
 
 
-def row_stream(table: Table, fields: Sequence[str], work: Work, most_rows: int) -> RowStream:
+def row_stream(
+    table: Table, fields: Sequence[str], compute: BlockFunction, most_rows: int
+) -> RowStream:
+    """Return a stream that computes some fields for each block, whenever it is read."""
+
     def run(encode: Callable[[RowBatch], Any]) -> Iterator[Any]:
-        return table.map(partial(_encoded, fields, work, encode), "Writing", most_rows)
+        return table.map(partial(_encode_block, fields, compute, encode), "Writing", most_rows)
 
-    several = len({partition.file for partition in table.partitions}) > 1
-    return RowStream(fields, table.names, table.rows, several, run)
+    has_several_files = len({partition.file for partition in table.partitions}) > 1
+    return RowStream(fields, table.names, table.rows, has_several_files, run)
+
+
+def _encode_block(
+    fields: Sequence[str], compute: BlockFunction, encode: Callable[[RowBatch], Any], block: Block
+) -> Any:
+    columns: dict[str, Any] = {"line": block.lines(np.arange(block.size))}
+    columns.update(zip(fields, compute(block), strict=True))
+    return encode(RowBatch(block.partition.file, columns, block.cells))
 
 
 def residual_rows(fits: Sequence[Fit]) -> RowStream:
-    """With several models, each result's name ends in the model's number."""
-    suffixes = [f"_{n + 1}" for n in range(len(fits))] if len(fits) > 1 else [""]
+    """Return the stream of --residuals. With several fits, each field ends in its fit's number."""
+    suffixes = [""]
+    if len(fits) > 1:
+        suffixes = [f"_{number}" for number in range(1, len(fits) + 1)]
     fields = [name + suffix for suffix in suffixes for name in glossary.RESIDUALS]
-    makers = [fit.estimates.solution.residual_maker(leverage=True) for fit in fits]
-    parts = [
-        _Residuals(maker, Scales.of(fit.estimates), ~fit.failures.failed)
-        for maker, fit in zip(makers, fits, strict=True)
-    ]
-    most_rows = min(maker.problem.most_rows(maker.ill_conditioned) for maker in makers)
+
+    parts = []
+    for fit in fits:
+        maker = fit.estimates.solution.residual_maker(leverage=True)
+        parts.append(_FitResiduals(maker, Scales.of(fit.estimates), ~fit.failures.failed))
+    most_rows = min(part.maker.problem.most_rows(part.maker.ill_conditioned) for part in parts)
     return row_stream(fits[0].frame.as_read, fields, partial(_all_residuals, parts), most_rows)
 
 
-class _Residuals(NamedTuple):
+class _FitResiduals(NamedTuple):
+    """What a worker needs to compute one fit's residuals."""
+
     maker: ResidualMaker
     scales: Scales
-    fitted: Bools  # by group
+    fitted_groups: Bools
 
-    def of(self, block: Block) -> list[Floats]:
-        rows = self.maker.problem.focused(self.fitted).row_filter.rows(block)
+    def columns(self, block: Block) -> list[Floats]:
+        """Return the glossary's RESIDUALS for a block, with NaN in the rows that were not used."""
+        rows = self.maker.problem.focused(self.fitted_groups).row_filter.rows(block)
         if rows is None:
             return [np.full(block.size, np.nan)] * len(glossary.RESIDUALS)
-        own, scales = self.maker.on(rows), self.scales.by_row(rows.segments.broadcast)
-        measures = row_measures(scales, own.observed, own.raw, own.pearson, own.leverage)
+        residuals = self.maker.on(rows)
+        scales = self.scales.by_row(rows.segments.broadcast)
+        measures = row_measures(
+            scales, residuals.observed, residuals.raw, residuals.pearson, residuals.leverage
+        )
         return [rows.scattered(measures[name]) for name in glossary.RESIDUALS]
 
 
-def _all_residuals(parts: Sequence[_Residuals], block: Block) -> list[Floats]:
-    return [column for part in parts for column in part.of(block)]
-
-
-def _encoded(
-    fields: Sequence[str], work: Work, encode: Callable[[RowBatch], Any], block: Block
-) -> Any:
-    columns: dict[str, Any] = {"line": block.lines(np.arange(block.size))}
-    columns |= zip(fields, work(block), strict=True)
-    return encode(RowBatch(block.partition.file, columns, block.cells))
+def _all_residuals(parts: Sequence[_FitResiduals], block: Block) -> list[Floats]:
+    return [column for part in parts for column in part.columns(block)]

@@ -1,6 +1,10 @@
-"""Which of several formulas each question goes to: those that have its terms or its column."""
+"""Sharing out analyses among several formulas: each goes to those that have its terms or column.
+
+An analysis that suits no formula goes to all of them, so that it fails there with a clear error.
+"""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from regcli.design.naming import restrictions_on
 from regcli.errors import UsageError
@@ -16,68 +20,78 @@ from regcli.sources.table import Table
 
 
 def by_columns(formulas: Sequence[Formula], table: Table, asked: Analyses) -> list[Analyses]:
-    """Before the fits. One that suits none goes to all, and fails there."""
+    """Share out --at, --means and --slopes, which can be done before fitting."""
     columns = [settable_columns(formula, table) for formula in formulas]
 
-    def own(texts: Sequence[str], number: int) -> tuple[str, ...]:
-        def suits(text: str, number: int) -> bool:
-            return find_column(text.partition("=")[0], columns[number]) is not None
+    def has_column(text: str, number: int) -> bool:
+        name, _, _ = text.partition("=")
+        return find_column(name, columns[number]) is not None
 
-        return _suited(texts, number, len(formulas), suits)
-
-    return [
-        asked._replace(
-            at=own(asked.at, number),
-            means=next(iter(own([asked.means] if asked.means else [], number)), None),
-            slopes=own(asked.slopes, number),
+    shared = []
+    for number in range(len(formulas)):
+        select = partial(_select, number=number, n_formulas=len(formulas), suits=has_column)
+        has_means = asked.means and select([asked.means])
+        shared.append(
+            asked._replace(
+                at=select(asked.at),
+                means=asked.means if has_means else None,
+                slopes=select(asked.slopes),
+            )
         )
-        for number in range(len(formulas))
-    ]
+    return shared
 
 
 def by_terms(fits: Sequence[Fit], asked: Sequence[Analyses]) -> list[Analyses]:
-    """After them, once the coefficients have their names."""
+    """Share out --test and --estimate, once the coefficients have their names."""
 
-    def tests(text: str, number: int) -> bool:
-        return _works(lambda: restrictions_on(fits[number].design, text))
+    def can_test(text: str, number: int) -> bool:
+        return _succeeds(lambda: restrictions_on(fits[number].design, text))
 
-    def estimates(text: str, number: int) -> bool:
-        return _works(lambda: require_terms(fits[number], parse_expression(text)))
+    def can_estimate(text: str, number: int) -> bool:
+        return _succeeds(lambda: require_terms(fits[number], parse_expression(text)))
 
     return [
-        own._replace(
-            test=_suited(own.test, number, len(fits), tests),
-            estimate=_suited(own.estimate, number, len(fits), estimates),
+        analyses._replace(
+            test=_select(analyses.test, number, len(fits), can_test),
+            estimate=_select(analyses.estimate, number, len(fits), can_estimate),
         )
-        for number, own in enumerate(asked)
+        for number, analyses in enumerate(asked)
     ]
 
 
 def asked_of_one(fits: Sequence[Fit], number: int, asked: Analyses) -> Analyses:
+    """Return the share of the analyses that goes to one of several fits."""
     formulas = [fit.design.formula for fit in fits]
     return by_terms(fits, by_columns(formulas, fits[0].frame.table, asked))[number]
 
 
 def style_of_one(fit: Fit, results: Results, style: TableStyle) -> TableStyle:
-    """It names only what this fit has. The `results` are in the style of them all."""
+    """Reduce the style of a table to what one of its fits has. `results` are already styled."""
 
-    def applies(pair: str) -> bool:
-        return _works(lambda: styled(Report([results]), [fit], TableStyle(label=(pair,))))
+    def applies(label: str) -> bool:
+        return _succeeds(lambda: styled(Report([results]), [fit], TableStyle(label=(label,))))
 
     style = style._replace(label=tuple(filter(applies, style.label)))
-    if (places := results.shown) is None:
+    positions = results.shown
+    if positions is None:
         return style
-    hidden = (name for name in fit.design.coding.names if name not in places)
-    return style._replace(keep=tuple(sorted(places, key=places.__getitem__)), drop=tuple(hidden))
+    shown = sorted(positions, key=lambda name: positions[name])
+    hidden = [name for name in fit.design.coding.names if name not in positions]
+    return style._replace(keep=tuple(shown), drop=tuple(hidden))
 
 
-def _suited(
-    texts: Sequence[str], number: int, count: int, suits: Callable[[str, int], bool]
+def _select(
+    texts: Sequence[str], number: int, n_formulas: int, suits: Callable[[str, int], bool]
 ) -> tuple[str, ...]:
-    return tuple(t for t in texts if suits(t, number) or not any(suits(t, n) for n in range(count)))
+    """Return the texts that suit one formula, or that suit none at all."""
+    selected = []
+    for text in texts:
+        if suits(text, number) or not any(suits(text, other) for other in range(n_formulas)):
+            selected.append(text)
+    return tuple(selected)
 
 
-def _works(attempt: Callable[[], object]) -> bool:
+def _succeeds(attempt: Callable[[], object]) -> bool:
     try:
         attempt()
     except UsageError:
