@@ -274,3 +274,11 @@ def test_a_failed_write_never_looks_like_a_failed_check(arguments, status):
     run = shell(f"regress {arguments}")
     assert run.returncode == status
     assert "internal" not in run.stderr
+
+
+def test_a_broken_config_overwrites_no_file_but_junit(regress):
+    """The file may be an input, since the config that names the inputs cannot be read."""
+    write("c.toml", "[[check")
+    write("input.csv", "y,x\n1,2\n")
+    regress.refused("check", "--config", "c.toml", "--junit", "input.csv", status=2)
+    assert Path("input.csv").read_text() == "y,x\n1,2\n"

@@ -3,6 +3,7 @@
 import csv
 import html
 import io
+import json
 import re
 import shutil
 import subprocess
@@ -109,6 +110,15 @@ def test_names_stay_text_in_html_tables(regress, formulas):
     assert {html.unescape(cell) for cell in cells} >= set(AWKWARD_NAMES[:-1])
 
 
+@pytest.mark.parametrize("character", ["\x7f", "\x9b", "\u202e"], ids=ascii)
+def test_json_escapes_control_codes(regress, character):
+    name = f"a{character}b"
+    data = write("d.csv", synthetic()[["y", "a"]].rename(columns={"a": name}))
+    text = regress.ok(data, "y ~ .", "--json")
+    assert character not in text
+    assert json.loads(text)["coefficients"][1]["term"] == name
+
+
 def test_latex_is_escaped_and_has_booktabs_rules(regress):
     text = regress.ok(awkward_file(), "y ~ .", "y ~ 1", "--format", "latex")
     assert r"50\% \& \$x\textasciicircum{}2 \#\{\textbackslash{}end\}" in text
@@ -153,6 +163,12 @@ def test_cells_stay_text_in_a_spreadsheet(regress):
     disarmed = ["'" + formula for formula in SPREADSHEET_FORMULAS]
     echoed = echoed_notes(regress, SPREADSHEET_FORMULAS + HARMLESS_CELLS)
     assert echoed == ["'=note", *disarmed, *HARMLESS_CELLS]
+
+
+@pytest.mark.parametrize("word", ["-inf", "-NaN"])
+def test_a_signed_word_among_numbers_stays_text_in_a_spreadsheet(regress, word):
+    numbers = ["-1.5", "2", "3e4"]
+    assert echoed_notes(regress, [*numbers, word]) == ["'=note", *numbers, "'" + word]
 
 
 def test_verbatim_leaves_the_cells_as_they_are(regress):
