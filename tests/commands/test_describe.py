@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 from support import close, codes, column, synthetic, write
 
+import regcli
+
 
 @pytest.fixture
 def frame():
@@ -75,3 +77,18 @@ def test_matrices_that_are_too_large_are_left_out(regress):
     close(column(description, "sd", "columns"), frame.std())
     assert description["correlation"] == {}
     assert codes(description) == ["no-matrices"]
+
+
+def test_only_the_hundred_commonest_levels_are_listed(regress):
+    common = [f"common {number}" for number in range(100)]
+    rare = [f"a rare {number}" for number in range(20)]
+    data = write("d.csv", pd.DataFrame({"label": rare + common * 2, "x": range(220)}))
+    (record,) = regress.json("describe", data, "label")["columns"]
+    assert record["distinct"] == 120
+    assert {level["label"] for level in record["levels"]} == set(common)
+
+
+def test_a_problem_names_options_as_python_keywords():
+    text = repr(regcli.describe(write("d.csv", "x,y\n1,2\ninf,3\n2,5\n")))
+    assert "where=" in text
+    assert "--where" not in text

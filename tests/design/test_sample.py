@@ -103,3 +103,17 @@ def test_a_saved_model_keeps_no_condition_on_lines(regress, data):
 
 def test_a_model_by_file_cannot_be_saved(regress, data):
     assert "--batch" in regress.refused(data, "y ~ a", "--by", "file", "--save", "m.json", status=2)
+
+
+@pytest.mark.parametrize(("where", "rows"), [("g == h", 3), ("g != h", 4)])
+def test_two_text_columns_compare_only_where_both_have_a_label(regress, where, rows):
+    g = ["a", "b", "a", "a", "b", "a", "b", None, "b"]
+    h = ["a", "b", "a", "b", "a", "c", "c", "c", None]
+    data = write("d.csv", synthetic(rows=9).assign(g=g, h=h))
+    assert regress.json(data, "y ~ a", "--where", where)["nobs"] == rows
+
+
+def test_an_infinite_weight_is_refused_with_its_line(regress):
+    text = "y,x,v\n1,1,1\n3,2,0\n2,3,2\n7,4,4\n"
+    error = regress.refused("y ~ x", "--weights", "1/v", stdin=text)
+    assert "line 3: the weight 1/v is inf" in error

@@ -310,3 +310,10 @@ def test_predict_with_a_time_that_is_part_of_a_date(regress):
     regress.ok(write("d.csv", frame), "y ~ lag(a)", *options)
     frame["previous"] = lagged(frame, "a", 1)
     close(predictions(regress, "d.csv"), smf.ols("y ~ previous", frame).fit().predict(frame))
+
+
+def test_the_difference_of_two_undefined_values_is_not_taken_for_missing(regress):
+    # Only line 3 has an undefined difference, because t = 3 is absent.
+    text = "t,y,x\n1,1,0\n2,3,0\n4,2,1\n5,7,3\n6,5,4\n7,6,9\n8,4,2\n"
+    error = regress.refused("y ~ diff(log(x))", "--time", "t", stdin=text)
+    assert "line 3: diff(log(x)) is infinite" in error
