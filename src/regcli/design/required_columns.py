@@ -29,7 +29,6 @@ from regcli.formula.expressions import (
 from regcli.formula.syntax import Node, quote_text
 from regcli.formula.terms import Formula, Variable
 from regcli.formula.transforms import transform_of
-from regcli.hints import Message
 from regcli.numeric.arrays import Floats
 from regcli.numeric.double_double import to_double
 from regcli.options import ModelOptions
@@ -258,7 +257,8 @@ def _suggest_quotes(error: UsageError, name: str, span: Span) -> None:
     if not re.search(_BEFORE_A_LABEL, before):
         return
     corrected = before + quote_text(name) + span.text[span.end :]
-    error.guidance = Message('{} A label goes in quotes: "{}".', error.guidance, corrected)
+    suggestion = f'A label goes in quotes: "{corrected}".'
+    error.guidance = error.guidance + " " + suggestion if error.guidance else suggestion
 
 
 def _add_computed_factor(table: Table, factor: Variable, comparisons: LabelComparisons) -> None:
