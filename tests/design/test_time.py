@@ -317,3 +317,14 @@ def test_the_difference_of_two_undefined_values_is_not_taken_for_missing(regress
     text = "t,y,x\n1,1,0\n2,3,0\n4,2,1\n5,7,3\n6,5,4\n7,6,9\n8,4,2\n"
     error = regress.refused("y ~ diff(log(x))", "--time", "t", stdin=text)
     assert "line 3: diff(log(x)) is infinite" in error
+
+
+@pytest.mark.parametrize(
+    "command", [["predict", "m.json", "new.csv"], ["check", "new.csv", "--baseline", "m.json"]]
+)
+def test_a_saved_model_without_time_needs_its_column_named_like_a_lag(regress, command):
+    frame = synthetic()
+    data = write("d.csv", frame.rename(columns={"a": "lag(a)"}))
+    regress.ok(data, "y ~ `lag(a)`", "--save", "m.json")
+    write("new.csv", frame)
+    assert "no column 'lag(a)', which the model needs" in regress.refused(*command)

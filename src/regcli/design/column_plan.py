@@ -66,6 +66,9 @@ class ColumnPlan(NamedTuple):
         `line` and `file` are pseudo-columns only if they are listed in `may_be_pseudo`.
         """
         derived = DerivedColumnPlan.among(required, header, constant_pi)
+        if saved is not None and not options.time:
+            # The model was fitted to a column named like a lag, so the new data needs it too.
+            derived = derived.without_lags()
         time = required_by_time(options)
         if derived.lags and not required.includes(time):
             required |= time
