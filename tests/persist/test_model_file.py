@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
-from support import ROOT, close, outcomes, synthetic, write
+from statsmodels.genmod.families import Binomial
+from support import ROOT, close, synthetic, write
 
 import regcli
 from regcli.errors import DataError
@@ -86,13 +87,20 @@ def test_a_file_of_each_version_is_a_baseline_for_its_data(regress, version):
     regress.ok("check", DATA, "--baseline", saved_path(version), "--max-drift", "1e-8")
 
 
-def test_version_3_had_classical_standard_errors_for_poisson(regress):
-    regress.ok(write("d.csv", outcomes()), "n ~ a", "--family", "poisson", "--save", "m.json")
+def test_a_refit_of_version_3_keeps_classical_standard_errors_for_shares(regress):
+    """By default, later versions scale the standard errors of overdispersed shares."""
+    frame = synthetic().assign(trials=50)
+    frame["share"] = np.random.default_rng(1).integers(1, 50, len(frame)) / frame.trials
+    options = ["--family", "logit", "--weights", "trials", "--save", "m.json"]
+    regress.ok(write("d.csv", frame), "share ~ a", *options)
     document = json.loads(Path("m.json").read_text("utf-8"))
     document["version"] = 3
     document["options"]["se"] = None
     write("m.json", json.dumps(document))
-    regress.ok("check", "d.csv", "--baseline", "m.json", "--assert", "covariance == 'classical'")
+
+    record = regress.json("check", "d.csv", "--baseline", "m.json", "--assert", "se(a) > 0")
+    reference = smf.glm("share ~ a", frame, family=Binomial(), var_weights=frame.trials).fit()
+    close(record["checks"][0]["conditions"][0]["values"]["se(a)"], reference.bse["a"], 1e-6)
 
 
 def test_the_current_version_is_written_back_byte_for_byte():
