@@ -1,4 +1,4 @@
-"""What each predictor of a logit, probit or Poisson model says, averaged over the rows."""
+"""Reading a model with a link in words, by the marginal effect of each predictor."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -7,11 +7,12 @@ import numpy as np
 
 from regcli.design.derived_columns import DerivedColumns
 from regcli.errors import UsageError
-from regcli.explain.phrases import OPEN_DIRECTION
+from regcli.explain.phrases import OPEN_DIRECTION, inference_rows
 from regcli.formula.terms import term_columns
 from regcli.inference.units import step_of
-from regcli.margins.averaging import Answers, Scenario
+from regcli.margins.averaging import Answers
 from regcli.margins.marginal_effects import marginal_effect
+from regcli.margins.scenarios import Scenario
 from regcli.margins.settings import predictor_columns
 from regcli.models.estimator import Fit
 from regcli.models.traits import outcome_name, traits_of
@@ -19,118 +20,132 @@ from regcli.numeric.arrays import Floats
 from regcli.results import Labels, Record, plain
 from regcli.rounding import format_short, percent
 
-_MOST_COLUMNS, _MOST_LEVELS = 12, 7
+_MOST_COLUMNS = 12
+_MOST_LEVELS = 7
 
 
 class AverageChange(NamedTuple):
-    """Of one column: its slope, or else each of its levels against the first."""
+    """One column's marginal effect: its slope, or each of its levels against the first."""
 
     name: str
     levels: Sequence[str]  # none for a slope
     means: Floats  # (group, level)
-    inference: Mapping[str, Floats]  # (group, change)
+    inference: Mapping[str, Floats]  # each (group, change)
     terms: Sequence[str | None]  # for each change, the coefficient that alone makes it
 
-    def sentence(self, record: Record, group: int, labels: Labels) -> str:
-        figures = (plain(name, own[group]) for name, own in self.inference.items())
-        rows = [dict(zip(self.inference, own, strict=True)) for own in zip(*figures, strict=True)]
-        scale, name = _Scale(record, labels), labels(self.name)
-        levels = [labels.level(self.name, level) for level in self.levels]
+    def paragraph(self, record: Record, group: int, labels: Labels) -> str:
+        """Describe the effect in one group, or return "" if it is not identified there."""
+        rows = inference_rows(self.inference, group)
+        scale = _ResponseScale(record, labels)
+        name = labels(self.name)
         if not self.levels:
             unit = step_of(record.get("units", {}).get(self.name)) or "unit"
-            lead = f"On average, one {unit} more of {name} goes with"
-            return scale.change(lead, rows[0], self.terms[0])
+            opening = f"On average, one {unit} more of {name} goes with {scale.subject}"
+            return scale.change(opening, rows[0], self.terms[0])
+
+        levels = [labels.level(self.name, level) for level in self.levels]
         means = plain("mean", self.means[group])
         if means[0] is None:
             return ""
-        text = f"If {name} were {levels[0]} in every row, {scale.subject} would average "
-        sentences = [f"{text}{scale.level(means[0])}."]
+        sentences = [
+            f"If {name} were {levels[0]} in every row, {scale.subject} would average "
+            f"{scale.mean(means[0])}."
+        ]
         for level, mean, row, term in zip(levels[1:], means[1:], rows, self.terms, strict=True):
             if mean is not None:
-                sentences.append(
-                    scale.change(f"With {level} it is {scale.level(mean)}:", row, term)
-                )
-        return " ".join(filter(None, sentences))
+                sentences.append(scale.change(f"With {level} it is {scale.mean(mean)}:", row, term))
+        return " ".join(sentence for sentence in sentences if sentence)
 
 
-class _Scale:
+class _ResponseScale:
+    """Puts means and their changes into words: as probabilities, or in the response's units."""
+
     def __init__(self, record: Record, labels: Labels) -> None:
-        response = outcome_name(record | {"response": labels(record["response"])})
-        traits = traits_of(record)
         self._record = record
-        self._is_count = not traits.has_trials
-        self._ratio_of = traits.ratio.subject if traits.ratio else None
-        self.subject = f"the {'expected' if self._is_count else 'probability of'} {response}"
+        self._traits = traits_of(record)
+        response = outcome_name(record | {"response": labels(record["response"])})
+        if self._traits.has_trials:
+            self.subject = f"the probability of {response}"
+        else:
+            self.subject = f"the expected {response}"
 
-    def level(self, mean: float) -> str:
-        return format_short(mean, 3) if self._is_count else percent(mean)
+    def mean(self, value: float) -> str:
+        return percent(value) if self._traits.has_trials else format_short(value, 3)
 
-    def change(self, lead: str, row: Record, term: str | None) -> str:
+    def change(self, opening: str, row: Record, term: str | None) -> str:
+        """Complete a sentence with a change, its interval, and the ratio of its `term` if any."""
         if row["estimate"] is None:
             return ""
-        factor, unit = (1, "") if self._is_count else (100, " percentage points")
-        subject = "" if lead.endswith(":") else f" {self.subject}"
+        factor = 100 if self._traits.has_trials else 1
+        unit = " percentage points" if self._traits.has_trials else ""
         direction = "higher" if row["estimate"] >= 0 else "lower"
-        text = (
-            f"{lead}{subject} {direction} by {format_short(factor * abs(row['estimate']), 3)}{unit}"
-        )
+        text = f"{opening} {direction} by {format_short(factor * abs(row['estimate']), 3)}{unit}"
         if row["p_value"] is None:
             return f"{text}."
-        low, high = (format_short(factor * row[end], 3) for end in ("conf_low", "conf_high"))
+
+        low = format_short(factor * row["conf_low"], 3)
+        high = format_short(factor * row["conf_high"], 3)
         text += f" ({percent(self._record['level'], 6)} interval for the change: {low} to {high})."
-        for own in self._record["coefficients"]:
-            if own["term"] == term and own.get("ratio") is not None:
-                text += f" That multiplies {self._ratio_of} by {format_short(own['ratio'])}."
-        return text + (OPEN_DIRECTION if row["conf_low"] <= 0 <= row["conf_high"] else "")
+        ratio = self._traits.ratio
+        for coefficient in self._record["coefficients"]:
+            if ratio and coefficient["term"] == term and coefficient["ratio"] is not None:
+                text += f" That multiplies {ratio.subject} by {format_short(coefficient['ratio'])}."
+        if row["conf_low"] <= 0 <= row["conf_high"]:
+            text += OPEN_DIRECTION
+        return text
 
 
 def average_changes(fit: Fit) -> list[AverageChange]:
-    in_terms = dict.fromkeys(
-        name for term in fit.design.formula.terms for name in term_columns(term)
-    )
-    every = {name: _cases(fit, name) for name in list(in_terms)[:_MOST_COLUMNS]}
-    every = {name: cases for name, cases in every.items() if cases}
-    if not every:
+    """Work out the marginal effects of the first few predictors, in one pass."""
+    names = dict.fromkeys(name for term in fit.design.formula.terms for name in term_columns(term))
+    scenarios_by_name = {}
+    for name in list(names)[:_MOST_COLUMNS]:
+        if scenarios := _scenarios(fit, name):
+            scenarios_by_name[name] = scenarios
+    if not scenarios_by_name:
         return []
 
     answers = Answers(fit)
+    all_averages = answers.averages_of_each(list(scenarios_by_name.values()))
     changes = []
-    each = answers.averages_of_each(list(every.values()))
-    for (name, cases), averages in zip(every.items(), each, strict=True):
-        levels = [str(case.settings[0].shown) for case in cases if case.settings]
-        steps = averages
+    for (name, scenarios), averages in zip(scenarios_by_name.items(), all_averages, strict=True):
+        levels = [str(scenario.settings[0].shown) for scenario in scenarios if scenario.settings]
+        effects = averages
         if levels:
-            steps = averages.pick(slice(1, None)).minus(averages.pick(slice(1)))
+            effects = averages.pick(slice(1, None)).minus(averages.pick(slice(1)))
         terms = _sole_terms(fit, name, levels)
-        changes.append(AverageChange(name, levels, averages.value, answers.inference(steps), terms))
+        inference = answers.inference(effects)
+        changes.append(AverageChange(name, levels, averages.value, inference, terms))
     return changes
 
 
-def _cases(fit: Fit, name: str) -> list[Scenario]:
-    """Return the cases of a column's marginal effect, if it has one, the reference level first."""
+def _scenarios(fit: Fit, name: str) -> list[Scenario]:
+    """Return the scenarios of a column's marginal effect, if any, the reference level first."""
     try:
         effect = marginal_effect(fit, name)
     except UsageError:
         return []
-    cases = effect.cases(fit, ())
+    scenarios = effect.cases(fit, ())
     if effect.contrasts:
-        cases.insert(0, cases.pop(effect.contrasts[0].reference))
-    return cases[:_MOST_LEVELS]
+        scenarios.insert(0, scenarios.pop(effect.contrasts[0].reference))
+    return scenarios[:_MOST_LEVELS]
 
 
 def _sole_terms(fit: Fit, name: str, levels: Sequence[str]) -> list[str | None]:
-    """A coefficient gives the ratio for a step only if the column enters nowhere else."""
-    formula = fit.design.formula
-    uses = [term for term in formula.terms if name in term_columns(term)]
-    (variable, *others), count = uses[0], max(len(levels) - 1, 1)
-    in_offsets = any(name in offset.names for offset in formula.offsets)
-    moved = DerivedColumns.among(fit.frame.table.derived).moved_by([name]) - {name}
-    moves_others = moved.intersection(predictor_columns(fit))
-    if len(uses) > 1 or others or in_offsets or moves_others or variable.column != name:
-        return [None] * count
+    """Name the coefficient whose ratio is that of each change, if the column enters only there."""
+    design = fit.design
+    no_terms: list[str | None] = [None] * max(len(levels) - 1, 1)
+    uses = [term for term in design.formula.terms if name in term_columns(term)]
+    variable = uses[0][0]
+    is_lone_main_effect = uses == [(variable,)] and variable.column == name
+    is_in_offset = any(name in offset.names for offset in design.formula.offsets)
+    derived = DerivedColumns.among(fit.frame.table.derived).moved_by([name]) - {name}
+    if not is_lone_main_effect or is_in_offset or derived.intersection(predictor_columns(fit)):
+        return no_terms
     if not variable.factor:
         return [variable.label]
-    baselines = fit.design.factors[variable.key].reference
-    if not fit.design.relative_to_reference()[uses[0], variable].all() or np.ptp(baselines):
-        return [None] * count
+
+    references_differ = np.ptp(design.factors[variable.key].reference) > 0  # among the groups
+    if references_differ or not design.relative_to_reference()[uses[0], variable].all():
+        return no_terms
     return [f"{variable.label}[{level}]" for level in levels[1:]]

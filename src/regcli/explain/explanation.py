@@ -11,11 +11,15 @@ import numpy as np
 
 from regcli.design.design import Design
 from regcli.errors import join_words
-from regcli.explain.average_changes import AverageChange
-from regcli.explain.phrases import FittedTerms, Inside
+from regcli.explain.average_changes import AverageChange, average_changes
+from regcli.explain.phrases import ConditionalEffects, FittedTerms
 from regcli.explain.term_readings import intercept_paragraphs, term_paragraphs
 from regcli.formula.expressions import is_condition
 from regcli.formula.terms import Variable
+from regcli.hints import join_messages
+from regcli.margins.averaging import Answers, Linearised
+from regcli.margins.scenarios import Scenario
+from regcli.margins.settings import Setting, each_level
 from regcli.models.estimator import Analysis, Fit
 from regcli.models.traits import traits_of, weights_in_averages
 from regcli.numeric.arrays import Floats
@@ -27,46 +31,101 @@ from regcli.rounding import format_short, p_equals, percent, rounded_share
 _NO_CAUSE = "These are associations in this data. By themselves they do not show what causes what."
 
 _FEW_ROWS = 30
+_MOST_VARIABLES = 6
+_MOST_LEVELS = 7
 
-_MOST_VARIABLES, _MOST_LEVELS = 6, 7
+
+class Explanation(Analysis):
+    """Does the passes that the explanation needs. Its words are made later, for each group."""
+
+    def report(self, fit: Fit, asked: Analyses, results: Results) -> Results:
+        if fit.traits.has_link:
+            return results._replace(explain=partial(_explain_with_link, average_changes(fit)))
+
+        conditional_effects = {}
+        partners = _numeric_partners(fit, results.ranges)
+        for variable, partner in list(partners.items())[:_MOST_VARIABLES]:
+            partner_range = results.ranges[partner]
+            conditional_effects[variable] = _conditional_effects(
+                fit, variable, partner, partner_range
+            )
+        kinds = {name: column.kind for name, column in fit.frame.table.columns.items()}
+        explain = partial(_explain_linear, fit.design, results.ranges, kinds, conditional_effects)
+        return results._replace(explain=explain)
 
 
-def explain(
+def _explain_linear(
     design: Design,
     ranges: Mapping[str, Floats],
     kinds: Mapping[str, str],
-    inside: Mapping[Variable, Inside],
+    conditional_effects: Mapping[Variable, ConditionalEffects],
     record: Record,
     group: int,
     labels: Labels,
 ) -> list[str]:
-    own = {name: (float(ends[group, 0]), float(ends[group, 1])) for name, ends in ranges.items()}
-    fitted = FittedTerms(design, record, group, own, kinds, inside, labels)
+    fitted = FittedTerms(design, record, group, ranges, kinds, conditional_effects, labels)
     terms = list(term_paragraphs(fitted))
     record = record | {"response": labels(record["response"])}
-    closing = (
-        _on_instruments(record, labels)
-        if traits_of(record).is_instrumented
-        else [_NO_CAUSE]
-        if terms
-        else []
-    )
-    return [*terms, *intercept_paragraphs(fitted), _overall(record), _assumptions(record), *closing]
+    paragraphs = [*terms, *intercept_paragraphs(fitted), _quality(record), _assumptions(record)]
+    if traits_of(record).is_instrumented:
+        paragraphs.append(_instruments(record, labels))
+    elif terms:
+        paragraphs.append(_NO_CAUSE)
+    return paragraphs
 
 
-def explain_family(
+def _explain_with_link(
     changes: Sequence[AverageChange], record: Record, group: int, labels: Labels
 ) -> list[str]:
-    terms = list(filter(None, (change.sentence(record, group, labels) for change in changes)))
-    if terms and "weights" in record:
-        terms.append(weights_in_averages(record))
+    paragraphs = [change.paragraph(record, group, labels) for change in changes]
+    paragraphs = [paragraph for paragraph in paragraphs if paragraph]
+    has_effects = bool(paragraphs)
+    if has_effects and "weights" in record:
+        paragraphs.append(weights_in_averages(record))
+
     subject = "The model, with its fixed effects," if "effects" in record else "The model"
+    removed = percent(record["pseudo_r_squared"] or 0)
+    quality = f"{subject} removes {removed} of the deviance (pseudo-R²)."
+    paragraphs += [quality + _against_chance(record), _assumptions(record)]
+    if has_effects:
+        paragraphs.append(_NO_CAUSE)
+    return paragraphs
+
+
+def _quality(record: Record) -> str:
+    """Say how well a linear model fits."""
+    if traits_of(record).is_instrumented:  # R² has no such reading there, and may be negative
+        return _typical_miss(record)
+
+    is_uncentred = any(note["code"] == "uncentred" for note in record["notes"])
+    about = " about zero" if is_uncentred else ""
+    share = float(str(rounded_share(record["r_squared"], 3)))
     text = (
-        f"{subject} removes {percent(record['pseudo_r_squared'] or 0)} of the deviance (pseudo-R²)."
+        f"The model accounts for {share * 100:.12g}% of the variation in "
+        f"{record['response']}{about} (R²)."
     )
+    if record.get("within_r_squared") is not None:
+        within = percent(record["within_r_squared"])
+        text += f" Of what the fixed effects leave, the predictors account for {within}."
+    if record["sigma"] and "weights" not in record:
+        text += " " + _typical_miss(record)
+    return text + _against_chance(record)
+
+
+def _typical_miss(record: Record) -> str:
+    return f"A typical row misses the fit by about {format_short(record['sigma'], 3)}."
+
+
+def _against_chance(record: Record) -> str:
+    """Return a further sentence on the test that all slopes are zero, if there is such a test."""
     test, p_value = _overall_test(record)
-    overall = _against_chance(text, record, test, p_value)
-    return [*terms, overall, _assumptions(record), *([_NO_CAUSE] if terms else [])]
+    if p_value is None:
+        return ""
+    what = "what the predictors add to the effects" if "effects" in record else "a fit this good"
+    finding = f"{what} ({test} test, {p_equals(p_value)})"
+    if p_value < 1 - record["level"]:
+        return f" Chance alone would rarely give {finding}."
+    return f" Chance alone could give {finding}, which does not show that there is no link."
 
 
 def _overall_test(record: Record) -> tuple[str, float | None]:
@@ -78,149 +137,135 @@ def _overall_test(record: Record) -> tuple[str, float | None]:
     return "likelihood-ratio", record["likelihood_ratio_p_value"]
 
 
-def _on_instruments(record: Record, labels: Labels) -> list[str]:
+def _instruments(record: Record, labels: Labels) -> str:
+    """Say what a two-stage estimate rests on, and what the tests of its instruments show."""
     terms = join_words([labels(row["term"]) for row in record["first_stage"]])
-    instruments = join_words(list(map(labels, record["instruments"])))
+    instruments = join_words([labels(name) for name in record["instruments"]])
     text = (
         f"What is said of {terms} rests only on the part that goes with "
         f"{instruments}. It shows a cause if the instruments have no other link "
         f"with {record['response']}, which the data cannot prove."
     )
-    if (p := record["sargan_p_value"]) is not None and p < 1 - record["level"]:
-        text += f" They disagree with each other (Sargan, {p_equals(p)}), so not all can be valid."
-    if (p := record["wu_hausman_p_value"]) is not None:
-        differs = "a clearly" if p < 1 - record["level"] else "no clearly"
-        text += f" Least squares gives {differs} different answer (Wu–Hausman, {p_equals(p)})."
-    return [text]
-
-
-def _overall(record: Record) -> str:
-    if traits_of(record).is_instrumented:  # R² has no such reading there, and may be negative
-        return f"A typical row misses the fit by about {format_short(record['sigma'], 3)}."
-    uncentred = any(note["code"] == "uncentred" for note in record["notes"])
-    about = " about zero" if uncentred else ""
-    explained = f"{float(str(rounded_share(record['r_squared'], 3))) * 100:.12g}%"
-    text = (
-        f"The model accounts for {explained} of the variation in {record['response']}{about} (R²)."
-    )
-    if record.get("within_r_squared") is not None:
-        within = percent(record["within_r_squared"])
-        text += f" Of what the fixed effects leave, the predictors account for {within}."
-    if record["sigma"] and "weights" not in record:
-        text += f" A typical row misses the fit by about {format_short(record['sigma'], 3)}."
-    return _against_chance(text, record, "F", record["f_p_value"])
-
-
-def _against_chance(text: str, record: Record, test: str, p_value: float | None) -> str:
-    if p_value is None:
-        return text
-    what = "what the predictors add to the effects" if "effects" in record else "a fit this good"
-    fit = f"{what} ({test} test, {p_equals(p_value)})"
-    if p_value < 1 - record["level"]:
-        return f"{text} Chance alone would rarely give {fit}."
-    return f"{text} Chance alone could give {fit}, which does not show that there is no link."
+    alpha = 1 - record["level"]
+    sargan = record["sargan_p_value"]
+    if sargan is not None and sargan < alpha:
+        test = f"Sargan, {p_equals(sargan)}"
+        text += f" They disagree with each other ({test}), so not all can be valid."
+    wu_hausman = record["wu_hausman_p_value"]
+    if wu_hausman is not None:
+        clearly = "a clearly" if wu_hausman < alpha else "no clearly"
+        test = f"Wu–Hausman, {p_equals(wu_hausman)}"
+        text += f" Least squares gives {clearly} different answer ({test})."
+    return text
 
 
 def _assumptions(record: Record) -> str:
+    """Sum up the diagnostics."""
     if record["rss"] == 0:
         return "The fit is exact, so there are no residuals by which to judge its assumptions."
-    doubts = [
-        f"{row['verdict']} {row['advice']}" for row in record["diagnostics"] if row["flagged"]
-    ]
-    p, skew, kurtosis = record["jarque_bera_p_value"], record["skew"], record["kurtosis"]
-    if p is not None and p < 0.05 and (abs(skew) > 0.5 or abs(kurtosis - 3) > 1):
+    diagnostics = record["diagnostics"]
+    doubts = [row["verdict"] + " " + row["advice"] for row in diagnostics if row["flagged"]]
+    if _is_far_from_normal(record):
+        skew = format_short(record["skew"], 2)
+        kurtosis = format_short(record["kurtosis"], 2)
         doubts.append(
-            f"The residuals are not normal (skew {format_short(skew, 2)}, kurtosis {format_short(kurtosis, 2)}), "
+            f"The residuals are not normal (skew {skew}, kurtosis {kurtosis}), "
             "which matters for prediction intervals and in small samples."
         )
-    untested = [row["check"] for row in record["diagnostics"] if not row["tested"]]
-    untested = untested if traits_of(record).has_additive_errors else []  # some never suit it
-    lacking = f" Not run in this model: {join_words(untested)}." if untested else ""
+
     if doubts:
-        return "Some assumptions look doubtful. " + " ".join(doubts) + lacking
-    few = " With so few rows, these checks see little." if record["df_resid"] < _FEW_ROWS else ""
-    return f"The checks of the assumptions raise no doubt.{few}{lacking}"
+        sentences = ["Some assumptions look doubtful.", *doubts]
+    else:
+        sentences = ["The checks of the assumptions raise no doubt."]
+        if record["df_resid"] < _FEW_ROWS:
+            sentences.append("With so few rows, these checks see little.")
+
+    untested = [row["check"] for row in diagnostics if not row["tested"]]
+    if untested and traits_of(record).has_additive_errors:  # otherwise some never apply
+        sentences.append(f"Not run in this model: {join_words(untested)}.")
+    return join_messages(" ", sentences)
 
 
-class Explanation(Analysis):
-    def report(self, fit: Fit, asked: Analyses, results: Results) -> Results:
-        if fit.traits.has_link:
-            from regcli.explain.average_changes import average_changes
-
-            changes = average_changes(fit)
-            return results._replace(explain=partial(explain_family, changes))
-        kinds = {name: column.kind for name, column in fit.frame.table.columns.items()}
-        inside = {
-            variable: _inside(fit, variable, partner, results.ranges[partner])
-            for variable, partner in list(_numeric_partners(fit, results.ranges).items())[
-                :_MOST_VARIABLES
-            ]
-        }
-        return results._replace(explain=partial(explain, fit.design, results.ranges, kinds, inside))
+def _is_far_from_normal(record: Record) -> bool:
+    """Return whether the residuals differ from normal significantly, and by enough to matter."""
+    p_value = record["jarque_bera_p_value"]
+    if p_value is None or p_value >= 0.05:
+        return False
+    return bool(abs(record["skew"]) > 0.5 or abs(record["kurtosis"] - 3) > 1)
 
 
 def _numeric_partners(fit: Fit, numeric_columns: Container[str]) -> dict[Variable, str]:
-    """The main effects that their coefficients read at the zero of a column, and that column."""
-    terms, found = fit.design.formula.terms, dict[Variable, str]()
+    """Map each main effect that interacts with a numeric column to that column.
+
+    Its coefficient is its effect where that column is zero, which may be far outside the data.
+    """
+    terms = fit.design.formula.terms
+    partners: dict[Variable, str] = {}
     for term in terms:
         for variable, other in permutations(term, 2):
             if (variable,) not in terms or other.names == variable.names:
                 continue
-            if _is_readable(variable, numeric_columns) and _is_measured(
-                fit, other, numeric_columns
-            ):
-                found.setdefault(variable, other.names[0])
-    return found
+            has_effect = _has_marginal_effect(variable, numeric_columns)
+            if has_effect and _is_continuous(fit, other, numeric_columns):
+                partners.setdefault(variable, other.names[0])
+    return partners
 
 
-def _is_readable(variable: Variable, numeric_columns: Container[str]) -> bool:
+def _has_marginal_effect(variable: Variable, numeric_columns: Container[str]) -> bool:
     """Return whether a variable is a factor, or has a slope by one numeric column."""
     if variable.factor:
         return variable.column is not None
     return len(variable.names) == 1 and variable.is_smooth and variable.names[0] in numeric_columns
 
 
-def _is_measured(fit: Fit, variable: Variable, numeric_columns: Container[str]) -> bool:
+def _is_continuous(fit: Fit, variable: Variable, numeric_columns: Container[str]) -> bool:
     """Return whether a variable measures one numeric column, and is not just 0 or 1."""
     if variable.factor or len(variable.names) != 1 or is_condition(variable.inner):
         return False
     if variable.names[0] not in numeric_columns:  # as in ifelse(g == 'a', 2, 5)
         return False
-    return not has_binary_variance(*_mean_and_spread(fit, variable)).all()
-
-
-def _mean_and_spread(fit: Fit, variable: Variable) -> tuple[Floats, Floats]:
-    described = fit.design.described[1:]
-    column_index = next(
-        column_index for own, column_index in described if own.inner.key == variable.inner.key
+    column = next(
+        index
+        for predictor, index in fit.design.described[1:]
+        if predictor.inner.key == variable.inner.key
     )
-    return fit.totals.means[:, column_index], fit.totals.spreads[:, column_index]
+    totals = fit.totals
+    return not has_binary_variance(totals.means[:, column], totals.spreads[:, column]).all()
 
 
-def _inside(fit: Fit, variable: Variable, partner: str, ends: Floats) -> Inside:
-    """A slope at the partner's mean and an SD to each side, or a factor's shifts at that mean."""
-    from regcli.margins.averaging import Answers, Linearised, Scenario
-    from regcli.margins.settings import Setting, each_level
+def _conditional_effects(
+    fit: Fit, variable: Variable, partner: str, partner_range: Floats
+) -> ConditionalEffects:
+    """Find a slope at the partner's mean and an SD to each side, or a factor's effects there."""
+    sds_from_mean = np.zeros(1) if variable.factor else np.array([-1.0, 0, 1])
+    values = _typical_values(fit, partner, partner_range, sds_from_mean)
+    settings = [Setting(partner, "", by_group) for by_group in values.T]
+    answers = Answers(fit)
+    if not variable.factor:
+        slopes = answers.averages([Scenario([setting], variable.names[0]) for setting in settings])
+        return ConditionalEffects(partner, values, [], answers.inference(slopes))
+
+    levels = each_level(fit, variable.names[0])
+    references = fit.design.factors[variable.key].reference  # of each group
+    shown = sorted({*range(min(len(levels), _MOST_LEVELS)), *references.tolist()})
+    means = answers.averages([Scenario([*settings, levels[number]]) for number in shown])
+
+    of_reference = (np.arange(len(references)), np.searchsorted(shown, references))
+    reference_means = Linearised._make(array[of_reference][:, None] for array in means)
+    labels = [str(levels[number].shown) for number in shown]
+    inference = answers.inference(means.minus(reference_means))
+    return ConditionalEffects(partner, values, labels, inference)
+
+
+def _typical_values(fit: Fit, name: str, fitted_range: Floats, sds_from_mean: Floats) -> Floats:
+    """Return round (group, value) values of a column, some SDs from its mean but in its range."""
     from regcli.persist.profiling import column_figures
 
-    sample, answers = fit.frame.row_filter, Answers(fit)
-    own = column_figures(fit.frame.table, sample, sample.groups, [partner])[partner]
-    steps = np.zeros(1) if variable.factor else np.array([-1.0, 0, 1])
-    values = own["mean"][:, None] + own["sd"][:, None] * steps
-    last_digit = 10 ** (np.floor(np.log10(own["sd"][:, None])) - 1)
+    row_filter = fit.frame.row_filter
+    statistics = column_figures(fit.frame.table, row_filter, row_filter.groups, [name])[name]
+    sd = statistics["sd"][:, None]
+    values = statistics["mean"][:, None] + sd * sds_from_mean
+    last_digit = 10 ** (np.floor(np.log10(sd)) - 1)
     values = np.nan_to_num(np.round(values / last_digit) * last_digit)  # NaN if it never varies
-    values = np.clip(values, ends[:, :1], ends[:, 1:])
-    at = [Setting(partner, "", column) for column in values.T]
-    if not variable.factor:
-        slopes = answers.averages([Scenario([each], variable.names[0]) for each in at])
-        return Inside(partner, values, [], answers.inference(slopes))
-    levels, baseline = (
-        each_level(fit, variable.names[0]),
-        fit.design.factors[variable.key].reference,
-    )
-    shown = sorted({*range(min(len(levels), _MOST_LEVELS)), *baseline.tolist()})
-    means = answers.averages([Scenario([*at, levels[number]]) for number in shown])
-    place, groups = np.searchsorted(shown, baseline), np.arange(len(baseline))
-    base = Linearised(*(each[groups, place][:, None] for each in means))
-    labels = [str(levels[number].shown) for number in shown]
-    return Inside(partner, values, labels, answers.inference(means.minus(base)))
+    in_range: Floats = np.clip(values, fitted_range[:, :1], fitted_range[:, 1:])
+    return in_range

@@ -16,159 +16,207 @@ from regcli.inference.hypotheses import numeric_origin, zero_at
 from regcli.inference.units import step_of
 from regcli.numeric.arrays import Floats
 from regcli.numeric.tolerances import has_binary_variance
-from regcli.results import Labels, Record
+from regcli.results import Labels, Record, plain
 from regcli.rounding import format_short, percent
 from regcli.sources.cells import dates
 
 OPEN_DIRECTION = " The data leave its direction open, which is not to say that it is zero."
-_LOG_BASES = {"log": math.e, "log2": 2.0, "log10": 10.0}
+MOST_LEVELS = 6  # that are read out for one term
 
-MOST_LEVELS = 6
-Estimated = list[tuple[tuple[Part, ...], Record]]
+_LOG_BASES = {"log": math.e, "log2": 2.0, "log10": 10.0}
+_LARGEST_AS_PERCENTAGE = 5  # on the scale of the natural logarithm
+
+
+class Coefficient(NamedTuple):
+    """One estimated column of a term."""
+
+    parts: tuple[Part, ...]  # one for each of the term's variables
+    row: Record  # of the coefficient table
 
 
 class Step(NamedTuple):
-    phrase: str  # completes "... goes with"
+    """A change in a predictor, of a size that suits its scale."""
+
+    phrase: str  # the subject of "... goes with"
     size: float = 1.0  # in units of the variable
 
 
-def step_in(variable: Variable, units: Mapping[str, str], binary: bool, say: Labels) -> Step:
-    node, label = variable.node.bare, variable.label
-    inner = node.args[0].label if node.kind == "call" else label
+def step_in(variable: Variable, units: Mapping[str, str], is_binary: bool, label: Labels) -> Step:
+    """Choose the change in a numeric variable by which to read its coefficient."""
+    node = variable.node.bare
+    argument = node.args[0].label if node.kind == "call" else variable.label
     if is_condition(node):
-        return Step(f"{say.names.get(label, node.label)} being true, not false,")
+        return Step(f"{label.names.get(variable.label, node.label)} being true, not false,")
     if node.is_call("log"):
-        return Step(f"a 1% higher {say(inner)}", math.log(1.01))
-    if node.is_call("log2", "log10"):
-        return Step(f"{'twice' if node.value == 'log2' else 'ten times'} the {say(inner)}")
+        return Step(f"a 1% higher {label(argument)}", math.log(1.01))
+    if node.is_call("log2"):
+        return Step(f"twice the {label(argument)}")
+    if node.is_call("log10"):
+        return Step(f"ten times the {label(argument)}")
+
     transform = transform_of(node)
     if transform and transform.step:
-        return Step(transform.step.format(say(inner)))
-    name = inner if transform else label
-    if binary and variable.column:
-        return Step(f"{say(name)} being 1, not 0,")
+        return Step(transform.step.format(label(argument)))
+    name = argument if transform else variable.label
+    if is_binary and variable.column:
+        return Step(f"{label(name)} being 1, not 0,")
     unit = units.get(name)
-    if unit and " since " in unit:
-        return Step(f"one {step_of(unit)} later in {say(name)}")
-    return Step(f"one {step_of(unit) or 'unit'} more of {say(name)}")
+    if unit and " since " in unit:  # a date
+        return Step(f"one {step_of(unit)} later in {label(name)}")
+    return Step(f"one {step_of(unit) or 'unit'} more of {label(name)}")
 
 
 class Response:
-    def __init__(self, variable: Variable, say: Labels) -> None:
+    """Puts changes in the response into words. For a logged response they are percentages."""
+
+    def __init__(self, variable: Variable, label: Labels) -> None:
         node = variable.node.bare
-        self.label = say(variable.label)
-        self.base = _LOG_BASES.get(node.value) if node.kind == "call" else None
-        self.name = say(node.args[0].label) if self.base else self.label
+        self.label = label(variable.label)
+        self.log_base = _LOG_BASES.get(node.value) if node.kind == "call" else None
+        self.name = label(node.args[0].label) if self.log_base else self.label
 
     def amount(self, change: float) -> str:
-        """Signed. On a log scale, a percentage."""
-        if self.base is None:
+        """Spell the size of a change, with its sign."""
+        if self.log_base is None:
             return format_short(change)
-        exponent = change * math.log(self.base)
-        return (
-            percent(math.expm1(exponent))
-            if abs(exponent) < 5
-            else f"a factor of e^{format_short(exponent)}"
-        )
+        exponent = change * math.log(self.log_base)
+        if abs(exponent) < _LARGEST_AS_PERCENTAGE:
+            return percent(math.expm1(exponent))
+        return f"a factor of e^{format_short(exponent)}"
 
     def change(self, change: float) -> str:
+        """Spell a change as in "wage higher by 5%"."""
         direction = "higher" if change >= 0 else "lower"
         return f"{self.name} {direction} by {self.amount(change).lstrip('-')}"
 
 
-class Inside(NamedTuple):
-    """A crossed variable's slopes, or its levels' shifts, at values inside the data."""
+class ConditionalEffects(NamedTuple):
+    """The effects of a variable at typical values of the numeric column that it interacts with.
+
+    They are its slopes, or for a factor the differences of its levels from the reference level.
+    """
 
     partner: str
     values: Floats  # (group, value) of the partner
     levels: Sequence[str]  # none for a slope
-    inference: Mapping[str, Floats]
+    inference: Mapping[str, Floats]  # each (group, effect)
+
+
+def inference_rows(inference: Mapping[str, Floats], group: int) -> list[Record]:
+    """Turn one group's part of some (group, estimate) columns into a record for each estimate."""
+    columns = [plain(name, values[group]) for name, values in inference.items()]
+    return [dict(zip(inference, cells, strict=True)) for cells in zip(*columns, strict=True)]
 
 
 class FittedTerms:
+    """The terms of one group's fit, with their coefficients and the labels to show them by."""
+
     def __init__(
         self,
         design: Design,
         record: Record,
         group: int,
-        ranges: Mapping[str, tuple[float, float]],
+        ranges: Mapping[str, Floats],
         kinds: Mapping[str, str],
-        inside: Mapping[Variable, Inside],
-        labels: Labels,
+        conditional_effects: Mapping[Variable, ConditionalEffects],
+        label: Labels,
     ) -> None:
-        self.inside, self.group, self.say = inside, group, labels
-        self.record, self.ranges, self.kinds = record, ranges, kinds
-        self.formula, coding = design.formula, design.coding
-        self.response = Response(self.formula.response, labels)
-        self.baselines = {
-            row["factor"]: labels.level(row["factor"], row["level"]) for row in record["baselines"]
+        self.formula = design.formula
+        self.record = record
+        self.group = group
+        self.label = label
+        self.conditional_effects = conditional_effects
+        self.response = Response(self.formula.response, label)
+        self._kinds = kinds
+        self.ranges = {
+            name: (float(ends[group, 0]), float(ends[group, 1])) for name, ends in ranges.items()
         }
-        self.relative = {key: own[group] for key, own in design.relative_to_reference().items()}
-        column_indices = zip(
-            np.flatnonzero(coding.active[group]), record["coefficients"], strict=True
-        )
+        self.references = {
+            row["factor"]: label.level(row["factor"], row["level"]) for row in record["baselines"]
+        }
+        # For a term and a factor in it: whether its coefficients are relative to the reference.
+        self.is_relative = {
+            key: by_group[group] for key, by_group in design.relative_to_reference().items()
+        }
+
+        coding = design.coding
+        columns = np.flatnonzero(coding.active[group]).tolist()
         self.rows = {
-            int(column_index): row
-            for column_index, row in column_indices
+            column: row
+            for column, row in zip(columns, record["coefficients"], strict=True)
             if row["estimate"] is not None
         }
-        self.estimated: dict[Term, Estimated] = {}
+        self.coefficients: dict[Term, list[Coefficient]] = {}  # of the terms that have any
         for coded in coding.terms:
-            if own := sorted(set(coded.column_indices.ravel().tolist()) & set(self.rows)):
-                self.estimated[coded.term] = [(coding.columns[s], self.rows[s]) for s in own]
+            estimated = sorted(self.rows.keys() & coded.column_indices.ravel().tolist())
+            if estimated:
+                self.coefficients[coded.term] = [
+                    Coefficient(coding.columns[column], self.rows[column]) for column in estimated
+                ]
 
-    def sharing(self, term: Term) -> list[Term]:
-        """The other terms that have all of its columns, and so change what it means."""
+    def terms_containing(self, term: Term) -> list[Term]:
+        """Return the other terms that use all of a term's columns, and so change what it means."""
         columns = set(term_columns(term))
         return [
             other
-            for other in self.estimated
+            for other in self.coefficients
             if other != term and columns <= set(term_columns(other))
         ]
 
     def origin(self, variable: Variable) -> tuple[str, str | None]:
-        """Where the variable's columns are zero, and its column if the data never gets there."""
+        """Say where a variable's columns are zero. Also name its column if no row gets there."""
         if variable.factor:
-            return (
-                f"{self.say(variable.label)} is {self.baselines.get(variable.label, 'any level')}",
-                None,
-            )
+            reference = self.references.get(variable.label, "any level")
+            return f"{self.label(variable.label)} is {reference}", None
         column, value = zero_at(variable)
         if column is None or column.value not in self.ranges:
-            return numeric_origin(variable, self.say), None
+            return numeric_origin(variable, self.label), None
         low, high = self.ranges[column.value]
-        outside = None if low <= value <= high else column.value
-        return f"{self.say(column.label)} is {self.value(column.value, value)}", outside
+        out_of_range = None if low <= value <= high else column.value
+        return f"{self.label(column.label)} is {self.value(column.value, value)}", out_of_range
 
-    def named(self, terms: Sequence[Term]) -> str:
-        return join_words([self.say(term_label(term)) for term in terms])
+    def term_names(self, terms: Sequence[Term]) -> str:
+        """List some terms by their labels."""
+        return join_words([self.label(term_label(term)) for term in terms])
 
     def level(self, part: Part) -> str:
-        return self.say.level(part.variable.label, part.level)
+        """Return the label of a factor's level."""
+        return self.label.level(part.variable.label, part.level)
 
     def value(self, column: str, value: float) -> str:
-        unit = dates.UNIT_SECONDS.get(self.kinds[column])
-        return dates.spell(np.array([value * unit], np.float64))[0] if unit else format_short(value)
+        """Spell a value of a column, as a date if it is one."""
+        seconds_per_unit = dates.UNIT_SECONDS.get(self._kinds[column])
+        if seconds_per_unit:
+            return dates.spell(np.array([value * seconds_per_unit], np.float64))[0]
+        return format_short(value)
 
     def is_binary(self, variable: Variable) -> bool:
-        """A column from 0 to 1 with the variance m(1 - m) has no other values."""
+        """Return whether a variable is 0/1: it runs from 0 to 1, with the variance m(1 - m)."""
         if self.ranges.get(variable.column or "") != (0, 1):
             return False
         row = next(row for row in self.record["variables"][1:] if row["name"] == variable.label)
         return bool(has_binary_variance(row["mean"], row["sd_population"]))
 
-    def interval(self, row: Record, step: float | None = 1.0) -> str:
-        """Of the change in the response for a step; with no step, of the coefficient itself."""
+    def change_interval(self, row: Record, step: float = 1.0) -> str:
+        """End a sentence with the confidence interval of the response's change for one step."""
         if row["p_value"] is None:
             return "."
-        ends = (row["conf_low"], row["conf_high"])
-        low, high = (
-            format_short(e) if step is None else self.response.amount(e * step) for e in ends
-        )
-        logged = step is None and self.response.base
-        scale = f" on the scale of {self.response.label}" if logged else ""
-        change = " for the change:" if step is not None and ends[0] < 0 else ""
-        text = f"{scale} ({percent(self.record['level'], 6)} interval{change} {low} to {high})."
-        if ends[0] <= 0 <= ends[1]:
+        low = self.response.amount(row["conf_low"] * step)
+        high = self.response.amount(row["conf_high"] * step)
+        # The sentence gave the size without its sign, so negative bounds need explaining.
+        subject = " for the change:" if row["conf_low"] < 0 else ""
+        return self._interval(row, f"{subject} {low} to {high}")
+
+    def coefficient_interval(self, row: Record) -> str:
+        """End a sentence with the confidence interval of a coefficient itself."""
+        if row["p_value"] is None:
+            return "."
+        scale = f" on the scale of {self.response.label}" if self.response.log_base else ""
+        bounds = f" {format_short(row['conf_low'])} to {format_short(row['conf_high'])}"
+        return scale + self._interval(row, bounds)
+
+    def _interval(self, row: Record, bounds: str) -> str:
+        text = f" ({percent(self.record['level'], 6)} interval{bounds})."
+        if row["conf_low"] <= 0 <= row["conf_high"]:
             text += OPEN_DIRECTION
         return text
