@@ -1,14 +1,19 @@
-"""What is wrong with the columns' cells, gathered so that one error can list it all."""
+"""Collect the problems with the cells of all columns, so that one error can list them all.
+
+The problems are stray cells (such as a word in a numeric column), numbers that seem to be
+missing-value codes, and rows of totals. Stray cells are often a sign of a footer or of a second
+header, in which case the error offers to skip those lines.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from itertools import product
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from regcli.errors import DataError, Place, Remedy, join_words, quoted
+from regcli.hints import Flag, Message, join_messages
 from regcli.numeric.arrays import Bools
 from regcli.options import ReadOptions
 from regcli.sources.cells.census import Evidence
@@ -17,334 +22,455 @@ from regcli.sources.cells.missing_codes import ChosenRows, find_gap_codes, may_b
 from regcli.sources.cells.spelling import Look, general_markers, is_common_marker
 from regcli.sources.cells.totals import HALF_THE_SUM, SummaryRow, find_summary_row
 from regcli.sources.header import Header
-from regcli.sources.loading import End, Loaded
+from regcli.sources.loading import LoadedInput, LoadSummary
+from regcli.sources.pieces import LineRange
 from regcli.sources.table import Block, Column, Table
 
 if TYPE_CHECKING:
     from regcli.sources.missing_hints import MarkerSurvey
 
+# A function that builds the row filter of --where, once the table's columns have been typed.
+_RowFilterFactory = Callable[[Table], ChosenRows]
 
-_LONGEST_FOOTER = 10
-_NO_ONE_FOOTER = "Take it out. --skip-footer N does that, if every input is text that ends so."
-
-_MOST_HEADER_ROWS = 4  # below the column names
+_STAGE = "Checking cells"
+_MAX_FOOTER_ROWS = 10
+_MAX_HEADER_ROWS = 4  # below the column names
 
 
 class ColumnFaults:
+    """The errors that have been found in a table's columns, and the checks that find more."""
+
     def __init__(
-        self, table: Table, loaded: Loaded, known: Mapping[str, Evidence], options: ReadOptions
+        self,
+        table: Table,
+        loaded: LoadSummary,
+        evidence: Mapping[str, Evidence],
+        options: ReadOptions,
     ) -> None:
-        self._table, self._loaded, self._known, self._options = table, loaded, known, options
-        self.found: dict[str, list[DataError]] = {}
+        self._table = table
+        self._loaded = loaded
+        self._evidence = evidence
+        self._options = options
+        self.errors: dict[str, list[DataError]] = {}  # by column
+
+    def add(self, name: str, error: DataError) -> None:
+        """Record an error in a column, and mark the column as mixed."""
+        self.errors.setdefault(name, []).append(error)
+        self._table.columns[name] = Column("mixed")
 
     @contextmanager
-    def noting(self, name: str) -> Iterator[None]:
-        """A fault in here makes the column mixed, and the work goes on."""
+    def collecting(self, name: str) -> Iterator[None]:
+        """Record a `DataError` that the body raises against a column, and continue."""
         try:
             yield
         except DataError as error:
-            self.found.setdefault(name, []).append(error)
-            self._table.columns[name] = Column("mixed")
+            self.add(name, error)
 
-    def strays(self) -> dict[str, StrayCellsError]:
-        every = ((name, error) for name, errors in self.found.items() for error in errors)
-        return {name: error for name, error in every if isinstance(error, StrayCellsError)}
+    def stray_cell_errors(self) -> dict[str, StrayCellsError]:
+        """Return the error of each column that has stray cells."""
+        stray_errors = {}
+        for name, errors in self.errors.items():
+            for error in errors:
+                if isinstance(error, StrayCellsError):
+                    stray_errors[name] = error
+        return stray_errors
 
-    def look_for_missing_codes(
+    def check_missing_codes(
         self,
-        numbers: Sequence[str],
-        labelled: Sequence[str],
-        chosen: Callable[[Table], ChosenRows] | None,
+        numeric_names: Sequence[str],
+        labelled_names: Sequence[str],
+        make_row_filter: _RowFilterFactory | None,
     ) -> None:
-        """Note the numbers that seem to stand for a missing value, unless --where leaves them out.
+        """Record the numbers that seem to be missing-value codes, unless --where drops their rows.
 
-        `labelled` are the columns whose values all have labels, and whose codes are computed with.
+        `labelled_names` are the wholly labelled columns whose codes are used as numbers.
         """
         if not self._loaded.tallies:
             return
-        errors = self._missing_codes(numbers, [*numbers, *labelled], None)
-        if errors and chosen and not self.found:
-            remaining = [name for name in numbers if name in errors]
-            errors = self._missing_codes(remaining, list(errors), chosen(self._table))
+        errors = self._find_missing_codes(numeric_names, [*numeric_names, *labelled_names], None)
+        # The row filter can be evaluated only if all the columns have a valid type.
+        if errors and make_row_filter and not self.errors:
+            suspects = [name for name in numeric_names if name in errors]
+            errors = self._find_missing_codes(suspects, list(errors), make_row_filter(self._table))
         for name, column_errors in errors.items():
             remedy = Remedy(f"If these are real values of {name}", ["--na", f"{name}="])
             column_errors[-1].remedies = (remedy,)
-            self.found.setdefault(name, []).extend(column_errors)
+            self.errors.setdefault(name, []).extend(column_errors)
 
-    def _missing_codes(
-        self, numbers: Sequence[str], maybe_labelled: Sequence[str], chosen: ChosenRows | None
+    def report(self, numeric_names: Sequence[str], lenient: bool) -> None:
+        """Raise all recorded errors as one. If `lenient`, store each in its column's `problem`."""
+        if not self.errors:
+            return
+        from regcli.sources.missing_hints import MarkerSurvey
+
+        for error in self.stray_cell_errors().values():
+            error.look_closer(self._table)
+            _explain_as_header(error, self._table, self._loaded.inputs, numeric_names)
+            error.remedies += self._footer_remedies(error, numeric_names)
+        survey = MarkerSurvey(self._table, self._evidence, self._suspected_markers(self.errors))
+        if not lenient:
+            raise self._combined_error(list(self.errors), survey)
+        for name in self.errors:
+            problem = _as_note(self._combined_error([name], survey))
+            self._table.columns[name] = self._table.columns[name]._replace(problem=problem)
+
+    def check_totals(
+        self,
+        numeric_names: Sequence[str],
+        make_row_filter: _RowFilterFactory | None,
+        lenient: bool,
+    ) -> None:
+        """Raise an error for a row of totals at either end of an input, unless --where drops it.
+
+        If `lenient`, add a note to the table instead.
+        """
+        for loaded_input in self._loaded.inputs:
+            for at_top in (False, True):
+                error = self._find_totals(loaded_input, at_top, numeric_names, make_row_filter)
+                if error is None:
+                    continue
+                if not lenient:
+                    raise error
+                self._table.notes.append(("totals-row", _as_note(error)))
+
+    def _find_missing_codes(
+        self,
+        check_by_value: Sequence[str],
+        check_by_label: Sequence[str],
+        row_filter: ChosenRows | None,
     ) -> dict[str, list[PossibleGapsError]]:
-        """Find codes by their labels, and by their distance from the other values."""
-        errors: dict[str, list[PossibleGapsError]] = {}
-        for name in maybe_labelled:
-            known = self._known[name]
-            if known.metadata.missing_codes and "" not in known.options.na:
-                from regcli.sources.cells.value_labels import find_labelled_codes
+        """Find missing-value codes by their labels, and by their distance from the other values."""
+        errors = {}
+        for name in check_by_label:
+            if error := self._find_labelled_codes(name, row_filter):
+                errors[name] = [error]
 
-                clues = self._loaded.clues_by_file[name]
-                if error := find_labelled_codes(self._table, name, clues, chosen):
-                    errors[name] = [error]
-
-        suspects = []
-        for name in numbers:
-            if not general_markers(self._known[name].options.na):  # else the user has decided
-                whole = self._loaded.tally_of(name)
-                if may_be_code(whole.low) or may_be_code(whole.high):
-                    suspects.append(name)
-        for name, error in find_gap_codes(self._table, suspects, chosen).items():
-            labelled_codes = self._known[name].metadata.missing_codes if name in errors else set()
-            error.spellings = [
-                code for code in error.spellings if float(code) not in labelled_codes
-            ]
+        suspects = [name for name in check_by_value if self._has_suspicious_extreme(name)]
+        for name, error in find_gap_codes(self._table, suspects, row_filter).items():
+            if name in errors:  # A code that was found by its label is not reported twice.
+                labelled_codes = self._evidence[name].metadata.missing_codes
+                error.spellings = [
+                    code for code in error.spellings if float(code) not in labelled_codes
+                ]
             if error.spellings:
                 errors.setdefault(name, []).append(error)
         return errors
 
-    def report(self, numbers: Sequence[str], lenient: bool) -> None:
-        """Raise them as one error, or else leave each with its column."""
-        if not self.found:
-            return
-        from regcli.sources.missing_hints import MarkerSurvey
+    def _find_labelled_codes(
+        self, name: str, row_filter: ChosenRows | None
+    ) -> PossibleGapsError | None:
+        evidence = self._evidence[name]
+        all_values_declared_real = "" in evidence.options.na
+        if not evidence.metadata.missing_codes or all_values_declared_real:
+            return None
+        from regcli.sources.cells.value_labels import find_labelled_codes
 
-        for error in self.strays().values():
-            error.look_closer(self._table)
-            explain_as_header(error, self._table, self._loaded.ends, numbers)
-            error.remedies += self._as_footer(error, numbers)
-        survey = MarkerSurvey(self._table, self._known, self._suspected_markers(self.found))
-        if not lenient:
-            raise self._combined(list(self.found), survey)
-        for name in self.found:
-            problem = _as_text(self._combined([name], survey))
-            self._table.columns[name] = self._table.columns[name]._replace(problem=problem)
+        metadata_by_file = self._loaded.metadata_by_file[name]
+        return find_labelled_codes(self._table, name, metadata_by_file, row_filter)
+
+    def _has_suspicious_extreme(self, name: str) -> bool:
+        """Return whether a column's minimum or maximum may be an undeclared missing-value code."""
+        if general_markers(self._evidence[name].options.na):
+            return False  # The user has already decided which values are missing.
+        tally = self._loaded.column_tally(name)
+        return may_be_code(tally.low) or may_be_code(tally.high)
 
     def _suspected_markers(self, names: Iterable[str]) -> dict[str, list[str]]:
+        """Return the texts that may stand for a missing value, for each column that has any."""
         markers: dict[str, list[str]] = {}
         for name in names:
-            for error in self.found[name]:
+            for error in self.errors[name]:
                 if isinstance(error, PossibleGapsError) and error.spellings:
                     markers.setdefault(name, []).extend(error.spellings)
         return markers
 
-    def _combined(self, names: Sequence[str], survey: "MarkerSurvey") -> DataError:
-        errors = [error for name in names for error in self.found[name]]
-        remedies = []
+    def _combined_error(self, names: Sequence[str], survey: "MarkerSurvey") -> DataError:
+        """Combine the errors of some columns, and offer --na for their suspected markers."""
+        from regcli.sources.missing_hints import na_options
+
+        errors = []
+        for name in names:
+            errors += self.errors[name]
+        na_remedies = []
         if suspects := self._suspected_markers(names):
-            # --na TEXT turns off the checks of other columns, so it must settle all their faults.
-            by_column = any(
+            # --na TEXT turns off the checks of all columns, so it is offered only if it would
+            # settle all of their errors.
+            by_column_only = any(
                 not isinstance(error, PossibleGapsError) or error.only_this_column
                 for error in errors
             )
-            remedies = survey.remedies(suspects, self._has_usual_gaps(), by_column)
-        combined = together(errors, remedies)
-        combined.remedies = tuple(map(self._with_current_markers, combined.remedies))
+            na_remedies = survey.remedies(suspects, self._may_use_default_markers(), by_column_only)
+        combined = together(errors, na_remedies)
+
+        # A new --na replaces the markers of a saved model, so the current ones are repeated.
+        current_options = na_options(self._options.na)
+        remedies = []
+        for remedy in combined.remedies:
+            if remedy.options[0] == "--na":
+                remedy = remedy._replace(options=[*current_options, *remedy.options])
+            remedies.append(remedy)
+        combined.remedies = tuple(remedies)
         return combined
 
-    def _with_current_markers(self, remedy: Remedy) -> Remedy:
-        """Repeat the markers in force, since a new --na replaces those of a saved model."""
-        if remedy.options[0] != "--na":
-            return remedy
-        current = [word for marker in self._options.na for word in ("--na", marker)]
-        return remedy._replace(options=[*current, *remedy.options])
-
-    def check_totals(
-        self,
-        numbers: Sequence[str],
-        chosen: Callable[[Table], ChosenRows] | None,
-        lenient: bool,
-    ) -> None:
-        """Refuse a row of totals at either end of an input, unless --where leaves it out."""
-        for end, at_top in product(self._loaded.ends, (False, True)):
-            tallies = self._loaded.tallies[end.partitions]
-            summary = find_summary_row(tallies, numbers, at_top) if tallies else None
-            if summary is None:
-                continue
-            partitions = self._table.partitions[end.partitions]
-            row = partitions[-1].start + partitions[-1].size - summary.row
-            if at_top:
-                row = partitions[0].start + summary.row - 1
-            if chosen and not self._is_chosen(row, chosen(self._table)):
-                continue
-
-            error = _totals_error(end, summary, at_top)
-            if self._options.skip_footer is None:
-                error.remedies += (Remedy("If it is data", ["--skip-footer", "0"]),)
-            if not lenient:
-                raise error
-            self._table.notes.append(("totals-row", _as_text(error)))
-
-    def _is_chosen(self, row: int, chosen: ChosenRows) -> bool:
-        return any(self._table.map(partial(_chooses, chosen, row), "Checking cells"))
-
-    def _has_usual_gaps(self) -> bool:
-        """Whether the input may spell a gap in a way that --na would replace."""
+    def _may_use_default_markers(self) -> bool:
+        """Return whether the input may use a default marker, such as NA, which --na replaces."""
         if general_markers(self._options.na):
             return False
-        table, loaded = self._table, self._loaded
-        for name, known in self._known.items():
-            if name in loaded.has_text:
-                counted = known.spelling_counts.counts  # a key has no census
-                if not counted or known.spelling_counts.count([Look.MISSING]):
-                    return True
-            elif loaded.tally_of(name).filled < table.rows:
-                return True
-        return False
+        return any(self._may_have_missing_values(name) for name in self._evidence)
 
-    def _as_footer(self, error: StrayCellsError, numbers: Sequence[str]) -> tuple[Remedy, ...]:
-        """Only if no column has a number from there on, so that no real row is lost."""
-        row, place, _ = error.example
-        if not self._table.rows - row <= min(_LONGEST_FOOTER, row):
+    def _may_have_missing_values(self, name: str) -> bool:
+        if name not in self._loaded.text_columns:
+            return self._loaded.column_tally(name).filled < self._table.rows
+        spelling_counts = self._evidence[name].spelling_counts
+        if not spelling_counts.counts:
+            return True  # Spellings are not counted for a column that is only used as categorical.
+        return spelling_counts.count([Look.MISSING]) > 0
+
+    def _footer_remedies(
+        self, error: StrayCellsError, numeric_names: Sequence[str]
+    ) -> tuple[Remedy, ...]:
+        """Offer to skip the rows from the first stray cell onwards, if they look like a footer.
+
+        No column may have a number in those rows, so that no real row is lost.
+        """
+        first_row = error.example.row
+        footer_rows = range(first_row, self._table.rows)
+        if len(footer_rows) > min(_MAX_FOOTER_ROWS, first_row):
             return ()
-        if has_numbers(self._table, numbers, range(row, self._table.rows)):
+        if _has_numbers(self._table, numeric_names, footer_rows):
             return ()
-        return _ending_above(self._loaded.ends[-1], place, "If the table ends above it")
+        last_input = self._loaded.inputs[-1]
+        return _skip_footer_remedies(last_input, error.example.place, "If the table ends above it")
+
+    def _find_totals(
+        self,
+        loaded_input: LoadedInput,
+        at_top: bool,
+        numeric_names: Sequence[str],
+        make_row_filter: _RowFilterFactory | None,
+    ) -> DataError | None:
+        """Return an error if one end of an input has a row of totals that would be used."""
+        tallies = self._loaded.tallies[loaded_input.partitions]
+        if not tallies:
+            return None
+        summary = find_summary_row(tallies, numeric_names, at_top)
+        if summary is None:
+            return None
+
+        partitions = self._table.partitions[loaded_input.partitions]
+        if at_top:
+            row = partitions[0].start + summary.row - 1
+        else:
+            row = partitions[-1].start + partitions[-1].size - summary.row
+        if make_row_filter:
+            keeps_row = partial(_keeps_row, make_row_filter(self._table), row)
+            if not any(self._table.map(keeps_row, _STAGE)):
+                return None
+
+        error = _totals_error(loaded_input, summary, at_top)
+        if self._options.skip_footer is None:
+            error.remedies += (Remedy("If it is data", ["--skip-footer", "0"]),)
+        return error
 
 
-def _chooses(chosen: ChosenRows, row: int, block: Block) -> bool:
-    if not 0 <= row - block.start < block.size:
+def _as_note(error: DataError) -> Message:
+    """Return the text of an error, with its hints and remedies on separate lines."""
+    return join_messages("\n", [error.headline + ".", *error.advice])
+
+
+def _line_of(place: Place) -> int:
+    """Return the line number of a row. Only the place of a whole file or column has none."""
+    return place.line or 0
+
+
+# Totals and footers
+
+
+def _keeps_row(row_filter: ChosenRows, row: int, block: Block) -> bool:
+    """Return whether a row of the table is in this block and passes the filter."""
+    row_in_block = row - block.start
+    if not 0 <= row_in_block < block.size:
         return False
-    rows = chosen(block)
-    return rows is None or bool(rows[row - block.start])
+    is_kept = row_filter(block)
+    return is_kept is None or bool(is_kept[row_in_block])
 
 
-def _totals_error(end: End, summary: SummaryRow, at_top: bool) -> DataError:
-    columns = join_words(list(map(quoted, summary.columns)))
-    side = "below" if at_top else "above"
-    error = DataError(
-        f"this row is {summary.kind} of those {side} in {columns}",
-        place=end.first_rows[summary.row - 1] if at_top else end.last_rows[-summary.row],
-    )
-    when = "To leave the summary out"
-    if summary.kind == HALF_THE_SUM:  # leaving this row out would leave the others in
-        error.guidance = "There seem to be other totals too. Leave them all out with --where."
-    elif at_top:
-        first = end.first_rows[0].line or 0
-        following = end.first_rows[summary.rows].line or 0  # a quoted cell may span lines
-        error.remedies = tuple(end.faults.skipping(when, [(first, following - 1)]))
-        error.guidance = None if error.remedies else "Remove it, or leave it out with --where."
+def _totals_error(loaded_input: LoadedInput, summary: SummaryRow, at_top: bool) -> DataError:
+    if at_top:
+        side = "below"
+        place = loaded_input.first_rows[summary.row - 1]
     else:
-        error.remedies = _ending_above(end, end.last_rows[-summary.rows], when)
-        error.guidance = None if error.remedies else _NO_ONE_FOOTER
+        side = "above"
+        place = loaded_input.last_rows[-summary.row]
+    columns = join_words([quoted(name) for name in summary.columns])
+    error = DataError(f"this row is {summary.kind} of those {side} in {columns}", place=place)
+
+    when = "To leave the summary out"
+    if summary.kind == HALF_THE_SUM:
+        # Skipping this row would leave the other totals in the data.
+        error.guidance = Message(
+            "There seem to be other totals too. Leave them all out with {}.", Flag("--where")
+        )
+    elif at_top:
+        # A quoted cell may span lines, so the summary ends on the line before the next row.
+        next_line = _line_of(loaded_input.first_rows[summary.rows])
+        lines = LineRange(_line_of(loaded_input.first_rows[0]), next_line - 1)
+        error.remedies = tuple(loaded_input.reporter.skip_lines_remedies(when, [lines]))
+        if not error.remedies:
+            error.guidance = Message("Remove it, or leave it out with {}.", Flag("--where"))
+    else:
+        footer_start = loaded_input.last_rows[-summary.rows]
+        error.remedies = _skip_footer_remedies(loaded_input, footer_start, when)
+        if not error.remedies:
+            error.guidance = Message(
+                "Take it out. {} does that, if every input is text that ends so.",
+                Flag("--skip-footer", "N"),
+            )
     return error
 
 
-def _ending_above(end: End, place: Place, when: str) -> tuple[Remedy, ...]:
-    line, last = place.line or 0, end.last_rows[-1].line or 0 if end.last_rows else 0
-    return tuple(end.faults.ending_above(line, last - line + 1, when))
+def _skip_footer_remedies(loaded_input: LoadedInput, start: Place, when: str) -> tuple[Remedy, ...]:
+    """Offer to skip the rows of an input from `start` to its end."""
+    first_line = _line_of(start)
+    last_line = _line_of(loaded_input.last_rows[-1]) if loaded_input.last_rows else 0
+    n_lines = last_line - first_line + 1
+    return tuple(loaded_input.reporter.skip_footer_remedies(when, first_line, n_lines))
 
 
-def _as_text(error: DataError) -> str:
-    return "\n".join([f"{error.headline}.", *error.advice])
+# Stray cells that belong to a header
 
 
 class _StrayRow(NamedTuple):
+    """A row that has a stray cell."""
+
     row: int  # in the whole table
     place: Place
-    has_numbers: bool  # in some other column
+    has_numbers: bool  # whether some other column has a number in this row
 
 
-def explain_as_header(
-    error: StrayCellsError, table: Table, ends: Sequence[End], numbers: Sequence[str]
+def _explain_as_header(
+    error: StrayCellsError,
+    table: Table,
+    inputs: Sequence[LoadedInput],
+    numeric_names: Sequence[str],
 ) -> None:
-    """Replace the offer of --na, if the stray cells seem to be part of a header.
+    """Replace the error's offer of --na, if the stray cells seem to be part of a header.
 
     --na would drop the rows with the stray cells, and leave the rest of the header to be fitted.
     """
+    name = error.known.name
     header = Header("", table.names)
-    names = [text for text in error.texts if text in header]
-    if names and _explain_second_header(error, table, ends, numbers, names):
-        return
-    if len(error.texts) < _MOST_HEADER_ROWS and not all(map(is_common_marker, error.texts)):
-        _explain_long_header(error, table, ends, numbers)
+    column_names = [text for text in error.texts if text in header]
+    if column_names:
+        rows = _find_stray_rows(table, name, column_names, numeric_names)
+        if _look_like_header_rows(rows):
+            _explain_second_header(error, rows[0], table, inputs[-1], numeric_names)
+            return
+
+    if len(error.texts) < _MAX_HEADER_ROWS and not all(map(is_common_marker, error.texts)):
+        rows = _find_stray_rows(table, name, error.texts, numeric_names)
+        if _look_like_header_rows(rows):
+            _explain_long_header(error, rows, table, inputs[0])
+
+
+def _look_like_header_rows(rows: Sequence[_StrayRow]) -> bool:
+    """Return whether there are rows and none has a number. A lone `x` among numbers is data."""
+    return bool(rows) and not any(row.has_numbers for row in rows)
 
 
 def _explain_second_header(
     error: StrayCellsError,
+    header_row: _StrayRow,
     table: Table,
-    ends: Sequence[End],
-    numbers: Sequence[str],
-    names: Sequence[str],
-) -> bool:
-    """Return whether a row repeats column names. A lone `x` among numbers is just a stray cell."""
-    rows = _stray_rows(table, error.known.name, names, numbers)
-    if any(row.has_numbers for row in rows) or not rows:
-        return False
-    start = rows[0].place
-    above = range(error.example.row, rows[0].row)  # a title, unless there is data among these rows
-    if not has_numbers(table, numbers, above):
-        start = error.example.place
-    error.guidance = "Another header seems to stand there."
-    if start.line != error.example.place.line:
+    last_input: LoadedInput,
+    numeric_names: Sequence[str],
+) -> None:
+    """Make the error offer to stop reading at a row that repeats column names."""
+    first_stray = error.example
+    # Stray cells above the header are its title, unless there is data between them.
+    if _has_numbers(table, numeric_names, range(first_stray.row, header_row.row)):
+        start = header_row.place
+    else:
+        start = first_stray.place
+
+    if start.line == first_stray.place.line:
+        error.guidance = "Another header seems to stand there."
+    else:
         error.guidance = f"Another header seems to stand on {start.unit} {start.line}."
     error.spellings = []
-    error.remedies = (*error.known.as_labels, *ends[-1].faults.stopping_at(start.line or 0))
-    return True
+    stop_remedies = last_input.reporter.skip_rest_remedies(_line_of(start))
+    error.remedies = (*error.known.as_labels, *stop_remedies)
 
 
 def _explain_long_header(
-    error: StrayCellsError, table: Table, ends: Sequence[End], numbers: Sequence[str]
+    error: StrayCellsError, rows: Sequence[_StrayRow], table: Table, first_input: LoadedInput
 ) -> None:
-    rows = _stray_rows(table, error.known.name, error.texts, numbers)
-    if not rows or any(row.has_numbers for row in rows):
-        return
-    first_rows: dict[str, int] = {}
+    """Make the error offer to skip the top rows, if all the stray cells are just below them."""
+    first_row_of_file: dict[str, int] = {}
     for partition in table.partitions:
-        first_rows.setdefault(partition.file, partition.start)
-    depths = [row.row - first_rows[row.place.file] for row in rows]
-    if not 0 < max(depths) < _MOST_HEADER_ROWS:
+        first_row_of_file.setdefault(partition.file, partition.start)
+    depth = max(stray.row - first_row_of_file[stray.place.file] for stray in rows)
+    if not 0 < depth < _MAX_HEADER_ROWS:
         return
 
-    end = ends[0]
-    top = end.first_rows[0].line or 0
-    bottom = rows[-1].place.line or 0
-    when = f"If {rows[-1].place.unit}s {top} to {bottom} belong to the header"
-    remedies: list[Remedy] = end.faults.skipping(when, [(top, bottom)])
-    if remedies:
-        single_lines = [(row.place.line or 0, row.place.line or 0) for row in rows]
-        if len(rows) <= max(depths):
-            remedies += end.faults.skipping("If the numbers above it are data", single_lines)
-    else:
+    reporter = first_input.reporter
+    last_place = rows[-1].place
+    lines = LineRange(_line_of(first_input.first_rows[0]), _line_of(last_place))
+    when = f"If {last_place.unit}s {lines.first} to {lines.last} belong to the header"
+    remedies = reporter.skip_lines_remedies(when, [lines])
+    if not remedies:
         error.guidance = "The header seems to continue down to that row. Remove its extra rows."
-    if not error.spellings:  # `1000 t` may be a unit, but `12kg` may as well be a value
+    elif len(rows) <= depth:  # Some of the top rows have no stray cell.
+        stray_lines = [_line_of(stray.place) for stray in rows]
+        ranges = [LineRange(line, line) for line in stray_lines]
+        remedies += reporter.skip_lines_remedies("If the numbers above it are data", ranges)
+
+    # `1000 t` may be a unit, but `12kg` may as well be a value, so its remedies are kept.
+    if not error.spellings:
         remedies += error.remedies
     error.spellings = []
     error.remedies = tuple(remedies)
 
 
-def has_numbers(table: Table, columns: Sequence[str], rows: range) -> bool:
-    """Return whether one of the columns has a number in a range of the table's rows."""
-    return any(table.map(partial(_has_numbers_in, columns, rows), "Checking cells"))
-
-
-def _has_numbers_in(columns: Sequence[str], rows: range, block: Block) -> bool:
-    part = slice(max(rows.start - block.start, 0), max(rows.stop - block.start, 0))
-    return bool(_rows_with_numbers(columns, block)[part].any())
-
-
-def _rows_with_numbers(columns: Sequence[str], block: Block) -> Bools:
-    rows = np.zeros(block.size, dtype=bool)
-    for name in columns:
-        rows |= ~np.isnan(block.numbers[name])
+def _find_stray_rows(
+    table: Table, name: str, texts: Sequence[str], numeric_names: Sequence[str]
+) -> list[_StrayRow]:
+    """Return the first few rows of each block in which a column has one of the texts."""
+    rows = []
+    for block_rows in table.map(partial(_stray_rows_in_block, name, texts, numeric_names), _STAGE):
+        rows += block_rows
     return rows
 
 
-def _stray_rows(
-    table: Table, name: str, texts: Sequence[str], numbers: Sequence[str]
-) -> list[_StrayRow]:
-    """Return the first few rows of each block in which a column has one of the texts."""
-    blocks = table.map(partial(_rows_with_texts, name, texts, numbers), "Checking cells")
-    return [row for rows in blocks for row in rows]
-
-
-def _rows_with_texts(
-    name: str, texts: Sequence[str], numbers: Sequence[str], block: Block
+def _stray_rows_in_block(
+    name: str, texts: Sequence[str], numeric_names: Sequence[str], block: Block
 ) -> list[_StrayRow]:
     if name not in block.text:
         return []
     text = block.text[name]
-    matches = [label.strip() in texts for label in text.labels.to_pylist()]
-    rows = np.flatnonzero(np.array([*matches, False])[text.codes])[: _MOST_HEADER_ROWS + 1]
-    with_numbers = _rows_with_numbers(numbers, block)
+    label_matches = [label.strip() in texts for label in text.labels.to_pylist()]
+    row_matches = np.array([*label_matches, False])[text.codes]  # A null has the code -1.
+    rows = np.flatnonzero(row_matches)[: _MAX_HEADER_ROWS + 1]
+    has_numbers = _rows_with_numbers(numeric_names, block)
     return [
-        _StrayRow(block.start + row, block.place(row), bool(with_numbers[row]))
+        _StrayRow(block.start + row, block.place(row), bool(has_numbers[row]))
         for row in rows.tolist()
     ]
+
+
+def _has_numbers(table: Table, columns: Sequence[str], rows: range) -> bool:
+    """Return whether one of the columns has a number in a range of the table's rows."""
+    return any(table.map(partial(_has_numbers_in_block, columns, rows), _STAGE))
+
+
+def _has_numbers_in_block(columns: Sequence[str], rows: range, block: Block) -> bool:
+    start = max(rows.start - block.start, 0)
+    stop = max(rows.stop - block.start, 0)
+    return bool(_rows_with_numbers(columns, block)[start:stop].any())
+
+
+def _rows_with_numbers(columns: Sequence[str], block: Block) -> Bools:
+    has_numbers = np.zeros(block.size, dtype=bool)
+    for name in columns:
+        has_numbers |= ~np.isnan(block.numbers[name])
+    return has_numbers

@@ -1,9 +1,8 @@
-"""What tables come in: compression, zip archives and folders.
+"""Unpack the containers that tables come in: compressed files, zip archives and folders.
 
-Refusing Delta Lake, Iceberg and Hudi tables.
-
-Such a table is a folder of Parquet files and a log. Files with deleted or replaced rows stay in
-the folder, and only the log tells which files are current.
+Delta Lake, Iceberg and Hudi tables are rejected. Such a "lakehouse" table is a folder of Parquet
+files with a log. Files with deleted or replaced rows stay in the folder, and only the log tells
+which files are current, so reading all the files would give wrong results.
 """
 
 import glob
@@ -13,14 +12,35 @@ import re
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 from urllib.parse import unquote
 
 import pyarrow as pa
 
 from regcli.errors import DataError, Place, join_words, quoted
 from regcli.files import is_hidden, walk_folder
-from regcli.sources.streams import AsFile, Bytes, FileBytes, StreamBytes, guarded, reported_damage
+from regcli.sources.streams import (
+    Bytes,
+    FileAdapter,
+    FileBytes,
+    StreamBytes,
+    checked_stream,
+    read_all,
+    reported_damage,
+)
+
+# A zip archive with one of these members is an .xlsx, .xlsb or .ods workbook.
+_WORKBOOK_MEMBERS = ("xl/workbook.xml", "xl/workbook.bin", "content.xml")
+# README-2024.txt and LICENSE-MIT are documents. licenses.csv and license_2024.txt hold data.
+_DOCUMENT_NAME = (
+    r"(?i:readme(?![a-z]).*|licen[cs]e(\.txt)?|licen[cs]e.*\.(md|rst|pdf|html?|rtf|docx?))"
+    r"|LICEN[CS]E(?![A-Za-z]).*"
+)
+_TABLE_SUFFIX = (
+    r"(?i)\.(csv|tsv|parquet|arrow|feather|jsonl?|ndjson|dta|sav|sas7bdat|xpt)"
+    r"(\.(gz|bz2|xz|zst|zip))?$"
+)
+_HIVE_MISSING_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 _DELTA = "a Delta Lake table"
 _ICEBERG = "an Iceberg table"
@@ -30,44 +50,152 @@ _EXPORT_HINTS = {
     _ICEBERG: 'with the Python package pyiceberg: catalog.load_table("TABLE").scan().to_pandas()',
     _HUDI: 'with PySpark: spark.read.format("hudi").load("TABLE").toPandas()',
 }
-_RANDOM_PREFIX_LENGTH = 2  # of the subfolders that Delta Lake uses in place of `site=east`
-
-_WORKBOOK_PARTS = ("xl/workbook.xml", "xl/workbook.bin", "content.xml")
-# README-2024.txt and LICENSE-MIT are documents. licenses.csv and license_2024.txt hold data.
-_DOCUMENT = (
-    r"(?i:readme(?![a-z]).*|licen[cs]e(\.txt)?|licen[cs]e.*\.(md|rst|pdf|html?|rtf|docx?))"
-    r"|LICEN[CS]E(?![A-Za-z]).*"
-)
-_TABLE_SUFFIX = (
-    r"(?i)\.(csv|tsv|parquet|arrow|feather|jsonl?|ndjson|dta|sav|sas7bdat|xpt)"
-    r"(\.(gz|bz2|xz|zst|zip))?$"
-)
-_HIVE_GAP = "__HIVE_DEFAULT_PARTITION__"
+# Delta Lake can use subfolders with random names of this length, in place of `site=east`.
+_RANDOM_PREFIX_LENGTH = 2
 
 
-def reject_table(folder: str) -> None:
-    """Raise an error if the folder is the root of a table that has a log."""
-    if kind := _table_kind(folder):
-        raise _error(kind, f"this folder is {kind}", folder)
+def decompress(source: Bytes, compression: str, file: str) -> Bytes:
+    """Return a stream of the decompressed bytes. `compression` is gzip, bz2, xz or zstd."""
+    compressed: Any = FileAdapter(source)
+    reader: Any
+    if compression == "gzip":
+        from isal import igzip
+
+        reader = igzip.IGzipFile(fileobj=compressed, mode="rb")  # type: ignore[no-untyped-call]
+    elif compression == "xz":
+        import lzma
+
+        reader = lzma.open(compressed)  # noqa: SIM115
+    else:
+        reader = pa.CompressedInputStream(pa.PythonFile(compressed, "r"), compression)
+    return checked_stream(reader.read, file, f"the {compression} data is damaged")
 
 
-def reject_enclosing_table(folder: str) -> None:
-    """Raise an error if the folder holds some of the data files of a table above it."""
+class ZipContent(NamedTuple):
+    """The single table in a zip archive, or the whole archive if it is a workbook."""
+
+    source: Bytes
+    is_workbook: bool
+
+
+def open_zip(source: Bytes, file: str) -> ZipContent:
+    """Open a zip archive, which must be a workbook or hold exactly one table."""
+    archive_file: IO[bytes] | str
+    if isinstance(source, FileBytes):
+        archive_file = source.version.path
+    else:
+        # A zip archive has its index at the end, so a stream must be read into memory.
+        data = read_all(source)
+        archive_file = io.BytesIO(data)
+        source = StreamBytes(io.BytesIO(data).read)
+
+    with (
+        reported_damage(file, "a zip archive or workbook"),
+        zipfile.ZipFile(archive_file) as archive,
+    ):
+        names = archive.namelist()
+        if any(name in names for name in _WORKBOOK_MEMBERS):
+            return ZipContent(source, is_workbook=True)
+        # An open member keeps the underlying file open after the archive is closed.
+        member = archive.open(_only_table(names, file))
+    stream = checked_stream(member.read, file, "the zip archive is damaged")
+    return ZipContent(stream, is_workbook=False)
+
+
+def _only_table(member_names: Sequence[str], file: str) -> str:
+    """Return the name of the one table in a zip archive, or raise an error."""
+    tables = [name for name in member_names if _may_be_table(name.split("/"))]
+    if len(tables) == 1:
+        return tables[0]
+    contents = join_words([quoted(name) for name in tables]) or "nothing"
+    raise DataError(
+        f"a zip archive must hold one table, and this one holds {contents}",
+        place=Place(file),
+        hint="Unpack it, and name the files or their folder.",
+    )
+
+
+class DataFile(NamedTuple):
+    """A file that was found below a folder. Instances sort in the order that they are read in."""
+
+    parent: str  # the subfolder that directly contains the file
+    path: str
+
+    def partition_columns(self, root: str) -> dict[str, str]:
+        """Return the columns that subfolders of `root` such as `site=east` give to the file."""
+        columns = {}
+        for part in os.path.relpath(self.parent, root).split(os.sep):
+            name, equals, value = part.partition("=")
+            if equals:
+                columns[unquote(name)] = "" if value == _HIVE_MISSING_VALUE else unquote(value)
+        return columns
+
+
+def list_data_files(folder: str) -> list[DataFile]:
+    """List the data files in a folder and its subfolders.
+
+    A file that can be reached in several ways, through symbolic links, is listed once.
+    """
+    files = []
+    for parent, names in walk_folder(folder):
+        _reject_lakehouse_root(parent)
+        if parent == folder or os.path.islink(parent):
+            _reject_lakehouse_subfolder(parent)
+        for name in names:
+            path = os.path.join(parent, name)
+            # A partition that has no rows may have been written as an empty file.
+            if _may_be_table([name]) and not _is_empty_file(path):
+                files.append(DataFile(parent, path))
+    if not files:
+        raise DataError("this folder holds no files", place=Place(folder))
+
+    # Links come last, so that a link such as latest.csv gives way to the file that it points to.
+    files.sort(key=lambda file: os.path.islink(file.path))
+    by_real_path: dict[str, DataFile] = {}
+    for file in files:
+        by_real_path.setdefault(os.path.realpath(file.path), file)
+    return sorted(by_real_path.values())
+
+
+def _may_be_table(path_parts: list[str]) -> bool:
+    """Return whether a path, split into its parts, is neither hidden nor a README or licence."""
+    name = path_parts[-1]
+    if not name or any(map(is_hidden, path_parts)):
+        return False
+    if re.search(_TABLE_SUFFIX, name):
+        return True
+    return not re.fullmatch(_DOCUMENT_NAME, name)
+
+
+def _is_empty_file(path: str) -> bool:
+    return os.path.isfile(path) and os.path.getsize(path) == 0
+
+
+def reject_lakehouse_files(paths: Sequence[str]) -> None:
+    """Raise an error if Parquet files, such as `table/*.parquet`, belong to a lakehouse table."""
+    folders = dict.fromkeys(os.path.dirname(path) or os.curdir for path in paths)
+    for folder in folders:
+        _reject_lakehouse_root(folder)
+        _reject_lakehouse_subfolder(folder)
+
+
+def _reject_lakehouse_root(folder: str) -> None:
+    """Raise an error if the folder is the root of a lakehouse table."""
+    if kind := _lakehouse_kind(folder):
+        raise _lakehouse_error(kind, f"this folder is {kind}", folder)
+
+
+def _reject_lakehouse_subfolder(folder: str) -> None:
+    """Raise an error if the folder holds some of the data files of a lakehouse table above it."""
     real_folder = Path(os.path.realpath(folder))
     for root in real_folder.parents:
-        kind = _table_kind(str(root))
+        kind = _lakehouse_kind(str(root))
         if kind and _holds_data_files(kind, real_folder.relative_to(root).parts):
-            raise _error(kind, f"this folder is part of {kind}, {root}", folder)
+            raise _lakehouse_error(kind, f"this folder is part of {kind}, {root}", folder)
 
 
-def reject_files_of_table(paths: Sequence[str]) -> None:
-    """Raise an error for several Parquet files of a table, as `table/*.parquet` names them."""
-    for folder in dict.fromkeys(os.path.dirname(path) or os.curdir for path in paths):
-        reject_table(folder)
-        reject_enclosing_table(folder)
-
-
-def _table_kind(folder: str) -> str | None:
+def _lakehouse_kind(folder: str) -> str | None:
+    """Return the kind of lakehouse table whose root is the folder, or None."""
     if os.path.isdir(os.path.join(folder, "_delta_log")):
         return _DELTA
     if os.path.isdir(os.path.join(folder, ".hoodie")):
@@ -79,16 +207,16 @@ def _table_kind(folder: str) -> str | None:
     return None
 
 
-def _holds_data_files(kind: str, parts: Sequence[str]) -> bool:
+def _holds_data_files(kind: str, subfolder_parts: Sequence[str]) -> bool:
     """Return whether a table keeps data in the subfolder, as opposed to, say, a user's exports."""
     if kind == _DELTA:
-        return all("=" in part or len(part) <= _RANDOM_PREFIX_LENGTH for part in parts)
+        return all("=" in part or len(part) <= _RANDOM_PREFIX_LENGTH for part in subfolder_parts)
     if kind == _ICEBERG:
-        return parts[0] == "data"
+        return subfolder_parts[0] == "data"
     return True
 
 
-def _error(kind: str, subject: str, folder: str) -> DataError:
+def _lakehouse_error(kind: str, subject: str, folder: str) -> DataError:
     return DataError(
         f"{subject}, whose files may include deleted and replaced rows",
         place=Place(folder),
@@ -97,85 +225,3 @@ def _error(kind: str, subject: str, folder: str) -> DataError:
             f'  {_EXPORT_HINTS[kind]}.to_parquet("rows.parquet")'
         ),
     )
-
-
-def decompressed(source: Bytes, compression: str, file: str) -> Bytes:
-    packed: Any = AsFile(source.stream())
-    unpacked: Any
-    if compression == "gzip":
-        from isal import igzip
-
-        unpacked = igzip.IGzipFile(fileobj=packed, mode="rb")  # type: ignore[no-untyped-call]
-    elif compression == "xz":
-        import lzma
-
-        unpacked = lzma.open(packed)  # noqa: SIM115
-    else:
-        unpacked = pa.CompressedInputStream(pa.PythonFile(packed, "r"), compression)
-    return StreamBytes(guarded(unpacked.read, file, f"the {compression} data is damaged"))
-
-
-def unzipped(source: Bytes, file: str) -> tuple[Bytes, bool]:
-    """The archive's one table; or else the archive itself, and that it is a workbook."""
-    whole: IO[bytes] | str
-    if isinstance(source, FileBytes):
-        whole = source.version.path
-    else:
-        data = AsFile(source.stream()).read()
-        whole, source = io.BytesIO(data), StreamBytes(io.BytesIO(data).read)
-    with reported_damage(file, "a zip archive or workbook"), zipfile.ZipFile(whole) as archive:
-        names = archive.namelist()
-        if any(part in names for part in _WORKBOOK_PARTS):
-            return source, True
-        tables = [name for name in names if _may_be_table(name.split("/"))]
-        if len(tables) != 1:
-            holds = join_words(list(map(quoted, tables))) or "nothing"
-            message = f"a zip archive must hold one table, and this one holds {holds}"
-            hint = "Unpack it, and name the files or their folder."
-            raise DataError(message, place=Place(file), hint=hint)
-        member = archive.open(tables[0])  # it keeps the archive open
-    return StreamBytes(guarded(member.read, file, "the zip archive is damaged")), False
-
-
-def files_in(folder: str) -> list[tuple[str, dict[str, str]]]:
-    """List the data files below a folder, with the columns that subfolders like `site=east` give.
-
-    A file that can be reached in several ways, through symbolic links, is listed once.
-    """
-    candidates = []
-    for root, names in walk_folder(folder):
-        reject_table(root)
-        if root == folder or os.path.islink(root):
-            reject_enclosing_table(root)
-        paths = [os.path.join(root, name) for name in names if _may_be_table([name])]
-        candidates += [(root, path) for path in paths if not _is_empty(path)]
-    if not candidates:
-        raise DataError("this folder holds no files", place=Place(folder))
-
-    # A link such as latest.csv gives way to the file that it points to.
-    by_target: dict[str, tuple[str, str]] = {}
-    for root, path in sorted(candidates, key=lambda candidate: os.path.islink(candidate[1])):
-        by_target.setdefault(os.path.realpath(path), (root, path))
-    return [(path, _partition_columns(root, folder)) for root, path in sorted(by_target.values())]
-
-
-def _partition_columns(subfolder: str, folder: str) -> dict[str, str]:
-    columns = {}
-    for part in os.path.relpath(subfolder, folder).split(os.sep):
-        name, equals, value = part.partition("=")
-        if equals:
-            columns[unquote(name)] = "" if value == _HIVE_GAP else unquote(value)
-    return columns
-
-
-def _may_be_table(parts: list[str]) -> bool:
-    """Return whether a path, split into its parts, is neither hidden nor a README or licence."""
-    name = parts[-1]
-    if not name or any(map(is_hidden, parts)):
-        return False
-    return bool(re.search(_TABLE_SUFFIX, name)) or not re.fullmatch(_DOCUMENT, name)
-
-
-def _is_empty(path: str) -> bool:
-    """As a part without rows may be."""
-    return os.path.isfile(path) and not os.path.getsize(path)

@@ -1,4 +1,4 @@
-"""Finding a user's column name in a header."""
+"""The column names of an input, and the lookup of a name that the user typed."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -8,61 +8,84 @@ from regcli.formula.syntax import QUOTE_HINT
 
 
 class Header:
+    """The column names of one input.
+
+    Lookups ignore letter case and the kind of whitespace. `looks_like_data` says that the names
+    seem to be the first row of a file that has no header.
+    """
+
     def __init__(self, file: str, names: Sequence[str], looks_like_data: bool = False) -> None:
-        self.file, self.names, self.looks_like_data = file, tuple(names), looks_like_data
-        self._by_fold: dict[str, list[int]] = {}
+        self.file = file
+        self.names = tuple(names)
+        self.looks_like_data = looks_like_data
+        self._positions_by_folded_name: dict[str, list[int]] = {}
         for position, name in enumerate(names):
             if name:
-                self._by_fold.setdefault(fold(name), []).append(position)
+                self._positions_by_folded_name.setdefault(fold(name), []).append(position)
 
     def __contains__(self, name: object) -> bool:
-        return fold(str(name)) in self._by_fold
+        return fold(str(name)) in self._positions_by_folded_name
 
     @property
-    def folded(self) -> set[str]:
-        return set(self._by_fold)
+    def folded_names(self) -> set[str]:
+        """The names, normalized by `fold`."""
+        return set(self._positions_by_folded_name)
 
     def repeated(self) -> list[str]:
+        """Return the names that more than one column has."""
         return [name for name, count in Counter(self.names).items() if name and count > 1]
 
     def position(self, name: str, span: Span | None = None) -> int:
-        """Another letter case, or kind of space, matches if only one column fits."""
-        alike = self._by_fold.get(fold(name), [])
-        fitting = [position for position in alike if self.names[position] == name] or alike
-        if len(fitting) == 1:
-            return fitting[0]
-        if fitting:
-            places = join_words([str(position + 1) for position in fitting])
+        """Return the index of a column, or raise an error if the name is unknown or ambiguous.
+
+        An exact match takes precedence over one that differs in letter case or whitespace. `span`
+        is the part of the formula that an error points at.
+        """
+        similar = self._positions_by_folded_name.get(fold(name), [])
+        exact = [position for position in similar if self.names[position] == name]
+        matches = exact or similar
+        if not matches:
+            raise self._unknown_name_error(name, span)
+        if len(matches) > 1:
+            column_numbers = join_words([str(position + 1) for position in matches])
             raise DataError(
-                f"the name {quoted(name)} fits columns {places}",
+                f"the name {quoted(name)} fits columns {column_numbers}",
                 place=Place(self.file),
                 hint="Give each column that you use a name of its own.",
             )
+        return matches[0]
+
+    def _unknown_name_error(self, name: str, span: Span | None) -> UsageError:
         message = f"{self.file} has no column {quoted(name)}"
         if self.looks_like_data:
             when = "Its first row looks like data. To call the columns V1, V2 and so on"
-            raise UsageError(message, span=span, remedies=[Remedy(when, ["--no-header"])])
-        raise UsageError(message, span=span, hint=self._hint(name))
+            return UsageError(message, span=span, remedies=[Remedy(when, ["--no-header"])])
+        return UsageError(message, span=span, hint=self._unknown_name_hint(name))
 
-    def _hint(self, name: str) -> str:
+    def _unknown_name_hint(self, name: str) -> str:
+        """Return a guess at what the user meant by a name that is not a column."""
         if name.removesuffix("²") in self:
             return f"A square is written {name[:-1]}^2."
-        if name.removeprefix("i.") in self:
+        if name.removeprefix("i.") in self:  # Stata's notation for a factor
             return f"Dummies are written C({name[2:]})."
         if all(part.strip() in self for part in name.split(",")):
             return "Repeat the option for each column."
-        hint = suggestion(name, map(_spaced, self.names), "columns")
-        if any(known.startswith(fold(name) + " ") for known in self._by_fold):
-            hint += f" {QUOTE_HINT}"
+
+        hint = suggestion(name, map(_normalize_spaces, self.names), "columns")
+        first_words = fold(name) + " "
+        if any(column.startswith(first_words) for column in self.folded_names):
+            hint += " " + QUOTE_HINT
         if name.upper() in ("TRUE", "FALSE"):
             hint += f" The truth value is written {name.upper()}."
         return hint
 
 
 def fold(name: str) -> str:
-    """What two spellings of one name share."""
-    return _spaced(name).casefold()
+    """Normalize the letter case and whitespace of a name, for comparing it with other names."""
+    return _normalize_spaces(name).casefold()
 
 
-def _spaced(name: str) -> str:
-    return " ".join(name.replace("\u200b", "").replace("\ufeff", "").split())
+def _normalize_spaces(name: str) -> str:
+    """Remove zero-width characters, and replace each run of whitespace with one space."""
+    visible = name.replace("\u200b", "").replace("\ufeff", "")
+    return " ".join(visible.split())

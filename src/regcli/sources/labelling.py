@@ -1,10 +1,16 @@
-"""Turning the cells of a categorical column into levels, and giving each row its code."""
+"""Turn the cells of a categorical column into levels, and give each row its level code.
+
+`LevelIndexer` is the entry point. For a column of text, one pass collects the distinct cells. Their
+type then decides which cells are the same level (`1` and `1.0` are) and how the levels are sorted.
+A label is a cell that has been trimmed and Unicode-normalized.
+"""
 
 import math
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +19,7 @@ from regcli import limits
 from regcli.errors import DataError, Place, Remedy, join_words, quoted
 from regcli.formula.syntax import clean_name
 from regcli.numeric import arrow
-from regcli.numeric.arrays import Batches, Floats, Ints, distinct, run_starts
+from regcli.numeric.arrays import Batches, Bools, Floats, Ints, distinct, run_starts
 from regcli.sources.cells import dates, kinds, spelling
 from regcli.sources.cells.census import Evidence, census_of_labels
 from regcli.sources.cells.conversion import label_values
@@ -25,315 +31,477 @@ from regcli.sources.levels import Levels, number_label
 from regcli.sources.pieces import FormatMetadata
 from regcli.sources.table import Block, Column, Layer, Table, Text
 
-_MOST_QUANTITIES = 12  # 5mg, 10mg and 20mg are doses; dozens of such labels are measurements
-_CODE = re.compile("[A-Z]{2,5}")
-_ZERO_PADDED = re.compile("0[0-9]|-?[0-9]{16}")
-_TEXT = Column("text")
+_TEXT_COLUMN = Column("text")
 
-_ROWS_WORTH_IT = 50_000
+_MAX_QUANTITY_LEVELS = 12  # 5mg, 10mg and 20mg are doses. Dozens of such labels are measurements.
+_DOUBLE_DIGITS = 15  # the significant digits that a double always preserves
+_ABBREVIATION = re.compile("[A-Z]{2,5}")
+_IDENTIFIER = re.compile("0[0-9]|-?[0-9]{16}")  # zero-padded, or too long for a double
 
-
-def arrange(known: Evidence, cells: pa.Array, place: Place) -> tuple[Column, Levels, Ints]:
-    """How a key's distinct cells are read, the levels that they stand for, and each one's level."""
-    labels, na = list(map(clean_name, cells.to_pylist())), known.options.na
-    if known.metadata.order is not None and known.stated in (None, "text"):
-        order = dict.fromkeys([*map(clean_name, known.metadata.order), *labels])
-        return _TEXT, *_in_order(labels, [label for label in order if label not in na])
-    column = _kind_of_key(known, cells, labels, place)
-    values, unfit = np.zeros(0), np.zeros(0, dtype=bool)
-    if column.kind != "text":
-        values, unfit = label_values(cells, column, known.options)
-    if unfit.any() and known.stated == "date":
-        misfit = quoted(labels[int(unfit.argmax())])
-        raise DataError(f"{misfit} is not a date in the spelling {column.date_format}", place=place)
-    if column.kind == "text" or unfit.any():
-        return _TEXT, *_as_text(known, labels, place)
-    if column.kind == "number":
-        padded = known.stated != "number" and any(map(_ZERO_PADDED.match, labels))
-        if known.stated == "text" or padded or _merges_numbers(labels, values):
-            levels, codes = _in_order(labels, _by_exact_value(labels, values))
-            levels.verbatim = known.stated == "text"
-            return column, levels, codes
-    elif column.kind == "time" and any(map(dates.nanoseconds, labels)):
-        exact = dates.spell_nanoseconds(values, labels)
-        return column, *_in_order(exact, sorted(set(exact) - {""}))
-    return column, *_by_value(values * dates.UNIT_SECONDS.get(column.kind, 1), column.kind)
+_MIN_ROWS_FOR_EARLY_CHECK = 50_000  # Indexing a smaller table is fast enough.
+_LABELS_TO_PREVIEW = 20
 
 
-def _kind_of_key(known: Evidence, cells: pa.Array, labels: list[str], place: Place) -> Column:
-    """By the rules for any column. Where those find fault, the cells are just labels."""
-    missing, stated = known.reading.missing, known.stated in ("number", "date")
-    first = next((label for label in labels if label not in missing), "")
-    plain = spelling.look(first) in (Look.MISSING, Look.TEXT, Look.QUANTITY)
-    if plain and not (stated or dates.fits(first, known.options.date_format or "\0")):
-        return _TEXT
-    census = census_of_labels(cells, known.reading, place)
-    census.has_wholes = False  # 1.250 as a label needs no doubt about its mark
-    distinct = Evidence(
-        known.name, census, FormatMetadata(), known.options, known.stated if stated else None
-    )
-    if holds_year_ranges(distinct._replace(saved=known.saved), lambda function: [function(cells)]):
-        return _TEXT
-    try:
-        column = kinds.decide(distinct)
-        if column.kind == "date":
-            dated = distinct._replace(saved=known.saved)
-            column = date_column(dated, lambda function: [function(cells)])
-    except DataError:
-        if stated:
-            raise
-        return _TEXT
-    was_text = known.stated == "text" or (known.saved is not None and known.saved.kind == "text")
-    if column.kind == "number":
-        return _TEXT if column.unit and not stated else column
-    return _TEXT if was_text else column
+class LevelIndexer:
+    """Finds the levels of a table's categorical columns.
+
+    `text_names` are the categorical columns that some block parsed as text. The constructor
+    collects their distinct cells in one pass. `numeric_names` are the columns that some block
+    parsed as numbers. A column can be in both.
+    """
+
+    def __init__(
+        self, table: Table, text_names: Sequence[str], numeric_names: Collection[str]
+    ) -> None:
+        self._table = table
+        self._distinct_cells = _collect_distinct_cells(table, text_names, numeric_names)
+
+    def index(self, evidence: Evidence, place: Place) -> None:
+        """Store a column's levels in the table, and give each row its level code."""
+        if evidence.name in self._distinct_cells:
+            self._index_text(evidence, place)
+        else:
+            self._index_numbers(evidence)
+
+    def _index_numbers(self, evidence: Evidence) -> None:
+        name = evidence.name
+        values = index_numbers(self._table, name, partial(column_numbers, name))
+        value_labels = evidence.metadata.value_labels
+        if value_labels and evidence.stated != "number":
+            self._table.levels[name] = _levels_from_value_labels(values, value_labels)
+        else:
+            self._table.levels[name] = Levels(values)
+
+    def _index_text(self, evidence: Evidence, place: Place) -> None:
+        table = self._table
+        name = evidence.name
+        distinct_cells = self._distinct_cells.pop(name)
+        cells = distinct_cells.cells()
+        column, coding = _interpret_cells(evidence, cells, place)
+        table.keys[name] = column
+        table.levels[name] = coding.levels
+        distinct_cells.install_coders(table, name, coding.codes)
+
+        is_declared = bool(evidence.stated) or evidence.metadata.order is not None
+        if name in table.text_columns and not is_declared:
+            _reject_mostly_numeric_levels(evidence, coding.levels)
+        if note := _check_merged_spellings(evidence, cells, coding, place):
+            table.notes.append(("label-merged", note))
+        if note := _letter_case_note(name, coding.levels):
+            table.notes.append(("label-case", note))
 
 
-def _as_text(known: Evidence, labels: list[str], place: Place) -> tuple[Levels, Ints]:
-    na = known.options.na
-    gaps = spelling.missing_numbers(na) if known.metadata.numeric else spelling.missing_labels(na)
-    levels, codes = _by_code_point(labels, gaps)
-    alike = (
-        list(filter(_CODE.fullmatch, levels)) if not general_markers(na) and "NA" in labels else []
-    )
-    if 2 * len(alike) > len(levels):
-        if known.stated != "text":
-            raise DataError(
-                f"NA could be a missing value, or a code like {join_words(alike[:2], last='or')}",
-                place=place,
-                remedies=[
-                    Remedy("If NA is a label", ["--as", f"{known.name}=text"]),
-                    Remedy("If it is a missing value", ["--na", f"{known.name}=NA"]),
-                ],
-            )
-        levels, codes = _by_code_point(labels, frozenset([""]))
-    return Levels(levels), codes
+def _levels_from_value_labels(values: Floats, value_labels: Mapping[float, str]) -> Levels:
+    """Name numeric levels by their value labels. Two values with the same label stay apart."""
+    numbers = []
+    labels = []
+    for value in values.tolist():
+        number = number_label(value)
+        numbers.append(number)
+        labels.append(value_labels.get(value) or number)
+    counts = Counter(labels)
+    unique_labels = [
+        f"{label} ({number})" if counts[label] > 1 else label
+        for label, number in zip(labels, numbers, strict=True)
+    ]
+    return Levels(unique_labels, aliases=numbers)
 
 
-def _merges_numbers(labels: list[str], values: Floats) -> bool:
-    """Whether labels with more digits than a double holds would become one level."""
-    if max(map(len, labels)) <= 15:
-        return False
-    digits = [re.sub(r"\D", "", label).strip("0") for label in labels]
-    spellings = {pair for pair in zip(values.tolist(), digits, strict=True) if len(pair[1]) > 15}
-    return len(spellings) > len({value for value, _ in spellings})
+# Collecting the distinct cells
 
 
-def _by_exact_value(labels: list[str], values: Floats) -> list[str]:
-    """The labels that are no gaps. Their spelling decides between those of one value."""
-    pairs = zip(values.tolist(), labels, strict=True)
-    numbers = {(value, len(own.lstrip("0")), own) for value, own in pairs if not math.isnan(value)}
-    return [label for *_, label in sorted(numbers)]
+class _DistinctCells:
+    """The distinct cells of one text column, merged from the labels of all its partitions."""
 
-
-def _by_code_point(labels: list[str], missing: frozenset[str]) -> tuple[list[str], Ints]:
-    order = np.array(sorted(range(len(labels)), key=labels.__getitem__), np.intp)
-    ordered = np.array(labels, dtype=object)[order]
-    starts = run_starts(ordered)
-    kept = np.array([label not in missing for label in ordered[starts].tolist()], dtype=bool)
-    codes = np.empty(len(labels), np.intp)
-    codes[order] = np.repeat(
-        np.where(kept, np.cumsum(kept) - 1, -1), np.diff(starts, append=len(order))
-    )
-    return ordered[starts[kept]].tolist(), codes
-
-
-def _in_order(labels: Sequence[str], ordered: list[str]) -> tuple[Levels, Ints]:
-    code = dict(zip(ordered, range(len(ordered)), strict=True)).get
-    return Levels(ordered), np.array([code(label, -1) for label in labels], np.intp)
-
-
-def require_true_labels(known: Evidence, levels: Levels) -> None:
-    """A mostly textual column is still no factor if its variety comes from numbers."""
-    amounts = [*spelling.NUMBERS, *spelling.DURATIONS, Look.QUANTITY]
-    if not known.spelling_counts.count(amounts) or not isinstance(levels.values, list):
-        return
-    shapes = Shapes(arrow.strings(levels.values), frozenset())
-    numbers, numeric = (int(shapes.looking(own).sum()) for own in (spelling.NUMBERS, amounts))
-    varied = numeric > _MOST_QUANTITIES or 2 * numeric > known.spelling_counts.filled
-    if 2 * numbers >= len(levels) or (varied and 2 * numeric > len(levels)):
-        raise StrayCellsError(known, spelling.NUMBERS, "a number")
-
-
-def merged_spellings(
-    known: Evidence, cells: pa.Array, levels: Levels, codes: Ints, place: Place
-) -> str | None:
-    """A note on 1 beside 1.0. 3.1 beside 3.10 may be two labels, which is an error."""
-    if isinstance(levels.values, list) or known.stated:
-        return None
-    spellings: dict[int, str] = {}
-    note = None
-    for code, cell in zip(codes.tolist(), map(str.strip, cells.to_pylist()), strict=True):
-        if code >= 0 and spellings.setdefault(code, cell) != cell:
-            both = f"{quoted(spellings[code])} and {quoted(cell)}"
-            if len({re.sub(r"[.,]0*$", "", own) for own in (spellings[code], cell)}) > 1:
-                raise DataError(
-                    f"{both} could be two labels, or one number",
-                    place=place,
-                    remedies=[
-                        Remedy("If they are two", ["--as", f"{known.name}=text"]),
-                        Remedy("If they are one", ["--as", f"{known.name}=number"]),
-                    ],
-                )
-            note = note or f"In {known.name}, {both} are one level."
-    return note
-
-
-def case_twins(name: str, levels: Levels) -> str | None:
-    """A note on labels that differ only in letter case."""
-    if not isinstance(levels.values, list):
-        return None
-    if (every := "".join(levels.values)).islower() or every.isupper():
-        return None
-    folded = list(map(str.casefold, levels.values))
-    if len(set(folded)) == len(folded):
-        return None
-    counts = Counter(folded)
-    pairs = sorted(pair for pair in zip(folded, levels.values, strict=True) if counts[pair[0]] > 1)
-    twins = join_words([quoted(label) for _, label in pairs])
-    return f"In {name}, {twins} differ only in letter case, and are kept apart."
-
-
-def _by_value(values: Floats, kind: str) -> tuple[Levels, Ints]:
-    ordered = distinct(values[~np.isnan(values)])
-    codes = np.where(np.isnan(values), -1, np.searchsorted(ordered, values))
-    if kind == "boolean":
-        return Levels(["TRUE" if value else "FALSE" for value in ordered]), codes
-    return Levels(ordered if kind == "number" else dates.spell(ordered)), codes
-
-
-class Dictionary:
     def __init__(self) -> None:
-        self._labels = Batches(self._unified)
-        self._labels.add(arrow.strings([]))
-        self._positions: list[Ints] = []  # of each partition's labels among all
+        self._batches = Batches(self._merge)
+        self._batches.add(arrow.strings([]))
+        # For each partition, the index of each of its labels among the distinct cells.
+        self._indices: list[Ints] = []
 
     def add(self, labels: pa.Array) -> None:
-        self._labels.add(labels)
+        """Add the labels of the next partition."""
+        self._batches.add(labels)
 
     def cells(self) -> pa.Array:
-        """All the distinct cells so far."""
-        return self._labels.merged()
+        """Return all the distinct cells that have been added."""
+        return self._batches.merged()
 
-    def _unified(self, parts: list[pa.Array]) -> pa.Array:
-        """The first part holds the cells so far, which keep their positions."""
-        chunks = [
-            pa.DictionaryArray.from_arrays(arrow.from_numpy(np.arange(len(own), dtype="i4")), own)
-            for own in parts
-        ]
-        merged = pa.chunked_array(chunks).unify_dictionaries().chunks
-        self._positions += [arrow.view(chunk.indices, np.int32) for chunk in merged[1:]]
-        return merged[0].dictionary
+    def install_coders(self, table: Table, name: str, cell_codes: Ints) -> None:
+        """Give each partition a lookup of level codes, from the code of each distinct cell."""
+        for partition, indices in zip(table.partitions, self._indices, strict=True):
+            # A null has the index -1, so it selects the extra code at the end.
+            label_codes = np.append(cell_codes[indices], -1).astype(np.int32)
+            partition.coders[name] = partial(_look_up_codes, name, label_codes)
 
-    def install(self, table: Table, key: str, codes: Ints) -> None:
-        """Give the table's rows their codes, from the code of each distinct cell."""
-        for partition, position in zip(table.partitions, self._positions, strict=True):
-            lookup = np.append(codes[position], -1).astype(np.int32)
-            partition.coders[key] = partial(_looked_up, key, lookup)
-
-
-def gather_dictionaries(
-    table: Table, keys: Sequence[str], numeric: Collection[str]
-) -> dict[str, Dictionary]:
-    """In one pass. Some blocks of the `numeric` columns came as numbers."""
-    if mixed := [key for key in keys if key in numeric]:
-        table.add_layer(partial(_numbers_as_text, mixed))
-    dictionaries = {key: Dictionary() for key in keys}
-    for labels in table.map(partial(_labels, keys), "Finding levels") if keys else ():
-        for dictionary, label in zip(dictionaries.values(), labels, strict=True):
-            dictionary.add(label)
-    return dictionaries
+    def _merge(self, parts: list[pa.Array]) -> pa.Array:
+        """Merge labels. The first part holds the cells so far, which keep their indices."""
+        chunks = []
+        for labels in parts:
+            indices = arrow.from_numpy(np.arange(len(labels), dtype=np.int32))
+            chunks.append(pa.DictionaryArray.from_arrays(indices, labels))
+        unified = pa.chunked_array(chunks).unify_dictionaries().chunks
+        self._indices += [arrow.view(chunk.indices, np.int32) for chunk in unified[1:]]
+        return unified[0].dictionary
 
 
-def _labels(keys: Sequence[str], block: Block) -> list[pa.Array]:
-    return [arrow.compact(block.text[key].labels) for key in keys]
+def _collect_distinct_cells(
+    table: Table, names: Sequence[str], numeric_names: Collection[str]
+) -> dict[str, _DistinctCells]:
+    if not names:
+        return {}
+    partly_numeric = [name for name in names if name in numeric_names]
+    if partly_numeric:
+        table.add_layer(partial(_numbers_as_text, partly_numeric))
+    distinct_cells = {name: _DistinctCells() for name in names}
+    for block_labels in table.map(partial(_labels_in_block, names), "Finding levels"):
+        for name, labels in zip(names, block_labels, strict=True):
+            distinct_cells[name].add(labels)
+    return distinct_cells
 
 
-def _looked_up(key: str, lookup: Ints, block: Block) -> Ints:
-    return lookup.astype(np.intp)[block.text[key].codes]
-
-
-def _numbers_as_text(keys: Sequence[str], block: Block) -> tuple[Layer, None]:
+def _numbers_as_text(names: Sequence[str], block: Block) -> tuple[Layer, None]:
+    """Return a layer with the text of those columns that this block parsed as numbers."""
     text = {}
-    for key in (key for key in keys if key not in block.text):
-        values, codes = np.unique(block.numbers[key], return_inverse=True)
+    for name in names:
+        if name in block.text:
+            continue
+        values, codes = np.unique(block.numbers[name], return_inverse=True)
         labels = ["" if np.isnan(value) else number_label(value) for value in values.tolist()]
-        text[key] = Text(codes.astype(np.int32), arrow.strings(labels))
+        text[name] = Text(codes.astype(np.int32), arrow.strings(labels))
     return Layer(text=text), None
 
 
-class Indexer:
-    """The `spelled` keys came as text. Some blocks of the `numeric` ones came as numbers."""
-
-    def __init__(self, table: Table, spelled: Sequence[str], numeric: Collection[str]) -> None:
-        self._table, self._dictionaries = table, {}
-        if spelled:
-            self._dictionaries = gather_dictionaries(table, spelled, numeric)
-
-    def index(self, known: Evidence, place: Place) -> None:
-        if known.name in self._dictionaries:
-            self._index_text(known, place)
-            return
-        numbers = partial(column_numbers, known.name)
-        values = index_numbers(self._table, known.name, numbers)
-        labels = {} if known.stated == "number" else known.metadata.value_labels
-        self._table.levels[known.name] = _labelled(values, labels) if labels else Levels(values)
-
-    def _index_text(self, known: Evidence, place: Place) -> None:
-        table, name = self._table, known.name
-        cells = self._dictionaries[name].cells()
-        table.keys[name], levels, codes = arrange(known, cells, place)
-        table.levels[name] = levels
-        self._dictionaries.pop(name).install(table, name, codes)
-        if name in table.text_columns and not (known.stated or known.metadata.order is not None):
-            require_true_labels(known, levels)
-        if merged := merged_spellings(known, cells, levels, codes, place):
-            table.notes.append(("label-merged", merged))
-        if twins := case_twins(name, levels):
-            table.notes.append(("label-case", twins))
+def _labels_in_block(names: Sequence[str], block: Block) -> list[pa.Array]:
+    return [arrow.compact(block.text[name].labels) for name in names]
 
 
-def _labelled(values: Floats, labels: Mapping[float, str]) -> Levels:
-    """In the order of the codes. Two codes with one label stay apart."""
-    codes = list(map(number_label, values.tolist()))
-    names = [labels.get(value) or code for value, code in zip(values.tolist(), codes, strict=True)]
-    uses = Counter(names)
-    names = [
-        f"{name} ({code})" if uses[name] > 1 else name
-        for name, code in zip(names, codes, strict=True)
-    ]
-    return Levels(names, aliases=codes)
+def _look_up_codes(name: str, label_codes: Ints, block: Block) -> Ints:
+    return label_codes.astype(np.intp)[block.text[name].codes]
 
 
-def require_few_levels(table: Table, factors: Collection[str], missing: frozenset[str]) -> None:
-    """Only for a fit that uses every row without a gap. Any other finds out from its levels."""
-    if not factors or table.rows < _ROWS_WORTH_IT:
+# From distinct cells to levels
+
+
+class _Coding(NamedTuple):
+    """The levels of a column, and the level that each of its distinct cells stands for."""
+
+    levels: Levels
+    codes: Ints  # one for each distinct cell, or -1 for a missing value
+
+
+def _interpret_cells(evidence: Evidence, cells: pa.Array, place: Place) -> tuple[Column, _Coding]:
+    """Return the type of a column's distinct cells, and the levels that they stand for."""
+    labels = list(map(clean_name, cells.to_pylist()))
+    declared_order = evidence.metadata.order
+    if declared_order is not None and evidence.stated in (None, "text"):
+        all_labels = dict.fromkeys([*map(clean_name, declared_order), *labels])
+        levels = [label for label in all_labels if label not in evidence.options.na]
+        return _TEXT_COLUMN, _code_in_order(labels, levels)
+
+    column = _decide_type(evidence, cells, labels, place)
+    if column.kind == "text":
+        return _TEXT_COLUMN, _code_text(evidence, labels, place)
+
+    values, is_invalid = label_values(cells, column, evidence.options)
+    if is_invalid.any():
+        if evidence.stated == "date":
+            invalid_label = quoted(labels[int(is_invalid.argmax())])
+            message = f"{invalid_label} is not a date in the spelling {column.date_format}"
+            raise DataError(message, place=place)
+        return _TEXT_COLUMN, _code_text(evidence, labels, place)
+
+    if column.kind == "number" and _must_keep_spelling(evidence, labels, values):
+        coding = _code_in_order(labels, _sort_numeric_labels(labels, values))
+        coding.levels.verbatim = evidence.stated == "text"
+        return column, coding
+    if column.kind == "time" and any(map(dates.nanoseconds, labels)):
+        # A double cannot tell nanoseconds apart, so these times are compared as text.
+        exact_labels = dates.spell_nanoseconds(values, labels)
+        return column, _code_in_order(exact_labels, sorted(set(exact_labels) - {""}))
+    return column, _code_by_value(values, column.kind)
+
+
+def _decide_type(evidence: Evidence, cells: pa.Array, labels: list[str], place: Place) -> Column:
+    """Decide the type of the distinct cells by the rules for any column.
+
+    Cells that break those rules make the column text, unless the user stated its type.
+    """
+    has_stated_type = evidence.stated in ("number", "date")
+    if not has_stated_type and _starts_with_plain_text(evidence, labels):
+        return _TEXT_COLUMN
+
+    spelling_counts = census_of_labels(cells, evidence.reading, place)
+    spelling_counts.has_wholes = False  # In a label, the point of 1.250 need not be questioned.
+    stated = evidence.stated if has_stated_type else None
+    cell_evidence = Evidence(
+        evidence.name, spelling_counts, FormatMetadata(), evidence.options, stated
+    )
+    # A saved model decides how dates are written, but not the type.
+    date_evidence = cell_evidence._replace(saved=evidence.saved)
+
+    def map_labels(function: Callable[[pa.Array], Any]) -> list[Any]:
+        return [function(cells)]
+
+    if holds_year_ranges(date_evidence, map_labels):
+        return _TEXT_COLUMN
+    try:
+        column = kinds.decide(cell_evidence)
+        if column.kind == "date":
+            column = date_column(date_evidence, map_labels)
+    except DataError:
+        if has_stated_type:
+            raise
+        return _TEXT_COLUMN
+
+    if column.kind == "number":
+        if column.unit and not has_stated_type:
+            return _TEXT_COLUMN
+        return column
+    was_saved_as_text = evidence.saved is not None and evidence.saved.kind == "text"
+    if evidence.stated == "text" or was_saved_as_text:
+        return _TEXT_COLUMN
+    return column
+
+
+def _starts_with_plain_text(evidence: Evidence, labels: Sequence[str]) -> bool:
+    """Return whether the first label that is not missing rules out every type but text."""
+    missing = evidence.reading.missing
+    first_label = next((label for label in labels if label not in missing), "")
+    if look(first_label) not in (Look.MISSING, Look.TEXT, Look.QUANTITY):
+        return False
+    date_format = evidence.options.date_format
+    return not (date_format and dates.fits(first_label, date_format))
+
+
+def _code_text(evidence: Evidence, labels: list[str], place: Place) -> _Coding:
+    """Make a level of each label that is not a missing value.
+
+    Among abbreviations such as EU and APAC, NA may be a real level. The user must then decide.
+    """
+    na = evidence.options.na
+    if evidence.metadata.numeric:
+        missing = spelling.missing_numbers(na)
+    else:
+        missing = spelling.missing_labels(na)
+    levels, codes = _sort_by_code_point(labels, missing)
+    if general_markers(na) or "NA" not in labels:
+        return _Coding(Levels(levels), codes)
+
+    abbreviations = [level for level in levels if _ABBREVIATION.fullmatch(level)]
+    if 2 * len(abbreviations) > len(levels):
+        if evidence.stated != "text":
+            examples = join_words(abbreviations[:2], last="or")
+            raise DataError(
+                f"NA could be a missing value, or a code like {examples}",
+                place=place,
+                remedies=[
+                    Remedy("If NA is a label", ["--as", f"{evidence.name}=text"]),
+                    Remedy("If it is a missing value", ["--na", f"{evidence.name}=NA"]),
+                ],
+            )
+        levels, codes = _sort_by_code_point(labels, missing=frozenset([""]))
+    return _Coding(Levels(levels), codes)
+
+
+def _sort_by_code_point(labels: list[str], missing: frozenset[str]) -> tuple[list[str], Ints]:
+    """Return the sorted distinct labels that are not missing, and the code of each label."""
+    order = np.array(sorted(range(len(labels)), key=labels.__getitem__), np.intp)
+    sorted_labels = np.array(labels, dtype=object)[order]
+    # Cells that differ only in whitespace have equal labels, which form a run after sorting.
+    starts = run_starts(sorted_labels)
+    run_lengths = np.diff(starts, append=len(order))
+    is_level = np.array([label not in missing for label in sorted_labels[starts].tolist()], bool)
+    run_codes = np.where(is_level, np.cumsum(is_level) - 1, -1)
+
+    codes = np.empty(len(labels), np.intp)
+    codes[order] = np.repeat(run_codes, run_lengths)
+    return sorted_labels[starts[is_level]].tolist(), codes
+
+
+def _code_in_order(labels: Sequence[str], levels: list[str]) -> _Coding:
+    """Code labels by their index in `levels`. Any other label is a missing value."""
+    code_of_level = dict(zip(levels, range(len(levels)), strict=True))
+    codes = np.array([code_of_level.get(label, -1) for label in labels], np.intp)
+    return _Coding(Levels(levels), codes)
+
+
+def _code_by_value(values: Floats, kind: str) -> _Coding:
+    """Make a level of each distinct number, boolean or date, in increasing order."""
+    if kind in dates.UNIT_SECONDS:
+        values = values * dates.UNIT_SECONDS[kind]
+    level_values = distinct(values[~np.isnan(values)])
+    codes = np.where(np.isnan(values), -1, np.searchsorted(level_values, values))
+    if kind == "number":
+        levels = Levels(level_values)
+    elif kind == "boolean":
+        levels = Levels(["TRUE" if value else "FALSE" for value in level_values])
+    else:
+        levels = Levels(dates.spell(level_values))
+    return _Coding(levels, codes)
+
+
+def _must_keep_spelling(evidence: Evidence, labels: list[str], values: Floats) -> bool:
+    """Return whether numeric labels are identifiers, which must not be merged by value."""
+    if evidence.stated == "text":
+        return True
+    if evidence.stated != "number" and any(map(_IDENTIFIER.match, labels)):
+        return True
+    return _rounding_merges_labels(labels, values)
+
+
+def _rounding_merges_labels(labels: list[str], values: Floats) -> bool:
+    """Return whether two labels with different digits round to the same double."""
+    if max(map(len, labels)) <= _DOUBLE_DIGITS:
+        return False
+    digits_of_value: dict[float, str] = {}
+    for value, label in zip(values.tolist(), labels, strict=True):
+        digits = re.sub(r"\D", "", label).strip("0")
+        if len(digits) > _DOUBLE_DIGITS and digits_of_value.setdefault(value, digits) != digits:
+            return True
+    return False
+
+
+def _sort_numeric_labels(labels: list[str], values: Floats) -> list[str]:
+    """Sort the distinct labels that are not missing by value, and equal values by spelling."""
+    sort_keys = {
+        (value, len(label.lstrip("0")), label)
+        for value, label in zip(values.tolist(), labels, strict=True)
+        if not math.isnan(value)
+    }
+    return [label for _, _, label in sorted(sort_keys)]
+
+
+# Checks on the levels
+
+
+def _reject_mostly_numeric_levels(evidence: Evidence, levels: Levels) -> None:
+    """Raise an error if most cells are text, but most of the distinct values are numbers.
+
+    Such a column is numeric with many stray cells, and is not a factor.
+    """
+    amount_looks = [*spelling.NUMBERS, *spelling.DURATIONS, Look.QUANTITY]
+    if not evidence.spelling_counts.count(amount_looks) or not isinstance(levels.values, list):
         return
-    for name in table.on_first(partial(_crowded, factors, missing)):
+    shapes = Shapes(arrow.strings(levels.values), frozenset())
+    n_numbers = int(shapes.looking(spelling.NUMBERS).sum())
+    n_amounts = int(shapes.looking(amount_looks).sum())
+    amounts_vary = (
+        n_amounts > _MAX_QUANTITY_LEVELS or 2 * n_amounts > evidence.spelling_counts.filled
+    )
+    mostly_numbers = 2 * n_numbers >= len(levels)
+    mostly_measurements = amounts_vary and 2 * n_amounts > len(levels)
+    if mostly_numbers or mostly_measurements:
+        raise StrayCellsError(evidence, spelling.NUMBERS, "a number")
+
+
+def _check_merged_spellings(
+    evidence: Evidence, cells: pa.Array, coding: _Coding, place: Place
+) -> str | None:
+    """Return a note if two spellings of a number, such as 1 and 1.0, became one level.
+
+    Spellings such as 3.1 and 3.10 may be meant as two levels, so they raise an error.
+    """
+    if isinstance(coding.levels.values, list) or evidence.stated:
+        return None
+    first_spellings: dict[int, str] = {}
+    note = None
+    for code, cell in zip(coding.codes.tolist(), map(str.strip, cells.to_pylist()), strict=True):
+        if code < 0:
+            continue
+        first_spelling = first_spellings.setdefault(code, cell)
+        if first_spelling == cell:
+            continue
+        both = f"{quoted(first_spelling)} and {quoted(cell)}"
+        if _without_zero_fraction(first_spelling) != _without_zero_fraction(cell):
+            raise DataError(
+                f"{both} could be two labels, or one number",
+                place=place,
+                remedies=[
+                    Remedy("If they are two", ["--as", f"{evidence.name}=text"]),
+                    Remedy("If they are one", ["--as", f"{evidence.name}=number"]),
+                ],
+            )
+        if note is None:
+            note = f"In {evidence.name}, {both} are one level."
+    return note
+
+
+def _without_zero_fraction(number: str) -> str:
+    return re.sub(r"[.,]0*$", "", number)
+
+
+def _letter_case_note(name: str, levels: Levels) -> str | None:
+    """Return a note if some levels differ only in letter case."""
+    labels = levels.values
+    if not isinstance(labels, list):
+        return None
+    # These two shortcuts matter for a column with millions of levels.
+    all_text = "".join(labels)
+    if all_text.islower() or all_text.isupper():
+        return None
+    folded_labels = list(map(str.casefold, labels))
+    if len(set(folded_labels)) == len(labels):
+        return None
+
+    counts = Counter(folded_labels)
+    similar = [label for label in labels if counts[label.casefold()] > 1]
+    similar.sort(key=lambda label: (label.casefold(), label))
+    listed = join_words([quoted(label) for label in similar])
+    return f"In {name}, {listed} differ only in letter case, and are kept apart."
+
+
+def reject_too_many_levels(table: Table, factors: Collection[str], missing: frozenset[str]) -> None:
+    """Raise an error if the first block already shows that a factor has too many levels.
+
+    This saves indexing a large table in vain. It is valid only for a fit that uses every complete
+    row. Any other fit must first count the levels in the rows that it uses.
+    """
+    if not factors or table.rows < _MIN_ROWS_FOR_EARLY_CHECK:
+        return
+    name = table.on_first(partial(_factor_with_too_many_levels, factors, missing))
+    if name is not None:
         raise DataError(
             f"{name} has more than {limits.DESIGN_COLUMNS:,} levels, the limit on design columns",
             hint=limits.ABSORB_HINT,
         )
 
 
-def _crowded(factors: Collection[str], missing: frozenset[str], block: Block) -> list[str]:
-    text = block.text
-    suspects = [n for n in factors if n in text and len(text[n].labels) > limits.DESIGN_COLUMNS]
-    suspects = [name for name in suspects if _holds_words(text[name].labels, missing)]
+def _factor_with_too_many_levels(
+    factors: Collection[str], missing: frozenset[str], block: Block
+) -> str | None:
+    """Return the first factor with many labels, if its complete rows have too many levels."""
+    suspects = [name for name in factors if _has_many_words(block.text.get(name), missing)]
     if not suspects:
-        return []
-    complete = np.ones(block.size, dtype=bool)
+        return None
+    name = suspects[0]
+    text = block.text[name]
+    is_used = _complete_in_other_columns(name, missing, block) & (text.codes >= 0)
+    used_codes = distinct(text.codes[is_used])[: 2 * limits.DESIGN_COLUMNS]
+    used_cells = text.labels.take(arrow.from_numpy(used_codes)).to_pylist()
+    labels = set(map(clean_name, used_cells))
+    n_levels = sum(look(label, missing) == Look.TEXT for label in labels)
+    return name if n_levels > limits.DESIGN_COLUMNS else None
+
+
+def _has_many_words(text: Text | None, missing: frozenset[str]) -> bool:
+    """Return whether a column has too many labels, and its first few include plain text.
+
+    The preview saves further work on columns of money or dates.
+    """
+    if text is None or len(text.labels) <= limits.DESIGN_COLUMNS:
+        return False
+    preview = text.labels[:_LABELS_TO_PREVIEW].to_pylist()
+    return any(look(cell, missing) == Look.TEXT for cell in preview)
+
+
+def _complete_in_other_columns(excluded: str, missing: frozenset[str], block: Block) -> Bools:
+    """Return whether each row has no missing value, ignoring one text column."""
+    is_complete = np.ones(block.size, dtype=bool)
     for values in block.numbers.values():
-        complete &= ~np.isnan(values)
-    for codes, labels, _ in (own for name, own in text.items() if name != suspects[0]):
-        complete &= ~np.append(Shapes(labels, missing).looking([Look.MISSING]), True)[codes]
-    codes, labels, _ = text[suspects[0]]
-    used = distinct(codes[complete & (codes >= 0)])[: 2 * limits.DESIGN_COLUMNS]
-    cells = set(map(clean_name, labels.take(arrow.from_numpy(used)).to_pylist()))
-    levels = sum(look(cell, missing) == Look.TEXT for cell in cells)
-    return suspects[:1] if levels > limits.DESIGN_COLUMNS else []
-
-
-def _holds_words(labels: pa.Array, missing: frozenset[str]) -> bool:
-    """A glance spares the work on columns of money or dates."""
-    return any(look(cell, missing) == Look.TEXT for cell in labels[:20].to_pylist())
+        is_complete &= ~np.isnan(values)
+    for name, text in block.text.items():
+        if name != excluded:
+            label_is_missing = Shapes(text.labels, missing).looking([Look.MISSING])
+            is_complete &= ~np.append(label_is_missing, True)[text.codes]  # A null has the code -1.
+    return is_complete

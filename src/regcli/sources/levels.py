@@ -1,4 +1,4 @@
-"""The sorted labels of a column that is used as a factor, an effect, a cluster or a group."""
+"""The levels of a categorical column: a factor, a fixed effect, a cluster or a group variable."""
 
 import re
 from collections.abc import Sequence
@@ -13,12 +13,20 @@ from regcli.sources.cells.spelling import EXACT_WHOLE, plain_number
 if TYPE_CHECKING:
     from decimal import Decimal
 
-_SUCCESSES = ("yes", "y", "true", "success")
+_SUCCESS_LABELS = ("yes", "y", "true", "success")
+_BOOLEAN_OF_NUMBER = {"1": "TRUE", "0": "FALSE"}
 _ISO_DATE = r"\d{4}-\d\d-\d\d(T[\d:.]+)?"
 
 
 class Levels:
-    """Some levels may have no rows: whoever needs the ones in use counts them."""
+    """The ordered levels of a categorical column. The code of a level is its index.
+
+    Some levels may have no rows, so code that needs only the levels in use must count them.
+
+    `values` are the levels, as text or as numbers. If the column combines two other columns,
+    `parts` names them, and each value is `first code * number of second levels + second code`.
+    If the levels are value labels, `aliases` are the numbers that they label.
+    """
 
     def __init__(
         self,
@@ -27,27 +35,32 @@ class Levels:
         aliases: Sequence[str] = (),
     ) -> None:
         self.values = values
-        self.aliases = aliases  # the codes behind value labels
-        self.verbatim = False  # 3.1 is not 3.10
-        self.parts = parts  # for a pair of keys, whose values are first * len(second) + second
+        self.parts = parts
+        self.aliases = aliases
+        self.verbatim = False  # whether numbers match by spelling, so that 3.1 is not 3.10
 
     def __len__(self) -> int:
         return len(self.values)
 
     def labels(self, codes: Sequence[int] | Ints) -> list[str]:
+        """Return the label of each code."""
         if isinstance(self.values, list):
             return [self.values[code] for code in np.asarray(codes).tolist()]
         values = self.values[np.asarray(codes, np.intp)]
-        if ((values == np.trunc(values)) & (np.abs(values) < EXACT_WHOLE)).all():
+        is_exact_integer = (values == np.trunc(values)) & (np.abs(values) < EXACT_WHOLE)
+        if is_exact_integer.all():  # This gives the same labels as below, but faster.
             return list(map(str, values.astype(np.int64).tolist()))
         return list(map(number_label, values.tolist()))
 
     def find(self, labels: Sequence[str]) -> Ints:
-        """The code of each label, or -1. Numbers match by value, and booleans in any case."""
-        return np.array([self._find(label) for label in labels], np.intp)
+        """Return the code of each label, or -1 if it is not a level.
+
+        Numbers and dates match by value, and booleans match in any letter case.
+        """
+        return np.array([self._find_one(label) for label in labels], np.intp)
 
     def exact_numbers(self) -> "list[Decimal] | None":
-        """Each level's value, if they are numbers that are held as text to keep every digit."""
+        """Return the levels as decimals, if they are numbers held as text to keep every digit."""
         if not isinstance(self.values, list):
             return None
         from decimal import Decimal, InvalidOperation
@@ -57,48 +70,67 @@ class Levels:
         except InvalidOperation:
             return None
 
-    def _find(self, label: str) -> int:
-        code = self._codes.get(label)
-        if code is None and not self.verbatim and re.fullmatch(plain_number("."), label):
-            label = number_label(float(label))
-            label = label if label in self._codes else {"1": "TRUE", "0": "FALSE"}.get(label, label)
-        elif code is None and label.upper() in ("TRUE", "FALSE"):
-            label = label.upper()
-        elif code is None and re.fullmatch(_ISO_DATE, label):
-            return self._moments.get(_shortest(label), -1)
-        return self._codes.get(label, -1)
+    def _find_one(self, label: str) -> int:
+        codes = self._code_of_label
+        if label in codes:
+            return codes[label]
+        if not self.verbatim and re.fullmatch(plain_number("."), label):
+            number = number_label(float(label))
+            if number not in codes and number in _BOOLEAN_OF_NUMBER:
+                return codes.get(_BOOLEAN_OF_NUMBER[number], -1)
+            return codes.get(number, -1)
+        if label.upper() in ("TRUE", "FALSE"):
+            return codes.get(label.upper(), -1)
+        if re.fullmatch(_ISO_DATE, label):
+            return self._code_of_date.get(_trim_date(label), -1)
+        return -1
 
     @cached_property
-    def _codes(self) -> dict[str, int]:
-        labels = self.labels(np.arange(len(self)))
-        return {label: code for own in (self.aliases, labels) for code, label in enumerate(own)}
+    def _code_of_label(self) -> dict[str, int]:
+        """The code of each label and alias. A label takes precedence over an equal alias."""
+        codes = {alias: code for code, alias in enumerate(self.aliases)}
+        for code, label in enumerate(self.labels(np.arange(len(self)))):
+            codes[label] = code
+        return codes
 
     @cached_property
-    def _moments(self) -> dict[str, int]:
-        """Dates are spelled as finely as the finest of them needs, which differs between files."""
-        return {_shortest(label): code for label, code in self._codes.items()}
+    def _code_of_date(self) -> dict[str, int]:
+        """The code of each date, in its shortest form.
 
-
-def success_label(labels: Sequence[str]) -> str | None:
-    """Return the label that counts as 1, or None unless there are exactly two outcomes.
-
-    It is yes, y, true or success, or else the second one. Letter case does not matter.
-    """
-    by_outcome: dict[str, str] = {}
-    for label in labels:
-        by_outcome.setdefault(label.casefold(), label)
-    if len(by_outcome) != 2:
-        return None
-    first, second = by_outcome.values()
-    if first.casefold() not in _SUCCESSES:
-        return second
-    return None if second.casefold() in _SUCCESSES else first
-
-
-def _shortest(moment: str) -> str:
-    trimmed = moment.rstrip("0").removesuffix(".") if "." in moment else moment
-    return trimmed.removesuffix("T00:00:00")
+        All dates in a column are written as precisely as the most precise one needs, so the same
+        date can have different labels in different files.
+        """
+        return {_trim_date(label): code for label, code in self._code_of_label.items()}
 
 
 def number_label(value: float) -> str:
-    return str(int(value)) if value.is_integer() and abs(value) < EXACT_WHOLE else repr(value)
+    """Return the label of a numeric level. An integer has no decimal point."""
+    if value.is_integer() and abs(value) < EXACT_WHOLE:
+        return str(int(value))
+    return repr(value)
+
+
+def success_label(labels: Sequence[str]) -> str | None:
+    """Return the label of a binary response that counts as 1.
+
+    It is yes, y, true or success, or else the second label. Letter case does not matter. The result
+    is None if there are not exactly two outcomes, or if both of them mean success.
+    """
+    label_of_outcome: dict[str, str] = {}
+    for label in labels:
+        label_of_outcome.setdefault(label.casefold(), label)
+    if len(label_of_outcome) != 2:
+        return None
+    first, second = label_of_outcome.values()
+    if first.casefold() not in _SUCCESS_LABELS:
+        return second
+    if second.casefold() not in _SUCCESS_LABELS:
+        return first
+    return None
+
+
+def _trim_date(label: str) -> str:
+    """Remove trailing zeros from the fraction of a second, and then a time of midnight."""
+    if "." in label:
+        label = label.rstrip("0").removesuffix(".")
+    return label.removesuffix("T00:00:00")

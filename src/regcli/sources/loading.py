@@ -1,4 +1,8 @@
-"""The one pass over the raw input: parse each piece, keep it, and number its lines."""
+"""The only pass over the raw input, which parses it and stores it as the partitions of a table.
+
+Workers parse the pieces in any order and keep the parsed columns. They send back only a summary of
+each piece. The summaries arrive in input order, so the lines can be numbered here.
+"""
 
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,8 +22,9 @@ from regcli.sources.opening import Inputs
 from regcli.sources.pieces import (
     Fault,
     FormatMetadata,
-    LineFaults,
+    LineReporter,
     Origin,
+    Parsed,
     Piece,
     PieceError,
     Repeat,
@@ -28,183 +33,253 @@ from regcli.sources.pieces import (
 from regcli.sources.table import Layer, Table, Text
 from regcli.sources.text.delimited import TextPiece
 
-
-class End(NamedTuple):
-    """Of one input."""
-
-    partitions: slice  # all of its own
-    first_rows: list[Place]
-    last_rows: list[Place]
-    faults: LineFaults
-
-
-class Loaded:
-    """What loading saw of each column."""
-
-    def __init__(self) -> None:
-        self.tallies: list[Tallies] = []  # a partition each
-        self.clues: dict[str, FormatMetadata] = {}
-        self.clues_by_file: dict[str, dict[str, FormatMetadata]] = defaultdict(
-            dict
-        )  # by column, then file
-        self.has_text: set[str] = set()
-        self.ends: list[End] = []
-        # Of a whole column, once its text has been converted.
-        self.tally_of = cache(partial(combined, self.tallies))
-
-    def came_as_numbers(self, name: str) -> bool:
-        """In some cell, at least."""
-        return any(name in tallies and tallies[name].filled for tallies in self.tallies)
-
-
-class _Summary(NamedTuple):
-    size: int
-    line_count: int
-    first_lines: list[int]
-    last_lines: list[int]
-    tallies: Tallies
-    text: tuple[str, ...]
-    repeats: Sequence[Repeat]
+# A summary at the top of an input ends where the next row starts, so one more row is remembered.
+_FIRST_ROWS = LAST_ROWS + 1
 
 
 class _Job(NamedTuple):
+    """What a worker needs to parse one piece."""
+
     piece: Piece
-    constants: Mapping[str, str]  # the selected ones, by the user's names
-    constant_cells: Sequence[str]  # all of them
-    markers: Mapping[str, Sequence[str]]  # of missing values, for single columns of this input
+    constants: Mapping[str, str]  # the selected columns that come from folder names
+    constant_cells: Sequence[str]  # the values of all the columns that come from folder names
+    markers: Mapping[str, Sequence[str]]  # missing-value markers that apply to single columns
 
 
-def load(inputs: Inputs, table: Table, selection: Selection) -> Loaded:
-    loaded, started = Loaded(), deque[tuple[Origin, _Job]]()
-    parse = partial(_load_piece, inputs.options.na, selection.cells)
+class _PieceSummary(NamedTuple):
+    """What a worker reports about a parsed piece. Lines are offsets from the piece's start."""
 
-    def tasks() -> Iterator[Task]:
-        for origin in inputs:
-            table.notes += origin.notes
-            for job in _jobs(origin, selection, inputs.options.na, loaded):
-                started.append((origin, job))
+    n_rows: int
+    line_count: int
+    first_lines: list[int]  # the lines of the first few rows
+    last_lines: list[int]  # the lines of the last few rows
+    tallies: Tallies
+    text_columns: tuple[str, ...]
+    repeats: Sequence[Repeat]
+
+
+class LoadedInput:
+    """Where one input lies in the table, and which lines its first and last few rows are on.
+
+    The checks for totals, footers and long headers look at these rows.
+    """
+
+    def __init__(self, reporter: LineReporter, first_partition: int) -> None:
+        self.reporter = reporter
+        self.partitions = slice(first_partition, first_partition)
+        self.first_rows: list[Place] = []
+        self.last_rows: list[Place] = []
+
+    def add_partition(self, first_rows: Sequence[Place], last_rows: Sequence[Place]) -> None:
+        """Extend the input by one partition, given the places of its first and last few rows."""
+        self.partitions = slice(self.partitions.start, self.partitions.stop + 1)
+        self.first_rows = [*self.first_rows, *first_rows][:_FIRST_ROWS]
+        self.last_rows = [*self.last_rows, *last_rows][-LAST_ROWS:]
+
+
+class LoadSummary:
+    """What loading found out about the inputs and their columns."""
+
+    def __init__(self) -> None:
+        self.inputs: list[LoadedInput] = []
+        self.tallies: list[Tallies] = []  # one for each partition
+        self.text_columns: set[str] = set()  # columns that some piece parsed as text
+        self.metadata: dict[str, FormatMetadata] = {}  # by column, merged over all inputs
+        # By column, and then by file.
+        self.metadata_by_file: dict[str, dict[str, FormatMetadata]] = defaultdict(dict)
+        # The tally of a whole column. It is valid only after the column's text has been converted.
+        self.column_tally = cache(partial(combined, self.tallies))
+
+    def has_parsed_numbers(self, name: str) -> bool:
+        """Return whether at least one cell of a column was parsed as a number."""
+        return any(name in tallies and tallies[name].filled for tallies in self.tallies)
+
+    def numeric_columns(self) -> set[str]:
+        """Return the columns that some piece parsed as numbers."""
+        return set().union(*self.tallies)
+
+    def add_metadata(self, name: str, file: str, metadata: FormatMetadata) -> None:
+        """Record one file's metadata for a column, or raise an error if the units conflict."""
+        self.metadata_by_file[name][file] = metadata
+        earlier = self.metadata.get(name)
+        if earlier is None:
+            self.metadata[name] = metadata
+            return
+        units_differ = earlier.unit and metadata.unit and earlier.unit != metadata.unit
+        if units_differ and not metadata.is_empty:
+            raise DataError(
+                f"this is in {metadata.unit}, but an earlier file has {earlier.unit}",
+                place=Place(file, None, name),
+                hint="Give the column one unit.",
+            )
+        self.metadata[name] = earlier.merged(metadata)
+
+
+def load(inputs: Inputs, table: Table, selection: Selection) -> LoadSummary:
+    """Parse the selected columns of all the inputs, and append them to an empty table."""
+    return _Loader(inputs, table, selection).run()
+
+
+class _Loader:
+    """Submits the pieces to the executor, and collects their summaries in input order."""
+
+    def __init__(self, inputs: Inputs, table: Table, selection: Selection) -> None:
+        self._inputs = inputs
+        self._table = table
+        self._selection = selection
+        self._loaded = LoadSummary()
+        self._parse = partial(_parse_piece, inputs.options.na, selection.cells)
+        # The jobs whose results have yet to be collected, oldest first.
+        self._pending: deque[tuple[Origin, _Job]] = deque()
+
+    def run(self) -> LoadSummary:
+        executor = self._table.executor
+        results = executor.keep(self._parse, self._tasks())
+        current_origin = None
+        line = 0  # the line at which the current piece starts
+        for handle, outcome in results:
+            origin, job = self._pending.popleft()
+            if origin is not current_origin:
+                current_origin = origin
+                line = origin.first_line
+                reporter = self._start_input(origin)
+
+            while _ends_inside_quotes(job.piece, outcome):
+                # The next piece starts in the middle of a cell, so its result is meaningless.
+                next(results)
+                job = self._join_with_next_job(job)
+                handle, outcome = next(executor.keep(self._parse, [Task(job)]))
+
+            reporter.add_repeated_headers(outcome.repeats, line)
+            if isinstance(outcome, Fault):
+                raise reporter.parse_error(outcome, line)
+            if outcome.n_rows:
+                self._add_partition(origin, line, outcome, handle)
+            line += outcome.line_count
+            stage = f"Reading {origin.header.file}: {self._table.rows:,} rows"
+            executor.progress(stage, job.piece.share)
+
+        self._inputs.require_unchanged()
+        for loaded_input in self._loaded.inputs:
+            self._table.notes += loaded_input.reporter.repeated_header_notes()
+        return self._loaded
+
+    def _tasks(self) -> Iterator[Task]:
+        """Yield a task for each piece, opening the inputs as the executor asks for more work."""
+        for origin in self._inputs:
+            self._table.notes += origin.notes
+            for job in self._jobs(origin):
+                self._pending.append((origin, job))
                 yield Task(job)
 
-    results = table.executor.keep(parse, tasks())
-    current, line = None, 0
-    for layer, summary in results:
-        origin, job = started.popleft()
+    def _jobs(self, origin: Origin) -> Iterator[_Job]:
+        """Yield the jobs that parse one input, after recording the metadata of its columns."""
+        constant_cells = list(origin.constants.values())
+        n_stored_columns = len(origin.header.names) - len(constant_cells)
+        positions = {}
+        constants = {}
+        for name in self._selection.positions:
+            position = origin.header.position(name)
+            if position < n_stored_columns:
+                positions[name] = position
+            else:
+                constants[name] = constant_cells[position - n_stored_columns]
+        plan = origin.plan(self._selection._replace(positions=positions))
+
+        na = self._inputs.options.na
+        markers = {}
+        for name in self._selection.positions:
+            metadata = plan.clues.get(name, FormatMetadata())
+            self._loaded.add_metadata(name, origin.header.file, metadata)
+            if na:
+                markers[name] = _markers_in_file(na, name, metadata)
+
+        for piece in plan.pieces:
+            yield _Job(piece, constants, constant_cells, markers)
+
+    def _start_input(self, origin: Origin) -> LineReporter:
+        reporter = LineReporter(origin, self._inputs.options, self._inputs.has_several)
+        self._loaded.inputs.append(LoadedInput(reporter, len(self._table.partitions)))
+        return reporter
+
+    def _join_with_next_job(self, job: _Job) -> _Job:
+        assert isinstance(job.piece, TextPiece)
+        _, next_job = self._pending.popleft()
+        return job._replace(piece=job.piece.joined(next_job.piece))
+
+    def _add_partition(
+        self, origin: Origin, first_line: int, summary: _PieceSummary, handle: object
+    ) -> None:
         file = origin.header.file
-        if origin is not current:
-            current, line = origin, origin.first_line
-            faults = LineFaults(origin, inputs.options, inputs.several)
-            loaded.ends.append(
-                End(slice(len(table.partitions), len(table.partitions)), [], [], faults)
-            )
-        while _ends_inside_quotes(job.piece, summary):
-            assert isinstance(job.piece, TextPiece)
-            next(results)  # the following piece was parsed from a wrong start
-            job = job._replace(piece=job.piece.joined(started.popleft()[1].piece))
-            layer, summary = next(table.executor.keep(parse, [Task(job)]))
-        faults.add_repeats(summary.repeats, line)
-        if isinstance(summary, Fault):
-            raise faults.error(summary, line)
-        if summary.size:
-            table.append(file, origin.unit, line, summary.size, layer)
-            loaded.tallies.append(summary.tallies)
-            loaded.has_text.update(summary.text)
-            loaded.ends[-1] = _extended(loaded.ends[-1], summary, origin, line)
-        line += summary.line_count
-        table.executor.progress(f"Reading {file}: {table.rows:,} rows", job.piece.share)
-    inputs.require_unchanged()
-    for end in loaded.ends:
-        table.notes += end.faults.notes_on_repeats()
-    return loaded
+
+        def places(offsets: list[int]) -> list[Place]:
+            return [Place(file, first_line + offset, None, origin.unit) for offset in offsets]
+
+        self._table.append(file, origin.unit, first_line, summary.n_rows, handle)
+        self._loaded.tallies.append(summary.tallies)
+        self._loaded.text_columns.update(summary.text_columns)
+        current_input = self._loaded.inputs[-1]
+        current_input.add_partition(places(summary.first_lines), places(summary.last_lines))
 
 
-def _extended(end: End, summary: _Summary, origin: Origin, line: int) -> End:
-    """Add one more partition, which starts at `line`, to what is known of an input."""
-
-    def places(offsets: list[int]) -> list[Place]:
-        return [Place(origin.header.file, line + offset, None, origin.unit) for offset in offsets]
-
-    return end._replace(
-        partitions=slice(end.partitions.start, end.partitions.stop + 1),
-        first_rows=[*end.first_rows, *places(summary.first_lines)][: LAST_ROWS + 1],
-        last_rows=[*end.last_rows, *places(summary.last_lines)][-LAST_ROWS:],
-    )
-
-
-def _jobs(
-    origin: Origin, selection: Selection, na: Sequence[str], loaded: Loaded
-) -> Iterator[_Job]:
-    """Return the jobs that parse one input, and add its clues to `loaded`."""
-    cells, stored = (
-        list(origin.constants.values()),
-        len(origin.header.names) - len(origin.constants),
-    )
-    positions = {name: origin.header.position(name) for name in selection.positions}
-    constants = {name: cells[at - stored] for name, at in positions.items() if at >= stored}
-    positions = {name: at for name, at in positions.items() if at < stored}
-    plan = origin.plan(selection._replace(positions=positions))
-    markers = {}
-    for name in selection.positions:
-        clues = plan.clues.get(name, FormatMetadata())
-        _add_clues(loaded, name, origin.header.file, clues)
-        if na:
-            markers[name] = _markers_in_file(na, name, clues)
-    return (_Job(piece, constants, cells, markers) for piece in plan.pieces)
-
-
-def _add_clues(loaded: Loaded, name: str, file: str, clues: FormatMetadata) -> None:
-    loaded.clues_by_file[name][file] = clues
-    earlier = loaded.clues.get(name)
-    if earlier is None:
-        loaded.clues[name] = clues
-        return
-    if earlier.unit and clues.unit and earlier.unit != clues.unit and not clues.is_empty:
-        message = f"this is in {clues.unit}, but an earlier file has {earlier.unit}"
-        raise DataError(message, place=Place(file, None, name), hint="Give the column one unit.")
-    loaded.clues[name] = earlier.merged(clues)
-
-
-def _markers_in_file(na: Sequence[str], name: str, clues: FormatMetadata) -> list[str]:
+def _markers_in_file(na: Sequence[str], name: str, metadata: FormatMetadata) -> list[str]:
     """Return the markers for one column, and the codes of the value labels that --na names."""
     markers = column_markers(na, name)
-    named = {*na, *markers} - {""}
-    return markers + [repr(code) for code, label in clues.value_labels.items() if label in named]
+    missing_labels = {*na, *markers} - {""}
+    codes = [code for code, label in metadata.value_labels.items() if label in missing_labels]
+    return markers + [repr(code) for code in codes]
 
 
-def _ends_inside_quotes(piece: Piece, summary: _Summary | Fault) -> bool:
-    more_follows = isinstance(piece, TextPiece) and piece.footer is None
-    return more_follows and isinstance(summary, Fault) and summary.unfinished
+def _ends_inside_quotes(piece: Piece, outcome: _PieceSummary | Fault) -> bool:
+    """Return whether a piece was cut off in a quoted cell that the next piece continues."""
+    has_next_piece = isinstance(piece, TextPiece) and piece.footer is None
+    return has_next_piece and isinstance(outcome, Fault) and outcome.unfinished
 
 
-def _load_piece(na: Sequence[str], cells: bool, job: _Job) -> tuple[Layer, _Summary | Fault]:
+def _parse_piece(
+    na: Sequence[str], keep_cells: bool, job: _Job
+) -> tuple[Layer, _PieceSummary | Fault]:
+    """Parse one piece on a worker, and return the layer to store and its summary."""
     try:
-        columns, size, line_count, lines, repeats = job.piece.parse()
+        parsed = job.piece.parse()
     except PieceError as error:
-        # Only a fault if the piece before it ended outside quotes, which is not known here.
+        # This is an error only if the previous piece ended outside quotes, which is unknown here.
         return Layer(), error.fault
-    numeric = (pa.float64(), pa.int64())
-    types = zip(columns.schema.names, columns.schema.types, strict=True)
-    text = {name: _text(columns[name]) for name, kind in types if kind not in numeric}
-    names = tuple(name for name in columns.schema.names if name not in text)
-    numbers = arrow.float_rows(columns.select(names) if text else columns, size)
-    for name, value in job.constants.items():
-        text[name] = Text(np.zeros(size, np.int8), arrow.strings([value]))
-    blank_out(numbers, na)
+
+    layer = _to_layer(parsed, job.constants)
+    blank_out(layer.numbers, na)
     if job.markers:
-        for name, values in zip(names, numbers, strict=True):
+        for name, values in zip(layer.names, layer.numbers, strict=True):
             blank_out(values, job.markers[name])
-    row_lines = range(size) if lines is None else lines
-    first_lines = list(map(int, row_lines[: LAST_ROWS + 1]))
-    last_lines = list(map(int, row_lines[-LAST_ROWS:]))
-    tallies = tally(names, numbers)
-    summary = _Summary(size, line_count, first_lines, last_lines, tallies, tuple(text), repeats)
-    kept = []
-    if cells and size:
-        kept = list(map(arrow.compact, job.piece.cells(lines)))
-        kept += [pa.repeat(arrow.scalar(value), size) for value in job.constant_cells]
-    return Layer(names, numbers, text, {}, lines, kept), summary
+    summary = _summarize(parsed, layer)
+
+    if keep_cells and parsed.size:
+        cells = [arrow.compact(column) for column in job.piece.cells(parsed.lines)]
+        cells += [pa.repeat(arrow.scalar(value), parsed.size) for value in job.constant_cells]
+        layer = layer._replace(cells=cells)
+    return layer, summary
 
 
-def _text(column: pa.Array) -> Text:
+def _to_layer(parsed: Parsed, constants: Mapping[str, str]) -> Layer:
+    """Copy the numeric columns into one matrix, and encode the others as text."""
+    columns = parsed.columns
+    numeric_types = (pa.float64(), pa.int64())
+    numeric_names = []
+    text = {}
+    for name, arrow_type in zip(columns.schema.names, columns.schema.types, strict=True):
+        if arrow_type in numeric_types:
+            numeric_names.append(name)
+        else:
+            text[name] = _encode_text(columns[name])
+    numeric_columns = columns.select(numeric_names) if text else columns
+    numbers = arrow.float_rows(numeric_columns, parsed.size)
+
+    for name, value in constants.items():
+        text[name] = Text(np.zeros(parsed.size, np.int8), arrow.strings([value]))
+    return Layer(tuple(numeric_names), numbers, text, lines=parsed.lines)
+
+
+def _encode_text(column: pa.Array) -> Text:
     if not isinstance(column, pa.DictionaryArray):
         labels = arrow.compact(column)
         return Text(np.arange(len(labels), dtype=np.int32), labels, blurred(labels))
@@ -212,4 +287,18 @@ def _text(column: pa.Array) -> Text:
     if column.null_count:
         codes = np.where(arrow.nulls(column.indices), -1, codes)
     labels = arrow.compact(column.dictionary)
-    return Text(codes.astype(np.min_scalar_type(-len(labels) - 1)), labels)
+    smallest_signed_type = np.min_scalar_type(-len(labels) - 1)
+    return Text(codes.astype(smallest_signed_type), labels)
+
+
+def _summarize(parsed: Parsed, layer: Layer) -> _PieceSummary:
+    row_lines = range(parsed.size) if parsed.lines is None else parsed.lines
+    return _PieceSummary(
+        n_rows=parsed.size,
+        line_count=parsed.line_count,
+        first_lines=[int(line) for line in row_lines[:_FIRST_ROWS]],
+        last_lines=[int(line) for line in row_lines[-LAST_ROWS:]],
+        tallies=tally(layer.names, layer.numbers),
+        text_columns=tuple(layer.text),
+        repeats=parsed.repeats,
+    )

@@ -1,159 +1,99 @@
-"""Opening paths, a pipe or a frame, whatever their format, as inputs that make one table."""
+"""Open the paths, pipes and data frames that together make one table.
+
+`Inputs` is the entry point. It unpacks each input, detects its format from its content, and hands
+it to the reader of that format. Readers other than the one for delimited text are imported only
+when they are needed, to keep the start fast.
+"""
 
 import codecs
 import io
 import os
 import sys
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from itertools import islice
 from typing import Any, NamedTuple
 
 from regcli.errors import DataError, Place, RegressError, UsageError, join_words, nearest, quoted
+from regcli.hints import Flag, Message
 from regcli.options import ReadOptions
 from regcli.sources.header import Header, fold
 from regcli.sources.pieces import Origin, qualify_for_several_inputs
 from regcli.sources.streams import (
-    BINARY,
-    COMPRESSIONS,
-    TEXTUAL,
-    UNREAD,
-    AsFile,
+    BINARY_SIGNATURES,
+    COMPRESSION_SIGNATURES,
+    JSON_SIGNATURES,
+    SIGNATURE_BYTES,
+    UNSUPPORTED_SIGNATURES,
     Bytes,
+    FileAdapter,
     FileBytes,
     FileVersion,
-    StreamBytes,
-    guarded,
+    checked_stream,
+    detect_format,
     may_be_binary,
-    recognised,
+    read_all,
 )
 from regcli.sources.text.delimited import open_delimited
 
-_JSON_NAMES = (".jsonl", ".ndjson")
+_STDIN_PATH = "-"
+_JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
+_MAX_FILES_FOR_SUGGESTION = 5000  # of a folder's names, to compare with a misspelled one
+_COLUMN_AS_PATH_HINT = (
+    "If that is a column: each -x takes one, and `describe` takes a file, or -, first."
+)
+
 _LINE_OPTIONS = ("skip", "skip_footer", "skip_lines", "no_header")
-_APPLICABLE = {
+# The fields of `ReadOptions` that describe the layout of a file, as opposed to its cells.
+LAYOUT_OPTIONS = (*_LINE_OPTIONS, "sep", "encoding", "sheet")
+_LAYOUT_OPTIONS_BY_FORMAT = {
     "text": (*_LINE_OPTIONS, "sep", "encoding"),
     "a workbook": (*_LINE_OPTIONS, "sheet"),
     "JSON Lines": ("encoding", "skip_lines"),
-    **dict.fromkeys(("JSON", "Stata", "SPSS", "SAS"), ("encoding",)),
+    "JSON": ("encoding",),
+    "Stata": ("encoding",),
+    "SPSS": ("encoding",),
+    "SAS": ("encoding",),
     "SAS transport": ("encoding", "sheet"),
 }
-LAYOUT_OPTIONS = (*_LINE_OPTIONS, "sep", "encoding", "sheet")
-
-STDIN = "-"
-_MOST_FILES = 5000  # of a folder, among which a misspelled name is looked for
-_NOT_A_PATH = "If that is a column: each -x takes one, and `describe` takes a file, or -, first."
-
-
-def open_bytes(
-    source: Bytes, file: str, names: Collection[str], options: ReadOptions, remote: bool
-) -> Origin:
-    """`names` are the columns that are wanted, by which a header or a sheet is found."""
-    source, kind = _unpacked(source, file)
-    if kind is None:
-        source = _as_utf8(source, file, options.encoding or "utf-8")
-        kind = "JSON Lines" if file.endswith(_JSON_NAMES) else None
-        if source.peek(0, 512).lstrip(codecs.BOM_UTF8 + b" \t\r\n")[:1] in b"[{":
-            kind = recognised(source, TEXTUAL) or kind
-    require_applicable(options, kind or "text", file)
-    if kind is None:
-        return open_delimited(source, file, names, options)
-    if kind == "JSON Lines":
-        from regcli.sources.typed.json_input import open_json_lines
-
-        return open_json_lines(source, file, names, options)
-    if kind in ("Parquet", "Arrow"):
-        from regcli.sources.typed.columnar import open_columnar
-
-        whole = source.version if isinstance(source, FileBytes) else AsFile(source.stream()).read()
-        return open_columnar(whole, kind, file, remote)
-    return _open_whole(AsFile(source.stream()).read(), kind, file, names, options)
-
-
-def require_applicable(options: ReadOptions, kind: str, file: str) -> None:
-    for name in LAYOUT_OPTIONS:
-        value = getattr(options, name)
-        keeps_last_row = name == "skip_footer" and value == 0
-        given = value not in (None, ()) and value is not False and not keeps_last_row
-        if given and name not in _APPLICABLE.get(kind, ()):
-            flag = "--" + name.replace("_", "-")
-            raise UsageError(f"{flag} has no meaning for {file}, which is {kind}")
-
-
-def _unpacked(source: Bytes, file: str) -> tuple[Bytes, str | None]:
-    """What is inside any compression or archive, and its format if that is a binary one."""
-    if not may_be_binary(source):
-        return source, None
-    if compression := recognised(source, COMPRESSIONS):
-        from regcli.sources.containers import decompressed
-
-        source = decompressed(source, compression, file)
-    kind = recognised(source, BINARY)
-    if kind == "zip":
-        from regcli.sources.containers import unzipped
-
-        source, is_workbook = unzipped(source, file)
-        kind = "a workbook" if is_workbook else recognised(source, BINARY)
-    if kind is None and (unread := recognised(source, UNREAD)):
-        hint = "Export its table as CSV or Parquet."
-        raise DataError(f"this is {unread}, which is not read", place=Place(file), hint=hint)
-    return source, "a workbook" if kind == "zip" else kind
-
-
-def _open_whole(
-    data: bytes, kind: str, file: str, names: Collection[str], options: ReadOptions
-) -> Origin:
-    if kind == "a workbook":
-        from regcli.sources.typed.workbook import open_workbook
-
-        return open_workbook(data, file, names, options)
-    if kind == "JSON":
-        from regcli.sources.typed.json_input import open_json_array
-
-        return open_json_array(data, file)
-    from regcli.sources.typed.statistical import open_statistical
-
-    return open_statistical(data, kind, file, options)
-
-
-def _as_utf8(source: Bytes, file: str, encoding: str) -> Bytes:
-    try:
-        if codecs.lookup(encoding).name in ("utf-8", "utf-8-sig"):
-            return source
-        text = io.TextIOWrapper(AsFile(source.stream()), encoding, newline="")  # type: ignore[type-var]
-    except LookupError as error:
-        raise UsageError(f"--encoding does not know {quoted(encoding)}") from error
-    problem = f"this is not {encoding}"
-    return StreamBytes(guarded(lambda count: text.read(count).encode(), file, problem))
 
 
 class Typed(NamedTuple):
-    """One row that was typed in, as text by column."""
+    """One row of data that the user typed in."""
 
-    name: str
-    cells: Mapping[str, str]
+    name: str  # what messages call the row, in place of a file name
+    cells: Mapping[str, str]  # by column name
+
+
+class _Input(NamedTuple):
+    """One input that has yet to be opened."""
+
+    data: Any  # a path, a `Typed` row, or a table in memory
+    partition_columns: Mapping[str, str] = {}  # from folder names such as `site=east`
 
 
 class Inputs:
-    """One table in one or more inputs. The first is opened at once, for its column names."""
+    """One or more inputs that have the same columns, and together make one table.
+
+    The first input is opened at once, so that its header is available. The others are opened one
+    at a time during iteration. Use an instance as a context manager.
+
+    `data` holds paths, `Typed` rows or tables in memory, and defaults to standard input. `names`
+    are the columns that are wanted, which help to find the header row or the sheet. `remote` says
+    whether the workers may run on other machines.
+    """
 
     def __init__(
         self, data: Collection[Any], names: Collection[str], options: ReadOptions, remote: bool
     ) -> None:
-        self.options, self._names, self._remote = options, names, remote
-        self._files = ExitStack()
-        self._versions: list[FileVersion] = []
-        if sum(isinstance(item, str) and item == STDIN for item in data) > 1:
-            raise UsageError("standard input can be read only once")
-        paths = [item for item in data if isinstance(item, str)]
-        parquet_files = [path for path in paths if path.endswith(".parquet")]
-        if len(parquet_files) > 1:
-            from regcli.sources.containers import reject_files_of_table
-
-            reject_files_of_table(parquet_files)
-        self._data = [own for item in list(data) or [STDIN] for own in _unfolded(item)]
-        self.several = len(self._data) > 1
-        self.first = self._open(*self._data[0])
+        self.options = options
+        self._wanted_names = names
+        self._remote = remote
+        self._open_files = ExitStack()
+        self._file_versions: list[FileVersion] = []
+        self._inputs = _list_inputs(data)
+        self.has_several = len(self._inputs) > 1
+        self.first = self._open(self._inputs[0])
 
     def __enter__(self) -> "Inputs":
         return self
@@ -162,111 +102,276 @@ class Inputs:
         self.close()
 
     def __iter__(self) -> Iterator[Origin]:
+        """Yield each opened input, closing the previous one first."""
         yield self.first
-        seen = {os.path.realpath(self.first.header.file)}
-        for item, constants in self._data[1:]:
+        seen_paths = {os.path.realpath(self.first.header.file)}
+        for later_input in self._inputs[1:]:
             self.close()
-            origin = self._open(item, constants)
-            if os.path.realpath(item) in seen:
-                again = ("repeated-file", f"{item} is named again, so its rows count again.")
-                origin = origin._replace(notes=[*origin.notes, again])
-            seen.add(os.path.realpath(item))
-            odd = sorted(origin.header.folded ^ self.first.header.folded)
-            if odd:
-                raise DataError(
-                    f"its columns are not those of {self.first.header.file}: "
-                    f"only one of the two has {join_words([quoted(name) for name in odd])}",
-                    place=Place(origin.header.file),
-                    hint="Several files make one table only if they have the same columns.",
-                )
+            origin = self._open(later_input)
+            real_path = os.path.realpath(later_input.data)
+            if real_path in seen_paths:
+                message = f"{later_input.data} is named again, so its rows count again."
+                origin = origin._replace(notes=[*origin.notes, ("repeated-file", message)])
+            seen_paths.add(real_path)
+            _require_same_columns(origin.header, self.first.header)
             yield origin
 
     def require_unchanged(self) -> None:
-        """Workers on other machines cannot see every change, so it is looked for here too."""
-        for version in self._versions if self._remote else ():
-            version.require_unchanged()
+        """Raise an error if a file changed while remote workers were reading it.
+
+        Local workers check this after each read, but remote ones cannot see every change.
+        """
+        if self._remote:
+            for version in self._file_versions:
+                version.require_unchanged()
 
     def close(self) -> None:
-        self._files.close()
+        """Close the input that is currently open."""
+        self._open_files.close()
 
-    def _open(self, item: Any, constants: Mapping[str, str]) -> Origin:
+    def _open(self, unopened: _Input) -> Origin:
         try:
-            if isinstance(item, str):
-                names = [name for name in self._names if fold(name) not in map(fold, constants)]
-                origin = open_bytes(*self._bytes_of(item), names, self.options, self._remote)
+            if isinstance(unopened.data, str):
+                origin = self._open_path(unopened.data, unopened.partition_columns)
             else:
-                origin = self._open_object(item)
-            if self._remote and not origin.shareable:
-                raise UsageError(
-                    f"--scheduler cannot serve {origin.header.file}: workers read their own parts, "
-                    "which takes a Parquet file, or an uncompressed UTF-8 text file read whole"
-                )
+                origin = self._open_object(unopened.data)
+            if self._remote:
+                _require_shareable(origin)
         except BaseException as error:
             self.close()
-            if self.several and isinstance(error, RegressError):
+            if self.has_several and isinstance(error, RegressError):
                 qualify_for_several_inputs(error)
             raise
-        return _with_constants(origin, constants)
+        return _add_partition_columns(origin, unopened.partition_columns)
 
-    def _open_object(self, item: Any) -> Origin:
+    def _open_object(self, data: Any) -> Origin:
         from regcli.sources.typed import in_memory
 
-        if isinstance(item, Typed):
-            return in_memory.open_cells(item.cells, item.name)
-        require_applicable(self.options, "a table in memory", "the data")
-        return in_memory.open_object(item, "the data")
+        if isinstance(data, Typed):
+            return in_memory.open_cells(data.cells, data.name)
+        _reject_inapplicable_options(self.options, "a table in memory", "the data")
+        return in_memory.open_object(data, "the data")
 
-    def _bytes_of(self, path: str) -> tuple[Bytes, str]:
-        """And the name that messages give them."""
-        if path == STDIN:
-            if sys.stdin is None or sys.stdin.isatty():
-                hint = 'Name a file, as in regress data.csv "y ~ x", or pipe the data in.'
-                raise UsageError("there is no input", hint=hint)
+    def _open_path(self, path: str, partition_columns: Collection[str]) -> Origin:
+        if path == _STDIN_PATH:
             file = "standard input"
-            return StreamBytes(guarded(sys.stdin.buffer.read, file, "cannot read")), file
+            source = _standard_input_bytes(file)
+        else:
+            file = path
+            source = self._file_bytes(path)
+        from_folders = {fold(name) for name in partition_columns}
+        names = [name for name in self._wanted_names if fold(name) not in from_folders]
+        return _open_bytes(source, file, names, self.options, self._remote)
+
+    def _file_bytes(self, path: str) -> Bytes:
+        """Open a regular file for random access, and anything else as a stream."""
         try:
-            if os.path.isfile(path) and os.path.getsize(path):
-                self._versions.append(FileVersion.of(path))
-                return FileBytes(self._versions[-1], self._remote), path
-            stream = self._files.enter_context(open(path, "rb"))  # noqa: SIM115
+            if os.path.isfile(path) and os.path.getsize(path) > 0:
+                version = FileVersion.of(path)
+                self._file_versions.append(version)
+                return FileBytes(version, self._remote)
+            stream = self._open_files.enter_context(open(path, "rb"))  # noqa: SIM115
         except (OSError, ValueError) as error:
-            reason = error.strerror if isinstance(error, OSError) else error
-            advice = None if {".", "/"} & set(path) else _NOT_A_PATH
-            advice = (isinstance(error, FileNotFoundError) and _near_files(path)) or advice
-            raise DataError(f"cannot read {path}: {reason}", hint=advice) from error
-        return StreamBytes(guarded(stream.read, path, "cannot read")), path
+            raise _unreadable_path_error(path, error) from error
+        return checked_stream(stream.read, path, "cannot read")
 
 
 def column_names_of(path: str, options: ReadOptions) -> list[str]:
+    """Return the non-empty column names of a file or folder."""
     with Inputs([path], (), options, remote=False) as inputs:
-        return list(filter(None, inputs.first.header.names))
+        return [name for name in inputs.first.header.names if name]
 
 
-def _near_files(path: str) -> str | None:
+def _list_inputs(data: Collection[Any]) -> list[_Input]:
+    """Return the inputs to read, with each folder replaced by its files."""
+    paths = [entry for entry in data if isinstance(entry, str)]
+    if paths.count(_STDIN_PATH) > 1:
+        raise UsageError("standard input can be read only once")
+    parquet_files = [path for path in paths if path.endswith(".parquet")]
+    if len(parquet_files) > 1:
+        from regcli.sources.containers import reject_lakehouse_files
+
+        reject_lakehouse_files(parquet_files)
+
+    inputs = []
+    for entry in data:
+        if isinstance(entry, str) and entry != _STDIN_PATH and os.path.isdir(entry):
+            from regcli.sources.containers import list_data_files
+
+            for file in list_data_files(entry):
+                inputs.append(_Input(file.path, file.partition_columns(entry)))
+        else:
+            inputs.append(_Input(entry))
+    return inputs or [_Input(_STDIN_PATH)]
+
+
+def _standard_input_bytes(file: str) -> Bytes:
+    if sys.stdin is None or sys.stdin.isatty():
+        hint = 'Name a file, as in regress data.csv "y ~ x", or pipe the data in.'
+        raise UsageError("there is no input", hint=hint)
+    return checked_stream(sys.stdin.buffer.read, file, "cannot read")
+
+
+def _unreadable_path_error(path: str, error: OSError | ValueError) -> DataError:
+    hint = None
+    if isinstance(error, FileNotFoundError):
+        hint = _suggest_similar_file(path)
+    if hint is None and "." not in path and "/" not in path:
+        hint = _COLUMN_AS_PATH_HINT
+    reason = error.strerror if isinstance(error, OSError) else error
+    return DataError(f"cannot read {path}: {reason}", hint=hint)
+
+
+def _suggest_similar_file(path: str) -> str | None:
     folder, name = os.path.split(path)
-    with suppress(OSError, ValueError):
-        if near := nearest(
-            name, islice((own.name for own in os.scandir(folder or ".")), _MOST_FILES)
-        ):
-            return f"Did you mean {quoted(os.path.join(folder, near[0]), 200)}?"
-    return None
+    try:
+        with os.scandir(folder or ".") as entries:
+            names = [entry.name for entry in islice(entries, _MAX_FILES_FOR_SUGGESTION)]
+    except (OSError, ValueError):
+        return None
+    similar_names = nearest(name, names)
+    if not similar_names:
+        return None
+    similar_path = os.path.join(folder, similar_names[0])
+    return f"Did you mean {quoted(similar_path, 200)}?"
 
 
-def _unfolded(item: Any) -> list[tuple[Any, dict[str, str]]]:
-    """A folder stands for its files."""
-    if isinstance(item, str) and item != STDIN and os.path.isdir(item):
-        from regcli.sources.containers import files_in
+def _require_same_columns(header: Header, first_header: Header) -> None:
+    unmatched = sorted(header.folded_names ^ first_header.folded_names)
+    if unmatched:
+        names = join_words([quoted(name) for name in unmatched])
+        raise DataError(
+            f"its columns are not those of {first_header.file}: only one of the two has {names}",
+            place=Place(header.file),
+            hint="Several files make one table only if they have the same columns.",
+        )
 
-        return files_in(item)
-    return [(item, {})]
+
+def _require_shareable(origin: Origin) -> None:
+    """Raise an error unless remote workers can read their parts of the input themselves."""
+    if not origin.shareable:
+        message = Message(
+            "{} cannot serve {}: workers read their own parts, "
+            "which takes a Parquet file, or an uncompressed UTF-8 text file read whole",
+            Flag("--scheduler"),
+            origin.header.file,
+        )
+        raise UsageError(message)
 
 
-def _with_constants(origin: Origin, constants: Mapping[str, str]) -> Origin:
-    """A file's own column comes before one that its folder gives."""
+def _add_partition_columns(origin: Origin, columns: Mapping[str, str]) -> Origin:
+    """Append the columns that folder names give, except those that the file itself has."""
     header = origin.header
-    constants = {name: value for name, value in constants.items() if name not in header}
+    constants = {name: value for name, value in columns.items() if name not in header}
     if not constants:
         return origin
-    return origin._replace(
-        header=Header(header.file, [*header.names, *constants]), constants=constants
-    )
+    extended_header = Header(header.file, [*header.names, *constants])
+    return origin._replace(header=extended_header, constants=constants)
+
+
+def _open_bytes(
+    source: Bytes, file: str, names: Collection[str], options: ReadOptions, remote: bool
+) -> Origin:
+    """Detect the format of some bytes, and open them with the reader of that format."""
+    source, format_name = _unpack(source, file)
+    if format_name is None:
+        source = _as_utf8(source, file, options.encoding or "utf-8")
+        format_name = _detect_text_format(source, file)
+    _reject_inapplicable_options(options, format_name, file)
+
+    if format_name == "text":
+        return open_delimited(source, file, names, options)
+    if format_name == "JSON Lines":
+        from regcli.sources.typed.json_input import open_json_lines
+
+        return open_json_lines(source, file, names, options)
+    if format_name == "JSON":
+        from regcli.sources.typed.json_input import open_json_array
+
+        return open_json_array(read_all(source), file)
+    if format_name in ("Parquet", "Arrow"):
+        from regcli.sources.typed.columnar import open_columnar
+
+        file_or_bytes = source.version if isinstance(source, FileBytes) else read_all(source)
+        return open_columnar(file_or_bytes, format_name, file, remote)
+    if format_name == "a workbook":
+        from regcli.sources.typed.workbook import open_workbook
+
+        return open_workbook(read_all(source), file, names, options)
+
+    from regcli.sources.typed.statistical import open_statistical
+
+    return open_statistical(read_all(source), format_name, file, options)
+
+
+def _unpack(source: Bytes, file: str) -> tuple[Bytes, str | None]:
+    """Return the bytes inside any compression or archive, and their format if it is binary."""
+    if not may_be_binary(source):
+        return source, None
+    if compression := detect_format(source, COMPRESSION_SIGNATURES):
+        from regcli.sources.containers import decompress
+
+        source = decompress(source, compression, file)
+
+    format_name = detect_format(source, BINARY_SIGNATURES)
+    if format_name == "zip":
+        from regcli.sources.containers import open_zip
+
+        source, is_workbook = open_zip(source, file)
+        if is_workbook:
+            return source, "a workbook"
+        format_name = detect_format(source, BINARY_SIGNATURES)
+        if format_name == "zip":  # An archive inside an archive is taken to be a workbook.
+            return source, "a workbook"
+
+    if format_name is None:
+        _reject_unsupported_format(source, file)
+    return source, format_name
+
+
+def _reject_unsupported_format(source: Bytes, file: str) -> None:
+    if format_name := detect_format(source, UNSUPPORTED_SIGNATURES):
+        raise DataError(
+            f"this is {format_name}, which is not read",
+            place=Place(file),
+            hint="Export its table as CSV or Parquet.",
+        )
+
+
+def _as_utf8(source: Bytes, file: str, encoding: str) -> Bytes:
+    """Return text in some encoding as UTF-8, converting it as it is read."""
+    try:
+        if codecs.lookup(encoding).name in ("utf-8", "utf-8-sig"):
+            return source
+        text = io.TextIOWrapper(FileAdapter(source), encoding, newline="")  # type: ignore[type-var]
+    except LookupError as error:
+        message = Message("{} does not know {}", Flag("--encoding"), quoted(encoding))
+        raise UsageError(message) from error
+
+    def read_utf8(count: int) -> bytes:
+        return text.read(count).encode()
+
+    return checked_stream(read_utf8, file, f"this is not {encoding}")
+
+
+def _detect_text_format(source: Bytes, file: str) -> str:
+    """Return "JSON" or "JSON Lines", or "text" for delimited text."""
+    head = source.peek(0, SIGNATURE_BYTES).lstrip(codecs.BOM_UTF8 + b" \t\r\n")
+    if head.startswith((b"[", b"{")):
+        json_format = detect_format(source, JSON_SIGNATURES)
+        if json_format is not None:
+            return json_format
+    return "JSON Lines" if file.endswith(_JSON_LINES_SUFFIXES) else "text"
+
+
+def _reject_inapplicable_options(options: ReadOptions, format_name: str, file: str) -> None:
+    """Raise an error if the user set a layout option that the format has no use for."""
+    applicable = _LAYOUT_OPTIONS_BY_FORMAT.get(format_name, ())
+    for name in LAYOUT_OPTIONS:
+        value = getattr(options, name)
+        if name in applicable or value is None or value is False or value == ():
+            continue
+        if name == "skip_footer" and value == 0:
+            continue  # This declares that the last row is data, which any format allows.
+        flag = Flag("--" + name.replace("_", "-"))
+        raise UsageError(Message("{} has no meaning for {}, which is {}", flag, file, format_name))

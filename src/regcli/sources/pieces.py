@@ -1,4 +1,11 @@
-"""What every format hands to the loader: pieces that a worker can parse by itself."""
+"""The interface between the file formats and the loader.
+
+The reader of a format opens an input as an `Origin`. Given a `Selection` of columns, the origin
+makes a `Plan`, which splits the input into pieces. A worker can parse each `Piece` by itself.
+
+A worker does not know how many lines come before its piece, so it reports line offsets from the
+start of the piece. `LineReporter` turns those into errors and notes with real line numbers.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol
@@ -6,121 +13,137 @@ from typing import NamedTuple, Protocol
 import pyarrow as pa
 
 from regcli.errors import DataError, Place, RegressError, Remedy, join_words
+from regcli.hints import Arguments, Flag, Message, join_messages
 from regcli.numeric.arrays import Ints
 from regcli.options import ReadOptions
 from regcli.sources.header import Header
 
-_MOST_RANGES = 200  # that are worth pasting
+_MAX_PASTED_RANGES = 200  # A longer --skip-lines is not worth pasting.
 
-_FILE_OPTIONS = ("--skip", "--no-header", "--encoding")
-
-
-class Repeat(NamedTuple):
-    """The header comes again. Lines are counted from the piece's start."""
-
-    first: int  # of its title, if it has one
-    last: int
-    titled: bool
-
-
-class Parsed(NamedTuple):
-    columns: pa.RecordBatch  # each is float64, int64, string, or a dictionary of strings
-    size: int
-    line_count: int
-    lines: Ints | None = None  # of each row, from 0, unless rows and lines are the same
-    repeats: Sequence[Repeat] = ()
-
-
-class Fault(NamedTuple):
-    """At a line counted from the piece's start, since a worker knows no other."""
-
-    line: int
-    message: str
-    hint: str | None = None
-    remedies: Sequence[Remedy] = ()
-    odd_lines: Sequence[int] = ()  # that could be left out
-    footer: int | None = None  # its lines, if no row follows the fault
-    unfinished: bool = False  # a quote is open, and the next piece may close it
-    repeats: Sequence[Repeat] = ()
-
-
-class PieceError(Exception):
-    def __init__(self, fault: Fault) -> None:
-        super().__init__(fault)
-        self.fault = fault
-
-
-class Piece(Protocol):
-    @property
-    def share(self) -> float | None:
-        """How much of the input lies behind this piece, if that is known."""
-
-    def parse(self) -> Parsed: ...
-
-    def cells(self, lines: Ints | None) -> list[pa.Array]:
-        """Every column as text, for the rows that `parse` found on these lines."""
+# These options may be right for one file and wrong for the next.
+_FILE_SPECIFIC_FLAGS = ("--skip", "--no-header", "--encoding")
 
 
 class Selection(NamedTuple):
-    """The columns to parse, by the user's names for them."""
+    """The columns to parse, under the names that the user wrote."""
 
-    positions: Mapping[str, int]
-    keys: frozenset[str]
-    as_text: frozenset[str] = frozenset()  # are needed as they are spelled
-    as_numbers: frozenset[str] = frozenset()  # are needed as numbers, even if formatted as periods
-    cells: bool = False  # every column's text will be asked for later
-    every: bool = False  # the user means all columns, whatever their names
-    had_commas: frozenset[str] = frozenset()  # as decimal marks, when a saved model was fitted
+    positions: Mapping[str, int]  # each column's index in the header
+    keys: frozenset[str]  # the categorical columns
+    as_text: frozenset[str] = frozenset()  # columns that are needed exactly as they are written
+    as_numbers: frozenset[str] = frozenset()  # needed as numbers, even if formatted as periods
+    cells: bool = False  # whether the text of every column will be needed later
+    every: bool = False  # whether the user means all columns, whatever their names
+    had_commas: frozenset[str] = frozenset()  # columns with decimal commas in a saved model's data
 
 
 class FormatMetadata(NamedTuple):
-    """What an input shows of a column, beside its cells."""
+    """What is known about a column from its file's format, header and first rows."""
 
-    numeric: bool = False  # its first rows are plain numbers
-    decimal: str = "."  # the mark that those are parsed with
-    beside_commas: bool = False  # some column's first rows have decimal commas
-    semicolons: bool = False  # separate the fields
+    numeric: bool = False  # whether its first rows are plain numbers
+    decimal: str = "."  # the decimal mark that those numbers are parsed with
+    beside_commas: bool = False  # whether any column has decimal commas in its first rows
+    semicolons: bool = False  # whether semicolons separate the fields
     unit: str | None = None
-    order: Sequence[str] | None = None  # of a category's labels
-    value_labels: Mapping[float, str] = {}  # of the values that occur
-    wholly_labelled: bool = False
+    order: Sequence[str] | None = None  # the declared levels of a categorical column
+    value_labels: Mapping[float, str] = {}  # only for the values that occur
+    wholly_labelled: bool = False  # whether every value has a label
     missing_codes: frozenset[float] = frozenset()  # labelled codes such as -1 "Don't know"
-    is_empty: bool = False  # every value is missing, so the column agrees with any labels
-    pooled_by_label: bool = False  # the inputs' codes differ, and were replaced by their labels
+    is_empty: bool = False  # whether all values are missing, which agrees with any labels
+    pooled_by_label: bool = False  # whether labels replaced codes that differ between the inputs
 
     def merged(self, later: "FormatMetadata") -> "FormatMetadata":
-        """With those of another input."""
-        if self.is_empty or later.is_empty:
-            return later if self.is_empty else self
+        """Combine this with the metadata of the same column in a later input."""
+        if self.is_empty:
+            return later
+        if later.is_empty:
+            return self
+        order = None
+        if self.order is not None:
+            order = [*self.order, *(later.order or ())]
         return FormatMetadata(
             numeric=self.numeric or later.numeric,
             decimal="," if "," in (self.decimal, later.decimal) else ".",
             beside_commas=self.beside_commas or later.beside_commas,
             semicolons=self.semicolons or later.semicolons,
             unit=self.unit or later.unit,
-            order=None if self.order is None else [*self.order, *(later.order or ())],
+            order=order,
             value_labels={**later.value_labels, **self.value_labels},
             wholly_labelled=self.wholly_labelled and later.wholly_labelled,
             missing_codes=self.missing_codes | later.missing_codes,
         )
 
 
+class Repeat(NamedTuple):
+    """A repetition of the header among the rows, as in concatenated files."""
+
+    first: int  # the first line, which is that of the title if there is one
+    last: int  # the last line
+    titled: bool  # whether a title stands above the header, which suggests a second table
+
+
+class Parsed(NamedTuple):
+    """The result of parsing one piece. Lines are offsets from the start of the piece."""
+
+    columns: pa.RecordBatch  # each column is float64, int64, string, or a dictionary of strings
+    size: int  # the number of rows
+    line_count: int
+    lines: Ints | None = None  # the line of each row; None if rows and lines are the same
+    repeats: Sequence[Repeat] = ()
+
+
+class Fault(NamedTuple):
+    """The reason that a piece cannot be parsed. Lines are offsets from the start of the piece."""
+
+    line: int
+    message: str
+    hint: str | None = None
+    remedies: Sequence[Remedy] = ()
+    odd_lines: Sequence[int] = ()  # malformed lines that the user could skip
+    footer: int | None = None  # the number of remaining lines, if none of them is a row
+    unfinished: bool = False  # whether a quote is open, which the next piece may close
+    repeats: Sequence[Repeat] = ()
+
+
+class PieceError(Exception):
+    """Raised by a piece that cannot be parsed."""
+
+    def __init__(self, fault: Fault) -> None:
+        super().__init__(fault)
+        self.fault = fault
+
+
+class Piece(Protocol):
+    """A part of an input that a worker can parse without seeing the other parts."""
+
+    @property
+    def share(self) -> float | None:
+        """The fraction of the input that is read once this piece is, or None if it is unknown."""
+
+    def parse(self) -> Parsed:
+        """Parse the selected columns, or raise a `PieceError`."""
+
+    def cells(self, lines: Ints | None) -> list[pa.Array]:
+        """Return every column as text, for the rows that `parse` found on these lines."""
+
+
 class Plan(NamedTuple):
+    """The pieces of an input, and the metadata of the selected columns."""
+
     pieces: Iterator[Piece]
     clues: Mapping[str, FormatMetadata] = {}
 
 
 class Origin(NamedTuple):
-    """One opened input."""
+    """One opened input, whose header has been read."""
 
     header: Header
     plan: Callable[[Selection], Plan]
-    facts: Mapping[str, str | int]  # how it was understood, for `describe`
-    first_line: int = 1
-    unit: str = "row"
-    shareable: bool = False  # another machine can read its own part
-    notes: Sequence[tuple[str, str]] = ()  # notes, by their codes
-    constants: Mapping[str, str] = {}  # the header's last columns, which its folder gives
+    facts: Mapping[str, str | int]  # the detected format and layout, for `describe`
+    first_line: int = 1  # the line number at which the first piece starts
+    unit: str = "row"  # what messages call a position in the input: "line" or "row"
+    shareable: bool = False  # whether a worker on another machine can read its own part
+    notes: Sequence[tuple[str, str]] = ()  # pairs of a code and a message
+    constants: Mapping[str, str] = {}  # the header's last columns, which come from folder names
 
 
 def qualify_for_several_inputs(error: RegressError) -> None:
@@ -128,88 +151,119 @@ def qualify_for_several_inputs(error: RegressError) -> None:
     advice = [error.guidance] if error.guidance else []
     remedies = []
     for remedy in error.remedies:
-        if remedy.options[0] in _FILE_OPTIONS:
-            advice.append(
-                f"Use {' '.join(remedy.options)} only if all of the files are like this one, "
-                "since it applies to every input. Otherwise, save this file like the others."
+        if remedy.options[0] in _FILE_SPECIFIC_FLAGS:
+            warning = Message(
+                "Use {} only if all of the files are like this one, "
+                "since it applies to every input. Otherwise, save this file like the others.",
+                Arguments(remedy.options),
             )
+            advice.append(warning)
         else:
             remedies.append(remedy)
-    error.guidance = "\n".join(advice) or None
+    error.guidance = join_messages("\n", advice) if advice else None
     error.remedies = tuple(remedies)
 
 
-class LineFaults:
-    """An option on lines holds for every input, so none is offered where there are `several`."""
+class LineRange(NamedTuple):
+    """A range of line numbers, including both ends."""
 
-    def __init__(self, origin: Origin, options: ReadOptions, several: bool) -> None:
-        self._file, self._unit, self._options = origin.header.file, origin.unit, options
-        self._can_skip = "header_line" in origin.facts or origin.unit == "line" or options.no_header
-        self._can_skip &= not several
-        self._several = several
+    first: int
+    last: int
+
+    def __str__(self) -> str:
+        return f"{self.first}-{self.last}" if self.last > self.first else str(self.first)
+
+
+class LineReporter:
+    """Builds the errors, notes and remedies that refer to the lines of one input.
+
+    An option that skips lines applies to every input, so none is offered if there are several.
+    """
+
+    def __init__(self, origin: Origin, options: ReadOptions, several_inputs: bool) -> None:
+        self._file = origin.header.file
+        self._unit = origin.unit
+        self._options = options
+        self._several_inputs = several_inputs
+        has_lines = "header_line" in origin.facts or origin.unit == "line" or options.no_header
+        self._can_skip = has_lines and not several_inputs
         self._repeats: list[Repeat] = []
 
-    def add_repeats(self, repeats: Iterable[Repeat], line: int) -> None:
-        self._repeats += [
-            Repeat(repeat.first + line, repeat.last + line, repeat.titled) for repeat in repeats
-        ]
+    def add_repeated_headers(self, repeats: Iterable[Repeat], piece_start: int) -> None:
+        """Record the repeated headers of the piece that starts at the line `piece_start`."""
+        for repeat in repeats:
+            first = piece_start + repeat.first
+            last = piece_start + repeat.last
+            self._repeats.append(Repeat(first, last, repeat.titled))
 
-    def notes_on_repeats(self) -> list[tuple[str, str]]:
-        """Once the input has been read. A second table is an error."""
-        if error := self._second_table():
+    def repeated_header_notes(self) -> list[tuple[str, str]]:
+        """Return a note on the repeated headers, or raise an error if one starts a second table.
+
+        Call this after the whole input has been read.
+        """
+        if error := self._second_table_error():
             raise error
         if not self._repeats:
             return []
         lines = join_words([str(repeat.first) for repeat in self._repeats])
-        unit = self._unit + ("s" if len(self._repeats) > 1 else "")
-        return [
-            ("header-again", f"Passed over the header again, on {unit} {lines} of {self._file}.")
-        ]
+        unit = self._unit if len(self._repeats) == 1 else f"{self._unit}s"
+        message = f"Passed over the header again, on {unit} {lines} of {self._file}."
+        return [("header-again", message)]
 
-    def error(self, fault: Fault, line: int) -> DataError:
-        """`line` is that of the piece's start."""
+    def parse_error(self, fault: Fault, piece_start: int) -> DataError:
+        """Return the error for a fault in the piece that starts at the line `piece_start`."""
+        if error := self._second_table_error():
+            return error
+
+        line = piece_start + fault.line
         remedies = list(fault.remedies)
         if fault.footer:
-            remedies += self.ending_above(
-                line + fault.line, fault.footer, "If the table ends above"
-            )
+            remedies += self.skip_footer_remedies("If the table ends above", line, fault.footer)
         elif fault.odd_lines:
             when = "To leave it out" if len(fault.odd_lines) == 1 else "To leave such rows out"
-            remedies += self.skipping(when, [(line + at, line + at) for at in fault.odd_lines])
-        place = self._place(line + fault.line)
+            bad_lines = [piece_start + offset for offset in fault.odd_lines]
+            remedies += self.skip_lines_remedies(when, [LineRange(bad, bad) for bad in bad_lines])
+        place = self._place(line)
         error = DataError(fault.message, place=place, hint=fault.hint, remedies=remedies)
-        if self._several:
+        if self._several_inputs:
             qualify_for_several_inputs(error)
-        return self._second_table() or error
+        return error
 
-    def ending_above(self, line: int, footer: int, when: str) -> list[Remedy]:
-        """For a `footer` of so many lines, which starts at `line`."""
+    def skip_lines_remedies(self, when: str, ranges: Sequence[LineRange]) -> list[Remedy]:
+        """Offer to skip ranges of lines, if that would work."""
+        if not self._can_skip or len(ranges) > _MAX_PASTED_RANGES:
+            return []
+        return [Remedy(when, ["--skip-lines", ",".join(map(str, ranges))])]
+
+    def skip_footer_remedies(self, when: str, first_line: int, n_lines: int) -> list[Remedy]:
+        """Offer to skip a footer of `n_lines` that starts at `first_line`, if that would work."""
         if self._can_skip and self._options.skip_footer is None:
-            return [Remedy(when, ["--skip-footer", str(footer)])]
-        return self.stopping_at(line, when)
+            return [Remedy(when, ["--skip-footer", str(n_lines)])]
+        return self.skip_rest_remedies(first_line, when)
 
-    def stopping_at(self, line: int, when: str = "To stop here") -> list[Remedy]:
-        return [Remedy(when, ["--skip-lines", f"{line}-"])] if self._can_skip else []
+    def skip_rest_remedies(self, first_line: int, when: str = "To stop here") -> list[Remedy]:
+        """Offer to skip everything from a line onwards, if that would work."""
+        if not self._can_skip:
+            return []
+        return [Remedy(when, ["--skip-lines", f"{first_line}-"])]
 
-    def _second_table(self) -> DataError | None:
-        titled = [repeat for repeat in self._repeats if repeat.titled]
-        if not titled:
+    def _second_table_error(self) -> DataError | None:
+        """Return an error if a repeated header has a title above it."""
+        ranges = [LineRange(repeat.first, repeat.last) for repeat in self._repeats if repeat.titled]
+        if not ranges:
             return None
-        remedies = self.skipping("To use all rows", [(own.first, own.last) for own in titled])
-        remedies = self.stopping_at(titled[0].first) + remedies
+        first_line = ranges[0].first
+        remedies = self.skip_rest_remedies(first_line)
+        remedies += self.skip_lines_remedies("To use all rows", ranges)
+        hint = None
+        if not remedies:
+            hint = Message("Keep one table in a file, or fit it alone: {}.", Flag("--skip-lines"))
         return DataError(
             "a second table starts here, with a title and the same header",
-            place=self._place(titled[0].first),
-            hint=None if remedies else "Keep one table in a file, or fit it alone: --skip-lines.",
+            place=self._place(first_line),
+            hint=hint,
             remedies=remedies,
         )
-
-    def skipping(self, when: str, ranges: Sequence[tuple[int, int]]) -> list[Remedy]:
-        """Offer --skip-lines for ranges of lines, if that option would work."""
-        if not self._can_skip or len(ranges) > _MOST_RANGES:
-            return []
-        spelled = [f"{first}-{last}" if last > first else str(first) for first, last in ranges]
-        return [Remedy(when, ["--skip-lines", ",".join(spelled)])]
 
     def _place(self, line: int) -> Place:
         return Place(self._file, line, None, self._unit)

@@ -1,4 +1,11 @@
-"""Inputs to a typed table: load once, then let each whole column decide what it is."""
+"""Read inputs into a typed table.
+
+The input is parsed once, before the types are known. The type of each column is then decided from
+all of its cells, and not from the first few rows. `read_table` is the entry point.
+
+The modules for value labels, dates and categorical columns are imported only for data that has
+them, to keep the start fast.
+"""
 
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -10,10 +17,11 @@ import pyarrow as pa
 
 from regcli.errors import DataError, Place, join_words
 from regcli.execute.executor import Executor
+from regcli.hints import Flag, Message
 from regcli.numeric.arrays import Ints
 from regcli.sources.cells import kinds
 from regcli.sources.cells.census import Evidence, SpellingCounts, count_spellings
-from regcli.sources.cells.conversion import marker_number
+from regcli.sources.cells.conversion import convert_columns, marker_number
 from regcli.sources.cells.missing_codes import ChosenRows
 from regcli.sources.cells.spelling import Look, markers_for, missing_numbers
 from regcli.sources.column_faults import ColumnFaults
@@ -24,259 +32,332 @@ from regcli.sources.opening import Inputs
 from regcli.sources.pieces import FormatMetadata, Selection
 from regcli.sources.table import Block, Column, Layer, Table
 
-# Options may name these as columns, if the input has none such. With a dot, it hardly ever has.
+# Pseudo-columns that hold each row's position in the input. A real column of the same name takes
+# precedence, so each also has a form with a dot, which real columns hardly ever have.
 PLACES = ("line", "file", ".line", ".file")
+
+_NON_NUMERIC_KINDS = ("text", "mixed")
 
 
 class ColumnsToRead(NamedTuple):
-    values: Sequence[str]  # numbers, or labels if that is what they hold
-    categorical: Sequence[str] = ()  # labels, whatever they hold
-    places: Collection[str] = ()  # those of them that are `line` or `file`, and no columns
-    predictors: Collection[str] = ()  # the values that stand bare, and so may be labels
-    saved: Mapping[str, Column] = {}  # as a saved model read its values
-    saved_categorical: Mapping[str, Column] = {}
-    cells: bool = False
-    every: bool = False  # all columns are meant, whatever their names
-    fitting: bool = True  # no rows, or a totals row, is then an error
-    filters: Collection[str] = ()  # only --where uses these, so a totals row need not sum them
-    chosen: Callable[[Table], ChosenRows] | None = None  # by --where
-    all_rows: bool = False  # nothing but a gap leaves a row out
-    lenient: bool = False  # report a faulty column and go on
+    """The columns that a command needs, and how it uses them."""
+
+    values: Sequence[str]  # read as numbers, or as text if that is what they hold
+    categorical: Sequence[str] = ()  # read as levels, whatever they hold
+    places: Collection[str] = ()  # the names in the two lists above that are pseudo-columns
+    predictors: Collection[str] = ()  # the `values` that are terms by themselves, so may be text
+    saved: Mapping[str, Column] = {}  # how a saved model read its `values`
+    saved_categorical: Mapping[str, Column] = {}  # how it read its categorical columns
+    cells: bool = False  # whether to keep the text of every column, for writing it out again
+    every: bool = False  # whether the user means all columns, whatever their names
+    fitting: bool = True  # whether an empty input or a row of totals is an error
+    filters: Collection[str] = ()  # used only by --where, so a row of totals need not sum them
+    chosen: Callable[[Table], ChosenRows] | None = None  # builds the row filter of --where
+    all_rows: bool = False  # whether a missing value is the only reason to drop a row
+    lenient: bool = False  # whether to record a problem with a column, in place of raising it
 
 
 def read_table(inputs: Inputs, wanted: ColumnsToRead, executor: Executor) -> Table:
+    """Load the wanted columns, decide their types, and find the levels of categorical ones."""
     return _Reader(inputs, wanted, executor).read()
 
 
 class _Reader:
+    """Turns loaded columns into typed columns. The constructor loads them."""
+
     def __init__(self, inputs: Inputs, wanted: ColumnsToRead, executor: Executor) -> None:
-        self.options, self.header = inputs.options, inputs.first.header
-        self.wanted = wanted._replace(values=[n for n in wanted.values if n not in wanted.places])
-        self.table = Table(executor, self.header.names)
-        names = [
-            n
-            for n in dict.fromkeys([*wanted.values, *wanted.categorical])
-            if n not in wanted.places
-        ]
-        stated = self.stated_kinds(names)
-        self.loaded = load(inputs, self.table, self.selection(names, stated))
-        self.reconcile_value_labels(stated)
-        self.known = {
-            name: Evidence(
-                name,
-                SpellingCounts(),
-                self.loaded.clues[name],
-                self.options._replace(na=markers_for(self.options.na, name)),
-                stated.get(name),
-                wanted.saved.get(name),
-                may_be_text=name in wanted.predictors,
-            )
-            for name in names
-        }
-        self.faults = ColumnFaults(self.table, self.loaded, self.known, self.options)
+        self._options = inputs.options
+        self._header = inputs.first.header
+        values = [name for name in wanted.values if name not in wanted.places]
+        self._wanted = wanted._replace(values=values)
+        categorical = [name for name in wanted.categorical if name not in wanted.places]
+        names = list(dict.fromkeys([*values, *categorical]))
+        self._stated_kinds = self._find_stated_kinds(names)
 
-    def stated_kinds(self, names: Sequence[str]) -> dict[str, str]:
-        """A saved model's --as may name columns that new data need not have."""
-        header, saved = self.header, bool(self.wanted.saved or self.wanted.saved_categorical)
-        stated = self.options.stated_kinds.items()
-        kinds = {header.position(name): own for name, own in stated if name in header or not saved}
-        return {n: kinds[at] for n in names if (at := header.position(n)) in kinds}
-
-    def selection(self, names: Sequence[str], stated: Mapping[str, str]) -> Selection:
-        wanted = self.wanted
-        labels = [name for name, kind in stated.items() if kind == "text"]
-        numbers = [name for name, kind in stated.items() if kind == "number"]
-        if wanted.saved:  # a saved model need not record how it read a numeric factor
-            saved = {
-                **dict.fromkeys(wanted.categorical, Column("number")),
-                **wanted.saved_categorical,
-            }
-            saved |= wanted.saved
-            numbers += [name for name, column in saved.items() if column.kind == "number"]
-        return Selection(
-            positions=dict.fromkeys(names, 0),
-            keys=frozenset([*wanted.categorical, *labels]),
-            as_text=frozenset(name for name, kind in stated.items() if kind == "date"),
-            as_numbers=frozenset(numbers),
-            cells=wanted.cells,
-            every=wanted.every,
-            had_commas=frozenset(name for name, own in wanted.saved.items() if own.decimal == ","),
-        )
-
-    def reconcile_value_labels(self, stated: Mapping[str, str]) -> None:
-        """Pool a labelled column by its labels, if the inputs code it differently."""
-        loaded = self.loaded
-        for name, by_file in loaded.clues_by_file.items():
-            clues = loaded.clues[name]
-            if len(by_file) == 1 or not clues.value_labels or stated.get(name) == "number":
-                continue
-            from regcli.sources.cells import value_labels
-
-            if not value_labels.codes_differ(by_file):
-                continue
-            as_numbers = name in self.wanted.values and stated.get(name) != "text"
-            if as_numbers and not clues.wholly_labelled:
-                value_labels.reject_swapped_codes(name, by_file)
-                continue
-            order = value_labels.pool_by_label(self.table, name, by_file)
-            loaded.clues[name] = FormatMetadata(order=order, pooled_by_label=True)
-            loaded.has_text.add(name)
-            message = f"The files code {name} differently, so its values are matched by label."
-            self.table.notes.append(("value-labels", message))
+        self._table = Table(executor, self._header.names)
+        self._loaded = load(inputs, self._table, self._selection(names))
+        for name in self._loaded.metadata_by_file:
+            self._reconcile_value_labels(name)
+        self._evidence = {name: self._initial_evidence(name) for name in names}
+        self._faults = ColumnFaults(self._table, self._loaded, self._evidence, self._options)
 
     def read(self) -> Table:
-        table, wanted, faults = self.table, self.wanted, self.faults
-        if not table.rows and wanted.fitting and not wanted.saved:
-            hint = "Check --skip and --skip-footer." if self.options.skip else None
-            raise DataError("there are no rows below the header", place=self.place(), hint=hint)
-        self.count_spellings()
+        """Type the columns, check them, and return the finished table."""
+        table = self._table
+        wanted = self._wanted
+        faults = self._faults
+
+        if wanted.fitting and not wanted.saved:
+            self._require_rows()
+        self._count_spellings()
         for name in wanted.values:
-            with faults.noting(name):
-                table.columns[name] = self.decide(self.known[name])
-        self.index_keys()
-        numbers = self.convert_text()
-        if wanted.places:
-            add_places(table, wanted.places, wanted.categorical)
-        faults.look_for_missing_codes(numbers, self.computed_with(), wanted.chosen)
-        faults.report(numbers, wanted.lenient)
-        self.mark_complete()
-        if wanted.fitting and self.options.skip_footer != 0:
-            summed = [name for name in numbers if name not in {*wanted.filters, *faults.found}]
-            faults.check_totals(summed, wanted.chosen, wanted.lenient)
+            with faults.collecting(name):
+                table.columns[name] = self._decide_type(self._evidence[name])
+        self._index_categorical_columns()
+        numeric_names = self._convert_text()
+        _add_pseudo_columns(table, wanted.places, wanted.categorical)
+
+        faults.check_missing_codes(numeric_names, self._labelled_used_as_numbers(), wanted.chosen)
+        faults.report(numeric_names, wanted.lenient)
+        self._mark_complete_columns()
+        # With --skip-footer 0, the user declares that a row which looks like a total is data.
+        if wanted.fitting and self._options.skip_footer != 0:
+            excluded = {*wanted.filters, *faults.errors}
+            summed_names = [name for name in numeric_names if name not in excluded]
+            faults.check_totals(summed_names, wanted.chosen, wanted.lenient)
         return table
 
-    def computed_with(self) -> list[str]:
-        """Return the wholly labelled columns whose codes are used, and not only their labels."""
-        as_labels = {*self.wanted.predictors, *self.wanted.filters}
-        labelled = self.table.labelled_columns
-        return [name for name in self.wanted.values if name in labelled and name not in as_labels]
+    def _find_stated_kinds(self, names: Sequence[str]) -> dict[str, str]:
+        """Return the kind that --as states for each of the columns that it names.
 
-    def place(self, column: str | None = None) -> Place:
-        return Place(self.header.file, None, column)
+        Names are matched by their position in the header, because their letter case may differ.
+        """
+        has_saved_model = bool(self._wanted.saved or self._wanted.saved_categorical)
+        kind_by_position = {}
+        for name, kind in self._options.stated_kinds.items():
+            # The --as of a saved model may name columns that new data need not have.
+            if name in self._header or not has_saved_model:
+                kind_by_position[self._header.position(name)] = kind
 
-    def count_spellings(self) -> None:
-        spelled = [name for name in self.wanted.values if name in self.loaded.has_text]
-        if not spelled:
+        stated_kinds = {}
+        for name in names:
+            position = self._header.position(name)
+            if position in kind_by_position:
+                stated_kinds[name] = kind_by_position[position]
+        return stated_kinds
+
+    def _stated_as(self, kind: str) -> frozenset[str]:
+        return frozenset(name for name, stated in self._stated_kinds.items() if stated == kind)
+
+    def _selection(self, names: Sequence[str]) -> Selection:
+        wanted = self._wanted
+        had_commas = [name for name, column in wanted.saved.items() if column.decimal == ","]
+        return Selection(
+            positions=dict.fromkeys(names, 0),  # The loader fills these in for each input.
+            keys=self._stated_as("text").union(wanted.categorical),
+            as_text=self._stated_as("date"),
+            as_numbers=self._stated_as("number").union(self._saved_numeric_columns()),
+            cells=wanted.cells,
+            every=wanted.every,
+            had_commas=frozenset(had_commas),
+        )
+
+    def _saved_numeric_columns(self) -> list[str]:
+        """Return the columns that a saved model read as numbers."""
+        wanted = self._wanted
+        if not wanted.saved:
+            return []
+        # A saved model need not record how it read a numeric factor.
+        columns = dict.fromkeys(wanted.categorical, Column("number"))
+        columns.update(wanted.saved_categorical)
+        columns.update(wanted.saved)
+        return [name for name, column in columns.items() if column.kind == "number"]
+
+    def _reconcile_value_labels(self, name: str) -> None:
+        """Pool a labelled column by its labels, if the inputs code it differently."""
+        metadata = self._loaded.metadata[name]
+        metadata_by_file = self._loaded.metadata_by_file[name]
+        stated_kind = self._stated_kinds.get(name)
+        if len(metadata_by_file) == 1 or not metadata.value_labels or stated_kind == "number":
             return
-        if self.wanted.all_rows:
-            from regcli.sources.labelling import require_few_levels
+        from regcli.sources.cells import value_labels
 
-            factors = [name for name in spelled if name in self.wanted.predictors]
-            factors = [name for name in factors if self.known[name].stated in (None, "text")]
-            require_few_levels(self.table, factors, missing_numbers(self.options.na))
-        count = partial(count_spellings, {name: self.known[name].reading for name in spelled})
-        for parts in self.table.map(count, "Checking cells"):
-            for name, part in zip(spelled, parts, strict=True):
-                self.known[name].spelling_counts.merge(part)
+        if not value_labels.codes_differ(metadata_by_file):
+            return
+        is_used_as_number = name in self._wanted.values and stated_kind != "text"
+        if is_used_as_number and not metadata.wholly_labelled:
+            value_labels.reject_swapped_codes(name, metadata_by_file)
+            return
 
-    def decide(self, known: Evidence) -> Column:
-        if known.spelling_counts.count([Look.DATE]):
+        order = value_labels.pool_by_label(self._table, name, metadata_by_file)
+        self._loaded.metadata[name] = FormatMetadata(order=order, pooled_by_label=True)
+        self._loaded.text_columns.add(name)
+        message = f"The files code {name} differently, so its values are matched by label."
+        self._table.notes.append(("value-labels", message))
+
+    def _initial_evidence(self, name: str) -> Evidence:
+        """Return what is known about a column before its spellings are counted."""
+        return Evidence(
+            name=name,
+            spelling_counts=SpellingCounts(),
+            metadata=self._loaded.metadata[name],
+            options=self._options._replace(na=markers_for(self._options.na, name)),
+            stated=self._stated_kinds.get(name),
+            saved=self._wanted.saved.get(name),
+            may_be_text=name in self._wanted.predictors,
+        )
+
+    def _require_rows(self) -> None:
+        if self._table.rows:
+            return
+        hint = None
+        if self._options.skip:
+            hint = Message("Check {} and {}.", Flag("--skip"), Flag("--skip-footer"))
+        raise DataError("there are no rows below the header", place=self._place(), hint=hint)
+
+    def _place(self, column: str | None = None) -> Place:
+        return Place(self._header.file, None, column)
+
+    def _count_spellings(self) -> None:
+        """Count the cells of each spelling in the columns that have text, in one pass."""
+        names = [name for name in self._wanted.values if name in self._loaded.text_columns]
+        if not names:
+            return
+        if self._wanted.all_rows:
+            self._reject_too_many_levels(names)
+        readings = {name: self._evidence[name].reading for name in names}
+        for block_counts in self._table.map(partial(count_spellings, readings), "Checking cells"):
+            for name, counts in zip(names, block_counts, strict=True):
+                self._evidence[name].spelling_counts.merge(counts)
+
+    def _reject_too_many_levels(self, text_names: Sequence[str]) -> None:
+        from regcli.sources.labelling import reject_too_many_levels
+
+        factors = [
+            name
+            for name in text_names
+            if name in self._wanted.predictors and self._evidence[name].stated in (None, "text")
+        ]
+        reject_too_many_levels(self._table, factors, missing_numbers(self._options.na))
+
+    def _decide_type(self, evidence: Evidence) -> Column:
+        """Return the type of a column, or raise an error if its cells do not fit one type."""
+        name = evidence.name
+        map_labels = partial(self._map_labels, name)
+        if evidence.spelling_counts.count([Look.DATE]):
             from regcli.sources.cells.date_formats import holds_year_ranges
 
-            if holds_year_ranges(known, partial(self.survey, known.name)):
+            if holds_year_ranges(evidence, map_labels):
                 return Column("text")
-        column = kinds.decide(known)
-        if known.saved and not (
-            known.spelling_counts.filled or self.loaded.came_as_numbers(known.name)
-        ):
-            return known.saved
+
+        column = kinds.decide(evidence)
+        if evidence.saved and self._is_all_missing(evidence):
+            return evidence.saved
         if column.kind == "date":
             from regcli.sources.cells.date_formats import date_column
 
-            column = date_column(known, partial(self.survey, known.name))
-        missing = {*known.options.na, *map(marker_number, known.options.na)}
-        pairs = sorted(
-            pair for pair in known.metadata.value_labels.items() if missing.isdisjoint(pair)
-        )
-        if column.kind == "number" and pairs and not known.stated:
-            labels = join_words([f"{value:g} ({label})" for value, label in pairs])
-            message = f"{known.name} is read as numbers, although some have labels: {labels}."
-            self.table.notes.append(("value-labels", message))
-        return kinds.as_saved(known, column, self.place(known.name))
+            column = date_column(evidence, map_labels)
+        if column.kind == "number" and not evidence.stated:
+            self._note_ignored_value_labels(evidence)
+        return kinds.as_saved(evidence, column, self._place(name))
 
-    def survey(self, name: str, function: Callable[[pa.Array], Any]) -> Iterator[Any]:
-        found = self.table.map(partial(_on_labels, name, function), "Reading dates")
-        return (own for own in found if own is not None)
+    def _is_all_missing(self, evidence: Evidence) -> bool:
+        if evidence.spelling_counts.filled:
+            return False
+        return not self._loaded.has_parsed_numbers(evidence.name)
 
-    def index_keys(self) -> None:
-        table = self.table
-        factors = table.text_columns | table.labelled_columns
-        names = [name for name in self.known if name in factors or name in self.wanted.categorical]
-        names = [name for name in names if name not in self.faults.found]
+    def _map_labels(self, name: str, function: Callable[[pa.Array], Any]) -> Iterator[Any]:
+        """Call a function with a column's labels in each block that has the column as text."""
+        results = self._table.map(partial(_call_with_labels, name, function), "Reading dates")
+        return (result for result in results if result is not None)
+
+    def _note_ignored_value_labels(self, evidence: Evidence) -> None:
+        """Add a note if a numeric column has value labels other than for missing values."""
+        na = evidence.options.na
+        missing = {*na, *map(marker_number, na)}
+        descriptions = [
+            f"{value:g} ({label})"
+            for value, label in sorted(evidence.metadata.value_labels.items())
+            if value not in missing and label not in missing
+        ]
+        if descriptions:
+            labels = join_words(descriptions)
+            message = f"{evidence.name} is read as numbers, although some have labels: {labels}."
+            self._table.notes.append(("value-labels", message))
+
+    def _index_categorical_columns(self) -> None:
+        """Find the levels of each categorical column, and give each row its level code."""
+        table = self._table
+        categorical = {*table.text_columns, *table.labelled_columns, *self._wanted.categorical}
+        categorical -= self._faults.errors.keys()
+        names = [name for name in self._evidence if name in categorical]
         if not names:
             return
-        from regcli.sources.labelling import Indexer
+        from regcli.sources.labelling import LevelIndexer
 
-        numeric = {name for tallies in self.loaded.tallies for name in tallies}
-        indexer = Indexer(table, [name for name in names if name in self.loaded.has_text], numeric)
+        text_names = [name for name in names if name in self._loaded.text_columns]
+        indexer = LevelIndexer(table, text_names, self._loaded.numeric_columns())
         for name in names:
-            with self.faults.noting(name):
-                known = self.known[name]._replace(saved=self.wanted.saved_categorical.get(name))
-                indexer.index(known, self.place(name))
+            evidence = self._evidence[name]._replace(saved=self._wanted.saved_categorical.get(name))
+            with self._faults.collecting(name):
+                indexer.index(evidence, self._place(name))
 
-    def convert_text(self) -> list[str]:
-        """Gives the columns of numbers.
-
-        Those among strays are converted too, so that their other faults show in the same round.
-        """
-        table = self.table
-        columns = {n: own for n, own in table.columns.items() if own.kind not in ("text", "mixed")}
-        for name, error in self.faults.strays().items():
+    def _convert_text(self) -> list[str]:
+        """Convert text cells to numbers, and return the names of the columns of kind "number"."""
+        columns = {
+            name: column
+            for name, column in self._table.columns.items()
+            if column.kind not in _NON_NUMERIC_KINDS
+        }
+        # Numeric columns with stray cells are converted too, so that one error message can also
+        # list their other problems.
+        for name, error in self._faults.stray_cell_errors().items():
             if error.among_numbers:
-                with self.faults.noting(name):
-                    columns[name] = kinds.number(self.known[name])
-        if spelled := {name: own for name, own in columns.items() if name in self.loaded.has_text}:
-            from regcli.sources.cells.conversion import convert_columns
+                with self._faults.collecting(name):
+                    columns[name] = kinds.number(self._evidence[name])
 
-            misfits = convert_columns(table, spelled, self.options, self.loaded.tallies)
-            for name, misfit in misfits.items():
-                with self.faults.noting(name):
-                    raise misfit.error(self.known[name], spelled[name])
+        to_convert = {name: columns[name] for name in columns if name in self._loaded.text_columns}
+        if to_convert:
+            failures = convert_columns(self._table, to_convert, self._options, self._loaded.tallies)
+            for name, failure in failures.items():
+                self._faults.add(name, failure.error(self._evidence[name], columns[name]))
         return [name for name, column in columns.items() if column.kind == "number"]
 
-    def mark_complete(self) -> None:
-        table, tallies = self.table, self.loaded.tallies
+    def _labelled_used_as_numbers(self) -> list[str]:
+        """Return the wholly labelled columns whose codes are used, and not only their labels."""
+        used_as_labels = {*self._wanted.predictors, *self._wanted.filters}
+        used_as_numbers = self._table.labelled_columns - used_as_labels
+        return [name for name in self._wanted.values if name in used_as_numbers]
+
+    def _mark_complete_columns(self) -> None:
+        """Record which columns have only finite values, so that later passes need not check."""
+        if not self._loaded.tallies:
+            return
+        table = self._table
         for name, column in table.columns.items():
-            if tallies and column.kind not in ("text", "mixed") and name in self.known:
-                whole = self.loaded.tally_of(name)
-                complete = whole.filled == table.rows and math.isfinite(whole.total)
+            if column.kind not in _NON_NUMERIC_KINDS and name in self._evidence:
+                tally = self._loaded.column_tally(name)
+                complete = tally.filled == table.rows and math.isfinite(tally.total)
                 table.columns[name] = column._replace(complete=complete)
 
 
-def _on_labels(name: str, function: Callable[[pa.Array], Any], block: Block) -> Any:
-    return function(block.text[name].labels) if name in block.text else None
+def _call_with_labels(name: str, function: Callable[[pa.Array], Any], block: Block) -> Any:
+    if name not in block.text:
+        return None
+    return function(block.text[name].labels)
 
 
-def add_places(table: Table, names: Collection[str], keys: Collection[str]) -> None:
-    """`keys` are those of the names whose levels are needed."""
+def _add_pseudo_columns(table: Table, names: Collection[str], categorical: Collection[str]) -> None:
+    """Add columns that hold each row's line number or file name."""
     table.places = names
     for name in names:
         if name.endswith("line"):
-            _add_lines(table, name, name in keys)
+            _add_line_column(table, name, needs_levels=name in categorical)
         else:
-            _add_files(table, name)
+            _add_file_column(table, name)
 
 
-def _add_lines(table: Table, name: str, is_key: bool) -> None:
-    table.add_layer(partial(_lines, name))
+def _add_line_column(table: Table, name: str, needs_levels: bool) -> None:
+    table.add_layer(partial(_line_number_layer, name))
     table.columns[name] = Column("number", complete=True)
-    if is_key:
-        numbers = partial(column_numbers, name)
-        table.levels[name] = Levels(index_numbers(table, name, numbers))
+    if needs_levels:
+        values = index_numbers(table, name, partial(column_numbers, name))
+        table.levels[name] = Levels(values)
 
 
-def _add_files(table: Table, name: str) -> None:
+def _line_number_layer(name: str, block: Block) -> tuple[Layer, None]:
+    lines = block.lines(np.arange(block.size)).astype(np.float64)
+    return Layer((name,), lines[np.newaxis]), None
+
+
+def _add_file_column(table: Table, name: str) -> None:
     files = list(dict.fromkeys(partition.file for partition in table.partitions))
-    code = {file: number for number, file in enumerate(files)}
+    code_of_file = {file: code for code, file in enumerate(files)}
     table.columns[name] = Column("text")
     table.levels[name] = Levels(files)
     for partition in table.partitions:
-        partition.coders[name] = partial(_same_code, code[partition.file])
+        partition.coders[name] = partial(_constant_codes, code_of_file[partition.file])
 
 
-def _lines(name: str, block: Block) -> tuple[Layer, None]:
-    return Layer((name,), block.lines(np.arange(block.size))[None].astype(np.float64)), None
-
-
-def _same_code(code: int, block: Block) -> Ints:
+def _constant_codes(code: int, block: Block) -> Ints:
     return np.full(block.size, code)

@@ -1,4 +1,8 @@
-"""Reading bytes from a file or a pipe, and telling the input's format from the first of them."""
+"""Read bytes from a file or a pipe, and detect their format from the first of them.
+
+`FileBytes` and `StreamBytes` have the same interface: `peek` looks ahead, and `take` cuts off a
+chunk for a worker to parse. A chunk of a file is only a byte range, which the worker reads itself.
+"""
 
 import io
 import os
@@ -9,16 +13,22 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from regcli.errors import DataError, Place, RegressError, Remedy
+from regcli.hints import Flag, Message
 
+# A function that returns up to the requested number of bytes, and no bytes at the end of the input.
 Read = Callable[[int], bytes]
 
-COMPRESSIONS = {
+SIGNATURE_BYTES = 512  # every signature lies within this many bytes of the start
+_READ_ALL_STEP = 2**24  # bytes
+
+# Each signature is a regular expression that matches the first bytes of a format.
+COMPRESSION_SIGNATURES = {
     "gzip": rb"\x1f\x8b",
     "bz2": rb"BZh\d(1AY|\x17rE)",
     "xz": rb"\xfd7zXZ\x00",
     "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",  # pzstd starts with a skippable frame
 }
-BINARY = {
+BINARY_SIGNATURES = {
     "Parquet": rb"PAR1[\x00-\x1f]",
     "Arrow": rb"ARROW1\x00|\xff\xff\xff\xff",
     "zip": rb"PK(\x03\x04|\x05\x06)",
@@ -28,11 +38,12 @@ BINARY = {
     "SAS": rb"\x00{12}\xc2\xea\x81\x60",
     "SAS transport": rb"HEADER RECORD\*{7}LIB",
 }
-TEXTUAL = {
+JSON_SIGNATURES = {
     "JSON": rb'(\xef\xbb\xbf)?\s*\[\s*\{\s*"',
     "JSON Lines": rb'(\xef\xbb\xbf)?\s*\{\s*"',
 }
-UNREAD = {
+# These formats are detected only so that an error can name them.
+UNSUPPORTED_SIGNATURES = {
     "an SQLite database": rb"SQLite format 3\x00",
     "a DuckDB database": rb".{8}DUCK[\x00-\x7f]\x00",
     "an R data file": rb"RD[XA][23]\n|X\n\x00\x00\x00",
@@ -53,50 +64,64 @@ UNREAD = {
 
 
 class FileVersion(NamedTuple):
-    """A file as it was when we first looked. Its parts are read at different times, by path."""
+    """The state of a file when it was opened.
 
-    name: str
-    path: str
+    The parts of a file are read by path and at different times, so each read checks that the file
+    has not changed.
+    """
+
+    name: str  # as the user wrote it
+    path: str  # absolute
     size: int
-    modified: int
-    identity: tuple[int, ...]  # finer marks of a change, which only this machine can compare
+    modified: int  # in whole seconds, so that a copy on another machine can match
+    identity: tuple[int, ...]  # finer signs of a change, which only this machine can compare
 
     @classmethod
     def of(cls, name: str) -> "FileVersion":
+        """Return the current state of a file."""
         status = os.stat(name)
-        return cls(name, os.path.abspath(name), status.st_size, *_marks(status))
+        path = os.path.abspath(name)
+        return cls(name, path, status.st_size, int(status.st_mtime), _file_identity(status))
 
     def portable(self) -> "FileVersion":
+        """Return a version that a worker on another machine can compare with its copy."""
         return self._replace(identity=())
 
     def require_unchanged(self) -> None:
-        """Called after a read, so that any write that the read could have seen has shown."""
+        """Raise an error if the file has changed since it was opened.
+
+        Call this after a read, so that it detects any write that the read could have seen.
+        """
         try:
             status = os.stat(self.path)
         except OSError as error:
             raise DataError(f"cannot read {self.name}: {error.strerror}") from error
-        modified, identity = _marks(status)
-        if (status.st_size, modified) != (self.size, self.modified) or (
-            self.identity and identity != self.identity
-        ):
-            hint = "Run this again once it is written."
-            if not self.identity:
-                hint += " A worker's copy must have the same size and time, as rsync -t gives it."
-            raise DataError("the file changed while it was read", place=Place(self.name), hint=hint)
+        if self._matches(status):
+            return
+        hint = "Run this again once it is written."
+        if not self.identity:
+            hint += " A worker's copy must have the same size and time, as rsync -t gives it."
+        raise DataError("the file changed while it was read", place=Place(self.name), hint=hint)
+
+    def _matches(self, status: os.stat_result) -> bool:
+        if status.st_size != self.size or int(status.st_mtime) != self.modified:
+            return False
+        return not self.identity or _file_identity(status) == self.identity
 
 
-def _marks(status: os.stat_result) -> tuple[int, tuple[int, ...]]:
-    return int(status.st_mtime), (status.st_ino, status.st_mtime_ns, status.st_ctime_ns)
+def _file_identity(status: os.stat_result) -> tuple[int, ...]:
+    return (status.st_ino, status.st_mtime_ns, status.st_ctime_ns)
 
 
 class FileRange(NamedTuple):
-    """Read by whichever worker parses it."""
+    """A range of bytes in a file, to be read by the worker that parses it."""
 
     version: FileVersion
     start: int
     end: int
 
     def read(self) -> bytes:
+        """Return the bytes, or raise an error if the file has changed."""
         try:
             with open(self.version.path, "rb") as file:
                 file.seek(self.start)
@@ -110,94 +135,104 @@ class FileRange(NamedTuple):
 Chunk = FileRange | bytes
 
 
-class FileBytes:
-    def __init__(self, version: FileVersion, remote: bool) -> None:
-        self.version, self.size = version, version.size
-        self._for_workers = version.portable() if remote else version
-
-    def peek(self, start: int, count: int) -> bytes:
-        return FileRange(self.version, min(start, self.size), min(start + count, self.size)).read()
-
-    def take(self, start: int, end: int) -> Chunk:
-        return FileRange(self._for_workers, start, min(end, self.size))
-
-    def stream(self) -> Read:
-        return _Cursor(self).read
-
-
-class StreamBytes:
-    size = None
-
-    def __init__(self, read: Read) -> None:
-        self._read = read
-        self._held: list[memoryview] = []
-        self._start = self._end = 0
-        self._ended = False
-
-    def peek(self, start: int, count: int) -> bytes:
-        while self._end < start + count and not self._ended:
-            more = self._read(start + count - self._end)
-            self._held.append(memoryview(more))
-            self._end += len(more)
-            self._ended = not more
-        wanted, offset = [], start - self._start
-        for part in self._held:
-            wanted.append(part[max(offset, 0) : max(offset + count, 0)])
-            offset -= len(part)
-        return b"".join(wanted)
-
-    def take(self, start: int, end: int) -> bytes:
-        """Everything before `end` is then forgotten."""
-        data = self.peek(start, end - start)
-        while self._held and self._start + len(self._held[0]) <= end:
-            self._start += len(self._held.pop(0))
-        return data
-
-    def stream(self) -> Read:
-        return _Cursor(self).read
-
-
-Bytes = FileBytes | StreamBytes
-
-
 def content(chunk: Chunk) -> bytes:
+    """Return the bytes of a chunk, reading them from the file if necessary."""
     return chunk.read() if isinstance(chunk, FileRange) else chunk
 
 
 def joined(first: Chunk, second: Chunk) -> Chunk:
+    """Return one chunk that spans two adjacent chunks."""
     if isinstance(first, FileRange) and isinstance(second, FileRange):
         return first._replace(end=second.end)
     return content(first) + content(second)
 
 
-def guarded(read: Read, file: str, problem: str) -> Read:
-    def checked(count: int) -> bytes:
-        try:
-            return read(count)
-        except UnicodeError as error:
-            hint = "Give --encoding the one that the file was saved in."
-            raise DataError(f"{problem}: {error}", place=Place(file), hint=hint) from error
-        except (MemoryError, RegressError):
-            raise
-        except Exception as error:  # each decompressor has errors of its own
-            reason = getattr(error, "strerror", None) or error
-            raise DataError(f"{problem}: {reason}", place=Place(file)) from error
+class FileBytes:
+    """The bytes of a regular file, which can be read in any order."""
 
-    return checked
+    def __init__(self, version: FileVersion, remote: bool) -> None:
+        self.version = version
+        self.size = version.size
+        self._worker_version = version.portable() if remote else version
+
+    def peek(self, start: int, count: int) -> bytes:
+        """Return `count` bytes from an offset, or fewer at the end of the file."""
+        end = min(start + count, self.size)
+        return FileRange(self.version, min(start, self.size), end).read()
+
+    def take(self, start: int, end: int) -> Chunk:
+        """Return a range of the file for a worker, without reading it."""
+        return FileRange(self._worker_version, start, min(end, self.size))
+
+    def stream(self) -> Read:
+        """Return a function that reads the file in sequence, from its start."""
+        return _Cursor(self).read
 
 
-def encoding_remedies(start: bytes) -> list[Remedy]:
-    """For text that is not UTF-8, and begins so."""
-    if start.startswith((b"\xff\xfe", b"\xfe\xff")):
-        return [Remedy("If it is Unicode text from Windows", ["--encoding", "utf-16"])]
-    return [Remedy("If it was saved on Windows, in a Western language", ["--encoding", "cp1252"])]
+class StreamBytes:
+    """The bytes of a pipe or a decompressor, which are buffered until they are taken."""
 
-
-class AsFile(io.RawIOBase):
-    """A read function in the shape that decompressors and decoders want."""
+    size = None  # unknown
 
     def __init__(self, read: Read) -> None:
         self._read = read
+        self._buffers: list[memoryview] = []
+        self._start = 0  # the offset in the stream of the first buffered byte
+        self._end = 0  # the offset after the last buffered byte
+        self._exhausted = False
+
+    def peek(self, start: int, count: int) -> bytes:
+        """Return `count` bytes from an offset, or fewer at the end of the stream."""
+        self._fill_to(start + count)
+        parts = []
+        offset = start - self._start
+        for buffer in self._buffers:
+            parts.append(buffer[max(offset, 0) : max(offset + count, 0)])
+            offset -= len(buffer)
+        return b"".join(parts)
+
+    def take(self, start: int, end: int) -> bytes:
+        """Return a range of bytes. Nothing before `end` can be read afterwards."""
+        data = self.peek(start, end - start)
+        while self._buffers and self._start + len(self._buffers[0]) <= end:
+            self._start += len(self._buffers.pop(0))
+        return data
+
+    def stream(self) -> Read:
+        """Return a function that consumes the stream in sequence, from its start."""
+        return _Cursor(self).read
+
+    def _fill_to(self, end: int) -> None:
+        while self._end < end and not self._exhausted:
+            data = self._read(end - self._end)
+            self._buffers.append(memoryview(data))
+            self._end += len(data)
+            self._exhausted = not data
+
+
+Bytes = FileBytes | StreamBytes
+
+
+class _Cursor:
+    """A position in a source of bytes, which advances with each read."""
+
+    def __init__(self, source: Bytes) -> None:
+        self._source = source
+        self._position = 0
+
+    def read(self, count: int) -> bytes:
+        start = self._position
+        self._position += count
+        if isinstance(self._source, FileBytes):
+            return self._source.peek(start, count)
+        return self._source.take(start, start + count)
+
+
+class FileAdapter(io.RawIOBase):
+    """A source of bytes as a read-only file object, which decompressors and decoders require."""
+
+    def __init__(self, source: Bytes) -> None:
+        self._read = source.stream()
 
     def readable(self) -> bool:
         return True
@@ -208,38 +243,74 @@ class AsFile(io.RawIOBase):
         return len(data)
 
     def read(self, size: int = -1, /) -> bytes:
-        return self._read(size) if size >= 0 else b"".join(iter(lambda: self._read(2**24), b""))
+        if size >= 0:
+            return self._read(size)
+        parts = []
+        while part := self._read(_READ_ALL_STEP):
+            parts.append(part)
+        return b"".join(parts)
 
 
-class _Cursor:
-    def __init__(self, source: Bytes) -> None:
-        self._source, self._position = source, 0
-
-    def read(self, count: int) -> bytes:
-        start, self._position = self._position, self._position + count
-        if isinstance(self._source, FileBytes):
-            return self._source.peek(start, count)
-        return self._source.take(start, start + count)
+def read_all(source: Bytes) -> bytes:
+    """Return all the bytes of a source."""
+    return FileAdapter(source).read()
 
 
-def recognised(source: Bytes, signatures: Mapping[str, bytes]) -> str | None:
-    head = source.peek(0, 512)
-    return next((name for name, own in signatures.items() if re.match(own, head, re.DOTALL)), None)
+def detect_format(source: Bytes, signatures: Mapping[str, bytes]) -> str | None:
+    """Return the name of the first format whose signature matches, or None."""
+    head = source.peek(0, SIGNATURE_BYTES)
+    for name, signature in signatures.items():
+        if re.match(signature, head, re.DOTALL):
+            return name
+    return None
 
 
 def may_be_binary(source: Bytes) -> bool:
-    """A glance that spares most text files the compiling of every signature."""
-    head = source.peek(0, 512)
-    printable = head.isascii() and head.translate(None, b"\t\r\n").decode().isprintable()
-    return not printable or head.lstrip()[:1] in b"<%H"
+    """Return whether a compressed, binary or unsupported signature could match.
+
+    This quick test saves compiling all the signatures for most text files.
+    """
+    head = source.peek(0, SIGNATURE_BYTES)
+    if not head.isascii():
+        return True
+    if not head.translate(None, b"\t\r\n").decode().isprintable():
+        return True
+    # The signatures of XML, Stata, PDF and SAS transport files are printable.
+    return head.lstrip()[:1] in b"<%H"
+
+
+def checked_stream(read: Read, file: str, problem: str) -> StreamBytes:
+    """Return a stream that reports a failed read as a `DataError`, starting with `problem`."""
+
+    def checked_read(count: int) -> bytes:
+        try:
+            return read(count)
+        except UnicodeError as error:
+            hint = Message("Give {} the one that the file was saved in.", Flag("--encoding"))
+            raise DataError(f"{problem}: {error}", place=Place(file), hint=hint) from error
+        except (MemoryError, RegressError):
+            raise
+        except Exception as error:  # Each decompressor has its own exception types.
+            reason = getattr(error, "strerror", None) or error
+            raise DataError(f"{problem}: {reason}", place=Place(file)) from error
+
+    return StreamBytes(checked_read)
 
 
 @contextmanager
 def reported_damage(file: str, kind: str) -> Iterator[None]:
+    """Silence the warnings of a third-party reader, and report its failure as a `DataError`."""
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
     except (MemoryError, RegressError):
         raise
-    except Exception as error:  # these readers raise all sorts of things on a damaged file
+    except Exception as error:  # These readers raise many types of exception on a damaged file.
         raise DataError(f"cannot read this as {kind}: {error}", place=Place(file)) from error
+
+
+def encoding_remedies(start: bytes) -> list[Remedy]:
+    """Suggest an encoding for text that is not UTF-8, from its first bytes."""
+    if start.startswith((b"\xff\xfe", b"\xfe\xff")):  # the byte-order marks of UTF-16
+        return [Remedy("If it is Unicode text from Windows", ["--encoding", "utf-16"])]
+    return [Remedy("If it was saved on Windows, in a Western language", ["--encoding", "cp1252"])]
