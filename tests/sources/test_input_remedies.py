@@ -1,4 +1,4 @@
-"""A reader's hint, when it is pasted, gives the numbers of the clean data."""
+"""Pasting the options that an input error offers gives the same fit as the clean data."""
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ HEADER, *ROWS = FRAME.to_csv(index=False, lineterminator="\n").splitlines()
 
 
 def with_cells(frame, **cells):
-    """Return a copy in which each named column has a {row: cell} replaced."""
+    """Return a copy with some cells replaced. Each keyword maps a column to {row: new cell}."""
     frame = frame.astype(object)
     for name, by_row in cells.items():
         for row, cell in by_row.items():
@@ -20,41 +20,48 @@ def with_cells(frame, **cells):
     return frame
 
 
-def pasted(regress, content, formula, which=0):
-    """Return the fit after one of the hints is pasted."""
-    path = write("d.csv", "\n".join(content) if isinstance(content, list) else content)
-    return regress.json(path, formula, *regress.remedies(path, formula)[which])
+def fit_with_remedy(regress, content, formula, remedy_index=0):
+    """Fit a data frame or a list of lines, adding the options that its error offers."""
+    if isinstance(content, list):
+        content = "\n".join(content)
+    path = write("d.csv", content)
+    options = regress.remedies(path, formula)[remedy_index]
+    return regress.json(path, formula, *options)
 
 
 @given(st.sampled_from([99, -99, 999]), st.integers(0, 59), st.booleans())
 @settings(max_examples=12)
-def test_a_code_is_not_dropped_where_it_is_a_real_value(regress, code, row, is_key):
+def test_a_code_is_not_dropped_where_it_is_a_real_value(regress, code, row, is_categorical):
     clean = FRAME.assign(z=code + np.arange(60) % 7 - 3)
-    formula = "y ~ C(z) + a" if is_key else "y ~ z + a"
-    fit = pasted(regress, with_cells(clean, a={row: code}), formula)
+    formula = "y ~ C(z) + a" if is_categorical else "y ~ z + a"
+    fit = fit_with_remedy(regress, with_cells(clean, a={row: code}), formula)
     assert_fits_like(fit, formula, clean.drop(row))
 
 
-def test_a_code_is_dropped_where_it_stands_apart_too(regress):
+def test_a_code_is_dropped_in_other_columns_where_it_is_an_outlier(regress):
     clean = FRAME.assign(z=np.arange(60) % 2, w=np.arange(60) * 500)
     content = with_cells(clean, a={9: -999}, z={20: -999}, w={30: -999})
-    assert_fits_like(
-        pasted(regress, content, "y ~ a + z + w"), "y ~ a + z + w", clean.drop([9, 20, 30])
-    )
+    fit = fit_with_remedy(regress, content, "y ~ a + z + w")
+    assert_fits_like(fit, "y ~ a + z + w", clean.drop([9, 20, 30]))
 
 
-@pytest.mark.parametrize("which", [0, 1])
-def test_a_marker_that_is_a_label_elsewhere_can_be_kept_or_dropped(regress, which):
+@pytest.mark.parametrize(("remedy_index", "drops_label"), [(0, False), (1, True)])
+def test_a_marker_that_is_a_label_elsewhere_can_be_kept_or_dropped(
+    regress, remedy_index, drops_label
+):
     clean = FRAME.replace({"g": {"east": "none"}})
-    fit = pasted(regress, with_cells(clean, a={9: "none"}), "y ~ g + a", which)
-    clean = clean.drop(9)
-    assert_fits_like(fit, "y ~ g + a", clean.query("g != 'none'") if which else clean)
+    fit = fit_with_remedy(regress, with_cells(clean, a={9: "none"}), "y ~ g + a", remedy_index)
+    expected = clean.drop(9)
+    if drops_label:
+        expected = expected.query("g != 'none'")
+    assert_fits_like(fit, "y ~ g + a", expected)
 
 
 @pytest.mark.parametrize("name", ["y", "g"])
 def test_na_stays_missing_after_another_marker_is_added(regress, name):
     content = with_cells(FRAME, a={9: "?"}, **{name: {20: "NA"}})
-    assert_fits_like(pasted(regress, content, "y ~ g + a"), "y ~ g + a", FRAME.drop([9, 20]))
+    fit = fit_with_remedy(regress, content, "y ~ g + a")
+    assert_fits_like(fit, "y ~ g + a", FRAME.drop([9, 20]))
 
 
 def test_a_marker_leaves_na_to_be_declared_a_label(regress):
@@ -71,12 +78,13 @@ def test_accepting_the_extremes_of_one_column_leaves_the_others_checked(regress)
     assert "9999" in regress.refused(path, "y ~ a", "--na", "a=")
 
 
-def test_a_hint_for_new_data_keeps_the_markers_of_the_saved_model(regress):
+def test_a_remedy_for_new_data_keeps_the_markers_of_the_saved_model(regress):
     fit = regress.json(write("d.csv", FRAME), "y ~ a", "--na", "-999", "--save", "m.json")
     intercept, slope = column(fit, "estimate")
     path = write("new.csv", "a\n3\n-999\n5\n?\n7\n")
     options = regress.remedies("predict", "m.json", path)[0]
-    predicted = column(regress.json("predict", "m.json", path, *options), "fitted", "predictions")
+    result = regress.json("predict", "m.json", path, *options)
+    predicted = column(result, "fitted", "predictions")
     close(predicted, intercept + slope * np.array([3, np.nan, 5, np.nan, 7]))
 
 
@@ -100,18 +108,18 @@ def test_a_date_in_another_spelling_is_not_offered_as_missing(regress, cell):
 
 @pytest.mark.parametrize("units", ["%,pcs,", "1000 t,kg,", "%,,"])
 def test_numbers_above_a_row_of_units_are_left_out_with_it(regress, units):
-    assert_fits_like(pasted(regress, [HEADER, "1,2,3", units, *ROWS], "y ~ a"), "y ~ a", FRAME)
+    fit = fit_with_remedy(regress, [HEADER, "1,2,3", units, *ROWS], "y ~ a")
+    assert_fits_like(fit, "y ~ a", FRAME)
 
 
-def test_an_early_row_of_missing_values_is_no_header(regress):
-    assert_fits_like(
-        pasted(regress, [HEADER, ROWS[0], "?,?,x", *ROWS[1:]], "y ~ a"), "y ~ a", FRAME
-    )
+def test_an_early_row_of_missing_values_is_not_a_header(regress):
+    fit = fit_with_remedy(regress, [HEADER, ROWS[0], "?,?,x", *ROWS[1:]], "y ~ a")
+    assert_fits_like(fit, "y ~ a", FRAME)
 
 
-def test_a_marker_that_spells_a_column_name_is_no_header(regress):
+def test_a_marker_that_spells_a_column_name_is_not_a_header(regress):
     content = with_cells(FRAME.rename(columns={"a": "x"}), x={9: "x"})
-    assert_fits_like(pasted(regress, content, "y ~ x"), "y ~ a", FRAME.drop(9))
+    assert_fits_like(fit_with_remedy(regress, content, "y ~ x"), "y ~ a", FRAME.drop(9))
 
 
 def test_a_stray_cell_above_a_second_header_does_not_end_the_table(regress):
@@ -143,15 +151,16 @@ def test_no_other_encoding_is_offered_for_text_that_is_partly_utf8(regress):
 
 
 @pytest.mark.parametrize(
-    "top", [["2021,2021,", "%,pcs,"], ["%,pcs,", "2020,2021,"], ["2020,2021,"], ["2021,,", "%,kg,"]]
+    "top_rows",
+    [["2021,2021,", "%,pcs,"], ["%,pcs,", "2020,2021,"], ["2020,2021,"], ["2021,,", "%,kg,"]],
 )
-def test_a_row_of_years_belongs_to_the_header(regress, top):
-    fit = regress.json("y ~ a", stdin="\n".join([HEADER, *top, *ROWS]))
+def test_a_row_of_years_belongs_to_the_header(regress, top_rows):
+    fit = regress.json("y ~ a", stdin="\n".join([HEADER, *top_rows, *ROWS]))
     assert_fits_like(fit, "y ~ a", FRAME)
 
 
-@pytest.mark.parametrize("first", [(2000, 2000, "east"), (2000, 1950, None)])
-def test_a_first_row_of_data_may_look_like_years(regress, first):
+@pytest.mark.parametrize("first_row", [(2000, 2000, "east"), (2000, 1950, None)])
+def test_a_first_row_of_data_may_look_like_years(regress, first_row):
     frame = FRAME.assign(y=(FRAME.y * 400).round(), a=(FRAME.a * 200).round())
-    frame.loc[0] = first
+    frame.loc[0] = first_row
     assert_fits_like(regress.json(write("d.csv", frame), "y ~ a"), "y ~ a", frame)
