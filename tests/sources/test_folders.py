@@ -100,6 +100,12 @@ def test_a_lakehouse_table_is_rejected(regress, kind, argument):
     assert "to_parquet" in message
 
 
+def test_a_delta_subfolder_with_a_random_name_is_rejected(regress):
+    create_file(f"sales/{LAKEHOUSES['Delta'].log_file}", "{}")
+    create_file("sales/Xq/part.parquet")
+    assert "part of a Delta Lake table" in regress.refused("sales/Xq", "y ~ a")
+
+
 @pytest.mark.parametrize("kind", ["Delta", "Iceberg"])
 def test_an_export_that_is_kept_inside_a_table_is_read(regress, kind):
     create_file(f"sales/{LAKEHOUSES[kind].log_file}", "{}")

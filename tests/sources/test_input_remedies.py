@@ -38,6 +38,12 @@ def test_a_code_is_not_dropped_where_it_is_a_real_value(regress, code, row, is_c
     assert_fits_like(fit, formula, clean.drop(row))
 
 
+def test_a_code_is_not_dropped_where_it_is_an_ordinary_maximum(regress):
+    clean = FRAME.assign(z=np.arange(40, 100))
+    fit = fit_with_remedy(regress, with_cells(clean, a={9: 99}), "y ~ z + a")
+    assert_fits_like(fit, "y ~ z + a", clean.drop(9))
+
+
 def test_a_code_is_dropped_in_other_columns_where_it_is_an_outlier(regress):
     clean = FRAME.assign(z=np.arange(60) % 2, w=np.arange(60) * 500)
     content = with_cells(clean, a={9: -999}, z={20: -999}, w={30: -999})
