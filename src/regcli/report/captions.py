@@ -1,4 +1,4 @@
-"""How each statistic is called and rounded, and the panels and columns that show them."""
+"""The title and the rounding of each statistic, and the columns and panels that show statistics."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,53 +10,26 @@ from regcli.results import Record
 from regcli.rounding import Cell, Rounding, format_count, percent, rounded, rounded_p, rounded_share
 from regcli.vcov.choices import covariance_of
 
-INFERENCE = ("estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high")
-
-
+# The fields of a row that has an estimate with its test and its confidence interval.
+INFERENCE_FIELDS = ("estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high")
 NOT_IDENTIFIED = "not identified"
-
-_FIT = (
-    *("r_squared", "adj_r_squared", "within_r_squared", "sigma", "cv_rmse", "cv_r_squared"),
-    *("f_statistic", "f_p_value", "condition_number"),
-)
-_LIKELIHOOD = ("log_likelihood", "aic", "bic")
-_RESIDUALS = (
-    *("skew", "kurtosis", "omnibus", "omnibus_p_value"),
-    *("jarque_bera", "jarque_bera_p_value", "durbin_watson"),
-)
-_OF_LEAST_SQUARES = {
-    "Fit": _FIT,
-    "Squares, likelihood": ("rss", "ess", "tss", "mse", *_LIKELIHOOD),
-    "Residuals": _RESIDUALS,
-}
-_OF_TWO_STAGES = {"Fit": _FIT, "Residuals": _RESIDUALS}
-_OF_FAMILY = {
-    "Fit": (
-        *("pseudo_r_squared", "likelihood_ratio", "likelihood_ratio_p_value"),
-        *("wald", "wald_p_value", "f_statistic", "f_p_value", "condition_number"),
-    ),
-    "Deviance": ("deviance", "null_deviance", "df_resid", "dispersion"),
-    "Likelihood": _LIKELIHOOD,
-}
-_PANELS = {
-    "least-squares": _OF_LEAST_SQUARES,
-    "two-stage": _OF_TWO_STAGES,
-    "maximum-likelihood": _OF_FAMILY,
-}
 
 
 class Caption(NamedTuple):
+    """The title under which a statistic is shown, and the function that rounds it."""
+
     title: str
     rounding: Rounding = rounded
 
 
-def _whole(value: float | None, digits: int) -> Cell:
+def _count_cell(value: float | None, digits: int) -> Cell:
+    """Show a count in full, whatever the number of digits."""
     return format_count(int(value or 0))
 
 
 _CAPTIONS = {
-    "nobs": Caption("n", _whole),
-    "df_resid": Caption("Residual df", _whole),
+    "nobs": Caption("n", _count_cell),
+    "df_resid": Caption("Residual df", _count_cell),
     "r_squared": Caption("R²", rounded_share),
     "adj_r_squared": Caption("Adjusted R²", rounded_share),
     "within_r_squared": Caption("Within R²", rounded_share),
@@ -83,75 +56,147 @@ _CAPTIONS = {
     "response_mean": Caption("Mean of the response"),
 }
 
+_FIT_STATISTICS = (
+    "r_squared",
+    "adj_r_squared",
+    "within_r_squared",
+    "sigma",
+    "cv_rmse",
+    "cv_r_squared",
+    "f_statistic",
+    "f_p_value",
+    "condition_number",
+)
+_GLM_FIT_STATISTICS = (
+    "pseudo_r_squared",
+    "likelihood_ratio",
+    "likelihood_ratio_p_value",
+    "wald",
+    "wald_p_value",
+    "f_statistic",
+    "f_p_value",
+    "condition_number",
+)
+_LIKELIHOOD_STATISTICS = ("log_likelihood", "aic", "bic")
+_RESIDUAL_STATISTICS = (
+    "skew",
+    "kurtosis",
+    "omnibus",
+    "omnibus_p_value",
+    "jarque_bera",
+    "jarque_bera_p_value",
+    "durbin_watson",
+)
+
+# For each estimator, the title of each panel and the statistics that the panel may show.
+_PANELS: dict[str, dict[str, Sequence[str]]] = {
+    "least-squares": {
+        "Fit": _FIT_STATISTICS,
+        "Squares, likelihood": ("rss", "ess", "tss", "mse", *_LIKELIHOOD_STATISTICS),
+        "Residuals": _RESIDUAL_STATISTICS,
+    },
+    "two-stage": {
+        "Fit": _FIT_STATISTICS,
+        "Residuals": _RESIDUAL_STATISTICS,
+    },
+    "maximum-likelihood": {
+        "Fit": _GLM_FIT_STATISTICS,
+        "Deviance": ("deviance", "null_deviance", "df_resid", "dispersion"),
+        "Likelihood": _LIKELIHOOD_STATISTICS,
+    },
+}
+
 
 def caption(name: str) -> Caption:
-    """Of a name in the glossary. Most that are not listed here spell their own."""
+    """Return the title and the rounding of a statistic in the glossary.
+
+    A statistic that has no caption listed gets a title that is made from its name.
+    """
     if name in _CAPTIONS:
         return _CAPTIONS[name]
     if name.endswith("_p_value"):
-        return Caption(f"p of {caption(name.removesuffix('_p_value')).title}", rounded_p)
-    return Caption(
-        name.replace("_", " ").capitalize(), _whole if name in WHOLE_NUMBERS else rounded
-    )
+        test = caption(name.removesuffix("_p_value"))
+        return Caption(f"p of {test.title}", rounded_p)
+    title = name.replace("_", " ").capitalize()
+    return Caption(title, _count_cell if name in WHOLE_NUMBERS else rounded)
 
 
 def inference_header(record: Record) -> list[str]:
-    return [
-        "Estimate",
-        "Std. error",
-        traits_of(record).test_statistic,
-        "p",
-        *interval_header(record["level"]),
-    ]
-
-
-def inference_cells(
-    row: Record, digits: int, fields: Sequence[str] = INFERENCE, undefined: str = NOT_IDENTIFIED
-) -> list[Cell]:
-    if row["estimate"] is None:
-        return [undefined, *[""] * (len(fields) - 1)]
-    return [rounding_of(field)(row[field], digits) for field in fields]
-
-
-def rounding_of(field: str) -> Rounding:
-    if field == "standardized":  # the intercept has none
-        return lambda value, digits: "" if value is None else rounded(value, digits)
-    return rounded_p if field == "p_value" else rounded
+    """Return the column titles that correspond to `INFERENCE_FIELDS`."""
+    test_statistic = traits_of(record).test_statistic
+    return ["Estimate", "Std. error", test_statistic, "p", *interval_header(record["level"])]
 
 
 def interval_header(level: float) -> list[str]:
-    return [f"{percent(level, 6)} low", f"{percent(level, 6)} high"]
+    """Return the column titles of a confidence interval, such as `95% low` and `95% high`."""
+    percentage = percent(level, 6)
+    return [f"{percentage} low", f"{percentage} high"]
 
 
-def figure_panels(record: Record, digits: int) -> Panels:
+def inference_cells(
+    row: Record,
+    digits: int,
+    fields: Sequence[str] = INFERENCE_FIELDS,
+    if_undefined: str = NOT_IDENTIFIED,
+) -> list[Cell]:
+    """Round the fields of a row. A row without an estimate shows only the text `if_undefined`."""
+    if row["estimate"] is None:
+        blanks = [""] * (len(fields) - 1)
+        return [if_undefined, *blanks]
+    return [field_rounding(field)(row[field], digits) for field in fields]
+
+
+def field_rounding(field: str) -> Rounding:
+    """Return the function that rounds one column of a table of estimates."""
+    if field == "standardized":
+        return _rounded_or_blank  # The intercept has no standardised estimate.
+    if field == "p_value":
+        return rounded_p
+    return rounded
+
+
+def _rounded_or_blank(value: float | None, digits: int) -> Cell:
+    return "" if value is None else rounded(value, digits)
+
+
+def statistic_panels(record: Record, digits: int) -> Panels:
+    """Arrange the statistics of one fit in the panels that stand below its coefficients."""
     traits = traits_of(record)
-    titles = _titles_in_panels(record)
-
-    def fact(name: str) -> tuple[str, Cell]:
-        title, rounding = caption(name)
-        return titles.get(name, title), rounding(record[name], digits)
-
-    shown = record.keys() - ({"dispersion"} if record.get("dispersion") is None else set())
-    if traits.has_known_dispersion:  # it has a χ² test in place of the F test
+    shown = set(record)
+    if record.get("dispersion") is None:
+        shown.discard("dispersion")
+    if traits.has_known_dispersion:  # Such a model has a χ² test in place of the F test.
         shown -= {"f_statistic", "f_p_value"}
-    return Panels(
-        [
-            (title, [fact(name) for name in names if name in shown])
-            for title, names in _PANELS[traits.estimator].items()
-        ]
-    )
+
+    special_titles = _titles_in_panels(record)
+    panels = []
+    for panel_title, names in _PANELS[traits.estimator].items():
+        statistics = []
+        for name in names:
+            if name in shown:
+                usual_title, rounding = caption(name)
+                title = special_titles.get(name, usual_title)
+                statistics.append((title, rounding(record[name], digits)))
+        panels.append((panel_title, statistics))
+    return Panels(panels)
 
 
 def _titles_in_panels(record: Record) -> dict[str, str]:
-    """One fit's own degrees of freedom, and shorter words below a panel's title."""
+    """Return the titles that replace the usual captions inside the panels.
+
+    A panel describes a single fit, so a test can show its degrees of freedom. Other titles can be
+    shorter, because the panel's title gives the context.
+    """
     df_model = record["df_model"]
+    df_denominator = covariance_of(record).test_df(record)
     is_uncentred = any(note["code"] == "uncentred" for note in record["notes"])
     return {
         "r_squared": "Uncentred R²" if is_uncentred else "R²",
-        "f_statistic": f"F({df_model}, {covariance_of(record).test_df(record)})",
+        "f_statistic": f"F({df_model}, {df_denominator})",
         "likelihood_ratio": f"LR χ²({df_model})",
+        "likelihood_ratio_p_value": "p of χ²",
         "wald": f"Wald χ²({df_model})",
-        **dict.fromkeys(("likelihood_ratio_p_value", "wald_p_value"), "p of χ²"),
+        "wald_p_value": "p of χ²",
         "deviance": "Residual",
         "null_deviance": "Null",
     }

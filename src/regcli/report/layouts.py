@@ -1,19 +1,34 @@
-"""A report as a document: one summary, formulas side by side, or a table of groups."""
+"""Choosing the layout of a report, and laying out the table of a fit by groups.
 
-from collections.abc import Iterator, Sequence
-from itertools import pairwise, product
+A report has one of three layouts: the summary of a single fit (`single_fit`), a table with a column
+for each fit (`side_by_side`), or a long table with a few rows for each group. The long table may
+have millions of cells, so it is built by column from arrays, without a record for each group.
+"""
+
+from collections.abc import Sequence
+from itertools import compress, pairwise, product
 
 import numpy as np
 
 from regcli.errors import pluralize
+from regcli.hints import Flag, Message
 from regcli.models.traits import traits_of
 from regcli.numeric.arrays import Bools, Floats, Ints, listed_numbers, round_significant, run_starts
 from regcli.options import TableStyle
-from regcli.report.captions import caption, rounding_of
-from regcli.report.document import ByColumn, Document, Grid, GridColumn, Heading, Paragraph
+from regcli.report.captions import caption, field_rounding
+from regcli.report.document import (
+    ByColumn,
+    Document,
+    Grid,
+    GridColumn,
+    Heading,
+    PaperTable,
+    Paragraph,
+)
 from regcli.report.sections import (
     SECTION_KEYS,
     analysis_sections,
+    aside,
     f_test_cells,
     f_test_header,
     note_paragraphs,
@@ -21,240 +36,335 @@ from regcli.report.sections import (
 )
 from regcli.report.single_fit import (
     DROPPED,
-    baselines,
     below_coefficients,
     coefficient_fields,
     coefficient_header,
-    heading,
-    method,
+    estimator_prefix,
     presented,
-    sample_text,
-    standard_errors,
+    reference_levels_text,
+    row_options_text,
+    standard_errors_text,
     summary,
+    title_blocks,
 )
 from regcli.results import Record, Report, Results, group_label
 from regcli.rounding import Cell, Decimals, Rounding
 from regcli.vcov.choices import covariance_of
 
-_NOTABLE = 10
-_FOR_PAPERS = ("latex", "html", "docx")
+_N_INFLUENTIAL_ROWS = 10
+_PAPER_FORMATS = ("latex", "html", "docx")
 
 
-def report_document(report: Report, digits: int, style: TableStyle, form: str) -> Document:
+def report_document(report: Report, digits: int, style: TableStyle, format_name: str) -> Document:
     """Lay out a report for people.
 
     In a terminal it has every note. In any other format it has only the warnings, since the
-    command prints the notes on standard error. For a paper, a side-by-side table stands alone.
+    command prints the notes on standard error.
     """
-    in_terminal = form == "table"
-    noted = report.models
-    if not in_terminal:
-        noted = [model.with_warnings_only() for model in report.models]
+    models_with_notes = report.models
+    if format_name != "table":
+        models_with_notes = [model.with_warnings_only() for model in report.models]
 
-    first = report.models[0]
+    first_model = report.models[0]
     if report.is_single and not style.asks_for_columns:
-        record = presented(first.record(), first)
-        return summary(record | {"notes": noted[0].brief_notes()}, digits, style.title)
+        record = presented(first_model.record(), first_model)
+        record["notes"] = models_with_notes[0].brief_notes()
+        return summary(record, digits, style.title)
 
-    if first.groups and not style.asks_for_columns:
-        document = _of_groups(report, digits, style.title)
-        document += note_paragraphs(_notes_on_groups(noted))
-    elif in_terminal:
-        document = _in_columns(report, digits, style, alone=False, warnings=[])
-        notes = _notes_on_groups(noted) if first.groups else _numbered_notes(noted)
-        document += note_paragraphs(notes)
+    if first_model.groups and not style.asks_for_columns:
+        document: Document = []
+        for model in report.models:
+            document += _groups_document(model, digits, style.title)
+        document += _nested_model_tests(report, digits)
+        document += note_paragraphs(_brief_notes(models_with_notes))
     else:
-        warnings = [f"Note: {note['message']}" for note in _numbered_notes(noted)]
-        document = _in_columns(report, digits, style, form in _FOR_PAPERS, warnings)
-    return document + _sections(report, digits)
+        document = _side_by_side_document(report, models_with_notes, digits, style, format_name)
+    return document + _sections_of_each_fit(report, digits)
 
 
-def _notes_on_groups(models: Sequence[Results]) -> list[Record]:
-    return [note for model in models for note in model.brief_notes()]
-
-
-def _of_groups(report: Report, digits: int, title: str | None) -> Document:
-    tables = (groups_table(model, digits, title) for model in report.models)
-    return [block for table in tables for block in table] + _comparisons(report, digits)
-
-
-def _in_columns(
-    report: Report, digits: int, style: TableStyle, alone: bool, warnings: Sequence[str]
-) -> Document:
-    from regcli.report.side_by_side import side_by_side
-
-    table = side_by_side(report, digits, style, warnings)
-    if alone:
-        return [table]
-    formulas = [
-        Paragraph(model.heading["formula"], "title", _number_of(n, report), joined=n > 0)
-        for n, model in enumerate(report.models)
-    ]
-    title, table = (
-        [Heading(table.title, main=True)] if table.title else [],
-        table._replace(title=""),
-    )
-    if report.models[0].groups:  # the numbers of the columns are not those of the formulas
-        return [*title, *(formula._replace(label="") for formula in formulas), table]
-    return [*title, *formulas, table, *_comparisons(report, digits)]
-
-
-def _sections(report: Report, digits: int) -> Document:
+def notable_rows(report: Report, n_rows: int, digits: int) -> Document:
+    """Lay out each model's most influential rows, in place of a table of all `n_rows` rows."""
     document: Document = []
-    has_more = any(SECTION_KEYS.intersection(model.tables) for model in report.models)
-    for position, record in enumerate(report.records() if has_more else ()):
-        number = position % len(report.models)
-        record = presented(record, report.models[number])
-        name = f"{_number_of(number, report)} {group_label(record.get('group', {}))}"
-        document += analysis_sections(record, digits, name.strip())
+    for index, model in enumerate(report.models):
+        rows = []
+        for record in model.records():
+            rows += record.get("influential", [])
+        rows.sort(key=_influence_rank)
+        shown_rows = rows[:_N_INFLUENTIAL_ROWS]
+
+        title = f"The {len(shown_rows)} most influential of {n_rows:,} rows"
+        document.append(Heading(title, _model_number(report, index)))
+        document.append(rows_grid(shown_rows, digits))
+
+    advice = Message(
+        "For every row, add {} or {}, or pipe this output.", Flag("--format", "csv"), Flag("--json")
+    )
+    document.append(Paragraph(advice, "aside"))
     return document
 
 
-def notable_rows(report: Report, count: int, digits: int) -> Document:
+def _influence_rank(row: Record) -> tuple[bool, float, float]:
+    """Sort the rows with a leverage of 1 first, then by Cook's distance, and then by residual."""
+    cooks_distance = row["cooks_distance"] or 0
+    return row["leverage"] != 1, -cooks_distance, -abs(row["residual"])
+
+
+def _model_number(report: Report, index: int) -> str:
+    """Return the number of a formula, such as `(2)`, or nothing if the report has only one."""
+    return f"({index + 1})" if len(report.models) > 1 else ""
+
+
+def _brief_notes(models: Sequence[Results]) -> list[Record]:
+    return [note for model in models for note in model.brief_notes()]
+
+
+def _nested_model_tests(report: Report, digits: int) -> Document:
+    """Lay out the tests that compare nested models, if there are any."""
+    comparisons = report.comparison_records()
+    if not comparisons:
+        return []
+
+    title = "Nested models"
+    heading = report.models[0].heading
+    if traits_of(heading).has_known_dispersion:
+        title += ", Wald" if covariance_of(heading).is_robust else ", likelihood ratio"
+
+    rows = []
+    for comparison in comparisons:
+        models = f"({comparison['larger']}) against ({comparison['smaller']})"
+        group = group_label(comparison.get("group", {}))
+        rows.append([f"{models} {group}".strip(), *f_test_cells(comparison, digits)])
+    return [Grid([title, *f_test_header(comparisons)], rows)]
+
+
+def _sections_of_each_fit(report: Report, digits: int) -> Document:
+    """Lay out the optional sections of every fit, under its formula's number and its group."""
+    has_sections = any(SECTION_KEYS.intersection(model.tables) for model in report.models)
+    if not has_sections:  # Making a record of every group is slow.
+        return []
+
     document: Document = []
-    for position, model in enumerate(report.models):
-        rows = [row for record in model.records() for row in record.get("influential", [])]
-        rows.sort(
-            key=lambda row: (
-                row["leverage"] != 1,
-                -(row["cooks_distance"] or 0),
-                -abs(row["residual"]),
-            )
-        )
-        title = f"The {min(len(rows), _NOTABLE)} most influential of {count:,} rows"
-        document += [
-            Heading(title, _number_of(position, report)),
-            rows_grid(rows[:_NOTABLE], digits),
-        ]
-    return [
-        *document,
-        Paragraph("For every row, add --format csv or --json, or pipe this output.", "aside"),
-    ]
+    for position, record in enumerate(report.records()):
+        model_index = position % len(report.models)
+        record = presented(record, report.models[model_index])
+        number = _model_number(report, model_index)
+        group = group_label(record.get("group", {}))
+        document += analysis_sections(record, digits, f"{number} {group}".strip())
+    return document
+
+
+# A column for each fit
+
+
+def _side_by_side_document(
+    report: Report,
+    models_with_notes: Sequence[Results],
+    digits: int,
+    style: TableStyle,
+    format_name: str,
+) -> Document:
+    """Lay out a side-by-side table with its notes.
+
+    In a terminal the notes follow the table, and in other formats they end its footnote. In a
+    format for papers, the table stands alone.
+    """
+    from regcli.report.side_by_side import side_by_side  # most runs have no such table
+
+    if format_name == "table":
+        table = side_by_side(report, digits, style, warnings=[])
+        if report.models[0].groups:
+            notes = _brief_notes(models_with_notes)
+        else:
+            notes = _numbered_notes(models_with_notes)
+        return _with_formulas_and_tests(table, report, digits) + note_paragraphs(notes)
+
+    warnings = ["Note: " + note["message"] for note in _numbered_notes(models_with_notes)]
+    table = side_by_side(report, digits, style, warnings)
+    if format_name in _PAPER_FORMATS:
+        return [table]
+    return _with_formulas_and_tests(table, report, digits)
+
+
+def _with_formulas_and_tests(table: PaperTable, report: Report, digits: int) -> Document:
+    """Put the formulas between a table and its title, and the tests of nested models below it.
+
+    With groups, the numbers of the columns are not the numbers of the formulas. The formulas then
+    have no numbers, and the tests, which refer to those numbers, are left out.
+    """
+    has_groups = bool(report.models[0].groups)
+    document: Document = []
+    if table.title:
+        document.append(Heading(table.title, main=True))
+    for index, model in enumerate(report.models):
+        number = "" if has_groups else _model_number(report, index)
+        document.append(Paragraph(model.heading["formula"], "title", number, joined=index > 0))
+    document.append(table._replace(title=""))
+    if not has_groups:
+        document += _nested_model_tests(report, digits)
+    return document
 
 
 def _numbered_notes(models: Sequence[Results]) -> list[Record]:
     """Return each note once, after the numbers of its table columns unless it holds for all."""
-    columns = list(product(range(len(models[0].failed)), models))
-    numbers: dict[str, list[str]] = {}
+    n_groups = len(models[0].failed)
+    columns = list(product(range(n_groups), models))
+    numbers_by_message: dict[str, list[str]] = {}
     for number, (group, model) in enumerate(columns, 1):
         for note in model.notes:
             if note.groups[group]:
-                numbers.setdefault(note.message(group), []).append(f"({number}) ")
+                numbers_by_message.setdefault(note.message(group), []).append(f"({number}) ")
+
+    notes = []
+    for message, numbers in numbers_by_message.items():
+        if len(numbers) != len(columns):
+            message = "".join(numbers) + message
+        notes.append({"message": message})
+    return notes
+
+
+# A few rows for each group
+
+
+def _groups_document(model: Results, digits: int, title: str | None) -> Document:
+    """Lay out one formula's fits to all groups.
+
+    What the groups have in common is read from the first group that could be fitted.
+    """
+    first_fit = presented(model.record(_first_fitted_group(model)), model)
+    group_count = pluralize(len(model.failed), "group")
+    grouping_columns = ", ".join(first_fit["group"])
+    overview = (
+        f"{estimator_prefix(first_fit)}{group_count} by {grouping_columns}"
+        f"{row_options_text(first_fit)}; {standard_errors_text(first_fit, counts=False)}"
+    )
     return [
-        {"message": message if len(labels) == len(columns) else "".join(labels) + message}
-        for message, labels in numbers.items()
+        *title_blocks(first_fit, title),
+        aside(overview),
+        _groups_grid(model, first_fit, digits),
+        *below_coefficients(first_fit),
+        *_other_reference_levels(model, first_fit),
+        *_failed_groups(model),
     ]
 
 
-def _number_of(position: int, report: Report) -> str:
-    return f"({position + 1})" if len(report.models) > 1 else ""
+def _first_fitted_group(model: Results) -> int:
+    return int(model.failed.argmin())
 
 
-def _comparisons(report: Report, digits: int) -> Document:
-    rows, comparisons, heading = [], report.comparison_records(), report.models[0].heading
-    title = "Nested models"
-    if traits_of(heading).has_known_dispersion:
-        title += ", Wald" if covariance_of(heading).is_robust else ", likelihood ratio"
-    for row in comparisons:
-        pair, group = f"({row['larger']}) against ({row['smaller']})", row.get("group", {})
-        rows.append([f"{pair} {group_label(group)}".strip(), *f_test_cells(row, digits)])
-    return [Grid([title, *f_test_header(comparisons)], rows)] if rows else []
+def _groups_grid(model: Results, first_fit: Record, digits: int) -> Grid:
+    """Make a table with a row for each coefficient of each group that could be fitted.
 
+    The levels and the statistics of a group stand only in the group's first row.
+    """
+    coefficients = model.tables["coefficients"]
+    all_terms = coefficients.columns["term"]
+    terms = model.for_people(
+        [{"term": term, "index": index} for index, term in enumerate(all_terms)]
+    )
+    shown_indices = np.array([term["index"] for term in terms], np.intp)
 
-def groups_table(model: Results, digits: int, title: str | None) -> Document:
-    first = presented(model.record(int(model.failed.argmin())), model)
-    names = ", ".join(first["group"])
-    overview = f"{pluralize(len(model.failed), 'group')} by {names}{sample_text(first)}"
-    return [
-        *heading(first, title),
-        Paragraph(
-            f"{method(first)}{overview}; {standard_errors(first, counts=False)}",
-            "aside",
-            joined=True,
-        ),
-        _grid(model, first, digits),
-        *below_coefficients(first),
-        *_other_baselines(model, first),
-        *_failures(model),
-    ]
+    # Each of these has shape (n_table_rows,).
+    group_of_row, term_of_row = np.nonzero(
+        coefficients.present[:, shown_indices] & ~model.failed[:, None]
+    )
+    continues_group = np.diff(group_of_row, prepend=-1) == 0
 
+    def values_by_row(field: str) -> Floats:
+        return np.asarray(coefficients.columns[field])[group_of_row, shown_indices[term_of_row]]
 
-def _grid(model: Results, first: Record, digits: int) -> Grid:
-    """A group's labels and its own figures stand in its first row alone."""
-    table = model.tables["coefficients"]
-    terms = model.for_people([{"term": t, "slot": n} for n, t in enumerate(table.columns["term"])])
-    column_indices = np.array([term["slot"] for term in terms], np.intp)
-    group, term = np.nonzero(table.present[:, column_indices] & ~model.failed[:, None])
-    is_later = np.diff(group, prepend=-1) == 0
+    header = [*first_fit["group"], "Term", *coefficient_header(first_fit)]
+    columns = []
+    for name, levels in model.groups.items():
+        level_labels = [model.labels.level(name, level) for level in levels]
+        columns.append(_grid_column(level_labels, group_of_row, continues_group))
+    columns.append(_grid_column([term["term"] for term in terms], term_of_row))
 
-    def of_rows(field: str) -> Floats:
-        return np.asarray(table.columns[field])[group, column_indices[term]]
+    is_dropped = ~np.isfinite(values_by_row("estimate"))
+    for field in coefficient_fields(coefficients.columns):
+        cells, cell_of_row = _round_to_cells(values_by_row(field), field_rounding(field), digits)
+        placeholder = DROPPED if field == "estimate" else ""
+        columns.append(_grid_column(cells, cell_of_row, is_dropped, placeholder))
 
-    header = [*first["group"], "Term", *coefficient_header(first)]
-    columns = [
-        _column([model.labels.level(name, label) for label in labels], group, is_later)
-        for name, labels in model.groups.items()
-    ]
-    columns.append(_column([own["term"] for own in terms], term))
-    dropped = ~np.isfinite(of_rows("estimate"))
-    for field in coefficient_fields(table.columns):
-        cells, places = _rounded(of_rows(field), rounding_of(field), digits)
-        columns.append(_column(cells, places, dropped, DROPPED if field == "estimate" else ""))
-    share = traits_of(first).goodness_of_fit
-    for name in filter(first.__contains__, ("nobs", share, "cv_rmse")):
-        title, rounding = caption(name)
-        cells, places = _rounded(model.statistics[name], rounding, digits)
-        header.append(title)
-        columns.append(_column(cells, places[group], is_later))
+    for name in ("nobs", traits_of(first_fit).goodness_of_fit, "cv_rmse"):
+        if name in first_fit:
+            title, rounding = caption(name)
+            cells, cell_of_group = _round_to_cells(model.statistics[name], rounding, digits)
+            header.append(title)
+            columns.append(_grid_column(cells, cell_of_group[group_of_row], continues_group))
     return Grid(header, ByColumn(columns), len(model.groups) + 1)
 
 
-def _column(
-    cells: Sequence[Cell], places: Ints, hidden: Bools | None = None, instead: str = ""
+def _grid_column(
+    cells: Sequence[Cell], cell_of_row: Ints, is_hidden: Bools | None = None, placeholder: str = ""
 ) -> GridColumn:
-    """With only the cells that some row shows."""
-    shown = places if hidden is None else np.where(hidden, len(cells), places)
-    used = np.bincount(shown, minlength=len(cells) + 1) > 0
-    kept = [cell for cell, is_used in zip([*cells, instead], used.tolist(), strict=True) if is_used]
-    return GridColumn(kept, (np.cumsum(used, dtype=np.int32) - np.int32(1))[shown].data)
+    """Make a column in which each row shows one of the cells, or a placeholder if it is hidden.
 
-
-def _rounded(values: Floats, rounding: Rounding, digits: int) -> tuple[list[Cell], Ints]:
-    """Some cells, and each value's place among them.
-
-    Rounding keeps the order, so if the ends of a sorted run look alike, all between them do.
-    numpy only guesses at such runs.
+    The column stores only the cells that some row shows.
     """
-    distinct, position = np.unique(values, return_inverse=True)
-    is_fixed = isinstance(digits, Decimals)
-    guess = np.round(distinct, digits) if is_fixed else round_significant(distinct, digits)
+    candidates = [*cells, placeholder]
+    if is_hidden is not None:
+        cell_of_row = np.where(is_hidden, len(cells), cell_of_row)
+
+    is_used = np.bincount(cell_of_row, minlength=len(candidates)) > 0
+    used_cells = list(compress(candidates, is_used.tolist()))
+    index_among_used = np.cumsum(is_used, dtype=np.int32) - np.int32(1)
+    return GridColumn(used_cells, index_among_used[cell_of_row].data)
+
+
+def _round_to_cells(values: Floats, rounding: Rounding, digits: int) -> tuple[list[Cell], Ints]:
+    """Round many values with few calls, and return the cells and the index of each value's cell.
+
+    Rounding preserves order. So if both ends of a run of sorted values round to the same cell, the
+    whole run does. NumPy's rounding only proposes the runs, and `rounding` confirms each of them.
+    """
+    distinct, distinct_index = np.unique(values, return_inverse=True)
+    if isinstance(digits, Decimals):
+        approximations = np.round(distinct, digits)
+    else:
+        approximations = round_significant(distinct, digits)
     numbers = listed_numbers(distinct)
-    cells, sizes = list[Cell](), list[int]()
-    for start, end in pairwise([*run_starts(guess).tolist(), len(numbers)]):
-        cell = rounding(numbers[start], digits)
-        if end - start == 1 or cell == rounding(numbers[end - 1], digits):
-            cells.append(cell)
-            sizes.append(end - start)
+    run_bounds = [*run_starts(approximations).tolist(), len(numbers)]
+
+    cells: list[Cell] = []
+    values_per_cell: list[int] = []
+    for start, end in pairwise(run_bounds):
+        run_length = end - start
+        first_cell = rounding(numbers[start], digits)
+        if run_length == 1 or first_cell == rounding(numbers[end - 1], digits):
+            cells.append(first_cell)
+            values_per_cell.append(run_length)
         else:
-            cells += (rounding(own, digits) for own in numbers[start:end])
-            sizes += [1] * (end - start)
-    return cells, np.repeat(np.arange(len(cells)), sizes)[position]
+            cells += [rounding(number, digits) for number in numbers[start:end]]
+            values_per_cell += [1] * run_length
+
+    cell_of_distinct = np.repeat(np.arange(len(cells)), values_per_cell)
+    return cells, cell_of_distinct[distinct_index]
 
 
-def _other_baselines(model: Results, first: Record) -> Iterator[Paragraph]:
-    table, example = model.tables["baselines"], int(model.failed.argmin())
+def _other_reference_levels(model: Results, first_fit: Record) -> Document:
+    """List the reference levels of each group in which they differ from those of the first fit."""
+    table = model.tables["baselines"]
     levels = np.where(table.present, np.asarray(table.columns["level"]), "")
-    lean = model._replace(
+    differs = (levels != levels[_first_fitted_group(model)]).any(axis=1)
+
+    # Many groups may differ, so their records leave out everything that is not needed here.
+    references_only = model._replace(
         statistics={}, tables={"baselines": table}, notes=(), explain=None, hidden=()
     )
-    for group in np.flatnonzero((levels != levels[example]).any(axis=1) & ~model.failed).tolist():
-        record = presented(lean.record(group) | {"coefficients": []}, model)
-        if record["baselines"] != first["baselines"]:
-            text = f"For {group_label(record['group'])}: {baselines(record['baselines'])}"
-            yield Paragraph(text, "aside", joined=True)
+    document: Document = []
+    for group in np.flatnonzero(differs & ~model.failed).tolist():
+        record = presented(references_only.record(group) | {"coefficients": []}, model)
+        if record["baselines"] != first_fit["baselines"]:  # The factor that differs may be hidden.
+            reference_levels = reference_levels_text(record["baselines"])
+            document.append(aside(f"For {group_label(record['group'])}: {reference_levels}"))
+    return document
 
 
-def _failures(model: Results) -> Iterator[Paragraph]:
-    for number, group in enumerate(np.flatnonzero(model.failed).tolist()):
-        text = f"{group_label(model.labels.group(model.group(group)))}: {model.error(group)}"
-        yield Paragraph(text, "bad", "Not fitted:", joined=number > 0)
+def _failed_groups(model: Results) -> Document:
+    """Say why each group that could not be fitted failed."""
+    document: Document = []
+    for index, group in enumerate(np.flatnonzero(model.failed).tolist()):
+        name = group_label(model.labels.group(model.group(group)))
+        text = f"{name}: " + model.error(group)
+        document.append(Paragraph(text, "bad", "Not fitted:", joined=index > 0))
+    return document

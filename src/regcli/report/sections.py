@@ -1,17 +1,16 @@
-"""The parts of a report that options ask for: tests, marginal effects, diagnostics and so on."""
+"""The optional sections of a report: tests, marginal means and effects, diagnostics and so on.
+
+`analysis_sections` lays out every section that a record has results for. The module also has the
+blocks that several reports share: notes, F tests, and tables with a line for each input row.
+"""
 
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from regcli.glossary import BOOLEANS
+from regcli.hints import Flag, Message, join_messages
 from regcli.models.traits import outcome_name, traits_of, weights_in_averages
-from regcli.report.captions import (
-    NOT_IDENTIFIED,
-    inference_cells,
-    inference_header,
-    interval_header,
-)
+from regcli.report.captions import inference_cells, inference_header, interval_header
 from regcli.report.document import Document, Grid, Heading, Paragraph
 from regcli.results import Record
 from regcli.rounding import Cell, Decimals, format_count, format_short, p_equals, rounded, rounded_p
@@ -39,244 +38,354 @@ _ROW_TITLES = {
     "solutions": "Solutions",
     "extrapolated": "Extrapolated",
 }
-_DIAGNOSTIC_FIGURES = {
+# The results for each row that are on the scale of the response begin with one of these.
+_RESPONSE_SCALE_PREFIXES = ("observed", "fitted", "conf_", "pred_", "original", "solved")
+
+# The test statistic that is shown beside a diagnostic, by the diagnostic's code.
+_DIAGNOSTIC_STATISTICS = {
     "heteroscedastic": "breusch_pagan",
     "nonlinear": "reset",
     "autocorrelated": "breusch_godfrey",
 }
-_SHOWN_INFLUENTIAL = 5
+_N_INFLUENTIAL_ROWS = 5
 
 
-def estimates(record: Record, digits: int) -> Document:
-    rows = record["estimates"]
-    cells = [[row["expression"], *inference_cells(row, digits)] for row in rows]
-    return [Grid(["Expression", *inference_header(record)], cells), *_asides(rows)]
+def analysis_sections(record: Record, digits: int, model_name: str = "") -> Document:
+    """Lay out a section for each analysis that a record holds.
 
-
-def means(record: Record, digits: int) -> Document:
-    rows, level = record["means"], record["level"]
-    names = [
-        name
-        for name in ("std_error", "conf_low", "conf_high", "pred_low", "pred_high")
-        if name in rows[0]
-    ]
-    header = [
-        f"P({outcome_name(record)})"
-        if "modelled_level" in record
-        else f"Mean {record['response']}",
-        "Std. error",
-        *interval_header(level),
-        "Row low",
-        "Row high",
-    ]
-    cells: list[list[Cell]] = []
-    for row in rows:
-        figures = [rounded(row[name], digits) for name in ("estimate", *names)]
-        figures = figures if row["estimate"] is not None else [NOT_IDENTIFIED, *[""] * len(names)]
-        cells.append([*_at(row), *figures])
-    outside = [", ".join(map(str, _at(row))) for row in rows if row["extrapolated"]]
-    remarks = [
-        "Row low and high bound one new row." if "pred_low" in names else "",
-        "" if "pred_low" in names else "Averaged over any other predictors, in the rows used.",
-        f"Outside the data: {'; '.join(outside)}." if outside else "",
-    ]
-    if "weights" in record and all(row.get("pred_low", 0) is None for row in rows):
-        remarks.append(f"One new row needs a positive weight, {record['weights']}, from --at.")
-    remarks.append(weights_in_averages(record))
-    if "effects" in record and any(row["std_error"] is None for row in rows):
-        remarks.append("With fixed effects and these errors, only differences have an interval.")
-    grid = Grid([*rows[0]["at"], *header[: len(names) + 1]], cells, len(rows[0]["at"]))
-    return [grid, *_asides(rows, *remarks)]
-
-
-def pairs(record: Record, digits: int) -> Document:
-    rows = record["pairs"]
-    header = [*rows[0]["at"], "Difference", *inference_header(record)]
-    cells = [[*_at(r), f"{r['level']} - {r['versus']}", *inference_cells(r, digits)] for r in rows]
-    remark = "The p-values and intervals allow for all pairs at once, by Tukey's method."
-    return [Grid(header, cells, len(rows[0]["at"]) + 1), *_asides(rows, remark)]
-
-
-def slopes(record: Record, digits: int) -> Document:
-    rows = record["slopes"]
-    header = ["Column", *rows[0]["at"], *inference_header(record)]
-    cells = [[_slope_name(row), *_at(row), *inference_cells(row, digits)] for row in rows]
-    is_contrast = [row.get("level") is not None for row in rows]
-    steps = []
-    if not all(is_contrast):
-        steps.append("per unit")
-    if any(is_contrast):
-        steps.append("from one level to another")
-    remark = f"The change in {_mean_of(record)} {' or '.join(steps)}, averaged over the rows used."
-    grid = Grid(header, cells, len(rows[0]["at"]) + 1)
-    return [grid, *_asides(rows, remark, weights_in_averages(record))]
-
-
-def _slope_name(row: Record) -> str:
-    if row.get("level") is None:
-        return str(row["column"])
-    return f"{row['column']}: {row['level']} - {row['versus']}"
-
-
-def _mean_of(record: Record) -> str:
-    if "modelled_level" in record:
-        return f"the probability of {outcome_name(record)}"
-    return (
-        f"the mean of {record['response']}"
-        if traits_of(record).has_link
-        else str(record["response"])
-    )
-
-
-def _at(row: Record) -> list[Cell]:
-    return [own if isinstance(own, str) else format_short(own, 12) for own in row["at"].values()]
-
-
-def _asides(rows: Sequence[Record], *remarks: str) -> Document:
-    if any(row["estimate"] is None for row in rows):
-        why = "it needs a collinear term, a level without rows, or a term that is undefined there"
-        remarks = (*remarks, f"Not identified: {why}.")
-    text = " ".join(filter(None, remarks))
-    return [Paragraph(text, "aside", joined=True)] if text else []
-
-
-TABLES = {"estimates": estimates, "means": means, "pairs": pairs, "slopes": slopes}
+    `model_name` follows each heading, to tell the models apart in a report that has several.
+    """
+    document: Document = []
+    for key, section in _SECTIONS.items():
+        if key in record:
+            document.append(Heading(section.title, model_name))
+            document += section.lay_out(record, digits)
+    return document
 
 
 def note_paragraphs(notes: Sequence[Record]) -> Document:
+    """Make a paragraph of each note, with no blank lines between them."""
     return [
-        Paragraph(note["message"], "note", "Note:", joined=n > 0) for n, note in enumerate(notes)
+        Paragraph(note["message"], "note", "Note:", joined=index > 0)
+        for index, note in enumerate(notes)
     ]
 
 
-def analysis_sections(record: Record, digits: int, of: str = "") -> Document:
-    """`of` names the model, where a report has several."""
-    return [
-        block
-        for key, (title, blocks) in _SECTIONS.items()
-        if key in record
-        for block in (Heading(title, of), *blocks(record, digits))
-    ]
+def aside(text: str) -> Paragraph:
+    """Make a less prominent paragraph that follows the block above it without a blank line."""
+    return Paragraph(text, "aside", joined=True)
 
 
-def f_test_cells(row: Record, digits: int) -> list[Cell]:
-    df = format_count(row["df"], marks=False)
-    statistic = row.get("chi_squared", row["f_statistic"])
-    return [df, rounded(statistic, digits), rounded_p(row["p_value"], digits)]
+# Hypothesis tests
 
 
 def f_test_header(rows: Sequence[Record]) -> list[str]:
-    return ["df", "χ²" if any("chi_squared" in row for row in rows) else "F", "p"]
+    """Return the column titles for `f_test_cells`."""
+    is_chi_squared = any("chi_squared" in row for row in rows)
+    return ["df", "χ²" if is_chi_squared else "F", "p"]
+
+
+def f_test_cells(row: Record, digits: int) -> list[Cell]:
+    """Return the degrees of freedom, the statistic and the p-value of an F test or a χ² test."""
+    statistic = row.get("chi_squared", row["f_statistic"])
+    return [_df_cell(row["df"]), rounded(statistic, digits), rounded_p(row["p_value"], digits)]
+
+
+def _df_cell(df: int) -> Cell:
+    return format_count(df, marks=False)
 
 
 def instrument_tests(record: Record, digits: int) -> Document:
-    rows = [
-        [f"First stage of {r['term']}, F", *f_test_cells(r, digits)[1:]]
-        for r in record["first_stage"]
-    ]
-    for row in record["first_stage"]:
-        if "conditional_f" in row:
-            statistic = rounded(row["conditional_f"], digits)
-            p_value = rounded_p(row["conditional_p_value"], digits)
-            rows.append([f"Conditional F of {row['term']}", statistic, p_value])
-    for label, name in (("Wu–Hausman, F", "wu_hausman"), ("Sargan, χ²", "sargan")):
+    """Lay out the first-stage, endogeneity and overidentification tests of a two-stage fit."""
+    rows: list[list[Cell]] = []
+    for stage in record["first_stage"]:
+        _, statistic, p_value = f_test_cells(stage, digits)
+        rows.append([f"First stage of {stage['term']}, F", statistic, p_value])
+    for stage in record["first_stage"]:
+        if "conditional_f" in stage:
+            statistic = rounded(stage["conditional_f"], digits)
+            p_value = rounded_p(stage["conditional_p_value"], digits)
+            rows.append([f"Conditional F of {stage['term']}", statistic, p_value])
+    for name, title in {"wu_hausman": "Wu–Hausman, F", "sargan": "Sargan, χ²"}.items():
         if record[name] is not None:
+            statistic = rounded(record[name], digits)
             p_value = rounded_p(record[f"{name}_p_value"], digits)
-            rows.append([label, rounded(record[name], digits), p_value])
+            rows.append([title, statistic, p_value])
     return [Grid(["Test of the instruments", "Statistic", "p"], rows)]
 
 
-def row_title(name: str) -> str:
-    base, _, model = name.rpartition("_")
-    return f"{_ROW_TITLES[base]} ({model})" if model.isdigit() else _ROW_TITLES[name]
-
-
-def row_digits(name: str, digits: int) -> int:
-    """On the response's scale it takes more digits to see rows differ."""
-    on_its_scale = name.startswith(("observed", "fitted", "conf_", "pred_", "original", "solved"))
-    return digits + 1 if on_its_scale and not isinstance(digits, Decimals) else digits
-
-
-def rows_grid(rows: Sequence[Record], digits: int) -> Grid:
-    def cell(name: str, value: Any) -> Cell:
-        if value is None or name in ("file", "line"):
-            return str(value or "")
-        if name == "solutions":
-            return str(int(value))
-        if name in BOOLEANS:
-            return "yes" if value else "no"
-        return rounded(value, row_digits(name, digits))
-
-    names = list(rows[0])
-    cells = [[cell(name, value) for name, value in row.items()] for row in rows]
-    return Grid(list(map(row_title, names)), cells, names.index("line") + 1)
-
-
-def _tests(record: Record, digits: int) -> Document:
-    rows = [[row["hypothesis"], *f_test_cells(row, digits)] for row in record["tests"]]
-    conditions = [
-        f"The test of {row['hypothesis']} holds only when {row['when']}, because of the "
-        "interaction. --anova tests each term at all values of the others."
-        for row in record["tests"]
-        if row["when"]
-    ]
-    below = [Paragraph(text, "aside", joined=True) for text in conditions]
-    return [Grid(["Hypothesis", *f_test_header(record["tests"])], rows), *below]
+def _hypothesis_tests(record: Record, digits: int) -> Document:
+    """Lay out the user's tests, and say which of them an interaction makes conditional."""
+    tests = record["tests"]
+    rows = [[test["hypothesis"], *f_test_cells(test, digits)] for test in tests]
+    document: Document = [Grid(["Hypothesis", *f_test_header(tests)], rows)]
+    for test in tests:
+        if test["when"]:
+            caveat = Message(
+                "The test of {} holds only when {}, because of the interaction. "
+                "{} tests each term at all values of the others.",
+                test["hypothesis"],
+                test["when"],
+                Flag("--anova"),
+            )
+            document.append(aside(caveat))
+    return document
 
 
 def _anova(record: Record, digits: int) -> Document:
-    rows: list[list[Cell]] = []
-    if record["ess"] is None:  # only least squares has sums of squares that add up
-        rows = [[row["term"], *f_test_cells(row, digits)] for row in record["anova"]]
-        remark = Paragraph("Each is Wald's test.", "aside", joined=True)
-        return [Grid(["Term", *f_test_header(record["anova"])], rows), remark]
-    for row in record["anova"]:
-        df, *test = f_test_cells(row, digits)
-        rows.append([row["term"], df, rounded(row["sum_sq"], digits), *test])
-    df = format_count(record["df_resid"], marks=False)
-    rows.append(["Residuals", df, rounded(record["rss"], digits), "", ""])
+    """Lay out the test of each term. Only least squares has sums of squares that add up."""
+    tests = record["anova"]
+    if record["ess"] is None:
+        rows = [[test["term"], *f_test_cells(test, digits)] for test in tests]
+        return [Grid(["Term", *f_test_header(tests)], rows), aside("Each is Wald's test.")]
+
+    rows = []
+    for test in tests:
+        df, statistic, p_value = f_test_cells(test, digits)
+        rows.append([test["term"], df, rounded(test["sum_sq"], digits), statistic, p_value])
+    rows.append(["Residuals", _df_cell(record["df_resid"]), rounded(record["rss"], digits), "", ""])
     return [Grid(["Term", "df", "Sum of squares", "F", "p"], rows, rules=[len(rows) - 1])]
 
 
+# Estimates of expressions, marginal means and marginal effects
+
+
+def _estimates(record: Record, digits: int) -> Document:
+    """Lay out the estimates of the user's expressions of the coefficients."""
+    estimates = record["estimates"]
+    header = ["Expression", *inference_header(record)]
+    rows = [[row["expression"], *inference_cells(row, digits)] for row in estimates]
+    return [Grid(header, rows), *_remarks_below(estimates, [])]
+
+
+def _marginal_means(record: Record, digits: int) -> Document:
+    """Lay out the mean response in each scenario, with the intervals that the results have."""
+    means = record["means"]
+    if "modelled_level" in record:
+        mean_title = f"P({outcome_name(record)})"
+    else:
+        mean_title = f"Mean {record['response']}"
+    low_title, high_title = interval_header(record["level"])
+    titles = {
+        "estimate": mean_title,
+        "std_error": "Std. error",
+        "conf_low": low_title,
+        "conf_high": high_title,
+        "pred_low": "Row low",
+        "pred_high": "Row high",
+    }
+    fields = [field for field in titles if field in means[0]]
+
+    scenario_names = list(means[0]["at"])
+    header = scenario_names + [titles[field] for field in fields]
+    rows = [[*_scenario_cells(row), *inference_cells(row, digits, fields)] for row in means]
+    grid = Grid(header, rows, len(scenario_names))
+    return [grid, *_remarks_below(means, _remarks_on_means(record))]
+
+
+def _remarks_on_means(record: Record) -> list[str]:
+    """Say how the means were averaged, which are extrapolated, and why an interval is missing."""
+    means = record["means"]
+    if "pred_low" in means[0]:
+        remarks = ["Row low and high bound one new row."]
+    else:
+        remarks = ["Averaged over any other predictors, in the rows used."]
+
+    extrapolated = [", ".join(_scenario_cells(row)) for row in means if row["extrapolated"]]
+    if extrapolated:
+        remarks.append(f"Outside the data: {'; '.join(extrapolated)}.")
+
+    has_blank_prediction_intervals = all(
+        "pred_low" in row and row["pred_low"] is None for row in means
+    )
+    if "weights" in record and has_blank_prediction_intervals:
+        template = "One new row needs a positive weight, {}, from {}."
+        remarks.append(Message(template, record["weights"], Flag("--at")))
+    remarks.append(weights_in_averages(record))
+
+    if "effects" in record and any(row["std_error"] is None for row in means):
+        remarks.append("With fixed effects and these errors, only differences have an interval.")
+    return remarks
+
+
+def _pairwise_differences(record: Record, digits: int) -> Document:
+    """Lay out the differences between the marginal means of a factor's levels."""
+    pairs = record["pairs"]
+    scenario_names = list(pairs[0]["at"])
+    header = [*scenario_names, "Difference", *inference_header(record)]
+    rows = [
+        [*_scenario_cells(pair), _contrast_name(pair), *inference_cells(pair, digits)]
+        for pair in pairs
+    ]
+    remark = "The p-values and intervals allow for all pairs at once, by Tukey's method."
+    return [Grid(header, rows, len(scenario_names) + 1), *_remarks_below(pairs, [remark])]
+
+
+def _marginal_effects(record: Record, digits: int) -> Document:
+    """Lay out the average slopes of numeric columns and the average contrasts of factors."""
+    slopes = record["slopes"]
+    scenario_names = list(slopes[0]["at"])
+    header = ["Column", *scenario_names, *inference_header(record)]
+    rows = [
+        [_slope_name(slope), *_scenario_cells(slope), *inference_cells(slope, digits)]
+        for slope in slopes
+    ]
+
+    is_contrast = [slope.get("level") is not None for slope in slopes]
+    kinds_of_change = []
+    if not all(is_contrast):
+        kinds_of_change.append("per unit")
+    if any(is_contrast):
+        kinds_of_change.append("from one level to another")
+    change = " or ".join(kinds_of_change)
+    remarks = [
+        f"The change in {_modelled_quantity(record)} {change}, averaged over the rows used.",
+        weights_in_averages(record),
+    ]
+    return [Grid(header, rows, len(scenario_names) + 1), *_remarks_below(slopes, remarks)]
+
+
+def _slope_name(slope: Record) -> str:
+    if slope.get("level") is None:
+        return str(slope["column"])
+    return f"{slope['column']}: {_contrast_name(slope)}"
+
+
+def _contrast_name(row: Record) -> str:
+    return f"{row['level']} - {row['versus']}"
+
+
+def _modelled_quantity(record: Record) -> str:
+    """Name the quantity whose change a marginal effect measures."""
+    if "modelled_level" in record:
+        return f"the probability of {outcome_name(record)}"
+    if traits_of(record).has_link:
+        return f"the mean of {record['response']}"
+    return str(record["response"])
+
+
+def _scenario_cells(row: Record) -> list[str]:
+    """Return the value that a row's scenario gives to each predictor that it sets."""
+    values = row["at"].values()
+    return [value if isinstance(value, str) else format_short(value, 12) for value in values]
+
+
+def _remarks_below(rows: Sequence[Record], remarks: Sequence[str]) -> Document:
+    """Join the remarks on a table into one paragraph, and explain any row without an estimate."""
+    sentences = [remark for remark in remarks if remark]
+    if any(row["estimate"] is None for row in rows):
+        sentences.append(
+            "Not identified: it needs a collinear term, a level without rows, "
+            "or a term that is undefined there."
+        )
+    if not sentences:
+        return []
+    return [aside(join_messages(" ", sentences))]
+
+
+# Results for each input row
+
+
+def rows_grid(rows: Sequence[Record], digits: int) -> Grid:
+    """Make a table of results for input rows, such as residuals or predictions.
+
+    The fields up to and including `line` say where each row is in the input.
+    """
+    names = list(rows[0])
+    header = [row_title(name) for name in names]
+    body = []
+    for row in rows:
+        body.append([_row_cell(name, value, digits) for name, value in row.items()])
+    return Grid(header, body, names.index("line") + 1)
+
+
+def row_title(name: str) -> str:
+    """Return the column title of a result for each row. `fitted_2` belongs to the second model."""
+    result_name, _, model_number = name.rpartition("_")
+    if model_number.isdigit():
+        return f"{_ROW_TITLES[result_name]} ({model_number})"
+    return _ROW_TITLES[name]
+
+
+def row_digits(name: str, digits: int) -> int:
+    """Return the precision of a result for each row.
+
+    On the scale of the response, it takes one more significant digit to see the rows differ.
+    """
+    if name.startswith(_RESPONSE_SCALE_PREFIXES) and not isinstance(digits, Decimals):
+        return digits + 1
+    return digits
+
+
+def _row_cell(name: str, value: Any, digits: int) -> Cell:
+    if value is None or name in ("file", "line"):
+        return str(value or "")
+    if name == "solutions":
+        return str(int(value))
+    if name in BOOLEANS:
+        return "yes" if value else "no"
+    return rounded(value, row_digits(name, digits))
+
+
+# Diagnostics and the explanation
+
+
 def _diagnostics(record: Record, digits: int) -> Document:
+    """Lay out the verdict of each check, the variance inflation and the most influential rows."""
     document: Document = []
-    for position, row in enumerate(record["diagnostics"]):
-        name, figures = _DIAGNOSTIC_FIGURES.get(row["code"]), ""
-        if name and record[name] is not None:
-            p = p_equals(record[f"{name}_p_value"], digits)
-            figures = f" {rounded(record[name], digits)}, {p}"
-        text = " ".join(filter(None, [f"{row['check']}{figures}.", row["verdict"], row["advice"]]))
-        role, label = ("bad", "LOOK") if row["flagged"] else ("good", "ok  ")
-        if not row["tested"]:
-            role, label = "note", "n/a "
-        document.append(Paragraph(text, role, label, joined=position > 0))
+    for index, check in enumerate(record["diagnostics"]):
+        text = _diagnostic_text(check, record, digits)
+        joined = index > 0
+        if not check["tested"]:
+            document.append(Paragraph(text, "note", "n/a ", joined))
+        elif check["flagged"]:
+            document.append(Paragraph(text, "bad", "LOOK", joined))
+        else:
+            document.append(Paragraph(text, "good", "ok  ", joined))
+
     if len(record["vif"]) > 1:
         rows = [
-            [row["term"], format_count(row["df"], marks=False), rounded(row["gvif"], digits)]
+            [row["term"], _df_cell(row["df"]), rounded(row["gvif"], digits)]
             for row in record["vif"]
         ]
         document.append(Grid(["Term", "df", "Generalised VIF"], rows))
-    influential = rows_grid(record["influential"][:_SHOWN_INFLUENTIAL], digits)
-    return [*document, Heading("Most influential rows"), influential]
+
+    document.append(Heading("Most influential rows"))
+    document.append(rows_grid(record["influential"][:_N_INFLUENTIAL_ROWS], digits))
+    return document
+
+
+def _diagnostic_text(check: Record, record: Record, digits: int) -> str:
+    """Name a check with its test statistic, if it has one, and give its verdict and advice."""
+    test_result = ""
+    name = _DIAGNOSTIC_STATISTICS.get(check["code"])
+    if name and record[name] is not None:
+        p_value = p_equals(record[f"{name}_p_value"], digits)
+        test_result = f" {rounded(record[name], digits)}, {p_value}"
+    sentences = [f"{check['check']}{test_result}.", check["verdict"], check["advice"]]
+    return join_messages(" ", [sentence for sentence in sentences if sentence])
 
 
 def _explanation(record: Record, digits: int) -> Document:
-    return list(map(Paragraph, record["explanation"]))
+    return [Paragraph(text) for text in record["explanation"]]
 
 
-def _answers(table: str, record: Record, digits: int) -> Document:
-    return TABLES[table](record, digits)
+class _Section(NamedTuple):
+    """The heading of a section, and the function that lays out its body from a record."""
+
+    title: str
+    lay_out: Callable[[Record, int], Document]
 
 
-# By the key of the results that each one shows.
-_SECTIONS: dict[str, tuple[str, Callable[[Record, int], Document]]] = {
-    "tests": ("Tests", _tests),
-    "estimates": ("Estimates", partial(_answers, "estimates")),
-    "means": ("Means", partial(_answers, "means")),
-    "pairs": ("Pairwise differences", partial(_answers, "pairs")),
-    "slopes": ("Slopes", partial(_answers, "slopes")),
-    "anova": ("Analysis of variance, type II", _anova),
-    "diagnostics": ("Diagnostics", _diagnostics),
-    "explanation": ("In plain words", _explanation),
+# The sections in the order of the report, by the key of the record that each one shows.
+_SECTIONS = {
+    "tests": _Section("Tests", _hypothesis_tests),
+    "estimates": _Section("Estimates", _estimates),
+    "means": _Section("Means", _marginal_means),
+    "pairs": _Section("Pairwise differences", _pairwise_differences),
+    "slopes": _Section("Slopes", _marginal_effects),
+    "anova": _Section("Analysis of variance, type II", _anova),
+    "diagnostics": _Section("Diagnostics", _diagnostics),
+    "explanation": _Section("In plain words", _explanation),
 }
 SECTION_KEYS = frozenset(_SECTIONS)

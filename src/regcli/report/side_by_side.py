@@ -1,4 +1,11 @@
-"""Fits in the columns of one table, as papers print them: formulas, kinds of error, or groups."""
+"""A regression table as papers print it, with a column for each fit.
+
+The fits may differ in their formula, their kind of standard error or their group. From the top, the
+table has the coefficients, the fixed effects, the methods that differ between the columns, the
+statistics of each fit, and a footnote with everything that the columns have in common.
+
+The record of a group that could not be fitted has an `error` and no results.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -7,21 +14,67 @@ from typing import NamedTuple
 
 from regcli import limits
 from regcli.errors import UsageError, join_words
+from regcli.hints import Flag, Message, join_messages
 from regcli.models.traits import outcome_name, traits_of
 from regcli.options import TableStyle
 from regcli.report.captions import caption
-from regcli.report.document import Grid, PaperTable
-from regcli.report.single_fit import baselines, presented, sample_text, standard_errors, units_text
+from regcli.report.document import NO_BREAK_SPACE, Grid, PaperTable
+from regcli.report.single_fit import (
+    DROPPED,
+    hidden_terms_text,
+    presented,
+    reference_levels_text,
+    row_options_text,
+    standard_errors_text,
+    units_text,
+)
 from regcli.results import Labels, Record, Report, Results
 from regcli.rounding import Cell, RoundedNumber, format_number, rounded
 from regcli.vcov.choices import covariance_of
 
-_FLAGS = ("0", "1", "FALSE", "TRUE")  # levels that say nothing without their column's name
+# These levels say nothing without the name of their column.
+_INDICATOR_LEVELS = ("0", "1", "FALSE", "TRUE")
 
-_USUAL = (
-    *("nobs", "r_squared", "adj_r_squared", "within_r_squared", "sigma", "pseudo_r_squared"),
-    *("deviance", "cv_rmse", "cv_r_squared", "aic", "bic", "first_stage"),
+_DEFAULT_STATISTICS = (
+    "nobs",
+    "r_squared",
+    "adj_r_squared",
+    "within_r_squared",
+    "sigma",
+    "pseudo_r_squared",
+    "deviance",
+    "cv_rmse",
+    "cv_r_squared",
+    "aic",
+    "bic",
+    "first_stage",
 )
+_FIRST_STAGE_TITLES = {"f_statistic": "First-stage F", "conditional_f": "Conditional F"}
+
+
+class _Column(NamedTuple):
+    """One fit in the table: its labelled record, and the results that the record comes from."""
+
+    record: Record
+    results: Results
+
+
+class _RowKey(NamedTuple):
+    """The identity of a coefficient's row, which lines up the coefficients of different fits.
+
+    Terms that have the same label share a row, unless one fit has both of them.
+    """
+
+    label: str
+    occurrence: int  # 1 for the first term of a fit that has this label, 2 for the second
+
+
+class _CoefficientCells(NamedTuple):
+    """The cells of one coefficient in one fit, which stand below one another."""
+
+    estimate: Cell = ""
+    std_error: Cell = ""
+    standardized: Cell = ""
 
 
 def side_by_side(
@@ -30,206 +83,194 @@ def side_by_side(
     """Make a table with a column for each fit. The `warnings` end its footnote."""
     columns = _columns(report)
     records = [column.record for column in columns]
-    rows = _coefficient_rows(columns, digits, style.star_levels)
-    below = _effect_rows(columns) + method_rows(records)
     labels = report.models[0].labels
-    below += figure_rows(records, style.statistics, labels, digits)
-    numbers, names = _titles(columns)
-    grid = Grid(["", *names], rows + below, rules=[len(rows)] if below else [])
-    lines = [*footnote(records, style.star_levels), *warnings]
-    return PaperTable(style.title or "", ["", *numbers], grid, lines)
 
+    coefficient_rows = _coefficient_rows(columns, digits, style.star_levels)
+    lower_rows = [
+        *_fixed_effect_rows(columns),
+        *_method_rows(records),
+        *_statistic_rows(records, style.statistics, labels, digits),
+    ]
+    rules = [len(coefficient_rows)] if lower_rows else []
+    grid = Grid(["", *_column_titles(columns)], coefficient_rows + lower_rows, rules=rules)
 
-class _Column(NamedTuple):
-    record: Record
-    results: Results
+    numbers = [""]
+    if len(columns) > 1:
+        numbers = [f"({number})" for number in range(1, len(columns) + 1)]
+    footnote = [*_footnote(records, style.star_levels), *warnings]
+    return PaperTable(style.title or "", ["", *numbers], grid, footnote)
 
 
 def _columns(report: Report) -> list[_Column]:
-    """Group by group, and within a group formula by formula."""
-    count = len(report.models) * len(report.models[0].failed)
-    if count > limits.TABLE_COLUMNS and report.models[0].groups:
+    """Return a column for each fit, ordered by group and then by formula."""
+    first_model = report.models[0]
+    n_columns = len(report.models) * len(first_model.failed)
+    if first_model.groups and n_columns > limits.TABLE_COLUMNS:
         raise UsageError(
-            f"{count:,} columns are too many side by side; the limit is {limits.TABLE_COLUMNS}",
-            hint="Choose groups with --where, or use --format csv.",
+            f"{n_columns:,} columns are too many side by side; the limit is {limits.TABLE_COLUMNS}",
+            hint=Message(
+                "Choose groups with {}, or use {}.", Flag("--where"), Flag("--format", "csv")
+            ),
         )
-    pairs = zip(report.records(), cycle(report.models))
-    return [_Column(presented(record, results), results) for record, results in pairs]
-
-
-def _titles(columns: Sequence[_Column]) -> tuple[list[str], list[str]]:
-    """A group is named by its levels, and by its response too if those differ."""
-    say = columns[0].results.labels
-    responses = [column.results.labels(column.results.heading["response"]) for column in columns]
-    groups = [column.record.get("group", {}) for column in columns]
-    flags = {name for name in groups[0] if all(group[name] in _FLAGS for group in groups)}
-    numbers, names = [f"({n + 1})" for n in range(len(columns))], []
-    for numeral, (record, _), response in zip(numbers, columns, responses, strict=True):
-        levels = [
-            f"{name} = {level}" if name in flags else level
-            for name, level in record.get("group", {}).items()
-        ]
-        parts = [*levels, response] if len(set(responses)) > 1 or not levels else levels
-        names.append(say.names.get(numeral, ", ".join(parts)))
-    return numbers if len(columns) > 1 else [""], names
-
-
-def _coefficient_rows(
-    columns: Sequence[_Column], digits: int, levels: Sequence[float]
-) -> list[list[Cell]]:
-    """Terms of one label share a row, unless one fit has both."""
-    by_label: list[dict[tuple[str, int], Record]] = []
-    places: dict[tuple[str, int], int] = {}
-    for record, results in columns:
-        by_label.append({})
-        seen = Counter[str]()
-        for row in record.get("coefficients", []):
-            seen[row["term"]] += 1
-            key = row["term"], seen[row["term"]]
-            by_label[-1][key] = row
-            places.setdefault(key, results.shown[row["name"]] if results.shown else 0)
-    rows: list[list[Cell]] = []
-    for key in sorted(places, key=places.__getitem__):
-        lines = zip(*(_starred(own.get(key), digits, levels) for own in by_label), strict=True)
-        rows += [["" if n else key[0], *line] for n, line in enumerate(lines) if any(line)]
-    return rows
-
-
-def _effect_rows(columns: Sequence[_Column]) -> list[list[Cell]]:
-    """Dummies are effects too, and the effects of firm:year hold those of year."""
-    absorbed: dict[frozenset[str], str] = {}
-    for record, results in columns:
-        for effect, names in zip(record.get("effects", []), results.factors, strict=False):
-            absorbed.setdefault(names, effect["name"])
-
-    def has(results: Results, names: frozenset[str]) -> str:
-        return "yes" if any(names <= factor for factor in results.factors) else "no"
-
     return [
-        [f"{title} effects", *(has(column.results, names) for column in columns)]
-        for names, title in absorbed.items()
+        _Column(presented(record, results), results)
+        for record, results in zip(report.records(), cycle(report.models))
     ]
 
 
-def _starred(row: Record | None, digits: int, levels: Sequence[float]) -> tuple[Cell, Cell, Cell]:
-    """The estimate, its standard error, and any standardised estimate."""
-    if row is None or row["estimate"] is None:
-        return "" if row is None else "dropped", "", ""
-    p, standardized = row["p_value"], row.get("standardized")
-    stars = "*" * sum(p is not None and p < level for level in levels)
-    return (
-        _marked(rounded(row["estimate"], digits), stars=stars),
-        _marked(rounded(row["std_error"], digits), brackets=("(", ")")),
-        "" if standardized is None else _marked(rounded(standardized, digits), brackets=("[", "]")),
-    )
+def _column_titles(columns: Sequence[_Column]) -> list[str]:
+    """Return the title of each column, unless the user has given its number a label.
 
+    A column is named after its response. The column of a group is named after its levels, and
+    after its response too if the responses differ.
+    """
+    labels = columns[0].results.labels
+    responses = [results.labels(results.heading["response"]) for _, results in columns]
+    responses_differ = len(set(responses)) > 1
+    groups = [column.record.get("group", {}) for column in columns]
+    indicators = set()
+    for name in groups[0]:
+        if all(group[name] in _INDICATOR_LEVELS for group in groups):
+            indicators.add(name)
 
-def _marked(cell: Cell, stars: str = "", brackets: tuple[str, str] = ("", "")) -> Cell:
-    if isinstance(cell, RoundedNumber):
-        return cell._replace(stars=stars, brackets=brackets)
-    return cell.join(brackets)
-
-
-def figure_rows(
-    records: Sequence[Record], chosen: Sequence[str] | None, say: Labels, digits: int
-) -> list[list[Cell]]:
-    """Unless they are chosen, those that some fit has, and that compare."""
-    rows: list[list[Cell]] = []
-    for name in _USUAL if chosen is None else chosen:
-        title = say.names.get(name) or caption(name).title
-        if name == "first_stage":
-            rows += _first_stage_rows(records, digits)
-            continue
-        cells = [_figure(record, name, digits) for record in records]
-        if chosen or (any(cells) and (name not in ("aic", "bic") or _likelihoods_compare(records))):
-            rows.append([title, *cells])
-    return rows
-
-
-def method_rows(records: Sequence[Record]) -> list[list[Cell]]:
-    """What the footnote cannot say of all columns at once."""
-    fitted, rows = _fitted(records), list[list[Cell]]()
-    if len(set(map(_estimator, fitted))) > 1:
-        rows.append(["Estimator", *map(_estimator, records)])
-    if len({record["covariance"] for record in fitted}) > 1:
-        rows.append(["Standard errors", *map(_kind_of_errors, records)])
-    if len(set(map(standard_errors, fitted))) > 1:
-        clusters = [" × ".join(f"{c['count']:,}" for c in r.get("clusters", [])) for r in records]
-        lags = [str(record.get("lags", "")) for record in records]
-        rows += [
-            [title, *own] for title, own in (("Clusters", clusters), ("Lags", lags)) if any(own)
+    titles = []
+    for number, (group, response) in enumerate(zip(groups, responses, strict=True), 1):
+        parts = [
+            f"{name} = {level}" if name in indicators else level for name, level in group.items()
         ]
-    return rows
-
-
-def footnote(records: Sequence[Record], levels: Sequence[float]) -> list[str]:
-    """Return the lines below a table. `levels` are the p-values that earn a star."""
-    fitted = _fitted(records)
-    first, kinds = fitted[0], set(map(standard_errors, fitted))
-    errors = standard_errors(first, counts=len(kinds) == 1)
-    if len({record["covariance"] for record in fitted}) > 1:
-        errors = "standard errors"
-    is_alike = len(set(map(_estimator, fitted))) == 1
-    legend = f"{_estimator(first)} coefficients. " if is_alike and traits_of(first).has_link else ""
-    if "group" in first:
-        responses = join_words(list(dict.fromkeys(record["response"] for record in fitted)))
-        legend += f"Fits of {responses} by {join_words(list(first['group']))}. "
-    legend += f"In parentheses: {errors}{sample_text(first)}."
-    if any("standardized" in row for row in first["coefficients"]):
-        legend += " In brackets: standardised."
-    stars = (f"{'*' * n}\u00a0p\u00a0<\u00a0{level:g}" for n, level in enumerate(levels, 1))
-    legend += f" {', '.join(stars)}." if levels else ""
-    known = {tuple(row.values()): row for record in fitted for row in record["baselines"]}
-    units = {name: unit for record in fitted for name, unit in record.get("units", {}).items()}
-    lines = [
-        legend,
-        _by_column(records, "Modelled", _modelled_level),
-        _by_column(records, "Not shown", lambda r: join_words(r.get("not_shown", []), 12)),
-        _by_column(records, "Instruments", _instruments),
-        _by_column(records, "Offset", lambda r: " + ".join(r.get("offsets", []))),
-        _by_column(records, "Not fitted", lambda record: record.get("error", "")),
-        _on_rows(records),
-        f"{baselines(list(known.values()))}." if known else "",
-        f"{units_text(units)}." if units else "",
-    ]
-    return list(filter(None, lines))
+        if responses_differ or not group:
+            parts.append(response)
+        titles.append(labels.names.get(f"({number})", ", ".join(parts)))
+    return titles
 
 
 def _fitted(records: Sequence[Record]) -> list[Record]:
+    """Leave out the groups that could not be fitted."""
     return [record for record in records if "error" not in record]
 
 
-def _figure(record: Record, name: str, digits: int) -> Cell:
-    value = record.get(name)
-    if name == "response_mean" and "variables" in record:
-        value = record["variables"][0]["mean"]
-    return "" if value is None else caption(name).rounding(value, digits)
+def _differs(records: Sequence[Record], property_of: Callable[[Record], object]) -> bool:
+    """Return whether a property differs between the columns that could be fitted."""
+    return len({property_of(record) for record in _fitted(records)}) > 1
 
 
-def _likelihoods_compare(records: Sequence[Record]) -> bool:
-    """Only if all have one, of the same values, and all are densities or all probabilities."""
-    fitted = _fitted(records)
-    kinds = {
-        (r["nobs"], format_number(r["variables"][0]["mean"], 10), traits_of(r).has_known_dispersion)
-        for r in fitted
-    }
-    return len(kinds) == 1 and all(record["aic"] is not None for record in fitted)
+# The coefficients
 
 
-def _first_stage_rows(records: Sequence[Record], digits: int) -> list[list[Cell]]:
-    """Make a row for each F test of the instruments that some fit has."""
-    titles = {"f_statistic": "First-stage F", "conditional_f": "Conditional F"}
-    rows: dict[str, list[Cell]] = {}
-    for key, title in titles.items():
-        for position, record in enumerate(records):
-            for stage in record.get("first_stage", []):
-                if key in stage:
-                    cells = rows.setdefault(f"{title} of {stage['term']}", [""] * len(records))
-                    cells[position] = rounded(stage[key], digits)
-    return [[title, *cells] for title, cells in rows.items()]
+def _coefficient_rows(
+    columns: Sequence[_Column], digits: int, star_levels: Sequence[float]
+) -> list[list[Cell]]:
+    """Make up to three rows for each coefficient, in the user's order or else the fits' order."""
+    coefficients_by_column = [_coefficients_by_key(column.record) for column in columns]
+    positions: dict[_RowKey, int] = {}
+    for column, coefficients in zip(columns, coefficients_by_column, strict=True):
+        chosen_positions = column.results.shown
+        for key, coefficient in coefficients.items():
+            position = chosen_positions[coefficient["name"]] if chosen_positions else 0
+            positions.setdefault(key, position)
+
+    rows: list[list[Cell]] = []
+    for key in sorted(positions, key=lambda key: positions[key]):
+        cells_by_column = [
+            _coefficient_cells(coefficients.get(key), digits, star_levels)
+            for coefficients in coefficients_by_column
+        ]
+        estimates, std_errors, standardized = zip(*cells_by_column, strict=True)
+        rows.append([key.label, *estimates])
+        if any(std_errors):
+            rows.append(["", *std_errors])
+        if any(standardized):
+            rows.append(["", *standardized])
+    return rows
 
 
-def _estimator(record: Record) -> str:
+def _coefficients_by_key(record: Record) -> dict[_RowKey, Record]:
+    coefficients = {}
+    occurrences = Counter[str]()
+    for coefficient in record.get("coefficients", []):
+        label = coefficient["term"]
+        occurrences[label] += 1
+        coefficients[_RowKey(label, occurrences[label])] = coefficient
+    return coefficients
+
+
+def _coefficient_cells(
+    coefficient: Record | None, digits: int, star_levels: Sequence[float]
+) -> _CoefficientCells:
+    """Round and mark one coefficient, which is None if the fit does not have the term."""
+    if coefficient is None:
+        return _CoefficientCells()
+    if coefficient["estimate"] is None:
+        return _CoefficientCells(estimate=DROPPED)
+
+    stars = _stars(coefficient["p_value"], star_levels)
+    estimate = _marked(rounded(coefficient["estimate"], digits), stars=stars)
+    std_error = _marked(rounded(coefficient["std_error"], digits), brackets=("(", ")"))
+    if coefficient.get("standardized") is None:
+        return _CoefficientCells(estimate, std_error)
+    standardized = _marked(rounded(coefficient["standardized"], digits), brackets=("[", "]"))
+    return _CoefficientCells(estimate, std_error, standardized)
+
+
+def _stars(p_value: float | None, star_levels: Sequence[float]) -> str:
+    """Return one star for each significance level that a p-value is below."""
+    if p_value is None:
+        return ""
+    return "*" * sum(p_value < level for level in star_levels)
+
+
+def _marked(cell: Cell, stars: str = "", brackets: tuple[str, str] = ("", "")) -> Cell:
+    """Add stars or brackets to a number. A text, such as n/a, gets only the brackets."""
+    if isinstance(cell, RoundedNumber):
+        return cell._replace(stars=stars, brackets=brackets)
+    opening, closing = brackets
+    return opening + cell + closing
+
+
+# The rows below the coefficients
+
+
+def _fixed_effect_rows(columns: Sequence[_Column]) -> list[list[Cell]]:
+    """Make a row of yes and no for each fixed effect that some fit absorbs."""
+    titles: dict[frozenset[str], str] = {}  # by the data columns that define the fixed effect
+    for record, results in columns:
+        # `factors` begins with the fixed effects, and goes on with the categorical terms.
+        for effect, names in zip(record.get("effects", []), results.factors, strict=False):
+            titles.setdefault(names, effect["name"])
+
+    rows: list[list[Cell]] = []
+    for names, title in titles.items():
+        answers = ["yes" if _controls_for(column.results, names) else "no" for column in columns]
+        rows.append([f"{title} effects", *answers])
+    return rows
+
+
+def _controls_for(results: Results, names: frozenset[str]) -> bool:
+    """Return whether a model includes the fixed effects of some data columns.
+
+    Dummy variables count as fixed effects, and the effects of firm:year include those of year.
+    """
+    return any(names <= factor for factor in results.factors)
+
+
+def _method_rows(records: Sequence[Record]) -> list[list[Cell]]:
+    """Make rows for the methods that differ, which the footnote cannot state for all columns."""
+    rows: list[list[Cell]] = []
+    if _differs(records, _estimator_name):
+        rows.append(["Estimator", *map(_estimator_name, records)])
+    if _differs(records, _covariance_kind):
+        rows.append(["Standard errors", *map(_standard_errors_name, records)])
+    if _differs(records, standard_errors_text):
+        cluster_counts = [_cluster_counts(record) for record in records]
+        if any(cluster_counts):
+            rows.append(["Clusters", *cluster_counts])
+        lags = [str(record.get("lags", "")) for record in records]
+        if any(lags):
+            rows.append(["Lags", *lags])
+    return rows
+
+
+def _estimator_name(record: Record) -> str:
     if "error" in record:
         return ""
     traits = traits_of(record)
@@ -238,40 +279,196 @@ def _estimator(record: Record) -> str:
     return traits.abbreviation
 
 
-def _kind_of_errors(record: Record) -> str:
+def _covariance_kind(record: Record) -> str:
+    return str(record["covariance"])
+
+
+def _standard_errors_name(record: Record) -> str:
     if "error" in record:
         return ""
     return covariance_of(record).short_label(record)
 
 
-def _modelled_level(record: Record) -> str:
+def _cluster_counts(record: Record) -> str:
+    return " × ".join(f"{cluster['count']:,}" for cluster in record.get("clusters", []))
+
+
+def _statistic_rows(
+    records: Sequence[Record], chosen: Sequence[str] | None, labels: Labels, digits: int
+) -> list[list[Cell]]:
+    """Make a row for each statistic that the user chose, or else for the useful default ones."""
+    names = _default_statistics(records) if chosen is None else chosen
+    rows: list[list[Cell]] = []
+    for name in names:
+        if name == "first_stage":
+            rows += _first_stage_rows(records, digits)
+            continue
+        cells = [_statistic_cell(record, name, digits) for record in records]
+        if chosen or any(cells):
+            title = labels.names.get(name) or caption(name).title
+            rows.append([title, *cells])
+    return rows
+
+
+def _default_statistics(records: Sequence[Record]) -> Sequence[str]:
+    """Return the default statistics, without information criteria that cannot be compared."""
+    if _are_likelihoods_comparable(records):
+        return _DEFAULT_STATISTICS
+    return [name for name in _DEFAULT_STATISTICS if name not in ("aic", "bic")]
+
+
+def _are_likelihoods_comparable(records: Sequence[Record]) -> bool:
+    """Return whether every fit has a likelihood, and all the likelihoods measure the same thing.
+
+    They must be likelihoods of the same response values, which is judged by their number and their
+    mean. They must also be either all densities or all probabilities.
+    """
+    kinds = set()
+    for record in _fitted(records):
+        if record.get("aic") is None:
+            return False
+        response_mean = format_number(_response_mean(record), 10)
+        is_probability = traits_of(record).has_known_dispersion
+        kinds.add((record["nobs"], response_mean, is_probability))
+    return len(kinds) == 1
+
+
+def _response_mean(record: Record) -> float | None:
+    mean: float | None = record["variables"][0]["mean"]
+    return mean
+
+
+def _statistic_cell(record: Record, name: str, digits: int) -> Cell:
+    value = record.get(name)
+    if name == "response_mean" and "variables" in record:
+        value = _response_mean(record)
+    if value is None:
+        return ""
+    return caption(name).rounding(value, digits)
+
+
+def _first_stage_rows(records: Sequence[Record], digits: int) -> list[list[Cell]]:
+    """Make a row for each F test of the instruments that some fit has."""
+    cells_by_title: dict[str, list[Cell]] = {}
+    for key, test_title in _FIRST_STAGE_TITLES.items():
+        for index, record in enumerate(records):
+            for stage in record.get("first_stage", []):
+                if key in stage:
+                    title = f"{test_title} of {stage['term']}"
+                    cells = cells_by_title.setdefault(title, [""] * len(records))
+                    cells[index] = rounded(stage[key], digits)
+    return [[title, *cells] for title, cells in cells_by_title.items()]
+
+
+# The footnote
+
+
+def _footnote(records: Sequence[Record], star_levels: Sequence[float]) -> list[str]:
+    """Return the lines below the table."""
+    lines = [
+        _legend(records, star_levels),
+        _line_by_column(records, "Modelled", _modelled_level_text),
+        _line_by_column(records, "Not shown", hidden_terms_text),
+        _line_by_column(records, "Instruments", _instruments_text),
+        _line_by_column(records, "Offset", lambda record: " + ".join(record.get("offsets", []))),
+        _line_by_column(records, "Not fitted", lambda record: record.get("error", "")),
+        _shared_rows_line(records),
+        _reference_levels_line(records),
+        _units_line(records),
+    ]
+    return [line for line in lines if line]
+
+
+def _legend(records: Sequence[Record], star_levels: Sequence[float]) -> str:
+    """Say what the numbers, the parentheses, the brackets and the stars in the table mean."""
+    fitted = _fitted(records)
+    first_fit = fitted[0]
+    sentences = []
+    if traits_of(first_fit).has_link and not _differs(records, _estimator_name):
+        sentences.append(f"{_estimator_name(first_fit)} coefficients.")
+    if "group" in first_fit:
+        responses = list(dict.fromkeys(record["response"] for record in fitted))
+        grouping_columns = list(first_fit["group"])
+        sentences.append(f"Fits of {join_words(responses)} by {join_words(grouping_columns)}.")
+
+    if _differs(records, _covariance_kind):
+        standard_errors = "standard errors"
+    else:
+        counts_agree = not _differs(records, standard_errors_text)
+        standard_errors = standard_errors_text(first_fit, counts=counts_agree)
+    sentences.append(f"In parentheses: {standard_errors}{row_options_text(first_fit)}.")
+
+    if any("standardized" in row for row in first_fit["coefficients"]):
+        sentences.append("In brackets: standardised.")
+    if star_levels:
+        meanings = [
+            NO_BREAK_SPACE.join(["*" * n_stars, "p", "<", f"{level:g}"])
+            for n_stars, level in enumerate(star_levels, 1)
+        ]
+        sentences.append(", ".join(meanings) + ".")
+    return " ".join(sentences)
+
+
+def _line_by_column(records: Sequence[Record], title: str, text_of: Callable[[Record], str]) -> str:
+    """Make a line that gives a text for each column, as in `Offset: x in (1) and (3); z in (2).`
+
+    Columns that have the same text are named together, and no column is named if all have it.
+    """
+    numbers_by_text: dict[str, list[str]] = {}
+    for number, record in enumerate(records, 1):
+        numbers_by_text.setdefault(text_of(record), []).append(f"({number})")
+
+    parts = []
+    for text, numbers in numbers_by_text.items():
+        if not text:
+            continue
+        if len(numbers) == len(records):
+            parts.append(text)
+        else:
+            parts.append(text + " in " + join_words(numbers, limit=len(numbers)))
+    if not parts:
+        return ""
+    return Message("{}: {}.", title, join_messages("; ", parts))
+
+
+def _modelled_level_text(record: Record) -> str:
     return outcome_name(record) if "modelled_level" in record else ""
 
 
-def _instruments(record: Record) -> str:
-    terms = join_words([row["term"] for row in record.get("first_stage", [])])
-    return terms and f"{join_words(record['instruments'])} for {terms}"
+def _instruments_text(record: Record) -> str:
+    endogenous_terms = join_words([stage["term"] for stage in record.get("first_stage", [])])
+    if not endogenous_terms:
+        return ""
+    return f"{join_words(record['instruments'])} for {endogenous_terms}"
 
 
-def _by_column(records: Sequence[Record], title: str, text_of: Callable[[Record], str]) -> str:
-    """Columns that have the same to say are named together, and not at all if all do."""
-    numbers: dict[str, list[str]] = {}
-    for position, record in enumerate(records, 1):
-        numbers.setdefault(text_of(record), []).append(f"({position})")
-    parts = [
-        text if len(numbers) == 1 else f"{text} in {join_words(own, len(own))}"
-        for text, own in numbers.items()
-        if text
-    ]
-    return f"{title}: {'; '.join(parts)}." if parts else ""
-
-
-def _on_rows(records: Sequence[Record]) -> str:
-    """Say whether the columns share their rows, if that is not obvious."""
+def _shared_rows_line(records: Sequence[Record]) -> str:
+    """Say whether the columns use the same rows of the data, if that is not obvious."""
     if any("group" in record for record in records):
         return ""
-    if any(note["code"] == "common-rows" for record in records for note in record["notes"]):
+    note_codes = {note["code"] for record in records for note in record["notes"]}
+    if "common-rows" in note_codes:
         return "All columns use only the rows that every one of them can use."
     if len({record["nobs"] for record in records}) > 1:
         return "Each column uses all the rows that it can."
     return ""
+
+
+def _reference_levels_line(records: Sequence[Record]) -> str:
+    """List each reference level that some fit has, once."""
+    distinct_rows = {}
+    for record in _fitted(records):
+        for row in record["baselines"]:
+            distinct_rows[row["factor"], row["level"]] = row
+    if not distinct_rows:
+        return ""
+    return reference_levels_text(list(distinct_rows.values())) + "."
+
+
+def _units_line(records: Sequence[Record]) -> str:
+    units: dict[str, str] = {}
+    for record in _fitted(records):
+        units.update(record.get("units", {}))
+    if not units:
+        return ""
+    return units_text(units) + "."

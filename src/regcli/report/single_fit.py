@@ -1,4 +1,9 @@
-"""One model's summary for people: what matters first, and a simple fit within one screen."""
+"""The summary of a single fit, and the parts of it that tables of several fits reuse.
+
+The summary puts what matters most first, and a simple fit takes no more than one screen. The
+functions here expect a record that `presented` has prepared, by applying the user's labels and
+choice of coefficients.
+"""
 
 from collections.abc import Container, Mapping, Sequence
 from functools import partial
@@ -8,117 +13,166 @@ from regcli.glossary import INTERCEPT
 from regcli.inference.units import place_in
 from regcli.linalg.collinearity import equation
 from regcli.models.traits import outcome_name, traits_of
-from regcli.report.captions import INFERENCE, figure_panels, inference_cells, inference_header
-from regcli.report.document import Document, Grid, Heading, Paragraph
-from regcli.report.sections import analysis_sections, instrument_tests, note_paragraphs
+from regcli.report.captions import (
+    INFERENCE_FIELDS,
+    inference_cells,
+    inference_header,
+    statistic_panels,
+)
+from regcli.report.document import NO_BREAK_SPACE, Document, Grid, Heading, Paragraph
+from regcli.report.sections import analysis_sections, aside, instrument_tests, note_paragraphs
 from regcli.results import Labels, Record, Results
-from regcli.rounding import Cell, format_number, rounded, rounded_share
+from regcli.rounding import format_number, rounded, rounded_share
 from regcli.vcov.choices import covariance_of
 
-# The tables that name something, and the field that does.
-_NAMING = {
-    **dict.fromkeys(("variables", "effects", "clusters"), "name"),
-    **dict.fromkeys(("anova", "vif", "first_stage"), "term"),
+DROPPED = "dropped"  # stands in place of a coefficient that cannot be estimated
+
+_MAX_EQUATION_TERMS = 8  # a longer equation shows only half this many
+_MAX_HIDDEN_TERMS_LISTED = 12
+
+# For each table whose rows name a column or a term, the field that holds the name.
+_NAME_FIELDS = {
+    "variables": "name",
+    "effects": "name",
+    "clusters": "name",
+    "anova": "term",
+    "vif": "term",
+    "first_stage": "term",
     "slopes": "column",
 }
 
-_LONGEST_EQUATION = 8
-DROPPED = "dropped"
-
-
-def presented(record: Record, results: Results) -> Record:
-    """Notes and verdicts keep the input's own names, since they point to it."""
-    say, record = results.labels, dict(record)
-    if "group" in record:
-        record["group"] = say.group(record["group"])
-    if "error" in record:
-        return record
-    record["coefficients"] = results.for_people(record["coefficients"])
-    if results.shown is not None:
-        record["not_shown"] = list(map(say, results.not_shown))
-        factors = results.shown_factors
-        record["baselines"] = [row for row in record["baselines"] if row["factor"] in factors]
-    return _labelled(record, say) if say.names else record
-
-
-def _labelled(record: Record, say: Labels) -> Record:
-    record["response"] = say(record["response"])
-    record["baselines"] = [
-        {"factor": say(row["factor"]), "level": say.level(row["factor"], row["level"])}
-        for row in record["baselines"]
-    ]
-    if "pairs" in record:
-        factor = [*record["means"][0]["at"]][-1]
-        record["pairs"] = [
-            row | {side: say.level(factor, row[side]) for side in ("level", "versus")}
-            for row in record["pairs"]
-        ]
-    if "slopes" in record:
-        record["slopes"] = [_with_labelled_levels(row, say) for row in record["slopes"]]
-    for table, field in _NAMING.items():
-        if table in record:
-            record[table] = [row | {field: say(row[field])} for row in record[table]]
-    for table in record.keys() & {"means", "pairs", "slopes"}:
-        record[table] = [row | {"at": say.group(row["at"])} for row in record[table]]
-    for key in record.keys() & {"instruments", "offsets"}:
-        record[key] = list(map(say, record[key]))
-    if "units" in record:
-        record["units"] = {say(name): unit for name, unit in record["units"].items()}
-    return record | {key: say(record[key]) for key in record.keys() & {"time", "panel"}}
-
-
-def _with_labelled_levels(slope: Record, say: Labels) -> Record:
-    if slope.get("level") is None:
-        return slope
-    return slope | {side: say.level(slope["column"], slope[side]) for side in ("level", "versus")}
+# The phrase for each key of a record that says how the rows were filtered, weighted or ordered.
+_ROW_PHRASES = {
+    "where": "; where {}",
+    "weights": "; weighted by {}",
+    "time": "; in the order of {}",
+    "period": " (steps of {})",
+    "panel": " within {}",
+}
 
 
 def summary(record: Record, digits: int, title: str | None = None) -> Document:
-    """Of a record that is `presented`."""
-    document: Document = [
-        *heading(record, title),
-        Paragraph(_overview(record), "aside", joined=True),
-    ]
-    if "not_shown" not in record and (fitted := _equation(record, digits)):
-        document.append(Paragraph(fitted, "equation"))
+    """Lay out the summary of one fit, from a record that `presented` has prepared."""
+    document = title_blocks(record, title)
+    document.append(aside(_overview(record)))
+
+    if "not_shown" not in record:  # An equation that lacks some of its terms would be wrong.
+        document += _fitted_equation(record, digits)
     if record["coefficients"]:
-        rows = [_coefficient_cells(row, digits) for row in record["coefficients"]]
-        document.append(Grid(["Term", *coefficient_header(record)], rows))
+        document.append(_coefficient_grid(record, digits))
     document += below_coefficients(record)
+
     if traits_of(record).is_instrumented:
         document += instrument_tests(record, digits)
-    document.append(figure_panels(record, digits))
+    document.append(statistic_panels(record, digits))
     if record["covariance_xy"] is not None:
-        document += _pair(record, digits)
-    return document + note_paragraphs(record["notes"]) + analysis_sections(record, digits)
+        document += _bivariate_statistics(record, digits)
+
+    document += note_paragraphs(record["notes"])
+    document += analysis_sections(record, digits)
+    return document
 
 
-def heading(record: Record, title: str | None) -> Document:
-    formula = [Paragraph(record["formula"], joined=True)] if title else []
-    return [Heading(title or record["formula"], main=True), *formula]
+# Labels and the choice of coefficients
 
 
-def below_coefficients(record: Record) -> Document:
-    lines = [
-        record.get("not_shown") and f"Not shown: {join_words(record['not_shown'], 12)}",
-        record["baselines"] and baselines(record["baselines"]),
-        record.get("units") and units_text(record["units"]),
+def presented(record: Record, results: Results) -> Record:
+    """Return a copy of a record with the user's labels, and with only the chosen coefficients.
+
+    Notes and verdicts keep the names that the input has, because they point to the input.
+    """
+    labels = results.labels
+    record = dict(record)
+    if "group" in record:
+        record["group"] = labels.group(record["group"])
+    if "error" in record:
+        return record
+
+    record["coefficients"] = results.for_people(record["coefficients"])
+    if results.shown is not None:
+        record["not_shown"] = [labels(term) for term in results.not_shown]
+        record["baselines"] = [
+            row for row in record["baselines"] if row["factor"] in results.shown_factors
+        ]
+    if labels.names:
+        # The label of a level is looked up by the original name of its factor, so levels go first.
+        _label_levels(record, labels)
+        _label_names(record, labels)
+    return record
+
+
+def _label_levels(record: Record, labels: Labels) -> None:
+    """Replace the tables that name levels of factors by labelled copies."""
+    record["baselines"] = [
+        {"factor": labels(row["factor"]), "level": labels.level(row["factor"], row["level"])}
+        for row in record["baselines"]
     ]
-    return [Paragraph(line, "aside", joined=True) for line in lines if line]
+    if "pairs" in record:
+        scenario_names = list(record["means"][0]["at"])
+        compared_factor = scenario_names[-1]
+        record["pairs"] = [
+            _labelled_contrast(pair, compared_factor, labels) for pair in record["pairs"]
+        ]
+    if "slopes" in record:
+        record["slopes"] = [
+            _labelled_contrast(slope, slope["column"], labels) for slope in record["slopes"]
+        ]
+    for table in ("means", "pairs", "slopes"):
+        if table in record:
+            record[table] = [row | {"at": labels.group(row["at"])} for row in record[table]]
 
 
-def sample_text(record: Record) -> str:
-    parts = (
-        ("; where {}", "where"),
-        ("; weighted by {}", "weights"),
-        ("; in the order of {}", "time"),
-        (" (steps of {})", "period"),
-        (" within {}", "panel"),
-    )
-    return "".join(text.format(record[name]) for text, name in parts if name in record)
+def _labelled_contrast(row: Record, factor: str, labels: Labels) -> Record:
+    """Label the two levels that a row compares. The slope of a numeric column has no levels."""
+    if row.get("level") is None:
+        return row
+    return row | {
+        "level": labels.level(factor, row["level"]),
+        "versus": labels.level(factor, row["versus"]),
+    }
 
 
-def method(record: Record) -> str:
+def _label_names(record: Record, labels: Labels) -> None:
+    """Replace the entries that name columns or terms by labelled copies."""
+    for key in ("response", "time", "panel"):
+        if key in record:
+            record[key] = labels(record[key])
+    for key in ("instruments", "offsets"):
+        if key in record:
+            record[key] = [labels(name) for name in record[key]]
+    for table, field in _NAME_FIELDS.items():
+        if table in record:
+            record[table] = [row | {field: labels(row[field])} for row in record[table]]
+    if "units" in record:
+        record["units"] = {labels(name): unit for name, unit in record["units"].items()}
+
+
+# Above the coefficients
+
+
+def title_blocks(record: Record, title: str | None) -> Document:
+    """Return the main heading, which is the formula, or the user's title above the formula."""
+    if title:
+        return [Heading(title, main=True), Paragraph(record["formula"], joined=True)]
+    return [Heading(record["formula"], main=True)]
+
+
+def _overview(record: Record) -> str:
+    """Describe the estimator, the rows, the fixed effects and the standard errors in one line."""
+    if record["rows_dropped"]:
+        row_count = f"{record['nobs']:,} of {record['rows_read']:,} rows"
+    else:
+        row_count = pluralize(record["nobs"], "row")
+
+    parts = [estimator_prefix(record) + row_count + row_options_text(record)]
+    if "effects" in record:
+        fixed_effects = [f"{row['name']} ({row['levels']:,})" for row in record["effects"]]
+        parts.append(f"fixed effects of {join_words(fixed_effects)}")
+    parts.append(standard_errors_text(record))
+    return "; ".join(parts)
+
+
+def estimator_prefix(record: Record) -> str:
     """Return the words that open the overview with the estimator. Least squares needs none."""
     title = traits_of(record).title
     if "modelled_level" in record:
@@ -126,81 +180,146 @@ def method(record: Record) -> str:
     return f"{title}; " if title else ""
 
 
-def standard_errors(record: Record, counts: bool = True) -> str:
+def row_options_text(record: Record) -> str:
+    """Say how the rows were filtered, weighted and ordered, as the continuation of a sentence."""
+    phrases = [phrase.format(record[key]) for key, phrase in _ROW_PHRASES.items() if key in record]
+    return "".join(phrases)
+
+
+def standard_errors_text(record: Record, counts: bool = True) -> str:
     """Describe a fit's standard errors. Without `counts`, the words hold for every group."""
     return covariance_of(record).label(record, counts)
 
 
-def baselines(rows: Sequence[Record]) -> str:
-    named = ", ".join(f"{row['factor']} = {row['level']}" for row in rows)
-    return f"Baselines: {named}" if len(rows) > 1 else f"Baseline: {named}"
+def _fitted_equation(record: Record, digits: int) -> Document:
+    """Lay out the fitted equation, if the fit has any estimates.
+
+    No-break spaces keep each term on one line, together with its sign.
+    """
+    terms = []
+    for row in record["coefficients"]:
+        if row["estimate"] is not None:
+            name = "" if row["name"] == INTERCEPT else row["term"]
+            terms.append((row["estimate"], name))
+    if not terms:
+        return []
+
+    shown_terms = terms
+    if len(terms) > _MAX_EQUATION_TERMS:
+        shown_terms = terms[: _MAX_EQUATION_TERMS // 2]
+    right_side = equation(shown_terms, partial(format_number, digits=digits), _unbreakable(" × "))
+    if len(shown_terms) < len(terms):
+        right_side += f" + … ({len(terms) - len(shown_terms):,} more)"
+    for offset in record.get("offsets", []):
+        right_side += f" + {offset}"
+    if "effects" in record:
+        right_side += " + " + _unbreakable("fixed effects")
+    for sign in "+-":
+        right_side = right_side.replace(f" {sign} ", f" {sign}{NO_BREAK_SPACE}")
+
+    left_side = traits_of(record).equation_side.format(outcome_name(record))
+    return [Paragraph(f"{left_side} = {right_side}", "equation")]
 
 
-def units_text(units: Mapping[str, str]) -> str:
-    return "Units: " + "; ".join(f"{name} in {unit}" for name, unit in units.items())
+def _unbreakable(text: str) -> str:
+    return text.replace(" ", NO_BREAK_SPACE)
+
+
+# The table of coefficients
+
+
+def _coefficient_grid(record: Record, digits: int) -> Grid:
+    rows = [
+        [row["term"], *inference_cells(row, digits, coefficient_fields(row), DROPPED)]
+        for row in record["coefficients"]
+    ]
+    return Grid(["Term", *coefficient_header(record)], rows)
 
 
 def coefficient_header(record: Record) -> list[str]:
+    """Return the column titles that correspond to `coefficient_fields`."""
     header = inference_header(record)
-    if ratio := traits_of(record).ratio:
-        header.insert(-2, ratio.title)
-    standardized = any("standardized" in row for row in record["coefficients"][:1])
-    return [*header, "Standardised"] if standardized else header
+    ratio = traits_of(record).ratio
+    if ratio:
+        header.insert(-2, ratio.title)  # before the two ends of the confidence interval
+    coefficients = record["coefficients"]
+    if coefficients and "standardized" in coefficients[0]:
+        header.append("Standardised")
+    return header
 
 
-def coefficient_fields(known: Container[str]) -> list[str]:
-    """With a ratio, the interval is the ratio's."""
-    fields = list(INFERENCE)
-    if "ratio" in known:
+def coefficient_fields(available: Container[str]) -> list[str]:
+    """Choose the fields that a table of coefficients shows.
+
+    If there is a ratio, such as an odds ratio, the confidence interval is that of the ratio.
+    """
+    fields = list(INFERENCE_FIELDS)
+    if "ratio" in available:
         fields[-2:] = ["ratio", "ratio_low", "ratio_high"]
-    return [*fields, "standardized"] if "standardized" in known else fields
+    if "standardized" in available:
+        fields.append("standardized")
+    return fields
 
 
-def _coefficient_cells(row: Record, digits: int) -> list[Cell]:
-    return [row["term"], *inference_cells(row, digits, coefficient_fields(row), DROPPED)]
+# Below the coefficients
 
 
-def _overview(record: Record) -> str:
-    rows = pluralize(record["nobs"], "row")
-    if record["rows_dropped"]:
-        rows = f"{record['nobs']:,} of {record['rows_read']:,} rows"
-    parts = [method(record) + rows + sample_text(record)]
-    if "effects" in record:
-        effects = [f"{row['name']} ({row['levels']:,})" for row in record["effects"]]
-        parts.append(f"fixed effects of {join_words(effects)}")
-    return "; ".join([*parts, standard_errors(record)])
+def below_coefficients(record: Record) -> Document:
+    """List the terms that are not shown, the reference levels and the units, if there are any."""
+    document: Document = []
+    if record.get("not_shown"):
+        document.append(aside(f"Not shown: {hidden_terms_text(record)}"))
+    if record["baselines"]:
+        document.append(aside(reference_levels_text(record["baselines"])))
+    if record.get("units"):
+        document.append(aside(units_text(record["units"])))
+    return document
 
 
-def _equation(record: Record, digits: int) -> str | None:
-    """No-break spaces keep each term on one line."""
-    rows = [row for row in record["coefficients"] if row["estimate"] is not None]
-    if not rows:
-        return None
-    terms = [(row["estimate"], "" if row["name"] == INTERCEPT else row["term"]) for row in rows]
-    shown = terms[: _LONGEST_EQUATION // 2] if len(terms) > _LONGEST_EQUATION else terms
-    text = equation(shown, partial(format_number, digits=digits), "\u00a0×\u00a0")
-    if len(shown) < len(terms):
-        text += f" + … ({len(terms) - len(shown):,} more)"
-    text += "".join(f" + {offset}" for offset in record.get("offsets", []))
-    if "effects" in record:
-        text += " + fixed\u00a0effects"
-    left = traits_of(record).equation_side.format(outcome_name(record))
-    return f"{left} = " + text.replace(" + ", " +\u00a0").replace(" - ", " -\u00a0")
+def hidden_terms_text(record: Record) -> str:
+    """List the terms that the user left out of the table. The text is empty if there are none."""
+    return join_words(record.get("not_shown", []), _MAX_HIDDEN_TERMS_LISTED)
 
 
-def _pair(record: Record, digits: int) -> Document:
-    """Textbooks divide by n - 1 or by n, so both are given where they can be told apart."""
-    rows, n = record["variables"], record["nobs"]
-    parts = [
-        f"{row['name']}: mean {place_in(row['mean'], row['unit'], digits)}, "
-        f"SD {rounded(row['sd'], digits)}"
-        for row in rows
-    ]
+def reference_levels_text(rows: Sequence[Record]) -> str:
+    """List the reference levels of factors, as in `Baseline: region = east`."""
+    title = "Baselines" if len(rows) > 1 else "Baseline"
+    levels = ", ".join(f"{row['factor']} = {row['level']}" for row in rows)
+    return f"{title}: {levels}"
+
+
+def units_text(units: Mapping[str, str]) -> str:
+    """List the units of the variables, as in `Units: date in days`."""
+    return "Units: " + "; ".join(f"{name} in {unit}" for name, unit in units.items())
+
+
+def _bivariate_statistics(record: Record, digits: int) -> Document:
+    """Lay out the means, standard deviations, correlation and covariance of a simple regression."""
+    parts = []
+    for variable in record["variables"]:
+        mean = place_in(variable["mean"], variable["unit"], digits)
+        sd = rounded(variable["sd"], digits)
+        parts.append(f"{variable['name']}: mean {mean}, SD {sd}")
     parts.append(f"ρ = {rounded_share(record['correlation'], digits)}")
-    by_n = [*(row["sd_population"] for row in rows), record["covariance_xy"]]
-    usual = [*(row["sd"] for row in rows), record["covariance_xy"] * n / (n - 1)]
-    by_n, usual = ([format_number(value, digits) for value in own] for own in (by_n, usual))
-    divisor = f"SDs and covariance ({usual[-1]}) divide by n - 1"
-    divisor += f"; by n: {', '.join(by_n)}" if by_n != usual else ""
-    figures = "   ".join(part.replace(" ", "\u00a0") for part in parts)
-    return [Paragraph(figures), Paragraph(divisor, "aside", joined=True)]
+    statistics = "   ".join(_unbreakable(part) for part in parts)
+    return [Paragraph(statistics), aside(_divisor_remark(record, digits))]
+
+
+def _divisor_remark(record: Record, digits: int) -> str:
+    """Give the covariance, and say what it and the standard deviations are divided by.
+
+    Textbooks divide by n - 1 or by n, so both versions are given if they differ after rounding.
+    """
+    n = record["nobs"]
+    population_covariance = record["covariance_xy"]
+    sample_covariance = population_covariance * n / (n - 1)
+
+    sample_texts = [format_number(row["sd"], digits) for row in record["variables"]]
+    sample_texts.append(format_number(sample_covariance, digits))
+    population_texts = [format_number(row["sd_population"], digits) for row in record["variables"]]
+    population_texts.append(format_number(population_covariance, digits))
+
+    remark = f"SDs and covariance ({sample_texts[-1]}) divide by n - 1"
+    if population_texts != sample_texts:
+        remark += f"; by n: {', '.join(population_texts)}"
+    return remark

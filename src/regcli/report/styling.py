@@ -1,4 +1,8 @@
-"""--label, --keep and --drop, matched with the names that some fits have."""
+"""Applying the user's labels and choice of coefficients to a report.
+
+The names in `--label`, `--keep` and `--drop` are matched with the names in all the fits together.
+A name is an error only if no fit has it.
+"""
 
 import re
 from collections.abc import Callable, Collection, Container, Iterator, Mapping, Sequence
@@ -14,188 +18,299 @@ from regcli.formula.parser import parse_derived, parse_list
 from regcli.formula.syntax import Node, looks_derived, spell
 from regcli.formula.terms import Variable, term_label
 from regcli.glossary import ALIASES, STATISTIC_NAMES
+from regcli.hints import Flag, Message
 from regcli.models.estimator import Fit
 from regcli.options import TableStyle
-from regcli.results import Labels, Report
+from regcli.results import Labels, Report, Results
 
-_RAISED = {"2": "²", "3": "³"}
+_SQUARE_OR_CUBE = r"\^([23])(?![\d.])"
+_SUPERSCRIPTS = {"2": "²", "3": "³"}
 
 
 def styled(report: Report, fits: Sequence[Fit], style: TableStyle) -> Report:
-    _require_figures(style.statistics or ())
-    columns = sum(fit.frame.groups for fit in fits)
-    known = {name for fit in fits for name in _known_names(fit)}
-    texts = _resolved(
-        style.label, known | {f"({n + 1})" for n in range(min(columns, limits.TABLE_COLUMNS))}
-    )
-    kept, dropped = (
-        _matches(own, [fit.design for fit in fits]) for own in (style.keep, style.drop)
-    )
+    """Return a report whose models have the labels and the chosen coefficients of a style.
+
+    `fits` has the fit of each model in the report. A name that no fit has is a `UsageError`.
+    """
+    _reject_unknown_statistics(style.statistics or ())
+    labeller = _Labeller(_parse_labels(style.label, _names_to_label(fits)))
+    designs = [fit.design for fit in fits]
+    kept_by_model = _match_coefficients(style.keep, designs)
+    dropped_by_model = _match_coefficients(style.drop, designs)
+
     models = []
-    for results, fit, keep, drop in zip(report.models, fits, kept, dropped, strict=True):
-        results = results._replace(labels=_Namer(texts).labels(fit))
+    for results, fit, kept, dropped in zip(
+        report.models, fits, kept_by_model, dropped_by_model, strict=True
+    ):
+        results = results._replace(labels=labeller.labels(fit))
         if style.keep or style.drop:
-            names = keep if style.keep else dict.fromkeys(fit.design.coding.names, 0)
-            shown = {name: place for name, place in names.items() if name not in drop}
-            results = results._replace(
-                shown=shown,
-                not_shown=_hidden_terms(fit.design, shown),
-                shown_factors=_factors_in(fit.design, shown),
-            )
+            candidates = kept if style.keep else dict.fromkeys(fit.design.coding.names, 0)
+            shown = {name: position for name, position in candidates.items() if name not in dropped}
+            results = _showing_only(shown, results, fit.design)
         models.append(results)
     return report._replace(models=models)
 
 
-def _require_figures(names: Sequence[str]) -> None:
-    for name in (name for name in names if name not in STATISTIC_NAMES):
-        hint = suggestion(ALIASES.get(name.lower(), name), STATISTIC_NAMES, "keys")
-        raise UsageError(f"--stats knows no figure {quoted(name)}", hint=hint)
+def _reject_unknown_statistics(names: Sequence[str]) -> None:
+    for name in names:
+        if name not in STATISTIC_NAMES:
+            message = Message("{} knows no figure {}", Flag("--stats"), quoted(name))
+            hint = suggestion(ALIASES.get(name.lower(), name), STATISTIC_NAMES, "keys")
+            raise UsageError(message, hint=hint)
 
 
-def _factors(fit: Fit) -> dict[str, Sequence[str]]:
-    """Their levels, by their labels. The columns of --by count too."""
-    variables = (variable for variable in fit.design.formula.variables if variable.factor)
-    factors = {variable.label: fit.design.factors[variable.key].labels for variable in variables}
-    return {**fit.frame.group_labels, **factors}
+# Labels
 
 
-def _known_names(fit: Fit) -> Iterator[str]:
-    design, table = fit.design, fit.frame.table
-    formula = design.formula.first_stage
-    yield from (*table.columns, *table.levels, *design.coding.names, *STATISTIC_NAMES)
-    yield from (variable.label for variable in (formula.response, *formula.variables))
-    yield from map(term_label, formula.terms)
-    yield from map(":".join, formula.effects)
-    for factor, levels in _factors(fit).items():
-        yield from (name for level in levels for name in (level, f"{factor}[{level}]"))
+def _names_to_label(fits: Sequence[Fit]) -> set[str]:
+    """Return every name that can be given a label, including table column numbers such as (2)."""
+    n_table_columns = min(sum(fit.frame.groups for fit in fits), limits.TABLE_COLUMNS)
+    names = {f"({number})" for number in range(1, n_table_columns + 1)}
+    names.update(STATISTIC_NAMES)
+    for fit in fits:
+        table = fit.frame.table
+        formula = fit.design.formula.first_stage
+        names.update(table.columns, table.levels, fit.design.coding.names)
+        names.update(variable.label for variable in (formula.response, *formula.variables))
+        names.update(term_label(term) for term in formula.terms)
+        names.update(":".join(columns) for columns in formula.effects)
+        for factor, levels in _levels_by_factor(fit).items():
+            names.update(levels)
+            names.update(f"{factor}[{level}]" for level in levels)
+    return names
 
 
-def _resolved(pairs: Sequence[str], known: Collection[str]) -> dict[str, str]:
-    """The texts by name. Both may hold an =, so each way to cut the pair is tried."""
-    by_fold, texts = {"".join(name.split()).casefold(): name for name in sorted(known)}, {}
-    for pair in pairs:
-        for cut in (match.start() for match in re.finditer("=", pair)):
-            (name,) = column_names([pair[:cut].strip()])
-            found = name if name in known else by_fold.get("".join(name.split()).casefold())
-            if found is not None:
-                texts[found] = pair[cut + 1 :].strip()
+def _levels_by_factor(fit: Fit) -> dict[str, Sequence[str]]:
+    """Return the levels of each grouping column, and of each factor in the formula."""
+    levels: dict[str, Sequence[str]] = dict(fit.frame.group_labels)
+    for variable in fit.design.formula.variables:
+        if variable.factor:
+            levels[variable.label] = fit.design.factors[variable.key].labels
+    return levels
+
+
+def _parse_labels(assignments: Sequence[str], known_names: Collection[str]) -> dict[str, str]:
+    """Turn assignments of the form NAME=TEXT into the text for each name.
+
+    A name that has no exact match is matched without regard to spaces and letter case.
+    """
+    by_folded_name = {_folded(name): name for name in sorted(known_names)}
+    texts = {}
+    for assignment in assignments:
+        for name, text in _possible_splits(assignment):
+            known_name = name if name in known_names else by_folded_name.get(_folded(name))
+            if known_name is not None:
+                texts[known_name] = text
                 break
         else:
-            name = pair.partition("=")[0].strip()
-            names = sorted(own for own in known if own.isprintable() and own not in STATISTIC_NAMES)
-            message = f"--label finds no column, level or term {quoted(name)}"
-            raise UsageError(message, hint=suggestion(name, names, "names"))
+            raise _unknown_label_error(assignment, known_names)
     return texts
 
 
-class _Namer:
-    """A name without a label of its own takes those of its parts: log(Wage), Sex: female × Age."""
+def _possible_splits(assignment: str) -> Iterator[tuple[str, str]]:
+    """Yield the name and the text on either side of each `=`, since both may contain one."""
+    for equals_sign in re.finditer("=", assignment):
+        written_name = assignment[: equals_sign.start()].strip()
+        text = assignment[equals_sign.end() :].strip()
+        (name,) = column_names([written_name])
+        yield name, text
 
-    def __init__(self, texts: Mapping[str, str]) -> None:
-        self._texts = texts
+
+def _folded(name: str) -> str:
+    return "".join(name.split()).casefold()
+
+
+def _unknown_label_error(assignment: str, known_names: Collection[str]) -> UsageError:
+    name = assignment.partition("=")[0].strip()
+    candidates = sorted(
+        known for known in known_names if known.isprintable() and known not in STATISTIC_NAMES
+    )
+    message = Message("{} finds no column, level or term {}", Flag("--label"), quoted(name))
+    return UsageError(message, hint=suggestion(name, candidates, "names"))
+
+
+class _Labeller:
+    """Derives the labels of everything in a fit from the labels that the user gave.
+
+    A name without a label of its own is built from the labels of its parts, as in `log(Wage)` or
+    `Sex: female × Age`.
+    """
+
+    def __init__(self, user_labels: Mapping[str, str]) -> None:
+        self._user_labels = user_labels
 
     def labels(self, fit: Fit) -> Labels:
-        if not self._texts:
+        """Return the labels of the names and of the levels in one fit."""
+        if not self._user_labels:
             return Labels()
-        formula, coding = fit.design.formula.first_stage, fit.design.coding
-        names = {name: self._column(name) for name in (*fit.frame.table.columns, *self._texts)}
+        return Labels(self._name_labels(fit), self._level_labels(fit))
+
+    def _name_labels(self, fit: Fit) -> dict[str, str]:
+        """Label the columns, expressions, variables, terms, coefficients and fixed effects.
+
+        One name may be several of these. The later kind then wins, and the user's label wins last.
+        """
+        formula = fit.design.formula.first_stage
+        coding = fit.design.coding
         variables = (formula.response, *formula.variables)
-        trees = (offset.node.walk() for offset in (*variables, *fit.design.formula.offsets))
-        inner = (node for tree in trees for node in tree if node.kind != "number")
-        names |= {node.label: spell(node, self._column) for node in inner}
-        names |= {variable.label: self._variable(variable) for variable in variables}
-        names |= {
-            term_label(t): self._product(list(map(Part, t)), self._whole) for t in formula.terms
-        }
-        names |= {
-            name: self._product(parts, self._part)
-            for name, parts in zip(coding.names, coding.columns, strict=True)
-            if parts
-        }
-        names |= {
-            ":".join(effect): " × ".join(map(self._column, effect)) for effect in formula.effects
-        }
-        levels = {
-            (factor, level): text
-            for factor, each in _factors(fit).items()
-            for level in each
-            if (text := self._texts.get(f"{factor}[{level}]", self._texts.get(level)))
-        }
-        return Labels(names | dict(self._texts), levels)
 
-    def _column(self, name: str) -> str:
-        if name not in self._texts and looks_derived(name):
-            with suppress(UsageError):
-                return spell(parse_derived(name, constant_pi=False), self._column)
-        return self._texts.get(name, name)
-
-    def _variable(self, variable: Variable) -> str:
-        node = variable.inner if variable.factor else variable.node
-        text = spell(node, self._column)
-        if text != spell(node, str):  # it is then for a reader, who needs no I() or ^
-            text = spell(node.args[0], self._column) if node.is_call("I") else text
-            text = re.sub(r"\^([23])(?![\d.])", lambda power: _RAISED[power[1]], text)
-        return self._texts.get(variable.label, text)
-
-    def _whole(self, part: Part) -> str:
-        return self._variable(part.variable)
-
-    def _part(self, part: Part) -> str:
-        if part.label in self._texts:
-            return self._texts[part.label]
-        name = self._variable(part.variable)
-        if part.level is None:
-            return name if part.subscript is None else f"{name}[{part.subscript}]"
-        text = f"{name}: {self._texts.get(part.level, part.level)}"
-        return part.label if text == f"{part.variable.label}: {part.level}" else text
-
-    def _product(self, parts: Sequence[Part], name: Callable[[Part], str]) -> str:
-        names = list(map(name, parts))
-        unchanged = all(n in (p.label, p.variable.label) for n, p in zip(names, parts, strict=True))
-        return (":" if unchanged else " × ").join(names)
-
-
-def _matches(texts: Sequence[str], designs: Sequence[Design]) -> list[dict[str, int]]:
-    """For each design: the coefficients that the texts name, and which of the texts that is."""
-    found: list[dict[str, int]] = [{} for _ in designs]
-    indexes = [(coefficient_index(own), term_index(own)) for own in designs]
-    known = dict.fromkeys(label for pair in indexes for own in pair for label in own.labels)
-    for place, node in enumerate(node for text in texts for node in _nodes(text, known)):
-        is_known = False
-        for design, (coefficients, terms), own in zip(designs, indexes, found, strict=True):
-            column_index, term = coefficients.find(node), terms.find(node)
-            column_indices = (
-                [column_index] if term is None else design.coding.term_indices[term].tolist()
+        labels = {}
+        for name in (*fit.frame.table.columns, *self._user_labels):
+            labels[name] = self._column_label(name)
+        for variable in (*variables, *fit.design.formula.offsets):
+            for node in variable.node.walk():
+                if node.kind != "number":
+                    labels[node.label] = spell(node, self._column_label)
+        for variable in variables:
+            labels[variable.label] = self._variable_label(variable)
+        for term in formula.terms:
+            labels[term_label(term)] = _interaction_label(
+                [Part(variable) for variable in term],
+                lambda part: self._variable_label(part.variable),
             )
-            for column_index in (
-                column_index for column_index in column_indices if column_index is not None
-            ):
-                own.setdefault(design.coding.names[column_index], place)
-                is_known = True
-        if not is_known:
+        for name, parts in zip(coding.names, coding.columns, strict=True):
+            if parts:  # The intercept has none.
+                labels[name] = _interaction_label(parts, self._part_label)
+        for columns in formula.effects:
+            labels[":".join(columns)] = " × ".join(map(self._column_label, columns))
+        labels.update(self._user_labels)
+        return labels
+
+    def _level_labels(self, fit: Fit) -> dict[tuple[str, str], str]:
+        """Label each level that the user named, either as `factor[level]` or by itself."""
+        labels = {}
+        for factor, levels in _levels_by_factor(fit).items():
+            for level in levels:
+                label_in_any_factor = self._user_labels.get(level)
+                label = self._user_labels.get(f"{factor}[{level}]", label_in_any_factor)
+                if label:
+                    labels[factor, level] = label
+        return labels
+
+    def _column_label(self, name: str) -> str:
+        """Label a column. A derived column is an expression, whose own columns are labelled."""
+        if name in self._user_labels:
+            return self._user_labels[name]
+        if looks_derived(name):
+            with suppress(UsageError):
+                return spell(parse_derived(name, constant_pi=False), self._column_label)
+        return name
+
+    def _variable_label(self, variable: Variable) -> str:
+        """Label a variable of the formula, such as `log(wage)` or `I(age^2)`."""
+        if variable.label in self._user_labels:
+            return self._user_labels[variable.label]
+        node = variable.inner if variable.factor else variable.node
+        label = spell(node, self._column_label)
+        if label == spell(node, str):
+            return label
+
+        # An expression that has a label in it is meant for a reader, who needs no I() or ^.
+        if node.is_call("I"):
+            label = spell(node.args[0], self._column_label)
+        return re.sub(_SQUARE_OR_CUBE, lambda power: _SUPERSCRIPTS[power[1]], label)
+
+    def _part_label(self, part: Part) -> str:
+        """Label one variable's share in a coefficient, such as `sex[female]` or `poly(x, 2)[1]`."""
+        if part.label in self._user_labels:
+            return self._user_labels[part.label]
+        variable_label = self._variable_label(part.variable)
+        if part.level is None:
+            if part.subscript is None:
+                return variable_label
+            return f"{variable_label}[{part.subscript}]"
+
+        level_label = self._user_labels.get(part.level, part.level)
+        if variable_label == part.variable.label and level_label == part.level:
+            return part.label
+        return f"{variable_label}: {level_label}"
+
+
+def _interaction_label(parts: Sequence[Part], label_of: Callable[[Part], str]) -> str:
+    """Join the labels of some parts with ×, or with the formula's colon if none has changed."""
+    labels = [label_of(part) for part in parts]
+    is_unchanged = all(
+        label in (part.label, part.variable.label)
+        for label, part in zip(labels, parts, strict=True)
+    )
+    separator = ":" if is_unchanged else " × "
+    return separator.join(labels)
+
+
+# The choice of coefficients
+
+
+class _CoefficientFinder:
+    """Finds the coefficients of one design by their own names, or by the name of their term."""
+
+    def __init__(self, design: Design) -> None:
+        self._coding = design.coding
+        self._coefficients = coefficient_index(design)
+        self._terms = term_index(design)
+
+    @property
+    def known_names(self) -> list[str]:
+        return [*self._coefficients.labels, *self._terms.labels]
+
+    def find(self, node: Node) -> list[str]:
+        """Return the names of the coefficients that a node refers to, which may be none."""
+        column = self._coefficients.find(node)
+        term = self._terms.find(node)
+        if term is not None:
+            return [self._coding.names[index] for index in self._coding.term_indices[term].tolist()]
+        if column is not None:
+            return [self._coding.names[column]]
+        return []
+
+
+def _match_coefficients(texts: Sequence[str], designs: Sequence[Design]) -> list[dict[str, int]]:
+    """Find the coefficients that some lists of terms name, in each design.
+
+    Each coefficient maps to the position of the first term that names it, counted over all lists.
+    """
+    finders = [_CoefficientFinder(design) for design in designs]
+    known_names = dict.fromkeys(name for finder in finders for name in finder.known_names)
+    positions_by_design: list[dict[str, int]] = [{} for _ in designs]
+    for position, node in enumerate(_parse_terms(texts, known_names)):
+        matches_by_design = [finder.find(node) for finder in finders]
+        if not any(matches_by_design):
             name = node.value if node.kind == "text" else node.label
-            hint = suggestion(name, known, "terms")
+            hint = suggestion(name, known_names, "terms")
             raise UsageError(f"no formula has the term {quoted(name)}", hint=hint)
-    return found
+        for positions, matches in zip(positions_by_design, matches_by_design, strict=True):
+            for name in matches:
+                positions.setdefault(name, position)
+    return positions_by_design
 
 
-def _nodes(text: str, known: Container[str]) -> list[Node]:
-    """A name as it is shown, or else a list of terms."""
-    return [Node("text", Span(text, 0, len(text)), text)] if text in known else parse_list(text)
+def _parse_terms(texts: Sequence[str], known_names: Container[str]) -> Iterator[Node]:
+    """Yield the terms in some texts. A text is a name as a table shows it, or a list of terms."""
+    for text in texts:
+        if text in known_names:
+            yield Node("text", Span(text, 0, len(text)), text)
+        else:
+            yield from parse_list(text)
+
+
+def _showing_only(shown: Mapping[str, int], results: Results, design: Design) -> Results:
+    """Return results whose tables show only some coefficients, at the given positions."""
+    shown_variables: set[str] = set()
+    for name, parts in zip(design.coding.names, design.coding.columns, strict=True):
+        if name in shown:
+            shown_variables.update(part.variable.label for part in parts)
+    return results._replace(
+        shown=shown, not_shown=_hidden_terms(design, shown), shown_factors=shown_variables
+    )
 
 
 def _hidden_terms(design: Design, shown: Container[str]) -> list[str]:
-    hidden: list[str] = []
+    """List the coefficients that are not shown. A term that is wholly hidden is listed once."""
+    hidden = []
     for term, column_indices in zip(design.formula.terms, design.coding.term_indices, strict=True):
-        own = [
-            design.coding.names[column_index]
-            for column_index in column_indices
-            if design.coding.names[column_index] not in shown
-        ]
-        hidden += [term_label(term)] if len(own) == len(column_indices) else own
+        names = [design.coding.names[index] for index in column_indices]
+        hidden_names = [name for name in names if name not in shown]
+        if len(hidden_names) == len(names):
+            hidden.append(term_label(term))
+        else:
+            hidden += hidden_names
     return hidden
-
-
-def _factors_in(design: Design, shown: Container[str]) -> set[str]:
-    columns = zip(design.coding.names, design.coding.columns, strict=True)
-    return {part.variable.label for name, parts in columns if name in shown for part in parts}
