@@ -5,6 +5,7 @@ import os
 import pytest
 from support import synthetic, write
 
+from regcli.execute.executor import prefetch
 from regcli.execute.threads import BlockStore, allowed_cores
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses /dev/full and cgroup files")
@@ -37,3 +38,9 @@ def test_a_full_disk_is_reported(regress, monkeypatch, command):
 
 def test_a_container_quota_limits_the_cores():
     assert allowed_cores(write("cpu.max", "50000 100000\n")) == 1
+
+
+def test_no_more_tasks_than_the_window_are_started_in_advance():
+    tasks = iter(range(100))
+    assert next(prefetch(tasks, window=3)) == 0
+    assert next(tasks) == 4  # Only tasks 1, 2 and 3 have been drawn ahead of their turn.

@@ -228,3 +228,27 @@ def test_instruments_in_the_notation_of_r_are_not_run_as_fixed_effects(regress):
 def test_a_fixed_effect_may_be_interacted_with_a_predictor(regress):
     fit = regress.json(write("d.csv", synthetic()), "y ~ a*year | firm + year")
     assert "a:year" in terms(fit)
+
+
+def test_one_late_row_in_another_cluster_means_that_an_effect_is_not_nested(regress, monkeypatch):
+    monkeypatch.setattr(absorption, "_NESTING_PREVIEW_ROWS", 100)
+    frame = synthetic(2, 600)
+    frame["state"] = frame.firm // 2
+    frame.loc[599, "state"] = (frame.state[599] + 1) % 25
+    fit = regress.json(write("d.csv", frame), "y ~ a | firm", "--cluster", "state")
+
+    # statsmodels counts every dummy variable in k.
+    model = smf.ols("y ~ a + C(firm)", frame)
+    expected = model.fit(cov_type="cluster", cov_kwds={"groups": frame.state})
+    close(column(fit, "std_error"), [expected.bse["a"]])
+
+
+@pytest.mark.usefixtures("iterative_solver")
+def test_an_effect_that_another_one_contains_takes_no_degrees_of_freedom(regress):
+    frame = synthetic(2, 600).assign(worker=np.arange(600) % 100, w=1.0)
+    frame["state"] = frame.firm // 2
+    fit = regress.json(write("d.csv", frame), "y ~ a | worker + firm + state")
+
+    expected = model_with_dummies(frame, ["a"], ["worker", "firm", "state"]).fit()
+    assert fit["df_resid"] == expected.df_resid
+    close(column(fit, "std_error"), expected.bse[:1])

@@ -149,6 +149,16 @@ def test_a_small_real_difference_is_not_collinear(regress):
     assert_matches_exact_fit(fit, [np.ones(50), frame.a, frame.k], frame.y, std_error_rtol=1e-5)
 
 
+def test_nearly_collinear_columns_with_weights(regress):
+    # The weights are powers of 4, so scaling the rows by their square roots is exact.
+    root_weights = 2.0 ** (np.arange(50) % 4)
+    frame = synthetic(rows=50).assign(w=root_weights**2)
+    frame["k"] = frame.a + 1e-9 * frame.c
+    fit = regress.json(write("d.csv", frame), "y ~ a + k", "--weights", "w")
+    columns = [root_weights, frame.a * root_weights, frame.k * root_weights]
+    assert_matches_exact_fit(fit, columns, frame.y * root_weights, std_error_rtol=1e-5)
+
+
 def test_a_difference_in_the_fourteenth_digit_is_not_collinear(regress):
     frame = small_frame(3)
     frame["z"] = frame.x + 5e-14 * frame.z
