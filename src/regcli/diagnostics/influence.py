@@ -1,4 +1,8 @@
-"""Each row's residual, leverage and Cook's distance, and the rows that stand out."""
+"""Each row's residuals, leverage and Cook's distance, and the rows where these are extreme.
+
+The final σ is not known until the residual pass ends. So the pass ranks the rows by scores that
+need no σ, keeps the highest few of each group, and computes their measures afterwards.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -19,191 +23,263 @@ from regcli.numeric.tolerances import DELETED_SQUARES
 from regcli.options import Analyses
 from regcli.results import Results, ResultTable
 
-Points = dict[str, NDArray[Any]]
-Order = Callable[[Floats, Floats], Floats]  # of the Pearson residuals and the leverages
+Points = dict[str, NDArray[Any]]  # some rows of the data, as equally long arrays by name
+_Score = Callable[[Floats, Floats], Floats]  # ranks rows by their Pearson residuals and leverages
 
-_INFLUENTIAL, _NOTABLE = 5, 10
-_OUTLIER_LEVEL = 0.01  # at 5%, one healthy file in twenty would fail a check
+_N_INFLUENTIAL_ROWS = 5
+_N_NOTABLE_ROWS = 10
+_OUTLIER_SIGNIFICANCE = 0.01  # At 5%, one healthy file in twenty would fail a check.
+
+
+# The measures of a row
 
 
 class Scales(NamedTuple):
-    """What the measures need of each group's fit."""
+    """The statistics of a fit that standardise its residuals, for each group or for each row."""
 
-    sigma: Floats
+    sigma: Floats  # NaN for an exact fit
     df_resid: Floats  # infinite if σ is known, and then no row has an outlier test
-    parameters: Floats
-    exact: Floats
+    n_parameters: Floats
+    is_exact: Floats  # 1 or 0, so that `by_row` can treat every field alike
 
     @classmethod
     def of(cls, estimates: Estimates) -> "Scales":
-        sigma = np.where(estimates.exact, np.nan, estimates.sigma)
-        df = estimates.df_of_tests(estimates.df_resid)
-        return cls(sigma, df, estimates.parameters, estimates.exact.astype(np.float64))
+        """Return the scales of each group."""
+        return cls(
+            sigma=np.where(estimates.exact, np.nan, estimates.sigma),
+            df_resid=estimates.df_of_tests(estimates.df_resid),
+            n_parameters=estimates.parameters,
+            is_exact=estimates.exact.astype(np.float64),
+        )
 
-    def by_row(self, spread: Callable[[Floats], Floats]) -> "Scales":
-        return Scales(*map(spread, self))
-
-
-def outlier_p_values(scales: Scales, pearson: Floats, leverage: Floats) -> Floats:
-    """Bonferroni's: n times that of t = r √((df - 1) / (df - r²)), for the standardised r.
-
-    An unknown leverage is taken as zero, which can only hide an outlier.
-    """
-    squared = (pearson / scales.sigma) ** 2 / (1 - np.nan_to_num(leverage))
-    squared = np.where(leverage == 1, np.nan, squared)
-    student = np.sqrt(squared * (scales.df_resid - 1) / np.maximum(scales.df_resid - squared, 0))
-    rows = scales.df_resid + scales.parameters
-    return np.minimum(rows * t_tails(student, scales.df_resid - 1), 1)
+    def by_row(self, broadcast: Callable[[Floats], Floats]) -> "Scales":
+        """Return the scales of each row, given a function that repeats group values for rows."""
+        return Scales(*map(broadcast, self))
 
 
 def row_measures(
     scales: Scales, observed: Floats, residual: Floats, pearson: Floats, leverage: Floats
 ) -> dict[str, Floats]:
-    residual = np.where((scales.exact > 0) | (leverage == 1), 0, residual)
-    room = np.where(leverage < 1, 1 - leverage, np.nan)
-    standard = pearson / (scales.sigma * np.sqrt(room))
-    # What is left of the residual sum of squares without this row; none makes the ratio infinite.
-    left = scales.df_resid - standard**2
-    left = np.where(
-        (left > DELETED_SQUARES * scales.df_resid) & (scales.df_resid > 1), left, np.nan
-    )
-    without = np.where(np.isinf(scales.df_resid), 1, (scales.df_resid - 1) / left)
+    """Return each row's fitted value, residuals, leverage and Cook's distance.
+
+    For a Pearson residual e, a leverage h and k parameters:
+
+        standardised residual   r = e / (σ √(1 - h))
+        studentised residual    t = r √((df - 1) / (df - r²))
+        Cook's distance         D = r² h / (k (1 - h))
+    """
+    df = scales.df_resid
+    residual = np.where((scales.is_exact > 0) | (leverage == 1), 0, residual)
+    one_minus_leverage = np.where(leverage < 1, 1 - leverage, np.nan)
+    standardized = pearson / (scales.sigma * np.sqrt(one_minus_leverage))
+
+    # This is the RSS without the row, in units of σ². If none is left, t is infinite, and is not
+    # reported.
+    deleted_rss = df - standardized**2
+    deleted_rss = np.where((deleted_rss > DELETED_SQUARES * df) & (df > 1), deleted_rss, np.nan)
+    variance_ratio = np.where(np.isinf(df), 1, (df - 1) / deleted_rss)
     return {
         "observed": observed,
         "fitted": observed - residual,
         "residual": residual,
-        "std_residual": standard,
-        "student_residual": standard * np.sqrt(without),
+        "std_residual": standardized,
+        "student_residual": standardized * np.sqrt(variance_ratio),
         "leverage": leverage,
-        "cooks_distance": standard**2 * leverage / (scales.parameters * room),
+        "cooks_distance": standardized**2 * leverage / (scales.n_parameters * one_minus_leverage),
     }
 
 
-def describe_rows(residuals: Residuals, at: Ints) -> Points:
-    rows, segments = residuals.rows, residuals.segments
-    positions = rows.positions[at]
+def _outlier_p_values(scales: Scales, pearson: Floats, leverage: Floats) -> Floats:
+    """Return the Bonferroni p-value of each studentised residual: n times that of its t test.
+
+    An unknown leverage is taken as zero, which can only hide an outlier.
+    """
+    df = scales.df_resid
+    standardized_squared = (pearson / scales.sigma) ** 2 / (1 - np.nan_to_num(leverage))
+    standardized_squared = np.where(leverage == 1, np.nan, standardized_squared)
+    deleted_rss = np.maximum(df - standardized_squared, 0)
+    studentized = np.sqrt(standardized_squared * (df - 1) / deleted_rss)
+    n_rows = df + scales.n_parameters
+    return np.minimum(n_rows * t_tails(studentized, df - 1), 1)
+
+
+# The analyses
+
+
+class InfluentialRows(Analysis):
+    """Reports the rows with the largest Cook's distances."""
+
+    needs_leverage = True
+
+    def accumulators(self, draft: Fit, asked: Analyses) -> Sequence[Accumulator]:
+        count = _N_NOTABLE_ROWS if asked.notable else _N_INFLUENTIAL_ROWS
+        self._top_rows = _TopRows(count, _influence_score)
+        return [self._top_rows]
+
+    def report(self, fit: Fit, asked: Analyses, results: Results) -> Results:
+        table = _row_table(fit, self._top_rows.points())
+        return results.with_added(tables={"influential": table})
+
+
+class Outliers(Analysis):
+    """Reports the rows whose studentised residuals are significant by Bonferroni's test."""
+
+    needs_leverage = True
+
+    def accumulators(self, draft: Fit, asked: Analyses) -> Sequence[Accumulator]:
+        self._top_rows = _TopRows(MOST_OUTLIERS, _outlier_score)
+        return [self._top_rows]
+
+    def report(self, fit: Fit, asked: Analyses, results: Results) -> Results:
+        points = self._top_rows.points()
+        scales = _scales_of_points(fit, points)
+        p_values = _outlier_p_values(scales, points["pearson"], points["leverage"])
+        candidates = _row_table(fit, points, p_value=p_values)
+        is_significant = np.asarray(candidates.columns["p_value"]) < _OUTLIER_SIGNIFICANCE
+        table = candidates._replace(present=candidates.present & is_significant)
+        return results.with_added(tables={"outliers": table})
+
+
+def _influence_score(pearson: Floats, leverage: Floats) -> Floats:
+    """Return a multiple of Cook's distance, or the residual's size if leverage is unknown."""
+    if np.isnan(leverage[:1]).any():  # Leverage is unknown for all rows or for none.
+        return np.abs(pearson)
+    scores = pearson * pearson * leverage / (1 - leverage) ** 2
+    scores[leverage == 1] = np.inf
+    return scores
+
+
+def _outlier_score(pearson: Floats, leverage: Floats) -> Floats:
+    """Return a score that rises with the size of the studentised residual.
+
+    An unknown leverage is taken as zero.
+    """
+    one_minus_leverage = 1 - np.nan_to_num(leverage)
+    return np.where(one_minus_leverage > 0, pearson * pearson / one_minus_leverage, 0)
+
+
+def _scales_of_points(fit: Fit, points: Points) -> Scales:
+    return Scales.of(fit.estimates).by_row(lambda by_group: by_group[points["group"]])
+
+
+def _row_table(fit: Fit, points: Points, **extra_columns: Floats) -> ResultTable:
+    """Tabulate the place and the measures of points that are sorted by group and then by rank."""
+    data = fit.frame.table
+    by_point: Points = {}
+    if len({partition.file for partition in data.partitions}) > 1:
+        by_point["file"] = data.files_of(points["row"])
+    by_point["line"] = points["line"]
+    by_point |= row_measures(
+        _scales_of_points(fit, points),
+        points["observed"],
+        points["residual"],
+        points["pearson"],
+        points["leverage"],
+    )
+    by_point |= extra_columns
+
+    groups = points["group"]
+    ranks = _positions_within_groups(groups)
+    present = np.zeros((fit.frame.groups, ranks.max() + 1), dtype=bool)
+    present[groups, ranks] = True
+    columns = {}
+    for name, values in by_point.items():
+        columns[name] = np.zeros(present.shape, values.dtype)
+        columns[name][groups, ranks] = values
+    return ResultTable(columns, present)
+
+
+# Finding the rows with the highest scores
+
+
+class _TopRows:
+    """Accumulates the `count` rows of each group that have the highest scores."""
+
+    def __init__(self, count: int, score: _Score) -> None:
+        self.measure = partial(_top_rows_of_block, count, score)
+        self._count = count
+        self._score = score
+        self._candidates = Batches(self._merge, count_of)
+
+    def add(self, part: Points) -> None:
+        self._candidates.add(part)
+
+    def points(self) -> Points:
+        """Return the rows, sorted by group and then from the highest score down."""
+        return self._candidates.merged()
+
+    def _merge(self, parts: list[Points]) -> Points:
+        points = joined(parts)
+        scores = self._score(points["pearson"], points["leverage"])
+        return taken(points, _top_indices_by_group(scores, points["group"], self._count))
+
+
+def _top_rows_of_block(count: int, score: _Score, residuals: Residuals) -> Points:
+    scores = score(residuals.pearson, residuals.leverage)
+    segments = residuals.segments
+    if segments.count == 1:  # One group needs no full sort.
+        indices = _top_indices(scores, count)
+    else:
+        indices = _top_indices_by_group(scores, segments.repeat(segments.ids), count)
+    return describe_rows(residuals, indices)
+
+
+def _top_indices(scores: Floats, count: int) -> Ints:
+    """Return the indices of the highest scores, in row order. Ties go to the earlier rows."""
+    if len(scores) <= count:
+        return np.arange(len(scores))
+    cutoff = np.partition(scores, -count)[-count]
+    candidates = np.flatnonzero(scores >= cutoff)
+    highest_first = np.argsort(-scores[candidates], kind="stable")
+    return np.sort(candidates[highest_first[:count]])
+
+
+def _top_indices_by_group(scores: Floats, groups: Ints, count: int) -> Ints:
+    """Return the indices of each group's highest scores, by group and then highest first."""
+    order = np.lexsort((-scores, groups))
+    ranks = _positions_within_groups(groups[order])
+    return np.compress(ranks < count, order)
+
+
+def _positions_within_groups(sorted_groups: Ints) -> Ints:
+    """Number the rows of each group from 0."""
+    segments = Segments.of(sorted_groups)
+    positions: Ints = np.arange(len(sorted_groups)) - segments.repeat(segments.starts)
+    return positions
+
+
+# Sets of points
+
+
+def describe_rows(residuals: Residuals, indices: Ints) -> Points:
+    """Return the place, response, residuals and leverage of some of a block's used rows."""
+    rows = residuals.rows
+    segments = residuals.segments
+    positions = rows.positions[indices]
     return {
-        "group": segments.ids[np.searchsorted(segments.ends, at, "right")],
+        "group": segments.ids[np.searchsorted(segments.ends, indices, "right")],
         "row": rows.block.input_rows(positions),
         "line": rows.block.lines(positions),
-        "observed": residuals.observed[at],
-        "residual": residuals.raw[at],
-        "pearson": residuals.pearson[at],
-        "leverage": residuals.leverage[at],
+        "observed": residuals.observed[indices],
+        "residual": residuals.raw[indices],
+        "pearson": residuals.pearson[indices],
+        "leverage": residuals.leverage[indices],
     }
 
 
 def joined(parts: Sequence[Points]) -> Points:
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    """Concatenate several sets of points."""
+    points = {}
+    for name in parts[0]:
+        points[name] = np.concatenate([part[name] for part in parts])
+    return points
 
 
 def count_of(points: Points) -> int:
+    """Return the number of points."""
     return len(points["row"])
 
 
-def taken(points: Points, at: NDArray[Any]) -> Points:
-    return {name: values[at] for name, values in points.items()}
-
-
-def influence_order(pearson: Floats, leverage: Floats) -> Floats:
-    """Rises with Cook's distance; with the residual's size where leverage is unknown."""
-    if np.isnan(leverage[:1]).any():
-        return np.abs(pearson)
-    order = pearson * pearson * leverage / (1 - leverage) ** 2
-    order[leverage == 1] = np.inf
-    return order
-
-
-def outlier_order(pearson: Floats, leverage: Floats) -> Floats:
-    """Rises with the studentised residual. An unknown leverage is taken as zero."""
-    room = 1 - np.nan_to_num(leverage)
-    return np.where(room > 0, pearson * pearson / room, 0)
-
-
-class ExtremeRows:
-    """Each group's highest rows in some order, the highest first."""
-
-    def __init__(self, count: int, order: Order) -> None:
-        self.measure, self._count, self._order = partial(_highest, count, order), count, order
-        self._found = Batches(self._highest_of, count_of)
-
-    def add(self, part: Points) -> None:
-        self._found.add(part)
-
-    def points(self) -> Points:
-        return self._found.merged()
-
-    def _highest_of(self, parts: list[Points]) -> Points:
-        points = joined(parts)
-        order = self._order(points["pearson"], points["leverage"])
-        return taken(points, _leading(order, points["group"], self._count))
-
-
-def _highest(count: int, rank: Order, residuals: Residuals) -> Points:
-    order, segments = rank(residuals.pearson, residuals.leverage), residuals.segments
-    if segments.count == 1:
-        return describe_rows(residuals, _largest(order, count))
-    return describe_rows(residuals, _leading(order, segments.repeat(segments.ids), count))
-
-
-def _leading(values: Floats, group: Ints, count: int) -> Ints:
-    order = np.lexsort((-values, group))
-    segments = Segments.of(group[order])
-    return np.compress(np.arange(len(order)) - segments.repeat(segments.starts) < count, order)
-
-
-def _largest(values: Floats, count: int) -> Ints:
-    """In row order, with ties going to the earlier rows."""
-    if len(values) <= count:
-        return np.arange(len(values))
-    floor = np.partition(values, -count)[-count]
-    at = np.flatnonzero(values >= floor)
-    return np.sort(at[np.argsort(-values[at], kind="stable")[:count]])
-
-
-class InfluentialRows(Analysis):
-    needs_leverage = True
-
-    def accumulators(self, draft: Fit, asked: Analyses) -> Sequence[Accumulator]:
-        self._rows = ExtremeRows(_NOTABLE if asked.notable else _INFLUENTIAL, influence_order)
-        return [self._rows]
-
-    def report(self, fit: Fit, asked: Analyses, results: Results) -> Results:
-        return results.with_added(tables={"influential": _table(fit, self._rows.points())})
-
-
-class Outliers(Analysis):
-    needs_leverage = True
-
-    def accumulators(self, draft: Fit, asked: Analyses) -> Sequence[Accumulator]:
-        self._rows = ExtremeRows(MOST_OUTLIERS, outlier_order)
-        return [self._rows]
-
-    def report(self, fit: Fit, asked: Analyses, results: Results) -> Results:
-        points = self._rows.points()
-        p_values = outlier_p_values(_scales(fit, points), points["pearson"], points["leverage"])
-        columns, present = _table(fit, points, p_value=p_values)
-        significant = present & (np.asarray(columns["p_value"]) < _OUTLIER_LEVEL)
-        return results.with_added(tables={"outliers": ResultTable(columns, significant)})
-
-
-def _scales(fit: Fit, points: Points) -> Scales:
-    return Scales.of(fit.estimates).by_row(lambda values: values[points["group"]])
-
-
-def _table(fit: Fit, points: Points, **more: Floats) -> ResultTable:
-    """The points are sorted by group, and within it by rank."""
-    found = {"line": points["line"]}
-    if len({partition.file for partition in fit.frame.table.partitions}) > 1:
-        found = {"file": fit.frame.table.files_of(points["row"])} | found
-    measured = (points[name] for name in ("observed", "residual", "pearson", "leverage"))
-    found |= row_measures(_scales(fit, points), *measured) | more
-
-    group, segments = points["group"], Segments.of(points["group"])
-    rank = np.arange(len(group)) - segments.repeat(segments.starts)
-    present = np.zeros((fit.frame.groups, rank.max() + 1), dtype=bool)
-    present[group, rank] = True
-    columns = {name: np.zeros(present.shape, values.dtype) for name, values in found.items()}
-    for name, values in found.items():
-        columns[name][group, rank] = values
-    return ResultTable(columns, present)
+def taken(points: Points, selection: NDArray[Any]) -> Points:
+    """Select points by their indices or by a mask."""
+    return {name: values[selection] for name, values in points.items()}

@@ -1,4 +1,9 @@
-"""Breusch-Pagan, RESET, Breusch-Godfrey and VIF, each with its sums and its effect size."""
+"""The Breusch-Pagan, RESET and Breusch-Godfrey tests, and variance inflation factors.
+
+Each test is defined by an auxiliary regression. None of those is run on the rows: the residual pass
+sums their cross-products, and the tests are computed from the sums. Each test also reports an
+effect size, which `verdicts` weighs together with the p-value.
+"""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -13,164 +18,268 @@ from regcli.linalg.estimates import Estimates
 from regcli.linalg.problem import Residuals
 from regcli.models.estimator import Analysis, Fit
 from regcli.models.residual_moments import LaggedProducts, Moments
-from regcli.numeric.arrays import Floats, Ints, diagonal, identity_outside, outer, squares, times
+from regcli.numeric.arrays import (
+    Bools,
+    Floats,
+    Ints,
+    diagonal,
+    identity_outside,
+    outer,
+    squares,
+    times,
+)
 from regcli.numeric.distributions import chi2_tail, f_tail
 from regcli.numeric.tolerances import REDUNDANT_REGRESSOR
 from regcli.options import Analyses
 from regcli.results import Results, ResultTable
 from regcli.vcov.covariance import in_orthonormal_basis
 
+_N_POWERS = 2  # RESET adds the square and the cube of the fitted values.
 
-def auxiliary_sums(
-    centre: Floats, spread: Floats, residuals: Residuals
+
+class Diagnostics(Analysis):
+    """Reports the three tests of the residuals, and each term's variance inflation factor."""
+
+    def accumulators(self, draft: Fit, asked: Analyses) -> Sequence[Accumulator]:
+        n_groups = draft.frame.groups
+        centre, scale = draft.estimator.linear_predictor_moments(draft)
+        self._sums = GroupSums(n_groups, partial(_auxiliary_sums, centre, scale))
+        self._lagged_products = LaggedProducts(n_groups, draft.design.width)
+
+        self._powers_by_level: dict[str, LevelSums] = {}
+        if draft.effects:
+            for effect in draft.effects.effects:
+                measure = partial(_sum_powers_by_level, centre, scale, effect.key)
+                n_levels = len(effect.counts)
+                self._powers_by_level[effect.key] = LevelSums(_N_POWERS, n_levels, measure)
+        return [self._sums, self._lagged_products, *self._powers_by_level.values()]
+
+    def report(self, fit: Fit, asked: Analyses, results: Results) -> Results:
+        estimates = fit.estimates
+        sums = self._sums.totals
+        statistics = {
+            **_breusch_pagan(estimates, fit.moments, sums),
+            **_reset(estimates, fit.squared_residuals, sums, self._absorbed_powers(fit)),
+            **_breusch_godfrey(estimates, fit.moments, self._lagged_products.total),
+        }
+        unsuited_tests = tuple(fit.traits.unsuited_tests)
+        for name, values in statistics.items():
+            if name.startswith(unsuited_tests):
+                statistics[name] = values * np.nan
+
+        vif_columns = {
+            "term": [term_label(term) for term in fit.design.formula.terms],
+            **_variance_inflation(estimates, fit.design.coding.term_indices),
+        }
+        vif_table = ResultTable.whole(vif_columns, fit.frame.groups)
+        return results.with_added(statistics, {"vif": vif_table})
+
+    def _absorbed_powers(self, fit: Fit) -> Floats | float:
+        """Return the part of the powers' cross-products that the fixed effects explain."""
+        absorber = fit.estimates.solution.absorber
+        if absorber is None:
+            return 0.0
+        totals = {key: np.nan_to_num(sums.totals) for key, sums in self._powers_by_level.items()}
+        return absorber.explained(totals, absorber.solve(totals))
+
+
+# The sums of the residual pass
+
+
+def _auxiliary_sums(
+    centre: Floats, scale: Floats, residuals: Residuals
 ) -> tuple[Ints, dict[str, Floats]]:
-    """`centre` and `spread` standardise each group's fitted values before they are raised."""
-    segments, basis = residuals.segments, residuals.score_regressors
-    powers = _powers(centre, spread, residuals)
-    weighted = np.stack([residuals.working.weighted(power) for power in powers])
+    """Sum a block's cross-products for the Breusch-Pagan and RESET regressions.
+
+    In the keys, `x` is the predictors, `squares` the squared Pearson residuals, and `powers` the
+    square and cube of the fitted values.
+    """
+    segments = residuals.segments
+    predictors = residuals.score_regressors
+    powers = _fitted_powers(centre, scale, residuals)
+    weighted_powers = np.stack([residuals.working.weighted(power) for power in powers])
     sums = {
-        "x'squares": basis.products(residuals.unit**2),
-        "x'1": basis.products(np.ones(segments.rows)),
-        "x'powers": np.stack([basis.products(power) for power in weighted], axis=-1),
-        "powers'powers": segments.cross(weighted, powers),
-        "powers'residual": segments.cross(weighted, residuals.unweighted[None])[..., 0],
+        "x'squares": predictors.products(residuals.unit**2),
+        "x'1": predictors.products(np.ones(segments.rows)),
+        "x'powers": np.stack([predictors.products(power) for power in weighted_powers], axis=-1),
+        "powers'powers": segments.cross(weighted_powers, powers),
+        "powers'residual": segments.cross(weighted_powers, residuals.unweighted[None])[..., 0],
     }
     if residuals.working.weights is not None:
-        sums["x'x"] = basis.gram()
+        # The Breusch-Pagan regression is unweighted, so it cannot use the X'WX of the fit.
+        sums["x'x"] = predictors.gram()
     return segments.ids, sums
 
 
-def power_sums(centre: Floats, spread: Floats, key: str, residuals: Residuals) -> LevelPart:
-    """The same powers by the levels of a fixed effect, which must be projected out of them too."""
-    powers = Matrix(2, np.arange(2), _powers(centre, spread, residuals), [], residuals.segments)
-    return sums_by_level(powers, residuals.rows.codes(key), residuals.working.weights)
+def _sum_powers_by_level(
+    centre: Floats, scale: Floats, effect_key: str, residuals: Residuals
+) -> LevelPart:
+    """Sum the powers by the levels of a fixed effect, which must be projected out of them too."""
+    powers = _fitted_powers(centre, scale, residuals)
+    matrix = Matrix(_N_POWERS, np.arange(_N_POWERS), powers, [], residuals.segments)
+    return sums_by_level(matrix, residuals.rows.codes(effect_key), residuals.working.weights)
 
 
-def _powers(centre: Floats, spread: Floats, residuals: Residuals) -> Floats:
+def _fitted_powers(centre: Floats, scale: Floats, residuals: Residuals) -> Floats:
+    """Return the square and the cube of the linear predictor, with the shape (2, row).
+
+    Each group's `centre` and `scale` standardise it first, which keeps the powers in range.
+    """
     segments = residuals.segments
-    fitted = (residuals.linear - segments.broadcast(centre)) / segments.broadcast(spread)
+    fitted = (residuals.linear - segments.broadcast(centre)) / segments.broadcast(scale)
     square = fitted * fitted
     return np.stack([square, square * fitted])
 
 
-def breusch_pagan(
+# The tests
+
+
+def _breusch_pagan(
     estimates: Estimates, moments: Moments, sums: Mapping[str, Floats]
 ) -> dict[str, Floats]:
-    """Koenker's form: n R² of the squared Pearson residuals on a constant and the predictors."""
-    n, total, fourth = estimates.nobs, moments.power(2), moments.power(4)
-    ones = _in_orthonormal_basis(estimates, sums["x'1"])
-    gram = (
-        in_orthonormal_basis(estimates, sums["x'x"])
-        if "x'x" in sums
-        else np.eye(ones.shape[1]) * estimates.kept[:, None]
-    )
-    target = _in_orthonormal_basis(estimates, sums["x'squares"]) - ones * (total / n)[:, None]
-    explained, df = _projection(gram - outer(ones, ones) / n[:, None, None], target, diagonal(gram))
-    spread = fourth - total**2 / n
-    defined = ~estimates.exact & (df > 0) & (spread > REDUNDANT_REGRESSOR * fourth)
-    share = np.where(defined, explained / spread, np.nan)
+    """Test for heteroscedasticity, by Koenker's form of the Breusch-Pagan test.
+
+    The statistic is n R² from regressing the squared Pearson residuals on a constant and the
+    predictors. The effect size is the SD of that regression's fitted values over their mean.
+    """
+    n = estimates.nobs
+    sum_of_squares = moments.power(2)
+    sum_of_fourth_powers = moments.power(4)
+
+    predictor_sums = _to_orthonormal_basis(estimates, sums["x'1"])
+    if "x'x" in sums:
+        gram = in_orthonormal_basis(estimates, sums["x'x"])
+    else:
+        gram = np.eye(predictor_sums.shape[1]) * estimates.kept[:, None]
+    products = _to_orthonormal_basis(estimates, sums["x'squares"])
+
+    # Centring the cross-products takes the place of the constant.
+    centred_gram = gram - outer(predictor_sums, predictor_sums) / n[:, None, None]
+    centred_products = products - predictor_sums * (sum_of_squares / n)[:, None]
+    explained, df = _explained_squares(centred_gram, centred_products, diagonal(gram))
+    total = sum_of_fourth_powers - sum_of_squares**2 / n
+
+    squares_vary = total > REDUNDANT_REGRESSOR * sum_of_fourth_powers
+    is_defined = ~estimates.exact & (df > 0) & squares_vary
+    r_squared = np.where(is_defined, explained / total, np.nan)
+    statistic = n * r_squared
+    effect_size = np.sqrt(explained * n) / sum_of_squares
     return {
-        "breusch_pagan": n * share,
-        "breusch_pagan_p_value": chi2_tail(n * share, df),
-        "breusch_pagan_effect": np.where(defined, np.sqrt(explained * n) / total, np.nan),
+        "breusch_pagan": statistic,
+        "breusch_pagan_p_value": chi2_tail(statistic, df),
+        "breusch_pagan_effect": np.where(is_defined, effect_size, np.nan),
     }
 
 
-def reset(
+def _reset(
     estimates: Estimates, rss: Floats, sums: Mapping[str, Floats], absorbed: Floats | float
 ) -> dict[str, Floats]:
-    """The F test of the fit's square and cube. `absorbed`: the effects' share of their products."""
-    shared = np.stack(
-        [_in_orthonormal_basis(estimates, sums["x'powers"][..., j]) for j in range(2)], axis=1
+    """Test for nonlinearity, by the F test of adding the square and cube of the fitted values.
+
+    `absorbed` is the part of the powers' cross-products that the fixed effects explain. The effect
+    size is the share of the RSS that the powers remove.
+    """
+    products_by_power = [sums["x'powers"][..., power] for power in range(_N_POWERS)]
+    coordinates = np.stack(  # (group, power, column): the powers' projections on the predictors
+        [_to_orthonormal_basis(estimates, products) for products in products_by_power], axis=1
     )
-    gram = sums["powers'powers"] - absorbed - shared @ shared.swapaxes(1, 2)
-    explained, df = _projection(gram, sums["powers'residual"], diagonal(sums["powers'powers"]))
-    defined = ~estimates.exact & (df > 0) & (estimates.df_resid > df) & (estimates.df_model > 0)
-    explained = np.where(defined, np.minimum(explained, rss), np.nan)
-    statistic = explained / df / ((rss - explained) / (estimates.df_resid - df))
+    gram = sums["powers'powers"]
+    partialled_gram = gram - absorbed - coordinates @ coordinates.swapaxes(1, 2)
+    explained, df = _explained_squares(partialled_gram, sums["powers'residual"], diagonal(gram))
+
+    is_defined = ~estimates.exact & (df > 0) & (estimates.df_resid > df) & (estimates.df_model > 0)
+    explained = np.where(is_defined, np.minimum(explained, rss), np.nan)
+    df_resid = estimates.df_resid - df
+    statistic = explained / df / ((rss - explained) / df_resid)
     return {
         "reset": statistic,
-        "reset_p_value": f_tail(statistic, df, estimates.df_resid - df),
+        "reset_p_value": f_tail(statistic, df, df_resid),
         "reset_effect": explained / rss,
     }
 
 
-def breusch_godfrey(estimates: Estimates, moments: Moments, lagged: Floats) -> dict[str, Floats]:
-    """n R² of the residuals on the predictors and the residual before, which is zero at first.
+def _breusch_godfrey(
+    estimates: Estimates, moments: Moments, lagged_products: Floats
+) -> dict[str, Floats]:
+    """Test for first-order autocorrelation, by the Breusch-Godfrey test.
 
-    `lagged` is X' times that. Fixed effects would bias it: they centre each unit's residuals.
+    The statistic is n R² from regressing the residuals u[t] on the predictors and on u[t-1], which
+    is zero in the first row. `lagged_products` is Σ x[t] u[t-1]. The effect size is the correlation
+    of neighbouring residuals.
+
+    The test is undefined with fixed effects, which would bias it by centring each unit's residuals.
     """
-    total, product = moments.power(2), moments.products
-    lag = moments.earlier - squares(_in_orthonormal_basis(estimates, lagged))
-    defined = ~estimates.exact & (estimates.df_resid > 1) & (not estimates.has_effects)
-    pairs_lacking = (estimates.nobs - 1) / moments.pairs
-    statistic = np.where(defined, estimates.nobs * product**2 / (lag * total), np.nan)
+    sum_of_squares = moments.power(2)
+    neighbour_products = moments.products
+    # The sum of squares of u[t-1] that the predictors leave unexplained.
+    lag_squares = moments.earlier - squares(_to_orthonormal_basis(estimates, lagged_products))
+    statistic = estimates.nobs * neighbour_products**2 / (lag_squares * sum_of_squares)
+
+    # Missing periods and the boundaries between units leave fewer than n - 1 pairs of neighbours.
+    missing_pairs_correction = (estimates.nobs - 1) / moments.pairs
+    correlation = neighbour_products / sum_of_squares * missing_pairs_correction
+
+    is_defined = ~estimates.exact & (estimates.df_resid > 1) & (not estimates.has_effects)
+    statistic = np.where(is_defined, statistic, np.nan)
     return {
         "breusch_godfrey": statistic,
         "breusch_godfrey_p_value": chi2_tail(statistic, 1),
-        "breusch_godfrey_effect": np.where(defined, product / total * pairs_lacking, np.nan),
+        "breusch_godfrey_effect": np.where(is_defined, correlation, np.nan),
     }
 
 
-def variance_inflation(estimates: Estimates, terms: Sequence[Ints]) -> dict[str, Floats]:
-    """Fox and Monette's generalised VIF: det(C) det(inverse C), each cut to the term's columns."""
-    columns = estimates.decomposition.coordinates.copy()
-    columns[:, CONSTANT] = 0  # centres them, if there is an intercept
-    df, gvif = np.zeros((2, len(columns), len(terms)))
-    for number, column_indices in enumerate(terms):
-        kept, log = estimates.kept[:, column_indices], 0.0
-        for rows in (
-            columns[:, :, column_indices].swapaxes(1, 2),
-            estimates.decomposition.inverse[:, column_indices],
-        ):
-            log = log + np.linalg.slogdet(identity_outside(rows @ rows.swapaxes(1, 2), kept))[1]
-        df[:, number] = kept.sum(axis=1)
-        gvif[:, number] = np.where(kept.any(axis=1), np.exp(log), np.nan)
-    return {"df": df, "gvif": gvif}
-
-
-def _in_orthonormal_basis(estimates: Estimates, products: Floats) -> Floats:
+def _to_orthonormal_basis(estimates: Estimates, products: Floats) -> Floats:
+    """Convert (group, column) products X'v to Q'v, where Q is the orthonormal basis of X."""
     if estimates.solution.ill_conditioned.any():
-        return products
+        return products  # The residual pass has already worked in that basis.
     return times(estimates.decomposition.inverse.swapaxes(1, 2), products)
 
 
-def _projection(gram: Floats, target: Floats, lengths: Floats) -> tuple[Floats, Floats]:
-    """t' pinv(G) t and the rank of G, judged against the columns' original squared lengths."""
-    scale = np.where(lengths > 0, 1 / np.sqrt(lengths), 0)
-    values, vectors = np.linalg.eigh(np.nan_to_num(gram * outer(scale, scale), posinf=0, neginf=0))
-    parts = times(vectors.swapaxes(1, 2), target * scale) ** 2 / values
-    real = values > REDUNDANT_REGRESSOR
-    return np.where(real, parts, 0).sum(axis=1), real.sum(axis=1).astype(np.float64)
+def _explained_squares(
+    gram: Floats, products: Floats, squared_lengths: Floats
+) -> tuple[Floats, Floats]:
+    """Return the explained sum of squares p' pinv(G) p of a regression, and the rank of G.
+
+    The rank is judged against `squared_lengths`, which the regressors had before anything was
+    projected out of them.
+    """
+    scale = np.where(squared_lengths > 0, 1 / np.sqrt(squared_lengths), 0)
+    scaled_gram = np.nan_to_num(gram * outer(scale, scale), posinf=0, neginf=0)
+    eigenvalues, eigenvectors = np.linalg.eigh(scaled_gram)
+    by_direction = times(eigenvectors.swapaxes(1, 2), products * scale) ** 2 / eigenvalues
+    is_independent = eigenvalues > REDUNDANT_REGRESSOR
+    explained = np.where(is_independent, by_direction, 0).sum(axis=1)
+    rank = is_independent.sum(axis=1).astype(np.float64)
+    return explained, rank
 
 
-class Diagnostics(Analysis):
-    def accumulators(self, draft: Fit, asked: Analyses) -> Sequence[Accumulator]:
-        groups, scaling = draft.frame.groups, draft.estimator.linear_predictor_moments(draft)
-        self._sums = GroupSums(groups, partial(auxiliary_sums, *scaling))
-        self._lagged = LaggedProducts(groups, draft.design.width)
-        self._by_level = {
-            key: LevelSums(2, len(counts), partial(power_sums, *scaling, key))
-            for key, _, counts, _ in (draft.effects.effects if draft.effects else ())
-        }
-        return [self._sums, self._lagged, *self._by_level.values()]
+# Multicollinearity
 
-    def report(self, fit: Fit, asked: Analyses, results: Results) -> Results:
-        estimates, sums = fit.estimates, self._sums.totals
-        figures = (
-            breusch_pagan(estimates, fit.moments, sums)
-            | reset(estimates, fit.squared_residuals, sums, self._absorbed_powers(fit))
-            | breusch_godfrey(estimates, fit.moments, self._lagged.total)
-        )
-        for unsuited in fit.traits.unsuited_tests:
-            figures |= {n: own * np.nan for n, own in figures.items() if n.startswith(unsuited)}
-        terms = list(map(term_label, fit.design.formula.terms))
-        inflation = {"term": terms, **variance_inflation(estimates, fit.design.coding.term_indices)}
-        return results.with_added(figures, {"vif": ResultTable.whole(inflation, fit.frame.groups)})
 
-    def _absorbed_powers(self, fit: Fit) -> Floats | float:
-        absorber = fit.estimates.solution.absorber
-        if absorber is None:
-            return 0.0
-        totals = {key: np.nan_to_num(sums.totals) for key, sums in self._by_level.items()}
-        return absorber.explained(totals, absorber.solve(totals))
+def _variance_inflation(estimates: Estimates, term_indices: Sequence[Ints]) -> dict[str, Floats]:
+    """Return Fox and Monette's generalised VIF and its df, for each (group, term).
+
+    With C the centred cross-products of the predictors, the GVIF of a term is det(C) times
+    det(inverse(C)), where both matrices are cut down to the term's rows and columns.
+    """
+    inverse = estimates.decomposition.inverse
+    coordinates = estimates.decomposition.coordinates.copy()
+    coordinates[:, CONSTANT] = 0  # This centres the columns, if there is an intercept.
+
+    shape = (len(coordinates), len(term_indices))
+    df = np.zeros(shape)
+    gvif = np.zeros(shape)
+    for term, columns in enumerate(term_indices):
+        kept = estimates.kept[:, columns]
+        log_det = _log_gram_determinant(coordinates[:, :, columns].swapaxes(1, 2), kept)
+        log_det_of_inverse = _log_gram_determinant(inverse[:, columns], kept)
+        df[:, term] = kept.sum(axis=1)
+        gvif[:, term] = np.where(kept.any(axis=1), np.exp(log_det + log_det_of_inverse), np.nan)
+    return {"df": df, "gvif": gvif}
+
+
+def _log_gram_determinant(rows: Floats, kept: Bools) -> Floats:
+    """Return log det(A A') for each group, where A has the `rows` that are kept."""
+    gram = identity_outside(rows @ rows.swapaxes(1, 2), kept)
+    log_determinant: Floats = np.linalg.slogdet(gram)[1]
+    return log_determinant

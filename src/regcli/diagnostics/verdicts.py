@@ -1,10 +1,11 @@
-"""A plain verdict on each diagnostic, and the next thing to try.
+"""A verdict in plain words on each diagnostic, with advice on what to try next.
 
-With a million rows everything is significant, so a verdict needs an effect of some size too.
+With a million rows every test is significant. So a diagnostic is flagged only if its effect size
+is also large enough to matter. The verdicts are made from each group's JSON record.
 """
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,249 +14,354 @@ from regcli.errors import join_words
 from regcli.formula.syntax import quote_text
 from regcli.formula.terms import related_terms, term_label
 from regcli.glossary import MOST_OUTLIERS
-from regcli.hints import shell_word
+from regcli.hints import Flag, Message
 from regcli.inference.notes import has_lagged_response
 from regcli.linalg.problem import Residuals
 from regcli.models.estimator import Analysis, Fit
 from regcli.models.glm.families import is_overdispersed
 from regcli.models.traits import traits_of
-from regcli.numeric.arrays import Bools, Floats, Ints
+from regcli.numeric.arrays import Floats, Ints
 from regcli.options import Analyses
 from regcli.results import Record, Results, ResultTable, row_place
 from regcli.rounding import format_short, percent
 from regcli.sources.header import Header
 from regcli.vcov.choices import covariance_of
 
-_SIGNIFICANT = 0.05
-_VARIANCE_SPREAD, _CURVATURE_SHARE, _CORRELATION = 0.15, 0.01, 0.1
-_INFLATION, _COOKS_DISTANCE = 10, 0.5
-_ALLOWED_FOR = "The errors shown already allow for this."
+_SIGNIFICANCE_LEVEL = 0.05
+
+# The smallest effect size of each test that is flagged. The glossary defines the effect sizes.
+_MIN_EFFECT_SIZE = {"breusch_pagan": 0.15, "reset": 0.01, "breusch_godfrey": 0.1}
+
+# Larger values than these are flagged.
+_MAX_VIF = 10
+_MAX_COOKS_DISTANCE = 0.5
+
+_ALREADY_ALLOWED_FOR = "The errors shown already allow for this."
 _NO_LEVERAGE = "the fixed effects are too many for leverage to be worked out"
+_EXACT_FIT = "the fit is exact"
 
 
-class Verdict(NamedTuple):
+class _Verdict(NamedTuple):
+    """The conclusion from one diagnostic. The names of the fields are keys of the JSON output."""
+
     flagged: bool
     verdict: str
     advice: str | None = None
     tested: bool = True
 
 
-def verdict_table(
-    results: Results,
-    related: Collection[str],
-    response_kind: Mapping[str, Bools],
-    place_names: Sequence[str],
+class _Context(NamedTuple):
+    """What the verdicts need to know about a group's fit, beyond its record."""
+
+    response_is_positive: bool
+    response_is_binary: bool
+    has_lagged_response: bool
+    related_terms: Collection[str]  # They share a column, as x and x^2 do, and so must correlate.
+    line_column: str  # the names by which a row filter refers to a row's line and its file
+    file_column: str
+
+
+class _Diagnostic(NamedTuple):
+    """One row of the table of verdicts."""
+
+    code: str
+    title: str
+    judge: Callable[[Record, _Context], _Verdict]
+
+
+class Verdicts(Analysis):
+    """Reports a verdict on each diagnostic that the earlier analyses have computed."""
+
+    def accumulators(self, draft: Fit, asked: Analyses) -> Sequence[Accumulator]:
+        self._response_counts = GroupSums(draft.frame.groups, _count_response_values)
+        return [self._response_counts]
+
+    def report(self, fit: Fit, asked: Analyses, results: Results) -> Results:
+        table = _verdict_table(_diagnostics_for(fit), results, self._contexts(fit))
+        return results.with_added(tables={"diagnostics": table})
+
+    def _contexts(self, fit: Fit) -> list[_Context]:
+        """Return the context of each group."""
+        formula = fit.design.formula
+        is_positive = self._response_counts["not_positive"] == 0
+        is_binary = self._response_counts["not_binary"] == 0
+        is_lagged = has_lagged_response(formula)
+        related = {term_label(term) for term in related_terms(formula)}
+
+        # A leading dot tells these names from any columns of the data that are called the same.
+        header = Header("", fit.frame.table.names)
+        line_column = ".line" if "line" in header else "line"
+        file_column = ".file" if "file" in header else "file"
+        return [
+            _Context(positive, binary, is_lagged, related, line_column, file_column)
+            for positive, binary in zip(is_positive.tolist(), is_binary.tolist(), strict=True)
+        ]
+
+
+def _count_response_values(residuals: Residuals) -> tuple[Ints, dict[str, Floats]]:
+    """Count a block's responses that are not positive, and those that are not 0 or 1."""
+    observed = residuals.observed
+    segments = residuals.segments
+    counts = {
+        "not_positive": segments.tally(observed <= 0),
+        "not_binary": segments.tally((observed != 0) & (observed != 1)),
+    }
+    return segments.ids, counts
+
+
+def _diagnostics_for(fit: Fit) -> list[_Diagnostic]:
+    """List the diagnostics that suit a fit, in the order in which they are shown."""
+    if fit.traits.family:
+        variance = _Diagnostic("heteroscedastic", "Dispersion", _judge_dispersion)
+    else:
+        variance = _Diagnostic("heteroscedastic", "Breusch-Pagan", _judge_heteroscedasticity)
+    return [
+        variance,
+        _Diagnostic("nonlinear", "RESET", _judge_nonlinearity),
+        _Diagnostic("autocorrelated", "Breusch-Godfrey", _judge_autocorrelation),
+        _Diagnostic("high-vif", "VIF", _judge_multicollinearity),
+        _Diagnostic("influential", "Influence", _judge_influence),
+        _Diagnostic("outliers", "Outliers", _judge_outliers),
+    ]
+
+
+def _verdict_table(
+    diagnostics: Sequence[_Diagnostic], results: Results, contexts: Sequence[_Context]
 ) -> ResultTable:
-    """Judge each diagnostic of each group.
-
-    `related` are the terms that share a column, as x and x^2 do, and so must overlap.
-    `place_names` are the names by which --where finds a row's line and its file.
-    """
-    checks = _CHECKS | (_WITH_FAMILY if traits_of(results.heading).family else {})
-    cells = np.full((len(Verdict._fields), len(results.failed), len(checks)), None, dtype=object)
+    """Judge each diagnostic in each group. A group that could not be fitted has empty cells."""
+    shape = (len(contexts), len(diagnostics))
+    cells = np.full((len(_Verdict._fields), *shape), None, dtype=object)
     for group, record in enumerate(results.records()):
-        known: Record = {"related": related, "place_names": place_names}
-        known |= {name: flags[group] for name, flags in response_kind.items()}
-        for number, (_, judge) in enumerate(checks.values() if "error" not in record else ()):
-            cells[:, group, number] = judge(record | known)
-    names = {"code": list(checks), "check": [title for title, _ in checks.values()]}
-    columns = dict(zip(Verdict._fields, cells, strict=True))
-    return ResultTable({**names, **columns}, np.ones(cells.shape[1:], dtype=bool))
+        if "error" in record:
+            continue
+        for row, diagnostic in enumerate(diagnostics):
+            cells[:, group, row] = diagnostic.judge(record, contexts[group])
+
+    columns: dict[str, Any] = {
+        "code": [diagnostic.code for diagnostic in diagnostics],
+        "check": [diagnostic.title for diagnostic in diagnostics],
+        **dict(zip(_Verdict._fields, cells, strict=True)),
+    }
+    return ResultTable(columns, np.ones(shape, dtype=bool))
 
 
-def _untested(reason: str, advice: str | None = None) -> Verdict:
-    return Verdict(False, f"Not tested: {reason}.", advice, tested=False)
+def _untested(reason: str, advice: str | None = None) -> _Verdict:
+    return _Verdict(False, f"Not tested: {reason}.", advice, tested=False)
 
 
-def _why_not(record: Record) -> str:
+def _why_untestable(record: Record) -> str:
     if record["rss"] == 0:
-        return "the fit is exact"
-    return "there are too few rows" if record["df_resid"] < 3 else "this model leaves it no room"
+        return _EXACT_FIT
+    if record["df_resid"] < 3:
+        return "there are too few rows"
+    return "this model leaves it no room"
 
 
-def _can_be_logged(record: Record) -> bool:
-    logged = record["response"].startswith(("log(", "log2(", "log10(", "log1p("))
-    return bool(record["positive"]) and not logged and not traits_of(record).has_link
+# The tests of the residuals
 
 
-def _tested(
-    record: Record, test: str, least: float, subject: str, size: str, found: Verdict
-) -> Verdict:
-    p, effect = record[f"{test}_p_value"], record[f"{test}_effect"]
-    if effect is None:
-        return _untested(_why_not(record))
-    if p is not None and p >= _SIGNIFICANT:
-        return Verdict(False, f"No clear sign of {subject}.")
-    if abs(effect) < least:
-        return Verdict(False, f"Some {subject}, but too little to matter: {size}.")
-    return found._replace(verdict=f"{found.verdict}: {size}.")
+def _judge_test(
+    record: Record, test: str, *, problem: str, finding: str, size: str, advice: str
+) -> _Verdict:
+    """Judge a test by its p-value and its effect size.
+
+    `problem` names what the test looks for, and `size` describes the effect size. `finding` and
+    `advice` are shown only if the test is flagged.
+    """
+    p_value = record[f"{test}_p_value"]
+    effect_size = record[f"{test}_effect"]
+    if effect_size is None:
+        return _untested(_why_untestable(record))
+    if p_value is not None and p_value >= _SIGNIFICANCE_LEVEL:
+        return _Verdict(False, f"No clear sign of {problem}.")
+    if abs(effect_size) < _MIN_EFFECT_SIZE[test]:
+        return _Verdict(False, f"Some {problem}, but too little to matter: {size}.")
+    return _Verdict(True, f"{finding}: {size}.", advice)
 
 
-def _spread(record: Record) -> Verdict:
-    apart = percent(record["breusch_pagan_effect"] or 0, 2)
-    size = f"rows' variances typically differ from the mean one by {apart}"
-    advice = _ALLOWED_FOR
-    if not covariance_of(record).is_robust:
-        advice = "Try --se hc3" + (", or a log of the response." if _can_be_logged(record) else ".")
-    found = Verdict(True, "The spread changes with the predictors", advice)
-    return _tested(record, "breusch_pagan", _VARIANCE_SPREAD, "unequal spread", size, found)
+def _can_log_response(record: Record, context: _Context) -> bool:
+    is_logged = record["response"].startswith(("log(", "log2(", "log10(", "log1p("))
+    return context.response_is_positive and not is_logged and not traits_of(record).has_link
 
 
-def _dispersion(record: Record) -> Verdict:
+def _judge_heteroscedasticity(record: Record, context: _Context) -> _Verdict:
+    if covariance_of(record).is_robust:
+        advice = _ALREADY_ALLOWED_FOR
+    elif _can_log_response(record, context):
+        advice = Message("Try {}, or a log of the response.", Flag("--se", "hc3"))
+    else:
+        advice = Message("Try {}.", Flag("--se", "hc3"))
+
+    difference = percent(record["breusch_pagan_effect"] or 0, 2)
+    return _judge_test(
+        record,
+        "breusch_pagan",
+        problem="unequal spread",
+        finding="The spread changes with the predictors",
+        size=f"rows' variances typically differ from the mean one by {difference}",
+        advice=advice,
+    )
+
+
+def _judge_dispersion(record: Record, context: _Context) -> _Verdict:
     if not traits_of(record).has_known_dispersion:
         return _untested("this family estimates its dispersion")
     if record["dispersion"] is None:
         return _untested("a response of 0 and 1 has the spread that its mean gives it")
+
     size = f"{format_short(record['dispersion'], 2)} times as much as this family allows"
     if not is_overdispersed(record["dispersion"], record["df_resid"]):
-        return Verdict(False, f"No clear sign of too much spread: the response varies {size}.")
-    is_ignored = not covariance_of(record).is_robust and "se_multiplier" not in record
-    advice = "Use --se hc1." if is_ignored else _ALLOWED_FOR
-    return Verdict(True, f"The response varies {size}.", advice)
+        return _Verdict(False, f"No clear sign of too much spread: the response varies {size}.")
+
+    if covariance_of(record).is_robust or "se_multiplier" in record:
+        advice = _ALREADY_ALLOWED_FOR
+    else:
+        advice = Message("Use {}.", Flag("--se", "hc1"))
+    return _Verdict(True, f"The response varies {size}.", advice)
 
 
-def _curvature(record: Record) -> Verdict:
+def _judge_nonlinearity(record: Record, context: _Context) -> _Verdict:
     if traits_of(record).is_instrumented:
         return _untested("powers of the fit would need instruments too")
-    removed = percent(record["reset_effect"] or 0, 2)
-    size = f"powers of the fit remove {removed} of the residual variance"
-    remedies = ", a log or an interaction" if _can_be_logged(record) else " or an interaction"
-    found = Verdict(True, "The model misses a bend", f"Try adding a square (x^2){remedies}.")
-    return _tested(record, "reset", _CURVATURE_SHARE, "curvature", size, found)
 
+    if _can_log_response(record, context):
+        advice = "Try adding a square (x^2), a log or an interaction."
+    else:
+        advice = "Try adding a square (x^2) or an interaction."
 
-def _order(record: Record) -> Verdict:
-    if "effects" in record:
-        reason = (
-            "fixed effects bias it" if "time" in record else "a panel's rows are in no one order"
-        )
-        return _untested(reason, "--cluster allows for it.")
-    size = f"neighbours correlate at {format_short(record['breusch_godfrey_effect'], 2)}"
-    advice = "If the rows are in time order, try --se hac; if they come in groups, --cluster."
-    advice = "Try --se hac." if "time" in record else advice
-    if covariance_of(record).allows_correlation:
-        advice = "The errors shown are meant to allow for this."
-    if record["lagged"]:
-        advice = "Beside a lagged response that biases the estimates. Try a further lag."
-    order = f"the order of {record['time']}" if "time" in record else "the file's order"
-    found = Verdict(True, f"Residuals follow {order}", advice)
-    return _tested(record, "breusch_godfrey", _CORRELATION, "autocorrelation", size, found)
-
-
-def _inflation(record: Record) -> Verdict:
-    factors = {row["term"]: row["gvif"] ** (1 / row["df"]) for row in record["vif"] if row["gvif"]}
-    if not factors:
-        return _untested("there are no terms to compare")
-    high, largest = (
-        [term for term, f in factors.items() if f > _INFLATION],
-        format_short(max(factors.values()), 3),
+    share = percent(record["reset_effect"] or 0, 2)
+    return _judge_test(
+        record,
+        "reset",
+        problem="curvature",
+        finding="The model misses a bend",
+        size=f"powers of the fit remove {share} of the residual variance",
+        advice=advice,
     )
-    if not high:
-        return Verdict(False, f"The predictors overlap little: the largest VIF is {largest}.")
-    if all(term in record["related"] for term in high):
-        text = f"VIFs up to {largest} come with squares and interactions, and do no harm."
-        return Verdict(False, text, "center() would lower them.")
-    advice = "Leave one out, or test them together with --test."
+
+
+def _judge_autocorrelation(record: Record, context: _Context) -> _Verdict:
+    has_time = "time" in record
+    if "effects" in record:
+        reason = "fixed effects bias it" if has_time else "a panel's rows are in no one order"
+        return _untested(reason, Message("{} allows for it.", Flag("--cluster")))
+
+    if context.has_lagged_response:
+        advice = "Beside a lagged response that biases the estimates. Try a further lag."
+    elif covariance_of(record).allows_correlation:
+        advice = "The errors shown are meant to allow for this."
+    elif has_time:
+        advice = Message("Try {}.", Flag("--se", "hac"))
+    else:
+        advice = Message(
+            "If the rows are in time order, try {}; if they come in groups, {}.",
+            Flag("--se", "hac"),
+            Flag("--cluster"),
+        )
+
+    order = f"the order of {record['time']}" if has_time else "the file's order"
+    correlation = format_short(record["breusch_godfrey_effect"], 2)
+    return _judge_test(
+        record,
+        "breusch_godfrey",
+        problem="autocorrelation",
+        finding=f"Residuals follow {order}",
+        size=f"neighbours correlate at {correlation}",
+        advice=advice,
+    )
+
+
+# Multicollinearity
+
+
+def _judge_multicollinearity(record: Record, context: _Context) -> _Verdict:
+    # The root puts a term with several columns on the scale of an ordinary VIF.
+    vifs = {row["term"]: row["gvif"] ** (1 / row["df"]) for row in record["vif"] if row["gvif"]}
+    if not vifs:
+        return _untested("there are no terms to compare")
+
+    largest = format_short(max(vifs.values()), 3)
+    inflated_terms = [term for term, vif in vifs.items() if vif > _MAX_VIF]
+    if not inflated_terms:
+        return _Verdict(False, f"The predictors overlap little: the largest VIF is {largest}.")
+    if all(term in context.related_terms for term in inflated_terms):
+        verdict = f"VIFs up to {largest} come with squares and interactions, and do no harm."
+        return _Verdict(False, verdict, "center() would lower them.")
+
     if traits_of(record).is_instrumented:
         advice = "The instruments add little to the controls, which they may need to be valid."
-    return Verdict(
-        True,
-        f"Predictors overlap, which widens the errors of {join_words(high)} (VIF up to {largest}).",
-        advice,
-    )
+    else:
+        advice = Message("Leave one out, or test them together with {}.", Flag("--test"))
+    terms = join_words(inflated_terms)
+    verdict = f"Predictors overlap, which widens the errors of {terms} (VIF up to {largest})."
+    return _Verdict(True, verdict, advice)
 
 
-def _influence(record: Record) -> Verdict:
-    rows = record["influential"]
-    if alone := [row for row in rows if row["leverage"] == 1]:
-        return Verdict(
-            True, f"A coefficient rests wholly on {_places(alone)}.", _look_there(alone, record)
-        )
-    rows = [row for row in rows if row["cooks_distance"] is not None]
+# Single rows
+
+
+def _judge_influence(record: Record, context: _Context) -> _Verdict:
+    decisive_rows = [row for row in record["influential"] if row["leverage"] == 1]
+    if decisive_rows:
+        verdict = f"A coefficient rests wholly on {_list_places(decisive_rows)}."
+        return _Verdict(True, verdict, _advise_refit_without(decisive_rows, record, context))
+
+    rows = [row for row in record["influential"] if row["cooks_distance"] is not None]
     if not rows:
-        return _untested(_NO_LEVERAGE if record["rss"] != 0 else "the fit is exact")
-    largest = (
-        f"Cook's distance reaches {format_short(max(row['cooks_distance'] for row in rows), 2)}"
-    )
-    if large := [row for row in rows if row["cooks_distance"] > _COOKS_DISTANCE]:
-        return Verdict(
-            True, f"The fit leans on {_places(large)}: {largest}.", _look_there(large, record)
-        )
-    return Verdict(False, f"No row dominates: {largest}.")
+        return _untested(_EXACT_FIT if record["rss"] == 0 else _NO_LEVERAGE)
+
+    largest = max(row["cooks_distance"] for row in rows)
+    size = f"Cook's distance reaches {format_short(largest, 2)}"
+    influential_rows = [row for row in rows if row["cooks_distance"] > _MAX_COOKS_DISTANCE]
+    if not influential_rows:
+        return _Verdict(False, f"No row dominates: {size}.")
+    verdict = f"The fit leans on {_list_places(influential_rows)}: {size}."
+    return _Verdict(True, verdict, _advise_refit_without(influential_rows, record, context))
 
 
-def _outliers(record: Record) -> Verdict:
-    rows = record["outliers"]
+def _judge_outliers(record: Record, context: _Context) -> _Verdict:
     if not traits_of(record).has_additive_errors:
         return _untested("the test needs normal residuals")
     if not record["rss"] or record["df_resid"] < 2:
-        return _untested(_why_not(record))
-    if record["binary"]:
+        return _untested(_why_untestable(record))
+    if context.response_is_binary:
         return _untested("a response of 0 and 1 has no outlying values")
-    if not rows and record["influential"][0]["leverage"] is None:
-        return _untested(_NO_LEVERAGE)
-    if not rows:
-        return Verdict(False, "No residual is larger than chance allows among so many rows.")
-    more = ", and perhaps more," if len(rows) == MOST_OUTLIERS else ""
-    size = rows[0]["student_residual"]
-    largest = "" if size is None else f": the studentised residual reaches {format_short(size, 3)}"
-    return Verdict(
-        True, f"The fit misses {_places(rows)}{more} by far{largest}.", _look_there(rows, record)
-    )
+
+    outliers = record["outliers"]
+    if not outliers:
+        if record["influential"][0]["leverage"] is None:
+            return _untested(_NO_LEVERAGE)
+        return _Verdict(False, "No residual is larger than chance allows among so many rows.")
+
+    verdict = f"The fit misses {_list_places(outliers)}"
+    if len(outliers) == MOST_OUTLIERS:
+        verdict += ", and perhaps more,"
+    verdict += " by far"
+    largest = outliers[0]["student_residual"]
+    if largest is not None:
+        verdict += f": the studentised residual reaches {format_short(largest, 3)}"
+    return _Verdict(True, f"{verdict}.", _advise_refit_without(outliers, record, context))
 
 
-def _look_there(rows: Sequence[Record], record: Record) -> str:
-    """Advise a fit without some rows, by a condition that can be pasted."""
-    line, file = record["place_names"]
-    conditions = [f"({record['where']})"] if "where" in record else []
+def _advise_refit_without(rows: Sequence[Record], record: Record, context: _Context) -> Message:
+    """Advise a fit without some rows, with a row filter that can be pasted."""
+    conditions = []
+    if "where" in record:
+        conditions.append(f"({record['where']})")
     for row in rows:
-        condition = f"{line} != {row['line']}"
+        condition = f"{context.line_column} != {row['line']}"
         if "file" in row:
-            condition = f"({file} != {quote_text(row['file'])} | {condition})"
+            condition = f"({context.file_column} != {quote_text(row['file'])} | {condition})"
         conditions.append(condition)
+
     how = "in which your condition is replaced by" if "where" in record else "with"
-    return (
-        f"Look for a mistake there, and compare the fit {how} "
-        f"--where {shell_word(' & '.join(conditions))}"
-    )
+    row_filter = Flag("--where", " & ".join(conditions))
+    return Message("Look for a mistake there, and compare the fit {} {}", how, row_filter)
 
 
-def _places(rows: Sequence[Record]) -> str:
-    """`lines 3 and 9`, or among several files `line 3 of a.csv and line 9 of b.csv`."""
+def _list_places(rows: Sequence[Record]) -> str:
+    """Say where rows are, as in `lines 3 and 9` or `line 3 of a.csv and line 9 of b.csv`."""
     if "file" in rows[0]:
-        return join_words([row_place(row) for row in rows], len(rows))
-    lines = join_words([str(row["line"]) for row in rows], len(rows))
+        return join_words([row_place(row) for row in rows], limit=len(rows))
+    lines = join_words([str(row["line"]) for row in rows], limit=len(rows))
     return f"line {lines}" if len(rows) == 1 else f"lines {lines}"
-
-
-_CHECKS: dict[str, tuple[str, Callable[[Record], Verdict]]] = {
-    "heteroscedastic": ("Breusch-Pagan", _spread),
-    "nonlinear": ("RESET", _curvature),
-    "autocorrelated": ("Breusch-Godfrey", _order),
-    "high-vif": ("VIF", _inflation),
-    "influential": ("Influence", _influence),
-    "outliers": ("Outliers", _outliers),
-}
-_WITH_FAMILY = {"heteroscedastic": ("Dispersion", _dispersion)}
-
-
-class Verdicts(Analysis):
-    def accumulators(self, draft: Fit, asked: Analyses) -> Sequence[Accumulator]:
-        self._exceptions = GroupSums(draft.frame.groups, _count_exceptions)
-        return [self._exceptions]
-
-    def report(self, fit: Fit, asked: Analyses, results: Results) -> Results:
-        related = set(map(term_label, related_terms(fit.design.formula)))
-        response_kind = {name: count == 0 for name, count in self._exceptions.totals.items()}
-        response_kind["lagged"] = np.full(fit.frame.groups, has_lagged_response(fit.design.formula))
-        header = Header("", fit.frame.table.names)
-        place_names = [f".{name}" if name in header else name for name in ("line", "file")]
-        table = verdict_table(results, related, response_kind, place_names)
-        return results.with_added(tables={"diagnostics": table})
-
-
-def _count_exceptions(residuals: Residuals) -> tuple[Ints, dict[str, Floats]]:
-    """The rows whose response is not positive, and those where it is not 0 or 1."""
-    observed, segments = residuals.observed, residuals.segments
-    exceptions = {"positive": observed <= 0, "binary": (observed != 0) & (observed != 1)}
-    return segments.ids, {n: segments.tally(own) for n, own in exceptions.items()}

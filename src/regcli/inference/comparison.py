@@ -1,8 +1,16 @@
-"""Comparing models: tests between nested formulas, and the leave-one-out error of `--cv`."""
+"""Comparing models: F tests between nested formulas, and the leave-one-out error of `--cv`.
+
+Each formula is compared with the next one. The names of the terms show most nesting. Where they do
+not, as for `conc` within `C(conc)`, a pass over the data compares the spans of the columns.
+
+Under classical standard errors the test compares the two deviances. Otherwise it is a Wald test
+of what the larger model adds.
+"""
 
 from collections.abc import Sequence
 from functools import partial
-from itertools import product
+from itertools import pairwise, product
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +20,7 @@ from regcli.design.rows import UsedRows
 from regcli.design.sample import RowFilter
 from regcli.errors import UsageError
 from regcli.formula.terms import Formula, Variable, term_label
+from regcli.hints import PREDICT, Flag, Message
 from regcli.linalg.decomposition import invert_upper
 from regcli.linalg.estimates import SumsOfSquares
 from regcli.linalg.problem import Problem, Residuals
@@ -21,6 +30,18 @@ from regcli.numeric.tolerances import SPANNED
 from regcli.options import Analyses
 from regcli.results import Note, Report, Results, ResultTable
 from regcli.vcov.wald import FTest, columns_of_tests, f_test, restriction_test, wald
+
+# The variable and the level of each part of a design column. It identifies the column in any model.
+_ColumnIdentity = frozenset[tuple[str, str | None]]
+
+
+class _Comparison(NamedTuple):
+    """The test of one model against a larger one."""
+
+    smaller: int  # the position of the model among the fits, from 0
+    larger: int
+    test: FTest
+    tested_groups: Bools
 
 
 def with_comparisons(models: Sequence[Results], fits: Sequence[Fit]) -> Report:
@@ -32,52 +53,66 @@ def with_comparisons(models: Sequence[Results], fits: Sequence[Fit]) -> Report:
     if len({fit.frame.options.family for fit in fits}) > 1:
         return Report(models)
 
-    numbers = []
-    tests = []
-    present = []
-    for left in range(len(fits) - 1):
-        right = left + 1
-        if _given(fits[left].design.formula) != _given(fits[right].design.formula):
+    comparisons = []
+    for left, right in pairwise(range(len(fits))):
+        if not _model_the_same_thing(fits[left].design.formula, fits[right].design.formula):
             continue
         fitted = ~fits[left].failures.failed & ~fits[right].failures.failed
         comparable = fitted & _use_same_rows(fits[left], fits[right])
-        untested = fitted & ~comparable
-        if untested.any() and _could_be_tested(fits[left], fits[right]):
-            note = _different_rows_note(left + 1, right + 1, untested)
+
+        rows_differ = fitted & ~comparable
+        if rows_differ.any() and _could_be_tested(fits[left], fits[right]):
+            note = _different_rows_note(left + 1, right + 1, rows_differ)
             models[right] = models[right]._replace(notes=[*models[right].notes, note])
-        if not comparable.any():
-            continue
-        for small, large in ((left, right), (right, left)):
-            test = _test(fits[small], fits[large])
-            if test is not None and (comparable & (test.df > 0)).any():
-                numbers.append((small + 1, large + 1))
-                tests.append(test)
-                present.append(comparable & (test.df > 0))
-                break
-    if not tests:
+
+        comparison = _compare(fits, left, right, comparable)
+        if comparison is not None:
+            comparisons.append(comparison)
+
+    if not comparisons:
         return Report(models)
-
-    columns = columns_of_tests(tests, fits[0].frame.groups, fits[0].traits.has_known_dispersion)
-    smaller, larger = zip(*numbers, strict=True)
-    table = ResultTable({"smaller": smaller, "larger": larger, **columns}, np.stack(present, 1))
-    return Report(models, table)
+    return Report(models, _comparison_table(comparisons, fits[0]))
 
 
-def _could_be_tested(first: Fit, second: Fit) -> bool:
-    """Return whether the terms alone show that two fits would be compared on the same rows."""
-    small, large = sorted((first, second), key=lambda fit: len(_spanned(fit)))
-    if not _spanned(small) < _spanned(large):
-        return False
-    is_by_loss = large.covariance.is_classical and not large.traits.is_instrumented
-    return is_by_loss or small.design.formula.effects == large.design.formula.effects
+def _compare(fits: Sequence[Fit], left: int, right: int, comparable: Bools) -> _Comparison | None:
+    """Test whichever of two fits is nested in the other, in the groups that are comparable."""
+    if not comparable.any():
+        return None
+    for smaller, larger in ((left, right), (right, left)):
+        test = _nested_test(fits[smaller], fits[larger])
+        if test is None:
+            continue
+        tested_groups = comparable & (test.df > 0)
+        if tested_groups.any():
+            return _Comparison(smaller, larger, test, tested_groups)
+    return None
 
 
-def _different_rows_note(first: int, second: int, groups: Bools) -> Note:
-    message = (
-        f"Models ({first}) and ({second}) use different rows, so they are not compared. "
-        "To fit them to the same rows, add --rows common."
+def _comparison_table(comparisons: Sequence[_Comparison], fit: Fit) -> ResultTable:
+    tests = [comparison.test for comparison in comparisons]
+    columns: dict[str, Any] = {
+        "smaller": [comparison.smaller + 1 for comparison in comparisons],
+        "larger": [comparison.larger + 1 for comparison in comparisons],
+        **columns_of_tests(tests, fit.frame.groups, fit.traits.has_known_dispersion),
+    }
+    present = np.stack([comparison.tested_groups for comparison in comparisons], axis=1)
+    return ResultTable(columns, present)
+
+
+# Which fits can be compared
+
+
+def _model_the_same_thing(first: Formula, second: Formula) -> bool:
+    """Return whether two formulas share their response, offsets and instrumental variables."""
+    return (
+        _response_and_offsets(first) == _response_and_offsets(second)
+        and set(map(term_label, first.instrumented)) == set(map(term_label, second.instrumented))
+        and set(map(term_label, first.instruments)) == set(map(term_label, second.instruments))
     )
-    return Note.always("different-rows", groups, message)
+
+
+def _response_and_offsets(formula: Formula) -> set[str]:
+    return {variable.key for variable in (formula.response, *formula.offsets)}
 
 
 def _use_same_rows(first: Fit, second: Fit) -> Bools:
@@ -91,153 +126,253 @@ def _use_same_rows(first: Fit, second: Fit) -> Bools:
     return same_rows
 
 
-def _count_rows_left_out(other: RowFilter, rows: UsedRows) -> tuple[Ints, dict[str, Floats]]:
-    used = other.screen(rows.block)[0]
-    left_out = np.zeros(rows.size, dtype=bool) if used is None else ~used[rows.positions]
+def _count_rows_left_out(other_filter: RowFilter, rows: UsedRows) -> tuple[Ints, dict[str, Floats]]:
+    """Count the rows of a block that one fit uses and another fit's filter leaves out."""
+    used_by_other, _, _ = other_filter.screen(rows.block)
+    if used_by_other is None:
+        left_out = np.zeros(rows.size, dtype=bool)
+    else:
+        left_out = ~used_by_other[rows.positions]
     return rows.segments.ids, {"left_out": rows.segments.tally(left_out)}
 
 
-def _test(small: Fit, large: Fit) -> FTest | None:
-    """Names show most nesting. Where they do not, as for conc in C(conc), the columns do."""
-    ours, theirs = small.design.formula, large.design.formula
-    if large.traits.is_instrumented:  # the second stage minimises nothing that could be compared
-        return _by_wald(small, large)
-    is_classical = large.covariance.is_classical
-    if _spanned(small) <= _spanned(large):
-        test = _by_loss(small, large) if is_classical else _by_wald(small, large)
+def _could_be_tested(first: Fit, second: Fit) -> bool:
+    """Return whether the terms alone show that two fits would be compared on the same rows."""
+    small, large = sorted((first, second), key=lambda fit: len(_spanned_products(fit)))
+    if not _spanned_products(small) < _spanned_products(large):
+        return False
+    compares_deviances = large.covariance.is_classical and not large.traits.is_instrumented
+    return compares_deviances or _have_same_fixed_effects(small, large)
+
+
+def _have_same_fixed_effects(first: Fit, second: Fit) -> bool:
+    return first.design.formula.effects == second.design.formula.effects
+
+
+def _different_rows_note(first_number: int, second_number: int, groups: Bools) -> Note:
+    message = Message(
+        "Models ({}) and ({}) use different rows, so they are not compared. "
+        "To fit them to the same rows, add {}.",
+        first_number,
+        second_number,
+        Flag("--rows", "common"),
+    )
+    return Note.always("different-rows", groups, message)
+
+
+# The tests
+
+
+def _nested_test(small: Fit, large: Fit) -> FTest | None:
+    """Test `small` against `large`.
+
+    Where `small` is not nested in `large`, the result is None, or a test whose df is not positive.
+    """
+    if large.traits.is_instrumented:
+        # The second stage minimises nothing that could be compared.
+        return _wald_test_of_added_columns(small, large)
+
+    if _spanned_products(small) <= _spanned_products(large):
+        if large.covariance.is_classical:
+            return _deviance_test(small, large)
+        test = _wald_test_of_added_columns(small, large)
         if test is not None:
             return test
-    if ours.effects != theirs.effects or not (small.estimates.rank < large.estimates.rank).any():
+    return _test_by_column_spans(small, large)
+
+
+def _deviance_test(small: Fit, large: Fit) -> FTest:
+    """Test by F = (deviance of the smaller - deviance of the larger) / (df · dispersion)."""
+    reduction = small.estimator.deviance(small) - large.estimator.deviance(large)
+    chi_squared = np.maximum(reduction, 0) / large.estimates.dispersion
+    df = small.estimates.df_resid - large.estimates.df_resid
+    return f_test(large.estimates, chi_squared, df, large.covariance.df)
+
+
+def _wald_test_of_added_columns(small: Fit, large: Fit) -> FTest | None:
+    """Test that the coefficients which `large` adds are zero, if it has every column of `small`."""
+    small_columns = _column_indices(small)
+    large_columns = _column_indices(large)
+    if not _have_same_fixed_effects(small, large) or not set(small_columns) <= set(large_columns):
         return None
-    if large.traits.has_link and large.effects:  # each takes its effects out with its own weights
-        return None
-    inside = _overlap(small, large)
-    nested = small.estimates.rank - squares(inside).sum(axis=1) < SPANNED
-    test = _by_loss(small, large) if is_classical else _beyond(large, inside)
-    return test._replace(df=test.df * nested)
+
+    added = [index for column, index in large_columns.items() if column not in small_columns]
+    restrictions = np.eye(large.design.width)[added]
+    used = large.estimates.kept[:, added]
+    zeros = np.zeros(len(added))
+    return restriction_test(large.estimates, large.covariance, restrictions, zeros, used)
 
 
-def _given(formula: Formula) -> tuple[set[str], set[str], set[str]]:
-    """What two formulas must share to be compared."""
-    instrumented, instruments = (
-        set(map(term_label, own)) for own in (formula.instrumented, formula.instruments)
-    )
-    return (
-        {offset.key for offset in (formula.response, *formula.offsets)},
-        instrumented,
-        instruments,
-    )
-
-
-def _overlap(small: Fit, large: Fit) -> Floats:
-    """Q_large' Q_small, by one pass. Its columns have length 1 just if the one spans the other."""
-    solutions = [fit.estimates.solution for fit in (large, small)]
-    bases = [(solution.problem, solution.decomposition.inverse) for solution in solutions]
-    sums = GroupSums(large.frame.groups, partial(_orthonormal_products, bases))
-    most_rows = min(solution.problem.most_rows(expanded=True) for solution in solutions)
-    run_pass(large.frame.table, large.frame.row_filter, [sums], "Comparing", most_rows)
-    # Under the larger model's working weights, the smaller's basis may be orthonormal no more.
-    root = np.linalg.cholesky(identity_outside(sums["small"], small.estimates.kept))
-    return sums["products"] @ invert_upper(np.asarray(root, np.float64).swapaxes(1, 2))
-
-
-def _orthonormal_products(
-    bases: Sequence[tuple[Problem, Floats]], rows: UsedRows
-) -> tuple[Ints, dict[str, Floats]]:
-    working = [problem.evaluate(rows) for problem, _ in bases]
-    large, small = (
-        own.matrix.scaled(working[0].root_weights).transformed(to).dense
-        for own, (_, to) in zip(working, bases, strict=True)
-    )
-    cross = rows.segments.cross
-    return rows.segments.ids, {"products": cross(large, small), "small": cross(small, small)}
-
-
-def _beyond(large: Fit, inside: Floats) -> FTest:
-    """Wald's test of the orthonormal coefficients, in the directions that the smaller lacks."""
-    estimates, covariance = large.estimates, large.covariance
-    kept, coordinates = estimates.kept, estimates.decomposition.coordinates
-    outside = np.eye(kept.shape[1]) * kept[:, None] - inside @ inside.swapaxes(1, 2)
-    values, vectors = np.linalg.eigh(np.nan_to_num(outside))
-    used, rows = values > 0.5, vectors.swapaxes(1, 2)
-    orthonormal = covariance._replace(
-        bread=coordinates @ covariance.working_bread, orthonormal=None
-    )
-    statistic = wald(orthonormal, rows, times(rows, coordinates[..., RESPONSE]) * used, used)
-    return f_test(estimates, statistic, used.sum(axis=1), covariance.df)
-
-
-def _by_loss(small: Fit, large: Fit) -> FTest:
-    """F = (deviance of the smaller - deviance of the larger) / (df · dispersion)."""
-    before, after = (fit.estimator.deviance(fit) for fit in (small, large))
-    estimates, df = large.estimates, small.estimates.df_resid - large.estimates.df_resid
-    gain = np.maximum(before - after, 0) / estimates.dispersion
-    return f_test(estimates, gain, df, large.covariance.df)
-
-
-def _by_wald(small: Fit, large: Fit) -> FTest | None:
-    """Of the coefficients that the larger model adds."""
-    ours, theirs = _columns(small), _columns(large)
-    if small.design.formula.effects != large.design.formula.effects or not set(ours) <= set(theirs):
-        return None
-    added = [column_index for column, column_index in theirs.items() if column not in ours]
-    rows, used = np.eye(large.design.width)[added], large.estimates.kept[:, added]
-    return restriction_test(large.estimates, large.covariance, rows, np.zeros(len(added)), used)
-
-
-def _columns(fit: Fit) -> dict[frozenset[tuple[str, str | None]], int]:
+def _column_indices(fit: Fit) -> dict[_ColumnIdentity, int]:
+    """Return the index of each design column that some group has."""
     coding = fit.design.coding
-    return {
-        frozenset((part.variable.key, part.subscript) for part in parts): column_index
-        for column_index, parts in enumerate(coding.columns)
-        if coding.active[:, column_index].any()
-    }
+    indices = {}
+    for index, parts in enumerate(coding.columns):
+        if coding.active[:, index].any():
+            identity = frozenset((part.variable.key, part.subscript) for part in parts)
+            indices[identity] = index
+    return indices
 
 
-def _spanned(fit: Fit) -> set[frozenset[str]]:
-    """The products that a model spans, spelled so that x is found in poly(x, 2) or in x:g."""
+# Nesting that the names of the terms show
+
+
+def _spanned_products(fit: Fit) -> set[frozenset[str]]:
+    """Return the products of variables that a model spans, each as a set of names.
+
+    The names are chosen so that x is found within poly(x, 2) and within x:g. The empty product
+    is the constant.
+    """
     formula = fit.design.formula
-    terms = [
-        [_spans(variable, formula.intercept and len(term) == 1) for variable in term]
-        for term in formula.terms
-    ]
-    terms += [[_dummies(name) for name in effect] for effect in formula.effects]
+    terms = []  # for each term, the names that each of its variables spans
+    for term in formula.terms:
+        beside_constant = formula.intercept and len(term) == 1
+        terms.append([_spanned_names(variable, beside_constant) for variable in term])
+    for fixed_effect in formula.effects:
+        terms.append([_names_spanned_by_dummies(column) for column in fixed_effect])
     if formula.intercept:
         terms.append([])
-    return {frozenset(filter(None, factors)) for term in terms for factors in product(*term)}
+
+    products = set()
+    for names_by_variable in terms:
+        for names in product(*names_by_variable):
+            products.add(frozenset(name for name in names if name))
+    return products
 
 
-def _spans(variable: Variable, beside_constant: bool) -> list[str]:
+def _spanned_names(variable: Variable, beside_constant: bool) -> list[str]:
     if variable.factor:
-        return _dummies(variable.codes_key)
-    return variable.transform.spans(beside_constant) if variable.transform else [variable.key]
+        return _names_spanned_by_dummies(variable.codes_key)
+    if variable.transform:
+        return variable.transform.spans(beside_constant)
+    return [variable.key]
 
 
-def _dummies(key: str) -> list[str]:
-    """They span the constant too, which is spelled as nothing."""
-    return [f"C({key})", ""]
+def _names_spanned_by_dummies(column: str) -> list[str]:
+    """Name the dummies of a categorical column, and the constant (""), which they span too."""
+    return [f"C({column})", ""]
+
+
+# Nesting that only the data shows
+
+
+class _Basis(NamedTuple):
+    """What a worker needs to compute the orthonormal basis Q = X inverse(R) of a model."""
+
+    problem: Problem
+    inverse: Floats  # (group, column, column)
+
+    @classmethod
+    def of(cls, fit: Fit) -> "_Basis":
+        solution = fit.estimates.solution
+        return cls(solution.problem, solution.decomposition.inverse)
+
+
+def _test_by_column_spans(small: Fit, large: Fit) -> FTest | None:
+    """Test in the groups where the columns of `large` span those of `small`. Elsewhere df is 0."""
+    if not _have_same_fixed_effects(small, large):
+        return None
+    if not (small.estimates.rank < large.estimates.rank).any():
+        return None
+    if large.traits.has_link and large.effects:
+        # Each model absorbs the fixed effects with its own working weights.
+        return None
+
+    overlap = _basis_overlap(small, large)
+    is_nested = small.estimates.rank - squares(overlap).sum(axis=1) < SPANNED
+    if large.covariance.is_classical:
+        test = _deviance_test(small, large)
+    else:
+        test = _wald_test_of_added_directions(large, overlap)
+    return test._replace(df=test.df * is_nested)
+
+
+def _basis_overlap(small: Fit, large: Fit) -> Floats:
+    """Compute Q_large' Q_small in one pass, with the shape (group, large column, small column).
+
+    Its columns have length 1 if and only if the larger model spans the smaller.
+    """
+    small_basis = _Basis.of(small)
+    large_basis = _Basis.of(large)
+    sums = GroupSums(large.frame.groups, partial(_basis_products, small_basis, large_basis))
+    max_block_rows = min(
+        basis.problem.most_rows(expanded=True) for basis in (large_basis, small_basis)
+    )
+    run_pass(large.frame.table, large.frame.row_filter, [sums], "Comparing", max_block_rows)
+
+    # Under the larger model's working weights, the smaller model's basis may not be orthonormal.
+    root = np.linalg.cholesky(identity_outside(sums["small'small"], small.estimates.kept))
+    return sums["large'small"] @ invert_upper(np.asarray(root, np.float64).swapaxes(1, 2))
+
+
+def _basis_products(small: _Basis, large: _Basis, rows: UsedRows) -> tuple[Ints, dict[str, Floats]]:
+    """Sum a block's cross-products of the two bases, under the larger model's weights."""
+    large_rows = large.problem.evaluate(rows)
+    small_rows = small.problem.evaluate(rows)
+    root_weights = large_rows.root_weights
+    q_large = large_rows.matrix.scaled(root_weights).transformed(large.inverse).dense
+    q_small = small_rows.matrix.scaled(root_weights).transformed(small.inverse).dense
+    sums = {
+        "large'small": rows.segments.cross(q_large, q_small),
+        "small'small": rows.segments.cross(q_small, q_small),
+    }
+    return rows.segments.ids, sums
+
+
+def _wald_test_of_added_directions(large: Fit, overlap: Floats) -> FTest:
+    """Test the orthonormal coefficients of `large` in the directions that the smaller lacks."""
+    estimates = large.estimates
+    covariance = large.covariance
+    kept = estimates.kept
+    coordinates = estimates.decomposition.coordinates
+
+    # This matrix projects onto the added directions, so each of its eigenvalues is 0 or 1.
+    projection = np.eye(kept.shape[1]) * kept[:, None] - overlap @ overlap.swapaxes(1, 2)
+    eigenvalues, eigenvectors = np.linalg.eigh(np.nan_to_num(projection))
+    is_added = eigenvalues > 0.5
+    directions = eigenvectors.swapaxes(1, 2)
+
+    orthonormal_covariance = covariance._replace(
+        bread=coordinates @ covariance.working_bread, orthonormal=None
+    )
+    departures = times(directions, coordinates[..., RESPONSE]) * is_added
+    chi_squared = wald(orthonormal_covariance, directions, departures, is_added)
+    return f_test(estimates, chi_squared, is_added.sum(axis=1), covariance.df)
+
+
+# Cross-validation
 
 
 class CrossValidation(Analysis):
+    """Reports the leave-one-out error, from PRESS = Σ (residual / (1 - leverage))²."""
+
     needs_leverage = True
 
     def accumulators(self, draft: Fit, asked: Analyses) -> Sequence[Accumulator]:
         if not draft.traits.is_ordinary:
-            hint = "Fit one file with --save, and score another file with `regress predict`."
-            raise UsageError("--cv is exact only for ordinary least squares", hint=hint)
-        self._sums = GroupSums(draft.frame.groups, _left_out_squares)
+            message = Message("{} is exact only for ordinary least squares", Flag("--cv"))
+            hint = Message(
+                "Fit one file with {}, and score another file with {}.", Flag("--save"), PREDICT
+            )
+            raise UsageError(message, hint=hint)
+        self._sums = GroupSums(draft.frame.groups, _block_press)
         return [self._sums]
 
     def report(self, fit: Fit, asked: Analyses, results: Results) -> Results:
         press = self._sums["press"] * ~fit.estimates.exact
-        total = SumsOfSquares(fit.estimates, fit.totals).tss
-        figures = {"cv_rmse": np.sqrt(press / fit.totals.weight), "cv_r_squared": 1 - press / total}
-        return results.with_added(figures)
+        tss = SumsOfSquares(fit.estimates, fit.totals).tss
+        statistics = {
+            "cv_rmse": np.sqrt(press / fit.totals.weight),
+            "cv_r_squared": 1 - press / tss,
+        }
+        return results.with_added(statistics)
 
 
-def _left_out_squares(residuals: Residuals) -> tuple[Ints, dict[str, Floats]]:
-    """NaN if a coefficient rests wholly on one row, which then has no prediction."""
-    room = np.where(residuals.leverage < 1, 1 - residuals.leverage, np.nan)
-    return residuals.segments.ids, {
-        "press": residuals.segments.sum((residuals.pearson / room) ** 2)
-    }
+def _block_press(residuals: Residuals) -> tuple[Ints, dict[str, Floats]]:
+    """Sum a block's squared leave-one-out residuals.
+
+    The sum is NaN if a coefficient rests wholly on one row, which then has no prediction.
+    """
+    one_minus_leverage = np.where(residuals.leverage < 1, 1 - residuals.leverage, np.nan)
+    press = residuals.segments.sum((residuals.pearson / one_minus_leverage) ** 2)
+    return residuals.segments.ids, {"press": press}

@@ -1,9 +1,9 @@
 """`--test` and `--anova`: F tests of linear restrictions, and of each term.
 
-Type II tests: what each term adds to all the others that do not contain it.
-
-As in R's car, that is Wald's statistic for the term together with those that contain it, less the
-statistic for those alone. It needs no further fit, and holds for any covariance.
+The analysis of variance has type II tests, which measure what a term adds to all the other terms
+that do not contain it. As in R's car, the statistic is Wald's χ² for the term together with the
+terms that contain it, less Wald's χ² for the containing terms alone. That needs no further fit,
+and holds for any covariance.
 """
 
 from collections.abc import Callable
@@ -20,6 +20,7 @@ from regcli.formula.restrictions import Restrictions
 from regcli.formula.syntax import Node
 from regcli.formula.terms import Variable, term_label
 from regcli.formula.transforms import transform_of
+from regcli.hints import Alternatives, Message
 from regcli.linalg.decomposition import from_root
 from regcli.linalg.estimates import Estimates
 from regcli.models.estimator import Analysis, Fit
@@ -30,172 +31,265 @@ from regcli.results import Results, ResultTable, stacked
 from regcli.vcov.covariance import Covariance
 from regcli.vcov.wald import FTest, columns_of_tests, f_test, restriction_test, wald
 
-LOGS = ("log", "log2", "log10")
+LOGS = ("log", "log2", "log10")  # the formula functions that are zero where their argument is 1
 
 
-def numeric_origin(variable: Variable, say: Callable[[str], str] = str) -> str:
-    transform = transform_of(variable.node.bare)
-    if transform and transform.origin:
-        return transform.origin.format(say(transform.inner.label))
-    column, value = zero_at(variable)
-    return f"{say(variable.label)} is 0" if column is None else f"{say(column.label)} is {value}"
-
-
-def zero_at(variable: Variable) -> tuple[Node | None, int]:
-    """The column, and the value of it, that make the variable zero, if that is plain."""
-    node = variable.node.bare
-    logged = node.is_call(*LOGS)
-    transform = transform_of(node)
-    if transform and transform.origin:
-        return None, 0
-    rooted = logged or transform or node.kind == "power" or node.is_call("sqrt", "abs", "log1p")
-    inner = node.args[0].bare if rooted else node
-    return inner if inner.kind == "name" else None, int(logged)
-
-
-def where_it_holds(design: Design, tested: Bools) -> NDArray[Any]:
-    """For each group, what a test of these slots takes for granted; None if nothing.
-
-    A term is read where its partners are zero, unless their interaction is tested with it.
-    """
-    pairs = list(zip(design.formula.terms, design.coding.term_indices, strict=True))
-    inside = [set(term) for term, column_indices in pairs if tested[column_indices].any()]
-    partners = dict.fromkeys(
-        part
-        for term, column_indices in pairs
-        for variable in inside
-        if variable < set(term) and not tested[column_indices].any()
-        for part in term
-        if part not in variable
-    )
-    groups = len(design.active)
-    clauses = [
-        [f"{part.label} is {factor.labels[level]}" for level in factor.reference]
-        if (factor := design.factors.get(part.key))
-        else [numeric_origin(part)] * groups
-        for part in partners
-    ]
-    texts = [join_words(list(dict.fromkeys(own))) for own in zip(*clauses, strict=True)]
-    return np.array(texts, dtype=object) if texts else np.full(groups, None)
+# Linear restrictions
 
 
 class Hypotheses(Analysis):
+    """Reports an F test of each hypothesis of `--test`."""
+
     def report(self, fit: Fit, asked: Analyses, results: Results) -> Results:
-        texts, groups = asked.test, fit.frame.groups
-        if not texts:  # among several formulas, another has their terms
+        hypotheses = asked.test
+        if not hypotheses:  # Among several formulas, another one has their terms.
             return results
-        restrictions = [restrictions_on(fit.design, text) for text in texts]
-        tests = [_test(fit, *pair) for pair in zip(texts, restrictions, strict=True)]
-        where = [
-            where_it_holds(fit.design, any_each(restriction.rows != 0, 0))
-            for restriction in restrictions
-        ]
+        all_restrictions = [restrictions_on(fit.design, hypothesis) for hypothesis in hypotheses]
+
+        tests = []
+        conditions = []
+        for hypothesis, restrictions in zip(hypotheses, all_restrictions, strict=True):
+            tests.append(_test_hypothesis(fit, hypothesis, restrictions))
+            tested_columns = any_each(restrictions.rows != 0, 0)
+            conditions.append(_implied_conditions(fit.design, tested_columns))
+
+        n_groups = fit.frame.groups
         columns = {
-            "hypothesis": texts,
-            **columns_of_tests(tests, groups, fit.traits.has_known_dispersion),
-            "when": stacked(where, groups),
+            "hypothesis": hypotheses,
+            **columns_of_tests(tests, n_groups, fit.traits.has_known_dispersion),
+            "when": stacked(conditions, n_groups),
         }
-        return results.with_added(tables={"tests": ResultTable.whole(columns, groups)})
+        return results.with_added(tables={"tests": ResultTable.whole(columns, n_groups)})
 
 
-def _test(fit: Fit, text: str, restrictions: Restrictions) -> FTest:
-    """A baseline level counts as zero. A term's name stands for the columns that a group has."""
-    design, (rows, values, of_term, named) = fit.design, restrictions
-    zero = index_with_references(design)[1]
-    reported = np.pad(
-        fit.estimates.reported[:, : design.size], ((0, 0), (0, zero.shape[1] - design.size))
+def _test_hypothesis(fit: Fit, hypothesis: str, restrictions: Restrictions) -> FTest:
+    """Test one hypothesis in every group.
+
+    The coefficient of a reference level counts as zero. The name of a term stands for those of
+    the term's columns that a group has.
+    """
+    design = fit.design
+    named = restrictions.named  # (restriction, coefficient)
+    is_from_term = restrictions.of_term  # (restriction,)
+
+    # These are (group, coefficient), with the reference levels after the design's columns.
+    _, is_reference = index_with_references(design)
+    n_references = is_reference.shape[1] - design.size
+    is_estimated = np.pad(fit.estimates.reported[:, : design.size], ((0, 0), (0, n_references)))
+    is_unknown = ~(is_estimated | is_reference)
+
+    needs_unknown = (is_unknown @ named.T) & ~is_from_term  # (group, restriction)
+    if not fit.frame.options.by and needs_unknown.any():
+        column = int((named[~is_from_term] & is_unknown).any(axis=0).argmax())
+        option = Alternatives(f"--test {hypothesis!r}", f"test={hypothesis!r}")
+        name = design.coding.names[column]
+        raise DataError(Message("{} needs {}, which was dropped as collinear", option, name))
+
+    is_skipped = (~is_estimated @ named.T) & is_from_term
+    untestable = np.asarray(needs_unknown.any(axis=1))
+    matrix = np.pad(restrictions.rows, ((0, 0), (0, design.width - design.size)))
+    return restriction_test(
+        fit.estimates, fit.covariance, matrix, restrictions.values, ~is_skipped, untestable
     )
-    lacking = (~(reported | zero) @ named.T) & ~of_term
-    if not fit.frame.options.by and lacking.any():
-        column_index = int((named[~of_term] & ~(reported | zero)).any(axis=0).argmax())
-        raise DataError(
-            f"--test {text!r} needs {design.coding.names[column_index]}, which was dropped as collinear"
-        )
-    used = ~((~reported @ named.T) & of_term)
-    rows = np.pad(rows, ((0, 0), (0, design.width - design.size)))
-    untestable = np.asarray(lacking.any(axis=1))
-    return restriction_test(fit.estimates, fit.covariance, rows, values, used, untestable)
 
 
-class _Added(NamedTuple):
+# Where a test inside an interaction holds
+
+
+def _implied_conditions(design: Design, tested_columns: Bools) -> NDArray[Any]:
+    """Return for each group the condition under which a test holds, such as `g is east`, or None.
+
+    The coefficients of a term describe its effect where the variables that it interacts with are
+    zero or at their reference level. A test of them holds only there, unless the interaction is
+    tested too.
+    """
+    n_groups = len(design.active)
+    clauses_by_partner = []
+    for partner in _untested_partners(design, tested_columns):
+        factor = design.factors.get(partner.key)
+        if factor is None:
+            clauses = [numeric_origin(partner)] * n_groups
+        else:
+            clauses = [f"{partner.label} is {factor.labels[level]}" for level in factor.reference]
+        clauses_by_partner.append(clauses)
+
+    if not clauses_by_partner:
+        return np.full(n_groups, None)
+    clauses_by_group = zip(*clauses_by_partner, strict=True)
+    conditions = [join_words(list(dict.fromkeys(clauses))) for clauses in clauses_by_group]
+    return np.array(conditions, dtype=object)
+
+
+def _untested_partners(design: Design, tested_columns: Bools) -> list[Variable]:
+    """List the variables that interact with a tested term in an interaction that is not tested."""
+    tested_terms = []
+    untested_terms = []
+    for term, columns in zip(design.formula.terms, design.coding.term_indices, strict=True):
+        if tested_columns[columns].any():
+            tested_terms.append(set(term))
+        else:
+            untested_terms.append(term)
+
+    partners: list[Variable] = []
+    for untested in untested_terms:
+        for tested in tested_terms:
+            if tested < set(untested):
+                partners.extend(variable for variable in untested if variable not in tested)
+    return list(dict.fromkeys(partners))
+
+
+def numeric_origin(variable: Variable, relabel: Callable[[str], str] = str) -> str:
+    """Say where a numeric variable is zero, as in `b is 1` for log(b).
+
+    `relabel` gives the name to show for a column or variable.
+    """
+    transform = transform_of(variable.node.bare)
+    if transform and transform.origin:
+        return transform.origin.format(relabel(transform.inner.label))
+    column, value = zero_at(variable)
+    if column is None:
+        return f"{relabel(variable.label)} is 0"
+    return f"{relabel(column.label)} is {value}"
+
+
+def zero_at(variable: Variable) -> tuple[Node | None, int]:
+    """Return the column, and the value of that column, at which a variable is zero.
+
+    The column is None unless the variable is a column or a simple function of one.
+    """
+    node = variable.node.bare
+    transform = transform_of(node)
+    if transform and transform.origin:
+        return None, 0
+
+    is_log = node.is_call(*LOGS)
+    keeps_zero = transform or node.kind == "power" or node.is_call("sqrt", "abs", "log1p")
+    argument = node.args[0].bare if is_log or keeps_zero else node
+    column = argument if argument.kind == "name" else None
+    value = 1 if is_log else 0
+    return column, value
+
+
+# The analysis of variance
+
+
+class _Contribution(NamedTuple):
+    """What a term adds to the terms that do not contain it. Each field has the shape (group,)."""
+
     chi_squared: Floats
-    squares: Floats
+    sum_of_squares: Floats
     df: Floats
 
 
-def term_test(
-    estimates: Estimates, covariance: Covariance, own: Ints, containing: Ints
-) -> tuple[FTest, Floats]:
-    """The test and the sum of squares, from the slots of the term and of those that contain it."""
-    added = _by_wald(estimates, covariance, own, containing)
-    if estimates.dropped.any() and estimates.dependencies[:, own].any():
-        added = _by_comparison(estimates, covariance, own, containing, added)
-    test = f_test(estimates, np.maximum(added.chi_squared, 0), added.df, covariance.df)
-    return test, np.where(added.df > 0, np.maximum(added.squares, 0), np.nan)
+class Anova(Analysis):
+    """Reports a type II test of each term."""
+
+    def report(self, fit: Fit, asked: Analyses, results: Results) -> Results:
+        terms = fit.design.formula.terms
+        term_indices = fit.design.coding.term_indices
+        columns_by_term = dict(zip(map(frozenset, terms), term_indices, strict=True))
+        interactions = [term for term in columns_by_term if len(term) > 1]
+
+        tests = []
+        sums_of_squares = []
+        for term, term_columns in columns_by_term.items():
+            containing = [columns_by_term[other] for other in interactions if term < other]
+            no_columns = term_columns[:0]  # np.concatenate needs at least one array
+            containing_columns = np.concatenate([no_columns, *containing])
+            test, sum_of_squares = _test_term(fit, term_columns, containing_columns)
+            tests.append(test)
+            sums_of_squares.append(sum_of_squares)
+
+        n_groups = fit.frame.groups
+        sum_sq = stacked(sums_of_squares, n_groups)
+        if not fit.traits.is_ordinary:
+            sum_sq = np.full_like(sum_sq, np.nan)
+        test_columns = columns_of_tests(tests, n_groups, fit.traits.has_known_dispersion)
+        columns = {
+            "term": [term_label(term) for term in terms],
+            "df": test_columns["df"],  # named here so that it comes before the sum of squares
+            "sum_sq": sum_sq,
+            **test_columns,
+        }
+        return results.with_added(tables={"anova": ResultTable.whole(columns, n_groups)})
 
 
-def _by_wald(estimates: Estimates, covariance: Covariance, own: Ints, containing: Ints) -> _Added:
-    slopes = np.where(estimates.kept, estimates.solution.coefficients.high, 0)
-    together = np.concatenate([containing, own])
+def _test_term(fit: Fit, term_columns: Ints, containing_columns: Ints) -> tuple[FTest, Floats]:
+    """Return a term's type II test and its sum of squares.
 
-    def added(by: Covariance) -> Floats:
-        larger, smaller = (
-            wald(by, column_indices, slopes[:, column_indices], estimates.kept[:, column_indices])
-            for column_indices in (together, containing)
+    `containing_columns` are the columns of the interactions that contain the term.
+    """
+    estimates = fit.estimates
+    covariance = fit.covariance
+    added = _contribution_by_wald(estimates, covariance, term_columns, containing_columns)
+    if estimates.dropped.any() and estimates.dependencies[:, term_columns].any():
+        added = _contribution_by_refitting(
+            estimates, covariance, term_columns, containing_columns, added
         )
-        return larger - smaller
 
+    test = f_test(estimates, np.maximum(added.chi_squared, 0), added.df, covariance.df)
+    sum_of_squares = np.where(added.df > 0, np.maximum(added.sum_of_squares, 0), np.nan)
+    return test, sum_of_squares
+
+
+def _contribution_by_wald(
+    estimates: Estimates, covariance: Covariance, term_columns: Ints, containing_columns: Ints
+) -> _Contribution:
+    """Measure what a term adds by the difference of two Wald statistics."""
+    kept = estimates.kept
+    coefficients = np.where(kept, estimates.solution.coefficients.high, 0)
+    all_columns = np.concatenate([containing_columns, term_columns])
+
+    def wald_difference(under: Covariance) -> Floats:
+        with_term = wald(under, all_columns, coefficients[:, all_columns], kept[:, all_columns])
+        without_term = wald(
+            under,
+            containing_columns,
+            coefficients[:, containing_columns],
+            kept[:, containing_columns],
+        )
+        return with_term - without_term
+
+    # Under the covariance inverse(X'X), Wald's statistic is a sum of squares.
     inverse = estimates.decomposition.inverse
-    squares = added(Covariance(inverse, inverse, None, np.ones(len(slopes)), covariance.df))
-    df = estimates.kept[:, own].sum(axis=1).astype(np.float64)
+    unscaled = Covariance(inverse, inverse, None, np.ones(len(coefficients)), covariance.df)
+    sum_of_squares = wald_difference(unscaled)
+    df = kept[:, term_columns].sum(axis=1).astype(np.float64)
     if covariance.is_classical:
-        return _Added(squares / estimates.dispersion, squares, df)
-    if estimates.minimum_norm:  # the slopes here are those of the kept columns
+        return _Contribution(sum_of_squares / estimates.dispersion, sum_of_squares, df)
+
+    if estimates.minimum_norm:
+        # The coefficients above are those of the kept columns, not of the minimum-norm solution.
         covariance = covariance._replace(bread=covariance.working_bread)
-    return _Added(added(covariance), squares, df)
+    return _Contribution(wald_difference(covariance), sum_of_squares, df)
 
 
-def _by_comparison(
-    estimates: Estimates, covariance: Covariance, own: Ints, containing: Ints, by_wald: _Added
-) -> _Added:
-    """A dropped column can stand in for the term, so the two models are really compared."""
+def _contribution_by_refitting(
+    estimates: Estimates,
+    covariance: Covariance,
+    term_columns: Ints,
+    containing_columns: Ints,
+    by_wald: _Contribution,
+) -> _Contribution:
+    """Measure what a term adds by solving the models with and without it, which takes no pass.
+
+    This is needed under collinearity, where a dropped column can stand in for the term. A robust
+    test exists only in the groups where the result agrees with `by_wald`.
+    """
     solution = estimates.solution
     with_term = solution.active.copy()
-    with_term[:, containing] = False
+    with_term[:, containing_columns] = False
     without_term = with_term.copy()
-    without_term[:, own] = False
-    larger, smaller = (
-        from_root(estimates.decomposition.coordinates, active, solution.noise, solution.rows)
-        for active in (with_term, without_term)
-    )
-    squares = smaller.remainder[:, RESPONSE] ** 2 - larger.remainder[:, RESPONSE] ** 2
+    without_term[:, term_columns] = False
+
+    coordinates = estimates.decomposition.coordinates
+    larger = from_root(coordinates, with_term, solution.noise, solution.rows)
+    smaller = from_root(coordinates, without_term, solution.noise, solution.rows)
+    sum_of_squares = smaller.remainder[:, RESPONSE] ** 2 - larger.remainder[:, RESPONSE] ** 2
     df = larger.kept.sum(axis=1, dtype=np.float64) - smaller.kept.sum(axis=1)
-    same = (df == by_wald.df) & np.isclose(squares, by_wald.squares, SAME_SQUARES, 0)
-    classical = squares / estimates.dispersion if covariance.is_classical else np.nan
-    return _Added(np.where(same, by_wald.chi_squared, classical), squares, df)
 
-
-class Anova(Analysis):
-    def report(self, fit: Fit, asked: Analyses, results: Results) -> Results:
-        terms, groups = fit.design.formula.terms, fit.frame.groups
-        column_indices = dict(
-            zip(map(frozenset, terms), fit.design.coding.term_indices, strict=True)
-        )
-        interactions = [term for term in column_indices if len(term) > 1]
-        tests, squares = [], []
-        for term, own in column_indices.items():
-            containing = [
-                own[:0],
-                *(column_indices[other] for other in interactions if term < other),
-            ]
-            test, added = term_test(fit.estimates, fit.covariance, own, np.concatenate(containing))
-            tests.append(test)
-            squares.append(added)
-        found = columns_of_tests(tests, groups, fit.traits.has_known_dispersion)
-        columns = {
-            "term": list(map(term_label, terms)),
-            "df": found["df"],
-            "sum_sq": stacked(squares, groups) * (1 if fit.traits.is_ordinary else np.nan),
-            **found,
-        }
-        return results.with_added(tables={"anova": ResultTable.whole(columns, groups)})
+    same_squares = np.isclose(sum_of_squares, by_wald.sum_of_squares, rtol=SAME_SQUARES, atol=0)
+    agrees_with_wald = (df == by_wald.df) & same_squares
+    from_squares = sum_of_squares / estimates.dispersion if covariance.is_classical else np.nan
+    chi_squared = np.where(agrees_with_wald, by_wald.chi_squared, from_squares)
+    return _Contribution(chi_squared, sum_of_squares, df)

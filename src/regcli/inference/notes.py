@@ -1,4 +1,10 @@
-"""The notes on a fit: when each one applies, and its words."""
+"""The notes and warnings that apply to every kind of fit, and the condition for each.
+
+The estimator and the kind of standard error add notes of their own. A function here may yield a
+note that applies to no group; `Notes` discards those.
+
+Arrays of row counts have one entry for each group, and a last entry for the rows in no group.
+"""
 
 from collections.abc import Iterator
 from functools import partial
@@ -11,17 +17,21 @@ from regcli.design.required_columns import RequiredColumns, required_by
 from regcli.errors import join_words, pluralize, quoted
 from regcli.formula.syntax import LAG_FUNCTIONS, looks_derived
 from regcli.formula.terms import Formula, Term, term_columns, term_label
+from regcli.hints import Flag, Message
 from regcli.linalg.collinearity import describe_dependency, describe_dependent_term
 from regcli.models.estimator import Analysis, Fit
-from regcli.numeric.arrays import Ints, any_each
+from regcli.numeric.arrays import Bools, Ints, any_each
 from regcli.numeric.tolerances import NEARLY_COLLINEAR_INFLATION
 from regcli.options import Analyses
 from regcli.results import Note, Results
 from regcli.rounding import format_short
 from regcli.sources.levels import success_label
 
-_NAMED_DROPS, _NAMED_DROPS_OF_A_TERM = 12, 3
-_DROPPED_ROWS = {
+_MAX_COLUMN_NOTES = 12  # Further collinear columns are listed together, in one note.
+_MAX_COLUMN_NOTES_PER_TERM = 3  # A term that loses more columns gets one note for them all.
+
+# For each kind of `DropReason`, the code of its note and the words that follow "Dropped 3 rows".
+_DROPPED_ROW_NOTES = {
     "zero-weight": ("zero-weights", "with a weight of zero"),
     "singleton": ("singletons", "alone in a level of a fixed effect"),
     "no-variation": ("no-variation", "in levels of a fixed effect whose response never varies"),
@@ -30,101 +40,57 @@ _DROPPED_ROWS = {
 
 
 class Notes(Analysis):
+    """Collects the notes on a fit, in the order in which they are shown."""
+
     def report(self, fit: Fit, asked: Analyses, results: Results) -> Results:
-        everywhere = np.ones(fit.frame.groups, dtype=bool)
-        read = dict.fromkeys(fit.frame.table.notes)
-        notes = [Note.always(code, everywhere, message) for code, message in read]
-        notes += _on_missing_periods(fit)
-        notes += _on_response_codes(fit)
-        for kind in (_on_gaps, _on_other_rows, _on_collinearity, _on_the_fit):
-            notes += kind(fit)
-        notes += fit.covariance_estimator.notes(fit.covariance)
-        notes += fit.estimator.notes(fit)
-        if not fit.traits.is_ordinary or fit.frame.options.time:
-            notes += notes_on_bias(fit)
-        if (asked.residuals or "influential" in results.tables) and _lacks_leverage(fit):
-            reason = "the fixed effects have too many levels"
-            message = f"Leverage, and what needs it, is left empty: {reason}."
-            notes.append(Note.always("no-leverage", everywhere, message))
-        if "cv_rmse" in results.statistics:
-            reason = "one row alone decides a coefficient"
-            reason = "the fixed effects have too many levels" if _lacks_leverage(fit) else reason
-            message = f"There is no leave-one-out error: {reason}."
-            notes.append(Note.always("no-cv", np.isnan(results.statistics["cv_rmse"]), message))
-        notes = [note._replace(groups=note.groups & ~fit.failures.failed) for note in notes]
-        return results._replace(notes=[note for note in notes if note.groups.any()])
+        candidates = [
+            *_reading_notes(fit),
+            *_missing_period_notes(fit),
+            *_response_code_notes(fit),
+            *_missing_value_notes(fit),
+            *_dropped_row_notes(fit),
+            *_common_row_notes(fit),
+            *_collinearity_notes(fit),
+            *_solution_notes(fit),
+            *fit.covariance_estimator.notes(fit.covariance),
+            *fit.estimator.notes(fit),
+            *_endogeneity_notes(fit),
+            *_leverage_notes(fit, asked, results),
+        ]
+        notes = []
+        for note in candidates:
+            groups = note.groups & ~fit.failures.failed
+            if groups.any():
+                notes.append(note._replace(groups=groups))
+        return results._replace(notes=notes)
 
 
-def _lacks_leverage(fit: Fit) -> bool:
-    absorber = fit.estimates.solution.absorber
-    return absorber is not None and not absorber.has_leverage
+def _all_groups(fit: Fit) -> Bools:
+    return np.ones(fit.frame.groups, dtype=bool)
 
 
-def _gaps(fit: Fit) -> dict[str | None, Ints]:
-    lost = fit.frame.counts.lost.items()
-    return {cause.column: rows for cause, rows in lost if cause.kind == "missing"}
+def _required_columns(fit: Fit) -> RequiredColumns:
+    """Return the columns that this fit's formula and the options of the model need."""
+    return required_by([fit.design.formula]) | fit.frame.request.required_beside_formulas()
 
 
-def _on_gaps(fit: Fit) -> Iterator[Note]:
-    counts, gaps = fit.frame.counts, _gaps(fit)
-    otherwise = sum(rows for cause, rows in counts.lost.items() if cause.kind != "missing")
-    with_gaps = counts.read - counts.used - otherwise
-
-    def missing(group: int) -> str:
-        each = join_words(
-            [f"{name} ({rows[group]:,})" for name, rows in gaps.items() if rows[group]]
-        )
-        return f"Dropped {pluralize(with_gaps[group], 'row')} with a gap in {each}."
-
-    yield Note("missing-values", with_gaps[:-1] > 0, missing)
-    if with_gaps[-1]:
-        rows, columns = pluralize(with_gaps[-1], "row"), join_words(fit.frame.options.by, last="or")
-        message = f"In no group: {rows} with a gap in {columns}."
-        yield Note.always("missing-values", counts.used[:-1] > 0, message)
+# The input
 
 
-def _on_other_rows(fit: Fit) -> Iterator[Note]:
-    frame = fit.frame
-    lost = {cause.kind: rows for cause, rows in frame.counts.lost.items()}
-    for kind, (code, reason) in _DROPPED_ROWS.items():
-        if kind in lost:
-            yield Note(code, lost[kind][:-1] > 0, partial(_rows_dropped, lost[kind], reason))
-
-    if frame.request.rows == "common":
-        yield from _on_common_rows(fit)
+def _reading_notes(fit: Fit) -> Iterator[Note]:
+    """Repeat each distinct note that was made while the data was read."""
+    for code, message in dict.fromkeys(fit.frame.table.notes):
+        yield Note.always(code, _all_groups(fit), message)
 
 
-def _on_common_rows(fit: Fit) -> Iterator[Note]:
-    """Name what the other columns of the table need, and this fit loses rows to."""
-    frame = fit.frame
-    formula = fit.design.formula
-    needed = required_by([formula]) | frame.request.required_beside_formulas()
-    needed_keys = {*needed.names, *(factor.key for factor in needed.computed_factors)}
-    losses = {str(name): rows for name, rows in _gaps(fit).items() if name not in needed_keys}
-
-    lost = {cause.kind: rows for cause, rows in frame.counts.lost.items()}
-    has_other_effects = any(other.effects != formula.effects for other in frame.formulas)
-    if has_other_effects and "singleton" in lost:
-        losses["singletons"] = lost["singleton"]
-    if has_other_effects or not fit.traits.has_link:
-        causes = {"no-variation": "levels without variation", "separation": "separation"}
-        losses |= {words: lost[kind] for kind, words in causes.items() if kind in lost}
-    if losses:
-        message = (
-            f"All fits share their rows, so this one also loses some to {join_words([*losses])}."
-        )
-        yield Note.always("common-rows", np.sum(list(losses.values()), axis=0)[:-1] > 0, message)
-
-
-def _on_missing_periods(fit: Fit) -> Iterator[Note]:
-    frame = fit.frame
-    timeline = frame.table.timeline
+def _missing_period_notes(fit: Fit) -> Iterator[Note]:
+    """Note that some periods are missing from the time column, if the fit uses lags."""
+    table = fit.frame.table
+    timeline = table.timeline
     if timeline is None or not timeline.skips:
         return
-    required = required_by([fit.design.formula]) | frame.request.required_beside_formulas()
-    if not DerivedColumnPlan(frame.table.derived).uses_lags(
-        required | frame.request.required_otherwise()
-    ):
+    required = _required_columns(fit) | fit.frame.request.required_otherwise()
+    if not DerivedColumnPlan(table.derived).uses_lags(required):
         return
 
     period = timeline.clock.period
@@ -133,11 +99,14 @@ def _on_missing_periods(fit: Fit) -> Iterator[Note]:
         "so the lags of those rows are missing values."
     )
     if "day" in str(period):
-        message += " To take the previous row instead, as for trading days, add --period row."
-    yield Note.always("missing-periods", np.ones(frame.groups, dtype=bool), message)
+        message += Message(
+            " To take the previous row instead, as for trading days, add {}.",
+            Flag("--period", "row"),
+        )
+    yield Note.always("missing-periods", _all_groups(fit), message)
 
 
-def _on_response_codes(fit: Fit) -> Iterator[Note]:
+def _response_code_notes(fit: Fit) -> Iterator[Note]:
     """Warn if the codes of a response run from Yes to No, which reverses the signs of a logit."""
     formula = fit.design.formula
     table = fit.frame.table
@@ -147,55 +116,151 @@ def _on_response_codes(fit: Fit) -> Iterator[Note]:
     levels = table.levels.get(name)
     if levels is None or len(levels) != 2:
         return
+
     lower, higher = levels.labels([0, 1])
     if success_label([lower, higher]) == lower:
         message = (
             f"{name} is fitted as its codes, and {quoted(higher)} has the higher code. "
             f"So a positive coefficient means less of {quoted(lower)}."
         )
-        yield Note.warning("value-labels", np.ones(fit.frame.groups, dtype=bool), message)
+        yield Note.warning("value-labels", _all_groups(fit), message)
 
 
-def _rows_dropped(rows: Ints, reason: str, group: int) -> str:
-    return f"Dropped {pluralize(rows[group], 'row')} {reason}."
+# Dropped rows
 
 
-def _on_collinearity(fit: Fit) -> Iterator[Note]:
-    """A note for each term that loses many columns, and one for each other column, up to a few."""
-    estimates, coding = fit.estimates, fit.design.coding
+def _missing_counts(fit: Fit) -> dict[str | None, Ints]:
+    """Return the number of rows that were dropped for a missing value in each column."""
+    lost = fit.frame.counts.lost
+    return {reason.column: counts for reason, counts in lost.items() if reason.kind == "missing"}
+
+
+def _dropped_counts(fit: Fit) -> dict[str, Ints]:
+    """Return the number of rows that were dropped for each reason other than a missing value."""
+    lost = fit.frame.counts.lost
+    return {reason.kind: counts for reason, counts in lost.items() if reason.kind != "missing"}
+
+
+def _missing_value_notes(fit: Fit) -> Iterator[Note]:
+    """Count the rows that were dropped for missing values, in each group and in no group."""
+    counts = fit.frame.counts
+    missing_by_column = _missing_counts(fit)
+    # A row may have several missing values, so the counts by column do not add up to the total.
+    n_dropped_otherwise = sum(
+        n_rows for reason, n_rows in counts.lost.items() if reason.kind != "missing"
+    )
+    n_incomplete = counts.read - counts.used - n_dropped_otherwise
+
+    def statement(group: int) -> str:
+        columns = [
+            f"{name} ({n_rows[group]:,})"
+            for name, n_rows in missing_by_column.items()
+            if n_rows[group]
+        ]
+        rows = pluralize(n_incomplete[group], "row")
+        return f"Dropped {rows} with a gap in {join_words(columns)}."
+
+    yield Note("missing-values", n_incomplete[:-1] > 0, statement)
+
+    n_ungrouped = n_incomplete[-1]
+    if n_ungrouped:
+        grouping_columns = join_words(fit.frame.options.by, last="or")
+        message = f"In no group: {pluralize(n_ungrouped, 'row')} with a gap in {grouping_columns}."
+        yield Note.always("missing-values", counts.used[:-1] > 0, message)
+
+
+def _dropped_row_notes(fit: Fit) -> Iterator[Note]:
+    """Count the rows that were dropped because of their weights or their fixed effects."""
+    dropped = _dropped_counts(fit)
+    for kind, (code, reason) in _DROPPED_ROW_NOTES.items():
+        if kind in dropped:
+            counts = dropped[kind]
+            yield Note(code, counts[:-1] > 0, partial(_describe_dropped_rows, counts, reason))
+
+
+def _describe_dropped_rows(counts: Ints, reason: str, group: int) -> str:
+    return f"Dropped {pluralize(counts[group], 'row')} {reason}."
+
+
+def _common_row_notes(fit: Fit) -> Iterator[Note]:
+    """Say why a fit loses rows that it would keep if it did not share its rows with other fits."""
+    frame = fit.frame
+    if frame.request.rows != "common":
+        return
+
+    required = _required_columns(fit)
+    required_names = {*required.names, *(factor.key for factor in required.computed_factors)}
+    losses = {
+        str(name): counts
+        for name, counts in _missing_counts(fit).items()
+        if name not in required_names
+    }
+
+    dropped = _dropped_counts(fit)
+    fixed_effects = fit.design.formula.effects
+    fixed_effects_differ = any(other.effects != fixed_effects for other in frame.formulas)
+    if fixed_effects_differ and "singleton" in dropped:
+        losses["singletons"] = dropped["singleton"]
+    if fixed_effects_differ or not fit.traits.has_link:
+        if "no-variation" in dropped:
+            losses["levels without variation"] = dropped["no-variation"]
+        if "separation" in dropped:
+            losses["separation"] = dropped["separation"]
+    if not losses:
+        return
+
+    n_lost = np.sum(list(losses.values()), axis=0)
+    causes = join_words(list(losses))
+    message = f"All fits share their rows, so this one also loses some to {causes}."
+    yield Note.always("common-rows", n_lost[:-1] > 0, message)
+
+
+# The solution
+
+
+def _collinearity_notes(fit: Fit) -> Iterator[Note]:
+    """Warn of each term that loses many columns, and of each other collinear column."""
+    estimates = fit.estimates
+    coding = fit.design.coding
     if not estimates.dropped.any():
         return
 
-    def outcome(subject: str) -> str:
-        shared = "Showing the minimum-norm solution, one of many."
-        return shared if estimates.minimum_norm else f"{subject} dropped."
+    def consequence(subject: str) -> str:
+        if estimates.minimum_norm:
+            return "Showing the minimum-norm solution, one of many."
+        return f"{subject} dropped."
 
-    def of_term(term: Term, column_indices: Ints, group: int) -> str:
-        return f"{describe_dependent_term(estimates, group, term, column_indices)}. {outcome('They were')}"
+    def describe_term(term: Term, columns: Ints, group: int) -> str:
+        dependency = describe_dependent_term(estimates, group, term, columns)
+        return f"{dependency}. {consequence('They were')}"
 
-    def of_column(column_index: int, group: int) -> str:
-        return f"{describe_dependency(estimates, group, column_index)}. {outcome('It was')}"
+    def describe_column(column: int, group: int) -> str:
+        dependency = describe_dependency(estimates, group, column)
+        return f"{dependency}. {consequence('It was')}"
 
-    singly = estimates.dropped.copy()
-    for term, own in zip(fit.design.formula.terms, coding.term_indices, strict=True):
-        many = estimates.dropped[:, own].sum(axis=1) > _NAMED_DROPS_OF_A_TERM
-        singly[:, own] &= ~many[:, None]
-        yield Note("collinear", many, partial(of_term, term, own), is_warning=True)
-    named, rest = np.split(np.flatnonzero(singly.any(axis=0)), [_NAMED_DROPS])
-    for column_index in named.tolist():
-        yield Note(
-            "collinear", singly[:, column_index], partial(of_column, column_index), is_warning=True
-        )
+    unreported = estimates.dropped.copy()  # (group, column): not covered by the note on a term
+    for term, columns in zip(fit.design.formula.terms, coding.term_indices, strict=True):
+        loses_many = estimates.dropped[:, columns].sum(axis=1) > _MAX_COLUMN_NOTES_PER_TERM
+        unreported[:, columns] &= ~loses_many[:, None]
+        yield Note("collinear", loses_many, partial(describe_term, term, columns), is_warning=True)
 
-    def of_the_rest(group: int) -> str:
-        return f"Also collinear: {join_words([coding.names[n] for n in rest if singly[group, n]])}."
+    single_columns = np.flatnonzero(unreported.any(axis=0))
+    for column in single_columns[:_MAX_COLUMN_NOTES].tolist():
+        statement = partial(describe_column, column)
+        yield Note("collinear", unreported[:, column], statement, is_warning=True)
 
-    yield Note("collinear", any_each(singly[:, rest]), of_the_rest, is_warning=True)
+    remaining = single_columns[_MAX_COLUMN_NOTES:]
+
+    def list_remaining(group: int) -> str:
+        names = [coding.names[column] for column in remaining if unreported[group, column]]
+        return f"Also collinear: {join_words(names)}."
+
+    yield Note("collinear", any_each(unreported[:, remaining]), list_remaining, is_warning=True)
 
 
-def _on_the_fit(fit: Fit) -> Iterator[Note]:
+def _solution_notes(fit: Fit) -> Iterator[Note]:
+    """Note a fit that is ill-conditioned, is exact or has no intercept."""
     estimates = fit.estimates
-    measures = "the null deviance and pseudo-R²" if fit.traits.has_link else "R² and F"
     yield Note.always(
         "ill-conditioned",
         estimates.solution.inflation > NEARLY_COLLINEAR_INFLATION,
@@ -211,47 +276,94 @@ def _on_the_fit(fit: Fit) -> Iterator[Note]:
         estimates.exact & (estimates.df_resid > 0),
         "The fit is exact: every residual is zero, so there is nothing to test.",
     )
+    statistics = "the null deviance and pseudo-R²" if fit.traits.has_link else "R² and F"
     yield Note.warning(
         "uncentred",
         ~(estimates.spans_constant | estimates.has_effects),
-        f"With no intercept, {measures} are uncentred, and not comparable with the usual ones.",
+        f"With no intercept, {statistics} are uncentred, and not comparable with the usual ones.",
     )
 
 
-def notes_on_bias(fit: Fit) -> Iterator[Note]:
-    """Yield the warnings on predictors that are not exogenous."""
-    yield from _on_endogenous_terms(fit)
+def _leverage_notes(fit: Fit, asked: Analyses, results: Results) -> Iterator[Note]:
+    """Explain why leverages or the leave-one-out error are missing from the results."""
+    absorber = fit.estimates.solution.absorber
+    lacks_leverage = absorber is not None and not absorber.has_leverage
+    too_many_levels = "the fixed effects have too many levels"
+
+    shows_leverage = asked.residuals or "influential" in results.tables
+    if shows_leverage and lacks_leverage:
+        message = f"Leverage, and what needs it, is left empty: {too_many_levels}."
+        yield Note.always("no-leverage", _all_groups(fit), message)
+
+    if "cv_rmse" in results.statistics:
+        reason = too_many_levels if lacks_leverage else "one row alone decides a coefficient"
+        message = f"There is no leave-one-out error: {reason}."
+        yield Note.always("no-cv", np.isnan(results.statistics["cv_rmse"]), message)
+
+
+# Predictors that are not exogenous
+
+
+def _endogeneity_notes(fit: Fit) -> Iterator[Note]:
+    """Warn of predictors that are correlated with the errors, and so bias the estimates."""
+    if fit.traits.is_ordinary and not fit.frame.options.time:
+        return
+    yield from _not_instrumented_notes(fit)
+    yield from _short_panel_notes(fit)
+
+
+def _not_instrumented_notes(fit: Fit) -> Iterator[Note]:
+    """Warn of terms that are treated as exogenous although they contain an instrumented term."""
+    formula = fit.design.formula
+    for instrumented in formula.instrumented:
+        endogenous_columns = set(term_columns(instrumented))
+        containing_terms = [
+            term_label(term)
+            for term in formula.exogenous
+            if endogenous_columns <= set(term_columns(term))
+        ]
+        if containing_terms:
+            message = (
+                f"{term_label(instrumented)} is instrumented, "
+                f"but not {join_words(containing_terms)}, which is made of it."
+            )
+            advice = "Move that term after the |, and give it an instrument of its own."
+            yield Note.warning("not-instrumented", _all_groups(fit), message, advice)
+
+
+def _short_panel_notes(fit: Fit) -> Iterator[Note]:
+    """Warn of Nickell's bias, from a lagged response beside fixed effects with few rows each."""
     if fit.effects is None or not has_lagged_response(fit.design.formula):
         return
     rows_per_level = fit.estimates.nobs / fit.effects.most_levels
 
-    def message(group: int) -> str:
+    def statement(group: int) -> str:
         return (
             f"With {format_short(rows_per_level[group], 2)} rows for each level of a fixed effect, "
             "the lagged response's estimate tends to be too low (Nickell's bias)."
         )
 
-    yield Note("short-panel", rows_per_level < limits.SHORT_PANEL, message, is_warning=True)
+    yield Note("short-panel", rows_per_level < limits.SHORT_PANEL, statement, is_warning=True)
 
 
 def has_lagged_response(formula: Formula) -> bool:
-    """Among the predictors that no instrument stands in for."""
-    response = {source for name in formula.response.names for source in _sources(name)}
-    names = (name for term in formula.exogenous for name in term_columns(term))
-    return any(
-        name.startswith(LAG_FUNCTIONS) and response & (_sources(name) - {name}) for name in names
-    )
+    """Return whether a predictor that is not instrumented uses a lag of the response."""
+    response_columns = set()
+    for name in formula.response.names:
+        response_columns |= _source_columns(name)
+
+    for term in formula.exogenous:
+        for name in term_columns(term):
+            if not name.startswith(LAG_FUNCTIONS):
+                continue
+            lagged_columns = _source_columns(name) - {name}
+            if lagged_columns & response_columns:
+                return True
+    return False
 
 
-def _sources(name: str) -> set[str]:
-    return set(sought_for(RequiredColumns({name: None}))) if looks_derived(name) else {name}
-
-
-def _on_endogenous_terms(fit: Fit) -> Iterator[Note]:
-    formula, everywhere = fit.design.formula, np.ones(fit.frame.groups, dtype=bool)
-    for own in formula.instrumented:
-        columns = set(term_columns(own))
-        if made := [term_label(t) for t in formula.exogenous if columns <= set(term_columns(t))]:
-            message = f"{term_label(own)} is instrumented, but not {join_words(made)}, which is made of it."
-            advice = "Move that term after the |, and give it an instrument of its own."
-            yield Note.warning("not-instrumented", everywhere, message, advice)
+def _source_columns(name: str) -> set[str]:
+    """Return the columns that may be read for a name, which may be derived, as lag(y) is."""
+    if looks_derived(name):
+        return set(sought_for(RequiredColumns({name: None})))
+    return {name}

@@ -1,8 +1,11 @@
-"""The coefficient table, and the statistics and small tables that every fit has."""
+"""What every fit reports: its coefficients, its summary statistics and a few small tables.
 
-from collections.abc import Sequence
+`ColumnRanges` adds the range of each numeric predictor, for saved models, plots and `--explain`.
+"""
+
+from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,196 +19,276 @@ from regcli.models.estimator import Analysis, Fit
 from regcli.numeric.arrays import Bools, Floats, Ints
 from regcli.numeric.tolerances import as_correlation, varies
 from regcli.options import Analyses
-from regcli.results import Results, ResultTable, stacked
+from regcli.results import Record, Results, ResultTable, stacked
 from regcli.vcov.wald import t_tests
-
-_RATIOS = {"ratio": "estimate", "ratio_low": "conf_low", "ratio_high": "conf_high"}
 
 
 class Coefficients(Analysis):
+    """Reports each coefficient with its standard error, test and confidence interval."""
+
     def report(self, fit: Fit, asked: Analyses, results: Results) -> Results:
-        coding, reported = fit.design.coding, fit.estimates.reported
-        values = np.where(reported, fit.estimates.values, np.nan)
-        errors = np.where(reported, fit.covariance.standard_errors, np.nan)
-        columns = t_tests(values, errors, fit.covariance.df, fit.frame.options.level)
+        reported = fit.estimates.reported
+        estimates = np.where(reported, fit.estimates.values, np.nan)
+        standard_errors = np.where(reported, fit.covariance.standard_errors, np.nan)
+        columns = t_tests(estimates, standard_errors, fit.covariance.df, fit.frame.options.level)
         if fit.traits.ratio:
-            columns |= {ratio: np.exp(columns[name]) for ratio, name in _RATIOS.items()}
+            columns["ratio"] = np.exp(columns["estimate"])
+            columns["ratio_low"] = np.exp(columns["conf_low"])
+            columns["ratio_high"] = np.exp(columns["conf_high"])
         if asked.standardize:
-            columns["standardized"] = values * _sd_ratios(fit)
-        columns = {name: own[:, : fit.design.size] for name, own in columns.items()}
+            columns["standardized"] = estimates * _standardizing_factors(fit)
+
+        # The arrays have further columns, such as the response, which have no coefficient.
+        columns = {name: values[:, : fit.design.size] for name, values in columns.items()}
+        coding = fit.design.coding
         table = ResultTable({"term": coding.names, **columns}, coding.active)
         return results.with_added(tables={"coefficients": table})
 
 
-def _sd_ratios(fit: Fit) -> Floats:
-    """SD(column) / SD(response), or with a link SD(column) alone. The intercept has none."""
-    squares, rows = fit.totals.centred, fit.estimates.nobs
-    unit = fit.totals.weight * (rows - 1) / rows if fit.traits.has_link else squares[:, RESPONSE]
-    ratios: Floats = np.sqrt(squares / unit[:, None])
-    ratios[:, CONSTANT] = np.nan
-    return ratios
+def _standardizing_factors(fit: Fit) -> Floats:
+    """Return SD(column) / SD(response) for each (group, column), or with a link SD(column) alone.
+
+    The standard deviations are weighted. The factor of the intercept is NaN.
+    """
+    centred_squares = fit.totals.centred
+    if fit.traits.has_link:
+        n_rows = fit.estimates.nobs
+        divisor = fit.totals.weight * (n_rows - 1) / n_rows
+    else:
+        divisor = centred_squares[:, RESPONSE]
+    factors: Floats = np.sqrt(centred_squares / divisor[:, None])
+    factors[:, CONSTANT] = np.nan
+    return factors
 
 
 class Summary(Analysis):
+    """Reports the statistics of a fit, and describes its variables, rows and fixed effects."""
+
     def report(self, fit: Fit, asked: Analyses, results: Results) -> Results:
         tables = {
-            "variables": _variables(fit),
-            "baselines": _baselines(fit),
-            "dropped": _dropped(fit),
-            **_fixed_effects(fit),
+            "variables": _variable_table(fit),
+            "baselines": _reference_level_table(fit),
+            "dropped": _dropped_row_table(fit),
+            **_fixed_effect_tables(fit),
             **fit.covariance_estimator.tables(),
             **fit.estimator.tables(fit),
         }
-        heading = results.heading | ({"units": units} if (units := _units(fit)) else {})
-        if (timeline := fit.frame.table.timeline) and timeline.clock.period:
-            heading["period"] = str(timeline.clock.period)
-        if offsets := fit.design.formula.offsets:
-            heading["offsets"] = [offset.node.args[0].label for offset in offsets]
-        if instruments := fit.design.formula.instruments:
-            heading["instruments"] = list(map(term_label, instruments))
-        results = results.with_added(_figures(fit), tables)
-        return results._replace(heading=heading, factors=_factor_columns(fit))
+        results = results.with_added(_statistics(fit), tables)
+        heading = results.heading | _heading_entries(fit)
+        return results._replace(heading=heading, factors=_categorical_column_sets(fit))
+
+
+def _heading_entries(fit: Fit) -> Record:
+    """Return the units, period, offsets and instruments of a fit, where it has them."""
+    formula = fit.design.formula
+    entries: Record = {}
+    units = _units(fit)
+    if units:
+        entries["units"] = units
+    timeline = fit.frame.table.timeline
+    if timeline and timeline.clock.period:
+        entries["period"] = str(timeline.clock.period)
+    if formula.offsets:
+        entries["offsets"] = [offset.node.args[0].label for offset in formula.offsets]
+    if formula.instruments:
+        entries["instruments"] = [term_label(term) for term in formula.instruments]
+    return entries
 
 
 def _units(fit: Fit) -> dict[str, str]:
-    """Of the columns that the formula uses as numbers."""
-    columns, formula = fit.frame.table.columns, fit.design.formula
-    numeric = [
-        variable for variable in (formula.response, *formula.variables) if not variable.factor
-    ]
-    names = (name.value for variable in numeric for name in variable.inner.names())
-    return {name: unit for name in names if name in columns and (unit := columns[name].unit)}
+    """Return the unit of each column that the formula uses as a number, if it has a unit."""
+    formula = fit.design.formula
+    units = {}
+    for name in _columns_of_numeric_variables(fit, [formula.response, *formula.variables]):
+        unit = fit.frame.table.columns[name].unit
+        if unit:
+            units[name] = unit
+    return units
 
 
-def _figures(fit: Fit) -> dict[str, Floats]:
-    """Every figure of the glossary's summary. Those that the estimator lacks are undefined."""
-    estimates, read = fit.estimates, fit.frame.counts.read[:-1].astype(np.float64)
-    figures = dict.fromkeys(glossary.SUMMARY, np.full(len(read), np.nan))
-    figures |= fit.estimator.statistics(fit) | _pair(fit)
-    minus_twice_log_likelihood = -2 * figures["log_likelihood"]
-    figures |= {
+def _columns_of_numeric_variables(fit: Fit, variables: Iterable[Variable]) -> list[str]:
+    """List once each of the table's columns that appear in a variable which is not a factor."""
+    names: list[str] = []
+    for variable in variables:
+        if not variable.factor:
+            names.extend(name.value for name in variable.inner.names())
+    return [name for name in dict.fromkeys(names) if name in fit.frame.table.columns]
+
+
+def _statistics(fit: Fit) -> dict[str, Floats]:
+    """Return every summary statistic of the glossary. Those that the estimator lacks are NaN."""
+    estimates = fit.estimates
+    rows_read = fit.frame.counts.read[:-1].astype(np.float64)
+    statistics = dict.fromkeys(glossary.SUMMARY, np.full(len(rows_read), np.nan))
+    statistics |= fit.estimator.statistics(fit)
+    statistics |= _bivariate_statistics(fit)
+
+    minus_twice_log_likelihood = -2 * statistics["log_likelihood"]
+    statistics |= {
         "nobs": estimates.nobs,
-        "rows_read": read,
-        "rows_dropped": read - estimates.nobs,
+        "rows_read": rows_read,
+        "rows_dropped": rows_read - estimates.nobs,
         "df_model": estimates.df_model,
         "df_resid": estimates.df_resid,
         "aic": 2 * estimates.parameters + minus_twice_log_likelihood,
         "bic": np.log(estimates.nobs) * estimates.parameters + minus_twice_log_likelihood,
         "condition_number": condition_number(estimates),
     }
-    return figures | fit.covariance_estimator.statistics()
+    return statistics | fit.covariance_estimator.statistics()
 
 
-def _pair(fit: Fit) -> dict[str, Floats]:
-    """How the response goes with the predictor, if there is just one."""
-    design, totals = fit.design, fit.totals
-    column_indices = design.column_indices(Role.EXOGENOUS)
-    has_more = design.factors or fit.effects or design.offset_indices
-    if len(column_indices) != 1 or has_more or not fit.traits.is_ordinary:
+def _bivariate_statistics(fit: Fit) -> dict[str, Floats]:
+    """Return the correlation and covariance of x and y, if the fit is a simple regression."""
+    design = fit.design
+    predictors = design.column_indices(Role.EXOGENOUS)
+    has_other_terms = design.factors or fit.effects or design.offset_indices
+    if len(predictors) != 1 or has_other_terms or not fit.traits.is_ordinary:
         return {}
-    product, squares = (
-        totals.with_response[:, column_indices[0]],
-        totals.centred[:, column_indices[0]],
-    )
-    moves = varies(totals.spreads, totals.means)[:, column_indices[0]]
-    correlation = product / np.sqrt(squares) / np.sqrt(totals.centred[:, RESPONSE])
+
+    totals = fit.totals
+    predictor = predictors[0]
+    sum_xy = totals.with_response[:, predictor]
+    sum_xx = totals.centred[:, predictor]
+    sum_yy = totals.centred[:, RESPONSE]
+    correlation = sum_xy / np.sqrt(sum_xx) / np.sqrt(sum_yy)
+    predictor_varies = varies(totals.spreads, totals.means)[:, predictor]
     return {
-        "correlation": np.where(moves, as_correlation(correlation), np.nan),
-        "covariance_xy": np.where(moves, product / totals.weight, 0),
+        "correlation": np.where(predictor_varies, as_correlation(correlation), np.nan),
+        "covariance_xy": np.where(predictor_varies, sum_xy / totals.weight, 0),
     }
 
 
-def _variables(fit: Fit) -> ResultTable:
-    variables, column_indices = zip(*fit.design.described, strict=True)
-    means, spreads = fit.totals.means[:, column_indices], fit.totals.spreads[:, column_indices]
-    spreads, rows = np.where(varies(spreads, means), spreads, 0), fit.estimates.nobs[:, None]
+def _variable_table(fit: Fit) -> ResultTable:
+    """Tabulate the mean and standard deviation of each numeric variable."""
+    variables = [variable for variable, _ in fit.design.described]
+    indices = [index for _, index in fit.design.described]
+    means = fit.totals.means[:, indices]
+    population_sds = fit.totals.spreads[:, indices]
+    population_sds = np.where(varies(population_sds, means), population_sds, 0)
+    n_rows = fit.estimates.nobs[:, None]
     units = _units(fit)
     columns = {
         "name": [variable.label for variable in variables],
         "unit": [units.get(variable.column or "") for variable in variables],
         "mean": means,
-        "sd": spreads * np.sqrt(rows / (rows - 1)),
-        "sd_population": spreads,
+        "sd": population_sds * np.sqrt(n_rows / (n_rows - 1)),
+        "sd_population": population_sds,
     }
     return ResultTable.whole(columns, fit.frame.groups)
 
 
-def _baselines(fit: Fit) -> ResultTable:
-    design, groups = fit.design, fit.frame.groups
-    shown: dict[Variable, Bools] = {}
-    for (_, variable), relative in design.relative_to_reference().items():
-        if relative.any():
-            shown[variable] = shown.get(variable, relative) | relative
-    factors = [design.factors[variable.key] for variable in shown]
-    levels = [np.array(factor.labels, dtype=object)[factor.reference] for factor in factors]
+def _reference_level_table(fit: Fit) -> ResultTable:
+    """Tabulate the reference level of each factor that some term measures from one."""
+    design = fit.design
+    groups_by_factor: dict[Variable, Bools] = {}  # the groups in which it has a reference level
+    for (_, variable), groups in design.relative_to_reference().items():
+        if groups.any():
+            groups_by_factor[variable] = groups_by_factor.get(variable, groups) | groups
+
+    reference_labels = []
+    for variable in groups_by_factor:
+        factor = design.factors[variable.key]
+        reference_labels.append(np.array(factor.labels, dtype=object)[factor.reference])
+
+    n_groups = fit.frame.groups
     columns: dict[str, Any] = {
-        "factor": [variable.label for variable in shown],
-        "level": stacked(levels, groups),
+        "factor": [variable.label for variable in groups_by_factor],
+        "level": stacked(reference_labels, n_groups),
     }
-    return ResultTable(columns, stacked(list(shown.values()), groups).astype(bool))
+    present = stacked(list(groups_by_factor.values()), n_groups).astype(bool)
+    return ResultTable(columns, present)
 
 
-def _dropped(fit: Fit) -> ResultTable:
+def _dropped_row_table(fit: Fit) -> ResultTable:
+    """Tabulate the number of rows that were dropped for each reason."""
     lost = fit.frame.counts.lost
-    rows = stacked([counts[:-1] for counts in lost.values()], fit.frame.groups)
-    kinds, columns = [cause.kind for cause in lost], [cause.column for cause in lost]
-    return ResultTable({"cause": kinds, "column": columns, "rows": rows}, rows > 0)
+    # The last count is of the rows that belong to no group.
+    n_rows = stacked([counts[:-1] for counts in lost.values()], fit.frame.groups)
+    columns: dict[str, Any] = {
+        "cause": [reason.kind for reason in lost],
+        "column": [reason.column for reason in lost],
+        "rows": n_rows,
+    }
+    return ResultTable(columns, n_rows > 0)
 
 
-def _fixed_effects(fit: Fit) -> dict[str, ResultTable]:
-    groups, tables = fit.frame.groups, {}
-    if fit.effects:
-        names = [":".join(effect) for effect in fit.design.formula.effects]
-        levels = stacked(list(map(fit.effects.levels, fit.effects.effects)), groups)
-        tables["effects"] = ResultTable.whole({"name": names, "levels": levels}, groups)
-    return tables
+def _fixed_effect_tables(fit: Fit) -> dict[str, ResultTable]:
+    """Tabulate the number of levels of each fixed effect. A fit without any has no such table."""
+    structure = fit.effects
+    if not structure:
+        return {}
+    n_groups = fit.frame.groups
+    columns = {
+        "name": [":".join(effect) for effect in fit.design.formula.effects],
+        "levels": stacked([structure.levels(effect) for effect in structure.effects], n_groups),
+    }
+    return {"effects": ResultTable.whole(columns, n_groups)}
 
 
-def _factor_columns(fit: Fit) -> list[frozenset[str]]:
+def _categorical_column_sets(fit: Fit) -> list[frozenset[str]]:
+    """List the columns of each fixed effect, and of each term that has only factors."""
     formula = fit.design.formula
-    dummies = [term for term in formula.terms if all(part.factor for part in term)]
-    columns = [*formula.effects, *([part.codes_key for part in term] for term in dummies)]
-    return list(map(frozenset, columns))
-
-
-class Ranges:
-    def __init__(self, names: Sequence[str], groups: int) -> None:
-        self.names, self.measure = list(names), partial(_ranges, names)
-        self.low, self.high = np.full((2, groups, len(names)), np.nan)
-
-    def by_column(self) -> dict[str, Floats]:
-        """(group, 2) for each. Zeros where it has only gaps, as ifelse() allows."""
-        ends = np.stack([self.low, self.high], axis=-1)
-        return {name: np.nan_to_num(ends[:, n]) for n, name in enumerate(self.names)}
-
-    def add(self, part: tuple[Ints, Floats, Floats]) -> None:
-        ids, low, high = part
-        self.low[ids] = np.fmin(self.low[ids], low)
-        self.high[ids] = np.fmax(self.high[ids], high)
-
-
-def _ranges(names: Sequence[str], residuals: Residuals) -> tuple[Ints, Floats, Floats]:
-    rows = residuals.rows
-    low, high = np.empty((2, rows.segments.count, len(names)))
-    for index, name in enumerate(names):
-        values = rows.values(name)
-        low[:, index] = np.fmin.reduceat(values, rows.segments.starts)
-        high[:, index] = np.fmax.reduceat(values, rows.segments.starts)
-    return rows.segments.ids, low, high
+    column_sets = [frozenset(effect) for effect in formula.effects]
+    for term in formula.terms:
+        if all(variable.factor for variable in term):
+            column_sets.append(frozenset(variable.codes_key for variable in term))
+    return column_sets
 
 
 class ColumnRanges(Analysis):
+    """Records the minimum and maximum of each input column that a predictor uses as a number."""
+
     def accumulators(self, draft: Fit, asked: Analyses) -> Sequence[Accumulator]:
-        self._ranges = Ranges(numeric_columns(draft), draft.frame.groups)
+        columns = draft.frame.table.columns
+        names = _columns_of_numeric_variables(draft, draft.design.formula.variables)
+        numeric_names = [name for name in names if columns[name].kind != "text"]
+        self._ranges = Ranges(numeric_names, draft.frame.groups)
         return [self._ranges]
 
     def report(self, fit: Fit, asked: Analyses, results: Results) -> Results:
         return results._replace(ranges=self._ranges.by_column())
 
 
-def numeric_columns(fit: Fit) -> list[str]:
-    """The input's columns that the predictors use as numbers."""
-    numeric = (variable for variable in fit.design.formula.variables if not variable.factor)
-    names = dict.fromkeys(name.value for variable in numeric for name in variable.inner.names())
-    columns = fit.frame.table.columns
-    return [name for name in names if name in columns and columns[name].kind != "text"]
+class _BlockRanges(NamedTuple):
+    """The ranges of some columns within one block."""
+
+    groups: Ints  # the group of each segment of the block
+    minimum: Floats  # (segment, column)
+    maximum: Floats
+
+
+class Ranges:
+    """Accumulates each group's minimum and maximum of some columns, in the residual pass.
+
+    `ColumnMoments` has these too, but it also copies the columns and sums their squares.
+    """
+
+    def __init__(self, names: Sequence[str], n_groups: int) -> None:
+        self.measure = partial(_block_ranges, names)
+        self._names = list(names)
+        self._minimum = np.full((n_groups, len(names)), np.nan)
+        self._maximum = np.full((n_groups, len(names)), np.nan)
+
+    def add(self, part: _BlockRanges) -> None:
+        self._minimum[part.groups] = np.fmin(self._minimum[part.groups], part.minimum)
+        self._maximum[part.groups] = np.fmax(self._maximum[part.groups], part.maximum)
+
+    def by_column(self) -> dict[str, Floats]:
+        """Return each column's minimum and maximum, with the shape (group, 2).
+
+        Both are zero in a group where the column has only missing values, which ifelse() allows.
+        """
+        ranges = np.stack([self._minimum, self._maximum], axis=-1)
+        return {name: np.nan_to_num(ranges[:, index]) for index, name in enumerate(self._names)}
+
+
+def _block_ranges(names: Sequence[str], residuals: Residuals) -> _BlockRanges:
+    rows = residuals.rows
+    segments = rows.segments
+    minimum = np.empty((segments.count, len(names)))
+    maximum = np.empty((segments.count, len(names)))
+    for index, name in enumerate(names):
+        values = rows.values(name)
+        minimum[:, index] = np.fmin.reduceat(values, segments.starts)
+        maximum[:, index] = np.fmax.reduceat(values, segments.starts)
+    return _BlockRanges(segments.ids, minimum, maximum)
