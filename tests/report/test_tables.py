@@ -1,4 +1,4 @@
-"""A paper's table, in every format."""
+"""Regression tables for papers: their rows, columns, labels and footnotes, in every format."""
 
 import re
 import shutil
@@ -12,8 +12,16 @@ import pytest
 import statsmodels.formula.api as smf
 from support import close, column, synthetic, write
 
-TWO = ["y ~ a", "y ~ a*g + log(b)"]
-HOSTILE = r"<b>&amp; $x$ a:x:b 50% #1 @you \input{x}_[y] | *z* ~^"
+TWO_FORMULAS = ["y ~ a", "y ~ a*g + log(b)"]
+THREE_KINDS_OF_STANDARD_ERROR = [
+    "--se=classical",
+    "--se=hac",
+    "--lags=2",
+    "--se=cluster",
+    "--cluster=g",
+]
+MARKUP = r"<b>&amp; $x$ a:x:b 50% #1 @you \input{x}_[y] | *z* ~^"
+MARKUP_AS_LABEL_AND_TITLE = ["--label", f"a={MARKUP}", "--title", MARKUP]
 
 
 @pytest.fixture
@@ -21,141 +29,290 @@ def data():
     return write("d.csv", synthetic())
 
 
-def cells(markdown):
-    rows = (line.replace("\\", "") for line in markdown.splitlines() if line.startswith("| "))
-    return [[cell.strip() for cell in row.split("|")[1:-1]] for row in rows]
+@pytest.fixture
+def data_with_missing_b():
+    """Write 240 rows, of which the first 10 have no value of b."""
+    frame = synthetic()
+    frame.loc[:9, "b"] = np.nan
+    return write("d.csv", frame)
 
 
-def table(regress, *arguments):
-    header, _, *rows = cells(regress.ok(*arguments, "--format", "markdown"))
-    return header, rows
+def parse_table(markdown):
+    """Return the header and the rows of a Markdown table, without its escapes."""
+    rows = []
+    for line in markdown.splitlines():
+        if line.startswith("| "):
+            cells = line.replace("\\", "").split("|")[1:-1]
+            rows.append([cell.strip() for cell in cells])
+    header, _alignments, *body = rows
+    return header, body
+
+
+def run_table(regress, *arguments):
+    return parse_table(regress.ok(*arguments, "--format", "markdown"))
+
+
+def label_options(*assignments):
+    return [f"--label={assignment}" for assignment in assignments]
+
+
+# Rows and columns
 
 
 def test_rows_are_chosen_ordered_and_labelled(regress, data):
-    labels = ["A=Age", "b=Size", "g=Region", "g[west]=Far west", "north=North", "nobs=People"]
-    options = [word for label in labels for word in ("--label", label)]
-    options += ["--keep", "log(b)", "--keep", "g, g:a", "--drop", "a:g[south]", "--stats", "nobs"]
-    shown = regress.ok(data, *TWO, *options, "--format", "markdown")
-    assert [row[0] for row in cells(shown)[2:14:2]] == [
-        *("log(Size)", "Region: North", "Region: south", "Far west"),
-        *("Age × Region: North", "Age × Far west"),
+    labels = label_options(
+        "A=Age", "b=Size", "g=Region", "g[west]=Far west", "north=North", "nobs=People"
+    )
+    choice = ["--keep", "log(b)", "--keep", "g, g:a", "--drop", "a:g[south]", "--stats", "nobs"]
+    markdown = regress.ok(data, *TWO_FORMULAS, *labels, *choice, "--format", "markdown")
+
+    _, rows = parse_table(markdown)
+    estimate_rows = rows[:12:2]
+    assert [row[0] for row in estimate_rows] == [
+        "log(Size)",
+        "Region: North",
+        "Region: south",
+        "Far west",
+        "Age × Region: North",
+        "Age × Far west",
     ]
-    assert cells(shown)[14] == ["People", "240", "240"]
-    assert "Not shown: Age in (1); Age and Age × Region: south in (2)." in shown
-    assert "Baseline: Region = east" in shown
+    assert rows[12] == ["People", "240", "240"]
+    assert "Not shown: Age in (1); Age and Age × Region: south in (2)." in markdown
+    assert "Baseline: Region = east" in markdown
 
 
-def test_decimals_stars_and_figures(regress, data):
-    want = smf.ols("y ~ a + c + I(1e6*b)", synthetic()).fit()
-    options = [
-        "--decimals",
-        2,
-        "--stars",
-        "0.9,1e-9",
-        "--stats",
-        "r_squared,f_p_value,response_mean",
-    ]
-    _, rows = table(regress, data, "y ~ a + c + I(1e6*b)", *options)
-    for number, name in ((2, "a"), (4, "c")):
-        stars = "*" * sum(want.pvalues[name] < level for level in (0.9, 1e-9))
-        assert rows[number][1] == f"{want.params[name]:.2f}{stars}"
-        assert rows[number + 1][1] == f"({want.bse[name]:.2f})"
-    assert rows[6][1].rstrip("*") == f"{want.params.iloc[3]:.7f}" == "-0.0000007"
-    mean = synthetic().y.mean()
-    assert [row[1] for row in rows[8:]] == [f"{want.rsquared:.2f}", "<0.001", f"{mean:.2f}"]
+def test_decimals_stars_and_statistics_are_as_chosen(regress, data):
+    formula = "y ~ a + c + I(1e6*b)"
+    expected = smf.ols(formula, synthetic()).fit()
+    options = ["--decimals=2", "--stars=0.9,1e-9", "--stats=r_squared,f_p_value,response_mean"]
+    _, rows = run_table(regress, data, formula, *options)
+    cells = [row[1] for row in rows]
+
+    for term, row_index in {"a": 2, "c": 4}.items():
+        stars = "*" * sum(expected.pvalues[term] < level for level in (0.9, 1e-9))
+        assert cells[row_index] == f"{expected.params[term]:.2f}{stars}"
+        assert cells[row_index + 1] == f"({expected.bse[term]:.2f})"
+    # An estimate that would round to zero keeps one significant digit.
+    assert cells[6].rstrip("*") == f"{expected.params.iloc[3]:.7f}" == "-0.0000007"
+    assert cells[8:] == [f"{expected.rsquared:.2f}", "<0.001", f"{synthetic().y.mean():.2f}"]
+
+
+def test_stars_can_be_turned_off(regress, data):
     assert "*" not in regress.ok(data, "y ~ a", "y ~ b", "--stars", "none")
 
 
-def test_each_column_has_its_own_errors(regress, data):
-    options = ["--se", "classical", "--se", "hac", "--lags", 2, "--se", "cluster", "--cluster", "g"]
-    model, frame = smf.ols("y ~ a", synthetic()), synthetic()
-    wanted = [
+def test_each_column_has_its_own_standard_errors(regress, data):
+    frame = synthetic()
+    model = smf.ols("y ~ a", frame)
+    expected_fits = [
         model.fit(),
         model.fit(cov_type="HAC", cov_kwds={"maxlags": 2, "use_correction": True}),
         model.fit(cov_type="cluster", cov_kwds={"groups": pd.factorize(frame.g)[0]}),
     ]
-    for fit, want in zip(regress.json(data, "y ~ a", *options)["models"], wanted, strict=True):
-        close(column(fit, "std_error"), want.bse)
-    rows = table(regress, data, "y ~ a", *options)[1]
+    fits = regress.json(data, "y ~ a", *THREE_KINDS_OF_STANDARD_ERROR)["models"]
+    for fit, expected in zip(fits, expected_fits, strict=True):
+        close(column(fit, "std_error"), expected.bse)
+
+
+def test_a_row_names_the_standard_errors_of_each_column(regress, data):
+    _, rows = run_table(regress, data, "y ~ a", *THREE_KINDS_OF_STANDARD_ERROR)
     assert ["Standard errors", "classical", "Newey–West", "by g"] in rows
-    assert "3 times, for 2" in regress.refused(data, *TWO, *options, status=2)
+
+
+def test_three_kinds_of_standard_error_are_refused_for_two_formulas(regress, data):
+    error = regress.refused(data, *TWO_FORMULAS, *THREE_KINDS_OF_STANDARD_ERROR, status=2)
+    assert "3 times, for 2" in error
 
 
 @pytest.mark.parametrize(
-    ("rows", "counts"), [([], [240, 230, 240]), (["own"], [240, 230, 240]), (["common"], [230] * 3)]
+    ("options", "row_counts", "are_comparable"),
+    [
+        ([], [240, 230, 240], False),
+        (["--rows", "own"], [240, 230, 240], False),
+        (["--rows", "common"], [230, 230, 230], True),
+    ],
 )
-def test_which_rows_are_shared(regress, rows, counts):
-    data = write("d.csv", synthetic().assign(b=lambda f: f.b.mask(f.index < 10)))
-    arguments = [data, "y ~ a", "y ~ a + b", "c ~ a", *(["--rows", *rows] if rows else [])]
-    found = regress.json(*arguments)
-    assert [fit["nobs"] for fit in found["models"]] == counts
-    assert ("comparisons" in found) == (rows == ["common"])
-    assert ("AIC" in regress.ok(*arguments[:3], *arguments[4:])) == (rows == ["common"])
+def test_models_are_compared_only_on_common_rows(
+    regress, data_with_missing_b, options, row_counts, are_comparable
+):
+    nested_models = [data_with_missing_b, "y ~ a", "y ~ a + b"]
+    report = regress.json(*nested_models, "c ~ a", *options)
+    assert [fit["nobs"] for fit in report["models"]] == row_counts
+    assert ("comparisons" in report) == are_comparable
+    assert ("AIC" in regress.ok(*nested_models, *options)) == are_comparable
 
 
-def test_groups_side_by_side(regress):
-    frame = synthetic().assign(y=lambda f: f.y.mask(f.g == "west", 1))
+def test_information_criteria_are_not_shown_for_different_responses(regress, data):
+    assert "AIC" not in regress.ok(data, "y ~ a", "c ~ a")
+
+
+def test_dummies_and_finer_fixed_effects_count_as_fixed_effects(regress, data):
+    formulas = ["y ~ a", "y ~ a | g", "y ~ a + g", "y ~ a | g:h"]
+    _, rows = run_table(regress, data, *formulas)
+    assert ["g effects", "no", "yes", "yes", "yes"] in rows
+    assert ["g:h effects", "no", "no", "no", "yes"] in rows
+
+
+def test_groups_stand_side_by_side(regress):
+    frame = synthetic()
+    frame.loc[frame.g == "west", "y"] = 1  # A constant response cannot be fitted.
     arguments = [write("d.csv", frame), "y ~ a", "--by", "g", "--side-by-side", "--cluster", "firm"]
-    header, rows = table(regress, *arguments, "--label", "east=East")
+
+    header, rows = run_table(regress, *arguments, "--label", "east=East")
     assert header == ["", "(1) East", "(2) north", "(3) south", "(4) west"]
-    slope = smf.ols("y ~ a", frame[frame.g == "north"]).fit().params["a"]
-    assert rows[2][2].rstrip("*") == f"{slope:.4f}"
-    assert re.search(
-        r"Not fitted: the response y is 1.* in \(4\)", " ".join(regress.ok(*arguments).split())
-    )
+    north_slope = smf.ols("y ~ a", frame[frame.g == "north"]).fit().params["a"]
+    assert rows[2][2].rstrip("*") == f"{north_slope:.4f}"
+
+    unwrapped_text = " ".join(regress.ok(*arguments).split())
+    assert re.search(r"Not fitted: the response y is 1.* in \(4\)", unwrapped_text)
 
 
-def test_labels_reach_all_that_people_read(regress):
-    frame = synthetic().rename(columns={"a": "q1", "g": "q2", "y": "q3", "b": "q4"})
-    labels = [f"--label=q{n}={text}" for n, text in enumerate(["Age", "Region", "Pay", "Size"], 1)]
-    options = ["--explain", "--anova", "--means", "q2", "--slopes", "q1", "--plot", "all", *labels]
-    for formula, more in (
+def test_a_group_of_an_indicator_is_titled_with_its_column(regress):
+    data = write("d.csv", synthetic().assign(old=[0, 1] * 120))
+    assert "old = 0" in regress.ok(data, "y ~ a", "--by", "old", "--side-by-side")
+
+
+def test_least_squares_stands_beside_logit_and_probit(regress):
+    frame = synthetic()
+    frame["high"] = (frame.y > frame.y.median()).astype(int)
+    families = ["--family=ols", "--family=logit", "--family=probit"]
+    arguments = [write("d.csv", frame), "high ~ a", *families]
+
+    fits = regress.json(*arguments)["models"]
+    for fit, model in zip(fits, (smf.ols, smf.logit, smf.probit), strict=True):
+        expected = model("high ~ a", frame).fit(disp=0)
+        close(column(fit, "estimate"), expected.params, 1e-7)
+
+    table = regress.ok(*arguments)
+    assert re.search("Estimator +OLS +Logit +Probit", table)
+    assert "AIC" not in table
+
+
+# The footnote
+
+
+def test_the_footnote_says_that_columns_use_different_rows(regress, data_with_missing_b):
+    assert "Each column uses all the rows" in regress.ok(data_with_missing_b, "y~a", "a~g", "y~b")
+
+
+def test_the_footnote_says_that_columns_use_common_rows(regress, data_with_missing_b):
+    table = regress.ok(data_with_missing_b, "y~a", "y~b", "--rows", "common")
+    assert "All columns use only the rows" in table
+
+
+def test_a_hidden_factor_has_no_reference_level_listed(regress):
+    data = write("d.csv", synthetic().assign(big=["u", "v"] * 120))
+    assert "Baseline: big = u\n" in regress.ok(data, "y ~ g + big", "--keep", "big")
+
+
+# Labels
+
+CODED_COLUMN_LABELS = label_options("q1=Age", "q2=Region", "q3=Pay", "q4=Size")
+
+
+@pytest.fixture
+def coded_data():
+    """Write data whose column names are easy to find in the output."""
+    return write("d.csv", synthetic().rename(columns={"a": "q1", "g": "q2", "y": "q3", "b": "q4"}))
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
         ("log(q3 + 20) ~ q1*q2 + poly(q4, 2)", []),
         ("q3 ~ q1*scale(q4) + q2", ["--plot", "residuals:q2"]),
         ("I(q3 > 5) ~ q1 + q2 + q4", ["--family", "logit"]),
-    ):
-        shown = regress.ok(write("d.csv", frame), formula, *options, *more, "--label", "east=E")
-        doubts = r"(?s)Some assumptions.*?\n\n"
-        assert not re.search(r"q\d|east", re.sub(doubts, "", shown.replace(formula, "")))
-    assert regress.json("d.csv", "q3 ~ q1 + q2 + q4", *labels) == regress.json(
-        "d.csv", "q3 ~ q1 + q2 + q4"
-    )
+    ],
+)
+def test_labels_reach_all_that_people_read(regress, coded_data, formula, options):
+    analyses = ["--explain", "--anova", "--means", "q2", "--slopes", "q1", "--plot", "all"]
+    labels = [*CODED_COLUMN_LABELS, "--label", "east=E"]
+    output = regress.ok(coded_data, formula, *analyses, *options, *labels)
+
+    # The formula and the diagnostic advice point to the input, so they keep its names.
+    output = output.replace(formula, "")
+    output = re.sub(r"(?s)Some assumptions.*?\n\n", "", output)
+    assert not re.search(r"q\d|east", output)
 
 
-def test_a_label_stays_text(regress, data):
-    options = [data, *TWO, "--label", f"a={HOSTILE}", "--title", HOSTILE]
-    markdown = regress.ok(*options, "--format", "markdown")
+def test_labels_do_not_change_the_json(regress, coded_data):
+    arguments = [coded_data, "q3 ~ q1 + q2 + q4"]
+    assert regress.json(*arguments, *CODED_COLUMN_LABELS) == regress.json(*arguments)
+
+
+def test_an_offset_is_labelled_in_the_equation(regress):
+    data = write("d.csv", synthetic().assign(size=2.0 + np.arange(240)))
+    assert "+ log(Area)" in regress.ok(data, "y ~ a + offset(log(size))", "--label", "size=Area")
+
+
+def test_latex_headings_powers_and_symbols_need_no_editing(regress):
+    frame = synthetic()
+    frame["a"] *= 1e4
+    options = [*label_options("a=Δ CO₂ (μg)", "(2)=Curved"), "--decimals", 2, "--format", "latex"]
+    latex = regress.ok(write("d.csv", frame), "y ~ a", "y ~ a + a^2", *options)
+    assert " & y & Curved" in latex
+    assert r"$\Delta$ CO$_2$ ($\mu$g)$^2$ &" in latex
+    assert re.search(r"\(0\.0000+[1-9]\)", latex)
+
+
+def test_a_label_stays_text_in_markdown(regress, data):
+    markdown = regress.ok(data, *TWO_FORMULAS, *MARKUP_AS_LABEL_AND_TITLE, "--format", "markdown")
     assert ":x:" not in markdown
     assert not re.search(r"(?<!<span>)[$@]|(?<!\\)<b>", markdown)
-    regress.ok(*options, "-o", "t.html")
+
+
+def test_a_label_stays_text_in_html(regress, data):
+    regress.ok(data, *TWO_FORMULAS, *MARKUP_AS_LABEL_AND_TITLE, "-o", "t.html")
     page = Path("t.html").read_text("utf-8")
-    assert (page.count("<table"), page.count("<b>"), page.count("&lt;b&gt;&amp;amp;")) == (1, 0, 6)
-    regress.ok(*options, "-o", "t.docx")
+    assert page.count("<table") == 1
+    assert "<b>" not in page
+    assert page.count("&lt;b&gt;&amp;amp;") == 6
+
+
+def test_a_label_stays_text_in_word(regress, data):
+    regress.ok(data, *TWO_FORMULAS, *MARKUP_AS_LABEL_AND_TITLE, "-o", "t.docx")
     document = docx.Document("t.docx")
-    (made,) = document.tables
-    assert [own.text for own in document.paragraphs] == [HOSTILE]
-    assert made.rows[4].cells[0].text == HOSTILE
-    assert made.rows[-1].cells[0].text.startswith("In parentheses")
-    latex = regress.ok(*options, "--format", "latex")
-    assert (latex.count(r"\begin{tabular}"), latex.count(r"\input"), latex.count("sim$ a")) == (
-        1,
-        0,
-        0,
-    )
+    (table,) = document.tables
+    assert [paragraph.text for paragraph in document.paragraphs] == [MARKUP]
+    assert table.rows[4].cells[0].text == MARKUP
+    assert table.rows[-1].cells[0].text.startswith("In parentheses")
+
+
+def test_a_label_stays_text_in_latex(regress, data):
+    latex = regress.ok(data, *TWO_FORMULAS, *MARKUP_AS_LABEL_AND_TITLE, "--format", "latex")
+    assert latex.count(r"\begin{tabular}") == 1
+    assert r"\input" not in latex
+    assert "sim$ a" not in latex  # The table stands alone, without the formulas.
+
+
+# Formats and options
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="it needs LaTeX")
-@pytest.mark.parametrize("title", [[], ["--title", HOSTILE]])
+@pytest.mark.parametrize("title", [[], ["--title", MARKUP]])
 def test_the_latex_compiles(regress, data, title):
-    regress.ok(data, *TWO, "--label", f"b={HOSTILE[:20]} ≥ χ²", *title, "-o", "t.tex")
+    regress.ok(data, *TWO_FORMULAS, "--label", f"b={MARKUP[:20]} ≥ χ²", *title, "-o", "t.tex")
     page = r"\documentclass{article}\usepackage{booktabs}\begin{document}\input{t}\end{document}"
-    done = subprocess.run(["pdflatex", "-halt-on-error", write("p.tex", page)], capture_output=True)
-    assert done.returncode == 0
-    assert b"Overfull" not in done.stdout
+    run = subprocess.run(["pdflatex", "-halt-on-error", write("p.tex", page)], capture_output=True)
+    assert run.returncode == 0
+    assert b"Overfull" not in run.stdout
+
+
+@pytest.fixture(params=["fit", "predict", "describe", "check"])
+def command(request, regress, data):
+    """Return the arguments of each command that can write its output to a file."""
+    regress.ok(data, "y ~ a", "--save", "m.json")
+    commands = {
+        "fit": [data, "y ~ a", "--residuals"],
+        "predict": ["predict", "m.json", data],
+        "describe": ["describe", data],
+        "check": ["check", data, "--baseline", "m.json"],
+    }
+    return commands[request.param]
 
 
 @pytest.mark.parametrize(
-    ("name", "form"),
+    ("file_name", "format_name"),
     [
         ("o.md", "markdown"),
         ("o.TEX", "latex"),
@@ -164,22 +321,18 @@ def test_the_latex_compiles(regress, data, title):
         ("o.txt", "table"),
     ],
 )
-def test_the_extension_picks_the_format(regress, data, name, form):
-    regress.ok(data, "y ~ a", "--save", "m.json")
-    for command in (
-        [data, "y ~ a", "--residuals"],
-        ["predict", "m.json", data],
-        ["describe", data],
-        ["check", data, "--baseline", "m.json"],
-    ):
-        assert regress.ok(*command, "-o", name) == ""
-        assert Path(name).read_text("utf-8") == regress.ok(*command, "--format", form)
-        regress.ok(*command, "-o", "o.docx")
-        assert docx.Document("o.docx").tables
+def test_the_extension_picks_the_format(regress, command, file_name, format_name):
+    assert regress.ok(*command, "-o", file_name) == ""
+    assert Path(file_name).read_text("utf-8") == regress.ok(*command, "--format", format_name)
+
+
+def test_every_command_writes_word_tables(regress, command):
+    regress.ok(*command, "-o", "o.docx")
+    assert docx.Document("o.docx").tables
 
 
 @pytest.mark.parametrize(
-    ("options", "said"),
+    ("options", "message"),
     [
         (["--label", "aa=Age"], "Did you mean 'a'"),
         (["--label", "a"], "NAME=TEXT"),
@@ -194,44 +347,6 @@ def test_the_extension_picks_the_format(regress, data, name, form):
         (["--se", "cluster"], "needs --cluster"),
     ],
 )
-def test_what_has_no_meaning_is_refused(regress, data, options, said):
-    run = regress(data, *TWO, *options)
-    assert (run.status, run.out) == (2, "")
-    assert said in run.err
-    assert sorted(path.name for path in Path().iterdir()) == ["d.csv"]
-
-
-def test_the_footnote_is_true_of_the_table(regress):
-    frame = synthetic().assign(big=["u", "v"] * 120, size=2.0 + np.arange(240))
-    frame.loc[:9, "b"] = np.nan
-    data = write("d.csv", frame)
-    assert "Each column uses all the rows" in regress.ok(data, "y~a", "a~g", "y~b")
-    assert "All columns use only the rows" in regress.ok(data, "y~a", "y~b", "--rows", "common")
-    assert "Baseline: big = u\n" in regress.ok(data, "y ~ g + big", "--keep", "big")
-    assert "+ log(Area)" in regress.ok(data, "y ~ a + offset(log(size))", "--label", "size=Area")
-
-
-def test_least_squares_stands_beside_logit_and_probit(regress):
-    frame = synthetic().assign(high=lambda frame: 1 * (frame.y > frame.y.median()))
-    arguments = [
-        write("d.csv", frame),
-        "high ~ a",
-        *(f"--family={f}" for f in ("ols", "logit", "probit")),
-    ]
-    for fit, model in zip(
-        regress.json(*arguments)["models"], (smf.ols, smf.logit, smf.probit), strict=True
-    ):
-        close(column(fit, "estimate"), model("high ~ a", frame).fit(disp=0).params, 1e-7)
-    table = regress.ok(*arguments)
-    assert re.search("Estimator +OLS +Logit +Probit", table)
-    assert "AIC" not in table
-
-
-def test_headings_powers_and_symbols_need_no_editing(regress):
-    frame = synthetic().assign(old=[0, 1] * 120, a=lambda frame: 1e4 * frame.a)
-    data, labels = write("d.csv", frame), ["--label", "a=Δ CO₂ (μg)", "--label", "(2)=Curved"]
-    table = regress.ok(data, "y ~ a", "y ~ a + a^2", *labels, "--decimals", 2, "--format", "latex")
-    assert " & y & Curved" in table
-    assert r"$\Delta$ CO$_2$ ($\mu$g)$^2$ &" in table
-    assert re.search(r"\(0\.0000+[1-9]\)", table)
-    assert "old = 0" in regress.ok(data, "y ~ a", "--by", "old", "--side-by-side")
+def test_meaningless_options_are_refused_and_write_nothing(regress, data, options, message):
+    assert message in regress.refused(data, *TWO_FORMULAS, *options, status=2)
+    assert [path.name for path in Path().iterdir()] == ["d.csv"]

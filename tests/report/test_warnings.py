@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import docx
+import numpy as np
 import pytest
 from support import synthetic, write
 
@@ -19,7 +20,10 @@ LAYOUTS = {
 
 @pytest.fixture
 def data():
-    return write("d.csv", synthetic().assign(a=lambda f: f.a.mask(f.index == 0)))
+    """Write data with one missing value, which causes a note that is not a warning."""
+    frame = synthetic()
+    frame.loc[0, "a"] = np.nan
+    return write("d.csv", frame)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -37,15 +41,15 @@ def test_a_warning_is_in_a_word_table(regress, data):
 
 
 def test_a_footnote_names_the_column_and_gives_no_advice_on_options(regress, data):
-    errors = ["--se", "hc1", "--se", "classical"]
-    table = regress.ok(data, "I(firm^2) ~ a", "--family", "poisson", *errors, "--format", "latex")
+    options = ["--family", "poisson", "--se", "hc1", "--se", "classical"]
+    table = regress.ok(data, "I(firm^2) ~ a", *options, "--format", "latex")
     assert "Note: (2) The variance" in table
     assert "hc1" not in table
 
 
-@pytest.mark.parametrize("by", [[], ["--by", "h"]])
-def test_a_warning_is_saved_with_the_model(regress, data, by):
-    regress.ok(data, "y ~ a", *by, "--cluster", "g", "--save", "m.json")
+@pytest.mark.parametrize("grouping", [[], ["--by", "h"]])
+def test_a_warning_is_saved_with_the_model(regress, data, grouping):
+    regress.ok(data, "y ~ a", *grouping, "--cluster", "g", "--save", "m.json")
     assert regress("predict", "m.json", data).err.count(FEW_CLUSTERS) == 1
     assert FEW_CLUSTERS in regress.ok("check", data, "--baseline", "m.json")
     assert {note["code"] for note in regcli.load("m.json").notes} == {"few-clusters"}
