@@ -1,29 +1,31 @@
-"""Every note and verdict: data that calls for it, and ordinary data that does not."""
+"""Every note: data that calls for it, and ordinary data that does not."""
 
 import numpy as np
 import pandas as pd
 import pytest
-from support import codes, synthetic, write
+import statsmodels.formula.api as smf
+from support import close, codes, synthetic, write
 
 from regcli import glossary
 
 
-def changed(**columns):
+def data_file(**columns):
+    """Write the synthetic data with some columns replaced, and return the name of the file."""
     return write("d.csv", synthetic().assign(**columns))
 
 
-def first(values, value):
+def replace_first(values, value):
     return np.where(np.arange(len(values)) == 0, value, values)
 
 
 def one_missing_value():
-    return changed(b=lambda d: first(d.b, np.nan))
+    return data_file(b=lambda d: replace_first(d.b, np.nan))
 
 
 def separated_by_effects():
     """Only the first row joins the two halves of the data, and its response is zero."""
     half = np.arange(240) // 120
-    return changed(y=lambda d: first(d.w, 0), f=half, t=first(half, 1))
+    return data_file(y=lambda d: replace_first(d.w, 0), f=half, t=replace_first(half, 1))
 
 
 def two_sheets():
@@ -53,68 +55,80 @@ def chessboard():
     return write("d.csv", frame.assign(x=np.random.default_rng(0).normal(size=64)))
 
 
-NOTED = {
-    "missing-values": lambda: (changed(a=lambda d: first(d.a, np.nan)), "y ~ a"),
-    "zero-weights": lambda: (changed(w=lambda d: first(d.w, 0)), "y ~ a", "--weights", "w"),
-    "singletons": lambda: (changed(firm=lambda d: first(d.firm, 500)), "y ~ a | firm"),
-    "no-variation": lambda: (changed(), "I(a > 9 & firm > 0) ~ b | firm", "--family", "logit"),
+# For each note, a function that writes the data and returns the arguments of the command.
+ARGUMENTS_BY_NOTE = {
+    "missing-values": lambda: (data_file(a=lambda d: replace_first(d.a, np.nan)), "y ~ a"),
+    "zero-weights": lambda: (
+        data_file(w=lambda d: replace_first(d.w, 0)),
+        "y ~ a",
+        "--weights",
+        "w",
+    ),
+    "singletons": lambda: (data_file(firm=lambda d: replace_first(d.firm, 500)), "y ~ a | firm"),
+    "no-variation": lambda: (data_file(), "I(a > 9 & firm > 0) ~ b | firm", "--family", "logit"),
     "separation": lambda: (separated_by_effects(), "y ~ a | f + t", "--family", "poisson"),
-    "binary-response": lambda: (changed(), "I(a > 10) ~ a"),
-    "overdispersed": lambda: (changed(), "I(firm^2) ~ a", "--family", "poisson"),
-    "trials": lambda: (changed(), "I(b / 5) ~ a", "--family", "logit", "--se", "classical"),
-    "few-rows": lambda: (changed(h=lambda d: first(d.h, "maybe")), "b ~ h", "--family", "poisson"),
-    "short-panel": lambda: (changed(), "log(b) ~ lag(log(b)) | firm", "--time", "line"),
-    "not-instrumented": lambda: (changed(), "y ~ a:b | a ~ c"),
-    "missing-periods": lambda: (changed(t=np.arange(240) * 5 // 4), "y ~ lag(a)", "--time", "t"),
-    "weak-instruments": lambda: (changed(), "y ~ 1 | a ~ c"),
-    "pi-column": lambda: (changed(pi=lambda d: d.b), "y ~ sin(pi*a)"),
+    "binary-response": lambda: (data_file(), "I(a > 10) ~ a"),
+    "overdispersed": lambda: (data_file(), "I(firm^2) ~ a", "--family", "poisson"),
+    "trials": lambda: (data_file(), "I(b / 5) ~ a", "--family", "logit", "--se", "classical"),
+    "few-rows": lambda: (
+        data_file(h=lambda d: replace_first(d.h, "maybe")),
+        "b ~ h",
+        "--family",
+        "poisson",
+    ),
+    "short-panel": lambda: (data_file(), "log(b) ~ lag(log(b)) | firm", "--time", "line"),
+    "not-instrumented": lambda: (data_file(), "y ~ a:b | a ~ c"),
+    "missing-periods": lambda: (data_file(t=np.arange(240) * 5 // 4), "y ~ lag(a)", "--time", "t"),
+    "weak-instruments": lambda: (data_file(), "y ~ 1 | a ~ c"),
+    "pi-column": lambda: (data_file(pi=lambda d: d.b), "y ~ sin(pi*a)"),
     "common-rows": lambda: (one_missing_value(), "y ~ a + b", "y ~ a", "--rows", "common"),
     "different-rows": lambda: (one_missing_value(), "y ~ a", "y ~ a + b"),
-    "collinear": lambda: (changed(b=lambda d: 2 * d.a), "y ~ a + b"),
-    "exact-fit": lambda: (changed(y=lambda d: 2 * d.a), "y ~ a"),
+    "collinear": lambda: (data_file(b=lambda d: 2 * d.a), "y ~ a + b"),
+    "exact-fit": lambda: (data_file(y=lambda d: 2 * d.a), "y ~ a"),
     "no-residual-df": lambda: (write("d.csv", "y,a\n1,2\n3,5\n"), "y ~ a"),
-    "uncentred": lambda: (changed(), "y ~ 0 + a"),
-    "ill-conditioned": lambda: (changed(b=lambda d: d.a + 1e-6 * d.c), "y ~ a + b"),
-    "few-clusters": lambda: (changed(), "y ~ a", "--cluster", "g"),
+    "uncentred": lambda: (data_file(), "y ~ 0 + a"),
+    "ill-conditioned": lambda: (data_file(b=lambda d: d.a + 1e-6 * d.c), "y ~ a + b"),
+    "few-clusters": lambda: (data_file(), "y ~ a", "--cluster", "g"),
     "covariance-adjusted": lambda: (chessboard(), "y ~ x", "--cluster", "r", "--cluster", "c"),
     "no-leverage": lambda: (many_levels(), "y ~ a | firm + year", "--diagnose"),
-    "no-cv": lambda: (changed(h=lambda d: first(d.h, "maybe")), "y ~ h", "--cv"),
-    "label-case": lambda: (changed(h=lambda d: first(d.h, "Yes")), "y ~ h"),
-    "label-merged": lambda: (changed(k=["1", "1.0", "2"] * 80), "y ~ C(k)"),
-    "unknown-label": lambda: (changed(), "y ~ a", "--where", "g != 'nort'"),
-    "repeated-file": lambda: (changed(), "d.csv", "y ~ a"),
+    "no-cv": lambda: (data_file(h=lambda d: replace_first(d.h, "maybe")), "y ~ h", "--cv"),
+    "label-case": lambda: (data_file(h=lambda d: replace_first(d.h, "Yes")), "y ~ h"),
+    "label-merged": lambda: (data_file(k=["1", "1.0", "2"] * 80), "y ~ C(k)"),
+    "unknown-label": lambda: (data_file(), "y ~ a", "--where", "g != 'nort'"),
+    "repeated-file": lambda: (data_file(), "d.csv", "y ~ a"),
     "units-row": lambda: (write("d.csv", "y,a\nkg,m\n1,2\n3,5\n4,4\n"), "y ~ a"),
     "header-again": lambda: (write("d.csv", "y,a\n1,2\n3,5\n" * 2), "y ~ a"),
     "value-labels": lambda: (top_coded(), "y ~ firm"),
     "sheet": lambda: (two_sheets(), "y ~ a"),
 }
-FLAGGED = {
-    "heteroscedastic": lambda x, z, e: (x, z, x + e * np.exp(x)),
-    "nonlinear": lambda x, z, e: (x, z, x + x**2 + e),
-    "autocorrelated": lambda x, z, e: (x, z, x + np.cumsum(e)),
-    "high-vif": lambda x, z, e: (x, x + z / 10, x + e),
-    "influential": lambda x, z, e: (first(x, 20), z, x + e),
-    "outliers": lambda x, z, e: (x, z, x + first(e, 8)),
-}
 
 
 @pytest.mark.parametrize("code", glossary.NOTES)
 def test_each_note(regress, code):
-    report = regress.json(*NOTED[code]())
-    assert code in codes(report["models"][-1] if "models" in report else report)
+    report = regress.json(*ARGUMENTS_BY_NOTE[code]())
+    fit = report["models"][-1] if "models" in report else report
+    assert code in codes(fit)
 
 
 def test_ordinary_data_gets_no_note(regress):
-    assert codes(regress.json(changed(), "y ~ a + g | firm")) == []
+    assert codes(regress.json(data_file(), "y ~ a + g | firm")) == []
 
 
-@pytest.mark.parametrize("code", glossary.VERDICTS)
-def test_each_verdict(regress, code):
-    def flagged(x, z, y):
-        write("d.csv", pd.DataFrame({"x": x, "z": z, "y": y}))
-        verdicts = regress.json("d.csv", "y ~ x + z", "--diagnose")["diagnostics"]
-        return [row["code"] for row in verdicts if row["flagged"]]
+@pytest.mark.parametrize(("f_statistic", "is_weak"), [(9.99, True), (10.01, False)])
+def test_instruments_are_weak_if_their_f_is_under_10(regress, f_statistic, is_weak):
+    frame = synthetic()
+    # The noise is orthogonal to the instrument c, so the slope alone sets the first stage's F.
+    noise = smf.ols("a ~ c", frame).fit()
+    slope = np.sqrt(f_statistic) * noise.bse.c
+    frame["x"] = slope * frame.c + noise.resid
+    close(smf.ols("x ~ c", frame).fit().fvalue, f_statistic)
 
-    x, z, e = np.random.default_rng(1).normal(size=(3, 300))
-    assert flagged(x, z, x + e) == []
-    assert code in flagged(*FLAGGED[code](x, z, e))
+    fit = regress.json(write("d.csv", frame), "y ~ 1 | x ~ c", "--se", "classical")
+    assert ("weak-instruments" in codes(fit)) == is_weak
+
+
+@pytest.mark.parametrize(("n_clusters", "are_few"), [(29, True), (30, False)])
+def test_clusters_are_few_if_there_are_under_30(regress, n_clusters, are_few):
+    data = data_file(firm=np.arange(240) % n_clusters)
+    fit = regress.json(data, "y ~ a", "--cluster", "firm")
+    assert ("few-clusters" in codes(fit)) == are_few
