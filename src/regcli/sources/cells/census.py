@@ -1,4 +1,8 @@
-"""How the cells of a column are spelled, counted over all of it."""
+"""Count the spellings of a column's cells, as evidence for deciding what the column holds.
+
+Workers count each block, and the driver merges the counts in row order. The whole column therefore
+decides its kind, however the input was cut into blocks.
+"""
 
 import re
 from collections import Counter
@@ -13,9 +17,10 @@ from regcli.numeric import arrow
 from regcli.numeric.arrays import Floats, Ints
 from regcli.options import ReadOptions
 from regcli.sources.cells.spelling import (
+    INTEGERS,
     NUMBERS,
-    THOUSANDS_GAPS,
-    WHOLES,
+    THOUSANDS_SPACERS,
+    Cell,
     Look,
     Shapes,
     Spelling,
@@ -24,162 +29,215 @@ from regcli.sources.cells.spelling import (
 from regcli.sources.pieces import FormatMetadata
 from regcli.sources.table import Block, Column, Text
 
-_HUNDREDS = rf"\d{{3}}|\d{{1,3}}(?:[.,]\d{{3}}[.,]|[{THOUSANDS_GAPS}]\d{{3}})"
+_UNAMBIGUOUS_NUMBERS = (*INTEGERS, Look.DECIMAL_POINT, Look.DECIMAL_COMMA)
+# This matches the start of a numeral that is 100 or more.
+_HUNDREDS = rf"\d{{3}}|\d{{1,3}}(?:[.,]\d{{3}}[.,]|[{THOUSANDS_SPACERS}]\d{{3}})"
 
 
 class Example(NamedTuple):
-    row: int
+    """A cell to quote in an error. Examples sort by their row."""
+
+    row: int  # in the whole table
     place: Place
     text: str
 
 
 class SpellingCounts:
+    """The number of cells that have each spelling, in one block or in a whole column."""
+
     def __init__(self) -> None:
         self.counts: Counter[Spelling] = Counter()
         self.examples: dict[Spelling, Example] = {}  # the first cell of each spelling
-        # These tell a thousands mark from a decimal one.
-        self.has_hundreds = False  # among the numbers that are beyond doubt
-        self.has_wholes = False  # other than 0
-        self.has_round_thousandths = False  # as in 1.250
-        # Of the numbers that have no unit: whether some are 1 or more, and some between 0 and 1.
-        self.has_bare_amounts = self.has_bare_shares = False
+
+        # These help to tell a thousands mark from a decimal mark.
+        self.has_hundreds = False  # an unambiguous number is 100 or more
+        self.has_wholes = False  # there is an integer other than 0
+        self.has_round_thousandths = False  # the third decimal of a number is 0, as in 1.250
+
+        # These describe the numbers that have no unit.
+        self.has_unitless_amounts = False  # some are 1 or more
+        self.has_unitless_fractions = False  # some are between 0 and 1
 
     def merge(self, later: "SpellingCounts") -> None:
+        """Add the counts of a later block to these."""
         self.counts += later.counts
         self.examples = later.examples | self.examples
         self.has_hundreds |= later.has_hundreds
         self.has_wholes |= later.has_wholes
         self.has_round_thousandths |= later.has_round_thousandths
-        self.has_bare_amounts |= later.has_bare_amounts
-        self.has_bare_shares |= later.has_bare_shares
+        self.has_unitless_amounts |= later.has_unitless_amounts
+        self.has_unitless_fractions |= later.has_unitless_fractions
 
     def count(self, looks: Collection[Look]) -> int:
+        """Return the number of cells that belong to one of these classes."""
         return sum(count for spelling, count in self.counts.items() if spelling.look in looks)
 
     def first(self, looks: Collection[Look] = tuple(Look)) -> Example | None:
-        return min(
-            (example for key, example in self.examples.items() if key.look in looks), default=None
-        )
+        """Return the first cell of one of these classes. Missing values are never examples."""
+        examples = [
+            example for spelling, example in self.examples.items() if spelling.look in looks
+        ]
+        return min(examples, default=None)
 
     @property
     def filled(self) -> int:
+        """The number of cells that are not missing."""
         return self.counts.total() - self.count([Look.MISSING])
 
     @property
     def units(self) -> dict[str, Example]:
-        """The first cell that has each."""
-        latest_first = sorted(self.examples.items(), key=lambda item: item[1], reverse=True)
-        return {key.unit: own for key, own in latest_first if key.unit}
+        """The units that occur, each with the first cell that has it."""
+        first_cells: dict[str, Example] = {}
+        for spelling, example in self.examples.items():
+            if spelling.unit:
+                first_cells[spelling.unit] = min(example, first_cells.get(spelling.unit, example))
+        return first_cells
 
 
-class Reading(NamedTuple):
-    """What it takes to look at one column's cells."""
+class CellRules(NamedTuple):
+    """The settings that a worker needs to classify the cells of one column."""
 
-    missing: frozenset[str]
+    missing: frozenset[str]  # the markers of missing values
     any_unit: bool = False
-    decimal: str = "."  # with which the blocks that came as numbers were parsed
+    decimal: str = "."  # the decimal mark of the blocks that were parsed as numbers
 
-    def shapes(self, text: Text) -> Shapes:
+    def classify(self, text: Text) -> Shapes:
+        """Classify the labels of a block's text column."""
         return Shapes(text.labels, self.missing, self.any_unit, text.shapes)
 
 
-def count_spellings(readings: Mapping[str, Reading], block: Block) -> list[SpellingCounts]:
-    return [_of_block(name, reading, block) for name, reading in readings.items()]
-
-
-def census_of_labels(labels: pa.Array, reading: Reading, place: Place) -> SpellingCounts:
-    """Of a column's distinct cells."""
-    text = Text(np.arange(len(labels)), labels)
-    return _of_text(text.codes, reading.shapes(text), lambda row: (row, place))
-
-
-_Locate = Callable[[int], tuple[int, Place]]  # from a block's row to the table's, and its place
-
-
-def _of_block(name: str, reading: Reading, block: Block) -> SpellingCounts:
-    def locate(row: int) -> tuple[int, Place]:
-        return block.start + row, block.place(row, name)
-
-    if name in block.text:
-        return _of_text(block.text[name].codes, reading.shapes(block.text[name]), locate)
-    return _of_numbers(block.numbers[name], reading.decimal, locate)
-
-
-def _of_text(codes: Ints, shapes: Shapes, locate: _Locate) -> SpellingCounts:
-    spellings, of_label = shapes.spellings()
-
-    def text(row: int) -> str:
-        return str(shapes.labels[int(codes[row])].as_py().strip())
-
-    census = _counted(spellings, np.take(np.append(of_label, 0), codes), locate, text)
-    for cell in shapes.cells:
-        look = cell.spelling.look
-        census.has_wholes |= look in WHOLES and cell.figures.strip("0") != ""
-        if look in (*WHOLES, Look.POINT, Look.COMMA) and re.match(_HUNDREDS, cell.figures):
-            census.has_hundreds = True
-        if look in NUMBERS and not cell.spelling.unit and cell.figures.strip("0.,"):
-            is_share = cell.figures.lstrip("0").startswith((".", ","))
-            census.has_bare_shares |= is_share
-            census.has_bare_amounts |= not is_share
-    if census.count([Look.EITHER_POINT]) and not census.count([Look.POINT]):
-        import pyarrow.compute as pc
-
-        ending_in_zero = pc.match_substring_regex(shapes.labels, r"\.\d\d0")
-        census.has_round_thousandths = bool(arrow.truths(ending_in_zero).any())
-    return census
-
-
-def _of_numbers(values: Floats, decimal: str, locate: _Locate) -> SpellingCounts:
-    looks = [Look.MISSING, Look.COMMA if decimal == "," else Look.POINT, Look.WHOLE, Look.DIGITS]
-    whole = values == np.round(values)
-    found = (1 + whole + (whole & (values >= 1000))) * ~np.isnan(values)
-
-    def text(row: int) -> str:
-        return f"{values[row]:.15g}".replace(".", decimal)
-
-    census = _counted(list(map(Spelling, looks)), found, locate, text)
-    census.has_hundreds = bool((np.abs(values) >= 100).any())
-    census.has_wholes = bool(values[whole].any())
-    census.has_bare_amounts = bool((np.abs(values) >= 1).any())
-    census.has_bare_shares = bool(((np.abs(values) < 1) & ~whole).any())
-    return census
-
-
-def _counted(
-    spellings: list[Spelling], of_row: Ints, locate: _Locate, text: Callable[[int], str]
-) -> SpellingCounts:
-    """The first of the spellings is a gap."""
-    census, counts = SpellingCounts(), np.bincount(of_row, minlength=len(spellings))
-    for number in np.flatnonzero(counts).tolist():
-        spelling = spellings[number]
-        census.counts[spelling] = int(counts[number])
-        if number:
-            first = int((of_row == number).argmax())
-            census.examples[spelling] = Example(*locate(first), text(first))
-    return census
-
-
 class Evidence(NamedTuple):
+    """Everything that is known about a column when its kind is decided."""
+
     name: str
-    spelling_counts: SpellingCounts  # empty if every block came as numbers
+    spelling_counts: SpellingCounts  # empty if every block was parsed as numbers
     metadata: FormatMetadata
     options: ReadOptions
-    stated: str | None = None  # by --as
-    saved: Column | None = None  # as a saved model read it
-    may_be_text: bool = False  # it is a bare predictor, or is only described
+    stated: str | None = None  # the kind that the user gave with --as
+    saved: Column | None = None  # how a saved model read the column
+    may_be_text: bool = False  # the column is a predictor on its own, or is only described
 
     @property
-    def reading(self) -> Reading:
-        return Reading(
-            missing_numbers(self.options.na), self.stated == "number", self.metadata.decimal
+    def reading(self) -> CellRules:
+        """The settings for classifying this column's cells."""
+        return CellRules(
+            missing=missing_numbers(self.options.na),
+            any_unit=self.stated == "number",
+            decimal=self.metadata.decimal,
         )
 
-    def read_as(self, kind: str, when: str) -> list[Remedy]:
-        """None where the column's use, or what is stated already, rules the kind out."""
-        if kind == self.stated or (kind == "text" and (self.saved or not self.may_be_text)):
+    def remedies_for_kind(self, kind: str, when: str) -> list[Remedy]:
+        """Return the remedy of stating this kind, or an empty list if that would not help."""
+        if kind == self.stated:
+            return []
+        if kind == "text" and (self.saved or not self.may_be_text):
             return []
         return [Remedy(when, ["--as", f"{self.name}={kind}"])]
 
     @property
     def as_labels(self) -> list[Remedy]:
-        return self.read_as("text", f"If {self.name} holds labels")
+        """The remedy of reading the column as text, if its use allows that."""
+        return self.remedies_for_kind("text", f"If {self.name} holds labels")
+
+
+def count_spellings(rules: Mapping[str, CellRules], block: Block) -> list[SpellingCounts]:
+    """Count the spellings in one block, for each column that `rules` names."""
+    return [_count_column(name, column_rules, block) for name, column_rules in rules.items()]
+
+
+def census_of_labels(labels: pa.Array, rules: CellRules, place: Place) -> SpellingCounts:
+    """Count the spellings among a column's distinct cells. All examples get the same place."""
+
+    def make_example(row: int, cell: str) -> Example:
+        return Example(row, place, cell)
+
+    return _count_text(Text(np.arange(len(labels)), labels), rules, make_example)
+
+
+# Makes an example from a row of the block and the text of its cell.
+_MakeExample = Callable[[int, str], Example]
+
+
+def _count_column(name: str, rules: CellRules, block: Block) -> SpellingCounts:
+    def make_example(row: int, cell: str) -> Example:
+        return Example(block.start + row, block.place(row, name), cell)
+
+    if name in block.text:
+        return _count_text(block.text[name], rules, make_example)
+    return _count_numbers(block.numbers[name], rules.decimal, make_example)
+
+
+def _count_text(text: Text, rules: CellRules, make_example: _MakeExample) -> SpellingCounts:
+    """Count the spellings of cells that arrived as text."""
+
+    def example_at(row: int) -> Example:
+        label = text.labels[int(text.codes[row])]
+        return make_example(row, label.as_py().strip())
+
+    shapes = rules.classify(text)
+    spellings, spelling_of_label = shapes.spellings()
+    # A null has the code -1, which selects the appended index of a missing value.
+    spelling_of_row = np.take(np.append(spelling_of_label, 0), text.codes)
+    counts = _count_rows(spellings, spelling_of_row, example_at)
+
+    for cell in shapes.cells:
+        _record_magnitude(counts, cell)
+    if counts.count([Look.AMBIGUOUS_POINT]) and not counts.count([Look.DECIMAL_POINT]):
+        import pyarrow.compute as pc
+
+        ends_in_zero = pc.match_substring_regex(text.labels, r"\.\d\d0")
+        counts.has_round_thousandths = bool(arrow.truths(ends_in_zero).any())
+    return counts
+
+
+def _record_magnitude(counts: SpellingCounts, cell: Cell) -> None:
+    """Set the flags that depend on the size of a cell's number."""
+    look, unit = cell.spelling
+    if look not in NUMBERS:
+        return
+    is_zero = not cell.numeral.strip("0.,")
+    if look in INTEGERS and not is_zero:
+        counts.has_wholes = True
+    if look in _UNAMBIGUOUS_NUMBERS and re.match(_HUNDREDS, cell.numeral):
+        counts.has_hundreds = True
+    if unit or is_zero:
+        return
+    if cell.numeral.lstrip("0").startswith((".", ",")):
+        counts.has_unitless_fractions = True
+    else:
+        counts.has_unitless_amounts = True
+
+
+def _count_numbers(values: Floats, decimal: str, make_example: _MakeExample) -> SpellingCounts:
+    """Count the spellings of cells that were parsed as numbers, judging by their values."""
+
+    def example_at(row: int) -> Example:
+        return make_example(row, f"{values[row]:.15g}".replace(".", decimal))
+
+    with_decimals = Look.DECIMAL_COMMA if decimal == "," else Look.DECIMAL_POINT
+    looks = [Look.MISSING, with_decimals, Look.INTEGER, Look.LONG_INTEGER]
+    is_integer = values == np.round(values)
+    # The index into `looks` is 1, plus 1 for an integer, plus 1 if that is long. For NaN it is 0.
+    spelling_of_row = (1 + is_integer + (is_integer & (values >= 1000))) * ~np.isnan(values)
+
+    counts = _count_rows([Spelling(look) for look in looks], spelling_of_row, example_at)
+    counts.has_hundreds = bool((np.abs(values) >= 100).any())
+    counts.has_wholes = bool(values[is_integer].any())
+    counts.has_unitless_amounts = bool((np.abs(values) >= 1).any())
+    counts.has_unitless_fractions = bool(((np.abs(values) < 1) & ~is_integer).any())
+    return counts
+
+
+def _count_rows(
+    spellings: list[Spelling], spelling_of_row: Ints, example_at: Callable[[int], Example]
+) -> SpellingCounts:
+    """Count the rows of each spelling, and keep the first of them as its example."""
+    counts = SpellingCounts()
+    rows_per_spelling = np.bincount(spelling_of_row, minlength=len(spellings))
+    for index in np.flatnonzero(rows_per_spelling).tolist():
+        spelling = spellings[index]
+        counts.counts[spelling] = int(rows_per_spelling[index])
+        if spelling.look != Look.MISSING:
+            first_row = int((spelling_of_row == index).argmax())
+            counts.examples[spelling] = example_at(first_row)
+    return counts

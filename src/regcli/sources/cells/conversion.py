@@ -1,4 +1,8 @@
-"""Converting text cells to numbers, once the whole column has settled how they are spelled."""
+"""Convert text cells to numbers, once the kind and the format of their column are decided.
+
+Each distinct label is converted once. Python looks only at the few shapes of the labels, and the
+work on the labels themselves is done by numpy and Arrow.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -14,7 +18,7 @@ from regcli.numeric.arrays import Bools, Floats
 from regcli.options import ReadOptions
 from regcli.sources.cells import dates
 from regcli.sources.cells.census import Evidence, Example
-from regcli.sources.cells.kinds import MOST_GAP_SPELLINGS, PossibleGapsError, first_distinct
+from regcli.sources.cells.kinds import MAX_SUGGESTED_MARKERS, PossibleGapsError, first_distinct
 from regcli.sources.cells.spelling import (
     DURATIONS,
     NUMBERS,
@@ -28,26 +32,137 @@ from regcli.sources.cells.spelling import (
 from regcli.sources.cells.totals import Tallies, tally
 from regcli.sources.table import Block, Column, Layer, Table
 
-_MINUS = "\u2212".encode()
+_DIGITS = "0123456789"
+_UNICODE_MINUS = "\u2212"
+_HALF_DAYS = {"am": 0.0, "pm": 1.0}
+_NO_HALF_DAY = -1.0
 
 
-def read_numbers(shapes: Shapes, decimal: str) -> Floats:
-    """NaN for a label that spells none."""
-    values = _figures(shapes, decimal)
-    if any(cell.spelling.look in DURATIONS for cell in shapes.cells):
-        values = _durations(shapes, values)
-    dashes = [cell.spelling.look in NUMBERS and not cell.figures for cell in shapes.cells]
-    if any(dashes):
-        values[np.take(dashes, shapes.of_label)] = 0
-    if any(cell.negative for cell in shapes.cells):
-        values *= _by_label([-1.0 if cell.negative else 1.0 for cell in shapes.cells], shapes)
-    if shapes.named_gaps is not None:
-        values[shapes.named_gaps] = np.nan
-    return values
+class InvalidCells(NamedTuple):
+    """The cells of a column that look like dates or durations, but are not: 30 February, 3:75."""
+
+    first: Example
+    texts: list[str]  # distinct
+
+    def merged(self, later: "InvalidCells") -> "InvalidCells":
+        """Return these cells together with those of a later block."""
+        return InvalidCells(self.first, list(dict.fromkeys(self.texts + later.texts)))
+
+    def error(self, evidence: Evidence, column: Column) -> PossibleGapsError:
+        """Return the error that reports these cells."""
+        if column.date_format:
+            expected = f"a date in the spelling {column.date_format}"
+        else:
+            expected = "a duration"
+        error = PossibleGapsError(
+            f"{quoted(self.first.text)} is not {expected}",
+            place=self.first.place,
+            remedies=evidence.as_labels,
+        )
+        if column.date_format and any(map(dates.is_date_in_any_format, self.texts)):
+            # These are real dates, so declaring them missing would drop good rows.
+            error.guidance = "Write all dates in one way, such as 2024-01-31."
+        elif len(self.texts) <= MAX_SUGGESTED_MARKERS:
+            error.spellings = self.texts
+        return error
+
+
+def convert_columns(
+    table: Table, columns: Mapping[str, Column], options: ReadOptions, tallies: Sequence[Tallies]
+) -> dict[str, InvalidCells]:
+    """Add a layer to the table that holds these columns as numbers, in one pass over the data.
+
+    `tallies` has an entry for each partition, to which the tallies of the new numbers are added.
+    The result holds the invalid cells of each column that has any.
+    """
+    invalid_by_column: dict[str, InvalidCells] = {}
+    reports = table.add_layer(partial(_convert_block, columns, options))
+    for partition_tallies, (new_tallies, invalid_in_block) in zip(tallies, reports, strict=True):
+        partition_tallies.update(new_tallies)
+        for name, invalid in invalid_in_block.items():
+            if name in invalid_by_column:
+                invalid_by_column[name] = invalid_by_column[name].merged(invalid)
+            else:
+                invalid_by_column[name] = invalid
+    return invalid_by_column
+
+
+def _convert_block(
+    columns: Mapping[str, Column], options: ReadOptions, block: Block
+) -> tuple[Layer, tuple[Tallies, dict[str, InvalidCells]]]:
+    """Return a block's layer of numbers, with their tallies and the cells that are invalid."""
+    names = tuple(name for name in columns if name in block.text)
+    numbers = np.empty((len(names), block.size))
+    invalid_by_column = {}
+    for index, name in enumerate(names):
+        text = block.text[name]
+        column_options = options._replace(na=markers_for(options.na, name))
+        values, is_invalid = label_values(text.labels, columns[name], column_options, text.shapes)
+        # A null has the code -1, which selects the appended NaN.
+        numbers[index] = np.take(np.append(values, np.nan), text.codes)
+        invalid = _find_invalid_cells(block, name, is_invalid)
+        if invalid is not None:
+            invalid_by_column[name] = invalid
+    return Layer(names, numbers), (tally(names, numbers), invalid_by_column)
+
+
+def _find_invalid_cells(block: Block, name: str, is_invalid_label: Bools) -> InvalidCells | None:
+    """Return the cells of a block whose labels are invalid, or None if there are none."""
+    if not is_invalid_label.any():
+        return None
+    text = block.text[name]
+    is_invalid_row = np.append(is_invalid_label, False)[text.codes]
+    if not is_invalid_row.any():
+        return None
+
+    row = int(is_invalid_row.argmax())
+    label = text.labels[int(text.codes[row])].as_py().strip()
+    first = Example(block.start + row, block.place(row, name), label)
+    invalid_labels = text.labels.filter(arrow.from_numpy(is_invalid_label))
+    return InvalidCells(first, first_distinct(invalid_labels))
+
+
+def label_values(
+    labels: pa.Array, column: Column, options: ReadOptions, blurred_labels: pa.Array | None = None
+) -> tuple[Floats, Bools]:
+    """Return the value of each label, and a mask of the labels that are invalid.
+
+    The value is NaN if a label is missing or invalid. `blurred_labels` is as for `Shapes`.
+    """
+    missing = missing_numbers(options.na)
+    if column.kind == "number":
+        shapes = Shapes(labels, missing, column.any_unit, blurred_labels)
+        values = _read_numbers(shapes, column.decimal)
+        is_invalid = np.isnan(values)
+        if is_invalid.any():
+            is_invalid &= shapes.looking(DURATIONS)
+        blank_out(values, options.na)
+        return values, is_invalid
+
+    is_present = is_not_missing(labels, missing)
+    if not is_present.all():
+        labels = labels.filter(arrow.from_numpy(is_present))
+    values = np.full(len(is_present), np.nan)
+    if column.kind == "boolean":
+        values[is_present] = [text.strip().lower() == "true" for text in labels.to_pylist()]
+    else:
+        values[is_present] = _read_seconds(labels, column) / dates.UNIT_SECONDS[column.kind]
+    return values, is_present & np.isnan(values)
+
+
+# Missing values
+
+
+def is_not_missing(labels: pa.Array, missing: frozenset[str]) -> Bools:
+    """Return a mask of the labels that are not markers of missing values."""
+    return ~Shapes(labels, missing).looking([Look.MISSING])
 
 
 def blank_out(values: Floats, na: Sequence[str]) -> None:
-    """`--na -999` also covers -999.0, and a number stored as one."""
+    """Replace the values that equal a numeric marker by NaN, in place.
+
+    In this way, the marker -999 also covers the text -999.0, and a -999 that is stored as a number.
+    """
     for marker in na:
         number = marker_number(marker)
         if number is not None:
@@ -61,156 +176,142 @@ def marker_number(marker: str) -> float | None:
     return None
 
 
-def _figures(shapes: Shapes, decimal: str) -> Floats:
-    """Each shape has a stencil of the bytes that are left for Arrow to parse as a number."""
-    pairs = zip(shapes.texts, shapes.cells, strict=True)
-    stencils = [_stencil(text, cell, decimal) for text, cell in pairs]
-    table = arrow.from_text_buffers(np.cumsum([0, *map(len, stencils)]), b"".join(stencils))
-    laid = arrow.text_buffers(table.take(arrow.from_numpy(shapes.of_label)))[1]
-    bounds, data = arrow.text_buffers(shapes.labels)
-    data = data[bounds[0] : bounds[-1]]
-    kept = data[laid[: len(data)].view(np.bool_)]
+# Numbers and durations
+
+
+def _read_numbers(shapes: Shapes, decimal: str) -> Floats:
+    """Return the number or duration that each label spells, or NaN if it spells neither."""
+    values = _parse_numerals(shapes, decimal)
+    if any(cell.spelling.look in DURATIONS for cell in shapes.cells):
+        values = _decode_durations(shapes, values)
+
+    # An accounting zero, such as `$ -`, is a number without a numeral.
+    is_zero = [cell.spelling.look in NUMBERS and not cell.numeral for cell in shapes.cells]
+    if any(is_zero):
+        values[np.take(is_zero, shapes.shape_of_label)] = 0
+    if any(cell.negative for cell in shapes.cells):
+        signs = [-1.0 if cell.negative else 1.0 for cell in shapes.cells]
+        values *= _expand_to_labels(signs, shapes)
+    if shapes.is_numeric_marker is not None:
+        values[shapes.is_numeric_marker] = np.nan
+    return values
+
+
+def _parse_numerals(shapes: Shapes, decimal: str) -> Floats:
+    """Strip signs, units and thousands marks from the labels, and let Arrow parse the rest.
+
+    A label has the same length in bytes as its shape. So one mask for each shape, laid end to end
+    in the order of the labels, selects the bytes to keep from the text of all labels at once.
+    """
+    shape_masks = [
+        _numeral_mask(text, cell, decimal)
+        for text, cell in zip(shapes.texts, shapes.cells, strict=True)
+    ]
+    mask_bounds = np.cumsum([0, *map(len, shape_masks)])
+    mask_array = arrow.from_text_buffers(mask_bounds, b"".join(shape_masks))
+    _, label_masks = arrow.text_buffers(mask_array.take(arrow.from_numpy(shapes.shape_of_label)))
+
+    label_bounds, data = arrow.text_buffers(shapes.labels)
+    data = data[label_bounds[0] : label_bounds[-1]]
+    kept = data[label_masks[: len(data)].view(np.bool_)]
     if decimal == ",":
         kept[kept == ord(",")] = ord(".")
-    if any("\u2212" in cell.figures for cell in shapes.cells):  # in an exponent
-        kept[kept == _MINUS[-1]] = ord("-")
-    lengths = np.take(np.array(list(map(sum, stencils)), np.int32), shapes.of_label)
-    ends = np.concatenate([np.zeros(1, np.int32), np.cumsum(lengths, dtype=np.int32)])
-    return arrow.floats(arrow.from_text_buffers(ends, kept, lengths == 0).cast(pa.float64()))
+    if any(_UNICODE_MINUS in cell.numeral for cell in shapes.cells):  # in an exponent
+        kept[kept == _UNICODE_MINUS.encode()[-1]] = ord("-")
+
+    kept_per_shape = np.array([sum(mask) for mask in shape_masks], np.int32)
+    lengths = np.take(kept_per_shape, shapes.shape_of_label)
+    bounds = np.concatenate([np.zeros(1, np.int32), np.cumsum(lengths, dtype=np.int32)])
+    numerals = arrow.from_text_buffers(bounds, kept, lengths == 0)
+    return arrow.floats(numerals.cast(pa.float64()))
 
 
-def _stencil(text: str, cell: Cell, decimal: str) -> bytes:
-    """A 1 for each byte to keep. A duration keeps only its digits: 1:02:58.5 is 102585."""
-    marks = "" if cell.spelling.look in DURATIONS else f"{decimal}+-\u2212eEinftyINFTY"
-    figures = range(cell.start, cell.start + len(cell.figures))
-    return b"".join(
-        bytes(len(own.encode()) - 1) + bytes([at in figures and own in "0123456789" + marks])
-        for at, own in enumerate(text)
-    )
+def _numeral_mask(text: str, cell: Cell, decimal: str) -> bytes:
+    """Return a byte for each UTF-8 byte of the text: 1 to keep it, and 0 to drop it.
+
+    A duration keeps only its digits, so that 1:02:58.5 becomes 102585. Of a character that has
+    several bytes, only the last byte can be kept.
+    """
+    wanted = _DIGITS
+    if cell.spelling.look not in DURATIONS:
+        wanted += f"{decimal}+-{_UNICODE_MINUS}eEinftyINFTY"  # the letters spell "infinity"
+    numeral_positions = range(cell.start, cell.start + len(cell.numeral))
+
+    mask = bytearray()
+    for position, character in enumerate(text):
+        mask += bytes(len(character.encode()) - 1)
+        mask.append(position in numeral_positions and character in wanted)
+    return bytes(mask)
 
 
-def _durations(shapes: Shapes, digits: Floats) -> Floats:
-    """a:bb is 60 a + b, and h:mm:ss is 3600 h + 60 m + s. NaN if a part is over 59."""
-    faces = zip(*map(_clock_face, shapes.cells), strict=True)
-    is_duration, scale, first, noon = (_by_label(face, shapes) for face in faces)
-    # Whole numbers of the last decimal, so that there is one rounding. Exact below 2^53.
-    larger = np.floor(digits / (100 * scale))
-    smallest = digits - larger * (100 * scale)
-    hours = np.floor(larger / 100) * (first == 3600)
-    middle = larger - 100 * hours
-    total = (hours * 3600 + middle * 60) * scale + smallest
-    if (noon >= 0).any():
-        half_day = 12 * first * scale
-        total = np.where(noon >= 0, total % half_day + noon * half_day, total)
-    total[(smallest >= 60 * scale) | ((middle >= 60) & (first == 3600))] = np.nan
+class _DurationFormat(NamedTuple):
+    """How to decode the digits of one shape."""
+
+    is_duration: bool
+    scale: float  # 10 to the power of the number of decimals
+    leading_unit: float  # the value of 1 in the first part: 60 for a:bb, and 3600 for h:mm:ss
+    half_day: float  # 0 for AM, 1 for PM, and otherwise _NO_HALF_DAY
+
+    @classmethod
+    def of(cls, cell: Cell) -> "_DurationFormat":
+        fraction = re.search(r"[.,](\d+)", cell.numeral)
+        decimals = len(fraction[1]) if fraction else 0
+        return cls(
+            is_duration=cell.spelling.look in DURATIONS,
+            scale=10.0**decimals,
+            leading_unit=60.0 if cell.spelling.look == Look.TWO_PART_DURATION else 3600.0,
+            half_day=_HALF_DAYS.get(cell.numeral[-2:].lower(), _NO_HALF_DAY),
+        )
+
+
+def _decode_durations(shapes: Shapes, digits: Floats) -> Floats:
+    """Decode the labels that are durations from their digits, and leave the others as they are.
+
+    a:bb is 60 a + b, and h:mm:ss is 3600 h + 60 m + s. The result is NaN if a part after the first
+    is over 59. The parts of a:bb are called minutes and seconds here, although they may be h:mm.
+    """
+    formats = [_DurationFormat.of(cell) for cell in shapes.cells]
+    is_duration = _expand_to_labels([shape.is_duration for shape in formats], shapes)
+    scale = _expand_to_labels([shape.scale for shape in formats], shapes)
+    leading_unit = _expand_to_labels([shape.leading_unit for shape in formats], shapes)
+    half_day = _expand_to_labels([shape.half_day for shape in formats], shapes)
+    has_hours = leading_unit == 3600
+
+    # Seconds are counted in units of their last decimal, so all of this is integer arithmetic,
+    # which is exact below 2^53. Only the final division rounds.
+    hours_and_minutes = np.floor(digits / (100 * scale))
+    seconds = digits - hours_and_minutes * (100 * scale)
+    hours = np.floor(hours_and_minutes / 100) * has_hours
+    minutes = hours_and_minutes - 100 * hours
+    total = (hours * 3600 + minutes * 60) * scale + seconds
+
+    has_am_pm = half_day != _NO_HALF_DAY
+    if has_am_pm.any():
+        twelve_hours = 12 * leading_unit * scale
+        total = np.where(has_am_pm, total % twelve_hours + half_day * twelve_hours, total)
+    total[(seconds >= 60 * scale) | ((minutes >= 60) & has_hours)] = np.nan
     return np.where(is_duration, total / scale, digits)
 
 
-def _by_label(of_shape: Sequence[float], shapes: Shapes) -> Floats:
-    """One value stands for all, if they are the same."""
-    return np.take(of_shape, shapes.of_label if len(set(of_shape)) > 1 else [0])
+def _expand_to_labels(shape_values: Sequence[float], shapes: Shapes) -> Floats:
+    """Return each label's value from that of its shape, or one value to broadcast if all agree."""
+    if len(set(shape_values)) > 1:
+        return np.take(shape_values, shapes.shape_of_label)
+    return np.take(shape_values, [0])
 
 
-def _clock_face(cell: Cell) -> tuple[bool, float, float, float]:
-    """Whether it is a duration, 10^decimals, the worth of its first part, and am 0, pm 1 or -1."""
-    fraction = re.search(r"[.,](\d+)", cell.figures)
-    return (
-        cell.spelling.look in DURATIONS,
-        10.0 ** (len(fraction[1]) if fraction else 0),
-        60.0 if cell.spelling.look == Look.SIXTIETHS else 3600.0,
-        {"am": 0.0, "pm": 1.0}.get(cell.figures[-2:].lower(), -1.0),
-    )
+# Dates
 
 
-class Misfits(NamedTuple):
-    """Cells that look like dates or durations, and are none: 30 February, or 3:75."""
-
-    first: Example
-    spellings: list[str]
-
-    def error(self, known: Evidence, column: Column) -> PossibleGapsError:
-        expected = f"a date in the spelling {column.date_format}"
-        message = (
-            f"{quoted(self.first.text)} is not {expected if column.date_format else 'a duration'}"
-        )
-        error = PossibleGapsError(message, place=self.first.place, remedies=known.as_labels)
-        error.spellings = self.spellings if len(self.spellings) <= MOST_GAP_SPELLINGS else []
-        if column.date_format and any(map(dates.is_date_in_any_spelling, self.spellings)):
-            error.spellings = []  # these are real dates, and --na would drop their rows
-            error.guidance = "Write all dates in one way, such as 2024-01-31."
-        return error
-
-
-def convert_columns(
-    table: Table, columns: Mapping[str, Column], options: ReadOptions, tallies: Sequence[Tallies]
-) -> dict[str, Misfits]:
-    """One pass, which gives the table a layer of numbers, and each partition their tallies."""
-    found: dict[str, Misfits] = {}
-    converted = table.add_layer(partial(_convert, columns, options))
-    for own, (more, misfits) in zip(tallies, converted, strict=True):
-        own.update(more)
-        for name, (first, spellings) in misfits.items():
-            earlier = found.get(name, Misfits(first, []))
-            found[name] = Misfits(earlier.first, list(dict.fromkeys(earlier.spellings + spellings)))
-    return found
-
-
-def _convert(
-    columns: Mapping[str, Column], options: ReadOptions, block: Block
-) -> tuple[Layer, tuple[Tallies, dict[str, Misfits]]]:
-    names = tuple(name for name in columns if name in block.text)
-    numbers, misfits = np.empty((len(names), block.size)), {}
-    for name, row in zip(names, numbers, strict=True):
-        codes, labels, shapes = block.text[name]
-        column_options = options._replace(na=markers_for(options.na, name))
-        values, unfit = label_values(labels, columns[name], column_options, shapes)
-        row[:] = np.take(np.append(values, np.nan), codes)
-        if unfit.any() and (rows := np.append(unfit, False)[codes]).any():
-            at = int(rows.argmax())
-            text = labels[int(codes[at])].as_py().strip()
-            spellings = first_distinct(labels.filter(arrow.from_numpy(unfit)))
-            misfits[name] = Misfits(
-                Example(block.start + at, block.place(at, name), text), spellings
-            )
-    return Layer(names, numbers), (tally(names, numbers), misfits)
-
-
-def label_values(
-    labels: pa.Array, column: Column, options: ReadOptions, blurred: pa.Array | None = None
-) -> tuple[Floats, Bools]:
-    """The value of each label, or NaN; and which of them are misfits."""
-    missing = missing_numbers(options.na)
-    if column.kind == "number":
-        shapes = Shapes(labels, missing, column.any_unit, blurred)
-        values = read_numbers(shapes, column.decimal)
-        unfit = np.isnan(values)
-        unfit &= shapes.looking(DURATIONS) if unfit.any() else False
-        blank_out(values, options.na)
-        return values, unfit
-    filled, values = filled_labels(labels, missing), np.full(len(labels), np.nan)
-    present = labels if filled.all() else labels.filter(arrow.from_numpy(filled))
-    if column.kind == "boolean":
-        values[filled] = [text.strip().lower() == "true" for text in present.to_pylist()]
-    else:
-        values[filled] = _seconds(present, column) / dates.UNIT_SECONDS[column.kind]
-    return values, filled & np.isnan(values)
-
-
-def filled_labels(labels: pa.Array, missing: frozenset[str]) -> Bools:
-    return ~Shapes(labels, missing).looking([Look.MISSING])
-
-
-def without_midnights(labels: pa.Array) -> pa.Array:
-    """Midnight in any time zone stands for that zone's day."""
-    import pyarrow.compute as pc
-
-    return pc.replace_substring_regex(labels, dates.MIDNIGHT, "")
-
-
-def _seconds(labels: pa.Array, column: Column) -> Floats:
+def _read_seconds(labels: pa.Array, column: Column) -> Floats:
+    """Return the seconds since 1970 that each label spells, or NaN if it is not a valid date."""
     date_format = column.date_format or dates.ISO
-    if column.kind == "date" and not dates.has_clock(date_format):
-        has_times = ord(":") in arrow.text_buffers(labels)[1]
-        labels = without_midnights(labels) if has_times else labels
+    if column.kind == "date" and not dates.has_time_of_day(date_format):
+        _, data = arrow.text_buffers(labels)
+        if ord(":") in data:
+            labels = dates.strip_midnight(labels)
+
     seconds = dates.read_dates(labels, date_format)
-    return dates.in_century(seconds, column.first_year) if column.first_year else seconds
+    if column.first_year:
+        return dates.move_to_century(seconds, column.first_year)
+    return seconds

@@ -1,83 +1,443 @@
-"""Deciding what a column holds, for every format. docs/input.md has the same rules."""
+"""Decide what kind of values a column holds, by the same rules for every input format.
+
+`decide` applies the rules, which docs/input.md describes for users. Where the cells could mean two
+things, the column is refused with an error that offers the options for each meaning.
+
+A stray cell is one that does not fit the kind that most cells of its column have, such as `?`
+among numbers.
+"""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 
 import pyarrow as pa
 
 from regcli.errors import DataError, Place, Remedy, join_words, pluralize, quoted
+from regcli.hints import DESCRIBE, Message, join_messages
 from regcli.numeric import arrow
 from regcli.sources.cells import dates
-from regcli.sources.cells.census import Evidence, Example, Reading
+from regcli.sources.cells.census import CellRules, Evidence, Example, SpellingCounts
 from regcli.sources.cells.spelling import (
     DATES,
     DURATIONS,
     NUMBERS,
     Look,
     Spelling,
-    is_money,
+    is_currency,
     is_multiplier,
     look,
     read_cell,
 )
 from regcli.sources.table import Block, Column, Table
 
-DESCRIBE_HINT = "`regress describe` shows how a file is read."
-MOST_GAP_SPELLINGS = 12  # more are no marks for a gap
-_NUMBER_OR_RANGE = r"[\u2013\u2014]\d[\d.,]*|\d[\d.,]* ?[-\u2013/] ?\d[\d.,]*"
+DESCRIBE_HINT = Message("{} shows how a file is read.", DESCRIBE)
 
-_SECONDS, _SIXTIETHS = "seconds", "minutes or seconds"
+# If a column has more distinct stray cells than this, they are not markers of missing values.
+MAX_SUGGESTED_MARKERS = 12
+_MAX_FURTHER_ERRORS = 12  # that a combined error lists after its first
+
+_NUMBERS_AND_DURATIONS = (*NUMBERS, *DURATIONS)
+# This matches a number with a dash for its minus sign, or a range such as 10-20.
+_DASHED_NUMBER_OR_RANGE = r"[\u2013\u2014]\d[\d.,]*|\d[\d.,]* ?[-\u2013/] ?\d[\d.,]*"
+_ONE_UNIT_HINT = "Give the column one unit."
+
+
+def decide(evidence: Evidence) -> Column:
+    """Return how to read a column, by the first rule that applies, or raise a `DataError`.
+
+    For dates this gives only the kind, and `date_formats.date_column` then chooses the format.
+    """
+    column = _decide_by_declaration(evidence)
+    if column is None:
+        column = _decide_if_all_cells_agree(evidence)
+    if column is None:
+        _reject_stray_cells(evidence)
+        column = Column("text")
+    return column
+
+
+def _decide_by_declaration(evidence: Evidence) -> Column | None:
+    """Return the column if the user, the input format or a saved model declares its kind."""
+    metadata = evidence.metadata
+    if evidence.stated in ("text", "date"):
+        return Column(evidence.stated)
+    if metadata.pooled_by_label:
+        return Column("text")
+    if metadata.wholly_labelled and not evidence.stated and not evidence.spelling_counts.counts:
+        return Column("labelled")
+    is_categorical = metadata.order is not None
+    if is_categorical and not evidence.stated and not evidence.saved:
+        return Column("text")
+    if _fits_stated_date_format(evidence):
+        return Column("date")
+    if evidence.saved and evidence.saved.kind == "boolean":
+        return _column_for_saved_boolean(evidence)
+    return None
+
+
+def _decide_if_all_cells_agree(evidence: Evidence) -> Column | None:
+    """Return the column if all of its cells are of one kind, or are stated to be numbers."""
+    counts = evidence.spelling_counts
+    _reject_possible_codes(evidence)
+    if _all_are(counts, NUMBERS):
+        return number(evidence)
+    if _all_are(counts, [Look.BOOLEAN]):
+        return Column("boolean")
+    if evidence.stated == "number":
+        if not _all_are(counts, _NUMBERS_AND_DURATIONS):
+            raise StrayCellsError(evidence, _NUMBERS_AND_DURATIONS, "a number")
+        return number(evidence)
+    if _all_are(counts, DURATIONS):
+        _reject_ambiguous_durations(evidence)
+        return number(evidence)
+    if _all_are(counts, DATES):
+        return Column("date")
+    return None
+
+
+def _reject_stray_cells(evidence: Evidence) -> None:
+    """Raise an error if a column of mixed cells is not meant to be text."""
+    counts = evidence.spelling_counts
+    half = counts.filled / 2
+    if counts.count(DATES) >= half:
+        raise StrayCellsError(evidence, DATES, "a date")
+    if counts.count([Look.BOOLEAN]) > half:
+        raise StrayCellsError(evidence, [Look.BOOLEAN], "TRUE or FALSE")
+    if counts.count(DURATIONS) >= half:
+        raise StrayCellsError(evidence, DURATIONS, "a duration")
+
+    saved_as_numbers = evidence.saved is not None and evidence.saved.kind in ("number", "labelled")
+    if counts.count(NUMBERS) >= half or evidence.metadata.numeric or saved_as_numbers:
+        raise StrayCellsError(evidence, NUMBERS, "a number")
+
+
+def _all_are(counts: SpellingCounts, looks: Collection[Look]) -> bool:
+    """Return whether every cell that is not missing belongs to one of these classes."""
+    return counts.count(looks) == counts.filled
+
+
+def _fits_stated_date_format(evidence: Evidence) -> bool:
+    """Return whether an undeclared text column starts with a date in the user's format."""
+    date_format = evidence.options.date_format
+    if not date_format or evidence.stated or evidence.metadata.numeric:
+        return False
+    first_cell = evidence.spelling_counts.first()
+    return first_cell is not None and dates.fits(first_cell.text, date_format)
+
+
+def _column_for_saved_boolean(evidence: Evidence) -> Column:
+    """Return the column where a saved model had booleans. It may hold 1 and 0 instead."""
+    if _all_are(evidence.spelling_counts, NUMBERS):
+        return number(evidence)
+    if _all_are(evidence.spelling_counts, [Look.BOOLEAN]):
+        return Column("boolean")
+    raise StrayCellsError(evidence, [Look.BOOLEAN], "TRUE or FALSE")
+
+
+def _reject_possible_codes(evidence: Evidence) -> None:
+    """Raise an error if a predictor may hold codes, such as the postal codes 02134 and 10001."""
+    if not evidence.may_be_text or evidence.stated or evidence.saved:
+        return
+    counts = evidence.spelling_counts
+    padded = counts.first([Look.ZERO_PADDED])
+    if padded and _all_are(counts, [Look.ZERO_PADDED, Look.LONG_INTEGER]):
+        as_number = evidence.remedies_for_kind("number", "If it holds amounts")
+        raise DataError(
+            f"{quoted(padded.text)} could be a code or a number",
+            place=padded.place,
+            remedies=evidence.as_labels + as_number,
+        )
+
+
+def _reject_ambiguous_durations(evidence: Evidence) -> None:
+    """Raise an error if a duration with two parts may be either h:mm or m:ss.
+
+    Beside 1:02:58, the cell 59:30 is m:ss. Beside a time of day it may just as well be h:mm.
+    """
+    two_parts = evidence.spelling_counts.first([Look.TWO_PART_DURATION])
+    time_of_day = evidence.spelling_counts.first([Look.TIME_OF_DAY])
+    if two_parts and time_of_day:
+        raise DataError(
+            f"{quoted(two_parts.text)} beside {quoted(time_of_day.text)} could be h:mm or m:ss",
+            place=two_parts.place,
+            hint="If it is h:mm, give every cell its seconds.",
+            remedies=evidence.remedies_for_kind("number", "If it is m:ss"),
+        )
+
+
+# The decimal mark and the unit of a column of numbers
+
+
+def number(evidence: Evidence) -> Column:
+    """Return how to read a column as numbers, or raise an error if its marks or units conflict."""
+    return Column(
+        "number",
+        decimal=_decimal_mark(evidence),
+        unit=_unit(evidence),
+        any_unit=evidence.reading.any_unit,
+    )
+
+
+def _decimal_mark(evidence: Evidence) -> str:
+    """Return the column's decimal mark, or raise an error if a cell such as 1,234 is ambiguous."""
+    counts = evidence.spelling_counts
+    stated_mark = evidence.options.decimal
+    ambiguous_point = counts.first([Look.AMBIGUOUS_POINT])
+    ambiguous_comma = counts.first([Look.AMBIGUOUS_COMMA])
+
+    proven_mark = _proven_decimal_mark(evidence)
+    if proven_mark:
+        # Among small numbers, 2,125 beside 1.5 is more likely a mistake than two thousand.
+        with_other_mark = ambiguous_comma if proven_mark == "." else ambiguous_point
+        if with_other_mark and not counts.has_hundreds and stated_mark != proven_mark:
+            possible_marks = [] if stated_mark else [proven_mark]
+            raise _ambiguous_mark_error(with_other_mark, possible_marks)
+        return proven_mark
+
+    if stated_mark:
+        return stated_mark
+    if ambiguous_comma:
+        raise _ambiguous_mark_error(ambiguous_comma, [".", ","])
+    if ambiguous_point and _points_may_mark_thousands(evidence):
+        raise _ambiguous_mark_error(ambiguous_point, [".", ","])
+    return "."
+
+
+def _proven_decimal_mark(evidence: Evidence) -> str | None:
+    """Return the decimal mark that some cell proves, or raise an error if both marks are proven.
+
+    A column whose first rows were parsed as plain numbers is bound to the mark of those rows.
+    """
+    counts = evidence.spelling_counts
+    metadata = evidence.metadata
+    with_point = counts.first([Look.DECIMAL_POINT])
+    if with_point is None and metadata.numeric and metadata.decimal == ".":
+        with_point = counts.first([Look.AMBIGUOUS_POINT])
+    with_comma = counts.first([Look.DECIMAL_COMMA])
+    has_commas = with_comma is not None or metadata.decimal == ","
+
+    if with_point is None:
+        return "," if has_commas else None
+    if not has_commas:
+        return "."
+    if with_comma and counts.count([Look.DECIMAL_COMMA]) <= counts.count([Look.DECIMAL_POINT]):
+        raise _mixed_marks_error(with_comma, usual_marks="points")
+    raise _mixed_marks_error(with_point, usual_marks="commas")
+
+
+def _points_may_mark_thousands(evidence: Evidence) -> bool:
+    """Return whether there is any reason to suspect that 1.250 means 1250."""
+    counts = evidence.spelling_counts
+    metadata = evidence.metadata
+    saved_with_commas = evidence.saved is not None and evidence.saved.decimal == ","
+    has_other_currency = any(is_currency(unit) and unit not in ("$", "£") for unit in counts.units)
+    if metadata.beside_commas or saved_with_commas or has_other_currency:
+        return True
+    # 987 beside 1.250 suggests thousands, since a program that pads decimals would write 987.000.
+    return counts.has_wholes and (metadata.semicolons or counts.has_round_thousandths)
+
+
+def _mixed_marks_error(exception: Example, usual_marks: str) -> DataError:
+    return DataError(
+        f"{quoted(exception.text)} stands among numbers with decimal {usual_marks}",
+        place=exception.place,
+        hint="Mend the cell: one column has one decimal mark.",
+    )
+
+
+def _ambiguous_mark_error(example: Example, possible_marks: Sequence[str]) -> DataError:
+    """Return an error for a cell such as 1,234, with a remedy for each possible decimal mark."""
+    remedies = []
+    for mark in possible_marks:
+        role = "marks decimals" if mark in example.text else "marks thousands"
+        remedies.append(Remedy(f"If it {role}", ["--decimal", mark]))
+    return DataError(
+        f"{quoted(example.text)} could have a decimal mark or a thousands mark",
+        place=example.place,
+        hint=None if len(possible_marks) > 1 else "If it is a slip, mend the cell.",
+        remedies=remedies,
+    )
+
+
+def _unit(evidence: Evidence) -> str | None:
+    """Return the column's unit, or raise an error if its cells have different units."""
+    counts = evidence.spelling_counts
+    units = counts.units
+    if len(units) > 1:
+        examples = sorted(units.values())
+        cells = join_words([quoted(example.text) for example in examples])
+        raise DataError(
+            f"{cells} have different units",
+            place=examples[1].place,
+            hint=_ONE_UNIT_HINT,
+            remedies=evidence.as_labels,
+        )
+    if units:
+        unit, example = units.popitem()
+        _reject_mixed_scales(evidence, unit, example)
+        return unit
+
+    if counts.count([Look.THREE_PART_DURATION, Look.TIME_OF_DAY]):
+        return "seconds"
+    if counts.count([Look.TWO_PART_DURATION]):
+        return "minutes or seconds"
+    return evidence.metadata.unit
+
+
+def _reject_mixed_scales(evidence: Evidence, unit: str, example: Example) -> None:
+    """Raise an error if the numbers without the unit seem to be on another scale."""
+    has_amounts = evidence.spelling_counts.has_unitless_amounts
+    has_fractions = evidence.spelling_counts.has_unitless_fractions
+    if unit == "%" and has_fractions and not has_amounts and not evidence.stated:
+        raise DataError(
+            f"{quoted(example.text)} stands among fractions of 1",
+            place=example.place,
+            hint=_ONE_UNIT_HINT,
+            remedies=evidence.remedies_for_kind("number", "If those are percentages too"),
+        )
+    if is_multiplier(unit) and (has_amounts or has_fractions):
+        raise DataError(
+            f"{quoted(example.text)} stands among numbers that have no {unit}",
+            place=example.place,
+            hint=_ONE_UNIT_HINT,
+        )
+
+
+# New data for a saved model
+
+
+def as_saved(evidence: Evidence, column: Column, place: Place) -> Column:
+    """Return the column unchanged, or raise an error if it does not match the saved model's."""
+    saved = evidence.saved
+    if saved is None or column.kind == "text":
+        return column
+
+    saved_as_dates = saved.kind in dates.UNIT_SECONDS
+    holds_dates = column.kind in dates.UNIT_SECONDS
+    if saved_as_dates != holds_dates:
+        remedies = []
+        if saved_as_dates and column.kind == "number":
+            remedies = evidence.remedies_for_kind("date", "If they are years, or spell dates")
+        message = f"the saved model has {saved.kind}s here, but this is a {column.kind} column"
+        raise DataError(message, place=place, remedies=remedies)
+
+    _require_saved_unit(evidence, saved, column, place)
+    return column
+
+
+def _require_saved_unit(evidence: Evidence, saved: Column, column: Column, place: Place) -> None:
+    """Raise an error if the new numbers may be on another scale than the saved model's were."""
+    stated_as_number = evidence.stated == "number"
+    if saved.unit == "%" and column.unit is None and not stated_as_number:
+        raise DataError(
+            "the saved model has percentages here, and these numbers could be fractions of 1",
+            place=place,
+            remedies=evidence.remedies_for_kind("number", "If 5 means 5%"),
+        )
+    if column.kind != "number" or column.unit is None or column.unit == saved.unit:
+        return
+
+    if saved.unit:
+        message = f"this is in {column.unit}, but in the saved model it is in {saved.unit}"
+        raise DataError(message, place=place)
+    # The model's plain numbers may well have been prices, but perhaps did not have 5 for 5%.
+    if not is_currency(column.unit) and not stated_as_number:
+        raise DataError(
+            f"this is in {column.unit}, but in the saved model it has no unit",
+            place=place,
+            remedies=evidence.remedies_for_kind("number", "If they are on one scale"),
+        )
+
+
+# Errors about cells
 
 
 class PossibleGapsError(DataError):
-    """Some cells would be no fault if they were named as gaps."""
+    """An error about cells that would be acceptable if they were declared as missing values."""
 
-    spellings: Sequence[str] = ()
-    only_this_column = False  # the spellings must not be offered for all columns
+    spellings: Sequence[str] = ()  # the markers of missing values to suggest
+    only_this_column = False  # the markers must not be suggested for all columns
 
 
 class StrayCellsError(PossibleGapsError):
-    def __init__(self, known: Evidence, fitting: Collection[Look], expected: str) -> None:
-        self.known, self.looks = known, set(Look) - {Look.MISSING, *fitting}
-        example, others = (
-            known.spelling_counts.first(self.looks),
-            known.spelling_counts.count(self.looks) - 1,
-        )
+    """An error about the cells that do not fit the kind of their column.
+
+    `valid_looks` are the classes that do fit, and `expected` names them, as in "a number".
+    """
+
+    def __init__(self, evidence: Evidence, valid_looks: Collection[Look], expected: str) -> None:
+        stray_looks = set(Look) - {Look.MISSING, *valid_looks}
+        example = evidence.spelling_counts.first(stray_looks)
         assert example is not None
-        self.example: Example = example
+
         message = f"{quoted(example.text)} is not {expected}"
-        if others:
-            message += f" (nor {'is' if others == 1 else 'are'} {pluralize(others, 'more cell')})"
-        super().__init__(message, place=example.place, remedies=known.as_labels)
-        self.texts: Sequence[str] = ()  # the distinct stray cells, once they are known
-        self.among_numbers = not {*NUMBERS, *DURATIONS}.isdisjoint(fitting)
+        n_others = evidence.spelling_counts.count(stray_looks) - 1
+        if n_others:
+            verb = "is" if n_others == 1 else "are"
+            message += f" (nor {verb} {pluralize(n_others, 'more cell')})"
+        super().__init__(message, place=example.place, remedies=evidence.as_labels)
+
+        self.known = evidence
+        self.example: Example = example
+        self.texts: Sequence[str] = ()  # the distinct stray cells, after `look_closer`
+        self.among_numbers = not set(valid_looks).isdisjoint(_NUMBERS_AND_DURATIONS)
+        self._stray_looks = stray_looks
 
     def look_closer(self, table: Table) -> None:
-        """One more pass finds the distinct strays, and so what would settle them."""
-        known, found = self.known, dict[str, None]()
-        strays = partial(_strays, known.name, known.reading, self.looks)
-        for texts in table.map(strays, "Checking cells"):
-            found |= dict.fromkeys(texts)
-        self.texts = list(found)
-        loosely = {text: read_cell(text, known.reading.missing, True).spelling for text in found}
-        amounts = [text for text, own in loosely.items() if own.look in (*NUMBERS, *DURATIONS)]
-        if self.among_numbers and amounts and (when := self._as_numbers(loosely.values())):
-            self.remedies = (*known.read_as("number", when), *self.remedies)
-            found = {text: None for text in found if text not in amounts}
-        if len(found) <= MOST_GAP_SPELLINGS and not any(map(_is_real_value, found)):
-            self.spellings = list(found)
-        elif any(re.fullmatch(_NUMBER_OR_RANGE, text) for text in found):
+        """Find the distinct stray cells in one pass over the data, and add suitable remedies."""
+        rules = self.known.reading
+        find_in_block = partial(_stray_texts, self.known.name, rules, self._stray_looks)
+        texts = []
+        for block_texts in table.map(find_in_block, "Checking cells"):
+            texts += block_texts
+        self.texts = list(dict.fromkeys(texts))
+
+        # Cells such as 12kg become numbers if the user states that the column holds numbers.
+        spellings = {
+            text: read_cell(text, rules.missing, any_unit=True).spelling for text in self.texts
+        }
+        unexplained = self.texts
+        non_numbers = [
+            text for text in self.texts if spellings[text].look not in _NUMBERS_AND_DURATIONS
+        ]
+        if self.among_numbers and len(non_numbers) < len(self.texts):
+            remedies = self._remedies_as_numbers(spellings.values())
+            if remedies:
+                self.remedies = (*remedies, *self.remedies)
+                unexplained = non_numbers
+
+        if len(unexplained) <= MAX_SUGGESTED_MARKERS and not any(map(_is_real_value, unexplained)):
+            self.spellings = list(unexplained)
+        elif any(re.fullmatch(_DASHED_NUMBER_OR_RANGE, text) for text in unexplained):
             self.guidance = "Write one number in each cell, with - as the minus sign."
 
-    def _as_numbers(self, spellings: Iterable[Spelling]) -> str | None:
-        """When --as number is the remedy, if it would work."""
-        census = self.known.spelling_counts
-        units = {spelling.unit for spelling in spellings if spelling.unit} | set(census.units)
-        unlike = any(map(is_multiplier, units)) and census.count(NUMBERS)
-        if len(units) > 1 or unlike or self.known.stated:
-            return None
-        return f"To take off the {quoted(min(units))}" if units else "To read them as numbers"
+    def _remedies_as_numbers(self, stray_spellings: Iterable[Spelling]) -> list[Remedy]:
+        """Return the remedy of stating that the column holds numbers, if that would work."""
+        counts = self.known.spelling_counts
+        units = {spelling.unit for spelling in stray_spellings if spelling.unit}
+        units.update(counts.units)
+        has_mixed_scales = any(map(is_multiplier, units)) and counts.count(NUMBERS) > 0
+        if len(units) > 1 or has_mixed_scales or self.known.stated:
+            return []
+        when = f"To take off the {quoted(units.pop())}" if units else "To read them as numbers"
+        return self.known.remedies_for_kind("number", when)
+
+
+def _stray_texts(name: str, rules: CellRules, looks: Collection[Look], block: Block) -> list[str]:
+    """Return the first distinct cells of a block's column that belong to one of these classes."""
+    if name not in block.text:
+        return []
+    text = block.text[name]
+    is_stray = rules.classify(text).looking(looks)
+    return first_distinct(text.labels.filter(arrow.from_numpy(is_stray)))
+
+
+def first_distinct(labels: pa.Array) -> list[str]:
+    """Return enough distinct labels to tell whether they are too many to suggest as markers."""
+    # Some labels may differ only in their padding, so more than the limit are taken.
+    distinct = labels.unique()[: 4 * MAX_SUGGESTED_MARKERS].to_pylist()
+    return list(dict.fromkeys(map(str.strip, distinct)))
 
 
 def _is_real_value(text: str) -> bool:
@@ -86,268 +446,25 @@ def _is_real_value(text: str) -> bool:
         return True
     if any(character.isdecimal() and not character.isascii() for character in text):
         return True
-    return re.fullmatch(_NUMBER_OR_RANGE, text) is not None
+    return re.fullmatch(_DASHED_NUMBER_OR_RANGE, text) is not None
 
 
 def together(errors: Sequence[DataError], first_remedies: Sequence[Remedy]) -> DataError:
-    """Combine the errors of all columns into one, so that one round is enough."""
-    remedies = [*first_remedies, *(remedy for error in errors for remedy in error.remedies)]
+    """Combine the errors of all columns into one, so that the user can fix them all at once."""
     first, *others = errors
-    hints = [f"Also {error.headline}" for error in others[:MOST_GAP_SPELLINGS]]
+
+    remedies = list(first_remedies)
+    for error in errors:
+        remedies += error.remedies
+    remedies_by_options = {tuple(remedy.options): remedy for remedy in remedies}
+
+    hints = ["Also " + error.headline for error in others[:_MAX_FURTHER_ERRORS]]
     hints += dict.fromkeys(error.guidance for error in errors if error.guidance)
-    remedies = list({tuple(remedy.options): remedy for remedy in remedies}.values())
-    if not (remedies or first.guidance):
-        hints.append(f"Mend the cells. {DESCRIBE_HINT}")
-    return DataError(first.message, place=first.place, hint="\n".join(hints), remedies=remedies)
-
-
-def first_distinct(labels: pa.Array) -> list[str]:
-    """Enough of them to tell whether they are too many to list."""
-    distinct = labels.unique()[: 4 * MOST_GAP_SPELLINGS].to_pylist()
-    return list(dict.fromkeys(map(str.strip, distinct)))
-
-
-def _strays(name: str, reading: Reading, looks: Collection[Look], block: Block) -> list[str]:
-    if name not in block.text:
-        return []
-    text = block.text[name]
-    return first_distinct(text.labels.filter(arrow.from_numpy(reading.shapes(text).looking(looks))))
-
-
-def decimal_mark(known: Evidence) -> str:
-    census, stated = known.spelling_counts, known.options.decimal
-    either_point = census.first([Look.EITHER_POINT])
-    either_comma = census.first([Look.EITHER_COMMA])
-    if proven := _proven_mark(known):
-        # Among small numbers, 2,125 beside 1.5 is more likely a slip than two thousand.
-        unclear = either_comma if proven == "." else either_point
-        if unclear and not census.has_hundreds and stated != proven:
-            raise _unclear(unclear, "" if stated else proven)
-        return proven
-    unclear = either_comma or (either_point if _points_may_mark_thousands(known) else None)
-    if unclear and not stated:
-        raise _unclear(unclear, ".,")
-    return stated or "."
-
-
-def _proven_mark(known: Evidence) -> str | None:
-    """A column whose first rows were parsed as plain numbers is bound to their mark."""
-    census, clues = known.spelling_counts, known.metadata
-    point, comma = census.first([Look.POINT]), census.first([Look.COMMA])
-    if clues.numeric and clues.decimal == ".":
-        point = point or census.first([Look.EITHER_POINT])
-    has_commas = comma or clues.decimal == ","
-    if point and has_commas:
-        fewer_commas = census.count([Look.COMMA]) <= census.count([Look.POINT])
-        odd, usual = (comma, "points") if comma and fewer_commas else (point, "commas")
-        raise DataError(
-            f"{quoted(odd.text)} stands among numbers with decimal {usual}",
-            place=odd.place,
-            hint="Mend the cell: one column has one decimal mark.",
-        )
-    return "." if point else "," if has_commas else None
-
-
-def _points_may_mark_thousands(known: Evidence) -> bool:
-    """987 beside 1.250 is how thousands are marked; decimals would be padded alike."""
-    census, clues = known.spelling_counts, known.metadata
-    had_commas = known.saved is not None and known.saved.decimal == ","
-    foreign = any(is_money(unit) and unit not in ("$", "£") for unit in census.units)
-    if clues.beside_commas or had_commas or foreign:
-        return True
-    return census.has_wholes and (clues.semicolons or census.has_round_thousandths)
-
-
-def _unclear(example: Example, marks: str) -> DataError:
-    def remedy(mark: str) -> Remedy:
-        role = "marks decimals" if mark in example.text else "marks thousands"
-        return Remedy(f"If it {role}", ["--decimal", mark])
-
+    if not remedies and not first.guidance:
+        hints.append(Message("Mend the cells. {}", DESCRIBE_HINT))
     return DataError(
-        f"{quoted(example.text)} could have a decimal mark or a thousands mark",
-        place=example.place,
-        hint=None if len(marks) > 1 else "If it is a slip, mend the cell.",
-        remedies=list(map(remedy, marks)),
+        first.message,
+        place=first.place,
+        hint=join_messages("\n", hints),
+        remedies=list(remedies_by_options.values()),
     )
-
-
-def decide(known: Evidence) -> Column:
-    """By the first rule that holds. A date's spelling is left for `date_formats.py`."""
-    return next(read(known) for holds, read in _RULES if holds(known))
-
-
-def as_saved(known: Evidence, column: Column, place: Place) -> Column:
-    """New data for a saved model keeps the model's unit, or is refused."""
-    saved = known.saved
-    if saved is None or column.kind == "text":
-        return column
-    if (saved.kind in dates.UNIT_SECONDS) != (column.kind in dates.UNIT_SECONDS):
-        message = f"the saved model has {saved.kind}s here, but this is a {column.kind} column"
-        dated = saved.kind in dates.UNIT_SECONDS and column.kind == "number"
-        remedies = known.read_as("date", "If they are years, or spell dates") if dated else []
-        raise DataError(message, place=place, remedies=remedies)
-    if saved.unit == "%" and column.unit is None and known.stated != "number":
-        message = "the saved model has percentages here, and these numbers could be fractions of 1"
-        raise DataError(message, place=place, remedies=known.read_as("number", "If 5 means 5%"))
-    # A model of plain numbers may have had prices, but perhaps not 5 for 5%.
-    plain = saved.unit is None and (is_money(column.unit or "") or known.stated == "number")
-    if column.kind == "number" and column.unit not in (None, saved.unit) and not plain:
-        was = f"is in {saved.unit}" if saved.unit else "has no unit"
-        remedies = [] if saved.unit else known.read_as("number", "If they are on one scale")
-        message = f"this is in {column.unit}, but in the saved model it {was}"
-        raise DataError(message, place=place, remedies=remedies)
-    return column
-
-
-def _all(*looks: Look) -> Callable[[Evidence], bool]:
-    return lambda known: known.spelling_counts.count(looks) == known.spelling_counts.filled
-
-
-def _most(*looks: Look) -> Callable[[Evidence], bool]:
-    return lambda known: 2 * known.spelling_counts.count(looks) >= known.spelling_counts.filled
-
-
-def _stated(kind: str) -> Callable[[Evidence], bool]:
-    return lambda known: known.stated == kind
-
-
-def _saved(*kinds: str) -> Callable[[Evidence], bool]:
-    return lambda known: known.saved is not None and known.saved.kind in kinds
-
-
-def _is(kind: str) -> Callable[[Evidence], Column]:
-    return lambda known: Column(kind)
-
-
-def _is_labelled(known: Evidence) -> bool:
-    return known.metadata.wholly_labelled and not (known.stated or known.spelling_counts.counts)
-
-
-def _is_category(known: Evidence) -> bool:
-    return known.metadata.order is not None and not (known.stated or known.saved)
-
-
-def _fits_date_format(known: Evidence) -> bool:
-    stated, example = known.options.date_format, known.spelling_counts.first()
-    undecided = not (known.stated or known.metadata.numeric)
-    return undecided and bool(stated and example and dates.fits(example.text, stated))
-
-
-def _is_code(known: Evidence) -> bool:
-    padded, alike = known.spelling_counts.count([Look.PADDED]), _all(Look.PADDED, Look.DIGITS)
-    return known.may_be_text and bool(padded) and alike(known) and not (known.stated or known.saved)
-
-
-def _is_mostly_boolean(known: Evidence) -> bool:
-    return 2 * known.spelling_counts.count([Look.BOOLEAN]) > known.spelling_counts.filled
-
-
-def _code(known: Evidence) -> Column:
-    example = known.spelling_counts.first([Look.PADDED])
-    assert example is not None
-    raise DataError(
-        f"{quoted(example.text)} could be a code or a number",
-        place=example.place,
-        remedies=known.as_labels + known.read_as("number", "If it holds amounts"),
-    )
-
-
-def number(known: Evidence) -> Column:
-    any_unit = known.reading.any_unit
-    return Column("number", decimal_mark(known), unit=_unit(known), any_unit=any_unit)
-
-
-def _unit(known: Evidence) -> str | None:
-    census, units = known.spelling_counts, known.spelling_counts.units
-    if len(units) > 1:
-        examples = sorted(units.values())
-        found = join_words([quoted(own.text) for own in examples])
-        hint = "Give the column one unit."
-        message = f"{found} have different units"
-        raise DataError(message, place=examples[1].place, hint=hint, remedies=known.as_labels)
-    for unit, example in units.items():
-        if unit == "%" and census.has_bare_shares and not (census.has_bare_amounts or known.stated):
-            raise DataError(
-                f"{quoted(example.text)} stands among fractions of 1",
-                place=example.place,
-                hint="Give the column one unit.",
-                remedies=known.read_as("number", "If those are percentages too"),
-            )
-        if is_multiplier(unit) and (census.has_bare_amounts or census.has_bare_shares):
-            message = f"{quoted(example.text)} stands among numbers that have no {unit}"
-            raise DataError(message, place=example.place, hint="Give the column one unit.")
-        return unit
-    if census.count([Look.HOURS, Look.CLOCK]):
-        return _SECONDS
-    return _SIXTIETHS if census.count([Look.SIXTIETHS]) else known.metadata.unit
-
-
-def _duration(known: Evidence) -> Column:
-    """59:30 beside 1:02:58 is m:ss. Beside a time of day it may as well be h:mm."""
-    short, clock = (
-        known.spelling_counts.first([Look.SIXTIETHS]),
-        known.spelling_counts.first([Look.CLOCK]),
-    )
-    if short and clock:
-        raise DataError(
-            f"{quoted(short.text)} beside {quoted(clock.text)} could be h:mm or m:ss",
-            place=short.place,
-            hint="If it is h:mm, give every cell its seconds.",
-            remedies=known.read_as("number", "If it is m:ss"),
-        )
-    return number(known)
-
-
-def _stated_number(known: Evidence) -> Column:
-    return number(known) if _all(*NUMBERS, *DURATIONS)(known) else _strays_among_numbers(known)
-
-
-def _truths(known: Evidence) -> Column:
-    """For a saved model's booleans, 1 and 0 will do."""
-    if _all(*NUMBERS)(known):
-        return number(known)
-    return Column("boolean") if _all(Look.BOOLEAN)(known) else _strays_among_truths(known)
-
-
-def _strays_among_dates(known: Evidence) -> Column:
-    raise StrayCellsError(known, DATES, "a date")
-
-
-def _strays_among_truths(known: Evidence) -> Column:
-    raise StrayCellsError(known, [Look.BOOLEAN], "TRUE or FALSE")
-
-
-def _strays_among_durations(known: Evidence) -> Column:
-    raise StrayCellsError(known, DURATIONS, "a duration")
-
-
-def _strays_among_numbers(known: Evidence) -> Column:
-    stated = known.stated == "number"
-    raise StrayCellsError(known, (*NUMBERS, *DURATIONS) if stated else NUMBERS, "a number")
-
-
-_RULES: tuple[tuple[Callable[[Evidence], bool], Callable[[Evidence], Column]], ...] = (
-    # What the user, the format or a saved model says.
-    (_stated("text"), _is("text")),
-    (_stated("date"), _is("date")),
-    (lambda known: known.metadata.pooled_by_label, _is("text")),
-    (_is_labelled, _is("labelled")),
-    (_is_category, _is("text")),
-    (_fits_date_format, _is("date")),
-    (_saved("boolean"), _truths),
-    # What all of the cells are.
-    (_is_code, _code),
-    (_all(*NUMBERS), number),
-    (_all(Look.BOOLEAN), _is("boolean")),
-    (_stated("number"), _stated_number),
-    (_all(*DURATIONS), _duration),
-    (_all(*DATES), _is("date")),
-    # What most of them are, so that the others are strays.
-    (_most(*DATES), _strays_among_dates),
-    (_is_mostly_boolean, _strays_among_truths),
-    (_most(*DURATIONS), _strays_among_durations),
-    (_most(*NUMBERS), _strays_among_numbers),
-    (lambda known: known.metadata.numeric, _strays_among_numbers),
-    (_saved("number", "labelled"), _strays_among_numbers),
-    (lambda known: True, _is("text")),
-)

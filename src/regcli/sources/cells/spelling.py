@@ -1,13 +1,12 @@
-"""What a cell's text looks like: a number, a date, a missing value or a label.
+"""Classify the text of a cell as a number, a duration, a date, a missing value or a label.
 
-The markers of missing values that --na names, for all columns or for one.
+`read_cell` classifies one cell with regular expressions, which is too slow for a whole column.
+`Shapes` therefore reduces many cells to their few shapes: `$1,200.50` and `$3,999.95` both have
+the shape `$9,999.99`. Each shape is classified once, and the result is applied to arrays of cells.
 
-`--na TEXT` applies to every column, and replaces the default marker NA. `--na COLUMN=TEXT` adds
-a marker for one column, and changes nothing else.
-
-Many cells reduced to their few shapes: `$1,200.50` and `$3,999.95` are both `$9,999.99`.
-
-Each shape is read once in Python, and what was learned is applied to the cells as arrays.
+This module also interprets the markers of missing values. `--na TEXT` applies to every column,
+and replaces the default marker NA. `--na COLUMN=TEXT` adds a marker for one column, and changes
+nothing else.
 """
 
 import re
@@ -24,19 +23,368 @@ from regcli.numeric import arrow
 from regcli.numeric.arrays import Bools, Ints
 from regcli.sources.header import fold
 
+# Identifiers of this size or more stay text, since a double could merge two of them.
+EXACT_WHOLE = 10**15
+
+# The characters that may separate thousands, other than a point or a comma.
+THOUSANDS_SPACERS = " \u00a0\u202f\u2009'\u2019"
+
+# Up to this number of labels, it is quicker to classify each label than to find their shapes.
+_MAX_LABELS_WITHOUT_SHAPES = 500
+
+
+class Look(IntEnum):
+    """The class of a cell, judged by its text alone."""
+
+    MISSING = 0
+    INTEGER = 1
+    LONG_INTEGER = 2  # 2134: four or more digits and nothing else, so it could be a code
+    ZERO_PADDED = 3  # 02134
+    DECIMAL_POINT = 4  # 19.6, 1,234.5 or 1,234,567: the decimal mark must be a point
+    DECIMAL_COMMA = 5  # 19,6, 1.234,5 or 1.234.567
+    AMBIGUOUS_POINT = 6  # 1.234: the point may mark decimals or thousands
+    AMBIGUOUS_COMMA = 7  # 1,234
+    TWO_PART_DURATION = 8  # 8:30, which is h:mm or m:ss
+    THREE_PART_DURATION = 9  # 1:02:58
+    TIME_OF_DAY = 10  # 08:30:15
+    BOOLEAN = 11
+    DATE = 12
+    DATETIME = 13
+    QUANTITY = 14  # 12.5kg
+    TEXT = 15
+
+
+INTEGERS = (Look.INTEGER, Look.LONG_INTEGER, Look.ZERO_PADDED)
+NUMBERS = (
+    *INTEGERS,
+    Look.DECIMAL_POINT,
+    Look.DECIMAL_COMMA,
+    Look.AMBIGUOUS_POINT,
+    Look.AMBIGUOUS_COMMA,
+)
+DURATIONS = (Look.TWO_PART_DURATION, Look.THREE_PART_DURATION, Look.TIME_OF_DAY)
+DATES = (Look.DATE, Look.DATETIME)
+
+
+class Spelling(NamedTuple):
+    """The class of a cell, together with its unit if it is a number."""
+
+    look: Look
+    unit: str = ""  # $ or %, or something like kg where any unit is allowed
+
+
+class Cell(NamedTuple):
+    """A classified cell, with the position of the number in it.
+
+    For example, `($1,200.50)` has the numeral `1,200.50` from position 2, and is negative.
+    """
+
+    spelling: Spelling
+    numeral: str = ""  # the number or duration, without its sign and unit
+    start: int = 0
+    negative: bool = False
+
+
+# Patterns for the parts of cells.
+_MINUS_SIGNS = "-\u2212"
+_SIGN = f"[{_MINUS_SIGNS}+]"
+_EXPONENT = rf"(?:e{_SIGN}?\d+)?"
+_FIRST_GROUP = r"[1-9]\d{0,2}"  # the digits before the first thousands separator
+_SPACE_GROUPED = rf"{_FIRST_GROUP}(?:[{THOUSANDS_SPACERS}]\d{{3}})+"
+_COMMA_GROUPED = rf"{_FIRST_GROUP}(?:,\d{{2,3}})*,\d{{3}}"  # also the Indian 12,34,567
+_POINT_GROUPED = rf"{_FIRST_GROUP}(?:\.\d{{3}})+"
+_SECONDS = r":\d\d(?:[.,]\d{1,9})?"
+_AM_PM = r"(?:[ \u202f]?[ap]m)?"
+_MONTH = (
+    r"(?:(?:jan|febr?)(?:uary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
+    r"|(?:sept?|oct|nov|dec)(?:[eo]m?ber)?)"
+)
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6},? )?"
+_DATE = (
+    r"(?:\d{4}[-/.]\d\d?[-/.]\d\d?"  # 2024-01-31
+    r"|\d\d?[-/.]\d\d?[-/.](?:\d\d){1,2}"  # 31/01/24
+    r"|\d{4}[-/]\d\d|\d\d?/\d{4}"  # 2024-01 or 1/2024
+    # 31 Jan 2024
+    rf"|{_WEEKDAY}\d\d?[-/. ]{{0,2}}{_MONTH}[-/., ]{{0,2}}(?:\d\d){{1,2}}"
+    # January 31st, 2024 or Jan-24
+    rf"|{_WEEKDAY}{_MONTH}[-/. ]{{1,2}}(?:\d\d?(?:st|nd|rd|th)?[-/, ]{{1,2}})?(?:\d\d){{1,2}})"
+)
+_QUANTITY = (
+    r"(?!\d+(?:st|nd|rd|th)\b|\d{4}\W?q\d\b)"  # 1st and 2024Q1 are labels
+    r"(?:usd|eur|gbp|chf|jpy|cny|inr|cad|aud|(?:us|r)(?=\$))?"  # a currency code
+    r"[-+(<>~=\"$\u00a3\u00a5\u20ac\u20b9\u2212 ]*"  # signs and currency symbols
+    rf"\.?\d[\d.,:{THOUSANDS_SPACERS}]*+"
+    r"(?:d[-+]\d+|\D{0,12}[23]?)"  # Fortran's exponent, or a unit such as m2
+    r"|[a-z$]{1,3} ?\d++[.,][\d.,]+"  # any short prefix, as in Rs 12.50
+)
+
+# Patterns for whole cells. The first that matches decides, so their order matters.
+_NUMERAL_PATTERNS = {  # these may follow a sign
+    Look.AMBIGUOUS_POINT: rf"{_FIRST_GROUP}\.\d{{3}}",
+    Look.AMBIGUOUS_COMMA: rf"{_FIRST_GROUP},\d{{3}}",
+    Look.ZERO_PADDED: r"0\d{3,}",
+    Look.LONG_INTEGER: r"\d{4,}",
+    Look.INTEGER: rf"\d+{_EXPONENT}|{_SPACE_GROUPED}|inf(?:inity)?",
+    Look.DECIMAL_POINT: (
+        rf"(?:(?:\d*|{_SPACE_GROUPED}|{_COMMA_GROUPED})\.\d+|\d+\.){_EXPONENT}|{_COMMA_GROUPED}"
+    ),
+    Look.DECIMAL_COMMA: (
+        rf"(?:(?:\d*|{_SPACE_GROUPED}|{_POINT_GROUPED}),\d+|\d+,){_EXPONENT}|{_POINT_GROUPED}"
+    ),
+    Look.TWO_PART_DURATION: rf"\d{{1,4}}{_SECONDS}{_AM_PM}",
+    Look.TIME_OF_DAY: rf"\d\d:\d\d{_SECONDS}{_AM_PM}",
+    Look.THREE_PART_DURATION: rf"\d{{1,5}}:\d\d{_SECONDS}{_AM_PM}",
+}
+_OTHER_PATTERNS = {
+    Look.BOOLEAN: "true|false",
+    Look.DATE: _DATE,
+    Look.DATETIME: rf"{_DATE}[T ]\d\d?:\d\d[-+:.\d]*(?: ?[a-z]{{1,3}}| [-+][:\d]+)?",
+    Look.QUANTITY: _QUANTITY,
+}
+_NUMBER_WITH_AFFIXES = (
+    r"(?P<prefix>\D{0,8}?)"
+    rf"(?P<numeral>(?:(?<![a-z])[.,])?\d(?:[\d.,{THOUSANDS_SPACERS}]*\d)?{_EXPONENT})"
+    r"(?P<suffix>(?:\D{1,14}?(?:(?<=[a-z])[23])?\)?)?)"
+)
+
+_MULTIPLIERS = ("k", "m", "b", "t", "mn", "bn", "mio", "thousand", "million", "billion")
+
+_DEFAULT_NUMBER_MARKERS = ("NA", "N/A", "NaN", "null", ".", "#N/A")
 _COMMON_MARKER = (
     r"(?i)[-\u2013\u2014_.:?*#/x ]+|#.*|\\N|n[./ ]?[acdrs]\.?|nan|nil|null|none|missing|unknown"
 )
 
-_USUAL_GAPS = ("NA", "N/A", "NaN", "null", ".", "#N/A")
-_MULTIPLIERS = ("k", "m", "b", "t", "mn", "bn", "mio", "thousand", "million", "billion")
-EXACT_WHOLE = 10**15  # longer IDs stay text, since a double could merge two of them
 
-_FEW_LABELS = 500  # are their own shapes
+# One cell
+
+
+def look(text: str, missing: frozenset[str] = frozenset([""])) -> Look:
+    """Return the class of a cell. `missing` holds the markers of missing values."""
+    return read_cell(text, missing).spelling.look
+
+
+def read_cell(text: str, missing: frozenset[str], any_unit: bool = False) -> Cell:
+    """Classify a cell, and locate the number in it if there is one.
+
+    A number may have a currency symbol or a percent sign. With `any_unit`, it may have any unit.
+    """
+    trimmed = text.strip()
+    if trimmed in missing:
+        return Cell(Spelling(Look.MISSING))
+
+    indent = len(text) - len(text.lstrip())
+    cell_look, sign_length = _match_whole_cell(trimmed)
+    if cell_look in _NUMERAL_PATTERNS:
+        if sign_length and cell_look in INTEGERS:
+            cell_look = Look.INTEGER  # a code has no sign
+        negative = trimmed[0] in _MINUS_SIGNS
+        return Cell(Spelling(cell_look), trimmed[sign_length:], indent + sign_length, negative)
+
+    if cell_look in (Look.QUANTITY, Look.TEXT):
+        number = _read_number_with_affixes(trimmed, any_unit)
+        if number is not None:
+            return number._replace(start=number.start + indent)
+    return Cell(Spelling(cell_look))
+
+
+def _match_whole_cell(text: str) -> tuple[Look, int]:
+    """Return the class whose pattern matches the text, and the length of any leading sign."""
+    match = _cell_pattern().fullmatch(text)
+    if match is None or match.lastgroup is None:
+        return Look.TEXT, 0
+    return Look[match.lastgroup], match.start(match.lastgroup)
+
+
+@cache
+def _cell_pattern() -> re.Pattern[str]:
+    """Compile one pattern with a named group for each class. This is slow, so it is done lazily."""
+
+    def named_groups(patterns: dict[Look, str]) -> str:
+        return "|".join(f"(?P<{key.name}>{pattern})" for key, pattern in patterns.items())
+
+    numerals = named_groups(_NUMERAL_PATTERNS)
+    others = named_groups(_OTHER_PATTERNS)
+    return re.compile(f"{_SIGN}?(?:{numerals})|{others}", re.IGNORECASE | re.ASCII)
+
+
+def _read_number_with_affixes(text: str, any_unit: bool) -> Cell | None:
+    """Read a number that has a unit or parentheses around it, or return None if it is no number."""
+    if text.endswith("-"):
+        currency = text[:-1].strip()
+        if is_currency(currency):  # a spreadsheet's accounting format writes zero as `$ -`
+            return Cell(Spelling(Look.INTEGER, currency))
+
+    match = re.fullmatch(_NUMBER_WITH_AFFIXES, text, re.IGNORECASE | re.ASCII)
+    if match is None:
+        return None
+    numeral_look, _ = _match_whole_cell(match["numeral"])
+    if numeral_look not in NUMBERS:
+        return None
+
+    prefix = "".join(match["prefix"].split())
+    suffix = "".join(match["suffix"].split())
+    in_parentheses = "(" in prefix and ")" in suffix
+    if in_parentheses:
+        prefix = prefix.replace("(", "", 1)
+        suffix = suffix.replace(")", "", 1)
+    if any_unit and suffix == "-":  # ledgers write a negative number as 120-
+        prefix += suffix
+        suffix = ""
+
+    signs = re.findall(_SIGN, prefix)
+    unit = re.sub(_SIGN, "", prefix) + suffix
+    if not _is_removable_unit(unit, any_unit) or len(signs) + in_parentheses > 1:
+        return None
+
+    if numeral_look in INTEGERS:
+        numeral_look = Look.INTEGER
+    elif numeral_look == Look.AMBIGUOUS_COMMA and unit in ("$", "£") and not suffix:
+        # Countries that put these symbols before the number separate thousands with commas.
+        numeral_look = Look.DECIMAL_POINT
+    negative = in_parentheses or signs not in ([], ["+"])
+    return Cell(Spelling(numeral_look, unit), match["numeral"], match.start("numeral"), negative)
+
+
+def _is_removable_unit(unit: str, any_unit: bool) -> bool:
+    """Return whether the text around a number can be removed without changing its value."""
+    if unit in ("", "%") or is_currency(unit):
+        return True
+    if not any_unit:
+        return False
+    # –120 and 120 DR may be negative, and #DIV/0! is not zero.
+    has_dash = any(unicodedata.category(character) == "Pd" for character in (unit[0], unit[-1]))
+    return not (has_dash or "#" in unit or unit.upper().endswith(("CR", "DR")))
+
+
+def is_currency(unit: str) -> bool:
+    """Return whether a unit is a currency symbol, such as `$`, `€` or `R$`."""
+    if not unit or unicodedata.category(unit[-1]) != "Sc":
+        return False
+    country = unit[:-1]
+    return not country or (len(country) < 3 and country.isupper())
+
+
+def is_multiplier(unit: str) -> bool:
+    """Return whether a unit scales its number, as in `25K` or `$3bn`."""
+    return unit.strip("$£€¥").lower() in _MULTIPLIERS
+
+
+def plain_number(decimal: str) -> str:
+    """Return a pattern for the numbers that pyarrow can read, with any of these decimal marks."""
+    return rf"[-+]?(?:[0-9]+(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)(?:[eE][-+]?[0-9]+)?"
+
+
+def spelled(cell: object) -> str:
+    """Return the text of a cell from a typed format, such as a workbook.
+
+    A float with three decimals gets a fourth, so that its point cannot pass for a thousands mark.
+    """
+    text = str(cell)
+    if text[-4:-3] == "." and isinstance(cell, float) and "e" not in text:
+        return text + "0"
+    return text
+
+
+# Many cells
+
+
+class Shapes:
+    """An array of labels (the texts of cells), classified through their distinct shapes.
+
+    `blurred_labels` is the result of `blurred(labels)`, if the caller has it already.
+    """
+
+    labels: pa.Array
+    texts: list[str]  # the distinct shapes
+    cells: list[Cell]  # the classification of each shape
+    shape_of_label: Ints  # (labels,), the index of each label's shape
+    # (labels,), which labels equal a marker with digits, such as -999. Real values have the same
+    # shape, so these labels are matched by their text. It is None if no labels need that.
+    is_numeric_marker: Bools | None
+
+    def __init__(
+        self,
+        labels: pa.Array,
+        missing: frozenset[str],
+        any_unit: bool = False,
+        blurred_labels: pa.Array | None = None,
+    ) -> None:
+        self.labels = labels
+        self.is_numeric_marker = None
+        if len(labels) <= _MAX_LABELS_WITHOUT_SHAPES:
+            self.texts = labels.to_pylist()
+            self.shape_of_label = np.arange(len(labels))
+        else:
+            if blurred_labels is None or any_unit:
+                blurred_labels = blurred(labels, any_unit)
+            self.texts = blurred_labels.dictionary.to_pylist()
+            self.shape_of_label = arrow.view(blurred_labels.indices, np.int32).astype(np.intp)
+            numeric_markers = [marker for marker in missing if any(map(str.isdigit, marker))]
+            if numeric_markers:
+                self.is_numeric_marker = _is_one_of(labels, numeric_markers)
+                missing = missing.difference(numeric_markers)
+        self.cells = [read_cell(text, missing, any_unit) for text in self.texts]
+
+    def spellings(self) -> tuple[list[Spelling], Ints]:
+        """Return the distinct spellings, and the index of each label's spelling among them.
+
+        The spelling at index 0 is always that of a missing value.
+        """
+        index_of_spelling = {Spelling(Look.MISSING): 0}
+        spelling_of_shape = []
+        for cell in self.cells:
+            index = index_of_spelling.setdefault(cell.spelling, len(index_of_spelling))
+            spelling_of_shape.append(index)
+
+        spelling_of_label = np.take(np.array(spelling_of_shape, np.intp), self.shape_of_label)
+        if self.is_numeric_marker is not None:
+            spelling_of_label[self.is_numeric_marker] = 0
+        return list(index_of_spelling), spelling_of_label
+
+    def looking(self, looks: Collection[Look]) -> Bools:
+        """Return a mask of the labels that belong to one of these classes."""
+        spellings, spelling_of_label = self.spellings()
+        is_wanted = np.array([spelling.look in looks for spelling in spellings])
+        return is_wanted[spelling_of_label]
+
+
+def blurred(labels: pa.Array, any_unit: bool = False) -> pa.Array:
+    """Return the shape of each label, as a dictionary array.
+
+    Every digit becomes 9, except a 0 that starts a run of digits. With `any_unit`, a digit that
+    follows a letter is kept too, since it belongs to a unit such as `m2`.
+    """
+    bounds, data = arrow.text_buffers(labels)
+    # The bytes are unsigned and wrap around, so one comparison tests both ends of a range.
+    is_digit = (data - ord("0")) < 10
+    follows_digit = np.concatenate([[False], is_digit])
+    follows_digit[bounds] = False
+
+    becomes_nine = follows_digit[:-1]
+    becomes_nine |= data != ord("0")
+    becomes_nine &= is_digit
+    if any_unit:
+        lower_case_bit = 32
+        becomes_nine[1:] &= ((data[:-1] | lower_case_bit) - ord("a")) >= 26
+
+    # This is np.where(becomes_nine, ord("9"), data), computed in place.
+    shapes = ord("9") - data
+    shapes *= becomes_nine.view(np.uint8)
+    shapes += data
+    return arrow.from_text_buffers(bounds, shapes).dictionary_encode()
+
+
+def _is_one_of(labels: pa.Array, words: list[str]) -> Bools:
+    import pyarrow.compute as pc
+
+    return arrow.truths(pc.is_in(pc.utf8_trim_whitespace(labels), arrow.strings(words)))
+
+
+# Markers of missing values. In these functions, `na` holds the values of the option --na.
 
 
 def general_markers(na: Sequence[str]) -> list[str]:
-    """Return the markers that replace the default one."""
+    """Return the markers that apply to every column, and so replace the default one."""
     return [marker for marker in na if "=" not in marker[1:]]
 
 
@@ -52,261 +400,35 @@ def column_markers(na: Sequence[str], column: str) -> list[str]:
 
 
 def markers_for(na: Sequence[str], column: str) -> tuple[str, ...]:
-    """Return what --na would be if this were the only column."""
+    """Return the value of `na` that would have the same effect if this were the only column."""
     added = column_markers(na, column)
     if added and not general_markers(na):
         added.append("NA")
     return (*na, *added)
 
 
-def is_common_marker(text: str) -> bool:
-    """Return whether people often write this for a missing value, as they do `?` and `n.a.`."""
-    return re.fullmatch(_COMMON_MARKER, text.strip()) is not None
-
-
-class Look(IntEnum):
-    MISSING = 0
-    WHOLE = 1
-    DIGITS = 2  # 2134: four or more bare digits
-    PADDED = 3  # 02134
-    POINT = 4  # 19.6 or 1,234.5: the point must be the decimal mark
-    COMMA = 5
-    EITHER_POINT = 6  # 1.234
-    EITHER_COMMA = 7
-    SIXTIETHS = 8  # 8:30, which is h:mm or m:ss
-    HOURS = 9  # 1:02:58
-    CLOCK = 10  # 08:30:15
-    BOOLEAN = 11
-    DATE = 12
-    TIME = 13
-    QUANTITY = 14  # 12.5kg
-    TEXT = 15
-
-
-WHOLES = (Look.WHOLE, Look.DIGITS, Look.PADDED)
-NUMBERS = (*WHOLES, Look.POINT, Look.COMMA, Look.EITHER_POINT, Look.EITHER_COMMA)
-DURATIONS = (Look.SIXTIETHS, Look.HOURS, Look.CLOCK)
-DATES = (Look.DATE, Look.TIME)
-
-
-class Spelling(NamedTuple):
-    look: Look
-    unit: str = ""  # of a number: $, % or, where any unit is allowed, kg
-
-
-class Cell(NamedTuple):
-    """`($1,200.50)` has the figures `1,200.50` from position 2, and is negative."""
-
-    spelling: Spelling
-    figures: str = ""
-    start: int = 0
-    negative: bool = False
-
-
-THOUSANDS_GAPS = " \u00a0\u202f\u2009'\u2019"
-_MINUS = "-\u2212"
-_POWER = rf"(?:e[{_MINUS}+]?\d+)?"
-_LEAD = r"[1-9]\d{0,2}"
-_SPACED = rf"{_LEAD}(?:[{THOUSANDS_GAPS}]\d{{3}})+"
-_BY_COMMAS = rf"{_LEAD}(?:,\d{{2,3}})*,\d{{3}}"
-_BY_POINTS = rf"{_LEAD}(?:\.\d{{3}})+"
-_SECONDS, _HALF_DAY = r":\d\d(?:[.,]\d{1,9})?", r"(?:[ \u202f]?[ap]m)?"
-_MONTH = (
-    r"(?:(?:jan|febr?)(?:uary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
-    r"|(?:sept?|oct|nov|dec)(?:[eo]m?ber)?)"
-)
-_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6},? )?"
-_DAY = (
-    r"(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d\d){1,2}|\d{4}[-/]\d\d|\d\d?/\d{4}"
-    rf"|{_WEEKDAY}\d\d?[-/. ]{{0,2}}{_MONTH}[-/., ]{{0,2}}(?:\d\d){{1,2}}"
-    rf"|{_WEEKDAY}{_MONTH}[-/. ]{{1,2}}(?:\d\d?(?:st|nd|rd|th)?[-/, ]{{1,2}})?(?:\d\d){{1,2}})"
-)
-_FIGURES = {  # after a sign
-    Look.EITHER_POINT: rf"{_LEAD}\.\d{{3}}",
-    Look.EITHER_COMMA: rf"{_LEAD},\d{{3}}",
-    Look.PADDED: r"0\d{3,}",
-    Look.DIGITS: r"\d{4,}",
-    Look.WHOLE: rf"\d+{_POWER}|{_SPACED}|inf(?:inity)?",
-    Look.POINT: rf"(?:(?:\d*|{_SPACED}|{_BY_COMMAS})\.\d+|\d+\.){_POWER}|{_BY_COMMAS}",
-    Look.COMMA: rf"(?:(?:\d*|{_SPACED}|{_BY_POINTS}),\d+|\d+,){_POWER}|{_BY_POINTS}",
-    Look.SIXTIETHS: rf"\d{{1,4}}{_SECONDS}{_HALF_DAY}",
-    Look.CLOCK: rf"\d\d:\d\d{_SECONDS}{_HALF_DAY}",
-    Look.HOURS: rf"\d{{1,5}}:\d\d{_SECONDS}{_HALF_DAY}",
-}
-_WORDS = {
-    Look.BOOLEAN: "true|false",
-    Look.DATE: _DAY,
-    Look.TIME: rf"{_DAY}[T ]\d\d?:\d\d[-+:.\d]*(?: ?[a-z]{{1,3}}| [-+][:\d]+)?",
-    Look.QUANTITY: (
-        r"(?!\d+(?:st|nd|rd|th)\b|\d{4}\W?q\d\b)(?:usd|eur|gbp|chf|jpy|cny|inr|cad|aud|(?:us|r)(?=\$))?"
-        rf"[-+(<>~=\"$\u00a3\u00a5\u20ac\u20b9\u2212 ]*\.?\d[\d.,:{THOUSANDS_GAPS}]*+"
-        r"(?:d[-+]\d+|\D{0,12}[23]?)"
-        r"|[a-z$]{1,3} ?\d++[.,][\d.,]+"
-    ),
-}
-_MARKED = (
-    r"(?P<before>\D{0,8}?)"
-    rf"(?P<figures>(?:(?<![a-z])[.,])?\d(?:[\d.,{THOUSANDS_GAPS}]*\d)?{_POWER})"
-    r"(?P<after>(?:\D{1,14}?(?:(?<=[a-z])[23])?\)?)?)"
-)
-
-
-def plain_number(decimal: str) -> str:
-    """A pattern for the numbers that pyarrow reads by itself."""
-    return rf"[-+]?(?:[0-9]+(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)(?:[eE][-+]?[0-9]+)?"
+def missing_labels(na: Sequence[str]) -> frozenset[str]:
+    """Return the texts that mean a missing value in a column of labels."""
+    markers = {"", *map(str.strip, na)}
+    if not general_markers(na):
+        markers.add("NA")
+    return frozenset(markers)
 
 
 def missing_numbers(na: Sequence[str]) -> frozenset[str]:
-    """The spellings of a gap among numbers. `NA` brings all of the usual ones with it."""
-    words = missing_labels(na)
-    usual = (form(word) for word in _USUAL_GAPS for form in (str, str.lower, str.upper))
-    return words | {*usual, "Null"} if "NA" in words else words
+    """Return the texts that mean a missing value in a column of numbers.
+
+    If NA is a marker, then so are its usual synonyms, such as NaN and null.
+    """
+    markers = missing_labels(na)
+    if "NA" not in markers:
+        return markers
+    synonyms = {"Null"}
+    for marker in _DEFAULT_NUMBER_MARKERS:
+        synonyms.update([marker, marker.lower(), marker.upper()])
+    return markers | synonyms
 
 
-def missing_labels(na: Sequence[str]) -> frozenset[str]:
-    default = [] if general_markers(na) else ["NA"]
-    return frozenset(["", *default, *map(str.strip, na)])
-
-
-def spelled(cell: object) -> str:
-    """A typed cell as text. A number gets a fourth decimal if three could pass for thousands."""
-    text = str(cell)
-    if text[-4:-3] == "." and isinstance(cell, float) and "e" not in text:
-        return text + "0"
-    return text
-
-
-def look(text: str, missing: frozenset[str] = frozenset([""])) -> Look:
-    return read_cell(text, missing).spelling.look
-
-
-def read_cell(text: str, missing: frozenset[str], any_unit: bool = False) -> Cell:
-    """A number may have a currency sign or %, and with `any_unit` whatever else."""
-    trimmed, margin = text.strip(), len(text) - len(text.lstrip())
-    if trimmed in missing:
-        return Cell(Spelling(Look.MISSING))
-    found, signed = _unmarked_look(trimmed)
-    if found in _FIGURES:
-        found = Look.WHOLE if signed and found in WHOLES else found
-        return Cell(Spelling(found), trimmed[signed:], margin + signed, trimmed[0] in _MINUS)
-    marked = _marked_number(trimmed, any_unit) if found in (Look.QUANTITY, Look.TEXT) else None
-    return marked._replace(start=marked.start + margin) if marked else Cell(Spelling(found))
-
-
-def is_money(unit: str) -> bool:
-    """`$`, `€` or `R$`."""
-    country, sign = unit[:-1], unit[-1:]
-    is_sign = bool(sign) and unicodedata.category(sign) == "Sc"
-    return is_sign and (not country or (len(country) < 3 and country.isupper()))
-
-
-def is_multiplier(unit: str) -> bool:
-    return unit.strip("$£€¥").lower() in _MULTIPLIERS
-
-
-def _unmarked_look(text: str) -> tuple[Look, int]:
-    """And the length of any sign."""
-    match = _any_pattern().fullmatch(text)
-    if match is None or match.lastgroup is None:
-        return Look.TEXT, 0
-    return Look[match.lastgroup], match.start(match.lastgroup)
-
-
-def _means_more(mark: str) -> bool:
-    """–120 and 120 DR may be negative, and #DIV/0! is no zero: such marks are never taken off."""
-    dashed = any(unicodedata.category(own) == "Pd" for own in mark[:1] + mark[-1:])
-    return dashed or "#" in mark or mark.upper().endswith(("CR", "DR"))
-
-
-def _marked_number(text: str, any_unit: bool) -> Cell | None:
-    if text.endswith("-") and is_money(text[:-1].strip()):  # a spreadsheet's accounting zero
-        return Cell(Spelling(Look.WHOLE, text[:-1].strip()))
-    match = re.fullmatch(_MARKED, text, re.IGNORECASE | re.ASCII)
-    if not match or (found := _unmarked_look(match["figures"])[0]) not in NUMBERS:
-        return None
-    before, after = ("".join(match[side].split()) for side in ("before", "after"))
-    bracketed = "(" in before and ")" in after
-    if bracketed:
-        before, after = before.replace("(", "", 1), after.replace(")", "", 1)
-    if any_unit and after == "-":  # as ledgers write a negative number
-        before, after = before + after, ""
-    signs = re.findall(f"[{_MINUS}+]", before)
-    unit = re.sub(f"[{_MINUS}+]", "", before) + after
-    allowed = unit in ("", "%") or is_money(unit) or (any_unit and not _means_more(unit))
-    if not allowed or len(signs) + bracketed > 1:
-        return None
-    if found == Look.EITHER_COMMA and unit in ("$", "£") and not after:
-        found = Look.POINT  # those who put these first mark thousands with commas
-    spelling = Spelling(Look.WHOLE if found in WHOLES else found, unit)
-    return Cell(
-        spelling, match["figures"], match.start("figures"), bracketed or signs not in ([], ["+"])
-    )
-
-
-@cache
-def _any_pattern() -> re.Pattern[str]:
-    def groups(patterns: dict[Look, str]) -> str:
-        return "|".join(f"(?P<{kind.name}>{pattern})" for kind, pattern in patterns.items())
-
-    either = f"[{_MINUS}+]?(?:{groups(_FIGURES)})|{groups(_WORDS)}"
-    return re.compile(either, re.IGNORECASE | re.ASCII)
-
-
-class Shapes:
-    def __init__(
-        self,
-        labels: pa.Array,
-        missing: frozenset[str],
-        any_unit: bool = False,
-        known: pa.Array | None = None,
-    ) -> None:
-        """`known` is the result of `blurred`, if it is at hand."""
-        self.labels = labels
-        self.of_label: Ints = np.arange(min(len(labels), _FEW_LABELS))
-        self.named_gaps: Bools | None = None  # those like -999, whose shape others have too
-        shapes = labels
-        if len(labels) > _FEW_LABELS:
-            encoded = blurred(labels, any_unit) if known is None or any_unit else known
-            shapes = encoded.dictionary
-            self.of_label = arrow.view(encoded.indices, np.int32).astype(np.intp)
-            if with_digits := [word for word in missing if any(map(str.isdigit, word))]:
-                self.named_gaps, missing = _among(labels, with_digits), missing - {*with_digits}
-        self.texts: list[str] = shapes.to_pylist()
-        self.cells = [read_cell(text, missing, any_unit) for text in self.texts]
-
-    def spellings(self) -> tuple[list[Spelling], Ints]:
-        """The distinct spellings, of which a gap is the first, and each label's among them."""
-        found = {Spelling(Look.MISSING): 0}
-        of_shape = [found.setdefault(cell.spelling, len(found)) for cell in self.cells]
-        of_label = np.take(np.array(of_shape, np.intp), self.of_label)
-        if self.named_gaps is not None:
-            of_label[self.named_gaps] = 0
-        return list(found), of_label
-
-    def looking(self, looks: Collection[Look]) -> Bools:
-        """Which labels have one of the looks."""
-        spellings, of_label = self.spellings()
-        return np.array([spelling.look in looks for spelling in spellings])[of_label]
-
-
-def blurred(labels: pa.Array, any_unit: bool = False) -> pa.Array:
-    """A dictionary of shapes. Digits become 9, but for a leading 0, and the 2 of a unit `m2`."""
-    bounds, data = arrow.text_buffers(labels)
-    digit = (data - ord("0")) < 10
-    changed = np.concatenate([[False], digit])
-    changed[bounds] = False
-    changed = changed[:-1]
-    changed |= data != ord("0")
-    changed &= digit
-    if any_unit:
-        changed[1:] &= ((data[:-1] | 32) - ord("a")) >= 26
-    shapes = ord("9") - data
-    shapes *= changed.view(np.uint8)
-    shapes += data
-    return arrow.from_text_buffers(bounds, shapes).dictionary_encode()
-
-
-def _among(labels: pa.Array, words: list[str]) -> Bools:
-    import pyarrow.compute as pc
-
-    return arrow.truths(pc.is_in(pc.utf8_trim_whitespace(labels), arrow.strings(words)))
+def is_common_marker(text: str) -> bool:
+    """Return whether people often write this for a missing value, as they do `?` and `n.a.`."""
+    return re.fullmatch(_COMMON_MARKER, text.strip()) is not None

@@ -1,1 +1,5 @@
-"""Delimited text: finding its layout, cutting it, and parsing the pieces."""
+"""Read delimited text, such as CSV.
+
+`layout` and `header_search` examine the top of a file, `framing` cuts the rest into chunks and
+checks their quotes and lines, and `delimited` parses each chunk with pyarrow.
+"""

@@ -1,4 +1,9 @@
-"""Finding the header and the separator among the first lines of a text file."""
+"""Find the header and the separator among the first lines of a text file.
+
+A file may start with titles and comments, so the header need not be its first line. The search
+first looks for a line that holds the column names which the user asked for. Failing that, it takes
+the top of the longest run of rows that have one width. Lines are numbered from 0.
+"""
 
 import re
 from collections.abc import Collection, Iterator
@@ -7,197 +12,380 @@ from typing import NamedTuple
 
 from regcli.errors import DataError, Place, Remedy
 from regcli.formula.syntax import clean_name
+from regcli.hints import Flag, Message
 from regcli.options import ReadOptions
 from regcli.sources.cells.spelling import plain_number
 from regcli.sources.header import fold
-from regcli.sources.text.framing import Dialect, is_blank, numeric, records
+from regcli.sources.text.framing import Dialect, csv_reader, is_blank, numeric_flags
 
-SEARCHED_LINES, SAMPLE_ROWS = 1000, 200
-_SEPARATORS = ",;\t| "
-_LEAST_DATA_ROWS = 3
+SEARCHED_LINES = 1000  # the header must be among so many lines
+SAMPLE_ROWS = 200
+
+_SEPARATORS = ",;\t| "  # in order of preference
+_ROWS_BELOW_CANDIDATE = 5  # that are compared with a possible header
+_ROWS_BELOW_COMMENT = 8  # among which a first row is sought, past further comments
+_MIN_DATA_ROWS_ABOVE = 3  # fewer rows with numbers may be part of a title
 
 
 class Record(NamedTuple):
+    """One parsed record, which spans the lines from `line` up to but not including `end`."""
+
     line: int
     end: int
     fields: list[str]
-    was_comment: bool = False  # and has lost its #
+    was_comment: bool = False  # it is a header whose leading # has been removed
 
     @property
     def is_comment(self) -> bool:
-        return self.fields[0].startswith("#") and not self.fields[0].upper().startswith("#N/A")
+        """Whether the record starts with #."""
+        return _starts_comment(self.fields[0])
 
 
-class Search:
+class Candidate(NamedTuple):
+    """A record that may be the header, with the separator that split it."""
+
+    separator: str
+    record: Record
+
+
+class _Score(NamedTuple):
+    """How well a candidate matches the wanted names. Earlier fields outweigh later ones."""
+
+    has_all_names: bool = False
+    rows_fit: bool = False  # the rows below it have its width
+    n_names: int = 0
+    has_several_fields: bool = False
+
+
+class HeaderSearch:
+    """The search for the header among the first lines of one file.
+
+    `names` are the columns that the user asked for. With `no_header`, the search gives the first
+    row of data in place of a header.
+    """
+
     def __init__(self, lines: list[str], names: Collection[str], options: ReadOptions) -> None:
-        self.lines, self.skip, self.wanted = lines, options.skip or 0, set(map(fold, names))
-        self.unnamed = options.no_header
-        self.separators = options.separator or _SEPARATORS
-        self.fixed = options.skip is not None or options.no_header
+        self._lines = lines
+        self._wanted = {fold(name) for name in names}
+        self._no_header = options.no_header
+        self._separators = options.separator or _SEPARATORS
+        self._first_line = options.skip or 0
         if options.no_header:
-            self.skip += _leading_comments(lines[self.skip :])
+            self._first_line += _count_leading_comments(lines[self._first_line :])
+        # If the user has said where the table starts, only the separator is left to find.
+        self.line_is_fixed = options.skip is not None or options.no_header
 
-    def records(self, line: int, separator: str, count: int) -> list[Record]:
-        """The next records that are not blank."""
-        found: list[Record] = []
-        start = line
-        with records(islice(self.lines, line, None), separator) as reader:
+    def find(self, file: str) -> Candidate:
+        """Return the header, or raise an error if there are no rows at all."""
+        header = self._find_by_names() or self._find_by_width()
+        if header is not None:
+            return header
+
+        message = "there are no rows"
+        if len(self._lines) > self._first_line + SEARCHED_LINES:
+            message += f" in the first {SEARCHED_LINES:,} lines"
+        if self._first_line and self.line_is_fixed:
+            message = Message("{} below {}", message, Flag("--skip"))
+        raise DataError(message, place=Place(file))
+
+    def records(self, first_line: int, separator: str, count: int) -> list[Record]:
+        """Return up to `count` records that are not blank, from a line onwards."""
+        records: list[Record] = []
+        start = first_line
+        with csv_reader(islice(self._lines, first_line, None), separator) as reader:
             for fields in reader:
+                end = first_line + reader.line_num
                 if not is_blank(fields):
-                    found.append(Record(start, line + reader.line_num, fields))
-                start = line + reader.line_num
-                if len(found) == count:
+                    records.append(Record(start, end, fields))
+                start = end
+                if len(records) == count:
                     break
-        return found
+        return records
 
-    def candidates(self, separators: str) -> Iterator[tuple[str, Record]]:
-        last = self.skip + 1 if self.fixed else min(self.skip + SEARCHED_LINES, len(self.lines))
-        for line in range(self.skip, last):
+    def _candidates(self, separators: str) -> Iterator[Candidate]:
+        """Yield each line that may be the header, split by each of the separators in turn."""
+        stop = min(self._first_line + SEARCHED_LINES, len(self._lines))
+        if self.line_is_fixed:
+            stop = self._first_line + 1
+        for line in range(self._first_line, stop):
+            if not self.line_is_fixed and not self._lines[line].strip(_SEPARATORS + "\r\n"):
+                continue
             for separator in separators:
-                if self.fixed or self.lines[line].strip(_SEPARATORS + "\r\n"):
-                    for record in self.records(line, separator, 1):
-                        if header := self.as_header(record, separator):
-                            yield separator, header
+                records = self.records(line, separator, 1)
+                header = self._as_header(records[0], separator) if records else None
+                if header is not None:
+                    yield Candidate(separator, header)
 
-    def as_header(self, record: Record, separator: str) -> Record | None:
-        """A comment is one only if, without its #, it has as many fields as the rows.
+    def _as_header(self, record: Record, separator: str) -> Record | None:
+        """Return a record in the form that it has as the header, or None if it is just a comment.
 
-        `#` and `# of rooms` are names, as is any first field that the user names.
+        A comment can be the header only if, without its #, it has as many fields as the rows.
+        `#` and `# of rooms` are column names, and so is any first field that the user names.
         """
-        first, *rest = record.fields
-        is_name = re.fullmatch(r"#( of .*)?", first.strip()) and separator != " "
-        if self.unnamed or not record.is_comment or is_name or fold(first) in self.wanted:
+        if self._no_header or not record.is_comment:
             return record
-        bare = first.lstrip("#").strip()
-        fields = [bare, *rest] if bare or separator != " " else rest
-        rows = [row for row in self.records(record.end, separator, 8) if not row.is_comment]
-        dialect = columns_of(separator, fields, False)[0]
-        is_header = fields and rows and dialect.fits(rows[0].fields)
-        return record._replace(fields=fields, was_comment=True) if is_header else None
+        first, *rest = record.fields
+        is_number_sign = separator != " " and re.fullmatch(r"#( of .*)?", first.strip())
+        if is_number_sign or fold(first) in self._wanted:
+            return record
 
-    def by_names(self) -> tuple[str, Record] | None:
-        """The first line that holds the names and has rows of its width below; else the nearest."""
-        wanted = self.wanted
-        if not wanted or self.unnamed:
+        first_name = first.lstrip("#").strip()
+        fields = [first_name, *rest]
+        if separator == " " and not first_name:  # the # was a field of its own
+            fields = rest
+        rows = without_comments(self.records(record.end, separator, _ROWS_BELOW_COMMENT))
+        if fields and rows and _header_dialect(separator, fields).fits(rows[0].fields):
+            return record._replace(fields=fields, was_comment=True)
+        return None
+
+    # The search by names
+
+    def _find_by_names(self) -> Candidate | None:
+        """Return the first line that holds all the wanted names and has rows of its width below.
+
+        If there is no such line, return the one that comes closest, or None if no name occurs.
+        """
+        if not self._wanted or self._no_header:
             return None
-        best, best_score = None, (False, False, 0, False)
-        marks = self.separators.replace(" ", "")
-        for separators in (marks, " " if " " in self.separators else ""):
-            for separator, record in self.candidates(separators):
-                if not (count := len(wanted & set(_folded(record)))):
-                    continue
-                dialect = columns_of(separator, record.fields, False)[0]
-                below = self.records(record.end, separator, 5)
-                if record.was_comment:
-                    below = [row for row in below if not row.is_comment]
-                named = has_row_names(record.fields, [row.fields for row in below])
-                fitting = [named or dialect.fits(row.fields) for row in below]
-                fits = any(fitting[:1]) or 2 * sum(fitting) > len(fitting)
-                if not self.fixed and any(fitting[:1]) and _only_lists(wanted, record, below):
-                    continue
-                if best and all(best_score[:2]) and not _outranks(wanted, record, below, best[1]):
-                    continue
-                score = (count == len(wanted), fits, count, len(record.fields) > 1)
-                if all(score):
-                    return separator, record
-                longer = bool(below) and all(len(r.fields) == dialect.most + 1 for r in below)
-                if score > best_score and (fits or longer or separator != " "):
-                    best, best_score = (separator, record), score
+        best = None
+        best_score = _Score()
+        for candidate in self._candidates_with_spaces_last():
+            separator, record = candidate
+            n_names = len(self._wanted.intersection(_folded_names(record)))
+            if not n_names:
+                continue
+
+            below = self.records(record.end, separator, _ROWS_BELOW_CANDIDATE)
+            if record.was_comment:
+                below = without_comments(below)
+            row_fits = _which_rows_fit(candidate, below)
+            first_row_fits = any(row_fits[:1])
+            if first_row_fits and not self.line_is_fixed and self._only_lists_names(record, below):
+                continue
+            is_settled = best_score.has_all_names and best_score.rows_fit
+            if best and is_settled and not self._outranks(record, below, best.record):
+                continue
+
+            score = _Score(
+                has_all_names=n_names == len(self._wanted),
+                rows_fit=first_row_fits or 2 * sum(row_fits) > len(row_fits),
+                n_names=n_names,
+                has_several_fields=len(record.fields) > 1,
+            )
+            if all(score):
+                return candidate
+            # Spaces split any sentence into words, so they need support from the rows below.
+            is_plausible = separator != " " or score.rows_fit or _have_extra_field(below, record)
+            if is_plausible and score > best_score:
+                best = candidate
+                best_score = score
         return best
 
-    def by_width(self) -> tuple[str, Record] | None:
-        """The top of the longest run of rows of one width."""
-        runs = {separator: self.longest_run(separator) for separator in self.separators}
-        marks = [mark for mark in reversed(self.separators) if runs[mark] and mark != " "]
-        separator = max(marks, key=lambda mark: len(runs[mark]), default=self.separators[-1])
-        if separator == " " and len(self.separators) > 1:
-            rows = self.records(self.skip, " ", SAMPLE_ROWS)
-            if 2 * len(runs[" "]) <= len(rows):
-                separator = self.separators[0]
-        if self.fixed or not runs[separator]:
-            return next(self.candidates(separator), None)
-        run = runs[separator]
-        header = next((row for row, below in pairwise(run) if _heads(row, below)), run[0])
-        if looks_like_data(header.fields, [row.fields for row in run[1:]]):
-            above = (row for row in self.records(self.skip, separator, SAMPLE_ROWS))
-            comments = [row for row in above if row.end <= header.line and row.is_comment]
-            headers = filter(None, (self.as_header(row, separator) for row in reversed(comments)))
-            header = next(
-                (own for own in headers if any(map(str.isalpha, "".join(own.fields)))), header
-            )
-        return separator, self.as_header(header, separator) or header
+    def _candidates_with_spaces_last(self) -> Iterator[Candidate]:
+        """Yield the candidates on all lines for other separators, and only then for spaces."""
+        yield from self._candidates(self._separators.replace(" ", ""))
+        if " " in self._separators:
+            yield from self._candidates(" ")
 
-    def longest_run(self, separator: str) -> list[Record]:
-        rows = self.records(self.skip, separator, SAMPLE_ROWS)
-        rows = [row for row in rows if not f"{row.fields[0]}{separator}".startswith("# ")]
-        widths = groupby(rows, lambda row: len(row.fields))
-        runs = [list(run) for width, run in widths if width > 1]
-        # An indent of tabs makes no columns.
-        runs = [run for run in runs if any(sum(map(bool, row.fields)) > 1 for row in run)]
-        run = max(runs, key=len, default=[])
-        if run and (above := rows.index(run[0])):
-            # Rows may end in a separator that the header lacks, or the other way round.
-            header = rows[above - 1]
-            dialect = columns_of(separator, header.fields, False)[0]
-            fits = all(dialect.fits(row.fields) for row in run)
-            if dialect.least > 1 and (
-                fits or has_row_names(header.fields, [r.fields for r in run])
-            ):
-                return [header, *run]
-        return run
+    def _outranks(self, record: Record, below: list[Record], earlier: Record) -> bool:
+        """Return whether a line is the header, although an earlier one holds all the names too."""
+        if earlier.was_comment or earlier.is_comment:
+            return True
+        return _names_a_numeric_column(self._wanted, record, below)
+
+    def _only_lists_names(self, record: Record, below: list[Record]) -> bool:
+        """Return whether a line just mentions the names, and the header is right below it."""
+        next_record, *further = below
+        has_all_names = self._wanted.issubset(_folded_names(next_record))
+        return has_all_names and self._outranks(next_record, further, earlier=record)
+
+    # The search by width
+
+    def _find_by_width(self) -> Candidate | None:
+        """Return the top of the longest run of rows that have one width."""
+        runs = {separator: self._longest_run(separator) for separator in self._separators}
+        separator = self._choose_separator(runs)
+        run = runs[separator]
+        if self.line_is_fixed or not run:
+            return next(self._candidates(separator), None)
+
+        header = _first_record_below_title(run)
+        if looks_like_data(header.fields, [row.fields for row in run[1:]]):
+            header = self._commented_header_above(header, separator) or header
+        return Candidate(separator, self._as_header(header, separator) or header)
+
+    def _longest_run(self, separator: str) -> list[Record]:
+        """Return the longest run of records with one width of 2 or more, and any header above."""
+        records = [
+            record
+            for record in self.records(self._first_line, separator, SAMPLE_ROWS)
+            if not (record.fields[0] + separator).startswith("# ")
+        ]
+        longest: list[Record] = []
+        for _, group in groupby(records, lambda record: len(record.fields)):
+            run = list(group)
+            # Some row must have two filled fields, since an indent of tabs makes no columns.
+            if len(run) > len(longest) and any(_count_filled(record) > 1 for record in run):
+                longest = run
+        if not longest or longest[0] == records[0]:
+            return longest
+
+        # The header has another width if only it, or only the rows, end in a separator.
+        above = records[records.index(longest[0]) - 1]
+        dialect = _header_dialect(separator, above.fields)
+        rows = [record.fields for record in longest]
+        is_header = all(map(dialect.fits, rows)) or has_row_names(above.fields, rows)
+        if is_header and dialect.min_fields > 1:
+            return [above, *longest]
+        return longest
+
+    def _choose_separator(self, runs: dict[str, list[Record]]) -> str:
+        """Return the separator with the longest run. A space is chosen only if no other has one."""
+        # In a tie the later separator wins, since a comma may as well be a decimal mark.
+        with_runs = [
+            separator
+            for separator in reversed(self._separators)
+            if separator != " " and runs[separator]
+        ]
+        if with_runs:
+            return max(with_runs, key=lambda separator: len(runs[separator]))
+        if len(self._separators) == 1:
+            return self._separators
+
+        # Unless spaces split most lines alike, the file has a single column.
+        n_records = len(self.records(self._first_line, " ", SAMPLE_ROWS))
+        if 2 * len(runs[" "]) > n_records:
+            return " "
+        return self._separators[0]
+
+    def _commented_header_above(self, first_row: Record, separator: str) -> Record | None:
+        """Return the nearest comment above the first row that fits as a header and has letters."""
+        for record in reversed(self.records(self._first_line, separator, SAMPLE_ROWS)):
+            if record.is_comment and record.end <= first_row.line:
+                header = self._as_header(record, separator)
+                if header and any(map(str.isalpha, "".join(header.fields))):
+                    return header
+        return None
+
+
+def _which_rows_fit(candidate: Candidate, below: list[Record]) -> list[bool]:
+    """Return whether each of the rows below a possible header has a width that suits it."""
+    header = candidate.record.fields
+    rows = [record.fields for record in below]
+    if has_row_names(header, rows):
+        return [True] * len(rows)
+    dialect = _header_dialect(candidate.separator, header)
+    return [dialect.fits(row) for row in rows]
+
+
+def _have_extra_field(rows: list[Record], header: Record) -> bool:
+    """Return whether there are rows, and each has one field more than the header."""
+    return bool(rows) and all(len(row.fields) == len(header.fields) + 1 for row in rows)
+
+
+def _names_a_numeric_column(wanted: set[str], record: Record, below: list[Record]) -> bool:
+    """Return whether a wanted name stands above a number, unlike a label that equals the name."""
+    for position, name in enumerate(_folded_names(record)):
+        if name in wanted:
+            cells = [row.fields[position] for row in below if position < len(row.fields)]
+            if any(_plain_number_flags(cells)):
+                return True
+    return False
+
+
+def _first_record_below_title(run: list[Record]) -> Record:
+    """Return the first record of a run that is not a title padded with separators."""
+    for record, next_record in pairwise(run):
+        is_mostly_filled = 2 * _count_filled(record) > max(_count_filled(next_record), 2)
+        if is_mostly_filled or any(_plain_number_flags(next_record.fields)):
+            return record
+    return run[0]
+
+
+# What a header says about the table
+
+
+def column_names(fields: list[str], no_header: bool = False) -> tuple[str, ...]:
+    """Return the names that a header's fields give, or V1, V2 and so on if there is no header."""
+    if no_header:
+        return tuple(f"V{number}" for number in range(1, len(fields) + 1))
+    return tuple(map(clean_name, fields))
+
+
+def dialect_for(separator: str, names: tuple[str, ...]) -> Dialect:
+    """Return the dialect of a table with these column names, of which some may be empty."""
+    named_columns = [number for number, name in enumerate(names, 1) if name]
+    min_fields = max(named_columns, default=1)
+    return Dialect(separator, width=len(names), min_fields=min_fields, header_width=len(names))
+
+
+def _header_dialect(separator: str, fields: list[str]) -> Dialect:
+    return dialect_for(separator, column_names(fields))
 
 
 def has_row_names(header: list[str], rows: list[list[str]]) -> bool:
-    """R leaves them out of the header. They are unique, and words or whole numbers."""
-    if not rows or any(len(row) != len(header) + 1 for row in rows) or any(numeric(header)):
+    """Return whether the rows start with row names, for which R writes no field in the header.
+
+    Row names are unique, and are words or whole numbers.
+    """
+    if not rows or any(len(row) != len(header) + 1 for row in rows):
+        return False
+    if any(numeric_flags(header)):
+        return False
+    if not any(row[-1].strip() for row in rows):  # the rows just end in a separator
         return False
     names = [row[0].strip() for row in rows]
-    measured = all(plain_numbers(names)) and not all(map(str.isdigit, names))
-    filled = any(row[-1].strip() for row in rows)
-    return len(set(names)) == len(names) and filled and not measured
+    are_measurements = all(_plain_number_flags(names)) and not all(map(str.isdigit, names))
+    return len(set(names)) == len(names) and not are_measurements
 
 
-def looks_like_data(first: list[str], rows: list[list[str]]) -> bool:
-    """Whether a row has numbers just where the next one has them."""
-    return bool(rows) and any(numeric(first)) and numeric(first) == numeric(rows[0])
+def looks_like_data(header: list[str], rows: list[list[str]]) -> bool:
+    """Return whether a supposed header has numbers in just the columns where the next row does."""
+    if not rows:
+        return False
+    is_numeric = numeric_flags(header)
+    return any(is_numeric) and is_numeric == numeric_flags(rows[0])
 
 
-def _leading_comments(lines: list[str]) -> int:
-    """The lines above the first row. Where all of them start with #, that is their first cell."""
-    passed = (line.isspace() or Record(0, 0, [line]).is_comment for line in lines)
-    return next((count for count, own in enumerate(passed) if not own), 0)
+# Checks on a header that is not the first line
 
 
-def _folded(record: Record) -> list[str]:
-    return [fold(clean_name(field)) for field in record.fields]
-
-
-def _names_numbers(wanted: set[str], record: Record, below: list[Record]) -> bool:
-    """Whether one of the names stands above a number. A label that spells a name does not."""
-    positions = [at for at, field in enumerate(_folded(record)) if field in wanted]
-    return any(
-        plain_numbers(row.fields[at : at + 1]) == [True] for row in below for at in positions
-    )
-
-
-def _outranks(wanted: set[str], record: Record, below: list[Record], earlier: Record) -> bool:
-    """Whether a line is the header, although an earlier one holds all the names too."""
-    return earlier.was_comment or earlier.is_comment or _names_numbers(wanted, record, below)
-
-
-def _only_lists(wanted: set[str], record: Record, below: list[Record]) -> bool:
-    """Whether a line is a comment that lists the names, with the header right under it."""
-    return wanted <= set(_folded(below[0])) and _outranks(wanted, below[0], below[1:], record)
-
-
-def require_no_label(
-    above: list[Record], header: Record, below: list[Record], names: Collection[str], file: str
+def reject_data_above_header(
+    top: list[Record], header: Record, sample: list[list[str]], file: str
 ) -> None:
-    """In the midst of a table of labels, a line that spells a name may be just another row."""
+    """Raise an error if the lines above the header hold data, and not only titles and comments.
+
+    `top` holds the first records of the file, and `sample` the first rows below the header.
+    """
+    numeric_columns = _plain_number_flags(sample[0]) if sample else []
+    data_rows = []
+    for record in without_comments(top):
+        if record.end > header.line:
+            break
+        is_number = _plain_number_flags(record.fields)
+        if sum(is_number) > 1 or (any(is_number) and is_number == numeric_columns):
+            data_rows.append(record)
+
+    if len(data_rows) >= _MIN_DATA_ROWS_ABOVE:
+        raise DataError(
+            f"the header is on line {header.line + 1}, but the rows above it look like data",
+            place=Place(file, data_rows[0].line + 1),
+            remedies=[Remedy("To leave them out", ["--skip", str(header.line)])],
+        )
+
+
+def reject_header_among_labels(
+    top: list[Record], header: Record, below: list[Record], names: Collection[str], file: str
+) -> None:
+    """Raise an error if the header may be just a row of labels, one of which equals a name."""
     wanted = {fold(name) for name in names}
-    before = [row for row in above if row.end == header.line and not row.is_comment]
-    alike = any(len(row.fields) == len(header.fields) and all(row.fields) for row in before)
-    if wanted and alike and not _names_numbers(wanted, header, below):
+    follows_similar_row = any(
+        record.end == header.line
+        and len(record.fields) == len(header.fields)
+        and all(record.fields)
+        for record in without_comments(top)
+    )
+    if wanted and follows_similar_row and not _names_a_numeric_column(wanted, header, below):
         raise DataError(
             "this line could be the header, or a row of the table above it",
             place=Place(file, header.line + 1),
@@ -206,33 +394,34 @@ def require_no_label(
         )
 
 
-def _heads(row: Record, below: Record) -> bool:
-    """Whether a row is the header, and not a title padded with separators."""
-    filled, filled_below = (sum(map(bool, record.fields)) for record in (row, below))
-    return 2 * filled > max(filled_below, 2) or any(plain_numbers(below.fields))
+# Comments and fields
 
 
-def require_no_rows_above(
-    top: list[Record], header: Record, sample: list[list[str]], file: str
-) -> None:
-    """Titles and comments are passed over in silence, but data must not be."""
-    shape = plain_numbers(sample[0]) if sample else []
-    above = [row for row in top if row.end <= header.line and not row.is_comment]
-    shapes = [(row, plain_numbers(row.fields)) for row in above]
-    rows = [row for row, own in shapes if sum(own) > 1 or (any(own) and own == shape)]
-    if len(rows) >= _LEAST_DATA_ROWS:
-        raise DataError(
-            f"the header is on line {header.line + 1}, but the rows above it look like data",
-            place=Place(file, rows[0].line + 1),
-            remedies=[Remedy("To leave them out", ["--skip", str(header.line)])],
-        )
+def without_comments(records: list[Record]) -> list[Record]:
+    """Return the records that do not start with #."""
+    return [record for record in records if not record.is_comment]
 
 
-def plain_numbers(fields: list[str]) -> list[bool]:
+def _starts_comment(text: str) -> bool:
+    return text.startswith("#") and not text.upper().startswith("#N/A")
+
+
+def _count_leading_comments(lines: list[str]) -> int:
+    """Count the comments and blank lines above the first row."""
+    for count, line in enumerate(lines):
+        if not line.isspace() and not _starts_comment(line):
+            return count
+    return 0  # if every line starts with #, then that is part of its first cell
+
+
+def _folded_names(record: Record) -> list[str]:
+    return [fold(clean_name(field)) for field in record.fields]
+
+
+def _count_filled(record: Record) -> int:
+    return sum(map(bool, record.fields))
+
+
+def _plain_number_flags(fields: list[str]) -> list[bool]:
+    """Return whether each field is a number without a unit or thousands marks."""
     return [re.fullmatch(plain_number(".,"), field.strip()) is not None for field in fields]
-
-
-def columns_of(separator: str, fields: list[str], unnamed: bool) -> tuple[Dialect, tuple[str, ...]]:
-    names = [f"V{n + 1}" if unnamed else clean_name(field) for n, field in enumerate(fields)]
-    least = max((n + 1 for n, name in enumerate(names) if name), default=1)
-    return Dialect(separator, len(names), least, len(names)), tuple(names)
