@@ -1,27 +1,29 @@
+"""How the cells of a column are read: numbers, dates, missing values and ambiguous spellings."""
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import close, column, same, write
-
-ROWS = [
-    (-1.5, 1200.5, "b"),
-    (2.25, 3.0, "a"),
-    (4.0, 15.5, "é"),
-    (3.5, 2400.0, "a"),
-    (8.75, 7.25, "b"),
-    (0.5, 1.0, "é"),
-]
-CLEAN = "y,x,g\n" + "".join(f"{y},{x},{g}\n" for y, x, g in ROWS)
+from support import close, column, write
 
 
-def table(cells, separator=";"):
-    cells = cells.split() if isinstance(cells, str) else cells
-    return f"y{separator}x\n" + "".join(f"{n * n % 7}{separator}{x}\n" for n, x in enumerate(cells))
+def table_with_x(cells):
+    """Return a table whose column x has these cells, given as a list or separated by spaces."""
+    if isinstance(cells, str):
+        cells = cells.split()
+    rows = [f"{n * n % 7};{cell}\n" for n, cell in enumerate(cells)]
+    return "y;x\n" + "".join(rows)
+
+
+def values_read(regress, cells, *options):
+    """Return the numbers that these cells become when they are the response."""
+    rows = [f"{n};{cell}\n" for n, cell in enumerate(cells)]
+    fit = regress.json("y ~ 1", "--residuals", *options, stdin="x;y\n" + "".join(rows))
+    return column(fit, "observed", "residuals")
 
 
 @pytest.mark.parametrize(
-    ("cells", "words", "first"),
+    ("cells", "cause", "first_remedy"),
     [
         ("1.5 2 12.5kg 4", "line 4, column 'x': '12.5kg'", "--as x=number"),
         ("1.5 19,6 3.5 4.5", "line 3, column 'x': '19,6'", ""),
@@ -60,45 +62,65 @@ def table(cells, separator=";"):
         ("1 2 -99,99 3,5 NaN 5", "-99.99", "--na -99.99 --na NA"),
         ("1 2 -8 3 -8 5 -8 4", "-8 (3 rows)", "--na -8"),
         ("1 2 9999 3 99 5 4", "9999 (1 row) and 99", "--na 9999 --na 99"),
-        ("1 2 -999 3 ? 5", "Also", "--na ? --na -999"),
     ],
 )
-def test_an_ambiguous_column_names_its_cause_and_every_remedy_works(regress, cells, words, first):
-    text = table(cells)
-    assert words in regress.refused("y ~ x", stdin=text)
-    assert words in regress.json("describe", stdin=text)["columns"][1]["problem"]
+def test_an_ambiguous_column_names_its_cause_and_every_remedy_works(
+    regress, cells, cause, first_remedy
+):
+    text = table_with_x(cells)
+    assert cause in regress.refused("y ~ x", stdin=text)
+    assert cause in regress.json("describe", stdin=text)["columns"][1]["problem"]
+
     remedies = regress.remedies("y ~ x", stdin=text)
-    assert remedies[:1] == ([first.split()] if first else [])
-    for options in remedies[: 1 if words == "Also" else None]:
+    if first_remedy:
+        assert remedies[0] == first_remedy.split()
+    else:
+        assert remedies == []
+    for options in remedies:
         assert regress.json("y ~ x", *options, stdin=text)["nobs"] >= 2
 
 
-def test_one_error_lists_the_strays_of_all_columns(regress):
+def test_one_remedy_covers_a_stray_cell_and_a_missing_value_code(regress):
+    text = table_with_x("1 2 -999 3 ? 5")
+    assert "Also" in regress.refused("y ~ x", stdin=text)
+    assert "Also" in regress.json("describe", stdin=text)["columns"][1]["problem"]
+
+    options = regress.remedies("y ~ x", stdin=text)[0]
+    assert options == ["--na", "?", "--na", "-999"]
+    assert regress.json("y ~ x", *options, stdin=text)["nobs"] == 4
+
+
+def test_one_error_lists_the_stray_cells_of_all_columns(regress):
     rows = [f"{n % 7},{n % 5},{n % 11},{'ab'[n % 2]}" for n in range(3000)]
-    rows[900], rows[1500], rows[2000] = "1,NaN,3,NA", "?,1,1,a", "1,2,-999,a"
+    rows[900] = "1,NaN,3,NA"
+    rows[1500] = "?,1,1,a"
+    rows[2000] = "1,2,-999,a"
     text = "\n".join(["y,x,z,g", *rows, "1,n.d.,2,b"])
     command = ["y ~ x + z + g", "--block-size", 999]
-    first, *others = regress.remedies(*command, stdin=text)
-    fit = regress.json(*command, *first, stdin=text)
-    assert (fit["nobs"], len(fit["coefficients"])) == (2997, 4)
-    assert ["--as", "y=text"] not in others
+
+    first_remedy, *other_remedies = regress.remedies(*command, stdin=text)
+    fit = regress.json(*command, *first_remedy, stdin=text)
+    assert fit["nobs"] == 2997
+    assert len(fit["coefficients"]) == 4
+    assert ["--as", "y=text"] not in other_remedies
 
 
 @pytest.mark.parametrize(
     "cells", ["120 340 410 650 999", "1 2 3 9", "-99 1 2", "1 2 3 -8 -8 4", "-9 -5 0 4 8"]
 )
-def test_ordinary_extremes_are_no_gap_codes(regress, cells):
-    assert regress.json("y ~ x", stdin=table(cells))["rows_dropped"] == 0
+def test_ordinary_extremes_are_not_missing_value_codes(regress, cells):
+    assert regress.json("y ~ x", stdin=table_with_x(cells))["rows_dropped"] == 0
 
 
-def test_a_gap_code_that_where_leaves_out_does_no_harm(regress):
-    text = table("1 2 -999 3 5")
+def test_a_missing_value_code_is_refused_only_if_it_passes_the_row_filter(regress):
+    text = table_with_x("1 2 -999 3 5")
     assert regress.json("y ~ x", "--where", "x > 0", stdin=text)["nobs"] == 4
     assert "-999" in regress.refused("y ~ x", "--where", "x < 9", stdin=text)
 
 
+@pytest.mark.parametrize("piped", [False, True], ids=["file", "pipe"])
 @pytest.mark.parametrize(
-    ("usual", "last", "words"),
+    ("usual_cells", "last_cell", "cause"),
     [
         ("1 2 3 4", "-999", "-999"),
         ("10001 94110", "02134", "a code or a number"),
@@ -106,19 +128,15 @@ def test_a_gap_code_that_where_leaves_out_does_no_harm(regress):
         ("1:05 2:10", "3:75", "not a duration"),
     ],
 )
-def test_a_rule_holds_in_the_last_block(regress, usual, last, words):
-    text = table([*usual.split() * 1000, last])
-    for source, stdin in (([write("d.csv", text)], ""), ([], text)):
-        said = regress.refused(*source, "y ~ x", "--block-size", 999, stdin=stdin)
-        assert words in said
-        assert f"line {text.count(chr(10))}" in said
-
-
-def observed(regress, cells, *options):
-    text = "x;y\n" + "".join(f"{n};{cell}\n" for n, cell in enumerate(cells))
-    return column(
-        regress.json("y ~ 1", "--residuals", *options, stdin=text), "observed", "residuals"
-    )
+def test_a_problem_in_the_last_block_is_found(regress, usual_cells, last_cell, cause, piped):
+    cells = [*usual_cells.split() * 1000, last_cell]
+    text = table_with_x(cells)
+    if piped:
+        message = regress.refused("y ~ x", "--block-size", 999, stdin=text)
+    else:
+        message = regress.refused(write("d.csv", text), "y ~ x", "--block-size", 999)
+    assert cause in message
+    assert f"line {len(cells) + 1}" in message
 
 
 @pytest.mark.parametrize(
@@ -151,8 +169,8 @@ def observed(regress, cells, *options):
         (["1,234", "1,234,567"], [1234, 1234567]),
     ],
 )
-def test_spellings(regress, cells, values):
-    close(observed(regress, cells), values, 1e-15)
+def test_common_spellings_are_read_without_options(regress, cells, values):
+    close(values_read(regress, cells), values, 1e-15)
 
 
 @pytest.mark.parametrize(
@@ -167,94 +185,87 @@ def test_spellings(regress, cells, values):
         (["25570", "25600"], "date", [1, 31]),
     ],
 )
-def test_a_stated_kind(regress, cells, kind, values):
-    close(observed(regress, cells, "--as", f"y={kind}"), values, 1e-15)
+def test_a_stated_kind_allows_further_spellings(regress, cells, kind, values):
+    close(values_read(regress, cells, "--as", f"y={kind}"), values, 1e-15)
 
 
 @pytest.mark.parametrize("cells", ["25K 3M 4K", "25K 900 4K"])
-def test_a_multiplier_is_never_just_taken_off(regress, cells):
-    assert "25K" in regress.refused("y ~ x", "--as", "x=number", stdin=table(cells))
+def test_a_multiplier_is_never_dropped_like_a_unit(regress, cells):
+    assert "25K" in regress.refused("y ~ x", "--as", "x=number", stdin=table_with_x(cells))
 
 
-SPELLERS = {
-    "$": lambda n: f"${n / 100:,.2f}" if n >= 0 else f"(${-n / 100:,.2f})",
-    "€": lambda n: f"{n / 100:,.2f} €".translate({44: 46, 46: 44}),
-    "%": lambda n: f"{n / 100:.2f}%",
-    "seconds": lambda n: "{}{}:{:02}:{:02}.{:02}".format(
-        "-" if n < 0 else "",
-        abs(n) // 360_000,
-        abs(n) // 6000 % 60,
-        abs(n) // 100 % 60,
-        abs(n) % 100,
-    ),
-}
+def as_dollars(cents):
+    amount = f"${abs(cents) / 100:,.2f}"
+    return amount if cents >= 0 else f"({amount})"
 
 
-@given(st.sampled_from(list(SPELLERS)), st.integers(0, 99), st.sampled_from([300, 10**6]))
+def as_euros(cents):
+    swap_marks = str.maketrans(",.", ".,")
+    return f"{cents / 100:,.2f} €".translate(swap_marks)
+
+
+def as_percentage(hundredths):
+    return f"{hundredths / 100:.2f}%"
+
+
+def as_duration(hundredths):
+    sign = "-" if hundredths < 0 else ""
+    seconds, fraction = divmod(abs(hundredths), 100)
+    minutes, seconds = divmod(seconds, 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{sign}{hours}:{minutes:02}:{seconds:02}.{fraction:02}"
+
+
+FORMATTERS = {"$": as_dollars, "€": as_euros, "%": as_percentage, "seconds": as_duration}
+
+
+@given(st.sampled_from(list(FORMATTERS)), st.integers(0, 99), st.sampled_from([300, 10**6]))
 @settings(max_examples=16)
-def test_amounts_read_back_to_the_last_bit(regress, unit, seed, block):
+def test_amounts_read_back_to_the_last_bit(regress, unit, seed, block_size):
     rng = np.random.default_rng(seed)
     hundredths = (rng.normal(size=700) * 10.0 ** rng.integers(1, 9, 700)).astype(int).tolist()
-    text = table(list(map(SPELLERS[unit], hundredths)))
-    fit = regress.json("x ~ 1", "--residuals", "--block-size", block, "--na", "", stdin=text)
+    text = table_with_x([FORMATTERS[unit](n) for n in hundredths])
+    fit = regress.json("x ~ 1", "--residuals", "--block-size", block_size, "--na", "", stdin=text)
     assert column(fit, "observed", "residuals").tolist() == [n / 100 for n in hundredths]
     assert fit["units"] == {"x": unit}
 
 
-def test_units_are_named(regress):
+def test_the_output_names_the_units(regress):
     text = "price,day\n$1.50,2024-01-01\n$2.25,2024-01-03\n$4,2024-01-08\n"
-    shown = regress.ok("price ~ day", "--plot", "--explain", stdin=text).replace("\u00a0", " ")
-    for words in (
-        "price in $; day in days since 1970",
-        "mean 2024-01-04",
-        "price ($)",
-        "day later",
-    ):
-        assert words in shown
+    output = regress.ok("price ~ day", "--plot", "--explain", stdin=text).replace("\u00a0", " ")
+    assert "price in $; day in days since 1970" in output
+    assert "mean 2024-01-04" in output
+    assert "price ($)" in output
+    assert "day later" in output
 
 
 def test_a_stated_order_of_day_and_month_holds_for_other_spellings(regress):
     cells = ["01.02.1970 00:01", "02.02.1970 00:00"]
-    close(observed(regress, cells, "--date-format", "%d/%m/%Y"), [31 * 86400 + 60, 32 * 86400])
+    seconds = values_read(regress, cells, "--date-format", "%d/%m/%Y")
+    close(seconds, [31 * 86400 + 60, 32 * 86400])
 
 
-def test_na_replaces_the_list(regress):
-    close(
-        observed(regress, ["1", "-999", "-999.0", "", "3"], "--na", "-999"), [1, *[np.nan] * 3, 3]
-    )
-    assert "'NaN'" in regress.refused("y ~ 1", "--na", "x", stdin="y\n" + "1\n2\n" * 300 + "NaN\n")
+def test_a_numeric_marker_covers_every_spelling_of_its_number(regress):
+    values = values_read(regress, ["1", "-999", "-999.0", "", "3"], "--na", "-999")
+    close(values, [1, np.nan, np.nan, np.nan, 3])
 
 
-def test_the_whole_column_decides_even_far_from_its_start(regress):
-    close(
-        observed(regress, [*["1", "2"] * 400, "1,234", "19,5"], "--block-size", 300)[-2:],
-        [1.234, 19.5],
-    )
-    close(observed(regress, [*[""] * 400, "2,5", "1"], "--block-size", 300)[-2:], [2.5, 1])
-    close(observed(regress, [*["150.5"] * 400, "1,234"], "--block-size", 300)[-1], 1234)
-    close(observed(regress, [*["1,5"] * 400, "\u22122,5"], "--block-size", 300)[-2:], [1.5, -2.5])
+def test_a_stated_marker_replaces_the_default_markers(regress):
+    text = "y\n" + "1\n2\n" * 300 + "NaN\n"
+    assert "'NaN'" in regress.refused("y ~ 1", "--na", "x", stdin=text)
 
 
-def test_footers_and_totals(regress):
-    clean = regress.json("y ~ x", stdin=CLEAN)
-    total = CLEAN + "17.5,3627.25,Total\n\n"
-    assert "line 8: this row is the sum" in regress.refused("y ~ x", stdin=total)
-    assert regress.json("y ~ x", "--skip-footer", 1, stdin=total) == clean
-    assert regress.json("y ~ x", "--skip-footer", 0, stdin=total)["nobs"] == 7
-    rounded = CLEAN.replace("0.5,1.0", "0.57,1.0") + "17.6,3627.3,Total\n,,Source\n"
-    assert "is the sum" in regress.refused("y ~ x", stdin=rounded)
-    means = CLEAN + f"{17.5 / 6},{3627.25 / 6},Mean\n"
-    assert "line 8: this row is the mean" in regress.refused("y ~ x", stdin=means)
-    assert "--skip-footer 3" in regress.refused(
-        "y ~ x", "--block-size", 5, stdin=total + "1,2,SD\n"
-    )
-    notes = CLEAN + '___\n\n"Source:\nus"\n'
-    assert "--skip-footer 4" in regress.refused("y ~ x", stdin=notes)
-    same(regress.json("y ~ x", "--skip-footer", 4, "--block-size", 9, stdin=notes), clean)
-
-
-@pytest.mark.parametrize("xs", [[1, 2, 3], [1, 2, 3, 4, 5, 6], [1, 3, 4, 5, 2, 3]])
-def test_proportional_data_is_no_summary(regress, xs):
-    assert regress.json("y ~ x", stdin="y,x\n" + "".join(f"{2 * x},{x}\n" for x in xs))[
-        "nobs"
-    ] == len(xs)
+@pytest.mark.parametrize(
+    ("first_cells", "last_cells", "last_values"),
+    [
+        (["1", "2"], ["1,234", "19,5"], [1.234, 19.5]),
+        ([""], ["2,5", "1"], [2.5, 1]),
+        (["150.5"], ["1,234"], [1234]),
+        (["1,5"], ["1,5", "\u22122,5"], [1.5, -2.5]),
+    ],
+)
+def test_the_whole_column_decides_even_far_from_its_start(
+    regress, first_cells, last_cells, last_values
+):
+    values = values_read(regress, first_cells * 400 + last_cells, "--block-size", 300)
+    close(values[-len(last_values) :], last_values)

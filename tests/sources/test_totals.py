@@ -1,4 +1,4 @@
-"""Rows of totals at the top of a table, and totals beside rates or subtotals."""
+"""Rows of totals or means at either end of a table, and data that only resembles them."""
 
 import numpy as np
 import pandas as pd
@@ -9,18 +9,74 @@ from support import assert_fits_like, synthetic, write
 
 FRAME = synthetic(rows=30)[["g", "y", "a"]].assign(y=lambda frame: frame.y.abs())
 
+CLEAN = """\
+y,x,g
+-1.5,1200.5,b
+2.25,3.0,a
+4.0,15.5,é
+3.5,2400.0,a
+8.75,7.25,b
+0.5,1.0,é
+"""
+WITH_TOTAL = CLEAN + "17.5,3627.25,Total\n\n"
 
-def summary(frame, how="sum", label="Total"):
-    return pd.DataFrame([{"g": label, **frame[["y", "a"]].agg(how)}])
+
+def summary(frame, statistic="sum", label="Total"):
+    """Return one row that holds a statistic of each numeric column."""
+    return pd.DataFrame([{"g": label, **frame[["y", "a"]].agg(statistic)}])
+
+
+def with_row(frame, row, position):
+    """Return the frame with a row added at its top or its bottom."""
+    return pd.concat([row, frame] if position == "top" else [frame, row])
+
+
+def test_a_total_at_the_bottom_is_refused(regress):
+    assert "line 8: this row is the sum" in regress.refused("y ~ x", stdin=WITH_TOTAL)
+
+
+def test_a_total_can_be_skipped_as_a_footer(regress):
+    fit = regress.json("y ~ x", "--skip-footer", 1, stdin=WITH_TOTAL)
+    assert fit == regress.json("y ~ x", stdin=CLEAN)
+
+
+def test_a_last_row_can_be_declared_data(regress):
+    assert regress.json("y ~ x", "--skip-footer", 0, stdin=WITH_TOTAL)["nobs"] == 7
+
+
+def test_a_rounded_total_above_a_note_is_refused(regress):
+    text = CLEAN.replace("0.5,1.0", "0.57,1.0") + "17.6,3627.3,Total\n,,Source\n"
+    assert "is the sum" in regress.refused("y ~ x", stdin=text)
+
+
+def test_a_row_of_means_is_refused(regress):
+    text = CLEAN + f"{17.5 / 6},{3627.25 / 6},Mean\n"
+    assert "line 8: this row is the mean" in regress.refused("y ~ x", stdin=text)
+
+
+def test_the_suggested_footer_covers_a_summary_that_spans_several_blocks(regress):
+    text = WITH_TOTAL + "1,2,SD\n"
+    assert "--skip-footer 3" in regress.refused("y ~ x", "--block-size", 5, stdin=text)
+
+
+@pytest.mark.parametrize("x_values", [[1, 2, 3], [1, 2, 3, 4, 5, 6], [1, 3, 4, 5, 2, 3]])
+def test_proportional_data_is_not_a_summary(regress, x_values):
+    text = "y,x\n" + "".join(f"{2 * x},{x}\n" for x in x_values)
+    assert regress.json("y ~ x", stdin=text)["nobs"] == len(x_values)
 
 
 @given(st.integers(0, 99), st.integers(4, 40), st.sampled_from([20, 10**6]), st.booleans())
 @settings(max_examples=20)
-def test_the_hint_for_a_total_at_the_top_leaves_the_data(regress, seed, rows, block, with_mean):
-    frame = synthetic(seed, rows + with_mean)[["g", "y", "a"]]
-    top = [summary(frame), summary(frame, "mean", "Mean")] if with_mean else [summary(frame)]
-    path = write("d.csv", "Title\n\n" + pd.concat([*top, frame]).to_csv(index=False))
-    options = regress.remedies(path, "y ~ a", "--block-size", block)[0]
+def test_the_remedy_for_a_total_at_the_top_leaves_just_the_data(
+    regress, seed, n_rows, block_size, with_mean
+):
+    frame = synthetic(seed, n_rows + with_mean)[["g", "y", "a"]]
+    top_rows = [summary(frame)]
+    if with_mean:
+        top_rows.append(summary(frame, "mean", "Mean"))
+    path = write("d.csv", "Title\n\n" + pd.concat([*top_rows, frame]).to_csv(index=False))
+
+    options = regress.remedies(path, "y ~ a", "--block-size", block_size)[0]
     assert options == ["--skip-lines", "4-5" if with_mean else "4"]
     assert_fits_like(regress.json(path, "y ~ a", *options), "y ~ a", frame)
 
@@ -32,17 +88,17 @@ def test_a_first_row_can_be_declared_data(regress):
     assert_fits_like(regress.json(path, "y ~ a", *options), "y ~ a", frame)
 
 
-@pytest.mark.parametrize("order", [1, -1], ids=["top", "bottom"])
-def test_a_total_beside_an_average_is_found(regress, order):
+@pytest.mark.parametrize("position", ["top", "bottom"])
+def test_a_total_beside_an_average_is_found(regress, position):
     total = summary(FRAME).assign(a=10.1)
-    path = write("d.csv", pd.concat([total, FRAME][::order]))
+    path = write("d.csv", with_row(FRAME, total, position))
     options = regress.remedies(path, "y ~ a")[0]
     assert_fits_like(regress.json(path, "y ~ a", *options), "y ~ a", FRAME)
 
 
-@pytest.mark.parametrize("order", [1, -1], ids=["top", "bottom"])
-def test_a_total_that_where_leaves_out_does_no_harm(regress, order):
-    path = write("d.csv", pd.concat([summary(FRAME), FRAME][::order]))
+@pytest.mark.parametrize("position", ["top", "bottom"])
+def test_a_total_that_the_row_filter_drops_is_accepted(regress, position):
+    path = write("d.csv", with_row(FRAME, summary(FRAME), position))
     assert_fits_like(regress.json(path, "y ~ a", "--where", "g != 'Total'"), "y ~ a", FRAME)
 
 

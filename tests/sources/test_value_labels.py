@@ -13,9 +13,9 @@ REGIONS = ["east", "north", "south", "west"]
 SCORES = FRAME.assign(x=np.arange(120.0) % 11)
 
 
-def write_coded(path, frame, order):
+def write_coded(path, frame, ordered_labels):
     """Store g as codes, which count from 1 in the order of the labels."""
-    labels = dict(enumerate(order, 1))
+    labels = dict(enumerate(ordered_labels, 1))
     codes = frame.g.map({label.lower(): code for code, label in labels.items()})
     writer = pyreadstat.write_sav if path.endswith(".sav") else pyreadstat.write_dta
     writer(frame.assign(g=codes), path, variable_value_labels={"g": labels})
@@ -23,6 +23,7 @@ def write_coded(path, frame, order):
 
 
 def write_scores(path, frame, labels):
+    """Write a Stata file in which some values of x have labels."""
     pyreadstat.write_dta(frame, path, variable_value_labels={"x": labels})
     return path
 
@@ -36,20 +37,20 @@ def with_codes(codes):
 
 @given(st.permutations(REGIONS), st.permutations(REGIONS), st.sampled_from(["dta", "sav"]))
 @settings(max_examples=12)
-def test_files_are_pooled_by_label_whatever_their_codes(regress, first, second, suffix):
+def test_files_are_pooled_by_label_whatever_their_codes(regress, first_order, second_order, suffix):
     files = [
-        write_coded("1.dta", FRAME[:60], first),
-        write_coded(f"2.{suffix}", FRAME[60:], second),
+        write_coded("1.dta", FRAME[:60], first_order),
+        write_coded(f"2.{suffix}", FRAME[60:], second_order),
     ]
     fit = regress.json(*files, "y ~ 0 + g")
     means = FRAME.groupby("g").y.mean()
-    assert terms(fit) == [f"g[{label}]" for label in first]
-    close(column(fit, "estimate"), means[first])
+    assert terms(fit) == [f"g[{label}]" for label in first_order]
+    close(column(fit, "estimate"), means[first_order])
 
 
 @pytest.fixture
 def waves():
-    """Each wave lacks one region, so the same codes mean different regions."""
+    """Write two survey waves that each lack a region, so that their codes differ."""
     first = FRAME[:60].query("g != 'south'")
     second = FRAME[60:].query("g != 'east'")
     write_coded("1.dta", first, ["east", "north", "west"])
@@ -65,12 +66,15 @@ def test_fixed_effects_are_pooled_by_label(regress, waves):
 def test_a_model_of_pooled_files_predicts_each_of_them(regress, waves):
     regress.ok("1.dta", "2.dta", "y ~ a + g", "--save", "m.json")
     expected = smf.ols("y ~ a + g", waves).fit().fittedvalues
-    for files, rows in ((["1.dta", "2.dta"], expected), (["2.dta"], expected.loc[60:])):
-        close(column(regress.json("predict", "m.json", *files), "fitted", "predictions"), rows)
+
+    both_waves = regress.json("predict", "m.json", "1.dta", "2.dta")
+    close(column(both_waves, "fitted", "predictions"), expected)
+    second_wave = regress.json("predict", "m.json", "2.dta")
+    close(column(second_wave, "fitted", "predictions"), expected.loc[60:])
 
 
 @pytest.mark.usefixtures("waves")
-def test_codes_that_differ_are_not_computed_with(regress):
+def test_codes_that_differ_cannot_be_used_in_arithmetic(regress):
     run = regress("1.dta", "2.dta", "y ~ I(g + 1)")
     assert run.status in (2, 3)
     assert "text" in run.err
@@ -118,7 +122,7 @@ def test_periods_of_different_lengths_are_not_pooled(regress):
     ],
 )
 @pytest.mark.parametrize("formula", ["y ~ x + a", "x ~ a"])
-def test_the_hint_for_labelled_codes_drops_just_their_rows(regress, labels, formula):
+def test_the_remedy_for_labelled_codes_drops_just_their_rows(regress, labels, formula):
     frame, clean = with_codes(list(labels))
     path = write_scores("d.dta", frame, {**labels, 10: "Complete"})
     as_missing, as_data = regress.remedies(path, formula)
@@ -127,7 +131,8 @@ def test_the_hint_for_labelled_codes_drops_just_their_rows(regress, labels, form
 
 
 def test_declaring_one_code_does_not_hide_another(regress):
-    path = write_scores("d.dta", with_codes([-1, -2])[0], {-1: "Don't know", -2: "Refused"})
+    frame, _ = with_codes([-1, -2])
+    path = write_scores("d.dta", frame, {-1: "Don't know", -2: "Refused"})
     assert "-2 ('Refused', 1 row)" in regress.refused(path, "y ~ x", "--na", "-1")
 
 
@@ -139,23 +144,24 @@ def test_a_code_that_is_a_real_value_in_another_file_is_named_by_its_label(regre
     assert_fits_like(regress.json("1.dta", "2.dta", "y ~ x", *options), "y ~ x", clean)
 
 
-def test_codes_that_where_leaves_out_do_no_harm(regress):
+def test_codes_that_the_row_filter_drops_are_accepted(regress):
     frame, clean = with_codes([-1])
     path = write_scores("d.dta", frame, {-1: "Don't know"})
     assert_fits_like(regress.json(path, "y ~ x", "--where", "x >= 0"), "y ~ x", clean)
 
 
 @pytest.mark.parametrize(
-    "labels",
-    [
-        {10: "Missing 10 or more teeth"},
-        {-1: "Less than zero"},
-        {0: "None", 10: "Refused treatment"},
-    ],
+    "labels", [{10: "Missing 10 or more teeth"}, {0: "None", 10: "Refused treatment"}]
 )
-def test_other_labels_mark_no_missing_values(regress, labels):
-    frame = with_codes([-1])[0] if -1 in labels else SCORES
-    assert_fits_like(regress.json(write_scores("d.dta", frame, labels), "y ~ x"), "y ~ x", frame)
+def test_an_answer_that_contains_a_word_for_missing_is_data(regress, labels):
+    path = write_scores("d.dta", SCORES, labels)
+    assert_fits_like(regress.json(path, "y ~ x"), "y ~ x", SCORES)
+
+
+def test_a_negative_bottom_code_is_data(regress):
+    frame, _ = with_codes([-1])
+    path = write_scores("d.dta", frame, {-1: "Less than zero"})
+    assert_fits_like(regress.json(path, "y ~ x"), "y ~ x", frame)
 
 
 def test_an_indicator_of_refusal_is_data(regress):
@@ -166,6 +172,7 @@ def test_an_indicator_of_refusal_is_data(regress):
 
 @pytest.fixture
 def answers():
+    """Write a file in which every value of x has a label."""
     frame = SCORES.assign(x=SCORES.x % 3 + 1)
     write_scores("d.dta", frame, {1: "Yes", 2: "No", 3: "Don't know"})
     return frame
@@ -179,7 +186,7 @@ def test_dont_know_stays_a_level_of_a_factor(regress, answers):
 
 
 @pytest.mark.parametrize("arguments", [["x ~ a"], ["y ~ x", "--as", "x=number"]])
-def test_dont_know_is_no_point_on_a_scale(regress, answers, arguments):
+def test_dont_know_is_not_a_point_on_a_scale(regress, answers, arguments):
     options = regress.remedies("d.dta", *arguments)[0]
     fit = regress.json("d.dta", *arguments, *options)
     assert_fits_like(fit, arguments[0], answers.query("x != 3"))

@@ -6,7 +6,9 @@ from support import assert_fits_like, close, column, synthetic, terms, write
 
 
 def with_labels(labels):
-    return synthetic(rows=60)[["y"]].assign(x=(labels.split() * 60)[:60])
+    """Return 60 rows whose column x cycles through the labels, which spaces separate."""
+    cells = labels.split() * 60
+    return synthetic(rows=60)[["y"]].assign(x=cells[:60])
 
 
 @pytest.mark.parametrize(
