@@ -1,5 +1,7 @@
 """How the cells of a column are read: numbers, dates, missing values and ambiguous spellings."""
 
+from datetime import date
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -56,6 +58,7 @@ def values_read(regress, cells, *options):
         ),
         ("2024-01-05 soon 2024-03-01 2024-03-09", "'soon' is not a date", "--na soon"),
         ("1:05 3:75 2:10 4:00", "'3:75' is not a duration", "--na 3:75"),
+        ("1:05:00 1:60:00 2:10:00 4:00:00", "'1:60:00' is not a duration", "--na 1:60:00"),
         ("08:30 09:15:20 10:00:01", "h:mm or m:ss", "--as x=number"),
         ("02134 10001 94110 02134", "a code or a number", "--as x=text"),
         ("1 2 -999 3 5", "-999 (1 row)", "--na -999"),
@@ -243,6 +246,18 @@ def test_a_stated_order_of_day_and_month_holds_for_other_spellings(regress):
     cells = ["01.02.1970 00:01", "02.02.1970 00:00"]
     seconds = values_read(regress, cells, "--date-format", "%d/%m/%Y")
     close(seconds, [31 * 86400 + 60, 32 * 86400])
+
+
+def test_a_saved_model_reads_nearby_two_digit_years_in_the_same_century(regress):
+    def days_since_1970(year):
+        return (date(year, 1, 13) - date(1970, 1, 1)).days
+
+    rows = [f"{days_since_1970(year)},13/01/{year % 100}\n" for year in (1990, 1993, 1995, 1999)]
+    regress.ok("y ~ day", "--save", "m.json", stdin="y,day\n" + "".join(rows))
+
+    predicted = regress.json("predict", "m.json", write("new.csv", "day\n13/01/85\n13/01/04\n"))
+    expected = [days_since_1970(1985), days_since_1970(2004)]
+    close(column(predicted, "fitted", "predictions"), expected)
 
 
 def test_a_numeric_marker_covers_every_spelling_of_its_number(regress):

@@ -175,6 +175,23 @@ def test_two_stray_quotes_do_not_swallow_the_rows_between(regress):
     assert "line 3" in regress.refused("y ~ x", stdin=text)
 
 
+def test_a_line_inside_quotes_is_not_a_repeated_header(regress):
+    note = "above\ny,x,note\nbelow"
+    text = f'y,x,note\n1,1,a\n2,3,"{note}"\n4,4,b\n3,9,c\n'
+    output = regress.ok("y ~ x", "--residuals", "--format", "csv", stdin=text)
+    rows = csv.DictReader(io.StringIO(output, newline=""))
+    assert [row["note"] for row in rows] == ["a", note, "b", "c"]
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_long_identifiers_far_below_short_ones_stay_distinct(regress, sign):
+    # A double cannot tell 2^53 + 1 from 2^53.
+    identifiers = [1, 2] * 200 + [sign * 2**53, sign * (2**53 + 1)]
+    rows = [f"{n % 7},{identifier}\n" for n, identifier in enumerate(identifiers)]
+    fit = regress.json("y ~ 0 + C(id)", stdin="y,id\n" + "".join(rows))
+    assert len(terms(fit)) == 4
+
+
 def test_blocks_jobs_and_pipes_do_not_change_the_result(regress):
     path = write("d.csv", synthetic(rows=6000).sort_values("g"))
     model = ["y ~ poly(a, 2) + g*b", "--se", "hac", "--diagnose"]
