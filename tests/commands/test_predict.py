@@ -1,3 +1,5 @@
+"""`regress predict`: its numbers, its rows, and how it reads new data for a saved model."""
+
 import io
 import json
 from fractions import Fraction
@@ -23,8 +25,13 @@ def predicted(regress, frame, *options):
     return pd.DataFrame(result["predictions"]).astype(float)
 
 
+def fitted(regress, new, *options):
+    result = regress.json("predict", "m.json", *options, stdin=new)
+    return column(result, "fitted", "predictions")
+
+
 @pytest.mark.parametrize(
-    ("ours", "theirs"),
+    ("formula", "reference_formula"),
     [
         ("y ~ a*g + h", "y ~ a*g + h"),
         (
@@ -35,95 +42,130 @@ def predicted(regress, frame, *options):
     ],
 )
 @pytest.mark.parametrize("weighted", [False, True])
-def test_intervals_match_statsmodels(regress, ours, theirs, weighted):
-    old, new = synthetic(0), synthetic(1, 30).query("g != 'east'")
-    regress.ok(write("d.csv", old), ours, "--save", "m.json", *["--weights", "1/w"] * weighted)
-    model = smf.wls(theirs, old, weights=1 / old.w if weighted else 1.0).fit()
-    want = model.get_prediction(
-        new, weights=(1 / new.w.to_numpy()) if weighted else 1.0
-    ).summary_frame(0.1)
-    got = predicted(regress, new.drop(columns="y"), "--level", 0.9, "--block-size", 60)
-    close(got[list(FIELDS)], want[list(FIELDS.values())], 1e-8)
+def test_intervals_match_statsmodels(regress, formula, reference_formula, weighted):
+    old = synthetic(0)
+    new = synthetic(1, 30).query("g != 'east'")
+    options = ["--weights", "1/w"] if weighted else []
+    regress.ok(write("d.csv", old), formula, "--save", "m.json", *options)
+    model = smf.wls(reference_formula, old, weights=1 / old.w if weighted else 1.0).fit()
+    new_weights = 1 / new.w.to_numpy() if weighted else 1.0
+    expected = model.get_prediction(new, weights=new_weights).summary_frame(0.1)
+    predictions = predicted(regress, new.drop(columns="y"), "--level", 0.9, "--block-size", 60)
+    close(predictions[list(FIELDS)], expected[list(FIELDS.values())], 1e-8)
 
 
-def test_robust_errors_carry_over(regress):
-    old, new = synthetic(0), synthetic(1, 5)
+def test_robust_standard_errors_carry_over(regress):
+    old = synthetic(0)
+    new = synthetic(1, 5)
     regress.ok(write("d.csv", old), "y ~ a + g", "--se", "hc3", "--save", "m.json")
-    want = smf.ols("y ~ a + g", old).fit(cov_type="HC3", use_t=True).get_prediction(new)
-    close(predicted(regress, new)[["conf_low", "conf_high"]], want.conf_int())
+    expected = smf.ols("y ~ a + g", old).fit(cov_type="HC3", use_t=True).get_prediction(new)
+    close(predicted(regress, new)[["conf_low", "conf_high"]], expected.conf_int())
 
 
-def test_rows_keep_their_place_and_their_cells(regress):
-    regress.ok("y ~ x + g", "--save", "m.json", stdin="y,x,g\n1,1,a\n3,2,a\n4,1,b\n7,3,b\n5,3,a\n")
-    new = 'id,x,g,fitted\n007,2,a,"p,q"\n008,,b,\n\n009,9,b,r\n010,2,c,s\n'
-    assert "line 6, column 'g': the model has no fit for 'c'" in regress.refused(
-        "predict", "m.json", stdin=new
-    )
-    rows = pd.read_csv(
-        io.StringIO(regress.ok("predict", "m.json", "--unseen", "missing", stdin=new)), dtype=str
-    ).fillna("")
-    assert rows.id.tolist() == ["007", "008", "009", "010"]
-    assert rows.input_fitted.tolist() == ["p,q", "", "r", "s"]
-    assert rows.line.tolist() == ["2", "3", "5", "6"]
-    assert rows.extrapolated.tolist() == ["false", "", "true", ""]
-    close(rows.fitted.replace("", "nan").astype(float), [3, np.nan, 17.75, np.nan])
-    assert regress.json("predict", "m.json", stdin="x,g\n")["predictions"] == []
+class TestNewRows:
+    NEW = 'id,x,g,fitted\n007,2,a,"p,q"\n008,,b,\n\n009,9,b,r\n010,2,c,s\n'
+
+    @pytest.fixture(autouse=True)
+    def save_model(self, regress):
+        old = "y,x,g\n1,1,a\n3,2,a\n4,1,b\n7,3,b\n5,3,a\n"
+        regress.ok("y ~ x + g", "--save", "m.json", stdin=old)
+
+    def test_an_unseen_level_is_refused(self, regress):
+        message = regress.refused("predict", "m.json", stdin=self.NEW)
+        assert "line 6, column 'g': the model has no fit for 'c'" in message
+
+    def test_rows_keep_their_order_and_their_cells(self, regress):
+        text = regress.ok("predict", "m.json", "--unseen", "missing", stdin=self.NEW)
+        rows = pd.read_csv(io.StringIO(text), dtype=str).fillna("")
+        assert rows.id.tolist() == ["007", "008", "009", "010"]
+        assert rows.input_fitted.tolist() == ["p,q", "", "r", "s"]
+        assert rows.line.tolist() == ["2", "3", "5", "6"]
+        assert rows.extrapolated.tolist() == ["false", "", "true", ""]
+        close(rows.fitted.replace("", "nan").astype(float), [3, np.nan, 17.75, np.nan])
+
+    def test_a_header_alone_gives_no_predictions(self, regress):
+        assert regress.json("predict", "m.json", stdin="x,g\n")["predictions"] == []
 
 
-def test_one_case_and_the_scale_of_the_response(regress):
+def test_at_predicts_one_row_on_the_scale_of_the_response(regress):
     old = synthetic()
     regress.ok(write("d.csv", old), "log(b) ~ a + g", "--save", "m.json")
-    want = smf.ols("np.log(b) ~ a + g", old).fit().predict(pd.DataFrame({"a": [7], "g": ["west"]}))
-    case = ["predict", "m.json", "--at", "a=7", "--at", "g=west"]
-    close(column(regress.json(*case), "fitted", "predictions"), want)
-    assert "scale of log(b)" in regress.ok(*case)
-    assert "needs a value for g" in regress.refused(*case[:4], status=2)
-    assert "no predictor 'z'" in regress.refused(*case, "--at", "z=1", status=2)
+    new = pd.DataFrame({"a": [7], "g": ["west"]})
+    expected = smf.ols("np.log(b) ~ a + g", old).fit().predict(new)
+    arguments = ["predict", "m.json", "--at", "a=7", "--at", "g=west"]
+    close(column(regress.json(*arguments), "fitted", "predictions"), expected)
+    assert "scale of log(b)" in regress.ok(*arguments)
 
 
-def test_out_of_sample_figures_go_to_stderr(regress):
-    old, new = synthetic(0), synthetic(1)
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--at", "a=7"], "needs a value for g"),
+        (["--at", "a=7", "--at", "g=west", "--at", "z=1"], "no predictor 'z'"),
+    ],
+)
+def test_at_must_set_exactly_the_predictors(regress, options, message):
+    regress.ok(write("d.csv", synthetic()), "log(b) ~ a + g", "--save", "m.json")
+    assert message in regress.refused("predict", "m.json", *options, status=2)
+
+
+def test_out_of_sample_statistics_go_to_stderr(regress):
+    old = synthetic(0)
+    new = synthetic(1)
     regress.ok(write("d.csv", old), "y ~ a", "--save", "m.json")
     errors = new.y - smf.ols("y ~ a", old).fit().predict(new)
-    rmse, r_squared = np.sqrt(np.mean(errors**2)), 1 - np.mean(errors**2) / new.y.var(ddof=0)
-    said = regress("predict", "m.json", write("new.csv", new), "--block-size", 999).err
-    assert f"RMSE {rmse:#.6g}, R² {r_squared:#.6g}" in said
+    rmse = np.sqrt(np.mean(errors**2))
+    r_squared = 1 - np.mean(errors**2) / new.y.var(ddof=0)
+    notes = regress("predict", "m.json", write("new.csv", new), "--block-size", 999).err
+    assert f"RMSE {rmse:#.6g}, R² {r_squared:#.6g}" in notes
 
 
-def test_groups_and_effects(regress):
-    old, new = synthetic(0, 900), synthetic(1, 12)
+def test_each_row_is_predicted_by_the_fit_of_its_group(regress):
+    old = synthetic(0, 900)
+    new = synthetic(1, 12)
     regress.ok(write("d.csv", old), "y ~ center(a) + h", "--by", "g", "--save", "m.json")
     close(predicted(regress, new).fitted, smf.ols("y ~ g*(a + h)", old).fit().predict(new))
     assert "'moon'" in regress.refused("predict", "m.json", write("n.csv", new.assign(g="moon")))
-    regress.ok("d.csv", "y ~ a | g + year", "--by", "h", "--save", "m.json")
-    got = predicted(regress, new)
-    close(got.fitted, smf.ols("y ~ h*(a + g + C(year))", old).fit().predict(new))
-    assert got.conf_low.isna().all()
 
 
-def test_what_the_data_never_identified_is_not_passed_off_as_a_prediction(regress):
-    text = "y,x,f,t\n" + "".join(
-        f"{n * n % 11},{n % 5},{n // 6},{n % 2 + n // 12 * 2}\n" for n in range(24)
-    )
-    regress.ok("y ~ x | f + t", "--save", "m.json", stdin=text)
+def test_fixed_effects_give_predictions_without_confidence_intervals(regress):
+    old = synthetic(0, 900)
+    new = synthetic(1, 12)
+    regress.ok(write("d.csv", old), "y ~ a | g + year", "--by", "h", "--save", "m.json")
+    predictions = predicted(regress, new)
+    close(predictions.fitted, smf.ols("y ~ h*(a + g + C(year))", old).fit().predict(new))
+    assert predictions.conf_low.isna().all()
+
+
+def test_levels_from_disconnected_sets_of_fixed_effects_get_no_prediction(regress):
+    row = np.arange(24)
+    old = pd.DataFrame({"y": row**2 % 11, "x": row % 5, "f": row // 6, "t": row % 2})
+    old.loc[old.f >= 2, "t"] += 2
+    regress.ok(write("d.csv", old), "y ~ x | f + t", "--save", "m.json")
     assert predicted(regress, "x,f,t\n1,0,1\n1,0,3\n").fitted.isna().tolist() == [False, True]
+
+
+def test_a_row_that_breaks_a_collinearity_is_extrapolated(regress):
     regress.ok("y ~ x + z", "--save", "m.json", stdin="y,x,z\n1,1,2\n3,2,4\n2,3,6\n7,4,8\n")
     assert predicted(regress, "x,z\n2.5,5\n2,5\n").extrapolated.tolist() == [0, 1]
 
 
 def test_an_ill_conditioned_model_keeps_its_accuracy(regress):
     rng = np.random.default_rng(0)
-    x, y = rng.uniform(-9, -3, 80), rng.normal(5, 1, 80)
+    x = rng.uniform(-9, -3, 80)
+    y = rng.normal(5, 1, 80)
     formula = "y ~ poly(x, 10, raw=TRUE)"
     fit = regress.json(
         write("d.csv", pd.DataFrame({"y": y, "x": x})), formula, "--save", "m.json", "--residuals"
     )
     estimates = exact_fit([[Fraction(v) ** p for v in x] for p in range(11)], y)[0]
-    got = predicted(regress, pd.DataFrame({"x": x}))
+    predictions = predicted(regress, pd.DataFrame({"x": x}))
     close(
-        got.fitted, [sum(b * Fraction(v) ** p for p, b in enumerate(estimates)) for v in x], 1e-13
+        predictions.fitted,
+        [sum(b * Fraction(v) ** p for p, b in enumerate(estimates)) for v in x],
+        1e-13,
     )
-    ratio = (got.conf_high - got.fitted) ** 2 / column(fit, "leverage", "residuals")
+    ratio = (predictions.conf_high - predictions.fitted) ** 2 / column(fit, "leverage", "residuals")
     close(ratio, ratio.mean(), 1e-5)
 
 
@@ -134,7 +176,7 @@ def test_dates_keep_their_unit_and_spelling(regress):
     assert "dates" in regress.refused("predict", "m.json", stdin="t\n45300\n")
 
 
-def test_points_are_in_doubt_where_the_fit_had_decimal_commas(regress):
+def test_points_are_ambiguous_if_the_fit_had_decimal_commas(regress):
     regress.ok("y ~ x", "--save", "m.json", stdin="y;x\n1;900,5\n3;1200,5\n4;2000,5\n")
     assert "--decimal" in regress.refused("predict", "m.json", stdin="x\n1.250\n2.500\n")
 
@@ -147,12 +189,14 @@ def test_an_unquoted_date_is_refused(regress):
     assert regress.json("y ~ t", "--where", "t > '2024-01-02'", stdin=text)["nobs"] == 3
 
 
-def test_an_input_is_never_overwritten(regress):
+@pytest.mark.parametrize(
+    ("option", "path"), [("--save", "./d.csv"), ("--save", "link.json"), ("--report", "d.csv")]
+)
+def test_an_input_is_never_overwritten(regress, option, path):
     data = write("d.csv", synthetic())
     Path("link.json").symlink_to(data)
     before = Path(data).read_bytes()
-    for flag, path in (("--save", "./d.csv"), ("--save", "link.json"), ("--report", data)):
-        assert "is an input" in regress.refused(data, "y ~ a", flag, path, status=2)
+    assert "is an input" in regress.refused(data, "y ~ a", option, path, status=2)
     assert Path(data).read_bytes() == before
 
 
@@ -165,34 +209,37 @@ def test_an_input_is_never_overwritten(regress):
         "site,arm\narm,arm\nb,arm\nc,other arm\n",
     ],
 )
-def test_a_label_that_spells_its_column_is_no_header(regress, text):
+def test_a_label_that_spells_its_column_is_not_a_header(regress, text):
     old = "y,arm\n7,arm\n9,arm\n1,other arm\n3,other arm\n"
     regress.ok("y ~ arm", "--save", "m.json", stdin=old)
-    want = [2 if row.endswith("other arm") else 8 for row in text.splitlines()[1:]]
-    close(predicted(regress, text).fitted, want)
-    lacking = "id,group\n1,other arm\n2,arm\n3,other arm\n"
-    assert "line 3: this line could be" in regress.refused("predict", "m.json", stdin=lacking)
+    expected = [2 if row.endswith("other arm") else 8 for row in text.splitlines()[1:]]
+    close(predicted(regress, text).fitted, expected)
+
+
+def test_a_possible_header_is_reported_if_the_first_line_lacks_the_column(regress):
+    regress.ok(
+        "y ~ arm", "--save", "m.json", stdin="y,arm\n7,arm\n9,arm\n1,other arm\n3,other arm\n"
+    )
+    new = "id,group\n1,other arm\n2,arm\n3,other arm\n"
+    assert "line 3: this line could be" in regress.refused("predict", "m.json", stdin=new)
 
 
 def test_an_infinite_weight_gives_no_prediction_interval(regress):
     regress.ok(write("d.csv", synthetic()), "y ~ a", "--weights", "1/a^2", "--save", "m.json")
     run = regress("predict", "m.json", "--json", stdin="a\n0\n9\n")
     rows = json.loads(run.out)["predictions"]
-    assert [(row["conf_low"] is None, row["pred_low"] is None) for row in rows] == [(0, 1), (0, 0)]
+    assert [row["conf_low"] is None for row in rows] == [False, False]
+    assert [row["pred_low"] is None for row in rows] == [True, False]
     assert "empty in 1 row" in run.err
 
 
 @pytest.mark.parametrize("cells", [["maybe", "no"], ["TRUE", "maybe"], ["2024-01-01", "maybe"]])
-def test_text_is_no_boolean(regress, cells):
+def test_text_is_refused_in_a_boolean_column(regress, cells):
     regress.ok("y ~ b", "--save", "m.json", stdin="y,b\n1,TRUE\n3,TRUE\n7,FALSE\n8,FALSE\n")
     data = write("new.csv", pd.DataFrame({"y": [1, 2], "b": cells}))
     for command in (["predict", "m.json", data], ["check", data, "--baseline", "m.json"]):
         assert "is not TRUE or FALSE" in regress.refused(*command)
     close(predicted(regress, "b\n1\n0\n").fitted, [2, 7.5])
-
-
-def fitted(regress, new, *options):
-    return column(regress.json("predict", "m.json", *options, stdin=new), "fitted", "predictions")
 
 
 def test_new_data_keeps_the_century_of_the_fit(regress):
@@ -205,11 +252,16 @@ def test_new_data_keeps_the_century_of_the_fit(regress):
 def test_new_data_keeps_the_unit_of_the_fit(regress):
     regress.ok("y ~ x", "--as", "x=number", "--save", "m.json", stdin="y,x\n2,1kg\n4,2kg\n8,4kg\n")
     close(fitted(regress, "x\n3kg\n5\n"), [6, 10])
-    assert "in lb, but in the saved model it is in kg" in regress.refused(
-        "predict", "m.json", stdin="x\n3lb\n"
-    )
+    message = regress.refused("predict", "m.json", stdin="x\n3lb\n")
+    assert "in lb, but in the saved model it is in kg" in message
+
+
+def test_a_model_of_fractions_refuses_percentages(regress):
     regress.ok("y ~ x", "--save", "m.json", stdin="y,x\n2,0.1\n4,0.2\n8,0.4\n")
     assert "in %" in regress.refused("predict", "m.json", stdin="x\n30%\n")
+
+
+def test_a_model_of_percentages_refuses_fractions(regress):
     regress.ok("y ~ x", "--save", "m.json", stdin="y,x\n2,10%\n4,20%\n8,40%\n")
     assert "fractions" in regress.refused("predict", "m.json", stdin="x\n0.3\n")
     close(fitted(regress, "", "--at", "x=30"), [6])
@@ -225,7 +277,8 @@ def test_new_data_keeps_the_unit_of_the_fit(regress):
     ],
 )
 def test_new_data_keeps_the_levels_of_the_fit(regress, old, new, options):
-    text = "y,k\n" + "".join(f"{y},{old[y > 2]}\n" for y in (1, 2, 6, 8))
+    first, second = old
+    text = f"y,k\n1,{first}\n2,{first}\n6,{second}\n8,{second}\n"
     regress.ok("y ~ C(k)", *options, "--save", "m.json", stdin=text)
     close(fitted(regress, "\n".join(["k", *new]), "--unseen", "missing")[0], 1.5)
 
@@ -244,8 +297,8 @@ def test_new_data_keeps_the_levels_of_the_fit(regress, old, new, options):
 def test_the_fitted_rows_are_not_called_out_of_sample(regress, model):
     regress.ok(write("d.csv", synthetic()), *model, "--save", "m.json")
     assert "In sample, on the 240 rows" in regress("predict", "m.json", "d.csv").err
-    fitted = regress.json("predict", "m.json", "d.csv")
-    assert (fitted["in_sample"]["rows"], fitted["out_of_sample"]) == (240, None)
+    old = regress.json("predict", "m.json", "d.csv")
+    assert (old["in_sample"]["rows"], old["out_of_sample"]) == (240, None)
     new = regress.json("predict", "m.json", write("new.csv", synthetic(1)[:200]))
     assert (new["in_sample"], new["out_of_sample"]["rows"]) == (None, 200)
 

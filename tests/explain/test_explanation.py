@@ -1,4 +1,4 @@
-"""The reading of each kind of term, on data built so that the right figures are known."""
+"""The explanation of each kind of term, on data built so that the coefficients are known."""
 
 import numpy as np
 import pandas as pd
@@ -12,10 +12,10 @@ FRAME = pd.DataFrame(
     {"x": X, "z": Z, "g": np.where(B, "b", "a"), "d": B * 1, "h": np.where(Z > 5, "q", "p")}
 )
 NOISE = RNG.normal(size=400)
-NOISE -= np.polyval(np.polyfit(X, NOISE, 3), X)  # no trend or bend, even by chance
+NOISE -= np.polyval(np.polyfit(X, NOISE, 3), X)  # no trend or curvature, even by chance
 
 
-def reading(regress, formula, y, noise=1e-7):
+def explanation(regress, formula, y, noise=1e-7):
     record = regress.json(write("d.csv", FRAME.assign(y=y + noise * NOISE)), formula, "--explain")
     return " ".join(record["explanation"])
 
@@ -74,7 +74,7 @@ def reading(regress, formula, y, noise=1e-7):
     ],
 )
 def test_each_kind_of_term(regress, formula, y, phrases):
-    text = reading(regress, formula, y)
+    text = explanation(regress, formula, y)
     for phrase in phrases:
         assert phrase in text
     assert "do not show what causes what" in text
@@ -83,32 +83,32 @@ def test_each_kind_of_term(regress, formula, y, phrases):
 
 @pytest.mark.parametrize("formula", ["y ~ x*g + x^2", "y ~ x*z*g", "y ~ x*g + x*z"])
 def test_no_slope_is_read_at_the_zero_of_another_term(regress, formula):
-    text = reading(regress, formula, X * (1 + 2 * B) + X * Z + X**2)
+    text = explanation(regress, formula, X * (1 + 2 * B) + X * Z + X**2)
     assert "For b it is" not in text
 
 
-def test_a_switch_in_an_interaction_has_no_units(regress):
-    text = reading(regress, "y ~ x*d", X * (1 + 2 * B))
+def test_a_dummy_in_an_interaction_has_no_units(regress):
+    text = explanation(regress, "y ~ x*d", X * (1 + 2 * B))
     assert "where d is 1, not 0, it changes by 2 " in text
     assert "unit more of d" not in text
 
 
-def test_a_partner_that_never_varies_is_read_at_its_value(regress):
+def test_a_constant_in_an_interaction_is_read_at_its_value(regress):
     data = write("d.csv", FRAME.assign(z=4, y=2 * X + 1e-7 * NOISE))
     text = " ".join(regress.json(data, "y ~ x*z", "--explain")["explanation"])
     assert "Where z is 4: y higher by 2 " in text
 
 
 def test_a_large_p_value_is_not_read_as_no_effect(regress):
-    text = reading(regress, "y ~ x", 0 * X, noise=1)
+    text = explanation(regress, "y ~ x", 0 * X, noise=1)
     assert "not to say that it is zero" in text
     assert "does not show that there is no link" in text
-    assert "not to say that it is zero" not in reading(regress, "y ~ x", 3 * X)
+    assert "not to say that it is zero" not in explanation(regress, "y ~ x", 3 * X)
 
 
 def test_doubtful_assumptions_are_named(regress):
-    assert "--se hc3" in reading(regress, "y ~ x", X + X**2 * NOISE)
-    assert "raise no doubt" in reading(regress, "y ~ x", X, noise=1)
+    assert "--se hc3" in explanation(regress, "y ~ x", X + X**2 * NOISE)
+    assert "raise no doubt" in explanation(regress, "y ~ x", X, noise=1)
 
 
 @pytest.mark.parametrize("family", ["ols", "poisson"])
@@ -124,8 +124,8 @@ def test_doubtful_assumptions_are_named(regress):
         "ifelse(g == 'east', 2, 5) + ifelse(g == 'west', 2, 5)",
     ],
 )
-def test_labels_inside_ifelse_are_no_numbers(regress, right, family):
+def test_labels_inside_ifelse_are_not_explained_as_numbers(regress, right, family):
     arguments = [write("d.csv", outcomes()), f"n ~ {right}", "--family", family]
-    said = " ".join(regress.ok(*arguments, "--explain", "--plot", "all").split())
-    assert "In plain words" in said
-    assert "unit more of g " not in said
+    text = " ".join(regress.ok(*arguments, "--explain", "--plot", "all").split())
+    assert "In plain words" in text
+    assert "unit more of g " not in text

@@ -13,13 +13,14 @@ X = np.repeat([1.0, 2, 4, 6, 8, 10], 3)
 NOISE = np.random.default_rng(0).normal(0, 0.1, len(X))
 
 
-def saved(regress, y, formula, *options):
+def save_model(regress, y, formula, *options):
     frame = pd.DataFrame({"x": X, "y": y})
     regress.ok(write("d.csv", frame), formula, "--save", "m.json", *options)
     return frame
 
 
-def solved(regress, responses, *options):
+def solve_for_x(regress, responses, *options):
+    """Return the table of solutions for some responses, and the notes on standard error."""
     data = write("new.csv", pd.DataFrame({"id": range(len(responses)), "y": responses}))
     run = regress("predict", "m.json", data, "--solve", "x", *options)
     assert run.status == 0, run.err
@@ -29,54 +30,57 @@ def solved(regress, responses, *options):
 @pytest.mark.parametrize("replicates", [1, 3])
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("right", ["x", "log(x)", "x + I(x*x*x)"])
-def test_where_the_band_crosses_the_response(regress, right, weighted, replicates):
-    frame = saved(regress, 1 + 2 * X + NOISE * X, f"y ~ {right}", *["--weights", "1/x"] * weighted)
+def test_the_bounds_are_where_the_prediction_band_crosses_the_response(
+    regress, right, weighted, replicates
+):
+    options = ["--weights", "1/x"] if weighted else []
+    frame = save_model(regress, 1 + 2 * X + NOISE * X, f"y ~ {right}", *options)
     weights = 1 / X if weighted else 1.0
-    theirs = smf.wls("y ~ " + right.replace("log", "np.log"), frame, weights=weights).fit()
-    critical = stats.t.ppf(0.975, theirs.df_resid)
+    reference = smf.wls("y ~ " + right.replace("log", "np.log"), frame, weights=weights).fit()
+    critical = stats.t.ppf(0.975, reference.df_resid)
 
     def edge(x, side):
-        fit = theirs.get_prediction(pd.DataFrame({"x": [x]}))
-        noise = theirs.scale * (x if weighted else 1) / replicates
+        fit = reference.get_prediction(pd.DataFrame({"x": [x]}))
+        noise = reference.scale * (x if weighted else 1) / replicates
         return fit.predicted_mean[0] + side * critical * (fit.var_pred_mean[0] + noise) ** 0.5 - 9
 
-    want = [optimize.brentq(edge, 0.5, 14, (side,), xtol=1e-13) for side in (0, 1, -1)]
-    table, _ = solved(regress, [9, np.nan], "--replicates", replicates)
-    close(table[["solved", "solved_low", "solved_high"]], [want, [np.nan] * 3], 1e-8)
+    expected = [optimize.brentq(edge, 0.5, 14, (side,), xtol=1e-13) for side in (0, 1, -1)]
+    table, _ = solve_for_x(regress, [9, np.nan], "--replicates", replicates)
+    close(table[["solved", "solved_low", "solved_high"]], [expected, [np.nan] * 3], 1e-8)
 
 
-def test_no_solution_and_two_are_told(regress):
-    saved(regress, 30 - (X - 6) ** 2 + NOISE, "y ~ x + x^2")
-    table, told = solved(regress, [50, 26, 9])
+def test_zero_or_two_solutions_are_reported(regress):
+    save_model(regress, 30 - (X - 6) ** 2 + NOISE, "y ~ x + x^2")
+    table, notes = solve_for_x(regress, [50, 26, 9])
     assert table.solutions.tolist() == [0, 2, 1]
     assert table.solved.isna().tolist() == [True, True, False]
-    assert "line 2, no x gives" in told
-    assert "line 3, more than one x" in told
+    assert "line 2, no x gives" in notes
+    assert "line 3, more than one x" in notes
 
 
 def test_a_flat_line_has_no_bounded_interval(regress):
-    saved(regress, 5 + np.tile([-1, 0, 1], 6) + 1e-3 * X, "y ~ x")
-    table, told = solved(regress, [5.005])
+    save_model(regress, 5 + np.tile([-1, 0, 1], 6) + 1e-3 * X, "y ~ x")
+    table, notes = solve_for_x(regress, [5.005])
     assert table[["solved_low", "solved_high"]].isna().all(axis=None)
-    assert "no bounded interval" in told
+    assert "no bounded interval" in notes
 
 
 @pytest.mark.parametrize("term", ["C(x)", "I(x*(x > 5))", "ifelse(x > 5, x, 0)"])
 def test_only_a_smooth_predictor_is_solved_for(regress, term):
-    saved(regress, X + NOISE, f"y ~ {term}")
+    save_model(regress, X + NOISE, f"y ~ {term}")
     assert "smoothly" in regress.refused(
         "predict", "m.json", "--solve", "x", "--at", "y=3", status=2
     )
 
 
-@pytest.mark.parametrize(("name", "back"), [("log", np.exp), ("sqrt", np.square)])
-def test_the_original_scale(regress, name, back):
-    frame = saved(regress, np.exp(0.2 * X + NOISE), f"{name}(y) ~ x")
-    want = smf.ols(f"np.{name}(y) ~ x", frame).fit().get_prediction(frame[:1].assign(x=5))
+@pytest.mark.parametrize(("name", "inverse"), [("log", np.exp), ("sqrt", np.square)])
+def test_the_original_scale(regress, name, inverse):
+    frame = save_model(regress, np.exp(0.2 * X + NOISE), f"{name}(y) ~ x")
+    expected = smf.ols(f"np.{name}(y) ~ x", frame).fit().get_prediction(frame[:1].assign(x=5))
     (row,) = regress.json("predict", "m.json", "--at", "x=5")["predictions"]
     close(
         [row["original"], row["original_low"], row["original_high"]],
-        back([*want.predicted_mean, *want.conf_int(obs=True)[0]]),
+        inverse([*expected.predicted_mean, *expected.conf_int(obs=True)[0]]),
     )
 
 
@@ -90,6 +94,27 @@ def test_a_date_is_solved_as_a_date(regress):
     assert "--solve finds day" in regress.refused(*solve, "--at", "day=2024-01-01", status=2)
 
 
-def test_an_undefined_response_is_told(regress):
-    saved(regress, np.exp(X + NOISE), "log(y) ~ x")
-    assert "line 3, a gap or an undefined term" in solved(regress, [9, -1])[1]
+def test_an_undefined_response_is_reported(regress):
+    save_model(regress, np.exp(X + NOISE), "log(y) ~ x")
+    _, notes = solve_for_x(regress, [9, -1])
+    assert "line 3, a gap or an undefined term" in notes
+
+
+@pytest.mark.parametrize("direction", [1, -1])
+def test_an_interval_that_is_open_on_one_side_has_no_bounds(regress, direction):
+    """The curve approaches 10 so closely that its band holds 9.9 for every large x."""
+    x = direction * X
+    frame = pd.DataFrame({"x": x, "y": 10 - 8 * np.exp(-X) + NOISE})
+    regress.ok(write("d.csv", frame), f"y ~ exp({-direction} * x)", "--save", "m.json")
+    intercept, slope = smf.ols("y ~ np.exp(-np.abs(x))", frame).fit().params
+
+    table, notes = solve_for_x(regress, [9.9])
+    close(table.solved, -direction * np.log((9.9 - intercept) / slope))
+    assert table[["solved_low", "solved_high"]].isna().all(axis=None)
+    assert "no bounded interval" in notes
+
+
+def test_solutions_on_either_side_of_the_data_are_extrapolated(regress):
+    save_model(regress, X + NOISE, "y ~ x")
+    table, _ = solve_for_x(regress, [0.5, 5, 11])
+    assert table.extrapolated.tolist() == [True, False, True]

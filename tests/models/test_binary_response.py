@@ -17,7 +17,7 @@ def labelled(zero, one):
 
 
 @pytest.fixture(scope="module")
-def want():
+def expected():
     return smf.logit("yes ~ a", outcomes()).fit(disp=False, tol=1e-12)
 
 
@@ -33,13 +33,15 @@ def want():
         ("didn't", "it's `odd`"),
     ],
 )
-def test_which_label_is_one(regress, want, zero, one):
+def test_which_label_is_one(regress, expected, zero, one):
     data = write("d.csv", labelled(zero, one))
     fit = regress.json(data, "answer ~ a", *LOGIT, "--save", "m.json")
-    close(column(fit, "estimate"), want.params)
+    close(column(fit, "estimate"), expected.params)
     assert (fit["response"], fit["modelled_level"]) == ("answer", one)
     assert f"Logit of answer = {one};" in regress.ok(data, "answer ~ a", *LOGIT)
-    close(column(regress.json("predict", "m.json", data), "fitted", "predictions"), want.predict())
+    close(
+        column(regress.json("predict", "m.json", data), "fitted", "predictions"), expected.predict()
+    )
 
 
 def test_letter_case_and_missing_values(regress):
@@ -51,20 +53,20 @@ def test_letter_case_and_missing_values(regress):
 
 
 @pytest.mark.parametrize(("yes", "no"), [(1, 2), (0, 1), (1, 0)])
-def test_value_labels_decide(regress, want, yes, no):
+def test_value_labels_decide(regress, expected, yes, no):
     frame = outcomes().assign(answer=lambda f: np.where(f.yes == 1, yes, no))
     frame.to_stata("d.dta", value_labels={"answer": {yes: "Yes", no: "No"}})
     fit = regress.json("d.dta", "answer ~ a", *LOGIT, "--save", "m.json")
-    close(column(fit, "estimate"), want.params)
+    close(column(fit, "estimate"), expected.params)
     (row,) = regress.json("predict", "m.json", "--solve", "a", "--at", "answer=0.5")["predictions"]
-    close(row["solved"], -want.params.iloc[0] / want.params.iloc[1])
+    close(row["solved"], -expected.params.iloc[0] / expected.params.iloc[1])
     regress.ok("check", "d.dta", "--baseline", "m.json", "--max-drift", "1e-8")
 
 
-def test_a_categorical_keeps_its_order(want):
+def test_a_categorical_keeps_its_order(expected):
     frame = labelled("low", "high")
     frame["answer"] = pd.Categorical(frame.answer, ["low", "high"])
-    close(regcli.fit(frame, "answer ~ a", family="logit").coefficients.estimate, want.params)
+    close(regcli.fit(frame, "answer ~ a", family="logit").coefficients.estimate, expected.params)
 
 
 def test_only_the_chosen_rows_count(regress):
@@ -76,7 +78,7 @@ def test_only_the_chosen_rows_count(regress):
     close(column(fit, "estimate"), smf.logit("west ~ a", chosen).fit(disp=False).params)
 
 
-def test_two_words_for_yes_are_no_two_outcomes(regress):
+def test_two_words_for_yes_are_not_two_outcomes(regress):
     assert "two outcomes" in regress.refused(
         write("d.csv", labelled("Y", "Yes")), "answer~a", *LOGIT
     )
@@ -87,7 +89,8 @@ def test_a_check_does_not_take_a_new_label_for_zero(regress):
     regress.ok(write("d.csv", frame), "answer ~ a", *LOGIT, "--save", "m.json")
     frame.loc[:2, "answer"] = "Maybe"
     run = regress("check", write("new.csv", frame), "--baseline", "m.json")
-    assert (run.status, "undefined in 3 rows" in run.out) == (1, True)
+    assert run.status == 1
+    assert "undefined in 3 rows" in run.out
 
 
 def test_every_output_names_the_level(regress):

@@ -82,8 +82,8 @@ def test_default_intervals_cover_the_truth(rng, simulate, options):
 def test_poisson_is_robust(regress, rng):
     frame = counts(rng)
     fit = regress.json(write("d.csv", frame), "y ~ x", "--family", "poisson")
-    want = smf.glm("y ~ x", frame, family=sm.families.Poisson()).fit(cov_type="HC0", tol=1e-13)
-    close(column(fit, "std_error"), hc1(want), 1e-7)
+    expected = smf.glm("y ~ x", frame, family=sm.families.Poisson()).fit(cov_type="HC0", tol=1e-13)
+    close(column(fit, "std_error"), hc1(expected), 1e-7)
     assert (fit["covariance"], codes(fit)) == ("hc1", ["overdispersed"])
 
 
@@ -96,13 +96,15 @@ def test_a_saturated_poisson_says_how_to_get_standard_errors(regress):
     close(column(classical, "std_error"), np.sqrt([1 / 25, 1 / 25 + 1 / 100]))
 
 
-@pytest.mark.parametrize("case", ["sampling weights", "no trials", "weights that are no trials"])
-def test_a_binomial_response_without_trials_is_robust(regress, rng, case):
+@pytest.mark.parametrize(
+    "scenario", ["sampling weights", "no trials", "weights that are not trials"]
+)
+def test_a_binomial_response_without_trials_is_robust(regress, rng, scenario):
     frame = {
         "sampling weights": survey(rng),
         "no trials": shares(rng).drop(columns="w"),
-        "weights that are no trials": shares(rng).assign(w=rng.integers(1, 4, 300)),
-    }[case]
+        "weights that are not trials": shares(rng).assign(w=rng.integers(1, 4, 300)),
+    }[scenario]
     weights = ["--weights", "w"] if "w" in frame else []
     fit = regress.json(write("d.csv", frame), "y ~ x", "--family", "logit", *weights)
     close(column(fit, "std_error"), hc1(binomial_fit(frame, cov_type="HC0")), 1e-7)
@@ -111,14 +113,14 @@ def test_a_binomial_response_without_trials_is_robust(regress, rng, case):
 def test_overdispersed_shares_are_scaled(regress, rng):
     frame = shares(rng).round(3)
     arguments = [write("d.csv", frame), "y ~ x", "--family", "logit", "--weights", "w"]
-    plain = binomial_fit(frame)
-    dispersion = plain.pearson_chi2 / plain.df_resid
+    unscaled = binomial_fit(frame)
+    dispersion = unscaled.pearson_chi2 / unscaled.df_resid
     fit = regress.json(*arguments)
-    close(column(fit, "std_error"), plain.bse * np.sqrt(dispersion), 1e-7)
-    ratio = (plain.null_deviance - plain.deviance) / dispersion
+    close(column(fit, "std_error"), unscaled.bse * np.sqrt(dispersion), 1e-7)
+    ratio = (unscaled.null_deviance - unscaled.deviance) / dispersion
     close(fit["likelihood_ratio_p_value"], stats.chi2.sf(ratio, 1), 1e-6)
     assert f"standard errors scaled by {np.sqrt(dispersion):.2f}" in regress.ok(*arguments)
-    close(column(regress.json(*arguments, "--se", "classical"), "std_error"), plain.bse, 1e-7)
+    close(column(regress.json(*arguments, "--se", "classical"), "std_error"), unscaled.bse, 1e-7)
 
 
 def test_binomial_shares_are_not_scaled(regress, rng):
@@ -128,7 +130,7 @@ def test_binomial_shares_are_not_scaled(regress, rng):
     assert (fit["se_multiplier"], codes(fit)) == (1, [])
 
 
-def test_whole_weights_of_a_binary_response_need_a_choice(regress, rng):
+def test_integer_weights_of_a_binary_response_need_a_choice(regress, rng):
     frame = survey(rng).assign(w=rng.integers(1, 5, 300))
     arguments = [write("d.csv", frame), "y ~ x", "--family", "logit", "--weights", "w"]
     as_counts, as_sampling = regress.remedies(*arguments)
@@ -160,7 +162,7 @@ def test_five_rows_for_each_level_get_only_a_warning(regress, rng):
     assert "short-panel" in codes(fit)
 
 
-def test_many_trials_make_no_short_panel(regress, rng):
+def test_a_panel_with_many_trials_is_not_short(regress, rng):
     frame = panel(rng, 2).assign(y=lambda frame: rng.binomial(50, frame.p) / 50, w=50)
     options = ["--family", "logit", "--weights", "w"]
     assert "short-panel" not in codes(
@@ -168,7 +170,7 @@ def test_many_trials_make_no_short_panel(regress, rng):
     )
 
 
-def test_a_model_of_version_3_keeps_its_classical_errors(regress, rng):
+def test_a_model_of_version_3_keeps_its_classical_standard_errors(regress, rng):
     frame = counts(rng)
     data = write("d.csv", frame)
     regress.ok(data, "y ~ x", "--family", "poisson", "--se", "classical", "--save", "m.json")
@@ -182,10 +184,10 @@ def test_a_model_of_version_3_keeps_its_classical_errors(regress, rng):
 def test_the_only_row_of_a_level_takes_the_average_variance(regress):
     frame = counts(np.random.default_rng(0), 30).assign(alone=np.arange(30) == 0)
     fit = regress.json(write("d.csv", frame), "y ~ x + alone", "--family", "poisson")
-    want = smf.glm("y ~ x + I(1 * alone)", frame, family=sm.families.Poisson()).fit(tol=1e-13)
-    squares = want.resid_response.to_numpy() ** 2
-    squares[0] = want.mu[0] * want.pearson_chi2 / 30
-    influence = want.model.exog @ want.cov_params().to_numpy()
+    expected = smf.glm("y ~ x + I(1 * alone)", frame, family=sm.families.Poisson()).fit(tol=1e-13)
+    squares = expected.resid_response.to_numpy() ** 2
+    squares[0] = expected.mu[0] * expected.pearson_chi2 / 30
+    influence = expected.model.exog @ expected.cov_params().to_numpy()
     close(column(fit, "std_error"), np.sqrt(squares @ influence**2 * 30 / 27), 1e-6)
     assert "few-rows" in codes(fit)
 

@@ -1,6 +1,7 @@
 """Random formulas, data and options, against statsmodels on columns that are built by hand."""
 
 import numpy as np
+import pytest
 import statsmodels.formula.api as smf
 from hypothesis import given
 from hypothesis import strategies as st
@@ -21,7 +22,7 @@ TERMS = {
     "C(year)": "C(year)",
 }
 RIGHT_SIDES = st.lists(st.sampled_from(list(TERMS)), min_size=1, max_size=4, unique=True)
-ERRORS = {
+SE_OPTIONS = {
     (): {},
     **{("--se", kind): {"cov_type": kind.upper()} for kind in ("hc0", "hc1", "hc2", "hc3")},
     ("--se", "hac", "--lags", "5"): {
@@ -30,7 +31,7 @@ ERRORS = {
     },
     ("--cluster", "firm"): {"cov_type": "cluster"},
 }
-FIGURES = {
+STATSMODELS_ATTRIBUTES = {
     "nobs": "nobs",
     "df_model": "df_model",
     "df_resid": "df_resid",
@@ -48,82 +49,133 @@ FIGURES = {
 }
 
 
-def our_name(name):
+def term_key(name):
+    """Return a key for a coefficient that is the same in regcli's and statsmodels' spelling."""
     name = name.replace("[T.", "[").replace("np.", "").replace("I(c ** 2)", "c^2")
     return frozenset(name.replace("C(year)", "year").split(":"))
 
 
-def with_gaps(frame, seed):
-    rng, frame = np.random.default_rng(seed), frame.astype({"firm": float, "g": object})
+def with_missing_values(frame, seed):
+    rng = np.random.default_rng(seed)
+    frame = frame.astype({"firm": float, "g": object})
     for name in ("y", "a", "g", "firm", "w"):
         frame.loc[rng.choice(len(frame), 3), name] = np.nan
     frame.loc[rng.choice(len(frame), 4), "w"] = 0
     return frame
 
 
+def usable_rows(frame, right, clustered, weighted):
+    """Return the rows that have every value that the model needs, and a positive weight."""
+    needed = ["y"]
+    if any(term.startswith("a") for term in right):
+        needed.append("a")
+    if any(term.startswith("g") for term in right):
+        needed.append("g")
+    if clustered:
+        needed.append("firm")
+    complete = frame.dropna(subset=needed)
+    return complete[complete.w > 0] if weighted else complete.assign(w=1.0)
+
+
+def assert_same_coefficients(fit, expected):
+    expected_keys = [term_key(name) for name in expected.params.index]
+    order = [expected_keys.index(term_key(name)) for name in terms(fit)]
+    low, high = expected.conf_int().to_numpy()[order].T
+    close(column(fit, "estimate"), expected.params.iloc[order], 1e-8, 1e-11)
+    close(column(fit, "std_error"), expected.bse.iloc[order], 1e-8)
+    close(column(fit, "p_value"), expected.pvalues.iloc[order], 1e-6, 1e-300)
+    close(column(fit, "conf_low"), low, 1e-7, 1e-10)
+    close(column(fit, "conf_high"), high, 1e-7, 1e-10)
+
+
+def assert_same_residual_statistics(fit, residuals):
+    names = ("jarque_bera", "jarque_bera_p_value", "skew", "kurtosis", "omnibus", "omnibus_p_value")
+    expected = [*stattools.jarque_bera(residuals), *stattools.omni_normtest(residuals)]
+    close([fit[name] for name in names], expected, 1e-7, 1e-300)
+    close(fit["durbin_watson"], stattools.durbin_watson(residuals))
+
+
 @given(
     st.integers(0, 999),
     RIGHT_SIDES,
-    st.sampled_from(list(ERRORS)),
+    st.sampled_from(list(SE_OPTIONS)),
     st.booleans(),
     st.sampled_from([(400, 700), (400, 10**6), (9000, 60_000)]),
 )
-def test_weights_gaps_and_every_kind_of_error(regress, seed, right, errors, weighted, sizes):
-    frame = with_gaps(synthetic(seed, sizes[0]), seed)
-    options = [*errors, *["--weights", "w"] * weighted, "--block-size", sizes[1]]
+def test_random_problems(regress, seed, right, se_options, weighted, sizes):
+    n_rows, block_size = sizes
+    frame = with_missing_values(synthetic(seed, n_rows), seed)
+    options = [*se_options, "--block-size", block_size]
+    if weighted:
+        options += ["--weights", "w"]
     fit = regress.json(write("d.csv", frame), "y ~ " + " + ".join(right), *options)
 
+    clustered = "--cluster" in se_options
+    used = usable_rows(frame, right, clustered, weighted)
+    fit_arguments = dict(SE_OPTIONS[se_options])
+    if clustered:
+        fit_arguments["cov_kwds"] = {"groups": used.firm}
     formula = "y ~ " + " + ".join(TERMS[term] for term in right)
-    needed = ["y", *["a"] * any("a" in t for t in right if t != "C(year)")]
-    needed += ["g"] * any(t.startswith("g") for t in right) + ["firm"] * ("firm" in errors)
-    used = frame.dropna(subset=needed)
-    used = used[used.w > 0] if weighted else used.assign(w=1.0)
-    settings = ERRORS[errors] | ({"cov_kwds": {"groups": used.firm}} if "firm" in errors else {})
-    theirs = smf.wls(formula, used, weights=used.w).fit(use_t=True, **settings)
+    expected = smf.wls(formula, used, weights=used.w).fit(use_t=True, **fit_arguments)
 
-    order = [list(map(our_name, theirs.params.index)).index(our_name(t)) for t in terms(fit)]
-    low, high = theirs.conf_int().to_numpy()[order].T
-    close(column(fit, "estimate"), theirs.params.iloc[order], 1e-8, 1e-11)
-    close(column(fit, "std_error"), theirs.bse.iloc[order], 1e-8)
-    close(column(fit, "p_value"), theirs.pvalues.iloc[order], 1e-6, 1e-300)
-    close([column(fit, "conf_low"), column(fit, "conf_high")], [low, high], 1e-7, 1e-10)
-    for ours, name in FIGURES.items():
-        close(fit[ours], getattr(theirs, name), 1e-6, 1e-300)
-    shape = ("jarque_bera", "jarque_bera_p_value", "skew", "kurtosis", "omnibus", "omnibus_p_value")
-    wanted = [*stattools.jarque_bera(theirs.wresid), *stattools.omni_normtest(theirs.wresid)]
-    close([fit[name] for name in shape], wanted, 1e-7, 1e-300)
-    close(fit["durbin_watson"], stattools.durbin_watson(theirs.wresid))
+    assert_same_coefficients(fit, expected)
+    for statistic, attribute in STATSMODELS_ATTRIBUTES.items():
+        close(fit[statistic], getattr(expected, attribute), 1e-6, 1e-300)
+    assert_same_residual_statistics(fit, expected.wresid)
     assert fit["rows_dropped"] == len(frame) - len(used)
 
 
-def test_an_offset_is_taken_off_the_response(regress):
+OFFSET_FORMULA = "y ~ a + offset(log(b)) + offset(c)"
+
+
+def fit_without_offset(frame):
+    """Fit the response less the offset of OFFSET_FORMULA."""
+    return smf.ols("I(y - np.log(b) - c) ~ a", frame).fit()
+
+
+def test_an_offset_is_subtracted_from_the_response(regress):
     frame = synthetic()
-    options = ["--residuals", "--save", "m.json", "--at", "b=2", "--slopes", "b"]
-    fit = regress.json(write("d.csv", frame), "y ~ a + offset(log(b)) + offset(c)", *options)
-    offset = np.log(frame.b) + frame.c
-    want = smf.ols("rest ~ a", frame.assign(rest=frame.y - offset)).fit()
-    close([*column(fit, "std_error"), fit["r_squared"]], [*want.bse, want.rsquared])
+    fit = regress.json(write("d.csv", frame), OFFSET_FORMULA)
+    expected = fit_without_offset(frame)
+    close(column(fit, "std_error"), expected.bse)
+    close(fit["r_squared"], expected.rsquared)
     close(fit["variables"][0]["mean"], frame.y.mean())
-    close(column(fit, "fitted", "residuals"), want.fittedvalues + offset)
-    predicted = regress.json("predict", "m.json", "d.csv")
-    close(column(predicted, "fitted", "predictions"), want.fittedvalues + offset)
-    close(fit["means"][0]["estimate"], want.fittedvalues.mean() + np.log(2) + frame.c.mean())
+
+
+def test_fitted_values_and_predictions_include_the_offset(regress):
+    frame = synthetic()
+    fit = regress.json(write("d.csv", frame), OFFSET_FORMULA, "--residuals", "--save", "m.json")
+    expected = fit_without_offset(frame).fittedvalues + np.log(frame.b) + frame.c
+    close(column(fit, "fitted", "residuals"), expected)
+    close(column(regress.json("predict", "m.json", "d.csv"), "fitted", "predictions"), expected)
+
+
+def test_means_and_slopes_include_the_offset(regress):
+    frame = synthetic()
+    fit = regress.json(write("d.csv", frame), OFFSET_FORMULA, "--at", "b=2", "--slopes", "b")
+    mean = fit_without_offset(frame).fittedvalues.mean() + np.log(2) + frame.c.mean()
+    close(fit["means"][0]["estimate"], mean)
     close(fit["slopes"][0]["estimate"], 0.5)
-    for formula in ("y ~ a*offset(b)", "y ~ a - offset(b)", "y ~ I(offset(b))", "y ~ offset(1)"):
-        assert "offset" in regress.refused("d.csv", formula, status=2)
 
 
-def test_further_formulas_repeat_no_survey(regress, monkeypatch):
-    stages, passes = [], Table.map
+@pytest.mark.parametrize("right", ["a*offset(b)", "a - offset(b)", "I(offset(b))", "offset(1)"])
+def test_a_misused_offset_is_refused(regress, right):
+    assert "offset" in regress.refused(write("d.csv", synthetic()), f"y ~ {right}", status=2)
 
-    def watched(table, function, stage, *more):
+
+def test_a_second_formula_does_not_repeat_the_preliminary_passes(regress, monkeypatch):
+    stages = []
+    original_map = Table.map
+
+    def recording_map(table, function, stage, *arguments):
         stages.append(stage)
-        return passes(table, function, stage, *more)
+        return original_map(table, function, stage, *arguments)
 
-    monkeypatch.setattr(Table, "map", watched)
+    monkeypatch.setattr(Table, "map", recording_map)
     data = write("d.csv", synthetic())
     regress.ok(data, "y ~ poly(a, 3) + g")
-    alone, stages[:] = list(stages), []
+    stages_of_one_formula = stages.copy()
+    stages.clear()
     regress.ok(data, "y ~ poly(a, 3) + g", "y ~ poly(a, 3) + g + b")
     for stage in ("Surveying", "Finding levels"):
-        assert stages.count(stage) == alone.count(stage) > 0
+        assert stages.count(stage) == stages_of_one_formula.count(stage) > 0

@@ -16,7 +16,8 @@ FAMILIES = {"logit": sm.families.Binomial, "poisson": sm.families.Poisson}
 def separated_rows(formula, frame, family):
     """Maximise the number of rows that one direction moves towards their response."""
     model = smf.ols(formula, frame)
-    x, y = model.exog, model.endog
+    x = model.exog
+    y = model.endog
     side = 2 * y - 1 if family == "logit" else -1.0 * (y == 0)
     rows, width = x.shape
     solution = linprog(
@@ -41,6 +42,8 @@ def two_markets(seed, family):
     return frame.assign(y=np.minimum(counts, 1) if family == "logit" else counts)
 
 
+# The markets share no firm or year once the rows are dropped, so one dummy is redundant.
+@pytest.mark.filterwarnings("ignore:The design matrix is rank-deficient")
 @settings(max_examples=20)
 @given(st.integers(0, 10**6), st.sampled_from(list(FAMILIES)))
 def test_rows_that_the_fixed_effects_separate_are_dropped(regress, seed, family):
@@ -52,8 +55,8 @@ def test_rows_that_the_fixed_effects_separate_are_dropped(regress, seed, family)
     options = ["--family", family, "--residuals", "--block-size", 900]
     fit = regress.json(write("d.csv", frame), "y ~ x | firm + year", *options)
     assert list(np.isnan(column(fit, "fitted", "residuals"))) == list(separated)
-    want = smf.glm(dummies, frame[~separated], family=FAMILIES[family]()).fit(tol=1e-12)
-    close(column(fit, "estimate"), want.params["x"], 1e-6)
+    expected = smf.glm(dummies, frame[~separated], family=FAMILIES[family]()).fit(tol=1e-12)
+    close(column(fit, "estimate"), expected.params["x"], 1e-6)
 
 
 def test_separated_rows_are_counted_in_their_own_group_and_column(regress):
@@ -76,7 +79,8 @@ def test_a_small_fit_is_refused_exactly_if_it_is_separated(regress, seed, distan
     if not is_separated:  # a further row cannot then bring separation about
         frame = pd.concat([frame, frame[:1].assign(a=frame.a[0] * distance)])
     run = regress(write("d.csv", frame), "yes ~ a + h", "--family", "logit", "--na", "")
-    assert (run.status, "separation" in run.err) == ((3, True) if is_separated else (0, False))
+    assert run.status == (3 if is_separated else 0)
+    assert ("separation" in run.err) == is_separated
 
 
 @pytest.mark.parametrize("distance", [1e9, 1e12, 1e20])
@@ -86,7 +90,7 @@ def test_a_far_row_that_agrees_with_the_fit_changes_nothing(
 ):
     frame = outcomes()
     formula = f"{response} ~ h + a"
-    want = smf.glm(formula, frame[1:], family=FAMILIES[family]()).fit(tol=1e-13)
+    expected = smf.glm(formula, frame[1:], family=FAMILIES[family]()).fit(tol=1e-13)
     frame.loc[0, ["a", response]] = [distance if side else -distance, side]
     fit = regress.json(write("d.csv", frame), formula, "--family", family, "--na", "")
-    close(column(fit, "estimate"), want.params, 1e-8)
+    close(column(fit, "estimate"), expected.params, 1e-8)
