@@ -1,1 +1,1 @@
-"""The data behind each chart, and drawing it in a terminal or as an image."""
+"""This package computes the numbers behind each chart, and draws them as text or as an image."""

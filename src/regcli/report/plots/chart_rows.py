@@ -1,9 +1,13 @@
-"""The rows that a chart shows: all of them, or a seeded sample and the footprint of the rest.
+"""Choose the rows that charts show, so that a chart of any number of rows has a bounded size.
 
-A bounded picture of any number of rows: a seeded sample, the tails, and their footprint.
+Small data is shown in full. Large data is represented by three sets of rows:
 
-The footprint has one row for each occupied cell of a grid over residual, fitted value and
-leverage. Every unusual row is laid on that grid, so a lone outlier is always in it.
+- The *sample* is a random sample with a fixed seed.
+- The *footprint* has one row for each occupied cell of a grid over the residual, the fitted value
+  and the leverage. Every unusual row is placed on that grid, so a lone outlier is always shown.
+- The *tails* are the lowest and the highest residuals.
+
+`RowCollector` gathers these in the residual pass, and `PlotData` offers them to the charts.
 """
 
 from collections.abc import Mapping, Sequence
@@ -13,6 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from regcli.design.coding import CONSTANT
+from regcli.design.rows import UsedRows
 from regcli.diagnostics.influence import (
     Points,
     Scales,
@@ -31,229 +36,380 @@ from regcli.margins.settings import predictor_columns
 from regcli.models.estimator import Fit
 from regcli.models.traits import outcome_name
 from regcli.numeric.arrays import Batches, Floats, Ints
+from regcli.report.plots.coefficient_charts import MAX_PANELS
 from regcli.results import Chart, Results, Series
 
-TAIL = 500
-_SAMPLE, _SEED = 10_000, 1
-_UNUSUAL = 3.0
-_USUAL_ROWS = 400_000  # about this many of the others are enough to fill their cells
-_CELLS_PER_UNIT = (28, 28, 3)
-
-_MOST_BINS = 20
+TAIL_SIZE = 500  # the number of residuals kept at each end
 CURVE_POINTS = 121
-MOST_PANELS = 9  # of one kind
+MAX_LEVELS = 40  # on one axis
+
+_SAMPLE_SIZE = 10_000
+_SAMPLE_SEED = 1
+
+_UNUSUAL_THRESHOLD = 3.0  # on any axis of the footprint's grid
+_ORDINARY_ROWS = 400_000  # About this many of the other rows are enough to fill their cells.
+_CELLS_PER_UNIT = (28, 28, 3)  # along the residual, the fitted value and the leverage
+
+_MIN_BINS = 3
+_MAX_BINS = 20
+_JITTER = 0.18  # as a share of the distance between levels
 
 
-class Outline(NamedTuple):
-    centre: float  # of the fitted values
-    spread: float
+def value_field(name: str) -> str:
+    """Return the field of `Points` that holds the values of a numeric column."""
+    return f"value:{name}"
+
+
+def code_field(name: str) -> str:
+    """Return the field of `Points` that holds the level codes of a categorical column."""
+    return f"code:{name}"
+
+
+def added_field(column_index: int) -> str:
+    """Return the field of `Points` that holds a design column's residuals on the other columns."""
+    return f"added:{column_index}"
+
+
+class _CollectionPlan(NamedTuple):
+    """This is what a worker needs to know to choose and describe the rows of a block."""
+
+    sample_positions: Ints | None  # sorted positions in the table, or None for all rows
+    grid_stride: int  # One ordinary row in this many is placed on the grid.
+    fitted_centre: float  # on the scale of the linear predictor
+    fitted_scale: float
     mean_leverage: float
-    columns: Sequence[str]  # to plot against
-    keys: Sequence[str]
-    added: Mapping[int, Floats]  # by slot: the combination that is what the others leave of it
+    numeric_columns: Sequence[str]
+    categorical_columns: Sequence[str]
+    added_combinations: Mapping[int, Floats]  # See `_added_variable_combinations`.
 
 
-class PlotPoints:
-    def __init__(self, rows: int, used: int, outline: Outline) -> None:
-        self.is_sampled = used > _SAMPLE
-        chosen = _seeded_sample(rows, _SAMPLE * rows // used) if self.is_sampled else None
-        self.measure = partial(_measure, chosen, max(used // _USUAL_ROWS, 1), outline)
-        self.tails = np.zeros(0)  # the lowest and the highest unit residuals, in order
-        self._sample: list[Points] = []
-        self._footprint = Batches(_one_a_cell, count_of)
+class _BlockRows(NamedTuple):
+    """This is one block's contribution to the sample, the footprint and the tails."""
 
-    def add(self, part: tuple[Points, Points, Floats]) -> None:
-        sample, footprint, tails = part
-        self._sample.append(sample)
-        self._footprint.add(footprint)
-        self.tails = _tails(np.concatenate([self.tails, tails]))
+    sample: Points
+    footprint: Points
+    tails: Floats
+
+
+class RowCollector:
+    """This accumulator collects the sample, the footprint and the tails of a fit without groups.
+
+    Attributes:
+        is_sampled: Whether there are too many rows to show them all.
+        added_columns: The indices of the design columns that get an added-variable plot.
+        tails: The lowest and the highest scaled Pearson residuals, in ascending order.
+    """
+
+    def __init__(self, draft: Fit, kinds: Sequence[str]) -> None:
+        plan = _plan_collection(draft, kinds)
+        self.measure = partial(_collect_block, plan)
+        self.is_sampled = plan.sample_positions is not None
+        self.added_columns = list(plan.added_combinations)
+        self.tails = np.zeros(0)
+        self._sample_parts: list[Points] = []
+        self._footprint = Batches(_one_row_per_cell, count_of)
+
+    def add(self, part: _BlockRows) -> None:
+        self._sample_parts.append(part.sample)
+        self._footprint.add(part.footprint)
+        self.tails = _tails(np.concatenate([self.tails, part.tails]))
 
     def sample(self) -> Points:
-        return joined(self._sample)
+        """Return the sampled rows, which are all the rows if the data is small."""
+        return joined(self._sample_parts)
 
     def footprint(self) -> Points:
+        """Return one row for each occupied cell of the grid."""
         return self._footprint.merged()
 
 
-def _one_a_cell(parts: list[Points]) -> Points:
+def _plan_collection(draft: Fit, kinds: Sequence[str]) -> _CollectionPlan:
+    """Decide which rows and columns to keep. A fit without groups is group 0 of each array."""
+    table = draft.frame.table
+    estimates = draft.estimates
+    n_used = int(estimates.nobs[0])
+
+    sample_positions = None
+    if n_used > _SAMPLE_SIZE:
+        # Some of the table's rows are not in the fit, so proportionally more are drawn.
+        sample_positions = _stratified_sample(table.rows, _SAMPLE_SIZE * table.rows // n_used)
+
+    centre, scale = draft.estimator.linear_predictor_moments(draft)
+    names = [*predictor_columns(draft)[:MAX_PANELS], *draft.frame.request.described]
+    return _CollectionPlan(
+        sample_positions=sample_positions,
+        grid_stride=max(n_used // _ORDINARY_ROWS, 1),
+        fitted_centre=float(centre[0]),
+        fitted_scale=float(scale[0]),
+        mean_leverage=float(estimates.parameters[0] / estimates.nobs[0]),
+        numeric_columns=[
+            name for name in names if name in table.columns and name not in table.text_columns
+        ],
+        categorical_columns=[name for name in names if name in table.levels],
+        added_combinations=_added_variable_combinations(draft) if "added" in kinds else {},
+    )
+
+
+def _stratified_sample(n_rows: int, size: int) -> Ints:
+    """Draw one row from each of `size` equal ranges, so that sorted input is covered evenly."""
+    edges = np.arange(size + 1) * n_rows // size
+    return np.random.default_rng(_SAMPLE_SEED).integers(edges[:-1], edges[1:])
+
+
+def _added_variable_combinations(draft: Fit) -> dict[int, Floats]:
+    """Return, by column index, the combination of columns that gives its residual on the others.
+
+    The residual of column j is X c / c[j], where c is column j of (X'WX)⁻¹. Each combination
+    c / c[j] has the shape (1, column).
+    """
+    root = draft.estimates.decomposition.inverse[0]  # (X'WX)⁻¹ = root root'
+    kept_columns = np.flatnonzero(draft.estimates.kept[0]).tolist()
+    slope_columns = [index for index in kept_columns if index != CONSTANT]
+
+    combinations = {}
+    for index in slope_columns[:MAX_PANELS]:
+        combination = root @ root[index] / (root[index] @ root[index])
+        combinations[index] = combination[None]
+    return combinations
+
+
+def _collect_block(plan: _CollectionPlan, residuals: Residuals) -> _BlockRows:
+    """Choose and describe the rows of one block. This runs on a worker."""
+    rows = residuals.rows
+    sample_rows = _sampled_rows(rows, plan.sample_positions)
+    footprint_rows, cells = _footprint_rows(plan, residuals)
+
+    column_residuals = {}
+    for column_index, combination in plan.added_combinations.items():
+        column_residuals[column_index] = residuals.working.matrix.combine(combination)
+
+    def describe(indices: Ints) -> Points:
+        points = describe_rows(residuals, indices)
+        for name in plan.numeric_columns:
+            points[value_field(name)] = rows.values(name)[indices]
+        for name in plan.categorical_columns:
+            points[code_field(name)] = rows.codes(name)[indices]
+        for column_index, values in column_residuals.items():
+            points[added_field(column_index)] = values[indices]
+        return points
+
+    return _BlockRows(
+        sample=describe(sample_rows),
+        footprint=describe(footprint_rows) | {"cell": cells},
+        tails=_tails(residuals.unit),
+    )
+
+
+def _sampled_rows(rows: UsedRows, sample_positions: Ints | None) -> Ints:
+    """Return the indices, among a block's rows that are in the fit, of those in the sample."""
+    block = rows.block
+    if sample_positions is None:
+        in_sample = np.ones(block.size, bool)
+    else:
+        first, last = np.searchsorted(sample_positions, [block.start, block.start + block.size])
+        in_sample = np.zeros(block.size, bool)
+        in_sample[sample_positions[first:last] - block.start] = True
+    if rows.index is not None:
+        in_sample = in_sample[rows.index]
+    return np.flatnonzero(in_sample)
+
+
+def _footprint_rows(plan: _CollectionPlan, residuals: Residuals) -> tuple[Ints, Ints]:
+    """Return the first row of each grid cell that a block occupies, and the ids of those cells."""
+    residual = residuals.unit
+    fitted = (residuals.linear - plan.fitted_centre) / plan.fitted_scale
+    # Leverage counts only as far as the fitted value does not already imply it.
+    leverage = residuals.leverage / plan.mean_leverage / (1 + fitted**2)
+
+    on_grid = np.abs(residual) > _UNUSUAL_THRESHOLD
+    on_grid |= np.abs(fitted) > _UNUSUAL_THRESHOLD
+    on_grid |= leverage > _UNUSUAL_THRESHOLD
+    first_ordinary = -residuals.rows.block.start % plan.grid_stride
+    on_grid[first_ordinary :: plan.grid_stride] = True
+    candidates = np.flatnonzero(on_grid)
+
+    # The arcsinh makes cells larger far from the centre. Each coordinate takes 12 bits of the id.
+    cells = np.zeros(len(candidates), np.int64)
+    for axis, cells_per_unit in zip((residual, fitted, leverage), _CELLS_PER_UNIT, strict=True):
+        coordinate = np.nan_to_num(np.arcsinh(axis[candidates]) * cells_per_unit).clip(-2000, 2000)
+        cells = cells * 4096 + np.floor(coordinate).astype(np.int64)
+    occupied_cells, first_in_cell = np.unique(cells, return_index=True)
+    return candidates[first_in_cell], occupied_cells
+
+
+def _one_row_per_cell(parts: list[Points]) -> Points:
     points = joined(parts)
-    return taken(points, np.unique(points["cell"], return_index=True)[1])
-
-
-def _seeded_sample(rows: int, count: int) -> Ints:
-    """One row from each of equal stretches, so that sorted input is covered evenly."""
-    edges = np.arange(count + 1) * rows // count
-    return np.random.default_rng(_SEED).integers(edges[:-1], edges[1:])
+    _, first_in_cell = np.unique(points["cell"], return_index=True)
+    return taken(points, first_in_cell)
 
 
 def _tails(values: Floats) -> Floats:
+    """Return the lowest and the highest `TAIL_SIZE` values, in ascending order."""
     ordered = np.sort(values)
-    return ordered if len(values) <= 2 * TAIL else np.r_[ordered[:TAIL], ordered[-TAIL:]]
+    if len(ordered) <= 2 * TAIL_SIZE:
+        return ordered
+    return np.concatenate([ordered[:TAIL_SIZE], ordered[-TAIL_SIZE:]])
 
 
-def _measure(
-    chosen: Ints | None, stride: int, outline: Outline, residuals: Residuals
-) -> tuple[Points, Points, Floats]:
-    rows, start = residuals.rows, residuals.rows.block.start
-    wanted = np.full(rows.block.size, chosen is None)
-    if chosen is not None:
-        wanted[chosen[slice(*np.searchsorted(chosen, [start, start + len(wanted)]))] - start] = True
-    sample = np.flatnonzero(wanted if rows.index is None else wanted[rows.index])
+class PlotData:
+    """This holds the rows, the labels and the axis conventions that all charts of a fit share.
 
-    fitted = (residuals.linear - outline.centre) / outline.spread
-    # Leverage counts only as far as the fitted value does not already imply it.
-    axes = [residuals.unit, fitted, residuals.leverage / outline.mean_leverage / (1 + fitted**2)]
-    laid = (np.abs(axes[0]) > _UNUSUAL) | (np.abs(axes[1]) > _UNUSUAL) | (axes[2] > _UNUSUAL)
-    laid[-start % stride :: stride] = True
-    at = np.flatnonzero(laid)
-    cell = np.zeros(len(at), np.int64)
-    for axis, fineness in zip(axes, _CELLS_PER_UNIT, strict=True):
-        step = np.nan_to_num(np.arcsinh(axis[at]) * fineness).clip(-2000, 2000)
-        cell = cell * 4096 + np.floor(step).astype(np.int64)
-    cell, first = np.unique(cell, return_index=True)
+    Attributes:
+        ranges: The minimum and maximum of each numeric predictor, of shape (1, 2).
+        sample: The sampled rows, which are all the rows if the data is small.
+        footprint: The rows of the footprint, or None if the data is small.
+        shown_rows: The sample followed by the footprint. Without one it holds the sample twice.
+        tails: The lowest and the highest Pearson residuals, in ascending order.
+        response: The name of the response. `response_label` adds its unit.
+        sample_note: A phrase that gives the size of the sample. It is empty if the data is small.
+        caption: The caption of a chart that shows both the sample and the footprint.
+    """
 
-    added = {
-        column_index: residuals.working.matrix.combine(own)
-        for column_index, own in outline.added.items()
-    }
+    def __init__(self, fit: Fit, results: Results, collector: RowCollector) -> None:
+        self.fit = fit
+        self.record = results.record()
+        self.ranges = results.ranges
+        self.labels = results.labels
+        self.added_columns = collector.added_columns
 
-    def described(at: Ints) -> Points:
-        points = describe_rows(residuals, at)
-        points |= {f"value:{name}": rows.values(name)[at] for name in outline.columns}
-        points |= {f"code:{key}": rows.codes(key)[at] for key in outline.keys}
-        return points | {f"added:{column_index}": own[at] for column_index, own in added.items()}
-
-    return described(sample), described(at[first]) | {"cell": cell}, _tails(residuals.unit)
-
-
-def plot_points(draft: Fit, kinds: Sequence[str]) -> PlotPoints:
-    """Charts show a fit without groups, which is group 0."""
-    estimates, table = draft.estimates, draft.frame.table
-    centre, spread = draft.estimator.linear_predictor_moments(draft)
-    names = [*predictor_columns(draft)[:MOST_PANELS], *draft.frame.request.described]
-    outline = Outline(
-        centre=float(centre[0]),
-        spread=float(spread[0]),
-        mean_leverage=float(estimates.parameters[0] / estimates.nobs[0]),
-        columns=[n for n in names if n in table.columns and n not in table.text_columns],
-        keys=[name for name in names if name in table.levels],
-        added=_added_directions(draft) if "added" in kinds else {},
-    )
-    return PlotPoints(table.rows, int(estimates.nobs[0]), outline)
-
-
-def _added_directions(draft: Fit) -> dict[int, Floats]:
-    """What the other columns leave of column j is X c / c[j], for c column j of inverse(X'WX)."""
-    inverse, kept = draft.estimates.decomposition.inverse[0], draft.estimates.kept[0]
-    column_indices = [
-        column_index for column_index in np.flatnonzero(kept).tolist() if column_index != CONSTANT
-    ][:MOST_PANELS]
-    return {
-        column_index: (
-            inverse @ inverse[column_index] / (inverse[column_index] @ inverse[column_index])
-        )[None]
-        for column_index in column_indices
-    }
-
-
-class Plotted:
-    def __init__(self, fit: Fit, results: Results, points: PlotPoints) -> None:
-        record = results.record()
-        self.fit, self.record, self.ranges, self.say = fit, record, results.ranges, results.labels
-        self.response = outcome_name(record | {"response": self.say(record["response"])})
-        self.sample = self._measured(points.sample())
-        self.footprint = self._measured(points.footprint()) if points.is_sampled else None
-        self.every = joined([self.sample, self.footprint or self.sample])
-        self.tails = self._unless_exact(points.tails * fit.residual_maker.scale[0])
-        self.response_label = with_unit(self.response, self._unit(record["response"]))
-        self.residual_label = "Weighted residual"
-        if not fit.traits.has_additive_errors:
-            self.residual_label = "Pearson residual"
-        elif "weights" not in record:
-            self.residual_label = with_unit(
-                "Residual", of_differences(self._unit(record["response"]))
+        self.sample = self._with_diagnostics(collector.sample())
+        self.footprint: Points | None = None
+        self.sample_note = ""
+        self.caption = ""
+        if collector.is_sampled:
+            self.footprint = self._with_diagnostics(collector.footprint())
+            n_rows = self.record["nobs"]
+            self.sample_note = f"A sample of {count_of(self.sample):,} of {n_rows:,} rows"
+            self.caption = (
+                f"{self.sample_note}; faint dots mark where the rest lie, outliers and all."
             )
-        self.sampled = self.caption = ""
-        if points.is_sampled:
-            self.sampled = f"A sample of {len(self.sample['row']):,} of {record['nobs']:,} rows"
-            self.caption = f"{self.sampled}; faint dots mark where the rest lie, outliers and all."
+        self.shown_rows = joined([self.sample, self.footprint or self.sample])
+        self.tails = self._zero_if_exact(collector.tails * fit.residual_maker.scale[0])
+
+        response = self.record["response"]
+        self.response = outcome_name(self.record | {"response": self.labels(response)})
+        self.response_label = with_unit(self.response, self._unit(response))
 
     @cached_property
     def answers(self) -> Answers:
+        """The calculator of the fit's marginal means."""
         return Answers(self.fit)
 
-    def is_logged(self, name: str) -> bool:
-        """Whether a column enters the model only through its log."""
-        uses = [
-            variable.inner
-            for variable in self.fit.design.formula.variables
-            if name in variable.names
-        ]
-        logged = (n.args[0].bare.span for use in uses for n in use.walk() if n.is_call(*LOGS))
-        named = {node.span for use in uses for node in use.names() if node.value == name}
-        return bool(named) and named <= set(logged)
+    @property
+    def residual_label(self) -> str:
+        """The label of an axis of Pearson residuals."""
+        if not self.fit.traits.has_additive_errors:
+            return "Pearson residual"
+        if "weights" in self.record:
+            return "Weighted residual"
+        return with_unit("Residual", of_differences(self._unit(self.record["response"])))
 
-    def along(self, chart: Chart, name: str) -> Chart:
-        """With a column on the x axis: as dates, or on a log scale if the model takes its log."""
+    def row_layers(self) -> list[tuple[str, Points]]:
+        """Return the footprint, if there is one, and the sample, each with its kind of series."""
+        if self.footprint:
+            return [("faint", self.footprint), ("points", self.sample)]
+        return [("points", self.sample)]
+
+    def scatter(self, x_field: str, y_field: str) -> list[Series]:
+        """Return the series that plot one field of the rows against another."""
+        return [Series(kind, rows[x_field], rows[y_field]) for kind, rows in self.row_layers()]
+
+    def footprint_scatter(self, x_field: str, y_field: str) -> list[Series]:
+        """Return the series for the footprint alone, if there is one."""
+        if not self.footprint:
+            return []
+        return [Series("faint", self.footprint[x_field], self.footprint[y_field])]
+
+    def binned_means(self, x_field: str, y_field: str) -> list[Series]:
+        """Return a series of the means in bins of equal counts, if the model is a GLM.
+
+        A scatter of responses that are all 0 or 1 shows no pattern without them.
+        """
+        is_known = np.isfinite(self.sample[x_field])
+        x = self.sample[x_field][is_known]
+        y = self.sample[y_field][is_known]
+        n_bins = min(int(np.sqrt(len(x)) / 2), _MAX_BINS)
+        if self.fit.traits.has_additive_errors or n_bins < _MIN_BINS:
+            return []
+
+        edges = np.quantile(x, np.arange(1, n_bins) / n_bins)
+        # Ties can leave a bin empty, so the occupied bins are numbered afresh.
+        _, bins = np.unique(np.searchsorted(edges, x), return_inverse=True)
+        counts = np.bincount(bins)
+        mean_x = np.bincount(bins, x) / counts
+        mean_y = np.bincount(bins, y) / counts
+        return [Series("marks", mean_x, mean_y, label="means in bins")]
+
+    def curve_grid(self, name: str, limits: Floats, count: int = CURVE_POINTS) -> Floats:
+        """Return values of a column between two limits, evenly spaced on the column's axis."""
+        if self._is_logged(name):
+            return np.geomspace(limits[0], limits[1], count)
+        return np.linspace(limits[0], limits[1], count)
+
+    def with_column_on_x(self, chart: Chart, name: str) -> Chart:
+        """Label the x axis for a column, and use dates or a log scale where they suit it."""
         kind = self.fit.frame.table.columns[name].kind
         if kind in ("date", "time"):
-            return chart._replace(x_label=self.say(name), x_is_date=kind)
-        return chart._replace(x_label=self.label(name), x_is_log=self.is_logged(name))
+            return chart._replace(x_label=self.labels(name), x_is_date=kind)
+        return chart._replace(x_label=self._axis_label(name), x_is_log=self._is_logged(name))
 
-    def of_response(self, chart: Chart) -> Chart:
-        """With the response on the y axis. A logged one is shown as itself, on a log scale."""
-        node = self.fit.design.formula.response.node.bare
-        if not node.is_call(*LOGS) or self.fit.traits.has_link:
+    def with_response_on_y(self, chart: Chart) -> Chart:
+        """Label the y axis for the response. For log(y), show y itself on a log scale."""
+        response = self.fit.design.formula.response.node.bare
+        if not response.is_call(*LOGS) or self.fit.traits.has_link:
             return chart._replace(y_label=self.response_label)
-        back = INVERSES[node.value]
-        series = [
-            layer._replace(
-                y=back(layer.y), other=None if layer.other is None else back(layer.other)
-            )
-            for layer in chart.series
-        ]
-        return chart._replace(series=series, y_label=self.label(node.args[0].label), y_is_log=True)
 
-    def curve_points(self, name: str, span: Floats, count: int = CURVE_POINTS) -> Floats:
-        return (np.geomspace if self.is_logged(name) else np.linspace)(span[0], span[1], count)
+        exponentiate = INVERSES[response.value]
+        series = []
+        for layer in chart.series:
+            second_y = None if layer.other is None else exponentiate(layer.other)
+            series.append(layer._replace(y=exponentiate(layer.y), other=second_y))
+        y_label = self._axis_label(response.args[0].label)
+        return chart._replace(series=series, y_label=y_label, y_is_log=True)
 
-    def label(self, name: str) -> str:
-        return with_unit(self.say(name), self._unit(name))
+    def _is_logged(self, name: str) -> bool:
+        """Return whether a column enters the model only through its log."""
+        # Each mention of the column is identified by its place in the text of the formula.
+        mentions = set()
+        log_arguments = set()
+        for variable in self.fit.design.formula.variables:
+            if name not in variable.names:
+                continue
+            for node in variable.inner.names():
+                if node.value == name:
+                    mentions.add(node.span)
+            for node in variable.inner.walk():
+                if node.is_call(*LOGS):
+                    log_arguments.add(node.args[0].bare.span)
+        return bool(mentions) and mentions <= log_arguments
+
+    def _axis_label(self, name: str) -> str:
+        return with_unit(self.labels(name), self._unit(name))
 
     def _unit(self, name: str) -> str | None:
         unit: str | None = self.record.get("units", {}).get(name)
         return unit
 
-    def layers(self) -> list[tuple[str, Points]]:
-        """The kinds of series that show the rows, each with its own."""
-        return [*([("faint", self.footprint)] if self.footprint else []), ("points", self.sample)]
+    def _with_diagnostics(self, points: Points) -> Points:
+        """Add the fitted values, the standardised residuals and Cook's distances to some rows."""
+        diagnostics = row_measures(
+            Scales.of(self.fit.estimates),
+            points["observed"],
+            points["residual"],
+            points["pearson"],
+            points["leverage"],
+        )
+        return points | diagnostics | {"pearson": self._zero_if_exact(points["pearson"])}
 
-    def faint(self, x: str, y: str) -> list[Series]:
-        return [Series("faint", self.footprint[x], self.footprint[y])] if self.footprint else []
-
-    def cloud(self, x: str, y: str) -> list[Series]:
-        return [*self.faint(x, y), Series("points", self.sample[x], self.sample[y])]
-
-    def binned(self, x: str, y: str) -> list[Series]:
-        """With --family: means in bins of equal counts, since rows of 0 and 1 show no pattern."""
-        known = np.flatnonzero(np.isfinite(self.sample[x]))
-        count = min(int(np.sqrt(len(known)) / 2), _MOST_BINS)
-        if self.fit.traits.has_additive_errors or count < 3:
-            return []
-        values = self.sample[x][known]
-        edges = np.quantile(values, np.arange(1, count) / count)
-        bins = np.unique(np.searchsorted(edges, values), return_inverse=True)[1]
-        means = (np.bincount(bins, self.sample[own][known]) / np.bincount(bins) for own in (x, y))
-        return [Series("marks", next(means), next(means), label="means in bins")]
-
-    def _measured(self, points: Points) -> Points:
-        found = (points[name] for name in ("observed", "residual", "pearson", "leverage"))
-        measures = row_measures(Scales.of(self.fit.estimates), *found)
-        return points | measures | {"pearson": self._unless_exact(points["pearson"])}
-
-    def _unless_exact(self, residuals: Floats) -> Floats:
+    def _zero_if_exact(self, residuals: Floats) -> Floats:
+        """Return zeros for an exact fit, whose residuals are only rounding error."""
         return np.zeros_like(residuals) if self.fit.estimates.exact[0] else residuals
 
 
-def ends(values: Floats) -> Floats:
-    return np.array([values.min(), values.max()])
+def jittered(positions: Floats, points: Points) -> Floats:
+    """Move each row a little from its position, by an amount that is the same in every run.
+
+    The fractional parts of multiples of the golden ratio fill the unit interval evenly.
+    """
+    fractions = points["row"] * (5**0.5 - 1) / 2 % 1
+    return positions + _JITTER * (2 * fractions - 1)

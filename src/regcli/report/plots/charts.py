@@ -1,74 +1,94 @@
-"""The numbers behind each plot. The terminal, image files and the page all draw these."""
+"""Make the charts that are requested for a single fit.
+
+A `Chart` holds only numbers and text. The terminal, the image files and the HTML report all draw
+the same charts.
+"""
 
 from collections.abc import Callable, Sequence
 
 from regcli.design.column_plan import column_names
 from regcli.design.passes import Accumulator
 from regcli.errors import UsageError
+from regcli.hints import Flag, Message
 from regcli.models.estimator import Analysis, Fit
 from regcli.options import LEAST_SQUARES_PLOTS, Analyses
-from regcli.report.plots.chart_rows import Plotted, plot_points
+from regcli.report.plots.chart_rows import PlotData, RowCollector
 from regcli.report.plots.coefficient_charts import coefficient_charts
 from regcli.report.plots.fit_charts import (
-    added_charts,
+    added_variable_charts,
     effect_charts,
     fit_chart,
-    has_one_curve_a_level,
+    has_one_curve_per_level,
     is_one_way,
 )
 from regcli.report.plots.residual_charts import (
-    against_column,
-    against_fitted,
-    against_leverage,
-    histogram,
-    normal_quantiles,
+    normal_qq_chart,
+    residual_histogram,
+    residuals_against_column,
+    residuals_against_fitted,
+    residuals_against_leverage,
 )
 from regcli.results import Chart, Results
 
-_ONE_EACH: dict[str, Callable[[Plotted], Chart]] = {
+_SINGLE_CHARTS: dict[str, Callable[[PlotData], Chart]] = {
     "fit": fit_chart,
-    "residuals": against_fitted,
-    "hist": histogram,
-    "qq": normal_quantiles,
-    "leverage": against_leverage,
+    "residuals": residuals_against_fitted,
+    "hist": residual_histogram,
+    "qq": normal_qq_chart,
+    "leverage": residuals_against_leverage,
 }
-_BY_PREDICTOR: dict[str, Callable[[Plotted], list[Chart]]] = {
+_CHARTS_PER_PREDICTOR: dict[str, Callable[[PlotData], list[Chart]]] = {
     "effects": effect_charts,
-    "added": added_charts,
+    "added": added_variable_charts,
 }
 
 
 class Charts(Analysis):
+    """This analysis collects the rows to plot, and gives the results a function that makes charts.
+
+    The charts are made later, so that they use the labels that the results have by then.
+    """
+
     needs_leverage = True
 
     def accumulators(self, draft: Fit, asked: Analyses) -> Sequence[Accumulator]:
-        self._points = plot_points(draft, asked.plots) if set(asked.plots) - {"coef"} else None
-        return [self._points] if self._points else []
+        self._collector: RowCollector | None = None
+        if all(kind == "coef" for kind in asked.plots):
+            return []
+        self._collector = RowCollector(draft, asked.plots)
+        return [self._collector]
 
     def report(self, fit: Fit, asked: Analyses, results: Results) -> Results:
-        def draw(styled: Results, kinds: Sequence[str], every: bool) -> list[Chart]:
-            plotted = Plotted(fit, styled, self._points) if self._points else None
+        def draw(labelled: Results, kinds: Sequence[str], skip_redundant: bool) -> list[Chart]:
+            data = PlotData(fit, labelled, self._collector) if self._collector else None
             charts = []
             for kind in kinds:
-                if kind == "coef" or plotted is None:
-                    charts += coefficient_charts(styled, fit.design)
+                if kind == "coef" or data is None:
+                    charts += coefficient_charts(labelled, fit.design)
                 else:
-                    charts += _of_rows(plotted, kind, every)
+                    charts += _charts_of_rows(data, kind, skip_redundant)
             return charts
 
         return results._replace(draw=draw)
 
 
-def _of_rows(plotted: Plotted, kind: str, every: bool) -> list[Chart]:
-    if kind in LEAST_SQUARES_PLOTS and not plotted.fit.traits.has_additive_errors:
+def _charts_of_rows(data: PlotData, kind: str, skip_redundant: bool) -> list[Chart]:
+    """Return the charts of one kind that shows the rows of the data.
+
+    `skip_redundant` is set when the user asks for all plots. It leaves out a kind that would be
+    empty, or that would repeat the chart of the fit.
+    """
+    if kind in LEAST_SQUARES_PLOTS and not data.fit.traits.has_additive_errors:
         return []
-    if kind in _ONE_EACH:
-        return [_ONE_EACH[kind](plotted)]
-    if kind not in _BY_PREDICTOR:
-        return [against_column(plotted, *column_names([kind.partition(":")[2]]))]
-    if every and (has_one_curve_a_level(plotted) or is_one_way(plotted)):
-        return []  # the plot of the fit shows it all
-    charts = _BY_PREDICTOR[kind](plotted)
-    if not (charts or every):
-        raise UsageError(f"--plot {kind} needs a predictor")
+    if kind in _SINGLE_CHARTS:
+        return [_SINGLE_CHARTS[kind](data)]
+    if kind.startswith("residuals:"):
+        (name,) = column_names([kind.removeprefix("residuals:")])
+        return [residuals_against_column(data, name)]
+
+    if skip_redundant and (has_one_curve_per_level(data) or is_one_way(data)):
+        return []
+    charts = _CHARTS_PER_PREDICTOR[kind](data)
+    if not charts and not skip_redundant:
+        raise UsageError(Message("{} needs a predictor", Flag("--plot", kind)))
     return charts

@@ -1,7 +1,12 @@
-"""Each estimate with its interval: of one fit, along a time axis, or across several fits."""
+"""Chart coefficients with their confidence intervals, for one fit or across several fits.
+
+These charts need no rows of the data. The module also has the few pieces that they share with the
+charts that do.
+"""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,142 +21,210 @@ from regcli.rounding import percent
 from regcli.sources.cells import dates
 from regcli.sources.cells.spelling import plain_number
 
-_MOST_TERMS, _MOST_PANELS = 40, 9
-_LEAST_PERIODS = 4
+MAX_PANELS = 9  # of one kind of chart
+_MAX_ESTIMATES = 40  # in one chart
+_MIN_PERIODS = 4  # for a chart over time, counting the reference period
+
+
+class Intervals(NamedTuple):
+    """This holds some estimates and the bounds of their confidence intervals."""
+
+    estimate: Floats
+    low: Floats
+    high: Floats
+
+
+class _NamedEstimate(NamedTuple):
+    """This is a row of the coefficient table, with the name that it has on the y axis."""
+
+    name: str
+    row: Record
 
 
 def coefficient_charts(results: Results, design: Design) -> list[Chart]:
-    """A term with a level for each period, as in an event study, gets a chart of its own."""
-    record, column_indices = results.record(), design.coding.slots_of
+    """Return the charts of one fit's coefficients.
+
+    A term with a level for each period, as in an event study, gets a chart of its own. The other
+    coefficients share one chart, which shows the intercept only if there is nothing else to show.
+    """
+    record = results.record()
     rows = results.for_people(record["coefficients"])
-    by_slot = {
-        column_index: rows[n]
-        for n, column_index in column_indices([row["name"] for row in rows]).items()
-    }
+    column_of_row = design.coding.slots_of([row["name"] for row in rows])
+    row_by_column = {column: rows[row_number] for row_number, column in column_of_row.items()}
+
     charts = []
     for coded in design.coding.terms:
-        if chart := _along_time(results, design, coded, by_slot):
+        chart = _chart_over_time(results, design, coded, row_by_column)
+        if chart is not None:
             charts.append(chart)
-            by_slot = {
-                column_index: row
-                for column_index, row in by_slot.items()
-                if column_index not in coded.column_indices
-            }
-    rows = [row for row in by_slot.values() if row["estimate"] is not None]
-    slopes = [row for row in rows if row["name"] != INTERCEPT] or ([] if charts else rows)
+            for column in coded.column_indices.ravel().tolist():
+                row_by_column.pop(column, None)
+
+    estimated = [row for row in row_by_column.values() if row["estimate"] is not None]
+    slopes = [row for row in estimated if row["name"] != INTERCEPT]
     if slopes or not charts:
-        named = [(row["term"], row) for row in slopes]
-        charts.append(_intervals("Estimates", record["level"], named, "terms"))
+        estimates = [_NamedEstimate(row["term"], row) for row in slopes or estimated]
+        charts.append(_interval_chart("Estimates", record["level"], estimates, "terms"))
     return charts
 
 
 def charts_across(report: Report) -> list[Chart]:
-    """Several formulas share a chart. With groups, each term has one."""
-    by_term: dict[str, list[tuple[str, Record]]] = {}
-    level = report.models[0].heading["level"]
-    for term, name, row in _named_rows(report):
-        by_term.setdefault(term, []).append((name, row))
+    """Return the charts that compare coefficients across formulas or groups.
+
+    Several formulas share one chart. With groups, each term has a chart of its own.
+    """
+    first_model = report.models[0]
+    level = first_model.heading["level"]
+    estimates_by_term = _estimates_by_term(report)
+
+    if not first_model.groups:
+        all_estimates = []
+        for term, estimates in estimates_by_term.items():
+            for fit_name, row in estimates:
+                all_estimates.append(_NamedEstimate(f"{term} {fit_name}", row))
+        return [_interval_chart("Estimates", level, all_estimates, "estimates")]
+
+    charts = [
+        _interval_chart(term, level, estimates, "fits")
+        for term, estimates in estimates_by_term.items()
+    ]
+    if len(charts) > MAX_PANELS:
+        note = f"Only the first {MAX_PANELS} of {len(charts):,} terms are plotted."
+        charts[0] = append_to_caption(charts[0], note)
+    return charts[:MAX_PANELS]
+
+
+def _estimates_by_term(report: Report) -> dict[str, list[_NamedEstimate]]:
+    """Group the estimates of all fits by term. The intercept is kept only if it is alone."""
+    all_terms: dict[str, list[_NamedEstimate]] = {}
+    for estimate in _estimates_of_all_fits(report):
+        all_terms.setdefault(estimate.row["term"], []).append(estimate)
     slopes = {
-        term: rows for term, rows in by_term.items() if rows[0][1]["name"] != INTERCEPT
-    } or by_term
-    if not report.models[0].groups:
-        named = [(f"{term} {name}", row) for term, rows in slopes.items() for name, row in rows]
-        return [_intervals("Estimates", level, named, "estimates")]
-    charts = [_intervals(term, level, rows, "fits") for term, rows in slopes.items()]
-    if len(charts) > _MOST_PANELS:
-        more = f"Only the first {_MOST_PANELS} of {len(charts):,} terms are plotted."
-        charts[0] = charts[0]._replace(caption=f"{charts[0].caption} {more}".strip())
-    return charts[:_MOST_PANELS]
+        term: estimates
+        for term, estimates in all_terms.items()
+        if estimates[0].row["name"] != INTERCEPT
+    }
+    return slopes or all_terms
 
 
-def _named_rows(report: Report) -> Iterator[tuple[str, str, Record]]:
-    tables = [model.tables["coefficients"].records(slice(None)) for model in report.models]
-    for group, each in enumerate(zip(*tables, strict=True)):
-        for number, (model, rows) in enumerate(zip(report.models, each, strict=True), 1):
-            name = group_label(model.labels.group(model.group(group)))
-            name, rows = name + (f" ({number})" if len(tables) > 1 else ""), model.for_people(rows)
-            if not model.failed[group]:
-                yield from (
-                    (row["term"], name.strip(), row) for row in rows if row["estimate"] is not None
-                )
+def _estimates_of_all_fits(report: Report) -> Iterator[_NamedEstimate]:
+    """Yield each estimate of each successful fit, named by its group and its formula's number."""
+    models = report.models
+    tables = [model.tables["coefficients"].records(slice(None)) for model in models]
+    for group, rows_by_model in enumerate(zip(*tables, strict=True)):
+        for number, (model, rows) in enumerate(zip(models, rows_by_model, strict=True), 1):
+            if model.failed[group]:
+                continue
+            fit_name = group_label(model.labels.group(model.group(group)))
+            if len(models) > 1:
+                fit_name += f" ({number})"
+            for row in model.for_people(rows):
+                if row["estimate"] is not None:
+                    yield _NamedEstimate(fit_name.strip(), row)
 
 
-def _intervals(subject: str, level: float, named: Sequence[tuple[str, Record]], noun: str) -> Chart:
-    shown = named[:_MOST_TERMS][::-1]
-    estimate, low, high = _bounds([row for _, row in shown])
+def _interval_chart(
+    subject: str, level: float, estimates: Sequence[_NamedEstimate], plural_noun: str
+) -> Chart:
+    """Return a chart with a horizontal confidence interval for each estimate."""
+    shown = estimates[:_MAX_ESTIMATES][::-1]  # The y axis runs upwards, and the first goes on top.
+    intervals = _intervals_of([estimate.row for estimate in shown])
     y = np.arange(len(shown), dtype=np.float64)
+    caption = ""
+    if len(estimates) > len(shown):
+        caption = f"The first {len(shown)} of {len(estimates):,} {plural_noun}."
     return Chart(
         name="coef",
         title=f"{subject} with {percent(level, 6)} intervals",
         x_label="Estimate",
         y_label="",
         series=[
-            Series("guide", np.zeros(2), np.array([-0.5, max(len(shown), 1) - 0.5])),
-            Series("intervals", low, y, high),
-            Series("points", estimate, y),
+            vertical_zero_line(len(shown)),
+            Series("intervals", intervals.low, y, intervals.high),
+            Series("points", intervals.estimate, y),
         ],
-        caption=f"The first {len(shown)} of {len(named):,} {noun}." if named[len(shown) :] else "",
-        y_names=[name for name, _ in shown],
+        caption=caption,
+        y_names=[estimate.name for estimate in shown],
     )
 
 
-def _along_time(
-    results: Results, design: Design, coded: CodedTerm, by_slot: dict[int, Record]
+def _chart_over_time(
+    results: Results, design: Design, coded: CodedTerm, row_by_column: Mapping[int, Record]
 ) -> Chart | None:
-    """For a term in which one factor of numbers or dates makes all of the columns."""
-    column_indices = [
-        column_index
-        for column_index in coded.column_indices.ravel().tolist()
-        if column_index in by_slot
-    ]
-    axes = [axis for axis, size in enumerate(coded.column_indices.shape) if size > 1]
-    if len(axes) != 1 or not coded.term[axes[0]].factor or len(column_indices) < _LEAST_PERIODS - 1:
+    """Return a chart of a term's coefficients against time, or None if the term does not suit one.
+
+    It suits a term whose columns all come from one factor with numbers or dates as its levels.
+    """
+    term_columns = coded.column_indices.ravel().tolist()
+    columns = [column for column in term_columns if column in row_by_column]
+    varying_axes = [axis for axis, size in enumerate(coded.column_indices.shape) if size > 1]
+    if len(varying_axes) != 1 or len(columns) < _MIN_PERIODS - 1:
         return None
-    variable = coded.term[axes[0]]
+    time_axis = varying_axes[0]
+    variable = coded.term[time_axis]
+    if not variable.factor:
+        return None
+
     factor = design.factors[variable.key]
     is_date = dates.formats_for(factor.labels[0]) == [dates.ISO]
-    if not (is_date or all(re.fullmatch(plain_number("."), label) for label in factor.labels)):
+    if is_date:
+        times = dates.read_dates(arrow.strings(factor.labels), dates.ISO) / dates.DAY_SECONDS
+    elif all(re.fullmatch(plain_number("."), label) for label in factor.labels):
+        times = np.array(factor.labels, np.float64)
+    else:
         return None
-    times = np.array(factor.labels, np.float64) if not is_date else _days(factor.labels)
-    time_of = dict(zip(factor.labels, times.tolist(), strict=True))
-    column_indices = [
-        column_index
-        for column_index in column_indices
-        if by_slot[column_index]["estimate"] is not None
-    ]
-    x = np.array(
-        [
-            time_of[str(design.coding.columns[column_index][axes[0]].level)]
-            for column_index in column_indices
-        ]
-    )
-    estimate, low, high = _bounds([by_slot[column_index] for column_index in column_indices])
+
+    columns = [column for column in columns if row_by_column[column]["estimate"] is not None]
+    levels = [str(design.coding.columns[column][time_axis].level) for column in columns]
+    time_of_level = dict(zip(factor.labels, times.tolist(), strict=True))
+    x = np.array([time_of_level[level] for level in levels])
+    intervals = _intervals_of([row_by_column[column] for column in columns])
     series = [
-        Series("guide", np.array([times.min(), times.max()]), np.zeros(2)),
-        Series("upright", x, low, high),
-        Series("points", x, estimate),
+        horizontal_zero_line(extent(times)),
+        Series("upright", x, intervals.low, intervals.high),
+        Series("points", x, intervals.estimate),
     ]
     if design.relative_to_reference()[coded.term, variable][0]:
-        label = f"baseline, {factor.labels[factor.reference[0]]}"
-        series.append(Series("marks", times[factor.reference[:1]], np.zeros(1), label=label))
-    say, level = results.labels, percent(results.heading["level"], 6)
-    title = f"{say(term_label(coded.term))} with {level} intervals"
+        reference = factor.reference[0]
+        label = f"baseline, {factor.labels[reference]}"
+        series.append(Series("marks", times[[reference]], np.zeros(1), label=label))
+
+    term = results.labels(term_label(coded.term))
     return Chart(
-        "coef",
-        title,
-        say(variable.label),
-        "Estimate",
-        series,
+        name="coef",
+        title=f"{term} with {percent(results.heading['level'], 6)} intervals",
+        x_label=results.labels(variable.label),
+        y_label="Estimate",
+        series=series,
         x_is_date="date" if is_date else None,
     )
 
 
-def _days(labels: Sequence[str]) -> Floats:
-    return dates.read_dates(arrow.strings(labels), dates.ISO) / dates.DAY_SECONDS
+def _intervals_of(rows: Sequence[Record]) -> Intervals:
+    """Read the intervals of some coefficients. A missing bound is replaced by the estimate."""
+
+    def read(key: str) -> Floats:
+        values = [row["estimate"] if row[key] is None else row[key] for row in rows]
+        return np.array(values, np.float64)
+
+    return Intervals(read("estimate"), read("conf_low"), read("conf_high"))
 
 
-def _bounds(rows: Sequence[Record]) -> list[Floats]:
-    return [
-        np.array([row["estimate"] if row[name] is None else row[name] for row in rows], np.float64)
-        for name in ("estimate", "conf_low", "conf_high")
-    ]
+def extent(values: Floats) -> Floats:
+    """Return the minimum and the maximum of some values, as an array."""
+    return np.array([values.min(), values.max()])
+
+
+def horizontal_zero_line(x_limits: Floats) -> Series:
+    """Return a guide at y = 0 between two values of x."""
+    return Series("guide", x_limits, np.zeros(2))
+
+
+def vertical_zero_line(n_names: int) -> Series:
+    """Return a guide at x = 0 for a chart that lists some names on its y axis."""
+    return Series("guide", np.zeros(2), np.array([-0.5, max(n_names, 1) - 0.5]))
+
+
+def append_to_caption(chart: Chart, sentence: str) -> Chart:
+    """Return a chart with one more sentence in its caption."""
+    return chart._replace(caption=f"{chart.caption} {sentence}".strip())

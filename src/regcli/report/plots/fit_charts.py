@@ -1,221 +1,311 @@
-"""Charts of the fit: its curve and band, and each predictor's part in it."""
+"""Chart the fitted model: its curve, the effect of each predictor, and added-variable plots."""
 
 import numpy as np
 
 from regcli.design.coding import Factor
 from regcli.design.rows import Rows
-from regcli.diagnostics.influence import Points, taken
-from regcli.margins.averaging import Scenario
+from regcli.margins.scenarios import Scenario
 from regcli.margins.settings import absorbed_with, at_number, each_level, predictor_columns
 from regcli.numeric.arrays import Floats
 from regcli.numeric.segments import Segments
-from regcli.report.plots.chart_rows import MOST_PANELS, Plotted, ends
+from regcli.report.plots.chart_rows import (
+    MAX_LEVELS,
+    PlotData,
+    added_field,
+    code_field,
+    jittered,
+    value_field,
+)
+from regcli.report.plots.coefficient_charts import MAX_PANELS, Intervals, append_to_caption, extent
 from regcli.results import Chart, Series, group_label
 from regcli.rounding import format_short, percent
 
-MOST_LEVELS = 40
-_CURVE_POINTS = 41  # each may be a sum over all rows
-_JITTER = 0.18  # of the distance between levels
-
-_MOST_SEGMENTS, _MOST_LINES = 40, 8
+_EFFECT_CURVE_POINTS = 41  # There are few, because each may be an average over all rows.
+_MAX_RESIDUAL_SEGMENTS = 40  # With more rows, none is joined to its fitted value.
+_MAX_CURVES = 8
 
 
-def effect_charts(plotted: Plotted) -> list[Chart]:
-    factors = {factor.key for factor in plotted.fit.design.factors.values()}
-    names = [n for n in predictor_columns(plotted.fit) if n in factors or n in plotted.ranges]
-    names = [name for name in names if not absorbed_with(plotted.fit, [name])]
-    shown = [name for name in names if name in predictor_columns(plotted.fit)[:MOST_PANELS]]
-    charts = [(_means if name in factors else _effect_curve)(plotted, name) for name in shown]
-    return _with_count(charts, len(names), "predictors")
+def fit_chart(data: PlotData) -> Chart:
+    """Return the chart that best shows the whole model with the data."""
+    if is_one_way(data):
+        return effect_charts(data)[0]._replace(name="fit")
+    if has_one_curve_per_level(data):
+        return _response_against_predictor(data)
+    return _observed_against_fitted(data)
 
 
-def added_charts(plotted: Plotted) -> list[Chart]:
-    """What the other columns leave of the response, against what they leave of each one."""
-    fit, response, charts = plotted.fit, plotted.response, []
-    for key in (key for key in plotted.sample if key.startswith("added:")):
-        column_index = int(key.removeprefix("added:"))
-        name, slope = (
-            plotted.say(fit.design.coding.names[column_index]),
-            fit.estimates.solution.coefficients.high[0, column_index],
-        )
-        series = [
-            Series(kind, points[key], points["residual"] + slope * points[key])
-            for kind, points in plotted.layers()
-        ]
-        span = ends(plotted.every[key])
-        series.append(
-            Series("line", span, slope * span, label=f"slope {format_short(float(slope))}")
-        )
-        labels = f"{name}, given the others", f"{response}, given the others"
-        charts.append(
-            Chart("added", f"Added-variable plot of {name}", *labels, series, plotted.caption)
-        )
-    return _with_count(charts, int(fit.estimates.df_model[0]), "coefficients")
-
-
-def jittered(positions: Floats, points: Points) -> Floats:
-    """The same for a row in every run: multiples of the golden ratio fill an interval evenly."""
-    return positions + _JITTER * (2 * (points["row"] * (5**0.5 - 1) / 2 % 1) - 1)
-
-
-def _effect_curve(plotted: Plotted, name: str) -> Chart:
-    x = plotted.curve_points(name, plotted.ranges[name][0], _CURVE_POINTS)
-    y, low, high = _adjusted(
-        plotted, [Scenario([at_number(plotted.fit, name, own)]) for own in x.tolist()]
-    )
-    series = [
-        Series(kind, own, np.interp(own, x, y) + points["residual"])
-        for kind, points in plotted.layers()
-        for own in [points[f"value:{name}"]]
-        if _has_dots(plotted)
-    ]
-    series += [Series("band", x, low, high), Series("line", x, y, label="adjusted fit")]
-    title = f"{plotted.response} along {plotted.say(name)}, with its {_level(plotted)} band"
-    chart = Chart("effects", title, "", "", series, _caption(plotted, y))
-    return plotted.of_response(plotted.along(chart, name))
-
-
-def _means(plotted: Plotted, name: str) -> Chart:
-    every = each_level(plotted.fit, name)
-    levels = every[:MOST_LEVELS][::-1]
-    mean, low, high = _adjusted(plotted, [Scenario([level]) for level in levels])
-    place = np.full(len(plotted.fit.frame.table.levels[name]), -1)
-    place[[level.code or 0 for level in levels]] = np.arange(len(levels))
-    own = place[plotted.every[f"code:{name}"]]
-    partial = np.where(own >= 0, mean[own] + plotted.every["residual"], np.nan)
-    y = np.arange(len(levels), dtype=np.float64)
-    series = [Series("intervals", low, y, high), Series("points", mean, y)]
-    if _has_dots(plotted):
-        series.insert(0, Series("faint", partial, jittered(own.astype(np.float64), plotted.every)))
-    title = f"Mean {plotted.response} by {plotted.say(name)}, with {_level(plotted)} intervals"
-    more = f" The first {len(levels)} of {len(every):,} levels." if len(every) > len(levels) else ""
-    names = [plotted.say.level(name, level.shown) for level in levels]
-    return Chart(
-        "effects", title, plotted.response_label, "", series, _caption(plotted, mean) + more, names
-    )
-
-
-def _adjusted(plotted: Plotted, cases: list[Scenario]) -> tuple[Floats, Floats, Floats]:
-    """The estimates and their bounds. One without an interval is its own."""
-    found = plotted.answers.means(plotted.answers.averages(cases, roughly=True), _is_alone(plotted))
-    mean, low, high = (found[name][0] for name in ("estimate", "conf_low", "conf_high"))
-    return mean, np.where(np.isnan(low), mean, low), np.where(np.isnan(high), mean, high)
-
-
-def _is_alone(plotted: Plotted) -> bool:
-    return len(predictor_columns(plotted.fit)) == 1 and not plotted.fit.effects
-
-
-def _has_dots(plotted: Plotted) -> bool:
-    """With a link, a residual belongs to its own row's mean, and cannot be moved to another."""
-    return not plotted.fit.traits.has_link
-
-
-def _level(plotted: Plotted) -> str:
-    return percent(plotted.record["level"], 6)
-
-
-def _caption(plotted: Plotted, means: Floats) -> str:
-    dots = "; dots add each row's residual" if _has_dots(plotted) else ""
-    adjusted = "" if _is_alone(plotted) else f"Averaged over the other predictors{dots}."
-    if np.isnan(means).any():
-        adjusted += " It is blank where the data cannot identify it."
-    return f"{adjusted} {plotted.caption}".strip()
-
-
-def _with_count(charts: list[Chart], count: int, noun: str) -> list[Chart]:
-    if charts and count > len(charts):
-        more = f"Only the first {len(charts)} of {count:,} {noun} are plotted."
-        charts[-1] = charts[-1]._replace(caption=f"{charts[-1].caption} {more}".strip())
-    return charts
-
-
-def fit_chart(plotted: Plotted) -> Chart:
-    if is_one_way(plotted):
-        return effect_charts(plotted)[0]._replace(name="fit")
-    if not has_one_curve_a_level(plotted):
-        return _observed_against_fitted(plotted)
-    (name,), record, sample = plotted.ranges, plotted.record, plotted.sample
-    model, response, x = plotted.answers.model, record["response"], sample[f"value:{name}"]
-    series = plotted.faint(f"value:{name}", "observed")
-    if len(x) <= _MOST_SEGMENTS:
-        series.append(Series("segments", x, sample["observed"], sample["fitted"]))
-    for factor in model.design.factors.values():
-        series += _by_level(plotted, name, factor)
-    if not model.design.factors:
-        series.append(Series("points", x, sample["observed"]))
-        series += _curve(plotted, name, plotted.ranges[name][0], {})
-    means = {row["name"]: np.array([row["mean"]]) for row in record["variables"]}
-    if plotted.fit.traits.has_link:
-        series += [] if model.design.factors else plotted.binned(f"value:{name}", "observed")
-    elif name in means:
-        series.append(Series("marks", means[name], means[response], label="means"))
-    band = f"the fit and its {percent(record['level'], 6)} band"
-    title = f"{plotted.response} against {plotted.say(name)}: {band}"
-    chart = Chart("fit", title, "", "", series, plotted.caption)
-    return plotted.of_response(plotted.along(chart, name))
-
-
-def is_one_way(plotted: Plotted) -> bool:
-    formula = plotted.fit.design.formula
-    only = formula.variables[0] if len(formula.variables) == 1 else None
-    return only is not None and only.factor and only.column is not None and not formula.effects
-
-
-def has_one_curve_a_level(plotted: Plotted) -> bool:
-    """Whether the model is a function of one numeric column, and of at most one small factor."""
-    design, numeric = plotted.fit.design, list(plotted.ranges)
-    factors = list(design.factors.values())
-    if len(numeric) != 1 or len(factors) > 1 or design.formula.effects:
+def is_one_way(data: PlotData) -> bool:
+    """Return whether the model's only predictor is a categorical column."""
+    formula = data.fit.design.formula
+    if len(formula.variables) != 1 or formula.effects:
         return False
-    columns = {
-        name.value for variable in design.formula.variables for name in variable.inner.names()
-    }
-    return (
-        columns == {*numeric, *(factor.key for factor in factors)}
-        and not any(numeric[0] in sides for sides in design.comparisons)
-        and all(
-            factor.key not in numeric and len(factor.labels) <= _MOST_LINES for factor in factors
-        )
+    variable = formula.variables[0]
+    return variable.factor and variable.column is not None
+
+
+def has_one_curve_per_level(data: PlotData) -> bool:
+    """Return whether the model is a function of one numeric column and at most one small factor."""
+    design = data.fit.design
+    factors = list(design.factors.values())
+    if len(data.ranges) != 1 or len(factors) > 1 or design.formula.effects:
+        return False
+
+    (numeric_column,) = data.ranges
+    if any(numeric_column in sides for sides in design.comparisons):
+        return False
+    for factor in factors:
+        if factor.key == numeric_column or len(factor.labels) > _MAX_CURVES:
+            return False
+
+    used_columns: set[str] = set()
+    for variable in design.formula.variables:
+        used_columns.update(node.value for node in variable.inner.names())
+    return used_columns == {numeric_column} | {factor.key for factor in factors}
+
+
+def _observed_against_fitted(data: PlotData) -> Chart:
+    diagonal = extent(data.shown_rows["fitted"])
+    return Chart(
+        name="fit",
+        title="Observed against fitted",
+        x_label=f"Fitted {data.response_label}",
+        y_label=data.response_label,
+        series=[
+            *data.scatter("fitted", "observed"),
+            Series("line", diagonal, diagonal, label="observed = fitted"),
+            *data.binned_means("fitted", "observed"),
+        ],
+        caption=data.caption,
     )
 
 
-def _observed_against_fitted(plotted: Plotted) -> Chart:
-    response, diagonal = plotted.response_label, ends(plotted.every["fitted"])
-    line = Series("line", diagonal, diagonal, label="observed = fitted")
-    series = [*plotted.cloud("fitted", "observed"), line, *plotted.binned("fitted", "observed")]
-    title = "Observed against fitted"
-    return Chart("fit", title, f"Fitted {response}", response, series, plotted.caption)
+def _response_against_predictor(data: PlotData) -> Chart:
+    """Return a scatter plot against the only numeric predictor, with the fitted curves."""
+    (name,) = data.ranges
+    factors = list(data.answers.model.design.factors.values())
+    x_field = value_field(name)
+    x = data.sample[x_field]
+    observed = data.sample["observed"]
+
+    series = data.footprint_scatter(x_field, "observed")
+    if len(x) <= _MAX_RESIDUAL_SEGMENTS:
+        series.append(Series("segments", x, observed, data.sample["fitted"]))
+    if factors:
+        series += _series_per_level(data, name, factors[0])
+    else:
+        series.append(Series("points", x, observed))
+        series += _band_and_curve(data, name, data.ranges[name][0], level_codes={})
+    if not data.fit.traits.has_link:
+        series += _point_of_means(data, name)
+    elif not factors:
+        series += data.binned_means(x_field, "observed")
+
+    level = _confidence_level(data)
+    title = f"{data.response} against {data.labels(name)}: the fit and its {level} band"
+    chart = Chart("fit", title, x_label="", y_label="", series=series, caption=data.caption)
+    return data.with_response_on_y(data.with_column_on_x(chart, name))
 
 
-def _by_level(plotted: Plotted, name: str, factor: Factor) -> list[Series]:
-    series, x, codes = [], f"value:{name}", f"code:{factor.key}"
-    for colour, label in enumerate(factor.labels):
-        code = int(np.argmax(factor.position == colour))
-        own, every = (taken(p, p[codes] == code) for p in (plotted.sample, plotted.every))
-        series.append(Series("points", own[x], own["observed"], colour=colour))
-        if len(every[x]):
-            band, line = _curve(plotted, name, ends(every[x]), {factor.key: code})
-            series.append(band._replace(colour=colour))
-            series.append(
-                line._replace(
-                    colour=colour, label=group_label(plotted.say.group({factor.key: label}))
-                )
-            )
+def _point_of_means(data: PlotData, name: str) -> list[Series]:
+    """Return a mark at the means of a column and the response, if the column is itself a term."""
+    means = {row["name"]: row["mean"] for row in data.record["variables"]}
+    if name not in means:
+        return []
+    x = np.array([means[name]])
+    y = np.array([means[data.record["response"]]])
+    return [Series("marks", x, y, label="means")]
+
+
+def _series_per_level(data: PlotData, name: str, factor: Factor) -> list[Series]:
+    """Return the points, the band and the curve of each level of a factor, in its own colour."""
+    x_field = value_field(name)
+    level_field = code_field(factor.key)
+    series = []
+    for level, level_label in enumerate(factor.labels):
+        code = int(np.argmax(factor.position == level))
+        in_level = data.sample[level_field] == code
+        x = data.sample[x_field][in_level]
+        series.append(Series("points", x, data.sample["observed"][in_level], colour=level))
+
+        shown_x = data.shown_rows[x_field][data.shown_rows[level_field] == code]
+        if len(shown_x):
+            band, curve = _band_and_curve(data, name, extent(shown_x), {factor.key: code})
+            label = group_label(data.labels.group({factor.key: level_label}))
+            series.append(band._replace(colour=level))
+            series.append(curve._replace(colour=level, label=label))
     return series
 
 
-def _curve(
-    plotted: Plotted, name: str, span: Floats, levels: dict[str, int]
+def _band_and_curve(
+    data: PlotData, name: str, limits: Floats, level_codes: dict[str, int]
 ) -> tuple[Series, Series]:
-    model, level, x = (
-        plotted.answers.model,
-        plotted.record["level"],
-        plotted.curve_points(name, span),
-    )
-    codes = {key: np.full(len(x), code) for key, code in levels.items()}
+    """Return the confidence band and the fitted mean along a column, with any factor fixed."""
+    model = data.answers.model
+    x = data.curve_grid(name, limits)
+    codes = {column: np.full(len(x), code) for column, code in level_codes.items()}
     rows = Rows(Segments.whole(len(x)), {name: x}, codes)
+
     linear, variance = model.linear_and_variance(rows, model.evaluate(rows).matrix)
-    margin = np.nan_to_num(model.critical(level) * np.sqrt(variance))
-    low, y, high = map(model.to_mean, (linear - margin, linear, linear + margin))
-    return Series("band", x, low, high), Series("line", x, y, label="fit")
+    margin = np.nan_to_num(model.critical(data.record["level"]) * np.sqrt(variance))
+    band = Series("band", x, model.to_mean(linear - margin), model.to_mean(linear + margin))
+    curve = Series("line", x, model.to_mean(linear), label="fit")
+    return band, curve
+
+
+def effect_charts(data: PlotData) -> list[Chart]:
+    """Return, for each predictor, a chart of the mean response averaged over the others."""
+    categorical = {factor.key for factor in data.fit.design.factors.values()}
+    predictors = predictor_columns(data.fit)
+    plottable = []
+    for name in predictors:
+        if (name in categorical or name in data.ranges) and not absorbed_with(data.fit, [name]):
+            plottable.append(name)
+
+    charts = []
+    for name in predictors[:MAX_PANELS]:  # The values of later predictors were not collected.
+        if name not in plottable:
+            continue
+        if name in categorical:
+            charts.append(_categorical_effect(data, name))
+        else:
+            charts.append(_numeric_effect(data, name))
+    return _note_omitted(charts, len(plottable), "predictors")
+
+
+def _numeric_effect(data: PlotData, name: str) -> Chart:
+    """Return a curve of the marginal mean along a numeric column, with partial residuals."""
+    grid = data.curve_grid(name, data.ranges[name][0], _EFFECT_CURVE_POINTS)
+    scenarios = [Scenario([at_number(data.fit, name, value)]) for value in grid.tolist()]
+    means = _marginal_means(data, scenarios)
+
+    series = []
+    if _has_partial_residuals(data):
+        for kind, points in data.row_layers():
+            x = points[value_field(name)]
+            partial_residuals = np.interp(x, grid, means.estimate) + points["residual"]
+            series.append(Series(kind, x, partial_residuals))
+    series.append(Series("band", grid, means.low, means.high))
+    series.append(Series("line", grid, means.estimate, label="adjusted fit"))
+
+    title = f"{data.response} along {data.labels(name)}, with its {_confidence_level(data)} band"
+    caption = _effect_caption(data, means.estimate)
+    chart = Chart("effects", title, x_label="", y_label="", series=series, caption=caption)
+    return data.with_response_on_y(data.with_column_on_x(chart, name))
+
+
+def _categorical_effect(data: PlotData, name: str) -> Chart:
+    """Return the marginal mean of each level of a categorical column, with partial residuals."""
+    all_levels = each_level(data.fit, name)
+    levels = all_levels[:MAX_LEVELS][::-1]  # The y axis runs upwards, and the first goes on top.
+    means = _marginal_means(data, [Scenario([level]) for level in levels])
+
+    series = []
+    if _has_partial_residuals(data):
+        rows = data.shown_rows
+        position_of_code = np.full(len(data.fit.frame.table.levels[name]), -1)
+        position_of_code[[level.code or 0 for level in levels]] = np.arange(len(levels))
+        positions = position_of_code[rows[code_field(name)]]
+        partial_residuals = means.estimate[positions] + rows["residual"]
+        partial_residuals[positions < 0] = np.nan  # These rows belong to levels that are not shown.
+        jittered_positions = jittered(positions.astype(np.float64), rows)
+        series.append(Series("faint", partial_residuals, jittered_positions))
+    y = np.arange(len(levels), dtype=np.float64)
+    series.append(Series("intervals", means.low, y, means.high))
+    series.append(Series("points", means.estimate, y))
+
+    caption = _effect_caption(data, means.estimate)
+    if len(all_levels) > len(levels):
+        caption += f" The first {len(levels)} of {len(all_levels):,} levels."
+    confidence = _confidence_level(data)
+    return Chart(
+        name="effects",
+        title=f"Mean {data.response} by {data.labels(name)}, with {confidence} intervals",
+        x_label=data.response_label,
+        y_label="",
+        series=series,
+        caption=caption,
+        y_names=[data.labels.level(name, level.shown) for level in levels],
+    )
+
+
+def _marginal_means(data: PlotData, scenarios: list[Scenario]) -> Intervals:
+    """Estimate the mean response in each scenario. A missing bound is replaced by the estimate."""
+    averages = data.answers.averages(scenarios, roughly=True)
+    inference = data.answers.means(averages, are_predictions=_has_single_predictor(data))
+    estimate = inference["estimate"][0]
+    low = inference["conf_low"][0]
+    high = inference["conf_high"][0]
+    return Intervals(
+        estimate=estimate,
+        low=np.where(np.isnan(low), estimate, low),
+        high=np.where(np.isnan(high), estimate, high),
+    )
+
+
+def _effect_caption(data: PlotData, means: Floats) -> str:
+    sentences = []
+    if not _has_single_predictor(data):
+        dots = "; dots add each row's residual" if _has_partial_residuals(data) else ""
+        sentences.append(f"Averaged over the other predictors{dots}.")
+    if np.isnan(means).any():
+        sentences.append("It is blank where the data cannot identify it.")
+    if data.caption:
+        sentences.append(data.caption)
+    return " ".join(sentences)
+
+
+def _has_single_predictor(data: PlotData) -> bool:
+    return len(predictor_columns(data.fit)) == 1 and not data.fit.effects
+
+
+def _has_partial_residuals(data: PlotData) -> bool:
+    """Return whether the residuals can be added to a marginal mean.
+
+    With a link function, a residual belongs to its own row's mean and cannot be moved to another.
+    """
+    return not data.fit.traits.has_link
+
+
+def added_variable_charts(data: PlotData) -> list[Chart]:
+    """Return an added-variable plot for each coefficient other than the intercept."""
+    charts = [_added_variable_chart(data, column_index) for column_index in data.added_columns]
+    return _note_omitted(charts, int(data.fit.estimates.df_model[0]), "coefficients")
+
+
+def _added_variable_chart(data: PlotData, column_index: int) -> Chart:
+    """Plot the response against one design column, with the other columns regressed out of both.
+
+    By the Frisch-Waugh-Lovell theorem, the response's residual on the other columns is e + b x.
+    Here x is the column's residual on them, b is its coefficient and e is the fit's residual.
+    """
+    name = data.labels(data.fit.design.coding.names[column_index])
+    slope = data.fit.estimates.solution.coefficients.high[0, column_index]
+    x_field = added_field(column_index)
+
+    series = []
+    for kind, points in data.row_layers():
+        x = points[x_field]
+        series.append(Series(kind, x, points["residual"] + slope * x))
+    limits = extent(data.shown_rows[x_field])
+    label = f"slope {format_short(float(slope))}"
+    series.append(Series("line", limits, slope * limits, label=label))
+    return Chart(
+        name="added",
+        title=f"Added-variable plot of {name}",
+        x_label=f"{name}, given the others",
+        y_label=f"{data.response}, given the others",
+        series=series,
+        caption=data.caption,
+    )
+
+
+def _confidence_level(data: PlotData) -> str:
+    return percent(data.record["level"], 6)
+
+
+def _note_omitted(charts: list[Chart], n_possible: int, plural_noun: str) -> list[Chart]:
+    """Say in the last chart's caption that there was no room for all the possible charts."""
+    if charts and n_possible > len(charts):
+        note = f"Only the first {len(charts)} of {n_possible:,} {plural_noun} are plotted."
+        charts[-1] = append_to_caption(charts[-1], note)
+    return charts

@@ -1,29 +1,41 @@
-"""What can be said of image output before any work is done, and without loading matplotlib."""
+"""Check a request for images before any work is done, and without loading matplotlib."""
 
 import os
 from importlib.util import find_spec
 
 from regcli.errors import UsageError
+from regcli.hints import Flag, Message
 
 _FORMATS = ("png", "svg", "pdf")
+_PLOT_FILE = Flag("--plot-file")
+_REPORT = Flag("--report")
 
 
 def image_format(path: str) -> str:
-    extension = os.path.splitext(path)[1][1:].lower()
-    if extension not in _FORMATS:
-        raise UsageError(f"--plot-file takes a name that ends in .png, .svg or .pdf, not {path!r}")
-    return extension
-
-
-def require_drawable(path: str | None, report: str | None) -> None:
-    if report and report.lower().endswith(tuple(f".{kind}" for kind in _FORMATS)):
-        hint = "Print the page to get a PDF, or use --plot-file for the plots alone."
-        raise UsageError("--report writes HTML, so name a .html file", hint=hint)
-    if path is not None:
-        image_format(path)
-    if find_spec("matplotlib") is None:
+    """Return the image format that a file's extension names, or raise an error if there is none."""
+    _, extension = os.path.splitext(path)
+    file_format = extension.removeprefix(".").lower()
+    if file_format not in _FORMATS:
         raise UsageError(
-            f"{'--report' if report and not path else '--plot-file'} needs matplotlib",
-            hint="Install it with: pip install matplotlib\n"
-            "--plot draws in the terminal without it.",
+            Message("{} takes a name that ends in .png, .svg or .pdf, not {!r}", _PLOT_FILE, path)
         )
+    return file_format
+
+
+def require_drawable(image_path: str | None, report_path: str | None) -> None:
+    """Raise an error if a file name has the wrong extension, or if matplotlib is not installed."""
+    image_extensions = tuple(f".{file_format}" for file_format in _FORMATS)
+    if report_path and report_path.lower().endswith(image_extensions):
+        raise UsageError(
+            Message("{} writes HTML, so name a .html file", _REPORT),
+            hint=Message("Print the page to get a PDF, or use {} for the plots alone.", _PLOT_FILE),
+        )
+    if image_path is not None:
+        image_format(image_path)
+    if find_spec("matplotlib") is None:
+        option = _REPORT if report_path and not image_path else _PLOT_FILE
+        hint = Message(
+            "Install it with: pip install matplotlib\n{} draws in the terminal without it.",
+            Flag("--plot"),
+        )
+        raise UsageError(Message("{} needs matplotlib", option), hint=hint)

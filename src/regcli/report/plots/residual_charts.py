@@ -1,134 +1,238 @@
-"""Charts of the residuals: against the fit and the leverage, and their distribution."""
+"""Chart the residuals: their distribution, and against fitted values, a column or leverage."""
 
 from statistics import NormalDist
 
 import numpy as np
 
 from regcli.errors import pluralize
-from regcli.report.plots.chart_rows import CURVE_POINTS, TAIL, Plotted, ends
-from regcli.report.plots.fit_charts import MOST_LEVELS, jittered
+from regcli.numeric.arrays import Floats
+from regcli.report.plots.chart_rows import (
+    CURVE_POINTS,
+    MAX_LEVELS,
+    TAIL_SIZE,
+    PlotData,
+    code_field,
+    jittered,
+    value_field,
+)
+from regcli.report.plots.coefficient_charts import extent, horizontal_zero_line, vertical_zero_line
 from regcli.results import Chart, Series, row_place
 from regcli.rounding import format_short
 
-_QQ_POINTS, _MOST_LABELS = 400, 3
-_HISTOGRAM_REACH = 8  # robust standard deviations; beyond them a few rows would flatten the rest
-_NORMAL_IQR = 1.349
+_QQ_RESOLUTION = 400  # the number of steps along each axis, of which each shows one point
+_MAX_LABELLED_ROWS = 3
+# The bars reach this many robust standard deviations from the median. If they went further, a few
+# outliers would squeeze the other rows into a few bars.
+_HISTOGRAM_REACH = 8
+_NORMAL_IQR = 1.349  # the interquartile range of the standard normal distribution
 
 
-def against_fitted(plotted: Plotted) -> Chart:
-    zero = Series("guide", ends(plotted.every["fitted"]), np.zeros(2))
+def residuals_against_fitted(data: PlotData) -> Chart:
+    """Return a scatter plot of the residuals against the fitted values."""
     return Chart(
         name="residuals",
         title="Residuals against fitted values",
-        x_label=f"Fitted {plotted.response_label}",
-        y_label=plotted.residual_label,
-        series=[*plotted.cloud("fitted", "pearson"), zero, *plotted.binned("fitted", "pearson")],
-        caption=plotted.caption,
-        side=_bars(plotted) if plotted.fit.traits.has_additive_errors else None,
-    )
-
-
-def against_column(plotted: Plotted, name: str) -> Chart:
-    title, table = f"Residuals against {plotted.say(name)}", plotted.fit.frame.table
-    if name not in table.text_columns:
-        values = plotted.every[f"value:{name}"]
-        span = ends(values[np.isfinite(values)]) if np.isfinite(values).any() else np.zeros(2)
-        series = [*plotted.cloud(f"value:{name}", "pearson"), Series("guide", span, np.zeros(2))]
-        series += plotted.binned(f"value:{name}", "pearson")
-        chart = Chart("residuals", title, "", plotted.residual_label, series, plotted.caption)
-        return plotted.along(chart, name)
-    codes = plotted.every[f"code:{name}"]
-    every = np.unique(codes[codes >= 0])
-    shown = every[:MOST_LEVELS][::-1]
-    place = np.full(len(table.levels[name]) + 1, np.nan)
-    place[shown] = np.arange(len(shown))
-    series = [
-        Series(kind, points["pearson"], jittered(place[points[f"code:{name}"]], points))
-        for kind, points in plotted.layers()
-    ]
-    series.append(Series("guide", np.zeros(2), np.array([-0.5, max(len(shown), 1) - 0.5])))
-    more = f"The first {len(shown)} levels. " if len(every) > len(shown) else ""
-    names = [plotted.say.level(name, label) for label in table.levels[name].labels(shown)]
-    return Chart(
-        "residuals", title, plotted.residual_label, "", series, more + plotted.caption, names
-    )
-
-
-def histogram(plotted: Plotted) -> Chart:
-    bars, sigma, tails = _bars(plotted), plotted.record["sigma"], plotted.tails
-    assert bars.other is not None
-    series, (low, high) = [bars], (bars.x[0], bars.other[-1])
-    if sigma:
-        x = np.linspace(min(low, -3 * sigma), max(high, 3 * sigma), CURVE_POINTS)
-        density = np.array(list(map(NormalDist(0, sigma).pdf, x)))
-        series.append(Series("line", x, density, label="normal"))
-    sentences = [f"{plotted.sampled}."] if plotted.sampled else []
-    if len(beyond := tails[(tails < low) | (tails > high)]):
-        some = ("at least " if len(beyond) >= TAIL else "") + pluralize(len(beyond), "residual")
-        farthest = format_short(float(beyond[np.abs(beyond).argmax()]))
-        sentences.append(f"Beyond the bars: {some}, out to {farthest}.")
-    title = "Distribution of the residuals"
-    return Chart("hist", title, plotted.residual_label, "Density", series, " ".join(sentences))
-
-
-def normal_quantiles(plotted: Plotted) -> Chart:
-    """The tails have their exact ranks; the sample fills in between them."""
-    count, tails, values = plotted.record["nobs"], plotted.tails, np.sort(plotted.sample["pearson"])
-    shares, caption = (np.arange(len(values)) + 0.5) / len(values), ""
-    if plotted.sampled:
-        ranks = np.r_[np.arange(TAIL), count - TAIL + np.arange(TAIL)] + 0.5
-        inner = np.abs(shares - 0.5) < 0.5 - TAIL / count
-        inner &= (values > tails[TAIL - 1]) & (values < tails[TAIL])
-        shares = np.insert(ranks / count, TAIL, shares[inner])
-        values = np.insert(tails, TAIL, values[inner])
-        caption = f"{plotted.sampled}, and the {TAIL} farthest on each side."
-    x = np.array(list(map(NormalDist().inv_cdf, shares)))
-    y = values / (plotted.record["sigma"] or 1)
-    steps = np.floor(np.c_[x / np.ptp(x), y / (np.ptp(y) or 1)] * _QQ_POINTS).sum(axis=1)
-    shown = np.unique(steps, return_index=True)[1]
-    return Chart(
-        name="qq",
-        title="Normal Q–Q plot of the residuals",
-        x_label="Normal quantile",
-        y_label=f"{plotted.residual_label} / σ",
+        x_label=f"Fitted {data.response_label}",
+        y_label=data.residual_label,
         series=[
-            Series("points", x[shown], y[shown]),
-            Series("line", ends(x), ends(x), label="normal"),
+            *data.scatter("fitted", "pearson"),
+            horizontal_zero_line(extent(data.shown_rows["fitted"])),
+            *data.binned_means("fitted", "pearson"),
         ],
+        caption=data.caption,
+        side=_histogram_bars(data) if data.fit.traits.has_additive_errors else None,
+    )
+
+
+def residuals_against_column(data: PlotData, name: str) -> Chart:
+    """Return a chart of the residuals against any column, which need not be in the model."""
+    title = f"Residuals against {data.labels(name)}"
+    if name in data.fit.frame.table.text_columns:
+        return _residuals_by_level(data, name, title)
+
+    x_field = value_field(name)
+    x = data.shown_rows[x_field]
+    known_x = x[np.isfinite(x)]
+    limits = extent(known_x) if len(known_x) else np.zeros(2)
+    chart = Chart(
+        name="residuals",
+        title=title,
+        x_label="",
+        y_label=data.residual_label,
+        series=[
+            *data.scatter(x_field, "pearson"),
+            horizontal_zero_line(limits),
+            *data.binned_means(x_field, "pearson"),
+        ],
+        caption=data.caption,
+    )
+    return data.with_column_on_x(chart, name)
+
+
+def _residuals_by_level(data: PlotData, name: str, title: str) -> Chart:
+    """Return a chart with a horizontal strip of residuals for each level of a text column."""
+    levels = data.fit.frame.table.levels[name]
+    codes = data.shown_rows[code_field(name)]
+    used_codes = np.unique(codes[codes >= 0])
+    shown_codes = used_codes[:MAX_LEVELS][::-1]  # The first level goes on top.
+
+    # The extra element serves the code -1 of a missing value.
+    position_of_code = np.full(len(levels) + 1, np.nan)
+    position_of_code[shown_codes] = np.arange(len(shown_codes))
+    series = []
+    for kind, points in data.row_layers():
+        positions = position_of_code[points[code_field(name)]]
+        series.append(Series(kind, points["pearson"], jittered(positions, points)))
+    series.append(vertical_zero_line(len(shown_codes)))
+
+    caption = data.caption
+    if len(used_codes) > len(shown_codes):
+        caption = f"The first {len(shown_codes)} levels. {caption}"
+    return Chart(
+        name="residuals",
+        title=title,
+        x_label=data.residual_label,
+        y_label="",
+        series=series,
         caption=caption,
+        y_names=[data.labels.level(name, label) for label in levels.labels(shown_codes)],
     )
 
 
-def against_leverage(plotted: Plotted) -> Chart:
-    rows = plotted.record["influential"][:_MOST_LABELS]
-    rows = [row for row in rows if row["leverage"] is not None]
-    x, y = (
-        np.array([row[name] or 0 for row in rows], np.float64)
-        for name in ("leverage", "std_residual")
+def residuals_against_leverage(data: PlotData) -> Chart:
+    """Return a scatter plot against leverage, in which the most influential rows are labelled."""
+    influential = data.record["influential"][:_MAX_LABELLED_ROWS]
+    labelled = [row for row in influential if row["leverage"] is not None]
+    marks = Series(
+        "marks",
+        x=np.array([row["leverage"] for row in labelled], np.float64),
+        y=np.array([row["std_residual"] or 0 for row in labelled], np.float64),
+        texts=[row_place(row) for row in labelled],
     )
-    highest = np.nanmax(plotted.every["leverage"], initial=0)
-    labels = "The labelled rows have the largest Cook's distance."
+    if labelled:
+        note = "The labelled rows have the largest Cook's distance."
+    else:
+        note = "Leverage is unknown here."
+
+    max_leverage = np.nanmax(data.shown_rows["leverage"], initial=0)
     return Chart(
         name="leverage",
         title="Residuals against leverage",
         x_label="Leverage",
         y_label="Standardised residual",
         series=[
-            *plotted.cloud("leverage", "std_residual"),
-            Series("guide", np.array([0, highest]), np.zeros(2)),
-            Series("marks", x, y, texts=list(map(row_place, rows))),
+            *data.scatter("leverage", "std_residual"),
+            horizontal_zero_line(np.array([0, max_leverage])),
+            marks,
         ],
-        caption=f"{labels if rows else 'Leverage is unknown here.'} {plotted.caption}".strip(),
+        caption=f"{note} {data.caption}".strip(),
     )
 
 
-def _bars(plotted: Plotted) -> Series:
-    """Each bar's left edge, its density and its right edge."""
-    values, low, high = plotted.sample["pearson"], plotted.tails[0], plotted.tails[-1]
-    first, middle, third = np.quantile(values, [0.25, 0.5, 0.75])
-    if len(values) > 2 * TAIL and third > first:
-        reach = _HISTOGRAM_REACH * (third - first) / _NORMAL_IQR
-        low, high = max(low, middle - reach), min(high, middle + reach)
-    bins = int(np.clip(2 * len(values) ** (1 / 3), 5, 60))
-    counts, edges = np.histogram(values, bins, (low, high) if high > low else (low - 1, high + 1))
-    return Series("bars", edges[:-1], counts / len(values) / np.diff(edges), edges[1:])
+def residual_histogram(data: PlotData) -> Chart:
+    """Return a histogram of the residuals, with the normal density that the model implies."""
+    bars = _histogram_bars(data)
+    assert bars.other is not None
+    low = bars.x[0]
+    high = bars.other[-1]
+
+    series = [bars]
+    sigma = data.record["sigma"]
+    if sigma:
+        normal = NormalDist(0, sigma)
+        x = np.linspace(min(low, -3 * sigma), max(high, 3 * sigma), CURVE_POINTS)
+        density = np.array([normal.pdf(value) for value in x])
+        series.append(Series("line", x, density, label="normal"))
+
+    sentences = []
+    if data.sample_note:
+        sentences.append(f"{data.sample_note}.")
+    beyond_bars = data.tails[(data.tails < low) | (data.tails > high)]
+    if len(beyond_bars):
+        sentences.append(_describe_beyond_bars(beyond_bars))
+    return Chart(
+        name="hist",
+        title="Distribution of the residuals",
+        x_label=data.residual_label,
+        y_label="Density",
+        series=series,
+        caption=" ".join(sentences),
+    )
+
+
+def _histogram_bars(data: PlotData) -> Series:
+    """Return a series with each bar's left edge, density and right edge."""
+    residuals = data.sample["pearson"]
+    low = data.tails[0]
+    high = data.tails[-1]
+    lower_quartile, median, upper_quartile = np.quantile(residuals, [0.25, 0.5, 0.75])
+    if len(residuals) > 2 * TAIL_SIZE and upper_quartile > lower_quartile:
+        reach = _HISTOGRAM_REACH * (upper_quartile - lower_quartile) / _NORMAL_IQR
+        low = max(low, median - reach)
+        high = min(high, median + reach)
+    limits = (low, high) if high > low else (low - 1, high + 1)
+
+    n_bins = int(np.clip(2 * len(residuals) ** (1 / 3), 5, 60))  # the Rice rule
+    counts, edges = np.histogram(residuals, n_bins, limits)
+    densities = counts / len(residuals) / np.diff(edges)
+    return Series("bars", edges[:-1], densities, edges[1:])
+
+
+def _describe_beyond_bars(residuals: Floats) -> str:
+    count = pluralize(len(residuals), "residual")
+    if len(residuals) >= TAIL_SIZE:
+        # A whole tail may lie beyond the bars, and then there are more that were not kept.
+        count = f"at least {count}"
+    farthest = float(residuals[np.abs(residuals).argmax()])
+    return f"Beyond the bars: {count}, out to {format_short(farthest)}."
+
+
+def normal_qq_chart(data: PlotData) -> Chart:
+    """Return a normal Q-Q plot of the residuals."""
+    probabilities, residuals = _residual_quantiles(data)
+    normal = NormalDist()
+    x = np.array([normal.inv_cdf(probability) for probability in probabilities])
+    y = residuals / (data.record["sigma"] or 1)
+
+    # Points that would be drawn on top of each other are shown once. Both coordinates only ever
+    # rise, so the sum of the two steps identifies a cell.
+    x_steps = np.floor(x / np.ptp(x) * _QQ_RESOLUTION)
+    y_steps = np.floor(y / (np.ptp(y) or 1) * _QQ_RESOLUTION)
+    _, shown = np.unique(x_steps + y_steps, return_index=True)
+
+    caption = ""
+    if data.sample_note:
+        caption = f"{data.sample_note}, and the {TAIL_SIZE} farthest on each side."
+    return Chart(
+        name="qq",
+        title="Normal Q–Q plot of the residuals",
+        x_label="Normal quantile",
+        y_label=f"{data.residual_label} / σ",
+        series=[
+            Series("points", x[shown], y[shown]),
+            Series("line", extent(x), extent(x), label="normal"),
+        ],
+        caption=caption,
+    )
+
+
+def _residual_quantiles(data: PlotData) -> tuple[Floats, Floats]:
+    """Return the plotting positions (rank - ½) / n, and the sorted residuals that have them.
+
+    In large data the tails have their exact ranks, and the sample fills in between them.
+    """
+    residuals = np.sort(data.sample["pearson"])
+    probabilities = (np.arange(len(residuals)) + 0.5) / len(residuals)
+    if data.footprint is None:
+        return probabilities, residuals
+
+    n_rows = data.record["nobs"]
+    tails = data.tails
+    tail_ranks = np.concatenate([np.arange(TAIL_SIZE), np.arange(n_rows - TAIL_SIZE, n_rows)])
+    tail_probabilities = (tail_ranks + 0.5) / n_rows
+    between_tails = np.abs(probabilities - 0.5) < 0.5 - TAIL_SIZE / n_rows
+    between_tails &= (residuals > tails[TAIL_SIZE - 1]) & (residuals < tails[TAIL_SIZE])
+    return (
+        np.insert(tail_probabilities, TAIL_SIZE, probabilities[between_tails]),
+        np.insert(tails, TAIL_SIZE, residuals[between_tails]),
+    )

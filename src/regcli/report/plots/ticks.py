@@ -1,38 +1,64 @@
-"""Round values to mark on an axis."""
+"""Choose round values to mark on an axis.
+
+uniplot's own axes label only the cells that have a round value exactly at their centre, and few do.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from regcli.rounding import format_short, grouped
 
+_MAX_STEP_WITH_TIME = 1e5  # in seconds. Ticks that are further apart show only the date.
 
-def ticks(
-    limits: tuple[float, float], most: float, date: str | None = None
-) -> list[tuple[float, str]]:
-    """Round values. uniplot labels only the cells that a value hits dead centre, which is few."""
-    least = np.ptp(limits) / most
-    power = 10 ** np.floor(np.log10(least))
-    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= least)
-    step = max(step, 1) if date else step
-    values = np.arange(np.ceil(limits[0] / step), np.floor(limits[1] / step) + 1) * step
+
+class Tick(NamedTuple):
+    """This is a position on an axis, with the text that marks it."""
+
+    value: float
+    label: str
+
+
+def linear_ticks(low: float, high: float, max_ticks: float, date: str | None = None) -> list[Tick]:
+    """Return ticks at the multiples of a step, which is 1, 2 or 5 times a power of ten.
+
+    `date` is "date" if the axis counts days since 1970, and "time" if it counts seconds.
+    """
+    min_step = (high - low) / max_ticks
+    power = 10 ** np.floor(np.log10(min_step))
+    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= min_step)
     if date:
-        moments = values.astype("datetime64[D]" if date == "date" else "datetime64[s]")
-        labels = np.datetime_as_string(
-            moments, "D" if date == "date" or step > 1e5 else "s"
-        ).tolist()
+        step = max(step, 1)
+    values = np.arange(np.ceil(low / step), np.floor(high / step) + 1) * step
+
+    if date == "date":
+        labels = np.datetime_as_string(values.astype("datetime64[D]"), "D").tolist()
+    elif date:
+        moments = values.astype("datetime64[s]")
+        labels = np.datetime_as_string(moments, "D" if step > _MAX_STEP_WITH_TIME else "s").tolist()
     else:
-        digits = int(np.log10(np.abs(limits).max() / step)) + 1
+        digits = int(np.log10(max(abs(low), abs(high)) / step)) + 1
         labels = [format_short(value, max(digits, 2)) for value in values.tolist()]
-    return list(zip(values.tolist(), labels, strict=True))
+    return [Tick(value, label) for value, label in zip(values.tolist(), labels, strict=True)]
 
 
-def log_ticks(low: float, high: float, most: float) -> list[tuple[float, str]]:
-    """1, 2 and 5 times each power of ten, or fewer. A narrow span gets plain round values."""
-    powers = np.arange(np.floor(np.log10(low)), np.ceil(np.log10(high)) + 1)
-    for factors, stride in (((1, 2, 5), 1), ((1, 3), 1), ((1,), int(len(powers) // most) + 1)):
-        values = np.outer(10 ** powers[::stride], factors).ravel()
-        values = values[(values >= low) & (values <= high)]
-        if len(values) <= most:
+def log_ticks(low: float, high: float, max_ticks: float) -> list[Tick]:
+    """Return ticks at 1, 2 and 5 times each power of ten, or at fewer values if those do not fit.
+
+    A range that is too narrow to hold three of them gets evenly spaced ticks.
+    """
+    exponents = np.arange(np.floor(np.log10(low)), np.ceil(np.log10(high)) + 1)
+    stride = int(len(exponents) // max_ticks) + 1
+    from_dense_to_sparse = [
+        np.outer(10**exponents, (1, 2, 5)).ravel(),
+        np.outer(10**exponents, (1, 3)).ravel(),
+        10 ** exponents[::stride],
+    ]
+    for candidates in from_dense_to_sparse:
+        values = candidates[(candidates >= low) & (candidates <= high)]
+        if len(values) <= max_ticks:
             break
+
     if len(values) < 3 and high < 30 * low:
-        return [own for own in ticks((low, high), most) if own[0] > 0]
-    return [(value, grouped(value)) for value in values.tolist()]
+        return [tick for tick in linear_ticks(low, high, max_ticks) if tick.value > 0]
+    return [Tick(value, grouped(value)) for value in values.tolist()]
