@@ -8,6 +8,7 @@ A `Message` is a string, spelled for the shell. The Python API calls `spelled` f
 """
 
 import os
+import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -101,6 +102,24 @@ def join_messages(separator: str, texts: Iterable[object]) -> Message:
     parts = list(texts)
     template = "{separator}".join(["{}"] * len(parts))
     return Message(template, *parts, separator=separator)
+
+
+def split_lines(text: str) -> Sequence[str]:
+    """Split a text into lines. Unlike `str.split`, this keeps the options of a message as data."""
+    if not isinstance(text, Message):
+        return text.split("\n")
+    references: dict[str, Reference] = {}
+
+    def as_placeholder(reference: Reference) -> str:
+        placeholder = f"\0{len(references)}\0"
+        references[placeholder] = reference
+        return placeholder
+
+    lines = []
+    for line in text.spelled(as_placeholder).split("\n"):
+        pieces = re.split(r"(\x00\d+\x00)", line)
+        lines.append(join_messages("", [references.get(piece, piece) for piece in pieces]))
+    return lines
 
 
 def shell_word(word: str) -> str:

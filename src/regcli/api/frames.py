@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from regcli import glossary
 from regcli.models.estimator import Fit
 from regcli.numeric.arrays import outer
-from regcli.results import Report, Results, ResultTable, RowStream, kept_apart
+from regcli.results import Report, Results, ResultTable, RowStream, kept_apart, scenario_columns
 
 _Columns = dict[str, NDArray[Any]]
 
@@ -105,8 +105,8 @@ def _flatten(
     # These levels are named after columns of the input: those of `by`, and then those of `at`.
     input_levels = {name: _object_array(labels)[groups] for name, labels in results.groups.items()}
     scenarios = columns.pop("at", ())
-    for name in _all_keys(scenarios):
-        input_levels[name] = _object_array([scenario.get(name) for scenario in scenarios])
+    for name, values in scenario_columns(scenarios).items():
+        input_levels[name] = _object_array(values)
 
     index_levels = {}
     if formula_number is not None:

@@ -4,8 +4,6 @@ The rest of the package names options as the shell does. A Python user must read
 a shell user reads `--se hc1`.
 """
 
-import re
-import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -39,7 +37,7 @@ def in_python(text: str) -> str:
     """
     if isinstance(text, Message):
         return text.spelled(_spell)
-    return _rewritten(text)
+    return text
 
 
 def respell_error(error: RegressError) -> None:
@@ -109,46 +107,3 @@ def _parse_value(option: Declared, text: str) -> Any:
         with suppress(ValueError):  # The text may be a placeholder, such as N.
             return option.kind(text)
     return text
-
-
-# The rest of this module is the fallback for a plain string, in which flags and their values have
-# to be guessed. Its only caller is the last line of `in_python`.
-
-_FLAG_AND_NEXT_WORD = (
-    r"""(?<![\w'"-])(--[a-z][a-z-]*)(?: ((?:'[^']*'|"[^"]*"|[^\s,;]*[^\s,;.:?])+))?"""
-)
-_SHELL_PHRASES = {
-    **_OUTPUT_FLAGS,
-    ", and those in the shell's single quotes": "",
-    "`regress describe`": "regcli.describe()",
-    "`regress describe FILE`": "regcli.describe()",
-    "`regress predict`": "predict()",
-}
-
-
-def _rewritten(text: str) -> str:
-    """Find the flags in a plain string, and spell them as keywords."""
-    text = re.sub(r"--plot (\w+)(?=\?)", r"plot('\1')", text)
-    text = re.sub(_FLAG_AND_NEXT_WORD, _rewritten_flag, text)
-    text = re.sub(r"\b(\w+)=('[^']*') \1=('[^']*')", r"\1=[\2, \3]", text)  # a repeated option
-    for phrase in sorted(_SHELL_PHRASES, key=len, reverse=True):
-        text = text.replace(phrase, _SHELL_PHRASES[phrase])
-    return text
-
-
-def _rewritten_flag(match: re.Match[str]) -> str:
-    option = _OPTIONS_BY_FLAG.get(match[1])
-    if option is None:
-        return match[0]
-    next_word = match[2] or ""
-    if option.kind is not bool and _looks_like_value(option, next_word):
-        with suppress(ValueError):  # The word may have an unbalanced quote.
-            return _spell_option(option, shlex.split(next_word)[:1])
-    value = "True" if option.kind is bool and next_word != "takes" else ""
-    return f"{option.name}={value} {_rewritten(next_word)}".rstrip()
-
-
-def _looks_like_value(option: Declared, word: str) -> bool:
-    is_quoted = word.startswith(("'", '"')) and word[-1] == word[0]
-    is_number_or_assignment = re.match(r"-?[\d%]|\S+=\S", word) is not None
-    return word in option.option.choices or is_quoted or is_number_or_assignment

@@ -4,7 +4,6 @@
 into a document for people, and `description_rows` into rows for CSV.
 """
 
-import re
 from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,7 +15,7 @@ from regcli.design.column_plan import ColumnPlan, column_names
 from regcli.errors import DataError, pluralize, quoted
 from regcli.execute.executor import Executor
 from regcli.glossary import SCHEMA
-from regcli.hints import Flag, Message, Reference, join_messages
+from regcli.hints import Flag, Message, split_lines
 from regcli.inference.units import place_in
 from regcli.numeric.arrays import Floats, Ints
 from regcli.numeric.tolerances import as_correlation, varies
@@ -361,7 +360,7 @@ def _table_row(column: Record, digits: int) -> list[Cell]:
 def _detail_paragraphs(column: Record) -> list[Paragraph]:
     """Return what the table has no room for: a column's problems, unit, dates and levels."""
     label = f"{column['name']}:"
-    problems = _split_lines(column["problem"]) if "problem" in column else []
+    problems = split_lines(column["problem"]) if "problem" in column else []
     facts = []
     if "unit" in column and "first" not in column:
         facts.append(f"in {column['unit']}")
@@ -373,24 +372,6 @@ def _detail_paragraphs(column: Record) -> list[Paragraph]:
         facts.append(_level_summary(column))
     paragraphs = [Paragraph(problem, "bad", label) for problem in problems]
     return paragraphs + [Paragraph(fact, "plain", label) for fact in facts]
-
-
-def _split_lines(text: str) -> Sequence[str]:
-    """Split a text into lines. Unlike `str.split`, this keeps the options of a message as data."""
-    if not isinstance(text, Message):
-        return text.split("\n")
-    references: dict[str, Reference] = {}
-
-    def as_placeholder(reference: Reference) -> str:
-        placeholder = f"\0{len(references)}\0"
-        references[placeholder] = reference
-        return placeholder
-
-    lines = []
-    for line in text.spelled(as_placeholder).split("\n"):
-        pieces = re.split(r"(\x00\d+\x00)", line)
-        lines.append(join_messages("", [references.get(piece, piece) for piece in pieces]))
-    return lines
 
 
 def _date_summary(column: Record) -> str:
