@@ -257,11 +257,6 @@ class ModelOptions(NamedTuple):
         return self.se or "classical"
 
     @property
-    def needs_leverage(self) -> bool:
-        """Whether the standard errors depend on each row's leverage."""
-        return self.se in ("hc2", "hc3")
-
-    @property
     def clusterings(self) -> list[Texts]:
         """Each cluster column alone, followed for two-way clustering by their intersection."""
         clusterings: list[Texts] = [(name,) for name in self.cluster]

@@ -116,10 +116,6 @@ class Estimator(ABC):
     traits: Traits
     chose_errors = False  # `prepare` chose the kind of standard error, since the user named none
 
-    @property
-    def name(self) -> str:
-        return self.traits.estimator
-
     def prepare(self, context: FitContext) -> ModelOptions:
         """Check that the data suits the estimator, and return the options with its defaults."""
         return context.frame.options

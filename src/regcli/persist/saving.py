@@ -47,7 +47,7 @@ def saved_model(fit: Fit, results: Results) -> SavedModel:
         name: column for name, column in table.columns.items() if name not in table.places
     }
     return SavedModel(
-        estimator=fit.estimator.name,
+        estimator=fit.traits.estimator,
         formula=formula.text,
         dot=list(formula.dot),
         spellings=dict(formula.spellings),

@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 from regcli.declarations import pick
 from regcli.errors import pluralize
 from regcli.hints import Message
+from regcli.models.traits import traits_for
 from regcli.numeric.arrays import Floats
 from regcli.options import ModelOptions, ReadOptions
 from regcli.results import Record, group_label
@@ -328,9 +329,10 @@ class SavedModel(NamedTuple):
         by_likelihood = self.estimator == "maximum-likelihood"
         _require(by_likelihood == bool(options.family), "its family")
         _require(bool(self.fits), "its list of fits")
+        has_z_tests = traits_for(options.family).has_known_dispersion
         for fit in self.fits:
             _require(tuple(fit.group) == options.by, "its list of fits")
-            _require(by_likelihood == math.isinf(fit.df), "a figure")
+            _require(has_z_tests == math.isinf(fit.df), "a figure")
             if not self.effects:
                 # Only a collinearity can have dropped a term, and each one has an alias.
                 _require(np.isnan(fit.estimates).sum() <= len(fit.basis.aliases), "a term")
