@@ -186,7 +186,7 @@ def test_quiet_shows_only_what_fails(regress, data):
     assert "nobs" not in log
 
 
-# baseline()
+# Conditions that use baseline()
 
 
 def test_the_baseline_in_assertions_is_that_of_each_group(regress, data):

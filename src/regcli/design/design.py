@@ -65,15 +65,24 @@ class Design:
 
     `complete` are the columns of the input that are known to hold only finite numbers.
 
-    Attributes:
-        size: The number of leading columns that can have a coefficient.
-        width: The number of all columns.
-        roles: The `Role` of each column.
-        active: Whether each group has a coefficient for each column, as a (group, column) array.
-        described: The response and each numeric variable, with the column that holds it.
-        offset_indices: The columns of the offsets.
-        observed_index: The column that keeps the response as it was observed.
-        dense_indices: The columns that a `Matrix` stores in full, and not as indexed dummies.
+    Attributes
+    ----------
+    size
+        The number of leading columns that can have a coefficient.
+    width
+        The number of all columns.
+    roles
+        The `Role` of each column.
+    active
+        Whether each group has a coefficient for each column, as a (group, column) array.
+    described
+        The response and each numeric variable, with the column that holds it.
+    offset_indices
+        The columns of the offsets.
+    observed_index
+        The column that keeps the response as it was observed.
+    dense_indices
+        The columns that a `Matrix` stores in full, and not as indexed dummies.
     """
 
     def __init__(

@@ -242,7 +242,7 @@ def _top_indices_by_group(scores: Floats, groups: Ints, count: int) -> Ints:
 
 
 def _positions_within_groups(sorted_groups: Ints) -> Ints:
-    """Number the rows of each group from 0."""
+    """Return the position of each row within its group, counting from 0."""
     segments = Segments.of(sorted_groups)
     positions: Ints = np.arange(len(sorted_groups)) - segments.repeat(segments.starts)
     return positions

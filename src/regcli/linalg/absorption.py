@@ -124,10 +124,14 @@ class _SchurInverse(NamedTuple):
 class Absorber:
     """A solver for the fixed effects of any column, under one set of row weights.
 
-    Attributes:
-        has_leverage: Whether the effects are small enough for leverages to be computed.
-        rounding: The error that demeaning may leave, as a fraction of a column's norm.
-        refined_rounding: The error after `absorb_again`, as a fraction of the demeaned norm.
+    Attributes
+    ----------
+    has_leverage
+        Whether the effects are small enough for leverages to be computed.
+    rounding
+        The error that demeaning may leave, as a fraction of a column's norm.
+    refined_rounding
+        The error after `absorb_again`, as a fraction of the demeaned norm.
     """
 
     def __init__(self, effects: Sequence[Effect], weights: Floats | None, groups: int) -> None:

@@ -260,9 +260,12 @@ class Gradient:
     If c is 1 for the response and minus the coefficient for each predictor, then Xc are the
     residuals e. The total is then X'We, which is zero at the least-squares solution.
 
-    Attributes:
-        total: (group, column) X'WXc.
-        squares: (group,) The weighted sum of squares of Xc.
+    Attributes
+    ----------
+    total
+        (group, column) X'WXc.
+    squares
+        (group,) The weighted sum of squares of Xc.
     """
 
     def __init__(self, combination: DoubleDouble) -> None:

@@ -34,14 +34,22 @@ class Estimates:
     Of several collinear columns, the later ones normally get no coefficient. With `minimum_norm`
     they share it instead, as in the Moore-Penrose solution.
 
-    Attributes:
-        kept: (group, column) The linearly independent columns that were fitted.
-        dropped: (group, column) The columns of the model that depend on the kept ones.
-        reported: (group, column) The columns for which a coefficient is reported.
-        dispersion, exact: (group,) See `Dispersion`.
-        nobs, df_resid: (group,) The number of rows, and the residual degrees of freedom.
-        rank: (group,) The number of kept columns.
-        parameters: (group,) The rank plus the degrees of freedom of the fixed effects.
+    Attributes
+    ----------
+    kept
+        (group, column) The linearly independent columns that were fitted.
+    dropped
+        (group, column) The columns of the model that depend on the kept ones.
+    reported
+        (group, column) The columns for which a coefficient is reported.
+    dispersion, exact
+        (group,) See `Dispersion`.
+    nobs, df_resid
+        (group,) The number of rows, and the residual degrees of freedom.
+    rank
+        (group,) The number of kept columns.
+    parameters
+        (group,) The rank plus the degrees of freedom of the fixed effects.
     """
 
     def __init__(
@@ -213,9 +221,12 @@ class SumsOfSquares:
 
     Every array is (group,).
 
-    Attributes:
-        centred: Whether the total is taken about the mean, as it is if the model spans a constant.
-        rss: The residual sum of squares.
+    Attributes
+    ----------
+    centred
+        Whether the total is taken about the mean, as it is if the model spans a constant.
+    rss
+        The residual sum of squares.
     """
 
     def __init__(self, estimates: Estimates, totals: Totals) -> None:

@@ -166,10 +166,14 @@ class ResidualMaker(NamedTuple):
 class Residuals:
     """The residuals of one block, and the quantities derived from them. Arrays are (row,).
 
-    Attributes:
-        observed: The response as the user gave it.
-        unweighted: The residuals e = y - Xb. In a GLM these are the working residuals.
-        pearson: The Pearson residuals √w e.
+    Attributes
+    ----------
+    observed
+        The response as the user gave it.
+    unweighted
+        The residuals e = y - Xb. In a GLM these are the working residuals.
+    pearson
+        The Pearson residuals √w e.
     """
 
     def __init__(self, maker: ResidualMaker, working: WorkingRows) -> None:

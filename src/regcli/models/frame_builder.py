@@ -182,7 +182,7 @@ def groups_of(
 
 
 def _index_levels(table: Table, formulas: Sequence[Formula], options: ModelOptions) -> None:
-    """Number the levels of every fixed effect and cluster, separately within each group."""
+    """Index the levels of every fixed effect and cluster, separately within each group."""
     effects = [effect for formula in formulas for effect in formula.effects]
     for columns in [*effects, *options.clusterings]:
         index_combination(table, [*options.by, *columns])

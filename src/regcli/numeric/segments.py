@@ -22,11 +22,16 @@ _BLAS_CALL_COST = 3000
 class Segments:
     """The division of a block's rows into contiguous runs, one for each group in the block.
 
-    Attributes:
-        ids: (segment,) The group of each segment.
-        starts, ends, sizes: (segment,) Its first row, one past its last row, and its row count.
-        rows: The number of rows in all segments.
-        count: The number of segments.
+    Attributes
+    ----------
+    ids
+        (segment,) The group of each segment.
+    starts, ends, sizes
+        (segment,) Its first row, one past its last row, and its row count.
+    rows
+        The number of rows in all segments.
+    count
+        The number of segments.
     """
 
     def __init__(self, ids: Ints, starts: Ints, rows: int) -> None:

@@ -410,7 +410,7 @@ def _legend(records: Sequence[Record], star_levels: Sequence[float]) -> str:
 
 
 def _line_by_column(records: Sequence[Record], title: str, text_of: Callable[[Record], str]) -> str:
-    """Make a line that gives a text for each column, as in `Offset: x in (1) and (3); z in (2).`
+    """Make a line that gives a text for each column, as in `Offset: x in (1) and (3); z in (2)`.
 
     Columns that have the same text are named together, and no column is named if all have it.
     """
