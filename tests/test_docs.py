@@ -13,7 +13,7 @@ from support import CHOLESTEROL, ROOT, write
 from regcli import glossary
 from regcli.cli.arguments import COMMANDS
 from regcli.cli.main import regress as group
-from regcli.declarations import declared
+from regcli.declarations import declared_options
 from regcli.options import Analyses, ModelOptions, TableColumns, TableStyle
 
 EXAMPLES = runpy.run_path(str(ROOT / "docs" / "examples.py"))
@@ -50,9 +50,9 @@ def test_the_manual_names_no_option_that_does_not_exist():
 
 def test_the_glossary_is_in_the_manual():
     for entries in (
-        glossary.SUMMARY,
-        glossary.CONDITIONAL,
-        glossary.DIAGNOSED,
+        glossary.SUMMARY_STATISTICS,
+        glossary.OPTIONAL_STATISTICS,
+        glossary.DIAGNOSTIC_STATISTICS,
         glossary.NOTES,
         glossary.VERDICTS,
         glossary.CONDITIONS,
@@ -60,7 +60,7 @@ def test_the_glossary_is_in_the_manual():
         for name, meaning in entries.items():
             assert f"| `{name}` | {meaning} |" in MANUAL
     groups = (ModelOptions, Analyses, TableStyle, TableColumns)
-    for name in (own.name for own in declared(*groups) if not own.option.shell_only):
+    for name in (own.name for own in declared_options(*groups) if not own.details.shell_only):
         assert f"`{name}`" in (ROOT / "docs" / "python.md").read_text("utf-8")
 
 

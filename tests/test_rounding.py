@@ -10,8 +10,8 @@ from regcli.rounding import (
     format_number,
     rounded,
     rounded_array,
+    rounded_near_one,
     rounded_p,
-    rounded_share,
 )
 
 
@@ -28,8 +28,8 @@ def test_rounding_keeps_the_digits_asked_for(value, digits):
 @pytest.mark.parametrize(
     ("rounding", "value", "expected"),
     [
-        (rounded_share, 0.9999996, "0.9999996"),
-        (rounded_share, 1.0, "1.000"),
+        (rounded_near_one, 0.9999996, "0.9999996"),
+        (rounded_near_one, 1.0, "1.000"),
         (rounded_p, 0.0, "<1e-300"),
         (rounded_p, 4.2e-7, "4.2e-07"),
     ],

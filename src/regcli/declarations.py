@@ -5,8 +5,9 @@ An option is a field of a NamedTuple, its group, that is annotated with an `Opti
     class RunOptions(NamedTuple):
         jobs: Annotated[int | None, Option("Most threads to use.", "N", bounds=(1, 64))] = None
 
-`declared` lists the options of a group, and `pick` builds a group from a user's values. Those may
-come from the command line, from Python or from a file. The groups are in `regcli.options`.
+`declared_options` lists the options of a group, and `build_options` builds a group from a user's
+values. Those may come from the command line, from Python or from a file. The groups are in
+`regcli.options`.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -45,13 +46,13 @@ class Option(NamedTuple):
     aliases: Mapping[str, str] = {}
 
 
-class Declared(NamedTuple):
+class DeclaredOption(NamedTuple):
     """An option together with the name and the type of its field."""
 
     name: str
     flag: str  # what an error calls the option; for a config file, its key
     kind: type  # str, int, float, bool, or tuple for a repeatable option
-    option: Option
+    details: Option
 
     def checked(self, value: Any) -> Any:
         """Return a user's value in the form that the group stores, or raise a `UsageError`."""
@@ -59,14 +60,14 @@ class Declared(NamedTuple):
         if not _is_of_kind(value, self.kind):
             raise self._wrong_value(_KIND_NAMES[self.kind])
 
-        choices = self.option.choices
+        choices = self.details.choices
         if choices:
             value = value.lower()
             if value not in choices:
-                raise no_such_choice(Flag(self.flag), value, choices, self.option.aliases)
+                raise no_such_choice(Flag(self.flag), value, choices, self.details.aliases)
 
-        if self.option.bounds:
-            lowest, highest = self.option.bounds
+        if self.details.bounds:
+            lowest, highest = self.details.bounds
             if not lowest <= value <= highest:
                 raise self._wrong_value(f"a whole number from {lowest} to {highest:,}; got {value}")
         return self.kind(value)
@@ -76,7 +77,7 @@ class Declared(NamedTuple):
 
         For a repeatable option, one string is a list of one, and a mapping is a list of NAME=VALUE.
         """
-        if self.option.comma_separated and isinstance(value, list | tuple):
+        if self.details.comma_separated and isinstance(value, list | tuple):
             return ",".join(map(str, value)) or "none"
         if self.kind is tuple and isinstance(value, Mapping):
             return _assignments(value)
@@ -93,7 +94,7 @@ class Declared(NamedTuple):
 
 
 @cache
-def declared(*groups: type) -> Sequence[Declared]:
+def declared_options(*groups: type) -> Sequence[DeclaredOption]:
     """Return the options of some groups, which are the fields annotated with an `Option`."""
     options = []
     for group in groups:
@@ -102,18 +103,18 @@ def declared(*groups: type) -> Sequence[Declared]:
                 continue
             field_type, option = get_args(annotation)
             flag = option.flag or "--" + name.replace("_", "-")
-            options.append(Declared(name, flag, _kind_of(field_type), option))
+            options.append(DeclaredOption(name, flag, _kind_of(field_type), option))
     return options
 
 
-def pick(group: type[_Group], values: Mapping[str, Any]) -> _Group:
+def build_options(group: type[_Group], values: Mapping[str, Any]) -> _Group:
     """Build a group from those of the values that belong to it.
 
     A value of None selects the default. Each value is checked alone, and then the group's
     `validate` method, if it has one, checks them together.
     """
     fields = {}
-    for option in declared(group):
+    for option in declared_options(group):
         value = values.get(option.name)
         if value is not None:
             fields[option.name] = option.checked(value)

@@ -7,7 +7,7 @@ SCHEMA = 1  # the version of the JSON output
 INTERCEPT = "Intercept"
 
 # The statistics that every fit reports.
-SUMMARY = {
+SUMMARY_STATISTICS = {
     "nobs": "Rows used",
     "rows_read": "Rows in the input, or in the group",
     "rows_dropped": "Rows read but not used",
@@ -38,7 +38,7 @@ SUMMARY = {
 }
 
 # The statistics that only some models or options produce.
-CONDITIONAL = {
+OPTIONAL_STATISTICS = {
     "within_r_squared": "With fixed effects: R² of what they leave",
     "lags": "With `--se hac`: the lags used",
     "cv_rmse": "With `--cv`: root mean square error when each row is left out in turn",
@@ -59,7 +59,7 @@ CONDITIONAL = {
 }
 
 # The statistics that --diagnose adds.
-DIAGNOSED = {
+DIAGNOSTIC_STATISTICS = {
     "breusch_pagan": "Koenker's test of equal variance",
     "breusch_pagan_p_value": "Its p-value",
     "breusch_pagan_effect": "SD of the fitted variances over their mean",
@@ -72,7 +72,7 @@ DIAGNOSED = {
 }
 
 # The names that --stats accepts.
-STATISTIC_NAMES = (*SUMMARY, *CONDITIONAL, "first_stage", "response_mean")
+STATISTIC_NAMES = (*SUMMARY_STATISTICS, *OPTIONAL_STATISTICS, "first_stage", "response_mean")
 
 # Other common names for some statistics, used to suggest the right one.
 ALIASES = {
@@ -101,7 +101,7 @@ RESIDUALS = (
     "cooks_distance",
 )
 PREDICTIONS = ("fitted", "conf_low", "conf_high", "pred_low", "pred_high", "extrapolated")
-ORIGINAL = ("original", "original_low", "original_high")  # a transformed response, undone
+BACK_TRANSFORMED = ("original", "original_low", "original_high")  # a transformed response, undone
 SOLVED = ("solved", "solved_low", "solved_high", "solutions", "extrapolated")
 
 # Results are computed as floats. Those with these names are reported as integers or as booleans.

@@ -24,9 +24,9 @@ SHORT_PANEL = 20
 TOO_SHORT_PANEL = 5
 
 # Results
-CASES = 2_000  # scenarios of marginal means, and also pairwise comparisons of them
+SCENARIOS = 2_000  # scenarios of marginal means, and also pairwise comparisons of them
 TABLE_COLUMNS = 50  # groups that are shown side by side
-DESCRIBED_PAIRS = 1_000  # columns whose correlations are computed
+CORRELATED_COLUMNS = 1_000  # columns whose correlations are computed
 
 
 def sparse_cells(filled: int) -> int:

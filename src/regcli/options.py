@@ -14,7 +14,7 @@ from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 from regcli import limits
-from regcli.declarations import Option, Texts, no_such_choice, pick
+from regcli.declarations import Option, Texts, build_options, no_such_choice
 from regcli.errors import UsageError, join_words, quoted
 from regcli.hints import Flag, Message
 
@@ -39,7 +39,7 @@ FAMILIES: Texts = get_args(GlmFamily)
 LEAST_SQUARES = "ols"  # the --family of a least-squares fit in a table with other families
 PLOTS: Texts = get_args(PlotKind)
 LEAST_SQUARES_PLOTS = ("hist", "qq", "added")  # the plots that mean nothing with --family
-BY_COLUMN = ("se", "family")  # the options that may differ among the columns of a table
+PER_FIT_OPTIONS = ("se", "family")  # the options that may differ among the columns of a table
 
 # The options that only one kind of standard error uses, each with that kind.
 _SE_THAT_USES = {"cluster": "cluster", "lags": "hac"}
@@ -264,7 +264,7 @@ class ModelOptions(NamedTuple):
             clusterings.append(self.cluster)
         return clusterings
 
-    def plain(self) -> "ModelOptions":
+    def without_ols_family(self) -> "ModelOptions":
         """Return these options with the family `ols` replaced by None, as the estimators expect."""
         if self.family == LEAST_SQUARES:
             return self._replace(family=None)
@@ -346,28 +346,28 @@ class TableColumns(NamedTuple):
     ] = None
 
 
-def pick_columns(
+def options_per_fit(
     formulas: Sequence[str], values: Mapping[str, Any]
 ) -> list[tuple[str, ModelOptions]]:
     """Return the formula and the options of each column of a table of fits.
 
-    An option in `BY_COLUMN` has either one value for all columns or one value for each. A single
-    formula is repeated for as many columns as those options ask for.
+    An option in `PER_FIT_OPTIONS` has either one value for all columns or one value for each. A
+    single formula is repeated for as many columns as those options ask for.
     """
-    choices = {name: _as_choices(values.get(name)) for name in BY_COLUMN}
+    choices = {name: _as_choices(values.get(name)) for name in PER_FIT_OPTIONS}
     n_columns = _count_columns(formulas, choices)
 
     columns = []
     for index in range(n_columns):
         column_values = dict(values)
-        for name in BY_COLUMN:
+        for name in PER_FIT_OPTIONS:
             column_values[name] = _for_column(choices[name], index)
         # An option such as `lags` applies only to the columns whose standard errors use it. If no
         # column uses it, it is left in place for `ModelOptions.validate` to judge.
         for name, se in _SE_THAT_USES.items():
             if se in choices["se"] and se != column_values["se"]:
                 column_values[name] = None
-        options = pick(ModelOptions, column_values).plain()
+        options = build_options(ModelOptions, column_values).without_ols_family()
         columns.append((_for_column(formulas, index), options))
     return columns
 
@@ -447,7 +447,7 @@ class TableStyle(NamedTuple):
         return [name.strip() for name in self.stats.split(",")]
 
     @property
-    def asks_for_columns(self) -> bool:
+    def needs_side_by_side(self) -> bool:
         """Whether some option calls for the side-by-side layout, even for a single fit."""
         return bool(self.side_by_side or self.stars or self.stats)
 

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from regcli.glossary import SCHEMA, WHOLE_NUMBERS
-from regcli.numeric.arrays import Bools, Floats, listed_numbers
+from regcli.numeric.arrays import Bools, Floats, to_python_numbers
 
 Record = dict[str, Any]  # an object of the JSON output
 _GROUPS_AT_ONCE = 2048  # how many groups are converted to Python values together
@@ -32,7 +32,7 @@ class ResultTable(NamedTuple):
     present: Bools  # (n_groups, n_rows): which rows each group has
 
     @classmethod
-    def whole(cls, columns: Mapping[str, Any], groups: int) -> "ResultTable":
+    def with_all_rows(cls, columns: Mapping[str, Any], groups: int) -> "ResultTable":
         """Make a table in which every group has every row. The first column must be a list."""
         first_column = next(iter(columns.values()))
         return cls(columns, np.ones((groups, len(first_column)), dtype=bool))
@@ -44,7 +44,9 @@ class ResultTable(NamedTuple):
         cells_by_column = []
         for name, column in self.columns.items():
             if isinstance(column, np.ndarray):
-                cells_by_column.append(plain(name, column[groups][group_indices, row_indices]))
+                cells_by_column.append(
+                    json_values(name, column[groups][group_indices, row_indices])
+                )
             else:
                 cells_by_column.append([column[row] for row in row_indices.tolist()])
 
@@ -181,7 +183,7 @@ class Results(NamedTuple):
         """Return one group's level of each grouping column."""
         return {name: levels[group] for name, levels in self.groups.items()}
 
-    def for_people(self, coefficients: Sequence[Record]) -> list[Record]:
+    def labelled_coefficients(self, coefficients: Sequence[Record]) -> list[Record]:
         """Select, order and label the rows of a coefficient table.
 
         In the rows that are returned, `term` is the label and `name` is the original term.
@@ -238,7 +240,9 @@ class Results(NamedTuple):
             end = len(self.failed)
         for start in range(first, end, _GROUPS_AT_ONCE):
             groups = slice(start, min(start + _GROUPS_AT_ONCE, end))
-            by_key = {name: plain(name, values[groups]) for name, values in self.statistics.items()}
+            by_key = {
+                name: json_values(name, values[groups]) for name, values in self.statistics.items()
+            }
             by_key |= {name: table.records(groups) for name, table in self.tables.items()}
             for group, values in enumerate(zip(*by_key.values(), strict=True), start):
                 yield self._record(group, dict(zip(by_key, values, strict=True)))
@@ -335,7 +339,7 @@ class RowStream(NamedTuple):
     map: Callable[[Callable[[RowBatch], Any]], Iterator[Any]]
 
 
-def stacked(columns: Sequence[NDArray[Any]], groups: int) -> NDArray[Any]:
+def stack_columns(columns: Sequence[NDArray[Any]], groups: int) -> NDArray[Any]:
     """Stack arrays of shape (n_groups,) into one column of a `ResultTable`, which may be empty."""
     if len(columns) == 0:
         return np.zeros((groups, 0))
@@ -351,17 +355,17 @@ def scenario_columns(scenarios: Sequence[Mapping[str, Any]]) -> dict[str, list[A
     return {name: [scenario.get(name) for scenario in scenarios] for name in names}
 
 
-def plain(name: str, values: NDArray[Any]) -> list[Any]:
+def json_values(name: str, values: NDArray[Any]) -> list[Any]:
     """Convert the values of the statistic `name` to Python values for JSON.
 
     An undefined value becomes None, and a statistic that is a count becomes an int.
     """
     if values.dtype.kind != "f":
         return list(values.tolist())
-    return listed_numbers(values, whole=name in WHOLE_NUMBERS)
+    return to_python_numbers(values, whole=name in WHOLE_NUMBERS)
 
 
-def kept_apart(input_names: Sequence[str], result_names: Sequence[str]) -> list[str]:
+def rename_clashing_columns(input_names: Sequence[str], result_names: Sequence[str]) -> list[str]:
     """Return the input's column names, with `input_` before any that a result column also has.
 
     The result columns keep their names, because those are documented.

@@ -61,7 +61,7 @@ class Decimals(int):
     """A value of `digits` that counts places after the point instead of significant digits."""
 
 
-def digits_of(style: TableStyle, digits: int | None) -> int:
+def chosen_digits(style: TableStyle, digits: int | None) -> int:
     """Return the precision that the user chose, as significant digits or as `Decimals`."""
     if style.decimals is None:
         return digits or DIGITS
@@ -134,7 +134,7 @@ def rounded_array(values: "Floats", digits: int) -> "Floats":
     return fixed
 
 
-def rounded_share(value: float | None, digits: int = DIGITS) -> Cell:
+def rounded_near_one(value: float | None, digits: int = DIGITS) -> Cell:
     """Round an R² or a correlation, with enough digits that it looks like 1 only if it is 1."""
     if value is not None and math.isfinite(value) and abs(value) != 1 and abs(value) >= 0.5:
         while digits < _MAX_SHARE_DIGITS and _looks_like_one(rounded(value, digits)):
@@ -185,7 +185,7 @@ def format_short(value: float | None, digits: int = DIGITS) -> str:
     return str(trimmed(value, digits))
 
 
-def grouped(value: float, digits: int = DIGITS) -> str:
+def format_with_separators(value: float, digits: int = DIGITS) -> str:
     """Format a number with thousands separators, as in `12,500`."""
     cell = trimmed(value, digits)
     if isinstance(cell, RoundedNumber) and len(cell.whole) > 3:
@@ -206,6 +206,6 @@ def p_equals(value: float | None, digits: int = DIGITS) -> str:
     return f"p = {cell}"
 
 
-def exact_enough(value: float | str) -> str:
+def format_for_log(value: float | str) -> str:
     """Format a value for a log, with ten digits, so that a near miss does not read as a match."""
     return f"{value:.10g}" if isinstance(value, float) else str(value)

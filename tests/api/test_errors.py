@@ -7,7 +7,7 @@ from support import synthetic
 
 import regcli
 from regcli import options
-from regcli.declarations import declared
+from regcli.declarations import declared_options
 
 FORMULA = "y ~ g + a"
 
@@ -53,7 +53,7 @@ def test_a_wrong_argument_is_a_usage_error_without_flags(mistake):
 
 @pytest.mark.parametrize("value", [object(), 1.5, [[1], [2, 3]], {1j}, b"x", len])
 def test_a_value_of_the_wrong_type_is_a_usage_error_for_every_option(value):
-    fit_options = declared(
+    fit_options = declared_options(
         options.ModelOptions,
         options.Analyses,
         options.TableStyle,

@@ -20,7 +20,7 @@ from support import ROOT, synthetic, write
 import regcli
 from regcli import glossary, options
 from regcli.api.attributes import FitAttributes, Records, Statistic
-from regcli.declarations import declared
+from regcli.declarations import declared_options
 
 # For each function: the groups whose options it takes, and the names of its other parameters.
 STYLE = [options.TableStyle]
@@ -60,7 +60,7 @@ CLASSES = [regcli.Result, regcli.Model, regcli.Description, regcli.Checked]
 
 def keyword_options(function):
     groups, _ = FUNCTIONS[function]
-    return [option for option in declared(*groups) if not option.option.shell_only]
+    return [option for option in declared_options(*groups) if not option.details.shell_only]
 
 
 def parameter_types(function):
@@ -103,8 +103,8 @@ def test_each_keyword_has_the_declared_type_and_choices(function):
     for option in keyword_options(function):
         members = alternatives(types[option.name])
         origins = [get_origin(member) for member in members]
-        if option.option.choices:
-            assert get_args(members[origins.index(Literal)]) == option.option.choices, option.name
+        if option.details.choices:
+            assert get_args(members[origins.index(Literal)]) == option.details.choices, option.name
             assert str not in members, option.name
         elif option.kind is tuple or option.option.comma_separated:
             assert collections.abc.Sequence in origins, option.name
@@ -176,7 +176,11 @@ def test_the_package_lists_its_lazy_names():
 
 
 def test_every_statistic_in_the_glossary_is_a_typed_attribute():
-    for name in (*glossary.SUMMARY, *glossary.CONDITIONAL, *glossary.DIAGNOSED):
+    for name in (
+        *glossary.SUMMARY_STATISTICS,
+        *glossary.OPTIONAL_STATISTICS,
+        *glossary.DIAGNOSTIC_STATISTICS,
+    ):
         expected = int if name in glossary.WHOLE_NUMBERS else Statistic
         assert FitAttributes.__annotations__.get(name) == expected, name
 

@@ -11,7 +11,7 @@ from support import close, column, synthetic, terms, write
 from regcli.errors import UsageError
 from regcli.formula.parser import parse_expression, parse_formula
 from regcli.formula.syntax import clean_name, quote_name
-from regcli.formula.terms import expand
+from regcli.formula.terms import expand_formula
 
 G_DUMMIES = ["g[north]", "g[south]", "g[west]"]
 ALL_G_DUMMIES = ["g[east]", *G_DUMMIES]
@@ -109,7 +109,7 @@ def test_a_formula_may_reach_the_nesting_limit(regress, data):
 
 def test_a_formula_may_have_thousands_of_terms():
     formula = "y ~ " + "+".join(f"v{n}" for n in range(4999))
-    assert len(expand(parse_formula(formula)).terms) == 4999
+    assert len(expand_formula(parse_formula(formula)).terms) == 4999
 
 
 TOKENS = [*"~+-*/^:|&!<>=(),.`'\"[]01 ", "a", "b", "2", "1e9", "I(", "C(", "poly(", "ref=", "not"]
@@ -118,7 +118,7 @@ TOKENS = [*"~+-*/^:|&!<>=(),.`'\"[]01 ", "a", "b", "2", "1e9", "I(", "C(", "poly
 @given(st.lists(st.sampled_from(TOKENS), max_size=14).map("".join) | st.text(max_size=12))
 def test_any_text_is_a_formula_or_a_usage_error(text):
     with contextlib.suppress(UsageError):
-        assert expand(parse_formula("y~" + text), ["a", "b"]).response.label == "y"
+        assert expand_formula(parse_formula("y~" + text), ["a", "b"]).response.label == "y"
 
 
 @given(st.text(min_size=1, max_size=10).map(clean_name).filter(bool))

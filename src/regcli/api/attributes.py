@@ -115,7 +115,9 @@ class FitAttributes:
 
 def attribute_entries() -> str:
     """Return a numpydoc entry for each attribute, with the glossary's meaning if it has one."""
-    meanings = glossary.SUMMARY | glossary.CONDITIONAL | glossary.DIAGNOSED
+    meanings = (
+        glossary.SUMMARY_STATISTICS | glossary.OPTIONAL_STATISTICS | glossary.DIAGNOSTIC_STATISTICS
+    )
     type_names = {Statistic: "float or None", Records: "list of dict"}
     lines = []
     for name, annotation in FitAttributes.__annotations__.items():

@@ -26,14 +26,14 @@ from regcli.api.signatures import (
     require_known,
 )
 from regcli.checks.batches import bad_rows_csv
-from regcli.checks.configuration import Check, InMemory
+from regcli.checks.configuration import Check, InMemoryInputs
 from regcli.checks.outcomes import CheckResult, checks_document, checks_record, junit_xml
 from regcli.checks.running import run_check
-from regcli.declarations import pick
+from regcli.declarations import build_options
 from regcli.errors import UsageError
 from regcli.files import require_writable, write_atomically
 from regcli.options import Conditions, ModelOptions, ReadOptions, RunOptions
-from regcli.persist.restoring import Restored
+from regcli.persist.restoring import RestoredModel
 from regcli.report.document import Document
 
 
@@ -111,10 +111,10 @@ def check(
     request = Check(
         files=inputs.paths or ["the data"],
         formula=formula,
-        reading=pick(ReadOptions, named_options),
-        options=pick(ModelOptions, named_options),
-        conditions=pick(Conditions, conditions),
-        in_memory=InMemory(inputs.sources, inputs.added_columns, restored),
+        reading=build_options(ReadOptions, named_options),
+        options=build_options(ModelOptions, named_options),
+        conditions=build_options(Conditions, conditions),
+        in_memory=InMemoryInputs(inputs.sources, inputs.added_columns, restored),
     )
     request.validate()
 
@@ -130,7 +130,9 @@ def check(
     return Checked(result._replace(bad_rows=None), input_paths)
 
 
-def _resolve_baseline(baseline: Path | Model | Result | None) -> tuple[str | None, Restored | None]:
+def _resolve_baseline(
+    baseline: Path | Model | Result | None,
+) -> tuple[str | None, RestoredModel | None]:
     """Return the baseline's path, and the baseline itself if it is already in memory."""
     if baseline is None:
         return None, None
@@ -153,7 +155,7 @@ def _without_saved_options(options: Mapping[str, Any], saved: ModelOptions) -> d
     A check refuses model options beside a baseline. But an array such as `weights` has to be given
     again for the new rows, and it then has the name that the baseline has for it.
     """
-    requested = pick(ModelOptions, options)
+    requested = build_options(ModelOptions, options)
     repeated = {name for name in saved._fields if getattr(requested, name) == getattr(saved, name)}
     return {name: value for name, value in options.items() if name not in repeated}
 

@@ -16,7 +16,7 @@ from regcli.api.showing import BaseResult
 from regcli.api.signatures import ReadKeywords, Strings, checked_strings, documents, require_known
 from regcli.commands import describe as command
 from regcli.commands.describe import description_document
-from regcli.declarations import pick
+from regcli.declarations import build_options
 from regcli.options import ReadOptions
 from regcli.report.document import Document
 from regcli.rounding import DIGITS
@@ -49,7 +49,7 @@ def describe(data: Any, columns: Strings = (), **options: Unpack[ReadKeywords]) 
     """
     require_known(options, ReadOptions, also=["jobs"])
     inputs = as_inputs(data)
-    reading = pick(ReadOptions, options)
+    reading = build_options(ReadOptions, options)
     with closing(executor_for(inputs, options)) as executor:
         names = checked_strings("columns", columns)
         record = command.describe(inputs.sources, names, reading, executor)

@@ -35,10 +35,10 @@ from regcli.api.signatures import (
     require_known,
 )
 from regcli.commands import fit as command
-from regcli.commands.fit import Outcome, ask, plotted_columns
+from regcli.commands.fit import Outcome, analyse_again, plotted_columns
 from regcli.commands.row_results import residual_rows
 from regcli.commands.sharing import asked_of_one, style_of_one
-from regcli.declarations import pick
+from regcli.declarations import build_options
 from regcli.design.request import Request
 from regcli.errors import UsageError, join_words, quoted
 from regcli.files import require_writable
@@ -63,7 +63,7 @@ from regcli.report.document import Document
 from regcli.report.layouts import report_document
 from regcli.report.plots.image_formats import require_drawable
 from regcli.results import Report
-from regcli.rounding import digits_of
+from regcli.rounding import chosen_digits
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -162,14 +162,17 @@ def fit(
     inputs, all_options = arrays_to_columns(as_inputs(data), all_options)
 
     request = Request.of(inputs.sources, formulas, all_options)
-    request = request._replace(apart=inputs.added_columns, described=checked_strings("also", also))
-    analyses = pick(Analyses, all_options)
-    style = pick(TableStyle, all_options)
+    request = request._replace(
+        passed_as_arrays=inputs.added_columns, described=checked_strings("also", also)
+    )
+    analyses = build_options(Analyses, all_options)
+    style = build_options(TableStyle, all_options)
     executor = executor_for(inputs, all_options)
     try:
         outcome = command.fit(request, analyses.for_table(style), executor).styled(style)
     finally:
-        executor.rest()  # It stays open, because the result makes further passes over the data.
+        # The executor stays open, because the result makes further passes over the data.
+        executor.release_threads()
     return Result(outcome, analyses, style, inputs.paths, inputs.row_index)
 
 
@@ -253,7 +256,7 @@ class Result(BaseResult, FitAttributes):
         """The `Model`, which holds all that predictions and checks need, and none of the data."""
         self._require_one_formula("a saved model")
         with self._using_executor():
-            return Model(ask(self._fits, Analyses(model=True)).saved_model())
+            return Model(analyse_again(self._fits, Analyses(model=True)).saved_model())
 
     @public
     def predict(
@@ -420,7 +423,7 @@ class Result(BaseResult, FitAttributes):
         matplotlib.figure.Figure
             One figure that holds all the plots.
         """
-        from regcli.report.plots.images import figure_of
+        from regcli.report.plots.images import make_figure
 
         require_drawable(None, None)
         available_kinds = PLOTS if self._outcome.report.is_single else ("coef",)
@@ -432,7 +435,7 @@ class Result(BaseResult, FitAttributes):
             kinds = available_kinds
 
         outcome = self._analyse(Analyses(plots=kinds), self._restyled(style))
-        return figure_of(outcome.charts(kinds, draws_all))
+        return make_figure(outcome.charts(kinds, draws_all))
 
     @public
     @documents(StyleKeywords)
@@ -463,7 +466,7 @@ class Result(BaseResult, FitAttributes):
         analyses = self._analyses.for_report()
         table_style = self._restyled(style)
         outcome = self._analyse(analyses, table_style)
-        digits = digits_of(table_style, checked_digits(digits))
+        digits = chosen_digits(table_style, checked_digits(digits))
 
         results = outcome.report.models[0]
         charts = outcome.charts(analyses.plots, every=True)
@@ -529,7 +532,7 @@ class Result(BaseResult, FitAttributes):
     @property
     def _was_filtered_by_array(self) -> bool:
         request = self._fits[0].frame.request
-        return request.options.where in request.apart
+        return request.options.where in request.passed_as_arrays
 
     def _document(self, format_name: str, digits: int | None, style: Mapping[str, Any]) -> Document:
         table_style = self._restyled(style)
@@ -538,12 +541,12 @@ class Result(BaseResult, FitAttributes):
         else:
             outcome = self._outcome
         report = outcome.shown(self._analyses)
-        return report_document(report, digits_of(table_style, digits), table_style, format_name)
+        return report_document(report, chosen_digits(table_style, digits), table_style, format_name)
 
     def _restyled(self, changes: Mapping[str, Any]) -> TableStyle:
         """Return the style that was given to `fit`, with some changes."""
         require_known(changes, TableStyle)
-        return pick(TableStyle, {**self._style._asdict(), **changes})
+        return build_options(TableStyle, {**self._style._asdict(), **changes})
 
     def _analyse(self, analyses: Analyses, style: TableStyle) -> Outcome:
         """Run some analyses on the existing fits, without refitting."""
@@ -553,13 +556,13 @@ class Result(BaseResult, FitAttributes):
                 hint = f"Fit with also={name!r}, which keeps further columns for plots."
                 raise UsageError(f"this result has not kept the column {quoted(name)}", hint=hint)
         with self._using_executor():
-            return ask(self._fits, analyses).styled(style)
+            return analyse_again(self._fits, analyses).styled(style)
 
     def _analysis_table(
         self, table_name: str, index_columns: Sequence[str], **options: Any
     ) -> pd.DataFrame:
         """Run the analysis that some options ask for, and return one of its tables."""
-        analyses = pick(Analyses, options)
+        analyses = build_options(Analyses, options)
         if analyses == Analyses():
             names = join_words(list(options), last="or")
             raise UsageError(f"there is nothing to work out: give {names}")
@@ -578,7 +581,7 @@ class Result(BaseResult, FitAttributes):
         try:
             yield
         finally:
-            self._fits[0].frame.table.executor.rest()
+            self._fits[0].frame.table.executor.release_threads()
 
 
 if Result.__doc__:  # `python -OO` removes docstrings.

@@ -12,7 +12,14 @@ from numpy.typing import NDArray
 from regcli import glossary
 from regcli.models.estimator import Fit
 from regcli.numeric.arrays import outer
-from regcli.results import Report, Results, ResultTable, RowStream, kept_apart, scenario_columns
+from regcli.results import (
+    Report,
+    Results,
+    ResultTable,
+    RowStream,
+    rename_clashing_columns,
+    scenario_columns,
+)
 
 _Columns = dict[str, NDArray[Any]]
 
@@ -104,14 +111,14 @@ def _flatten(
 
     # These levels are named after columns of the input: those of `by`, and then those of `at`.
     input_levels = {name: _object_array(labels)[groups] for name, labels in results.groups.items()}
-    scenarios = columns.pop("at", ())
+    scenarios = list(columns.pop("at", ()))
     for name, values in scenario_columns(scenarios).items():
         input_levels[name] = _object_array(values)
 
     index_levels = {}
     if formula_number is not None:
         index_levels["model"] = np.full(len(groups), formula_number, object)
-    distinct_names = kept_apart(list(input_levels), [*index_levels, *index_columns])
+    distinct_names = rename_clashing_columns(list(input_levels), [*index_levels, *index_columns])
     index_levels.update(zip(distinct_names, input_levels.values(), strict=True))
     for name in index_columns:
         index_levels[name] = columns.pop(name)

@@ -16,7 +16,7 @@ import pandas as pd
 import pyarrow as pa
 
 from regcli.api.signatures import checked_path
-from regcli.declarations import pick
+from regcli.declarations import build_options
 from regcli.errors import UsageError, pluralize
 from regcli.execute.executor import Executor
 from regcli.execute.threads import Threads, start_executor
@@ -103,7 +103,7 @@ def _with_index_levels(frame: pd.DataFrame) -> Inputs:
 
 def executor_for(inputs: Inputs, options: Mapping[str, Any]) -> Executor:
     """Start the executor that the options choose. Data in memory is never spilled to disk."""
-    run_options = pick(RunOptions, options)
+    run_options = build_options(RunOptions, options)
     if inputs.paths or run_options.scheduler:
         return start_executor(run_options)
     return Threads(run_options.jobs, spill=False)

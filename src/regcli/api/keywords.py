@@ -8,13 +8,15 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from regcli.declarations import Declared, declared
+from regcli.declarations import DeclaredOption, declared_options
 from regcli.errors import RegressError
 from regcli.hints import Alternatives, Arguments, Flag, Message, Reference
 from regcli.options import OPTION_GROUPS
 
 _OPTIONS_BY_FLAG = {
-    option.flag: option for option in declared(*OPTION_GROUPS) if not option.option.shell_only
+    option.flag: option
+    for option in declared_options(*OPTION_GROUPS)
+    if not option.details.shell_only
 }
 
 # What Python offers in place of the flags that choose the command's output.
@@ -61,7 +63,7 @@ def _spell(reference: Reference) -> str:
     return _spell_output_flag(reference)
 
 
-def _spell_option(option: Declared, texts: Sequence[str]) -> str:
+def _spell_option(option: DeclaredOption, texts: Sequence[str]) -> str:
     if option.kind is bool:
         return f"{option.name}=True"
     values = [_parse_value(option, text) for text in texts]
@@ -102,7 +104,7 @@ def _as_keywords(words: Sequence[str]) -> dict[str, Any]:
     return keywords
 
 
-def _parse_value(option: Declared, text: str) -> Any:
+def _parse_value(option: DeclaredOption, text: str) -> Any:
     if option.kind in (int, float):
         with suppress(ValueError):  # The text may be a placeholder, such as N.
             return option.kind(text)

@@ -29,13 +29,13 @@ from regcli.api.signatures import (
 )
 from regcli.commands.new_rows import PredictRequest
 from regcli.commands.predict import predict
-from regcli.declarations import pick
+from regcli.declarations import build_options
 from regcli.errors import DataError, quoted
 from regcli.options import PredictOptions, ReadOptions, UnseenChoice
 from regcli.persist import model_file
-from regcli.persist.restoring import Restored, restore
+from regcli.persist.restoring import RestoredModel, restore
 from regcli.persist.schema import SavedModel
-from regcli.results import kept_apart
+from regcli.results import rename_clashing_columns
 
 
 @public
@@ -100,7 +100,7 @@ class Model:
         fits = self._saved.fits
         by = self._saved.options.by
         index_levels = {}
-        for level_name, column in zip(kept_apart(by, ["term"]), by, strict=True):
+        for level_name, column in zip(rename_clashing_columns(by, ["term"]), by, strict=True):
             index_levels[level_name] = [fit.group[column] for fit in fits for _ in fit.terms]
         index_levels["term"] = [term for fit in fits for term in fit.terms]
         columns = {
@@ -160,8 +160,8 @@ class Model:
         is_single_row = isinstance(data, Mapping) and not any(map(np.ndim, data.values()))
         inputs = as_inputs([data] if is_single_row else data)
         inputs = add_prediction_arrays(inputs, options, self._saved.options)
-        reading = pick(ReadOptions, options)
-        predict_options = pick(
+        reading = build_options(ReadOptions, options)
+        predict_options = build_options(
             PredictOptions,
             {"level": level, "unseen": unseen, "solve": solve, "replicates": replicates},
         )
@@ -189,7 +189,7 @@ class Model:
         """
         model_file.save(self._saved, checked_path(path))
 
-    def _restore(self) -> Restored:
+    def _restore(self) -> RestoredModel:
         """Rebuild the model in the form that predictions and checks work with."""
         return restore(self._saved, self._path)
 

@@ -12,7 +12,7 @@ import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Protocol, TypedDict, TypeVar
 
-from regcli.declarations import Declared, Option, Texts, declared
+from regcli.declarations import DeclaredOption, Option, Texts, declared_options
 from regcli.errors import UsageError, quoted, suggestion
 from regcli.options import (
     OPTION_GROUPS,
@@ -265,9 +265,9 @@ def _entries(keyword_group: type) -> str:
 
 def _with_choices(docstring: str) -> str:
     """Replace the type in an entry such as `se : str` with the option's choices."""
-    for option in declared(*OPTION_GROUPS):
-        if option.option.choices:
-            choices = ", ".join(map(repr, option.option.choices))
+    for option in declared_options(*OPTION_GROUPS):
+        if option.details.choices:
+            choices = ", ".join(map(repr, option.details.choices))
             entry = f"\n{option.name} : "
             docstring = docstring.replace(entry + "str", entry + "{" + choices + "}")
     return docstring
@@ -275,7 +275,7 @@ def _with_choices(docstring: str) -> str:
 
 def require_known(keywords: Mapping[str, Any], *groups: type, also: Collection[str] = ()) -> None:
     """Raise a `UsageError` for a keyword that is neither an option of the groups nor in `also`."""
-    known = [option.name for option in declared(*groups) if not option.option.shell_only]
+    known = [option.name for option in declared_options(*groups) if not option.details.shell_only]
     known.extend(also)
     for name in keywords:
         if name not in known:
@@ -285,7 +285,7 @@ def require_known(keywords: Mapping[str, Any], *groups: type, also: Collection[s
 
 def checked_strings(parameter: str, value: Strings) -> Texts:
     """Return an argument that is one string or several as a tuple, or raise a `UsageError`."""
-    strings: Texts = Declared(parameter, parameter, tuple, Option("")).checked(value)
+    strings: Texts = DeclaredOption(parameter, parameter, tuple, Option("")).checked(value)
     return strings
 
 
@@ -293,7 +293,7 @@ def checked_digits(digits: int | None) -> int | None:
     """Return the `digits` argument, or raise a `UsageError` if it is out of range."""
     if digits is None:
         return None
-    option = Declared("digits", "--digits", int, Option("", bounds=(1, MOST_DIGITS)))
+    option = DeclaredOption("digits", "--digits", int, Option("", bounds=(1, MOST_DIGITS)))
     return int(option.checked(digits))
 
 

@@ -20,8 +20,8 @@ from regcli.numeric.arrays import Bools, Floats, Ints
 from regcli.numeric.distributions import t_critical, t_tails
 from regcli.numeric.tolerances import SAME_COEFFICIENT
 from regcli.persist.schema import SavedFit, SavedModel
-from regcli.results import Results, plain
-from regcli.rounding import exact_enough, format_short, percent
+from regcli.results import Results, json_values
+from regcli.rounding import format_for_log, format_short, percent
 
 _AMOUNT = re.compile(
     r"\s*(?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*(?P<percent>%?)\s*", re.ASCII
@@ -33,7 +33,7 @@ def assertion_conditions(
 ) -> Iterator[Condition]:
     """Evaluate an assertion, and yield a condition for each group that is to be judged."""
     holds, operands = query.evaluate(scope)
-    operand_lists = {label: plain(label, values) for label, values in operands.items()}
+    operand_lists = {label: json_values(label, values) for label, values in operands.items()}
     for group in np.flatnonzero(is_judged).tolist():
         values = {label: by_group[group] for label, by_group in operand_lists.items()}
         actual = ", ".join(_describe_operand(label, value) for label, value in values.items())
@@ -46,7 +46,7 @@ def assertion_conditions(
 def _describe_operand(label: str, value: float | None) -> str:
     if value is None:
         return f"{label} is undefined"
-    return f"{label} = {exact_enough(value)}"
+    return f"{label} = {format_for_log(value)}"
 
 
 def baseline_values(
@@ -87,14 +87,14 @@ def _baseline_coefficient_table(
     saved: SavedModel, design: Design, group_of_fit: Ints, n_groups: int
 ) -> dict[str, Floats]:
     """Return the values of coef(), se() and the like in the baseline, as (group, coefficient)."""
-    shape = (n_groups, design.size)
+    shape = (n_groups, design.n_coded_columns)
     estimates = np.full(shape, np.nan)
     std_errors = np.full(shape, np.nan)
     df = np.full(shape, np.nan)
     for group, fit in zip(group_of_fit.tolist(), saved.fits, strict=True):
         if group < 0:
             continue
-        index_of_position = design.coding.slots_of(fit.terms)
+        index_of_position = design.coding.match_saved_names(fit.terms)
         positions = list(index_of_position)
         indices = list(index_of_position.values())
         estimates[group, indices] = fit.estimates[positions]
@@ -164,7 +164,7 @@ def drift_conditions(
             yield Condition("drift of the coefficients", False, actual, group=group_labels)
             continue
 
-        index_of_position = coding.slots_of(saved_fit.terms)
+        index_of_position = coding.match_saved_names(saved_fit.terms)
         for position, coefficient in enumerate(saved_fit.coefficients):
             name = coefficient.term
             if name not in limit_by_name:
@@ -207,7 +207,7 @@ def _limits_by_coefficient(
         # A term with several coefficients, such as a factor, limits all of them.
         term = term_index(design).find(limit.term)
         if term is None:
-            raise coefficients.unknown(limit.term)
+            raise coefficients.unknown_name_error(limit.term)
         for index in design.coding.term_indices[term]:
             limit_by_name[names[index]] = limit
     return limit_by_name, explicitly_named

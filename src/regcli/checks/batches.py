@@ -15,7 +15,7 @@ from regcli.checks.rules import PREDICTIONS, ROWS, Batch, Finding
 from regcli.commands.row_results import row_stream
 from regcli.design.request import Request
 from regcli.design.required_columns import required_by, required_by_expression
-from regcli.design.sample import DropReason, Grouping, RowFilter
+from regcli.design.row_filter import DropReason, Grouping, RowFilter
 from regcli.numeric import arrow
 from regcli.numeric.arrays import Bools, Floats, Ints
 from regcli.numeric.tolerances import VISIBLE_RESIDUAL
@@ -32,11 +32,11 @@ from regcli.persist.profiling import (
     missing_in_column,
     plan_profile,
 )
-from regcli.persist.restoring import Restored
+from regcli.persist.restoring import RestoredModel
 from regcli.persist.schema import SavedFit
-from regcli.report.formats.csv_output import _rows, header_line, numbers_as_text, text_cells
-from regcli.results import Results, RowBatch, group_label, kept_apart
-from regcli.rounding import grouped
+from regcli.report.formats.csv_output import csv_lines, header_line, numbers_as_text, text_cells
+from regcli.results import Results, RowBatch, group_label, rename_clashing_columns
+from regcli.rounding import format_with_separators
 from regcli.sources.cells.dates import UNITS
 from regcli.sources.table import Block, Table
 
@@ -46,9 +46,9 @@ _MAX_BLOCK_ROWS = 2**15  # A block's design matrix may be wide.
 _REASON_FOR_NOTE = {"outliers": "an outlier", "influential": "one of the most influential"}
 
 
-def plan_batch(request: Request, baseline: Restored, table: Table) -> ProfilePlan:
+def plan_batch(request: Request, baseline: RestoredModel, table: Table) -> ProfilePlan:
     """Plan to measure a table as the baseline's data was measured."""
-    required = required_by([baseline.formula]) | request.required_beside_formulas()
+    required = required_by([baseline.formula]) | request.required_by_options()
     comparisons = (required | required_by_expression(request.where)).attach_to(table)
     row_filter = RowFilter(
         comparisons, required.missing_value_rules(table), request.where, request.weights
@@ -57,7 +57,7 @@ def plan_batch(request: Request, baseline: Restored, table: Table) -> ProfilePla
     return plan_profile(request, table, baseline.formula, row_filter, scorer, Grouping())
 
 
-def measure_batch(plan: ProfilePlan, baseline: Restored, table: Table) -> Batch:
+def measure_batch(plan: ProfilePlan, baseline: RestoredModel, table: Table) -> Batch:
     """Measure everything that the rules judge, in one pass over the table."""
     saved = baseline.saved
     sums = measure(table, plan)
@@ -109,12 +109,12 @@ def _of_single_subset(statistics: BatchStatistics[Floats]) -> BatchStatistics[fl
     )
 
 
-def _known_labels(baseline: Restored) -> dict[str, Sequence[str]]:
+def _known_labels(baseline: RestoredModel) -> dict[str, Sequence[str]]:
     """Return the labels that the baseline has for each factor and each column of --by."""
     saved = baseline.saved
     labels: dict[str, Sequence[str]] = {}
     for variable in baseline.formula.variables:
-        if variable.factor:
+        if variable.is_factor:
             labels[variable.codes_key] = saved.levels[variable.key]
     for name in saved.options.by:
         labels[name] = [fit.group[name] for fit in saved.fits]
@@ -155,7 +155,7 @@ def _pooled_sigma(fits: Sequence[SavedFit], sums: ProfileSums) -> float:
     sigma: float = (sum_of_squares / max(nobs, 1)) ** 0.5
 
     moments = sums.prediction_moments
-    largest_fitted = np.fmax(np.abs(moments.low), np.abs(moments.high))[0, FITTED]
+    largest_fitted = np.fmax(np.abs(moments.minimum), np.abs(moments.maximum))[0, FITTED]
     return max(sigma, VISIBLE_RESIDUAL * float(np.nan_to_num(largest_fitted)))
 
 
@@ -170,7 +170,11 @@ class Marker(NamedTuple):
 
 
 def markers_for_findings(
-    findings: Sequence[Finding], batch: Batch, plan: ProfilePlan, baseline: Restored, table: Table
+    findings: Sequence[Finding],
+    batch: Batch,
+    plan: ProfilePlan,
+    baseline: RestoredModel,
+    table: Table,
 ) -> list[Marker]:
     """Return a marker for each finding that particular rows are to blame for.
 
@@ -192,7 +196,7 @@ def markers_for_findings(
         elif name == PREDICTIONS:
             error_sd = max(profile.whole["noise"].value, batch.sigma, batch.new_level_sd)
             limit = _LARGE_ERROR * error_sd
-            reason = f"the prediction misses by more than {grouped(limit, 3)}"
+            reason = f"the prediction misses by more than {format_with_separators(limit, 3)}"
             selectors[reason] = partial(_has_large_error, row_filter, scorer, limit)
         elif finding.code == "gaps" and name != ROWS:
             is_numeric = name in plan.numeric_columns
@@ -200,7 +204,9 @@ def markers_for_findings(
         elif finding.code in ("range", "mean", "spread"):
             low = profile.columns[name]["min"].value
             high = profile.columns[name]["max"].value
-            reason = f"{name} is outside {grouped(low)} to {grouped(high)}"
+            reason = (
+                f"{name} is outside {format_with_separators(low)} to {format_with_separators(high)}"
+            )
             if finding.code == "range":
                 # Values that only set a new record are not the ones to look at.
                 far_below = 2 * low - high
@@ -222,7 +228,7 @@ def markers_for_notes(
     if "missing-values" in codes:
         names: list[str] = []
         for rule in row_filter.missing_value_rules:
-            names += [*rule.numbers, *rule.keys]
+            names += [*rule.numeric, *rule.categorical]
         for name in dict.fromkeys(names):
             yield Marker(f"{name} is empty", partial(_is_dropped_as_missing, row_filter, name))
 
@@ -301,7 +307,7 @@ def _first_reason(markers: Sequence[Marker], block: Block) -> list[Floats]:
 def bad_rows_csv(bad_rows: BadRows, verbatim: bool) -> Iterator[Any]:
     """Yield the marked rows as chunks of CSV, each with its file, line and reason in front."""
     added_names = ["file", "line", "reason"]
-    input_names = kept_apart(bad_rows.rows.input_names, added_names)
+    input_names = rename_clashing_columns(bad_rows.rows.input_names, added_names)
     yield from header_line([*added_names, *input_names], verbatim)
     if bad_rows.reasons:
         yield from bad_rows.rows.map(partial(_marked_rows_csv, bad_rows.reasons, verbatim))
@@ -318,4 +324,4 @@ def _marked_rows_csv(reasons: Sequence[str], verbatim: bool, rows: RowBatch) -> 
     input_cells = [
         text_cells(column.take(arrow.from_numpy(marked)), verbatim) for column in rows.cells()
     ]
-    return _rows([file_cell, line_cells, reason_cells, *input_cells])
+    return csv_lines([file_cell, line_cells, reason_cells, *input_cells])

@@ -10,12 +10,12 @@ from regcli import glossary
 from regcli.checks.assertions import parse_drift_limits
 from regcli.checks.outcomes import CheckResult
 from regcli.commands.queries import Query
-from regcli.declarations import Declared, Option, declared, pick
+from regcli.declarations import DeclaredOption, Option, build_options, declared_options
 from regcli.errors import Place, RegressError, UsageError, join_words, quoted, suggestion
 from regcli.formula.expressions import is_condition
 from regcli.hints import Alternatives, Flag, Message
 from regcli.options import Conditions, ModelOptions, ReadOptions
-from regcli.persist.restoring import Restored
+from regcli.persist.restoring import RestoredModel
 
 _NOTE_CODES = (*glossary.NOTES, *glossary.VERDICTS)
 
@@ -25,12 +25,12 @@ _CHECK_KEYS = {"name": str, "formula": str, "files": tuple, "each": bool}
 _CUMULATIVE_OPTIONS = ("assertions", "fail_on", "allow")
 
 
-class InMemory(NamedTuple):
+class InMemoryInputs(NamedTuple):
     """What a Python caller gives in place of files."""
 
     data: Sequence[Any] = ()
-    apart: Sequence[str] = ()  # the columns that were passed as arrays beside the table
-    baseline: Restored | None = None
+    array_columns: Sequence[str] = ()  # the columns that were passed as arrays beside the table
+    baseline: RestoredModel | None = None
 
 
 class Check(NamedTuple):
@@ -42,7 +42,7 @@ class Check(NamedTuple):
     options: ModelOptions = ModelOptions()
     conditions: Conditions = Conditions()
     name: str | None = None
-    in_memory: InMemory = InMemory()
+    in_memory: InMemoryInputs = InMemoryInputs()
 
     def validate(self) -> None:
         """Raise a `UsageError` for any mistake that shows before the data is read."""
@@ -58,7 +58,7 @@ class Check(NamedTuple):
         for assertion in conditions.assertions:
             query = Query(assertion)
             if not conditions.baseline:
-                query.require_no_baseline()
+                query.reject_baseline_calls()
             if not is_condition(query.node):
                 hint = 'Compare it with something, as in "r_squared > 0.8".'
                 raise UsageError("this is not a condition", span=query.node.span, hint=hint)
@@ -70,7 +70,7 @@ class Check(NamedTuple):
             return CheckResult(self.name, files, formula)
         return CheckResult(join_words(files, 3), files, formula, self._describe_model())
 
-    def failure(self, error: RegressError) -> CheckResult:
+    def error_result(self, error: RegressError) -> CheckResult:
         """Return the result for this check when an error has kept it from running."""
         result = self.empty_result(self.formula)
         return result._replace(error=str(error), error_status=error.exit_status)
@@ -158,10 +158,12 @@ def _read_toml(path: str) -> dict[str, Any]:
     return document
 
 
-def _declarations_by_key() -> dict[str, Declared]:
+def _declarations_by_key() -> dict[str, DeclaredOption]:
     """Return the declaration of each key that a table may have, spelled with underscores."""
-    declarations = {key: Declared(key, key, kind, Option("")) for key, kind in _CHECK_KEYS.items()}
-    for declaration in declared(Conditions, ModelOptions, ReadOptions):
+    declarations = {
+        key: DeclaredOption(key, key, kind, Option("")) for key, kind in _CHECK_KEYS.items()
+    }
+    for declaration in declared_options(Conditions, ModelOptions, ReadOptions):
         key = declaration.flag.removeprefix("--").replace("-", "_")
         declarations[key] = declaration
     return declarations
@@ -201,7 +203,7 @@ def _build_checks(settings: Mapping[str, Any], folder: str) -> list[Check]:
     for pattern in settings["files"]:
         paths += _expand_pattern(pattern, folder)
 
-    conditions = pick(Conditions, settings)
+    conditions = build_options(Conditions, settings)
     if conditions.baseline:
         conditions = conditions._replace(baseline=os.path.join(folder, conditions.baseline))
     if conditions.bad_rows:
@@ -209,8 +211,8 @@ def _build_checks(settings: Mapping[str, Any], folder: str) -> list[Check]:
     check = Check(
         files=list(dict.fromkeys(paths)),
         formula=settings.get("formula"),
-        reading=pick(ReadOptions, settings),
-        options=pick(ModelOptions, settings),
+        reading=build_options(ReadOptions, settings),
+        options=build_options(ModelOptions, settings),
         conditions=conditions,
         name=settings.get("name"),
     )

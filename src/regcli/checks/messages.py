@@ -13,7 +13,7 @@ from regcli.checks.outcomes import Condition
 from regcli.checks.rules import PREDICTIONS, ROWS, Batch, Finding
 from regcli.errors import join_words, pluralize, quoted
 from regcli.persist.schema import Profile, UsualRange
-from regcli.rounding import grouped, percent
+from regcli.rounding import format_with_separators, percent
 
 _SUBJECT_TITLES = {ROWS: "rows", PREDICTIONS: "predictions"}
 _STATISTIC_LABELS = {"sd": "SD", "min": "lowest", "max": "highest", "noise": "SD of the errors"}
@@ -125,7 +125,10 @@ class _Describer:
         subject = cause.subjects[0]
         direct = [finding for finding in cause.findings if finding.subject == subject]
         if len(cause.subjects) > 1:
-            means = [grouped(self.statistics.columns[name]["mean"]) for name in cause.subjects]
+            means = [
+                format_with_separators(self.statistics.columns[name]["mean"])
+                for name in cause.subjects
+            ]
             sentences = [f"each looks like the other did: means {join_words(means)}.", "Swapped?"]
         else:
             changes = [self._describe(finding) for finding in self._most_telling(subject, direct)]
@@ -200,16 +203,18 @@ class _Describer:
         if finding.code == "stuck":
             if finding.subject in self.statistics.levels:
                 return f"{quoted(finding.statistic)} in every row"
-            return f"{grouped(finding.value)} in every row"
+            return f"{format_with_separators(finding.value)} in every row"
         if finding.code == "levels":
             return _describe_level(finding)
         if finding.code == "range":
             usual = self.profile.columns[finding.subject]
-            limits = f"{grouped(usual['min'].value)} to {grouped(usual['max'].value)}"
+            lowest = format_with_separators(usual["min"].value)
+            highest = format_with_separators(usual["max"].value)
+            limits = f"{lowest} to {highest}"
             extreme = _format_statistic(finding.statistic, finding.value)
             return f"{extreme}, where all were from {limits}"
         if finding.statistic == "worst_group":
-            ratio = grouped(finding.value, 2)
+            ratio = format_with_separators(finding.value, 2)
             return f"for {self.batch.worst_group}, errors of {ratio} times its σ"
         if finding.usual is None:
             return self._describe_rows(finding.code)
@@ -244,7 +249,11 @@ class _Describer:
 
         factor = self._rescaling_factor(subject)
         if factor:
-            size = f"{grouped(factor, 3)} times" if factor > 1 else f"1/{grouped(1 / factor, 3)}"
+            size = (
+                f"{format_with_separators(factor, 3)} times"
+                if factor > 1
+                else f"1/{format_with_separators(1 / factor, 3)}"
+            )
             return f"About {size} as large: another unit?"
         return "Wild values?" if {"range", "spread"} <= codes else None
 
@@ -314,12 +323,12 @@ def _format_statistic(name: str, value: float) -> str:
         return f"{value:,.0f}"
     if name in _SHARE_LABELS:
         return f"{percent(value, 2)} {_SHARE_LABELS[name]}"
-    return f"{_STATISTIC_LABELS.get(name, name)} {grouped(value)}"
+    return f"{_STATISTIC_LABELS.get(name, name)} {format_with_separators(value)}"
 
 
 def _format_usual(usual: UsualRange, is_share: bool) -> str:
     def format_value(value: float) -> str:
-        return percent(value, 2) if is_share else grouped(value)
+        return percent(value, 2) if is_share else format_with_separators(value)
 
     if math.isnan(usual.low):
         return f"was {format_value(usual.value)}"

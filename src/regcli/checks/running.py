@@ -33,7 +33,7 @@ from regcli.commands.queries import Query, QueryScope, QueryValues
 from regcli.design.design import Design
 from regcli.design.model_data import load
 from regcli.design.request import Request
-from regcli.design.sample import RowFilter
+from regcli.design.row_filter import RowFilter
 from regcli.errors import DataError, UsageError
 from regcli.execute.executor import Executor
 from regcli.hints import Flag, Message, join_messages
@@ -41,10 +41,10 @@ from regcli.models.estimator import Fit
 from regcli.models.frame_builder import groups_of
 from regcli.options import Analyses
 from regcli.persist import model_file
-from regcli.persist.profiling import column_figures
-from regcli.persist.restoring import Restored, restore
+from regcli.persist.profiling import measure_column_statistics
+from regcli.persist.restoring import RestoredModel, restore
 from regcli.results import Record, Results
-from regcli.sources.header import fold
+from regcli.sources.header import fold_name
 
 _CAN_BE_FITTED = "the model can be fitted"
 
@@ -58,7 +58,7 @@ def run_check(check: Check, executor: Executor) -> CheckResult:
 class _Comparison(NamedTuple):
     """The outcome of comparing the data with a baseline, and what later steps reuse of it."""
 
-    baseline: Restored
+    baseline: RestoredModel
     conditions: list[Condition]  # the default conditions
     row_filter: RowFilter
     design: Design  # the baseline's design, over the new table
@@ -123,7 +123,7 @@ class _CheckRun:
             bad_rows=mark_bad_rows(self.table, self.markers) if self.demands.bad_rows else None,
         )
 
-    def _compare_with(self, baseline: Restored) -> _Comparison:
+    def _compare_with(self, baseline: RestoredModel) -> _Comparison:
         """Judge the default conditions, in one pass over the data."""
         profile = baseline.saved.profile
         plan = plan_batch(self.request, baseline, self.table)
@@ -138,8 +138,8 @@ class _CheckRun:
 
     def _is_allowed(self, finding: Finding) -> bool:
         """Return whether --allow names a finding's code, either alone or with its column."""
-        allowed = {fold(code) for code in self.demands.allow}
-        return finding.code in allowed or fold(f"{finding.code}:{finding.subject}") in allowed
+        allowed = {fold_name(code) for code in self.demands.allow}
+        return finding.code in allowed or fold_name(f"{finding.code}:{finding.subject}") in allowed
 
     def _notes_without_fit(self) -> list[Record]:
         """Return the notes on reading the data, and the warnings that the baseline holds."""
@@ -191,7 +191,9 @@ class _CheckRun:
             is_judged = np.ones(groups.size, dtype=bool)
 
         if self.request.described:
-            statistics = column_figures(self.table, row_filter, groups, self.request.described)
+            statistics = measure_column_statistics(
+                self.table, row_filter, groups, self.request.described
+            )
             values = values._replace(column_statistics=statistics)
 
         saved_values = None
@@ -253,14 +255,16 @@ class _CheckRun:
         return conditions
 
 
-def _load_baseline(check: Check) -> Restored | None:
+def _load_baseline(check: Check) -> RestoredModel | None:
     path = check.conditions.baseline
     if not path:
         return None
     return check.in_memory.baseline or restore(model_file.load(path), path)
 
 
-def _build_request(check: Check, baseline: Restored | None, assertions: Sequence[Query]) -> Request:
+def _build_request(
+    check: Check, baseline: RestoredModel | None, assertions: Sequence[Query]
+) -> Request:
     """Return what is to be read and fitted. A baseline supplies the formula and the options."""
     asserted_columns = []
     for query in assertions:
@@ -273,12 +277,12 @@ def _build_request(check: Check, baseline: Restored | None, assertions: Sequence
         cells=bool(check.conditions.bad_rows),
         described=list(dict.fromkeys(asserted_columns)),
         allow=check.conditions.allow,
-        apart=check.in_memory.apart,
+        passed_as_arrays=check.in_memory.array_columns,
     )
     if baseline:
         request = request._replace(
             formulas=[baseline.saved.formula],
-            reading=baseline.reading(check.reading),
+            reading=baseline.read_options(check.reading),
             options=baseline.saved.options._replace(batch=None),
             baseline=baseline.as_baseline(),
         )

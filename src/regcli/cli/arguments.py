@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 
 import click
 
-from regcli.declarations import pick
+from regcli.declarations import build_options
 from regcli.errors import RegressError, UsageError, names_listed, nearest
 from regcli.formula.syntax import quote_name
 from regcli.hints import shell_word
@@ -381,7 +381,7 @@ def _varying_numeric_columns(path: str, params: Mapping[str, Any]) -> list[str]:
     if not os.path.isfile(path) or os.path.getsize(path) >= _SMALL_FILE_BYTES:
         return []
     with suppress(RegressError), closing(Threads()) as executor:
-        columns = describe([path], (), pick(ReadOptions, params), executor)["columns"]
+        columns = describe([path], (), build_options(ReadOptions, params), executor)["columns"]
         return [column["name"] for column in columns if column["kind"] == "number" and column["sd"]]
     return []
 
@@ -401,10 +401,10 @@ def suggest_formula(error: UsageError, files: Sequence[str], params: Mapping[str
 
 def _is_valid_formula(formula: str) -> bool:
     from regcli.formula.parser import parse_formula
-    from regcli.formula.terms import expand
+    from regcli.formula.terms import expand_formula
 
     try:
-        expand(parse_formula(formula), ["any other"])  # a column for the dot to stand for
+        expand_formula(parse_formula(formula), ["any other"])  # a column for the dot to stand for
     except UsageError:
         return False
     return True
@@ -472,7 +472,7 @@ def _column_names(files: Sequence[str], params: Mapping[str, Any]) -> list[str]:
         return []
     from regcli.sources.opening import column_names_of
 
-    return column_names_of(expand_patterns(files)[0], pick(ReadOptions, params))
+    return column_names_of(expand_patterns(files)[0], build_options(ReadOptions, params))
 
 
 def _column_names_if_readable(files: Sequence[str], params: Mapping[str, Any]) -> list[str]:

@@ -9,7 +9,7 @@ import click
 
 from regcli.cli import flags, output
 from regcli.cli.arguments import files_and_formulas
-from regcli.declarations import pick
+from regcli.declarations import build_options
 from regcli.errors import RegressError, UsageError
 from regcli.files import open_descriptor, require_writable, write_atomically
 from regcli.options import Conditions, ModelOptions, ReadOptions, RunOptions
@@ -79,7 +79,7 @@ def command(arguments: Sequence[str], **params: Any) -> int:
             results.append(_run(check, params))
         except RegressError as error:
             output.report_error(error)
-            results.append(check.failure(error))
+            results.append(check.error_result(error))
 
     if params["junit"]:
         _write_junit(params["junit"], results)
@@ -102,9 +102,9 @@ def _requested_checks(arguments: Sequence[str], params: Mapping[str, Any]) -> li
     if len(formulas) > 1:
         raise UsageError("a check takes one formula", hint="--config runs several checks.")
     formula = formulas[0] if formulas else None
-    reading = pick(ReadOptions, params)
-    options = pick(ModelOptions, params)
-    conditions = pick(Conditions, params)
+    reading = build_options(ReadOptions, params)
+    options = build_options(ModelOptions, params)
+    conditions = build_options(Conditions, params)
     check = Check(files, formula, reading, options, conditions)
     check.validate()
     return [check]
@@ -125,7 +125,7 @@ def _run(check: "Check", params: Mapping[str, Any]) -> "CheckResult":
     """Run one check, and write its bad rows while the executor still holds the data."""
     from regcli.checks.running import run_check
 
-    with output.executor_with_progress(pick(RunOptions, params)) as executor:
+    with output.executor_with_progress(build_options(RunOptions, params)) as executor:
         result = run_check(check, executor)
         if result.bad_rows and check.conditions.bad_rows:
             from regcli.checks.batches import bad_rows_csv
@@ -159,7 +159,7 @@ def _write_usage_error_as_junit(
     # A broken config file hides the other inputs, so nothing but a JUnit file is overwritten.
     if _is_junit_or_absent(path):
         check = Check(arguments, None, name=params["config"])
-        _write_junit(path, [check.failure(error)])
+        _write_junit(path, [check.error_result(error)])
 
 
 def _is_junit_or_absent(path: str) -> bool:

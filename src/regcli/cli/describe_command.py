@@ -9,7 +9,7 @@ import click
 
 from regcli.cli import flags, output
 from regcli.cli.arguments import expand_patterns
-from regcli.declarations import pick
+from regcli.declarations import build_options
 from regcli.files import require_writable
 from regcli.options import ReadOptions, RunOptions
 from regcli.rounding import DIGITS
@@ -39,8 +39,8 @@ def command(arguments: Sequence[str], **params: Any) -> None:
 
     from regcli.commands.describe import describe
 
-    with output.executor_with_progress(pick(RunOptions, params)) as executor:
-        description = describe(files, columns, pick(ReadOptions, params), executor)
+    with output.executor_with_progress(build_options(RunOptions, params)) as executor:
+        description = describe(files, columns, build_options(ReadOptions, params), executor)
     printout = _DescriptionPrintout(description, params["digits"] or DIGITS)
     with output.redirected(params["output"]):
         output.show(printout, output_format, params["verbatim"])

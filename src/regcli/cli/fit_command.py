@@ -11,11 +11,11 @@ import click
 
 from regcli.cli import flags, output
 from regcli.cli.arguments import files_and_formulas, refuse_no_formula, suggest_formula
-from regcli.declarations import declared, pick
+from regcli.declarations import build_options, declared_options
 from regcli.errors import UsageError
 from regcli.files import require_writable, write_atomically
 from regcli.options import (
-    BY_COLUMN,
+    PER_FIT_OPTIONS,
     PLOTS,
     Allowances,
     Analyses,
@@ -23,10 +23,10 @@ from regcli.options import (
     RunOptions,
     TableColumns,
     TableStyle,
-    pick_columns,
+    options_per_fit,
     require_plot,
 )
-from regcli.rounding import digits_of
+from regcli.rounding import chosen_digits
 
 if TYPE_CHECKING:
     from regcli.commands.fit import Outcome
@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 _MAX_ROWS_ON_TERMINAL = 40
 # The table that CSV shows for each option that has one.
 _CSV_TABLE_BY_OPTION = {
-    field.name: field.option.table for field in declared(Analyses) if field.option.table
+    field.name: field.details.table for field in declared_options(Analyses) if field.details.table
 }
 
 
@@ -101,7 +101,7 @@ Exit status: 0 done, 1 a check failed, 2 wrong usage, 3 bad data or output.""",
 @flags.section(
     "Model",
     *flags.NAMED_COLUMNS,
-    *flags.flags_of(ModelOptions, repeatable=BY_COLUMN),
+    *flags.flags_of(ModelOptions, repeatable=PER_FIT_OPTIONS),
     *flags.flags_of(Allowances),
 )
 @flags.section("Analyses", *flags.flags_of(Analyses))
@@ -134,8 +134,8 @@ def command(arguments: Sequence[str], **params: Any) -> None:
     if not formulas:
         refuse_no_formula(files, params)
     output_format = flags.choose_format(params)
-    style = pick(TableStyle, params)
-    families = [options.family for _, options in pick_columns(formulas, params)]
+    style = build_options(TableStyle, params)
+    families = [options.family for _, options in options_per_fit(formulas, params)]
     _require_compatible(params, output_format, families)
     plots = _choose_plots(params, families)
     _require_writable_outputs(files, params)
@@ -155,12 +155,12 @@ def _require_compatible(
 
     `families` has an element for each model, which is None for least squares.
     """
-    style_options = [field.name for field in declared(TableStyle) if field.name != "label"]
+    style_options = [field.name for field in declared_options(TableStyle) if field.name != "label"]
     if params["batch"] and not params["save"]:
         raise UsageError("--batch goes with --save, which records how the deliveries vary")
     if params["get"] is not None:
         output_options = ["format", "as_json", "output", "digits", "by", "plot"]
-        analysis_options = [field.name for field in declared(Analyses)]
+        analysis_options = [field.name for field in declared_options(Analyses)]
         reason = "does not go with --get, which prints one bare value"
         flags.refuse_options(params, output_options + analysis_options + style_options, reason)
     if len(families) > 1:
@@ -241,7 +241,7 @@ class _OutputPlan:
         self.format = output_format
         self.style = style
         self.plots = plots
-        self.digits = digits_of(style, params["digits"])
+        self.digits = chosen_digits(style, params["digits"])
         self.is_on_terminal = (
             output_format == "table" and not params["output"] and output.on_terminal()
         )
@@ -250,7 +250,7 @@ class _OutputPlan:
         self.csv_table = _CSV_TABLE_BY_OPTION[table_options[0]] if table_options else "coefficients"
 
         # The requested analyses are shown. Others may be needed for a plot, a file or a statistic.
-        self.requested = pick(Analyses, params)
+        self.requested = build_options(Analyses, params)
         needed = self.requested._replace(
             plots=plots.kinds,
             notable=self.requested.residuals and self.is_on_terminal,
@@ -277,7 +277,7 @@ def _run(
         diagnose = analyses.diagnose or query.needs_diagnosis
         analyses = analyses._replace(cv=query.needs_cv, diagnose=diagnose)
 
-    with output.executor_with_progress(pick(RunOptions, params)) as executor:
+    with output.executor_with_progress(build_options(RunOptions, params)) as executor:
         outcome = fit(request, analyses, executor).styled(plan.style)
         # The files come first, because the reader of standard output may leave early.
         _write_files(outcome, params, plan)
@@ -294,7 +294,7 @@ def _parse_query(text: str | None) -> "Query | None":
     from regcli.commands.queries import Query
 
     query = Query(text)
-    query.require_no_baseline()
+    query.reject_baseline_calls()
     return query
 
 
@@ -331,7 +331,7 @@ def _write_report(outcome: "Outcome", path: str, plan: _OutputPlan) -> None:
 
 def _print_value(outcome: "Outcome", query: "Query") -> None:
     results = outcome.report.models[0]
-    value = query.bare_value(results, outcome.fits[0])
+    value = query.value_as_text(results, outcome.fits[0])
     output.print_notes([note["message"] for note in results.brief_notes()])
     output.write([f"{value}\n".encode(errors="replace")])
 
@@ -373,7 +373,7 @@ class _FitPrintout(output.Printout):
         return output.ReportTable(self._report, self._plan.csv_table)
 
     def page(self, with_notes: bool) -> output.Page:
-        from regcli.report.layouts import notable_rows, report_document
+        from regcli.report.layouts import influential_rows_document, report_document
 
         # The layout chooses its notes by the format, since every format keeps the warnings.
         plan = self._plan
@@ -383,7 +383,7 @@ class _FitPrintout(output.Printout):
 
         rows = _residual_rows(self._outcome.fits)
         if plan.is_on_terminal and rows.size > _MAX_ROWS_ON_TERMINAL:
-            influential = notable_rows(self._outcome.report, rows.size, plan.digits)
+            influential = influential_rows_document(self._outcome.report, rows.size, plan.digits)
             return output.Page(document + influential)
         return output.Page(document, rows, plan.digits)
 

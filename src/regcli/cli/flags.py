@@ -15,7 +15,7 @@ import click
 
 from regcli.cli import output
 from regcli.cli.arguments import refuse_wrong_dashes
-from regcli.declarations import Declared, declared, pick
+from regcli.declarations import DeclaredOption, build_options, declared_options
 from regcli.declarations import Option as Declaration
 from regcli.errors import RegressError, UsageError, join_words
 from regcli.formula.syntax import quote_name, quote_text
@@ -142,8 +142,8 @@ class _Option(click.Option):
 class _Choice(click.Choice[str]):
     """A choice whose error for a wrong value suggests the nearest right one."""
 
-    def __init__(self, declaration: Declared) -> None:
-        super().__init__(declaration.option.choices, case_sensitive=False)
+    def __init__(self, declaration: DeclaredOption) -> None:
+        super().__init__(declaration.details.choices, case_sensitive=False)
         self._declaration = declaration
 
     def convert(self, value: Any, param: Any, ctx: click.Context | None) -> Any:
@@ -189,18 +189,18 @@ def flags_of(
     although the group holds one value.
     """
     decorators = []
-    for field in declared(group):
+    for field in declared_options(group):
         if field.name in without:
             continue
         settings: dict[str, Any] = {}
-        if field.option.choices:
+        if field.details.choices:
             settings["type"] = _Choice(field)
         elif field.kind in (int, float):
             settings["type"] = field.kind
         if field.kind is tuple or field.name in repeatable:
             settings["multiple"] = True
         names = f"{field.flag} {field.name}"
-        decorators.append(flag(names, field.option.metavar, field.option.help, **settings))
+        decorators.append(flag(names, field.details.metavar, field.details.help, **settings))
     return decorators
 
 
@@ -293,7 +293,7 @@ def _columns_starting_with(ctx: click.Context, prefix: str) -> list[str]:
     from regcli.sources.opening import column_names_of
 
     try:
-        names = column_names_of(files[0], pick(ReadOptions, ctx.params))
+        names = column_names_of(files[0], build_options(ReadOptions, ctx.params))
     except RegressError:
         return []
     # The shell shows the names as they are, so those with control codes are left out.
@@ -380,7 +380,9 @@ NAMED_COLUMNS = (
     flag("--no-intercept", "", "With -y: fit through the origin."),
 )
 _FORMAT_CHOICE = _Choice(
-    Declared("format", "--format", str, Declaration("", "", _FORMATS, aliases=_FORMAT_BY_EXTENSION))
+    DeclaredOption(
+        "format", "--format", str, Declaration("", "", _FORMATS, aliases=_FORMAT_BY_EXTENSION)
+    )
 )
 FORMAT = (
     flag("--format", "FORMAT", f"{join_words(_FORMATS, last='or')}.", type=_FORMAT_CHOICE),

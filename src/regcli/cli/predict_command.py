@@ -7,7 +7,7 @@ import click
 
 from regcli.cli import flags, output
 from regcli.cli.arguments import expand_patterns
-from regcli.declarations import pick
+from regcli.declarations import build_options
 from regcli.errors import RegressError, UsageError, pluralize, quoted
 from regcli.files import require_writable
 from regcli.glossary import SCHEMA
@@ -57,7 +57,7 @@ def command(model: str, files: Sequence[str], **params: Any) -> None:
 
     from regcli.commands.predict import predict
 
-    with output.executor_with_progress(pick(RunOptions, params)) as executor:
+    with output.executor_with_progress(build_options(RunOptions, params)) as executor:
         try:
             prediction = predict(request, executor)
         except RegressError as error:
@@ -77,20 +77,20 @@ def _make_request(
     model: str, files: Sequence[str], params: Mapping[str, Any], output_format: str
 ) -> "PredictRequest":
     """Load the model, and pair it with the files or with the one row that --at describes."""
-    from regcli.commands.new_rows import PredictRequest, one_case
+    from regcli.commands.new_rows import PredictRequest, input_from_at
     from regcli.persist import model_file
     from regcli.persist.restoring import restore
     from regcli.sources.opening import LAYOUT_OPTIONS
 
     restored = restore(model_file.load(model), model)
-    reading = pick(ReadOptions, params)
-    options = pick(PredictOptions, params)
+    reading = build_options(ReadOptions, params)
+    options = build_options(PredictOptions, params)
     data: list[Any] = list(files)
     if params["at"]:
         if files:
             raise UsageError("--at predicts one case, and takes no file")
         flags.refuse_options(params, LAYOUT_OPTIONS, "does not go with --at")
-        restored, row = one_case(restored, _parse_scenario(params["at"]), options)
+        restored, row = input_from_at(restored, _parse_scenario(params["at"]), options)
         data = [row]
         reading = reading._replace(decimal=reading.decimal or ".")
     return PredictRequest(restored, data, reading, options, cells=output_format == "csv")
@@ -140,10 +140,12 @@ class _PredictionPrintout(output.Printout):
         return self._prediction.rows
 
     def page(self, with_notes: bool) -> output.Page:
-        from regcli.commands.predict import one_case, preamble
+        from regcli.commands.predict import one_row_document, predictions_heading
 
         heading = self._prediction.heading
         notes = self.notes() if with_notes else []
         if self._scenario:
-            return output.Page(one_case(heading, self.rows(), self._scenario, notes, self._digits))
-        return output.Page(preamble(heading, notes), self.rows(), self._digits)
+            return output.Page(
+                one_row_document(heading, self.rows(), self._scenario, notes, self._digits)
+            )
+        return output.Page(predictions_heading(heading, notes), self.rows(), self._digits)

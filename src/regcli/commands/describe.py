@@ -16,14 +16,14 @@ from regcli.errors import DataError, pluralize, quoted
 from regcli.execute.executor import Executor
 from regcli.glossary import SCHEMA
 from regcli.hints import Flag, Message, split_lines
-from regcli.inference.units import place_in
+from regcli.inference.units import format_in_unit
 from regcli.numeric.arrays import Floats, Ints
 from regcli.numeric.tolerances import as_correlation, varies
 from regcli.options import ReadOptions
 from regcli.report.document import Document, Grid, Heading, Paragraph
 from regcli.report.sections import note_paragraphs
-from regcli.results import Record, plain
-from regcli.rounding import Cell, format_count, rounded, rounded_share, trimmed
+from regcli.results import Record, json_values
+from regcli.rounding import Cell, format_count, rounded, rounded_near_one, trimmed
 from regcli.sources.cells import dates
 from regcli.sources.header import Header
 from regcli.sources.opening import Inputs
@@ -47,7 +47,7 @@ def describe(
     with Inputs(data, chosen, reading, False) as inputs:
         origin = inputs.first
         header = origin.header
-        repeated = [] if chosen else header.repeated()
+        repeated = [] if chosen else header.duplicate_names()
         names = chosen or [name for name in header.names if name and name not in repeated]
         plan = ColumnPlan.verbatim(names, header)
         plan.require_available()
@@ -142,7 +142,7 @@ def _summarise(table: Table, names: Sequence[str]) -> _Summary:
     categorical = [name for name in names if kinds[name] in ("text", "labelled")]
 
     # Columns that are too many for one matrix are summed in small sets, for their own statistics.
-    fits_one_matrix = len(numeric) <= limits.DESCRIBED_PAIRS
+    fits_one_matrix = len(numeric) <= limits.CORRELATED_COLUMNS
     if fits_one_matrix:
         column_sets = [numeric]
     else:
@@ -233,7 +233,7 @@ def _numeric_statistics(table: Table, moments: _PairwiseMoments) -> dict[str, Re
         "min": moments.minimum,
         "max": moments.maximum,
     }
-    by_statistic = {key: plain(key, values) for key, values in arrays.items()}
+    by_statistic = {key: json_values(key, values) for key, values in arrays.items()}
 
     records = {}
     for index, name in enumerate(moments.names):
@@ -248,7 +248,9 @@ def _numeric_statistics(table: Table, moments: _PairwiseMoments) -> dict[str, Re
             )
         seconds_per_unit = dates.UNIT_SECONDS.get(table.columns[name].kind)
         if seconds_per_unit:
-            record["first"], record["last"] = dates.spell(np.array(extremes) * seconds_per_unit)
+            record["first"], record["last"] = dates.format_iso(
+                np.array(extremes) * seconds_per_unit
+            )
     return records
 
 
@@ -270,7 +272,7 @@ def _matrix(names: Sequence[str], values: Floats) -> Record:
     """Return a square array as nested dictionaries, by row and then by column."""
     matrix = {}
     for name, row in zip(names, values, strict=True):
-        matrix[name] = dict(zip(names, plain("", row), strict=True))
+        matrix[name] = dict(zip(names, json_values("", row), strict=True))
     return matrix
 
 
@@ -286,7 +288,7 @@ def _notes(
         notes.append(("no-header", message))
     if not has_matrices:
         message = (
-            f"Correlations are left out above {limits.DESCRIBED_PAIRS:,} numeric columns. "
+            f"Correlations are left out above {limits.CORRELATED_COLUMNS:,} numeric columns. "
             "Name some after the file."
         )
         notes.append(("no-matrices", message))
@@ -376,7 +378,7 @@ def _detail_paragraphs(column: Record) -> list[Paragraph]:
 
 def _date_summary(column: Record) -> str:
     date_format = column["date_format"].replace("ISO8601", "ISO 8601")
-    mean = place_in(column["mean"], column["unit"], 0)
+    mean = format_in_unit(column["mean"], column["unit"], 0)
     return f"{column['first']} to {column['last']}, mean {mean}, read as {date_format}"
 
 
@@ -406,7 +408,7 @@ def _matrix_grids(record: Record, digits: int) -> Document:
 
     grids: Document = []
     for key, title, round_value in (
-        ("correlation", "Correlation", rounded_share),
+        ("correlation", "Correlation", rounded_near_one),
         ("covariance", "Covariance", rounded),
     ):
         rows = []

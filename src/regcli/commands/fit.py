@@ -51,7 +51,7 @@ def fit_loaded(
 
 
 @np.errstate(all="ignore")
-def ask(fits: Sequence[Fit], asked: Analyses) -> "Outcome":
+def analyse_again(fits: Sequence[Fit], asked: Analyses) -> "Outcome":
     """Run further analyses of finished fits, with another residual pass if they need one."""
     frame = fits[0].frame
     _require_possible(frame.request, asked, len(fits))
@@ -91,18 +91,18 @@ class Outcome(NamedTuple):
     def charts(self, kinds: Sequence[str], every: bool = False) -> list["Chart"]:
         """Make some kinds of chart. With `every`, those that add nothing here are left out."""
         if not self.report.is_single:
-            from regcli.report.plots.coefficient_charts import charts_across
+            from regcli.report.plots.coefficient_charts import charts_across_fits
 
-            return charts_across(self.report)
+            return charts_across_fits(self.report)
         results = self.report.models[0]
         assert results.draw is not None
         return results.draw(results, kinds, every)
 
     def saved_model(self) -> "SavedModel":
         """Return the first fit in the form in which it is saved."""
-        from regcli.persist.saving import saved_model
+        from regcli.persist.saving import to_saved_model
 
-        return saved_model(self.fits[0], self.report.models[0])
+        return to_saved_model(self.fits[0], self.report.models[0])
 
 
 def _require_possible(request: Request, asked: Analyses, n_formulas: int) -> None:
@@ -205,7 +205,7 @@ _ANALYSES = (
         "diagnostics.residual_tests.Diagnostics",
         _diagnoses,
         "diagnose",
-        ("vif", *glossary.DIAGNOSED),
+        ("vif", *glossary.DIAGNOSTIC_STATISTICS),
     ),
     _Registered(
         "diagnostics.influence.InfluentialRows",

@@ -7,7 +7,7 @@ import numpy as np
 
 from regcli import glossary
 from regcli.design.column_plan import ColumnPlan
-from regcli.design.derived_columns import DerivedColumnPlan, lag_behind, sought_for
+from regcli.design.derived_columns import DerivedColumnPlan, expected_header_names, lag_behind
 from regcli.design.required_columns import (
     RequiredColumns,
     required_as_categorical,
@@ -16,8 +16,8 @@ from regcli.design.required_columns import (
     required_by_time,
     required_by_variables,
 )
+from regcli.design.row_filter import RowFilter
 from regcli.design.rows import UsedRows
-from regcli.design.sample import RowFilter
 from regcli.errors import DataError, Place, UsageError, join_words, quoted, suggestion
 from regcli.execute.executor import Executor
 from regcli.formula.expressions import INVERSES
@@ -26,9 +26,9 @@ from regcli.hints import Flag, Message
 from regcli.models.fitted_model import Model
 from regcli.numeric.arrays import Floats
 from regcli.options import PredictOptions, ReadOptions
-from regcli.persist.restoring import Restored
+from regcli.persist.restoring import RestoredModel
 from regcli.sources.header import Header
-from regcli.sources.opening import Inputs, Typed
+from regcli.sources.opening import Inputs, TypedRow
 from regcli.sources.table import Block, Table
 from regcli.vcov.wald import new_row_noise
 
@@ -38,21 +38,21 @@ _AT = Flag("--at")
 class PredictRequest(NamedTuple):
     """A saved model, and the input to predict."""
 
-    restored: Restored
+    restored: RestoredModel
     data: Collection[Any]  # paths, or one table in memory
     reading: ReadOptions = ReadOptions()
     options: PredictOptions = PredictOptions()
     cells: bool = False  # keep the input's columns as text, because they will be written out
 
 
-class Unseen(NamedTuple):
+class UnseenLevel(NamedTuple):
     """A row with a group or a level that the model was not fitted to."""
 
     place: Place
     codes: dict[str, int]  # the row's code in each of the columns concerned
 
 
-class Tally(NamedTuple):
+class PredictionErrors(NamedTuple):
     """One block's sums for scoring the predictions against the observed response."""
 
     unweighed: int = 0  # the rows without a usable weight
@@ -70,21 +70,23 @@ class Predictor(NamedTuple):
     model: Model
     critical: Floats  # each group's critical value for the intervals
     row_filter: RowFilter  # has no weights, because a row without a weight is still predicted
-    weighted: RowFilter  # the same, with the weights
-    weighed: bool  # false if the model has weights and the input lacks their columns
-    scored: bool  # whether the input has the response
-    strict: bool  # whether an unseen level is an error
+    weighted_filter: RowFilter  # the same, with the weights
+    has_weights: bool  # false if the model has weights and the input lacks their columns
+    has_response: bool  # whether the input has the response
+    refuses_unseen: bool  # whether an unseen level is an error
 
     def predict(self, block: Block) -> list[Floats]:
         """Return a block's columns of `glossary.PREDICTIONS`, with NaN for the rows left out.
 
-        If the response is a function with an inverse, those of `glossary.ORIGINAL` follow.
+        If the response is a function with an inverse, those of `glossary.BACK_TRANSFORMED` follow.
         """
         model = self.model
         inverse = inverse_of(model.design.formula.response)
         rows = self.row_filter.rows(block)
         if rows is None:
-            n_columns = len(glossary.PREDICTIONS) + (len(glossary.ORIGINAL) if inverse else 0)
+            n_columns = len(glossary.PREDICTIONS) + (
+                len(glossary.BACK_TRANSFORMED) if inverse else 0
+            )
             return [np.full(block.size, np.nan)] * n_columns
 
         matrix = model.evaluate(rows).matrix
@@ -112,37 +114,37 @@ class Predictor(NamedTuple):
             columns += [inverse(fitted), inverse(prediction_low), inverse(prediction_high)]
         return [rows.scattered(column) for column in columns]
 
-    def inspect(self, block: Block) -> Unseen | Tally:
+    def inspect(self, block: Block) -> UnseenLevel | PredictionErrors:
         """Return a block's first unseen level if that is an error, and otherwise its sums.
 
         Raise an error for the first row in which a term is undefined.
         """
         rows = self.row_filter.rows(block)
-        if self.strict:
+        if self.refuses_unseen:
             unseen = self._first_unseen(block, rows)
             if unseen:
                 return unseen
         if rows is None:
-            return Tally()
+            return PredictionErrors()
 
         weights = self._weights(rows)
         lacks_weight = np.isnan(new_row_noise(np.ones(1), weights))
-        tally = Tally(unweighed=int(lacks_weight.sum()))
+        tally = PredictionErrors(unweighed=int(lacks_weight.sum()))
         evaluated = self.model.evaluate(rows)
         if evaluated.faults:
             raise min(evaluated.faults.values(), key=_line_of)
-        if not self.scored:
+        if not self.has_response:
             return tally
 
         observed = self.model.design.response(rows)
         errors = observed - self.model.to_mean(self.model.linear(rows, evaluated.matrix))
         return _with_scores(tally, observed, errors, np.broadcast_to(weights, rows.size))
 
-    def first_unseen(self, block: Block) -> Unseen | None:
+    def first_unseen(self, block: Block) -> UnseenLevel | None:
         """Return a block's first row with a group or a level that the model lacks."""
         return self._first_unseen(block, self.row_filter.rows(block))
 
-    def _first_unseen(self, block: Block, rows: UsedRows | None) -> Unseen | None:
+    def _first_unseen(self, block: Block, rows: UsedRows | None) -> UnseenLevel | None:
         candidates: list[_UnseenRow] = []
         grouping = self.row_filter.groups
         groups = grouping.of_rows(block)
@@ -162,13 +164,13 @@ class Predictor(NamedTuple):
 
         first = min(candidates, key=lambda candidate: candidate.row)
         codes = {name: int(block.codes(name)[first.row]) for name in first.columns}
-        return Unseen(block.place(first.row, ", ".join(first.columns)), codes)
+        return UnseenLevel(block.place(first.row, ", ".join(first.columns)), codes)
 
     def _weights(self, rows: UsedRows) -> Floats | float:
         """Return each row's weight: 1 if the model has none, and NaN where it is unknown."""
-        if self.weighted.weights is None:
-            return 1.0 if self.weighed else np.nan
-        return self.weighted.checked_weights(rows.block, None, strict=False)[rows.positions]
+        if self.weighted_filter.weights is None:
+            return 1.0 if self.has_weights else np.nan
+        return self.weighted_filter.checked_weights(rows.block, None, strict=False)[rows.positions]
 
 
 class _UnseenRow(NamedTuple):
@@ -182,7 +184,9 @@ def _line_of(error: DataError) -> int:
     return error.place.line
 
 
-def _with_scores(tally: Tally, observed: Floats, errors: Floats, weights: Floats) -> Tally:
+def _with_scores(
+    tally: PredictionErrors, observed: Floats, errors: Floats, weights: Floats
+) -> PredictionErrors:
     """Fill in the sums over the rows that have both a response and a prediction."""
     is_scored = np.isfinite(errors)
     if not is_scored.any():
@@ -203,11 +207,11 @@ def _with_scores(tally: Tally, observed: Floats, errors: Floats, weights: Floats
 
 def inverse_of(response: Variable) -> Callable[[Floats], Floats] | None:
     """Return the function that undoes a response such as log(y), if there is one."""
-    node = response.node.bare
+    node = response.node.unwrapped
     return INVERSES.get(node.value) if node.kind == "call" else None
 
 
-def read_cases(
+def read_new_rows(
     request: PredictRequest, level: float, executor: Executor
 ) -> tuple[Table, Predictor]:
     """Read the rows to predict, and return them with a predictor for intervals at a level.
@@ -215,7 +219,7 @@ def read_cases(
     The response and the weights are read too, if the input has their columns.
     """
     restored = request.restored
-    expected_names = sought_for(_needs(restored, request.options).essential)
+    expected_names = expected_header_names(_needs(restored, request.options).essential)
     with Inputs(request.data, expected_names, _read_options(request), False) as inputs:
         header = inputs.first.header
         needs = _needs(restored, request.options, header)
@@ -240,17 +244,17 @@ def read_cases(
     model = restored.model(table, row_filter.comparisons)
     predictor = Predictor(
         model=model,
-        critical=model.critical(level),
+        critical=model.critical_value(level),
         row_filter=row_filter,
-        weighted=row_filter._replace(weights=restored.weights if has_weights else None),
-        weighed=has_weights,
-        scored=has_response,
-        strict=request.options.unseen == "error",
+        weighted_filter=row_filter._replace(weights=restored.weights if has_weights else None),
+        has_weights=has_weights,
+        has_response=has_response,
+        refuses_unseen=request.options.unseen == "error",
     )
     return table, predictor
 
 
-def unknown_columns(restored: Restored, options: PredictOptions) -> list[str]:
+def unknown_columns(restored: RestoredModel, options: PredictOptions) -> list[str]:
     """Return the column that --solve finds, in a list that is empty without that option."""
     if options.solve is None:
         return []
@@ -266,7 +270,9 @@ class _Needs(NamedTuple):
     weights: RequiredColumns  # without these, there are no prediction intervals
 
 
-def _needs(restored: Restored, options: PredictOptions, available: Container[str] = ()) -> _Needs:
+def _needs(
+    restored: RestoredModel, options: PredictOptions, available: Container[str] = ()
+) -> _Needs:
     """Return the columns that it takes to predict, or to solve for one predictor.
 
     To solve for x takes the response instead of x. In place of diff(x) it takes lag(x), unless
@@ -290,7 +296,7 @@ def _needs(restored: Restored, options: PredictOptions, available: Container[str
     return _Needs(essential.without([*unknown, *moving]), weights.without(unknown))
 
 
-def _plan_columns(restored: Restored, required: RequiredColumns, header: Header) -> ColumnPlan:
+def _plan_columns(restored: RestoredModel, required: RequiredColumns, header: Header) -> ColumnPlan:
     options = restored.saved.options
     return ColumnPlan.resolve(
         required,
@@ -305,17 +311,17 @@ def _plan_columns(restored: Restored, required: RequiredColumns, header: Header)
 def _read_options(request: PredictRequest) -> ReadOptions:
     """Return the options for reading. In --at, a percentage needs no sign, so 5 means 5%."""
     restored = request.restored
-    reading = restored.reading(request.reading)
-    if not any(isinstance(item, Typed) for item in request.data):
+    reading = restored.read_options(request.reading)
+    if not any(isinstance(item, TypedRow) for item in request.data):
         return reading
     percentages = [name for name, column in restored.columns.items() if column.unit == "%"]
     as_numbers = [f"{name}=number" for name in percentages]
     return reading._replace(as_=(*reading.as_, *as_numbers))
 
 
-def one_case(
-    restored: Restored, values: Mapping[str, str], options: PredictOptions
-) -> tuple[Restored, Typed]:
+def input_from_at(
+    restored: RestoredModel, values: Mapping[str, str], options: PredictOptions
+) -> tuple[RestoredModel, TypedRow]:
     """Check the values of --at, and return the model to use and an input of one row.
 
     A response such as log(y) may be given under that name. The model then reads it as a column.
@@ -326,11 +332,11 @@ def one_case(
     if response.label in values and response.column is None and not is_label:
         restored = restored.with_response_as_column()
     _require_complete_case(restored, list(values), options)
-    return restored, Typed(_AT.name, values)
+    return restored, TypedRow(_AT.name, values)
 
 
 def _spelled_as_in_model(
-    restored: Restored, values: Mapping[str, str], options: PredictOptions
+    restored: RestoredModel, values: Mapping[str, str], options: PredictOptions
 ) -> dict[str, str]:
     """Respell the names that differ from the model's only in spaces, such as `lag(x,2)`."""
     model_names = [
@@ -346,14 +352,16 @@ def _without_spaces(name: str) -> str:
     return "".join(name.split())
 
 
-def _require_complete_case(restored: Restored, names: list[str], options: PredictOptions) -> None:
+def _require_complete_case(
+    restored: RestoredModel, names: list[str], options: PredictOptions
+) -> None:
     """Raise an error unless --at names each needed column once, and no column the model lacks."""
     header = Header(_AT.name, names)
     needs = _needs(restored, options, header)
     usable = needs.essential | needs.weights
     # One row has no earlier rows, so a lag must be given itself. A date part may come from a date.
     derived = DerivedColumnPlan.among(usable, header, restored.saved.constant_pi).without_lags()
-    to_read = derived.stored(needs.essential)
+    to_read = derived.columns_to_read(needs.essential)
 
     solved_for = Header("", unknown_columns(restored, options))
     accepted = Header("", (usable | to_read).names)

@@ -8,12 +8,12 @@ import numpy as np
 
 from regcli import glossary
 from regcli.commands.new_rows import (
+    PredictionErrors,
     Predictor,
     PredictRequest,
-    Tally,
-    Unseen,
+    UnseenLevel,
     inverse_of,
-    read_cases,
+    read_new_rows,
     unknown_columns,
 )
 from regcli.commands.row_results import row_stream
@@ -24,7 +24,7 @@ from regcli.linalg.problem import Problem
 from regcli.models.traits import traits_for, traits_of
 from regcli.numeric.arrays import Floats
 from regcli.numeric.tolerances import SAME_SQUARES, VISIBLE_RESIDUAL, varies
-from regcli.persist.restoring import Restored
+from regcli.persist.restoring import RestoredModel
 from regcli.persist.schema import SavedModel
 from regcli.report.document import Document, Grid, Heading, Paragraph
 from regcli.report.sections import note_paragraphs
@@ -62,7 +62,7 @@ def predict(request: PredictRequest, executor: Executor) -> Prediction:
         request = request._replace(restored=request.restored.with_response_as_column())
     restored = request.restored
     level = request.options.level or restored.saved.options.level
-    table, predictor = read_cases(request, level, executor)
+    table, predictor = read_new_rows(request, level, executor)
 
     heading = _heading(restored, level)
     notes = [message for code, message in table.notes if code in _NOTES_ON_READING]
@@ -71,19 +71,19 @@ def predict(request: PredictRequest, executor: Executor) -> Prediction:
         return _solve(request, table, predictor, heading, notes)
 
     model = predictor.model
-    most_rows = Problem(predictor.row_filter, model.design).most_rows(model.extended)
+    most_rows = Problem(predictor.row_filter, model.design).max_block_rows(model.extended)
     tallies = []
     for outcome in table.map(predictor.inspect, "Checking rows", most_rows):
-        if isinstance(outcome, Unseen):
+        if isinstance(outcome, UnseenLevel):
             raise _unseen_error(outcome, table, restored)
         tallies.append(outcome)
 
     fields: tuple[str, ...] = glossary.PREDICTIONS
     if inverse_of(restored.formula.response):
-        fields += glossary.ORIGINAL
+        fields += glossary.BACK_TRANSFORMED
     n_without_weight = sum(tally.unweighed for tally in tallies)
     notes += _notes_on_scale(restored)
-    notes += _notes_on_intervals(restored.saved, predictor.weighed, n_without_weight)
+    notes += _notes_on_intervals(restored.saved, predictor.has_weights, n_without_weight)
     return Prediction(
         heading=heading,
         rows=row_stream(table, fields, predictor.predict, most_rows),
@@ -93,7 +93,7 @@ def predict(request: PredictRequest, executor: Executor) -> Prediction:
     )
 
 
-def _heading(restored: Restored, level: float) -> Record:
+def _heading(restored: RestoredModel, level: float) -> Record:
     formula = restored.formula
     heading = {"formula": formula.text, "response": formula.response.label, "level": level}
     if family := restored.saved.options.family:
@@ -114,7 +114,7 @@ def _solve(
     if request.options.replicates and not model.traits.has_additive_errors:
         message = "with {}, {} finds where the mean is, which has no replicates"
         raise UsageError(Message(message, Flag("--family"), Flag("--solve")))
-    if predictor.strict:
+    if predictor.refuses_unseen:
         for unseen in table.map(predictor.first_unseen, "Checking rows"):
             if unseen:
                 raise _unseen_error(unseen, table, restored)
@@ -129,8 +129,8 @@ def _solve(
         column=column,
         critical=predictor.critical,
         replicates=request.options.replicates or 1,
-        weights=predictor.weighted.weights,
-        has_weights=predictor.weighed,
+        weights=predictor.weighted_filter.weights,
+        has_weights=predictor.has_weights,
         derived=derived,
         ranged=ranged,
     )
@@ -139,7 +139,7 @@ def _solve(
     obstacle = None  # to intervals
     if model.effects:
         obstacle = "the fixed effects' errors are not kept"
-    elif model.traits.has_additive_errors and not predictor.weighed:
+    elif model.traits.has_additive_errors and not predictor.has_weights:
         obstacle = f"they need the weight {restored.saved.options.weights}"
     notes += solver.notes(table, has_intervals=obstacle is None)
     if obstacle:
@@ -153,7 +153,7 @@ def _solve(
     return Prediction(heading, rows, notes)
 
 
-def _unseen_error(unseen: Unseen, table: Table, restored: Restored) -> DataError:
+def _unseen_error(unseen: UnseenLevel, table: Table, restored: RestoredModel) -> DataError:
     saved = restored.saved
     labels = [table.levels[name].labels([code])[0] for name, code in unseen.codes.items()]
     hint = None
@@ -166,7 +166,7 @@ def _unseen_error(unseen: Unseen, table: Table, restored: Restored) -> DataError
     return DataError(message, place=unseen.place, hint=hint, remedies=[remedy])
 
 
-def _score(tallies: Sequence[Tally]) -> Record | None:
+def _score(tallies: Sequence[PredictionErrors]) -> Record | None:
     """Return the RMSE of the predictions, and their R² about the new rows' own mean."""
     if not tallies:
         return None
@@ -185,7 +185,7 @@ def _score(tallies: Sequence[Tally]) -> Record | None:
     }
 
 
-def _are_the_fitted_rows(tallies: Sequence[Tally], saved: SavedModel) -> bool:
+def _are_the_fitted_rows(tallies: Sequence[PredictionErrors], saved: SavedModel) -> bool:
     """Recognise the fit's own data by its number of rows and its residual sum of squares."""
     if sum(tally.weighted_rows for tally in tallies) != sum(fit.nobs for fit in saved.fits):
         return False
@@ -196,7 +196,7 @@ def _are_the_fitted_rows(tallies: Sequence[Tally], saved: SavedModel) -> bool:
     return math.isclose(rss, fitted_rss, rel_tol=SAME_SQUARES, abs_tol=rounding)
 
 
-def _notes_on_scale(restored: Restored) -> list[str]:
+def _notes_on_scale(restored: RestoredModel) -> list[str]:
     """Say what is predicted, if it is not simply a column of the input."""
     response = restored.formula.response
     if levels := restored.formula.response_levels:
@@ -205,7 +205,7 @@ def _notes_on_scale(restored: Restored) -> list[str]:
         return []
     note = f"Predictions are on the scale of {response.label}."
     if inverse_of(response):
-        original = response.node.bare.args[0].label
+        original = response.node.unwrapped.args[0].label
         note += f" The original ones are for {original}: its median, and one new row's interval."
     return [note]
 
@@ -231,7 +231,7 @@ def _notes_on_intervals(saved: SavedModel, has_weights: bool, n_without_weight: 
     return notes
 
 
-def preamble(heading: Record, notes: Sequence[str]) -> Document:
+def predictions_heading(heading: Record, notes: Sequence[str]) -> Document:
     """Return what is shown above a table of predictions."""
     level = percent(heading["level"], 6)
     if "solve" in heading:
@@ -249,7 +249,7 @@ def preamble(heading: Record, notes: Sequence[str]) -> Document:
     ]
 
 
-def one_case(
+def one_row_document(
     heading: Record, rows: RowStream, settings: Sequence[str], notes: Sequence[str], digits: int
 ) -> Document:
     """Show the prediction for the one row that --at describes."""
@@ -290,5 +290,5 @@ def _solved_dates(columns: Mapping[str, Floats], unit: str) -> dict[str, str]:
     spelled = {}
     for name, values in columns.items():
         if name.startswith("solved") and np.isfinite(values[0]):
-            spelled[name] = dates.spell(np.round(values) * dates.UNIT_SECONDS[kind])[0]
+            spelled[name] = dates.format_iso(np.round(values) * dates.UNIT_SECONDS[kind])[0]
     return spelled

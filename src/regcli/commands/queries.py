@@ -42,9 +42,9 @@ _LOOKUP_FUNCTIONS = (*_FIT_FUNCTIONS, *COLUMN_STATISTICS, "baseline")
 
 _TEXT_NAMES = ("formula", "response", "covariance")
 _NAMES = (
-    *glossary.SUMMARY,
-    *glossary.CONDITIONAL,
-    *glossary.DIAGNOSED,
+    *glossary.SUMMARY_STATISTICS,
+    *glossary.OPTIONAL_STATISTICS,
+    *glossary.DIAGNOSTIC_STATISTICS,
     "level",
     "schema",
     *_TEXT_NAMES,
@@ -65,7 +65,7 @@ class Query:
     def needs_diagnosis(self) -> bool:
         """Whether the expression uses a result of --diagnose."""
         return any(
-            operand.is_call("vif") or operand.value in glossary.DIAGNOSED
+            operand.is_call("vif") or operand.value in glossary.DIAGNOSTIC_STATISTICS
             for operand in self._operands
         )
 
@@ -87,24 +87,24 @@ class Query:
         calls = [operand for operand in self._operands if operand.is_call(*COLUMN_STATISTICS)]
         return [call.args[0].value for call in calls]
 
-    def require_no_baseline(self) -> None:
+    def reject_baseline_calls(self) -> None:
         """Raise a `UsageError` if the expression calls `baseline()`."""
         for operand in self._operands:
             if operand.is_call("baseline"):
                 command = Alternatives("`check --baseline`", "check() with baseline=")
                 raise UsageError(Message("baseline() needs {}", command), span=operand.span)
 
-    def bare_value(self, results: Results, fit: Fit) -> str:
+    def value_as_text(self, results: Results, fit: Fit) -> str:
         """Return the value for a fit without groups, as text with full precision, for --get."""
         if _is_text_name(self.node):
             return str(results.heading[self.node.value])
 
         values = QueryValues.of_fit(results, fit)
         if self.columns:
-            from regcli.persist.profiling import column_figures
+            from regcli.persist.profiling import measure_column_statistics
 
             row_filter = fit.frame.row_filter
-            statistics = column_figures(
+            statistics = measure_column_statistics(
                 fit.frame.table, row_filter, row_filter.groups, self.columns
             )
             values = values._replace(column_statistics=statistics)
@@ -248,13 +248,13 @@ class QueryScope(Scope):
 
     def _inference(self, node: Node) -> dict[str, Floats]:
         """Return an expression's estimate, standard error and so on, as --estimate does."""
-        from regcli.margins.averaging import Answers
+        from regcli.margins.averaging import Averager
         from regcli.margins.marginal_effects import linearised
 
         if self._values.fit is None:
-            raise self._coefficients.unknown(node)
+            raise self._coefficients.unknown_name_error(node)
         if node.span not in self._inference_cache:
-            answers = Answers(self._values.fit)
+            answers = Averager(self._values.fit)
             table = answers.inference(linearised(answers, [node]))
             self._inference_cache[node.span] = {name: table[name][:, 0] for name in table}
         return self._inference_cache[node.span]

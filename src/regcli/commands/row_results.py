@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from regcli import glossary
-from regcli.diagnostics.influence import Scales, row_measures
+from regcli.diagnostics.influence import ResidualScales, row_measures
 from regcli.linalg.problem import ResidualMaker
 from regcli.models.estimator import Fit
 from regcli.numeric.arrays import Bools, Floats
@@ -47,16 +47,18 @@ def residual_rows(fits: Sequence[Fit]) -> RowStream:
     parts = []
     for fit in fits:
         maker = fit.estimates.solution.residual_maker(leverage=True)
-        parts.append(_FitResiduals(maker, Scales.of(fit.estimates), ~fit.failures.failed))
-    most_rows = min(part.maker.problem.most_rows(part.maker.ill_conditioned) for part in parts)
-    return row_stream(fits[0].frame.as_read, fields, partial(_all_residuals, parts), most_rows)
+        parts.append(_FitResiduals(maker, ResidualScales.of(fit.estimates), ~fit.failures.failed))
+    most_rows = min(part.maker.problem.max_block_rows(part.maker.ill_conditioned) for part in parts)
+    return row_stream(
+        fits[0].frame.table_as_read, fields, partial(_all_residuals, parts), most_rows
+    )
 
 
 class _FitResiduals(NamedTuple):
     """What a worker needs to compute one fit's residuals."""
 
     maker: ResidualMaker
-    scales: Scales
+    scales: ResidualScales
     fitted_groups: Bools
 
     def columns(self, block: Block) -> list[Floats]:
@@ -64,7 +66,7 @@ class _FitResiduals(NamedTuple):
         rows = self.maker.problem.focused(self.fitted_groups).row_filter.rows(block)
         if rows is None:
             return [np.full(block.size, np.nan)] * len(glossary.RESIDUALS)
-        residuals = self.maker.on(rows)
+        residuals = self.maker.residuals_of(rows)
         scales = self.scales.by_row(rows.segments.broadcast)
         measures = row_measures(
             scales, residuals.observed, residuals.raw, residuals.pearson, residuals.leverage

@@ -27,7 +27,7 @@ from regcli.numeric.arrays import Bools, Ints
 # The column indices that are the same in every design.
 CONSTANT = 0
 RESPONSE = -1
-BESIDE_CONSTANT = slice(1, None)
+ALL_BUT_CONSTANT = slice(1, None)
 
 
 class Role(IntEnum):
@@ -49,7 +49,7 @@ class Factor(NamedTuple):
 
     key: str  # the name of its codes in the table
     labels: list[str]  # of the levels in use
-    position: Ints  # each code's level, or -1; a final -1 serves the code of a missing value
+    level_of_code: Ints  # each code's level, or -1; a final -1 serves the code of a missing value
     present: Bools  # (group, level): whether the group has the level
     reference: Ints  # the reference level of each group
 
@@ -61,8 +61,8 @@ class Factor(NamedTuple):
         """Flag the rows whose level does not occur in their group."""
         codes = rows.codes(self.key)
         if self.present.all():
-            return np.take(self.position < 0, codes)
-        levels = self.position[codes]
+            return np.take(self.level_of_code < 0, codes)
+        levels = self.level_of_code[codes]
         groups = rows.segments.repeat(rows.segments.ids)
         unseen: Bools = (levels < 0) | ~self.present[groups, levels]
         return unseen
@@ -127,7 +127,7 @@ class Coding(NamedTuple):
     def has_intercept(self) -> bool:
         return bool(self.active[:, CONSTANT].any())
 
-    def slots_of(self, saved_names: Sequence[str]) -> dict[int, int]:
+    def match_saved_names(self, saved_names: Sequence[str]) -> dict[int, int]:
         """Map the position of each saved coefficient to its column index, if it still has one.
 
         A saved model of version 1 may give a name twice, or without the backticks that tell it
@@ -165,7 +165,7 @@ def code_terms(formula: Formula, factors: Mapping[str, Factor], groups: int) -> 
     terms: list[CodedTerm] = []
     columns: list[tuple[Part, ...]] = [()]
     active = np.ones((groups, n_columns), dtype=bool)
-    active[:, CONSTANT] = formula.intercept and not formula.effects
+    active[:, CONSTANT] = formula.intercept and not formula.fixed_effects
     for term, variables, shape in zip(formula.terms, coded_variables, shapes, strict=True):
         # As in R, the first variable varies fastest.
         indices = len(columns) + np.arange(math.prod(shape)).reshape(shape, order="F")
@@ -202,7 +202,7 @@ def require_within_column_limit(columns: int, groups: int, cause: str) -> None:
 
 def _code_variables(formula: Formula, factors: Mapping[str, Factor]) -> list[list[_CodedVariable]]:
     """Code each variable of each term."""
-    has_constant = formula.intercept or bool(formula.effects)
+    has_constant = formula.intercept or bool(formula.fixed_effects)
     reduced = _reduced_factors(formula.exogenous, has_constant)
     # Each stage of two-stage least squares is coded as a formula of its own.
     for further_terms in (formula.instrumented, formula.instruments):
@@ -242,7 +242,7 @@ def _reduced_factors(terms: Sequence[Term], has_constant: bool) -> dict[Term, se
     for number, term in enumerate(terms):
         reduced[term] = set()
         for variable in term:
-            if not variable.factor:
+            if not variable.is_factor:
                 continue
             rest = [earlier_terms.get(other.key, set()) for other in term if other is not variable]
             rest_is_spanned = not rest or bool(set.intersection(*rest))

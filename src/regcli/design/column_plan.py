@@ -20,11 +20,11 @@ from regcli.formula.expressions import require_arithmetic
 from regcli.formula.parser import parse_expression
 from regcli.formula.syntax import Node, clean_name
 from regcli.options import ModelOptions
-from regcli.sources.cells.missing_codes import ChosenRows
+from regcli.sources.cells.missing_codes import RowMaskFunction
 from regcli.sources.header import Header
 from regcli.sources.opening import Inputs
 from regcli.sources.periods import Clock
-from regcli.sources.reading import PLACES, ColumnsToRead, read_table
+from regcli.sources.reading import PSEUDO_COLUMNS, ColumnsToRead, read_table
 from regcli.sources.table import Column, Table
 
 
@@ -34,7 +34,7 @@ class SavedReading(Protocol):
     @property
     def columns(self) -> Mapping[str, Column]: ...
     @property
-    def keys(self) -> Mapping[str, Column]: ...
+    def categorical_columns(self) -> Mapping[str, Column]: ...
     @property
     def clock(self) -> Clock | None: ...
 
@@ -73,8 +73,8 @@ class ColumnPlan(NamedTuple):
         if derived.lags and not required.includes(time):
             required |= time
             derived = DerivedColumnPlan.among(required, header, constant_pi)
-        to_read = derived.stored(required)
-        candidates = frozenset(PLACES).intersection(may_be_pseudo, to_read.names)
+        to_read = derived.columns_to_read(required)
+        candidates = frozenset(PSEUDO_COLUMNS).intersection(may_be_pseudo, to_read.names)
         pseudo_columns = frozenset(name for name in candidates if name not in header)
         return cls(header, required, to_read, derived, pseudo_columns, options, saved)
 
@@ -107,7 +107,7 @@ class ColumnPlan(NamedTuple):
         *,
         may_be_text: Collection[str] = (),
         filters: Collection[str] = (),
-        chosen: Callable[[Table], ChosenRows] | None = None,
+        chosen: Callable[[Table], RowMaskFunction] | None = None,
         cells: bool = False,
         every: bool = False,
         fitting: bool = True,
@@ -125,14 +125,14 @@ class ColumnPlan(NamedTuple):
         columns = ColumnsToRead(
             values=list(self.to_read.values),
             categorical=list(self.to_read.categorical),
-            places=self.pseudo_columns,
+            pseudo_columns=self.pseudo_columns,
             predictors=may_be_text,
             saved=self.saved.columns if self.saved else {},
-            saved_categorical=self.saved.keys if self.saved else {},
+            saved_categorical=self.saved.categorical_columns if self.saved else {},
             filters=filters,
-            chosen=chosen,
-            cells=cells,
-            every=every,
+            make_row_filter=chosen,
+            keep_cells=cells,
+            all_columns=every,
             fitting=fitting,
             all_rows=all_rows,
             lenient=lenient,

@@ -15,13 +15,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from regcli.errors import DataError, UsageError, quoted, suggestion
-from regcli.formula.expressions import COMPARISONS, Scope, compared
+from regcli.formula.expressions import COMPARISONS, Scope, compare_arrays
 from regcli.formula.syntax import Node, quote_text
 from regcli.numeric import arrow
 from regcli.numeric.arrays import Floats, Ints
 from regcli.numeric.double_double import DoubleDouble, Number
 from regcli.sources.cells import dates
-from regcli.sources.cells.spelling import EXACT_WHOLE
+from regcli.sources.cells.spelling import EXACT_INTEGER_LIMIT
 from regcli.sources.levels import Levels, success_label
 from regcli.sources.table import Table
 
@@ -157,7 +157,7 @@ def unknown_labels(table: Table, nodes: Iterable[Node]) -> Iterator[str]:
 def _comparisons_in(node: Node) -> Iterator[_Comparison]:
     for part in node.walk():
         for chain in part.comparisons():
-            operands = [argument.bare for argument in chain.args]
+            operands = [argument.unwrapped for argument in chain.args]
             for operator, left, right in zip(chain.operators, operands, operands[1:], strict=False):
                 yield _Comparison(operator, left, right)
 
@@ -172,7 +172,7 @@ def _comparisons_of_names(node: Node) -> Iterator[_Comparison]:
 
 
 def _arguments_of_is_na(node: Node) -> list[Node]:
-    return [part.args[0].bare for part in node.walk() if part.is_call("is.na")]
+    return [part.args[0].unwrapped for part in node.walk() if part.is_call("is.na")]
 
 
 def _is_na_key(argument: Node) -> tuple[str, str, str]:
@@ -189,7 +189,7 @@ def _is_text_column(table: Table, node: Node) -> bool:
 def _is_long_integer(node: Node) -> bool:
     """Return whether a node is an integer so long that a double cannot tell it from the next."""
     digits = node.label.removeprefix("-")
-    return digits.isascii() and digits.isdigit() and EXACT_WHOLE <= float(digits) < np.inf
+    return digits.isascii() and digits.isdigit() and EXACT_INTEGER_LIMIT <= float(digits) < np.inf
 
 
 def _is_timestamp(text: str) -> bool:
@@ -306,7 +306,7 @@ def _in_nanoseconds(labels: list[str], text: str) -> tuple[NDArray[np.str_], str
     seconds = dates.read_dates(arrow.strings(timestamps), dates.ISO)
     if np.isnan(seconds).any():
         return None
-    spelled = dates.spell_nanoseconds(seconds, timestamps)
+    spelled = dates.format_iso_nanoseconds(seconds, timestamps)
     return np.array(spelled[:-1]), spelled[-1]
 
 
@@ -342,11 +342,11 @@ def _lacks_label(column: str, columns: _Columns) -> Floats:
 
 
 def _compare_results(operator: str, left: _Test, right: _Test, columns: _Columns) -> Floats:
-    return compared(operator, left(columns), right(columns))
+    return compare_arrays(operator, left(columns), right(columns))
 
 
 def _compare_with_number(operator: str, column: str, number: float, columns: _Columns) -> Floats:
-    return compared(operator, columns.values(column), np.asarray(number))
+    return compare_arrays(operator, columns.values(column), np.asarray(number))
 
 
 def _compare_text_columns(

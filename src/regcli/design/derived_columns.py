@@ -5,9 +5,9 @@ is the text of its call, and a `DerivedColumn` reads from that call what it is c
 
 - `DerivedColumnPlan` is for reading. It finds the derived columns among the required names, says
   which columns must be read in their place, and adds them to the table.
-- `DerivedColumns` is for marginal effects. When `day` or `x` is set to another value, `month(day)`
+- `MovingColumns` is for marginal effects. When `day` or `x` is set to another value, `month(day)`
   and `diff(x)` must move with it. A lag does not move, because it belongs to another row.
-- `FixedRows` are rows in which some columns are set, and which recompute the ones that move.
+- `ScenarioRows` are rows in which some columns are set, and which recompute the ones that move.
 """
 
 from collections.abc import Callable, Collection, Container, Iterable, Mapping
@@ -18,8 +18,8 @@ import numpy as np
 
 from regcli.design.comparisons import ColumnScope, LabelComparisons, label_comparisons
 from regcli.design.required_columns import RequiredColumns, required_by_expression
+from regcli.design.row_filter import RowFilter
 from regcli.design.rows import Rows, codes_among
-from regcli.design.sample import RowFilter
 from regcli.design.timeline import codes_layer, find_timeline, gather_codes, numbers_layer
 from regcli.errors import DataError, Remedy, UsageError
 from regcli.formula.expressions import evaluate, require_arithmetic
@@ -28,9 +28,9 @@ from regcli.formula.syntax import (
     DATE_PARTS,
     LAG_FUNCTIONS,
     Node,
-    as_name,
-    looks_derived,
-    periods_of,
+    derived_name_node,
+    is_derived_name,
+    lag_periods,
 )
 from regcli.hints import Flag, Message
 from regcli.numeric.arrays import Bools, Floats, Ints
@@ -38,7 +38,7 @@ from regcli.numeric.double_double import to_double
 from regcli.numeric.segments import Segments
 from regcli.options import ModelOptions
 from regcli.sources.cells.dates import UNIT_SECONDS
-from regcli.sources.header import fold
+from regcli.sources.header import fold_name
 from regcli.sources.level_codes import column_numbers, index_numbers
 from regcli.sources.levels import Levels
 from regcli.sources.periods import Clock, Timeline, date_part
@@ -77,7 +77,7 @@ class DerivedColumn(NamedTuple):
     @property
     def lagged_column(self) -> str | None:
         """Return x for `lag(x)`, which is the only kind of derived column that may hold labels."""
-        argument = self.argument.bare
+        argument = self.argument.unwrapped
         if self.function == "lag" and argument.kind == "name":
             return argument.value
         return None
@@ -88,13 +88,13 @@ class DerivedColumn(NamedTuple):
         if self.is_date_part:
             return True
         if self.is_difference:
-            return periods_of(self.call) != 0
-        return periods_of(self.call) == 0
+            return lag_periods(self.call) != 0
+        return lag_periods(self.call) == 0
 
 
 def lag_behind(difference: Node) -> Node:
     """Return the name of the lag that a difference subtracts: `lag(x, 4)` for `diff(x, 4)`."""
-    return as_name(difference._replace(value="lag"))
+    return derived_name_node(difference._replace(value="lag"))
 
 
 def _columns(calls: Mapping[str, Node]) -> list[DerivedColumn]:
@@ -126,7 +126,7 @@ class DerivedColumnPlan(NamedTuple):
         categorical = set(required.categorical)
 
         def visit(name: str) -> None:
-            if name in header or not looks_derived(name):
+            if name in header or not is_derived_name(name):
                 return
             column = DerivedColumn(name, parse_derived(name, constant_pi))
             require_arithmetic(column.argument)
@@ -173,7 +173,7 @@ class DerivedColumnPlan(NamedTuple):
             sources += self.sources(input_name)
         return sources
 
-    def stored(self, required: RequiredColumns) -> RequiredColumns:
+    def columns_to_read(self, required: RequiredColumns) -> RequiredColumns:
         """Return the columns to read: the required ones, with sources in place of derived ones."""
         for column in reversed(self.columns):
             lagged = column.lagged_column
@@ -235,11 +235,11 @@ class DerivedColumnPlan(NamedTuple):
         year(day), or the times already differ within each unit of --panel.
         """
         assert options.time is not None
-        time = fold(options.time)
+        time = fold_name(options.time)
         by = tuple(
             name
             for name in options.by
-            if fold(self.sources(name)[0]) != time and name not in self.lags
+            if fold_name(self.sources(name)[0]) != time and name not in self.lags
         )
         unit_choices = [(options.panel,), (*by, options.panel)] if options.panel else [by]
         by_row = options.period == "row"
@@ -255,15 +255,15 @@ class DerivedColumnPlan(NamedTuple):
         return any(self._is_made_from_lag(inner) for inner in _inputs(self.calls, name))
 
 
-def sought_for(required: RequiredColumns) -> list[str]:
+def expected_header_names(required: RequiredColumns) -> list[str]:
     """Return the names that the header is likely to have, before it has been read."""
     derived = DerivedColumnPlan.judging_by_names(required, constant_pi=True)
-    return [name for name in derived.stored(required).names if name != "pi"]
+    return [name for name in derived.columns_to_read(required).names if name != "pi"]
 
 
 def _add_date_part(table: Table, derived: DerivedColumn) -> None:
     name = derived.name
-    source = derived.argument.bare.value
+    source = derived.argument.unwrapped.value
     dates = table.columns[source]
     if dates.kind not in UNIT_SECONDS:
         remedy = Remedy("If it holds dates", ["--as", f"{source}=date"])
@@ -289,7 +289,7 @@ def _add_lag(table: Table, derived: DerivedColumn, is_categorical: bool) -> None
     if table.timeline.clock.period is None:
         remedy = Remedy("To take the previous row in time order", ["--period", "row"])
         raise DataError(f"{name} needs evenly spaced times", remedies=[remedy])
-    earlier_rows = table.timeline.sources(periods_of(derived.call), table.rows)
+    earlier_rows = table.timeline.lagged_rows(lag_periods(derived.call), table.rows)
 
     source = derived.lagged_column
     if source is None:
@@ -339,7 +339,7 @@ def _evaluate_block(row_filter: RowFilter, node: Node, block: Block) -> Floats:
     return np.where(is_undefined, np.inf, values)
 
 
-class DerivedColumns(NamedTuple):
+class MovingColumns(NamedTuple):
     """The derived columns that move when another column of the same row is set."""
 
     calls: Mapping[str, Node] = {}  # by the column's name, with inner calls first
@@ -348,12 +348,12 @@ class DerivedColumns(NamedTuple):
     comparisons: LabelComparisons = {}
 
     @classmethod
-    def among(cls, calls: Mapping[str, Node]) -> "DerivedColumns":
+    def among(cls, calls: Mapping[str, Node]) -> "MovingColumns":
         """Keep the calls that depend on their own row. That is enough to tell what moves."""
         moving = [column for column in _columns(calls) if column.depends_on_same_row]
         return cls({column.name: column.call for column in moving})
 
-    def for_table(self, table: Table) -> "DerivedColumns":
+    def for_table(self, table: Table) -> "MovingColumns":
         """Add what is needed to compute the columns in a table's rows."""
         seconds_per_unit = {
             name: UNIT_SECONDS[column.kind]
@@ -366,9 +366,9 @@ class DerivedColumns(NamedTuple):
             if not isinstance(values, list):
                 level_values[name] = values
         arguments = [column.argument for column in _columns(self.calls)]
-        expressions = [argument for argument in arguments if argument.bare.kind != "name"]
+        expressions = [argument for argument in arguments if argument.unwrapped.kind != "name"]
         comparisons = label_comparisons(table, expressions)
-        return DerivedColumns(self.calls, seconds_per_unit, level_values, comparisons)
+        return MovingColumns(self.calls, seconds_per_unit, level_values, comparisons)
 
     def with_sources(self, names: Iterable[str]) -> list[str]:
         """Return these columns, and all that they are derived from within a row."""
@@ -406,7 +406,7 @@ class DerivedColumns(NamedTuple):
         return known
 
 
-class FixedRows(Rows):
+class ScenarioRows(Rows):
     """Rows in which some columns are set to numbers or codes, and derived columns follow them.
 
     Any other column comes from the rows `others`, which may be None if no other column is needed.
@@ -419,7 +419,7 @@ class FixedRows(Rows):
         segments: Segments,
         numbers: Mapping[str, Floats],
         codes: Mapping[str, Ints],
-        derived: DerivedColumns,
+        derived: MovingColumns,
         computed: Mapping[str, Callable[[Rows], Ints]] = {},
     ) -> None:
         super().__init__(segments, numbers, codes)

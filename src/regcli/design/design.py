@@ -30,21 +30,21 @@ from regcli.design.coding import (
     code_terms,
 )
 from regcli.design.comparisons import ColumnScope, LabelComparisons
-from regcli.design.derived_columns import DerivedColumns, FixedRows
+from regcli.design.derived_columns import MovingColumns, ScenarioRows
 from regcli.design.matrix import Dummies, Matrix
 from regcli.design.rows import Rows
 from regcli.errors import DataError
 from regcli.formula.expressions import derivative, evaluate
 from regcli.formula.syntax import Node
 from regcli.formula.terms import Formula, Term, Variable
-from regcli.formula.terms import variable as variable_of
+from regcli.formula.terms import make_variable as variable_of
 from regcli.formula.transforms import Constants, Transform, transform_of
 from regcli.hints import Flag, Message
-from regcli.numeric.arrays import Bools, Floats, Ints, any_each
+from regcli.numeric.arrays import Bools, Floats, Ints, any_along
 from regcli.numeric.double_double import DoubleDouble, Number, to_double
 
 # The constants that each transform has learned from the data, by the transform's `constants_key`.
-Learned = Mapping[str, Constants]
+LearnedConstants = Mapping[str, Constants]
 
 # The columns of each variable in a product. One column of each is chosen, and they are multiplied.
 _Multiplicands = list[list[Number]]
@@ -67,7 +67,7 @@ class Design:
 
     Attributes
     ----------
-    size
+    n_coded_columns
         The number of leading columns that can have a coefficient.
     width
         The number of all columns.
@@ -89,7 +89,7 @@ class Design:
         self,
         formula: Formula,
         factors: Mapping[str, Factor],
-        learned: Learned,
+        learned: LearnedConstants,
         comparisons: LabelComparisons,
         groups: int,
         complete: frozenset[str],
@@ -100,9 +100,9 @@ class Design:
         self.comparisons = comparisons
         self._complete = complete
         self.coding = code_terms(formula, factors, groups)
-        self.size = len(self.coding.columns)
+        self.n_coded_columns = len(self.coding.columns)
         self._lay_out_columns()
-        self.active = np.pad(self.coding.active, ((0, 0), (0, self.width - self.size)))
+        self.active = np.pad(self.coding.active, ((0, 0), (0, self.width - self.n_coded_columns)))
         self._plan_matrix()
 
     def column_indices(self, role: Role) -> Ints:
@@ -140,15 +140,15 @@ class Design:
         """
         is_relative = {}
         for coded, variable, columns in self._reference_columns():
-            has_term = any_each(self.active[:, coded.column_indices.ravel()])
-            is_relative[coded.term, variable] = has_term & ~any_each(columns)
+            has_term = any_along(self.active[:, coded.column_indices.ravel()])
+            is_relative[coded.term, variable] = has_term & ~any_along(columns)
         return is_relative
 
     def without(self, columns: Bools) -> "Design":
         """Return a copy in which some (group, column) pairs are inactive. No index changes."""
         design = copy.copy(self)
         design.active = self.active & ~columns
-        design.coding = self.coding._replace(active=design.active[:, : self.size])
+        design.coding = self.coding._replace(active=design.active[:, : self.n_coded_columns])
         return design
 
     def evaluate(self, rows: Rows, extended: bool = False, response: bool = True) -> Evaluated:
@@ -202,7 +202,7 @@ class Design:
                 else:
                     dummies.append(Dummies(indices, row_cells, column))
             for variable in coded.term:
-                if variable.factor:
+                if variable.is_factor:
                     unseen |= self.factors[variable.key].unseen(rows)
         columns = np.array([np.where(unseen, np.nan, 0), *dense])
         return Matrix(self.width, np.array(dense_indices), columns, dummies, rows.segments)
@@ -232,7 +232,7 @@ class Design:
         """
         described: dict[str, Variable] = {}
         for variable in _numeric_variables(self.formula.variables):
-            untransformed = variable_of(variable.inner) if variable.transform else variable
+            untransformed = variable_of(variable.expression) if variable.transform else variable
             described[untransformed.key] = untransformed
 
         index_of: dict[str, int] = {}
@@ -242,7 +242,7 @@ class Design:
         self._only_described = [
             variable for variable in described.values() if variable.key not in index_of
         ]
-        for index, variable in enumerate(self._only_described, self.size):
+        for index, variable in enumerate(self._only_described, self.n_coded_columns):
             index_of[variable.key] = index
 
         self.offset_indices = [index_of[offset.key] for offset in self.formula.offsets]
@@ -259,7 +259,7 @@ class Design:
     def _column_roles(self) -> Ints:
         counts = {
             Role.CONSTANT: 1,
-            Role.EXOGENOUS: self.size - 1,
+            Role.EXOGENOUS: self.n_coded_columns - 1,
             Role.DESCRIBED: len(self._only_described),
             Role.RESPONSE: 1,
         }
@@ -280,11 +280,11 @@ class Design:
         for coded in self.coding.terms:
             first = coded.term[0]
             # Demeaning, or a first stage, replaces dummies by values that must be stored in full.
-            is_replaced = self.formula.effects or coded.term in self.formula.instrumented
+            is_replaced = self.formula.fixed_effects or coded.term in self.formula.instrumented
             if _count_cells(coded) >= _FEWEST_INDEXED_CELLS and not is_replaced:
                 self._indexed_terms.append(coded)
                 is_dense[coded.column_indices] = False
-            elif len(coded.term) == 1 and not first.factor and first.column in self._complete:
+            elif len(coded.term) == 1 and not first.is_factor and first.column in self._complete:
                 copied[int(coded.column_indices[0])] = first.column
             else:
                 self._computed_terms.append(coded)
@@ -301,7 +301,7 @@ class Design:
         """Yield the index and the values of each dense column that is not a plain copy."""
         yield CONSTANT, 1.0
         yield RESPONSE, observed
-        for index, variable in enumerate(self._only_described, self.size):
+        for index, variable in enumerate(self._only_described, self.n_coded_columns):
             is_response = variable is self.formula.response
             yield index, observed if is_response else values[variable][0]
 
@@ -342,7 +342,7 @@ class Design:
             stride //= len(levels)
             level_steps = np.full(len(factor.labels) + 1, n_cells)
             level_steps[levels] = np.arange(len(levels)) * stride
-            steps = level_steps[factor.position][rows.codes(factor.key)]
+            steps = level_steps[factor.level_of_code][rows.codes(factor.key)]
             row_cells = steps if row_cells is None else np.minimum(row_cells + steps, n_cells)
         return row_cells
 
@@ -351,7 +351,7 @@ class Design:
         for coded in self.coding.terms:
             other_axes = tuple(range(1, len(coded.term)))
             for axis, variable in enumerate(coded.term):
-                if not variable.factor:
+                if not variable.is_factor:
                     continue
                 reference = self.factors[variable.key].reference
                 is_reference = coded.levels[axis] == reference[:, None]  # (group, level)
@@ -365,9 +365,13 @@ class RowScope(ColumnScope):
     """Evaluates variables and their derivatives, with the constants of each row's group."""
 
     def __init__(
-        self, rows: Rows, comparisons: LabelComparisons, learned: Learned, extended: bool = False
+        self,
+        rows: Rows,
+        comparisons: LabelComparisons,
+        learned: LearnedConstants,
+        extended: bool = False,
     ) -> None:
-        self._derived = rows.derived if isinstance(rows, FixedRows) else DerivedColumns()
+        self._derived = rows.derived if isinstance(rows, ScenarioRows) else MovingColumns()
         if self._derived.comparisons:
             comparisons = comparisons | self._derived.comparisons
         super().__init__(rows, comparisons, extended)
@@ -384,7 +388,7 @@ class RowScope(ColumnScope):
         """Return the columns of a numeric variable. Only a transform can have more than one."""
         if variable.transform:
             return self._transform_columns(variable.transform)
-        return [evaluate(variable.inner, self)]
+        return [evaluate(variable.expression, self)]
 
     def products_of(self, variables: Sequence[Variable], by: str | None) -> list[_Multiplicands]:
         """Return the product of some variables, or its derivative `by` a column, as a sum.
@@ -397,14 +401,14 @@ class RowScope(ColumnScope):
             return [columns]
         products = []
         for position, variable in enumerate(variables):
-            if by in self._derived.with_smooth_sources(variable.names):
+            if by in self._derived.with_smooth_sources(variable.column_names):
                 product = columns.copy()
                 product[position] = self._derivatives_of(variable, by)
                 products.append(product)
         return products
 
     def _transform_columns(self, transform: Transform) -> list[Number]:
-        return transform.columns(evaluate(transform.inner, self), self._row_constants(transform))
+        return transform.columns(evaluate(transform.argument, self), self._row_constants(transform))
 
     def _row_constants(self, transform: Transform) -> Constants:
         """Return a transform's constants for each row, which are those of the row's group."""
@@ -416,7 +420,7 @@ class RowScope(ColumnScope):
     def _derivatives_of(self, variable: Variable, by: str) -> list[Number]:
         if variable.transform:
             return list(self._transform_derivatives(variable.transform, by))
-        return [self._derivative(variable.inner, by)]
+        return [self._derivative(variable.expression, by)]
 
     def _derivative(self, node: Node, by: str) -> Floats:
         def derivative_of_leaf(leaf: Node) -> Floats | None:
@@ -436,8 +440,8 @@ class RowScope(ColumnScope):
 
     def _transform_derivatives(self, transform: Transform, by: str) -> list[Floats]:
         """Differentiate each column of a transform by the chain rule."""
-        argument = to_double(evaluate(transform.inner, self))
-        inner_derivative = self._derivative(transform.inner, by)
+        argument = to_double(evaluate(transform.argument, self))
+        inner_derivative = self._derivative(transform.argument, by)
         outer_derivatives = transform.slopes(argument, self._row_constants(transform))
         return [outer * inner_derivative for outer in outer_derivatives]
 
@@ -474,14 +478,14 @@ class _CheckedValues:
     def _record_faults(self, variable: Variable, column: Floats) -> Floats:
         """Record the values that are not finite, and zero them so they spoil no other group."""
         is_faulty = ~np.isfinite(column)
-        for group, row in self._rows.firsts(is_faulty):
+        for group, row in self._rows.first_in_each_group(is_faulty):
             self.faults.setdefault(group, self._fault(variable, column[row], row))
         return np.where(is_faulty, 0, column)
 
     def _fault(self, variable: Variable, value: float, row: int) -> DataError:
         rows = self._rows
         message = f"{variable.label} is {'undefined' if np.isnan(value) else 'infinite'}"
-        names = dict.fromkeys(node.value for node in variable.inner.names())
+        names = dict.fromkeys(node.value for node in variable.expression.names())
         inputs = [f"{name} = {rows.values(name)[row]:g}" for name in names if name in rows.numbers]
         if inputs and not variable.column:
             message += " at " + ", ".join(inputs)
@@ -491,7 +495,7 @@ class _CheckedValues:
 
 
 def _numeric_variables(variables: Iterable[Variable]) -> list[Variable]:
-    return [variable for variable in variables if not variable.factor]
+    return [variable for variable in variables if not variable.is_factor]
 
 
 def _count_cells(coded: CodedTerm) -> int:

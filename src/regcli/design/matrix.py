@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from regcli.numeric.arrays import Bools, Floats, Ints, binned, squares
+from regcli.numeric.arrays import Bools, Floats, Ints, bin_sums, sum_squares
 from regcli.numeric.double_double import DoubleDouble, Number, to_double
 from regcli.numeric.segments import Segments
 
@@ -29,7 +29,9 @@ class Dummies(NamedTuple):
     """A set of columns of which each row fills at most one."""
 
     column_indices: Ints
-    choice: Ints  # for each row, the position in `column_indices` that it fills, or `size` for none
+    filled_column: (
+        Ints  # for each row, the position in `column_indices` that it fills, or `size` for none
+    )
     values: Floats | None = None  # what each row fills its column with; None stands for ones
 
     @property
@@ -119,7 +121,7 @@ class Matrix:
         dense = self.dense * factor
         return Matrix(self.width, self.column_indices, dense, scaled_dummies, self.segments)
 
-    def only(self, wanted: Bools) -> Matrix:
+    def keep_dense(self, wanted: Bools) -> Matrix:
         """Leave out the dense columns that are not wanted. All of the dummies stay."""
         positions = np.flatnonzero(wanted[self.column_indices])
         are_adjacent = len(positions) > 0 and positions[-1] - positions[0] == len(positions) - 1
@@ -142,7 +144,7 @@ class Matrix:
         expanded = np.zeros((n_wanted + 1, self.segments.rows))
         expanded[destination[self.column_indices]] = self.dense
         for dummies in self.dummies:
-            filled = np.append(destination[dummies.column_indices], n_wanted)[dummies.choice]
+            filled = np.append(destination[dummies.column_indices], n_wanted)[dummies.filled_column]
             values = 1 if dummies.values is None else dummies.values
             expanded[filled, np.arange(len(filled))] = values
         return expanded[:-1]
@@ -168,12 +170,12 @@ class Matrix:
             # The dummies of one set are orthogonal, so their own block is diagonal.
             gram[:, indices, indices] = self._sum_bins(bins, dummies.times(dummies.values), dummies)
             for other in self.dummies[:number]:
-                pair_bins = bins * (other.size + 1) + other.choice
+                pair_bins = bins * (other.size + 1) + other.filled_column
                 sums = self._sum_bins(pair_bins, dummies.times(other.values), dummies, other)
                 _set_symmetric(gram, indices, other.column_indices, sums)
         return gram
 
-    def products(self, vector: Floats) -> Floats:
+    def transpose_times(self, vector: Floats) -> Floats:
         """Return X'v for each segment, as a (segment, column) array."""
         products = np.zeros((self.segments.count, self.width))
         products[:, self.column_indices] = self.segments.cross(self.dense, vector[None])[..., 0]
@@ -182,7 +184,7 @@ class Matrix:
             products[:, dummies.column_indices] = sums
         return products
 
-    def extended_products(self, vector: DoubleDouble) -> DoubleDouble:
+    def extended_transpose_times(self, vector: DoubleDouble) -> DoubleDouble:
         """Return X'v for each segment, in double-double arithmetic."""
         products = DoubleDouble(np.zeros((self.segments.count, self.width)))
         for position, index in enumerate(self.column_indices):
@@ -196,15 +198,15 @@ class Matrix:
 
     def times(self, coefficients: DoubleDouble) -> Floats:
         """Return Xb in doubles, computed in the precision in which the columns are kept."""
-        return to_double(self.combined(coefficients))
+        return to_double(self.times_in_own_precision(coefficients))
 
-    def combined(self, coefficients: DoubleDouble) -> Number:
+    def times_in_own_precision(self, coefficients: DoubleDouble) -> Number:
         """Return Xb in the precision in which the columns are kept."""
         if self.low is None:
-            return self.combine(coefficients.high)
-        return self.extended_combine(coefficients)
+            return self.times_in_doubles(coefficients.high)
+        return self.extended_times(coefficients)
 
-    def combine(self, coefficients: Floats) -> Floats:
+    def times_in_doubles(self, coefficients: Floats) -> Floats:
         """Return Xb in doubles. Each row takes its group's b from a (group, column) array."""
         by_segment = coefficients[self.segments.ids]
         total: Floats = self.segments.apply(by_segment[:, None, self.column_indices], self.dense)[0]
@@ -213,7 +215,7 @@ class Matrix:
             total += picked if dummies.values is None else picked * dummies.values
         return total
 
-    def extended_combine(self, coefficients: DoubleDouble) -> DoubleDouble:
+    def extended_times(self, coefficients: DoubleDouble) -> DoubleDouble:
         """Return Xb in double-double arithmetic."""
         by_segment = coefficients[self.segments.ids]
         total = DoubleDouble(np.zeros(self.segments.rows))
@@ -233,9 +235,9 @@ class Matrix:
         """
         if not self.dummies:
             by_segment = root[self.segments.ids][:, self.column_indices].swapaxes(1, 2)
-            return squares(self.segments.apply(by_segment, self.dense), 0)
+            return sum_squares(self.segments.apply(by_segment, self.dense), 0)
         if square is None:
-            return squares(self.transformed(root).dense, 0)
+            return sum_squares(self.transformed(root).dense, 0)
         return self._quadratic_form(square[self.segments.ids])
 
     def sums_by(self, codes: Ints, count: int, factor: Floats | None) -> list[tuple[Ints, Floats]]:
@@ -250,7 +252,7 @@ class Matrix:
         pairs = [(self.column_indices, dense_sums)]
         for dummies in self.dummies:
             n_bins = (dummies.size + 1) * count
-            sums = binned(dummies.choice * count + codes, dummies.times(factor), n_bins)
+            sums = bin_sums(dummies.filled_column * count + codes, dummies.times(factor), n_bins)
             pairs.append((dummies.column_indices, sums.reshape(-1, count)[:-1]))
         return pairs
 
@@ -270,7 +272,7 @@ class Matrix:
             for other in self.dummies[:number]:
                 block = form[:, indices[:, None], other.column_indices]
                 block = np.pad(block, ((0, 0), (0, 1), (0, 1)))  # for rows that fill no column
-                picked = block[self._row_segments, dummies.choice, other.choice]
+                picked = block[self._row_segments, dummies.filled_column, other.filled_column]
                 bracket += picked if other.values is None else picked * other.values
             total += 2 * (bracket if dummies.values is None else bracket * dummies.values)
         return total
@@ -292,8 +294,8 @@ class Matrix:
         The extra dummy stands for the rows that fill no column.
         """
         if self.segments.count == 1:
-            return dummies.choice
-        return self._row_segments * (dummies.size + 1) + dummies.choice
+            return dummies.filled_column
+        return self._row_segments * (dummies.size + 1) + dummies.filled_column
 
     def _sum_bins(
         self, bins: Ints, values: Floats | None, dummies: Dummies, other: Dummies | None = None
@@ -302,13 +304,13 @@ class Matrix:
         shape = [self.segments.count, dummies.size + 1]
         if other is not None:
             shape.append(other.size + 1)
-        sums = binned(bins, values, math.prod(shape)).reshape(shape)
+        sums = bin_sums(bins, values, math.prod(shape)).reshape(shape)
         return sums[:, :-1] if other is None else sums[:, :-1, :-1]
 
     def _cross_dense(self, bins: Ints, dummies: Dummies) -> Floats:
         """Return the (segment, dummy, dense column) products of dummies with the dense columns."""
         if self.segments.count == 1 and dummies.size <= _MOST_MULTIPLIED_DUMMIES:
-            fills = dummies.choice == np.arange(dummies.size)[:, None]
+            fills = dummies.filled_column == np.arange(dummies.size)[:, None]
             columns = fills.astype(np.float64) if dummies.values is None else fills * dummies.values
             return self.segments.cross(columns, self.dense)
         sums = [self._sum_bins(bins, dummies.times(column), dummies) for column in self.dense]

@@ -13,7 +13,7 @@ import numpy as np
 
 from regcli.design.column_plan import ColumnPlan
 from regcli.design.comparisons import label_comparisons
-from regcli.design.derived_columns import DerivedColumnPlan, sought_for
+from regcli.design.derived_columns import DerivedColumnPlan, expected_header_names
 from regcli.design.request import Request
 from regcli.design.required_columns import (
     RequiredColumns,
@@ -21,22 +21,22 @@ from regcli.design.required_columns import (
     required_by,
     required_by_expression,
 )
-from regcli.design.sample import RowFilter
+from regcli.design.row_filter import RowFilter
 from regcli.design.survey import find_groups
 from regcli.errors import DataError, UsageError, join_words, pluralize, quoted
 from regcli.execute.executor import Executor
 from regcli.formula.expressions import is_condition
 from regcli.formula.parser import ParsedFormula, parse_formula
 from regcli.formula.syntax import Node, quote_text
-from regcli.formula.terms import Formula, ResponseLevels, Variable, expand
+from regcli.formula.terms import Formula, ResponseLevels, Variable, expand_formula
 from regcli.formula.transforms import transform_of
 from regcli.hints import Alternatives, Flag, Message
 from regcli.options import BINOMIAL_FAMILIES, ModelOptions
-from regcli.sources.cells.missing_codes import ChosenRows
+from regcli.sources.cells.missing_codes import RowMaskFunction
 from regcli.sources.header import Header
 from regcli.sources.levels import success_label
 from regcli.sources.opening import Inputs
-from regcli.sources.reading import PLACES
+from regcli.sources.reading import PSEUDO_COLUMNS
 from regcli.sources.table import Table
 
 # What `.` stands for until the header is known. No column can have this name.
@@ -96,7 +96,7 @@ def load(request: Request, executor: Executor) -> LoadedRequest:
 
 def _require_supported(sides: ParsedFormula, options: ModelOptions, executor: Executor) -> None:
     """Refuse a formula that does not go with the options, whatever the data holds."""
-    if executor.remote and sides.effects:
+    if executor.remote and sides.fixed_effects:
         message = Message("{} does not serve fixed effects (|)", Flag("--scheduler"))
         raise UsageError(message, hint="Run this one locally.")
     if options.family and sides.first_stage:
@@ -117,23 +117,23 @@ def _expected_names(request: Request, parsed: Sequence[ParsedFormula]) -> list[s
     formulas = [_expand_without_header(sides) for sides in parsed]
     required = required_by(formulas) | _required_by_options(request)
     not_in_header = {_DOT_PLACEHOLDER, *_possible_pseudo_columns(request, formulas)}
-    return [name for name in sought_for(required) if name not in not_in_header]
+    return [name for name in expected_header_names(required) if name not in not_in_header]
 
 
 def _expand_without_header(sides: ParsedFormula) -> Formula:
     """Expand a formula far enough to tell which columns it names."""
-    return expand(sides, [_DOT_PLACEHOLDER])
+    return expand_formula(sides, [_DOT_PLACEHOLDER])
 
 
 def _required_by_options(request: Request) -> RequiredColumns:
-    return request.required_beside_formulas() | request.required_otherwise()
+    return request.required_by_options() | request.required_without_dropping()
 
 
 def _possible_pseudo_columns(request: Request, formulas: Sequence[Formula]) -> set[str]:
     """Return `line` and `file` if options name them. The model itself needs real columns."""
     in_options = _required_by_options(request)
     in_model = required_by(formulas) | required_by_expression(request.weights)
-    return set(PLACES).intersection(in_options.names).difference(in_model.names)
+    return set(PSEUDO_COLUMNS).intersection(in_options.names).difference(in_model.names)
 
 
 # Once the header is known
@@ -148,9 +148,9 @@ def _parse(text: str, constant_pi: bool, header: Header) -> ParsedFormula:
     sides = parse_formula(text, constant_pi)
     formula = _expand_without_header(sides)
     names = [
-        *formula.response.names,
-        *(name.value for name in formula.mentioned),
-        *(name for effect in formula.effects for name in effect),
+        *formula.response.column_names,
+        *(name.value for name in formula.mentioned_names),
+        *(name for effect in formula.fixed_effects for name in effect),
     ]
     derived = DerivedColumnPlan.among(required_as_categorical(names), header, constant_pi)
     columns = [column for name in names for column in derived.sources(name) if column in header]
@@ -171,20 +171,23 @@ def _expand(request: Request, sides: ParsedFormula, header: Header) -> Formula:
     """
     formula = _expand_without_header(sides)
     in_formula = required_by([formula])
-    mentioned = required_as_categorical(name.value for name in formula.mentioned)
+    mentioned = required_as_categorical(name.value for name in formula.mentioned_names)
     in_request = in_formula | _required_by_options(request) | mentioned
     derived = DerivedColumnPlan.among(in_request, header, request.constant_pi)
 
     # This also refuses an unknown name that the formula only subtracts, as in `y ~ x - z`.
     spellings = {}
-    for node in formula.mentioned:
+    for node in formula.mentioned_names:
         if node.value != _DOT_PLACEHOLDER and node.value not in derived.calls:
             spellings[header.position(node.value, node.span)] = node.value
     if not sides.has_dot:
-        return expand(sides)
+        return expand_formula(sides)
 
     # The formula's spelling of a name comes before that of an option.
-    for name in [*derived.stored(in_formula).names, *derived.stored(in_request).names]:
+    for name in [
+        *derived.columns_to_read(in_formula).names,
+        *derived.columns_to_read(in_request).names,
+    ]:
         if name in header:
             spellings.setdefault(header.position(name), name)
     excluded = _excluded_from_dot(request, sides, derived, header)
@@ -193,7 +196,7 @@ def _expand(request: Request, sides: ParsedFormula, header: Header) -> Formula:
         for position, name in enumerate(header.names)
         if name and position not in excluded
     ]
-    return expand(sides, dot_columns)
+    return expand_formula(sides, dot_columns)
 
 
 def _excluded_from_dot(
@@ -201,15 +204,21 @@ def _excluded_from_dot(
 ) -> set[int]:
     """Return the positions of the columns that have another role, such as the response."""
     excluded = set()
-    for node in sides.spoken_for():
+    for node in sides.names_excluded_from_dot():
         for name in derived.sources(node.value):
             excluded.add(header.position(name, node.span))
 
     options = request.options
-    for column in (*options.by, *request.apart, options.batch, options.time, options.panel):
+    for column in (
+        *options.by,
+        *request.passed_as_arrays,
+        options.batch,
+        options.time,
+        options.panel,
+    ):
         if not column:
             continue
-        is_computed = column not in header and (column in PLACES or column in derived.calls)
+        is_computed = column not in header and (column in PSEUDO_COLUMNS or column in derived.calls)
         if not is_computed:
             excluded.add(header.position(column))
     return excluded
@@ -248,7 +257,7 @@ def _read(
     has_dot: bool,
 ) -> Table:
     """Read the planned columns, and tell the reader's checks of the data how they will be used."""
-    in_model = plan.derived.stored(required_by(formulas) | request.required_beside_formulas())
+    in_model = plan.derived.columns_to_read(required_by(formulas) | request.required_by_options())
     # The checks run before the derived columns exist, so they cannot apply a condition on one.
     where = request.where
     chosen = None
@@ -271,10 +280,10 @@ def _bare_predictors(formulas: Sequence[Formula], derived: DerivedColumnPlan) ->
     bare: set[str] = set()
     expressions = [column.call for column in derived.columns if not column.lagged_column]
     for formula in formulas:
-        expressions.append(formula.response.inner)
+        expressions.append(formula.response.expression)
         for variable in formula.first_stage.variables:
             if variable.column is None:
-                expressions.append(variable.inner)
+                expressions.append(variable.expression)
             else:
                 bare.update(derived.sources(variable.column))
 
@@ -289,7 +298,7 @@ def _uses_all_rows(request: Request, formulas: Sequence[Formula]) -> bool:
     options = request.options
     if options.where or options.weights or options.time or request.reading.date_format:
         return False
-    return not any(formula.effects for formula in formulas)
+    return not any(formula.fixed_effects for formula in formulas)
 
 
 def _where_filter(table: Table, where: Node | None) -> RowFilter:
@@ -298,7 +307,7 @@ def _where_filter(table: Table, where: Node | None) -> RowFilter:
     return RowFilter(label_comparisons(table, conditions), where=where)
 
 
-def _chosen_rows(where: Node, table: Table) -> ChosenRows:
+def _chosen_rows(where: Node, table: Table) -> RowMaskFunction:
     return _where_filter(table, where).chosen
 
 
@@ -309,7 +318,7 @@ def _require_condition(table: Table, where: Node | None) -> None:
     """Refuse `--where x` for a numeric x, which is more likely a mistake than a test for zero."""
     if where is None or is_condition(where):
         return
-    column = table.columns.get(where.bare.value) if where.bare.kind == "name" else None
+    column = table.columns.get(where.unwrapped.value) if where.unwrapped.kind == "name" else None
     if column is not None and column.kind == "boolean":
         return
     raise UsageError(
@@ -348,9 +357,9 @@ def _note_pi_column(table: Table, required: RequiredColumns) -> None:
 
 def _reject_instruments_as_effects(table: Table, sides: ParsedFormula) -> None:
     """Refuse fixed effects that look like the instruments which R's ivreg lists after |."""
-    absorbed = {effect[0].value for effect in sides.effects if len(effect) == 1}
+    absorbed = {effect[0].value for effect in sides.fixed_effects if len(effect) == 1}
     explanation = "The columns after | are fixed effects, not instruments.\n"
-    for name in sides.lone_names():
+    for name in sides.standalone_names():
         column = table.columns.get(name.value)
         if name.value in absorbed and column and column.kind != "text":
             raise UsageError(
@@ -359,7 +368,7 @@ def _reject_instruments_as_effects(table: Table, sides: ParsedFormula) -> None:
                 hint=explanation + sides.instruments_hint(),
             )
 
-    for effect in sides.written_effects:
+    for effect in sides.written_fixed_effects:
         for name in _names_outside_factors(effect):
             example = _fractional_level(table, name.value)
             if example is not None:

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from regcli.design.coding import Factor, NamedReference, require_within_column_limit
-from regcli.design.design import Design, Learned
+from regcli.design.design import Design, LearnedConstants
 from regcli.design.request import EarlierFit, Request
-from regcli.design.sample import DeadLevels, RowFilter
+from regcli.design.row_filter import DroppedLevels, RowFilter
 from regcli.design.survey import RowCounts, Surveyor
 from regcli.errors import DataError, RegressError, UsageError, quoted, suggestion
 from regcli.formula.terms import Formula, Variable
@@ -26,7 +26,7 @@ class EffectCodes(NamedTuple):
 
     codes: Mapping[str, Ints]  # of the fixed effects and of the cluster variables
     counts: Mapping[str, Ints]  # the number of rows in each level of each fixed effect
-    dead_levels: DeadLevels  # the levels whose rows are left out
+    dropped_levels: DroppedLevels  # the levels whose rows are left out
 
 
 class ModelFrame(NamedTuple):
@@ -34,7 +34,7 @@ class ModelFrame(NamedTuple):
 
     request: Request
     table: Table  # in the order of --time, if that is given
-    as_read: Table  # in the order of the input
+    table_as_read: Table  # in the order of the input
     formulas: Sequence[Formula]  # all that are fitted to these rows
     row_filter: RowFilter
     group_labels: Mapping[str, Sequence[str]]  # each group's label in each column of --by
@@ -126,9 +126,11 @@ def learn_design(frame: ModelFrame, formula: Formula, failures: Failures) -> Des
     for key, factor in factors.items():
         factors[key] = _with_saved_references(key, factor, saved_fits)
 
-    learned = _with_saved_constants(frame.surveyor.constants(formula.learners), saved_fits)
-    for transform in formula.learners:
-        unfit = transform.unfit(learned[transform.constants_key])
+    learned = _with_saved_constants(
+        frame.surveyor.constants(formula.learning_transforms), saved_fits
+    )
+    for transform in formula.learning_transforms:
+        unfit = transform.check_requirements(learned[transform.constants_key])
         if unfit:
             groups, requirement = unfit
             message = f"{transform.call.label} needs {requirement} in the rows used"
@@ -139,7 +141,7 @@ def learn_design(frame: ModelFrame, formula: Formula, failures: Failures) -> Des
     return Design(formula, factors, learned, comparisons, frame.groups, complete)
 
 
-def yielding_references(frame: ModelFrame, design: Design) -> list[NamedReference]:
+def droppable_references(frame: ModelFrame, design: Design) -> list[NamedReference]:
     """Return the reference levels named by `ref=` whose columns may be dropped if collinear.
 
     A refit keeps the columns that its saved model has.
@@ -149,7 +151,7 @@ def yielding_references(frame: ModelFrame, design: Design) -> list[NamedReferenc
         return []
     in_saved_model = np.zeros_like(design.active)
     for group, fit in _baseline_fits(frame).items():
-        saved_columns = design.coding.slots_of(fit.terms).values()
+        saved_columns = design.coding.match_saved_names(fit.terms).values()
         in_saved_model[group, list(saved_columns)] = True
     return [
         reference._replace(columns=reference.columns & ~in_saved_model) for reference in references
@@ -168,7 +170,7 @@ def _baseline_fits(frame: ModelFrame) -> dict[int, EarlierFit]:
 
 
 def _learn_factors(frame: ModelFrame, formula: Formula, failures: Failures) -> dict[str, Factor]:
-    variables = [variable for variable in formula.variables if variable.factor]
+    variables = [variable for variable in formula.variables if variable.is_factor]
     factors = {variable.key: _learn_factor(frame, variable) for variable in variables}
     # In a refit, the check itself reports the levels that have vanished.
     if frame.request.baseline is None:
@@ -211,7 +213,7 @@ def _require_named_reference(
     if variable.reference is None or label is None:
         return
     code = frame.table.levels[factor.key].find([label])[0]
-    level = factor.position[code]
+    level = factor.level_of_code[code]
     message = f"{variable.label} has no level {quoted(label)} in the rows used"
     if level < 0:
         hint = suggestion(label, factor.labels, "levels")
@@ -243,7 +245,9 @@ def _with_saved_references(key: str, factor: Factor, saved: Mapping[int, Earlier
     return factor._replace(reference=reference)
 
 
-def _with_saved_constants(learned: Learned, saved: Mapping[int, EarlierFit]) -> Learned:
+def _with_saved_constants(
+    learned: LearnedConstants, saved: Mapping[int, EarlierFit]
+) -> LearnedConstants:
     """Give each group the constants of its saved fit. Those of an instrument are not saved."""
     merged = {}
     for key, constants in learned.items():

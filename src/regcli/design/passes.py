@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from regcli.design.matrix import Matrix
+from regcli.design.row_filter import RowFilter
 from regcli.design.rows import UsedRows
-from regcli.design.sample import RowFilter
-from regcli.numeric.arrays import Floats, Ints, binned, stably_sorted
+from regcli.numeric.arrays import Floats, Ints, bin_sums, stably_sorted
 from regcli.sources.table import Block, Table
 
 # A block's codes serve as indices if their range is at most this many times its number of rows.
@@ -156,7 +156,7 @@ def sums_by_level(
     levels, local_codes, n_levels = _renumber(codes)
     sums = matrix.sums_by(local_codes, n_levels, factor)
     if counted:
-        counts = binned(local_codes, None, n_levels)
+        counts = bin_sums(local_codes, None, n_levels)
         sums.append((np.array([matrix.width]), counts[None]))
     return LevelPart(levels, sums)
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from regcli.declarations import pick
+from regcli.declarations import build_options
 from regcli.design.column_plan import column_names, parse_option
 from regcli.design.required_columns import (
     RequiredColumns,
@@ -17,7 +17,7 @@ from regcli.formula.syntax import Node
 from regcli.formula.terms import Formula
 from regcli.hints import Flag, Message
 from regcli.numeric.arrays import Floats
-from regcli.options import Allowances, ModelOptions, ReadOptions, TableColumns, pick_columns
+from regcli.options import Allowances, ModelOptions, ReadOptions, TableColumns, options_per_fit
 from regcli.sources.periods import Clock
 from regcli.sources.table import Column
 
@@ -50,7 +50,7 @@ class Baseline(NamedTuple):
     constant_pi: bool
     clock: Clock | None
     columns: Mapping[str, Column]  # how the values of each column were read
-    keys: Mapping[str, Column]  # how the labels of each categorical column were read
+    categorical_columns: Mapping[str, Column]  # how the labels of each categorical column were read
     fits: Sequence[EarlierFit]
 
 
@@ -67,7 +67,9 @@ class Request(NamedTuple):
     per_formula: Sequence[ModelOptions] = ()  # these may differ in standard errors and family
     rows: str | None = None  # the value of --rows: "own" or "common"
     allow: Sequence[str] = ()  # the codes of the refusals that are lifted
-    apart: Sequence[str] = ()  # columns that were passed beside the table, which `.` leaves out
+    passed_as_arrays: Sequence[
+        str
+    ] = ()  # columns that were passed beside the table, which `.` leaves out
     constant_pi: bool = False  # `pi` is the number, because the input has no column of that name
 
     @classmethod
@@ -75,25 +77,25 @@ class Request(NamedTuple):
         cls, data: Collection[Any], formulas: Sequence[str], given: Mapping[str, Any]
     ) -> "Request":
         """Build a request from options as the command line or a Python caller gives them."""
-        texts, per_formula = zip(*pick_columns(formulas, given), strict=True)
-        rows = pick(TableColumns, given).rows
+        texts, per_formula = zip(*options_per_fit(formulas, given), strict=True)
+        rows = build_options(TableColumns, given).rows
         if rows and len(texts) == 1:
             message = Message("{} has a meaning only with several formulas", Flag("--rows"))
             raise UsageError(message)
         return cls(
             data=data,
             formulas=texts,
-            reading=pick(ReadOptions, given),
+            reading=build_options(ReadOptions, given),
             # The shared options must name the cluster variables if any formula uses them.
             options=max(per_formula, key=lambda options: len(options.cluster)),
             per_formula=per_formula,
             rows=rows,
-            allow=pick(Allowances, given).allow,
+            allow=build_options(Allowances, given).allow,
         )
 
     def validated(self) -> "Request":
         """Return the request with plain column names, or raise an error if its options conflict."""
-        options = self.options.plain()
+        options = self.options.without_ols_family()
         options = options._replace(
             by=column_names(options.by),
             cluster=column_names(options.cluster),
@@ -127,12 +129,12 @@ class Request(NamedTuple):
         """Return the parsed expression of --weights."""
         return parse_option(self.options.weights, self.constant_pi)
 
-    def required_beside_formulas(self) -> RequiredColumns:
+    def required_by_options(self) -> RequiredColumns:
         """Return the columns that options name, and in which a missing value drops the row."""
         categorical = required_as_categorical([*self.options.by, *self.options.cluster])
         return categorical | required_by_time(self.options) | required_by_expression(self.weights)
 
-    def required_otherwise(self) -> RequiredColumns:
+    def required_without_dropping(self) -> RequiredColumns:
         """Return the columns that options name, and in which a missing value drops no row.
 
         The columns of --where are among these, because the condition alone decides on a row.

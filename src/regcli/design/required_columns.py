@@ -18,7 +18,7 @@ from regcli.design.comparisons import (
     split_names,
     unknown_labels,
 )
-from regcli.design.sample import MissingValueRule
+from regcli.design.row_filter import MissingValueRule
 from regcli.errors import DataError, Span, UsageError
 from regcli.formula.expressions import (
     evaluate,
@@ -148,7 +148,7 @@ class RequiredColumns(NamedTuple):
         for handler in self.missing_value_handlers:
             handled = {node.value for node in handler.names()}
             rules.append(rule_for(handled & self.may_be_missing, handler))
-        return tuple(rule for rule in rules if rule.numbers or rule.keys)
+        return tuple(rule for rule in rules if rule.numeric or rule.categorical)
 
 
 def required_by(formulas: Sequence[Formula], fitting: bool = True) -> RequiredColumns:
@@ -162,7 +162,7 @@ def required_by(formulas: Sequence[Formula], fitting: bool = True) -> RequiredCo
         if fitting:
             variables = [formula.response, *variables, *formula.first_stage.variables]
         by_key = {variable.key: variable for variable in variables}
-        fixed_effects = [name for effect in formula.effects for name in effect]
+        fixed_effects = [name for effect in formula.fixed_effects for name in effect]
         required = required_as_categorical(fixed_effects) | required
         required |= required_by_variables(by_key.values())
     return required
@@ -179,17 +179,17 @@ def required_by_variables(variables: Iterable[Variable]) -> RequiredColumns:
     handlers: list[Node] = []
     for variable in variables:
         if variable.column is not None:
-            mentions = categorical if variable.factor else values
-            mentions[variable.column] = variable.inner
+            mentions = categorical if variable.is_factor else values
+            mentions[variable.column] = variable.expression
             essential.add(variable.column)
             continue
-        required = required_by_expression(variable.inner)
+        required = required_by_expression(variable.expression)
         values |= required.values
         categorical |= required.categorical
         essential |= required.essential
         handlers += required.missing_value_handlers
-        expressions.append(variable.inner)
-        if variable.factor:
+        expressions.append(variable.expression)
+        if variable.is_factor:
             computed_factors.append(variable)
     return RequiredColumns(
         values=values,
@@ -263,10 +263,10 @@ def _suggest_quotes(error: UsageError, name: str, span: Span) -> None:
 
 def _add_computed_factor(table: Table, factor: Variable, comparisons: LabelComparisons) -> None:
     """Give the table a categorical column for a factor such as C(x > 5)."""
-    require_arithmetic(factor.inner)
-    values_of_block = partial(_evaluate_block, factor.inner, comparisons)
+    require_arithmetic(factor.expression)
+    values_of_block = partial(_evaluate_block, factor.expression, comparisons)
     values = index_numbers(table, factor.key, values_of_block)
-    if is_condition(factor.inner):
+    if is_condition(factor.expression):
         table.levels[factor.key] = Levels(["TRUE" if value else "FALSE" for value in values[:2]])
     else:
         table.levels[factor.key] = Levels(values)

@@ -39,7 +39,7 @@ class Rows:
         """Return where a row is in the input, if it comes from there."""
         return None
 
-    def firsts(self, flagged: Bools) -> Iterator[tuple[int, int]]:
+    def first_in_each_group(self, flagged: Bools) -> Iterator[tuple[int, int]]:
         """Yield each group that has a flagged row, together with its first such row."""
         rows = np.flatnonzero(flagged)
         row_segments = np.searchsorted(self.segments.ends, rows, side="right")

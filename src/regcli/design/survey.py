@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from regcli.design.design import Learned, RowScope
+from regcli.design.design import LearnedConstants, RowScope
 from regcli.design.passes import GroupSums, run_pass
+from regcli.design.row_filter import DropReason, RowFilter
 from regcli.design.rows import UsedRows
-from regcli.design.sample import DropReason, RowFilter
 from regcli.formula.expressions import evaluate
 from regcli.formula.syntax import Node
 from regcli.formula.transforms import Constants, Summands, Transform
-from regcli.numeric.arrays import Batches, Bools, Floats, Ints, distinct, union
+from regcli.numeric.arrays import BatchMerger, Bools, Floats, Ints, distinct, union
 from regcli.numeric.double_double import to_double
 from regcli.sources.table import Block, Table
 
@@ -70,7 +70,7 @@ class RowCounts(NamedTuple):
 
     read: Ints
     used: Ints
-    lost: dict[DropReason, Ints]
+    dropped: dict[DropReason, Ints]
 
 
 class _SparseCounts(NamedTuple):
@@ -151,7 +151,7 @@ class Surveyor:
             self._find_levels([*self._expected_keys, key])
         return self._levels[key]
 
-    def constants(self, transforms: Sequence[Transform]) -> Learned:
+    def constants(self, transforms: Sequence[Transform]) -> LearnedConstants:
         """Learn the constants of some transforms, of which the inner ones must come first.
 
         Each transform runs the passes that it needs, and those evaluate only its argument.
@@ -160,7 +160,7 @@ class Surveyor:
         for transform in transforms:
             call = transform.call.key
             if call not in self._constants:
-                argument = partial(_argument, self._row_filter, dict(learned), transform.inner)
+                argument = partial(_argument, self._row_filter, dict(learned), transform.argument)
                 survey = _ArgumentSurvey(self._table, self._row_filter, argument)
                 self._constants[call] = transform.learn(survey)
             learned[transform.constants_key] = self._constants[call]
@@ -177,7 +177,7 @@ class Surveyor:
             self._levels[key] = np.divmod(pairs.merged(), pairs.n_codes)
 
 
-class _GroupCodePairs(Batches[Ints]):
+class _GroupCodePairs(BatchMerger[Ints]):
     """Collects the distinct pairs of a group and a code, each as group * n_codes + code."""
 
     def __init__(self, key: str, n_codes: int) -> None:
@@ -212,7 +212,9 @@ class _ArgumentSurvey(NamedTuple):
         return _quantiles(self.table, self.row_filter, self.argument, shares)
 
 
-def _argument(row_filter: RowFilter, learned: Learned, node: Node, rows: UsedRows) -> Floats:
+def _argument(
+    row_filter: RowFilter, learned: LearnedConstants, node: Node, rows: UsedRows
+) -> Floats:
     """Evaluate a transform's argument. A value that is not finite is left for the fit to report."""
     values = to_double(evaluate(node, RowScope(rows, row_filter.comparisons, learned)))
     values = np.where(np.isfinite(values), values, 0)

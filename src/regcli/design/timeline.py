@@ -15,7 +15,7 @@ from regcli.errors import DataError, Place, join_words, quoted
 from regcli.hints import Alternatives, Flag, Message
 from regcli.numeric.arrays import Bools, Floats, Ints, distinct, stably_sorted
 from regcli.sources.cells.dates import UNIT_SECONDS
-from regcli.sources.level_codes import column_numbers, combined_key, index_combination
+from regcli.sources.level_codes import column_numbers, combination_name, index_combination
 from regcli.sources.periods import (
     EACH_ROW,
     Clock,
@@ -24,7 +24,7 @@ from regcli.sources.periods import (
     find_period,
     quarter_starts,
 )
-from regcli.sources.table import TICK, Block, Layer, Origins, Table
+from regcli.sources.table import TICK, Block, Layer, OriginalPositions, Table
 
 _STAGE = "Ordering"
 
@@ -69,7 +69,7 @@ def find_timeline(
     else:
         period = find_period(times[order], same_unit, are_dates)
 
-    steps = period.between(times[order]) if period else np.ones(len(same_unit))
+    steps = period.count_between(times[order]) if period else np.ones(len(same_unit))
     within_reach = same_unit & (steps < _BEYOND_ANY_LAG)
     steps = np.where(within_reach, steps, _BEYOND_ANY_LAG).astype(np.int64)
     ticks = np.r_[0, steps.cumsum()][: len(order)]  # The slice matters only if there are no rows.
@@ -78,8 +78,8 @@ def find_timeline(
         clock=Clock(units, period),
         order=order,
         ticks=ticks,
-        longest=int(np.diff(unit_bounds).max()),
-        skips=int((same_unit & (steps > 1)).sum()),
+        max_unit_rows=int(np.diff(unit_bounds).max()),
+        n_irregular_steps=int((same_unit & (steps > 1)).sum()),
     )
 
 
@@ -103,9 +103,11 @@ def in_time_order(table: Table) -> Table:
 
     def origins_layer(rows: slice) -> Layer:
         """Record where the rows were in the input, so that messages can name their lines."""
-        return Layer(lines=lines[order[rows]], origins=Origins(order[rows], files))
+        return Layer(
+            lines=lines[order[rows]], original_positions=OriginalPositions(order[rows], files)
+        )
 
-    ordered = table.emptied()
+    ordered = table.without_layers()
     ordered.scatter(origins_layer)
     ordered.scatter(partial(numbers_layer, TICK, ticks[order]))
     for name in table.columns.keys() - table.text_columns:
@@ -171,7 +173,7 @@ def _sort_by_unit_and_time(
     """
     if units:
         index_combination(table, units)
-        unit_codes = gather_codes(table, combined_key(units))
+        unit_codes = gather_codes(table, combination_name(units))
     else:
         unit_codes = np.zeros(len(times), np.int32)
     order = np.flatnonzero(has_time & (unit_codes >= 0))

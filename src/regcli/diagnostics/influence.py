@@ -16,7 +16,7 @@ from regcli.glossary import MOST_OUTLIERS
 from regcli.linalg.estimates import Estimates
 from regcli.linalg.problem import Residuals
 from regcli.models.estimator import Analysis, Fit
-from regcli.numeric.arrays import Batches, Floats, Ints
+from regcli.numeric.arrays import BatchMerger, Floats, Ints
 from regcli.numeric.distributions import t_tails
 from regcli.numeric.segments import Segments
 from regcli.numeric.tolerances import DELETED_SQUARES
@@ -34,7 +34,7 @@ _OUTLIER_SIGNIFICANCE = 0.01  # At 5%, one healthy file in twenty would fail a c
 # The measures of a row
 
 
-class Scales(NamedTuple):
+class ResidualScales(NamedTuple):
     """The statistics of a fit that standardise its residuals, for each group or for each row."""
 
     sigma: Floats  # NaN for an exact fit
@@ -43,7 +43,7 @@ class Scales(NamedTuple):
     is_exact: Floats  # 1 or 0, so that `by_row` can treat every field alike
 
     @classmethod
-    def of(cls, estimates: Estimates) -> "Scales":
+    def of(cls, estimates: Estimates) -> "ResidualScales":
         """Return the scales of each group."""
         return cls(
             sigma=np.where(estimates.exact, np.nan, estimates.sigma),
@@ -52,13 +52,13 @@ class Scales(NamedTuple):
             is_exact=estimates.exact.astype(np.float64),
         )
 
-    def by_row(self, broadcast: Callable[[Floats], Floats]) -> "Scales":
+    def by_row(self, broadcast: Callable[[Floats], Floats]) -> "ResidualScales":
         """Return the scales of each row, given a function that repeats group values for rows."""
-        return Scales(*map(broadcast, self))
+        return ResidualScales(*map(broadcast, self))
 
 
 def row_measures(
-    scales: Scales, observed: Floats, residual: Floats, pearson: Floats, leverage: Floats
+    scales: ResidualScales, observed: Floats, residual: Floats, pearson: Floats, leverage: Floats
 ) -> dict[str, Floats]:
     """Return each row's fitted value, residuals, leverage and Cook's distance.
 
@@ -89,7 +89,7 @@ def row_measures(
     }
 
 
-def _outlier_p_values(scales: Scales, pearson: Floats, leverage: Floats) -> Floats:
+def _outlier_p_values(scales: ResidualScales, pearson: Floats, leverage: Floats) -> Floats:
     """Return the Bonferroni p-value of each studentised residual: n times that of its t test.
 
     An unknown leverage is taken as zero, which can only hide an outlier.
@@ -158,8 +158,8 @@ def _outlier_score(pearson: Floats, leverage: Floats) -> Floats:
     return np.where(one_minus_leverage > 0, pearson * pearson / one_minus_leverage, 0)
 
 
-def _scales_of_points(fit: Fit, points: Points) -> Scales:
-    return Scales.of(fit.estimates).by_row(lambda by_group: by_group[points["group"]])
+def _scales_of_points(fit: Fit, points: Points) -> ResidualScales:
+    return ResidualScales.of(fit.estimates).by_row(lambda by_group: by_group[points["group"]])
 
 
 def _row_table(fit: Fit, points: Points, **extra_columns: Floats) -> ResultTable:
@@ -199,7 +199,7 @@ class _TopRows:
         self.measure = partial(_top_rows_of_block, count, score)
         self._count = count
         self._score = score
-        self._candidates = Batches(self._merge, count_of)
+        self._candidates = BatchMerger(self._merge, count_points)
 
     def add(self, part: Points) -> None:
         self._candidates.add(part)
@@ -209,9 +209,9 @@ class _TopRows:
         return self._candidates.merged()
 
     def _merge(self, parts: list[Points]) -> Points:
-        points = joined(parts)
+        points = concatenate_points(parts)
         scores = self._score(points["pearson"], points["leverage"])
-        return taken(points, _top_indices_by_group(scores, points["group"], self._count))
+        return select_points(points, _top_indices_by_group(scores, points["group"], self._count))
 
 
 def _top_rows_of_block(count: int, score: _Score, residuals: Residuals) -> Points:
@@ -221,7 +221,7 @@ def _top_rows_of_block(count: int, score: _Score, residuals: Residuals) -> Point
         indices = _top_indices(scores, count)
     else:
         indices = _top_indices_by_group(scores, segments.repeat(segments.ids), count)
-    return describe_rows(residuals, indices)
+    return points_of_rows(residuals, indices)
 
 
 def _top_indices(scores: Floats, count: int) -> Ints:
@@ -251,7 +251,7 @@ def _positions_within_groups(sorted_groups: Ints) -> Ints:
 # Sets of points
 
 
-def describe_rows(residuals: Residuals, indices: Ints) -> Points:
+def points_of_rows(residuals: Residuals, indices: Ints) -> Points:
     """Return the place, response, residuals and leverage of some of a block's used rows."""
     rows = residuals.rows
     segments = residuals.segments
@@ -267,7 +267,7 @@ def describe_rows(residuals: Residuals, indices: Ints) -> Points:
     }
 
 
-def joined(parts: Sequence[Points]) -> Points:
+def concatenate_points(parts: Sequence[Points]) -> Points:
     """Concatenate several sets of points."""
     points = {}
     for name in parts[0]:
@@ -275,11 +275,11 @@ def joined(parts: Sequence[Points]) -> Points:
     return points
 
 
-def count_of(points: Points) -> int:
+def count_points(points: Points) -> int:
     """Return the number of points."""
     return len(points["row"])
 
 
-def taken(points: Points, selection: NDArray[Any]) -> Points:
+def select_points(points: Points, selection: NDArray[Any]) -> Points:
     """Select points by their indices or by a mask."""
     return {name: values[selection] for name, values in points.items()}

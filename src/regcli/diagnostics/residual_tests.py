@@ -24,9 +24,9 @@ from regcli.numeric.arrays import (
     Ints,
     diagonal,
     identity_outside,
+    matvec,
     outer,
-    squares,
-    times,
+    sum_squares,
 )
 from regcli.numeric.distributions import chi2_tail, f_tail
 from regcli.numeric.tolerances import REDUNDANT_REGRESSOR
@@ -71,7 +71,7 @@ class Diagnostics(Analysis):
             "term": [term_label(term) for term in fit.design.formula.terms],
             **_variance_inflation(estimates, fit.design.coding.term_indices),
         }
-        vif_table = ResultTable.whole(vif_columns, fit.frame.groups)
+        vif_table = ResultTable.with_all_rows(vif_columns, fit.frame.groups)
         return results.with_added(statistics, {"vif": vif_table})
 
     def _absorbed_powers(self, fit: Fit) -> Floats | float:
@@ -99,9 +99,11 @@ def _auxiliary_sums(
     powers = _fitted_powers(centre, scale, residuals)
     weighted_powers = np.stack([residuals.working.weighted(power) for power in powers])
     sums = {
-        "x'squares": predictors.products(residuals.unit**2),
-        "x'1": predictors.products(np.ones(segments.rows)),
-        "x'powers": np.stack([predictors.products(power) for power in weighted_powers], axis=-1),
+        "x'squares": predictors.transpose_times(residuals.scaled_pearson**2),
+        "x'1": predictors.transpose_times(np.ones(segments.rows)),
+        "x'powers": np.stack(
+            [predictors.transpose_times(power) for power in weighted_powers], axis=-1
+        ),
         "powers'powers": segments.cross(weighted_powers, powers),
         "powers'residual": segments.cross(weighted_powers, residuals.unweighted[None])[..., 0],
     }
@@ -212,7 +214,7 @@ def _breusch_godfrey(
     sum_of_squares = moments.power(2)
     neighbour_products = moments.products
     # The sum of squares of u[t-1] that the predictors leave unexplained.
-    lag_squares = moments.earlier - squares(_to_orthonormal_basis(estimates, lagged_products))
+    lag_squares = moments.earlier - sum_squares(_to_orthonormal_basis(estimates, lagged_products))
     statistic = estimates.nobs * neighbour_products**2 / (lag_squares * sum_of_squares)
 
     # Missing periods and the boundaries between units leave fewer than n - 1 pairs of neighbours.
@@ -232,7 +234,7 @@ def _to_orthonormal_basis(estimates: Estimates, products: Floats) -> Floats:
     """Convert (group, column) products X'v to Q'v, where Q is the orthonormal basis of X."""
     if estimates.solution.ill_conditioned.any():
         return products  # The residual pass has already worked in that basis.
-    return times(estimates.decomposition.inverse.swapaxes(1, 2), products)
+    return matvec(estimates.decomposition.inverse.swapaxes(1, 2), products)
 
 
 def _explained_squares(
@@ -246,7 +248,7 @@ def _explained_squares(
     scale = np.where(squared_lengths > 0, 1 / np.sqrt(squared_lengths), 0)
     scaled_gram = np.nan_to_num(gram * outer(scale, scale), posinf=0, neginf=0)
     eigenvalues, eigenvectors = np.linalg.eigh(scaled_gram)
-    by_direction = times(eigenvectors.swapaxes(1, 2), products * scale) ** 2 / eigenvalues
+    by_direction = matvec(eigenvectors.swapaxes(1, 2), products * scale) ** 2 / eigenvalues
     is_independent = eigenvalues > REDUNDANT_REGRESSOR
     explained = np.where(is_independent, by_direction, 0).sum(axis=1)
     rank = is_independent.sum(axis=1).astype(np.float64)

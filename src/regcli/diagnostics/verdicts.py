@@ -103,8 +103,8 @@ def _count_response_values(residuals: Residuals) -> tuple[Ints, dict[str, Floats
     observed = residuals.observed
     segments = residuals.segments
     counts = {
-        "not_positive": segments.tally(observed <= 0),
-        "not_binary": segments.tally((observed != 0) & (observed != 1)),
+        "not_positive": segments.count_true(observed <= 0),
+        "not_binary": segments.count_true((observed != 0) & (observed != 1)),
     }
     return segments.ids, counts
 

@@ -64,7 +64,7 @@ class Cluster(Executor):
         function_future = self._client.submit(_identity, _Opaque(function), pure=False)
         for task in tasks:
             yield self._client.submit(
-                _run_task, function_future, _Opaque(task.argument), *task.kept, pure=False
+                _run_task, function_future, _Opaque(task.argument), *task.handles, pure=False
             )
 
     def _split_pair(self, future: Any) -> tuple[Any, Any]:

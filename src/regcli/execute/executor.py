@@ -17,7 +17,7 @@ class Task(NamedTuple):
     """The inputs of one call, `function(argument, *payloads)`."""
 
     argument: Any
-    kept: tuple[Any, ...] = ()  # the handles of the payloads, from `Executor.keep`
+    handles: tuple[Any, ...] = ()  # the handles of the payloads, from `Executor.keep`
 
 
 class Executor(ABC):
@@ -41,7 +41,7 @@ class Executor(ABC):
         This yields (handle, result). A later task gets the payload by listing the handle.
         """
 
-    def rest(self) -> None:  # noqa: B027
+    def release_threads(self) -> None:  # noqa: B027
         """Release the resources that only running tasks need, but keep the stored payloads."""
 
     @abstractmethod

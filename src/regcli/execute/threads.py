@@ -88,14 +88,14 @@ class Threads(Executor):
     ) -> Iterator[tuple[Any, Result]]:
         return self.map(partial(self._call_and_store, function), tasks)
 
-    def rest(self) -> None:
+    def release_threads(self) -> None:
         """End the threads but keep the stored payloads. A later pass starts new threads."""
         if self._pool is not None:
             self._pool.shutdown(cancel_futures=True)
             self._pool = None
 
     def close(self) -> None:
-        self.rest()
+        self.release_threads()
         self._store.close()
 
     def _call_and_store(
@@ -106,7 +106,7 @@ class Threads(Executor):
 
 
 def _run_task(function: Callable[..., Result], task: Task) -> Result:
-    payloads = [fetch() for fetch in task.kept]
+    payloads = [fetch() for fetch in task.handles]
     return call_without_float_warnings(function, task.argument, *payloads)
 
 

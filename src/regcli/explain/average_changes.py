@@ -5,19 +5,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from regcli.design.derived_columns import DerivedColumns
+from regcli.design.derived_columns import MovingColumns
 from regcli.errors import UsageError
 from regcli.explain.phrases import OPEN_DIRECTION, inference_rows
 from regcli.formula.terms import term_columns
-from regcli.inference.units import step_of
-from regcli.margins.averaging import Answers
+from regcli.inference.units import unit_step_name
+from regcli.margins.averaging import Averager
 from regcli.margins.marginal_effects import marginal_effect
 from regcli.margins.scenarios import Scenario
 from regcli.margins.settings import predictor_columns
 from regcli.models.estimator import Fit
 from regcli.models.traits import outcome_name, traits_of
 from regcli.numeric.arrays import Floats
-from regcli.results import Labels, Record, plain
+from regcli.results import Labels, Record, json_values
 from regcli.rounding import format_short, percent
 
 _MOST_COLUMNS = 12
@@ -39,12 +39,12 @@ class AverageChange(NamedTuple):
         scale = _ResponseScale(record, labels)
         name = labels(self.name)
         if not self.levels:
-            unit = step_of(record.get("units", {}).get(self.name)) or "unit"
+            unit = unit_step_name(record.get("units", {}).get(self.name)) or "unit"
             opening = f"On average, one {unit} more of {name} goes with {scale.subject}"
             return scale.change(opening, rows[0], self.terms[0])
 
         levels = [labels.level(self.name, level) for level in self.levels]
-        means = plain("mean", self.means[group])
+        means = json_values("mean", self.means[group])
         if means[0] is None:
             return ""
         sentences = [
@@ -105,7 +105,7 @@ def average_changes(fit: Fit) -> list[AverageChange]:
     if not scenarios_by_name:
         return []
 
-    answers = Answers(fit)
+    answers = Averager(fit)
     all_averages = answers.averages_of_each(list(scenarios_by_name.values()))
     changes = []
     for (name, scenarios), averages in zip(scenarios_by_name.items(), all_averages, strict=True):
@@ -125,7 +125,7 @@ def _scenarios(fit: Fit, name: str) -> list[Scenario]:
         effect = marginal_effect(fit, name)
     except UsageError:
         return []
-    scenarios = effect.cases(fit, ())
+    scenarios = effect.scenarios(fit, ())
     if effect.contrasts:
         scenarios.insert(0, scenarios.pop(effect.contrasts[0].reference))
     return scenarios[:_MOST_LEVELS]
@@ -138,11 +138,11 @@ def _sole_terms(fit: Fit, name: str, levels: Sequence[str]) -> list[str | None]:
     uses = [term for term in design.formula.terms if name in term_columns(term)]
     variable = uses[0][0]
     is_lone_main_effect = uses == [(variable,)] and variable.column == name
-    is_in_offset = any(name in offset.names for offset in design.formula.offsets)
-    derived = DerivedColumns.among(fit.frame.table.derived).moved_by([name]) - {name}
+    is_in_offset = any(name in offset.column_names for offset in design.formula.offsets)
+    derived = MovingColumns.among(fit.frame.table.derived).moved_by([name]) - {name}
     if not is_lone_main_effect or is_in_offset or derived.intersection(predictor_columns(fit)):
         return no_terms
-    if not variable.factor:
+    if not variable.is_factor:
         return [variable.label]
 
     references_differ = np.ptp(design.factors[variable.key].reference) > 0  # among the groups

@@ -17,7 +17,7 @@ from regcli.explain.term_readings import intercept_paragraphs, term_paragraphs
 from regcli.formula.expressions import is_condition
 from regcli.formula.terms import Variable
 from regcli.hints import join_messages
-from regcli.margins.averaging import Answers, Linearised
+from regcli.margins.averaging import Averager, Linearised
 from regcli.margins.scenarios import Scenario
 from regcli.margins.settings import Setting, each_level
 from regcli.models.estimator import Analysis, Fit
@@ -26,7 +26,7 @@ from regcli.numeric.arrays import Floats
 from regcli.numeric.tolerances import has_binary_variance
 from regcli.options import Analyses
 from regcli.results import Labels, Record, Results
-from regcli.rounding import format_short, p_equals, percent, rounded_share
+from regcli.rounding import format_short, p_equals, percent, rounded_near_one
 
 _NO_CAUSE = "These are associations in this data. By themselves they do not show what causes what."
 
@@ -99,7 +99,7 @@ def _quality(record: Record) -> str:
 
     is_uncentred = any(note["code"] == "uncentred" for note in record["notes"])
     about = " about zero" if is_uncentred else ""
-    share = float(str(rounded_share(record["r_squared"], 3)))
+    share = float(str(rounded_near_one(record["r_squared"], 3)))
     text = (
         f"The model accounts for {share * 100:.12g}% of the variation in "
         f"{record['response']}{about} (R²)."
@@ -203,49 +203,55 @@ def _numeric_partners(fit: Fit, numeric_columns: Container[str]) -> dict[Variabl
     partners: dict[Variable, str] = {}
     for term in terms:
         for variable, other in permutations(term, 2):
-            if (variable,) not in terms or other.names == variable.names:
+            if (variable,) not in terms or other.column_names == variable.column_names:
                 continue
             has_effect = _has_marginal_effect(variable, numeric_columns)
             if has_effect and _is_continuous(fit, other, numeric_columns):
-                partners.setdefault(variable, other.names[0])
+                partners.setdefault(variable, other.column_names[0])
     return partners
 
 
 def _has_marginal_effect(variable: Variable, numeric_columns: Container[str]) -> bool:
     """Return whether a variable is a factor, or has a slope by one numeric column."""
-    if variable.factor:
+    if variable.is_factor:
         return variable.column is not None
-    return len(variable.names) == 1 and variable.is_smooth and variable.names[0] in numeric_columns
+    return (
+        len(variable.column_names) == 1
+        and variable.is_smooth
+        and variable.column_names[0] in numeric_columns
+    )
 
 
 def _is_continuous(fit: Fit, variable: Variable, numeric_columns: Container[str]) -> bool:
     """Return whether a variable measures one numeric column, and is not just 0 or 1."""
-    if variable.factor or len(variable.names) != 1 or is_condition(variable.inner):
+    if variable.is_factor or len(variable.column_names) != 1 or is_condition(variable.expression):
         return False
-    if variable.names[0] not in numeric_columns:  # as in ifelse(g == 'a', 2, 5)
+    if variable.column_names[0] not in numeric_columns:  # as in ifelse(g == 'a', 2, 5)
         return False
     column = next(
         index
         for predictor, index in fit.design.described[1:]
-        if predictor.inner.key == variable.inner.key
+        if predictor.expression.key == variable.expression.key
     )
     totals = fit.totals
-    return not has_binary_variance(totals.means[:, column], totals.spreads[:, column]).all()
+    return not has_binary_variance(totals.means[:, column], totals.sds[:, column]).all()
 
 
 def _conditional_effects(
     fit: Fit, variable: Variable, partner: str, partner_range: Floats
 ) -> ConditionalEffects:
     """Find a slope at the partner's mean and an SD to each side, or a factor's effects there."""
-    sds_from_mean = np.zeros(1) if variable.factor else np.array([-1.0, 0, 1])
+    sds_from_mean = np.zeros(1) if variable.is_factor else np.array([-1.0, 0, 1])
     values = _typical_values(fit, partner, partner_range, sds_from_mean)
     settings = [Setting(partner, "", by_group) for by_group in values.T]
-    answers = Answers(fit)
-    if not variable.factor:
-        slopes = answers.averages([Scenario([setting], variable.names[0]) for setting in settings])
+    answers = Averager(fit)
+    if not variable.is_factor:
+        slopes = answers.averages(
+            [Scenario([setting], variable.column_names[0]) for setting in settings]
+        )
         return ConditionalEffects(partner, values, [], answers.inference(slopes))
 
-    levels = each_level(fit, variable.names[0])
+    levels = each_level(fit, variable.column_names[0])
     references = fit.design.factors[variable.key].reference  # of each group
     shown = sorted({*range(min(len(levels), _MOST_LEVELS)), *references.tolist()})
     means = answers.averages([Scenario([*settings, levels[number]]) for number in shown])
@@ -259,10 +265,12 @@ def _conditional_effects(
 
 def _typical_values(fit: Fit, name: str, fitted_range: Floats, sds_from_mean: Floats) -> Floats:
     """Return round (group, value) values of a column, some SDs from its mean but in its range."""
-    from regcli.persist.profiling import column_figures
+    from regcli.persist.profiling import measure_column_statistics
 
     row_filter = fit.frame.row_filter
-    statistics = column_figures(fit.frame.table, row_filter, row_filter.groups, [name])[name]
+    statistics = measure_column_statistics(fit.frame.table, row_filter, row_filter.groups, [name])[
+        name
+    ]
     sd = statistics["sd"][:, None]
     values = statistics["mean"][:, None] + sd * sds_from_mean
     last_digit = 10 ** (np.floor(np.log10(sd)) - 1)

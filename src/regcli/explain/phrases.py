@@ -12,11 +12,11 @@ from regcli.errors import join_words
 from regcli.formula.expressions import is_condition
 from regcli.formula.terms import Term, Variable, term_columns, term_label
 from regcli.formula.transforms import transform_of
-from regcli.inference.hypotheses import numeric_origin, zero_at
-from regcli.inference.units import step_of
+from regcli.inference.hypotheses import describe_zero_point, zero_point
+from regcli.inference.units import unit_step_name
 from regcli.numeric.arrays import Floats
 from regcli.numeric.tolerances import has_binary_variance
-from regcli.results import Labels, Record, plain
+from regcli.results import Labels, Record, json_values
 from regcli.rounding import format_short, percent
 from regcli.sources.cells import dates
 
@@ -43,7 +43,7 @@ class Step(NamedTuple):
 
 def step_in(variable: Variable, units: Mapping[str, str], is_binary: bool, label: Labels) -> Step:
     """Choose the change in a numeric variable by which to read its coefficient."""
-    node = variable.node.bare
+    node = variable.node.unwrapped
     argument = node.args[0].label if node.kind == "call" else variable.label
     if is_condition(node):
         return Step(f"{label.names.get(variable.label, node.label)} being true, not false,")
@@ -55,22 +55,22 @@ def step_in(variable: Variable, units: Mapping[str, str], is_binary: bool, label
         return Step(f"ten times the {label(argument)}")
 
     transform = transform_of(node)
-    if transform and transform.step:
-        return Step(transform.step.format(label(argument)))
+    if transform and transform.step_phrase:
+        return Step(transform.step_phrase.format(label(argument)))
     name = argument if transform else variable.label
     if is_binary and variable.column:
         return Step(f"{label(name)} being 1, not 0,")
     unit = units.get(name)
     if unit and " since " in unit:  # a date
-        return Step(f"one {step_of(unit)} later in {label(name)}")
-    return Step(f"one {step_of(unit) or 'unit'} more of {label(name)}")
+        return Step(f"one {unit_step_name(unit)} later in {label(name)}")
+    return Step(f"one {unit_step_name(unit) or 'unit'} more of {label(name)}")
 
 
 class Response:
     """Puts changes in the response into words. For a logged response they are percentages."""
 
     def __init__(self, variable: Variable, label: Labels) -> None:
-        node = variable.node.bare
+        node = variable.node.unwrapped
         self.label = label(variable.label)
         self.log_base = _LOG_BASES.get(node.value) if node.kind == "call" else None
         self.name = label(node.args[0].label) if self.log_base else self.label
@@ -104,7 +104,7 @@ class ConditionalEffects(NamedTuple):
 
 def inference_rows(inference: Mapping[str, Floats], group: int) -> list[Record]:
     """Turn one group's part of some (group, estimate) columns into a record for each estimate."""
-    columns = [plain(name, values[group]) for name, values in inference.items()]
+    columns = [json_values(name, values[group]) for name, values in inference.items()]
     return [dict(zip(inference, cells, strict=True)) for cells in zip(*columns, strict=True)]
 
 
@@ -165,12 +165,12 @@ class FittedTerms:
 
     def origin(self, variable: Variable) -> tuple[str, str | None]:
         """Say where a variable's columns are zero. Also name its column if no row gets there."""
-        if variable.factor:
+        if variable.is_factor:
             reference = self.references.get(variable.label, "any level")
             return f"{self.label(variable.label)} is {reference}", None
-        column, value = zero_at(variable)
+        column, value = zero_point(variable)
         if column is None or column.value not in self.ranges:
-            return numeric_origin(variable, self.label), None
+            return describe_zero_point(variable, self.label), None
         low, high = self.ranges[column.value]
         out_of_range = None if low <= value <= high else column.value
         return f"{self.label(column.label)} is {self.value(column.value, value)}", out_of_range
@@ -187,7 +187,7 @@ class FittedTerms:
         """Spell a value of a column, as a date if it is one."""
         seconds_per_unit = dates.UNIT_SECONDS.get(self._kinds[column])
         if seconds_per_unit:
-            return dates.spell(np.array([value * seconds_per_unit], np.float64))[0]
+            return dates.format_iso(np.array([value * seconds_per_unit], np.float64))[0]
         return format_short(value)
 
     def is_binary(self, variable: Variable) -> bool:

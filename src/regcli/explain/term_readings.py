@@ -6,7 +6,7 @@ from itertools import islice
 from regcli.design.coding import CONSTANT
 from regcli.errors import join_words
 from regcli.explain.phrases import MOST_LEVELS, Coefficient, FittedTerms, inference_rows, step_in
-from regcli.formula.expressions import moves_in_steps
+from regcli.formula.expressions import is_step_function
 from regcli.formula.terms import Term, Variable, term_columns
 from regcli.hints import Flag, Message
 from regcli.rounding import format_short
@@ -49,7 +49,7 @@ def intercept_paragraphs(fit: FittedTerms) -> list[str]:
     if not origins:
         return [f"{text} of every row: its mean."]
 
-    columns = {name.value for variable in variables for name in variable.inner.names()}
+    columns = {name.value for variable in variables for name in variable.expression.names()}
     # More origins than columns, as with x and log(x), cannot all hold at once.
     if len(origins) <= min(len(columns), MOST_LEVELS):
         text += f" when {join_words(list(origins))}."
@@ -73,7 +73,7 @@ def _read_main_effect(fit: FittedTerms, variable: Variable) -> str:
     if variable in fit.conditional_effects:
         return _read_conditional_effects(fit, variable)
     coefficients = fit.coefficients[variable,]
-    if variable.factor:
+    if variable.is_factor:
         return _read_factor(fit, variable, coefficients)
 
     row = coefficients[0].row
@@ -126,8 +126,8 @@ def _conditions(fit: FittedTerms, variable: Variable) -> str:
         clauses.append(f"leaving aside {fit.term_names(of_same_column)}, which moves with it")
     if unrelated:
         clauses.append("with the other predictors held constant")
-    if fit.formula.effects:
-        effects = [fit.label(":".join(effect)) for effect in fit.formula.effects]
+    if fit.formula.fixed_effects:
+        effects = [fit.label(":".join(effect)) for effect in fit.formula.fixed_effects]
         clauses.append(f"within the same {join_words(effects)}")
     return "".join(f"{clause}, " for clause in clauses)
 
@@ -142,7 +142,7 @@ def _find_curves(fit: FittedTerms) -> dict[str, list[Term]]:
     by_column: dict[str, list[Term]] = {}
     for term in fit.coefficients:
         columns = term_columns(term)
-        if len(term) == 1 and len(columns) == 1 and not term[0].factor:
+        if len(term) == 1 and len(columns) == 1 and not term[0].is_factor:
             by_column.setdefault(columns[0], []).append(term)
     return {
         name: terms for name, terms in by_column.items() if len(terms) > 1 or terms[0][0].transform
@@ -151,14 +151,14 @@ def _find_curves(fit: FittedTerms) -> dict[str, list[Term]]:
 
 def _read_curve(fit: FittedTerms, name: str, terms: Sequence[Term]) -> str:
     """Describe a nonlinear effect. A plain quadratic also gets its slopes and its turning point."""
-    if any(moves_in_steps(term[0].node) for term in terms):
+    if any(is_step_function(term[0].node) for term in terms):
         shape = f"in pieces, through {fit.term_names(terms)}, so the fit jumps"
     else:
         shape = f"as a curve, through {fit.term_names(terms)}, so its slope changes"
     text = f"{fit.label(name)} enters {shape} with its value and no one coefficient describes it."
 
     estimates = {term[0].key: fit.coefficients[term][0].row["estimate"] for term in terms}
-    key = terms[0][0].inner.names()[0].key
+    key = terms[0][0].expression.names()[0].key
     n_uses = sum(name in term_columns(term) for term in fit.formula.terms)
     is_quadratic = set(estimates) == {key, f"{key}^2"} and name in fit.ranges and n_uses <= 2
     if not is_quadratic:
@@ -193,7 +193,7 @@ def _read_interaction(fit: FittedTerms, term: Term) -> str:
             Flag("--at"),
             _SLOPES,
         )
-    numeric = [variable for variable in term if not variable.factor]
+    numeric = [variable for variable in term if not variable.is_factor]
     if len(numeric) == 2:
         return _read_numeric_interaction(fit, term)
     if len(numeric) == 1:
@@ -263,7 +263,7 @@ def _read_conditional_effects(fit: FittedTerms, variable: Variable) -> str:
     rows = inference_rows(effects.inference, fit.group)
 
     rows_by_opening = {}  # values that are rounded alike are read only once
-    if variable.factor:
+    if variable.is_factor:
         reference = fit.references.get(variable.label)
         name = fit.label(variable.label)
         text = f"Where {places[0]}, near its mean, {name} shifts the fit from {reference}."
@@ -272,7 +272,7 @@ def _read_conditional_effects(fit: FittedTerms, variable: Variable) -> str:
             if shown != reference:
                 rows_by_opening[f"Level {shown} goes with"] = row
     else:
-        name = fit.label(variable.names[0])
+        name = fit.label(variable.column_names[0])
         step = f"{name} being 1, not 0," if fit.is_binary(variable) else f"one unit more of {name}"
         text = f"What {step} goes with, on average, depends on {partner}."
         for place, row in zip(places, rows, strict=True):

@@ -16,7 +16,7 @@ from regcli.formula.syntax import DATE_PARTS, LAG_FUNCTIONS, QUOTE_HINT, Node
 from regcli.formula.transforms import NESTABLE_TRANSFORMS, TRANSFORMS
 from regcli.hints import Flag, Message
 from regcli.numeric.arrays import Floats
-from regcli.numeric.double_double import Number, to_double, whole_power
+from regcli.numeric.double_double import Number, integer_power, to_double
 
 _ZERO = np.zeros(1)
 _MAX_WHOLE_POWER = 64  # whole powers up to this one are computed by multiplication
@@ -86,9 +86,9 @@ def _evaluate_comparison(chain: Node, scope: Scope) -> Floats:
 
     all_hold: Floats | None = None
     for index, symbol in enumerate(chain.operators):
-        holds = scope.compare(symbol, chain.args[index].bare, chain.args[index + 1].bare)
+        holds = scope.compare(symbol, chain.args[index].unwrapped, chain.args[index + 1].unwrapped)
         if holds is None:
-            holds = compared(symbol, operand(index), operand(index + 1))
+            holds = compare_arrays(symbol, operand(index), operand(index + 1))
         all_hold = holds if all_hold is None else _logical_and(all_hold, holds)
     assert all_hold is not None
     return all_hold
@@ -97,7 +97,7 @@ def _evaluate_comparison(chain: Node, scope: Scope) -> Floats:
 # Operators
 
 
-def compared(symbol: str, left: Floats, right: Floats) -> Floats:
+def compare_arrays(symbol: str, left: Floats, right: Floats) -> Floats:
     """Compare two arrays elementwise, giving 1, 0, or NaN where either value is missing."""
     is_missing = np.isnan(left) | np.isnan(right)
     return np.where(is_missing, np.nan, COMPARISONS[symbol](left, right))
@@ -132,7 +132,7 @@ def _power(base: Number, exponent: Number) -> Number:
     """Return `base ^ exponent`. A small whole exponent keeps any extended precision of the base."""
     power = to_double(exponent)
     if power.ndim == 0 and float(power) in range(1, _MAX_WHOLE_POWER + 1):
-        return whole_power(base, int(power))
+        return integer_power(base, int(power))
     return np.power(to_double(base), power)
 
 
@@ -263,7 +263,7 @@ def derivative(node: Node, scope: Scope, leaf_derivative: _LeafDerivative) -> Fl
     slope = leaf_derivative(node)
     if slope is not None:
         return slope
-    if not node.args or moves_in_steps(node):
+    if not node.args or is_step_function(node):
         return _ZERO
     if node.is_call(*FUNCTIONS):
         return _call_derivative(node, scope, leaf_derivative)
@@ -333,15 +333,15 @@ def _chain_rule(outer: Floats, inner: Floats) -> Floats:
 
 def is_condition(node: Node) -> bool:
     """Return whether an expression is true or false, as a comparison is."""
-    node = node.bare
+    node = node.unwrapped
     if node.kind == "unary":
         return node.value == "!"
     return node.kind in ("compare", "in", "and", "or") or node.is_call("is.na")
 
 
-def moves_in_steps(node: Node) -> bool:
+def is_step_function(node: Node) -> bool:
     """Return whether the outermost operation is a step function, such as floor() or a condition."""
-    node = node.bare
+    node = node.unwrapped
     if node.kind == "call" and node.value in FUNCTIONS:
         return FUNCTIONS[node.value].partials is None
     return is_condition(node)
@@ -396,7 +396,7 @@ def require_arguments(call: Node) -> None:
 def _reject_numbers_as_conditions(chain: Node) -> None:
     """Catch the mistake `year == 1980 | 1981`, which would be true in every row."""
     for arg in chain.args:
-        if arg.bare.kind == "number" and arg.span.excerpt not in ("TRUE", "FALSE"):
+        if arg.unwrapped.kind == "number" and arg.span.excerpt not in ("TRUE", "FALSE"):
             hint = "Compare on both sides: year == 1980 | year == 1981."
             raise UsageError("a number is not a condition", span=arg.span, hint=hint)
 

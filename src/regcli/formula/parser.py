@@ -18,7 +18,7 @@ from regcli.formula.syntax import (
     QUOTE_HINT,
     Node,
     Token,
-    as_name,
+    derived_name_node,
     tokenize,
 )
 from regcli.formula.transforms import NESTABLE_TRANSFORMS
@@ -59,9 +59,9 @@ class ParsedFormula(NamedTuple):
     text: str
     response: Node
     predictors: Node
-    effects: tuple[tuple[Node, ...], ...] = ()  # the column names of each fixed effect
+    fixed_effects: tuple[tuple[Node, ...], ...] = ()  # the column names of each fixed effect
     first_stage: tuple[Node, ...] = ()  # the instrumented terms and the instruments, or empty
-    written_effects: tuple[Node, ...] = ()  # the fixed effects as they were typed
+    written_fixed_effects: tuple[Node, ...] = ()  # the fixed effects as they were typed
     spellings: Mapping[str, str] = {}  # from other spellings of a column's name to the first one
 
     @property
@@ -69,13 +69,13 @@ class ParsedFormula(NamedTuple):
         """Return whether the predictors include `.`, which stands for all other columns."""
         return any(node.kind == "dot" for node in self.predictors.walk())
 
-    def lone_names(self) -> list[Node]:
+    def standalone_names(self) -> list[Node]:
         """Return the columns that are written as terms by themselves, not made by `*` or `.`."""
         return _added_names(self.predictors)
 
-    def spoken_for(self) -> list[Node]:
+    def names_excluded_from_dot(self) -> list[Node]:
         """Return the names that `.` leaves out, because they have another role in the formula."""
-        names = [name for effect in self.effects for name in effect]
+        names = [name for effect in self.fixed_effects for name in effect]
         for part in (self.response, *self.first_stage):
             names.extend(part.names())
         return names
@@ -84,7 +84,7 @@ class ParsedFormula(NamedTuple):
         """Say how to write the formula, if what follows its | was meant as instruments."""
         if self.first_stage:
             return INSTRUMENTS_HINT
-        return _ivreg_hint(self.response, self.predictors, self.written_effects)
+        return _ivreg_hint(self.response, self.predictors, self.written_fixed_effects)
 
 
 def parse_formula(
@@ -118,13 +118,14 @@ def parse_formula(
         response=response,
         predictors=predictors,
         first_stage=first_stage,
-        written_effects=_split_fixed_effects(after_bar),
+        written_fixed_effects=_split_fixed_effects(after_bar),
         spellings=spellings,
     )
     distinct_effects = {
-        effect.key: _fixed_effect_columns(effect, formula) for effect in formula.written_effects
+        effect.key: _fixed_effect_columns(effect, formula)
+        for effect in formula.written_fixed_effects
     }
-    return formula._replace(effects=tuple(distinct_effects.values()))
+    return formula._replace(fixed_effects=tuple(distinct_effects.values()))
 
 
 def parse_expression(text: str, constant_pi: bool = False) -> Node:
@@ -152,7 +153,7 @@ def parse_derived(name: str, constant_pi: bool) -> Node:
     parser.expect("(")
     call = parser.call(function.value, function.span)
     parser.expect_end()
-    as_name(call)  # raises an error if the arguments are wrong
+    derived_name_node(call)  # raises an error if the arguments are wrong
     return call
 
 
@@ -205,7 +206,7 @@ def _fixed_effect_columns(effect: Node, formula: ParsedFormula) -> tuple[Node, .
 
     With several columns, written `a:b` or as fixest's `a^b`, each combination is a level.
     """
-    effect = effect.bare
+    effect = effect.unwrapped
     if effect.kind == "name":
         return (effect,)
     is_factor_call = effect.is_call("C", "factor") and len(effect.args) == 1
@@ -412,7 +413,7 @@ class _Parser:
 
         call = self.call(token.value.removeprefix("np."), token.span)
         if call.is_call(*LAG_FUNCTIONS, *DATE_PARTS):
-            return as_name(call)
+            return derived_name_node(call)
         return call
 
     def word_node(self, word: Token) -> Node:
@@ -467,7 +468,7 @@ def _membership_test(chain: Node) -> Node:
     if subject.kind in ("sum", "product"):
         hint = "Put parentheses around what is sought, or write I(x %in% c(1, 2))."
         raise UsageError("this can be read in two ways", span=chain.span, hint=hint)
-    kinds = {member.bare.kind for member in members.args}
+    kinds = {member.unwrapped.kind for member in members.args}
     if "keyword" in kinds or ("text" in kinds and len(kinds) > 1):
         raise UsageError("c() takes only numbers, or only quoted text", span=members.span)
     return Node("in", chain.span, args=(subject, *members.args))

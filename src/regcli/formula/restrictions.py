@@ -27,7 +27,7 @@ _INEQUALITIES = {"<", ">", "<=", ">=", "!="}
 _VariableSet = frozenset[tuple[str, str | None]]
 
 
-class Entry(NamedTuple):
+class IndexEntry(NamedTuple):
     """A coefficient or a term that an expression can name."""
 
     label: str
@@ -41,7 +41,7 @@ class TermIndex:
     label. Letter case is ignored if nothing else matches.
     """
 
-    def __init__(self, entries: Sequence[Entry], noun: str) -> None:
+    def __init__(self, entries: Sequence[IndexEntry], noun: str) -> None:
         """Index the entries. Error messages call an entry by the `noun`, such as "term"."""
         self.labels = [entry.label for entry in entries]
         self._noun = noun
@@ -65,10 +65,10 @@ class TermIndex:
         """Return the position of the entry that a node names, or raise a UsageError."""
         position = self.find(node)
         if position is None:
-            raise self.unknown(node)
+            raise self.unknown_name_error(node)
         return position
 
-    def unknown(self, node: Node) -> UsageError:
+    def unknown_name_error(self, node: Node) -> UsageError:
         """Return the error for a node that names no entry."""
         label = _node_label(node)
         message = f"the model has no {self._noun} {quoted(label)}"
@@ -80,11 +80,11 @@ def _node_label(node: Node) -> str:
     return node.value if node.kind == "text" else node.label
 
 
-def _entry_variables(entry: Entry) -> _VariableSet:
+def _entry_variables(entry: IndexEntry) -> _VariableSet:
     """Return the variables of an entry. A factor is identified without its C()."""
     variables = []
     for variable, level in entry.parts:
-        key = variable.inner.key if variable.factor else variable.key
+        key = variable.expression.key if variable.is_factor else variable.key
         variables.append((key, level))
     return frozenset(variables)
 
@@ -104,7 +104,7 @@ def _node_variables(node: Node) -> _VariableSet:
     return frozenset(variables)
 
 
-def sign_outside(node: Node) -> Node:
+def move_sign_outside(node: Node) -> Node:
     """Rewrite `-a:b`, which is parsed as `(-a):b`, to `-(a:b)`. Other nodes are unchanged."""
     if node.kind != "cross" or node.args[0].kind != "unary":
         return node
@@ -116,12 +116,14 @@ def sign_outside(node: Node) -> Node:
 class Restrictions(NamedTuple):
     """The linearly independent restrictions R b = q of a hypothesis."""
 
-    rows: Floats  # R, of shape (restriction, estimated coefficient)
+    matrix: Floats  # R, of shape (restriction, estimated coefficient)
     values: Floats  # q, of shape (restriction,)
     # Whether each restriction comes from naming a whole term. Such a restriction applies only to
     # the groups that have its column.
-    of_term: Bools
-    named: Bools  # (restriction, coefficient): the coefficients named, reference levels included
+    is_from_term: Bools
+    named_coefficients: (
+        Bools  # (restriction, coefficient): the coefficients named, reference levels included
+    )
 
 
 def parse_hypothesis(text: str) -> list[Node]:
@@ -136,7 +138,7 @@ def parse_hypothesis(text: str) -> list[Node]:
     return equations
 
 
-def restrictions(
+def build_restrictions(
     text: str,
     coefficients: TermIndex,
     terms: TermIndex,
@@ -172,10 +174,10 @@ def restrictions(
 
     independent = _independent_equations(equations, text)
     return Restrictions(
-        rows=equations[independent, :-1],
+        matrix=equations[independent, :-1],
         values=-equations[independent, -1],
-        of_term=np.array(from_term)[independent],
-        named=is_named[independent],
+        is_from_term=np.array(from_term)[independent],
+        named_coefficients=is_named[independent],
     )
 
 
@@ -226,14 +228,14 @@ def _linear_form(node: Node, coefficients: TermIndex) -> Floats:
     if position is not None:
         return _unit_form(position, n_coefficients)
 
-    node = sign_outside(node)
+    node = move_sign_outside(node)
     if node.kind == "group" or (node.is_call("coef") and len(node.args) == 1):
         return _linear_form(node.args[0], coefficients)
     if node.kind == "unary" and node.value != "!":
         sign = -1 if node.value == "-" else 1
         return _linear_form(node.args[0], coefficients) * sign
     if node.kind not in ("sum", "product"):
-        raise coefficients.unknown(node)
+        raise coefficients.unknown_name_error(node)
 
     form = _linear_form(node.args[0], coefficients)
     for operator, arg in zip(node.operators, node.args[1:], strict=True):

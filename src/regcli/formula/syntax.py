@@ -75,7 +75,7 @@ class Node(NamedTuple):
     operators: tuple[str, ...] = ()
 
     @property
-    def bare(self) -> Node:
+    def unwrapped(self) -> Node:
         """Return the node without any parentheses or `I()` around it."""
         node = self
         while node.kind == "group" or (node.is_call("I") and len(node.args) == 1):
@@ -85,12 +85,12 @@ class Node(NamedTuple):
     @property
     def label(self) -> str:
         """Return the text by which results show the node."""
-        return spell(self, str)
+        return format_node(self, str)
 
     @property
     def key(self) -> str:
         """Return a canonical text, which is the same for `x**2`, `x^2` and `I(x ^ 2)`."""
-        return spell(self.bare, quote_name)
+        return format_node(self.unwrapped, quote_name)
 
     def is_call(self, *functions: str) -> bool:
         """Return whether the node is a call to one of the functions."""
@@ -210,9 +210,9 @@ def clean_name(name: str) -> str:
 # From a tree to text
 
 
-def spell(node: Node, format_name: Callable[[str], str]) -> str:
+def format_node(node: Node, format_name: Callable[[str], str]) -> str:
     """Write a tree as text with standard spacing, passing each name through `format_name`."""
-    parts = [spell(arg, format_name) for arg in node.args]
+    parts = [format_node(arg, format_name) for arg in node.args]
     match node.kind:
         case "name":
             return format_name(node.value)
@@ -257,26 +257,26 @@ def quote_name(name: str) -> str:
 # Derived columns
 
 
-def looks_derived(name: str) -> bool:
+def is_derived_name(name: str) -> bool:
     """Return whether a name has the form of a derived column, such as `lag(x)`."""
     return name.endswith(")") and re.fullmatch(_DERIVED_NAME, name) is not None
 
 
-def as_name(call: Node) -> Node:
+def derived_name_node(call: Node) -> Node:
     """Check the call that defines a derived column, and return the name node for that column.
 
     The name is the text of the call, quoted so that it can be parsed again.
     """
     if call.value in LAG_FUNCTIONS:
-        periods_of(call)  # raises an error if the arguments are wrong
-    elif len(call.args) != 1 or call.args[0].bare.kind != "name":
+        lag_periods(call)  # raises an error if the arguments are wrong
+    elif len(call.args) != 1 or call.args[0].unwrapped.kind != "name":
         raise UsageError(f"{call.value}() takes one column of dates", span=call.span)
     if not call.names():
         raise UsageError(f"{call.value}() names no column", span=call.span, hint=QUOTE_HINT)
-    return Node("name", call.span, spell(call, _quote_unless_derived))
+    return Node("name", call.span, format_node(call, _quote_unless_derived))
 
 
-def periods_of(call: Node) -> int:
+def lag_periods(call: Node) -> int:
     """Return the number of periods that `lag()` or `diff()` looks back. A lead is negative."""
     periods = named_arguments(call, ["k"]).get("k")
     if periods is None:
@@ -288,4 +288,4 @@ def periods_of(call: Node) -> int:
 
 
 def _quote_unless_derived(name: str) -> str:
-    return name if looks_derived(name) else quote_name(name)
+    return name if is_derived_name(name) else quote_name(name)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from regcli import limits
 from regcli.errors import Span, UsageError
-from regcli.formula.expressions import moves_in_steps, require_arguments, require_arithmetic
+from regcli.formula.expressions import is_step_function, require_arguments, require_arithmetic
 from regcli.formula.parser import INSTRUMENTS_HINT, ParsedFormula, number_as_column
 from regcli.formula.syntax import (
     QUOTE_HINT,
@@ -35,30 +35,30 @@ class Variable(NamedTuple):
     """One variable of a formula, such as `x`, `log(x)`, `C(g)` or `poly(x, 3)`."""
 
     node: Node  # as it was written
-    inner: Node  # what is evaluated: the argument of C() or of the transform, or else the node
+    expression: Node  # what is evaluated: the argument of C() or of the transform, or else the node
     label: str  # the text that results show
     key: str  # identifies the variable, however it was spelled
-    factor: bool = False  # set by C(), or later when its column is known to hold text
+    is_factor: bool = False  # set by C(), or later when its column is known to hold text
     reference: Node | None = None  # the argument `ref` of C()
     transform: Transform | None = None  # one that cannot be nested in an expression, such as poly()
 
     @property
     def column(self) -> str | None:
         """Return the column's name, if the variable is that column and nothing more."""
-        expression = self.inner.bare
+        expression = self.expression.unwrapped
         if expression.kind == "name" and not self.transform:
             return expression.value
         return None
 
     @property
-    def names(self) -> list[str]:
+    def column_names(self) -> list[str]:
         """Return the distinct names of the columns that the variable is computed from."""
-        return list(dict.fromkeys(name.value for name in self.inner.names()))
+        return list(dict.fromkeys(name.value for name in self.expression.names()))
 
     @property
     def is_smooth(self) -> bool:
         """Return whether the variable has a slope, which a factor or a step function does not."""
-        return not (self.factor or moves_in_steps(self.inner))
+        return not (self.is_factor or is_step_function(self.expression))
 
     @property
     def width(self) -> int:
@@ -78,12 +78,12 @@ class Variable(NamedTuple):
         return self.column or self.key
 
 
-def variable(node: Node) -> Variable:
+def make_variable(node: Node) -> Variable:
     """Check an expression that stands as a response or a predictor, and return its variable."""
     if node.is_call("C", "factor"):
         return _factor_variable(node)
     transform = None if node.is_call(*NESTABLE_TRANSFORMS) else transform_of(node)
-    inner = transform.inner if transform else node
+    inner = transform.argument if transform else node
     require_arithmetic(inner, NESTABLE_TRANSFORMS)
     return Variable(node, inner, node.label, node.key, transform=transform)
 
@@ -95,7 +95,9 @@ def _factor_variable(call: Node) -> Variable:
     require_arithmetic(inner, NESTABLE_TRANSFORMS)
     if reference is not None and reference.kind not in ("text", "number", "name", "unary"):
         raise UsageError("ref takes one level, as in ref='b'", span=reference.span)
-    return Variable(call, inner, inner.label, f"C({inner.key})", factor=True, reference=reference)
+    return Variable(
+        call, inner, inner.label, f"C({inner.key})", is_factor=True, reference=reference
+    )
 
 
 def _offset_variable(call: Node) -> Variable:
@@ -121,11 +123,11 @@ def _indicator_variable(response: Variable, levels: ResponseLevels) -> Variable:
 
     It is (the label is among the ones) / (the label is among all), so any other label gives 0 / 0.
     """
-    column = response.inner.bare
+    column = response.expression.unwrapped
     numerator = _count_matches(column, levels.ones)
     denominator = _count_matches(column, [*levels.ones, *levels.zeros])
     ratio = Node("product", column.span, args=(numerator, denominator), operators=("/",))
-    return response._replace(inner=ratio, key=ratio.key)
+    return response._replace(expression=ratio, key=ratio.key)
 
 
 def _count_matches(column: Node, labels: Sequence[str]) -> Node:
@@ -141,7 +143,7 @@ def _count_matches(column: Node, labels: Sequence[str]) -> Node:
 
 def _transforms_in(predictor: Variable) -> list[Transform]:
     """Return all transforms in a variable, with inner ones before those that contain them."""
-    transforms = [transform_of(node) for node in predictor.inner.walk()]
+    transforms = [transform_of(node) for node in predictor.expression.walk()]
     transforms.append(predictor.transform)
     return [transform for transform in transforms if transform is not None]
 
@@ -162,7 +164,7 @@ def term_label(term: Term) -> str:
 
 def term_columns(term: Term) -> list[str]:
     """Return the distinct names of the data columns that a term is computed from."""
-    return list(dict.fromkeys(name.value for part in term for name in part.inner.names()))
+    return list(dict.fromkeys(name.value for part in term for name in part.expression.names()))
 
 
 class Formula(NamedTuple):
@@ -172,9 +174,11 @@ class Formula(NamedTuple):
     response: Variable
     terms: tuple[Term, ...]  # the instrumented terms, and then the others in order of degree
     intercept: bool
-    effects: tuple[tuple[str, ...], ...]  # the column names of each fixed effect
-    dot: tuple[str, ...]  # the columns that `.` stands for
-    mentioned: tuple[Node, ...]  # every name among the terms and offsets, even in removed terms
+    fixed_effects: tuple[tuple[str, ...], ...]  # the column names of each fixed effect
+    dot_columns: tuple[str, ...]  # the columns that `.` stands for
+    mentioned_names: tuple[
+        Node, ...
+    ]  # every name among the terms and offsets, even in removed terms
     offsets: tuple[Variable, ...] = ()  # variables whose coefficient is fixed at 1
     instrumented: tuple[Term, ...] = ()  # the endogenous terms, which are also in `terms`
     instruments: tuple[Term, ...] = ()  # these are in `terms` only for the first stage
@@ -190,7 +194,7 @@ class Formula(NamedTuple):
     @property
     def spans_constant(self) -> bool:
         """Return whether an intercept, fixed effects or a full set of dummies span a constant."""
-        if self.intercept or self.effects:
+        if self.intercept or self.fixed_effects:
             return True
         return any(_has_only_factors(term) for term in self.terms)
 
@@ -211,7 +215,7 @@ class Formula(NamedTuple):
         return [*by_key.values(), *self.offsets]
 
     @property
-    def learners(self) -> list[Transform]:
+    def learning_transforms(self) -> list[Transform]:
         """Return the transform that learns each set of constants, with inner transforms first."""
         learners: dict[str, Transform] = {}
         for part in (self.response, *self.variables):
@@ -232,7 +236,9 @@ class Formula(NamedTuple):
         """Return a copy in which these columns are factors, even where they have no C()."""
         by_key = {}
         for part in self.first_stage.variables:
-            by_key[part.key] = part._replace(factor=True) if part.column in factor_columns else part
+            by_key[part.key] = (
+                part._replace(is_factor=True) if part.column in factor_columns else part
+            )
 
         def update_term(term: Term) -> Term:
             return tuple(by_key[part.key] for part in term)
@@ -245,7 +251,7 @@ class Formula(NamedTuple):
 
 
 def _has_only_factors(term: Term) -> bool:
-    return all(part.factor for part in term)
+    return all(part.is_factor for part in term)
 
 
 def related_terms(formula: Formula) -> list[Term]:
@@ -267,7 +273,7 @@ def formula_from_flags(response: str, predictors: Sequence[str], intercept: bool
 # Expansion
 
 
-def expand(parsed: ParsedFormula, dot_columns: Sequence[str] = ()) -> Formula:
+def expand_formula(parsed: ParsedFormula, dot_columns: Sequence[str] = ()) -> Formula:
     """Expand a parsed formula into terms. `dot_columns` are the columns that `.` stands for."""
     algebra = _TermAlgebra(dot_columns)
     exogenous_masks = algebra.expand(parsed.predictors)
@@ -282,10 +288,10 @@ def expand(parsed: ParsedFormula, dot_columns: Sequence[str] = ()) -> Formula:
     exogenous = algebra.to_terms(exogenous_masks)
     instrumented = algebra.to_terms(instrumented_masks)
     instruments = algebra.to_terms(instrument_masks)
-    response = variable(parsed.response)
+    response = make_variable(parsed.response)
 
     _reject_response_as_predictor(response, [*exogenous, *instrumented, *instruments])
-    if not (exogenous or instrumented or predictors_have_intercept or parsed.effects):
+    if not (exogenous or instrumented or predictors_have_intercept or parsed.fixed_effects):
         raise UsageError("the formula has no terms to fit", span=parsed.predictors.span)
     if parsed.first_stage:
         _require_first_stage_terms(instrumented, instrumented_node)
@@ -295,16 +301,16 @@ def expand(parsed: ParsedFormula, dot_columns: Sequence[str] = ()) -> Formula:
     offsets = tuple(algebra.offsets.values())
     mentioned = []
     for part in (*algebra.variables.values(), *offsets):
-        mentioned.extend(part.inner.names())
+        mentioned.extend(part.expression.names())
     return Formula(
         text=parsed.text,
         response=response,
         terms=(*instrumented, *exogenous),
         # The first stage can remove the intercept, but it cannot put a removed one back.
         intercept=predictors_have_intercept and algebra.intercept,
-        effects=tuple(_name_values(effect) for effect in parsed.effects),
-        dot=tuple(dot_columns),
-        mentioned=tuple(mentioned),
+        fixed_effects=tuple(_name_values(effect) for effect in parsed.fixed_effects),
+        dot_columns=tuple(dot_columns),
+        mentioned_names=tuple(mentioned),
         offsets=offsets,
         instrumented=instrumented,
         instruments=instruments,
@@ -399,8 +405,8 @@ class _TermAlgebra:
 
     def _variable_mask(self, node: Node) -> int:
         """Record the variable that a node stands for, and return the mask of its main effect."""
-        current = variable(node)
-        if not current.inner.names():
+        current = make_variable(node)
+        if not current.expression.names():
             raise UsageError("this term names no column", span=node.span, hint=QUOTE_HINT)
         recorded = self.variables.setdefault(current.key, current)
         # A reference level that is given in one term applies to the factor in all terms.
@@ -488,7 +494,7 @@ class _TermAlgebra:
 
 def _unwrap_group(node: Node) -> Node:
     """Remove any parentheses around a node. An outermost I() stays, since it makes one variable."""
-    return node.bare if node.kind == "group" else node
+    return node.unwrapped if node.kind == "group" else node
 
 
 def _looks_like_year(number: str) -> bool:

@@ -18,7 +18,7 @@ from regcli import limits
 from regcli.errors import UsageError
 from regcli.formula.syntax import Node, named_arguments
 from regcli.numeric.arrays import Bools, Floats
-from regcli.numeric.double_double import Number, to_double, whole_power
+from regcli.numeric.double_double import Number, integer_power, to_double
 from regcli.numeric.tolerances import DEGENERATE_POWER, varies
 
 Constants = Mapping[str, Floats]
@@ -52,12 +52,14 @@ class Transform(ABC):
 
     width = 1  # the number of columns that it makes
     # These two are phrases for explanations, with {} in place of x.
-    origin: str | None = None  # says where the columns are zero, unless that is at x = 0
-    step: str | None = None  # says what one unit of the column is, unless that is one unit of x
+    origin_phrase: str | None = None  # says where the columns are zero, unless that is at x = 0
+    step_phrase: str | None = (
+        None  # says what one unit of the column is, unless that is one unit of x
+    )
 
     def __init__(self, call: Node, arguments: Mapping[str, Node]) -> None:
         self.call = call
-        self.inner = call.args[0]  # the expression x that is transformed
+        self.argument = call.args[0]  # the expression x that is transformed
 
     @abstractmethod
     def columns(self, x: Number, constants: Constants) -> list[Number]:
@@ -67,7 +69,7 @@ class Transform(ABC):
     def slopes(self, x: Floats, constants: Constants) -> list[Floats]:
         """Return the derivative of each design column with respect to x."""
 
-    def spans(self, with_constant: bool) -> list[str]:
+    def spanned_keys(self, with_constant: bool) -> list[str]:
         """Return the keys of the variables that the columns span, to recognise nested models.
 
         `with_constant` says whether the model also spans a constant.
@@ -93,7 +95,7 @@ class Transform(ABC):
         """Compute the constants of every group."""
         return {}
 
-    def unfit(self, constants: Constants) -> tuple[Bools, str] | None:
+    def check_requirements(self, constants: Constants) -> tuple[Bools, str] | None:
         """Return a mask of the groups whose data does not allow the transform, and what it needs.
 
         The result is None for a transform that any data allows.
@@ -132,7 +134,7 @@ class _OrthogonalPolynomials(Transform):
 
     @property
     def constants_key(self) -> str:
-        return self.inner.key
+        return self.argument.key
 
     def learn(self, survey: Survey) -> Constants:
         """Compute the constants, in one pass for the mean and one more for each degree."""
@@ -148,14 +150,14 @@ class _OrthogonalPolynomials(Transform):
             constants = {"mean": mean, "centres": centres, "norms": norms}
         return constants
 
-    def unfit(self, constants: Constants) -> tuple[Bools, str] | None:
+    def check_requirements(self, constants: Constants) -> tuple[Bools, str] | None:
         if self.degree == 0:
             return None
         sd = constants["norms"][:, 1]
         higher_norms = constants["norms"][:, 2:]
         has_enough_values = varies(sd, constants["mean"])
         has_enough_values &= (higher_norms > DEGENERATE_POWER * sd[:, None]).all(axis=1)
-        return ~has_enough_values, f"{self.degree + 1} distinct values of {self.inner.label}"
+        return ~has_enough_values, f"{self.degree + 1} distinct values of {self.argument.label}"
 
 
 def _mean_summands(x: Floats, constants: Constants) -> dict[str, Floats]:
@@ -201,7 +203,7 @@ class _Center(_OrthogonalPolynomials):
     """`center(x)` subtracts the mean."""
 
     is_nestable = True
-    origin = "{} is at its mean"
+    origin_phrase = "{} is at its mean"
 
     def columns(self, x: Number, constants: Constants) -> list[Number]:
         return [x - constants["mean"]]
@@ -214,7 +216,7 @@ class _Scale(_Center):
     """`scale(x)` subtracts the mean and divides by the sample standard deviation."""
 
     degree = 1
-    step = "one standard deviation more of {}"
+    step_phrase = "one standard deviation more of {}"
 
     def columns(self, x: Number, constants: Constants) -> list[Number]:
         return [(x - constants["mean"]) / _sample_sd(constants)]
@@ -245,7 +247,7 @@ class _Poly(_OrthogonalPolynomials):
         self.width = self.degree
         self.raw = "raw" in arguments and _parse_raw(arguments["raw"])
         if not self.raw:
-            self.origin = "the curve in {} is at its average"
+            self.origin_phrase = "the curve in {} is at its average"
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
@@ -253,7 +255,7 @@ class _Poly(_OrthogonalPolynomials):
 
     def columns(self, x: Number, constants: Constants) -> list[Number]:
         if self.raw:
-            return [whole_power(x, power) for power in range(1, self.degree + 1)]
+            return [integer_power(x, power) for power in range(1, self.degree + 1)]
         centred = to_double(x - constants["mean"])
         return list(_polynomials(centred, constants, self.degree))
 
@@ -262,10 +264,10 @@ class _Poly(_OrthogonalPolynomials):
             return [power * x ** (power - 1) for power in range(1, self.degree + 1)]
         return _polynomial_derivatives(x - constants["mean"], constants, self.degree)
 
-    def spans(self, with_constant: bool) -> list[str]:
+    def spanned_keys(self, with_constant: bool) -> list[str]:
         if not (self.raw or with_constant):
-            return super().spans(with_constant)
-        base = self.inner.key
+            return super().spanned_keys(with_constant)
+        base = self.argument.key
         higher_powers = [f"{base}^{power}" for power in range(2, self.degree + 1)]
         return [base, *higher_powers]
 
@@ -295,7 +297,7 @@ class _NaturalSpline(Transform):
     """
 
     parameters = ("df",)
-    origin = "{} is at its lowest"
+    origin_phrase = "{} is at its lowest"
 
     def __init__(self, call: Node, arguments: Mapping[str, Node]) -> None:
         super().__init__(call, arguments)
@@ -316,10 +318,10 @@ class _NaturalSpline(Transform):
         knots = _mirror(_move_off_lower_boundary(_mirror(knots)))
         return {"knots": knots}
 
-    def unfit(self, constants: Constants) -> tuple[Bools, str] | None:
+    def check_requirements(self, constants: Constants) -> tuple[Bools, str] | None:
         spacings = np.diff(constants["knots"])
         boundaries_are_distinct = (spacings[:, 0] > 0) & (spacings[:, -1] > 0)
-        requirement = f"fewer degrees of freedom, or more distinct values of {self.inner.label},"
+        requirement = f"fewer degrees of freedom, or more distinct values of {self.argument.label},"
         return ~boundaries_are_distinct, requirement
 
     def columns(self, x: Number, constants: Constants) -> list[Number]:
@@ -337,9 +339,9 @@ class _NaturalSpline(Transform):
         clipped = np.clip(x, knots[0], knots[-1])
         return list(_natural_basis(clipped, knots, derivative_order=1))
 
-    def spans(self, with_constant: bool) -> list[str]:
+    def spanned_keys(self, with_constant: bool) -> list[str]:
         if with_constant:
-            return [self.call.key, self.inner.key]
+            return [self.call.key, self.argument.key]
         return [self.call.key]
 
 

@@ -16,8 +16,8 @@ import numpy as np
 
 from regcli.design.coding import RESPONSE
 from regcli.design.passes import Accumulator, GroupSums, run_pass
+from regcli.design.row_filter import RowFilter
 from regcli.design.rows import UsedRows
-from regcli.design.sample import RowFilter
 from regcli.errors import UsageError
 from regcli.formula.terms import Formula, Variable, term_label
 from regcli.hints import PREDICT, Flag, Message
@@ -25,8 +25,8 @@ from regcli.linalg.decomposition import invert_upper
 from regcli.linalg.estimates import SumsOfSquares
 from regcli.linalg.problem import Problem, Residuals
 from regcli.models.estimator import Analysis, Fit
-from regcli.numeric.arrays import Bools, Floats, Ints, identity_outside, squares, times
-from regcli.numeric.tolerances import SPANNED
+from regcli.numeric.arrays import Bools, Floats, Ints, identity_outside, matvec, sum_squares
+from regcli.numeric.tolerances import NESTED_MODEL
 from regcli.options import Analyses
 from regcli.results import Note, Report, Results, ResultTable
 from regcli.vcov.wald import FTest, columns_of_tests, f_test, restriction_test, wald
@@ -121,7 +121,7 @@ def _use_same_rows(first: Fit, second: Fit) -> Bools:
     if first.frame.row_filter is second.frame.row_filter or not same_count.any():
         return same_count
     sums = GroupSums(first.frame.groups, partial(_count_rows_left_out, second.frame.row_filter))
-    run_pass(first.frame.as_read, first.frame.row_filter, [sums], "Comparing")
+    run_pass(first.frame.table_as_read, first.frame.row_filter, [sums], "Comparing")
     same_rows: Bools = same_count & (sums["left_out"] == 0)
     return same_rows
 
@@ -133,7 +133,7 @@ def _count_rows_left_out(other_filter: RowFilter, rows: UsedRows) -> tuple[Ints,
         left_out = np.zeros(rows.size, dtype=bool)
     else:
         left_out = ~used_by_other[rows.positions]
-    return rows.segments.ids, {"left_out": rows.segments.tally(left_out)}
+    return rows.segments.ids, {"left_out": rows.segments.count_true(left_out)}
 
 
 def _could_be_tested(first: Fit, second: Fit) -> bool:
@@ -146,7 +146,7 @@ def _could_be_tested(first: Fit, second: Fit) -> bool:
 
 
 def _have_same_fixed_effects(first: Fit, second: Fit) -> bool:
-    return first.design.formula.effects == second.design.formula.effects
+    return first.design.formula.fixed_effects == second.design.formula.fixed_effects
 
 
 def _different_rows_note(first_number: int, second_number: int, groups: Bools) -> Note:
@@ -228,7 +228,7 @@ def _spanned_products(fit: Fit) -> set[frozenset[str]]:
     for term in formula.terms:
         beside_constant = formula.intercept and len(term) == 1
         terms.append([_spanned_names(variable, beside_constant) for variable in term])
-    for fixed_effect in formula.effects:
+    for fixed_effect in formula.fixed_effects:
         terms.append([_names_spanned_by_dummies(column) for column in fixed_effect])
     if formula.intercept:
         terms.append([])
@@ -241,10 +241,10 @@ def _spanned_products(fit: Fit) -> set[frozenset[str]]:
 
 
 def _spanned_names(variable: Variable, beside_constant: bool) -> list[str]:
-    if variable.factor:
+    if variable.is_factor:
         return _names_spanned_by_dummies(variable.codes_key)
     if variable.transform:
-        return variable.transform.spans(beside_constant)
+        return variable.transform.spanned_keys(beside_constant)
     return [variable.key]
 
 
@@ -279,7 +279,7 @@ def _test_by_column_spans(small: Fit, large: Fit) -> FTest | None:
         return None
 
     overlap = _basis_overlap(small, large)
-    is_nested = small.estimates.rank - squares(overlap).sum(axis=1) < SPANNED
+    is_nested = small.estimates.rank - sum_squares(overlap).sum(axis=1) < NESTED_MODEL
     if large.covariance.is_classical:
         test = _deviance_test(small, large)
     else:
@@ -296,7 +296,7 @@ def _basis_overlap(small: Fit, large: Fit) -> Floats:
     large_basis = _Basis.of(large)
     sums = GroupSums(large.frame.groups, partial(_basis_products, small_basis, large_basis))
     max_block_rows = min(
-        basis.problem.most_rows(expanded=True) for basis in (large_basis, small_basis)
+        basis.problem.max_block_rows(expanded=True) for basis in (large_basis, small_basis)
     )
     run_pass(large.frame.table, large.frame.row_filter, [sums], "Comparing", max_block_rows)
 
@@ -335,7 +335,7 @@ def _wald_test_of_added_directions(large: Fit, overlap: Floats) -> FTest:
     orthonormal_covariance = covariance._replace(
         bread=coordinates @ covariance.working_bread, orthonormal=None
     )
-    departures = times(directions, coordinates[..., RESPONSE]) * is_added
+    departures = matvec(directions, coordinates[..., RESPONSE]) * is_added
     chi_squared = wald(orthonormal_covariance, directions, departures, is_added)
     return f_test(estimates, chi_squared, is_added.sum(axis=1), covariance.df)
 

@@ -24,14 +24,18 @@ from regcli.hints import Alternatives, Message
 from regcli.linalg.decomposition import from_root
 from regcli.linalg.estimates import Estimates
 from regcli.models.estimator import Analysis, Fit
-from regcli.numeric.arrays import Bools, Floats, Ints, any_each
+from regcli.numeric.arrays import Bools, Floats, Ints, any_along
 from regcli.numeric.tolerances import SAME_SQUARES
 from regcli.options import Analyses
-from regcli.results import Results, ResultTable, stacked
+from regcli.results import Results, ResultTable, stack_columns
 from regcli.vcov.covariance import Covariance
 from regcli.vcov.wald import FTest, columns_of_tests, f_test, restriction_test, wald
 
-LOGS = ("log", "log2", "log10")  # the formula functions that are zero where their argument is 1
+LOG_FUNCTIONS = (
+    "log",
+    "log2",
+    "log10",
+)  # the formula functions that are zero where their argument is 1
 
 
 # Linear restrictions
@@ -50,16 +54,16 @@ class Hypotheses(Analysis):
         conditions = []
         for hypothesis, restrictions in zip(hypotheses, all_restrictions, strict=True):
             tests.append(_test_hypothesis(fit, hypothesis, restrictions))
-            tested_columns = any_each(restrictions.rows != 0, 0)
+            tested_columns = any_along(restrictions.matrix != 0, 0)
             conditions.append(_implied_conditions(fit.design, tested_columns))
 
         n_groups = fit.frame.groups
         columns = {
             "hypothesis": hypotheses,
             **columns_of_tests(tests, n_groups, fit.traits.has_known_dispersion),
-            "when": stacked(conditions, n_groups),
+            "when": stack_columns(conditions, n_groups),
         }
-        return results.with_added(tables={"tests": ResultTable.whole(columns, n_groups)})
+        return results.with_added(tables={"tests": ResultTable.with_all_rows(columns, n_groups)})
 
 
 def _test_hypothesis(fit: Fit, hypothesis: str, restrictions: Restrictions) -> FTest:
@@ -69,13 +73,15 @@ def _test_hypothesis(fit: Fit, hypothesis: str, restrictions: Restrictions) -> F
     the term's columns that a group has.
     """
     design = fit.design
-    named = restrictions.named  # (restriction, coefficient)
-    is_from_term = restrictions.of_term  # (restriction,)
+    named = restrictions.named_coefficients  # (restriction, coefficient)
+    is_from_term = restrictions.is_from_term  # (restriction,)
 
     # These are (group, coefficient), with the reference levels after the design's columns.
     _, is_reference = index_with_references(design)
-    n_references = is_reference.shape[1] - design.size
-    is_estimated = np.pad(fit.estimates.reported[:, : design.size], ((0, 0), (0, n_references)))
+    n_references = is_reference.shape[1] - design.n_coded_columns
+    is_estimated = np.pad(
+        fit.estimates.reported[:, : design.n_coded_columns], ((0, 0), (0, n_references))
+    )
     is_unknown = ~(is_estimated | is_reference)
 
     needs_unknown = (is_unknown @ named.T) & ~is_from_term  # (group, restriction)
@@ -87,7 +93,7 @@ def _test_hypothesis(fit: Fit, hypothesis: str, restrictions: Restrictions) -> F
 
     is_skipped = (~is_estimated @ named.T) & is_from_term
     untestable = np.asarray(needs_unknown.any(axis=1))
-    matrix = np.pad(restrictions.rows, ((0, 0), (0, design.width - design.size)))
+    matrix = np.pad(restrictions.matrix, ((0, 0), (0, design.width - design.n_coded_columns)))
     return restriction_test(
         fit.estimates, fit.covariance, matrix, restrictions.values, ~is_skipped, untestable
     )
@@ -108,7 +114,7 @@ def _implied_conditions(design: Design, tested_columns: Bools) -> NDArray[Any]:
     for partner in _untested_partners(design, tested_columns):
         factor = design.factors.get(partner.key)
         if factor is None:
-            clauses = [numeric_origin(partner)] * n_groups
+            clauses = [describe_zero_point(partner)] * n_groups
         else:
             clauses = [f"{partner.label} is {factor.labels[level]}" for level in factor.reference]
         clauses_by_partner.append(clauses)
@@ -138,33 +144,33 @@ def _untested_partners(design: Design, tested_columns: Bools) -> list[Variable]:
     return list(dict.fromkeys(partners))
 
 
-def numeric_origin(variable: Variable, relabel: Callable[[str], str] = str) -> str:
+def describe_zero_point(variable: Variable, relabel: Callable[[str], str] = str) -> str:
     """Say where a numeric variable is zero, as in `b is 1` for log(b).
 
     `relabel` gives the name to show for a column or variable.
     """
-    transform = transform_of(variable.node.bare)
-    if transform and transform.origin:
-        return transform.origin.format(relabel(transform.inner.label))
-    column, value = zero_at(variable)
+    transform = transform_of(variable.node.unwrapped)
+    if transform and transform.origin_phrase:
+        return transform.origin_phrase.format(relabel(transform.argument.label))
+    column, value = zero_point(variable)
     if column is None:
         return f"{relabel(variable.label)} is 0"
     return f"{relabel(column.label)} is {value}"
 
 
-def zero_at(variable: Variable) -> tuple[Node | None, int]:
+def zero_point(variable: Variable) -> tuple[Node | None, int]:
     """Return the column, and the value of that column, at which a variable is zero.
 
     The column is None unless the variable is a column or a simple function of one.
     """
-    node = variable.node.bare
+    node = variable.node.unwrapped
     transform = transform_of(node)
-    if transform and transform.origin:
+    if transform and transform.origin_phrase:
         return None, 0
 
-    is_log = node.is_call(*LOGS)
+    is_log = node.is_call(*LOG_FUNCTIONS)
     keeps_zero = transform or node.kind == "power" or node.is_call("sqrt", "abs", "log1p")
-    argument = node.args[0].bare if is_log or keeps_zero else node
+    argument = node.args[0].unwrapped if is_log or keeps_zero else node
     column = argument if argument.kind == "name" else None
     value = 1 if is_log else 0
     return column, value
@@ -201,7 +207,7 @@ class Anova(Analysis):
             sums_of_squares.append(sum_of_squares)
 
         n_groups = fit.frame.groups
-        sum_sq = stacked(sums_of_squares, n_groups)
+        sum_sq = stack_columns(sums_of_squares, n_groups)
         if not fit.traits.is_ordinary:
             sum_sq = np.full_like(sum_sq, np.nan)
         test_columns = columns_of_tests(tests, n_groups, fit.traits.has_known_dispersion)
@@ -211,7 +217,7 @@ class Anova(Analysis):
             "sum_sq": sum_sq,
             **test_columns,
         }
-        return results.with_added(tables={"anova": ResultTable.whole(columns, n_groups)})
+        return results.with_added(tables={"anova": ResultTable.with_all_rows(columns, n_groups)})
 
 
 def _test_term(fit: Fit, term_columns: Ints, containing_columns: Ints) -> tuple[FTest, Floats]:
@@ -285,7 +291,9 @@ def _contribution_by_refitting(
     coordinates = estimates.decomposition.coordinates
     larger = from_root(coordinates, with_term, solution.noise, solution.rows)
     smaller = from_root(coordinates, without_term, solution.noise, solution.rows)
-    sum_of_squares = smaller.remainder[:, RESPONSE] ** 2 - larger.remainder[:, RESPONSE] ** 2
+    sum_of_squares = (
+        smaller.residual_norms[:, RESPONSE] ** 2 - larger.residual_norms[:, RESPONSE] ** 2
+    )
     df = larger.kept.sum(axis=1, dtype=np.float64) - smaller.kept.sum(axis=1)
 
     same_squares = np.isclose(sum_of_squares, by_wald.sum_of_squares, rtol=SAME_SQUARES, atol=0)

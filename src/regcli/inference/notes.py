@@ -12,15 +12,15 @@ from functools import partial
 import numpy as np
 
 from regcli import limits
-from regcli.design.derived_columns import DerivedColumnPlan, sought_for
+from regcli.design.derived_columns import DerivedColumnPlan, expected_header_names
 from regcli.design.required_columns import RequiredColumns, required_by
 from regcli.errors import join_words, pluralize, quoted
-from regcli.formula.syntax import LAG_FUNCTIONS, looks_derived
+from regcli.formula.syntax import LAG_FUNCTIONS, is_derived_name
 from regcli.formula.terms import Formula, Term, term_columns, term_label
 from regcli.hints import Flag, Message
 from regcli.linalg.collinearity import describe_dependency, describe_dependent_term
 from regcli.models.estimator import Analysis, Fit
-from regcli.numeric.arrays import Bools, Ints, any_each
+from regcli.numeric.arrays import Bools, Ints, any_along
 from regcli.numeric.tolerances import NEARLY_COLLINEAR_INFLATION
 from regcli.options import Analyses
 from regcli.results import Note, Results
@@ -71,7 +71,7 @@ def _all_groups(fit: Fit) -> Bools:
 
 def _required_columns(fit: Fit) -> RequiredColumns:
     """Return the columns that this fit's formula and the options of the model need."""
-    return required_by([fit.design.formula]) | fit.frame.request.required_beside_formulas()
+    return required_by([fit.design.formula]) | fit.frame.request.required_by_options()
 
 
 # The input
@@ -87,15 +87,15 @@ def _missing_period_notes(fit: Fit) -> Iterator[Note]:
     """Note that some periods are missing from the time column, if the fit uses lags."""
     table = fit.frame.table
     timeline = table.timeline
-    if timeline is None or not timeline.skips:
+    if timeline is None or not timeline.n_irregular_steps:
         return
-    required = _required_columns(fit) | fit.frame.request.required_otherwise()
+    required = _required_columns(fit) | fit.frame.request.required_without_dropping()
     if not DerivedColumnPlan(table.derived).uses_lags(required):
         return
 
     period = timeline.clock.period
     message = (
-        f"A period of {period} is missing before {pluralize(timeline.skips, 'row')}, "
+        f"A period of {period} is missing before {pluralize(timeline.n_irregular_steps, 'row')}, "
         "so the lags of those rows are missing values."
     )
     if "day" in str(period):
@@ -131,13 +131,13 @@ def _response_code_notes(fit: Fit) -> Iterator[Note]:
 
 def _missing_counts(fit: Fit) -> dict[str | None, Ints]:
     """Return the number of rows that were dropped for a missing value in each column."""
-    lost = fit.frame.counts.lost
+    lost = fit.frame.counts.dropped
     return {reason.column: counts for reason, counts in lost.items() if reason.kind == "missing"}
 
 
 def _dropped_counts(fit: Fit) -> dict[str, Ints]:
     """Return the number of rows that were dropped for each reason other than a missing value."""
-    lost = fit.frame.counts.lost
+    lost = fit.frame.counts.dropped
     return {reason.kind: counts for reason, counts in lost.items() if reason.kind != "missing"}
 
 
@@ -147,7 +147,7 @@ def _missing_value_notes(fit: Fit) -> Iterator[Note]:
     missing_by_column = _missing_counts(fit)
     # A row may have several missing values, so the counts by column do not add up to the total.
     n_dropped_otherwise = sum(
-        n_rows for reason, n_rows in counts.lost.items() if reason.kind != "missing"
+        n_rows for reason, n_rows in counts.dropped.items() if reason.kind != "missing"
     )
     n_incomplete = counts.read - counts.used - n_dropped_otherwise
 
@@ -197,8 +197,8 @@ def _common_row_notes(fit: Fit) -> Iterator[Note]:
     }
 
     dropped = _dropped_counts(fit)
-    fixed_effects = fit.design.formula.effects
-    fixed_effects_differ = any(other.effects != fixed_effects for other in frame.formulas)
+    fixed_effects = fit.design.formula.fixed_effects
+    fixed_effects_differ = any(other.fixed_effects != fixed_effects for other in frame.formulas)
     if fixed_effects_differ and "singleton" in dropped:
         losses["singletons"] = dropped["singleton"]
     if fixed_effects_differ or not fit.traits.has_link:
@@ -255,7 +255,7 @@ def _collinearity_notes(fit: Fit) -> Iterator[Note]:
         names = [coding.names[column] for column in remaining if unreported[group, column]]
         return f"Also collinear: {join_words(names)}."
 
-    yield Note("collinear", any_each(unreported[:, remaining]), list_remaining, is_warning=True)
+    yield Note("collinear", any_along(unreported[:, remaining]), list_remaining, is_warning=True)
 
 
 def _solution_notes(fit: Fit) -> Iterator[Note]:
@@ -335,7 +335,7 @@ def _short_panel_notes(fit: Fit) -> Iterator[Note]:
     """Warn of Nickell's bias, from a lagged response beside fixed effects with few rows each."""
     if fit.effects is None or not has_lagged_response(fit.design.formula):
         return
-    rows_per_level = fit.estimates.nobs / fit.effects.most_levels
+    rows_per_level = fit.estimates.nobs / fit.effects.max_levels
 
     def statement(group: int) -> str:
         return (
@@ -349,7 +349,7 @@ def _short_panel_notes(fit: Fit) -> Iterator[Note]:
 def has_lagged_response(formula: Formula) -> bool:
     """Return whether a predictor that is not instrumented uses a lag of the response."""
     response_columns = set()
-    for name in formula.response.names:
+    for name in formula.response.column_names:
         response_columns |= _source_columns(name)
 
     for term in formula.exogenous:
@@ -364,6 +364,6 @@ def has_lagged_response(formula: Formula) -> bool:
 
 def _source_columns(name: str) -> set[str]:
     """Return the columns that may be read for a name, which may be derived, as lag(y) is."""
-    if looks_derived(name):
-        return set(sought_for(RequiredColumns({name: None})))
+    if is_derived_name(name):
+        return set(expected_header_names(RequiredColumns({name: None})))
     return {name}

@@ -19,7 +19,7 @@ from regcli.models.estimator import Analysis, Fit
 from regcli.numeric.arrays import Bools, Floats, Ints
 from regcli.numeric.tolerances import as_correlation, varies
 from regcli.options import Analyses
-from regcli.results import Record, Results, ResultTable, stacked
+from regcli.results import Record, Results, ResultTable, stack_columns
 from regcli.vcov.wald import t_tests
 
 
@@ -39,7 +39,9 @@ class Coefficients(Analysis):
             columns["standardized"] = estimates * _standardizing_factors(fit)
 
         # The arrays have further columns, such as the response, which have no coefficient.
-        columns = {name: values[:, : fit.design.size] for name, values in columns.items()}
+        columns = {
+            name: values[:, : fit.design.n_coded_columns] for name, values in columns.items()
+        }
         coding = fit.design.coding
         table = ResultTable({"term": coding.names, **columns}, coding.active)
         return results.with_added(tables={"coefficients": table})
@@ -50,7 +52,7 @@ def _standardizing_factors(fit: Fit) -> Floats:
 
     The standard deviations are weighted. The factor of the intercept is NaN.
     """
-    centred_squares = fit.totals.centred
+    centred_squares = fit.totals.centred_squares
     if fit.traits.has_link:
         n_rows = fit.estimates.nobs
         divisor = fit.totals.weight * (n_rows - 1) / n_rows
@@ -110,8 +112,8 @@ def _columns_of_numeric_variables(fit: Fit, variables: Iterable[Variable]) -> li
     """List once each of the table's columns that appear in a variable which is not a factor."""
     names: list[str] = []
     for variable in variables:
-        if not variable.factor:
-            names.extend(name.value for name in variable.inner.names())
+        if not variable.is_factor:
+            names.extend(name.value for name in variable.expression.names())
     return [name for name in dict.fromkeys(names) if name in fit.frame.table.columns]
 
 
@@ -119,7 +121,7 @@ def _statistics(fit: Fit) -> dict[str, Floats]:
     """Return every summary statistic of the glossary. Those that the estimator lacks are NaN."""
     estimates = fit.estimates
     rows_read = fit.frame.counts.read[:-1].astype(np.float64)
-    statistics = dict.fromkeys(glossary.SUMMARY, np.full(len(rows_read), np.nan))
+    statistics = dict.fromkeys(glossary.SUMMARY_STATISTICS, np.full(len(rows_read), np.nan))
     statistics |= fit.estimator.statistics(fit)
     statistics |= _bivariate_statistics(fit)
 
@@ -148,10 +150,10 @@ def _bivariate_statistics(fit: Fit) -> dict[str, Floats]:
     totals = fit.totals
     predictor = predictors[0]
     sum_xy = totals.with_response[:, predictor]
-    sum_xx = totals.centred[:, predictor]
-    sum_yy = totals.centred[:, RESPONSE]
+    sum_xx = totals.centred_squares[:, predictor]
+    sum_yy = totals.centred_squares[:, RESPONSE]
     correlation = sum_xy / np.sqrt(sum_xx) / np.sqrt(sum_yy)
-    predictor_varies = varies(totals.spreads, totals.means)[:, predictor]
+    predictor_varies = varies(totals.sds, totals.means)[:, predictor]
     return {
         "correlation": np.where(predictor_varies, as_correlation(correlation), np.nan),
         "covariance_xy": np.where(predictor_varies, sum_xy / totals.weight, 0),
@@ -163,7 +165,7 @@ def _variable_table(fit: Fit) -> ResultTable:
     variables = [variable for variable, _ in fit.design.described]
     indices = [index for _, index in fit.design.described]
     means = fit.totals.means[:, indices]
-    population_sds = fit.totals.spreads[:, indices]
+    population_sds = fit.totals.sds[:, indices]
     population_sds = np.where(varies(population_sds, means), population_sds, 0)
     n_rows = fit.estimates.nobs[:, None]
     units = _units(fit)
@@ -174,7 +176,7 @@ def _variable_table(fit: Fit) -> ResultTable:
         "sd": population_sds * np.sqrt(n_rows / (n_rows - 1)),
         "sd_population": population_sds,
     }
-    return ResultTable.whole(columns, fit.frame.groups)
+    return ResultTable.with_all_rows(columns, fit.frame.groups)
 
 
 def _reference_level_table(fit: Fit) -> ResultTable:
@@ -193,17 +195,17 @@ def _reference_level_table(fit: Fit) -> ResultTable:
     n_groups = fit.frame.groups
     columns: dict[str, Any] = {
         "factor": [variable.label for variable in groups_by_factor],
-        "level": stacked(reference_labels, n_groups),
+        "level": stack_columns(reference_labels, n_groups),
     }
-    present = stacked(list(groups_by_factor.values()), n_groups).astype(bool)
+    present = stack_columns(list(groups_by_factor.values()), n_groups).astype(bool)
     return ResultTable(columns, present)
 
 
 def _dropped_row_table(fit: Fit) -> ResultTable:
     """Tabulate the number of rows that were dropped for each reason."""
-    lost = fit.frame.counts.lost
+    lost = fit.frame.counts.dropped
     # The last count is of the rows that belong to no group.
-    n_rows = stacked([counts[:-1] for counts in lost.values()], fit.frame.groups)
+    n_rows = stack_columns([counts[:-1] for counts in lost.values()], fit.frame.groups)
     columns: dict[str, Any] = {
         "cause": [reason.kind for reason in lost],
         "column": [reason.column for reason in lost],
@@ -219,18 +221,20 @@ def _fixed_effect_tables(fit: Fit) -> dict[str, ResultTable]:
         return {}
     n_groups = fit.frame.groups
     columns = {
-        "name": [":".join(effect) for effect in fit.design.formula.effects],
-        "levels": stacked([structure.levels(effect) for effect in structure.effects], n_groups),
+        "name": [":".join(effect) for effect in fit.design.formula.fixed_effects],
+        "levels": stack_columns(
+            [structure.levels(effect) for effect in structure.effects], n_groups
+        ),
     }
-    return {"effects": ResultTable.whole(columns, n_groups)}
+    return {"effects": ResultTable.with_all_rows(columns, n_groups)}
 
 
 def _categorical_column_sets(fit: Fit) -> list[frozenset[str]]:
     """List the columns of each fixed effect, and of each term that has only factors."""
     formula = fit.design.formula
-    column_sets = [frozenset(effect) for effect in formula.effects]
+    column_sets = [frozenset(effect) for effect in formula.fixed_effects]
     for term in formula.terms:
-        if all(variable.factor for variable in term):
+        if all(variable.is_factor for variable in term):
             column_sets.append(frozenset(variable.codes_key for variable in term))
     return column_sets
 
@@ -242,7 +246,7 @@ class ColumnRanges(Analysis):
         columns = draft.frame.table.columns
         names = _columns_of_numeric_variables(draft, draft.design.formula.variables)
         numeric_names = [name for name in names if columns[name].kind != "text"]
-        self._ranges = Ranges(numeric_names, draft.frame.groups)
+        self._ranges = RangeAccumulator(numeric_names, draft.frame.groups)
         return [self._ranges]
 
     def report(self, fit: Fit, asked: Analyses, results: Results) -> Results:
@@ -257,7 +261,7 @@ class _BlockRanges(NamedTuple):
     maximum: Floats
 
 
-class Ranges:
+class RangeAccumulator:
     """Accumulates each group's minimum and maximum of some columns, in the residual pass.
 
     `ColumnMoments` has these too, but it also copies the columns and sums their squares.

@@ -18,22 +18,22 @@ def with_unit(name: str, unit: str | None) -> str:
     return f"{name} ({unit})" if unit else name
 
 
-def place_in(value: float | None, unit: str | None, digits: int) -> str:
+def format_in_unit(value: float | None, unit: str | None, digits: int) -> str:
     """Format a value of a column: as a rounded number, or as a date to the day or the second."""
     if value is None or unit not in _DATE_KIND_BY_UNIT:
         return str(rounded(value, digits))
     seconds = round(value) * dates.UNIT_SECONDS[_DATE_KIND_BY_UNIT[unit]]
-    return dates.spell(np.array([seconds], np.float64))[0]
+    return dates.format_iso(np.array([seconds], np.float64))[0]
 
 
-def of_differences(unit: str | None) -> str | None:
+def difference_unit(unit: str | None) -> str | None:
     """Return the unit of a difference between two values, such as `days` for `days since 1970`."""
     if unit is None:
         return None
     return unit.partition(" since ")[0]
 
 
-def step_of(unit: str | None) -> str | None:
+def unit_step_name(unit: str | None) -> str | None:
     """Name an increase of one unit, or return None if it has no plain name.
 
     The name is `day` for `days since 1970`, and `percentage point` for `%`.

@@ -23,12 +23,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from regcli.design.coding import BESIDE_CONSTANT, Role
+from regcli.design.coding import ALL_BUT_CONSTANT, Role
 from regcli.design.passes import Accumulator, LevelPart, LevelSums, RowValues, sums_by_level
 from regcli.design.rows import Rows
 from regcli.linalg.cross_tables import CrossTables, Effect, as_dense
 from regcli.linalg.problem import Problem, WorkingRows, run_matrix_pass
-from regcli.numeric.arrays import Bools, Floats, Ints, binned
+from regcli.numeric.arrays import Bools, Floats, Ints, bin_sums
 from regcli.numeric.segments import Segments
 from regcli.numeric.tolerances import DEMEANING_ROUNDING, NULL_EIGENVALUE, SUM_ROUNDING
 from regcli.sources.table import Table
@@ -65,7 +65,7 @@ def absorb(table: Table, problem: Problem, structure: "EffectStructure", gram: F
     effects = absorber.solve(sums)
 
     within_gram = np.zeros_like(gram)
-    without_constant = (slice(None), BESIDE_CONSTANT, BESIDE_CONSTANT)
+    without_constant = (slice(None), ALL_BUT_CONSTANT, ALL_BUT_CONSTANT)
     within_gram[without_constant] = gram[without_constant] - absorber.explained(sums, effects)
     return Absorbed(problem._replace(effects=effects), absorber, within_gram)
 
@@ -80,7 +80,7 @@ def absorb_again(table: Table, problem: Problem, absorber: "Absorber", lengths: 
     if problem.corrections:
         return problem
     sums = _sum_columns_by_level(table, problem, absorber.effects, extended=True)
-    column_squares = np.nansum(lengths[:, BESIDE_CONSTANT] ** 2, axis=0)
+    column_squares = np.nansum(lengths[:, ALL_BUT_CONSTANT] ** 2, axis=0)
     return problem._replace(corrections=absorber.solve(sums, column_squares))
 
 
@@ -101,13 +101,13 @@ def _sum_columns_by_level(
     all_accumulators = [*accumulators.values(), *other_accumulators]
     run_matrix_pass(table, problem, all_accumulators, "Absorbing", extended=extended)
     return {
-        key: np.nan_to_num(accumulator.totals[BESIDE_CONSTANT], copy=False)
+        key: np.nan_to_num(accumulator.totals[ALL_BUT_CONSTANT], copy=False)
         for key, accumulator in accumulators.items()
     }
 
 
 def _measure_level_sums(key: str, is_summed: Bools, rows: WorkingRows) -> LevelPart:
-    return sums_by_level(rows.matrix.only(is_summed), rows.rows.codes(key), rows.weights)
+    return sums_by_level(rows.matrix.keep_dense(is_summed), rows.rows.codes(key), rows.weights)
 
 
 def _weights_of_block(rows: WorkingRows) -> Floats | None:
@@ -146,7 +146,7 @@ class Absorber:
         # This is the diagonal of inverse(D'WD), with zero for the levels that have no weight.
         main = self._main
         n_main_levels = len(main.counts)
-        totals = main.counts if weights is None else binned(main.codes, weights, n_main_levels)
+        totals = main.counts if weights is None else bin_sums(main.codes, weights, n_main_levels)
         self._main_inverse = np.zeros(n_main_levels)
         np.divide(1, totals, where=totals > 0, out=self._main_inverse)
 
@@ -329,7 +329,7 @@ class EffectStructure:
         return counts.astype(np.float64)
 
     @property
-    def most_levels(self) -> Floats:
+    def max_levels(self) -> Floats:
         """Return each group's number of levels of the fixed effect that has the most."""
         most: Floats = np.max([self.levels(effect) for effect in self.effects], axis=0)
         return most

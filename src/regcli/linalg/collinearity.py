@@ -45,7 +45,7 @@ def describe_dependency(estimates: Estimates, group: int, column_index: int) -> 
     for index in sources:
         label = "" if index == CONSTANT else names[index]
         terms.append((float(weights[index]), label))
-    right_side = equation(terms, partial(format_short, digits=_DIGITS), "*")
+    right_side = format_linear_combination(terms, partial(format_short, digits=_DIGITS), "*")
     return f"{text}: {name} = {right_side}"
 
 
@@ -84,7 +84,9 @@ def describe_dependent_term(
     return f"{subject} are constant or collinear"
 
 
-def equation(terms: Sequence[tuple[float, str]], spell: Callable[[float], str], times: str) -> str:
+def format_linear_combination(
+    terms: Sequence[tuple[float, str]], spell: Callable[[float], str], times: str
+) -> str:
     """Write a linear combination such as `1 - 2*x` from (weight, name) pairs.
 
     A constant has an empty name. `spell` formats a number, and `times` is the multiplication sign.

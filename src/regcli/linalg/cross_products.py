@@ -14,7 +14,7 @@ from regcli.design.coding import CONSTANT
 from regcli.design.passes import Accumulator, add_at
 from regcli.errors import DataError
 from regcli.linalg.problem import Problem, WorkingRows, run_matrix_pass
-from regcli.numeric.arrays import Floats, Ints, diagonal, triangle_of
+from regcli.numeric.arrays import Floats, Ints, diagonal, r_factor
 from regcli.numeric.double_double import DoubleDouble
 from regcli.sources.table import Table
 
@@ -45,14 +45,14 @@ class CrossProducts(NamedTuple):
         return self.shift + self._shifted_means
 
     @property
-    def centred(self) -> Floats:
+    def centred_squares(self) -> Floats:
         """Return the (group, column) sums of squares about the means."""
         return np.maximum(diagonal(self.gram) - self.gram[:, CONSTANT] * self._shifted_means, 0)
 
     @property
-    def about_zero(self) -> Floats:
+    def squares_about_zero(self) -> Floats:
         """Return the (group, column) sums of squares about zero."""
-        return self.centred + self.weight[:, None] * self.means**2
+        return self.centred_squares + self.weight[:, None] * self.means**2
 
     def centred_with(self, column_index: int) -> Floats:
         """Return the (group, column) sums of products with one column, about the means."""
@@ -177,7 +177,7 @@ class RFactors:
 
     def add(self, part: _RFactorPart) -> None:
         stacked = np.concatenate([self.total[part.ids], part.factors], axis=1)
-        self.total[part.ids] = triangle_of(stacked)
+        self.total[part.ids] = r_factor(stacked)
 
 
 class Householder(RFactors):
@@ -222,7 +222,7 @@ def _factor_without_dummies(other_indices: Ints, slopes: Floats, rows: WorkingRo
     if matrix.dummies:
         widest = max(matrix.dummies, key=lambda dummies: len(dummies.column_indices))
         group_of_row = segments.repeat(segments.ids)
-        explained = slopes[group_of_row, widest.choice].T
+        explained = slopes[group_of_row, widest.filled_column].T
         columns -= explained if widest.values is None else explained * widest.values
     return _RFactorPart(segments.ids, segments.r_factors(columns))
 
@@ -279,7 +279,7 @@ class Gradient:
 
 
 def _measure_gradient(combination: DoubleDouble, rows: WorkingRows) -> _GradientPart:
-    combined = rows.matrix.extended_combine(combination)
+    combined = rows.matrix.extended_times(combination)
     weighted = combined if rows.weights is None else combined * rows.weights
     squares = rows.segments.sum(weighted.high * combined.high)
-    return _GradientPart(rows.segments.ids, rows.matrix.extended_products(weighted), squares)
+    return _GradientPart(rows.segments.ids, rows.matrix.extended_transpose_times(weighted), squares)

@@ -20,30 +20,30 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from regcli.design.coding import BESIDE_CONSTANT, CONSTANT, RESPONSE, NamedReference, Role
+from regcli.design.coding import ALL_BUT_CONSTANT, CONSTANT, RESPONSE, NamedReference, Role
 from regcli.linalg.cross_products import Householder, transformed_r_factors
 from regcli.linalg.problem import Problem, run_matrix_pass
 from regcli.numeric.arrays import (
     Bools,
     Floats,
     Ints,
-    any_each,
+    any_along,
     diagonal,
     identity_outside,
+    matvec,
     outer,
-    squares,
-    times,
-    triangle_of,
+    r_factor,
+    sum_squares,
 )
 from regcli.numeric.tolerances import (
     CANCELLED_LENGTH,
+    CANCELLED_PREDICTOR_LENGTH,
     CANCELLED_SQUARES,
     CHOLESKY_INFLATION,
     CHOLESKY_RIDGE,
     REFINED_ROUNDING,
     SLIGHT_INFLATION,
     SUM_ROUNDING,
-    WORN_LENGTH,
 )
 from regcli.sources.table import Table
 
@@ -68,29 +68,31 @@ class Decomposition(NamedTuple):
     kept: Bools  # (group, column)
     coordinates: Floats  # (group, column, column): Q'X, which is R among the kept columns
     inverse: Floats  # (group, column, column): inverse(R)
-    remainder: Floats  # (group, column): the norm of each column's residual on the kept columns
+    residual_norms: (
+        Floats  # (group, column): the norm of each column's residual on the kept columns
+    )
 
     @property
     def lengths(self) -> Floats:
         """Return the (group, column) norms of the columns."""
-        return np.sqrt(squares(self.coordinates, axis=1) + self.remainder**2)
+        return np.sqrt(sum_squares(self.coordinates, axis=1) + self.residual_norms**2)
 
     def inflation(self, squared_lengths: Floats) -> Floats:
         """Return each group's largest variance inflation factor, |x_j|² inverse(X'X)_jj."""
-        largest: Floats = (squares(self.inverse) * squared_lengths).max(axis=1)
+        largest: Floats = (sum_squares(self.inverse) * squared_lengths).max(axis=1)
         return largest
 
     def regression(self, column_indices: Ints) -> Floats:
         """Return the coefficients of m columns on the kept ones, as (group, column, m)."""
         return self.inverse @ self.coordinates[:, :, column_indices]
 
-    def rounding_left(self, column_indices: Ints, noise: Floats) -> Floats:
+    def rounding_bound(self, column_indices: Ints, noise: Floats) -> Floats:
         """Return the largest remainders of m columns that noise can explain, as (group, m).
 
         This is noise_j + Σ |w_k| noise_k, where w are the coefficients of column j.
         """
         weights = np.abs(self.regression(column_indices)).swapaxes(1, 2)
-        return noise[:, column_indices] + times(weights, noise)
+        return noise[:, column_indices] + matvec(weights, noise)
 
     def select_groups(self, groups: Ints) -> "Decomposition":
         """Return the decomposition of some groups only."""
@@ -98,7 +100,7 @@ class Decomposition(NamedTuple):
             self.kept[groups],
             self.coordinates[groups],
             self.inverse[groups],
-            self.remainder[groups],
+            self.residual_norms[groups],
         )
 
     def replace_groups(self, groups: Ints, replacement: "Decomposition") -> "Decomposition":
@@ -106,7 +108,10 @@ class Decomposition(NamedTuple):
         if len(groups) == len(self.kept):
             return replacement
         merged = Decomposition(
-            self.kept.copy(), self.coordinates.copy(), self.inverse.copy(), self.remainder.copy()
+            self.kept.copy(),
+            self.coordinates.copy(),
+            self.inverse.copy(),
+            self.residual_norms.copy(),
         )
         for field, new_values in zip(merged, replacement, strict=True):
             field[groups] = new_values
@@ -152,8 +157,8 @@ def decompose(
     cholesky, doubtful = _from_cross_products(sums, noise)
     result = DecomposedProblem(problem, cholesky, noise, sums.input_noise + demeaning_noise)
 
-    cancelled = cholesky.remainder**2 < CANCELLED_SQUARES * sums.raw_squares
-    doubtful |= any_each(cancelled & _remainder_matters(problem))
+    cancelled = cholesky.residual_norms**2 < CANCELLED_SQUARES * sums.raw_squares
+    doubtful |= any_along(cancelled & _remainder_matters(problem))
     if prefer_qr:
         doubtful |= ~(cholesky.inflation(sums.raw_squares) <= SLIGHT_INFLATION)
     doubtful &= norms[:, RESPONSE] > 0  # This leaves out the groups that have failed.
@@ -232,10 +237,10 @@ def _from_cross_products(sums: ColumnSums, noise: Floats) -> tuple[Decomposition
     is_kept = kept[:, None, others]
     coordinates[:, :, others] = np.where(is_kept, coordinates[:, :, others], projected)
 
-    remainder = np.sqrt(np.maximum(diagonal(gram) - squares(coordinates, axis=1), 0))
+    remainder = np.sqrt(np.maximum(diagonal(gram) - sum_squares(coordinates, axis=1), 0))
     decomposition = Decomposition(kept, coordinates, inverse, remainder)
     ill_conditioned = ~(decomposition.inflation(raw_squares) < CHOLESKY_INFLATION)
-    return decomposition, singular | ill_conditioned | any_each(_is_dependent(inverse, noise))
+    return decomposition, singular | ill_conditioned | any_along(_is_dependent(inverse, noise))
 
 
 def _cholesky_where_possible(scaled_gram: Floats, kept: Bools) -> tuple[Floats, Bools]:
@@ -258,7 +263,7 @@ def _cholesky_where_possible(scaled_gram: Floats, kept: Bools) -> tuple[Floats, 
     try:
         # With a ridge the factorisation succeeds, and a dependent column shows as a tiny pivot.
         pivots = diagonal(cholesky(kept, CHOLESKY_RIDGE))
-        singular = any_each(pivots**2 < 1 / CHOLESKY_INFLATION)
+        singular = any_along(pivots**2 < 1 / CHOLESKY_INFLATION)
         return cholesky(kept & ~singular[:, None]), singular
     except np.linalg.LinAlgError:
         return cholesky(np.zeros_like(kept)), np.ones(n_groups, dtype=bool)
@@ -292,7 +297,7 @@ def _redo_by_qr(
     for reference in references:
         active = sums.active[groups] & ~removed[groups]
         dropped = active & ~qr.kept
-        loses_column = any_each(dropped[:, reference.term_indices])
+        loses_column = any_along(dropped[:, reference.term_indices])
         if not loses_column.any():
             continue
         trial = from_root(root, active & ~reference.columns[groups], noise, rows[groups])
@@ -316,9 +321,9 @@ def from_root(root: Floats, active: Bools, noise: Floats, rows: Floats) -> Decom
         noise: (group, column) How much of each column's norm may be rounding error.
         rows: (group,) The number of rows of X, which limits the number of kept columns.
     """
-    kept = active & (np.sqrt(squares(root, axis=1)) > noise)
+    kept = active & (np.sqrt(sum_squares(root, axis=1)) > noise)
     decomposition = _factor(root, kept).decomposition
-    deficient = np.flatnonzero(any_each(_is_dependent(decomposition.inverse, noise) & kept))
+    deficient = np.flatnonzero(any_along(_is_dependent(decomposition.inverse, noise) & kept))
     if len(deficient) == 0:
         return decomposition
 
@@ -335,7 +340,7 @@ def _independent_columns(root: Floats, noise_matrix: Floats, candidates: Bools) 
     The columns of `root` may be combinations of the original columns. Entry (group, i, j) of
     `noise_matrix` is the noise that original column i brings into column j.
     """
-    above_noise: Bools = np.sqrt(squares(root, axis=1)) > np.abs(noise_matrix).sum(axis=1)
+    above_noise: Bools = np.sqrt(sum_squares(root, axis=1)) > np.abs(noise_matrix).sum(axis=1)
     candidates = candidates & above_noise
     if candidates.sum(axis=1).max() < 2:
         return candidates
@@ -378,7 +383,7 @@ def _factor(root: Floats, kept: Bools) -> _Factored:
     order = np.argsort(~kept, axis=1, kind="stable")
     inverse_order = np.argsort(order, axis=1)
     leading = np.take_along_axis(kept, order, axis=1)  # the kept columns, in the new order
-    triangle = triangle_of(np.take_along_axis(root, order[:, None], axis=2))
+    triangle = r_factor(np.take_along_axis(root, order[:, None], axis=2))
 
     def in_original_order(matrices: Floats) -> Floats:
         rows_restored = np.take_along_axis(matrices, inverse_order[..., None], axis=1)
@@ -388,13 +393,13 @@ def _factor(root: Floats, kept: Bools) -> _Factored:
     inverse = in_original_order(np.where(np.triu(outer(leading, leading)), inverse, 0))
     coordinates = in_original_order(triangle * leading[..., None])
     residual_root = in_original_order(triangle * ~leading[..., None])
-    remainder = np.sqrt(squares(residual_root, axis=1))
+    remainder = np.sqrt(sum_squares(residual_root, axis=1))
     return _Factored(Decomposition(kept, coordinates, inverse, remainder), residual_root)
 
 
 def _without_zero_pivots(triangles: Floats) -> Floats:
     """Replace zero pivots with tiny ones, so that the inverse exists and shows the dependence."""
-    smallest = REFINED_ROUNDING * np.sqrt(squares(triangles, axis=1))
+    smallest = REFINED_ROUNDING * np.sqrt(sum_squares(triangles, axis=1))
     pivots = diagonal(triangles)
     indices = np.arange(triangles.shape[1])
     invertible = triangles.copy()
@@ -409,15 +414,15 @@ def _inaccurate_columns(result: DecomposedProblem, sums: ColumnSums) -> Bools:
     """Flag the (group, column) entries in which QR cancelled most of the digits."""
     qr = result.decomposition
     design = result.problem.design
-    residual_norms = np.where(qr.kept, np.abs(diagonal(qr.coordinates)), qr.remainder)
-    threshold = np.where(qr.kept, WORN_LENGTH, CANCELLED_LENGTH)
+    residual_norms = np.where(qr.kept, np.abs(diagonal(qr.coordinates)), qr.residual_norms)
+    threshold = np.where(qr.kept, CANCELLED_PREDICTOR_LENGTH, CANCELLED_LENGTH)
     cancelled = residual_norms < threshold * np.sqrt(sums.raw_squares)
     inaccurate = cancelled & (design.active | _remainder_matters(result.problem))
 
     # A dropped column is dependent beyond doubt if the input's rounding explains its remainder.
-    is_dropped = any_each(inaccurate & ~qr.kept, axis=0) & (design.roles != Role.RESPONSE)
+    is_dropped = any_along(inaccurate & ~qr.kept, axis=0) & (design.roles != Role.RESPONSE)
     dropped = np.flatnonzero(is_dropped)
-    explained = qr.remainder[:, dropped] <= qr.rounding_left(dropped, sums.input_noise)
+    explained = qr.residual_norms[:, dropped] <= qr.rounding_bound(dropped, sums.input_noise)
     inaccurate[:, dropped] &= qr.kept[:, dropped] | ~explained
     return inaccurate
 
@@ -444,8 +449,8 @@ def _redo_residualised(
         problem = absorb_again(table, problem, absorber, norms)
         noise = input_noise + absorber.refined_rounding * norms
 
-    doubtful = any_each(inaccurate)
-    changed_indices = np.flatnonzero(any_each(inaccurate, axis=0) | _remainder_matters(problem))
+    doubtful = any_along(inaccurate)
+    changed_indices = np.flatnonzero(any_along(inaccurate, axis=0) | _remainder_matters(problem))
     transform = _residualising_transform(qr, changed_indices)
     factors = transformed_r_factors(problem, changed_indices, transform)
     focused = problem.focused(doubtful)
@@ -473,7 +478,7 @@ def _residualising_transform(qr: Decomposition, changed_indices: Ints) -> Floats
     """
     n_groups, width = qr.kept.shape
     is_regressor = np.arange(width)[:, None] < changed_indices  # (column, changed column)
-    is_regressor[BESIDE_CONSTANT, changed_indices == CONSTANT] = True
+    is_regressor[ALL_BUT_CONSTANT, changed_indices == CONSTANT] = True
     slopes = qr.inverse @ (qr.coordinates[:, :, changed_indices] * is_regressor)
     transform = np.tile(np.eye(width), (n_groups, 1, 1))
     transform[:, :, changed_indices] -= slopes
@@ -496,5 +501,7 @@ def _from_transformed_root(
     # The constant goes last, because it is regressed on later columns.
     coordinates = transformed.coordinates
     for index in sorted(changed_indices, key=lambda index: index == CONSTANT):
-        coordinates[:, :, index] += times(coordinates, slopes[:, :, index])
-    return Decomposition(kept, coordinates, transform @ transformed.inverse, transformed.remainder)
+        coordinates[:, :, index] += matvec(coordinates, slopes[:, :, index])
+    return Decomposition(
+        kept, coordinates, transform @ transformed.inverse, transformed.residual_norms
+    )

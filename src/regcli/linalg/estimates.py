@@ -12,7 +12,7 @@ import numpy as np
 from regcli.design.coding import CONSTANT, RESPONSE
 from regcli.linalg.cross_products import CrossProducts
 from regcli.linalg.least_squares import Solution
-from regcli.numeric.arrays import Bools, Floats, outer, squares, times
+from regcli.numeric.arrays import Bools, Floats, matvec, outer, sum_squares
 from regcli.numeric.double_double import DoubleDouble
 from regcli.numeric.tolerances import LANCZOS, LITTLE_EXPLAINED, REFINED_ROUNDING
 
@@ -71,9 +71,9 @@ class Estimates:
         self.nobs = solution.rows
         self.df_resid = solution.df_resid
         self.rank: Floats = self.kept.sum(axis=1).astype(np.float64)
-        self.parameters: Floats = self.rank + solution.absorbed
+        self.parameters: Floats = self.rank + solution.absorbed_df
 
-    def of_refined(self, solution: Solution) -> "Estimates":
+    def with_solution(self, solution: Solution) -> "Estimates":
         """Return the estimates of a further refined solution, with the same dispersion."""
         dispersion = Dispersion(self.dispersion, self.exact, self._dispersion_is_known)
         return Estimates(solution, dispersion, self.minimum_norm)
@@ -97,8 +97,8 @@ class Estimates:
         """Flag the groups with an intercept, or with terms that add up to one, as in `0 + g`."""
         if self.solution.problem.shift is not None:
             return self.kept[:, CONSTANT]
-        rounding = self.decomposition.rounding_left(np.array([CONSTANT]), self.solution.noise)
-        return self.decomposition.remainder[:, CONSTANT] <= rounding[:, 0]
+        rounding = self.decomposition.rounding_bound(np.array([CONSTANT]), self.solution.noise)
+        return self.decomposition.residual_norms[:, CONSTANT] <= rounding[:, 0]
 
     @property
     def values(self) -> Floats:
@@ -109,12 +109,12 @@ class Estimates:
     def extended_values(self) -> DoubleDouble:
         """Return the reported coefficients, with those within rounding error of zero set to 0."""
         values = self.solution.coefficients.rearranged(np.copy)
-        values[:, CONSTANT] = self.solution.constant * self.kept[:, CONSTANT].astype(np.float64)
+        values[:, CONSTANT] = self.solution.intercept * self.kept[:, CONSTANT].astype(np.float64)
         if self.minimum_norm and self.dropped.any():
-            values = DoubleDouble(times(self._row_space_projector, values.high))
+            values = DoubleDouble(matvec(self._row_space_projector, values.high))
 
         # A change d in the response moves coefficient j by at most |d| |root_j|.
-        rounding = self._response_rounding()[:, None] * np.sqrt(squares(self.root))
+        rounding = self._response_rounding()[:, None] * np.sqrt(sum_squares(self.root))
         negligible = np.abs(values.high) <= rounding
         return values.rearranged(lambda part: np.where(negligible, 0, part))
 
@@ -158,8 +158,8 @@ class Estimates:
         """Return the null vectors in the given basis, with 0 for entries that are only rounding."""
         vectors = self.as_given(self.null_vectors)
         # The noise in a combination moves its entry j by at most that noise times |root_j|.
-        noise = times(np.abs(self.null_vectors).swapaxes(1, 2), self.solution.noise)
-        sensitivity = np.sqrt(squares(self.as_given(self.decomposition.inverse)))
+        noise = matvec(np.abs(self.null_vectors).swapaxes(1, 2), self.solution.noise)
+        sensitivity = np.sqrt(sum_squares(self.as_given(self.decomposition.inverse)))
         return np.where(np.abs(vectors) > outer(sensitivity, noise), vectors, 0)
 
     @cached_property
@@ -196,7 +196,7 @@ class Totals(NamedTuple):
     weight: Floats  # (group,): Σ w
     log_weights: Floats  # (group,): Σ log w
     means: Floats  # (group, column)
-    centred: Floats  # (group, column): the sums of squares about the means
+    centred_squares: Floats  # (group, column): the sums of squares about the means
     with_response: Floats  # (group, column): the sums of products with y, about the means
 
     @classmethod
@@ -206,14 +206,14 @@ class Totals(NamedTuple):
             weight=products.weight.copy(),
             log_weights=products.log_weights,
             means=products.means,
-            centred=products.centred,
+            centred_squares=products.centred_squares,
             with_response=products.centred_with(RESPONSE),
         )
 
     @property
-    def spreads(self) -> Floats:
+    def sds(self) -> Floats:
         """Return the (group, column) standard deviations, with the divisor n and not n - 1."""
-        return np.sqrt(self.centred / self.weight[:, None])
+        return np.sqrt(self.centred_squares / self.weight[:, None])
 
 
 class SumsOfSquares:
@@ -223,7 +223,7 @@ class SumsOfSquares:
 
     Attributes
     ----------
-    centred
+    centred_squares
         Whether the total is taken about the mean, as it is if the model spans a constant.
     rss
         The residual sum of squares.
@@ -239,7 +239,7 @@ class SumsOfSquares:
     def tss(self) -> Floats:
         """Return the total sum of squares: about the mean if `centred`, and else about zero."""
         of_mean = self._totals.weight * self._totals.means[:, RESPONSE] ** 2
-        return self._totals.centred[:, RESPONSE] + np.where(self.centred, 0, of_mean)
+        return self._totals.centred_squares[:, RESPONSE] + np.where(self.centred, 0, of_mean)
 
     @cached_property
     def model_ss(self) -> Floats:
@@ -258,7 +258,7 @@ class SumsOfSquares:
         return self.tss - self.rss if self._estimates.has_effects else self.model_ss
 
     @property
-    def of_fitted(self) -> tuple[Floats, Floats]:
+    def fitted_centre_and_scale(self) -> tuple[Floats, Floats]:
         """Return a centre and a positive scale with which to standardise the fitted values.
 
         Without a constant the origin of the fitted values matters, so the centre is zero.
@@ -292,10 +292,10 @@ class SumsOfSquares:
         coordinates = self._estimates.decomposition.coordinates
         response = coordinates[:, :, RESPONSE]
         constant = coordinates[:, :, CONSTANT]
-        direction = constant / np.sqrt(squares(constant))[:, None]
+        direction = constant / np.sqrt(sum_squares(constant))[:, None]
         direction = np.where(self._estimates.spans_constant[:, None], direction, 0)
-        along_constant = direction * times(direction[:, None], response)
-        return squares(response - along_constant)
+        along_constant = direction * matvec(direction[:, None], response)
+        return sum_squares(response - along_constant)
 
 
 def condition_number(estimates: Estimates) -> Floats:

@@ -25,21 +25,21 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from regcli.design.coding import BESIDE_CONSTANT, CONSTANT, RESPONSE, NamedReference
+from regcli.design.coding import ALL_BUT_CONSTANT, CONSTANT, RESPONSE, NamedReference
 from regcli.design.passes import GroupSums
 from regcli.linalg.cross_products import CrossProducts, Gradient, sum_cross_products
 from regcli.linalg.decomposition import ColumnSums, Decomposition, decompose
 from regcli.linalg.problem import Problem, ResidualMaker, WorkingRows, run_matrix_pass
-from regcli.numeric.arrays import Bools, Floats, Ints, any_each, squares, times
+from regcli.numeric.arrays import Bools, Floats, Ints, any_along, matvec, sum_squares
 from regcli.numeric.double_double import DoubleDouble
 from regcli.numeric.tolerances import (
     CANCELLED_SQUARES,
     CHOLESKY_INFLATION,
     CONVERGED,
     EPSILON,
-    FAINT_COEFFICIENT,
     INPUT_ROUNDING,
     REFINED_ROUNDING,
+    TINY_COEFFICIENT,
     VISIBLE_RESIDUAL,
 )
 from regcli.sources.table import Table
@@ -62,14 +62,16 @@ class Solution(NamedTuple):
     absorber: "Absorber | None"
     rows: Floats  # (group,): the number of rows
     weight: Floats  # (group,): the sum of the weights
-    absorbed: Floats  # (group,): the degrees of freedom that the fixed effects take
+    absorbed_df: Floats  # (group,): the degrees of freedom that the fixed effects take
     decomposition: Decomposition
     inflation: Floats  # (group,): the largest variance inflation factor
     noise: Floats  # (group, column): how much of each column's norm may be rounding error
     refined_noise: Floats  # (group, column): the part of that due to the input and to demeaning
     coefficients: DoubleDouble  # (group, column): zero for the columns that are not kept
     rss: Floats  # (group,): a first estimate, which the residual pass supersedes
-    typical: Floats  # (group,): the geometric mean of the nonzero |y|, or NaN unless refined
+    typical_response: (
+        Floats  # (group,): the geometric mean of the nonzero |y|, or NaN unless refined
+    )
     refined: bool = False  # whether any group has been refined
 
     @property
@@ -85,7 +87,7 @@ class Solution(NamedTuple):
     @property
     def df_resid(self) -> Floats:
         """Return each group's residual degrees of freedom."""
-        df: Floats = self.rows - self.absorbed - self.decomposition.kept.sum(axis=1)
+        df: Floats = self.rows - self.absorbed_df - self.decomposition.kept.sum(axis=1)
         return df
 
     @property
@@ -101,7 +103,7 @@ class Solution(NamedTuple):
         return coefficients
 
     @property
-    def constant(self) -> DoubleDouble:
+    def intercept(self) -> DoubleDouble:
         """Return each group's intercept in the given basis: c[0] + shift[response] - shift' c.
 
         The sum is taken in double-double, since its terms may cancel entirely.
@@ -119,7 +121,7 @@ class Solution(NamedTuple):
         """
         if self.absorber is None:
             return {}
-        combination = -slopes[:, BESIDE_CONSTANT]
+        combination = -slopes[:, ALL_BUT_CONSTANT]
         combination[:, RESPONSE] = 1
         values = {}
         for effect in self.absorber.effects:
@@ -150,7 +152,7 @@ class Solution(NamedTuple):
             extended=self.refined,
             inverse=inverse,
             ill_conditioned=ill_conditioned,
-            used=any_each(self.decomposition.kept, axis=0),
+            used=any_along(self.decomposition.kept, axis=0),
             scale=np.where(residual_sd > 0, residual_sd, 1),
             bread=bread,
             effect_leverage=effect_leverage,
@@ -162,8 +164,8 @@ class Solution(NamedTuple):
 
     def residual_rounding(self, noise: Floats) -> Floats:
         """Return the largest residual norm, by group, that this noise in the columns explains."""
-        bound = self.decomposition.rounding_left(np.array([RESPONSE]), noise)[:, 0]
-        return np.fmin(bound, VISIBLE_RESIDUAL * self.typical * np.sqrt(self.weight))
+        bound = self.decomposition.rounding_bound(np.array([RESPONSE]), noise)[:, 0]
+        return np.fmin(bound, VISIBLE_RESIDUAL * self.typical_response * np.sqrt(self.weight))
 
 
 def least_squares(
@@ -207,14 +209,14 @@ def least_squares(
         absorber=absorber,
         rows=rows,
         weight=weight,
-        absorbed=effects.rank if effects else np.zeros_like(rows),
+        absorbed_df=effects.rank if effects else np.zeros_like(rows),
         decomposition=decomposition,
         inflation=decomposition.inflation(decomposition.lengths**2),
         noise=decomposed.noise,
         refined_noise=decomposed.refined_noise,
         coefficients=DoubleDouble(decomposition.regression(np.array([RESPONSE]))[..., 0]),
-        rss=decomposition.remainder[:, RESPONSE] ** 2,
-        typical=np.full(len(rows), np.nan),
+        rss=decomposition.residual_norms[:, RESPONSE] ** 2,
+        typical_response=np.full(len(rows), np.nan),
     )
 
     lacks_digits = _lacks_digits(solution, sums.raw_squares[:, RESPONSE])
@@ -230,8 +232,8 @@ def _centre(problem: Problem, products: CrossProducts, failed: Bools) -> tuple[P
     The columns are centred only if an intercept or fixed effects make up for the shift.
     """
     design = problem.design
-    squares_about_zero = products.about_zero
-    if design.formula.intercept or design.formula.effects:
+    squares_about_zero = products.squares_about_zero
+    if design.formula.intercept or design.formula.fixed_effects:
         gram = products.gram
         raw_squares = products.raw_squares
         problem = problem._replace(shift=np.where(failed[:, None], 0, products.shift))
@@ -254,11 +256,11 @@ def _centre(problem: Problem, products: CrossProducts, failed: Bools) -> tuple[P
 def _lacks_digits(solution: Solution, response_squares: Floats) -> Bools:
     """Flag the groups whose residuals or slopes need refinement to be accurate."""
     # Coefficient j is at most |y| times the norm of row j of inverse(R).
-    row_norms = np.sqrt(squares(solution.decomposition.inverse))
+    row_norms = np.sqrt(sum_squares(solution.decomposition.inverse))
     largest_possible = row_norms * np.sqrt(response_squares)[:, None]
-    is_tiny = np.abs(solution.coefficients.high) < FAINT_COEFFICIENT * largest_possible
+    is_tiny = np.abs(solution.coefficients.high) < TINY_COEFFICIENT * largest_possible
     nearly_exact = solution.rss < CANCELLED_SQUARES * response_squares
-    return nearly_exact | solution.ill_conditioned | any_each(is_tiny[:, BESIDE_CONSTANT])
+    return nearly_exact | solution.ill_conditioned | any_along(is_tiny[:, ALL_BUT_CONSTANT])
 
 
 def refine_solution(
@@ -276,14 +278,14 @@ def refine_solution(
         run_matrix_pass(table, focused, [gradient, log_sums], _REFINEMENT_STAGE, extended=True)
 
         # Q'e is the part of the residuals that the columns can still explain.
-        orthonormal_step = times(decomposition.inverse.swapaxes(1, 2), gradient.total.high)
-        step = times(decomposition.inverse, orthonormal_step)
-        rss = np.maximum(gradient.squares - squares(orthonormal_step), 0)
+        orthonormal_step = matvec(decomposition.inverse.swapaxes(1, 2), gradient.total.high)
+        step = matvec(decomposition.inverse, orthonormal_step)
+        rss = np.maximum(gradient.squares - sum_squares(orthonormal_step), 0)
         geometric_mean = np.exp(log_sums["logs"] / log_sums["count"])
         solution = solution._replace(
             coefficients=solution.coefficients + step,
             rss=np.where(groups, rss, solution.rss),
-            typical=np.where(groups, geometric_mean, solution.typical),
+            typical_response=np.where(groups, geometric_mean, solution.typical_response),
             refined=True,
         )
         groups = groups & _needs_another_step(decomposition, solution.coefficients, step, until)
@@ -323,7 +325,7 @@ def refine_inverse(
 def solve_normal(decomposition: Decomposition, target: Floats) -> Floats:
     """Solve the normal equations R'R c = t in doubles, for a (group, column) target t."""
     inverse = decomposition.inverse
-    return times(inverse, times(inverse.swapaxes(1, 2), target))
+    return matvec(inverse, matvec(inverse.swapaxes(1, 2), target))
 
 
 def _needs_another_step(

@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from regcli.design.coding import BESIDE_CONSTANT, RESPONSE
+from regcli.design.coding import ALL_BUT_CONSTANT, RESPONSE
 from regcli.design.design import Design, Evaluated
 from regcli.design.matrix import Matrix
 from regcli.design.passes import Accumulator, run_pass
+from regcli.design.row_filter import RowFilter
 from regcli.design.rows import Rows, UsedRows
-from regcli.design.sample import RowFilter
 from regcli.numeric.arrays import Bools, Floats
 from regcli.numeric.double_double import DoubleDouble, Number
 from regcli.numeric.tolerances import FULL_LEVERAGE
@@ -102,14 +102,14 @@ class Problem(NamedTuple):
         if self.shift is not None:
             matrix.subtract(matrix.by_row(self.shift))
         for key, by_level in [*self.effects.items(), *self.corrections.items()]:
-            matrix.subtract(np.take(by_level, rows.codes(key), axis=1), BESIDE_CONSTANT)
+            matrix.subtract(np.take(by_level, rows.codes(key), axis=1), ALL_BUT_CONSTANT)
         return WorkingRows(rows, evaluated, working_response)
 
     def focused(self, groups: Bools) -> "Problem":
         """Return the problem restricted to some groups, for a pass that only those groups need."""
-        return self._replace(row_filter=self.row_filter._replace(focus=groups))
+        return self._replace(row_filter=self.row_filter._replace(only_groups=groups))
 
-    def most_rows(self, expanded: bool = False) -> int:
+    def max_block_rows(self, expanded: bool = False) -> int:
         """Return how many rows a block may have for its matrix to stay small.
 
         `expanded` says that the dummy variables will be stored as full columns.
@@ -133,7 +133,7 @@ def run_matrix_pass(
     `expanded` says that the accumulators store dummy variables as full columns. Both need more
     memory for each row, so they make the blocks shorter.
     """
-    max_rows = problem.most_rows(expanded)
+    max_rows = problem.max_block_rows(expanded)
     if extended:
         max_rows //= _DOUBLE_DOUBLE_MEMORY_FACTOR
     prepare = partial(problem.evaluate, extended=extended)
@@ -158,7 +158,7 @@ class ResidualMaker(NamedTuple):
         """Tell whether there are fixed effects whose part of the leverage is not available."""
         return bool(self.problem.effects) and self.effect_leverage is None
 
-    def on(self, rows: UsedRows) -> "Residuals":
+    def residuals_of(self, rows: UsedRows) -> "Residuals":
         """Compute the residuals of a block's rows."""
         return Residuals(self, self.problem.evaluate(rows, self.extended))
 
@@ -204,7 +204,7 @@ class Residuals:
         return self.unweighted if self.working.mean is None else self.observed - self.fitted
 
     @cached_property
-    def unit(self) -> Floats:
+    def scaled_pearson(self) -> Floats:
         """Return the Pearson residuals, scaled to have a variance near 1."""
         scaled: Floats = self.pearson * self.segments.broadcast(1 / self.maker.scale)
         return scaled
@@ -225,7 +225,7 @@ class Residuals:
         """Return the predictors: orthonormal if the fit is ill-conditioned, else as they are."""
         if self.maker.ill_conditioned:
             return self.working.matrix.transformed(self.maker.inverse)
-        return self.working.matrix.only(self.maker.used)
+        return self.working.matrix.keep_dense(self.maker.used)
 
     @cached_property
     def design_leverage(self) -> Floats:

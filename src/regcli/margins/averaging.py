@@ -25,11 +25,10 @@ from regcli.design.passes import GroupSums, run_pass
 from regcli.design.rows import Rows, UsedRows
 from regcli.errors import UsageError
 from regcli.linalg.problem import Problem
-from regcli.margins.scenarios import ColumnSetter
-from regcli.margins.scenarios import Scenario as Scenario
+from regcli.margins.scenarios import ColumnSetter, Scenario
 from regcli.models.estimator import Fit
 from regcli.models.fitted_model import Model, model_of
-from regcli.numeric.arrays import CACHED_ROWS, Floats, Ints, squares
+from regcli.numeric.arrays import CACHED_ROWS, Floats, Ints, sum_squares
 from regcli.numeric.segments import Segments
 from regcli.vcov.wald import is_unidentified, t_tests
 
@@ -66,7 +65,7 @@ class Linearised(NamedTuple):
         )
 
 
-class Answers:
+class Averager:
     """Works out a fit's averages under scenarios, and the inference for estimates made of them."""
 
     def __init__(self, fit: Fit) -> None:
@@ -79,8 +78,8 @@ class Answers:
         n_groups = self.fit.frame.groups
         if n_groups * len(scenarios) * design.width > limits.GROUP_CELLS:
             raise UsageError(
-                f"{len(scenarios):,} cases of {design.size:,} coefficients in {n_groups:,} groups "
-                "are too many",
+                f"{len(scenarios):,} cases of {design.n_coded_columns:,} coefficients "
+                f"in {n_groups:,} groups are too many",
                 hint="Ask for fewer at a time.",
             )
         if self.model.traits.has_link:
@@ -128,10 +127,10 @@ class Answers:
         of_constant = gradient[..., CONSTANT]
         if not self.model.effects:
             shifted = gradient - of_constant[..., None] * self.model.shift[:, None]
-            return np.sqrt(squares(shifted @ self.model.root))
+            return np.sqrt(sum_squares(shifted @ self.model.root))
         from_level = of_constant**2 * self._variance_of_common_level()[:, None]
         from_level = np.where(of_constant == 0, 0, from_level)
-        return np.sqrt(squares(gradient @ self.model.root) + from_level)
+        return np.sqrt(sum_squares(gradient @ self.model.root) + from_level)
 
     def _variance_of_common_level(self) -> Floats:
         """Return the variance of the fixed effects' mean, or NaN if it is not known.
@@ -157,15 +156,17 @@ def _averages_with_link(
     problem = fit.estimates.solution.problem
     table = frame.table
     if roughly and frame.rows.min() > 2 * _ROUGH_ROWS:
-        table = table.thinned(_ROUGH_BLOCKS, int(_ROUGH_ROWS * table.rows / frame.rows.min()))
+        table = table.subsample(_ROUGH_BLOCKS, int(_ROUGH_ROWS * table.rows / frame.rows.min()))
 
     work = _LinkSums(model, ColumnSetter.for_fit(fit), problem if model.effects else None)
     sums = GroupSums(frame.groups, partial(work.measure, scenarios))
-    run_pass(table, frame.row_filter, [sums], "Averaging", min(problem.most_rows(), CACHED_ROWS))
+    run_pass(
+        table, frame.row_filter, [sums], "Averaging", min(problem.max_block_rows(), CACHED_ROWS)
+    )
 
     n_rows = sums["rows"][:, None]
     gradient = sums["gradient"] / n_rows[..., None]
-    gradient[..., fit.design.size :] = 0  # the offsets have no coefficients
+    gradient[..., fit.design.n_coded_columns :] = 0  # the offsets have no coefficients
     return Linearised(sums["value"] / n_rows, gradient, sums["size"] / n_rows[..., None])
 
 
@@ -209,7 +210,7 @@ class _LinkSums(NamedTuple):
         moved = self.setter.moved_terms(scenario, design.coding.terms)
         before = design.term_matrix(moved, rows)
         after = design.term_matrix(moved, set_rows)
-        change = after.combine(coefficients) - before.combine(coefficients)
+        change = after.times_in_doubles(coefficients) - before.times_in_doubles(coefficients)
         linear = linear + change + design.offset(set_rows)
 
         counts = self._row_counts(rows)
@@ -218,19 +219,21 @@ class _LinkSums(NamedTuple):
         if scenario.slope:
             sloping = self.setter.sloping_terms(scenario, design.coding.terms)
             d = design.term_matrix(sloping, set_rows, scenario.slope)
-            slope_of_linear = d.combine(coefficients) + design.offset(set_rows, scenario.slope)
+            slope_of_linear = d.times_in_doubles(coefficients) + design.offset(
+                set_rows, scenario.slope
+            )
             value = first * slope_of_linear
             factor_of_x = counts * derivatives.second * slope_of_linear
-            gradients = [d.products(first)]
+            gradients = [d.transpose_times(first)]
         else:
             value = counts * derivatives.mean
             factor_of_x = first
             gradients = []
 
         # Under the scenario, x is the observed predictors with the moved terms exchanged.
-        gradients.append(predictors.products(factor_of_x))
-        gradients.append(after.products(factor_of_x))
-        gradients.append(-before.products(factor_of_x))
+        gradients.append(predictors.transpose_times(factor_of_x))
+        gradients.append(after.transpose_times(factor_of_x))
+        gradients.append(-before.transpose_times(factor_of_x))
         return Linearised(
             value=rows.segments.sum(value),
             gradient=np.sum(gradients, axis=0),
@@ -260,7 +263,7 @@ def _linear_averages(fit: Fit, model: Model, scenarios: Sequence[Scenario]) -> L
 
     # The fit has already found the columns' means, unless it weighted them.
     observed = (means["observed"] if is_weighted else fit.totals.means).copy()
-    observed[:, design.size :] = 0
+    observed[:, design.n_coded_columns :] = 0
     observed[:, CONSTANT] = 1
 
     mean_rows = np.zeros((frame.groups, len(scenarios), design.width))
@@ -310,7 +313,7 @@ class _LinearSums(NamedTuple):
         ones = np.ones(segments.rows)
         total = np.zeros((segments.count, self.design.width))
         for term in terms:
-            total += self.design.term_matrix([term], set_rows, scenario.slope).products(ones)
+            total += self.design.term_matrix([term], set_rows, scenario.slope).transpose_times(ones)
         return total
 
     def measure(
@@ -326,7 +329,7 @@ class _LinearSums(NamedTuple):
             if terms:
                 sums[str(number)] = self.sum_terms(rows, segments, scenario, terms)
         if sums_observed:
-            sums["observed"] = self.design.evaluate(rows).matrix.products(np.ones(rows.size))
+            sums["observed"] = self.design.evaluate(rows).matrix.transpose_times(np.ones(rows.size))
         if self.model_with_effects:
             sums["effects"] = segments.sum(self.model_with_effects.sum_of_effects(rows))
         if self.design.offset_indices:

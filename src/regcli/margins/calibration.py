@@ -18,19 +18,19 @@ from typing import NamedTuple
 import numpy as np
 
 from regcli.design.comparisons import ColumnScope
-from regcli.design.derived_columns import DerivedColumnPlan, DerivedColumns, FixedRows
+from regcli.design.derived_columns import DerivedColumnPlan, MovingColumns, ScenarioRows
 from regcli.design.required_columns import required_by
+from regcli.design.row_filter import RowFilter
 from regcli.design.rows import Rows
-from regcli.design.sample import RowFilter
 from regcli.errors import Place, UsageError, pluralize, quoted, suggestion
-from regcli.formula.expressions import evaluate, moves_in_steps
+from regcli.formula.expressions import evaluate, is_step_function
 from regcli.formula.syntax import DATE_PARTS, Node
 from regcli.hints import Flag, Message
 from regcli.margins.settings import find_column
 from regcli.models.fitted_model import Model
 from regcli.numeric.arrays import Bools, Floats, Ints
 from regcli.numeric.double_double import to_double
-from regcli.persist.restoring import Restored
+from regcli.persist.restoring import RestoredModel
 from regcli.sources.table import Block, Table
 from regcli.vcov.wald import new_row_noise
 
@@ -69,7 +69,7 @@ class Calibration(NamedTuple):
     replicates: int
     weights: Node | None
     has_weights: bool  # false if the model has weights and the input lacks their columns
-    derived: DerivedColumns  # that move with the column
+    derived: MovingColumns  # that move with the column
     ranged: str  # whose fitted range guides the search: the column itself, or its difference
 
     def solve(self, rows: Rows) -> Solutions:
@@ -110,13 +110,13 @@ class Calibration(NamedTuple):
 
     def _origin(self, rows: Rows) -> Floats:
         """Return the column's value at which the ranged one is zero: 0, or its previous value."""
-        at_zero = FixedRows(rows, rows.segments, {self.column: np.zeros(1)}, {}, self.derived)
+        at_zero = ScenarioRows(rows, rows.segments, {self.column: np.zeros(1)}, {}, self.derived)
         return -at_zero.values(self.ranged)
 
     def _misfit(self, rows: Rows, target: Floats, x: Floats) -> _Misfit:
         model = self.model
         by_row = rows.segments.broadcast
-        set_rows = FixedRows(rows, rows.segments, {self.column: x}, {}, self.derived)
+        set_rows = ScenarioRows(rows, rows.segments, {self.column: x}, {}, self.derived)
         evaluated = model.evaluate(set_rows)
         fitted, variance = model.linear_and_variance(set_rows, evaluated.matrix)
         if evaluated.faults:
@@ -179,7 +179,7 @@ def _bisect(function: Callable[[Floats], Floats], start: Floats, end: Floats) ->
     return np.where(sign_at_start == 0, start, (start + end) / 2)
 
 
-def solved_column(restored: Restored, name: str) -> str:
+def solved_column(restored: RestoredModel, name: str) -> str:
     """Return the predictor that --solve names, which must move the fit smoothly."""
     stepwise = _stepwise_columns(restored)
     smooth = [column for column in ranged_columns(restored) if column not in stepwise]
@@ -194,42 +194,42 @@ def solved_column(restored: Restored, name: str) -> str:
     return column
 
 
-def _stepwise_columns(restored: Restored) -> list[str]:
+def _stepwise_columns(restored: RestoredModel) -> list[str]:
     """Return the columns that enter a factor, a fixed effect, a date part or a step function."""
     formula = restored.formula
-    derived = DerivedColumns.among(_derived_calls(restored))
-    expressions = [variable.inner for variable in formula.variables]
+    derived = MovingColumns.among(_derived_calls(restored))
+    expressions = [variable.expression for variable in formula.variables]
     expressions += [call.args[0] for call in derived.calls.values()]
 
-    steps = [node for part in expressions for node in part.walk() if moves_in_steps(node)]
-    steps += [variable.inner for variable in formula.variables if variable.factor]
+    steps = [node for part in expressions for node in part.walk() if is_step_function(node)]
+    steps += [variable.expression for variable in formula.variables if variable.is_factor]
     steps += [call for call in derived.calls.values() if call.value in DATE_PARTS]
     names = [name.value for node in steps for name in node.names()]
-    names += [name for effect in formula.effects for name in effect]
+    names += [name for effect in formula.fixed_effects for name in effect]
     return derived.with_sources(names)
 
 
-def ranged_columns(restored: Restored) -> dict[str, str]:
+def ranged_columns(restored: RestoredModel) -> dict[str, str]:
     """Map each numeric column to the one with a saved range: itself, or else its difference."""
     ranged = {name: name for name in restored.saved.fits[0].ranges}
     for name, call in _derived_calls(restored).items():
-        source = call.args[0].bare
+        source = call.args[0].unwrapped
         if name in ranged and call.value == "diff" and source.kind == "name":
             ranged.setdefault(source.value, name)
     return ranged
 
 
-def moving_columns(restored: Restored, column: str, given: Container[str]) -> DerivedColumns:
+def moving_columns(restored: RestoredModel, column: str, given: Container[str]) -> MovingColumns:
     """Return the derived columns that move with the one that is solved for, such as diff(x).
 
     One that is `given` as a column of the input keeps its values.
     """
     calls = {name: call for name, call in _derived_calls(restored).items() if name not in given}
-    moved = DerivedColumns.among(calls).moved_by([column]) - {column}
-    return DerivedColumns({name: call for name, call in calls.items() if name in moved})
+    moved = MovingColumns.among(calls).moved_by([column]) - {column}
+    return MovingColumns({name: call for name, call in calls.items() if name in moved})
 
 
-def _derived_calls(restored: Restored) -> Mapping[str, Node]:
+def _derived_calls(restored: RestoredModel) -> Mapping[str, Node]:
     required = required_by([restored.formula], fitting=False)
     return DerivedColumnPlan.judging_by_names(required, restored.saved.constant_pi).calls
 

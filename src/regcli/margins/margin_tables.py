@@ -9,14 +9,14 @@ import numpy as np
 
 from regcli import limits
 from regcli.design.comparisons import ColumnScope
-from regcli.design.derived_columns import DerivedColumns
+from regcli.design.derived_columns import MovingColumns
 from regcli.design.passes import Accumulator
 from regcli.errors import UsageError
 from regcli.formula.expressions import evaluate
 from regcli.formula.parser import parse_expression
 from regcli.hints import Flag, Message
-from regcli.inference.summary import Ranges
-from regcli.margins.averaging import Answers, Linearised
+from regcli.inference.summary import RangeAccumulator
+from regcli.margins.averaging import Averager, Linearised
 from regcli.margins.marginal_effects import MarginalEffect, linearised, marginal_effect
 from regcli.margins.scenarios import ColumnSetter, Scenario
 from regcli.margins.settings import (
@@ -24,9 +24,9 @@ from regcli.margins.settings import (
     absorbed_with,
     at_values,
     each_level,
+    parse_setting,
     predictor_columns,
     require_effects_unmoved,
-    setting,
     weight_columns,
 )
 from regcli.models.estimator import Analysis, Fit
@@ -50,10 +50,10 @@ class Expressions(Analysis):
     def report(self, fit: Fit, asked: Analyses, results: Results) -> Results:
         if not asked.estimate:  # among several formulas, another has their terms
             return results
-        answers = Answers(fit)
+        answers = Averager(fit)
         estimates = linearised(answers, [parse_expression(text) for text in asked.estimate])
         columns = {"expression": asked.estimate, **answers.inference(estimates)}
-        table = ResultTable.whole(columns, fit.frame.groups)
+        table = ResultTable.with_all_rows(columns, fit.frame.groups)
         return results.with_added(tables={"estimates": table})
 
 
@@ -79,7 +79,7 @@ class Margins(Analysis):
     def accumulators(self, draft: Fit, asked: Analyses) -> Sequence[Accumulator]:
         by_column = []  # the settings of each column of --at
         for name, texts in at_values(asked.at).items():
-            by_column.append([setting(draft, name, text) for text in texts])
+            by_column.append([parse_setting(draft, name, text) for text in texts])
 
         self._levels: list[Setting] = []
         if asked.means:
@@ -92,7 +92,7 @@ class Margins(Analysis):
         self._combinations = list(product(*by_column))
         points = list(product(*by_column, self._levels)) if self._levels else self._combinations
         self._slopes = [
-            _Slope(effect, point, effect.cases(draft, point))
+            _Slope(effect, point, effect.scenarios(draft, point))
             for effect in effects
             for point in points
         ]
@@ -105,27 +105,31 @@ class Margins(Analysis):
             self._means = [Scenario(point) for point in points]
 
         numeric = [settings[0].name for settings in by_column if settings[0].number is not None]
-        self._ranges = Ranges(numeric, draft.frame.groups)
+        self._ranges = RangeAccumulator(numeric, draft.frame.groups)
         return [self._ranges] if numeric else []
 
     def report(self, fit: Fit, asked: Analyses, results: Results) -> Results:
         if not (self._means or self._slopes):
             return results
-        answers = Answers(fit)
+        answers = Averager(fit)
         n_groups = fit.frame.groups
         sets = [self._means, *(slope.scenarios for slope in self._slopes)]
         means, *slopes = answers.averages_of_each(sets)
 
         tables = {}
         if self._means:
-            tables["means"] = ResultTable.whole(self._means_columns(answers, means), n_groups)
+            tables["means"] = ResultTable.with_all_rows(
+                self._means_columns(answers, means), n_groups
+            )
         if self._means and self._levels:
-            tables["pairs"] = ResultTable.whole(self._pairs_columns(answers, means), n_groups)
+            tables["pairs"] = ResultTable.with_all_rows(
+                self._pairs_columns(answers, means), n_groups
+            )
         if self._slopes:
             tables["slopes"] = self._slopes_table(answers, slopes)
         return results.with_added(tables=tables)
 
-    def _slopes_table(self, answers: Answers, averages: Sequence[Linearised]) -> ResultTable:
+    def _slopes_table(self, answers: Averager, averages: Sequence[Linearised]) -> ResultTable:
         """Make a row for each derivative, and one for each contrast of a column with levels."""
         rows: list[dict[str, Any]] = []
         present = []
@@ -150,11 +154,11 @@ class Margins(Analysis):
         columns |= answers.inference(Linearised.joined(effects))
         return ResultTable(columns, np.stack(present, axis=1))
 
-    def _means_columns(self, answers: Answers, means: Linearised) -> dict[str, Any]:
+    def _means_columns(self, answers: Averager, means: Linearised) -> dict[str, Any]:
         """Return the table of means. One that sets every predictor is a single row's prediction."""
         fit = answers.fit
         model = answers.model
-        known = DerivedColumns.among(fit.frame.table.derived).determined_by(self._means[0].names)
+        known = MovingColumns.among(fit.frame.table.derived).determined_by(self._means[0].names)
         is_one_row = known.issuperset(predictor_columns(fit)) and not model.effects
         inference = answers.means(means, are_predictions=is_one_row)
 
@@ -164,7 +168,7 @@ class Margins(Analysis):
         if is_one_row and model.traits.has_additive_errors:
             weights = np.array([_weight_of_new_row(fit, scenario) for scenario in self._means])
             variance = inference["std_error"] ** 2 + new_row_noise(model.sigma[:, None], weights)
-            margin = model.critical(fit.frame.options.level)[:, None] * np.sqrt(variance)
+            margin = model.critical_value(fit.frame.options.level)[:, None] * np.sqrt(variance)
             columns["pred_low"] = inference["estimate"] - margin
             columns["pred_high"] = inference["estimate"] + margin
 
@@ -175,7 +179,7 @@ class Margins(Analysis):
         columns["extrapolated"] = outside
         return columns
 
-    def _pairs_columns(self, answers: Answers, means: Linearised) -> dict[str, Any]:
+    def _pairs_columns(self, answers: Averager, means: Linearised) -> dict[str, Any]:
         """Return the table of differences between each two levels, with Tukey's adjustment."""
         n_levels = len(self._levels)
         pairs = [
@@ -245,7 +249,7 @@ def _require_few(
         "pairs": n_combinations * math.comb(len(levels), 2),
     }
     for noun, count in counts.items():
-        if count <= limits.CASES:
+        if count <= limits.SCENARIOS:
             continue
         if len(levels) > 2:
             example = Flag("--at", [f"{level.name}={level.shown}" for level in levels[:2]])
@@ -254,7 +258,9 @@ def _require_few(
             hint = Message("Compare the levels that matter with {} and {}.", _MEANS, _AT)
         else:
             hint = Message("Give {} fewer values.", _AT)
-        raise UsageError(f"that makes {count:,} {noun}; the limit is {limits.CASES:,}", hint=hint)
+        raise UsageError(
+            f"that makes {count:,} {noun}; the limit is {limits.SCENARIOS:,}", hint=hint
+        )
 
 
 def _shown(point: Point) -> dict[str, float | str]:

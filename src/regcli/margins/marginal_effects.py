@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from regcli.design.derived_columns import DerivedColumns
+from regcli.design.derived_columns import MovingColumns
 from regcli.design.naming import index_with_references
 from regcli.errors import UsageError
 from regcli.formula.expressions import (
@@ -14,21 +14,21 @@ from regcli.formula.expressions import (
     Scope,
     derivative,
     evaluate,
-    moves_in_steps,
+    is_step_function,
     require_arguments,
 )
-from regcli.formula.restrictions import sign_outside
+from regcli.formula.restrictions import move_sign_outside
 from regcli.formula.syntax import Node
 from regcli.hints import Flag, Message
-from regcli.margins.averaging import Answers, Linearised
+from regcli.margins.averaging import Averager, Linearised
 from regcli.margins.scenarios import Scenario
 from regcli.margins.settings import (
     Setting,
     factor_of,
     levels_of,
+    parse_setting,
     require_column,
     require_effects_unmoved,
-    setting,
 )
 from regcli.models.estimator import Fit
 from regcli.numeric.arrays import Bools, Floats
@@ -52,7 +52,7 @@ class MarginalEffect(NamedTuple):
     levels: Sequence[Setting] = ()
     contrasts: Sequence[Contrast] = ()
 
-    def cases(self, fit: Fit, settings: Sequence[Setting]) -> list[Scenario]:
+    def scenarios(self, fit: Fit, settings: Sequence[Setting]) -> list[Scenario]:
         """Return the averages that the effect needs, with some columns held at given values."""
         if fit.traits.has_link:  # without a link, the fixed effects cancel in a slope
             require_effects_unmoved(fit, settings)
@@ -78,8 +78,10 @@ def marginal_effect(fit: Fit, name: str) -> MarginalEffect:
         return MarginalEffect(name, levels, _contrasts(fit, name))
 
     variables = fit.design.formula.variables
-    smooth = [column for variable in variables if variable.is_smooth for column in variable.names]
-    sloping = DerivedColumns.among(fit.frame.table.derived).with_smooth_sources(smooth)
+    smooth = [
+        column for variable in variables if variable.is_smooth for column in variable.column_names
+    ]
+    sloping = MovingColumns.among(fit.frame.table.derived).with_smooth_sources(smooth)
     column = fit.frame.table.columns.get(name)
     if name not in sloping or column is None or column.kind == "text":
         hint = Message(
@@ -105,7 +107,7 @@ def _contrasts(fit: Fit, name: str) -> list[Contrast]:
     return contrasts
 
 
-def linearised(answers: Answers, expressions: Sequence[Node]) -> Linearised:
+def linearised(answers: Averager, expressions: Sequence[Node]) -> Linearised:
     """Evaluate expressions of coefficients, at() and slope(), with their gradients."""
     operands = _Operands(answers.fit)
     resolved = [operands.resolve(expression) for expression in expressions]
@@ -156,15 +158,15 @@ class _Operands(Scope):
             self._sources.append(source)
             return Node("name", node.span, str(len(self._sources) - 1))
 
-        node = sign_outside(node)
+        node = move_sign_outside(node)
         is_arithmetic = node.kind in _ARITHMETIC or node.is_call(*FUNCTIONS, "I")
-        if node.kind != "number" and (not is_arithmetic or moves_in_steps(node)):
-            raise self._index.unknown(named)
+        if node.kind != "number" and (not is_arithmetic or is_step_function(node)):
+            raise self._index.unknown_name_error(named)
         if node.kind == "call":
             require_arguments(node)
         return node._replace(args=tuple(self.resolve(argument) for argument in node.args))
 
-    def work_out(self, answers: Answers) -> None:
+    def work_out(self, answers: Averager) -> None:
         """Find the value and the gradient of every operand. The averages share one pass."""
         sets = [source.scenarios for source in self._sources if isinstance(source, _Average)]
         averages = iter(answers.averages_of_each(sets))
@@ -201,7 +203,7 @@ class _Operands(Scope):
         is_reference = self._is_reference[:, entry]
         value = np.where(is_reference, 0, np.nan)
         gradient = np.zeros(estimates.values.shape)
-        if entry < self._fit.design.size:
+        if entry < self._fit.design.n_coded_columns:
             value = np.where(estimates.reported[:, entry], estimates.values[:, entry], value)
             gradient[:, entry] = ~is_reference
         return value[:, None], gradient
@@ -217,7 +219,9 @@ class _Operands(Scope):
             message = f"this is no {call.value}() that can be read"
             raise UsageError(message, span=call.span, hint=hint)
 
-        settings = [setting(fit, keyword.value, _as_text(keyword.args[0])) for keyword in keywords]
+        settings = [
+            parse_setting(fit, keyword.value, _as_text(keyword.args[0])) for keyword in keywords
+        ]
         if not is_slope:
             require_effects_unmoved(fit, settings)
             return _Average([Scenario(settings)])
@@ -229,7 +233,7 @@ class _Operands(Scope):
                 span=call.span,
                 hint="To compare two levels of g, write at(g='B') - at(g='A').",
             )
-        return _Average(effect.cases(fit, settings), effect)
+        return _Average(effect.scenarios(fit, settings), effect)
 
 
 def _indicator(operand: Node, node: Node) -> Floats | None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from regcli.design.coding import CodedTerm
 from regcli.design.comparisons import LabelComparisons
-from regcli.design.derived_columns import DerivedColumns, FixedRows
+from regcli.design.derived_columns import MovingColumns, ScenarioRows
 from regcli.design.rows import ComputedFactor, Rows
 from regcli.formula.terms import term_columns
 from regcli.margins.settings import Setting
@@ -33,7 +33,7 @@ class ColumnSetter(NamedTuple):
 
     comparisons: LabelComparisons
     computed: Mapping[str, ComputedFactor]  # factors such as C(x > 5)
-    derived: DerivedColumns
+    derived: MovingColumns
 
     @classmethod
     def for_fit(cls, fit: Fit) -> "ColumnSetter":
@@ -41,12 +41,12 @@ class ColumnSetter(NamedTuple):
         table = fit.frame.table
         computed = {}
         for variable in fit.design.formula.variables:
-            if variable.factor and variable.column is None:
+            if variable.is_factor and variable.column is None:
                 values = table.levels[variable.key].values
                 if isinstance(values, list):
                     values = np.array([label == "TRUE" for label in values], np.float64)
-                computed[variable.key] = ComputedFactor(variable.inner, values)
-        derived = DerivedColumns.among(table.derived).for_table(table)
+                computed[variable.key] = ComputedFactor(variable.expression, values)
+        derived = MovingColumns.among(table.derived).for_table(table)
         return cls(fit.design.comparisons, computed, derived)
 
     def moved_terms(self, scenario: Scenario, terms: Sequence[CodedTerm]) -> list[CodedTerm]:
@@ -58,7 +58,9 @@ class ColumnSetter(NamedTuple):
         """Return the terms that have a derivative by the scenario's column."""
         sloping = []
         for coded in terms:
-            numeric = [name for part in coded.term if not part.factor for name in part.names]
+            numeric = [
+                name for part in coded.term if not part.is_factor for name in part.column_names
+            ]
             if scenario.slope in self.derived.with_smooth_sources(numeric):
                 sloping.append(coded)
         return sloping
@@ -70,7 +72,7 @@ class ColumnSetter(NamedTuple):
             needed = self.derived.with_smooth_sources(needed)
         return needed <= self.derived.determined_by(scenario.names)
 
-    def rows(self, observed: Rows | None, segments: Segments, scenario: Scenario) -> FixedRows:
+    def rows(self, observed: Rows | None, segments: Segments, scenario: Scenario) -> ScenarioRows:
         """Return the rows under a scenario. `observed` supplies the columns that are not set."""
         numbers = {}
         codes = {}
@@ -87,4 +89,4 @@ class ColumnSetter(NamedTuple):
         for key, factor in self.computed.items():
             if moved.intersection(name.value for name in factor.inner.names()):
                 computed[key] = partial(factor.codes, comparisons=self.comparisons)
-        return FixedRows(observed, segments, numbers, codes, self.derived, computed)
+        return ScenarioRows(observed, segments, numbers, codes, self.derived, computed)

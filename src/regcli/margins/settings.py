@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from regcli.design.coding import Factor
-from regcli.design.derived_columns import DerivedColumns
-from regcli.design.sample import RowFilter
+from regcli.design.derived_columns import MovingColumns
+from regcli.design.row_filter import RowFilter
 from regcli.errors import UsageError, quoted, suggestion
-from regcli.formula.syntax import clean_name, looks_derived, quote_name
+from regcli.formula.syntax import clean_name, is_derived_name, quote_name
 from regcli.formula.terms import Formula
 from regcli.hints import Flag, Message
 from regcli.models.estimator import Fit
@@ -19,8 +19,8 @@ from regcli.numeric import arrow
 from regcli.numeric.arrays import Floats
 from regcli.options import ReadOptions
 from regcli.sources.cells import dates
-from regcli.sources.cells.spelling import plain_number, read_cell
-from regcli.sources.header import fold
+from regcli.sources.cells.spelling import plain_number_pattern, read_cell
+from regcli.sources.header import fold_name
 from regcli.sources.levels import Levels, number_label
 from regcli.sources.table import Block, Column, Table
 
@@ -44,20 +44,20 @@ class Setting(NamedTuple):
 
 def predictor_columns(fit: Fit) -> list[str]:
     """Return the columns that a fit's predictors name, in the formula's order."""
-    names = [name for variable in fit.design.formula.variables for name in variable.names]
+    names = [name for variable in fit.design.formula.variables for name in variable.column_names]
     return list(dict.fromkeys(names))
 
 
 def settable_columns(formula: Formula, table: Table) -> list[str]:
     """Return the predictors' columns, and those that move them, as day moves month(day)."""
-    names = [name for variable in formula.variables for name in variable.names]
-    return DerivedColumns.among(table.derived).with_sources(names)
+    names = [name for variable in formula.variables for name in variable.column_names]
+    return MovingColumns.among(table.derived).with_sources(names)
 
 
 def absorbed_with(fit: Fit, names: Collection[str]) -> list[str]:
     """Return the columns of the fixed effects that would change if these columns were set."""
-    moved = DerivedColumns.among(fit.frame.table.derived).moved_by(names)
-    return [name for effect in fit.design.formula.effects for name in effect if name in moved]
+    moved = MovingColumns.among(fit.frame.table.derived).moved_by(names)
+    return [name for effect in fit.design.formula.fixed_effects for name in effect if name in moved]
 
 
 def require_effects_unmoved(fit: Fit, settings: Iterable[Setting]) -> None:
@@ -72,7 +72,7 @@ def require_effects_unmoved(fit: Fit, settings: Iterable[Setting]) -> None:
 
 
 def _unabsorb_hint(name: str) -> str:
-    spelled = name if looks_derived(name) else quote_name(name)
+    spelled = name if is_derived_name(name) else quote_name(name)
     return f"To estimate its levels, move it from after the | to the predictors, as C({spelled})."
 
 
@@ -87,7 +87,7 @@ def find_column(name: str, known: Sequence[str]) -> str | None:
     name = clean_name(name).strip("`")
     if name in known:
         return name
-    return next((column for column in known if fold(column) == fold(name)), None)
+    return next((column for column in known if fold_name(column) == fold_name(name)), None)
 
 
 def require_column(fit: Fit, name: str, weights: bool = False) -> str:
@@ -99,13 +99,13 @@ def require_column(fit: Fit, name: str, weights: bool = False) -> str:
         return column
 
     hint = suggestion(name, predictors, "predictors")
-    absorbed = [column for effect in fit.design.formula.effects for column in effect]
+    absorbed = [column for effect in fit.design.formula.fixed_effects for column in effect]
     if effect := find_column(name, absorbed):
         hint = f"It is absorbed as a fixed effect. {_unabsorb_hint(effect)}"
     raise UsageError(f"the model has no predictor {quoted(name)}", hint=hint)
 
 
-def setting(fit: Fit, name: str, text: str) -> Setting:
+def parse_setting(fit: Fit, name: str, text: str) -> Setting:
     """Return the setting of a column to a value that the user typed."""
     name = require_column(fit, name, weights=True)
     text = clean_name(text)
@@ -132,7 +132,7 @@ def _level_code(fit: Fit, name: str, label: str, levels: Levels) -> int:
     """Return the code of a level, which must be one that the fit has seen."""
     code = int(levels.find([label])[0])
     factors = [factor for factor in fit.design.factors.values() if factor.key == name]
-    if code >= 0 and all(factor.position[code] >= 0 for factor in factors):
+    if code >= 0 and all(factor.level_of_code[code] >= 0 for factor in factors):
         return code
     n_suggested = min(len(levels), _MOST_SUGGESTED_LEVELS)
     known = factors[0].labels if factors else levels.labels(np.arange(n_suggested))
@@ -155,10 +155,12 @@ def factor_of(fit: Fit, name: str) -> Factor | None:
 def levels_of(fit: Fit, name: str) -> list[Setting]:
     """Return a setting for each level of a factor or of a 0/1 column, and none for another."""
     if factor := factor_of(fit, name):
-        return [setting(fit, name, label) for label in factor.labels]
+        return [parse_setting(fit, name, label) for label in factor.labels]
     column = fit.frame.table.columns.get(name)
     if column is not None and column.kind == "boolean":
-        return [setting(fit, name, label)._replace(shown=label) for label in ("FALSE", "TRUE")]
+        return [
+            parse_setting(fit, name, label)._replace(shown=label) for label in ("FALSE", "TRUE")
+        ]
     if column is not None and column.kind in ("number", "labelled") and _is_0_or_1(fit, name):
         return [at_number(fit, name, float(label))._replace(shown=label) for label in "01"]
     return []
@@ -179,7 +181,9 @@ def each_level(fit: Fit, name: str) -> list[Setting]:
 def _is_0_or_1(fit: Fit, name: str) -> bool:
     table = fit.frame.table
     has_other_values = partial(_has_other_values, fit.frame.row_filter, name)
-    if table.on_first(has_other_values):  # which settles it for nearly every other column
+    if table.call_on_first_block(
+        has_other_values
+    ):  # which settles it for nearly every other column
         return False
     return not sum(table.map(has_other_values, "Finding levels"))
 
@@ -207,7 +211,7 @@ def at_values(pairs: Sequence[str]) -> dict[str, list[str]]:
 def _parse_number(name: str, text: str, column: Column) -> float:
     """Read a plain number or an ISO date, or else a value spelled as the column's cells are."""
     is_date = column.kind in dates.UNITS
-    if not is_date and re.fullmatch(plain_number("."), text):
+    if not is_date and re.fullmatch(plain_number_pattern("."), text):
         return float(text)
     if column.kind == "boolean" and text.upper() in ("TRUE", "FALSE"):
         return float(text.upper() == "TRUE")

@@ -11,7 +11,7 @@ import numpy as np
 
 from regcli.design.coding import CONSTANT, RESPONSE, NamedReference
 from regcli.design.design import Design
-from regcli.design.model_frame import Failures, ModelFrame, learn_design, yielding_references
+from regcli.design.model_frame import Failures, ModelFrame, droppable_references, learn_design
 from regcli.design.passes import Accumulator
 from regcli.errors import DataError
 from regcli.formula.terms import Formula
@@ -21,8 +21,8 @@ from regcli.linalg.least_squares import Solution, least_squares
 from regcli.linalg.problem import Problem, ResidualMaker
 from regcli.models.residual_moments import Moments
 from regcli.models.traits import Traits
-from regcli.numeric.arrays import Floats, any_each
-from regcli.numeric.tolerances import SQUARABLE, varies
+from regcli.numeric.arrays import Floats, any_along
+from regcli.numeric.tolerances import MAX_SUM_OF_SQUARES, varies
 from regcli.options import Analyses, ModelOptions
 from regcli.results import Note, Results, ResultTable
 from regcli.vcov.base import CovarianceEstimator
@@ -57,7 +57,7 @@ class FitContext(NamedTuple):
         failures.add_each(products.faults)
         _require_squarable(design, products, failures)
         _require_varying_response(design, products, frame.rows, failures)
-        references = yielding_references(frame, design)
+        references = droppable_references(frame, design)
         return cls(frame, problem, products, effects, references, failures)
 
     def least_squares(self, problem: Problem, products: CrossProducts | None = None) -> Solution:
@@ -77,9 +77,9 @@ def _require_squarable(design: Design, products: CrossProducts, failures: Failur
     """Fail the groups in which a column's sum of squares overflows or underflows."""
     names = design.names
     names[CONSTANT] = "the weight"
-    squares = products.about_zero
-    too_large = ~(squares < SQUARABLE)
-    too_small = (squares < 1 / SQUARABLE) & (products.means != 0)
+    squares = products.squares_about_zero
+    too_large = ~(squares < MAX_SUM_OF_SQUARES)
+    too_small = (squares < 1 / MAX_SUM_OF_SQUARES) & (products.means != 0)
     extreme = too_large | too_small
 
     def error(group: int) -> DataError:
@@ -88,7 +88,7 @@ def _require_squarable(design: Design, products: CrossProducts, failures: Failur
         hint = f"Squares must lie between 1e-280 and 1e280. Change its units, as in {example}."
         return DataError(f"{names[column]} is too large or too small to be squared", hint=hint)
 
-    failures.add(any_each(extreme), error)
+    failures.add(any_along(extreme), error)
 
 
 def _require_varying_response(
@@ -102,7 +102,7 @@ def _require_varying_response(
             "so there is nothing to explain"
         )
 
-    column_varies = varies(np.sqrt(products.centred), np.sqrt(products.about_zero))
+    column_varies = varies(np.sqrt(products.centred_squares), np.sqrt(products.squares_about_zero))
     failures.add(~column_varies[:, RESPONSE], error)
 
 
@@ -153,7 +153,7 @@ class Estimator(ABC):
 
     def linear_predictor_moments(self, fit: "Fit") -> tuple[Floats, Floats]:
         """Return a rough mean and SD of the linear predictor, which keep its powers in range."""
-        return SumsOfSquares(fit.estimates, fit.totals).of_fitted
+        return SumsOfSquares(fit.estimates, fit.totals).fitted_centre_and_scale
 
     def residual_sd(self, fit: "Fit") -> Floats:
         """Return the residual SD on the scale of the response, for a row of weight 1."""

@@ -11,10 +11,10 @@ from regcli.design.matrix import Matrix
 from regcli.design.rows import Rows
 from regcli.models.estimator import Fit
 from regcli.models.traits import traits_for
-from regcli.numeric.arrays import Bools, Floats, Ints, distinct, triangle_of
+from regcli.numeric.arrays import Bools, Floats, Ints, distinct, r_factor
 from regcli.numeric.distributions import t_critical
 from regcli.numeric.double_double import DoubleDouble
-from regcli.numeric.tolerances import BROKEN_ALIAS, CANCELLING_TERMS, SUM_ROUNDING
+from regcli.numeric.tolerances import BROKEN_COLLINEARITY, CANCELLING_TERMS, SUM_ROUNDING
 
 
 class FittedEffect(NamedTuple):
@@ -32,7 +32,7 @@ class FittedEffect(NamedTuple):
     variance: Floats
 
 
-def effect_spread(values: Floats, group: Ints, n_groups: int) -> tuple[Floats, Floats]:
+def level_moments(values: Floats, group: Ints, n_groups: int) -> tuple[Floats, Floats]:
     """Return the mean and the variance of the levels' values in each group."""
     n_levels = np.maximum(np.bincount(group, minlength=n_groups), 1)
     mean = np.bincount(group, values, n_groups) / n_levels
@@ -114,7 +114,7 @@ class Model:
                 added_variance += is_new * rows.segments.broadcast(effect.variance)
             linear += values
         for factor in self.design.factors.values():
-            may_be_unseen = (factor.position[:-1] < 0).any() or not factor.present.all()
+            may_be_unseen = (factor.level_of_code[:-1] < 0).any() or not factor.present.all()
             if may_be_unseen:
                 linear[factor.unseen(rows)] = np.nan
         return self.to_mean(linear), added_variance
@@ -126,7 +126,7 @@ class Model:
             return self.sigma
         return np.full_like(self.sigma, np.nan)
 
-    def critical(self, level: float) -> Floats:
+    def critical_value(self, level: float) -> Floats:
         """Return the critical value: the number of standard errors in half of an interval."""
         return t_critical(level, self.df)
 
@@ -169,11 +169,13 @@ class Model:
     def _breaks_alias(self, alias: Floats, matrix: Matrix) -> Bools:
         """Flag the rows in which a combination that was zero in the fit exceeds its rounding."""
         shifted = matrix.shifted(self.shift)
-        row_terms = shifted.mapped(np.abs).combine(np.abs(alias))
+        row_terms = shifted.mapped(np.abs).times_in_doubles(np.abs(alias))
         # An entry of the alias that should be zero is not quite, and a row's terms may all be zero.
         fitted_terms = np.abs(alias * self.shift).sum(axis=1) + np.abs(alias).max(axis=1)
-        rounding = BROKEN_ALIAS * row_terms + SUM_ROUNDING * matrix.segments.broadcast(fitted_terms)
-        breaks: Bools = np.abs(shifted.combine(alias)) > rounding
+        rounding = BROKEN_COLLINEARITY * row_terms + SUM_ROUNDING * matrix.segments.broadcast(
+            fitted_terms
+        )
+        breaks: Bools = np.abs(shifted.times_in_doubles(alias)) > rounding
         return breaks
 
 
@@ -201,7 +203,7 @@ def model_of(fit: Fit, ranges: Mapping[str, Floats]) -> Model:
 
 def _terms_cancel(fit: Fit) -> bool:
     """Return whether the terms of the linear predictor are far larger than their sum."""
-    column_sizes = fit.totals.spreads + np.abs(fit.totals.means)
+    column_sizes = fit.totals.sds + np.abs(fit.totals.means)
     size_of_terms = np.abs(fit.estimates.values * column_sizes).sum(axis=1)
     size_of_sum = 1 if fit.traits.has_link else column_sizes[:, RESPONSE]
     cancels = size_of_terms > CANCELLING_TERMS * size_of_sum
@@ -215,7 +217,7 @@ def _triangular_root(root: Floats, active: Bools) -> Floats:
     """
     order = np.argsort(~active, axis=1, kind="stable")
     active_first = np.take_along_axis(np.nan_to_num(root), order[..., None], axis=1)
-    lower = triangle_of(active_first.swapaxes(1, 2)).swapaxes(1, 2)
+    lower = r_factor(active_first.swapaxes(1, 2)).swapaxes(1, 2)
 
     original_order = np.argsort(order, axis=1)
     lower = np.take_along_axis(lower, original_order[..., None], axis=1)
@@ -248,8 +250,8 @@ def _fitted_effects(fit: Fit) -> list[FittedEffect]:
             if first == number and len(distinct(level_sets[is_fitted])) > len(distinct(groups)):
                 sets[other] = _by_level(level_sets, is_fitted)
 
-        mean, variance = effect_spread(values[is_fitted], groups, fit.frame.groups)
-        columns = fit.design.formula.effects[number]
+        mean, variance = level_moments(values[is_fitted], groups, fit.frame.groups)
+        columns = fit.design.formula.fixed_effects[number]
         fitted_effects.append(
             FittedEffect(effect.key, columns, _by_level(values, is_fitted), sets, mean, variance)
         )

@@ -21,7 +21,7 @@ from regcli.models.fixed_effects import effect_structure
 from regcli.models.frame_builder import FrameBuilder, SeparatedRowsError
 from regcli.models.ols import Ordinary
 from regcli.models.residual_moments import Moments
-from regcli.numeric.arrays import Floats, any_each
+from regcli.numeric.arrays import Floats, any_along
 from regcli.sources.table import Table
 from regcli.vcov.choices import COVARIANCE_ESTIMATORS
 from regcli.vcov.covariance import classical
@@ -74,11 +74,13 @@ def _fit_on_shared_rows(
     structures: dict[tuple[tuple[str, ...], ...], EffectStructure] = {}
     fits = []
     for frame, formula, formula_needs in zip(frames, frames[0].formulas, needs, strict=True):
-        if frame.effect_codes and formula.effects and formula.effects not in structures:
-            structures[formula.effects] = effect_structure(
-                frame.effect_codes, frame.table, frame.row_filter, formula.effects
+        if frame.effect_codes and formula.fixed_effects and formula.fixed_effects not in structures:
+            structures[formula.fixed_effects] = effect_structure(
+                frame.effect_codes, frame.table, frame.row_filter, formula.fixed_effects
             )
-        fits.append(_fit_formula(frame, formula, structures.get(formula.effects), formula_needs))
+        fits.append(
+            _fit_formula(frame, formula, structures.get(formula.fixed_effects), formula_needs)
+        )
     return fits
 
 
@@ -116,7 +118,7 @@ def _draft(context: FitContext, estimator: Estimator, solution: Solution, levera
     frame = context.frame
     estimates = _estimates(frame, estimator, solution, solution.rss)
     if frame.options.collinear == "error":
-        context.failures.add(any_each(estimates.dropped), partial(_collinear_error, estimates))
+        context.failures.add(any_along(estimates.dropped), partial(_collinear_error, estimates))
 
     covariance_class = COVARIANCE_ESTIMATORS[frame.options.covariance]
     maker = solution.residual_maker(leverage or covariance_class.needs_leverage)
@@ -153,8 +155,15 @@ def _finish(draft: Fit, other_sums: Sequence[Accumulator]) -> Fit:
 def _residual_pass(
     frame: ModelFrame, maker: ResidualMaker, accumulators: Sequence[Accumulator], expanded: bool
 ) -> None:
-    most_rows = maker.problem.most_rows(expanded)
-    run_pass(frame.table, frame.row_filter, accumulators, "Checking residuals", most_rows, maker.on)
+    most_rows = maker.problem.max_block_rows(expanded)
+    run_pass(
+        frame.table,
+        frame.row_filter,
+        accumulators,
+        "Checking residuals",
+        most_rows,
+        maker.residuals_of,
+    )
 
 
 def _estimates(

@@ -13,14 +13,14 @@ import numpy as np
 from regcli.design.comparisons import ColumnScope
 from regcli.design.model_frame import EffectCodes
 from regcli.design.passes import RowValues, run_pass
+from regcli.design.row_filter import RowFilter
 from regcli.design.rows import UsedRows
-from regcli.design.sample import RowFilter
 from regcli.errors import UsageError
 from regcli.formula.expressions import evaluate
 from regcli.formula.terms import Formula, Variable
 from regcli.hints import Flag, Message
 from regcli.models.glm.families import FAMILIES, Family
-from regcli.numeric.arrays import CACHED_ROWS, Bools, Ints, binned, distinct
+from regcli.numeric.arrays import CACHED_ROWS, Bools, Ints, bin_sums, distinct
 from regcli.numeric.double_double import to_double
 from regcli.options import ModelOptions
 from regcli.sources.table import Table
@@ -41,7 +41,7 @@ def gather_effect_codes(
     cluster_keys = []
     responses = {}
     for formula, options in models:
-        for effect in formula.effects:
+        for effect in formula.fixed_effects:
             key = key_within_groups(effect)
             n_levels[key] = len(table.levels[key])
         cluster_keys += [key_within_groups([name]) for name in options.cluster]
@@ -91,7 +91,7 @@ def _response_ends(
     row_filter: RowFilter, response: Variable, family: Family, rows: UsedRows
 ) -> Ints:
     """Return -1 where the response is at its lowest, 1 at its highest, and otherwise 0."""
-    y = to_double(evaluate(response.inner, ColumnScope(rows, row_filter.comparisons)))
+    y = to_double(evaluate(response.expression, ColumnScope(rows, row_filter.comparisons)))
     ends: Ints = np.subtract(y == family.highest, y == 0, dtype=np.int8)
     return ends
 
@@ -148,7 +148,7 @@ def _is_at_one_end(codes: Ints, counts: Ints, response_ends: Sequence[Ints]) -> 
 
 
 def _count_rows(codes: Ints, n_levels: int) -> Ints:
-    return binned(codes, None, n_levels).astype(np.int64)
+    return bin_sums(codes, None, n_levels).astype(np.int64)
 
 
 def surviving_rows(codes: Sequence[Ints], counts: Sequence[Ints]) -> Bools | None:

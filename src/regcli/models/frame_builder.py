@@ -13,7 +13,7 @@ from regcli.design.derived_columns import DerivedColumnPlan
 from regcli.design.model_frame import ModelFrame
 from regcli.design.request import Request
 from regcli.design.required_columns import RequiredColumns, required_by, required_by_expression
-from regcli.design.sample import Grouping, RowFilter
+from regcli.design.row_filter import Grouping, RowFilter
 from regcli.design.survey import RowCounts, Surveyor, count_rows, find_groups
 from regcli.design.timeline import in_time_order
 from regcli.errors import DataError, join_words, pluralize
@@ -23,7 +23,7 @@ from regcli.models.fixed_effects import gather_effect_codes
 from regcli.numeric.arrays import Bools, Ints
 from regcli.options import ModelOptions
 from regcli.sources.cells.kinds import DESCRIBE_HINT
-from regcli.sources.level_codes import combined_key, index_combination, labels_of
+from regcli.sources.level_codes import combination_name, index_combination, labels_of
 from regcli.sources.table import Table
 
 if TYPE_CHECKING:
@@ -71,13 +71,15 @@ class FrameBuilder:
             return [numbers]
 
         rules = self._required(numbers).missing_value_rules(self._table)
-        may_be_incomplete = {name for rule in rules for name in (*rule.numbers, *rule.keys)}
+        may_be_incomplete = {name for rule in rules for name in (*rule.numeric, *rule.categorical)}
         sets = self._divide(may_be_incomplete)
         if len(sets) == 1 or not rules:
             return sets
 
         # One pass shows which columns really have missing values, so that more fits can share.
-        causes = count_rows(self._table, self._row_filter._replace(missing_value_rules=rules)).lost
+        causes = count_rows(
+            self._table, self._row_filter._replace(missing_value_rules=rules)
+        ).dropped
         return self._divide({cause.column for cause in causes if cause.column})
 
     def frames(self, numbers: Sequence[int], separated: Bools | None) -> list[ModelFrame]:
@@ -94,17 +96,17 @@ class FrameBuilder:
         models = list(zip(formulas, [request.options for request in requests], strict=True))
         codes = gather_effect_codes(table, row_filter, models)
         if codes:
-            row_filter = row_filter._replace(dead_levels=codes.dead_levels)
+            row_filter = row_filter._replace(dropped_levels=codes.dropped_levels)
         counts = count_rows(table, row_filter)
         if not counts.used.any():
             raise _no_rows(table, counts)
 
         variables = [variable for formula in formulas for variable in formula.variables]
-        factor_keys = [variable.codes_key for variable in variables if variable.factor]
+        factor_keys = [variable.codes_key for variable in variables if variable.is_factor]
         frame = ModelFrame(
             request=self._request,
             table=table,
-            as_read=self._table,
+            table_as_read=self._table,
             formulas=formulas,
             row_filter=row_filter,
             group_labels=self._group_labels,
@@ -122,7 +124,7 @@ class FrameBuilder:
             request = self._request.for_formula(number)
             by_cluster[request.options.cluster] = request
         for request in by_cluster.values():
-            required |= request.required_beside_formulas()
+            required |= request.required_by_options()
         return required
 
     def _divide(self, incomplete: Container[str]) -> list[list[int]]:
@@ -144,8 +146,8 @@ class FrameBuilder:
 
         # With a family, a level of a fixed effect is dropped if its response never varies.
         family = self._request.for_formula(number).options.family
-        response = (family, formula.response.key) if family and formula.effects else None
-        return tuple(missing), formula.effects, response, self._uses_lags([number])
+        response = (family, formula.response.key) if family and formula.fixed_effects else None
+        return tuple(missing), formula.fixed_effects, response, self._uses_lags([number])
 
     def _uses_lags(self, numbers: Sequence[int]) -> bool:
         required = self._required(numbers) | required_by_expression(self._request.where)
@@ -176,14 +178,14 @@ def groups_of(
     if not by:
         return Grouping(), {}
     index_combination(table, by)
-    codes = find_groups(table, row_filter, combined_key(by))
+    codes = find_groups(table, row_filter, combination_name(by))
     require_within_column_limit(1, len(codes), "the formula")
     return Grouping.numbered(table, by, codes), labels_of(table, by, codes)
 
 
 def _index_levels(table: Table, formulas: Sequence[Formula], options: ModelOptions) -> None:
     """Index the levels of every fixed effect and cluster, separately within each group."""
-    effects = [effect for formula in formulas for effect in formula.effects]
+    effects = [effect for formula in formulas for effect in formula.fixed_effects]
     for columns in [*effects, *options.clusterings]:
         index_combination(table, [*options.by, *columns])
 
@@ -191,7 +193,7 @@ def _index_levels(table: Table, formulas: Sequence[Formula], options: ModelOptio
 def _no_rows(table: Table, counts: RowCounts) -> DataError:
     """Return the error for a fit that has no rows left, with how many each reason cost."""
     reasons = []
-    for reason, rows in counts.lost.items():
+    for reason, rows in counts.dropped.items():
         words = f"lack {reason.column}" if reason.kind == "missing" else _REASONS[reason.kind]
         reasons.append(f"{rows.sum():,} " + words)
     hints = [message for code, message in table.notes if code == "unknown-label"]

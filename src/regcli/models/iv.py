@@ -36,10 +36,10 @@ from regcli.linalg.problem import (
 from regcli.models.estimator import Estimator, Fit, FitContext
 from regcli.models.residual_moments import residual_shape
 from regcli.models.traits import TWO_STAGE
-from regcli.numeric.arrays import Bools, Floats, Ints, any_each, squares, times
+from regcli.numeric.arrays import Bools, Floats, Ints, any_along, matvec, sum_squares
 from regcli.numeric.distributions import chi2_tail
 from regcli.numeric.double_double import DoubleDouble
-from regcli.results import Note, ResultTable, stacked
+from regcli.results import Note, ResultTable, stack_columns
 from regcli.rounding import format_short
 from regcli.vcov.base import CovarianceEstimator
 from regcli.vcov.choices import COVARIANCE_ESTIMATORS
@@ -120,8 +120,10 @@ class TwoStage(Estimator):
             **columns_of_tests(self._strength_tests, n_groups, is_asymptotic=False),
         }
         if tests := self._conditional_tests:
-            columns["conditional_f"] = stacked([test.f_statistic for test in tests], n_groups)
-            columns["conditional_p_value"] = stacked([test.p_value for test in tests], n_groups)
+            columns["conditional_f"] = stack_columns([test.f_statistic for test in tests], n_groups)
+            columns["conditional_p_value"] = stack_columns(
+                [test.p_value for test in tests], n_groups
+            )
         return {"first_stage": ResultTable(columns, fit.design.active[:, self._instrumented])}
 
     def notes(self, fit: Fit) -> list[Note]:
@@ -160,7 +162,7 @@ def _second_stage_columns(
     first_stage_matrix = first_stage.evaluate(rows, extended=matrix.low is not None).matrix
     columns = {RESPONSE: matrix.column(RESPONSE)}
     for correction in corrections:
-        residual = first_stage_matrix.combined(correction.residual)
+        residual = first_stage_matrix.times_in_own_precision(correction.residual)
         columns[correction.column] = matrix.column(correction.column) - residual
         columns[RESPONSE] = columns[RESPONSE] - residual * rows.segments.broadcast(correction.slope)
     return WorkingResponse(columns, rows.weights)
@@ -210,8 +212,8 @@ class _FirstStage:
         """Whether the controls leave nothing of each column but rounding."""
         qr = self._qr
         beyond_controls = qr.coordinates * ~self._is_control[..., None]
-        length_left = np.sqrt(squares(beyond_controls, 1) + qr.remainder**2)
-        rounding = qr.rounding_left(np.arange(length_left.shape[1]), self.solution.noise)
+        length_left = np.sqrt(sum_squares(beyond_controls, 1) + qr.residual_norms**2)
+        rounding = qr.rounding_bound(np.arange(length_left.shape[1]), self.solution.noise)
         return (length_left <= rounding) & self.solution.active
 
     def regression_of(self, column: int) -> _Auxiliary:
@@ -229,10 +231,10 @@ class _FirstStage:
         active = self.solution.active
         fitted = self._qr.coordinates * self.is_instrument[..., None] * active[:, None]
         fitted = np.nan_to_num(fitted)
-        lengths = np.sqrt(squares(fitted[..., others], 1))
+        lengths = np.sqrt(sum_squares(fitted[..., others], 1))
         lengths[lengths == 0] = 1
         unit_columns = fitted[..., others] / lengths[:, None]
-        delta = times(np.linalg.pinv(unit_columns), fitted[..., column]) / lengths
+        delta = matvec(np.linalg.pinv(unit_columns), fitted[..., column]) / lengths
 
         combination = self._single_column(column)
         combination[:, others] = -delta
@@ -268,7 +270,7 @@ class _FirstStage:
     def sargan(self, rss: Floats) -> tuple[Floats, Floats]:
         """Return Sargan's n R² of the residuals on all that is exogenous, and its df."""
         df = self._is_exogenous.sum(axis=1) - self.second_stage.kept.sum(axis=1)
-        statistic = self.solution.rows * self.second_stage.remainder[:, RESPONSE] ** 2 / rss
+        statistic = self.solution.rows * self.second_stage.residual_norms[:, RESPONSE] ** 2 / rss
         return np.where(df > 0, statistic, np.nan), df.astype(np.float64)
 
     def _single_column(self, column: int) -> Floats:
@@ -286,15 +288,15 @@ class _FirstStage:
         """Regress a (group, column) combination of the columns on the `kept` directions."""
         qr = self._qr
         directions = directions * kept[:, None]
-        response = times(qr.coordinates, combination)
-        projections = times(directions.swapaxes(1, 2), response)
-        explained = times(directions, projections)
-        residuals = combination - times(qr.inverse, explained)
-        outside_basis = np.where((combination != 0) & ~qr.kept, qr.remainder * combination, 0)
+        response = matvec(qr.coordinates, combination)
+        projections = matvec(directions.swapaxes(1, 2), response)
+        explained = matvec(directions, projections)
+        residuals = combination - matvec(qr.inverse, explained)
+        outside_basis = np.where((combination != 0) & ~qr.kept, qr.residual_norms * combination, 0)
         solution = self.solution._replace(
             decomposition=qr._replace(kept=kept, inverse=qr.inverse @ directions),
             coefficients=DoubleDouble(projections),
-            rss=squares(response - explained) + squares(outside_basis),
+            rss=sum_squares(response - explained) + sum_squares(outside_basis),
         )
         return _Auxiliary(solution, residuals, tested)
 
@@ -308,7 +310,7 @@ def _fit_first_stage(context: FitContext) -> _FirstStage:
 
 def _orthonormalise(columns: Floats) -> tuple[Floats, Bools]:
     """Return the Gram–Schmidt directions of some columns, and which columns are not zero."""
-    is_nonzero = any_each(columns != 0, 1)
+    is_nonzero = any_along(columns != 0, 1)
     # A zero column is given a direction of its own in extra rows, so that it disturbs no other.
     extra_rows = np.eye(columns.shape[2]) * ~is_nonzero[:, None]
     basis, _ = np.linalg.qr(np.concatenate([columns, extra_rows], axis=1))
@@ -328,7 +330,7 @@ def _require_identified(first_stage: _FirstStage, failures: Failures) -> None:
 
     instruments = join_words([term_label(term) for term in formula.instruments])
     controls = "the other predictors"
-    if formula.effects:
+    if formula.fixed_effects:
         controls += " and the fixed effects"
 
     def names(columns: Bools) -> str:
@@ -353,9 +355,9 @@ def _require_identified(first_stage: _FirstStage, failures: Failures) -> None:
         )
 
     _reject_collinear_instruments(first_stage.solution, failures)
-    failures.add(any_each(absorbed), absorbed_error)
+    failures.add(any_along(absorbed), absorbed_error)
     failures.add(n_instruments < n_instrumented, too_few_error)
-    failures.add(any_each(unmoved), unmoved_error)
+    failures.add(any_along(unmoved), unmoved_error)
 
 
 def _reject_collinear_instruments(solution: Solution, failures: Failures) -> None:
@@ -370,7 +372,7 @@ def _reject_collinear_instruments(solution: Solution, failures: Failures) -> Non
 
     for term, columns in zip(design.formula.terms, design.coding.term_indices, strict=True):
         if term in design.formula.instruments:
-            is_lost = ~any_each(kept[:, columns])
+            is_lost = ~any_along(kept[:, columns])
             for column in columns.tolist():
                 failures.add(is_lost & design.active[:, column], partial(error, column))
 
@@ -430,7 +432,7 @@ def _wald_test(regression: _Auxiliary, covariance_estimator: CovarianceEstimator
     else:
         covariance = Covariance(bread, bread, meat.total, covariance_estimator.maker.scale, meat.df)
 
-    directions = np.flatnonzero(any_each(regression.tested, 0))
+    directions = np.flatnonzero(any_along(regression.tested, 0))
     tested = regression.tested[:, directions]
     coefficients = solution.coefficients.high[:, directions] * tested
     chi_squared = wald(covariance, directions, coefficients, tested)

@@ -32,7 +32,7 @@ class Ordinary(Estimator):
     def accumulators(self, draft: Fit) -> Sequence[Accumulator]:
         self._binary_counts = GroupSums(draft.frame.groups, _count_binary_exceptions)
         mean = draft.totals.means[:, RESPONSE]
-        sd = draft.totals.spreads[:, RESPONSE]
+        sd = draft.totals.sds[:, RESPONSE]
         if has_binary_variance(mean, sd).any():
             return [self._binary_counts]
         return []
@@ -82,6 +82,8 @@ def _count_binary_exceptions(residuals: Residuals) -> tuple[Ints, dict[str, Floa
     observed = residuals.observed
     segments = residuals.segments
     return segments.ids, {
-        "fitted_outside": segments.tally(np.abs(residuals.fitted - 0.5) > 0.5 + VISIBLE_RESIDUAL),
-        "not_binary": segments.tally((observed != 0) & (observed != 1)),
+        "fitted_outside": segments.count_true(
+            np.abs(residuals.fitted - 0.5) > 0.5 + VISIBLE_RESIDUAL
+        ),
+        "not_binary": segments.count_true((observed != 0) & (observed != 1)),
     }

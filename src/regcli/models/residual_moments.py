@@ -78,7 +78,7 @@ class Moments:
 
 
 def _block_moments(residuals: Residuals) -> _BlockMoments:
-    u = residuals.unit
+    u = residuals.scaled_pearson
     segments = residuals.segments
     powers = np.empty((4, len(u)))
     powers[0] = u
@@ -129,8 +129,10 @@ def _block_lagged_products(residuals: Residuals) -> _BlockLaggedProducts:
     is_first = np.zeros(residuals.segments.rows)
     is_first[residuals.segments.starts] = 1
     return _BlockLaggedProducts(
-        products=predictors.products(_lagged(residuals.unit, _run_starts(residuals))),
-        first_predictors=predictors.products(is_first),
+        products=predictors.transpose_times(
+            _lagged(residuals.scaled_pearson, _run_starts(residuals))
+        ),
+        first_predictors=predictors.transpose_times(is_first),
         ends=_block_ends(residuals),
     )
 
@@ -155,7 +157,7 @@ def _lagged(values: Floats, run_starts: Ints) -> Floats:
 def _block_ends(residuals: Residuals) -> _BlockEnds:
     segments = residuals.segments
     last_rows = segments.ends - 1
-    last_residual = residuals.unit[last_rows]
+    last_residual = residuals.scaled_pearson[last_rows]
     times = residuals.rows.ticks
     if times is None:
         # These times make every block start one period after the previous one ends.

@@ -31,7 +31,7 @@ def diagonal(matrices: Floats) -> Floats:
     return np.diagonal(matrices, axis1=-2, axis2=-1)
 
 
-def times(matrices: Floats, vectors: Floats) -> Floats:
+def matvec(matrices: Floats, vectors: Floats) -> Floats:
     """Multiply each matrix by its vector: (..., m, n) and (..., n) → (..., m)."""
     product: Floats = np.einsum("...ij,...j->...i", matrices, vectors)
     return product
@@ -43,7 +43,7 @@ def outer(left: NDArray[Any], right: NDArray[Any]) -> NDArray[Any]:
     return product
 
 
-def squares(values: Floats, axis: int = -1) -> Floats:
+def sum_squares(values: Floats, axis: int = -1) -> Floats:
     """Return the sums of squares along an axis, without making an array of the squares."""
     # This is np.moveaxis without its checks, which take longer than the sum of a small array.
     other_axes = [other for other in range(values.ndim) if other != axis % values.ndim]
@@ -63,12 +63,12 @@ def identity_outside(matrices: Floats, kept: Bools) -> Floats:
     return np.where(outer(kept, kept), matrices, np.eye(kept.shape[-1]))
 
 
-def triangle_of(matrices: Floats) -> Floats:
+def r_factor(matrices: Floats) -> Floats:
     """Return R of each matrix's Householder QR: (..., m, n) → (..., min(m, n), n)."""
     return np.asarray(np.linalg.qr(matrices, mode="r"), np.float64)
 
 
-def any_each(flags: Bools, axis: int = 1) -> Bools:
+def any_along(flags: Bools, axis: int = 1) -> Bools:
     """Return `flags.any(axis)`, typed as an array. By default there is one answer per group."""
     return np.asarray(flags.any(axis=axis))
 
@@ -117,7 +117,7 @@ def stably_sorted(keys: Ints, chosen: Bools | None = None) -> SortedKeys:
     return SortedKeys(keys=packed >> 32, order=packed & 0xFFFFFFFF)
 
 
-def binned(bins: Ints, values: Floats | None, count: int) -> Floats:
+def bin_sums(bins: Ints, values: Floats | None, count: int) -> Floats:
     """Sum the values in each of `count` bins, or count the entries if there are no values.
 
     This is `np.bincount` without its search for the largest bin, which takes half of its time.
@@ -127,7 +127,7 @@ def binned(bins: Ints, values: Floats | None, count: int) -> Floats:
     return sums
 
 
-def listed_numbers(values: NDArray[Any], whole: bool = False) -> list[Any]:
+def to_python_numbers(values: NDArray[Any], whole: bool = False) -> list[Any]:
     """Convert an array to lists of Python numbers, with None for NaN and infinity.
 
     With `whole`, the numbers are integers.
@@ -158,7 +158,7 @@ def round_significant(values: Floats, digits: int) -> Floats:
     return rounded
 
 
-class Batches(Generic[Part]):
+class BatchMerger(Generic[Part]):
     """A collection of partial results that are merged into one, a batch at a time.
 
     A merge happens whenever the waiting parts outgrow the merged one. That bounds the memory, and

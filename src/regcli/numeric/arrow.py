@@ -33,7 +33,7 @@ def nulls(array: pa.Array) -> Bools:
     return ~_unpack_bits(array, _VALIDITY_BUFFER)
 
 
-def truths(array: pa.Array) -> Bools:
+def to_bools(array: pa.Array) -> Bools:
     """Convert a boolean array, with False for null."""
     return _unpack_bits(array, _VALUES_BUFFER) & ~nulls(array)
 
@@ -93,7 +93,7 @@ def from_numpy(values: NDArray[Any], missing: Bools | None = None) -> pa.Array:
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
 
 
-def whole(column: pa.ChunkedArray) -> pa.Array:
+def as_single_array(column: pa.ChunkedArray) -> pa.Array:
     """Return a chunked column as one array. A single chunk is not copied."""
     if column.num_chunks == 1:
         return column.chunk(0)
@@ -104,7 +104,7 @@ def one_batch(table: pa.Table) -> pa.RecordBatch:
     """Return a table as a single record batch, even if the table is empty."""
     if table.num_rows and table.num_columns:
         return table.combine_chunks().to_batches()[0]
-    columns = [whole(column) for column in table.columns]
+    columns = [as_single_array(column) for column in table.columns]
     return pa.RecordBatch.from_arrays(columns, schema=table.schema)
 
 

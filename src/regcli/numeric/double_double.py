@@ -100,14 +100,14 @@ def to_double(value: Number) -> Floats:
     return np.asarray(value, dtype=np.float64)
 
 
-def whole_power(base: Number, exponent: int) -> Number:
+def integer_power(base: Number, exponent: int) -> Number:
     """Raise to a positive integer power by repeated squaring.
 
     That is faster than `pow`, and a double-double keeps its digits.
     """
     if exponent == 1:
         return base
-    half_power = whole_power(base, exponent // 2)
+    half_power = integer_power(base, exponent // 2)
     if exponent % 2:
         return half_power * half_power * base
     return half_power * half_power

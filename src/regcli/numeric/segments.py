@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from regcli.numeric.arrays import Bools, Floats, Ints, run_starts, triangle_of
+from regcli.numeric.arrays import Bools, Floats, Ints, r_factor, run_starts
 
 # A call into BLAS costs about as much as this many multiplications.
 _BLAS_CALL_COST = 3000
@@ -74,7 +74,7 @@ class Segments:
             return np.asarray(values.sum(axis=-1))[None]
         return np.moveaxis(np.add.reduceat(values, self.starts, axis=-1), -1, 0)
 
-    def tally(self, flags: Bools) -> Floats:
+    def count_true(self, flags: Bools) -> Floats:
         """Count the true values in each segment: (..., row) → (segment, ...)."""
         return self.sum(flags.astype(np.float64))
 
@@ -120,12 +120,12 @@ class Segments:
         _, bit_lengths = np.frexp(self.sizes)
         for bit_length in np.flatnonzero(np.bincount(bit_lengths)):
             batch = np.flatnonzero(bit_lengths == bit_length)
-            stacked = values.T[None] if self.count == 1 else self.leading(values, batch)
-            factors = triangle_of(stacked)
+            stacked = values.T[None] if self.count == 1 else self.padded_rows(values, batch)
+            factors = r_factor(stacked)
             result[batch, : factors.shape[1]] = factors
         return result
 
-    def leading(
+    def padded_rows(
         self, values: Floats, batch: Ints | slice, count: int | None = None, backwards: bool = False
     ) -> Floats:
         """Return the first rows of the segments in `batch`: (n, row) → (segment, count, n).
@@ -159,8 +159,8 @@ class ColumnMoments(NamedTuple):
     weight: Floats  # the sum of the weights of the values that are present
     mean: Floats
     squares: Floats  # the sum of squares about the mean
-    low: Floats  # the minimum
-    high: Floats  # the maximum
+    minimum: Floats  # the minimum
+    maximum: Floats  # the maximum
 
     @classmethod
     def empty(cls, parts: int, columns: int) -> "ColumnMoments":
@@ -170,8 +170,8 @@ class ColumnMoments(NamedTuple):
             weight=np.zeros(shape),
             mean=np.zeros(shape),
             squares=np.zeros(shape),
-            low=np.full(shape, np.nan),
-            high=np.full(shape, np.nan),
+            minimum=np.full(shape, np.nan),
+            maximum=np.full(shape, np.nan),
         )
 
     @classmethod
@@ -214,8 +214,8 @@ class ColumnMoments(NamedTuple):
         self.squares[ids] += later.squares + mean_difference**2 * earlier_weight * later_share
         self.mean[ids] += mean_difference * later_share
         self.weight[ids] += later.weight
-        self.low[ids] = np.fmin(self.low[ids], later.low)
-        self.high[ids] = np.fmax(self.high[ids], later.high)
+        self.minimum[ids] = np.fmin(self.minimum[ids], later.minimum)
+        self.maximum[ids] = np.fmax(self.maximum[ids], later.maximum)
 
     def pooled(self) -> "ColumnMoments":
         """Return the moments of all parts together, with the shape (1, column)."""
@@ -226,6 +226,6 @@ class ColumnMoments(NamedTuple):
             weight=weight,
             mean=mean,
             squares=(self.squares + between_parts).sum(axis=0, keepdims=True),
-            low=np.fmin.reduce(self.low, keepdims=True),
-            high=np.fmax.reduce(self.high, keepdims=True),
+            minimum=np.fmin.reduce(self.minimum, keepdims=True),
+            maximum=np.fmax.reduce(self.maximum, keepdims=True),
         )

@@ -31,7 +31,7 @@ VISIBLE_RESIDUAL = 1e-8
 Without this cap, one huge value would inflate the norm of the response and hide real residuals.
 """
 
-SQUARABLE = 1e280
+MAX_SUM_OF_SQUARES = 1e280
 """Sums of squares must lie between this and its reciprocal, to leave room for their products."""
 
 # When to switch to a more accurate method.
@@ -54,10 +54,10 @@ LITTLE_EXPLAINED = 1e-3
 CANCELLED_LENGTH = 1e-6
 """If QR leaves a smaller fraction of a column's norm, fewer than ten digits remain."""
 
-WORN_LENGTH = 1e-4
+CANCELLED_PREDICTOR_LENGTH = 1e-4
 """If QR leaves a smaller fraction of a predictor's norm, standard errors keep under 12 digits."""
 
-FAINT_COEFFICIENT = 1e-10
+TINY_COEFFICIENT = 1e-10
 """A term with a smaller fraction of the response's norm keeps under six digits unless refined."""
 
 CONVERGED = 1e-20
@@ -145,10 +145,10 @@ SAME_SQUARES = 1e-6
 The tolerance is loose because one of them is the difference of two larger sums.
 """
 
-SPANNED = 1e-9
+NESTED_MODEL = 1e-9
 """A model is nested in another if its orthonormal columns have less sum of squares outside it."""
 
-BROKEN_ALIAS = 1e-7
+BROKEN_COLLINEARITY = 1e-7
 """A new row breaks a collinearity of the fitted data if it is off by this fraction of the terms.
 
 Data that is written with eight digits stays within this tolerance.
@@ -183,7 +183,7 @@ DEGENERATE_POWER = 1e-10
 FULL_LEVERAGE = 1 - 1e-10
 """Above this, 1 - leverage has fewer than five digits, and the row counts as fitted exactly."""
 
-TINIEST_WEIGHT = 1e-250
+MIN_WEIGHT = 1e-250
 """The weight of a row that is fitted perfectly, so that its working response is not 0 / 0."""
 
 SEPARATED = 1e-10
@@ -195,10 +195,10 @@ SEPARATED_AMONG_EFFECTS = 1e-7
 Their solution loses digits as the weights of the separated rows vanish.
 """
 
-MOVED = 1e4
+SEPARATION_MOVE_FACTOR = 1e4
 """A row or term takes part in a separation if it moves by this multiple of that tolerance."""
 
-LEAST_CURVATURE = 1e-12
+MIN_CURVATURE = 1e-12
 """The lower limit on a row's curvature, relative to its score.
 
 The limit keeps the working response bounded, and does not change the solution.

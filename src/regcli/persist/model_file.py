@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from regcli.errors import DataError, Place, RegressError, quoted
 from regcli.files import write_atomically
 from regcli.hints import Alternatives, Flag, Message
-from regcli.numeric.arrays import Floats, listed_numbers
+from regcli.numeric.arrays import Floats, to_python_numbers
 from regcli.persist.migrations import VERSION, Document, upgrade
 from regcli.persist.schema import ESTIMATORS, Codec, SavedModel
 
@@ -284,7 +284,7 @@ def _array_to_list(array: Floats) -> Any:
     if math.isfinite(array.sum()):
         return array.tolist()
     # The extra axis lets an array without dimensions through.
-    return listed_numbers(array[None])[0]
+    return to_python_numbers(array[None])[0]
 
 
 _one_line_json = json.JSONEncoder(

@@ -21,8 +21,8 @@ from numpy.typing import NDArray
 
 from regcli.design.request import Request
 from regcli.design.required_columns import required_by
+from regcli.design.row_filter import Grouping, RowFilter
 from regcli.design.rows import UsedRows
-from regcli.design.sample import Grouping, RowFilter
 from regcli.errors import DataError
 from regcli.formula.terms import Formula
 from regcli.hints import Flag, Message
@@ -221,7 +221,7 @@ class ProfileSums:
 def profile_of(fit: Fit, model: Model) -> tuple[Profile, ColumnStatistics]:
     """Measure the profile of a fit's data, and the statistics of its columns in each group."""
     frame = fit.frame
-    table = frame.as_read
+    table = frame.table_as_read
     groups = frame.row_filter.groups
     batch_column = frame.options.batch
 
@@ -239,7 +239,7 @@ def profile_of(fit: Fit, model: Model) -> tuple[Profile, ColumnStatistics]:
 
     by_group = pooled.columns
     if groups.columns:
-        by_group = column_figures(table, frame.row_filter, groups, list(pooled.columns))
+        by_group = measure_column_statistics(table, frame.row_filter, groups, list(pooled.columns))
     saved_statistics = {}
     for column, statistics in by_group.items():
         names = [name for name in COLUMN_STATISTICS if name in statistics]
@@ -250,7 +250,7 @@ def profile_of(fit: Fit, model: Model) -> tuple[Profile, ColumnStatistics]:
     return _profile_without_batches(pooled), saved_statistics
 
 
-def column_figures(
+def measure_column_statistics(
     table: Table, row_filter: RowFilter, groups: Grouping, names: Sequence[str]
 ) -> ColumnStatistics:
     """Measure the statistics of some columns in each group, in one pass.
@@ -277,16 +277,16 @@ def plan_profile(
     subsets: Grouping,
 ) -> ProfilePlan:
     """Plan to measure a model's errors, and each column in which a missing value drops a row."""
-    required = required_by([formula]) | request.required_beside_formulas()
-    factor_columns = {variable.column for variable in formula.variables if variable.factor}
+    required = required_by([formula]) | request.required_by_options()
+    factor_columns = {variable.column for variable in formula.variables if variable.is_factor}
     label_columns = table.text_columns | factor_columns
 
-    response_columns = [name.value for name in formula.response.inner.names()]
+    response_columns = [name.value for name in formula.response.expression.names()]
     response_first = dict.fromkeys([*response_columns, *required.values])
     numeric = [
         name for name in response_first if name in required.values and name not in label_columns
     ]
-    categorical = [name for name in required.names if name not in (*numeric, *table.places)]
+    categorical = [name for name in required.names if name not in (*numeric, *table.pseudo_columns)]
     categorical += [factor.key for factor in required.computed_factors]
 
     max_levels = _MAX_TABLE_CELLS // subsets.size
@@ -425,9 +425,9 @@ def _sum_predictions(
     errors = predictions.observed - predictions.fitted
     is_scored = ~np.isnan(errors)
 
-    sums = {SumKey("scored"): segments.tally(is_scored)}
+    sums = {SumKey("scored"): segments.count_true(is_scored)}
     if predictions.undefined.any():
-        sums[SumKey("undefined")] = segments.tally(predictions.undefined)
+        sums[SumKey("undefined")] = segments.count_true(predictions.undefined)
     if scorer.model.effects:
         variance = segments.sum(is_scored * predictions.new_level_variance)
         sums[SumKey("new_level_variance")] = variance

@@ -13,25 +13,25 @@ from regcli.design.column_plan import parse_option
 from regcli.design.comparisons import LabelComparisons
 from regcli.design.design import Design
 from regcli.design.request import Baseline
-from regcli.design.sample import Grouping, group_codes
+from regcli.design.row_filter import Grouping, group_codes
 from regcli.errors import RegressError
 from regcli.formula.parser import parse_formula
 from regcli.formula.syntax import Node
-from regcli.formula.terms import Formula, ResponseLevels, Variable, expand, variable
-from regcli.models.fitted_model import FittedEffect, Model, effect_spread
+from regcli.formula.terms import Formula, ResponseLevels, Variable, expand_formula, make_variable
+from regcli.models.fitted_model import FittedEffect, Model, level_moments
 from regcli.numeric.arrays import Floats, Ints
 from regcli.numeric.double_double import DoubleDouble
 from regcli.options import ReadOptions
 from regcli.persist.model_file import damaged_file_error
 from regcli.persist.schema import SavedEffect, SavedFit, SavedModel
-from regcli.sources.level_codes import codes_of, combined_key, index_combination
+from regcli.sources.level_codes import codes_of, combination_name, index_combination
 from regcli.sources.table import Column, Table
 
 if TYPE_CHECKING:
     from regcli.sources.periods import Clock
 
 
-class Restored(NamedTuple):
+class RestoredModel(NamedTuple):
     """A saved model with its parsed formula, which the model's parts are known to match."""
 
     saved: SavedModel
@@ -63,7 +63,7 @@ class Restored(NamedTuple):
         }
 
     @property
-    def keys(self) -> dict[str, Column]:
+    def categorical_columns(self) -> dict[str, Column]:
         """How the fit read the labels of its factors, fixed effects and groups."""
         return {name: Column(**column._asdict()) for name, column in self.saved.keys.items()}
 
@@ -71,13 +71,18 @@ class Restored(NamedTuple):
         """Return what a refit of new data keeps of this model."""
         saved = self.saved
         return Baseline(
-            self.formula, saved.constant_pi, self.clock, self.columns, self.keys, saved.fits
+            self.formula,
+            saved.constant_pi,
+            self.clock,
+            self.columns,
+            self.categorical_columns,
+            saved.fits,
         )
 
-    def with_response_as_column(self) -> "Restored":
+    def with_response_as_column(self) -> "RestoredModel":
         """Take the response from a column of numbers that is named as the formula writes it."""
         written = self.formula.response
-        response = variable(Node("name", written.node.span, written.label))
+        response = make_variable(Node("name", written.node.span, written.label))
         columns = {
             name: column for name, column in self.saved.columns.items() if name != response.label
         }
@@ -86,7 +91,7 @@ class Restored(NamedTuple):
             saved=self.saved._replace(columns=columns),
         )
 
-    def reading(self, stated: ReadOptions) -> ReadOptions:
+    def read_options(self, stated: ReadOptions) -> ReadOptions:
         """Return the options for reading new data, with the fit's where none are stated."""
         saved = self.saved.reading
         return stated._replace(
@@ -107,7 +112,7 @@ class Restored(NamedTuple):
 
     def model(self, table: Table, comparisons: LabelComparisons) -> Model:
         """Return a model that predicts the rows of a table. It has a group for each saved fit."""
-        for effect in self.formula.effects:
+        for effect in self.formula.fixed_effects:
             index_combination(table, [*self.saved.options.by, *effect])
         try:
             return _build_model(self.saved, self.formula, table, comparisons)
@@ -115,11 +120,11 @@ class Restored(NamedTuple):
             raise damaged_file_error(self.path, str(error)) from error
 
 
-def restore(saved: SavedModel, path: str) -> Restored:
+def restore(saved: SavedModel, path: str) -> RestoredModel:
     """Parse a saved model's formula, and check that the rest of the model belongs to it."""
     formula = _parse_saved_formula(saved, path)
     _require_matching_parts(saved, formula, path)
-    return Restored(saved, path, formula)
+    return RestoredModel(saved, path, formula)
 
 
 def _parse_saved_formula(saved: SavedModel, path: str) -> Formula:
@@ -129,7 +134,7 @@ def _parse_saved_formula(saved: SavedModel, path: str) -> Formula:
         parse_option(saved.options.weights, saved.constant_pi)
         parse_option(saved.options.where, saved.constant_pi)
         parsed = parse_formula(saved.formula, saved.constant_pi, saved.spellings)
-        formula = expand(parsed, saved.dot)
+        formula = expand_formula(parsed, saved.dot)
     except RegressError as error:
         raise damaged_file_error(path, error.message) from error
 
@@ -148,14 +153,16 @@ def _parse_saved_formula(saved: SavedModel, path: str) -> Formula:
 
 
 def _require_matching_parts(saved: SavedModel, formula: Formula, path: str) -> None:
-    factors = {predictor.key for predictor in formula.variables if predictor.factor}
-    shapes = {transform.constants_key: transform.shapes for transform in formula.learners}
+    factors = {predictor.key for predictor in formula.variables if predictor.is_factor}
+    shapes = {
+        transform.constants_key: transform.shapes for transform in formula.learning_transforms
+    }
     for fit in saved.fits:
         if set(saved.levels) != factors or set(fit.factors) != factors:
             raise damaged_file_error(path, "its factors are not those of its formula")
         if _shapes_of_constants(fit) != shapes:
             raise damaged_file_error(path, "its constants are not those of its formula")
-    if len(saved.effects) != len(formula.effects):
+    if len(saved.effects) != len(formula.fixed_effects):
         raise damaged_file_error(path, "its fixed effects are not those of its formula")
 
 
@@ -195,7 +202,7 @@ def _build_model(
         ranges[name] = np.array([fit.ranges[name] for fit in fits])
     effects = [
         _build_effect(effect, columns, saved, table)
-        for effect, columns in zip(saved.effects, formula.effects, strict=True)
+        for effect, columns in zip(saved.effects, formula.fixed_effects, strict=True)
     ]
     return Model(
         design,
@@ -219,7 +226,7 @@ def _build_design(
     factors = {
         predictor.key: _build_factor(saved, table, predictor)
         for predictor in formula.variables
-        if predictor.factor
+        if predictor.is_factor
     }
     learned: dict[str, dict[str, Floats]] = {}
     for key, constants in fits[0].constants.items():
@@ -242,7 +249,7 @@ def _column_indices_of_terms(design: Design, fits: list[SavedFit]) -> list[Ints]
     indices_by_fit = []
     for group, fit in enumerate(fits):
         terms = fit.terms
-        indices = np.array(list(design.coding.slots_of(terms).values()), np.intp)
+        indices = np.array(list(design.coding.match_saved_names(terms).values()), np.intp)
         all_known = len(indices) == len(terms) and design.active[group, indices].all()
         lacks_a_term = required[group, indices].sum() < required[group].sum()
         if not all_known or lacks_a_term:
@@ -274,7 +281,7 @@ def _build_factor(saved: SavedModel, table: Table, predictor: Variable) -> Facto
 def _build_effect(
     effect: SavedEffect, columns: tuple[str, ...], saved: SavedModel, table: Table
 ) -> FittedEffect:
-    key = combined_key(effect.levels)
+    key = combination_name(effect.levels)
     codes = codes_of(table, effect.levels)
 
     def index_by_code(values: Floats) -> Floats:
@@ -288,7 +295,7 @@ def _build_effect(
         for other_effect, connected_sets in effect.sets.items()
     }
     groups = _groups_of_levels(effect, saved)
-    mean, variance = effect_spread(effect.values, groups, len(saved.fits))
+    mean, variance = level_moments(effect.values, groups, len(saved.fits))
     return FittedEffect(key, columns, index_by_code(effect.values), sets, mean, variance)
 
 

@@ -31,7 +31,7 @@ from regcli.sources.table import Column
 
 
 @np.errstate(all="ignore")
-def saved_model(fit: Fit, results: Results) -> SavedModel:
+def to_saved_model(fit: Fit, results: Results) -> SavedModel:
     """Return a fit as a saved model, without the groups that could not be fitted.
 
     This takes a pass over the data, to measure its profile.
@@ -44,12 +44,12 @@ def saved_model(fit: Fit, results: Results) -> SavedModel:
     options = _options_for_new_data(frame)
     profile, column_statistics = profile_of(fit, model)
     data_columns = {
-        name: column for name, column in table.columns.items() if name not in table.places
+        name: column for name, column in table.columns.items() if name not in table.pseudo_columns
     }
     return SavedModel(
         estimator=fit.traits.estimator,
         formula=formula.text,
-        dot=list(formula.dot),
+        dot=list(formula.dot_columns),
         spellings=dict(formula.spellings),
         response_levels=_saved_response_levels(formula),
         constant_pi=frame.request.constant_pi,
@@ -57,7 +57,7 @@ def saved_model(fit: Fit, results: Results) -> SavedModel:
         options=options,
         reading=frame.request.reading,
         columns=_saved_columns(data_columns),
-        keys=_saved_columns(table.keys),
+        keys=_saved_columns(table.categorical_columns),
         levels={key: factor.labels for key, factor in fit.design.factors.items()},
         extra_precision=model.extended,
         fits=_saved_fits(fit, model, results, fitted_groups),
@@ -74,11 +74,11 @@ def saved_model(fit: Fit, results: Results) -> SavedModel:
 def _options_for_new_data(frame: ModelFrame) -> ModelOptions:
     """Return the options without any condition on `line` or `file`, which new data cannot meet."""
     options = frame.options
-    if options.where in frame.request.apart:
+    if options.where in frame.request.passed_as_arrays:
         # The rows were chosen by an array of values, which says nothing about new rows.
         return options._replace(where=None)
 
-    position_columns = set(frame.table.places)
+    position_columns = set(frame.table.pseudo_columns)
     grouping_columns = position_columns.intersection([*options.by, *options.cluster])
     if grouping_columns:
         raise UsageError(
@@ -100,10 +100,10 @@ def _options_for_new_data(frame: ModelFrame) -> ModelOptions:
 
 def _conjuncts(condition: Node) -> list[Node]:
     """Split a condition into the parts that must all hold, however they are bracketed."""
-    if condition.bare.kind != "and":
+    if condition.unwrapped.kind != "and":
         return [condition]
     parts = []
-    for operand in condition.bare.args:
+    for operand in condition.unwrapped.args:
         parts += _conjuncts(operand)
     return parts
 

@@ -17,7 +17,7 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from regcli.declarations import pick
+from regcli.declarations import build_options
 from regcli.errors import pluralize
 from regcli.hints import Message
 from regcli.models.traits import traits_for
@@ -288,7 +288,7 @@ class Profile(NamedTuple):
 
 
 def _read_model_options(document: Mapping[str, Any]) -> ModelOptions:
-    options = pick(ModelOptions, document)
+    options = build_options(ModelOptions, document)
     _require(set(document) == set(options._fields), "its list of options")
     return options
 
@@ -299,7 +299,7 @@ def _write_read_options(reading: ReadOptions) -> dict[str, Any]:
 
 
 def _read_read_options(document: Mapping[str, Any]) -> ReadOptions:
-    return pick(ReadOptions, document)
+    return build_options(ReadOptions, document)
 
 
 class SavedModel(NamedTuple):

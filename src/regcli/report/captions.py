@@ -7,7 +7,15 @@ from regcli.glossary import WHOLE_NUMBERS
 from regcli.models.traits import traits_of
 from regcli.report.document import Panels
 from regcli.results import Record
-from regcli.rounding import Cell, Rounding, format_count, percent, rounded, rounded_p, rounded_share
+from regcli.rounding import (
+    Cell,
+    Rounding,
+    format_count,
+    percent,
+    rounded,
+    rounded_near_one,
+    rounded_p,
+)
 from regcli.vcov.choices import covariance_of
 
 # The fields of a row that has an estimate with its test and its confidence interval.
@@ -30,11 +38,11 @@ def _count_cell(value: float | None, digits: int) -> Cell:
 _CAPTIONS = {
     "nobs": Caption("n", _count_cell),
     "df_resid": Caption("Residual df", _count_cell),
-    "r_squared": Caption("R²", rounded_share),
-    "adj_r_squared": Caption("Adjusted R²", rounded_share),
-    "within_r_squared": Caption("Within R²", rounded_share),
-    "pseudo_r_squared": Caption("Pseudo-R²", rounded_share),
-    "cv_r_squared": Caption("Left-out R²", rounded_share),
+    "r_squared": Caption("R²", rounded_near_one),
+    "adj_r_squared": Caption("Adjusted R²", rounded_near_one),
+    "within_r_squared": Caption("Within R²", rounded_near_one),
+    "pseudo_r_squared": Caption("Pseudo-R²", rounded_near_one),
+    "cv_r_squared": Caption("Left-out R²", rounded_near_one),
     "cv_rmse": Caption("Left-out RMSE"),
     "sigma": Caption("Residual SD σ"),
     "f_statistic": Caption("F"),

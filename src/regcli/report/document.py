@@ -41,11 +41,11 @@ class GridColumn(NamedTuple):
     """
 
     cells: Sequence[Cell]
-    places: Sequence[int]  # for each row, an index into `cells`
+    cell_indices: Sequence[int]  # for each row, an index into `cells`
 
     def by_row(self, texts: Sequence[str]) -> Iterator[str]:
         """Yield the text of each row, given the text of each cell."""
-        return map(texts.__getitem__, self.places)
+        return map(texts.__getitem__, self.cell_indices)
 
 
 class ByColumn:
@@ -55,21 +55,24 @@ class ByColumn:
         self.columns = columns
 
     def __len__(self) -> int:
-        return len(self.columns[0].places)
+        return len(self.columns[0].cell_indices)
 
     def __iter__(self) -> Iterator[Sequence[Cell]]:
-        columns = [map(column.cells.__getitem__, column.places) for column in self.columns]
+        columns = [map(column.cells.__getitem__, column.cell_indices) for column in self.columns]
         return zip(*columns, strict=True)
 
 
 class Grid(NamedTuple):
-    """A table with one header row. A column holds numbers unless `keys` or `words` covers it."""
+    """A table with one header row.
+
+    A column holds numbers unless `n_name_columns` or `text_columns` covers it.
+    """
 
     header: Sequence[str]
     rows: Sequence[Sequence[Cell]] | ByColumn
-    keys: int = 1  # how many leading columns name the row
+    n_name_columns: int = 1  # how many leading columns name the row
     rules: Collection[int] = ()  # the indices of the rows that have a line above them
-    words: Collection[int] = ()  # the indices of any other columns that hold text
+    text_columns: Collection[int] = ()  # the indices of any other columns that hold text
 
     @property
     def columns(self) -> Sequence[GridColumn]:
@@ -85,7 +88,10 @@ class Grid(NamedTuple):
     @property
     def holds_text(self) -> list[bool]:
         """For each column, whether it holds text, which is aligned left, rather than numbers."""
-        return [index < self.keys or index in self.words for index in range(len(self.header))]
+        return [
+            index < self.n_name_columns or index in self.text_columns
+            for index in range(len(self.header))
+        ]
 
     def text_rows(self, format_cell: Callable[[Cell], str]) -> Iterator[Sequence[str]]:
         """Yield the rows as text. `format_cell` is called once for each stored cell."""
@@ -110,7 +116,7 @@ class Panels(NamedTuple):
         statistics_by_panel = [statistics for _, statistics in self.panels]
         pairs_by_row = zip_longest(*statistics_by_panel, fillvalue=("", ""))
         rows = [list(chain.from_iterable(pairs)) for pairs in pairs_by_row]
-        return Grid(header, rows, words=range(0, len(header), 2))
+        return Grid(header, rows, text_columns=range(0, len(header), 2))
 
 
 class PaperTable(NamedTuple):

@@ -13,7 +13,14 @@ import numpy as np
 from regcli.errors import pluralize
 from regcli.hints import Flag, Message
 from regcli.models.traits import traits_of
-from regcli.numeric.arrays import Bools, Floats, Ints, listed_numbers, round_significant, run_starts
+from regcli.numeric.arrays import (
+    Bools,
+    Floats,
+    Ints,
+    round_significant,
+    run_starts,
+    to_python_numbers,
+)
 from regcli.options import TableStyle
 from regcli.report.captions import caption, field_rounding
 from regcli.report.document import (
@@ -40,11 +47,11 @@ from regcli.report.single_fit import (
     coefficient_fields,
     coefficient_header,
     estimator_prefix,
-    presented,
+    labelled_record,
     reference_levels_text,
     row_options_text,
     standard_errors_text,
-    summary,
+    summary_document,
     title_blocks,
 )
 from regcli.results import Record, Report, Results, group_label
@@ -66,12 +73,12 @@ def report_document(report: Report, digits: int, style: TableStyle, format_name:
         models_with_notes = [model.with_warnings_only() for model in report.models]
 
     first_model = report.models[0]
-    if report.is_single and not style.asks_for_columns:
-        record = presented(first_model.record(), first_model)
+    if report.is_single and not style.needs_side_by_side:
+        record = labelled_record(first_model.record(), first_model)
         record["notes"] = models_with_notes[0].brief_notes()
-        return summary(record, digits, style.title)
+        return summary_document(record, digits, style.title)
 
-    if first_model.groups and not style.asks_for_columns:
+    if first_model.groups and not style.needs_side_by_side:
         document: Document = []
         for model in report.models:
             document += _groups_document(model, digits, style.title)
@@ -82,7 +89,7 @@ def report_document(report: Report, digits: int, style: TableStyle, format_name:
     return document + _sections_of_each_fit(report, digits)
 
 
-def notable_rows(report: Report, n_rows: int, digits: int) -> Document:
+def influential_rows_document(report: Report, n_rows: int, digits: int) -> Document:
     """Lay out each model's most influential rows, in place of a table of all `n_rows` rows."""
     document: Document = []
     for index, model in enumerate(report.models):
@@ -146,7 +153,7 @@ def _sections_of_each_fit(report: Report, digits: int) -> Document:
     document: Document = []
     for position, record in enumerate(report.records()):
         model_index = position % len(report.models)
-        record = presented(record, report.models[model_index])
+        record = labelled_record(record, report.models[model_index])
         number = _model_number(report, model_index)
         group = group_label(record.get("group", {}))
         document += analysis_sections(record, digits, f"{number} {group}".strip())
@@ -230,7 +237,7 @@ def _groups_document(model: Results, digits: int, title: str | None) -> Document
 
     What the groups have in common is read from the first group that could be fitted.
     """
-    first_fit = presented(model.record(_first_fitted_group(model)), model)
+    first_fit = labelled_record(model.record(_first_fitted_group(model)), model)
     group_count = pluralize(len(model.failed), "group")
     grouping_columns = ", ".join(first_fit["group"])
     overview = (
@@ -258,7 +265,7 @@ def _groups_grid(model: Results, first_fit: Record, digits: int) -> Grid:
     """
     coefficients = model.tables["coefficients"]
     all_terms = coefficients.columns["term"]
-    terms = model.for_people(
+    terms = model.labelled_coefficients(
         [{"term": term, "index": index} for index, term in enumerate(all_terms)]
     )
     shown_indices = np.array([term["index"] for term in terms], np.intp)
@@ -322,7 +329,7 @@ def _round_to_cells(values: Floats, rounding: Rounding, digits: int) -> tuple[li
         approximations = np.round(distinct, digits)
     else:
         approximations = round_significant(distinct, digits)
-    numbers = listed_numbers(distinct)
+    numbers = to_python_numbers(distinct)
     run_bounds = [*run_starts(approximations).tolist(), len(numbers)]
 
     cells: list[Cell] = []
@@ -353,7 +360,7 @@ def _other_reference_levels(model: Results, first_fit: Record) -> Document:
     )
     document: Document = []
     for group in np.flatnonzero(differs & ~model.failed).tolist():
-        record = presented(references_only.record(group) | {"coefficients": []}, model)
+        record = labelled_record(references_only.record(group) | {"coefficients": []}, model)
         if record["baselines"] != first_fit["baselines"]:  # The factor that differs may be hidden.
             reference_levels = reference_levels_text(record["baselines"])
             document.append(aside(f"For {group_label(record['group'])}: {reference_levels}"))

@@ -22,7 +22,7 @@ from regcli.report.document import NO_BREAK_SPACE, Grid, PaperTable
 from regcli.report.single_fit import (
     DROPPED,
     hidden_terms_text,
-    presented,
+    labelled_record,
     reference_levels_text,
     row_options_text,
     standard_errors_text,
@@ -113,7 +113,7 @@ def _columns(report: Report) -> list[_Column]:
             ),
         )
     return [
-        _Column(presented(record, results), results)
+        _Column(labelled_record(record, results), results)
         for record, results in zip(report.records(), cycle(report.models))
     ]
 

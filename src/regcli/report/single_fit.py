@@ -1,8 +1,8 @@
 """The summary of a single fit, and the parts of it that tables of several fits reuse.
 
 The summary puts what matters most first, and a simple fit takes no more than one screen. The
-functions here expect a record that `presented` has prepared, by applying the user's labels and
-choice of coefficients.
+functions here expect a record that `labelled_record` has prepared, by applying the user's labels
+and choice of coefficients.
 """
 
 from collections.abc import Container, Mapping, Sequence
@@ -10,8 +10,8 @@ from functools import partial
 
 from regcli.errors import join_words, pluralize
 from regcli.glossary import INTERCEPT
-from regcli.inference.units import place_in
-from regcli.linalg.collinearity import equation
+from regcli.inference.units import format_in_unit
+from regcli.linalg.collinearity import format_linear_combination
 from regcli.models.traits import outcome_name, traits_of
 from regcli.report.captions import (
     INFERENCE_FIELDS,
@@ -22,7 +22,7 @@ from regcli.report.captions import (
 from regcli.report.document import NO_BREAK_SPACE, Document, Grid, Heading, Paragraph
 from regcli.report.sections import analysis_sections, aside, instrument_tests, note_paragraphs
 from regcli.results import Labels, Record, Results
-from regcli.rounding import format_number, rounded, rounded_share
+from regcli.rounding import format_number, rounded, rounded_near_one
 from regcli.vcov.choices import covariance_of
 
 DROPPED = "dropped"  # stands in place of a coefficient that cannot be estimated
@@ -51,8 +51,8 @@ _ROW_PHRASES = {
 }
 
 
-def summary(record: Record, digits: int, title: str | None = None) -> Document:
-    """Lay out the summary of one fit, from a record that `presented` has prepared."""
+def summary_document(record: Record, digits: int, title: str | None = None) -> Document:
+    """Lay out the summary of one fit, from a record that `labelled_record` has prepared."""
     document = title_blocks(record, title)
     document.append(aside(_overview(record)))
 
@@ -76,7 +76,7 @@ def summary(record: Record, digits: int, title: str | None = None) -> Document:
 # Labels and the choice of coefficients
 
 
-def presented(record: Record, results: Results) -> Record:
+def labelled_record(record: Record, results: Results) -> Record:
     """Return a copy of a record with the user's labels, and with only the chosen coefficients.
 
     Notes and verdicts keep the names that the input has, because they point to the input.
@@ -88,7 +88,7 @@ def presented(record: Record, results: Results) -> Record:
     if "error" in record:
         return record
 
-    record["coefficients"] = results.for_people(record["coefficients"])
+    record["coefficients"] = results.labelled_coefficients(record["coefficients"])
     if results.shown is not None:
         record["not_shown"] = [labels(term) for term in results.not_shown]
         record["baselines"] = [
@@ -207,7 +207,9 @@ def _fitted_equation(record: Record, digits: int) -> Document:
     shown_terms = terms
     if len(terms) > _MAX_EQUATION_TERMS:
         shown_terms = terms[: _MAX_EQUATION_TERMS // 2]
-    right_side = equation(shown_terms, partial(format_number, digits=digits), _unbreakable(" × "))
+    right_side = format_linear_combination(
+        shown_terms, partial(format_number, digits=digits), _unbreakable(" × ")
+    )
     if len(shown_terms) < len(terms):
         right_side += f" + … ({len(terms) - len(shown_terms):,} more)"
     for offset in record.get("offsets", []):
@@ -297,10 +299,10 @@ def _bivariate_statistics(record: Record, digits: int) -> Document:
     """Lay out the means, standard deviations, correlation and covariance of a simple regression."""
     parts = []
     for variable in record["variables"]:
-        mean = place_in(variable["mean"], variable["unit"], digits)
+        mean = format_in_unit(variable["mean"], variable["unit"], digits)
         sd = rounded(variable["sd"], digits)
         parts.append(f"{variable['name']}: mean {mean}, SD {sd}")
-    parts.append(f"ρ = {rounded_share(record['correlation'], digits)}")
+    parts.append(f"ρ = {rounded_near_one(record['correlation'], digits)}")
     statistics = "   ".join(_unbreakable(part) for part in parts)
     return [Paragraph(statistics), aside(_divisor_remark(record, digits))]
 

@@ -15,7 +15,7 @@ from regcli.design.design import Design
 from regcli.design.naming import coefficient_index, term_index
 from regcli.errors import Span, UsageError, quoted, suggestion
 from regcli.formula.parser import parse_derived, parse_list
-from regcli.formula.syntax import Node, looks_derived, spell
+from regcli.formula.syntax import Node, format_node, is_derived_name
 from regcli.formula.terms import Variable, term_label
 from regcli.glossary import ALIASES, STATISTIC_NAMES
 from regcli.hints import Flag, Message
@@ -73,7 +73,7 @@ def _names_to_label(fits: Sequence[Fit]) -> set[str]:
         names.update(table.columns, table.levels, fit.design.coding.names)
         names.update(variable.label for variable in (formula.response, *formula.variables))
         names.update(term_label(term) for term in formula.terms)
-        names.update(":".join(columns) for columns in formula.effects)
+        names.update(":".join(columns) for columns in formula.fixed_effects)
         for factor, levels in _levels_by_factor(fit).items():
             names.update(levels)
             names.update(f"{factor}[{level}]" for level in levels)
@@ -84,7 +84,7 @@ def _levels_by_factor(fit: Fit) -> dict[str, Sequence[str]]:
     """Return the levels of each grouping column, and of each factor in the formula."""
     levels: dict[str, Sequence[str]] = dict(fit.frame.group_labels)
     for variable in fit.design.formula.variables:
-        if variable.factor:
+        if variable.is_factor:
             levels[variable.label] = fit.design.factors[variable.key].labels
     return levels
 
@@ -160,7 +160,7 @@ class _Labeller:
         for variable in (*variables, *fit.design.formula.offsets):
             for node in variable.node.walk():
                 if node.kind != "number":
-                    labels[node.label] = spell(node, self._column_label)
+                    labels[node.label] = format_node(node, self._column_label)
         for variable in variables:
             labels[variable.label] = self._variable_label(variable)
         for term in formula.terms:
@@ -171,7 +171,7 @@ class _Labeller:
         for name, parts in zip(coding.names, coding.columns, strict=True):
             if parts:  # The intercept has none.
                 labels[name] = _interaction_label(parts, self._part_label)
-        for columns in formula.effects:
+        for columns in formula.fixed_effects:
             labels[":".join(columns)] = " × ".join(map(self._column_label, columns))
         labels.update(self._user_labels)
         return labels
@@ -191,23 +191,23 @@ class _Labeller:
         """Label a column. A derived column is an expression, whose own columns are labelled."""
         if name in self._user_labels:
             return self._user_labels[name]
-        if looks_derived(name):
+        if is_derived_name(name):
             with suppress(UsageError):
-                return spell(parse_derived(name, constant_pi=False), self._column_label)
+                return format_node(parse_derived(name, constant_pi=False), self._column_label)
         return name
 
     def _variable_label(self, variable: Variable) -> str:
         """Label a variable of the formula, such as `log(wage)` or `I(age^2)`."""
         if variable.label in self._user_labels:
             return self._user_labels[variable.label]
-        node = variable.inner if variable.factor else variable.node
-        label = spell(node, self._column_label)
-        if label == spell(node, str):
+        node = variable.expression if variable.is_factor else variable.node
+        label = format_node(node, self._column_label)
+        if label == format_node(node, str):
             return label
 
         # An expression that has a label in it is meant for a reader, who needs no I() or ^.
         if node.is_call("I"):
-            label = spell(node.args[0], self._column_label)
+            label = format_node(node.args[0], self._column_label)
         return re.sub(_SQUARE_OR_CUBE, lambda power: _SUPERSCRIPTS[power[1]], label)
 
     def _part_label(self, part: Part) -> str:

@@ -16,10 +16,14 @@ from regcli.errors import DataError, Place, Remedy, join_words, quoted
 from regcli.hints import Flag, Message, join_messages
 from regcli.numeric.arrays import Bools
 from regcli.options import ReadOptions
-from regcli.sources.cells.census import Evidence
-from regcli.sources.cells.kinds import PossibleGapsError, StrayCellsError, together
-from regcli.sources.cells.missing_codes import ChosenRows, find_gap_codes, may_be_code
-from regcli.sources.cells.spelling import Look, general_markers, is_common_marker
+from regcli.sources.cells.kinds import PossibleMissingValuesError, StrayCellsError, combine_errors
+from regcli.sources.cells.missing_codes import (
+    RowMaskFunction,
+    find_missing_value_codes,
+    may_be_code,
+)
+from regcli.sources.cells.spelling import CellClass, general_markers, is_common_marker
+from regcli.sources.cells.spelling_counts import ColumnEvidence
 from regcli.sources.cells.totals import HALF_THE_SUM, SummaryRow, find_summary_row
 from regcli.sources.header import Header
 from regcli.sources.loading import LoadedInput, LoadSummary
@@ -30,7 +34,7 @@ if TYPE_CHECKING:
     from regcli.sources.missing_hints import MarkerSurvey
 
 # A function that builds the row filter of --where, once the table's columns have been typed.
-_RowFilterFactory = Callable[[Table], ChosenRows]
+_RowFilterFactory = Callable[[Table], RowMaskFunction]
 
 _STAGE = "Checking cells"
 _MAX_FOOTER_ROWS = 10
@@ -44,7 +48,7 @@ class ColumnFaults:
         self,
         table: Table,
         loaded: LoadSummary,
-        evidence: Mapping[str, Evidence],
+        evidence: Mapping[str, ColumnEvidence],
         options: ReadOptions,
     ) -> None:
         self._table = table
@@ -104,7 +108,7 @@ class ColumnFaults:
         from regcli.sources.missing_hints import MarkerSurvey
 
         for error in self.stray_cell_errors().values():
-            error.look_closer(self._table)
+            error.find_remedies(self._table)
             _explain_as_header(error, self._table, self._loaded.inputs, numeric_names)
             error.remedies += self._footer_remedies(error, numeric_names)
         survey = MarkerSurvey(self._table, self._evidence, self._suspected_markers(self.errors))
@@ -137,8 +141,8 @@ class ColumnFaults:
         self,
         check_by_value: Sequence[str],
         check_by_label: Sequence[str],
-        row_filter: ChosenRows | None,
-    ) -> dict[str, list[PossibleGapsError]]:
+        row_filter: RowMaskFunction | None,
+    ) -> dict[str, list[PossibleMissingValuesError]]:
         """Find missing-value codes by their labels, and by their distance from the other values."""
         errors = {}
         for name in check_by_label:
@@ -146,19 +150,19 @@ class ColumnFaults:
                 errors[name] = [error]
 
         suspects = [name for name in check_by_value if self._has_suspicious_extreme(name)]
-        for name, error in find_gap_codes(self._table, suspects, row_filter).items():
+        for name, error in find_missing_value_codes(self._table, suspects, row_filter).items():
             if name in errors:  # A code that was found by its label is not reported twice.
                 labelled_codes = self._evidence[name].metadata.missing_codes
-                error.spellings = [
-                    code for code in error.spellings if float(code) not in labelled_codes
+                error.suggested_markers = [
+                    code for code in error.suggested_markers if float(code) not in labelled_codes
                 ]
-            if error.spellings:
+            if error.suggested_markers:
                 errors.setdefault(name, []).append(error)
         return errors
 
     def _find_labelled_codes(
-        self, name: str, row_filter: ChosenRows | None
-    ) -> PossibleGapsError | None:
+        self, name: str, row_filter: RowMaskFunction | None
+    ) -> PossibleMissingValuesError | None:
         evidence = self._evidence[name]
         all_values_declared_real = "" in evidence.options.na
         if not evidence.metadata.missing_codes or all_values_declared_real:
@@ -180,8 +184,8 @@ class ColumnFaults:
         markers: dict[str, list[str]] = {}
         for name in names:
             for error in self.errors[name]:
-                if isinstance(error, PossibleGapsError) and error.spellings:
-                    markers.setdefault(name, []).extend(error.spellings)
+                if isinstance(error, PossibleMissingValuesError) and error.suggested_markers:
+                    markers.setdefault(name, []).extend(error.suggested_markers)
         return markers
 
     def _combined_error(self, names: Sequence[str], survey: "MarkerSurvey") -> DataError:
@@ -196,11 +200,11 @@ class ColumnFaults:
             # --na TEXT turns off the checks of all columns, so it is offered only if it would
             # settle all of their errors.
             by_column_only = any(
-                not isinstance(error, PossibleGapsError) or error.only_this_column
+                not isinstance(error, PossibleMissingValuesError) or error.only_this_column
                 for error in errors
             )
             na_remedies = survey.remedies(suspects, self._may_use_default_markers(), by_column_only)
-        combined = together(errors, na_remedies)
+        combined = combine_errors(errors, na_remedies)
 
         # A new --na replaces the markers of a saved model, so the current ones are repeated.
         current_options = na_options(self._options.na)
@@ -220,11 +224,11 @@ class ColumnFaults:
 
     def _may_have_missing_values(self, name: str) -> bool:
         if name not in self._loaded.text_columns:
-            return self._loaded.column_tally(name).filled < self._table.rows
+            return self._loaded.column_tally(name).n_present < self._table.rows
         spelling_counts = self._evidence[name].spelling_counts
         if not spelling_counts.counts:
             return True  # Spellings are not counted for a column that is only used as categorical.
-        return spelling_counts.count([Look.MISSING]) > 0
+        return spelling_counts.count([CellClass.MISSING]) > 0
 
     def _footer_remedies(
         self, error: StrayCellsError, numeric_names: Sequence[str]
@@ -286,7 +290,7 @@ def _line_of(place: Place) -> int:
 # Totals and footers
 
 
-def _keeps_row(row_filter: ChosenRows, row: int, block: Block) -> bool:
+def _keeps_row(row_filter: RowMaskFunction, row: int, block: Block) -> bool:
     """Return whether a row of the table is in this block and passes the filter."""
     row_in_block = row - block.start
     if not 0 <= row_in_block < block.size:
@@ -313,13 +317,13 @@ def _totals_error(loaded_input: LoadedInput, summary: SummaryRow, at_top: bool) 
         )
     elif at_top:
         # A quoted cell may span lines, so the summary ends on the line before the next row.
-        next_line = _line_of(loaded_input.first_rows[summary.rows])
+        next_line = _line_of(loaded_input.first_rows[summary.n_summary_rows])
         lines = LineRange(_line_of(loaded_input.first_rows[0]), next_line - 1)
         error.remedies = tuple(loaded_input.reporter.skip_lines_remedies(when, [lines]))
         if not error.remedies:
             error.guidance = Message("Remove it, or leave it out with {}.", Flag("--where"))
     else:
-        footer_start = loaded_input.last_rows[-summary.rows]
+        footer_start = loaded_input.last_rows[-summary.n_summary_rows]
         error.remedies = _skip_footer_remedies(loaded_input, footer_start, when)
         if not error.remedies:
             error.guidance = Message(
@@ -358,7 +362,7 @@ def _explain_as_header(
 
     --na would drop the rows with the stray cells, and leave the rest of the header to be fitted.
     """
-    name = error.known.name
+    name = error.evidence.name
     header = Header("", table.names)
     column_names = [text for text in error.texts if text in header]
     if column_names:
@@ -397,9 +401,9 @@ def _explain_second_header(
         error.guidance = "Another header seems to stand there."
     else:
         error.guidance = f"Another header seems to stand on {start.unit} {start.line}."
-    error.spellings = []
+    error.suggested_markers = []
     stop_remedies = last_input.reporter.skip_rest_remedies(_line_of(start))
-    error.remedies = (*error.known.as_labels, *stop_remedies)
+    error.remedies = (*error.evidence.remedies_as_text, *stop_remedies)
 
 
 def _explain_long_header(
@@ -426,9 +430,9 @@ def _explain_long_header(
         remedies += reporter.skip_lines_remedies("If the numbers above it are data", ranges)
 
     # `1000 t` may be a unit, but `12kg` may as well be a value, so its remedies are kept.
-    if not error.spellings:
+    if not error.suggested_markers:
         remedies += error.remedies
-    error.spellings = []
+    error.suggested_markers = []
     error.remedies = tuple(remedies)
 
 

@@ -20,13 +20,13 @@ import pyarrow as pa
 from regcli.errors import DataError, Place, join_words, quoted
 from regcli.files import is_hidden, walk_folder
 from regcli.sources.streams import (
-    Bytes,
+    ByteSource,
     FileAdapter,
     FileBytes,
     StreamBytes,
     checked_stream,
     read_all,
-    reported_damage,
+    reporting_damage,
 )
 
 # A zip archive with one of these members is an .xlsx, .xlsb or .ods workbook.
@@ -54,7 +54,7 @@ _EXPORT_HINTS = {
 _RANDOM_PREFIX_LENGTH = 2
 
 
-def decompress(source: Bytes, compression: str, file: str) -> Bytes:
+def decompress(source: ByteSource, compression: str, file: str) -> ByteSource:
     """Return a stream of the decompressed bytes. `compression` is gzip, bz2, xz or zstd."""
     compressed: Any = FileAdapter(source)
     reader: Any
@@ -74,11 +74,11 @@ def decompress(source: Bytes, compression: str, file: str) -> Bytes:
 class ZipContent(NamedTuple):
     """The single table in a zip archive, or the whole archive if it is a workbook."""
 
-    source: Bytes
+    source: ByteSource
     is_workbook: bool
 
 
-def open_zip(source: Bytes, file: str) -> ZipContent:
+def open_zip(source: ByteSource, file: str) -> ZipContent:
     """Open a zip archive, which must be a workbook or hold exactly one table."""
     archive_file: IO[bytes] | str
     if isinstance(source, FileBytes):
@@ -90,7 +90,7 @@ def open_zip(source: Bytes, file: str) -> ZipContent:
         source = StreamBytes(io.BytesIO(data).read)
 
     with (
-        reported_damage(file, "a zip archive or workbook"),
+        reporting_damage(file, "a zip archive or workbook"),
         zipfile.ZipFile(archive_file) as archive,
     ):
         names = archive.namelist()

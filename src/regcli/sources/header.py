@@ -21,17 +21,17 @@ class Header:
         self._positions_by_folded_name: dict[str, list[int]] = {}
         for position, name in enumerate(names):
             if name:
-                self._positions_by_folded_name.setdefault(fold(name), []).append(position)
+                self._positions_by_folded_name.setdefault(fold_name(name), []).append(position)
 
     def __contains__(self, name: object) -> bool:
-        return fold(str(name)) in self._positions_by_folded_name
+        return fold_name(str(name)) in self._positions_by_folded_name
 
     @property
     def folded_names(self) -> set[str]:
-        """The names, normalized by `fold`."""
+        """The names, normalized by `fold_name`."""
         return set(self._positions_by_folded_name)
 
-    def repeated(self) -> list[str]:
+    def duplicate_names(self) -> list[str]:
         """Return the names that more than one column has."""
         return [name for name, count in Counter(self.names).items() if name and count > 1]
 
@@ -41,7 +41,7 @@ class Header:
         An exact match takes precedence over one that differs in letter case or whitespace. `span`
         is the part of the formula that an error points at.
         """
-        similar = self._positions_by_folded_name.get(fold(name), [])
+        similar = self._positions_by_folded_name.get(fold_name(name), [])
         exact = [position for position in similar if self.names[position] == name]
         matches = exact or similar
         if not matches:
@@ -72,7 +72,7 @@ class Header:
             return "Repeat the option for each column."
 
         hint = suggestion(name, map(_normalize_spaces, self.names), "columns")
-        first_words = fold(name) + " "
+        first_words = fold_name(name) + " "
         if any(column.startswith(first_words) for column in self.folded_names):
             hint += " " + QUOTE_HINT
         if name.upper() in ("TRUE", "FALSE"):
@@ -80,7 +80,7 @@ class Header:
         return hint
 
 
-def fold(name: str) -> str:
+def fold_name(name: str) -> str:
     """Normalize the letter case and whitespace of a name, for comparing it with other names."""
     return _normalize_spaces(name).casefold()
 

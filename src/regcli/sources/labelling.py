@@ -19,13 +19,13 @@ from regcli import limits
 from regcli.errors import DataError, Place, Remedy, join_words, quoted
 from regcli.formula.syntax import clean_name
 from regcli.numeric import arrow
-from regcli.numeric.arrays import Batches, Bools, Floats, Ints, distinct, run_starts
+from regcli.numeric.arrays import BatchMerger, Bools, Floats, Ints, distinct, run_starts
 from regcli.sources.cells import dates, kinds, spelling
-from regcli.sources.cells.census import Evidence, census_of_labels
 from regcli.sources.cells.conversion import label_values
 from regcli.sources.cells.date_formats import date_column, holds_year_ranges
 from regcli.sources.cells.kinds import StrayCellsError
-from regcli.sources.cells.spelling import Look, Shapes, general_markers, look
+from regcli.sources.cells.spelling import CellClass, Shapes, cell_class, general_markers
+from regcli.sources.cells.spelling_counts import ColumnEvidence, count_label_spellings
 from regcli.sources.level_codes import column_numbers, index_numbers
 from regcli.sources.levels import Levels, number_label
 from regcli.sources.pieces import FormatMetadata
@@ -56,33 +56,33 @@ class LevelIndexer:
         self._table = table
         self._distinct_cells = _collect_distinct_cells(table, text_names, numeric_names)
 
-    def index(self, evidence: Evidence, place: Place) -> None:
+    def index(self, evidence: ColumnEvidence, place: Place) -> None:
         """Store a column's levels in the table, and give each row its level code."""
         if evidence.name in self._distinct_cells:
             self._index_text(evidence, place)
         else:
             self._index_numbers(evidence)
 
-    def _index_numbers(self, evidence: Evidence) -> None:
+    def _index_numbers(self, evidence: ColumnEvidence) -> None:
         name = evidence.name
         values = index_numbers(self._table, name, partial(column_numbers, name))
         value_labels = evidence.metadata.value_labels
-        if value_labels and evidence.stated != "number":
+        if value_labels and evidence.stated_kind != "number":
             self._table.levels[name] = _levels_from_value_labels(values, value_labels)
         else:
             self._table.levels[name] = Levels(values)
 
-    def _index_text(self, evidence: Evidence, place: Place) -> None:
+    def _index_text(self, evidence: ColumnEvidence, place: Place) -> None:
         table = self._table
         name = evidence.name
         distinct_cells = self._distinct_cells.pop(name)
         cells = distinct_cells.cells()
         column, coding = _interpret_cells(evidence, cells, place)
-        table.keys[name] = column
+        table.categorical_columns[name] = column
         table.levels[name] = coding.levels
         distinct_cells.install_coders(table, name, coding.codes)
 
-        is_declared = bool(evidence.stated) or evidence.metadata.order is not None
+        is_declared = bool(evidence.stated_kind) or evidence.metadata.order is not None
         if name in table.text_columns and not is_declared:
             _reject_mostly_numeric_levels(evidence, coding.levels)
         if note := _check_merged_spellings(evidence, cells, coding, place):
@@ -114,7 +114,7 @@ class _DistinctCells:
     """The distinct cells of one text column, merged from the labels of all its partitions."""
 
     def __init__(self) -> None:
-        self._batches = Batches(self._merge)
+        self._batches = BatchMerger(self._merge)
         self._batches.add(arrow.strings([]))
         # For each partition, the index of each of its labels among the distinct cells.
         self._indices: list[Ints] = []
@@ -190,11 +190,13 @@ class _Coding(NamedTuple):
     codes: Ints  # one for each distinct cell, or -1 for a missing value
 
 
-def _interpret_cells(evidence: Evidence, cells: pa.Array, place: Place) -> tuple[Column, _Coding]:
+def _interpret_cells(
+    evidence: ColumnEvidence, cells: pa.Array, place: Place
+) -> tuple[Column, _Coding]:
     """Return the type of a column's distinct cells, and the levels that they stand for."""
     labels = list(map(clean_name, cells.to_pylist()))
     declared_order = evidence.metadata.order
-    if declared_order is not None and evidence.stated in (None, "text"):
+    if declared_order is not None and evidence.stated_kind in (None, "text"):
         all_labels = dict.fromkeys([*map(clean_name, declared_order), *labels])
         levels = [label for label in all_labels if label not in evidence.options.na]
         return _TEXT_COLUMN, _code_in_order(labels, levels)
@@ -205,7 +207,7 @@ def _interpret_cells(evidence: Evidence, cells: pa.Array, place: Place) -> tuple
 
     values, is_invalid = label_values(cells, column, evidence.options)
     if is_invalid.any():
-        if evidence.stated == "date":
+        if evidence.stated_kind == "date":
             invalid_label = quoted(labels[int(is_invalid.argmax())])
             message = f"{invalid_label} is not a date in the spelling {column.date_format}"
             raise DataError(message, place=place)
@@ -213,28 +215,32 @@ def _interpret_cells(evidence: Evidence, cells: pa.Array, place: Place) -> tuple
 
     if column.kind == "number" and _must_keep_spelling(evidence, labels, values):
         coding = _code_in_order(labels, _sort_numeric_labels(labels, values))
-        coding.levels.verbatim = evidence.stated == "text"
+        coding.levels.verbatim = evidence.stated_kind == "text"
         return column, coding
     if column.kind == "time" and any(map(dates.nanoseconds, labels)):
         # A double cannot tell nanoseconds apart, so these times are compared as text.
-        exact_labels = dates.spell_nanoseconds(values, labels)
+        exact_labels = dates.format_iso_nanoseconds(values, labels)
         return column, _code_in_order(exact_labels, sorted(set(exact_labels) - {""}))
     return column, _code_by_value(values, column.kind)
 
 
-def _decide_type(evidence: Evidence, cells: pa.Array, labels: list[str], place: Place) -> Column:
+def _decide_type(
+    evidence: ColumnEvidence, cells: pa.Array, labels: list[str], place: Place
+) -> Column:
     """Decide the type of the distinct cells by the rules for any column.
 
     Cells that break those rules make the column text, unless the user stated its type.
     """
-    has_stated_type = evidence.stated in ("number", "date")
+    has_stated_type = evidence.stated_kind in ("number", "date")
     if not has_stated_type and _starts_with_plain_text(evidence, labels):
         return _TEXT_COLUMN
 
-    spelling_counts = census_of_labels(cells, evidence.reading, place)
-    spelling_counts.has_wholes = False  # In a label, the point of 1.250 need not be questioned.
-    stated = evidence.stated if has_stated_type else None
-    cell_evidence = Evidence(
+    spelling_counts = count_label_spellings(cells, evidence.cell_rules, place)
+    spelling_counts.has_nonzero_integers = (
+        False  # In a label, the point of 1.250 need not be questioned.
+    )
+    stated = evidence.stated_kind if has_stated_type else None
+    cell_evidence = ColumnEvidence(
         evidence.name, spelling_counts, FormatMetadata(), evidence.options, stated
     )
     # A saved model decides how dates are written, but not the type.
@@ -246,7 +252,7 @@ def _decide_type(evidence: Evidence, cells: pa.Array, labels: list[str], place: 
     if holds_year_ranges(date_evidence, map_labels):
         return _TEXT_COLUMN
     try:
-        column = kinds.decide(cell_evidence)
+        column = kinds.decide_kind(cell_evidence)
         if column.kind == "date":
             column = date_column(date_evidence, map_labels)
     except DataError:
@@ -259,38 +265,38 @@ def _decide_type(evidence: Evidence, cells: pa.Array, labels: list[str], place: 
             return _TEXT_COLUMN
         return column
     was_saved_as_text = evidence.saved is not None and evidence.saved.kind == "text"
-    if evidence.stated == "text" or was_saved_as_text:
+    if evidence.stated_kind == "text" or was_saved_as_text:
         return _TEXT_COLUMN
     return column
 
 
-def _starts_with_plain_text(evidence: Evidence, labels: Sequence[str]) -> bool:
+def _starts_with_plain_text(evidence: ColumnEvidence, labels: Sequence[str]) -> bool:
     """Return whether the first label that is not missing rules out every type but text."""
-    missing = evidence.reading.missing
+    missing = evidence.cell_rules.missing
     first_label = next((label for label in labels if label not in missing), "")
-    if look(first_label) not in (Look.MISSING, Look.TEXT, Look.QUANTITY):
+    if cell_class(first_label) not in (CellClass.MISSING, CellClass.TEXT, CellClass.QUANTITY):
         return False
     date_format = evidence.options.date_format
     return not (date_format and dates.fits(first_label, date_format))
 
 
-def _code_text(evidence: Evidence, labels: list[str], place: Place) -> _Coding:
+def _code_text(evidence: ColumnEvidence, labels: list[str], place: Place) -> _Coding:
     """Make a level of each label that is not a missing value.
 
     Among abbreviations such as EU and APAC, NA may be a real level. The user must then decide.
     """
     na = evidence.options.na
     if evidence.metadata.numeric:
-        missing = spelling.missing_numbers(na)
+        missing = spelling.markers_among_numbers(na)
     else:
-        missing = spelling.missing_labels(na)
+        missing = spelling.markers_among_labels(na)
     levels, codes = _sort_by_code_point(labels, missing)
     if general_markers(na) or "NA" not in labels:
         return _Coding(Levels(levels), codes)
 
     abbreviations = [level for level in levels if _ABBREVIATION.fullmatch(level)]
     if 2 * len(abbreviations) > len(levels):
-        if evidence.stated != "text":
+        if evidence.stated_kind != "text":
             examples = join_words(abbreviations[:2], last="or")
             raise DataError(
                 f"NA could be a missing value, or a code like {examples}",
@@ -337,15 +343,15 @@ def _code_by_value(values: Floats, kind: str) -> _Coding:
     elif kind == "boolean":
         levels = Levels(["TRUE" if value else "FALSE" for value in level_values])
     else:
-        levels = Levels(dates.spell(level_values))
+        levels = Levels(dates.format_iso(level_values))
     return _Coding(levels, codes)
 
 
-def _must_keep_spelling(evidence: Evidence, labels: list[str], values: Floats) -> bool:
+def _must_keep_spelling(evidence: ColumnEvidence, labels: list[str], values: Floats) -> bool:
     """Return whether numeric labels are identifiers, which must not be merged by value."""
-    if evidence.stated == "text":
+    if evidence.stated_kind == "text":
         return True
-    if evidence.stated != "number" and any(map(_IDENTIFIER.match, labels)):
+    if evidence.stated_kind != "number" and any(map(_IDENTIFIER.match, labels)):
         return True
     return _rounding_merges_labels(labels, values)
 
@@ -375,19 +381,19 @@ def _sort_numeric_labels(labels: list[str], values: Floats) -> list[str]:
 # Checks on the levels
 
 
-def _reject_mostly_numeric_levels(evidence: Evidence, levels: Levels) -> None:
+def _reject_mostly_numeric_levels(evidence: ColumnEvidence, levels: Levels) -> None:
     """Raise an error if most cells are text, but most of the distinct values are numbers.
 
     Such a column is numeric with many stray cells, and is not a factor.
     """
-    amount_looks = [*spelling.NUMBERS, *spelling.DURATIONS, Look.QUANTITY]
+    amount_looks = [*spelling.NUMBERS, *spelling.DURATIONS, CellClass.QUANTITY]
     if not evidence.spelling_counts.count(amount_looks) or not isinstance(levels.values, list):
         return
     shapes = Shapes(arrow.strings(levels.values), frozenset())
-    n_numbers = int(shapes.looking(spelling.NUMBERS).sum())
-    n_amounts = int(shapes.looking(amount_looks).sum())
+    n_numbers = int(shapes.has_class(spelling.NUMBERS).sum())
+    n_amounts = int(shapes.has_class(amount_looks).sum())
     amounts_vary = (
-        n_amounts > _MAX_QUANTITY_LEVELS or 2 * n_amounts > evidence.spelling_counts.filled
+        n_amounts > _MAX_QUANTITY_LEVELS or 2 * n_amounts > evidence.spelling_counts.n_present
     )
     mostly_numbers = 2 * n_numbers >= len(levels)
     mostly_measurements = amounts_vary and 2 * n_amounts > len(levels)
@@ -396,13 +402,13 @@ def _reject_mostly_numeric_levels(evidence: Evidence, levels: Levels) -> None:
 
 
 def _check_merged_spellings(
-    evidence: Evidence, cells: pa.Array, coding: _Coding, place: Place
+    evidence: ColumnEvidence, cells: pa.Array, coding: _Coding, place: Place
 ) -> str | None:
     """Return a note if two spellings of a number, such as 1 and 1.0, became one level.
 
     Spellings such as 3.1 and 3.10 may be meant as two levels, so they raise an error.
     """
-    if isinstance(coding.levels.values, list) or evidence.stated:
+    if isinstance(coding.levels.values, list) or evidence.stated_kind:
         return None
     first_spellings: dict[int, str] = {}
     note = None
@@ -459,7 +465,7 @@ def reject_too_many_levels(table: Table, factors: Collection[str], missing: froz
     """
     if not factors or table.rows < _MIN_ROWS_FOR_EARLY_CHECK:
         return
-    name = table.on_first(partial(_factor_with_too_many_levels, factors, missing))
+    name = table.call_on_first_block(partial(_factor_with_too_many_levels, factors, missing))
     if name is not None:
         raise DataError(
             f"{name} has more than {limits.DESIGN_COLUMNS:,} levels, the limit on design columns",
@@ -480,7 +486,7 @@ def _factor_with_too_many_levels(
     used_codes = distinct(text.codes[is_used])[: 2 * limits.DESIGN_COLUMNS]
     used_cells = text.labels.take(arrow.from_numpy(used_codes)).to_pylist()
     labels = set(map(clean_name, used_cells))
-    n_levels = sum(look(label, missing) == Look.TEXT for label in labels)
+    n_levels = sum(cell_class(label, missing) == CellClass.TEXT for label in labels)
     return name if n_levels > limits.DESIGN_COLUMNS else None
 
 
@@ -492,7 +498,7 @@ def _has_many_words(text: Text | None, missing: frozenset[str]) -> bool:
     if text is None or len(text.labels) <= limits.DESIGN_COLUMNS:
         return False
     preview = text.labels[:_LABELS_TO_PREVIEW].to_pylist()
-    return any(look(cell, missing) == Look.TEXT for cell in preview)
+    return any(cell_class(cell, missing) == CellClass.TEXT for cell in preview)
 
 
 def _complete_in_other_columns(excluded: str, missing: frozenset[str], block: Block) -> Bools:
@@ -502,6 +508,6 @@ def _complete_in_other_columns(excluded: str, missing: frozenset[str], block: Bl
         is_complete &= ~np.isnan(values)
     for name, text in block.text.items():
         if name != excluded:
-            label_is_missing = Shapes(text.labels, missing).looking([Look.MISSING])
+            label_is_missing = Shapes(text.labels, missing).has_class([CellClass.MISSING])
             is_complete &= ~np.append(label_is_missing, True)[text.codes]  # A null has the code -1.
     return is_complete

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from regcli.numeric.arrays import Batches, Floats, Ints, distinct, union
-from regcli.sources.cells.spelling import EXACT_WHOLE
+from regcli.numeric.arrays import BatchMerger, Floats, Ints, distinct, union
+from regcli.sources.cells.spelling import EXACT_INTEGER_LIMIT
 from regcli.sources.levels import Levels
 from regcli.sources.table import Block, Layer, Table
 
@@ -48,12 +48,12 @@ def index_numbers(table: Table, name: str, numbers: _RowNumbers) -> Floats:
     high = max(block_range.high for block_range in ranges)
     all_integers = all(block_range.all_integers for block_range in ranges)
     dense_limit = max(min(table.rows, _MAX_DENSE_RANGE), _ALWAYS_DENSE_RANGE)
-    if all_integers and max(-low, high) < EXACT_WHOLE and 0 <= high - low < dense_limit:
+    if all_integers and max(-low, high) < EXACT_INTEGER_LIMIT and 0 <= high - low < dense_limit:
         for partition in table.partitions:
             partition.coders[name] = partial(_codes_by_offset, numbers, low)
         return np.arange(low, high + 1)
 
-    distinct_values = Batches(union)
+    distinct_values = BatchMerger(union)
     for block_values in table.map(partial(_distinct_values, numbers), _STAGE):
         distinct_values.add(block_values)
     sorted_values: Floats = distinct_values.merged()
@@ -66,7 +66,7 @@ def column_numbers(name: str, block: Block) -> Floats:
     return block.numbers[name]
 
 
-def combined_key(columns: Iterable[str]) -> str:
+def combination_name(columns: Iterable[str]) -> str:
     """Return the name under which a table holds the combination of some columns, in their order."""
     return "\0".join(dict.fromkeys(columns))
 
@@ -78,7 +78,7 @@ def index_combination(table: Table, columns: Iterable[str]) -> None:
     """
     combination, *other_columns = dict.fromkeys(columns)
     for column in other_columns:
-        extended = combined_key([combination, column])
+        extended = combination_name([combination, column])
         if extended not in table.levels:
             numbers = partial(_packed_codes, combination, column, len(table.levels[column]))
             values = index_numbers(table, extended, numbers)
@@ -102,7 +102,7 @@ def part_codes(table: Table, combination: str, codes: Ints, part: str) -> Ints:
 
 def labels_of(table: Table, columns: Sequence[str], codes: Ints) -> dict[str, list[str]]:
     """Convert the codes of a combination of columns to the labels of each column."""
-    combination = combined_key(columns)
+    combination = combination_name(columns)
     labels = {}
     for name in columns:
         column_codes = part_codes(table, combination, codes, name)
@@ -122,7 +122,7 @@ def codes_of(table: Table, labels: Mapping[str, Sequence[str]]) -> Ints:
         is_unknown = (codes < 0) | (column_codes < 0)
         packed = np.where(is_unknown, -1, codes * len(table.levels[column]) + column_codes)
 
-        combination = combined_key([combination, column])
+        combination = combination_name([combination, column])
         # The extra value keeps every result of the search within bounds.
         level_values = np.append(table.levels[combination].values, np.inf)
         codes = np.searchsorted(level_values, packed)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from regcli.numeric.arrays import Floats, Ints
-from regcli.sources.cells.spelling import EXACT_WHOLE, plain_number
+from regcli.sources.cells.spelling import EXACT_INTEGER_LIMIT, plain_number_pattern
 
 if TYPE_CHECKING:
     from decimal import Decimal
@@ -47,7 +47,7 @@ class Levels:
         if isinstance(self.values, list):
             return [self.values[code] for code in np.asarray(codes).tolist()]
         values = self.values[np.asarray(codes, np.intp)]
-        is_exact_integer = (values == np.trunc(values)) & (np.abs(values) < EXACT_WHOLE)
+        is_exact_integer = (values == np.trunc(values)) & (np.abs(values) < EXACT_INTEGER_LIMIT)
         if is_exact_integer.all():  # This gives the same labels as below, but faster.
             return list(map(str, values.astype(np.int64).tolist()))
         return list(map(number_label, values.tolist()))
@@ -74,7 +74,7 @@ class Levels:
         codes = self._code_of_label
         if label in codes:
             return codes[label]
-        if not self.verbatim and re.fullmatch(plain_number("."), label):
+        if not self.verbatim and re.fullmatch(plain_number_pattern("."), label):
             number = number_label(float(label))
             if number not in codes and number in _BOOLEAN_OF_NUMBER:
                 return codes.get(_BOOLEAN_OF_NUMBER[number], -1)
@@ -105,7 +105,7 @@ class Levels:
 
 def number_label(value: float) -> str:
     """Return the label of a numeric level. An integer has no decimal point."""
-    if value.is_integer() and abs(value) < EXACT_WHOLE:
+    if value.is_integer() and abs(value) < EXACT_INTEGER_LIMIT:
         return str(int(value))
     return repr(value)
 

@@ -15,26 +15,26 @@ import pyarrow as pa
 from regcli.errors import DataError, Place
 from regcli.execute.executor import Task
 from regcli.numeric import arrow
-from regcli.sources.cells.conversion import blank_out
-from regcli.sources.cells.spelling import blurred, column_markers
-from regcli.sources.cells.totals import LAST_ROWS, Tallies, combined, tally
+from regcli.sources.cells.conversion import mask_numeric_markers
+from regcli.sources.cells.spelling import column_markers, label_shapes
+from regcli.sources.cells.totals import MAX_SUMMARY_ROWS, Tallies, combine_tallies, tally_columns
 from regcli.sources.opening import Inputs
 from regcli.sources.pieces import (
-    Fault,
     FormatMetadata,
     LineReporter,
-    Origin,
+    OpenedInput,
     Parsed,
+    ParseFault,
     Piece,
     PieceError,
-    Repeat,
+    RepeatedHeader,
     Selection,
 )
 from regcli.sources.table import Layer, Table, Text
 from regcli.sources.text.delimited import TextPiece
 
 # A summary at the top of an input ends where the next row starts, so one more row is remembered.
-_FIRST_ROWS = LAST_ROWS + 1
+_FIRST_ROWS = MAX_SUMMARY_ROWS + 1
 
 
 class _Job(NamedTuple):
@@ -55,7 +55,7 @@ class _PieceSummary(NamedTuple):
     last_lines: list[int]  # the lines of the last few rows
     tallies: Tallies
     text_columns: tuple[str, ...]
-    repeats: Sequence[Repeat]
+    repeats: Sequence[RepeatedHeader]
 
 
 class LoadedInput:
@@ -74,7 +74,7 @@ class LoadedInput:
         """Extend the input by one partition, given the places of its first and last few rows."""
         self.partitions = slice(self.partitions.start, self.partitions.stop + 1)
         self.first_rows = [*self.first_rows, *first_rows][:_FIRST_ROWS]
-        self.last_rows = [*self.last_rows, *last_rows][-LAST_ROWS:]
+        self.last_rows = [*self.last_rows, *last_rows][-MAX_SUMMARY_ROWS:]
 
 
 class LoadSummary:
@@ -88,11 +88,11 @@ class LoadSummary:
         # By column, and then by file.
         self.metadata_by_file: dict[str, dict[str, FormatMetadata]] = defaultdict(dict)
         # The tally of a whole column. It is valid only after the column's text has been converted.
-        self.column_tally = cache(partial(combined, self.tallies))
+        self.column_tally = cache(partial(combine_tallies, self.tallies))
 
     def has_parsed_numbers(self, name: str) -> bool:
         """Return whether at least one cell of a column was parsed as a number."""
-        return any(name in tallies and tallies[name].filled for tallies in self.tallies)
+        return any(name in tallies and tallies[name].n_present for tallies in self.tallies)
 
     def numeric_columns(self) -> set[str]:
         """Return the columns that some piece parsed as numbers."""
@@ -128,9 +128,9 @@ class _Loader:
         self._table = table
         self._selection = selection
         self._loaded = LoadSummary()
-        self._parse = partial(_parse_piece, inputs.options.na, selection.cells)
+        self._parse = partial(_parse_piece, inputs.options.na, selection.keep_cells)
         # The jobs whose results have yet to be collected, oldest first.
-        self._pending: deque[tuple[Origin, _Job]] = deque()
+        self._pending: deque[tuple[OpenedInput, _Job]] = deque()
 
     def run(self) -> LoadSummary:
         executor = self._table.executor
@@ -151,7 +151,7 @@ class _Loader:
                 handle, outcome = next(executor.keep(self._parse, [Task(job)]))
 
             reporter.add_repeated_headers(outcome.repeats, line)
-            if isinstance(outcome, Fault):
+            if isinstance(outcome, ParseFault):
                 raise reporter.parse_error(outcome, line)
             if outcome.n_rows:
                 self._add_partition(origin, line, outcome, handle)
@@ -172,7 +172,7 @@ class _Loader:
                 self._pending.append((origin, job))
                 yield Task(job)
 
-    def _jobs(self, origin: Origin) -> Iterator[_Job]:
+    def _jobs(self, origin: OpenedInput) -> Iterator[_Job]:
         """Yield the jobs that parse one input, after recording the metadata of its columns."""
         constant_cells = list(origin.constants.values())
         n_stored_columns = len(origin.header.names) - len(constant_cells)
@@ -189,7 +189,7 @@ class _Loader:
         na = self._inputs.options.na
         markers = {}
         for name in self._selection.positions:
-            metadata = plan.clues.get(name, FormatMetadata())
+            metadata = plan.metadata.get(name, FormatMetadata())
             self._loaded.add_metadata(name, origin.header.file, metadata)
             if na:
                 markers[name] = _markers_in_file(na, name, metadata)
@@ -197,7 +197,7 @@ class _Loader:
         for piece in plan.pieces:
             yield _Job(piece, constants, constant_cells, markers)
 
-    def _start_input(self, origin: Origin) -> LineReporter:
+    def _start_input(self, origin: OpenedInput) -> LineReporter:
         reporter = LineReporter(origin, self._inputs.options, self._inputs.has_several)
         self._loaded.inputs.append(LoadedInput(reporter, len(self._table.partitions)))
         return reporter
@@ -208,7 +208,7 @@ class _Loader:
         return job._replace(piece=job.piece.joined(next_job.piece))
 
     def _add_partition(
-        self, origin: Origin, first_line: int, summary: _PieceSummary, handle: object
+        self, origin: OpenedInput, first_line: int, summary: _PieceSummary, handle: object
     ) -> None:
         file = origin.header.file
 
@@ -230,15 +230,15 @@ def _markers_in_file(na: Sequence[str], name: str, metadata: FormatMetadata) -> 
     return markers + [repr(code) for code in codes]
 
 
-def _ends_inside_quotes(piece: Piece, outcome: _PieceSummary | Fault) -> bool:
+def _ends_inside_quotes(piece: Piece, outcome: _PieceSummary | ParseFault) -> bool:
     """Return whether a piece was cut off in a quoted cell that the next piece continues."""
     has_next_piece = isinstance(piece, TextPiece) and piece.footer is None
-    return has_next_piece and isinstance(outcome, Fault) and outcome.unfinished
+    return has_next_piece and isinstance(outcome, ParseFault) and outcome.unfinished
 
 
 def _parse_piece(
     na: Sequence[str], keep_cells: bool, job: _Job
-) -> tuple[Layer, _PieceSummary | Fault]:
+) -> tuple[Layer, _PieceSummary | ParseFault]:
     """Parse one piece on a worker, and return the layer to store and its summary."""
     try:
         parsed = job.piece.parse()
@@ -247,10 +247,10 @@ def _parse_piece(
         return Layer(), error.fault
 
     layer = _to_layer(parsed, job.constants)
-    blank_out(layer.numbers, na)
+    mask_numeric_markers(layer.numbers, na)
     if job.markers:
         for name, values in zip(layer.names, layer.numbers, strict=True):
-            blank_out(values, job.markers[name])
+            mask_numeric_markers(values, job.markers[name])
     summary = _summarize(parsed, layer)
 
     if keep_cells and parsed.size:
@@ -282,7 +282,7 @@ def _to_layer(parsed: Parsed, constants: Mapping[str, str]) -> Layer:
 def _encode_text(column: pa.Array) -> Text:
     if not isinstance(column, pa.DictionaryArray):
         labels = arrow.compact(column)
-        return Text(np.arange(len(labels), dtype=np.int32), labels, blurred(labels))
+        return Text(np.arange(len(labels), dtype=np.int32), labels, label_shapes(labels))
     codes = arrow.view(column.indices, np.int32)
     if column.null_count:
         codes = np.where(arrow.nulls(column.indices), -1, codes)
@@ -297,8 +297,8 @@ def _summarize(parsed: Parsed, layer: Layer) -> _PieceSummary:
         n_rows=parsed.size,
         line_count=parsed.line_count,
         first_lines=[int(line) for line in row_lines[:_FIRST_ROWS]],
-        last_lines=[int(line) for line in row_lines[-LAST_ROWS:]],
-        tallies=tally(layer.names, layer.numbers),
+        last_lines=[int(line) for line in row_lines[-MAX_SUMMARY_ROWS:]],
+        tallies=tally_columns(layer.names, layer.numbers),
         text_columns=tuple(layer.text),
         repeats=parsed.repeats,
     )

@@ -17,15 +17,15 @@ from typing import Any, NamedTuple
 from regcli.errors import DataError, Place, RegressError, UsageError, join_words, nearest, quoted
 from regcli.hints import Flag, Message
 from regcli.options import ReadOptions
-from regcli.sources.header import Header, fold
-from regcli.sources.pieces import Origin, qualify_for_several_inputs
+from regcli.sources.header import Header, fold_name
+from regcli.sources.pieces import OpenedInput, qualify_for_several_inputs
 from regcli.sources.streams import (
     BINARY_SIGNATURES,
     COMPRESSION_SIGNATURES,
     JSON_SIGNATURES,
     SIGNATURE_BYTES,
     UNSUPPORTED_SIGNATURES,
-    Bytes,
+    ByteSource,
     FileAdapter,
     FileBytes,
     FileVersion,
@@ -58,7 +58,7 @@ _LAYOUT_OPTIONS_BY_FORMAT = {
 }
 
 
-class Typed(NamedTuple):
+class TypedRow(NamedTuple):
     """One row of data that the user typed in."""
 
     name: str  # what messages call the row, in place of a file name
@@ -68,7 +68,7 @@ class Typed(NamedTuple):
 class _Input(NamedTuple):
     """One input that has yet to be opened."""
 
-    data: Any  # a path, a `Typed` row, or a table in memory
+    data: Any  # a path, a `TypedRow` row, or a table in memory
     partition_columns: Mapping[str, str] = {}  # from folder names such as `site=east`
 
 
@@ -78,7 +78,7 @@ class Inputs:
     The first input is opened at once, so that its header is available. The others are opened one
     at a time during iteration. Use an instance as a context manager.
 
-    `data` holds paths, `Typed` rows or tables in memory, and defaults to standard input. `names`
+    `data` holds paths, `TypedRow` rows or tables in memory, and defaults to standard input. `names`
     are the columns that are wanted, which help to find the header row or the sheet. `remote` says
     whether the workers may run on other machines.
     """
@@ -101,7 +101,7 @@ class Inputs:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def __iter__(self) -> Iterator[Origin]:
+    def __iter__(self) -> Iterator[OpenedInput]:
         """Yield each opened input, closing the previous one first."""
         yield self.first
         seen_paths = {os.path.realpath(self.first.header.file)}
@@ -129,7 +129,7 @@ class Inputs:
         """Close the input that is currently open."""
         self._open_files.close()
 
-    def _open(self, unopened: _Input) -> Origin:
+    def _open(self, unopened: _Input) -> OpenedInput:
         try:
             if isinstance(unopened.data, str):
                 origin = self._open_path(unopened.data, unopened.partition_columns)
@@ -144,26 +144,26 @@ class Inputs:
             raise
         return _add_partition_columns(origin, unopened.partition_columns)
 
-    def _open_object(self, data: Any) -> Origin:
+    def _open_object(self, data: Any) -> OpenedInput:
         from regcli.sources.typed import in_memory
 
-        if isinstance(data, Typed):
-            return in_memory.open_cells(data.cells, data.name)
+        if isinstance(data, TypedRow):
+            return in_memory.open_single_row(data.cells, data.name)
         _reject_inapplicable_options(self.options, "a table in memory", "the data")
-        return in_memory.open_object(data, "the data")
+        return in_memory.open_in_memory_table(data, "the data")
 
-    def _open_path(self, path: str, partition_columns: Collection[str]) -> Origin:
+    def _open_path(self, path: str, partition_columns: Collection[str]) -> OpenedInput:
         if path == _STDIN_PATH:
             file = "standard input"
             source = _standard_input_bytes(file)
         else:
             file = path
             source = self._file_bytes(path)
-        from_folders = {fold(name) for name in partition_columns}
-        names = [name for name in self._wanted_names if fold(name) not in from_folders]
+        from_folders = {fold_name(name) for name in partition_columns}
+        names = [name for name in self._wanted_names if fold_name(name) not in from_folders]
         return _open_bytes(source, file, names, self.options, self._remote)
 
-    def _file_bytes(self, path: str) -> Bytes:
+    def _file_bytes(self, path: str) -> ByteSource:
         """Open a regular file for random access, and anything else as a stream."""
         try:
             if os.path.isfile(path) and os.path.getsize(path) > 0:
@@ -205,7 +205,7 @@ def _list_inputs(data: Collection[Any]) -> list[_Input]:
     return inputs or [_Input(_STDIN_PATH)]
 
 
-def _standard_input_bytes(file: str) -> Bytes:
+def _standard_input_bytes(file: str) -> ByteSource:
     if sys.stdin is None or sys.stdin.isatty():
         hint = 'Name a file, as in regress data.csv "y ~ x", or pipe the data in.'
         raise UsageError("there is no input", hint=hint)
@@ -247,7 +247,7 @@ def _require_same_columns(header: Header, first_header: Header) -> None:
         )
 
 
-def _require_shareable(origin: Origin) -> None:
+def _require_shareable(origin: OpenedInput) -> None:
     """Raise an error unless remote workers can read their parts of the input themselves."""
     if not origin.shareable:
         message = Message(
@@ -259,7 +259,7 @@ def _require_shareable(origin: Origin) -> None:
         raise UsageError(message)
 
 
-def _add_partition_columns(origin: Origin, columns: Mapping[str, str]) -> Origin:
+def _add_partition_columns(origin: OpenedInput, columns: Mapping[str, str]) -> OpenedInput:
     """Append the columns that folder names give, except those that the file itself has."""
     header = origin.header
     constants = {name: value for name, value in columns.items() if name not in header}
@@ -270,8 +270,8 @@ def _add_partition_columns(origin: Origin, columns: Mapping[str, str]) -> Origin
 
 
 def _open_bytes(
-    source: Bytes, file: str, names: Collection[str], options: ReadOptions, remote: bool
-) -> Origin:
+    source: ByteSource, file: str, names: Collection[str], options: ReadOptions, remote: bool
+) -> OpenedInput:
     """Detect the format of some bytes, and open them with the reader of that format."""
     source, format_name = _unpack(source, file)
     if format_name is None:
@@ -304,7 +304,7 @@ def _open_bytes(
     return open_statistical(read_all(source), format_name, file, options)
 
 
-def _unpack(source: Bytes, file: str) -> tuple[Bytes, str | None]:
+def _unpack(source: ByteSource, file: str) -> tuple[ByteSource, str | None]:
     """Return the bytes inside any compression or archive, and their format if it is binary."""
     if not may_be_binary(source):
         return source, None
@@ -329,7 +329,7 @@ def _unpack(source: Bytes, file: str) -> tuple[Bytes, str | None]:
     return source, format_name
 
 
-def _reject_unsupported_format(source: Bytes, file: str) -> None:
+def _reject_unsupported_format(source: ByteSource, file: str) -> None:
     if format_name := detect_format(source, UNSUPPORTED_SIGNATURES):
         raise DataError(
             f"this is {format_name}, which is not read",
@@ -338,7 +338,7 @@ def _reject_unsupported_format(source: Bytes, file: str) -> None:
         )
 
 
-def _as_utf8(source: Bytes, file: str, encoding: str) -> Bytes:
+def _as_utf8(source: ByteSource, file: str, encoding: str) -> ByteSource:
     """Return text in some encoding as UTF-8, converting it as it is read."""
     try:
         if codecs.lookup(encoding).name in ("utf-8", "utf-8-sig"):
@@ -354,7 +354,7 @@ def _as_utf8(source: Bytes, file: str, encoding: str) -> Bytes:
     return checked_stream(read_utf8, file, f"this is not {encoding}")
 
 
-def _detect_text_format(source: Bytes, file: str) -> str:
+def _detect_text_format(source: ByteSource, file: str) -> str:
     """Return "JSON" or "JSON Lines", or "text" for delimited text."""
     head = source.peek(0, SIGNATURE_BYTES).lstrip(codecs.BOM_UTF8 + b" \t\r\n")
     if head.startswith((b"[", b"{")):

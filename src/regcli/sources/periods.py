@@ -12,7 +12,7 @@ import numpy as np
 
 from regcli.numeric.arrays import Bools, Floats, Ints
 from regcli.sources.cells.dates import DAY_SECONDS
-from regcli.sources.cells.spelling import EXACT_WHOLE
+from regcli.sources.cells.spelling import EXACT_INTEGER_LIMIT
 
 _EPOCH_YEAR = 1970
 _FIRST_MONDAY = 4  # in days since 1970-01-01
@@ -56,7 +56,7 @@ class Period(NamedTuple):
         plural = "" if count == 1 else "s"
         return f"{count:.6g} {span}{plural}"
 
-    def between(self, times: Floats) -> Floats:
+    def count_between(self, times: Floats) -> Floats:
         """Return the number of periods from each time to the next, with shape (len(times) - 1,).
 
         The result is NaN where that is not close to a positive integer.
@@ -85,10 +85,12 @@ class Timeline(NamedTuple):
     clock: Clock
     order: Ints  # the rows that have a time and a unit, sorted by unit and then by time
     ticks: Ints  # a running count of periods for those rows, with a large jump between units
-    longest: int  # the largest number of rows in any unit
-    skips: int  # the number of rows that are not one period after their unit's previous row
+    max_unit_rows: int  # the largest number of rows in any unit
+    n_irregular_steps: (
+        int  # the number of rows that are not one period after their unit's previous row
+    )
 
-    def sources(self, periods: int, rows: int) -> Ints:
+    def lagged_rows(self, periods: int, rows: int) -> Ints:
         """Return, for each row, the row of the same unit that is `periods` earlier, or -1.
 
         `rows` is the number of rows in the table.
@@ -119,7 +121,7 @@ def find_period(times: Floats, same_unit: Bools, are_dates: bool) -> Period | No
         if not (intervals > 0).all():
             continue
         resolution = DAY_SECONDS if scale == "second" else 1
-        if (intervals % resolution == 0).all() and intervals.max() < EXACT_WHOLE:
+        if (intervals % resolution == 0).all() and intervals.max() < EXACT_INTEGER_LIMIT:
             step = float(np.gcd.reduce(intervals.astype(np.int64)))
             min_share = _MIN_SHARE_IF_EXACT
         else:
@@ -127,7 +129,7 @@ def find_period(times: Floats, same_unit: Bools, are_dates: bool) -> Period | No
             min_share = _MIN_SHARE_IF_APPROXIMATE
 
         period = Period(scale, step)
-        share = float(np.mean(period.between(times)[same_unit] == 1))
+        share = float(np.mean(period.count_between(times)[same_unit] == 1))
         if share >= min_share and share > best_share:
             best_period = period
             best_share = share

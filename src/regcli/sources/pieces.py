@@ -1,7 +1,8 @@
 """The interface between the file formats and the loader.
 
-The reader of a format opens an input as an `Origin`. Given a `Selection` of columns, the origin
-makes a `Plan`, which splits the input into pieces. A worker can parse each `Piece` by itself.
+The reader of a format opens an input as an `OpenedInput`. Given a `Selection` of columns, the
+origin makes a `ParsePlan`, which splits the input into pieces. A worker can parse each `Piece` by
+itself.
 
 A worker does not know how many lines come before its piece, so it reports line offsets from the
 start of the piece. `LineReporter` turns those into errors and notes with real line numbers.
@@ -28,11 +29,11 @@ class Selection(NamedTuple):
     """The columns to parse, under the names that the user wrote."""
 
     positions: Mapping[str, int]  # each column's index in the header
-    keys: frozenset[str]  # the categorical columns
+    categorical: frozenset[str]  # the categorical columns
     as_text: frozenset[str] = frozenset()  # columns that are needed exactly as they are written
     as_numbers: frozenset[str] = frozenset()  # needed as numbers, even if formatted as periods
-    cells: bool = False  # whether the text of every column will be needed later
-    every: bool = False  # whether the user means all columns, whatever their names
+    keep_cells: bool = False  # whether the text of every column will be needed later
+    all_columns: bool = False  # whether the user means all columns, whatever their names
     had_commas: frozenset[str] = frozenset()  # columns with decimal commas in a saved model's data
 
 
@@ -73,7 +74,7 @@ class FormatMetadata(NamedTuple):
         )
 
 
-class Repeat(NamedTuple):
+class RepeatedHeader(NamedTuple):
     """A repetition of the header among the rows, as in concatenated files."""
 
     first: int  # the first line, which is that of the title if there is one
@@ -88,26 +89,26 @@ class Parsed(NamedTuple):
     size: int  # the number of rows
     line_count: int
     lines: Ints | None = None  # the line of each row; None if rows and lines are the same
-    repeats: Sequence[Repeat] = ()
+    repeats: Sequence[RepeatedHeader] = ()
 
 
-class Fault(NamedTuple):
+class ParseFault(NamedTuple):
     """The reason that a piece cannot be parsed. Lines are offsets from the start of the piece."""
 
     line: int
     message: str
     hint: str | None = None
     remedies: Sequence[Remedy] = ()
-    odd_lines: Sequence[int] = ()  # malformed lines that the user could skip
+    malformed_lines: Sequence[int] = ()  # malformed lines that the user could skip
     footer: int | None = None  # the number of remaining lines, if none of them is a row
     unfinished: bool = False  # whether a quote is open, which the next piece may close
-    repeats: Sequence[Repeat] = ()
+    repeats: Sequence[RepeatedHeader] = ()
 
 
 class PieceError(Exception):
     """Raised by a piece that cannot be parsed."""
 
-    def __init__(self, fault: Fault) -> None:
+    def __init__(self, fault: ParseFault) -> None:
         super().__init__(fault)
         self.fault = fault
 
@@ -126,18 +127,18 @@ class Piece(Protocol):
         """Return every column as text, for the rows that `parse` found on these lines."""
 
 
-class Plan(NamedTuple):
+class ParsePlan(NamedTuple):
     """The pieces of an input, and the metadata of the selected columns."""
 
     pieces: Iterator[Piece]
-    clues: Mapping[str, FormatMetadata] = {}
+    metadata: Mapping[str, FormatMetadata] = {}
 
 
-class Origin(NamedTuple):
+class OpenedInput(NamedTuple):
     """One opened input, whose header has been read."""
 
     header: Header
-    plan: Callable[[Selection], Plan]
+    plan: Callable[[Selection], ParsePlan]
     facts: Mapping[str, str | int]  # the detected format and layout, for `describe`
     first_line: int = 1  # the line number at which the first piece starts
     unit: str = "row"  # what messages call a position in the input: "line" or "row"
@@ -180,21 +181,21 @@ class LineReporter:
     An option that skips lines applies to every input, so none is offered if there are several.
     """
 
-    def __init__(self, origin: Origin, options: ReadOptions, several_inputs: bool) -> None:
+    def __init__(self, origin: OpenedInput, options: ReadOptions, several_inputs: bool) -> None:
         self._file = origin.header.file
         self._unit = origin.unit
         self._options = options
         self._several_inputs = several_inputs
         has_lines = "header_line" in origin.facts or origin.unit == "line" or options.no_header
         self._can_skip = has_lines and not several_inputs
-        self._repeats: list[Repeat] = []
+        self._repeats: list[RepeatedHeader] = []
 
-    def add_repeated_headers(self, repeats: Iterable[Repeat], piece_start: int) -> None:
+    def add_repeated_headers(self, repeats: Iterable[RepeatedHeader], piece_start: int) -> None:
         """Record the repeated headers of the piece that starts at the line `piece_start`."""
         for repeat in repeats:
             first = piece_start + repeat.first
             last = piece_start + repeat.last
-            self._repeats.append(Repeat(first, last, repeat.titled))
+            self._repeats.append(RepeatedHeader(first, last, repeat.titled))
 
     def repeated_header_notes(self) -> list[tuple[str, str]]:
         """Return a note on the repeated headers, or raise an error if one starts a second table.
@@ -210,7 +211,7 @@ class LineReporter:
         message = f"Passed over the header again, on {unit} {lines} of {self._file}."
         return [("header-again", message)]
 
-    def parse_error(self, fault: Fault, piece_start: int) -> DataError:
+    def parse_error(self, fault: ParseFault, piece_start: int) -> DataError:
         """Return the error for a fault in the piece that starts at the line `piece_start`."""
         if error := self._second_table_error():
             return error
@@ -219,9 +220,11 @@ class LineReporter:
         remedies = list(fault.remedies)
         if fault.footer:
             remedies += self.skip_footer_remedies("If the table ends above", line, fault.footer)
-        elif fault.odd_lines:
-            when = "To leave it out" if len(fault.odd_lines) == 1 else "To leave such rows out"
-            bad_lines = [piece_start + offset for offset in fault.odd_lines]
+        elif fault.malformed_lines:
+            when = (
+                "To leave it out" if len(fault.malformed_lines) == 1 else "To leave such rows out"
+            )
+            bad_lines = [piece_start + offset for offset in fault.malformed_lines]
             remedies += self.skip_lines_remedies(when, [LineRange(bad, bad) for bad in bad_lines])
         place = self._place(line)
         error = DataError(fault.message, place=place, hint=fault.hint, remedies=remedies)

@@ -20,10 +20,10 @@ from regcli.execute.executor import Executor
 from regcli.hints import Flag, Message
 from regcli.numeric.arrays import Ints
 from regcli.sources.cells import kinds
-from regcli.sources.cells.census import Evidence, SpellingCounts, count_spellings
 from regcli.sources.cells.conversion import convert_columns, marker_number
-from regcli.sources.cells.missing_codes import ChosenRows
-from regcli.sources.cells.spelling import Look, markers_for, missing_numbers
+from regcli.sources.cells.missing_codes import RowMaskFunction
+from regcli.sources.cells.spelling import CellClass, markers_among_numbers, markers_for
+from regcli.sources.cells.spelling_counts import ColumnEvidence, SpellingCounts, count_spellings
 from regcli.sources.column_faults import ColumnFaults
 from regcli.sources.level_codes import column_numbers, index_numbers
 from regcli.sources.levels import Levels
@@ -34,7 +34,7 @@ from regcli.sources.table import Block, Column, Layer, Table
 
 # Pseudo-columns that hold each row's position in the input. A real column of the same name takes
 # precedence, so each also has a form with a dot, which real columns hardly ever have.
-PLACES = ("line", "file", ".line", ".file")
+PSEUDO_COLUMNS = ("line", "file", ".line", ".file")
 
 _NON_NUMERIC_KINDS = ("text", "mixed")
 
@@ -44,15 +44,17 @@ class ColumnsToRead(NamedTuple):
 
     values: Sequence[str]  # read as numbers, or as text if that is what they hold
     categorical: Sequence[str] = ()  # read as levels, whatever they hold
-    places: Collection[str] = ()  # the names in the two lists above that are pseudo-columns
+    pseudo_columns: Collection[str] = ()  # the names in the two lists above that are pseudo-columns
     predictors: Collection[str] = ()  # the `values` that are terms by themselves, so may be text
     saved: Mapping[str, Column] = {}  # how a saved model read its `values`
     saved_categorical: Mapping[str, Column] = {}  # how it read its categorical columns
-    cells: bool = False  # whether to keep the text of every column, for writing it out again
-    every: bool = False  # whether the user means all columns, whatever their names
+    keep_cells: bool = False  # whether to keep the text of every column, for writing it out again
+    all_columns: bool = False  # whether the user means all columns, whatever their names
     fitting: bool = True  # whether an empty input or a row of totals is an error
     filters: Collection[str] = ()  # used only by --where, so a row of totals need not sum them
-    chosen: Callable[[Table], ChosenRows] | None = None  # builds the row filter of --where
+    make_row_filter: Callable[[Table], RowMaskFunction] | None = (
+        None  # builds the row filter of --where
+    )
     all_rows: bool = False  # whether a missing value is the only reason to drop a row
     lenient: bool = False  # whether to record a problem with a column, in place of raising it
 
@@ -68,9 +70,9 @@ class _Reader:
     def __init__(self, inputs: Inputs, wanted: ColumnsToRead, executor: Executor) -> None:
         self._options = inputs.options
         self._header = inputs.first.header
-        values = [name for name in wanted.values if name not in wanted.places]
+        values = [name for name in wanted.values if name not in wanted.pseudo_columns]
         self._wanted = wanted._replace(values=values)
-        categorical = [name for name in wanted.categorical if name not in wanted.places]
+        categorical = [name for name in wanted.categorical if name not in wanted.pseudo_columns]
         names = list(dict.fromkeys([*values, *categorical]))
         self._stated_kinds = self._find_stated_kinds(names)
 
@@ -95,16 +97,18 @@ class _Reader:
                 table.columns[name] = self._decide_type(self._evidence[name])
         self._index_categorical_columns()
         numeric_names = self._convert_text()
-        _add_pseudo_columns(table, wanted.places, wanted.categorical)
+        _add_pseudo_columns(table, wanted.pseudo_columns, wanted.categorical)
 
-        faults.check_missing_codes(numeric_names, self._labelled_used_as_numbers(), wanted.chosen)
+        faults.check_missing_codes(
+            numeric_names, self._labelled_used_as_numbers(), wanted.make_row_filter
+        )
         faults.report(numeric_names, wanted.lenient)
         self._mark_complete_columns()
         # With --skip-footer 0, the user declares that a row which looks like a total is data.
         if wanted.fitting and self._options.skip_footer != 0:
             excluded = {*wanted.filters, *faults.errors}
             summed_names = [name for name in numeric_names if name not in excluded]
-            faults.check_totals(summed_names, wanted.chosen, wanted.lenient)
+            faults.check_totals(summed_names, wanted.make_row_filter, wanted.lenient)
         return table
 
     def _find_stated_kinds(self, names: Sequence[str]) -> dict[str, str]:
@@ -134,11 +138,11 @@ class _Reader:
         had_commas = [name for name, column in wanted.saved.items() if column.decimal == ","]
         return Selection(
             positions=dict.fromkeys(names, 0),  # The loader fills these in for each input.
-            keys=self._stated_as("text").union(wanted.categorical),
+            categorical=self._stated_as("text").union(wanted.categorical),
             as_text=self._stated_as("date"),
             as_numbers=self._stated_as("number").union(self._saved_numeric_columns()),
-            cells=wanted.cells,
-            every=wanted.every,
+            keep_cells=wanted.keep_cells,
+            all_columns=wanted.all_columns,
             had_commas=frozenset(had_commas),
         )
 
@@ -175,14 +179,14 @@ class _Reader:
         message = f"The files code {name} differently, so its values are matched by label."
         self._table.notes.append(("value-labels", message))
 
-    def _initial_evidence(self, name: str) -> Evidence:
+    def _initial_evidence(self, name: str) -> ColumnEvidence:
         """Return what is known about a column before its spellings are counted."""
-        return Evidence(
+        return ColumnEvidence(
             name=name,
             spelling_counts=SpellingCounts(),
             metadata=self._loaded.metadata[name],
             options=self._options._replace(na=markers_for(self._options.na, name)),
-            stated=self._stated_kinds.get(name),
+            stated_kind=self._stated_kinds.get(name),
             saved=self._wanted.saved.get(name),
             may_be_text=name in self._wanted.predictors,
         )
@@ -205,7 +209,7 @@ class _Reader:
             return
         if self._wanted.all_rows:
             self._reject_too_many_levels(names)
-        readings = {name: self._evidence[name].reading for name in names}
+        readings = {name: self._evidence[name].cell_rules for name in names}
         for block_counts in self._table.map(partial(count_spellings, readings), "Checking cells"):
             for name, counts in zip(names, block_counts, strict=True):
                 self._evidence[name].spelling_counts.merge(counts)
@@ -216,33 +220,34 @@ class _Reader:
         factors = [
             name
             for name in text_names
-            if name in self._wanted.predictors and self._evidence[name].stated in (None, "text")
+            if name in self._wanted.predictors
+            and self._evidence[name].stated_kind in (None, "text")
         ]
-        reject_too_many_levels(self._table, factors, missing_numbers(self._options.na))
+        reject_too_many_levels(self._table, factors, markers_among_numbers(self._options.na))
 
-    def _decide_type(self, evidence: Evidence) -> Column:
+    def _decide_type(self, evidence: ColumnEvidence) -> Column:
         """Return the type of a column, or raise an error if its cells do not fit one type."""
         name = evidence.name
         map_labels = partial(self._map_labels, name)
-        if evidence.spelling_counts.count([Look.DATE]):
+        if evidence.spelling_counts.count([CellClass.DATE]):
             from regcli.sources.cells.date_formats import holds_year_ranges
 
             if holds_year_ranges(evidence, map_labels):
                 return Column("text")
 
-        column = kinds.decide(evidence)
+        column = kinds.decide_kind(evidence)
         if evidence.saved and self._is_all_missing(evidence):
             return evidence.saved
         if column.kind == "date":
             from regcli.sources.cells.date_formats import date_column
 
             column = date_column(evidence, map_labels)
-        if column.kind == "number" and not evidence.stated:
+        if column.kind == "number" and not evidence.stated_kind:
             self._note_ignored_value_labels(evidence)
-        return kinds.as_saved(evidence, column, self._place(name))
+        return kinds.check_against_saved(evidence, column, self._place(name))
 
-    def _is_all_missing(self, evidence: Evidence) -> bool:
-        if evidence.spelling_counts.filled:
+    def _is_all_missing(self, evidence: ColumnEvidence) -> bool:
+        if evidence.spelling_counts.n_present:
             return False
         return not self._loaded.has_parsed_numbers(evidence.name)
 
@@ -251,7 +256,7 @@ class _Reader:
         results = self._table.map(partial(_call_with_labels, name, function), "Reading dates")
         return (result for result in results if result is not None)
 
-    def _note_ignored_value_labels(self, evidence: Evidence) -> None:
+    def _note_ignored_value_labels(self, evidence: ColumnEvidence) -> None:
         """Add a note if a numeric column has value labels other than for missing values."""
         na = evidence.options.na
         missing = {*na, *map(marker_number, na)}
@@ -294,7 +299,7 @@ class _Reader:
         for name, error in self._faults.stray_cell_errors().items():
             if error.among_numbers:
                 with self._faults.collecting(name):
-                    columns[name] = kinds.number(self._evidence[name])
+                    columns[name] = kinds.number_column(self._evidence[name])
 
         to_convert = {name: columns[name] for name in columns if name in self._loaded.text_columns}
         if to_convert:
@@ -317,7 +322,7 @@ class _Reader:
         for name, column in table.columns.items():
             if column.kind not in _NON_NUMERIC_KINDS and name in self._evidence:
                 tally = self._loaded.column_tally(name)
-                complete = tally.filled == table.rows and math.isfinite(tally.total)
+                complete = tally.n_present == table.rows and math.isfinite(tally.total)
                 table.columns[name] = column._replace(complete=complete)
 
 
@@ -329,7 +334,7 @@ def _call_with_labels(name: str, function: Callable[[pa.Array], Any], block: Blo
 
 def _add_pseudo_columns(table: Table, names: Collection[str], categorical: Collection[str]) -> None:
     """Add columns that hold each row's line number or file name."""
-    table.places = names
+    table.pseudo_columns = names
     for name in names:
         if name.endswith("line"):
             _add_line_column(table, name, needs_levels=name in categorical)

@@ -135,16 +135,16 @@ class FileRange(NamedTuple):
 Chunk = FileRange | bytes
 
 
-def content(chunk: Chunk) -> bytes:
+def read_chunk(chunk: Chunk) -> bytes:
     """Return the bytes of a chunk, reading them from the file if necessary."""
     return chunk.read() if isinstance(chunk, FileRange) else chunk
 
 
-def joined(first: Chunk, second: Chunk) -> Chunk:
+def join_chunks(first: Chunk, second: Chunk) -> Chunk:
     """Return one chunk that spans two adjacent chunks."""
     if isinstance(first, FileRange) and isinstance(second, FileRange):
         return first._replace(end=second.end)
-    return content(first) + content(second)
+    return read_chunk(first) + read_chunk(second)
 
 
 class FileBytes:
@@ -210,13 +210,13 @@ class StreamBytes:
             self._exhausted = not data
 
 
-Bytes = FileBytes | StreamBytes
+ByteSource = FileBytes | StreamBytes
 
 
 class _Cursor:
     """A position in a source of bytes, which advances with each read."""
 
-    def __init__(self, source: Bytes) -> None:
+    def __init__(self, source: ByteSource) -> None:
         self._source = source
         self._position = 0
 
@@ -231,7 +231,7 @@ class _Cursor:
 class FileAdapter(io.RawIOBase):
     """A source of bytes as a read-only file object, which decompressors and decoders require."""
 
-    def __init__(self, source: Bytes) -> None:
+    def __init__(self, source: ByteSource) -> None:
         self._read = source.stream()
 
     def readable(self) -> bool:
@@ -251,12 +251,12 @@ class FileAdapter(io.RawIOBase):
         return b"".join(parts)
 
 
-def read_all(source: Bytes) -> bytes:
+def read_all(source: ByteSource) -> bytes:
     """Return all the bytes of a source."""
     return FileAdapter(source).read()
 
 
-def detect_format(source: Bytes, signatures: Mapping[str, bytes]) -> str | None:
+def detect_format(source: ByteSource, signatures: Mapping[str, bytes]) -> str | None:
     """Return the name of the first format whose signature matches, or None."""
     head = source.peek(0, SIGNATURE_BYTES)
     for name, signature in signatures.items():
@@ -265,7 +265,7 @@ def detect_format(source: Bytes, signatures: Mapping[str, bytes]) -> str | None:
     return None
 
 
-def may_be_binary(source: Bytes) -> bool:
+def may_be_binary(source: ByteSource) -> bool:
     """Return whether a compressed, binary or unsupported signature could match.
 
     This quick test saves compiling all the signatures for most text files.
@@ -298,7 +298,7 @@ def checked_stream(read: Read, file: str, problem: str) -> StreamBytes:
 
 
 @contextmanager
-def reported_damage(file: str, kind: str) -> Iterator[None]:
+def reporting_damage(file: str, kind: str) -> Iterator[None]:
     """Silence the warnings of a third-party reader, and report its failure as a `DataError`."""
     try:
         with warnings.catch_warnings(action="ignore"):

@@ -57,7 +57,7 @@ class Text(NamedTuple):
 
     codes: Ints  # each row's index in `labels`, or -1 for a null
     labels: pa.Array
-    shapes: pa.Array | None = None  # the labels with digits masked, cached if there are many
+    masked_labels: pa.Array | None = None  # the labels with digits masked, cached if there are many
 
 
 class Layer(NamedTuple):
@@ -73,10 +73,12 @@ class Layer(NamedTuple):
     codes: Mapping[str, Ints] = {}  # the level codes of categorical columns
     lines: Ints | None = None  # offsets from the partition's first line; None means 0, 1, 2, ...
     cells: Sequence[pa.Array] = ()  # every column of the input, as text
-    origins: Origins | None = None  # present only if the rows have been reordered
+    original_positions: OriginalPositions | None = (
+        None  # present only if the rows have been reordered
+    )
 
 
-class Origins(NamedTuple):
+class OriginalPositions(NamedTuple):
     """The original positions of a partition's rows, after a table has been reordered."""
 
     rows: Ints  # each row's index in the input
@@ -143,13 +145,13 @@ class Block:
     def place(self, row: int, column: str | None = None) -> Place:
         """Return the position of a row or a cell in the input, for a message."""
         line = int(self.lines(np.asarray(row)))
-        origins = self._layers[0].origins
+        origins = self._layers[0].original_positions
         file = origins.file(row + self._rows.start) if origins else self.partition.file
         return Place(file, line, column, self.partition.unit)
 
     def input_rows(self, rows: Ints) -> Ints:
         """Return the index that each of the rows had in the whole input, before any reordering."""
-        origins = self._layers[0].origins
+        origins = self._layers[0].original_positions
         return origins.rows[rows + self._rows.start] if origins else rows + self.start
 
     def cells(self) -> list[pa.Array]:
@@ -166,9 +168,13 @@ class Table:
         self.rows = 0
         self.partitions: list[Partition] = []
         self.columns: dict[str, Column] = {}  # the columns whose values are used
-        self.keys: dict[str, Column] = {}  # how the text of each categorical column was read
+        self.categorical_columns: dict[
+            str, Column
+        ] = {}  # how the text of each categorical column was read
         self.levels: dict[str, Levels] = {}
-        self.places: Collection[str] = ()  # the pseudo-columns in use, such as `line` and `file`
+        self.pseudo_columns: Collection[
+            str
+        ] = ()  # the pseudo-columns in use, such as `line` and `file`
         self.derived: dict[str, Node] = {}  # the call that defines each column such as lag(x)
         self.notes: list[tuple[str, str]] = []  # pairs of a code and a message
         self.timeline: Timeline | None = None
@@ -219,7 +225,7 @@ class Table:
             self.executor.progress(stage, n_done / len(tasks))
             yield result
 
-    def on_first(self, function: Callable[[Block], Result]) -> Result:
+    def call_on_first_block(self, function: Callable[[Block], Result]) -> Result:
         """Call a function with the first block only, and return the result."""
         first_task = next(self._tasks())
         return next(self.executor.map(partial(_call_with_block, function), [first_task]))
@@ -245,7 +251,7 @@ class Table:
         ranges = [slice(part.start, part.start + part.size) for part in self.partitions]
         self._add_handles(self._store(map(layer_of, ranges)))
 
-    def emptied(self) -> Table:
+    def without_layers(self) -> Table:
         """Return a copy with the same columns, levels and partition sizes, but no layers."""
         table = copy.copy(self)
         table.partitions = [
@@ -254,7 +260,7 @@ class Table:
         table._handles = [()] * len(self.partitions)
         return table
 
-    def thinned(self, blocks: int, rows: int) -> Table:
+    def subsample(self, blocks: int, rows: int) -> Table:
         """Return a subsample of about `rows` rows, which shares this table's storage.
 
         It consists of the first rows of at most `blocks` evenly spaced partitions.

@@ -19,7 +19,7 @@ from regcli.linalg.estimates import Estimates
 from regcli.linalg.problem import Residuals
 from regcli.numeric.arrays import Floats, diagonal
 from regcli.numeric.segments import Segments
-from regcli.results import Note, Record, ResultTable, stacked
+from regcli.results import Note, Record, ResultTable, stack_columns
 from regcli.vcov.covariance import Covariance, Meat, scaled_meat, without_negative_eigenvalues
 from regcli.vcov.sandwich import Sandwich
 
@@ -83,8 +83,10 @@ class Clustered(Sandwich):
 
     def tables(self) -> dict[str, ResultTable]:
         n_groups = self.frame.groups
-        counts = stacked(self._cluster_counts, n_groups)
-        return {"clusters": ResultTable.whole({"name": self._names, "count": counts}, n_groups)}
+        counts = stack_columns(self._cluster_counts, n_groups)
+        return {
+            "clusters": ResultTable.with_all_rows({"name": self._names, "count": counts}, n_groups)
+        }
 
     def notes(self, covariance: Covariance) -> list[Note]:
         fewest = np.min(self._cluster_counts, axis=0)

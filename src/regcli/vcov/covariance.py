@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from regcli.linalg.estimates import Estimates
-from regcli.numeric.arrays import Bools, Floats, diagonal, outer, squares
+from regcli.numeric.arrays import Bools, Floats, diagonal, outer, sum_squares
 from regcli.numeric.tolerances import NEGATIVE_EIGENVALUE, RESOLVED_EIGENVALUE
 
 _MOST_PROJECTIONS = 30  # each gains 13 digits, and doubles span some 600
@@ -36,7 +36,7 @@ class Covariance(NamedTuple):
     def unscaled(self) -> Floats:
         """The variances of the coefficients, divided by scale²."""
         if self.meat is None:
-            return squares(self.bread)
+            return sum_squares(self.bread)
         variances: Floats = np.einsum("gij,gij->gi", self.bread @ self.meat, self.bread)
         return variances
 

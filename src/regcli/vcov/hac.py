@@ -40,7 +40,7 @@ class NeweyWest(Sandwich):
     def require_suitable(cls, frame: ModelFrame, formula: Formula) -> None:
         if frame.options.time or frame.request.baseline:
             return
-        if formula.effects:
+        if formula.fixed_effects:
             raise UsageError(
                 Message(
                     "{} with fixed effects needs {} and {}", _HAC, Flag("--time"), Flag("--panel")
@@ -76,7 +76,7 @@ def _number_of_lags(frame: ModelFrame) -> Ints:
     """Return each group's lags: --lags, or else 4 (n / 100)^(2/9) for its longest series."""
     options = frame.options
     timeline = frame.table.timeline
-    series_length = np.minimum(frame.rows, timeline.longest if timeline else np.inf)
+    series_length = np.minimum(frame.rows, timeline.max_unit_rows if timeline else np.inf)
     if options.lags is None:
         return np.floor(4 * (series_length / 100) ** (2 / 9)).astype(np.intp)
     if options.lags < series_length.max():
@@ -165,8 +165,8 @@ def _block_products(lags: Ints, residuals: Residuals) -> _BlockProducts:
 
 def _edge(scores: Floats, times: Floats, segments: Segments, n_rows: int, from_end: bool) -> _Edge:
     return _Edge(
-        scores=segments.leading(scores, slice(None), n_rows, from_end),
-        times=segments.leading(times[None], slice(None), n_rows, from_end)[..., 0],
+        scores=segments.padded_rows(scores, slice(None), n_rows, from_end),
+        times=segments.padded_rows(times[None], slice(None), n_rows, from_end)[..., 0],
     )
 
 
@@ -202,10 +202,10 @@ def _require_dates_in_order(frame: ModelFrame, formula: Formula) -> None:
     table = frame.table
     required = required_by([formula])
     derived = DerivedColumnPlan.among(required, table.names, frame.request.constant_pi)
-    columns = table.keys | table.columns
+    columns = table.categorical_columns | table.columns
     orders = {
         name: _DateOrder(frame.groups, name)
-        for name in derived.stored(required).names
+        for name in derived.columns_to_read(required).names
         if name in columns and columns[name].kind in UNIT_SECONDS
     }
     if orders:
@@ -256,8 +256,8 @@ def _block_order(name: str, rows: UsedRows) -> _BlockOrder:
     steps[segments.starts] = 0
     return _BlockOrder(
         groups=segments.ids,
-        rises=segments.tally(steps > 0) > 0,
-        falls=segments.tally(steps < 0) > 0,
+        rises=segments.count_true(steps > 0) > 0,
+        falls=segments.count_true(steps < 0) > 0,
         first=dates[segments.starts],
         last=dates[segments.ends - 1],
     )

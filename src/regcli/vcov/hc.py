@@ -104,7 +104,7 @@ def _block_products(leverage_power: int, fills_in: bool, residuals: Residuals) -
     errors = {}
     if leverage_power:
         complement = 1 - residuals.leverage
-        for group, row in residuals.rows.firsts(complement == 0):
+        for group, row in residuals.rows.first_in_each_group(complement == 0):
             errors[group] = _full_leverage_error(leverage_power, residuals, row)
         divisor = complement if leverage_power == 2 else np.sqrt(complement)
         scaled = np.where(complement > 0, scaled / divisor, 0)

@@ -25,7 +25,7 @@ from regcli.linalg.absorption import absorb_again
 from regcli.linalg.estimates import Estimates
 from regcli.linalg.least_squares import Solution, refine_inverse, refine_solution, solve_normal
 from regcli.linalg.problem import ResidualMaker, Residuals
-from regcli.numeric.arrays import Bools, Floats, Ints, any_each, diagonal, outer, squares
+from regcli.numeric.arrays import Bools, Floats, Ints, any_along, diagonal, outer, sum_squares
 from regcli.numeric.double_double import DoubleDouble
 from regcli.numeric.tolerances import (
     CHOLESKY_INFLATION,
@@ -60,8 +60,8 @@ def from_influences(
     variances. `largest` is each group's largest variance of an orthonormal score.
     """
     table = covariance_estimator.frame.table
-    groups = any_each(lost)
-    columns = np.flatnonzero(any_each(lost, 0))
+    groups = any_along(lost)
+    columns = np.flatnonzero(any_along(lost, 0))
     lost = lost[:, columns]
     estimates = _refine_estimates(table, estimates, groups)
     solution = estimates.solution
@@ -75,7 +75,7 @@ def from_influences(
     # A reported coefficient is t'c, where c are the working coefficients. Each t is divided by the
     # classical standard error, so that its influences have unit length.
     to_reported = estimates.as_reported(np.broadcast_to(np.eye(width), maker.inverse.shape))
-    classical_errors = np.sqrt(squares(estimates.root[:, columns]))
+    classical_errors = np.sqrt(sum_squares(estimates.root[:, columns]))
     targets = np.where(lost[..., None], to_reported[:, columns] / classical_errors[..., None], 0)
     targets = targets.swapaxes(0, 1)  # (influence, group, column)
     weights = [DoubleDouble(solve_normal(estimates.decomposition, target)) for target in targets]
@@ -96,15 +96,17 @@ def from_influences(
             break
 
         # Go round once more, with the doubtful influences in double-double.
-        is_extended = any_each(is_doubtful, 0)
+        is_extended = any_along(is_doubtful, 0)
         refined = refine_inverse(table, solution, list(targets[is_extended]), groups)
         for position, refined_weights in zip(np.flatnonzero(is_extended), refined, strict=True):
             weights[position] = refined_weights
 
     # A coefficient that the scores cannot move has a standard error of zero, not of rounding.
     is_zero = errors <= rounding + SUM_ROUNDING * score_lengths + np.sqrt(sizes["rounding"])
-    rounding_matters = rounding > VISIBLE_RESIDUAL * (solution.typical / maker.scale)[:, None]
-    failures.add(any_each(is_doubtful & is_zero & rounding_matters), _too_uneven_error)
+    rounding_matters = (
+        rounding > VISIBLE_RESIDUAL * (solution.typical_response / maker.scale)[:, None]
+    )
+    failures.add(any_along(is_doubtful & is_zero & rounding_matters), _too_uneven_error)
 
     stretch = np.where(lost & ~is_zero, np.sqrt(largest)[:, None] / errors, 0)
     recovered = _Recovered(columns, lost, classical_errors, stretch)
@@ -126,9 +128,9 @@ class _Influences(Residuals):
         influences = []
         for combination, needs_precision in zip(weights, is_extended, strict=True):
             if needs_precision:
-                influences.append(matrix.extended_combine(combination).high)
+                influences.append(matrix.extended_times(combination).high)
             else:
-                influences.append(matrix.combine(combination.high))
+                influences.append(matrix.times_in_doubles(combination.high))
         self.influences = np.array(influences)
 
     @cached_property
@@ -152,7 +154,7 @@ def _refine_estimates(table: Table, estimates: Estimates, groups: Bools) -> Esti
         problem = absorb_again(table, solution.problem, solution.absorber, lengths)
         solution = solution._replace(problem=problem)
     solution = refine_solution(table, solution, groups, until=REFINED_ROUNDING)
-    return estimates.of_refined(solution)
+    return estimates.with_solution(solution)
 
 
 def _sum_influences(
@@ -163,9 +165,9 @@ def _sum_influences(
 ) -> GroupSums:
     """Fill the estimator's sums in one pass, and return the sizes of the influences' scores."""
     problem = solution.problem.focused(groups)
-    sizes = GroupSums(len(groups), partial(_influence_sizes, solution.typical))
+    sizes = GroupSums(len(groups), partial(_influence_sizes, solution.typical_response))
     accumulators = [*covariance_estimator.accumulators, sizes]
-    most_rows = problem.most_rows(expanded=True) // 2
+    most_rows = problem.max_block_rows(expanded=True) // 2
     table = covariance_estimator.frame.table
     run_pass(table, problem.row_filter, accumulators, "Refining", most_rows, make_rows)
     return sizes
@@ -221,7 +223,7 @@ def _with_influences(
     stretches = np.c_[np.ones(estimates.kept.shape), stretch]
     meat = summed * outer(stretches, stretches)
     # The pass skipped the groups that have lost nothing, so they keep their coarse meat.
-    was_summed = any_each(lost)[:, None, None]
+    was_summed = any_along(lost)[:, None, None]
     of_columns = in_orthonormal_basis(estimates, meat[:, :width, :width])
     meat[:, :width, :width] = np.where(was_summed, of_columns, coarse.meat)
     if not solution.ill_conditioned.any():
@@ -235,7 +237,7 @@ def _with_influences(
     bread[:, columns, width + np.arange(len(columns))] = np.where(lost, unstretched, 0)
 
     # Predictions can use the new bread only where converting it to the shifted columns is accurate.
-    shifts = np.abs(solution.shift) * np.sqrt(squares(inverse))
+    shifts = np.abs(solution.shift) * np.sqrt(sum_squares(inverse))
     shift_inflation = (shifts**2).sum(axis=1) * solution.weight
     is_accurate = np.maximum(shift_inflation, solution.inflation) < CHOLESKY_INFLATION
     working_bread = np.where(

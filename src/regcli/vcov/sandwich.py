@@ -10,7 +10,7 @@ import numpy as np
 
 from regcli.design.model_frame import Failures
 from regcli.linalg.estimates import Estimates
-from regcli.numeric.arrays import Bools, Floats, squares
+from regcli.numeric.arrays import Bools, Floats, sum_squares
 from regcli.numeric.tolerances import EPSILON, SANDWICH_ERROR
 from regcli.vcov.base import CovarianceEstimator
 from regcli.vcov.covariance import Covariance, Meat, from_meat, largest_summed
@@ -50,7 +50,7 @@ def _lost_variances(estimates: Estimates, covariance: Covariance, largest: Float
 
     The result has the shape (group, column).
     """
-    classical_variances = squares(estimates.root)
+    classical_variances = sum_squares(estimates.root)
     meat_rounding = EPSILON * largest[:, None] * classical_variances
     lost_in_meat = meat_rounding > SANDWICH_ERROR * np.abs(covariance.unscaled)
     lost_in_scores = EPSILON * np.sqrt(estimates.solution.inflation) > SANDWICH_ERROR

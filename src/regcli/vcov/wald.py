@@ -12,11 +12,11 @@ from regcli.linalg.estimates import Estimates
 from regcli.numeric.arrays import (
     Bools,
     Floats,
-    any_each,
+    any_along,
     diagonal,
     identity_outside,
-    squares,
-    times,
+    matvec,
+    sum_squares,
 )
 from regcli.numeric.distributions import f_tail, t_critical, t_tails
 from regcli.numeric.tolerances import DEPENDENT_RESTRICTION, SINGULAR_COVARIANCE, UNIDENTIFIED
@@ -81,7 +81,7 @@ def slopes_test(estimates: Estimates, covariance: Covariance) -> FTest:
     at_pivot = np.take_along_axis(combination, pivot[:, None], axis=1)
     restrictions[groups, :, pivot] -= combination / at_pivot
 
-    departures = times(restrictions, estimates.values) * used
+    departures = matvec(restrictions, estimates.values) * used
     chi_squared = wald(covariance, restrictions, departures, used)
     return f_test(estimates, chi_squared, estimates.df_model, covariance.df)
 
@@ -116,7 +116,7 @@ def is_unidentified(estimates: Estimates, rows: Floats, sizes: Floats) -> Bools:
     `sizes` bound the rounding in each row a.
     """
     null_vectors = estimates.dependencies
-    return any_each(np.abs(rows @ null_vectors) > UNIDENTIFIED * (sizes @ np.abs(null_vectors)), 2)
+    return any_along(np.abs(rows @ null_vectors) > UNIDENTIFIED * (sizes @ np.abs(null_vectors)), 2)
 
 
 def wald(
@@ -142,19 +142,21 @@ def wald(
     # An unused restriction is given a direction of its own in extra rows, so T stays invertible.
     extra_rows = np.eye(n_restrictions) * ~used[:, None]
     basis, triangle = np.linalg.qr(np.concatenate([directions, extra_rows], axis=1))
-    independent = np.abs(diagonal(triangle)) > DEPENDENT_RESTRICTION * np.sqrt(squares(triangle, 1))
+    independent = np.abs(diagonal(triangle)) > DEPENDENT_RESTRICTION * np.sqrt(
+        sum_squares(triangle, 1)
+    )
     inverse = invert_upper(identity_outside(triangle, independent))
-    whitened = times(inverse.swapaxes(1, 2), departures)
+    whitened = matvec(inverse.swapaxes(1, 2), departures)
     whitened = np.where(independent.all(axis=1), whitened.T / covariance.scale, np.nan).T
     if covariance.meat is None:
-        return squares(whitened)
+        return sum_squares(whitened)
 
     basis = basis[:, :-n_restrictions]
     largest = diagonal(covariance.meat).max(axis=1)
     meat = basis.swapaxes(1, 2) @ covariance.meat @ basis
     meat = np.nan_to_num(meat / largest[:, None, None], posinf=0, neginf=0)
     eigenvalues, eigenvectors = np.linalg.eigh(identity_outside(meat, used))
-    components = times(eigenvectors.swapaxes(1, 2), whitened)
+    components = matvec(eigenvectors.swapaxes(1, 2), whitened)
     chi_squared = (components**2 / eigenvalues).sum(axis=1) / largest
 
     is_regular = eigenvalues[:, 0] * np.minimum(largest, 1) > SINGULAR_COVARIANCE

@@ -224,5 +224,5 @@ def _residual_sums(
         squared_errors *= residuals.rows.weights
     sums["squared_errors"] = segments.sum(squared_errors)
     if counts_leverage:
-        sums["high_leverage"] = segments.tally(residuals.design_leverage > _HIGH_LEVERAGE)
+        sums["high_leverage"] = segments.count_true(residuals.design_leverage > _HIGH_LEVERAGE)
     return groups, sums

@@ -11,7 +11,7 @@ from regcli.design.matrix import Matrix
 from regcli.design.rows import Rows
 from regcli.linalg.cross_products import CrossProducts
 from regcli.linalg.least_squares import Solution
-from regcli.numeric.arrays import Bools, Floats, times
+from regcli.numeric.arrays import Bools, Floats, matvec
 from regcli.numeric.double_double import DoubleDouble
 from regcli.numeric.tolerances import has_binary_variance
 
@@ -37,7 +37,7 @@ class LinearPredictor(NamedTuple):
     def from_solution(cls, solution: Solution, failed: Bools) -> "LinearPredictor":
         """Return the fitted values of a least-squares step, or zero in a group that has failed."""
         coefficients = solution.coefficients.rearranged(np.copy)
-        constant = solution.constant
+        constant = solution.intercept
         effects = solution.effect_values(coefficients.high)
         if solution.absorber:
             for effect in solution.absorber.effects:
@@ -78,11 +78,11 @@ class LinearPredictor(NamedTuple):
         """
         slopes = self.coefficients.high.copy()
         slopes[:, CONSTANT] += np.einsum("gi,gi->g", slopes, products.shift)
-        mean_square = np.einsum("gi,gi->g", times(products.gram, slopes), slopes) / products.weight
+        mean_square = np.einsum("gi,gi->g", matvec(products.gram, slopes), slopes) / products.weight
         for effect in effects:
             mean_square += _mean_over_rows(effect, self.effects[effect.key] ** 2, len(slopes))
 
-        column_sds = np.sqrt(products.centred / products.weight[:, None])
+        column_sds = np.sqrt(products.centred_squares / products.weight[:, None])
         dummy_slopes = np.abs(slopes) * has_binary_variance(products.means, column_sds)
         return np.asarray(np.maximum(np.sqrt(np.abs(mean_square)), dummy_slopes.max(axis=1)))
 

@@ -28,14 +28,14 @@ from regcli.models.glm.separation import refuse_separation
 from regcli.numeric.arrays import Bools, Floats, Ints
 from regcli.numeric.tolerances import (
     CANCELLING_TERMS,
-    LEAST_CURVATURE,
     LIKELIHOOD_STEP,
+    MAX_SUM_OF_SQUARES,
+    MIN_CURVATURE,
+    MIN_WEIGHT,
     SAFE_STEP,
     SAMPLE_STEP,
-    SQUARABLE,
     STALLED_STEP,
     SUM_ROUNDING,
-    TINIEST_WEIGHT,
 )
 
 _MOST_STEPS = 100
@@ -81,7 +81,7 @@ def _start_from_sample(
     frame = context.frame
     if context.effects or frame.groups > 1 or frame.rows[0] < 4 * _SAMPLE_ROWS:
         return None
-    table = frame.table.thinned(_SAMPLE_BLOCKS, _SAMPLE_ROWS)
+    table = frame.table.subsample(_SAMPLE_BLOCKS, _SAMPLE_ROWS)
     frame = frame._replace(table=table, counts=count_rows(table, frame.row_filter))
     if not frame.rows[0]:
         return None
@@ -117,7 +117,7 @@ class _Iteration:
         if start is None:
             proposed = self._predictor(self._context.least_squares(self._starting_problem()))
             # This step may well be worse than the null model, so any finite loss is accepted.
-            accepted = accepted._replace(loss=np.full_like(accepted.loss, SQUARABLE))
+            accepted = accepted._replace(loss=np.full_like(accepted.loss, MAX_SUM_OF_SQUARES))
         else:
             proposed = start
 
@@ -153,7 +153,7 @@ class _Iteration:
     def problem(self, predictor: LinearPredictor, expected: bool = False) -> Problem:
         """Return the least-squares problem of a step, with the expected or observed curvature."""
         products = self._context.products
-        column_sizes = np.sqrt(products.about_zero / products.weight[:, None])
+        column_sizes = np.sqrt(products.squares_about_zero / products.weight[:, None])
         size_of_terms = np.nansum(np.abs(predictor.coefficients.high * column_sizes), axis=1)
         return self._context.problem._replace(
             working_response=partial(_working_response_at, self._family, predictor, expected),
@@ -232,7 +232,7 @@ def _count_moving_rows(
 ) -> tuple[Ints, dict[str, Floats]]:
     scale = np.maximum(np.abs(predictor.evaluate(rows.rows, rows.matrix)), 1)
     is_moving = np.abs(step.evaluate(rows.rows, rows.matrix)) > tolerance * scale
-    return rows.segments.ids, {"rows": rows.segments.tally(is_moving)}
+    return rows.segments.ids, {"rows": rows.segments.count_true(is_moving)}
 
 
 def _working_response_at(
@@ -256,7 +256,7 @@ def _working_response(
     """Return the working response η + s / c and its weights c."""
     mean, score, curvature = family.derivatives(y, linear, expected)
     # Far in a tail the curvature underflows before the score does, and s / c would be infinite.
-    curvature = np.maximum(curvature, LEAST_CURVATURE * np.abs(score) + TINIEST_WEIGHT)
+    curvature = np.maximum(curvature, MIN_CURVATURE * np.abs(score) + MIN_WEIGHT)
     weights = curvature if rows.weights is None else curvature * rows.weights
     return WorkingResponse({RESPONSE: linear + score / curvature}, weights, linear, mean)
 

@@ -24,8 +24,8 @@ from regcli.models.estimator import FitContext
 from regcli.models.frame_builder import SeparatedRowsError
 from regcli.models.glm.families import Family
 from regcli.models.glm.linear_predictor import LinearPredictor
-from regcli.numeric.arrays import Bools, Floats, Ints, any_each
-from regcli.numeric.tolerances import MOVED, SEPARATED, SEPARATED_AMONG_EFFECTS
+from regcli.numeric.arrays import Bools, Floats, Ints, any_along
+from regcli.numeric.tolerances import SEPARATED, SEPARATED_AMONG_EFFECTS, SEPARATION_MOVE_FACTOR
 
 _STAGE = "Checking for separation"
 _MOST_NAMED_COLUMNS = 3  # of one term. With more, the error names the term.
@@ -45,7 +45,7 @@ def refuse_separation(
     all_moves = [_LargestMoves(frame.groups, family, direction) for direction in directions]
     run_matrix_pass(frame.table, problem, all_moves, _STAGE)
 
-    has_several_effects = len(problem.design.formula.effects) > 1
+    has_several_effects = len(problem.design.formula.fixed_effects) > 1
     tolerance = SEPARATED_AMONG_EFFECTS if has_several_effects else SEPARATED
     for direction, moves in zip(directions, all_moves, strict=True):
         separated = (
@@ -57,9 +57,9 @@ def refuse_separation(
         if not separated.any():
             continue
 
-        least_move = MOVED * tolerance * moves.either_way
+        least_move = SEPARATION_MOVE_FACTOR * tolerance * moves.either_way
         evidence = _gather_evidence(context, family, direction, least_move, separated)
-        names_a_term = any_each(evidence.separates_alone | evidence.is_involved)
+        names_a_term = any_along(evidence.separates_alone | evidence.is_involved)
         by_effects = separated & ~names_a_term & (evidence.n_rows < frame.rows)
         if context.effects and by_effects.any():
             raise SeparatedRowsError(_moved_rows(context, direction, least_move, by_effects))
@@ -118,7 +118,10 @@ def _log_sizes(rows: WorkingRows) -> tuple[Ints, dict[str, Floats]]:
     ones = np.ones(rows.rows.size)
     logs = rows.matrix.mapped(lambda values: np.log(np.abs(values) + (values == 0)))
     nonzero = rows.matrix.mapped(lambda values: np.where(values == 0, 0.0, 1.0))
-    return rows.segments.ids, {"logs": logs.products(ones), "nonzero": nonzero.products(ones)}
+    return rows.segments.ids, {
+        "logs": logs.transpose_times(ones),
+        "nonzero": nonzero.transpose_times(ones),
+    }
 
 
 class _Range(NamedTuple):
@@ -207,7 +210,9 @@ def _gather_evidence(
     run_matrix_pass(context.frame.table, context.problem.focused(groups), [counts, ranges], _STAGE)
 
     products = context.products
-    column_lengths = np.sqrt(products.centred * (context.frame.rows / products.weight)[:, None])
+    column_lengths = np.sqrt(
+        products.centred_squares * (context.frame.rows / products.weight)[:, None]
+    )
     is_involved = np.abs(direction.coefficients.high) * column_lengths > least_move[:, None]
     return _Evidence(counts["rows"], ranges.separating_columns(), is_involved)
 
@@ -232,7 +237,7 @@ def _count_moved(
     direction: LinearPredictor, least_move: Floats, rows: WorkingRows
 ) -> tuple[Ints, dict[str, Floats]]:
     is_moved = _is_moved(direction, least_move, rows)
-    return rows.segments.ids, {"rows": rows.segments.tally(is_moved)}
+    return rows.segments.ids, {"rows": rows.segments.count_true(is_moved)}
 
 
 def _positions_moved(direction: LinearPredictor, least_move: Floats, rows: WorkingRows) -> Ints:

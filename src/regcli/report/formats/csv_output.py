@@ -24,7 +24,7 @@ from regcli.results import (
     ResultTable,
     RowBatch,
     RowStream,
-    kept_apart,
+    rename_clashing_columns,
     scenario_columns,
 )
 
@@ -47,14 +47,14 @@ def records_csv(records: Sequence[Record], verbatim: bool) -> Iterator[Any]:
         values = [record.get(name) for record in records]
         columns.append(_value_cells(values, verbatim))
     yield from header_line(header, verbatim)
-    yield _rows(columns)
+    yield csv_lines(columns)
 
 
 def stream_csv(rows: RowStream, verbatim: bool) -> Iterator[Any]:
     """Encode per-row results. In each row, the results follow the columns of the input."""
     result_names = ["file", "line"] if rows.several_files else ["line"]
     result_names += rows.fields
-    input_names = kept_apart(rows.input_names, result_names)
+    input_names = rename_clashing_columns(rows.input_names, result_names)
     yield from header_line([*input_names, *result_names], verbatim)
     yield from rows.map(partial(_encode_batch, rows.several_files, verbatim))
 
@@ -64,7 +64,7 @@ def _encode_batch(several_files: bool, verbatim: bool, batch: RowBatch) -> memor
     if several_files:
         columns += _escape_texts([batch.file], verbatim)
     columns += [numbers_as_text(name, values) for name, values in batch.columns.items()]
-    return _rows(columns)
+    return csv_lines(columns)
 
 
 def report_csv(report: Report, table_name: str, verbatim: bool) -> Iterator[Any]:
@@ -86,7 +86,7 @@ def report_csv(report: Report, table_name: str, verbatim: bool) -> Iterator[Any]
     result_names += statistics
     if first.groups:
         result_names.append("error")
-    group_names = kept_apart(list(first.groups), result_names)
+    group_names = rename_clashing_columns(list(first.groups), result_names)
     yield from header_line([*group_names, *result_names], verbatim)
 
     for number, model in models.items():
@@ -144,7 +144,7 @@ class _TableRows:
         columns += [self._statistic_column(name) for name in statistics]
         if self._model.groups:
             columns.append(self._error_column())
-        return _rows(columns)
+        return csv_lines(columns)
 
     def _table_column(self, name: str) -> pa.Array:
         n_rows = len(self._is_error)
@@ -193,7 +193,7 @@ def _with_flat_margins(models: Mapping[int, Results], table_name: str) -> dict[i
     for number, model in models.items():
         parts = parts_by_model[number]
         columns = {name: _concatenate(parts, name, is_numeric[name]) for name in names}
-        table = ResultTable.whole(columns, len(model.failed))
+        table = ResultTable.with_all_rows(columns, len(model.failed))
         if table_name == "slopes":  # a group may lack some levels
             table = table._replace(present=model.tables[table_name].present)
         flat_models[number] = model._replace(tables={table_name: table})
@@ -307,7 +307,7 @@ def header_line(header: Sequence[str], verbatim: bool) -> Iterator[bytes]:
     yield line.encode()
 
 
-def _rows(columns: Sequence[pa.Array | str]) -> memoryview:
+def csv_lines(columns: Sequence[pa.Array | str]) -> memoryview:
     """Join escaped columns into lines of CSV. A plain string is the same in every row."""
     parts = []
     for column in columns:

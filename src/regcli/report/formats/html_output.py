@@ -21,7 +21,7 @@ from regcli.report.document import (
     visible,
 )
 from regcli.report.sections import SECTION_KEYS, analysis_sections
-from regcli.report.single_fit import presented, summary
+from regcli.report.single_fit import labelled_record, summary_document
 from regcli.results import Chart, Results
 from regcli.rounding import Cell
 from regcli.version import __version__
@@ -52,13 +52,13 @@ def report_page(
     """Render the report of one fit: its summary and explanation, its plots, and then its tests."""
     from regcli.report.plots.images import inline_svg
 
-    record = presented(results.record(), results)
+    record = labelled_record(results.record(), results)
     later_sections = SECTION_KEYS - {"explanation"}
     before_plots = {key: value for key, value in record.items() if key not in later_sections}
     after_plots = {key: value for key, value in record.items() if key != "explanation"}
     return _template("report.html").render(
         title=title or record["formula"],
-        opening=summary(before_plots, digits, title),
+        opening=summary_document(before_plots, digits, title),
         charts=[(chart, inline_svg(chart)) for chart in charts],
         closing=analysis_sections(after_plots, digits),
         command=command,

@@ -17,7 +17,7 @@ from regcli.numeric import arrow
 from regcli.report.document import visible
 from regcli.report.formats import latex, markdown
 from regcli.report.sections import row_digits, row_title
-from regcli.results import Record, RowBatch, RowStream, plain
+from regcli.results import Record, RowBatch, RowStream, json_values
 from regcli.rounding import rounded_array
 
 MOST_LAID_OUT = 2000  # a table with more rows is streamed
@@ -41,7 +41,7 @@ def row_records(rows: RowStream) -> list[Record]:
     records: list[Record] = []
     for batch in rows.map(lambda batch: batch):
         source = {"file": batch.file} if rows.several_files else {}
-        columns = [plain(name, values) for name, values in batch.columns.items()]
+        columns = [json_values(name, values) for name, values in batch.columns.items()]
         for cells in zip(*columns, strict=True):
             records.append(source | dict(zip(batch.columns, cells, strict=True)))
     return records

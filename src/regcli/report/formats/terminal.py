@@ -228,8 +228,8 @@ def _lay_out_grid(grid: Grid, screen: Screen) -> Iterator[Line]:
         if _total_width(compact) <= screen.width:
             columns = compact
 
-    name_columns = columns[: grid.keys]
-    value_columns = columns[grid.keys :]
+    name_columns = columns[: grid.n_name_columns]
+    value_columns = columns[grid.n_name_columns :]
     max_width = screen.width if screen.bounded else math.inf
     row_names = None
     if _total_width(columns) > max_width and _total_width(name_columns) > max_width // 2:

@@ -1,1 +1,1 @@
-"""This package computes the numbers behind each chart, and draws them as text or as an image."""
+"""Computing the numbers behind each chart, and drawing them as text or as an image."""

@@ -20,22 +20,22 @@ from regcli.design.coding import CONSTANT
 from regcli.design.rows import UsedRows
 from regcli.diagnostics.influence import (
     Points,
-    Scales,
-    count_of,
-    describe_rows,
-    joined,
+    ResidualScales,
+    concatenate_points,
+    count_points,
+    points_of_rows,
     row_measures,
-    taken,
+    select_points,
 )
 from regcli.formula.expressions import INVERSES
-from regcli.inference.hypotheses import LOGS
-from regcli.inference.units import of_differences, with_unit
+from regcli.inference.hypotheses import LOG_FUNCTIONS
+from regcli.inference.units import difference_unit, with_unit
 from regcli.linalg.problem import Residuals
-from regcli.margins.averaging import Answers
+from regcli.margins.averaging import Averager
 from regcli.margins.settings import predictor_columns
 from regcli.models.estimator import Fit
 from regcli.models.traits import outcome_name
-from regcli.numeric.arrays import Batches, Floats, Ints
+from regcli.numeric.arrays import BatchMerger, Floats, Ints
 from regcli.report.plots.coefficient_charts import MAX_PANELS
 from regcli.results import Chart, Results, Series
 
@@ -71,7 +71,7 @@ def added_field(column_index: int) -> str:
 
 
 class _CollectionPlan(NamedTuple):
-    """This is what a worker needs to know to choose and describe the rows of a block."""
+    """What a worker needs to know to choose and describe the rows of a block."""
 
     sample_positions: Ints | None  # sorted positions in the table, or None for all rows
     grid_stride: int  # One ordinary row in this many is placed on the grid.
@@ -84,7 +84,7 @@ class _CollectionPlan(NamedTuple):
 
 
 class _BlockRows(NamedTuple):
-    """This is one block's contribution to the sample, the footprint and the tails."""
+    """One block's contribution to the sample, the footprint and the tails."""
 
     sample: Points
     footprint: Points
@@ -92,12 +92,16 @@ class _BlockRows(NamedTuple):
 
 
 class RowCollector:
-    """This accumulator collects the sample, the footprint and the tails of a fit without groups.
+    """Collects the sample, the footprint and the tails of a fit without groups.
 
-    Attributes:
-        is_sampled: Whether there are too many rows to show them all.
-        added_columns: The indices of the design columns that get an added-variable plot.
-        tails: The lowest and the highest scaled Pearson residuals, in ascending order.
+    Attributes
+    ----------
+    is_sampled
+        Whether there are too many rows to show them all.
+    added_columns
+        The indices of the design columns that get an added-variable plot.
+    tails
+        The lowest and the highest scaled Pearson residuals, in ascending order.
     """
 
     def __init__(self, draft: Fit, kinds: Sequence[str]) -> None:
@@ -107,7 +111,7 @@ class RowCollector:
         self.added_columns = list(plan.added_combinations)
         self.tails = np.zeros(0)
         self._sample_parts: list[Points] = []
-        self._footprint = Batches(_one_row_per_cell, count_of)
+        self._footprint = BatchMerger(_one_row_per_cell, count_points)
 
     def add(self, part: _BlockRows) -> None:
         self._sample_parts.append(part.sample)
@@ -116,7 +120,7 @@ class RowCollector:
 
     def sample(self) -> Points:
         """Return the sampled rows, which are all the rows if the data is small."""
-        return joined(self._sample_parts)
+        return concatenate_points(self._sample_parts)
 
     def footprint(self) -> Points:
         """Return one row for each occupied cell of the grid."""
@@ -181,10 +185,10 @@ def _collect_block(plan: _CollectionPlan, residuals: Residuals) -> _BlockRows:
 
     column_residuals = {}
     for column_index, combination in plan.added_combinations.items():
-        column_residuals[column_index] = residuals.working.matrix.combine(combination)
+        column_residuals[column_index] = residuals.working.matrix.times_in_doubles(combination)
 
     def describe(indices: Ints) -> Points:
-        points = describe_rows(residuals, indices)
+        points = points_of_rows(residuals, indices)
         for name in plan.numeric_columns:
             points[value_field(name)] = rows.values(name)[indices]
         for name in plan.categorical_columns:
@@ -196,7 +200,7 @@ def _collect_block(plan: _CollectionPlan, residuals: Residuals) -> _BlockRows:
     return _BlockRows(
         sample=describe(sample_rows),
         footprint=describe(footprint_rows) | {"cell": cells},
-        tails=_tails(residuals.unit),
+        tails=_tails(residuals.scaled_pearson),
     )
 
 
@@ -216,7 +220,7 @@ def _sampled_rows(rows: UsedRows, sample_positions: Ints | None) -> Ints:
 
 def _footprint_rows(plan: _CollectionPlan, residuals: Residuals) -> tuple[Ints, Ints]:
     """Return the first row of each grid cell that a block occupies, and the ids of those cells."""
-    residual = residuals.unit
+    residual = residuals.scaled_pearson
     fitted = (residuals.linear - plan.fitted_centre) / plan.fitted_scale
     # Leverage counts only as far as the fitted value does not already imply it.
     leverage = residuals.leverage / plan.mean_leverage / (1 + fitted**2)
@@ -238,9 +242,9 @@ def _footprint_rows(plan: _CollectionPlan, residuals: Residuals) -> tuple[Ints, 
 
 
 def _one_row_per_cell(parts: list[Points]) -> Points:
-    points = joined(parts)
+    points = concatenate_points(parts)
     _, first_in_cell = np.unique(points["cell"], return_index=True)
-    return taken(points, first_in_cell)
+    return select_points(points, first_in_cell)
 
 
 def _tails(values: Floats) -> Floats:
@@ -252,17 +256,26 @@ def _tails(values: Floats) -> Floats:
 
 
 class PlotData:
-    """This holds the rows, the labels and the axis conventions that all charts of a fit share.
+    """The rows, the labels and the axis conventions that all charts of a fit share.
 
-    Attributes:
-        ranges: The minimum and maximum of each numeric predictor, of shape (1, 2).
-        sample: The sampled rows, which are all the rows if the data is small.
-        footprint: The rows of the footprint, or None if the data is small.
-        shown_rows: The sample followed by the footprint. Without one it holds the sample twice.
-        tails: The lowest and the highest Pearson residuals, in ascending order.
-        response: The name of the response. `response_label` adds its unit.
-        sample_note: A phrase that gives the size of the sample. It is empty if the data is small.
-        caption: The caption of a chart that shows both the sample and the footprint.
+    Attributes
+    ----------
+    ranges
+        The minimum and maximum of each numeric predictor, of shape (1, 2).
+    sample
+        The sampled rows, which are all the rows if the data is small.
+    footprint
+        The rows of the footprint, or None if the data is small.
+    shown_rows
+        The sample followed by the footprint. Without one it holds the sample twice.
+    tails
+        The lowest and the highest Pearson residuals, in ascending order.
+    response
+        The name of the response. `response_label` adds its unit.
+    sample_note
+        A phrase that gives the size of the sample. It is empty if the data is small.
+    caption
+        The caption of a chart that shows both the sample and the footprint.
     """
 
     def __init__(self, fit: Fit, results: Results, collector: RowCollector) -> None:
@@ -279,11 +292,11 @@ class PlotData:
         if collector.is_sampled:
             self.footprint = self._with_diagnostics(collector.footprint())
             n_rows = self.record["nobs"]
-            self.sample_note = f"A sample of {count_of(self.sample):,} of {n_rows:,} rows"
+            self.sample_note = f"A sample of {count_points(self.sample):,} of {n_rows:,} rows"
             self.caption = (
                 f"{self.sample_note}; faint dots mark where the rest lie, outliers and all."
             )
-        self.shown_rows = joined([self.sample, self.footprint or self.sample])
+        self.shown_rows = concatenate_points([self.sample, self.footprint or self.sample])
         self.tails = self._zero_if_exact(collector.tails * fit.residual_maker.scale[0])
 
         response = self.record["response"]
@@ -291,9 +304,9 @@ class PlotData:
         self.response_label = with_unit(self.response, self._unit(response))
 
     @cached_property
-    def answers(self) -> Answers:
+    def answers(self) -> Averager:
         """The calculator of the fit's marginal means."""
-        return Answers(self.fit)
+        return Averager(self.fit)
 
     @property
     def residual_label(self) -> str:
@@ -302,7 +315,7 @@ class PlotData:
             return "Pearson residual"
         if "weights" in self.record:
             return "Weighted residual"
-        return with_unit("Residual", of_differences(self._unit(self.record["response"])))
+        return with_unit("Residual", difference_unit(self._unit(self.record["response"])))
 
     def row_layers(self) -> list[tuple[str, Points]]:
         """Return the footprint, if there is one, and the sample, each with its kind of series."""
@@ -355,8 +368,8 @@ class PlotData:
 
     def with_response_on_y(self, chart: Chart) -> Chart:
         """Label the y axis for the response. For log(y), show y itself on a log scale."""
-        response = self.fit.design.formula.response.node.bare
-        if not response.is_call(*LOGS) or self.fit.traits.has_link:
+        response = self.fit.design.formula.response.node.unwrapped
+        if not response.is_call(*LOG_FUNCTIONS) or self.fit.traits.has_link:
             return chart._replace(y_label=self.response_label)
 
         exponentiate = INVERSES[response.value]
@@ -373,14 +386,14 @@ class PlotData:
         mentions = set()
         log_arguments = set()
         for variable in self.fit.design.formula.variables:
-            if name not in variable.names:
+            if name not in variable.column_names:
                 continue
-            for node in variable.inner.names():
+            for node in variable.expression.names():
                 if node.value == name:
                     mentions.add(node.span)
-            for node in variable.inner.walk():
-                if node.is_call(*LOGS):
-                    log_arguments.add(node.args[0].bare.span)
+            for node in variable.expression.walk():
+                if node.is_call(*LOG_FUNCTIONS):
+                    log_arguments.add(node.args[0].unwrapped.span)
         return bool(mentions) and mentions <= log_arguments
 
     def _axis_label(self, name: str) -> str:
@@ -393,7 +406,7 @@ class PlotData:
     def _with_diagnostics(self, points: Points) -> Points:
         """Add the fitted values, the standardised residuals and Cook's distances to some rows."""
         diagnostics = row_measures(
-            Scales.of(self.fit.estimates),
+            ResidualScales.of(self.fit.estimates),
             points["observed"],
             points["residual"],
             points["pearson"],

@@ -44,7 +44,7 @@ _CHARTS_PER_PREDICTOR: dict[str, Callable[[PlotData], list[Chart]]] = {
 
 
 class Charts(Analysis):
-    """This analysis collects the rows to plot, and gives the results a function that makes charts.
+    """Collects the rows to plot, and gives the results a function that makes charts.
 
     The charts are made later, so that they use the labels that the results have by then.
     """

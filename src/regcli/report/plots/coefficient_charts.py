@@ -19,7 +19,7 @@ from regcli.numeric.arrays import Floats
 from regcli.results import Chart, Record, Report, Results, Series, group_label
 from regcli.rounding import percent
 from regcli.sources.cells import dates
-from regcli.sources.cells.spelling import plain_number
+from regcli.sources.cells.spelling import plain_number_pattern
 
 MAX_PANELS = 9  # of one kind of chart
 _MAX_ESTIMATES = 40  # in one chart
@@ -27,7 +27,7 @@ _MIN_PERIODS = 4  # for a chart over time, counting the reference period
 
 
 class Intervals(NamedTuple):
-    """This holds some estimates and the bounds of their confidence intervals."""
+    """Some estimates and the bounds of their confidence intervals."""
 
     estimate: Floats
     low: Floats
@@ -35,7 +35,7 @@ class Intervals(NamedTuple):
 
 
 class _NamedEstimate(NamedTuple):
-    """This is a row of the coefficient table, with the name that it has on the y axis."""
+    """A row of the coefficient table, with the name that it has on the y axis."""
 
     name: str
     row: Record
@@ -48,8 +48,8 @@ def coefficient_charts(results: Results, design: Design) -> list[Chart]:
     coefficients share one chart, which shows the intercept only if there is nothing else to show.
     """
     record = results.record()
-    rows = results.for_people(record["coefficients"])
-    column_of_row = design.coding.slots_of([row["name"] for row in rows])
+    rows = results.labelled_coefficients(record["coefficients"])
+    column_of_row = design.coding.match_saved_names([row["name"] for row in rows])
     row_by_column = {column: rows[row_number] for row_number, column in column_of_row.items()}
 
     charts = []
@@ -68,7 +68,7 @@ def coefficient_charts(results: Results, design: Design) -> list[Chart]:
     return charts
 
 
-def charts_across(report: Report) -> list[Chart]:
+def charts_across_fits(report: Report) -> list[Chart]:
     """Return the charts that compare coefficients across formulas or groups.
 
     Several formulas share one chart. With groups, each term has a chart of its own.
@@ -118,7 +118,7 @@ def _estimates_of_all_fits(report: Report) -> Iterator[_NamedEstimate]:
             fit_name = group_label(model.labels.group(model.group(group)))
             if len(models) > 1:
                 fit_name += f" ({number})"
-            for row in model.for_people(rows):
+            for row in model.labelled_coefficients(rows):
                 if row["estimate"] is not None:
                     yield _NamedEstimate(fit_name.strip(), row)
 
@@ -162,14 +162,14 @@ def _chart_over_time(
         return None
     time_axis = varying_axes[0]
     variable = coded.term[time_axis]
-    if not variable.factor:
+    if not variable.is_factor:
         return None
 
     factor = design.factors[variable.key]
     is_date = dates.formats_for(factor.labels[0]) == [dates.ISO]
     if is_date:
         times = dates.read_dates(arrow.strings(factor.labels), dates.ISO) / dates.DAY_SECONDS
-    elif all(re.fullmatch(plain_number("."), label) for label in factor.labels):
+    elif all(re.fullmatch(plain_number_pattern("."), label) for label in factor.labels):
         times = np.array(factor.labels, np.float64)
     else:
         return None

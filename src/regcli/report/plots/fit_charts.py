@@ -37,17 +37,17 @@ def fit_chart(data: PlotData) -> Chart:
 def is_one_way(data: PlotData) -> bool:
     """Return whether the model's only predictor is a categorical column."""
     formula = data.fit.design.formula
-    if len(formula.variables) != 1 or formula.effects:
+    if len(formula.variables) != 1 or formula.fixed_effects:
         return False
     variable = formula.variables[0]
-    return variable.factor and variable.column is not None
+    return variable.is_factor and variable.column is not None
 
 
 def has_one_curve_per_level(data: PlotData) -> bool:
     """Return whether the model is a function of one numeric column and at most one small factor."""
     design = data.fit.design
     factors = list(design.factors.values())
-    if len(data.ranges) != 1 or len(factors) > 1 or design.formula.effects:
+    if len(data.ranges) != 1 or len(factors) > 1 or design.formula.fixed_effects:
         return False
 
     (numeric_column,) = data.ranges
@@ -59,7 +59,7 @@ def has_one_curve_per_level(data: PlotData) -> bool:
 
     used_columns: set[str] = set()
     for variable in design.formula.variables:
-        used_columns.update(node.value for node in variable.inner.names())
+        used_columns.update(node.value for node in variable.expression.names())
     return used_columns == {numeric_column} | {factor.key for factor in factors}
 
 
@@ -122,7 +122,7 @@ def _series_per_level(data: PlotData, name: str, factor: Factor) -> list[Series]
     level_field = code_field(factor.key)
     series = []
     for level, level_label in enumerate(factor.labels):
-        code = int(np.argmax(factor.position == level))
+        code = int(np.argmax(factor.level_of_code == level))
         in_level = data.sample[level_field] == code
         x = data.sample[x_field][in_level]
         series.append(Series("points", x, data.sample["observed"][in_level], colour=level))
@@ -146,7 +146,7 @@ def _band_and_curve(
     rows = Rows(Segments.whole(len(x)), {name: x}, codes)
 
     linear, variance = model.linear_and_variance(rows, model.evaluate(rows).matrix)
-    margin = np.nan_to_num(model.critical(data.record["level"]) * np.sqrt(variance))
+    margin = np.nan_to_num(model.critical_value(data.record["level"]) * np.sqrt(variance))
     band = Series("band", x, model.to_mean(linear - margin), model.to_mean(linear + margin))
     curve = Series("line", x, model.to_mean(linear), label="fit")
     return band, curve

@@ -75,7 +75,7 @@ def figure_bytes(charts: Sequence[Chart], path: str) -> tuple[bytes, str]:
     return content.getvalue(), missing_characters
 
 
-def figure_of(charts: Sequence[Chart]) -> "Figure":
+def make_figure(charts: Sequence[Chart]) -> "Figure":
     """Return a matplotlib figure of some charts, which a notebook can display."""
     fonts, _ = _fallback_fonts(charts)
     with _drawn_figure(charts, fonts=fonts) as figure:

@@ -105,7 +105,7 @@ def _with_logs_taken(chart: Chart) -> Chart:
 
 
 class _Canvas:
-    """This is the grid of characters inside a chart's frame. Row 0 is at the top."""
+    """The grid of characters inside a chart's frame. Row 0 is at the top."""
 
     def __init__(self, chart: Chart, screen: Screen) -> None:
         self.chart = chart

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from regcli.rounding import format_short, grouped
+from regcli.rounding import format_short, format_with_separators
 
 _MAX_STEP_WITH_TIME = 1e5  # in seconds. Ticks that are further apart show only the date.
 
 
 class Tick(NamedTuple):
-    """This is a position on an axis, with the text that marks it."""
+    """A position on an axis, with the text that marks it."""
 
     value: float
     label: str
@@ -61,4 +61,4 @@ def log_ticks(low: float, high: float, max_ticks: float) -> list[Tick]:
 
     if len(values) < 3 and high < 30 * low:
         return [tick for tick in linear_ticks(low, high, max_ticks) if tick.value > 0]
-    return [Tick(value, grouped(value)) for value in values.tolist()]
+    return [Tick(value, format_with_separators(value)) for value in values.tolist()]

@@ -17,19 +17,23 @@ from regcli.numeric import arrow
 from regcli.numeric.arrays import Bools, Floats
 from regcli.options import ReadOptions
 from regcli.sources.cells import dates
-from regcli.sources.cells.census import Evidence, Example
-from regcli.sources.cells.kinds import MAX_SUGGESTED_MARKERS, PossibleGapsError, first_distinct
+from regcli.sources.cells.kinds import (
+    MAX_SUGGESTED_MARKERS,
+    PossibleMissingValuesError,
+    first_distinct,
+)
 from regcli.sources.cells.spelling import (
     DURATIONS,
     NUMBERS,
     Cell,
-    Look,
+    CellClass,
     Shapes,
+    markers_among_numbers,
     markers_for,
-    missing_numbers,
-    plain_number,
+    plain_number_pattern,
 )
-from regcli.sources.cells.totals import Tallies, tally
+from regcli.sources.cells.spelling_counts import ColumnEvidence, Example
+from regcli.sources.cells.totals import Tallies, tally_columns
 from regcli.sources.table import Block, Column, Layer, Table
 
 _DIGITS = "0123456789"
@@ -48,22 +52,22 @@ class InvalidCells(NamedTuple):
         """Return these cells together with those of a later block."""
         return InvalidCells(self.first, list(dict.fromkeys(self.texts + later.texts)))
 
-    def error(self, evidence: Evidence, column: Column) -> PossibleGapsError:
+    def error(self, evidence: ColumnEvidence, column: Column) -> PossibleMissingValuesError:
         """Return the error that reports these cells."""
         if column.date_format:
             expected = f"a date in the spelling {column.date_format}"
         else:
             expected = "a duration"
-        error = PossibleGapsError(
+        error = PossibleMissingValuesError(
             f"{quoted(self.first.text)} is not {expected}",
             place=self.first.place,
-            remedies=evidence.as_labels,
+            remedies=evidence.remedies_as_text,
         )
         if column.date_format and any(map(dates.is_date_in_any_format, self.texts)):
             # These are real dates, so declaring them missing would drop good rows.
             error.guidance = "Write all dates in one way, such as 2024-01-31."
         elif len(self.texts) <= MAX_SUGGESTED_MARKERS:
-            error.spellings = self.texts
+            error.suggested_markers = self.texts
         return error
 
 
@@ -97,13 +101,15 @@ def _convert_block(
     for index, name in enumerate(names):
         text = block.text[name]
         column_options = options._replace(na=markers_for(options.na, name))
-        values, is_invalid = label_values(text.labels, columns[name], column_options, text.shapes)
+        values, is_invalid = label_values(
+            text.labels, columns[name], column_options, text.masked_labels
+        )
         # A null has the code -1, which selects the appended NaN.
         numbers[index] = np.take(np.append(values, np.nan), text.codes)
         invalid = _find_invalid_cells(block, name, is_invalid)
         if invalid is not None:
             invalid_by_column[name] = invalid
-    return Layer(names, numbers), (tally(names, numbers), invalid_by_column)
+    return Layer(names, numbers), (tally_columns(names, numbers), invalid_by_column)
 
 
 def _find_invalid_cells(block: Block, name: str, is_invalid_label: Bools) -> InvalidCells | None:
@@ -129,14 +135,14 @@ def label_values(
 
     The value is NaN if a label is missing or invalid. `blurred_labels` is as for `Shapes`.
     """
-    missing = missing_numbers(options.na)
+    missing = markers_among_numbers(options.na)
     if column.kind == "number":
         shapes = Shapes(labels, missing, column.any_unit, blurred_labels)
         values = _read_numbers(shapes, column.decimal)
         is_invalid = np.isnan(values)
         if is_invalid.any():
-            is_invalid &= shapes.looking(DURATIONS)
-        blank_out(values, options.na)
+            is_invalid &= shapes.has_class(DURATIONS)
+        mask_numeric_markers(values, options.na)
         return values, is_invalid
 
     is_present = is_not_missing(labels, missing)
@@ -155,10 +161,10 @@ def label_values(
 
 def is_not_missing(labels: pa.Array, missing: frozenset[str]) -> Bools:
     """Return a mask of the labels that are not markers of missing values."""
-    return ~Shapes(labels, missing).looking([Look.MISSING])
+    return ~Shapes(labels, missing).has_class([CellClass.MISSING])
 
 
-def blank_out(values: Floats, na: Sequence[str]) -> None:
+def mask_numeric_markers(values: Floats, na: Sequence[str]) -> None:
     """Replace the values that equal a numeric marker by NaN, in place.
 
     In this way, the marker -999 also covers the text -999.0, and a -999 that is stored as a number.
@@ -171,7 +177,7 @@ def blank_out(values: Floats, na: Sequence[str]) -> None:
 
 def marker_number(marker: str) -> float | None:
     """Return the number that a marker of missing values spells, if any."""
-    if re.fullmatch(plain_number(".") + r"|-?inf|-?\d+,\d\d?", marker.strip()):
+    if re.fullmatch(plain_number_pattern(".") + r"|-?inf|-?\d+,\d\d?", marker.strip()):
         return float(marker.replace(",", "."))
     return None
 
@@ -182,11 +188,11 @@ def marker_number(marker: str) -> float | None:
 def _read_numbers(shapes: Shapes, decimal: str) -> Floats:
     """Return the number or duration that each label spells, or NaN if it spells neither."""
     values = _parse_numerals(shapes, decimal)
-    if any(cell.spelling.look in DURATIONS for cell in shapes.cells):
+    if any(cell.spelling.cell_class in DURATIONS for cell in shapes.cells):
         values = _decode_durations(shapes, values)
 
     # An accounting zero, such as `$ -`, is a number without a numeral.
-    is_zero = [cell.spelling.look in NUMBERS and not cell.numeral for cell in shapes.cells]
+    is_zero = [cell.spelling.cell_class in NUMBERS and not cell.numeral for cell in shapes.cells]
     if any(is_zero):
         values[np.take(is_zero, shapes.shape_of_label)] = 0
     if any(cell.negative for cell in shapes.cells):
@@ -233,7 +239,7 @@ def _numeral_mask(text: str, cell: Cell, decimal: str) -> bytes:
     several bytes, only the last byte can be kept.
     """
     wanted = _DIGITS
-    if cell.spelling.look not in DURATIONS:
+    if cell.spelling.cell_class not in DURATIONS:
         wanted += f"{decimal}+-{_UNICODE_MINUS}eEinftyINFTY"  # the letters spell "infinity"
     numeral_positions = range(cell.start, cell.start + len(cell.numeral))
 
@@ -257,9 +263,11 @@ class _DurationFormat(NamedTuple):
         fraction = re.search(r"[.,](\d+)", cell.numeral)
         decimals = len(fraction[1]) if fraction else 0
         return cls(
-            is_duration=cell.spelling.look in DURATIONS,
+            is_duration=cell.spelling.cell_class in DURATIONS,
             scale=10.0**decimals,
-            leading_unit=60.0 if cell.spelling.look == Look.TWO_PART_DURATION else 3600.0,
+            leading_unit=60.0
+            if cell.spelling.cell_class == CellClass.TWO_PART_DURATION
+            else 3600.0,
             half_day=_HALF_DAYS.get(cell.numeral[-2:].lower(), _NO_HALF_DAY),
         )
 

@@ -17,9 +17,9 @@ from regcli.errors import DataError, Remedy, quoted
 from regcli.hints import Alternatives, Flag, Message
 from regcli.numeric import arrow
 from regcli.sources.cells import dates
-from regcli.sources.cells.census import Evidence, Example
 from regcli.sources.cells.conversion import is_not_missing
-from regcli.sources.cells.spelling import DATES, Look, look
+from regcli.sources.cells.spelling import DATES, CellClass, cell_class
+from regcli.sources.cells.spelling_counts import ColumnEvidence, Example
 from regcli.sources.table import Column
 
 # Applies a function to the labels of each of the column's blocks, and yields the results.
@@ -55,7 +55,7 @@ class _Trial(NamedTuple):
         )
 
 
-def date_column(evidence: Evidence, map_labels: _MapLabels) -> Column:
+def date_column(evidence: ColumnEvidence, map_labels: _MapLabels) -> Column:
     """Return how to read a column of dates. This takes a pass over its labels if there is doubt.
 
     Cells that do not fit the chosen format are reported later, when they are converted.
@@ -68,13 +68,13 @@ def date_column(evidence: Evidence, map_labels: _MapLabels) -> Column:
     formats = _candidate_formats(evidence, example)
     date_format = formats[0]
     first_year = saved.first_year if saved else None
-    n_datetimes = evidence.spelling_counts.count([Look.DATETIME])
+    n_datetimes = evidence.spelling_counts.count([CellClass.DATETIME])
     has_times = n_datetimes > 0 or dates.has_time_of_day(date_format)
 
     # Only the values show whether serial numbers have fractions, or all times are midnight.
     unit_is_unknown = date_format == dates.SERIAL or (has_times and _may_be_midnight(example.text))
     if len(formats) > 1 or "%y" in date_format or unit_is_unknown:
-        trials = _try_on_column(formats, evidence.reading.missing, map_labels)
+        trials = _try_on_column(formats, evidence.cell_rules.missing, map_labels)
         date_format = _best_format(evidence, example, trials)
         trial = trials[date_format]
         has_times = trial.has_times
@@ -93,7 +93,7 @@ def _may_be_midnight(text: str) -> bool:
     return ":" not in text or re.search(dates.MIDNIGHT, text) is not None
 
 
-def _candidate_formats(evidence: Evidence, first_cell: Example) -> list[str]:
+def _candidate_formats(evidence: ColumnEvidence, first_cell: Example) -> list[str]:
     """Return the formats that the column may have, or raise an error if there are none."""
     stated_format = evidence.options.date_format
     if stated_format and dates.fits(first_cell.text, stated_format):
@@ -113,7 +113,7 @@ def _candidate_formats(evidence: Evidence, first_cell: Example) -> list[str]:
         f"{quoted(first_cell.text)} is no date in any common spelling",
         place=first_cell.place,
         hint=None if stated_format else hint,
-        remedies=evidence.as_labels,
+        remedies=evidence.remedies_as_text,
     )
 
 
@@ -151,7 +151,7 @@ def _try_on_block(
     return trials
 
 
-def _best_format(evidence: Evidence, example: Example, trials: Mapping[str, _Trial]) -> str:
+def _best_format(evidence: ColumnEvidence, example: Example, trials: Mapping[str, _Trial]) -> str:
     """Return the format that fits the most cells, or raise an error if that is ambiguous.
 
     A tie is settled by the order of day, month and year in the stated format, and then by that in
@@ -201,15 +201,15 @@ class _YearRange(NamedTuple):
         return 1 <= self.last % 100 <= 12
 
 
-def holds_year_ranges(evidence: Evidence, map_labels: _MapLabels) -> bool:
+def holds_year_ranges(evidence: ColumnEvidence, map_labels: _MapLabels) -> bool:
     """Return whether the cells that look like dates are ranges of years, and so are labels.
 
     They are if they cannot be months, or if all span the same number of years, as seasons do.
     """
-    example = evidence.spelling_counts.first([Look.DATE])
+    example = evidence.spelling_counts.first([CellClass.DATE])
     if example is None or _parse_year_range(example.text) is None:
         return False
-    if evidence.stated or evidence.saved or evidence.options.date_format == "%Y-%m":
+    if evidence.stated_kind or evidence.saved or evidence.options.date_format == "%Y-%m":
         return False
 
     texts: set[str] = set()
@@ -235,7 +235,7 @@ def holds_year_ranges(evidence: Evidence, map_labels: _MapLabels) -> bool:
 
 def _date_like_labels(labels: pa.Array) -> set[str]:
     texts = map(str.strip, labels.unique().to_pylist())
-    return {text for text in texts if look(text) in DATES}
+    return {text for text in texts if cell_class(text) in DATES}
 
 
 def _parse_year_range(text: str) -> _YearRange | None:

@@ -248,7 +248,7 @@ def _calendar_years(seconds: Floats) -> Ints:
 # Formatting
 
 
-def spell(seconds: Floats) -> list[str]:
+def format_iso(seconds: Floats) -> list[str]:
     """Format seconds since 1970 as ISO 8601, all with the least precision that loses nothing."""
     if (seconds % 1).any():
         precision = "us"
@@ -268,7 +268,7 @@ def nanoseconds(label: str) -> int:
     return int(match[1].ljust(3, "0"))
 
 
-def spell_nanoseconds(seconds: Floats, labels: Sequence[str]) -> list[str]:
+def format_iso_nanoseconds(seconds: Floats, labels: Sequence[str]) -> list[str]:
     """Format times as ISO 8601 with nine decimals, and missing times as empty strings.
 
     The last three decimals come from the labels from which the seconds were parsed.

@@ -1,7 +1,7 @@
 """Decide what kind of values a column holds, by the same rules for every input format.
 
-`decide` applies the rules, which docs/input.md describes for users. Where the cells could mean two
-things, the column is refused with an error that offers the options for each meaning.
+`decide_kind` applies the rules, which docs/input.md describes for users. Where the cells could mean
+two things, the column is refused with an error that offers the options for each meaning.
 
 A stray cell is one that does not fit the kind that most cells of its column have, such as `?`
 among numbers.
@@ -17,18 +17,18 @@ from regcli.errors import DataError, Place, Remedy, join_words, pluralize, quote
 from regcli.hints import DESCRIBE, Message, join_messages
 from regcli.numeric import arrow
 from regcli.sources.cells import dates
-from regcli.sources.cells.census import CellRules, Evidence, Example, SpellingCounts
 from regcli.sources.cells.spelling import (
     DATES,
     DURATIONS,
     NUMBERS,
-    Look,
+    CellClass,
     Spelling,
+    cell_class,
     is_currency,
     is_multiplier,
-    look,
     read_cell,
 )
+from regcli.sources.cells.spelling_counts import CellRules, ColumnEvidence, Example, SpellingCounts
 from regcli.sources.table import Block, Column, Table
 
 DESCRIBE_HINT = Message("{} shows how a file is read.", DESCRIBE)
@@ -43,7 +43,7 @@ _DASHED_NUMBER_OR_RANGE = r"[\u2013\u2014]\d[\d.,]*|\d[\d.,]* ?[-\u2013/] ?\d[\d
 _ONE_UNIT_HINT = "Give the column one unit."
 
 
-def decide(evidence: Evidence) -> Column:
+def decide_kind(evidence: ColumnEvidence) -> Column:
     """Return how to read a column, by the first rule that applies, or raise a `DataError`.
 
     For dates this gives only the kind, and `date_formats.date_column` then chooses the format.
@@ -57,17 +57,21 @@ def decide(evidence: Evidence) -> Column:
     return column
 
 
-def _decide_by_declaration(evidence: Evidence) -> Column | None:
+def _decide_by_declaration(evidence: ColumnEvidence) -> Column | None:
     """Return the column if the user, the input format or a saved model declares its kind."""
     metadata = evidence.metadata
-    if evidence.stated in ("text", "date"):
-        return Column(evidence.stated)
+    if evidence.stated_kind in ("text", "date"):
+        return Column(evidence.stated_kind)
     if metadata.pooled_by_label:
         return Column("text")
-    if metadata.wholly_labelled and not evidence.stated and not evidence.spelling_counts.counts:
+    if (
+        metadata.wholly_labelled
+        and not evidence.stated_kind
+        and not evidence.spelling_counts.counts
+    ):
         return Column("labelled")
     is_categorical = metadata.order is not None
-    if is_categorical and not evidence.stated and not evidence.saved:
+    if is_categorical and not evidence.stated_kind and not evidence.saved:
         return Column("text")
     if _fits_stated_date_format(evidence):
         return Column("date")
@@ -76,34 +80,34 @@ def _decide_by_declaration(evidence: Evidence) -> Column | None:
     return None
 
 
-def _decide_if_all_cells_agree(evidence: Evidence) -> Column | None:
+def _decide_if_all_cells_agree(evidence: ColumnEvidence) -> Column | None:
     """Return the column if all of its cells are of one kind, or are stated to be numbers."""
     counts = evidence.spelling_counts
     _reject_possible_codes(evidence)
     if _all_are(counts, NUMBERS):
-        return number(evidence)
-    if _all_are(counts, [Look.BOOLEAN]):
+        return number_column(evidence)
+    if _all_are(counts, [CellClass.BOOLEAN]):
         return Column("boolean")
-    if evidence.stated == "number":
+    if evidence.stated_kind == "number":
         if not _all_are(counts, _NUMBERS_AND_DURATIONS):
             raise StrayCellsError(evidence, _NUMBERS_AND_DURATIONS, "a number")
-        return number(evidence)
+        return number_column(evidence)
     if _all_are(counts, DURATIONS):
         _reject_ambiguous_durations(evidence)
-        return number(evidence)
+        return number_column(evidence)
     if _all_are(counts, DATES):
         return Column("date")
     return None
 
 
-def _reject_stray_cells(evidence: Evidence) -> None:
+def _reject_stray_cells(evidence: ColumnEvidence) -> None:
     """Raise an error if a column of mixed cells is not meant to be text."""
     counts = evidence.spelling_counts
-    half = counts.filled / 2
+    half = counts.n_present / 2
     if counts.count(DATES) >= half:
         raise StrayCellsError(evidence, DATES, "a date")
-    if counts.count([Look.BOOLEAN]) > half:
-        raise StrayCellsError(evidence, [Look.BOOLEAN], "TRUE or FALSE")
+    if counts.count([CellClass.BOOLEAN]) > half:
+        raise StrayCellsError(evidence, [CellClass.BOOLEAN], "TRUE or FALSE")
     if counts.count(DURATIONS) >= half:
         raise StrayCellsError(evidence, DURATIONS, "a duration")
 
@@ -112,51 +116,51 @@ def _reject_stray_cells(evidence: Evidence) -> None:
         raise StrayCellsError(evidence, NUMBERS, "a number")
 
 
-def _all_are(counts: SpellingCounts, looks: Collection[Look]) -> bool:
+def _all_are(counts: SpellingCounts, looks: Collection[CellClass]) -> bool:
     """Return whether every cell that is not missing belongs to one of these classes."""
-    return counts.count(looks) == counts.filled
+    return counts.count(looks) == counts.n_present
 
 
-def _fits_stated_date_format(evidence: Evidence) -> bool:
+def _fits_stated_date_format(evidence: ColumnEvidence) -> bool:
     """Return whether an undeclared text column starts with a date in the user's format."""
     date_format = evidence.options.date_format
-    if not date_format or evidence.stated or evidence.metadata.numeric:
+    if not date_format or evidence.stated_kind or evidence.metadata.numeric:
         return False
     first_cell = evidence.spelling_counts.first()
     return first_cell is not None and dates.fits(first_cell.text, date_format)
 
 
-def _column_for_saved_boolean(evidence: Evidence) -> Column:
+def _column_for_saved_boolean(evidence: ColumnEvidence) -> Column:
     """Return the column where a saved model had booleans. It may hold 1 and 0 instead."""
     if _all_are(evidence.spelling_counts, NUMBERS):
-        return number(evidence)
-    if _all_are(evidence.spelling_counts, [Look.BOOLEAN]):
+        return number_column(evidence)
+    if _all_are(evidence.spelling_counts, [CellClass.BOOLEAN]):
         return Column("boolean")
-    raise StrayCellsError(evidence, [Look.BOOLEAN], "TRUE or FALSE")
+    raise StrayCellsError(evidence, [CellClass.BOOLEAN], "TRUE or FALSE")
 
 
-def _reject_possible_codes(evidence: Evidence) -> None:
+def _reject_possible_codes(evidence: ColumnEvidence) -> None:
     """Raise an error if a predictor may hold codes, such as the postal codes 02134 and 10001."""
-    if not evidence.may_be_text or evidence.stated or evidence.saved:
+    if not evidence.may_be_text or evidence.stated_kind or evidence.saved:
         return
     counts = evidence.spelling_counts
-    padded = counts.first([Look.ZERO_PADDED])
-    if padded and _all_are(counts, [Look.ZERO_PADDED, Look.LONG_INTEGER]):
+    padded = counts.first([CellClass.ZERO_PADDED])
+    if padded and _all_are(counts, [CellClass.ZERO_PADDED, CellClass.LONG_INTEGER]):
         as_number = evidence.remedies_for_kind("number", "If it holds amounts")
         raise DataError(
             f"{quoted(padded.text)} could be a code or a number",
             place=padded.place,
-            remedies=evidence.as_labels + as_number,
+            remedies=evidence.remedies_as_text + as_number,
         )
 
 
-def _reject_ambiguous_durations(evidence: Evidence) -> None:
+def _reject_ambiguous_durations(evidence: ColumnEvidence) -> None:
     """Raise an error if a duration with two parts may be either h:mm or m:ss.
 
     Beside 1:02:58, the cell 59:30 is m:ss. Beside a time of day it may just as well be h:mm.
     """
-    two_parts = evidence.spelling_counts.first([Look.TWO_PART_DURATION])
-    time_of_day = evidence.spelling_counts.first([Look.TIME_OF_DAY])
+    two_parts = evidence.spelling_counts.first([CellClass.TWO_PART_DURATION])
+    time_of_day = evidence.spelling_counts.first([CellClass.TIME_OF_DAY])
     if two_parts and time_of_day:
         raise DataError(
             f"{quoted(two_parts.text)} beside {quoted(time_of_day.text)} could be h:mm or m:ss",
@@ -169,22 +173,22 @@ def _reject_ambiguous_durations(evidence: Evidence) -> None:
 # The decimal mark and the unit of a column of numbers
 
 
-def number(evidence: Evidence) -> Column:
+def number_column(evidence: ColumnEvidence) -> Column:
     """Return how to read a column as numbers, or raise an error if its marks or units conflict."""
     return Column(
         "number",
         decimal=_decimal_mark(evidence),
         unit=_unit(evidence),
-        any_unit=evidence.reading.any_unit,
+        any_unit=evidence.cell_rules.any_unit,
     )
 
 
-def _decimal_mark(evidence: Evidence) -> str:
+def _decimal_mark(evidence: ColumnEvidence) -> str:
     """Return the column's decimal mark, or raise an error if a cell such as 1,234 is ambiguous."""
     counts = evidence.spelling_counts
     stated_mark = evidence.options.decimal
-    ambiguous_point = counts.first([Look.AMBIGUOUS_POINT])
-    ambiguous_comma = counts.first([Look.AMBIGUOUS_COMMA])
+    ambiguous_point = counts.first([CellClass.AMBIGUOUS_POINT])
+    ambiguous_comma = counts.first([CellClass.AMBIGUOUS_COMMA])
 
     proven_mark = _proven_decimal_mark(evidence)
     if proven_mark:
@@ -204,29 +208,31 @@ def _decimal_mark(evidence: Evidence) -> str:
     return "."
 
 
-def _proven_decimal_mark(evidence: Evidence) -> str | None:
+def _proven_decimal_mark(evidence: ColumnEvidence) -> str | None:
     """Return the decimal mark that some cell proves, or raise an error if both marks are proven.
 
     A column whose first rows were parsed as plain numbers is bound to the mark of those rows.
     """
     counts = evidence.spelling_counts
     metadata = evidence.metadata
-    with_point = counts.first([Look.DECIMAL_POINT])
+    with_point = counts.first([CellClass.DECIMAL_POINT])
     if with_point is None and metadata.numeric and metadata.decimal == ".":
-        with_point = counts.first([Look.AMBIGUOUS_POINT])
-    with_comma = counts.first([Look.DECIMAL_COMMA])
+        with_point = counts.first([CellClass.AMBIGUOUS_POINT])
+    with_comma = counts.first([CellClass.DECIMAL_COMMA])
     has_commas = with_comma is not None or metadata.decimal == ","
 
     if with_point is None:
         return "," if has_commas else None
     if not has_commas:
         return "."
-    if with_comma and counts.count([Look.DECIMAL_COMMA]) <= counts.count([Look.DECIMAL_POINT]):
+    if with_comma and counts.count([CellClass.DECIMAL_COMMA]) <= counts.count(
+        [CellClass.DECIMAL_POINT]
+    ):
         raise _mixed_marks_error(with_comma, usual_marks="points")
     raise _mixed_marks_error(with_point, usual_marks="commas")
 
 
-def _points_may_mark_thousands(evidence: Evidence) -> bool:
+def _points_may_mark_thousands(evidence: ColumnEvidence) -> bool:
     """Return whether there is any reason to suspect that 1.250 means 1250."""
     counts = evidence.spelling_counts
     metadata = evidence.metadata
@@ -235,7 +241,7 @@ def _points_may_mark_thousands(evidence: Evidence) -> bool:
     if metadata.beside_commas or saved_with_commas or has_other_currency:
         return True
     # 987 beside 1.250 suggests thousands, since a program that pads decimals would write 987.000.
-    return counts.has_wholes and (metadata.semicolons or counts.has_round_thousandths)
+    return counts.has_nonzero_integers and (metadata.semicolons or counts.has_round_thousandths)
 
 
 def _mixed_marks_error(exception: Example, usual_marks: str) -> DataError:
@@ -260,7 +266,7 @@ def _ambiguous_mark_error(example: Example, possible_marks: Sequence[str]) -> Da
     )
 
 
-def _unit(evidence: Evidence) -> str | None:
+def _unit(evidence: ColumnEvidence) -> str | None:
     """Return the column's unit, or raise an error if its cells have different units."""
     counts = evidence.spelling_counts
     units = counts.units
@@ -271,25 +277,25 @@ def _unit(evidence: Evidence) -> str | None:
             f"{cells} have different units",
             place=examples[1].place,
             hint=_ONE_UNIT_HINT,
-            remedies=evidence.as_labels,
+            remedies=evidence.remedies_as_text,
         )
     if units:
         unit, example = units.popitem()
         _reject_mixed_scales(evidence, unit, example)
         return unit
 
-    if counts.count([Look.THREE_PART_DURATION, Look.TIME_OF_DAY]):
+    if counts.count([CellClass.THREE_PART_DURATION, CellClass.TIME_OF_DAY]):
         return "seconds"
-    if counts.count([Look.TWO_PART_DURATION]):
+    if counts.count([CellClass.TWO_PART_DURATION]):
         return "minutes or seconds"
     return evidence.metadata.unit
 
 
-def _reject_mixed_scales(evidence: Evidence, unit: str, example: Example) -> None:
+def _reject_mixed_scales(evidence: ColumnEvidence, unit: str, example: Example) -> None:
     """Raise an error if the numbers without the unit seem to be on another scale."""
     has_amounts = evidence.spelling_counts.has_unitless_amounts
     has_fractions = evidence.spelling_counts.has_unitless_fractions
-    if unit == "%" and has_fractions and not has_amounts and not evidence.stated:
+    if unit == "%" and has_fractions and not has_amounts and not evidence.stated_kind:
         raise DataError(
             f"{quoted(example.text)} stands among fractions of 1",
             place=example.place,
@@ -307,7 +313,7 @@ def _reject_mixed_scales(evidence: Evidence, unit: str, example: Example) -> Non
 # New data for a saved model
 
 
-def as_saved(evidence: Evidence, column: Column, place: Place) -> Column:
+def check_against_saved(evidence: ColumnEvidence, column: Column, place: Place) -> Column:
     """Return the column unchanged, or raise an error if it does not match the saved model's."""
     saved = evidence.saved
     if saved is None or column.kind == "text":
@@ -326,9 +332,11 @@ def as_saved(evidence: Evidence, column: Column, place: Place) -> Column:
     return column
 
 
-def _require_saved_unit(evidence: Evidence, saved: Column, column: Column, place: Place) -> None:
+def _require_saved_unit(
+    evidence: ColumnEvidence, saved: Column, column: Column, place: Place
+) -> None:
     """Raise an error if the new numbers may be on another scale than the saved model's were."""
-    stated_as_number = evidence.stated == "number"
+    stated_as_number = evidence.stated_kind == "number"
     if saved.unit == "%" and column.unit is None and not stated_as_number:
         raise DataError(
             "the saved model has percentages here, and these numbers could be fractions of 1",
@@ -353,21 +361,23 @@ def _require_saved_unit(evidence: Evidence, saved: Column, column: Column, place
 # Errors about cells
 
 
-class PossibleGapsError(DataError):
+class PossibleMissingValuesError(DataError):
     """An error about cells that would be acceptable if they were declared as missing values."""
 
-    spellings: Sequence[str] = ()  # the markers of missing values to suggest
+    suggested_markers: Sequence[str] = ()  # the markers of missing values to suggest
     only_this_column = False  # the markers must not be suggested for all columns
 
 
-class StrayCellsError(PossibleGapsError):
+class StrayCellsError(PossibleMissingValuesError):
     """An error about the cells that do not fit the kind of their column.
 
     `valid_looks` are the classes that do fit, and `expected` names them, as in "a number".
     """
 
-    def __init__(self, evidence: Evidence, valid_looks: Collection[Look], expected: str) -> None:
-        stray_looks = set(Look) - {Look.MISSING, *valid_looks}
+    def __init__(
+        self, evidence: ColumnEvidence, valid_looks: Collection[CellClass], expected: str
+    ) -> None:
+        stray_looks = set(CellClass) - {CellClass.MISSING, *valid_looks}
         example = evidence.spelling_counts.first(stray_looks)
         assert example is not None
 
@@ -376,18 +386,18 @@ class StrayCellsError(PossibleGapsError):
         if n_others:
             verb = "is" if n_others == 1 else "are"
             message += f" (nor {verb} {pluralize(n_others, 'more cell')})"
-        super().__init__(message, place=example.place, remedies=evidence.as_labels)
+        super().__init__(message, place=example.place, remedies=evidence.remedies_as_text)
 
-        self.known = evidence
+        self.evidence = evidence
         self.example: Example = example
-        self.texts: Sequence[str] = ()  # the distinct stray cells, after `look_closer`
+        self.texts: Sequence[str] = ()  # the distinct stray cells, after `find_remedies`
         self.among_numbers = not set(valid_looks).isdisjoint(_NUMBERS_AND_DURATIONS)
         self._stray_looks = stray_looks
 
-    def look_closer(self, table: Table) -> None:
+    def find_remedies(self, table: Table) -> None:
         """Find the distinct stray cells in one pass over the data, and add suitable remedies."""
-        rules = self.known.reading
-        find_in_block = partial(_stray_texts, self.known.name, rules, self._stray_looks)
+        rules = self.evidence.cell_rules
+        find_in_block = partial(_stray_texts, self.evidence.name, rules, self._stray_looks)
         texts = []
         for block_texts in table.map(find_in_block, "Checking cells"):
             texts += block_texts
@@ -399,7 +409,7 @@ class StrayCellsError(PossibleGapsError):
         }
         unexplained = self.texts
         non_numbers = [
-            text for text in self.texts if spellings[text].look not in _NUMBERS_AND_DURATIONS
+            text for text in self.texts if spellings[text].cell_class not in _NUMBERS_AND_DURATIONS
         ]
         if self.among_numbers and len(non_numbers) < len(self.texts):
             remedies = self._remedies_as_numbers(spellings.values())
@@ -408,28 +418,30 @@ class StrayCellsError(PossibleGapsError):
                 unexplained = non_numbers
 
         if len(unexplained) <= MAX_SUGGESTED_MARKERS and not any(map(_is_real_value, unexplained)):
-            self.spellings = list(unexplained)
+            self.suggested_markers = list(unexplained)
         elif any(re.fullmatch(_DASHED_NUMBER_OR_RANGE, text) for text in unexplained):
             self.guidance = "Write one number in each cell, with - as the minus sign."
 
     def _remedies_as_numbers(self, stray_spellings: Iterable[Spelling]) -> list[Remedy]:
         """Return the remedy of stating that the column holds numbers, if that would work."""
-        counts = self.known.spelling_counts
+        counts = self.evidence.spelling_counts
         units = {spelling.unit for spelling in stray_spellings if spelling.unit}
         units.update(counts.units)
         has_mixed_scales = any(map(is_multiplier, units)) and counts.count(NUMBERS) > 0
-        if len(units) > 1 or has_mixed_scales or self.known.stated:
+        if len(units) > 1 or has_mixed_scales or self.evidence.stated_kind:
             return []
         when = f"To take off the {quoted(units.pop())}" if units else "To read them as numbers"
-        return self.known.remedies_for_kind("number", when)
+        return self.evidence.remedies_for_kind("number", when)
 
 
-def _stray_texts(name: str, rules: CellRules, looks: Collection[Look], block: Block) -> list[str]:
+def _stray_texts(
+    name: str, rules: CellRules, looks: Collection[CellClass], block: Block
+) -> list[str]:
     """Return the first distinct cells of a block's column that belong to one of these classes."""
     if name not in block.text:
         return []
     text = block.text[name]
-    is_stray = rules.classify(text).looking(looks)
+    is_stray = rules.classify(text).has_class(looks)
     return first_distinct(text.labels.filter(arrow.from_numpy(is_stray)))
 
 
@@ -442,14 +454,14 @@ def first_distinct(labels: pa.Array) -> list[str]:
 
 def _is_real_value(text: str) -> bool:
     """Return whether a stray cell holds a value, which nobody should drop as missing."""
-    if look(text) in (Look.QUANTITY, *DURATIONS, *DATES):
+    if cell_class(text) in (CellClass.QUANTITY, *DURATIONS, *DATES):
         return True
     if any(character.isdecimal() and not character.isascii() for character in text):
         return True
     return re.fullmatch(_DASHED_NUMBER_OR_RANGE, text) is not None
 
 
-def together(errors: Sequence[DataError], first_remedies: Sequence[Remedy]) -> DataError:
+def combine_errors(errors: Sequence[DataError], first_remedies: Sequence[Remedy]) -> DataError:
     """Combine the errors of all columns into one, so that the user can fix them all at once."""
     first, *others = errors
 

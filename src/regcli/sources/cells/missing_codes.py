@@ -15,11 +15,11 @@ import numpy as np
 
 from regcli.errors import Place, join_words, pluralize
 from regcli.numeric.arrays import Bools, Floats
-from regcli.sources.cells.kinds import PossibleGapsError
+from regcli.sources.cells.kinds import PossibleMissingValuesError
 from regcli.sources.table import Block, Table
 
 # Returns the mask of a block's rows that pass the row filter, or None if all rows pass.
-ChosenRows = Callable[[Block], Bools | None]
+RowMaskFunction = Callable[[Block], Bools | None]
 
 _NINES = r"-9+(\.9+)?|99+(\.9+)?"  # a single 9 is usually a count
 _COMPANION_OF_NINES = r"-?(9*[5-9]|88+|77+)"  # such as 98 beside 99, or -888 beside -999
@@ -43,9 +43,9 @@ def may_be_code(extreme: float) -> bool:
     return _is_nines(extreme) or (extreme < 0 and extreme.is_integer())
 
 
-def find_gap_codes(
-    table: Table, names: Sequence[str], row_filter: ChosenRows | None = None
-) -> dict[str, PossibleGapsError]:
+def find_missing_value_codes(
+    table: Table, names: Sequence[str], row_filter: RowMaskFunction | None = None
+) -> dict[str, PossibleMissingValuesError]:
     """Return an error for each of these columns that has missing-value codes.
 
     This takes a pass over the data, so name only columns with an extreme that `may_be_code`.
@@ -70,7 +70,7 @@ def find_gap_codes(
 
 
 def _block_extremes(
-    names: Sequence[str], row_filter: ChosenRows | None, block: Block
+    names: Sequence[str], row_filter: RowMaskFunction | None, block: Block
 ) -> dict[str, list[_Extreme]]:
     """Return the extremes of each column, among the rows of a block that pass the filter."""
     is_used = row_filter(block) if row_filter else None
@@ -152,12 +152,12 @@ def _is_nines(value: float) -> bool:
 
 def _codes_error(
     codes: list[float], real_values: list[float], row_counts: Counter[float], place: Place
-) -> PossibleGapsError:
+) -> PossibleMissingValuesError:
     described = [f"{code:.15g} ({pluralize(row_counts[code], 'row')})" for code in codes]
-    error = PossibleGapsError(
+    error = PossibleMissingValuesError(
         f"{join_words(described)} may stand for a missing value: "
         f"the other values run from {real_values[0]:g} to {real_values[-1]:g}",
         place=place,
     )
-    error.spellings = [f"{code:.15g}" for code in codes]
+    error.suggested_markers = [f"{code:.15g}" for code in codes]
     return error

@@ -21,10 +21,10 @@ import pyarrow as pa
 
 from regcli.numeric import arrow
 from regcli.numeric.arrays import Bools, Ints
-from regcli.sources.header import fold
+from regcli.sources.header import fold_name
 
 # Identifiers of this size or more stay text, since a double could merge two of them.
-EXACT_WHOLE = 10**15
+EXACT_INTEGER_LIMIT = 10**15
 
 # The characters that may separate thousands, other than a point or a comma.
 THOUSANDS_SPACERS = " \u00a0\u202f\u2009'\u2019"
@@ -33,7 +33,7 @@ THOUSANDS_SPACERS = " \u00a0\u202f\u2009'\u2019"
 _MAX_LABELS_WITHOUT_SHAPES = 500
 
 
-class Look(IntEnum):
+class CellClass(IntEnum):
     """The class of a cell, judged by its text alone."""
 
     MISSING = 0
@@ -54,22 +54,22 @@ class Look(IntEnum):
     TEXT = 15
 
 
-INTEGERS = (Look.INTEGER, Look.LONG_INTEGER, Look.ZERO_PADDED)
+INTEGERS = (CellClass.INTEGER, CellClass.LONG_INTEGER, CellClass.ZERO_PADDED)
 NUMBERS = (
     *INTEGERS,
-    Look.DECIMAL_POINT,
-    Look.DECIMAL_COMMA,
-    Look.AMBIGUOUS_POINT,
-    Look.AMBIGUOUS_COMMA,
+    CellClass.DECIMAL_POINT,
+    CellClass.DECIMAL_COMMA,
+    CellClass.AMBIGUOUS_POINT,
+    CellClass.AMBIGUOUS_COMMA,
 )
-DURATIONS = (Look.TWO_PART_DURATION, Look.THREE_PART_DURATION, Look.TIME_OF_DAY)
-DATES = (Look.DATE, Look.DATETIME)
+DURATIONS = (CellClass.TWO_PART_DURATION, CellClass.THREE_PART_DURATION, CellClass.TIME_OF_DAY)
+DATES = (CellClass.DATE, CellClass.DATETIME)
 
 
 class Spelling(NamedTuple):
     """The class of a cell, together with its unit if it is a number."""
 
-    look: Look
+    cell_class: CellClass
     unit: str = ""  # $ or %, or something like kg where any unit is allowed
 
 
@@ -120,26 +120,26 @@ _QUANTITY = (
 
 # Patterns for whole cells. The first that matches decides, so their order matters.
 _NUMERAL_PATTERNS = {  # these may follow a sign
-    Look.AMBIGUOUS_POINT: rf"{_FIRST_GROUP}\.\d{{3}}",
-    Look.AMBIGUOUS_COMMA: rf"{_FIRST_GROUP},\d{{3}}",
-    Look.ZERO_PADDED: r"0\d{3,}",
-    Look.LONG_INTEGER: r"\d{4,}",
-    Look.INTEGER: rf"\d+{_EXPONENT}|{_SPACE_GROUPED}|inf(?:inity)?",
-    Look.DECIMAL_POINT: (
+    CellClass.AMBIGUOUS_POINT: rf"{_FIRST_GROUP}\.\d{{3}}",
+    CellClass.AMBIGUOUS_COMMA: rf"{_FIRST_GROUP},\d{{3}}",
+    CellClass.ZERO_PADDED: r"0\d{3,}",
+    CellClass.LONG_INTEGER: r"\d{4,}",
+    CellClass.INTEGER: rf"\d+{_EXPONENT}|{_SPACE_GROUPED}|inf(?:inity)?",
+    CellClass.DECIMAL_POINT: (
         rf"(?:(?:\d*|{_SPACE_GROUPED}|{_COMMA_GROUPED})\.\d+|\d+\.){_EXPONENT}|{_COMMA_GROUPED}"
     ),
-    Look.DECIMAL_COMMA: (
+    CellClass.DECIMAL_COMMA: (
         rf"(?:(?:\d*|{_SPACE_GROUPED}|{_POINT_GROUPED}),\d+|\d+,){_EXPONENT}|{_POINT_GROUPED}"
     ),
-    Look.TWO_PART_DURATION: rf"\d{{1,4}}{_SECONDS}{_AM_PM}",
-    Look.TIME_OF_DAY: rf"\d\d:\d\d{_SECONDS}{_AM_PM}",
-    Look.THREE_PART_DURATION: rf"\d{{1,5}}:\d\d{_SECONDS}{_AM_PM}",
+    CellClass.TWO_PART_DURATION: rf"\d{{1,4}}{_SECONDS}{_AM_PM}",
+    CellClass.TIME_OF_DAY: rf"\d\d:\d\d{_SECONDS}{_AM_PM}",
+    CellClass.THREE_PART_DURATION: rf"\d{{1,5}}:\d\d{_SECONDS}{_AM_PM}",
 }
 _OTHER_PATTERNS = {
-    Look.BOOLEAN: "true|false",
-    Look.DATE: _DATE,
-    Look.DATETIME: rf"{_DATE}[T ]\d\d?:\d\d[-+:.\d]*(?: ?[a-z]{{1,3}}| [-+][:\d]+)?",
-    Look.QUANTITY: _QUANTITY,
+    CellClass.BOOLEAN: "true|false",
+    CellClass.DATE: _DATE,
+    CellClass.DATETIME: rf"{_DATE}[T ]\d\d?:\d\d[-+:.\d]*(?: ?[a-z]{{1,3}}| [-+][:\d]+)?",
+    CellClass.QUANTITY: _QUANTITY,
 }
 _NUMBER_WITH_AFFIXES = (
     r"(?P<prefix>\D{0,8}?)"
@@ -158,9 +158,9 @@ _COMMON_MARKER = (
 # One cell
 
 
-def look(text: str, missing: frozenset[str] = frozenset([""])) -> Look:
+def cell_class(text: str, missing: frozenset[str] = frozenset([""])) -> CellClass:
     """Return the class of a cell. `missing` holds the markers of missing values."""
-    return read_cell(text, missing).spelling.look
+    return read_cell(text, missing).spelling.cell_class
 
 
 def read_cell(text: str, missing: frozenset[str], any_unit: bool = False) -> Cell:
@@ -170,36 +170,36 @@ def read_cell(text: str, missing: frozenset[str], any_unit: bool = False) -> Cel
     """
     trimmed = text.strip()
     if trimmed in missing:
-        return Cell(Spelling(Look.MISSING))
+        return Cell(Spelling(CellClass.MISSING))
 
     indent = len(text) - len(text.lstrip())
     cell_look, sign_length = _match_whole_cell(trimmed)
     if cell_look in _NUMERAL_PATTERNS:
         if sign_length and cell_look in INTEGERS:
-            cell_look = Look.INTEGER  # a code has no sign
+            cell_look = CellClass.INTEGER  # a code has no sign
         negative = trimmed[0] in _MINUS_SIGNS
         return Cell(Spelling(cell_look), trimmed[sign_length:], indent + sign_length, negative)
 
-    if cell_look in (Look.QUANTITY, Look.TEXT):
+    if cell_look in (CellClass.QUANTITY, CellClass.TEXT):
         number = _read_number_with_affixes(trimmed, any_unit)
         if number is not None:
             return number._replace(start=number.start + indent)
     return Cell(Spelling(cell_look))
 
 
-def _match_whole_cell(text: str) -> tuple[Look, int]:
+def _match_whole_cell(text: str) -> tuple[CellClass, int]:
     """Return the class whose pattern matches the text, and the length of any leading sign."""
     match = _cell_pattern().fullmatch(text)
     if match is None or match.lastgroup is None:
-        return Look.TEXT, 0
-    return Look[match.lastgroup], match.start(match.lastgroup)
+        return CellClass.TEXT, 0
+    return CellClass[match.lastgroup], match.start(match.lastgroup)
 
 
 @cache
 def _cell_pattern() -> re.Pattern[str]:
     """Compile one pattern with a named group for each class. This is slow, so it is done lazily."""
 
-    def named_groups(patterns: dict[Look, str]) -> str:
+    def named_groups(patterns: dict[CellClass, str]) -> str:
         return "|".join(f"(?P<{key.name}>{pattern})" for key, pattern in patterns.items())
 
     numerals = named_groups(_NUMERAL_PATTERNS)
@@ -212,7 +212,7 @@ def _read_number_with_affixes(text: str, any_unit: bool) -> Cell | None:
     if text.endswith("-"):
         currency = text[:-1].strip()
         if is_currency(currency):  # a spreadsheet's accounting format writes zero as `$ -`
-            return Cell(Spelling(Look.INTEGER, currency))
+            return Cell(Spelling(CellClass.INTEGER, currency))
 
     match = re.fullmatch(_NUMBER_WITH_AFFIXES, text, re.IGNORECASE | re.ASCII)
     if match is None:
@@ -237,10 +237,10 @@ def _read_number_with_affixes(text: str, any_unit: bool) -> Cell | None:
         return None
 
     if numeral_look in INTEGERS:
-        numeral_look = Look.INTEGER
-    elif numeral_look == Look.AMBIGUOUS_COMMA and unit in ("$", "£") and not suffix:
+        numeral_look = CellClass.INTEGER
+    elif numeral_look == CellClass.AMBIGUOUS_COMMA and unit in ("$", "£") and not suffix:
         # Countries that put these symbols before the number separate thousands with commas.
-        numeral_look = Look.DECIMAL_POINT
+        numeral_look = CellClass.DECIMAL_POINT
     negative = in_parentheses or signs not in ([], ["+"])
     return Cell(Spelling(numeral_look, unit), match["numeral"], match.start("numeral"), negative)
 
@@ -269,12 +269,12 @@ def is_multiplier(unit: str) -> bool:
     return unit.strip("$£€¥").lower() in _MULTIPLIERS
 
 
-def plain_number(decimal: str) -> str:
+def plain_number_pattern(decimal: str) -> str:
     """Return a pattern for the numbers that pyarrow can read, with any of these decimal marks."""
     return rf"[-+]?(?:[0-9]+(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)(?:[eE][-+]?[0-9]+)?"
 
 
-def spelled(cell: object) -> str:
+def typed_cell_text(cell: object) -> str:
     """Return the text of a cell from a typed format, such as a workbook.
 
     A float with three decimals gets a fourth, so that its point cannot pass for a thousands mark.
@@ -316,7 +316,7 @@ class Shapes:
             self.shape_of_label = np.arange(len(labels))
         else:
             if blurred_labels is None or any_unit:
-                blurred_labels = blurred(labels, any_unit)
+                blurred_labels = label_shapes(labels, any_unit)
             self.texts = blurred_labels.dictionary.to_pylist()
             self.shape_of_label = arrow.view(blurred_labels.indices, np.int32).astype(np.intp)
             numeric_markers = [marker for marker in missing if any(map(str.isdigit, marker))]
@@ -330,7 +330,7 @@ class Shapes:
 
         The spelling at index 0 is always that of a missing value.
         """
-        index_of_spelling = {Spelling(Look.MISSING): 0}
+        index_of_spelling = {Spelling(CellClass.MISSING): 0}
         spelling_of_shape = []
         for cell in self.cells:
             index = index_of_spelling.setdefault(cell.spelling, len(index_of_spelling))
@@ -341,14 +341,14 @@ class Shapes:
             spelling_of_label[self.is_numeric_marker] = 0
         return list(index_of_spelling), spelling_of_label
 
-    def looking(self, looks: Collection[Look]) -> Bools:
+    def has_class(self, looks: Collection[CellClass]) -> Bools:
         """Return a mask of the labels that belong to one of these classes."""
         spellings, spelling_of_label = self.spellings()
-        is_wanted = np.array([spelling.look in looks for spelling in spellings])
+        is_wanted = np.array([spelling.cell_class in looks for spelling in spellings])
         return is_wanted[spelling_of_label]
 
 
-def blurred(labels: pa.Array, any_unit: bool = False) -> pa.Array:
+def label_shapes(labels: pa.Array, any_unit: bool = False) -> pa.Array:
     """Return the shape of each label, as a dictionary array.
 
     Every digit becomes 9, except a 0 that starts a run of digits. With `any_unit`, a digit that
@@ -377,7 +377,7 @@ def blurred(labels: pa.Array, any_unit: bool = False) -> pa.Array:
 def _is_one_of(labels: pa.Array, words: list[str]) -> Bools:
     import pyarrow.compute as pc
 
-    return arrow.truths(pc.is_in(pc.utf8_trim_whitespace(labels), arrow.strings(words)))
+    return arrow.to_bools(pc.is_in(pc.utf8_trim_whitespace(labels), arrow.strings(words)))
 
 
 # Markers of missing values. In these functions, `na` holds the values of the option --na.
@@ -394,7 +394,7 @@ def column_markers(na: Sequence[str], column: str) -> list[str]:
     for marker in na:
         for equals in re.finditer("=", marker):  # a column's name may contain one too
             name = marker[: equals.start()].strip().strip("`")
-            if fold(name) == fold(column):
+            if fold_name(name) == fold_name(column):
                 markers.append(marker[equals.end() :].strip())
     return markers
 
@@ -407,7 +407,7 @@ def markers_for(na: Sequence[str], column: str) -> tuple[str, ...]:
     return (*na, *added)
 
 
-def missing_labels(na: Sequence[str]) -> frozenset[str]:
+def markers_among_labels(na: Sequence[str]) -> frozenset[str]:
     """Return the texts that mean a missing value in a column of labels."""
     markers = {"", *map(str.strip, na)}
     if not general_markers(na):
@@ -415,12 +415,12 @@ def missing_labels(na: Sequence[str]) -> frozenset[str]:
     return frozenset(markers)
 
 
-def missing_numbers(na: Sequence[str]) -> frozenset[str]:
+def markers_among_numbers(na: Sequence[str]) -> frozenset[str]:
     """Return the texts that mean a missing value in a column of numbers.
 
     If NA is a marker, then so are its usual synonyms, such as NaN and null.
     """
-    markers = missing_labels(na)
+    markers = markers_among_labels(na)
     if "NA" not in markers:
         return markers
     synonyms = {"Null"}

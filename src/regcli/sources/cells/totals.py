@@ -15,7 +15,7 @@ import numpy as np
 from regcli.numeric.arrays import Floats
 
 # The most rows that a spreadsheet's summary may take, such as total, mean and SD.
-LAST_ROWS = 3
+MAX_SUMMARY_ROWS = 3
 
 # The kinds of summary row, in the words of the error message.
 _SUM = "the sum"
@@ -44,10 +44,10 @@ class Tally(NamedTuple):
     """
 
     total: float
-    filled: int  # the number of values that are not missing
+    n_present: int  # the number of values that are not missing
     low: float
     high: float
-    first: list[float]  # up to LAST_ROWS values, with NaN for a missing one
+    first: list[float]  # up to MAX_SUMMARY_ROWS values, with NaN for a missing one
     last: list[float]
 
     def reversed(self) -> "Tally":
@@ -64,10 +64,10 @@ class SummaryRow(NamedTuple):
     kind: str  # such as "the sum"
     columns: Sequence[str]  # in which it was recognized
     row: int
-    rows: int  # the number of rows that the whole summary takes
+    n_summary_rows: int  # the number of rows that the whole summary takes
 
 
-def tally(names: Sequence[str], numbers: Floats) -> Tallies:
+def tally_columns(names: Sequence[str], numbers: Floats) -> Tallies:
     """Return the tally of each column of a block. `numbers` has the shape (columns, rows)."""
     if not numbers.size:
         return {}
@@ -84,29 +84,29 @@ def tally(names: Sequence[str], numbers: Floats) -> Tallies:
         counts.tolist(),
         np.fmin.reduce(numbers, axis=1).tolist(),
         np.fmax.reduce(numbers, axis=1).tolist(),
-        numbers[:, :LAST_ROWS].tolist(),
-        numbers[:, -LAST_ROWS:].tolist(),
+        numbers[:, :MAX_SUMMARY_ROWS].tolist(),
+        numbers[:, -MAX_SUMMARY_ROWS:].tolist(),
     )
     return dict(zip(names, tallies, strict=True))
 
 
-def combined(tallies: Iterable[Tallies], name: str) -> Tally:
+def combine_tallies(tallies: Iterable[Tallies], name: str) -> Tally:
     """Return the tally of a whole column, from the tallies of its partitions in row order."""
     parts = [partition[name] for partition in tallies]
     # A partition may have a single row, so the rows at either end can come from several.
     first: list[float] = []
-    for part in parts[:LAST_ROWS]:
+    for part in parts[:MAX_SUMMARY_ROWS]:
         first += part.first
     last: list[float] = []
-    for part in parts[-LAST_ROWS:]:
+    for part in parts[-MAX_SUMMARY_ROWS:]:
         last += part.last
     return Tally(
         total=sum(part.total for part in parts),
-        filled=sum(part.filled for part in parts),
+        n_present=sum(part.n_present for part in parts),
         low=float(np.fmin.reduce([part.low for part in parts])),
         high=float(np.fmax.reduce([part.high for part in parts])),
-        first=first[:LAST_ROWS],
-        last=last[-LAST_ROWS:],
+        first=first[:MAX_SUMMARY_ROWS],
+        last=last[-MAX_SUMMARY_ROWS:],
     )
 
 
@@ -121,7 +121,7 @@ def find_summary_row(
     @cache
     def tally_of(name: str) -> Tally:
         """Return a tally whose last rows are those at the end in question."""
-        column = combined(tallies, name)
+        column = combine_tallies(tallies, name)
         return column.reversed() if at_top else column
 
     summary = _find_summary_in_all_columns(tally_of, names, at_top)
@@ -154,9 +154,9 @@ def _find_exact_total(tally_of: Callable[[str], Tally], names: Sequence[str]) ->
         return None
     summed = [name for name in names if _is_exact_share(tally_of(name), 1)]
     if summed:
-        return SummaryRow(_SUM, summed, row=1, rows=1)
+        return SummaryRow(_SUM, summed, row=1, n_summary_rows=1)
     if len(names) > 1 and all(_is_exact_share(tally_of(name), 0.5) for name in names):
-        return SummaryRow(HALF_THE_SUM, names, row=1, rows=1)
+        return SummaryRow(HALF_THE_SUM, names, row=1, n_summary_rows=1)
     return None
 
 
@@ -173,7 +173,7 @@ def _summary_kind(
     for column in columns:
         summary_values = [value for value in column.last[-n_summary_rows:] if not math.isnan(value)]
         data_total = column.total - sum(summary_values)
-        n_data_rows = column.filled - len(summary_values)
+        n_data_rows = column.n_present - len(summary_values)
         allows_loose_tests = n_columns > 1 and n_data_rows >= _MIN_ROWS_FOR_LOOSE_TESTS
         if n_data_rows < _MIN_ROWS or (n_summary_rows > 1 and not allows_loose_tests):
             return None
@@ -218,7 +218,7 @@ def _is_mean(value: float, mean: float, last_values: Sequence[float]) -> bool:
 def _is_exact_share(column: Tally, share: float) -> bool:
     """Return whether the last value is, beyond doubt, that share of the sum of the others."""
     value = column.last[-1]
-    if column.filled <= _MIN_ROWS_FOR_LOOSE_TESTS or column.low < 0:
+    if column.n_present <= _MIN_ROWS_FOR_LOOSE_TESTS or column.low < 0:
         return False
     if not _has_significant_digits(value, 3):
         return False
@@ -249,7 +249,7 @@ def _is_unlikely_sum(column: Tally, row: int, min_digits: int) -> bool:
         math.isclose(2 * earlier, later, rel_tol=_DILUTION_TOLERANCE)
         for earlier, later in pairwise(column.last)
     )
-    if doubles_each_row and column.filled >= _MIN_DILUTION_ROWS:
+    if doubles_each_row and column.n_present >= _MIN_DILUTION_ROWS:
         return False
     if column.low >= 0 or column.high <= 0:
         return abs(value) > _MAX_CHANCE_INTEGER or not value.is_integer()

@@ -14,8 +14,8 @@ import numpy as np
 
 from regcli.errors import DataError, Place, Remedy, join_words, pluralize, quoted
 from regcli.numeric import arrow
-from regcli.sources.cells.kinds import PossibleGapsError
-from regcli.sources.cells.missing_codes import ChosenRows
+from regcli.sources.cells.kinds import PossibleMissingValuesError
+from regcli.sources.cells.missing_codes import RowMaskFunction
 from regcli.sources.levels import number_label
 from regcli.sources.pieces import FormatMetadata
 from regcli.sources.table import Block, Layer, Table, Text
@@ -82,8 +82,8 @@ def _means_missing(label: str) -> bool:
 
 
 def find_labelled_codes(
-    table: Table, name: str, metadata_by_file: _MetadataByFile, row_filter: ChosenRows | None
-) -> PossibleGapsError | None:
+    table: Table, name: str, metadata_by_file: _MetadataByFile, row_filter: RowMaskFunction | None
+) -> PossibleMissingValuesError | None:
     """Return an error if a row that passes the filter has a code whose label means "missing"."""
     row_counts: Counter[tuple[float, str]] = Counter()  # by code and label
     first_place = None
@@ -100,21 +100,21 @@ def find_labelled_codes(
         f"{number_label(code)} ({quoted(label)}, {pluralize(n_rows, 'row')})"
         for (code, label), n_rows in row_counts.items()
     ]
-    error = PossibleGapsError(
+    error = PossibleMissingValuesError(
         f"{join_words(described)} may stand for a missing value", place=first_place
     )
     codes = {code for code, _ in row_counts}
     if all(codes <= metadata.missing_codes for metadata in metadata_by_file.values()):
-        error.spellings = [number_label(code) for code in sorted(codes)]
+        error.suggested_markers = [number_label(code) for code in sorted(codes)]
     else:
         # The same number may be a real value in another file, so the labels are suggested instead.
-        error.spellings = list(dict.fromkeys(label for _, label in row_counts))
+        error.suggested_markers = list(dict.fromkeys(label for _, label in row_counts))
         error.only_this_column = True
     return error
 
 
 def _count_codes(
-    name: str, metadata_by_file: _MetadataByFile, row_filter: ChosenRows | None, block: Block
+    name: str, metadata_by_file: _MetadataByFile, row_filter: RowMaskFunction | None, block: Block
 ) -> list[_CodeCount]:
     """Count each missing-value code among the rows of a block that pass the filter."""
     metadata = metadata_by_file[block.partition.file]

@@ -28,10 +28,19 @@ from regcli.hints import Flag, Message
 from regcli.numeric import arrow
 from regcli.numeric.arrays import Bools, Ints
 from regcli.options import ReadOptions
-from regcli.sources.cells.spelling import EXACT_WHOLE, missing_numbers
+from regcli.sources.cells.spelling import EXACT_INTEGER_LIMIT, markers_among_numbers
 from regcli.sources.header import Header
-from regcli.sources.pieces import Fault, Origin, Parsed, Piece, PieceError, Plan, Repeat, Selection
-from regcli.sources.streams import Bytes, Chunk, FileBytes, content, joined
+from regcli.sources.pieces import (
+    OpenedInput,
+    Parsed,
+    ParseFault,
+    ParsePlan,
+    Piece,
+    PieceError,
+    RepeatedHeader,
+    Selection,
+)
+from regcli.sources.streams import ByteSource, Chunk, FileBytes, join_chunks, read_chunk
 from regcli.sources.text import framing
 from regcli.sources.text.layout import ColumnTypes, Layout, choose_column_types, find_layout
 
@@ -49,8 +58,8 @@ _ArrowTypes = dict[int, pa.DataType]
 
 
 def open_delimited(
-    source: Bytes, file: str, names: Collection[str], options: ReadOptions
-) -> Origin:
+    source: ByteSource, file: str, names: Collection[str], options: ReadOptions
+) -> OpenedInput:
     """Open a text input. `names` are the wanted columns, which help to find the header."""
     source = framing.without_lines(source, options.skipped_lines)
     if any(last == math.inf for _, last in options.skipped_lines):
@@ -63,7 +72,7 @@ def open_delimited(
     header = Header(file, layout.names, layout.header_looks_like_data)
     plan = partial(_plan, source, layout, options)
     shareable = isinstance(source, FileBytes)
-    return Origin(header, plan, facts, layout.body_line, "line", shareable, layout.notes)
+    return OpenedInput(header, plan, facts, layout.body_line, "line", shareable, layout.notes)
 
 
 class _ParseSettings(NamedTuple):
@@ -76,10 +85,12 @@ class _ParseSettings(NamedTuple):
     interruptions: framing.Interruptions
 
 
-def _plan(source: Bytes, layout: Layout, options: ReadOptions, selection: Selection) -> Plan:
+def _plan(
+    source: ByteSource, layout: Layout, options: ReadOptions, selection: Selection
+) -> ParsePlan:
     """Plan the parsing of the selected columns."""
     column_types, metadata = choose_column_types(layout, selection, options)
-    markers = missing_numbers(options.na)
+    markers = markers_among_numbers(options.na)
     # pyarrow does not trim a marker, and many files have a space after each separator.
     padded_markers = {" " + marker for marker in markers}
     settings = _ParseSettings(
@@ -89,11 +100,11 @@ def _plan(source: Bytes, layout: Layout, options: ReadOptions, selection: Select
         null_values=sorted(markers | padded_markers),
         interruptions=layout.interruptions,
     )
-    return Plan(_pieces(source, layout, options, settings), metadata)
+    return ParsePlan(_pieces(source, layout, options, settings), metadata)
 
 
 def _pieces(
-    source: Bytes, layout: Layout, options: ReadOptions, settings: _ParseSettings
+    source: ByteSource, layout: Layout, options: ReadOptions, settings: _ParseSettings
 ) -> Iterator[TextPiece]:
     """Cut the rows of a file into pieces, as they are needed."""
     default_size = max(_BLOCK_BYTES, _MIN_BLOCK_ROWS * layout.bytes_per_row)
@@ -134,7 +145,7 @@ class TextPiece(NamedTuple):
     def joined(self, following: Piece) -> TextPiece:
         """Return this piece and the next as one, to undo a cut that was inside quotes."""
         assert isinstance(following, TextPiece)
-        return following._replace(chunk=joined(self.chunk, following.chunk))
+        return following._replace(chunk=join_chunks(self.chunk, following.chunk))
 
     def parse(self) -> Parsed:
         """Parse the selected columns and drop blank rows, or raise a `PieceError`."""
@@ -169,26 +180,26 @@ class TextPiece(NamedTuple):
             rows = lines if all_lines is None else np.searchsorted(all_lines, lines)
             table = table.take(arrow.from_numpy(rows))
 
-        columns = [arrow.whole(table[str(position)]) for position in positions]
+        columns = [arrow.as_single_array(table[str(position)]) for position in positions]
         # The header may end in unnamed columns that the rows do not have.
         n_absent = dialect.header_width - len(positions)
         return columns + [pa.nulls(table.num_rows, pa.string())] * n_absent
 
-    def _load(self) -> tuple[bytes, list[Repeat]]:
+    def _load(self) -> tuple[bytes, list[RepeatedHeader]]:
         """Return the checked text without its footer, comments and repeated headers.
 
         The second result says where the header was repeated.
         """
-        data = content(self.chunk)
+        data = read_chunk(self.chunk)
         if self.footer:
             data = framing.without_footer(data, self.footer, self.settings.dialect)
             if not data:
                 message = Message("{} reaches above this line", Flag("--skip-footer"))
                 hint = "Give a smaller number, or cut the footer off the file."
-                raise PieceError(Fault(0, message, hint))
+                raise PieceError(ParseFault(0, message, hint))
         framing.require_short_lines(data)
         if not data.isascii():
-            framing.decoded(data)  # only to check the encoding
+            framing.decode_utf8(data)  # only to check the encoding
         return self.settings.interruptions.blank(data)
 
     def _expected_types(self, data: bytes) -> _ArrowTypes:
@@ -252,7 +263,10 @@ class TextPiece(NamedTuple):
         for name, least in self.settings.column_types.possible_codes.items():
             position = self.settings.positions[name]
             column = table[str(position)]
-            if column.type == pa.float64() and (arrow.floats(arrow.whole(column)) < least).any():
+            if (
+                column.type == pa.float64()
+                and (arrow.floats(arrow.as_single_array(column)) < least).any()
+            ):
                 with_short_values.append(position)
         if with_short_values and self._has_leading_zeros(data):
             return with_short_values
@@ -283,7 +297,7 @@ class TextPiece(NamedTuple):
             ),
         )
         for name in beyond_header:
-            if not framing.is_blank(arrow.whole(table[name]).dictionary.to_pylist()):
+            if not framing.is_blank(arrow.as_single_array(table[name]).dictionary.to_pylist()):
                 raise pa.ArrowInvalid("parse error: a field past the header is not empty")
         return table if data else table.slice(0, 0)
 
@@ -378,11 +392,11 @@ def _numbers_are_faithful(table: pa.Table, types: _ArrowTypes, data: bytes) -> b
     float_type = pa.float64()
     for position, arrow_type in types.items():
         if arrow_type == integer_type:
-            integers = arrow.view(arrow.whole(table[str(position)]), np.int64)
-            if integers.min() <= -EXACT_WHOLE or integers.max() >= EXACT_WHOLE:
+            integers = arrow.view(arrow.as_single_array(table[str(position)]), np.int64)
+            if integers.min() <= -EXACT_INTEGER_LIMIT or integers.max() >= EXACT_INTEGER_LIMIT:
                 return False
         elif may_spell_nan and arrow_type == float_type:
-            floats = arrow.view(arrow.whole(table[str(position)]), np.float64)
+            floats = arrow.view(arrow.as_single_array(table[str(position)]), np.float64)
             if np.isnan(floats.max()):
                 return False
     return True

@@ -24,9 +24,15 @@ from regcli import limits
 from regcli.errors import pluralize
 from regcli.hints import Flag, Message
 from regcli.numeric.arrays import Bools, Ints
-from regcli.sources.cells.spelling import DATES, DURATIONS, NUMBERS, look, plain_number
-from regcli.sources.pieces import Fault, PieceError, Repeat
-from regcli.sources.streams import Bytes, Chunk, StreamBytes, encoding_remedies
+from regcli.sources.cells.spelling import (
+    DATES,
+    DURATIONS,
+    NUMBERS,
+    cell_class,
+    plain_number_pattern,
+)
+from regcli.sources.pieces import ParseFault, PieceError, RepeatedHeader
+from regcli.sources.streams import ByteSource, Chunk, StreamBytes, encoding_remedies
 
 # A CR at the very end of a window does not match, since an LF may follow it.
 LINE_END = re.compile(rb"\r\n|\n|\r(?=[^\n])")
@@ -100,12 +106,13 @@ def numeric_flags(fields: Iterable[str]) -> list[bool]:
 
 
 def _is_numeric(field: str) -> bool:
-    # The shortcuts for names and plain numbers spare a small run the compiling of `look`'s pattern.
+    # The shortcuts for names and plain numbers spare a small run the compiling of `cell_class`'s
+    # pattern.
     if field.isidentifier() or not field:
         return False
-    if re.fullmatch(plain_number(".,"), field):
+    if re.fullmatch(plain_number_pattern(".,"), field):
         return True
-    return look(field) in (*NUMBERS, *DURATIONS, *DATES)
+    return cell_class(field) in (*NUMBERS, *DURATIONS, *DATES)
 
 
 # Lines
@@ -123,7 +130,7 @@ def line_starts(data: bytes) -> Ints:
     return np.concatenate([[0], np.flatnonzero(ends_line) + 1])
 
 
-def decoded(data: bytes) -> str:
+def decode_utf8(data: bytes) -> str:
     """Decode UTF-8, or raise a `PieceError` that names the line of the first invalid byte."""
     try:
         return data.decode()
@@ -132,8 +139,8 @@ def decoded(data: bytes) -> str:
         message = f"the byte 0x{data[error.start]:02X} is not UTF-8"
         if not data[: error.start].isascii():  # any other encoding would garble the text above
             hint = "The text above it is UTF-8. Retype the character, or convert the added rows."
-            raise PieceError(Fault(line, message, hint)) from error
-        raise PieceError(Fault(line, message, remedies=encoding_remedies(data[:2]))) from error
+            raise PieceError(ParseFault(line, message, hint)) from error
+        raise PieceError(ParseFault(line, message, remedies=encoding_remedies(data[:2]))) from error
 
 
 def require_short_lines(data: bytes) -> None:
@@ -144,7 +151,7 @@ def require_short_lines(data: bytes) -> None:
     if is_too_long.any():
         message = f"this line is longer than the limit of {limits.LINE_BYTES >> 20} MB"
         hint = "Is this a text file with a row a line?"
-        raise PieceError(Fault(int(is_too_long.argmax()), message, hint))
+        raise PieceError(ParseFault(int(is_too_long.argmax()), message, hint))
 
 
 def without_footer(data: bytes, n_lines: int, dialect: Dialect) -> bytes:
@@ -157,7 +164,7 @@ def without_footer(data: bytes, n_lines: int, dialect: Dialect) -> bytes:
     return data[: starts[n_kept]]
 
 
-def without_lines(source: Bytes, ranges: Sequence[tuple[int, float]]) -> Bytes:
+def without_lines(source: ByteSource, ranges: Sequence[tuple[int, float]]) -> ByteSource:
     """Return the source with some ranges of lines blanked.
 
     The ranges are inclusive, count from 1 and are in order. One that ends at infinity cuts off the
@@ -171,7 +178,7 @@ def without_lines(source: Bytes, ranges: Sequence[tuple[int, float]]) -> Bytes:
 class _LineSkipper:
     """A stream that blanks ranges of lines as they are read."""
 
-    def __init__(self, source: Bytes, ranges: Sequence[tuple[int, float]]) -> None:
+    def __init__(self, source: ByteSource, ranges: Sequence[tuple[int, float]]) -> None:
         self._read = source.stream()
         self._ranges = list(ranges)  # those that the stream has not passed yet
         self._line = 1  # the line that the next byte is in
@@ -377,7 +384,7 @@ def rewrite_strictly(data: bytes, dialect: Dialect, footer: int | None) -> tuple
     ragged_rows: list[_RaggedRow] = []
     line = 0  # on which the next record begins
 
-    text = io.StringIO(decoded(data), newline="")
+    text = io.StringIO(decode_utf8(data), newline="")
     with csv_reader(text, dialect.separator, strict=True) as reader:
         try:
             for fields in reader:
@@ -400,7 +407,7 @@ def rewrite_strictly(data: bytes, dialect: Dialect, footer: int | None) -> tuple
     return output.getvalue().encode(), np.array(row_lines, np.intp)
 
 
-def _ragged_rows_fault(rows: list[_RaggedRow], dialect: Dialect) -> Fault:
+def _ragged_rows_fault(rows: list[_RaggedRow], dialect: Dialect) -> ParseFault:
     lines: list[int] = []
     for row in rows[:_MAX_RAGGED_ROWS_LISTED]:
         lines += row.lines
@@ -409,25 +416,31 @@ def _ragged_rows_fault(rows: list[_RaggedRow], dialect: Dialect) -> Fault:
     hint = Message(
         "Mend the row, put quotes around text that holds the separator, or set {}.", Flag("--sep")
     )
-    return Fault(rows[0].lines.start, message, hint, odd_lines=lines)
+    return ParseFault(rows[0].lines.start, message, hint, malformed_lines=lines)
 
 
-def _broken_quote_fault(data: bytes, first_line: int, error_line: int, csv_message: str) -> Fault:
+def _broken_quote_fault(
+    data: bytes, first_line: int, error_line: int, csv_message: str
+) -> ParseFault:
     """Describe a record that begins on `first_line`, and whose parsing failed on `error_line`."""
     hint = 'Close the quote, and write a quote inside quotes twice: "5\'10""".'
     if "end of data" in csv_message:
         # The next chunk may close the quote, unless the field is too long already.
         open_bytes = len(data) - line_starts(data)[first_line]
         unfinished = open_bytes <= limits.LINE_BYTES
-        return Fault(first_line, "a quote opens here and never closes", hint, unfinished=unfinished)
+        return ParseFault(
+            first_line, "a quote opens here and never closes", hint, unfinished=unfinished
+        )
 
     message = "a quote opens here, and text follows its end"
     if error_line > first_line:
         message += f" {pluralize(error_line - first_line, 'line')} below"
-    return Fault(first_line, message, hint)
+    return ParseFault(first_line, message, hint)
 
 
-def _with_footer_length(fault: Fault, data: bytes, dialect: Dialect, footer: int | None) -> Fault:
+def _with_footer_length(
+    fault: ParseFault, data: bytes, dialect: Dialect, footer: int | None
+) -> ParseFault:
     """Mark a fault near the end of the file as a possible footer, if no row of data follows it."""
     if footer is None:
         return fault
@@ -458,9 +471,9 @@ class Interruptions(NamedTuple):
     has_numbers: bool = False  # the rows have numbers, so a line without any may be a title
     has_comments: bool = False
 
-    def blank(self, data: bytes) -> tuple[bytes, list[Repeat]]:
+    def blank(self, data: bytes) -> tuple[bytes, list[RepeatedHeader]]:
         """Return the data with these lines blanked, and the places where the header repeats."""
-        repeats: list[Repeat] = []
+        repeats: list[RepeatedHeader] = []
         header_spans = list(self.find_headers(data))
         if header_spans:
             data, repeats = self._blank_headers(data, header_spans)
@@ -505,7 +518,7 @@ class Interruptions(NamedTuple):
 
     def _blank_headers(
         self, data: bytes, header_spans: list[tuple[int, int]]
-    ) -> tuple[bytes, list[Repeat]]:
+    ) -> tuple[bytes, list[RepeatedHeader]]:
         """Blank each repeat of the header together with its title, and list their lines."""
         starts = line_starts(data)
         spans = []
@@ -518,7 +531,7 @@ class Interruptions(NamedTuple):
             first_line = header_line - n_title_lines
             line_after_repeat = int(np.searchsorted(starts, end))
             spans.append((int(starts[first_line]), end))
-            repeats.append(Repeat(first_line, line_after_repeat - 1, n_title_lines > 0))
+            repeats.append(RepeatedHeader(first_line, line_after_repeat - 1, n_title_lines > 0))
         return _blank_spans(data, spans), repeats
 
     def _count_title_lines(self, above: bytes) -> int:
@@ -563,7 +576,7 @@ class Cut(NamedTuple):
 
 
 def cut_into_chunks(
-    source: Bytes, start: int, size: int, interruptions: Interruptions, reserve: int = 0
+    source: ByteSource, start: int, size: int, interruptions: Interruptions, reserve: int = 0
 ) -> Iterator[Cut]:
     """Cut a source from an offset onwards into chunks of about `size` bytes, at starts of records.
 
@@ -584,7 +597,7 @@ def cut_into_chunks(
         start = end
 
 
-def _distance_to_record(source: Bytes, offset: int, dialect: Dialect) -> int:
+def _distance_to_record(source: ByteSource, offset: int, dialect: Dialect) -> int:
     """Return how many bytes past the offset a record seems to begin."""
     window = source.peek(offset, _RECORD_SEARCH_BYTES)
     if len(window) == _RECORD_SEARCH_BYTES and not LINE_END.search(window):

@@ -14,8 +14,8 @@ from regcli.errors import DataError, Place, Remedy
 from regcli.formula.syntax import clean_name
 from regcli.hints import Flag, Message
 from regcli.options import ReadOptions
-from regcli.sources.cells.spelling import plain_number
-from regcli.sources.header import fold
+from regcli.sources.cells.spelling import plain_number_pattern
+from regcli.sources.header import fold_name
 from regcli.sources.text.framing import Dialect, csv_reader, is_blank, numeric_flags
 
 SEARCHED_LINES = 1000  # the header must be among so many lines
@@ -66,7 +66,7 @@ class HeaderSearch:
 
     def __init__(self, lines: list[str], names: Collection[str], options: ReadOptions) -> None:
         self._lines = lines
-        self._wanted = {fold(name) for name in names}
+        self._wanted = {fold_name(name) for name in names}
         self._no_header = options.no_header
         self._separators = options.separator or _SEPARATORS
         self._first_line = options.skip or 0
@@ -126,7 +126,7 @@ class HeaderSearch:
             return record
         first, *rest = record.fields
         is_number_sign = separator != " " and re.fullmatch(r"#( of .*)?", first.strip())
-        if is_number_sign or fold(first) in self._wanted:
+        if is_number_sign or fold_name(first) in self._wanted:
             return record
 
         first_name = first.lstrip("#").strip()
@@ -378,7 +378,7 @@ def reject_header_among_labels(
     top: list[Record], header: Record, below: list[Record], names: Collection[str], file: str
 ) -> None:
     """Raise an error if the header may be just a row of labels, one of which equals a name."""
-    wanted = {fold(name) for name in names}
+    wanted = {fold_name(name) for name in names}
     follows_similar_row = any(
         record.end == header.line
         and len(record.fields) == len(header.fields)
@@ -415,7 +415,7 @@ def _count_leading_comments(lines: list[str]) -> int:
 
 
 def _folded_names(record: Record) -> list[str]:
-    return [fold(clean_name(field)) for field in record.fields]
+    return [fold_name(clean_name(field)) for field in record.fields]
 
 
 def _count_filled(record: Record) -> int:
@@ -424,4 +424,4 @@ def _count_filled(record: Record) -> int:
 
 def _plain_number_flags(fields: list[str]) -> list[bool]:
     """Return whether each field is a number without a unit or thousands marks."""
-    return [re.fullmatch(plain_number(".,"), field.strip()) is not None for field in fields]
+    return [re.fullmatch(plain_number_pattern(".,"), field.strip()) is not None for field in fields]

@@ -18,18 +18,18 @@ from regcli.sources.cells import dates
 from regcli.sources.cells.spelling import (
     DURATIONS,
     NUMBERS,
-    Look,
+    CellClass,
+    cell_class,
     is_common_marker,
-    look,
-    missing_numbers,
-    plain_number,
+    markers_among_numbers,
+    plain_number_pattern,
 )
 from regcli.sources.pieces import FormatMetadata, PieceError, Selection
-from regcli.sources.streams import Bytes
+from regcli.sources.streams import ByteSource
 from regcli.sources.text.framing import (
     Dialect,
     Interruptions,
-    decoded,
+    decode_utf8,
     numeric_flags,
     require_short_lines,
 )
@@ -86,7 +86,9 @@ class _Body(NamedTuple):
     sample: list[list[str]]
 
 
-def find_layout(source: Bytes, file: str, names: Collection[str], options: ReadOptions) -> Layout:
+def find_layout(
+    source: ByteSource, file: str, names: Collection[str], options: ReadOptions
+) -> Layout:
     """Find the layout of a file. `names` are the wanted columns, which help to find the header."""
     has_bom = source.peek(0, len(BOM_UTF8)) == BOM_UTF8
     bom_length = len(BOM_UTF8) if has_bom else 0
@@ -118,7 +120,7 @@ def find_layout(source: Bytes, file: str, names: Collection[str], options: ReadO
     )
 
 
-def _read_first_lines(source: Bytes, start: int, n_skipped: int) -> list[bytes]:
+def _read_first_lines(source: ByteSource, start: int, n_skipped: int) -> list[bytes]:
     """Return enough whole lines from the top of the file to find its layout.
 
     They do not depend on the block size, so that the layout does not either.
@@ -142,7 +144,7 @@ def _decode_lines(raw_lines: list[bytes], file: str, options: ReadOptions) -> li
     _reject_binary_data(data[:256], file)
     try:
         require_short_lines(data)
-        decoded(data)
+        decode_utf8(data)
     except PieceError as error:
         fault = error.fault
         raise DataError(
@@ -236,7 +238,7 @@ def _interruptions(
 
 def _find_unit_rows(rows: list[Record], options: ReadOptions) -> list[Record]:
     """Return the leading rows that give the units, descriptions or years of the columns."""
-    missing = missing_numbers(options.na)
+    missing = markers_among_numbers(options.na)
     unit_rows: list[Record] = []
     for index, row in enumerate(rows[:_MAX_UNIT_ROWS]):
         below = rows[index + 1 :]
@@ -263,7 +265,10 @@ def _is_row_of_units(row: Record, below: list[Record], missing: frozenset[str]) 
                 return False
             cells_above_numbers.append(cell)
 
-    n_words = sum(look(cell, missing) in (Look.TEXT, Look.QUANTITY) for cell in cells_above_numbers)
+    n_words = sum(
+        cell_class(cell, missing) in (CellClass.TEXT, CellClass.QUANTITY)
+        for cell in cells_above_numbers
+    )
     return bool(cells_above_numbers) and 2 * n_words >= len(cells_above_numbers)
 
 
@@ -277,7 +282,9 @@ def _is_numeric_column(cells: Sequence[str], missing: frozenset[str]) -> bool:
 
 def _is_measurement(cell: str) -> bool:
     """Return whether a cell is a value such as 12kg or <0.5, and not a unit like 1/s or 10^3/uL."""
-    return look(cell) == Look.QUANTITY and not cell.strip().startswith(("1/", "1000", "10^"))
+    return cell_class(cell) == CellClass.QUANTITY and not cell.strip().startswith(
+        ("1/", "1000", "10^")
+    )
 
 
 def _is_row_of_years(
@@ -333,7 +340,7 @@ def _is_complete_text_column(cells: Sequence[str]) -> bool:
 
 def _is_far_outside(year: int, cells: Sequence[str]) -> bool:
     """Return whether a year is farther from the numbers in the cells than their whole range."""
-    numbers = [cell for cell in cells if re.fullmatch(plain_number(".,"), cell.strip())]
+    numbers = [cell for cell in cells if re.fullmatch(plain_number_pattern(".,"), cell.strip())]
     values = [float(cell.replace(",", ".")) for cell in numbers]
     if len(values) < _MIN_VALUES_FOR_RANGE:
         return False
@@ -378,7 +385,7 @@ def choose_column_types(
     The guess is made for speed. Any chunk in which it fails is read as text, and the spellings in
     the whole column then decide what that text means.
     """
-    missing = missing_numbers(options.na)
+    missing = markers_among_numbers(options.na)
     separator = layout.dialect.separator
     columns = [_present_cells(column, missing) for column in _transpose(layout.sample)]
     has_decimal_commas = options.decimal == "," or any(map(_proves_decimal_comma, columns))
@@ -396,7 +403,7 @@ def choose_column_types(
             continue
 
         expects_commas = has_decimal_commas or name in selection.had_commas
-        if name in selection.keys:
+        if name in selection.categorical:
             if _all_match(_EXACT_INTEGER, cells):
                 identifiers.add(name)
         elif _are_unambiguous_numbers(cells, decimal, options, expects_commas):
@@ -424,7 +431,7 @@ def _are_unambiguous_numbers(
     cells: list[str], decimal: str, options: ReadOptions, expects_commas: bool
 ) -> bool:
     """Return whether the cells are plain numbers, whose mark cannot be a thousands mark."""
-    if not _all_match(plain_number(decimal), cells):
+    if not _all_match(plain_number_pattern(decimal), cells):
         return False
     if decimal == ",":
         return options.decimal == "," or "," not in "".join(cells) or _proves_decimal_comma(cells)
@@ -440,13 +447,15 @@ def _are_varied_amounts(cells: list[str]) -> bool:
     """Return whether the cells are numbers or durations of which nearly all are distinct."""
     if len(set(cells)) <= 0.99 * len(cells):
         return False
-    return all(look(cell) in (*NUMBERS, *DURATIONS) for cell in cells[:_CELLS_CHECKED_FOR_AMOUNTS])
+    return all(
+        cell_class(cell) in (*NUMBERS, *DURATIONS) for cell in cells[:_CELLS_CHECKED_FOR_AMOUNTS]
+    )
 
 
 def _proves_decimal_comma(cells: list[str]) -> bool:
     if "," not in "".join(cells):  # a shortcut for most columns
         return False
-    return any(look(cell) == Look.DECIMAL_COMMA for cell in cells if "," in cell)
+    return any(cell_class(cell) == CellClass.DECIMAL_COMMA for cell in cells if "," in cell)
 
 
 def _all_match(pattern: str, cells: list[str]) -> bool:

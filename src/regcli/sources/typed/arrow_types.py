@@ -19,9 +19,9 @@ from regcli.formula.syntax import clean_name
 from regcli.numeric import arrow
 from regcli.numeric.arrays import Ints, round_significant
 from regcli.sources.cells.dates import DAY_SECONDS
-from regcli.sources.cells.spelling import EXACT_WHOLE, spelled
+from regcli.sources.cells.spelling import EXACT_INTEGER_LIMIT, typed_cell_text
 from regcli.sources.header import Header
-from regcli.sources.pieces import FormatMetadata, Origin, Parsed, Piece, Plan, Selection
+from regcli.sources.pieces import FormatMetadata, OpenedInput, Parsed, ParsePlan, Piece, Selection
 
 # The memory layout of Arrow's month_day_nano_interval type.
 INTERVAL_LAYOUT = np.dtype([("months", "<i4"), ("days", "<i4"), ("nanoseconds", "<i8")])
@@ -55,14 +55,17 @@ class TablePiece(NamedTuple):
         """Return the selected columns by name, with the types that the input has."""
         positions = self.selection.positions
         columns = self.fetch(list(positions.values()))
-        return {name: arrow.whole(column) for name, column in zip(positions, columns, strict=True)}
+        return {
+            name: arrow.as_single_array(column)
+            for name, column in zip(positions, columns, strict=True)
+        }
 
     def parse(self) -> Parsed:
         columns = convert_columns(self.selected_columns(), self.selection, self.file)
         return Parsed(columns, size=self.n_rows, line_count=self.n_rows)
 
     def cells(self, lines: Ints | None) -> list[pa.Array]:
-        return [display_text(arrow.whole(column)) for column in self.fetch(None)]
+        return [display_text(arrow.as_single_array(column)) for column in self.fetch(None)]
 
 
 def open_columns(
@@ -71,7 +74,7 @@ def open_columns(
     n_rows: int,
     get_column: Callable[[int], pa.ChunkedArray],
     get_metadata: Callable[[int, pa.ChunkedArray], FormatMetadata] | None = None,
-) -> Origin:
+) -> OpenedInput:
     """Open a table that is held in memory.
 
     `get_column` takes a column's position, and `get_metadata` also takes its values. They are
@@ -79,12 +82,12 @@ def open_columns(
     """
     get_column = cache(get_column)
 
-    def plan(selection: Selection) -> Plan:
+    def plan(selection: Selection) -> ParsePlan:
         metadata = {}
         for name, position in selection.positions.items():
             column = get_column(position)
             metadata[name] = get_metadata(position, column) if get_metadata else FormatMetadata()
-        return Plan(pieces(selection), metadata)
+        return ParsePlan(pieces(selection), metadata)
 
     def pieces(selection: Selection) -> Iterator[Piece]:
         block_rows = rows_per_block(len(selection.positions))
@@ -98,7 +101,7 @@ def open_columns(
         return [get_column(position).slice(start, length) for position in wanted]
 
     header = Header(file, [clean_name(name) for name in names])
-    return Origin(header, plan, {"format": "table"})
+    return OpenedInput(header, plan, {"format": "table"})
 
 
 def rows_per_block(n_columns: int) -> int:
@@ -127,7 +130,7 @@ def convert_columns(
     """Convert each column to float64 or a dictionary of strings, or else raise a DataError."""
     converted = []
     for name, array in columns.items():
-        is_categorical = name in selection.keys
+        is_categorical = name in selection.categorical
         try:
             converted.append(_convert(array, is_categorical, as_text=name in selection.as_text))
         except _UnknownZoneError as error:
@@ -159,12 +162,12 @@ def array_from_objects(values: Sequence[Any]) -> pa.Array:
     """
     types = set(map(type, values)) - {type(None)}
     has_long_integers = int in types and any(
-        type(value) is int and abs(value) >= EXACT_WHOLE for value in values
+        type(value) is int and abs(value) >= EXACT_INTEGER_LIMIT for value in values
     )
     if types <= {int, float} and not has_long_integers:
         is_missing = np.array([value is None for value in values], bool)
         return arrow.from_numpy(np.array(values, np.float64), is_missing)
-    return arrow.strings(["" if value is None else spelled(value) for value in values])
+    return arrow.strings(["" if value is None else typed_cell_text(value) for value in values])
 
 
 def _convert(array: pa.Array, is_categorical: bool, as_text: bool) -> pa.Array:
@@ -218,7 +221,7 @@ def _to_numbers(array: pa.Array, is_categorical: bool) -> pa.Array | None:
     else:
         return None
     # Rounding could merge identifiers that have more digits than a double holds.
-    if is_categorical and (np.abs(arrow.floats(numbers)) * scale >= EXACT_WHOLE).any():
+    if is_categorical and (np.abs(arrow.floats(numbers)) * scale >= EXACT_INTEGER_LIMIT).any():
         return None
     return numbers
 

@@ -18,7 +18,7 @@ from regcli.errors import DataError, Place
 from regcli.formula.syntax import clean_name
 from regcli.numeric import arrow
 from regcli.sources.header import Header
-from regcli.sources.pieces import Origin, Piece, Plan, Selection
+from regcli.sources.pieces import OpenedInput, ParsePlan, Piece, Selection
 from regcli.sources.streams import FileVersion
 from regcli.sources.typed.arrow_types import (
     INTERVAL_LAYOUT,
@@ -31,7 +31,9 @@ from regcli.sources.typed.arrow_types import (
 _PARQUET_INTERVAL = pa.binary(12)
 
 
-def open_columnar(source: FileVersion | bytes, format_name: str, name: str, remote: bool) -> Origin:
+def open_columnar(
+    source: FileVersion | bytes, format_name: str, name: str, remote: bool
+) -> OpenedInput:
     """Open a file, or the whole content of a pipe, whose format is "Parquet" or "Arrow".
 
     With `remote`, workers on other machines read the pieces.
@@ -47,7 +49,7 @@ def open_columnar(source: FileVersion | bytes, format_name: str, name: str, remo
     header = Header(name, [_header_name(stored_name) for stored_name in schema.names])
     plan = partial(_plan, file, schema, remote)
     shareable = file.is_parquet and isinstance(source, FileVersion)
-    return Origin(header, plan, {"format": format_name}, shareable=shareable)
+    return OpenedInput(header, plan, {"format": format_name}, shareable=shareable)
 
 
 def _header_name(stored_name: str) -> str:
@@ -150,7 +152,7 @@ def _range_index(schema: pa.Schema, reader: Any) -> _RangeIndex | None:
 # Dividing a file into pieces
 
 
-def _plan(file: _ColumnarFile, schema: pa.Schema, remote: bool, selection: Selection) -> Plan:
+def _plan(file: _ColumnarFile, schema: pa.Schema, remote: bool, selection: Selection) -> ParsePlan:
     """Return the pieces of a file, and the metadata of the selected columns.
 
     The first piece is read at once, because a dictionary's labels are not in the schema.
@@ -167,8 +169,8 @@ def _plan(file: _ColumnarFile, schema: pa.Schema, remote: bool, selection: Selec
         pieces = chain([first_piece], pieces)
 
     if remote:
-        return Plan(_row_group_pieces(file, selection), metadata)
-    return Plan(pieces, metadata)
+        return ParsePlan(_row_group_pieces(file, selection), metadata)
+    return ParsePlan(pieces, metadata)
 
 
 def _reject_pandas_periods(selection: Selection, schema: pa.Schema, file: str) -> None:
@@ -185,7 +187,7 @@ def _parquet_pieces(file: _ColumnarFile, selection: Selection) -> Iterator[Table
     """Read a Parquet file in batches, since one row group may exceed the whole memory budget."""
     with file.open_reader() as reader:
         stored_names = reader.schema_arrow.names
-        if selection.cells:
+        if selection.keep_cells:
             wanted = stored_names
         else:
             wanted = _names_to_read(stored_names, selection.positions.values())
@@ -279,7 +281,7 @@ def _decode_intervals(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """Convert raw Parquet intervals to Arrow's interval type. Other columns are unchanged."""
     if column.type != _PARQUET_INTERVAL:
         return column
-    array = arrow.compact(arrow.whole(column))
+    array = arrow.compact(arrow.as_single_array(column))
     validity, data = array.buffers()
     months, days, milliseconds = np.frombuffer(data, "<u4", 3 * len(array)).reshape(-1, 3).T
     nanoseconds = milliseconds * np.int64(10**6)

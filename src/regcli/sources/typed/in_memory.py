@@ -10,28 +10,28 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from regcli.numeric import arrow
-from regcli.sources.cells.spelling import spelled
-from regcli.sources.pieces import FormatMetadata, Origin
+from regcli.sources.cells.spelling import typed_cell_text
+from regcli.sources.pieces import FormatMetadata, OpenedInput
 from regcli.sources.typed.arrow_types import array_from_objects, field_metadata, open_columns
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-def open_object(data: pd.DataFrame | pa.Table, file: str) -> Origin:
+def open_in_memory_table(data: pd.DataFrame | pa.Table, file: str) -> OpenedInput:
     """Open a pandas DataFrame or an Arrow table. Messages refer to it as `file`."""
     if isinstance(data, pa.Table):
         return _open_arrow_table(data, file)
     return _open_dataframe(data, file)
 
 
-def open_cells(cells: Mapping[str, str], file: str) -> Origin:
+def open_single_row(cells: Mapping[str, str], file: str) -> OpenedInput:
     """Open a table of one row, from the text of each column's cell."""
     columns = [arrow.strings([cell]) for cell in cells.values()]
     return _open_arrow_table(pa.Table.from_arrays(columns, list(cells)), file)
 
 
-def _open_arrow_table(table: pa.Table, file: str) -> Origin:
+def _open_arrow_table(table: pa.Table, file: str) -> OpenedInput:
     def get_metadata(position: int, column: pa.ChunkedArray) -> FormatMetadata:
         return _column_metadata(table.field(position), column)
 
@@ -47,7 +47,7 @@ def _column_metadata(field: pa.Field, column: pa.ChunkedArray) -> FormatMetadata
 # pandas
 
 
-def _open_dataframe(frame: pd.DataFrame, file: str) -> Origin:
+def _open_dataframe(frame: pd.DataFrame, file: str) -> OpenedInput:
     def get_column(position: int) -> pa.ChunkedArray:
         array = _series_to_arrow(frame.iloc[:, position])
         if isinstance(array, pa.ChunkedArray):
@@ -76,7 +76,7 @@ def _series_to_arrow(series: pd.Series[Any]) -> pa.Array | pa.ChunkedArray:
                 return array
 
     if isinstance(series.dtype, pd.CategoricalDtype):  # whose labels are periods or intervals
-        labels = arrow.strings([spelled(category) for category in series.cat.categories])
+        labels = arrow.strings([typed_cell_text(category) for category in series.cat.categories])
         codes = series.cat.codes.to_numpy()
         return pa.DictionaryArray.from_arrays(arrow.from_numpy(codes, codes < 0), labels)
     objects = series.astype(object).where(series.notna(), None)

@@ -22,10 +22,10 @@ from regcli.formula.syntax import clean_name
 from regcli.numeric import arrow
 from regcli.numeric.arrays import Ints
 from regcli.options import ReadOptions
-from regcli.sources.cells.spelling import EXACT_WHOLE
+from regcli.sources.cells.spelling import EXACT_INTEGER_LIMIT
 from regcli.sources.header import Header
-from regcli.sources.pieces import Fault, Origin, Parsed, PieceError, Plan, Selection
-from regcli.sources.streams import Bytes, Chunk, content, encoding_remedies
+from regcli.sources.pieces import OpenedInput, Parsed, ParseFault, ParsePlan, PieceError, Selection
+from regcli.sources.streams import ByteSource, Chunk, encoding_remedies, read_chunk
 from regcli.sources.text import framing
 from regcli.sources.typed.arrow_types import (
     array_from_objects,
@@ -47,7 +47,7 @@ _KeyTypes = Mapping[str, pa.DataType | None]  # None for a key that holds lists 
 # JSON arrays
 
 
-def open_json_array(data: bytes, file: str) -> Origin:
+def open_json_array(data: bytes, file: str) -> OpenedInput:
     """Open a JSON array of objects."""
     rows = _parse_array(data, file)
     keys = _distinct_keys(rows)
@@ -57,8 +57,8 @@ def open_json_array(data: bytes, file: str) -> Origin:
 
     origin = open_columns(file, keys, len(rows), get_column)
 
-    def plan(selection: Selection) -> Plan:
-        n_columns = len(keys) if selection.cells else len(selection.positions)
+    def plan(selection: Selection) -> ParsePlan:
+        n_columns = len(keys) if selection.keep_cells else len(selection.positions)
         _reject_sparse_table(n_columns, rows, file)
         return origin.plan(selection)
 
@@ -102,8 +102,8 @@ def _reject_sparse_table(n_columns: int, rows: Sequence[_Row], file: str) -> Non
 
 
 def open_json_lines(
-    source: Bytes, file: str, names: Collection[str], options: ReadOptions
-) -> Origin:
+    source: ByteSource, file: str, names: Collection[str], options: ReadOptions
+) -> OpenedInput:
     """Open an input that has one JSON object on each line.
 
     The columns are the keys in the first lines. The `names` that the user asked for are columns
@@ -121,7 +121,7 @@ def open_json_lines(
         header = _header(file, types)
 
     plan = partial(_plan, source, start, types, file, options.block_size or _BLOCK_BYTES)
-    return Origin(header, plan, {"format": "JSON Lines"}, unit="line")
+    return OpenedInput(header, plan, {"format": "JSON Lines"}, unit="line")
 
 
 def _header(file: str, types: _KeyTypes) -> Header:
@@ -156,8 +156,13 @@ def _update_types(types: dict[str, pa.DataType | None], data: bytes) -> None:
 
 
 def _plan(
-    source: Bytes, start: int, types: _KeyTypes, file: str, block_bytes: int, selection: Selection
-) -> Plan:
+    source: ByteSource,
+    start: int,
+    types: _KeyTypes,
+    file: str,
+    block_bytes: int,
+    selection: Selection,
+) -> ParsePlan:
     def pieces() -> Iterator[_LinesPiece]:
         offset = start
         while source.peek(offset, 1):
@@ -166,10 +171,10 @@ def _plan(
             yield _LinesPiece(source.take(offset, end), types, selection, file, share)
             offset = end
 
-    return Plan(pieces())
+    return ParsePlan(pieces())
 
 
-def _line_end(source: Bytes, offset: int) -> int:
+def _line_end(source: ByteSource, offset: int) -> int:
     """Return the offset just past the line that holds a byte, or just past its length limit."""
     for window_bytes in (_TYPICAL_LINE_BYTES, limits.LINE_BYTES + 2):
         window = source.peek(offset, window_bytes)
@@ -200,7 +205,9 @@ class _LinesPiece(NamedTuple):
         all_keys = list(self.types)
         positions = self.selection.positions
         key_by_name = {name: all_keys[position] for name, position in positions.items()}
-        categorical_keys = {key for name, key in key_by_name.items() if name in self.selection.keys}
+        categorical_keys = {
+            key for name, key in key_by_name.items() if name in self.selection.categorical
+        }
 
         parsed = self._read(set(key_by_name.values()), exact_keys=categorical_keys)
         columns = {name: parsed.columns[key] for name, key in key_by_name.items()}
@@ -214,19 +221,19 @@ class _LinesPiece(NamedTuple):
     @property
     def _needs_all_keys(self) -> bool:
         """Return whether every column matters, so that an unknown key cannot be ignored."""
-        return self.selection.every or self.selection.cells
+        return self.selection.all_columns or self.selection.keep_cells
 
     def _read(self, keys: Collection[str], exact_keys: Collection[str]) -> _ParsedChunk:
         """Parse the values of some keys. The `exact_keys` keep every digit of a long integer."""
-        data = content(self.chunk)
+        data = read_chunk(self.chunk)
         framing.require_short_lines(data)
         if not data.isascii():
-            framing.decoded(data)  # raises an error unless the data is UTF-8
+            framing.decode_utf8(data)  # raises an error unless the data is UTF-8
 
         types = self.types if self._needs_all_keys else {key: self.types[key] for key in keys}
         table = _parse_with_arrow(data, types, reject_other_keys=self._needs_all_keys)
         if table is not None:
-            columns = {key: arrow.whole(table[key]) for key in keys}
+            columns = {key: arrow.as_single_array(table[key]) for key in keys}
             if not any(_may_have_lost_digits(columns[key]) for key in exact_keys):
                 return _ParsedChunk(columns, table.num_rows, line_count=table.num_rows)
 
@@ -251,14 +258,14 @@ class _LinesPiece(NamedTuple):
                     f"the key {quoted(new_keys.pop())} is new here; "
                     f"the columns are those of the first {limits.JSON_KEY_BYTES >> 20} MB"
                 )
-                raise PieceError(Fault(line, message, _SELECT_KEYS_HINT))
+                raise PieceError(ParseFault(line, message, _SELECT_KEYS_HINT))
 
 
 def _may_have_lost_digits(column: pa.Array) -> bool:
     """Return whether a column has numbers so large that a double cannot hold every integer."""
     if column.type != pa.float64():
         return False
-    return bool((np.abs(arrow.floats(column)) >= EXACT_WHOLE).any())
+    return bool((np.abs(arrow.floats(column)) >= EXACT_INTEGER_LIMIT).any())
 
 
 def _parse_with_arrow(data: bytes, types: _KeyTypes, reject_other_keys: bool) -> pa.Table | None:
@@ -287,7 +294,7 @@ def _parse_with_arrow(data: bytes, types: _KeyTypes, reject_other_keys: bool) ->
 
 def _parse_objects(data: bytes) -> Iterator[tuple[int, _Row]]:
     """Yield the number, counted from 0, and the object of each line that is not blank."""
-    framing.decoded(data)  # raises an error unless the data is UTF-8
+    framing.decode_utf8(data)  # raises an error unless the data is UTF-8
     for number, line in enumerate(data.splitlines()):
         if not line or line.isspace():
             continue
@@ -297,6 +304,8 @@ def _parse_objects(data: bytes) -> Iterator[tuple[int, _Row]]:
             row = None
         if not isinstance(row, dict):
             hint = "JSON is read as an array of objects, or as an object a line."
-            fault = Fault(number, "this line is not one JSON object", hint, odd_lines=[number])
+            fault = ParseFault(
+                number, "this line is not one JSON object", hint, malformed_lines=[number]
+            )
             raise PieceError(fault)
         yield number, row

@@ -22,8 +22,8 @@ from regcli.options import ReadOptions
 from regcli.sources.cells.dates import DAY_SECONDS
 from regcli.sources.cells.value_labels import missing_value_codes
 from regcli.sources.header import Header
-from regcli.sources.pieces import FormatMetadata, Origin, Plan, Selection
-from regcli.sources.streams import reported_damage
+from regcli.sources.pieces import FormatMetadata, OpenedInput, ParsePlan, Selection
+from regcli.sources.streams import reporting_damage
 from regcli.sources.typed.arrow_types import open_columns
 
 _READERS = {
@@ -36,13 +36,13 @@ _READERS = {
 _Values = dict[str, list[Any]]  # the cells of each column, by its stored name
 
 
-def open_statistical(data: bytes, format_name: str, file: str, options: ReadOptions) -> Origin:
+def open_statistical(data: bytes, format_name: str, file: str, options: ReadOptions) -> OpenedInput:
     """Open a file whose format is "Stata", "SPSS", "SAS" or "SAS transport"."""
     if format_name == "SAS transport":
         data = _select_dataset(data, file, options.sheet)
     reader = _Reader(data, format_name, file, options.encoding)
     header = Header(file, [clean_name(name) for name in reader.names])
-    return Origin(header, reader.plan, {"format": format_name})
+    return OpenedInput(header, reader.plan, {"format": format_name})
 
 
 class _Reader:
@@ -57,9 +57,9 @@ class _Reader:
         self._stored_names = self._metadata.column_names  # a blank name is None
         self.names = [name or "" for name in self._stored_names]
 
-    def plan(self, selection: Selection) -> Plan:
+    def plan(self, selection: Selection) -> ParsePlan:
         """Read only the columns in use, since each cell becomes a Python object."""
-        positions = range(len(self.names)) if selection.cells else selection.positions.values()
+        positions = range(len(self.names)) if selection.keep_cells else selection.positions.values()
         wanted = [self._stored_names[position] for position in sorted(set(positions))]
         if not wanted:
             wanted = self._stored_names[:1]  # to count the rows
@@ -88,7 +88,7 @@ class _Reader:
     def _read(self, **settings: Any) -> tuple[_Values, Any]:
         """Call pyreadstat, and return the values and its metadata object."""
         read: Any = _READERS[self._format_name]
-        with reported_damage(self._file, self._format_name):
+        with reporting_damage(self._file, self._format_name):
             values, metadata = read(
                 io.BytesIO(self._data), output_format="dict", encoding=self._encoding, **settings
             )

@@ -22,9 +22,9 @@ from regcli import limits
 from regcli.errors import DataError, Place, RegressError, UsageError, join_words, quoted, suggestion
 from regcli.hints import Flag, Message
 from regcli.options import ReadOptions
-from regcli.sources.cells.spelling import spelled
-from regcli.sources.pieces import Origin
-from regcli.sources.streams import StreamBytes, reported_damage
+from regcli.sources.cells.spelling import typed_cell_text
+from regcli.sources.pieces import OpenedInput
+from regcli.sources.streams import StreamBytes, reporting_damage
 from regcli.sources.text.delimited import open_delimited
 
 _XLSX_DIMENSION = re.compile(rb'<(?:\w+:)?dimension ref="(?:\w+:)?([A-Z]+)(\d+)"')
@@ -45,14 +45,16 @@ class _CellRange(NamedTuple):
     right: int
 
 
-def open_workbook(data: bytes, file: str, names: Collection[str], options: ReadOptions) -> Origin:
+def open_workbook(
+    data: bytes, file: str, names: Collection[str], options: ReadOptions
+) -> OpenedInput:
     """Open the sheet that the options name, or else the first visible one with these columns."""
     workbook = _Workbook(data, file)
     if options.sheet is not None:
         return workbook.open_sheet(workbook.find_sheet(options.sheet), names, options)
 
     sheets = workbook.visible_sheets()
-    incomplete: Origin | None = None  # the first sheet that is readable but lacks a column
+    incomplete: OpenedInput | None = None  # the first sheet that is readable but lacks a column
     first_error: RegressError | None = None
     for sheet in sheets:
         try:
@@ -70,8 +72,8 @@ def open_workbook(data: bytes, file: str, names: Collection[str], options: ReadO
 
 
 def _with_note_on_other_sheets(
-    origin: Origin, sheet: str, sheets: Sequence[str], file: str
-) -> Origin:
+    origin: OpenedInput, sheet: str, sheets: Sequence[str], file: str
+) -> OpenedInput:
     """Add a note that says which sheet was read, if there was a choice."""
     if len(sheets) == 1:
         return origin
@@ -88,7 +90,7 @@ class _Workbook:
     def __init__(self, data: bytes, file: str) -> None:
         self._data = data
         self._file = file
-        with reported_damage(file, "a workbook"):
+        with reporting_damage(file, "a workbook"):
             self._calamine = CalamineWorkbook.from_filelike(io.BytesIO(data))
         self._worksheets = [
             sheet
@@ -112,7 +114,7 @@ class _Workbook:
         hint = suggestion(name_or_number, names, "sheets")
         raise UsageError(f"{self._file} has no sheet {quoted(name_or_number)}", hint=hint)
 
-    def open_sheet(self, sheet: str, names: Collection[str], options: ReadOptions) -> Origin:
+    def open_sheet(self, sheet: str, names: Collection[str], options: ReadOptions) -> OpenedInput:
         """Open a sheet as delimited text. The `names` of columns help to find its header row."""
         text = _to_csv(self._read_rows(sheet))
         source = StreamBytes(io.BytesIO(text.encode()).read)
@@ -123,7 +125,7 @@ class _Workbook:
 
     def _read_rows(self, sheet: str) -> list[list[Any]]:
         """Return a sheet's cells, starting at A1, with each merged range filled with its value."""
-        with reported_damage(self._file, "a workbook"):
+        with reporting_damage(self._file, "a workbook"):
             _reject_sparse_xlsx_sheet(self._data, sheet, self._file)
             worksheet = self._calamine.get_sheet_by_name(sheet)
             rows = worksheet.to_python(skip_empty_area=False)
@@ -170,7 +172,7 @@ def _to_csv(rows: Sequence[Sequence[Any]]) -> str:
 
 def _csv_field(cell: object) -> str:
     if isinstance(cell, float):
-        return str(int(cell)) if cell.is_integer() else spelled(cell)
+        return str(int(cell)) if cell.is_integer() else typed_cell_text(cell)
     if isinstance(cell, timedelta):
         return _format_duration(cell)
     if isinstance(cell, str):
@@ -178,7 +180,7 @@ def _csv_field(cell: object) -> str:
         if "," in text or '"' in text:
             return '"' + text.replace('"', '""') + '"'
         return text
-    return spelled(cell).removesuffix(" 00:00:00")
+    return typed_cell_text(cell).removesuffix(" 00:00:00")
 
 
 def _format_duration(duration: timedelta) -> str:

@@ -21,15 +21,15 @@ from regcli.sources.cells.spelling import (
     NUMBERS,
     THOUSANDS_SPACERS,
     Cell,
-    Look,
+    CellClass,
     Shapes,
     Spelling,
-    missing_numbers,
+    markers_among_numbers,
 )
 from regcli.sources.pieces import FormatMetadata
 from regcli.sources.table import Block, Column, Text
 
-_UNAMBIGUOUS_NUMBERS = (*INTEGERS, Look.DECIMAL_POINT, Look.DECIMAL_COMMA)
+_UNAMBIGUOUS_NUMBERS = (*INTEGERS, CellClass.DECIMAL_POINT, CellClass.DECIMAL_COMMA)
 # This matches the start of a numeral that is 100 or more.
 _HUNDREDS = rf"\d{{3}}|\d{{1,3}}(?:[.,]\d{{3}}[.,]|[{THOUSANDS_SPACERS}]\d{{3}})"
 
@@ -51,7 +51,7 @@ class SpellingCounts:
 
         # These help to tell a thousands mark from a decimal mark.
         self.has_hundreds = False  # an unambiguous number is 100 or more
-        self.has_wholes = False  # there is an integer other than 0
+        self.has_nonzero_integers = False  # there is an integer other than 0
         self.has_round_thousandths = False  # the third decimal of a number is 0, as in 1.250
 
         # These describe the numbers that have no unit.
@@ -63,26 +63,26 @@ class SpellingCounts:
         self.counts += later.counts
         self.examples = later.examples | self.examples
         self.has_hundreds |= later.has_hundreds
-        self.has_wholes |= later.has_wholes
+        self.has_nonzero_integers |= later.has_nonzero_integers
         self.has_round_thousandths |= later.has_round_thousandths
         self.has_unitless_amounts |= later.has_unitless_amounts
         self.has_unitless_fractions |= later.has_unitless_fractions
 
-    def count(self, looks: Collection[Look]) -> int:
+    def count(self, looks: Collection[CellClass]) -> int:
         """Return the number of cells that belong to one of these classes."""
-        return sum(count for spelling, count in self.counts.items() if spelling.look in looks)
+        return sum(count for spelling, count in self.counts.items() if spelling.cell_class in looks)
 
-    def first(self, looks: Collection[Look] = tuple(Look)) -> Example | None:
+    def first(self, looks: Collection[CellClass] = tuple(CellClass)) -> Example | None:
         """Return the first cell of one of these classes. Missing values are never examples."""
         examples = [
-            example for spelling, example in self.examples.items() if spelling.look in looks
+            example for spelling, example in self.examples.items() if spelling.cell_class in looks
         ]
         return min(examples, default=None)
 
     @property
-    def filled(self) -> int:
+    def n_present(self) -> int:
         """The number of cells that are not missing."""
-        return self.counts.total() - self.count([Look.MISSING])
+        return self.counts.total() - self.count([CellClass.MISSING])
 
     @property
     def units(self) -> dict[str, Example]:
@@ -103,39 +103,39 @@ class CellRules(NamedTuple):
 
     def classify(self, text: Text) -> Shapes:
         """Classify the labels of a block's text column."""
-        return Shapes(text.labels, self.missing, self.any_unit, text.shapes)
+        return Shapes(text.labels, self.missing, self.any_unit, text.masked_labels)
 
 
-class Evidence(NamedTuple):
+class ColumnEvidence(NamedTuple):
     """Everything that is known about a column when its kind is decided."""
 
     name: str
     spelling_counts: SpellingCounts  # empty if every block was parsed as numbers
     metadata: FormatMetadata
     options: ReadOptions
-    stated: str | None = None  # the kind that the user gave with --as
+    stated_kind: str | None = None  # the kind that the user gave with --as
     saved: Column | None = None  # how a saved model read the column
     may_be_text: bool = False  # the column is a predictor on its own, or is only described
 
     @property
-    def reading(self) -> CellRules:
+    def cell_rules(self) -> CellRules:
         """The settings for classifying this column's cells."""
         return CellRules(
-            missing=missing_numbers(self.options.na),
-            any_unit=self.stated == "number",
+            missing=markers_among_numbers(self.options.na),
+            any_unit=self.stated_kind == "number",
             decimal=self.metadata.decimal,
         )
 
     def remedies_for_kind(self, kind: str, when: str) -> list[Remedy]:
         """Return the remedy of stating this kind, or an empty list if that would not help."""
-        if kind == self.stated:
+        if kind == self.stated_kind:
             return []
         if kind == "text" and (self.saved or not self.may_be_text):
             return []
         return [Remedy(when, ["--as", f"{self.name}={kind}"])]
 
     @property
-    def as_labels(self) -> list[Remedy]:
+    def remedies_as_text(self) -> list[Remedy]:
         """The remedy of reading the column as text, if its use allows that."""
         return self.remedies_for_kind("text", f"If {self.name} holds labels")
 
@@ -145,7 +145,7 @@ def count_spellings(rules: Mapping[str, CellRules], block: Block) -> list[Spelli
     return [_count_column(name, column_rules, block) for name, column_rules in rules.items()]
 
 
-def census_of_labels(labels: pa.Array, rules: CellRules, place: Place) -> SpellingCounts:
+def count_label_spellings(labels: pa.Array, rules: CellRules, place: Place) -> SpellingCounts:
     """Count the spellings among a column's distinct cells. All examples get the same place."""
 
     def make_example(row: int, cell: str) -> Example:
@@ -182,11 +182,11 @@ def _count_text(text: Text, rules: CellRules, make_example: _MakeExample) -> Spe
 
     for cell in shapes.cells:
         _record_magnitude(counts, cell)
-    if counts.count([Look.AMBIGUOUS_POINT]) and not counts.count([Look.DECIMAL_POINT]):
+    if counts.count([CellClass.AMBIGUOUS_POINT]) and not counts.count([CellClass.DECIMAL_POINT]):
         import pyarrow.compute as pc
 
         ends_in_zero = pc.match_substring_regex(text.labels, r"\.\d\d0")
-        counts.has_round_thousandths = bool(arrow.truths(ends_in_zero).any())
+        counts.has_round_thousandths = bool(arrow.to_bools(ends_in_zero).any())
     return counts
 
 
@@ -197,7 +197,7 @@ def _record_magnitude(counts: SpellingCounts, cell: Cell) -> None:
         return
     is_zero = not cell.numeral.strip("0.,")
     if look in INTEGERS and not is_zero:
-        counts.has_wholes = True
+        counts.has_nonzero_integers = True
     if look in _UNAMBIGUOUS_NUMBERS and re.match(_HUNDREDS, cell.numeral):
         counts.has_hundreds = True
     if unit or is_zero:
@@ -214,15 +214,15 @@ def _count_numbers(values: Floats, decimal: str, make_example: _MakeExample) -> 
     def example_at(row: int) -> Example:
         return make_example(row, f"{values[row]:.15g}".replace(".", decimal))
 
-    with_decimals = Look.DECIMAL_COMMA if decimal == "," else Look.DECIMAL_POINT
-    looks = [Look.MISSING, with_decimals, Look.INTEGER, Look.LONG_INTEGER]
+    with_decimals = CellClass.DECIMAL_COMMA if decimal == "," else CellClass.DECIMAL_POINT
+    looks = [CellClass.MISSING, with_decimals, CellClass.INTEGER, CellClass.LONG_INTEGER]
     is_integer = values == np.round(values)
     # The index into `looks` is 1, plus 1 for an integer, plus 1 if that is long. For NaN it is 0.
     spelling_of_row = (1 + is_integer + (is_integer & (values >= 1000))) * ~np.isnan(values)
 
     counts = _count_rows([Spelling(look) for look in looks], spelling_of_row, example_at)
     counts.has_hundreds = bool((np.abs(values) >= 100).any())
-    counts.has_wholes = bool(values[is_integer].any())
+    counts.has_nonzero_integers = bool(values[is_integer].any())
     counts.has_unitless_amounts = bool((np.abs(values) >= 1).any())
     counts.has_unitless_fractions = bool(((np.abs(values) < 1) & ~is_integer).any())
     return counts
@@ -237,7 +237,7 @@ def _count_rows(
     for index in np.flatnonzero(rows_per_spelling).tolist():
         spelling = spellings[index]
         counts.counts[spelling] = int(rows_per_spelling[index])
-        if spelling.look != Look.MISSING:
+        if spelling.cell_class != CellClass.MISSING:
             first_row = int((spelling_of_row == index).argmax())
             counts.examples[spelling] = example_at(first_row)
     return counts

@@ -17,12 +17,12 @@ from regcli.hints import Flag, Message
 from regcli.numeric.arrays import Bools, Floats, Ints, stably_sorted
 from regcli.numeric.double_double import to_double
 from regcli.numeric.segments import Segments
-from regcli.sources.level_codes import codes_of, combined_key, part_codes
+from regcli.sources.level_codes import codes_of, combination_name, part_codes
 from regcli.sources.table import Block, Table
 
 # The levels of fixed effects whose rows are left out. For each kind of `DropReason` and each
 # fixed effect, there is a flag for every code.
-DeadLevels = Mapping[str, Mapping[str, Bools]]
+DroppedLevels = Mapping[str, Mapping[str, Bools]]
 
 
 class Grouping(NamedTuple):
@@ -39,7 +39,7 @@ class Grouping(NamedTuple):
 
         A code of -1 makes a group that has no rows.
         """
-        group_of = np.full(len(table.levels[combined_key(columns)]) + 1, -1)
+        group_of = np.full(len(table.levels[combination_name(columns)]) + 1, -1)
         group_of[codes] = np.arange(len(codes))
         group_of[-1] = -1
         return cls(tuple(columns), len(codes), group_of)
@@ -47,11 +47,11 @@ class Grouping(NamedTuple):
     @property
     def key(self) -> str:
         """Return the name under which the table has the codes of the combined columns."""
-        return combined_key(self.columns)
+        return combination_name(self.columns)
 
     def key_within(self, columns: Sequence[str]) -> str:
         """Return the name of the codes for some columns when each group has separate levels."""
-        return combined_key([*self.columns, *columns])
+        return combination_name([*self.columns, *columns])
 
     def of_rows(self, block: Block) -> Ints | None:
         """Return the group of each row, or -1. Return None if there is no --by."""
@@ -91,8 +91,8 @@ class DropReason(NamedTuple):
 class MissingValueRule(NamedTuple):
     """Columns that may have missing values, and in which a missing value drops the row."""
 
-    numbers: tuple[str, ...]  # the numeric columns
-    keys: tuple[str, ...]  # the categorical columns
+    numeric: tuple[str, ...]  # the numeric columns
+    categorical: tuple[str, ...]  # the categorical columns
     # The row stays if this expression has a value all the same, as ifelse(is.na(x), 0, x) does.
     unless_defined: Node | None = None
 
@@ -113,19 +113,19 @@ class RowFilter(NamedTuple):
     where: Node | None = None
     weights: Node | None = None
     groups: Grouping = Grouping()
-    dead_levels: DeadLevels = {}
+    dropped_levels: DroppedLevels = {}
     separated: Bools | None = None  # by row of the input: the fixed effects predict it perfectly
-    focus: Bools | None = None  # by group, to limit a pass to some of the groups
+    only_groups: Bools | None = None  # by group, to limit a pass to some of the groups
 
     @property
     def takes_every_row(self) -> bool:
         """Return whether it is known without a pass that all rows are used, in one group."""
-        may_drop = self.missing_value_rules or self.where or self.weights or self.dead_levels
+        may_drop = self.missing_value_rules or self.where or self.weights or self.dropped_levels
         return not (may_drop or self.groups.columns) and self.separated is None
 
     def unpruned(self) -> "RowFilter":
         """Take back the rows that were left out only because of the fixed effects."""
-        return self._replace(dead_levels={}, separated=None)
+        return self._replace(dropped_levels={}, separated=None)
 
     def rows(self, block: Block) -> UsedRows | None:
         """Return the rows of a block that are in use, sorted by group, or None if it has none."""
@@ -134,11 +134,15 @@ class RowFilter(NamedTuple):
         if groups is None:
             index = None if used is None else np.flatnonzero(used)
             segments = Segments.whole(block.size if index is None else len(index))
-        elif used is None and self.focus is None and _are_sorted_groups(groups):
+        elif used is None and self.only_groups is None and _are_sorted_groups(groups):
             index = None
             segments = Segments.of(groups)
         else:
-            wanted = groups >= 0 if self.focus is None else np.append(self.focus, False)[groups]
+            wanted = (
+                groups >= 0
+                if self.only_groups is None
+                else np.append(self.only_groups, False)[groups]
+            )
             if used is not None:
                 wanted &= used
             groups, index = stably_sorted(groups, wanted)
@@ -192,7 +196,7 @@ class RowFilter(NamedTuple):
             input_rows = block.input_rows(np.arange(block.size))
             drop(DropReason("separation"), self.separated[input_rows], among=used)
 
-        for kind, by_effect in self.dead_levels.items():
+        for kind, by_effect in self.dropped_levels.items():
             in_dead_level = [is_dead[block.codes(key)] for key, is_dead in by_effect.items()]
             drop(DropReason(kind), np.logical_or.reduce(in_dead_level), among=used)
         return Screening(used, weights, dropped)
@@ -223,8 +227,8 @@ class RowFilter(NamedTuple):
 
     def _missing_values(self, rule: MissingValueRule, block: Block) -> dict[str, Bools]:
         """Flag, for each column of a rule, the rows that a missing value in it drops."""
-        missing = {name: np.isnan(block.values(name)) for name in rule.numbers}
-        missing |= {name: block.codes(name) < 0 for name in rule.keys}
+        missing = {name: np.isnan(block.values(name)) for name in rule.numeric}
+        missing |= {name: block.codes(name) < 0 for name in rule.categorical}
         if rule.unless_defined is not None:
             is_undefined = np.isnan(self.evaluate(rule.unless_defined, block))
             for is_missing in missing.values():
