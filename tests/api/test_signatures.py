@@ -106,7 +106,7 @@ def test_each_keyword_has_the_declared_type_and_choices(function):
         if option.details.choices:
             assert get_args(members[origins.index(Literal)]) == option.details.choices, option.name
             assert str not in members, option.name
-        elif option.kind is tuple or option.option.comma_separated:
+        elif option.kind is tuple or option.details.comma_separated:
             assert collections.abc.Sequence in origins, option.name
             assert str in members or Literal in origins, option.name
         elif option.kind is str:
