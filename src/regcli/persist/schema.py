@@ -125,8 +125,10 @@ class SavedBasis(NamedTuple):
         )
 
 
-def _write_df(df: float) -> int | None:
-    return int(df) if math.isfinite(df) else None
+def _write_df(df: float) -> float | None:
+    if not math.isfinite(df):
+        return None
+    return int(df) if df == int(df) else float(df)
 
 
 def _read_df(df: Any) -> float:

@@ -200,7 +200,7 @@ def _titles_in_panels(record: Record) -> dict[str, str]:
     is_uncentred = any(note["code"] == "uncentred" for note in record["notes"])
     return {
         "r_squared": "Uncentred R²" if is_uncentred else "R²",
-        "f_statistic": f"F({df_model}, {df_denominator})",
+        "f_statistic": f"F({df_model}, {round(df_denominator, 2)})",
         "likelihood_ratio": f"LR χ²({df_model})",
         "likelihood_ratio_p_value": "p of χ²",
         "wald": f"Wald χ²({df_model})",
