@@ -92,3 +92,9 @@ def test_a_problem_names_options_as_python_keywords():
     text = repr(regcli.describe(write("d.csv", "x,y\n1,2\ninf,3\n2,5\n")))
     assert "where=" in text
     assert "--where" not in text
+
+
+def test_a_later_argument_may_be_a_wildcard(regress):
+    write("a.csv", "x,y\n1,2\n3,5\n")
+    write("b.csv", "x,y\n4,4\n")
+    assert regress.json("describe", "a.csv", "b*.csv", "x")["rows"] == 3

@@ -32,10 +32,10 @@ def command(arguments: Sequence[str], **params: Any) -> None:
     """How a file is understood, what each column holds, and how the columns correlate."""
     output_format = flags.choose_format(params)
     # The first argument is always a file. The columns begin at the next one that is not a file.
-    patterns = [*arguments[:1], *takewhile(os.path.isfile, arguments[1:])]
+    patterns = [*arguments[:1], *takewhile(_names_files, arguments[1:])]
     columns = arguments[len(patterns) :]
     files = expand_patterns(patterns)
-    require_writable([params["output"]], files or ["-"])
+    require_writable(outputs=[params["output"]], inputs=files or ["-"])
 
     from regcli.commands.describe import describe
 
@@ -43,7 +43,11 @@ def command(arguments: Sequence[str], **params: Any) -> None:
         description = describe(files, columns, build_options(ReadOptions, params), executor)
     printout = _DescriptionPrintout(description, params["digits"] or DIGITS)
     with output.redirected(params["output"]):
-        output.show(printout, output_format, params["verbatim"])
+        output.show(printout, output_format, verbatim=params["verbatim"])
+
+
+def _names_files(argument: str) -> bool:
+    return all(os.path.isfile(path) for path in expand_patterns([argument]))
 
 
 class _DescriptionPrintout(output.Printout):
