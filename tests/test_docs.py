@@ -14,7 +14,7 @@ from regcli import glossary
 from regcli.cli.arguments import COMMANDS
 from regcli.cli.main import regress as group
 from regcli.declarations import declared_options
-from regcli.options import Analyses, ModelOptions, TableColumns, TableStyle
+from regcli.options import AnalysisOptions, ModelOptions, TableColumns, TableStyle
 
 EXAMPLES = runpy.run_path(str(ROOT / "docs" / "examples.py"))
 MANUAL = "".join(page.read_text("utf-8") for page in EXAMPLES["PAGES"])
@@ -59,7 +59,7 @@ def test_the_glossary_is_in_the_manual():
     ):
         for name, meaning in entries.items():
             assert f"| `{name}` | {meaning} |" in MANUAL
-    groups = (ModelOptions, Analyses, TableStyle, TableColumns)
+    groups = (ModelOptions, AnalysisOptions, TableStyle, TableColumns)
     for name in (own.name for own in declared_options(*groups) if not own.details.shell_only):
         assert f"`{name}`" in (ROOT / "docs" / "python.md").read_text("utf-8")
 

@@ -470,7 +470,7 @@ class TableStyle(NamedTuple):
         )
 
 
-class Analyses(NamedTuple):
+class AnalysisOptions(NamedTuple):
     """What to compute beyond the summary of a fit."""
 
     residuals: Annotated[
@@ -521,12 +521,12 @@ class Analyses(NamedTuple):
     plots: Texts = ()
     model: bool = False  # compute what a saved model needs, to save it or to predict
 
-    def for_report(self) -> "Analyses":
+    def for_report(self) -> "AnalysisOptions":
         """Add the analyses that an HTML report shows."""
         plots = tuple(dict.fromkeys([*PLOTS, *self.plots]))
         return self._replace(diagnose=True, explain=True, plots=plots)
 
-    def for_table(self, style: TableStyle) -> "Analyses":
+    def for_table(self, style: TableStyle) -> "AnalysisOptions":
         """Add cross-validation if the table shows one of its statistics."""
         statistics = style.statistics or []
         shows_cv = any(name.startswith("cv_") for name in statistics)
@@ -642,7 +642,7 @@ OPTION_GROUPS = (
     Allowances,
     TableColumns,
     TableStyle,
-    Analyses,
+    AnalysisOptions,
     PredictOptions,
     Conditions,
     RunOptions,

@@ -55,7 +55,7 @@ def test_a_wrong_argument_is_a_usage_error_without_flags(mistake):
 def test_a_value_of_the_wrong_type_is_a_usage_error_for_every_option(value):
     fit_options = declared_options(
         options.ModelOptions,
-        options.Analyses,
+        options.AnalysisOptions,
         options.TableStyle,
         options.ReadOptions,
         options.TableColumns,

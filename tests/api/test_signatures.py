@@ -32,7 +32,7 @@ FUNCTIONS = {
             options.ModelOptions,
             options.Allowances,
             options.TableColumns,
-            options.Analyses,
+            options.AnalysisOptions,
             options.TableStyle,
             options.ReadOptions,
             options.RunOptions,

@@ -9,9 +9,9 @@ from support import close, column, synthetic
 from regcli.commands.fit import fit
 from regcli.design.request import Request
 from regcli.execute.threads import Threads
-from regcli.models.glm.families import FAMILIES, Family
+from regcli.models.glm.families import FAMILIES, Family, Ratio
 from regcli.models.glm.links import LogLink
-from regcli.options import Analyses, ModelOptions
+from regcli.options import AnalysisOptions, ModelOptions
 
 
 class Gamma(Family):
@@ -19,6 +19,7 @@ class Gamma(Family):
     link = LogLink()
     valid_responses = "positive numbers"
     estimates_dispersion = True
+    ratio = Ratio("Mean ratio", "the mean")
 
     def is_valid(self, y):
         return y > 0
@@ -72,7 +73,7 @@ def test_a_new_family_agrees_with_statsmodels(monkeypatch, family, reference):
     frame.to_csv("d.csv", index=False)
 
     request = Request(["d.csv"], ["y ~ a + b"], options=ModelOptions(family=family.name))
-    analyses = Analyses(diagnose=True, explain=True, slopes=("b",))
+    analyses = AnalysisOptions(diagnose=True, explain=True, slopes=("b",))
     (record,) = fit(request, analyses, Threads(1)).report.records()
 
     model = smf.glm("y ~ a + b", frame, family=reference)

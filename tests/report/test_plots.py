@@ -15,13 +15,13 @@ from support import CHOLESTEROL, close, synthetic, write
 from regcli.commands.fit import fit
 from regcli.design.request import Request
 from regcli.execute.threads import Threads
-from regcli.options import PLOTS, Analyses, ReadOptions
+from regcli.options import PLOTS, AnalysisOptions, ReadOptions
 
 
 def all_charts(frame, formula, kinds, block=None):
     request = Request([write("d.csv", frame)], [formula], ReadOptions(block_size=block))
     executor = Threads()
-    found = fit(request, Analyses(plots=kinds), executor).charts(kinds)
+    found = fit(request, AnalysisOptions(plots=kinds), executor).charts(kinds)
     executor.close()
     return found
 

@@ -14,7 +14,7 @@ DF = 3.7
 
 class FractionalDf(HC1):
     def meat(self, estimates):
-        return super().meat(estimates)._replace(df=np.full(self.frame.groups, DF))
+        return super().meat(estimates)._replace(df=np.full(self.frame.n_groups, DF))
 
     @classmethod
     def test_df(cls, record):

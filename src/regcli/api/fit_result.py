@@ -47,7 +47,7 @@ from regcli.models.estimator import Fit
 from regcli.options import (
     PLOTS,
     Allowances,
-    Analyses,
+    AnalysisOptions,
     FamilyChoice,
     ModelOptions,
     PlotKind,
@@ -72,7 +72,7 @@ _OPTION_GROUPS = (
     ModelOptions,
     Allowances,
     TableColumns,
-    Analyses,
+    AnalysisOptions,
     TableStyle,
     ReadOptions,
     RunOptions,
@@ -163,9 +163,9 @@ def fit(
 
     request = Request.of(inputs.sources, formulas, all_options)
     request = request._replace(
-        passed_as_arrays=inputs.added_columns, described=checked_strings("also", also)
+        passed_as_arrays=inputs.added_columns, extra_columns=checked_strings("also", also)
     )
-    analyses = build_options(Analyses, all_options)
+    analyses = build_options(AnalysisOptions, all_options)
     style = build_options(TableStyle, all_options)
     executor = executor_for(inputs, all_options)
     try:
@@ -196,7 +196,7 @@ class Result(BaseResult, FitAttributes):
     def __init__(
         self,
         outcome: Outcome,
-        analyses: Analyses,
+        analyses: AnalysisOptions,
         style: TableStyle,
         input_paths: Sequence[str],
         row_index: pd.Index[Any] | None,
@@ -256,7 +256,7 @@ class Result(BaseResult, FitAttributes):
         """The `Model`, which holds all that predictions and checks need, and none of the data."""
         self._require_one_formula("a saved model")
         with self._using_executor():
-            return Model(analyse_again(self._fits, Analyses(model=True)).saved_model())
+            return Model(analyse_again(self._fits, AnalysisOptions(model=True)).saved_model())
 
     @public
     def predict(
@@ -434,7 +434,7 @@ class Result(BaseResult, FitAttributes):
         if draws_all:
             kinds = available_kinds
 
-        outcome = self._analyse(Analyses(plots=kinds), self._restyled(style))
+        outcome = self._analyse(AnalysisOptions(plots=kinds), self._restyled(style))
         return make_figure(outcome.charts(kinds, draws_all))
 
     @public
@@ -548,7 +548,7 @@ class Result(BaseResult, FitAttributes):
         require_known(changes, TableStyle)
         return build_options(TableStyle, {**self._style._asdict(), **changes})
 
-    def _analyse(self, analyses: Analyses, style: TableStyle) -> Outcome:
+    def _analyse(self, analyses: AnalysisOptions, style: TableStyle) -> Outcome:
         """Run some analyses on the existing fits, without refitting."""
         kept_columns = self._fits[0].frame.table.columns
         for name in plotted_columns(analyses):
@@ -562,8 +562,8 @@ class Result(BaseResult, FitAttributes):
         self, table_name: str, index_columns: Sequence[str], **options: Any
     ) -> pd.DataFrame:
         """Run the analysis that some options ask for, and return one of its tables."""
-        analyses = build_options(Analyses, options)
-        if analyses == Analyses():
+        analyses = build_options(AnalysisOptions, options)
+        if analyses == AnalysisOptions():
             names = join_words(list(options), last="or")
             raise UsageError(f"there is nothing to work out: give {names}")
         report = self._analyse(analyses, TableStyle()).report

@@ -143,7 +143,9 @@ class BaseResult(ABC):
         write_atomically(file, content)
 
     def __repr__(self) -> str:
-        return terminal.render(self._screen_document(), terminal.Screen(bounded=False)).rstrip()
+        return terminal.render(
+            self._screen_document(), terminal.Screen(tables_must_fit=False)
+        ).rstrip()
 
     def _repr_html_(self) -> str:
         from regcli.report.formats.html_output import fragment

@@ -39,7 +39,7 @@ from regcli.execute.executor import Executor
 from regcli.hints import Flag, Message, join_messages
 from regcli.models.estimator import Fit
 from regcli.models.frame_builder import groups_of
-from regcli.options import Analyses
+from regcli.options import AnalysisOptions
 from regcli.persist import model_file
 from regcli.persist.profiling import measure_column_statistics
 from regcli.persist.restoring import RestoredModel, restore
@@ -161,7 +161,7 @@ class _CheckRun:
         """Fit the model, with whatever analyses the conditions refer to."""
         asserts_diagnostics = any(query.needs_diagnosis for query in self.assertions)
         fails_on_verdict = any(code in glossary.VERDICTS for code in self.demands.fail_on)
-        analyses = Analyses(
+        analyses = AnalysisOptions(
             diagnose=asserts_diagnostics or fails_on_verdict,
             cv=any(query.needs_cv for query in self.assertions),
         )
@@ -190,9 +190,9 @@ class _CheckRun:
             values = QueryValues(groups.size)
             is_judged = np.ones(groups.size, dtype=bool)
 
-        if self.request.described:
+        if self.request.extra_columns:
             statistics = measure_column_statistics(
-                self.table, row_filter, groups, self.request.described
+                self.table, row_filter, groups, self.request.extra_columns
             )
             values = values._replace(column_statistics=statistics)
 
@@ -275,7 +275,7 @@ def _build_request(
         check.reading,
         check.options,
         cells=bool(check.conditions.bad_rows),
-        described=list(dict.fromkeys(asserted_columns)),
+        extra_columns=list(dict.fromkeys(asserted_columns)),
         allow=check.conditions.allow,
         passed_as_arrays=check.in_memory.array_columns,
     )

@@ -68,7 +68,7 @@ def command(arguments: Sequence[str], **params: Any) -> int:
     try:
         checks = _requested_checks(arguments, params)
     except UsageError as error:
-        if params["junit"]:
+        if params["junit"]:  # CI reads that file, so it must show this failure too
             _write_usage_error_as_junit(error, arguments, params)
         raise
     _require_writable_outputs(checks, params)
@@ -84,6 +84,7 @@ def command(arguments: Sequence[str], **params: Any) -> int:
     if params["junit"]:
         _write_junit(params["junit"], results)
     _show(results, output_format, params)
+    # An error, with the status 2 or 3, outranks a failed condition, with 1.
     return max(_exit_status(result) for result in results)
 
 
@@ -210,4 +211,4 @@ class _CheckPrintout(output.Printout):
         # searched. The other formats make a job summary, which has a table and repeats the notes.
         is_summary = not with_notes
         document = checks_document(self._results, is_summary, self._quiet)
-        return output.Page(document, wrapped=output.screen().bounded)
+        return output.Page(document, wrapped=output.screen().tables_must_fit)

@@ -18,7 +18,7 @@ from regcli.options import (
     PER_FIT_OPTIONS,
     PLOTS,
     Allowances,
-    Analyses,
+    AnalysisOptions,
     ModelOptions,
     RunOptions,
     TableColumns,
@@ -38,7 +38,9 @@ if TYPE_CHECKING:
 _MAX_ROWS_ON_TERMINAL = 40
 # The table that CSV shows for each option that has one.
 _CSV_TABLE_BY_OPTION = {
-    field.name: field.details.table for field in declared_options(Analyses) if field.details.table
+    field.name: field.details.table
+    for field in declared_options(AnalysisOptions)
+    if field.details.table
 }
 
 
@@ -104,7 +106,7 @@ Exit status: 0 done, 1 a check failed, 2 wrong usage, 3 bad data or output.""",
     *flags.flags_of(ModelOptions, repeatable=PER_FIT_OPTIONS),
     *flags.flags_of(Allowances),
 )
-@flags.section("Analyses", *flags.flags_of(Analyses))
+@flags.section("Analyses", *flags.flags_of(AnalysisOptions))
 @flags.section(
     "Output",
     *flags.FORMAT,
@@ -160,7 +162,7 @@ def _require_compatible(
         raise UsageError("--batch goes with --save, which records how the deliveries vary")
     if params["get"] is not None:
         output_options = ["format", "as_json", "output", "digits", "by", "plot"]
-        analysis_options = [field.name for field in declared_options(Analyses)]
+        analysis_options = [field.name for field in declared_options(AnalysisOptions)]
         reason = "does not go with --get, which prints one bare value"
         flags.refuse_options(params, output_options + analysis_options + style_options, reason)
     if len(families) > 1:
@@ -250,7 +252,7 @@ class _OutputPlan:
         self.csv_table = _CSV_TABLE_BY_OPTION[table_options[0]] if table_options else "coefficients"
 
         # The requested analyses are shown. Others may be needed for a plot, a file or a statistic.
-        self.requested = build_options(Analyses, params)
+        self.requested = build_options(AnalysisOptions, params)
         needed = self.requested._replace(
             plots=plots.kinds,
             notable=self.requested.residuals and self.is_on_terminal,
@@ -273,7 +275,7 @@ def _run(
     request = request._replace(cells=params["residuals"] and plan.format == "csv")
     analyses = plan.needed
     if query is not None:
-        request = request._replace(described=query.columns)
+        request = request._replace(extra_columns=query.columns)
         diagnose = analyses.diagnose or query.needs_diagnosis
         analyses = analyses._replace(cv=query.needs_cv, diagnose=diagnose)
 

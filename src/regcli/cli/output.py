@@ -392,7 +392,7 @@ def screen() -> terminal.Screen:
         width=width or _DEFAULT_WIDTH,
         unicode=_has_unicode(sys.stdout),
         colour=_has_colour(sys.stdout),
-        bounded=width is not None,
+        tables_must_fit=width is not None,
     )
 
 

@@ -62,7 +62,7 @@ def describe(
         "schema": SCHEMA,
         "file": header.file,
         **origin.facts,
-        "rows": table.rows,
+        "rows": table.n_rows,
         "columns": [_column_record(table, name) | summary.statistics[name] for name in names],
         "correlation": _matrix(all_pairs.names, all_pairs.correlation()) if all_pairs else {},
         "covariance": _matrix(all_pairs.names, all_pairs.covariance()) if all_pairs else {},
@@ -227,7 +227,7 @@ def _numeric_statistics(table: Table, moments: _PairwiseMoments) -> dict[str, Re
     count = np.diagonal(moments.count)
     arrays = {
         "count": count,
-        "missing": table.rows - count,
+        "missing": table.n_rows - count,
         "mean": moments.means(),
         "sd": np.sqrt(np.diagonal(moments.covariance())),
         "min": moments.minimum,

@@ -18,7 +18,7 @@ from regcli.formula.terms import Formula
 from regcli.hints import Flag, Message
 from regcli.models.estimator import Analysis, Fit, ResidualPassNeeds
 from regcli.models.fitting import fit_formulas, gather_again
-from regcli.options import Analyses, TableStyle
+from regcli.options import AnalysisOptions, TableStyle
 from regcli.results import Report, Results
 from regcli.sources.table import Table
 
@@ -30,39 +30,41 @@ _REPEATED_OPTIONS = ("family", "weights", "where", "time", "panel")  # in the he
 
 
 @np.errstate(all="ignore")
-def fit(request: Request, asked: Analyses, executor: Executor) -> "Outcome":
+def fit(request: Request, asked: AnalysisOptions, executor: Executor) -> "Outcome":
     """Read the data, fit each formula, and run the analyses that are asked for."""
     request = request.validated()
     _require_possible(request, asked, len(request.formulas))
-    request = request._replace(described=[*request.described, *plotted_columns(asked)])
+    request = request._replace(extra_columns=[*request.extra_columns, *plotted_columns(asked)])
     request, table, formulas = load(request, executor)
     return fit_loaded(request, table, formulas, asked)
 
 
 def fit_loaded(
-    request: Request, table: Table, formulas: Sequence[Formula], asked: Analyses
+    request: Request, table: Table, formulas: Sequence[Formula], asked: AnalysisOptions
 ) -> "Outcome":
     """Fit the formulas to a table that is already read. A fit's analyses share one pass."""
-    asked_of_each = _share_out(formulas, table, asked)
-    analyses = [_make_analyses(share) for share in asked_of_each]
-    needs = list(map(_residual_pass_needs, analyses, asked_of_each))
+    per_formula = _options_per_formula(formulas, table, asked)
+    analyses = [_make_analyses(options) for options in per_formula]
+    needs = list(map(_residual_pass_needs, analyses, per_formula))
     fits = fit_formulas(request._replace(data=()), table, formulas, needs)
-    return _analyse(fits, analyses, asked_of_each)
+    return _analyse(fits, analyses, per_formula)
 
 
 @np.errstate(all="ignore")
-def analyse_again(fits: Sequence[Fit], asked: Analyses) -> "Outcome":
+def analyse_again(fits: Sequence[Fit], asked: AnalysisOptions) -> "Outcome":
     """Run further analyses of finished fits, with another residual pass if they need one."""
     frame = fits[0].frame
     _require_possible(frame.request, asked, len(fits))
-    asked_of_each = _share_out([fitted.design.formula for fitted in fits], frame.table, asked)
-    analyses = [_make_analyses(share) for share in asked_of_each]
-    for fitted, its_analyses, share in zip(fits, analyses, asked_of_each, strict=True):
-        gather_again(fitted, _residual_pass_needs(its_analyses, share))
-    return _analyse(fits, analyses, asked_of_each)
+    per_formula = _options_per_formula(
+        [fitted.design.formula for fitted in fits], frame.table, asked
+    )
+    analyses = [_make_analyses(options) for options in per_formula]
+    for fitted, its_analyses, options in zip(fits, analyses, per_formula, strict=True):
+        gather_again(fitted, _residual_pass_needs(its_analyses, options))
+    return _analyse(fits, analyses, per_formula)
 
 
-def plotted_columns(asked: Analyses) -> tuple[str, ...]:
+def plotted_columns(asked: AnalysisOptions) -> tuple[str, ...]:
     """Return the columns that plots of the kind `residuals:COLUMN` name."""
     return column_names([kind.partition(":")[2] for kind in asked.plots if ":" in kind])
 
@@ -73,7 +75,7 @@ class Outcome(NamedTuple):
     report: Report
     fits: Sequence[Fit]
 
-    def shown(self, analyses: Analyses) -> Report:
+    def shown(self, analyses: AnalysisOptions) -> Report:
         """Return the report without what was worked out only for another output, such as a plot."""
         hidden = _hidden_keys(analyses)
         models = [model._replace(hidden=hidden) for model in self.report.models]
@@ -105,7 +107,7 @@ class Outcome(NamedTuple):
         return to_saved_model(self.fits[0], self.report.models[0])
 
 
-def _require_possible(request: Request, asked: Analyses, n_formulas: int) -> None:
+def _require_possible(request: Request, asked: AnalysisOptions, n_formulas: int) -> None:
     """Refuse everything that can be refused before any data is read."""
     if asked.test:
         from regcli.formula.restrictions import parse_hypothesis
@@ -125,7 +127,9 @@ def _require_possible(request: Request, asked: Analyses, n_formulas: int) -> Non
         raise UsageError(message, hint=hint if request.options.by else None)
 
 
-def _share_out(formulas: Sequence[Formula], table: Table, asked: Analyses) -> list[Analyses]:
+def _options_per_formula(
+    formulas: Sequence[Formula], table: Table, asked: AnalysisOptions
+) -> list[AnalysisOptions]:
     if len(formulas) == 1:
         return [asked]
     from regcli.commands import sharing
@@ -133,7 +137,7 @@ def _share_out(formulas: Sequence[Formula], table: Table, asked: Analyses) -> li
     return sharing.by_columns(formulas, table, asked)
 
 
-def _residual_pass_needs(analyses: Sequence[Analysis], asked: Analyses) -> ResidualPassNeeds:
+def _residual_pass_needs(analyses: Sequence[Analysis], asked: AnalysisOptions) -> ResidualPassNeeds:
     return ResidualPassNeeds(
         gatherers=[partial(analysis.accumulators, asked=asked) for analysis in analyses],
         leverage=any(analysis.needs_leverage for analysis in analyses),
@@ -141,19 +145,21 @@ def _residual_pass_needs(analyses: Sequence[Analysis], asked: Analyses) -> Resid
 
 
 def _analyse(
-    fits: Sequence[Fit], analyses: Sequence[Sequence[Analysis]], asked_of_each: Sequence[Analyses]
+    fits: Sequence[Fit],
+    analyses: Sequence[Sequence[Analysis]],
+    per_formula: Sequence[AnalysisOptions],
 ) -> Outcome:
     if len(fits) == 1:
-        results = _results(fits[0], analyses[0], asked_of_each[0])
+        results = _results(fits[0], analyses[0], per_formula[0])
         return Outcome(Report([results]), fits)
     from regcli.commands import sharing
     from regcli.inference.comparison import with_comparisons
 
-    models = list(map(_results, fits, analyses, sharing.by_terms(fits, asked_of_each)))
+    models = list(map(_results, fits, analyses, sharing.by_terms(fits, per_formula)))
     return Outcome(with_comparisons(models, fits), fits)
 
 
-def _results(fit: Fit, analyses: Sequence[Analysis], asked: Analyses) -> Results:
+def _results(fit: Fit, analyses: Sequence[Analysis], asked: AnalysisOptions) -> Results:
     formula = fit.design.formula
     options = fit.frame.options
     heading = {
@@ -178,12 +184,12 @@ class _Registered(NamedTuple):
     """An analysis, which is imported only when it is needed."""
 
     path: str  # its module and its class
-    is_needed: Callable[[Analyses], object] = lambda asked: True
+    is_needed: Callable[[AnalysisOptions], object] = lambda asked: True
     shown_by: str = ""  # the option that shows its results, if it can also run for another's sake
     keys: tuple[str, ...] = ()  # of those results
 
 
-def _diagnoses(asked: Analyses) -> bool:
+def _diagnoses(asked: AnalysisOptions) -> bool:
     return asked.diagnose or asked.explain
 
 
@@ -223,7 +229,7 @@ _ANALYSES = (
 )
 
 
-def _make_analyses(asked: Analyses) -> list[Analysis]:
+def _make_analyses(asked: AnalysisOptions) -> list[Analysis]:
     analyses = []
     for registered in _ANALYSES:
         if registered.is_needed(asked):
@@ -233,7 +239,7 @@ def _make_analyses(asked: Analyses) -> list[Analysis]:
     return analyses
 
 
-def _hidden_keys(asked: Analyses) -> list[str]:
+def _hidden_keys(asked: AnalysisOptions) -> list[str]:
     keys: list[str] = []
     for registered in _ANALYSES:
         if registered.shown_by and not getattr(asked, registered.shown_by):

@@ -26,7 +26,7 @@ def row_stream(
         return table.map(partial(_encode_block, fields, compute, encode), "Writing", most_rows)
 
     has_several_files = len({partition.file for partition in table.partitions}) > 1
-    return RowStream(fields, table.names, table.rows, has_several_files, run)
+    return RowStream(fields, table.names, table.n_rows, has_several_files, run)
 
 
 def _encode_block(

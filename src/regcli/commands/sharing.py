@@ -13,13 +13,15 @@ from regcli.formula.terms import Formula
 from regcli.margins.marginal_effects import require_terms
 from regcli.margins.settings import find_column, settable_columns
 from regcli.models.estimator import Fit
-from regcli.options import Analyses, TableStyle
+from regcli.options import AnalysisOptions, TableStyle
 from regcli.report.styling import styled
 from regcli.results import Report, Results
 from regcli.sources.table import Table
 
 
-def by_columns(formulas: Sequence[Formula], table: Table, asked: Analyses) -> list[Analyses]:
+def by_columns(
+    formulas: Sequence[Formula], table: Table, asked: AnalysisOptions
+) -> list[AnalysisOptions]:
     """Share out --at, --means and --slopes, which can be done before fitting."""
     columns = [settable_columns(formula, table) for formula in formulas]
 
@@ -41,7 +43,7 @@ def by_columns(formulas: Sequence[Formula], table: Table, asked: Analyses) -> li
     return shared
 
 
-def by_terms(fits: Sequence[Fit], asked: Sequence[Analyses]) -> list[Analyses]:
+def by_terms(fits: Sequence[Fit], asked: Sequence[AnalysisOptions]) -> list[AnalysisOptions]:
     """Share out --test and --estimate, once the coefficients have their names."""
 
     def can_test(text: str, number: int) -> bool:
@@ -59,7 +61,7 @@ def by_terms(fits: Sequence[Fit], asked: Sequence[Analyses]) -> list[Analyses]:
     ]
 
 
-def asked_of_one(fits: Sequence[Fit], number: int, asked: Analyses) -> Analyses:
+def asked_of_one(fits: Sequence[Fit], number: int, asked: AnalysisOptions) -> AnalysisOptions:
     """Return the share of the analyses that goes to one of several fits."""
     formulas = [fit.design.formula for fit in fits]
     return by_terms(fits, by_columns(formulas, fits[0].frame.table, asked))[number]

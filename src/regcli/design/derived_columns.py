@@ -289,7 +289,7 @@ def _add_lag(table: Table, derived: DerivedColumn, is_categorical: bool) -> None
     if table.timeline.clock.period is None:
         remedy = Remedy("To take the previous row in time order", ["--period", "row"])
         raise DataError(f"{name} needs evenly spaced times", remedies=[remedy])
-    earlier_rows = table.timeline.lagged_rows(lag_periods(derived.call), table.rows)
+    earlier_rows = table.timeline.lagged_rows(lag_periods(derived.call), table.n_rows)
 
     source = derived.lagged_column
     if source is None:

@@ -235,7 +235,7 @@ def _plan_columns(request: Request, formulas: Sequence[Formula], header: Header)
         saved=request.baseline,
     )
     plan.derived.require_time(request.options)
-    plan.require_available(first=request.described)
+    plan.require_available(first=request.extra_columns)
     _require_distinct(Flag("--by"), request.options.by, header)
     _require_distinct(Flag("--cluster"), request.options.cluster, header)
     return plan

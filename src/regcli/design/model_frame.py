@@ -47,12 +47,12 @@ class ModelFrame(NamedTuple):
         return self.request.options
 
     @property
-    def groups(self) -> int:
+    def n_groups(self) -> int:
         """Return the number of groups."""
         return self.row_filter.groups.size
 
     @property
-    def rows(self) -> Floats:
+    def n_rows(self) -> Floats:
         """Return the number of rows used in each group."""
         return self.counts.used[:-1].astype(np.float64)
 
@@ -138,7 +138,7 @@ def learn_design(frame: ModelFrame, formula: Formula, failures: Failures) -> Des
 
     comparisons = frame.row_filter.comparisons
     complete = frame.table.complete_columns
-    return Design(formula, factors, learned, comparisons, frame.groups, complete)
+    return Design(formula, factors, learned, comparisons, frame.n_groups, complete)
 
 
 def droppable_references(frame: ModelFrame, design: Design) -> list[NamedReference]:
@@ -190,11 +190,11 @@ def _learn_factor(frame: ModelFrame, variable: Variable) -> Factor:
     used_codes = distinct(codes)
     n_levels = len(used_codes)
     cause = f"{variable.label}, with its {n_levels:,} levels,"
-    require_within_column_limit(n_levels, frame.groups, cause)
+    require_within_column_limit(n_levels, frame.n_groups, cause)
 
     position = np.full(len(levels) + 1, -1)
     position[used_codes] = np.arange(n_levels)
-    present = np.zeros((frame.groups, n_levels), dtype=bool)
+    present = np.zeros((frame.n_groups, n_levels), dtype=bool)
     present[groups, position[codes]] = True
 
     reference = present.argmax(axis=1)

@@ -63,7 +63,7 @@ class Request(NamedTuple):
     options: ModelOptions = ModelOptions()
     cells: bool = False  # keep the input's columns as text, because they will be written out
     baseline: Baseline | None = None  # a refit keeps its columns, levels and constants
-    described: Sequence[str] = ()  # further columns to read, whose missing values drop no row
+    extra_columns: Sequence[str] = ()  # further columns to read, whose missing values drop no row
     per_formula: Sequence[ModelOptions] = ()  # these may differ in standard errors and family
     rows: str | None = None  # the value of --rows: "own" or "common"
     allow: Sequence[str] = ()  # the codes of the refusals that are lifted
@@ -140,7 +140,7 @@ class Request(NamedTuple):
         The columns of --where are among these, because the condition alone decides on a row.
         """
         batch = required_as_categorical([self.options.batch] if self.options.batch else [])
-        return batch | required_as_values(self.described) | required_by_expression(self.where)
+        return batch | required_as_values(self.extra_columns) | required_by_expression(self.where)
 
 
 def _column_name(name: str | None) -> str | None:

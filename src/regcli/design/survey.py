@@ -96,8 +96,8 @@ def count_rows(table: Table, row_filter: RowFilter) -> RowCounts:
     read = no_rows()
     used = no_rows()
     if row_filter.takes_every_row:
-        read[0] = table.rows
-        used[0] = table.rows
+        read[0] = table.n_rows
+        used[0] = table.n_rows
         return RowCounts(read, used, {})
 
     dropped: dict[DropReason, Ints] = defaultdict(no_rows)
@@ -247,7 +247,7 @@ def _quantiles(
     """
     n_groups = row_filter.groups.size
     n_ranks = 2 * len(probabilities)
-    affordable_digits = min(_MOST_COUNTERS // n_ranks, table.rows) // n_groups
+    affordable_digits = min(_MOST_COUNTERS // n_ranks, table.n_rows) // n_groups
     bits_per_pass = int(
         np.clip(affordable_digits.bit_length(), _FEWEST_BITS_PER_PASS, _MOST_BITS_PER_PASS)
     )

@@ -91,7 +91,7 @@ def in_time_order(table: Table) -> Table:
     """
     assert table.timeline is not None
     order = table.timeline.order
-    ticks = np.full(table.rows, np.nan)
+    ticks = np.full(table.n_rows, np.nan)
     ticks[order] = table.timeline.ticks
     if (np.diff(order) > 0).all():
         table.scatter(partial(numbers_layer, TICK, ticks))

@@ -20,7 +20,7 @@ from regcli.numeric.arrays import BatchMerger, Floats, Ints
 from regcli.numeric.distributions import t_tails
 from regcli.numeric.segments import Segments
 from regcli.numeric.tolerances import DELETED_SQUARES
-from regcli.options import Analyses
+from regcli.options import AnalysisOptions
 from regcli.results import Results, ResultTable
 
 Points = dict[str, NDArray[Any]]  # some rows of the data, as equally long arrays by name
@@ -111,12 +111,12 @@ class InfluentialRows(Analysis):
 
     needs_leverage = True
 
-    def accumulators(self, draft: Fit, asked: Analyses) -> Sequence[Accumulator]:
+    def accumulators(self, draft: Fit, asked: AnalysisOptions) -> Sequence[Accumulator]:
         count = _N_NOTABLE_ROWS if asked.notable else _N_INFLUENTIAL_ROWS
         self._top_rows = _TopRows(count, _influence_score)
         return [self._top_rows]
 
-    def report(self, fit: Fit, asked: Analyses, results: Results) -> Results:
+    def report(self, fit: Fit, asked: AnalysisOptions, results: Results) -> Results:
         table = _row_table(fit, self._top_rows.points())
         return results.with_added(tables={"influential": table})
 
@@ -126,11 +126,11 @@ class Outliers(Analysis):
 
     needs_leverage = True
 
-    def accumulators(self, draft: Fit, asked: Analyses) -> Sequence[Accumulator]:
+    def accumulators(self, draft: Fit, asked: AnalysisOptions) -> Sequence[Accumulator]:
         self._top_rows = _TopRows(MOST_OUTLIERS, _outlier_score)
         return [self._top_rows]
 
-    def report(self, fit: Fit, asked: Analyses, results: Results) -> Results:
+    def report(self, fit: Fit, asked: AnalysisOptions, results: Results) -> Results:
         points = self._top_rows.points()
         scales = _scales_of_points(fit, points)
         p_values = _outlier_p_values(scales, points["pearson"], points["leverage"])
@@ -180,7 +180,7 @@ def _row_table(fit: Fit, points: Points, **extra_columns: Floats) -> ResultTable
 
     groups = points["group"]
     ranks = _positions_within_groups(groups)
-    present = np.zeros((fit.frame.groups, ranks.max() + 1), dtype=bool)
+    present = np.zeros((fit.frame.n_groups, ranks.max() + 1), dtype=bool)
     present[groups, ranks] = True
     columns = {}
     for name, values in by_point.items():

@@ -30,7 +30,7 @@ from regcli.numeric.arrays import (
 )
 from regcli.numeric.distributions import chi2_tail, f_tail
 from regcli.numeric.tolerances import REDUNDANT_REGRESSOR
-from regcli.options import Analyses
+from regcli.options import AnalysisOptions
 from regcli.results import Results, ResultTable
 from regcli.vcov.covariance import in_orthonormal_basis
 
@@ -40,8 +40,8 @@ _N_POWERS = 2  # RESET adds the square and the cube of the fitted values.
 class Diagnostics(Analysis):
     """Reports the three tests of the residuals, and each term's variance inflation factor."""
 
-    def accumulators(self, draft: Fit, asked: Analyses) -> Sequence[Accumulator]:
-        n_groups = draft.frame.groups
+    def accumulators(self, draft: Fit, asked: AnalysisOptions) -> Sequence[Accumulator]:
+        n_groups = draft.frame.n_groups
         centre, scale = draft.estimator.linear_predictor_moments(draft)
         self._sums = GroupSums(n_groups, partial(_auxiliary_sums, centre, scale))
         self._lagged_products = LaggedProducts(n_groups, draft.design.width)
@@ -54,7 +54,7 @@ class Diagnostics(Analysis):
                 self._powers_by_level[effect.key] = LevelSums(_N_POWERS, n_levels, measure)
         return [self._sums, self._lagged_products, *self._powers_by_level.values()]
 
-    def report(self, fit: Fit, asked: Analyses, results: Results) -> Results:
+    def report(self, fit: Fit, asked: AnalysisOptions, results: Results) -> Results:
         estimates = fit.estimates
         sums = self._sums.totals
         statistics = {
@@ -71,7 +71,7 @@ class Diagnostics(Analysis):
             "term": [term_label(term) for term in fit.design.formula.terms],
             **_variance_inflation(estimates, fit.design.coding.term_indices),
         }
-        vif_table = ResultTable.with_all_rows(vif_columns, fit.frame.groups)
+        vif_table = ResultTable.with_all_rows(vif_columns, fit.frame.n_groups)
         return results.with_added(statistics, {"vif": vif_table})
 
     def _absorbed_powers(self, fit: Fit) -> Floats | float:

@@ -21,7 +21,7 @@ from regcli.models.estimator import Analysis, Fit
 from regcli.models.glm.families import is_overdispersed
 from regcli.models.traits import traits_of
 from regcli.numeric.arrays import Floats, Ints
-from regcli.options import Analyses
+from regcli.options import AnalysisOptions
 from regcli.results import Record, Results, ResultTable, row_place
 from regcli.rounding import format_short, percent
 from regcli.sources.header import Header
@@ -72,11 +72,11 @@ class _Diagnostic(NamedTuple):
 class Verdicts(Analysis):
     """Reports a verdict on each diagnostic that the earlier analyses have computed."""
 
-    def accumulators(self, draft: Fit, asked: Analyses) -> Sequence[Accumulator]:
-        self._response_counts = GroupSums(draft.frame.groups, _count_response_values)
+    def accumulators(self, draft: Fit, asked: AnalysisOptions) -> Sequence[Accumulator]:
+        self._response_counts = GroupSums(draft.frame.n_groups, _count_response_values)
         return [self._response_counts]
 
-    def report(self, fit: Fit, asked: Analyses, results: Results) -> Results:
+    def report(self, fit: Fit, asked: AnalysisOptions, results: Results) -> Results:
         table = _verdict_table(_diagnostics_for(fit), results, self._contexts(fit))
         return results.with_added(tables={"diagnostics": table})
 
@@ -145,6 +145,14 @@ def _verdict_table(
     return ResultTable(columns, np.ones(shape, dtype=bool))
 
 
+def _flagged(verdict: str, advice: str) -> _Verdict:
+    return _Verdict(flagged=True, verdict=verdict, advice=advice)
+
+
+def _passed(verdict: str, advice: str | None = None) -> _Verdict:
+    return _Verdict(flagged=False, verdict=verdict, advice=advice)
+
+
 def _untested(reason: str, advice: str | None = None) -> _Verdict:
     return _Verdict(False, f"Not tested: {reason}.", advice, tested=False)
 
@@ -173,10 +181,10 @@ def _judge_test(
     if effect_size is None:
         return _untested(_why_untestable(record))
     if p_value is not None and p_value >= _SIGNIFICANCE_LEVEL:
-        return _Verdict(False, f"No clear sign of {problem}.")
+        return _passed(f"No clear sign of {problem}.")
     if abs(effect_size) < _MIN_EFFECT_SIZE[test]:
-        return _Verdict(False, f"Some {problem}, but too little to matter: {size}.")
-    return _Verdict(True, f"{finding}: {size}.", advice)
+        return _passed(f"Some {problem}, but too little to matter: {size}.")
+    return _flagged(f"{finding}: {size}.", advice)
 
 
 def _can_log_response(record: Record, context: _Context) -> bool:
@@ -211,13 +219,13 @@ def _judge_dispersion(record: Record, context: _Context) -> _Verdict:
 
     size = f"{format_short(record['dispersion'], 2)} times as much as this family allows"
     if not is_overdispersed(record["dispersion"], record["df_resid"]):
-        return _Verdict(False, f"No clear sign of too much spread: the response varies {size}.")
+        return _passed(f"No clear sign of too much spread: the response varies {size}.")
 
     if covariance_of(record).is_robust or "se_multiplier" in record:
         advice = _ALREADY_ALLOWED_FOR
     else:
         advice = Message("Use {}.", Flag("--se", "hc1"))
-    return _Verdict(True, f"The response varies {size}.", advice)
+    return _flagged(f"The response varies {size}.", advice)
 
 
 def _judge_nonlinearity(record: Record, context: _Context) -> _Verdict:
@@ -283,10 +291,10 @@ def _judge_multicollinearity(record: Record, context: _Context) -> _Verdict:
     largest = format_short(max(vifs.values()), 3)
     inflated_terms = [term for term, vif in vifs.items() if vif > _MAX_VIF]
     if not inflated_terms:
-        return _Verdict(False, f"The predictors overlap little: the largest VIF is {largest}.")
+        return _passed(f"The predictors overlap little: the largest VIF is {largest}.")
     if all(term in context.related_terms for term in inflated_terms):
         verdict = f"VIFs up to {largest} come with squares and interactions, and do no harm."
-        return _Verdict(False, verdict, "center() would lower them.")
+        return _passed(verdict, "center() would lower them.")
 
     if traits_of(record).is_instrumented:
         advice = "The instruments add little to the controls, which they may need to be valid."
@@ -294,19 +302,22 @@ def _judge_multicollinearity(record: Record, context: _Context) -> _Verdict:
         advice = Message("Leave one out, or test them together with {}.", Flag("--test"))
     terms = join_words(inflated_terms)
     verdict = f"Predictors overlap, which widens the errors of {terms} (VIF up to {largest})."
-    return _Verdict(True, verdict, advice)
+    return _flagged(verdict, advice)
 
 
 # Single rows
 
 
 def _judge_influence(record: Record, context: _Context) -> _Verdict:
-    decisive_rows = [row for row in record["influential"] if row["leverage"] == 1]
+    """Flag the rows that alone decide a coefficient, or else those with a large Cook's distance."""
+    candidates = record["influential"]
+    # A leverage that is within rounding of 1 is stored as exactly 1.
+    decisive_rows = [row for row in candidates if row["leverage"] == 1]
     if decisive_rows:
         verdict = f"A coefficient rests wholly on {_list_places(decisive_rows)}."
-        return _Verdict(True, verdict, _advise_refit_without(decisive_rows, record, context))
+        return _flagged(verdict, _advise_refit_without(decisive_rows, record, context))
 
-    rows = [row for row in record["influential"] if row["cooks_distance"] is not None]
+    rows = [row for row in candidates if row["cooks_distance"] is not None]
     if not rows:
         return _untested(_EXACT_FIT if record["rss"] == 0 else _NO_LEVERAGE)
 
@@ -314,9 +325,9 @@ def _judge_influence(record: Record, context: _Context) -> _Verdict:
     size = f"Cook's distance reaches {format_short(largest, 2)}"
     influential_rows = [row for row in rows if row["cooks_distance"] > _MAX_COOKS_DISTANCE]
     if not influential_rows:
-        return _Verdict(False, f"No row dominates: {size}.")
+        return _passed(f"No row dominates: {size}.")
     verdict = f"The fit leans on {_list_places(influential_rows)}: {size}."
-    return _Verdict(True, verdict, _advise_refit_without(influential_rows, record, context))
+    return _flagged(verdict, _advise_refit_without(influential_rows, record, context))
 
 
 def _judge_outliers(record: Record, context: _Context) -> _Verdict:
@@ -331,7 +342,7 @@ def _judge_outliers(record: Record, context: _Context) -> _Verdict:
     if not outliers:
         if record["influential"][0]["leverage"] is None:
             return _untested(_NO_LEVERAGE)
-        return _Verdict(False, "No residual is larger than chance allows among so many rows.")
+        return _passed("No residual is larger than chance allows among so many rows.")
 
     verdict = f"The fit misses {_list_places(outliers)}"
     if len(outliers) == MOST_OUTLIERS:
@@ -340,7 +351,7 @@ def _judge_outliers(record: Record, context: _Context) -> _Verdict:
     largest = outliers[0]["student_residual"]
     if largest is not None:
         verdict += f": the studentised residual reaches {format_short(largest, 3)}"
-    return _Verdict(True, f"{verdict}.", _advise_refit_without(outliers, record, context))
+    return _flagged(f"{verdict}.", _advise_refit_without(outliers, record, context))
 
 
 def _advise_refit_without(rows: Sequence[Record], record: Record, context: _Context) -> Message:

@@ -24,7 +24,7 @@ from regcli.models.estimator import Analysis, Fit
 from regcli.models.traits import traits_of, weights_in_averages
 from regcli.numeric.arrays import Floats
 from regcli.numeric.tolerances import has_binary_variance
-from regcli.options import Analyses
+from regcli.options import AnalysisOptions
 from regcli.results import Labels, Record, Results
 from regcli.rounding import format_short, p_equals, percent, rounded_near_one
 
@@ -38,7 +38,7 @@ _MOST_LEVELS = 7
 class Explanation(Analysis):
     """Does the passes that the explanation needs. Its words are made later, for each group."""
 
-    def report(self, fit: Fit, asked: Analyses, results: Results) -> Results:
+    def report(self, fit: Fit, asked: AnalysisOptions, results: Results) -> Results:
         if fit.traits.has_link:
             return results._replace(explain=partial(_explain_with_link, average_changes(fit)))
 

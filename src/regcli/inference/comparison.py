@@ -27,7 +27,7 @@ from regcli.linalg.problem import Problem, Residuals
 from regcli.models.estimator import Analysis, Fit
 from regcli.numeric.arrays import Bools, Floats, Ints, identity_outside, matvec, sum_squares
 from regcli.numeric.tolerances import NESTED_MODEL
-from regcli.options import Analyses
+from regcli.options import AnalysisOptions
 from regcli.results import Note, Report, Results, ResultTable
 from regcli.vcov.wald import FTest, columns_of_tests, f_test, restriction_test, wald
 
@@ -93,7 +93,7 @@ def _comparison_table(comparisons: Sequence[_Comparison], fit: Fit) -> ResultTab
     columns: dict[str, Any] = {
         "smaller": [comparison.smaller + 1 for comparison in comparisons],
         "larger": [comparison.larger + 1 for comparison in comparisons],
-        **columns_of_tests(tests, fit.frame.groups, fit.traits.has_known_dispersion),
+        **columns_of_tests(tests, fit.frame.n_groups, fit.traits.has_known_dispersion),
     }
     present = np.stack([comparison.tested_groups for comparison in comparisons], axis=1)
     return ResultTable(columns, present)
@@ -117,10 +117,10 @@ def _response_and_offsets(formula: Formula) -> set[str]:
 
 def _use_same_rows(first: Fit, second: Fit) -> Bools:
     """Return, for each group, whether two fits use exactly the same rows."""
-    same_count: Bools = first.frame.rows == second.frame.rows
+    same_count: Bools = first.frame.n_rows == second.frame.n_rows
     if first.frame.row_filter is second.frame.row_filter or not same_count.any():
         return same_count
-    sums = GroupSums(first.frame.groups, partial(_count_rows_left_out, second.frame.row_filter))
+    sums = GroupSums(first.frame.n_groups, partial(_count_rows_left_out, second.frame.row_filter))
     run_pass(first.frame.table_as_read, first.frame.row_filter, [sums], "Comparing")
     same_rows: Bools = same_count & (sums["left_out"] == 0)
     return same_rows
@@ -294,7 +294,7 @@ def _basis_overlap(small: Fit, large: Fit) -> Floats:
     """
     small_basis = _Basis.of(small)
     large_basis = _Basis.of(large)
-    sums = GroupSums(large.frame.groups, partial(_basis_products, small_basis, large_basis))
+    sums = GroupSums(large.frame.n_groups, partial(_basis_products, small_basis, large_basis))
     max_block_rows = min(
         basis.problem.max_block_rows(expanded=True) for basis in (large_basis, small_basis)
     )
@@ -348,17 +348,17 @@ class CrossValidation(Analysis):
 
     needs_leverage = True
 
-    def accumulators(self, draft: Fit, asked: Analyses) -> Sequence[Accumulator]:
+    def accumulators(self, draft: Fit, asked: AnalysisOptions) -> Sequence[Accumulator]:
         if not draft.traits.is_ordinary:
             message = Message("{} is exact only for ordinary least squares", Flag("--cv"))
             hint = Message(
                 "Fit one file with {}, and score another file with {}.", Flag("--save"), PREDICT
             )
             raise UsageError(message, hint=hint)
-        self._sums = GroupSums(draft.frame.groups, _block_press)
+        self._sums = GroupSums(draft.frame.n_groups, _block_press)
         return [self._sums]
 
-    def report(self, fit: Fit, asked: Analyses, results: Results) -> Results:
+    def report(self, fit: Fit, asked: AnalysisOptions, results: Results) -> Results:
         press = self._sums["press"] * ~fit.estimates.exact
         tss = SumsOfSquares(fit.estimates, fit.totals).tss
         statistics = {

@@ -26,7 +26,7 @@ from regcli.linalg.estimates import Estimates
 from regcli.models.estimator import Analysis, Fit
 from regcli.numeric.arrays import Bools, Floats, Ints, any_along
 from regcli.numeric.tolerances import SAME_SQUARES
-from regcli.options import Analyses
+from regcli.options import AnalysisOptions
 from regcli.results import Results, ResultTable, stack_columns
 from regcli.vcov.covariance import Covariance
 from regcli.vcov.wald import FTest, columns_of_tests, f_test, restriction_test, wald
@@ -44,7 +44,7 @@ LOG_FUNCTIONS = (
 class Hypotheses(Analysis):
     """Reports an F test of each hypothesis of `--test`."""
 
-    def report(self, fit: Fit, asked: Analyses, results: Results) -> Results:
+    def report(self, fit: Fit, asked: AnalysisOptions, results: Results) -> Results:
         hypotheses = asked.test
         if not hypotheses:  # Among several formulas, another one has their terms.
             return results
@@ -57,7 +57,7 @@ class Hypotheses(Analysis):
             tested_columns = any_along(restrictions.matrix != 0, 0)
             conditions.append(_implied_conditions(fit.design, tested_columns))
 
-        n_groups = fit.frame.groups
+        n_groups = fit.frame.n_groups
         columns = {
             "hypothesis": hypotheses,
             **columns_of_tests(tests, n_groups, fit.traits.has_known_dispersion),
@@ -190,7 +190,7 @@ class _Contribution(NamedTuple):
 class Anova(Analysis):
     """Reports a type II test of each term."""
 
-    def report(self, fit: Fit, asked: Analyses, results: Results) -> Results:
+    def report(self, fit: Fit, asked: AnalysisOptions, results: Results) -> Results:
         terms = fit.design.formula.terms
         term_indices = fit.design.coding.term_indices
         columns_by_term = dict(zip(map(frozenset, terms), term_indices, strict=True))
@@ -206,7 +206,7 @@ class Anova(Analysis):
             tests.append(test)
             sums_of_squares.append(sum_of_squares)
 
-        n_groups = fit.frame.groups
+        n_groups = fit.frame.n_groups
         sum_sq = stack_columns(sums_of_squares, n_groups)
         if not fit.traits.is_ordinary:
             sum_sq = np.full_like(sum_sq, np.nan)

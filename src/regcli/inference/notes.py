@@ -22,7 +22,7 @@ from regcli.linalg.collinearity import describe_dependency, describe_dependent_t
 from regcli.models.estimator import Analysis, Fit
 from regcli.numeric.arrays import Bools, Ints, any_along
 from regcli.numeric.tolerances import NEARLY_COLLINEAR_INFLATION
-from regcli.options import Analyses
+from regcli.options import AnalysisOptions
 from regcli.results import Note, Results
 from regcli.rounding import format_short
 from regcli.sources.levels import success_label
@@ -42,7 +42,7 @@ _DROPPED_ROW_NOTES = {
 class Notes(Analysis):
     """Collects the notes on a fit, in the order in which they are shown."""
 
-    def report(self, fit: Fit, asked: Analyses, results: Results) -> Results:
+    def report(self, fit: Fit, asked: AnalysisOptions, results: Results) -> Results:
         candidates = [
             *_reading_notes(fit),
             *_missing_period_notes(fit),
@@ -66,7 +66,7 @@ class Notes(Analysis):
 
 
 def _all_groups(fit: Fit) -> Bools:
-    return np.ones(fit.frame.groups, dtype=bool)
+    return np.ones(fit.frame.n_groups, dtype=bool)
 
 
 def _required_columns(fit: Fit) -> RequiredColumns:
@@ -284,7 +284,7 @@ def _solution_notes(fit: Fit) -> Iterator[Note]:
     )
 
 
-def _leverage_notes(fit: Fit, asked: Analyses, results: Results) -> Iterator[Note]:
+def _leverage_notes(fit: Fit, asked: AnalysisOptions, results: Results) -> Iterator[Note]:
     """Explain why leverages or the leave-one-out error are missing from the results."""
     absorber = fit.estimates.solution.absorber
     lacks_leverage = absorber is not None and not absorber.has_leverage

@@ -18,7 +18,7 @@ from regcli.linalg.problem import Residuals
 from regcli.models.estimator import Analysis, Fit
 from regcli.numeric.arrays import Bools, Floats, Ints
 from regcli.numeric.tolerances import as_correlation, varies
-from regcli.options import Analyses
+from regcli.options import AnalysisOptions
 from regcli.results import Record, Results, ResultTable, stack_columns
 from regcli.vcov.wald import t_tests
 
@@ -26,7 +26,7 @@ from regcli.vcov.wald import t_tests
 class Coefficients(Analysis):
     """Reports each coefficient with its standard error, test and confidence interval."""
 
-    def report(self, fit: Fit, asked: Analyses, results: Results) -> Results:
+    def report(self, fit: Fit, asked: AnalysisOptions, results: Results) -> Results:
         reported = fit.estimates.reported
         estimates = np.where(reported, fit.estimates.values, np.nan)
         standard_errors = np.where(reported, fit.covariance.standard_errors, np.nan)
@@ -66,7 +66,7 @@ def _standardizing_factors(fit: Fit) -> Floats:
 class Summary(Analysis):
     """Reports the statistics of a fit, and describes its variables, rows and fixed effects."""
 
-    def report(self, fit: Fit, asked: Analyses, results: Results) -> Results:
+    def report(self, fit: Fit, asked: AnalysisOptions, results: Results) -> Results:
         tables = {
             "variables": _variable_table(fit),
             "baselines": _reference_level_table(fit),
@@ -176,7 +176,7 @@ def _variable_table(fit: Fit) -> ResultTable:
         "sd": population_sds * np.sqrt(n_rows / (n_rows - 1)),
         "sd_population": population_sds,
     }
-    return ResultTable.with_all_rows(columns, fit.frame.groups)
+    return ResultTable.with_all_rows(columns, fit.frame.n_groups)
 
 
 def _reference_level_table(fit: Fit) -> ResultTable:
@@ -192,7 +192,7 @@ def _reference_level_table(fit: Fit) -> ResultTable:
         factor = design.factors[variable.key]
         reference_labels.append(np.array(factor.labels, dtype=object)[factor.reference])
 
-    n_groups = fit.frame.groups
+    n_groups = fit.frame.n_groups
     columns: dict[str, Any] = {
         "factor": [variable.label for variable in groups_by_factor],
         "level": stack_columns(reference_labels, n_groups),
@@ -205,7 +205,7 @@ def _dropped_row_table(fit: Fit) -> ResultTable:
     """Tabulate the number of rows that were dropped for each reason."""
     lost = fit.frame.counts.dropped
     # The last count is of the rows that belong to no group.
-    n_rows = stack_columns([counts[:-1] for counts in lost.values()], fit.frame.groups)
+    n_rows = stack_columns([counts[:-1] for counts in lost.values()], fit.frame.n_groups)
     columns: dict[str, Any] = {
         "cause": [reason.kind for reason in lost],
         "column": [reason.column for reason in lost],
@@ -219,7 +219,7 @@ def _fixed_effect_tables(fit: Fit) -> dict[str, ResultTable]:
     structure = fit.effects
     if not structure:
         return {}
-    n_groups = fit.frame.groups
+    n_groups = fit.frame.n_groups
     columns = {
         "name": [":".join(effect) for effect in fit.design.formula.fixed_effects],
         "levels": stack_columns(
@@ -242,14 +242,14 @@ def _categorical_column_sets(fit: Fit) -> list[frozenset[str]]:
 class ColumnRanges(Analysis):
     """Records the minimum and maximum of each input column that a predictor uses as a number."""
 
-    def accumulators(self, draft: Fit, asked: Analyses) -> Sequence[Accumulator]:
+    def accumulators(self, draft: Fit, asked: AnalysisOptions) -> Sequence[Accumulator]:
         columns = draft.frame.table.columns
         names = _columns_of_numeric_variables(draft, draft.design.formula.variables)
         numeric_names = [name for name in names if columns[name].kind != "text"]
-        self._ranges = RangeAccumulator(numeric_names, draft.frame.groups)
+        self._ranges = RangeAccumulator(numeric_names, draft.frame.n_groups)
         return [self._ranges]
 
-    def report(self, fit: Fit, asked: Analyses, results: Results) -> Results:
+    def report(self, fit: Fit, asked: AnalysisOptions, results: Results) -> Results:
         return results._replace(ranges=self._ranges.by_column())
 
 

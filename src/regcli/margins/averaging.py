@@ -75,7 +75,7 @@ class Averager:
     def averages(self, scenarios: Sequence[Scenario], roughly: bool = False) -> Linearised:
         """Average each scenario, in at most one pass. `roughly` may use a sample, for a plot."""
         design = self.fit.design
-        n_groups = self.fit.frame.groups
+        n_groups = self.fit.frame.n_groups
         if n_groups * len(scenarios) * design.width > limits.GROUP_CELLS:
             raise UsageError(
                 f"{len(scenarios):,} cases of {design.n_coded_columns:,} coefficients "
@@ -155,11 +155,11 @@ def _averages_with_link(
     frame = fit.frame
     problem = fit.estimates.solution.problem
     table = frame.table
-    if roughly and frame.rows.min() > 2 * _ROUGH_ROWS:
-        table = table.subsample(_ROUGH_BLOCKS, int(_ROUGH_ROWS * table.rows / frame.rows.min()))
+    if roughly and frame.n_rows.min() > 2 * _ROUGH_ROWS:
+        table = table.subsample(_ROUGH_BLOCKS, int(_ROUGH_ROWS * table.n_rows / frame.n_rows.min()))
 
     work = _LinkSums(model, ColumnSetter.for_fit(fit), problem if model.effects else None)
-    sums = GroupSums(frame.groups, partial(work.measure, scenarios))
+    sums = GroupSums(frame.n_groups, partial(work.measure, scenarios))
     run_pass(
         table, frame.row_filter, [sums], "Averaging", min(problem.max_block_rows(), CACHED_ROWS)
     )
@@ -256,18 +256,18 @@ def _linear_averages(fit: Fit, model: Model, scenarios: Sequence[Scenario]) -> L
     changed = [work.changed_terms(scenario) for scenario in scenarios]
     varying = [terms.varying for terms in changed]
 
-    sums = GroupSums(frame.groups, partial(work.measure, scenarios, varying, is_weighted))
+    sums = GroupSums(frame.n_groups, partial(work.measure, scenarios, varying, is_weighted))
     if is_weighted or model.effects or design.offset_indices or any(varying):
         run_pass(frame.table, frame.row_filter, [sums], "Averaging", CACHED_ROWS)
-    means = {name: (total.T / frame.rows).T for name, total in sums.totals.items()}
+    means = {name: (total.T / frame.n_rows).T for name, total in sums.totals.items()}
 
     # The fit has already found the columns' means, unless it weighted them.
     observed = (means["observed"] if is_weighted else fit.totals.means).copy()
     observed[:, design.n_coded_columns :] = 0
     observed[:, CONSTANT] = 1
 
-    mean_rows = np.zeros((frame.groups, len(scenarios), design.width))
-    one_row_per_group = Segments.of(np.arange(frame.groups))
+    mean_rows = np.zeros((frame.n_groups, len(scenarios), design.width))
+    one_row_per_group = Segments.of(np.arange(frame.n_groups))
     for number, (scenario, terms) in enumerate(zip(scenarios, changed, strict=True)):
         mean_row = mean_rows[:, number]
         if scenario.slope is None:

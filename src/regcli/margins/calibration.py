@@ -278,7 +278,7 @@ class Solver(NamedTuple):
         notes = []
         for trouble, place in sorted(first_places.items()):
             where = "Here"
-            if table.rows > 1:
+            if table.n_rows > 1:
                 rows = pluralize(counts[trouble], "row")
                 where = f"In {rows}, first on {place.unit} {place.line},"
             notes.append(f"{where} {_TROUBLE_TEXTS[trouble].format(self.calibration.column)}.")

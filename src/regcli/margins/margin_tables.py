@@ -26,7 +26,7 @@ from regcli.margins.settings import (
     each_level,
     parse_setting,
     predictor_columns,
-    require_effects_unmoved,
+    refuse_setting_fixed_effects,
     weight_columns,
 )
 from regcli.models.estimator import Analysis, Fit
@@ -34,7 +34,7 @@ from regcli.numeric.arrays import Floats, Ints
 from regcli.numeric.distributions import tukey_critical, tukey_tails
 from regcli.numeric.double_double import to_double
 from regcli.numeric.segments import Segments
-from regcli.options import Analyses
+from regcli.options import AnalysisOptions
 from regcli.results import Results, ResultTable
 from regcli.vcov.wald import new_row_noise
 
@@ -47,13 +47,13 @@ Point = Sequence[Setting]  # one combination of the values of --at and --means
 class Expressions(Analysis):
     """The table of --estimate."""
 
-    def report(self, fit: Fit, asked: Analyses, results: Results) -> Results:
+    def report(self, fit: Fit, asked: AnalysisOptions, results: Results) -> Results:
         if not asked.estimate:  # among several formulas, another has their terms
             return results
         answers = Averager(fit)
         estimates = linearised(answers, [parse_expression(text) for text in asked.estimate])
         columns = {"expression": asked.estimate, **answers.inference(estimates)}
-        table = ResultTable.with_all_rows(columns, fit.frame.groups)
+        table = ResultTable.with_all_rows(columns, fit.frame.n_groups)
         return results.with_added(tables={"estimates": table})
 
 
@@ -76,7 +76,7 @@ class _Pair(NamedTuple):
 class Margins(Analysis):
     """Means at chosen values, their pairwise differences, and slopes, from one averaging pass."""
 
-    def accumulators(self, draft: Fit, asked: Analyses) -> Sequence[Accumulator]:
+    def accumulators(self, draft: Fit, asked: AnalysisOptions) -> Sequence[Accumulator]:
         by_column = []  # the settings of each column of --at
         for name, texts in at_values(asked.at).items():
             by_column.append([parse_setting(draft, name, text) for text in texts])
@@ -101,18 +101,18 @@ class Margins(Analysis):
         has_only_slopes = effects and absorbed_with(draft, Scenario(points[0]).names)
         self._means = []
         if points[0] and not has_only_slopes:
-            require_effects_unmoved(draft, points[0])
+            refuse_setting_fixed_effects(draft, points[0])
             self._means = [Scenario(point) for point in points]
 
         numeric = [settings[0].name for settings in by_column if settings[0].number is not None]
-        self._ranges = RangeAccumulator(numeric, draft.frame.groups)
+        self._ranges = RangeAccumulator(numeric, draft.frame.n_groups)
         return [self._ranges] if numeric else []
 
-    def report(self, fit: Fit, asked: Analyses, results: Results) -> Results:
+    def report(self, fit: Fit, asked: AnalysisOptions, results: Results) -> Results:
         if not (self._means or self._slopes):
             return results
         answers = Averager(fit)
-        n_groups = fit.frame.groups
+        n_groups = fit.frame.n_groups
         sets = [self._means, *(slope.scenarios for slope in self._slopes)]
         means, *slopes = answers.averages_of_each(sets)
 
@@ -137,7 +137,7 @@ class Margins(Analysis):
             row = {"column": effect.column, "at": _shown(point)}
             if not effect.levels:
                 rows.append(row | {"level": None, "versus": None})
-                present.append(np.ones(answers.fit.frame.groups, dtype=bool))
+                present.append(np.ones(answers.fit.frame.n_groups, dtype=bool))
             labels = [level.shown for level in effect.levels]
             for level, reference, groups in effect.contrasts:
                 rows.append({**row, "level": labels[level], "versus": labels[reference]})

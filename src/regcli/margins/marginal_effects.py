@@ -27,8 +27,8 @@ from regcli.margins.settings import (
     factor_of,
     levels_of,
     parse_setting,
+    refuse_setting_fixed_effects,
     require_column,
-    require_effects_unmoved,
 )
 from regcli.models.estimator import Fit
 from regcli.numeric.arrays import Bools, Floats
@@ -55,7 +55,7 @@ class MarginalEffect(NamedTuple):
     def scenarios(self, fit: Fit, settings: Sequence[Setting]) -> list[Scenario]:
         """Return the averages that the effect needs, with some columns held at given values."""
         if fit.traits.has_link:  # without a link, the fixed effects cancel in a slope
-            require_effects_unmoved(fit, settings)
+            refuse_setting_fixed_effects(fit, settings)
         if not self.levels:
             return [Scenario(settings, self.column)]
         others = [setting for setting in settings if setting.name != self.column]
@@ -74,7 +74,7 @@ def marginal_effect(fit: Fit, name: str) -> MarginalEffect:
     """Decide how a column's marginal effect is measured, or refuse a column that has none."""
     name = require_column(fit, name)
     if levels := levels_of(fit, name):
-        require_effects_unmoved(fit, levels[:1])
+        refuse_setting_fixed_effects(fit, levels[:1])
         return MarginalEffect(name, levels, _contrasts(fit, name))
 
     variables = fit.design.formula.variables
@@ -113,7 +113,7 @@ def linearised(answers: Averager, expressions: Sequence[Node]) -> Linearised:
     resolved = [operands.resolve(expression) for expression in expressions]
     operands.work_out(answers)
 
-    shape = (answers.fit.frame.groups, len(expressions))
+    shape = (answers.fit.frame.n_groups, len(expressions))
     value = np.empty(shape)
     gradient = np.empty((*shape, answers.fit.design.width))
     size = np.empty_like(gradient)
@@ -129,7 +129,7 @@ def require_terms(fit: Fit, expression: Node) -> None:
     _Operands(fit).resolve(expression)
 
 
-class _Average(NamedTuple):
+class _AtOrSlope(NamedTuple):
     """What at() or slope() stands for: one average, or a marginal effect made of some."""
 
     scenarios: Sequence[Scenario]
@@ -143,7 +143,7 @@ class _Operands(Scope):
         self._fit = fit
         self._index, self._is_reference = index_with_references(fit.design)
         self._sources: list[
-            int | _Average
+            int | _AtOrSlope
         ] = []  # a coefficient's entry in the index, or an average
         self._values: list[Floats] = []  # each (group, 1)
         self._gradients: list[Floats] = []  # each (group, column)
@@ -151,9 +151,9 @@ class _Operands(Scope):
     def resolve(self, node: Node) -> Node:
         """Return the expression with each operand replaced by a name, which is its number."""
         named = node.args[0] if node.is_call("coef") and len(node.args) == 1 else node
-        source: int | _Average | None = None if node.kind == "number" else self._index.find(named)
+        source: int | _AtOrSlope | None = None if node.kind == "number" else self._index.find(named)
         if source is None and node.is_call("at", "slope"):
-            source = self._parse_average(node)
+            source = self._parse_at_or_slope(node)
         if source is not None:
             self._sources.append(source)
             return Node("name", node.span, str(len(self._sources) - 1))
@@ -168,7 +168,7 @@ class _Operands(Scope):
 
     def work_out(self, answers: Averager) -> None:
         """Find the value and the gradient of every operand. The averages share one pass."""
-        sets = [source.scenarios for source in self._sources if isinstance(source, _Average)]
+        sets = [source.scenarios for source in self._sources if isinstance(source, _AtOrSlope)]
         averages = iter(answers.averages_of_each(sets))
         for source in self._sources:
             if isinstance(source, int):
@@ -191,7 +191,7 @@ class _Operands(Scope):
 
     def gradient_size(self, node: Node) -> Floats:
         """Sum the absolute values of the operands' contributions to an expression's gradient."""
-        total = np.zeros((self._fit.frame.groups, self._fit.design.width))
+        total = np.zeros((self._fit.frame.n_groups, self._fit.design.width))
         for operand in node.names():
             partial_derivative = derivative(node, self, partial(_indicator, operand))
             total += np.abs(partial_derivative * self._gradients[int(operand.value)])
@@ -208,7 +208,7 @@ class _Operands(Scope):
             gradient[:, entry] = ~is_reference
         return value[:, None], gradient
 
-    def _parse_average(self, call: Node) -> _Average:
+    def _parse_at_or_slope(self, call: Node) -> _AtOrSlope:
         """Read at(x=5, ...) or slope(x, group='b', ...)."""
         fit = self._fit
         is_slope = call.value == "slope"
@@ -219,12 +219,13 @@ class _Operands(Scope):
             message = f"this is no {call.value}() that can be read"
             raise UsageError(message, span=call.span, hint=hint)
 
-        settings = [
-            parse_setting(fit, keyword.value, _as_text(keyword.args[0])) for keyword in keywords
-        ]
-        if not is_slope:
-            require_effects_unmoved(fit, settings)
-            return _Average([Scenario(settings)])
+        settings = []
+        for keyword in keywords:
+            column = keyword.value  # a keyword node holds its name, and its value is its argument
+            settings.append(parse_setting(fit, column, _as_text(keyword.args[0])))
+        if not is_slope:  # for a slope, `MarginalEffect.scenarios` decides this
+            refuse_setting_fixed_effects(fit, settings)
+            return _AtOrSlope([Scenario(settings)])
 
         effect = marginal_effect(fit, _as_text(call.args[0]))
         if effect.levels and len(effect.contrasts) != 1:
@@ -233,7 +234,7 @@ class _Operands(Scope):
                 span=call.span,
                 hint="To compare two levels of g, write at(g='B') - at(g='A').",
             )
-        return _Average(effect.scenarios(fit, settings), effect)
+        return _AtOrSlope(effect.scenarios(fit, settings), effect)
 
 
 def _indicator(operand: Node, node: Node) -> Floats | None:

@@ -60,7 +60,7 @@ def absorbed_with(fit: Fit, names: Collection[str]) -> list[str]:
     return [name for effect in fit.design.formula.fixed_effects for name in effect if name in moved]
 
 
-def require_effects_unmoved(fit: Fit, settings: Iterable[Setting]) -> None:
+def refuse_setting_fixed_effects(fit: Fit, settings: Iterable[Setting]) -> None:
     """Refuse to set a column that a fixed effect is made of: its uncertainty is not estimated."""
     for setting in settings:
         if absorbed := absorbed_with(fit, [setting.name]):
@@ -218,10 +218,10 @@ def _parse_number(name: str, text: str, column: Column) -> float:
     if is_date and dates.formats_for(text) == [dates.ISO]:
         column = column._replace(date_format=dates.ISO, first_year=None)
 
-    from regcli.sources.cells.conversion import label_values  # which loads pyarrow.compute
+    from regcli.sources.cells.conversion import parse_labels  # which loads pyarrow.compute
 
     unit = read_cell(text, frozenset(), column.any_unit).spelling.unit
-    values = label_values(arrow.strings([text]), column, ReadOptions())[0]
+    values = parse_labels(arrow.strings([text]), column, ReadOptions())[0]
     if np.isfinite(values[0]) and column.kind != "boolean" and unit in ("", column.unit):
         return float(values[0])
 

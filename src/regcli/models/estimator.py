@@ -23,7 +23,7 @@ from regcli.models.residual_moments import Moments
 from regcli.models.traits import Traits
 from regcli.numeric.arrays import Floats, any_along
 from regcli.numeric.tolerances import MAX_SUM_OF_SQUARES, varies
-from regcli.options import Analyses, ModelOptions
+from regcli.options import AnalysisOptions, ModelOptions
 from regcli.results import Note, Results, ResultTable
 from regcli.vcov.base import CovarianceEstimator
 from regcli.vcov.covariance import Covariance
@@ -56,7 +56,7 @@ class FitContext(NamedTuple):
         products = sum_cross_products(frame.table, problem)
         failures.add_each(products.faults)
         _require_squarable(design, products, failures)
-        _require_varying_response(design, products, frame.rows, failures)
+        _require_varying_response(design, products, frame.n_rows, failures)
         references = droppable_references(frame, design)
         return cls(frame, problem, products, effects, references, failures)
 
@@ -65,7 +65,7 @@ class FitContext(NamedTuple):
         return least_squares(
             self.frame.table,
             problem,
-            rows=self.frame.rows,
+            rows=self.frame.n_rows,
             failed=self.failures.failed,
             effects=self.effects,
             baselines=self.references,
@@ -213,10 +213,10 @@ class Analysis(ABC):
 
     needs_leverage = False
 
-    def accumulators(self, draft: Fit, asked: Analyses) -> Sequence[Accumulator]:
+    def accumulators(self, draft: Fit, asked: AnalysisOptions) -> Sequence[Accumulator]:
         """Return the sums that it needs from the residual pass. They are given `Residuals`."""
         return []
 
     @abstractmethod
-    def report(self, fit: Fit, asked: Analyses, results: Results) -> Results:
+    def report(self, fit: Fit, asked: AnalysisOptions, results: Results) -> Results:
         """Return the results of the earlier analyses, with this one's added."""

@@ -250,7 +250,7 @@ def _fitted_effects(fit: Fit) -> list[FittedEffect]:
             if first == number and len(distinct(level_sets[is_fitted])) > len(distinct(groups)):
                 sets[other] = _by_level(level_sets, is_fitted)
 
-        mean, variance = level_moments(values[is_fitted], groups, fit.frame.groups)
+        mean, variance = level_moments(values[is_fitted], groups, fit.frame.n_groups)
         columns = fit.design.formula.fixed_effects[number]
         fitted_effects.append(
             FittedEffect(effect.key, columns, _by_level(values, is_fitted), sets, mean, variance)

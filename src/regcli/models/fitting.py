@@ -36,10 +36,10 @@ def fit_formulas(
     """Fit each formula to the rows that it uses, and gather its `needs` in the residual pass."""
     builder = FrameBuilder(request, table, formulas)
     fits: dict[int, Fit] = {}
-    for numbers in builder.sharing_rows():
-        shared = _fit_without_separated_rows(builder, numbers, needs, table.rows)
-        fits.update(zip(numbers, shared, strict=True))
-    return [fits[number] for number in range(len(formulas))]
+    for indices in builder.sharing_rows():
+        shared = _fit_formula_set(builder, indices, needs, table.n_rows)
+        fits.update(zip(indices, shared, strict=True))
+    return [fits[index] for index in range(len(formulas))]
 
 
 def gather_again(fit: Fit, needs: ResidualPassNeeds) -> None:
@@ -52,15 +52,15 @@ def gather_again(fit: Fit, needs: ResidualPassNeeds) -> None:
     _residual_pass(fit.frame, maker, accumulators, maker.ill_conditioned)
 
 
-def _fit_without_separated_rows(
-    builder: FrameBuilder, numbers: Sequence[int], needs: Sequence[ResidualPassNeeds], n_rows: int
+def _fit_formula_set(
+    builder: FrameBuilder, indices: Sequence[int], needs: Sequence[ResidualPassNeeds], n_rows: int
 ) -> list[Fit]:
-    """Fit formulas that share their rows. Start again whenever separated rows must be dropped."""
+    """Fit formulas that share their rows. A GLM that must drop separated rows restarts them."""
     separated = None
     while True:
-        frames = builder.frames(numbers, separated)
+        frames = builder.frames(indices, separated)
         try:
-            return _fit_on_shared_rows(frames, [needs[number] for number in numbers])
+            return _fit_on_shared_rows(frames, [needs[index] for index in indices])
         except SeparatedRowsError as error:
             if separated is None:
                 separated = np.zeros(n_rows, dtype=bool)
@@ -88,8 +88,8 @@ def _fit_formula(
     frame: ModelFrame, formula: Formula, effects: "EffectStructure | None", needs: ResidualPassNeeds
 ) -> Fit:
     COVARIANCE_ESTIMATORS[frame.options.covariance].require_suitable(frame, formula)
-    failures = Failures(frame.group_labels, frame.groups)
-    failures.add_error(frame.rows == 0, DataError("none of its rows can be used"))
+    failures = Failures(frame.group_labels, frame.n_groups)
+    failures.add_error(frame.n_rows == 0, DataError("none of its rows can be used"))
     context = FitContext.start(frame, formula, effects, failures)
 
     estimator = _choose_estimator(frame, formula)
@@ -133,7 +133,7 @@ def _draft(context: FitContext, estimator: Estimator, solution: Solution, levera
             frame, context.effects, maker, is_default=estimator.chose_errors
         ),
         residual_maker=maker,
-        moments=Moments(frame.groups),
+        moments=Moments(frame.n_groups),
         failures=context.failures,
     )
 

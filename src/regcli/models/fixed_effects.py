@@ -52,11 +52,11 @@ def gather_effect_codes(
 
     code_readers = {}
     for key in [*n_levels, *cluster_keys]:
-        code_readers[key] = RowValues(table.rows, np.int32, partial(_codes, key))
+        code_readers[key] = RowValues(table.n_rows, np.int32, partial(_codes, key))
     end_readers = []
     for (_, family), response in responses.items():
         measure = partial(_response_ends, row_filter, response, FAMILIES[family])
-        end_readers.append(RowValues(table.rows, np.int8, measure))
+        end_readers.append(RowValues(table.n_rows, np.int8, measure))
     run_pass(table, row_filter, [*code_readers.values(), *end_readers], "Finding levels")
 
     # The readers are let go, so that pruning can free each long array as it replaces it.

@@ -198,6 +198,6 @@ def _no_rows(table: Table, counts: RowCounts) -> DataError:
         reasons.append(f"{rows.sum():,} " + words)
     hints = [message for code, message in table.notes if code == "unknown-label"]
     return DataError(
-        f"none of the {pluralize(table.rows, 'row')} can be used: " + join_words(reasons),
+        f"none of the {pluralize(table.n_rows, 'row')} can be used: " + join_words(reasons),
         hint=join_messages(" ", [*hints, DESCRIBE_HINT]),
     )

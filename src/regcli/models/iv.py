@@ -114,7 +114,7 @@ class TwoStage(Estimator):
         return statistics
 
     def tables(self, fit: Fit) -> dict[str, ResultTable]:
-        n_groups = fit.frame.groups
+        n_groups = fit.frame.n_groups
         columns: dict[str, Any] = {
             "term": [fit.design.coding.names[column] for column in self._instrumented],
             **columns_of_tests(self._strength_tests, n_groups, is_asymptotic=False),

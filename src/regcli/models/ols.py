@@ -30,7 +30,7 @@ class Ordinary(Estimator):
         return context.least_squares(context.problem, context.products)
 
     def accumulators(self, draft: Fit) -> Sequence[Accumulator]:
-        self._binary_counts = GroupSums(draft.frame.groups, _count_binary_exceptions)
+        self._binary_counts = GroupSums(draft.frame.n_groups, _count_binary_exceptions)
         mean = draft.totals.means[:, RESPONSE]
         sd = draft.totals.sds[:, RESPONSE]
         if has_binary_variance(mean, sd).any():

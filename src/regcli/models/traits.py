@@ -1,6 +1,6 @@
 """What each kind of model has and supports.
 
-Code outside `models/` reads these traits, and never asks which estimator or family it has. A fit
+Analyses and reports read these traits, and never ask which estimator or family they have. A fit
 has them as `fit.traits`, and `traits_of` finds them for results that are already plain data.
 """
 

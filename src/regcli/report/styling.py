@@ -64,7 +64,7 @@ def _reject_unknown_statistics(names: Sequence[str]) -> None:
 
 def _names_to_label(fits: Sequence[Fit]) -> set[str]:
     """Return every name that can be given a label, including table column numbers such as (2)."""
-    n_table_columns = min(sum(fit.frame.groups for fit in fits), limits.TABLE_COLUMNS)
+    n_table_columns = min(sum(fit.frame.n_groups for fit in fits), limits.TABLE_COLUMNS)
     names = {f"({number})" for number in range(1, n_table_columns + 1)}
     names.update(STATISTIC_NAMES)
     for fit in fits:

@@ -224,7 +224,7 @@ class ColumnFaults:
 
     def _may_have_missing_values(self, name: str) -> bool:
         if name not in self._loaded.text_columns:
-            return self._loaded.column_tally(name).n_present < self._table.rows
+            return self._loaded.column_tally(name).n_present < self._table.n_rows
         spelling_counts = self._evidence[name].spelling_counts
         if not spelling_counts.counts:
             return True  # Spellings are not counted for a column that is only used as categorical.
@@ -238,7 +238,7 @@ class ColumnFaults:
         No column may have a number in those rows, so that no real row is lost.
         """
         first_row = error.example.row
-        footer_rows = range(first_row, self._table.rows)
+        footer_rows = range(first_row, self._table.n_rows)
         if len(footer_rows) > min(_MAX_FOOTER_ROWS, first_row):
             return ()
         if _has_numbers(self._table, numeric_names, footer_rows):

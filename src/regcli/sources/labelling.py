@@ -21,7 +21,7 @@ from regcli.formula.syntax import clean_name
 from regcli.numeric import arrow
 from regcli.numeric.arrays import BatchMerger, Bools, Floats, Ints, distinct, run_starts
 from regcli.sources.cells import dates, kinds, spelling
-from regcli.sources.cells.conversion import label_values
+from regcli.sources.cells.conversion import parse_labels
 from regcli.sources.cells.date_formats import date_column, holds_year_ranges
 from regcli.sources.cells.kinds import StrayCellsError
 from regcli.sources.cells.spelling import CellClass, Shapes, cell_class, general_markers
@@ -205,7 +205,7 @@ def _interpret_cells(
     if column.kind == "text":
         return _TEXT_COLUMN, _code_text(evidence, labels, place)
 
-    values, is_invalid = label_values(cells, column, evidence.options)
+    values, is_invalid = parse_labels(cells, column, evidence.options)
     if is_invalid.any():
         if evidence.stated_kind == "date":
             invalid_label = quoted(labels[int(is_invalid.argmax())])
@@ -463,7 +463,7 @@ def reject_too_many_levels(table: Table, factors: Collection[str], missing: froz
     This saves indexing a large table in vain. It is valid only for a fit that uses every complete
     row. Any other fit must first count the levels in the rows that it uses.
     """
-    if not factors or table.rows < _MIN_ROWS_FOR_EARLY_CHECK:
+    if not factors or table.n_rows < _MIN_ROWS_FOR_EARLY_CHECK:
         return
     name = table.call_on_first_block(partial(_factor_with_too_many_levels, factors, missing))
     if name is not None:

@@ -41,13 +41,13 @@ def index_numbers(table: Table, name: str, numbers: _RowNumbers) -> Floats:
     For integers in a short range, every integer in the range is a level, even if no row has it. A
     row's code is then a subtraction, which needs no search and no storage.
     """
-    if not table.rows:
+    if not table.n_rows:
         return np.zeros(0)
     ranges = list(table.map(partial(_value_range, numbers), _STAGE))
     low = min(block_range.low for block_range in ranges)
     high = max(block_range.high for block_range in ranges)
     all_integers = all(block_range.all_integers for block_range in ranges)
-    dense_limit = max(min(table.rows, _MAX_DENSE_RANGE), _ALWAYS_DENSE_RANGE)
+    dense_limit = max(min(table.n_rows, _MAX_DENSE_RANGE), _ALWAYS_DENSE_RANGE)
     if all_integers and max(-low, high) < EXACT_INTEGER_LIMIT and 0 <= high - low < dense_limit:
         for partition in table.partitions:
             partition.coders[name] = partial(_codes_by_offset, numbers, low)

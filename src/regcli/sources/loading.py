@@ -156,7 +156,7 @@ class _Loader:
             if outcome.n_rows:
                 self._add_partition(origin, line, outcome, handle)
             line += outcome.line_count
-            stage = f"Reading {origin.header.file}: {self._table.rows:,} rows"
+            stage = f"Reading {origin.header.file}: {self._table.n_rows:,} rows"
             executor.progress(stage, job.piece.share)
 
         self._inputs.require_unchanged()

@@ -1,7 +1,7 @@
 """The interface between the file formats and the loader.
 
-The reader of a format opens an input as an `OpenedInput`. Given a `Selection` of columns, the
-origin makes a `ParsePlan`, which splits the input into pieces. A worker can parse each `Piece` by
+The reader of a format opens an input as an `OpenedInput`. Given a `Selection` of columns, that
+input makes a `ParsePlan`, which splits the input into pieces. A worker can parse each `Piece` by
 itself.
 
 A worker does not know how many lines come before its piece, so it reports line offsets from the

@@ -192,7 +192,7 @@ class _Reader:
         )
 
     def _require_rows(self) -> None:
-        if self._table.rows:
+        if self._table.n_rows:
             return
         hint = None
         if self._options.skip:
@@ -322,7 +322,7 @@ class _Reader:
         for name, column in table.columns.items():
             if column.kind not in _NON_NUMERIC_KINDS and name in self._evidence:
                 tally = self._loaded.column_tally(name)
-                complete = tally.n_present == table.rows and math.isfinite(tally.total)
+                complete = tally.n_present == table.n_rows and math.isfinite(tally.total)
                 table.columns[name] = column._replace(complete=complete)
 
 

@@ -57,7 +57,7 @@ class Text(NamedTuple):
 
     codes: Ints  # each row's index in `labels`, or -1 for a null
     labels: pa.Array
-    masked_labels: pa.Array | None = None  # the labels with digits masked, cached if there are many
+    label_shapes: pa.Array | None = None  # the labels with digits masked, cached if there are many
 
 
 class Layer(NamedTuple):
@@ -165,7 +165,7 @@ class Table:
     def __init__(self, executor: Executor, names: Sequence[str]) -> None:
         self.executor = executor
         self.names = tuple(names)  # all names in the header, whether or not they were read
-        self.rows = 0
+        self.n_rows = 0
         self.partitions: list[Partition] = []
         self.columns: dict[str, Column] = {}  # the columns whose values are used
         self.categorical_columns: dict[
@@ -207,9 +207,9 @@ class Table:
 
     def append(self, file: str, unit: str, first_line: int, size: int, layer: Any) -> None:
         """Add a partition of `size` rows. `layer` is the executor's handle of its first layer."""
-        self.partitions.append(Partition(file, unit, first_line, self.rows, size, {}))
+        self.partitions.append(Partition(file, unit, first_line, self.n_rows, size, {}))
         self._handles.append((layer,))
-        self.rows += size
+        self.n_rows += size
 
     def map(
         self, function: Callable[[Block], Result], stage: str, most_rows: int | None = None
@@ -276,7 +276,7 @@ class Table:
             partition._replace(size=math.ceil(fraction * partition.size))
             for partition in partitions
         ]
-        table.rows = sum(partition.size for partition in table.partitions)
+        table.n_rows = sum(partition.size for partition in table.partitions)
         return table
 
     def __getstate__(self) -> dict[str, Any]:

@@ -82,7 +82,7 @@ class Clustered(Sandwich):
         return without_negative_eigenvalues(estimates, covariance, largest)
 
     def tables(self) -> dict[str, ResultTable]:
-        n_groups = self.frame.groups
+        n_groups = self.frame.n_groups
         counts = stack_columns(self._cluster_counts, n_groups)
         return {
             "clusters": ResultTable.with_all_rows({"name": self._names, "count": counts}, n_groups)
@@ -142,7 +142,7 @@ class Clustered(Sandwich):
         """Count the parameters of fixed effects that are nested in clusters. They are not in k."""
         effect_codes = self.frame.effect_codes
         if not (self.effects and effect_codes):
-            return np.zeros(self.frame.groups)
+            return np.zeros(self.frame.n_groups)
         keys = self._keys[: len(self._names)]
         return self.effects.nested_df([effect_codes.codes[key] for key in keys])
 

@@ -76,11 +76,11 @@ def _number_of_lags(frame: ModelFrame) -> Ints:
     """Return each group's lags: --lags, or else 4 (n / 100)^(2/9) for its longest series."""
     options = frame.options
     timeline = frame.table.timeline
-    series_length = np.minimum(frame.rows, timeline.max_unit_rows if timeline else np.inf)
+    series_length = np.minimum(frame.n_rows, timeline.max_unit_rows if timeline else np.inf)
     if options.lags is None:
         return np.floor(4 * (series_length / 100) ** (2 / 9)).astype(np.intp)
     if options.lags < series_length.max():
-        return np.full(frame.groups, options.lags)
+        return np.full(frame.n_groups, options.lags)
 
     message = Message("{} needs more than {} rows", Flag("--lags", str(options.lags)), options.lags)
     if options.panel:
@@ -204,7 +204,7 @@ def _require_dates_in_order(frame: ModelFrame, formula: Formula) -> None:
     derived = DerivedColumnPlan.among(required, table.names, frame.request.constant_pi)
     columns = table.categorical_columns | table.columns
     orders = {
-        name: _DateOrder(frame.groups, name)
+        name: _DateOrder(frame.n_groups, name)
         for name in derived.columns_to_read(required).names
         if name in columns and columns[name].kind in UNIT_SECONDS
     }

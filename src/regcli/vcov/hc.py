@@ -32,8 +32,12 @@ class HC0(Sandwich):
     def make_accumulators(self) -> Sequence[Accumulator]:
         if self.needs_leverage and self.maker.lacks_leverage:
             raise _no_leverage_error(self.abbreviation.lower())
+        # An explicit --se follows the textbook. A default must not give a standard error of zero.
         self._sums = _RowProducts(
-            self.frame.groups, self.n_scores, self.leverage_power, self.is_default
+            self.frame.n_groups,
+            self.n_scores,
+            self.leverage_power,
+            imputes_variance=self.is_default,
         )
         return [self._sums]
 
@@ -81,12 +85,14 @@ class _BlockProducts(NamedTuple):
 class _RowProducts:
     """Accumulates the product of each row's scores with themselves.
 
-    A row with a leverage of 1 has a residual of zero, whatever its variance. With `fills_in`, such
-    a row is given the average variance of all rows.
+    A row with a leverage of 1 has a residual of zero, whatever its variance. With `imputes_variance`,
+    such a row is given the average variance of all rows.
     """
 
-    def __init__(self, n_groups: int, n_scores: int, leverage_power: int, fills_in: bool) -> None:
-        self.measure = partial(_block_products, leverage_power, fills_in)
+    def __init__(
+        self, n_groups: int, n_scores: int, leverage_power: int, imputes_variance: bool
+    ) -> None:
+        self.measure = partial(_block_meat, leverage_power, imputes_variance)
         self.total = np.zeros((n_groups, n_scores, n_scores))
         self.errors: dict[int, DataError] = {}
 
@@ -95,21 +101,26 @@ class _RowProducts:
         self.errors = part.errors | self.errors  # each group keeps its first error
 
 
-def _block_products(leverage_power: int, fills_in: bool, residuals: Residuals) -> _BlockProducts:
-    if fills_in:
-        scaled = residuals.with_average_variance(residuals.design_leverage > FULL_LEVERAGE)
+def _block_meat(
+    leverage_power: int, imputes_variance: bool, residuals: Residuals
+) -> _BlockProducts:
+    """Return one block's part of the meat."""
+    if imputes_variance:
+        # This leverage leaves out the part of the fixed effects, which is costly to find.
+        decides_alone = residuals.design_leverage > FULL_LEVERAGE
+        score_residuals = residuals.with_average_variance(decides_alone)
     else:
-        scaled = residuals.score_residuals
+        score_residuals = residuals.score_residuals
 
     errors = {}
     if leverage_power:
-        complement = 1 - residuals.leverage
+        complement = 1 - residuals.leverage  # exactly 0 for a leverage within rounding of 1
         for group, row in residuals.rows.first_in_each_group(complement == 0):
             errors[group] = _full_leverage_error(leverage_power, residuals, row)
-        divisor = complement if leverage_power == 2 else np.sqrt(complement)
-        scaled = np.where(complement > 0, scaled / divisor, 0)
+        divisor = complement ** (leverage_power / 2)  # the cross-products square it
+        score_residuals = np.where(complement > 0, score_residuals / divisor, 0)
 
-    products = residuals.score_regressors.scaled(scaled).gram()
+    products = residuals.score_regressors.scaled(score_residuals).gram()
     return _BlockProducts(residuals.segments.ids, products, errors)
 
 

@@ -90,7 +90,7 @@ class MaximumLikelihood(Estimator):
 
     def accumulators(self, draft: Fit) -> Sequence[Accumulator]:
         measure = partial(_residual_sums, self.family, self._chose_robust_errors(draft))
-        self._sums = GroupSums(draft.frame.groups, measure)
+        self._sums = GroupSums(draft.frame.n_groups, measure)
         return [self._sums]
 
     def statistics(self, fit: Fit) -> dict[str, Floats]:
@@ -128,7 +128,7 @@ class MaximumLikelihood(Estimator):
 
     def linear_predictor_moments(self, fit: Fit) -> tuple[Floats, Floats]:
         mean_offset = fit.totals.means[:, fit.design.offset_indices].sum(axis=1)
-        return self._null.constant + mean_offset, np.ones(fit.frame.groups)
+        return self._null.constant + mean_offset, np.ones(fit.frame.n_groups)
 
     def residual_sd(self, fit: Fit) -> Floats:
         return np.sqrt(self._sums["squared_errors"] / np.maximum(fit.estimates.df_resid, 1))
@@ -197,7 +197,7 @@ class MaximumLikelihood(Estimator):
             advice = Message("Give the trials as {}, or use {}.", Flag("--weights"), _HC1)
         else:
             return []
-        return [Note.warning("trials", np.ones(fit.frame.groups, dtype=bool), message, advice)]
+        return [Note.warning("trials", np.ones(fit.frame.n_groups, dtype=bool), message, advice)]
 
     def _few_rows_note(self, fit: Fit) -> Note:
         message = (

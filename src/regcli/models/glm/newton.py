@@ -24,7 +24,7 @@ from regcli.models.estimator import FitContext
 from regcli.models.glm.families import Family
 from regcli.models.glm.linear_predictor import LinearPredictor
 from regcli.models.glm.null_model import NullModel
-from regcli.models.glm.separation import refuse_separation
+from regcli.models.glm.separation import fail_separated_groups
 from regcli.numeric.arrays import Bools, Floats, Ints
 from regcli.numeric.tolerances import (
     CANCELLING_TERMS,
@@ -79,11 +79,11 @@ def _start_from_sample(
 ) -> LinearPredictor | None:
     """Fit a few of the blocks for a starting point, which saves a large fit half of its passes."""
     frame = context.frame
-    if context.effects or frame.groups > 1 or frame.rows[0] < 4 * _SAMPLE_ROWS:
+    if context.effects or frame.n_groups > 1 or frame.n_rows[0] < 4 * _SAMPLE_ROWS:
         return None
     table = frame.table.subsample(_SAMPLE_BLOCKS, _SAMPLE_ROWS)
     frame = frame._replace(table=table, counts=count_rows(table, frame.row_filter))
-    if not frame.rows[0]:
+    if not frame.n_rows[0]:
         return None
 
     sample = context._replace(frame=frame, failures=Failures({}, 1))
@@ -144,7 +144,7 @@ class _Iteration:
             slow = (step_size > previous_size / 4) & ~converged & ~failures.failed
             if step_number >= _PATIENCE and slow.any():
                 directions = [proposed.minus(accepted.predictor), proposed]
-                refuse_separation(self._context, self._family, directions, slow)
+                fail_separated_groups(self._context, self._family, directions, slow)
             if (converged | failures.failed).all():
                 break
         failures.add(~converged, _not_converged)

@@ -55,7 +55,7 @@ def fit_null_model(context: FitContext, family: Family) -> NullModel:
     totals: dict[str, Floats] = {}
     for step_number in range(_MOST_STEPS):
         is_first = step_number == 0
-        sums = GroupSums(frame.groups, partial(_block_sums, family, design, constant, is_first))
+        sums = GroupSums(frame.n_groups, partial(_block_sums, family, design, constant, is_first))
         run_pass(frame.table, frame.row_filter, [sums], "Fitting", CACHED_ROWS)
         totals |= sums.totals
         if is_first:
@@ -72,7 +72,7 @@ def fit_null_model(context: FitContext, family: Family) -> NullModel:
         loss=totals["loss"],
         least_loss=totals["least_loss"],
         saturated_log_likelihood=totals["saturated"],
-        n_shares=totals.get("shares", np.zeros(frame.groups)),
+        n_shares=totals.get("shares", np.zeros(frame.n_groups)),
         binomial=BinomialData.of(totals),
     )
 

@@ -31,7 +31,7 @@ _STAGE = "Checking for separation"
 _MOST_NAMED_COLUMNS = 3  # of one term. With more, the error names the term.
 
 
-def refuse_separation(
+def fail_separated_groups(
     context: FitContext, family: Family, directions: Sequence[LinearPredictor], suspects: Bools
 ) -> None:
     """Fail the suspected groups that one of the directions separates.
@@ -42,25 +42,27 @@ def refuse_separation(
     frame = context.frame
     problem = context.problem.focused(suspects)
     directions = [_without_offsets(direction, problem.design) for direction in directions]
-    all_moves = [_LargestMoves(frame.groups, family, direction) for direction in directions]
+    all_moves = [_LargestMoves(frame.n_groups, family, direction) for direction in directions]
     run_matrix_pass(frame.table, problem, all_moves, _STAGE)
 
     has_several_effects = len(problem.design.formula.fixed_effects) > 1
     tolerance = SEPARATED_AMONG_EFFECTS if has_several_effects else SEPARATED
     for direction, moves in zip(directions, all_moves, strict=True):
         separated = (
-            (moves.away < tolerance * moves.either_way) & suspects & ~context.failures.failed
+            (moves.largest_wrong < tolerance * moves.largest) & suspects & ~context.failures.failed
         )
         if separated.any():
-            # One far-out row moves so much more than the others that they seem not to move at all.
-            separated &= moves.away < tolerance * _typical_move(context, direction, separated)
+            # One far-out row can dwarf the others' moves, so compare with a typical move too.
+            separated &= moves.largest_wrong < tolerance * _typical_move(
+                context, direction, separated
+            )
         if not separated.any():
             continue
 
-        least_move = SEPARATION_MOVE_FACTOR * tolerance * moves.either_way
+        least_move = SEPARATION_MOVE_FACTOR * tolerance * moves.largest
         evidence = _gather_evidence(context, family, direction, least_move, separated)
-        names_a_term = any_along(evidence.separates_alone | evidence.is_involved)
-        by_effects = separated & ~names_a_term & (evidence.n_rows < frame.rows)
+        involves_a_term = any_along(evidence.separates_alone | evidence.is_involved)
+        by_effects = separated & ~involves_a_term & (evidence.n_predicted < frame.n_rows)
         if context.effects and by_effects.any():
             raise SeparatedRowsError(_moved_rows(context, direction, least_move, by_effects))
         context.failures.add(separated, partial(_separation_error, context, evidence))
@@ -77,13 +79,13 @@ class _LargestMoves:
 
     def __init__(self, n_groups: int, family: Family, direction: LinearPredictor) -> None:
         self.measure = partial(_block_moves, family, direction)
-        self.either_way = np.zeros(n_groups)
-        self.away = np.zeros(n_groups)
+        self.largest = np.zeros(n_groups)
+        self.largest_wrong = np.zeros(n_groups)
 
     def add(self, part: tuple[Ints, Floats, Floats]) -> None:
         groups, either_way, away = part
-        self.either_way[groups] = np.maximum(self.either_way[groups], either_way)
-        self.away[groups] = np.maximum(self.away[groups], away)
+        self.largest[groups] = np.maximum(self.largest[groups], either_way)
+        self.largest_wrong[groups] = np.maximum(self.largest_wrong[groups], away)
 
 
 def _block_moves(
@@ -193,7 +195,7 @@ def _block_ranges(family: Family, rows: WorkingRows) -> tuple[Ints, _Range, _Ran
 class _Evidence(NamedTuple):
     """What a direction of separation does in each group."""
 
-    n_rows: Floats  # that it predicts perfectly
+    n_predicted: Floats  # the rows that it predicts perfectly
     separates_alone: Bools  # (group, column)
     is_involved: Bools  # (group, column): the direction changes this coefficient
 
@@ -211,7 +213,7 @@ def _gather_evidence(
 
     products = context.products
     column_lengths = np.sqrt(
-        products.centred_squares * (context.frame.rows / products.weight)[:, None]
+        products.centred_squares * (context.frame.n_rows / products.weight)[:, None]
     )
     is_involved = np.abs(direction.coefficients.high) * column_lengths > least_move[:, None]
     return _Evidence(counts["rows"], ranges.separating_columns(), is_involved)
@@ -222,7 +224,7 @@ def _moved_rows(
 ) -> Ints:
     """Return the positions in the input of the rows that a direction predicts."""
     table = context.frame.table
-    rows = RowValues(table.rows, np.intp, partial(_positions_moved, direction, least_move))
+    rows = RowValues(table.n_rows, np.intp, partial(_positions_moved, direction, least_move))
     run_matrix_pass(table, context.problem.focused(groups), [rows], _STAGE)
     return rows.values
 
@@ -259,11 +261,11 @@ def _separation_error(context: FitContext, evidence: _Evidence, group: int) -> D
         is_plural = len(names) > 1 or context.effects is not None
     verb = "predict" if is_plural else "predicts"
 
-    n_used = context.frame.rows[group]
-    if evidence.n_rows[group] == n_used:
+    n_used = context.frame.n_rows[group]
+    if evidence.n_predicted[group] == n_used:
         rows = f"all {n_used:,.0f} rows"
     else:
-        rows = f"{evidence.n_rows[group]:,.0f} of the {n_used:,.0f} rows"
+        rows = f"{evidence.n_predicted[group]:,.0f} of the {n_used:,.0f} rows"
     return DataError(
         f"{subject} {verb} {design.formula.response.label} perfectly in {rows}, "
         "so the estimates would be infinite (separation)",

@@ -24,7 +24,7 @@ def observations_per_level(context: FitContext, has_trials: bool, has_frequencie
     are tables of counts: a single pair of a 0 and a 1 is as biased however often it is repeated.
     """
     assert context.effects is not None
-    rows = context.frame.rows / context.effects.max_levels
+    rows = context.frame.n_rows / context.effects.max_levels
     weight = context.products.weight / context.effects.max_levels
     weights_count = has_trials | (has_frequencies & (rows >= _ROWS_OF_A_TABLE))
     return np.where(weights_count, weight, rows)

@@ -60,7 +60,7 @@ class Screen(NamedTuple):
     width: int = 80
     unicode: bool = True
     colour: bool = False
-    bounded: bool = True  # whether tables must fit the width, as prose must
+    tables_must_fit: bool = True  # whether tables must fit the width, as prose must
     wrapped: bool = True  # false for a log, which is easier to search with unbroken paragraphs
 
 
@@ -223,24 +223,24 @@ def _side_by_side(panels: Sequence[_Panel]) -> Iterator[Line]:
 def _lay_out_grid(grid: Grid, screen: Screen) -> Iterator[Line]:
     """Lay out a table, in several parts if it is too wide. Each part repeats the row names."""
     columns = _format_columns(grid, screen, align_points=True)
-    if _total_width(columns) > screen.width:
+    if _total_width(columns) > screen.width:  # even where a table may overflow, it had better not
         compact = _format_columns(grid, screen, align_points=False)
         if _total_width(compact) <= screen.width:
             columns = compact
 
     name_columns = columns[: grid.n_name_columns]
     value_columns = columns[grid.n_name_columns :]
-    max_width = screen.width if screen.bounded else math.inf
-    row_names = None
+    max_width = screen.width if screen.tables_must_fit else math.inf
+    names_on_own_lines = None
     if _total_width(columns) > max_width and _total_width(name_columns) > max_width // 2:
         # Long names get lines of their own, and an empty column indents the values below them.
-        row_names = [" ".join(cells).strip() for cells in zip(*name_columns, strict=True)]
-        name_columns = [[""] * len(row_names)]
+        names_on_own_lines = [" ".join(cells).strip() for cells in zip(*name_columns, strict=True)]
+        name_columns = [[""] * len(names_on_own_lines)]
 
     for index, part in enumerate(_split_columns(name_columns, value_columns, max_width)):
         if index > 0:
             yield []
-        yield from _lay_out_rows(grid, [*name_columns, *part], row_names, screen)
+        yield from _lay_out_rows(grid, [*name_columns, *part], names_on_own_lines, screen)
 
 
 def _split_columns(

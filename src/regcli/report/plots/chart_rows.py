@@ -136,10 +136,10 @@ def _plan_collection(draft: Fit, kinds: Sequence[str]) -> _CollectionPlan:
     sample_positions = None
     if n_used > _SAMPLE_SIZE:
         # Some of the table's rows are not in the fit, so proportionally more are drawn.
-        sample_positions = _stratified_sample(table.rows, _SAMPLE_SIZE * table.rows // n_used)
+        sample_positions = _stratified_sample(table.n_rows, _SAMPLE_SIZE * table.n_rows // n_used)
 
     centre, scale = draft.estimator.linear_predictor_moments(draft)
-    names = [*predictor_columns(draft)[:MAX_PANELS], *draft.frame.request.described]
+    names = [*predictor_columns(draft)[:MAX_PANELS], *draft.frame.request.extra_columns]
     return _CollectionPlan(
         sample_positions=sample_positions,
         grid_stride=max(n_used // _ORDINARY_ROWS, 1),

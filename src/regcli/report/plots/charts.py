@@ -11,7 +11,7 @@ from regcli.design.passes import Accumulator
 from regcli.errors import UsageError
 from regcli.hints import Flag, Message
 from regcli.models.estimator import Analysis, Fit
-from regcli.options import LEAST_SQUARES_PLOTS, Analyses
+from regcli.options import LEAST_SQUARES_PLOTS, AnalysisOptions
 from regcli.report.plots.chart_rows import PlotData, RowCollector
 from regcli.report.plots.coefficient_charts import coefficient_charts
 from regcli.report.plots.fit_charts import (
@@ -51,14 +51,14 @@ class Charts(Analysis):
 
     needs_leverage = True
 
-    def accumulators(self, draft: Fit, asked: Analyses) -> Sequence[Accumulator]:
+    def accumulators(self, draft: Fit, asked: AnalysisOptions) -> Sequence[Accumulator]:
         self._collector: RowCollector | None = None
         if all(kind == "coef" for kind in asked.plots):
             return []
         self._collector = RowCollector(draft, asked.plots)
         return [self._collector]
 
-    def report(self, fit: Fit, asked: Analyses, results: Results) -> Results:
+    def report(self, fit: Fit, asked: AnalysisOptions, results: Results) -> Results:
         def draw(labelled: Results, kinds: Sequence[str], skip_redundant: bool) -> list[Chart]:
             data = PlotData(fit, labelled, self._collector) if self._collector else None
             charts = []

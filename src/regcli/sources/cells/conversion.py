@@ -94,19 +94,22 @@ def convert_columns(
 def _convert_block(
     columns: Mapping[str, Column], options: ReadOptions, block: Block
 ) -> tuple[Layer, tuple[Tallies, dict[str, InvalidCells]]]:
-    """Return a block's layer of numbers, with their tallies and the cells that are invalid."""
+    """Convert each distinct text of a block once, and spread the values to the rows.
+
+    The result is the new layer, and a report: the columns' tallies, and their invalid cells.
+    """
     names = tuple(name for name in columns if name in block.text)
     numbers = np.empty((len(names), block.size))
     invalid_by_column = {}
     for index, name in enumerate(names):
         text = block.text[name]
         column_options = options._replace(na=markers_for(options.na, name))
-        values, is_invalid = label_values(
-            text.labels, columns[name], column_options, text.masked_labels
+        value_of_label, is_invalid_label = parse_labels(
+            text.labels, columns[name], column_options, text.label_shapes
         )
         # A null has the code -1, which selects the appended NaN.
-        numbers[index] = np.take(np.append(values, np.nan), text.codes)
-        invalid = _find_invalid_cells(block, name, is_invalid)
+        numbers[index] = np.take(np.append(value_of_label, np.nan), text.codes)
+        invalid = _find_invalid_cells(block, name, is_invalid_label)
         if invalid is not None:
             invalid_by_column[name] = invalid
     return Layer(names, numbers), (tally_columns(names, numbers), invalid_by_column)
@@ -128,16 +131,16 @@ def _find_invalid_cells(block: Block, name: str, is_invalid_label: Bools) -> Inv
     return InvalidCells(first, first_distinct(invalid_labels))
 
 
-def label_values(
-    labels: pa.Array, column: Column, options: ReadOptions, blurred_labels: pa.Array | None = None
+def parse_labels(
+    labels: pa.Array, column: Column, options: ReadOptions, known_shapes: pa.Array | None = None
 ) -> tuple[Floats, Bools]:
     """Return the value of each label, and a mask of the labels that are invalid.
 
-    The value is NaN if a label is missing or invalid. `blurred_labels` is as for `Shapes`.
+    The value is NaN if a label is missing or invalid. `known_shapes` is as for `Shapes`.
     """
     missing = markers_among_numbers(options.na)
     if column.kind == "number":
-        shapes = Shapes(labels, missing, column.any_unit, blurred_labels)
+        shapes = Shapes(labels, missing, column.any_unit, known_shapes)
         values = _read_numbers(shapes, column.decimal)
         is_invalid = np.isnan(values)
         if is_invalid.any():

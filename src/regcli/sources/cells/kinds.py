@@ -461,22 +461,23 @@ def _is_real_value(text: str) -> bool:
     return re.fullmatch(_DASHED_NUMBER_OR_RANGE, text) is not None
 
 
-def combine_errors(errors: Sequence[DataError], first_remedies: Sequence[Remedy]) -> DataError:
+def combine_errors(errors: Sequence[DataError], leading_remedies: Sequence[Remedy]) -> DataError:
     """Combine the errors of all columns into one, so that the user can fix them all at once."""
     first, *others = errors
 
-    remedies = list(first_remedies)
+    remedies = list(leading_remedies)
     for error in errors:
         remedies += error.remedies
-    remedies_by_options = {tuple(remedy.options): remedy for remedy in remedies}
+    unique_remedies = {tuple(remedy.options): remedy for remedy in remedies}
 
     hints = ["Also " + error.headline for error in others[:_MAX_FURTHER_ERRORS]]
-    hints += dict.fromkeys(error.guidance for error in errors if error.guidance)
+    unique_guidance = dict.fromkeys(error.guidance for error in errors if error.guidance)
+    hints += list(unique_guidance)
     if not remedies and not first.guidance:
         hints.append(Message("Mend the cells. {}", DESCRIBE_HINT))
     return DataError(
         first.message,
         place=first.place,
         hint=join_messages("\n", hints),
-        remedies=list(remedies_by_options.values()),
+        remedies=list(unique_remedies.values()),
     )

@@ -291,7 +291,7 @@ def typed_cell_text(cell: object) -> str:
 class Shapes:
     """An array of labels (the texts of cells), classified through their distinct shapes.
 
-    `blurred_labels` is the result of `blurred(labels)`, if the caller has it already.
+    `known_shapes` is the result of `label_shapes(labels)`, if the caller has it already.
     """
 
     labels: pa.Array
@@ -307,7 +307,7 @@ class Shapes:
         labels: pa.Array,
         missing: frozenset[str],
         any_unit: bool = False,
-        blurred_labels: pa.Array | None = None,
+        known_shapes: pa.Array | None = None,
     ) -> None:
         self.labels = labels
         self.is_numeric_marker = None
@@ -315,10 +315,10 @@ class Shapes:
             self.texts = labels.to_pylist()
             self.shape_of_label = np.arange(len(labels))
         else:
-            if blurred_labels is None or any_unit:
-                blurred_labels = label_shapes(labels, any_unit)
-            self.texts = blurred_labels.dictionary.to_pylist()
-            self.shape_of_label = arrow.view(blurred_labels.indices, np.int32).astype(np.intp)
+            if known_shapes is None or any_unit:
+                known_shapes = label_shapes(labels, any_unit)
+            self.texts = known_shapes.dictionary.to_pylist()
+            self.shape_of_label = arrow.view(known_shapes.indices, np.int32).astype(np.intp)
             numeric_markers = [marker for marker in missing if any(map(str.isdigit, marker))]
             if numeric_markers:
                 self.is_numeric_marker = _is_one_of(labels, numeric_markers)

@@ -103,7 +103,7 @@ class CellRules(NamedTuple):
 
     def classify(self, text: Text) -> Shapes:
         """Classify the labels of a block's text column."""
-        return Shapes(text.labels, self.missing, self.any_unit, text.masked_labels)
+        return Shapes(text.labels, self.missing, self.any_unit, text.label_shapes)
 
 
 class ColumnEvidence(NamedTuple):

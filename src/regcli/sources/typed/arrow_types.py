@@ -127,15 +127,17 @@ def field_metadata(field: pa.Field, first_rows: pa.Array) -> FormatMetadata:
 def convert_columns(
     columns: dict[str, pa.Array], selection: Selection, file: str
 ) -> pa.RecordBatch:
-    """Convert each column to float64 or a dictionary of strings, or else raise a DataError."""
+    """Convert each column to float64 or dictionary-encoded strings, or raise a DataError."""
     converted = []
     for name, array in columns.items():
         is_categorical = name in selection.categorical
+        needs_text = name in selection.as_text
         try:
-            converted.append(_convert(array, is_categorical, as_text=name in selection.as_text))
+            converted.append(_convert(array, is_categorical, as_text=needs_text))
         except _UnknownZoneError as error:
+            zone = str(error)
             raise DataError(
-                f"the time zone {quoted(str(error))} is not in Arrow's zone database here",
+                f"the time zone {quoted(zone)} is not in Arrow's zone database here",
                 place=Place(file, column=name),
                 hint="Store times in UTC, and dates without a time zone.",
             ) from error
@@ -171,7 +173,7 @@ def array_from_objects(values: Sequence[Any]) -> pa.Array:
 
 
 def _convert(array: pa.Array, is_categorical: bool, as_text: bool) -> pa.Array:
-    """Convert a column to float64 or a dictionary of strings, or else raise an Arrow error."""
+    """Convert a column to float64 or dictionary-encoded strings, or raise an Arrow error."""
     array = _storage(array)
     if not as_text:
         numbers = _to_numbers(array, is_categorical)
