@@ -85,8 +85,8 @@ class _BlockProducts(NamedTuple):
 class _RowProducts:
     """Accumulates the product of each row's scores with themselves.
 
-    A row with a leverage of 1 has a residual of zero, whatever its variance. With `imputes_variance`,
-    such a row is given the average variance of all rows.
+    A row with a leverage of 1 has a residual of zero, whatever its variance. With
+    `imputes_variance`, such a row is given the average variance of all rows.
     """
 
     def __init__(
