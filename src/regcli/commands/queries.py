@@ -15,14 +15,18 @@ from regcli import glossary
 from regcli.design.design import Design
 from regcli.design.naming import coefficient_index, term_index
 from regcli.errors import DataError, Span, UsageError, quoted, suggestion
-from regcli.formula.expressions import COMPARISONS, Scope, evaluate, require_arithmetic
+from regcli.formula.expressions import (
+    COMPARISONS,
+    Scope,
+    evaluate_in_doubles,
+    require_arithmetic,
+)
 from regcli.formula.parser import parse_expression
 from regcli.formula.restrictions import TermIndex
 from regcli.formula.syntax import Node
 from regcli.hints import Alternatives, Message
 from regcli.models.estimator import Fit
 from regcli.numeric.arrays import Floats
-from regcli.numeric.double_double import to_double
 from regcli.persist.schema import COLUMN_STATISTICS
 from regcli.results import Record, Results
 from regcli.sources.levels import number_label
@@ -176,7 +180,7 @@ class QueryScope(Scope):
 
     def evaluate_by_group(self, node: Node) -> Floats:
         """Return the value of an expression in each group."""
-        return np.broadcast_to(to_double(evaluate(node, self)), self._values.n_groups)
+        return np.broadcast_to(evaluate_in_doubles(node, self), self._values.n_groups)
 
     def lookup(self, node: Node) -> Floats | None:
         """Return the value of an operand, or None if the node is not one."""

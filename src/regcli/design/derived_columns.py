@@ -22,7 +22,7 @@ from regcli.design.row_filter import RowFilter
 from regcli.design.rows import Rows, codes_among
 from regcli.design.timeline import codes_layer, find_timeline, gather_codes, numbers_layer
 from regcli.errors import DataError, Remedy, UsageError
-from regcli.formula.expressions import evaluate, require_arithmetic
+from regcli.formula.expressions import evaluate_in_doubles, require_arithmetic
 from regcli.formula.parser import parse_derived
 from regcli.formula.syntax import (
     DATE_PARTS,
@@ -34,7 +34,6 @@ from regcli.formula.syntax import (
 )
 from regcli.hints import Flag, Message
 from regcli.numeric.arrays import Bools, Floats, Ints
-from regcli.numeric.double_double import to_double
 from regcli.numeric.segments import Segments
 from regcli.options import ModelOptions
 from regcli.sources.cells.dates import UNIT_SECONDS
@@ -474,4 +473,4 @@ class ScenarioRows(Rows):
         return self.codes(source)
 
     def _argument_in(self, rows: Rows, column: DerivedColumn) -> Floats:
-        return to_double(evaluate(column.argument, ColumnScope(rows, self.derived.comparisons)))
+        return evaluate_in_doubles(column.argument, ColumnScope(rows, self.derived.comparisons))

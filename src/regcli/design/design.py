@@ -34,7 +34,7 @@ from regcli.design.derived_columns import MovingColumns, ScenarioRows
 from regcli.design.matrix import Dummies, Matrix
 from regcli.design.rows import Rows
 from regcli.errors import DataError
-from regcli.formula.expressions import derivative, evaluate
+from regcli.formula.expressions import derivative, evaluate, evaluate_in_doubles
 from regcli.formula.syntax import Node
 from regcli.formula.terms import Formula, Term, Variable
 from regcli.formula.terms import make_variable as variable_of
@@ -440,7 +440,7 @@ class RowScope(ColumnScope):
 
     def _transform_derivatives(self, transform: Transform, by: str) -> list[Floats]:
         """Differentiate each column of a transform by the chain rule."""
-        argument = to_double(evaluate(transform.argument, self))
+        argument = evaluate_in_doubles(transform.argument, self)
         inner_derivative = self._derivative(transform.argument, by)
         outer_derivatives = transform.slopes(argument, self._row_constants(transform))
         return [outer * inner_derivative for outer in outer_derivatives]

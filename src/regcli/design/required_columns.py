@@ -21,7 +21,7 @@ from regcli.design.comparisons import (
 from regcli.design.row_filter import MissingValueRule
 from regcli.errors import DataError, Span, UsageError
 from regcli.formula.expressions import (
-    evaluate,
+    evaluate_in_doubles,
     handles_missing_values,
     is_condition,
     require_arithmetic,
@@ -30,7 +30,6 @@ from regcli.formula.syntax import Node, quote_text
 from regcli.formula.terms import Formula, Variable
 from regcli.formula.transforms import transform_of
 from regcli.numeric.arrays import Floats
-from regcli.numeric.double_double import to_double
 from regcli.options import ModelOptions
 from regcli.sources.header import Header
 from regcli.sources.level_codes import index_numbers
@@ -273,4 +272,4 @@ def _add_computed_factor(table: Table, factor: Variable, comparisons: LabelCompa
 
 
 def _evaluate_block(node: Node, comparisons: LabelComparisons, block: Block) -> Floats:
-    return np.broadcast_to(to_double(evaluate(node, ColumnScope(block, comparisons))), block.size)
+    return np.broadcast_to(evaluate_in_doubles(node, ColumnScope(block, comparisons)), block.size)

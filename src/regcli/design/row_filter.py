@@ -11,11 +11,10 @@ import numpy as np
 from regcli.design.comparisons import ColumnScope, LabelComparisons
 from regcli.design.rows import UsedRows
 from regcli.errors import DataError
-from regcli.formula.expressions import evaluate
+from regcli.formula.expressions import evaluate_in_doubles
 from regcli.formula.syntax import Node
 from regcli.hints import Flag, Message
 from regcli.numeric.arrays import Bools, Floats, Ints, stably_sorted
-from regcli.numeric.double_double import to_double
 from regcli.numeric.segments import Segments
 from regcli.sources.level_codes import codes_of, combination_name, part_codes
 from regcli.sources.table import Block, Table
@@ -222,7 +221,7 @@ class RowFilter(NamedTuple):
 
     def evaluate(self, node: Node, block: Block) -> Floats:
         """Return an expression's value in every row of a block."""
-        values = to_double(evaluate(node, ColumnScope(block, self.comparisons)))
+        values = evaluate_in_doubles(node, ColumnScope(block, self.comparisons))
         return np.broadcast_to(values, block.size)
 
     def _missing_values(self, rule: MissingValueRule, block: Block) -> dict[str, Bools]:

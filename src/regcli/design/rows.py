@@ -8,10 +8,9 @@ import numpy as np
 
 from regcli.design.comparisons import ColumnScope, LabelComparisons
 from regcli.errors import Place
-from regcli.formula.expressions import evaluate
+from regcli.formula.expressions import evaluate_in_doubles
 from regcli.formula.syntax import Node
 from regcli.numeric.arrays import Bools, Floats, Ints
-from regcli.numeric.double_double import to_double
 from regcli.numeric.segments import Segments
 from regcli.sources.table import TICK, Block
 
@@ -104,7 +103,7 @@ class ComputedFactor(NamedTuple):
 
     def codes(self, rows: Rows, comparisons: LabelComparisons) -> Ints:
         """Return each row's level, or -1 if its value is not one of the levels."""
-        values = to_double(evaluate(self.inner, ColumnScope(rows, comparisons)))
+        values = evaluate_in_doubles(self.inner, ColumnScope(rows, comparisons))
         return codes_among(self.values, np.broadcast_to(values, rows.size))
 
 

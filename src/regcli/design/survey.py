@@ -16,11 +16,10 @@ from regcli.design.design import LearnedConstants, RowScope
 from regcli.design.passes import GroupSums, run_pass
 from regcli.design.row_filter import DropReason, RowFilter
 from regcli.design.rows import UsedRows
-from regcli.formula.expressions import evaluate
+from regcli.formula.expressions import evaluate_in_doubles
 from regcli.formula.syntax import Node
 from regcli.formula.transforms import Constants, Summands, Transform
 from regcli.numeric.arrays import BatchMerger, Bools, Floats, Ints, distinct, union
-from regcli.numeric.double_double import to_double
 from regcli.sources.table import Block, Table
 
 _STAGE = "Surveying"
@@ -216,7 +215,7 @@ def _argument(
     row_filter: RowFilter, learned: LearnedConstants, node: Node, rows: UsedRows
 ) -> Floats:
     """Evaluate a transform's argument. A value that is not finite is left for the fit to report."""
-    values = to_double(evaluate(node, RowScope(rows, row_filter.comparisons, learned)))
+    values = evaluate_in_doubles(node, RowScope(rows, row_filter.comparisons, learned))
     values = np.where(np.isfinite(values), values, 0)
     return np.broadcast_to(values, rows.size)
 

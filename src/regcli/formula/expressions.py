@@ -59,7 +59,7 @@ def evaluate(node: Node, scope: Scope) -> Number:
             matches = (_evaluate_comparison(test, scope) == 1 for test in node.comparisons())
             return np.where(reduce(operator.or_, matches), 1.0, 0.0)
         case "call" if node.value != "I":
-            arguments = [to_double(evaluate(arg, scope)) for arg in node.args]
+            arguments = [evaluate_in_doubles(arg, scope) for arg in node.args]
             return FUNCTIONS[node.value].value(*arguments)
         case "unary" if node.value == "-":
             return -evaluate(node.args[0], scope)
@@ -73,6 +73,11 @@ def evaluate(node: Node, scope: Scope) -> Number:
     return value
 
 
+def evaluate_in_doubles(node: Node, scope: Scope) -> Floats:
+    """Return the value of an expression as ordinary floats, even if the scope has more digits."""
+    return to_double(evaluate(node, scope))
+
+
 def _evaluate_comparison(chain: Node, scope: Scope) -> Floats:
     """Evaluate a chain such as `a < b <= c`, which means `a < b & b <= c`."""
     # An operand is evaluated only if the scope does not handle its comparison, since it may be
@@ -81,7 +86,7 @@ def _evaluate_comparison(chain: Node, scope: Scope) -> Floats:
 
     def operand(index: int) -> Floats:
         if index not in operands:
-            operands[index] = to_double(evaluate(chain.args[index], scope))
+            operands[index] = evaluate_in_doubles(chain.args[index], scope)
         return operands[index]
 
     all_hold: Floats | None = None
@@ -274,9 +279,9 @@ def derivative(node: Node, scope: Scope, leaf_derivative: _LeafDerivative) -> Fl
     if not node.operators:
         return slope
 
-    left = to_double(evaluate(node.args[0], scope))
+    left = evaluate_in_doubles(node.args[0], scope)
     for symbol, arg in zip(node.operators, node.args[1:], strict=True):
-        right = to_double(evaluate(arg, scope))
+        right = evaluate_in_doubles(arg, scope)
         left_partial, right_partial = _operator_partials(symbol, left, right)
         slope = _chain_rule(left_partial, slope)
         slope = slope + _chain_rule(right_partial, derivative(arg, scope, leaf_derivative))
@@ -288,7 +293,7 @@ def _call_derivative(call: Node, scope: Scope, leaf_derivative: _LeafDerivative)
     """Return the derivative of a call to a function that is not a step function."""
     partials_at = FUNCTIONS[call.value].partials
     assert partials_at is not None
-    partials = partials_at(*[to_double(evaluate(arg, scope)) for arg in call.args])
+    partials = partials_at(*[evaluate_in_doubles(arg, scope) for arg in call.args])
 
     slope: Floats = _ZERO
     for outer, arg in zip(partials, call.args, strict=True):

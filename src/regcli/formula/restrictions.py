@@ -12,13 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from regcli.errors import UsageError, quoted, suggestion
-from regcli.formula.expressions import Scope, evaluate
+from regcli.formula.expressions import Scope, evaluate_in_doubles
 from regcli.formula.parser import parse_list
 from regcli.formula.syntax import Node
 from regcli.formula.terms import Variable
 from regcli.hints import Alternatives, Flag, Message
 from regcli.numeric.arrays import Bools, Floats, Ints
-from regcli.numeric.double_double import to_double
 from regcli.numeric.tolerances import CONTRADICTION, DEPENDENT_RESTRICTION
 
 _INEQUALITIES = {"<", ">", "<=", ">=", "!="}
@@ -222,7 +221,7 @@ def _linear_form(node: Node, coefficients: TermIndex) -> Floats:
     """Return the weight of each coefficient in an expression, followed by its constant."""
     n_coefficients = len(coefficients.labels)
     if node.kind == "number":
-        constant = float(to_double(evaluate(node, Scope())))
+        constant = float(evaluate_in_doubles(node, Scope()))
         return _unit_form(n_coefficients, n_coefficients) * constant
     position = coefficients.find(node)
     if position is not None:

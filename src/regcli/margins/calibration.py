@@ -23,13 +23,12 @@ from regcli.design.required_columns import required_by
 from regcli.design.row_filter import RowFilter
 from regcli.design.rows import Rows
 from regcli.errors import Place, UsageError, pluralize, quoted, suggestion
-from regcli.formula.expressions import evaluate, is_step_function
+from regcli.formula.expressions import evaluate_in_doubles, is_step_function
 from regcli.formula.syntax import DATE_PARTS, Node
 from regcli.hints import Flag, Message
 from regcli.margins.settings import find_column
 from regcli.models.fitted_model import Model
 from regcli.numeric.arrays import Bools, Floats, Ints
-from regcli.numeric.double_double import to_double
 from regcli.persist.restoring import RestoredModel
 from regcli.sources.table import Block, Table
 from regcli.vcov.wald import new_row_noise
@@ -133,7 +132,7 @@ class Calibration(NamedTuple):
             return np.asarray(np.nan)
         if self.weights is None:
             return np.asarray(1.0)
-        return to_double(evaluate(self.weights, ColumnScope(rows, self.model.design.comparisons)))
+        return evaluate_in_doubles(self.weights, ColumnScope(rows, self.model.design.comparisons))
 
 
 def _grid(fitted_range: Floats) -> Floats:

@@ -12,7 +12,7 @@ from regcli.design.comparisons import ColumnScope
 from regcli.design.derived_columns import MovingColumns
 from regcli.design.passes import Accumulator
 from regcli.errors import UsageError
-from regcli.formula.expressions import evaluate
+from regcli.formula.expressions import evaluate_in_doubles
 from regcli.formula.parser import parse_expression
 from regcli.hints import Flag, Message
 from regcli.inference.summary import RangeAccumulator
@@ -32,7 +32,6 @@ from regcli.margins.settings import (
 from regcli.models.estimator import Analysis, Fit
 from regcli.numeric.arrays import Floats, Ints
 from regcli.numeric.distributions import tukey_critical, tukey_tails
-from regcli.numeric.double_double import to_double
 from regcli.numeric.segments import Segments
 from regcli.options import AnalysisOptions
 from regcli.results import Results, ResultTable
@@ -283,4 +282,4 @@ def _weight_of_new_row(fit: Fit, scenario: Scenario) -> float:
     if not setter.derived.determined_by(scenario.names).issuperset(weight_columns(fit)):
         return np.nan
     scope = ColumnScope(setter.rows(None, Segments.whole(1), scenario), fit.design.comparisons)
-    return float(to_double(evaluate(weights, scope)).flat[0])
+    return float(evaluate_in_doubles(weights, scope).flat[0])

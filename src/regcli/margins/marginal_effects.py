@@ -13,7 +13,7 @@ from regcli.formula.expressions import (
     FUNCTIONS,
     Scope,
     derivative,
-    evaluate,
+    evaluate_in_doubles,
     is_step_function,
     require_arguments,
 )
@@ -32,7 +32,6 @@ from regcli.margins.settings import (
 )
 from regcli.models.estimator import Fit
 from regcli.numeric.arrays import Bools, Floats
-from regcli.numeric.double_double import to_double
 
 _ARITHMETIC = ("sum", "product", "power", "group", "unary")
 
@@ -118,7 +117,7 @@ def linearised(answers: Averager, expressions: Sequence[Node]) -> Linearised:
     gradient = np.empty((*shape, answers.fit.design.width))
     size = np.empty_like(gradient)
     for number, node in enumerate(resolved):
-        value[:, number, None] = to_double(evaluate(node, operands))
+        value[:, number, None] = evaluate_in_doubles(node, operands)
         gradient[:, number] = derivative(node, operands, operands.gradient)
         size[:, number] = operands.gradient_size(node)
     return Linearised(value, gradient, size)

@@ -16,12 +16,11 @@ from regcli.design.passes import RowValues, run_pass
 from regcli.design.row_filter import RowFilter
 from regcli.design.rows import UsedRows
 from regcli.errors import UsageError
-from regcli.formula.expressions import evaluate
+from regcli.formula.expressions import evaluate_in_doubles
 from regcli.formula.terms import Formula, Variable
 from regcli.hints import Flag, Message
 from regcli.models.glm.families import FAMILIES, Family
 from regcli.numeric.arrays import CACHED_ROWS, Bools, Ints, bin_sums, distinct
-from regcli.numeric.double_double import to_double
 from regcli.options import ModelOptions
 from regcli.sources.table import Table
 
@@ -91,7 +90,7 @@ def _response_ends(
     row_filter: RowFilter, response: Variable, family: Family, rows: UsedRows
 ) -> Ints:
     """Return -1 where the response is at its lowest, 1 at its highest, and otherwise 0."""
-    y = to_double(evaluate(response.expression, ColumnScope(rows, row_filter.comparisons)))
+    y = evaluate_in_doubles(response.expression, ColumnScope(rows, row_filter.comparisons))
     ends: Ints = np.subtract(y == family.highest, y == 0, dtype=np.int8)
     return ends
 
