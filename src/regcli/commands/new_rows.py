@@ -25,6 +25,7 @@ from regcli.formula.terms import Variable
 from regcli.hints import Flag, Message
 from regcli.models.fitted_model import Model
 from regcli.numeric.arrays import Floats
+from regcli.numeric.segments import ColumnMoments, Segments
 from regcli.options import PredictOptions, ReadOptions
 from regcli.persist.restoring import RestoredModel
 from regcli.sources.header import Header
@@ -55,10 +56,9 @@ class UnseenLevel(NamedTuple):
 class PredictionErrors(NamedTuple):
     """One block's sums for scoring the predictions against the observed response."""
 
-    unweighed: int = 0  # the rows without a usable weight
-    scored: int = 0  # the rows with a response and a prediction, which the other fields are about
-    mean: float = 0  # of the response
-    centred_squares: float = 0
+    n_without_weight: int = 0  # the rows without a usable weight
+    # The other fields are about the scored rows: those with a response and a prediction.
+    response: ColumnMoments | None = None
     squared_errors: float = 0
     weighted_rows: int = 0  # the scored rows that have a positive weight
     weighted_errors: float = 0  # the sum of their squared errors, each times its weight
@@ -129,7 +129,7 @@ class Predictor(NamedTuple):
 
         weights = self._weights(rows)
         lacks_weight = np.isnan(new_row_noise(np.ones(1), weights))
-        tally = PredictionErrors(unweighed=int(lacks_weight.sum()))
+        tally = PredictionErrors(n_without_weight=int(lacks_weight.sum()))
         evaluated = self.model.evaluate(rows)
         if evaluated.faults:
             raise min(evaluated.faults.values(), key=_line_of)
@@ -196,9 +196,7 @@ def _with_scores(
     weights = weights[is_scored]
     has_weight = weights > 0
     return tally._replace(
-        scored=len(observed),
-        mean=observed.mean(),
-        centred_squares=observed.var() * len(observed),
+        response=ColumnMoments.of(observed[None], Segments.whole(len(observed))),
         squared_errors=squared_errors.sum(),
         weighted_rows=int(has_weight.sum()),
         weighted_errors=float(weights[has_weight] @ squared_errors[has_weight]),

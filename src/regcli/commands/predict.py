@@ -23,6 +23,7 @@ from regcli.hints import Flag, Message
 from regcli.linalg.problem import Problem
 from regcli.models.traits import traits_for, traits_of
 from regcli.numeric.arrays import Floats
+from regcli.numeric.segments import ColumnMoments
 from regcli.numeric.tolerances import SAME_SQUARES, VISIBLE_RESIDUAL, varies
 from regcli.persist.restoring import RestoredModel
 from regcli.persist.schema import SavedModel
@@ -81,15 +82,16 @@ def predict(request: PredictRequest, executor: Executor) -> Prediction:
     fields: tuple[str, ...] = glossary.PREDICTIONS
     if inverse_of(restored.formula.response):
         fields += glossary.BACK_TRANSFORMED
-    n_without_weight = sum(tally.unweighed for tally in tallies)
+    n_without_weight = sum(tally.n_without_weight for tally in tallies)
     notes += _notes_on_scale(restored)
     notes += _notes_on_intervals(restored.saved, predictor.has_weights, n_without_weight)
+    response = _response_moments(tallies)
     return Prediction(
         heading=heading,
         rows=row_stream(table, fields, predictor.predict, most_rows),
         notes=notes,
-        score=_score([tally for tally in tallies if tally.scored]),
-        is_in_sample=_are_the_fitted_rows(tallies, restored.saved),
+        score=_score(tallies, response),
+        is_in_sample=_are_the_fitted_rows(tallies, response, restored.saved),
     )
 
 
@@ -166,33 +168,41 @@ def _unseen_error(unseen: UnseenLevel, table: Table, restored: RestoredModel) ->
     return DataError(message, place=unseen.place, hint=hint, remedies=[remedy])
 
 
-def _score(tallies: Sequence[PredictionErrors]) -> Record | None:
-    """Return the RMSE of the predictions, and their R² about the new rows' own mean."""
-    if not tallies:
-        return None
-    counts = np.array([tally.scored for tally in tallies], dtype=float)
-    means = np.array([tally.mean for tally in tallies])
-    rss = np.sum([tally.squared_errors for tally in tallies])
+def _response_moments(tallies: Sequence[PredictionErrors]) -> ColumnMoments:
+    """Merge the blocks' moments of the response, over the rows that were scored."""
+    moments = ColumnMoments.empty(1, 1)
+    for tally in tallies:
+        if tally.response is not None:
+            moments.add(np.array([0]), tally.response)
+    return moments
 
-    within_blocks = np.sum([tally.centred_squares for tally in tallies])
-    between_blocks = counts @ (means - counts @ means / counts.sum()) ** 2
-    tss = within_blocks + between_blocks
-    response_varies = varies(np.sqrt(tss), np.sqrt(counts @ means**2))
+
+def _score(tallies: Sequence[PredictionErrors], response: ColumnMoments) -> Record | None:
+    """Return the RMSE of the predictions, and their R² about the new rows' own mean."""
+    n_rows = response.weight.item()
+    if not n_rows:
+        return None
+    rss = np.sum([tally.squared_errors for tally in tallies])
+    tss = response.squares.item()
+    squares_about_zero = tss + n_rows * np.square(response.mean.item())
+    response_varies = varies(np.sqrt(tss), np.sqrt(squares_about_zero))
     return {
-        "rows": int(counts.sum()),
-        "rmse": float(np.sqrt(rss / counts.sum())),
+        "rows": int(n_rows),
+        "rmse": float(np.sqrt(rss / n_rows)),
         "r_squared": float(1 - rss / tss) if response_varies else None,
     }
 
 
-def _are_the_fitted_rows(tallies: Sequence[PredictionErrors], saved: SavedModel) -> bool:
+def _are_the_fitted_rows(
+    tallies: Sequence[PredictionErrors], response: ColumnMoments, saved: SavedModel
+) -> bool:
     """Recognise the fit's own data by its number of rows and its residual sum of squares."""
     if sum(tally.weighted_rows for tally in tallies) != sum(fit.nobs for fit in saved.fits):
         return False
     df_resid = saved.figures.get("df_resid", np.array([fit.df for fit in saved.fits]))
     fitted_rss = np.nansum(df_resid * np.array([fit.sigma for fit in saved.fits]) ** 2)
     rss = sum(tally.weighted_errors for tally in tallies)
-    rounding = VISIBLE_RESIDUAL**2 * sum(tally.centred_squares for tally in tallies)
+    rounding = VISIBLE_RESIDUAL**2 * response.squares.item()
     return math.isclose(rss, fitted_rss, rel_tol=SAME_SQUARES, abs_tol=rounding)
 
 

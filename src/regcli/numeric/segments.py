@@ -159,8 +159,8 @@ class ColumnMoments(NamedTuple):
     weight: Floats  # the sum of the weights of the values that are present
     mean: Floats
     squares: Floats  # the sum of squares about the mean
-    minimum: Floats  # the minimum
-    maximum: Floats  # the maximum
+    minimum: Floats
+    maximum: Floats
 
     @classmethod
     def empty(cls, parts: int, columns: int) -> "ColumnMoments":
