@@ -112,3 +112,13 @@ def assert_fits_like(fit, formula, frame):
     expected = smf.ols(formula, frame).fit()
     assert fit["nobs"] == expected.nobs
     close(column(fit, "estimate"), expected.params, 1e-8)
+
+
+def with_missing_values(frame, seed):
+    """Blank a few cells of a synthetic frame, and give a few rows a weight of zero."""
+    rng = np.random.default_rng(seed)
+    frame = frame.astype({"firm": float, "g": object})
+    for name in ("y", "a", "g", "firm", "w"):
+        frame.loc[rng.choice(len(frame), 3), name] = np.nan
+    frame.loc[rng.choice(len(frame), 4), "w"] = 0
+    return frame

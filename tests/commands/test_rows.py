@@ -5,16 +5,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
-from support import close, column, synthetic, write
-
-
-def with_missing_values(frame, seed):
-    rng = np.random.default_rng(seed)
-    frame = frame.astype({"firm": float, "g": object})
-    for name in ("y", "a", "g", "firm", "w"):
-        frame.loc[rng.choice(len(frame), 3), name] = np.nan
-    frame.loc[rng.choice(len(frame), 4), "w"] = 0
-    return frame
+from support import close, column, synthetic, with_missing_values, write
 
 
 @pytest.mark.parametrize("weighted", [False, True])

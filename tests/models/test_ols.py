@@ -6,7 +6,7 @@ import statsmodels.formula.api as smf
 from hypothesis import given
 from hypothesis import strategies as st
 from statsmodels.stats import stattools
-from support import close, column, synthetic, terms, write
+from support import close, column, synthetic, terms, with_missing_values, write
 
 from regcli.sources.table import Table
 
@@ -53,15 +53,6 @@ def term_key(name):
     """Return a key for a coefficient that is the same in regcli's and statsmodels' spelling."""
     name = name.replace("[T.", "[").replace("np.", "").replace("I(c ** 2)", "c^2")
     return frozenset(name.replace("C(year)", "year").split(":"))
-
-
-def with_missing_values(frame, seed):
-    rng = np.random.default_rng(seed)
-    frame = frame.astype({"firm": float, "g": object})
-    for name in ("y", "a", "g", "firm", "w"):
-        frame.loc[rng.choice(len(frame), 3), name] = np.nan
-    frame.loc[rng.choice(len(frame), 4), "w"] = 0
-    return frame
 
 
 def usable_rows(frame, right, clustered, weighted):
