@@ -7,7 +7,8 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import linalg
+from scipy import linalg, sparse
+from scipy.sparse.linalg import spsolve
 from support import close, codes, column, synthetic, terms, write
 
 from regcli.linalg import absorption, sparse_effects
@@ -252,3 +253,31 @@ def test_an_effect_that_another_one_contains_takes_no_degrees_of_freedom(regress
     expected = model_with_dummies(frame, ["a"], ["worker", "firm", "state"]).fit()
     assert fit["df_resid"] == expected.df_resid
     close(column(fit, "std_error"), expected.bse[:1])
+
+
+def test_three_effects_on_long_chains_of_firms_converge(regress):
+    """Each firm is linked only to the next, by one worker, in four separate chains."""
+    pairs = []
+    for firm in range(2000):
+        next_firm = firm if firm % 500 == 499 else firm + 1
+        stayer = 2 * firm
+        mover = 2 * firm + 1
+        pairs += [(stayer, firm), (stayer, firm), (mover, firm), (mover, next_firm), (mover, firm)]
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(pairs, columns=["worker", "firm"])
+    frame["year"] = rng.integers(6, size=len(frame))
+    frame["a"] = rng.normal(size=len(frame)) + frame.firm / 10
+    frame["y"] = frame.a + rng.normal(size=len(frame))
+
+    # The reference has a dummy for every level but one year, and one firm of each chain.
+    def dummies(codes):
+        return sparse.csc_array((np.ones(len(codes)), (np.arange(len(codes)), codes)))
+
+    firms = dummies(frame.firm)[:, np.flatnonzero(np.arange(2000) % 500)]
+    design = sparse.hstack([dummies(frame.worker), firms, dummies(frame.year)[:, 1:]]).tocsc()
+    data = frame[["y", "a"]].to_numpy()
+    y, a = (data - design @ spsolve(design.T @ design, design.T @ data)).T
+
+    fit = regress.json(write("d.csv", frame), "y ~ a | worker + firm + year")
+    close(column(fit, "estimate"), a @ y / (a @ a))
+    close(fit["rss"], y @ y - (a @ y) ** 2 / (a @ a))

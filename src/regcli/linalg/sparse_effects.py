@@ -6,6 +6,7 @@ the notation. This module imports SciPy, so it is loaded only when it is needed.
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -43,6 +44,7 @@ class IterativeSolver:
 
     def __init__(self, tables: CrossTables, main_inverse: Floats) -> None:
         self._level_weights = tables.level_weights
+        self._has_further_effects = bool(tables.between_others)  # more than two in all
         tables, main_inverse = _without_stayers(tables, main_inverse)
 
         self._schur: CrossTable | None = None
@@ -91,7 +93,10 @@ class IterativeSolver:
         """Return a sparse factorisation if it is affordable, and the Jacobi one otherwise."""
         if self._schur is None:
             return self._jacobi
-        return _factorise(self._schur, self._inverse_diagonal) or self._jacobi
+        return (
+            _factorise(self._schur, self._inverse_diagonal, self._has_further_effects)
+            or self._jacobi
+        )
 
 
 def connected_sets(table: CrossTable) -> tuple[Ints, Ints]:
@@ -203,29 +208,35 @@ def _dot_columns(left: Floats, right: Floats) -> Floats:
     return products
 
 
-def _factorise(schur: CrossTable, inverse_diagonal: Floats) -> _Operator | None:
+def _factorise(
+    schur: CrossTable, inverse_diagonal: Floats, has_further_effects: bool
+) -> _Operator | None:
     """Return a direct solver for the Schur complement, or None if it would take too long.
 
     The system is singular, so isolated levels and one level of each connected component are held
-    at zero. A tiny ridge covers any singularity that remains.
+    at zero. With three or more fixed effects, further levels can be redundant, and those are held
+    at zero too. Left to the tiny ridge, they would magnify rounding errors and stall the iteration.
     """
-    from scipy.sparse.linalg import splu
-
     free = inverse_diagonal > 0
     _, labels = csgraph.connected_components(schur, directed=False)
     _, first_of_each_component = np.unique(labels, return_index=True)
     free[first_of_each_component] = False
-    ridge = sparse.diags_array(CHOLESKY_RIDGE / inverse_diagonal[free])
-    system = schur[free][:, free] + ridge
+
+    def with_ridge(ridge: float) -> CrossTable:
+        return schur[free][:, free] + sparse.diags_array(ridge / inverse_diagonal[free])
+
+    system = with_ridge(CHOLESKY_RIDGE)
     if _factorisation_cost(system) > _MAX_FACTOR_OPERATIONS:
         return None
+    factors = _symmetric_lu(system)
 
-    factors = splu(
-        sparse.csc_matrix(system),
-        permc_spec="MMD_AT_PLUS_A",
-        diag_pivot_thresh=0,
-        options={"SymmetricMode": True},
-    )
+    if has_further_effects:
+        # A redundant level's pivot consists of the ridge alone, so it grows along with the ridge.
+        with_more_ridge = _symmetric_lu(with_ridge(10 * CHOLESKY_RIDGE))
+        is_redundant = _pivots(with_more_ridge) > 5 * _pivots(factors)
+        if is_redundant.any():
+            free[np.flatnonzero(free)[is_redundant]] = False
+            factors = _symmetric_lu(with_ridge(CHOLESKY_RIDGE))
 
     def solve(residual: Floats) -> Floats:
         solution = np.zeros_like(residual)
@@ -233,6 +244,23 @@ def _factorise(schur: CrossTable, inverse_diagonal: Floats) -> _Operator | None:
         return solution
 
     return solve
+
+
+def _symmetric_lu(system: CrossTable) -> Any:
+    """Factor a sparse symmetric matrix, in an order that limits fill-in, with diagonal pivots."""
+    from scipy.sparse.linalg import splu
+
+    return splu(
+        sparse.csc_matrix(system),
+        permc_spec="MMD_AT_PLUS_A",
+        diag_pivot_thresh=0,
+        options={"SymmetricMode": True},
+    )
+
+
+def _pivots(factors: Any) -> Floats:
+    """Return each level's pivot, in the original order of the levels."""
+    return np.asarray(factors.U.diagonal()[factors.perm_c])
 
 
 def _factorisation_cost(system: CrossTable) -> float:
