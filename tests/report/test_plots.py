@@ -1,4 +1,4 @@
-"""The plotted numbers, and that each way of drawing them works."""
+"""Test the numbers behind each chart, and each way of drawing them."""
 
 import os
 import shutil
@@ -15,112 +15,210 @@ from support import CHOLESTEROL, close, synthetic, write
 from regcli.commands.fit import fit
 from regcli.design.request import Request
 from regcli.execute.threads import Threads
-from regcli.options import PLOTS, AnalysisOptions, ReadOptions
+from regcli.options import AnalysisOptions, ReadOptions
+
+HOSTILE_NAME = "<img src=x onerror=alert(1)>"
+HOSTILE_LEVEL = "</svg><script>alert(2)</script>"
 
 
-def all_charts(frame, formula, kinds, block=None):
-    request = Request([write("d.csv", frame)], [formula], ReadOptions(block_size=block))
+def make_charts(frame, formula, kind, block_size=None):
+    request = Request([write("d.csv", frame)], [formula], ReadOptions(block_size=block_size))
     executor = Threads()
-    found = fit(request, AnalysisOptions(plots=kinds), executor).charts(kinds)
-    executor.close()
-    return found
+    try:
+        return fit(request, AnalysisOptions(plots=(kind,)), executor).charts([kind])
+    finally:
+        executor.close()
 
 
-def charts(frame, formula, block=None):
-    kinds = [kind for kind in PLOTS if kind not in ("effects", "added")]
-    return dict(zip(kinds, all_charts(frame, formula, tuple(kinds), block), strict=True))
+def make_chart(frame, formula, kind, block_size=None):
+    (chart,) = make_charts(frame, formula, kind, block_size)
+    return chart
 
 
-def layers(chart, kind):
+def all_series(chart, kind):
     return [series for series in chart.series if series.kind == kind]
 
 
-def test_the_numbers_behind_each_plot():
+def only_series(chart, kind):
+    (series,) = all_series(chart, kind)
+    return series
+
+
+class TestQuadraticFit:
+    """Compare each chart of a small fit with statsmodels."""
+
     frame = synthetic(rows=30)
-    drawn, theirs = charts(frame, "y ~ b + b^2"), smf.ols("y ~ b + I(b**2)", frame).fit()
-    influence = theirs.get_influence()
-    (points,), (line,), (band,), (means,), (segments,) = (
-        layers(drawn["fit"], kind) for kind in ("points", "line", "band", "marks", "segments")
-    )
-    close([points.x, points.y, segments.other], [frame.b, frame.y, theirs.fittedvalues])
-    want = theirs.get_prediction(pd.DataFrame({"b": line.x}))
-    close([line.y, band.y, band.other], [want.predicted_mean, *want.conf_int().T])
-    close([means.x[0], means.y[0], line.x[0]], [frame.b.mean(), frame.y.mean(), frame.b.min()])
-    close(layers(drawn["residuals"], "points")[0][1:3], [theirs.fittedvalues, theirs.resid])
-    (bars,), (normal,) = layers(drawn["hist"], "bars"), layers(drawn["hist"], "line")
-    close(bars.y, np.histogram(theirs.resid, len(bars.y), density=True)[0])
-    close(normal.y, stats.norm.pdf(normal.x, 0, theirs.scale**0.5))
-    quantiles = stats.norm.ppf((np.arange(30) + 0.5) / 30)
-    close(
-        layers(drawn["qq"], "points")[0][1:3],
-        [quantiles, np.sort(theirs.resid) / theirs.scale**0.5],
-    )
-    close(
-        layers(drawn["leverage"], "points")[0][1:3],
-        [influence.hat_matrix_diag, influence.resid_studentized_internal],
-    )
-    assert (
-        layers(drawn["leverage"], "marks")[0].texts[0]
-        == f"line {influence.cooks_distance[0].argmax() + 2}"
-    )
-    (intervals,) = layers(drawn["coef"], "intervals")
-    close([intervals.x, intervals.other], theirs.conf_int().to_numpy()[:0:-1].T)
+
+    @pytest.fixture
+    def reference(self):
+        return smf.ols("y ~ b + I(b**2)", self.frame).fit()
+
+    def chart(self, kind):
+        return make_chart(self.frame, "y ~ b + b^2", kind)
+
+    def test_points_are_joined_to_their_fitted_values(self, reference):
+        chart = self.chart("fit")
+        points = only_series(chart, "points")
+        close(points.x, self.frame.b)
+        close(points.y, self.frame.y)
+        close(only_series(chart, "segments").other, reference.fittedvalues)
+
+    def test_curve_and_confidence_band(self, reference):
+        chart = self.chart("fit")
+        line = only_series(chart, "line")
+        band = only_series(chart, "band")
+        expected = reference.get_prediction(pd.DataFrame({"b": line.x}))
+        close(line.x[0], self.frame.b.min())
+        close(line.y, expected.predicted_mean)
+        close([band.y, band.other], expected.conf_int().T)
+
+    def test_point_of_means(self):
+        means = only_series(self.chart("fit"), "marks")
+        close(means.x, [self.frame.b.mean()])
+        close(means.y, [self.frame.y.mean()])
+
+    def test_residuals_against_fitted_values(self, reference):
+        points = only_series(self.chart("residuals"), "points")
+        close(points.x, reference.fittedvalues)
+        close(points.y, reference.resid)
+
+    def test_histogram_and_normal_density(self, reference):
+        chart = self.chart("hist")
+        bars = only_series(chart, "bars")
+        densities, _ = np.histogram(reference.resid, len(bars.y), density=True)
+        close(bars.y, densities)
+        normal = only_series(chart, "line")
+        close(normal.y, stats.norm.pdf(normal.x, 0, reference.scale**0.5))
+
+    def test_normal_quantiles(self, reference):
+        points = only_series(self.chart("qq"), "points")
+        close(points.x, stats.norm.ppf((np.arange(30) + 0.5) / 30))
+        close(points.y, np.sort(reference.resid) / reference.scale**0.5)
+
+    def test_standardised_residuals_against_leverage(self, reference):
+        influence = reference.get_influence()
+        points = only_series(self.chart("leverage"), "points")
+        close(points.x, influence.hat_matrix_diag)
+        close(points.y, influence.resid_studentized_internal)
+
+    def test_most_influential_row_is_labelled_first(self, reference):
+        cooks_distances, _ = reference.get_influence().cooks_distance
+        line_number = cooks_distances.argmax() + 2  # The header is line 1.
+        assert only_series(self.chart("leverage"), "marks").texts[0] == f"line {line_number}"
+
+    def test_confidence_intervals_of_the_slopes(self, reference):
+        intervals = only_series(self.chart("coef"), "intervals")
+        from_bottom_to_top = reference.conf_int().drop("Intercept").to_numpy()[::-1]
+        close([intervals.x, intervals.other], from_bottom_to_top.T)
 
 
-def test_a_line_for_each_level_or_else_observed_against_fitted():
+def test_each_level_has_a_fitted_line():
     frame = synthetic()
-    theirs, lines = smf.ols("y ~ a*h", frame).fit(), layers(charts(frame, "y ~ a*h")["fit"], "line")
+    reference = smf.ols("y ~ a*h", frame).fit()
+    lines = all_series(make_chart(frame, "y ~ a*h", "fit"), "line")
     assert [line.label for line in lines] == ["h = no", "h = yes"]
-    for line in lines:
-        close(line.y, theirs.predict(pd.DataFrame({"a": line.x, "h": line.label[4:]})))
-    close(
-        layers(charts(frame, "y ~ a + b")["fit"], "points")[0].x,
-        smf.ols("y ~ a + b", frame).fit().fittedvalues,
-    )
+    for line, level in zip(lines, ["no", "yes"], strict=True):
+        close(line.y, reference.predict(pd.DataFrame({"a": line.x, "h": level})))
 
 
-def test_effects_are_adjusted_and_name_their_levels():
+def test_two_numeric_predictors_give_observed_against_fitted():
     frame = synthetic()
-    theirs = smf.ols("y ~ np.log(b) + a + h", frame).fit()
-    curve, _, means = all_charts(frame, "y ~ log(b) + a + h", ("effects",))
-    (line,), (points,) = layers(curve, "line"), layers(means, "points")
-    close(line.y, [theirs.predict(frame.assign(b=x)).mean() for x in line.x])
-    close(points.x, [theirs.predict(frame.assign(h=h)).mean() for h in ("yes", "no")])
-    assert list(means.y_names) == ["yes", "no"]
+    points = only_series(make_chart(frame, "y ~ a + b", "fit"), "points")
+    close(points.x, smf.ols("y ~ a + b", frame).fit().fittedvalues)
 
 
-def test_added_variables_and_residuals_against_a_column():
+def test_effect_of_a_numeric_column_is_averaged_over_the_other_predictors():
     frame = synthetic()
-    added, _, against = all_charts(frame, "y ~ a + b", ("added", "residuals:c"))
-    left = [smf.ols(f"{name} ~ b", frame).fit().resid for name in "ay"]
-    close(layers(added, "points")[0][1:3], left, atol=1e-10)
-    close(layers(against, "points")[0][1:3], [frame.c, smf.ols("y ~ a + b", frame).fit().resid])
+    reference = smf.ols("y ~ np.log(b) + a + h", frame).fit()
+    chart, _, _ = make_charts(frame, "y ~ log(b) + a + h", "effects")
+    line = only_series(chart, "line")
+    close(line.y, [reference.predict(frame.assign(b=b)).mean() for b in line.x])
 
 
-def test_coefficients_across_groups_and_formulas(regress):
-    data = write("d.csv", synthetic())
-    assert "north" in regress.ok(data, "y ~ a", "--by", "g", "--plot", "coef").partition("┌")[2]
-    assert "a (2)" in regress.ok(data, "y ~ a", "y ~ a + b", "--plot", "coef").partition("┌")[2]
+def test_effect_of_a_factor_has_a_named_mean_for_each_level():
+    frame = synthetic()
+    reference = smf.ols("y ~ np.log(b) + a + h", frame).fit()
+    _, _, chart = make_charts(frame, "y ~ log(b) + a + h", "effects")
+    assert list(chart.y_names) == ["yes", "no"]
+    expected = [reference.predict(frame.assign(h=level)).mean() for level in ("yes", "no")]
+    close(only_series(chart, "points").x, expected)
 
 
-def test_a_name_that_no_font_has_is_told(regress):
-    data = write("d.csv", synthetic().rename(columns={"a": "a\U00013460"}))
-    run = regress(data, "y ~ `a\U00013460`", "--plot", "coef", "--plot-file", "p.png")
-    assert "No installed font has" in run.err
+def test_added_variable_plot_shows_residuals_on_the_other_predictors():
+    frame = synthetic()
+    chart, _ = make_charts(frame, "y ~ a + b", "added")
+    points = only_series(chart, "points")
+    close(points.x, smf.ols("a ~ b", frame).fit().resid, atol=1e-10)
+    close(points.y, smf.ols("y ~ b", frame).fit().resid, atol=1e-10)
 
 
-def test_large_data_is_sampled_but_its_outliers_are_not():
-    frame = synthetic(rows=60_000)[["y", "a"]]
+def test_residuals_against_a_column_outside_the_model():
+    frame = synthetic()
+    points = only_series(make_chart(frame, "y ~ a + b", "residuals:c"), "points")
+    close(points.x, frame.c)
+    close(points.y, smf.ols("y ~ a + b", frame).fit().resid)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "name"),
+    [(["y ~ a", "--by", "g"], "north"), (["y ~ a", "y ~ a + b"], "a (2)")],
+    ids=["groups", "formulas"],
+)
+def test_coefficient_plot_names_each_fit(regress, arguments, name):
+    output = regress.ok(write("d.csv", synthetic()), *arguments, "--plot", "coef")
+    _, _, plot = output.partition("┌")
+    assert name in plot
+
+
+class TestLargeData:
+    """Check that large data is sampled, and that its outliers are shown anyway."""
+
     outliers = np.arange(7, 60_000, 3001)
-    frame.loc[outliers, "y"] = 40 * 1.2 ** np.arange(len(outliers))
-    frame.loc[100, "a"] = 98
-    drawn = charts(frame, "y ~ a", block=50_000)
-    (points,), (faint,) = layers(drawn["fit"], "points"), layers(drawn["fit"], "faint")
-    assert len(points.x) == 10_000
-    assert "10,000 of 60,000" in drawn["fit"].caption
-    assert set(faint.y) >= {*frame.y[outliers], frame.y[100]}
-    assert np.array_equal(layers(charts(frame, "y ~ a")["fit"], "points")[0].x, points.x)
-    assert "Beyond the bars" in drawn["hist"].caption
+    high_leverage_row = 100
+
+    @pytest.fixture
+    def frame(self):
+        frame = synthetic(rows=60_000)[["y", "a"]]
+        frame.loc[self.outliers, "y"] = 40 * 1.2 ** np.arange(len(self.outliers))
+        frame.loc[self.high_leverage_row, "a"] = 98
+        return frame
+
+    def test_points_are_a_sample(self, frame):
+        chart = make_chart(frame, "y ~ a", "fit", block_size=50_000)
+        assert len(only_series(chart, "points").x) == 10_000
+        assert "10,000 of 60,000" in chart.caption
+
+    def test_sample_does_not_depend_on_the_block_size(self, frame):
+        small_blocks = only_series(make_chart(frame, "y ~ a", "fit", block_size=50_000), "points")
+        default_blocks = only_series(make_chart(frame, "y ~ a", "fit"), "points")
+        assert np.array_equal(small_blocks.x, default_blocks.x)
+
+    def test_every_unusual_row_is_shown(self, frame):
+        faint = only_series(make_chart(frame, "y ~ a", "fit", block_size=50_000), "faint")
+        assert set(faint.y) >= set(frame.y[[*self.outliers, self.high_leverage_row]])
+
+    def test_histogram_mentions_the_residuals_beyond_its_bars(self, frame):
+        assert "Beyond the bars" in make_chart(frame, "y ~ a", "hist", block_size=50_000).caption
+
+    def test_tails_of_the_qq_plot_have_their_exact_ranks(self, frame):
+        reference = smf.ols("y ~ a", frame).fit()
+        points = only_series(make_chart(frame, "y ~ a", "qq", block_size=50_000), "points")
+        extreme_ranks = np.array([1, 60_000])
+        close(points.x[[0, -1]], stats.norm.ppf((extreme_ranks - 0.5) / 60_000))
+        extreme_residuals = np.array([reference.resid.min(), reference.resid.max()])
+        close(points.y[[0, -1]], extreme_residuals / reference.scale**0.5)
+
+
+def test_logged_response_is_shown_in_its_own_units():
+    frame = synthetic()
+    chart = make_chart(frame, "log(b) ~ a", "fit")
+    line = only_series(chart, "line")
+    band = only_series(chart, "band")
+    expected = smf.ols("np.log(b) ~ a", frame).fit().get_prediction(pd.DataFrame({"a": line.x}))
+    assert chart.y_is_log
+    close(only_series(chart, "points").y, frame.b)
+    close(line.y, np.exp(expected.predicted_mean))
+    close([band.y, band.other], np.exp(expected.conf_int().T))
 
 
 @pytest.mark.parametrize("width", [40, 80, 160])
@@ -130,71 +228,98 @@ def test_large_data_is_sampled_but_its_outliers_are_not():
 )
 def test_terminal_plots_fit_the_screen(regress, monkeypatch, width, formula):
     monkeypatch.setenv("COLUMNS", str(width))
-    out = regress.ok(write("d.csv", synthetic()), formula, "--plot", "all")
-    assert out.count("┌") >= 6
-    assert max(map(len, out[out.index("┌") :].splitlines())) <= width
+    output = regress.ok(write("d.csv", synthetic()), formula, "--plot", "all")
+    assert output.count("┌") >= 6
+    plots = output[output.index("┌") :]
+    assert max(map(len, plots.splitlines())) <= width
 
 
-def test_a_bare_plot_swallows_nothing(regress):
-    outputs = {
-        regress.ok("--plot", CHOLESTEROL, "chol ~ meds"),
-        regress.ok(CHOLESTEROL, "--plot", "chol ~ meds"),
-        regress.ok(CHOLESTEROL, "chol ~ meds", "--plot", "fit"),
-    }
-    assert len(outputs) == 1
+@pytest.mark.parametrize(
+    "arguments",
+    [["--plot", CHOLESTEROL, "chol ~ meds"], [CHOLESTEROL, "--plot", "chol ~ meds"]],
+    ids=["file", "formula"],
+)
+def test_plot_without_a_kind_does_not_consume_the_next_argument(regress, arguments):
+    assert regress.ok(*arguments) == regress.ok(CHOLESTEROL, "chol ~ meds", "--plot", "fit")
 
 
-def test_image_files(regress):
+def save_plot_of_name_with_markup(regress, path):
     data = write("d.csv", synthetic().rename(columns={"a": "$\\bad{ <b>"}))
-    for name in ("p.png", "p.pdf", "p.svg"):
-        regress.ok(
-            data, "y ~ `$\\bad{ <b>`*h", "--plot", "fit,residuals", "--plot-file", name, "--json"
-        )
-    assert (Path("p.png").read_bytes()[1:4], Path("p.pdf").read_bytes()[:4]) == (b"PNG", b"%PDF")
+    formula = "y ~ `$\\bad{ <b>`*h"
+    regress.ok(data, formula, "--plot", "fit,residuals", "--plot-file", path, "--json")
+
+
+@pytest.mark.parametrize(("path", "signature"), [("p.png", b"\x89PNG"), ("p.pdf", b"%PDF")])
+def test_image_format_follows_the_extension(regress, path, signature):
+    save_plot_of_name_with_markup(regress, path)
+    assert Path(path).read_bytes().startswith(signature)
+
+
+def test_svg_shows_markup_in_a_name_literally(regress):
+    save_plot_of_name_with_markup(regress, "p.svg")
     assert "$\\bad{ <b>" in {element.text for element in ElementTree.parse("p.svg").iter()}
 
 
-def test_without_matplotlib_no_work_is_done(regress, monkeypatch):
+def test_character_that_no_font_has_is_reported(regress):
+    data = write("d.csv", synthetic().rename(columns={"a": "a\U00013460"}))
+    run = regress(data, "y ~ `a\U00013460`", "--plot", "coef", "--plot-file", "p.png")
+    assert "No installed font has" in run.err
+
+
+def test_missing_matplotlib_is_reported_before_the_data_is_read(regress, monkeypatch):
     monkeypatch.setattr("regcli.report.plots.image_formats.find_spec", lambda name: None)
-    assert "pip install matplotlib" in regress.refused(
-        "absent.csv", "y ~ x", "--plot-file", "p.png", status=2
-    )
+    message = regress.refused("absent.csv", "y ~ x", "--plot-file", "p.png", status=2)
+    assert "pip install matplotlib" in message
 
 
 @pytest.mark.browser
-def test_a_report_in_a_browser(regress):
-    from playwright.sync_api import sync_playwright
+class TestReportInBrowser:
+    """Open a report whose column name and level are HTML that would run a script."""
 
-    name, level = "<img src=x onerror=alert(1)>", "</svg><script>alert(2)</script>"
-    data = write(
-        "d.csv",
-        synthetic().rename(columns={"a": name}).replace({"h": {"yes": level, "no": "(none)"}}),
-    )
-    regress.ok(data, f"y ~ `{name}` * h", "--report", "r.html")
-    with sync_playwright() as playwright:
-        path = os.environ.get("CHROMIUM") or shutil.which("chromium")
-        browser = playwright.chromium.launch(
-            executable_path=path, args=["--disable-background-networking"]
-        )
-        page, events = browser.new_page(viewport={"width": 360, "height": 700}), []
+    @pytest.fixture
+    def report_url(self, regress):
+        frame = synthetic().rename(columns={"a": HOSTILE_NAME})
+        frame = frame.replace({"h": {"yes": HOSTILE_LEVEL, "no": "(none)"}})
+        regress.ok(write("d.csv", frame), f"y ~ `{HOSTILE_NAME}` * h", "--report", "r.html")
+        return Path("r.html").resolve().as_uri()
+
+    @pytest.fixture
+    def page(self):
+        from playwright.sync_api import sync_playwright
+
+        with sync_playwright() as playwright:
+            browser = playwright.chromium.launch(
+                executable_path=os.environ.get("CHROMIUM") or shutil.which("chromium"),
+                args=["--disable-background-networking"],
+            )
+            yield browser.new_page(viewport={"width": 360, "height": 700})
+            browser.close()
+
+    def test_names_are_text_and_nothing_runs_or_loads(self, page, report_url):
+        events = []
         page.on("dialog", lambda dialog: events.append(dialog.message))
         page.on("request", lambda request: events.append(request.url))
-        page.goto(url := Path("r.html").resolve().as_uri())
-        assert [event for event in events if not event.startswith("data:")] == [url]
+        page.goto(report_url)
+        assert [event for event in events if not event.startswith("data:")] == [report_url]
         assert page.locator("script, img").count() == 0
-        assert name in page.locator("td").all_inner_texts()
-        assert f"h[{level}]" in page.locator("td").all_inner_texts()
+        cells = page.locator("td").all_inner_texts()
+        assert HOSTILE_NAME in cells
+        assert f"h[{HOSTILE_LEVEL}]" in cells
+
+    def test_layout_fits_a_phone_and_a_desktop(self, page, report_url):
+        page.goto(report_url)
         assert page.locator("figure svg").count() == 6
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
 
         page.set_viewport_size({"width": 900, "height": 700})
-        clipped = "panel => panel.scrollWidth > panel.clientWidth"
-        assert not any(panel.evaluate(clipped) for panel in page.locator(".panels .scroll").all())
+        for panel in page.locator(".panels .scroll").all():
+            assert not panel.evaluate("panel => panel.scrollWidth > panel.clientWidth")
 
-        def paper(**media):
+    def test_background_follows_the_colour_scheme_but_prints_white(self, page, report_url):
+        def background(**media):
             page.emulate_media(**media)
             return page.evaluate("getComputedStyle(document.body).backgroundColor")
 
-        assert paper(color_scheme="light") != paper(color_scheme="dark")
-        assert paper(media="print", color_scheme="dark") == "rgb(255, 255, 255)"
-        browser.close()
+        page.goto(report_url)
+        assert background(color_scheme="light") != background(color_scheme="dark")
+        assert background(media="print", color_scheme="dark") == "rgb(255, 255, 255)"
