@@ -73,6 +73,18 @@ def test_random_designs_in_any_units(regress, seed, n_predictors, offset, expone
     assert_matches_exact_fit(fit, [np.ones(30), *predictors], frame.y)
 
 
+@pytest.mark.parametrize(
+    "rows",
+    ["1,2 2,4 3,5 4,4 5,5", "1,2 2,1 3,1 4,4 5,7 6,6", "1,2 2,1 3,2 4,5 7,7"],
+    ids=["short-decimals", "round-intercept", "zero-intercept"],
+)
+def test_round_coefficients_show_no_rounding_error(regress, rows):
+    x, y = np.array([row.split(",") for row in rows.split()], float).T
+    exact, _, _ = exact_fit([np.ones(len(x)), x], y)
+    fit = regress.json(write("d.csv", pd.DataFrame({"x": x, "y": y})), "y ~ x")
+    assert column(fit, "estimate").tolist() == [float(value) for value in exact]
+
+
 @pytest.mark.parametrize(("degree", "copies"), [*((n, 1) for n in range(3, 12)), (8, 400)])
 def test_raw_polynomials_keep_13_digits_and_their_standard_errors_12(regress, degree, copies):
     rng = np.random.default_rng(degree)

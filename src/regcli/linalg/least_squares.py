@@ -29,6 +29,7 @@ from regcli.design.coding import ALL_BUT_CONSTANT, CONSTANT, RESPONSE, NamedRefe
 from regcli.design.passes import GroupSums
 from regcli.linalg.cross_products import CrossProducts, Gradient, sum_cross_products
 from regcli.linalg.decomposition import ColumnSums, Decomposition, decompose
+from regcli.linalg.error_bounds import shows_rounding
 from regcli.linalg.problem import Problem, ResidualMaker, WorkingRows, run_matrix_pass
 from regcli.numeric.arrays import Bools, Floats, Ints, any_along, matvec, sum_squares
 from regcli.numeric.double_double import DoubleDouble
@@ -48,7 +49,7 @@ from regcli.sources.table import Table
 if TYPE_CHECKING:
     from regcli.linalg.absorption import Absorber, EffectStructure
 
-# Up to this many cells in the design matrix, QR and refinement take no noticeable time.
+# Up to this many cells in the design matrix, QR and refinement are used even for the last digits.
 _SMALL_PROBLEM_CELLS = 30_000
 
 _MAX_REFINEMENT_STEPS = 8
@@ -220,7 +221,9 @@ def least_squares(
     )
 
     lacks_digits = _lacks_digits(solution, sums.raw_squares[:, RESPONSE])
-    to_refine = (is_small | lacks_digits) & ~failed
+    if is_small:
+        lacks_digits |= shows_rounding(solution)
+    to_refine = lacks_digits & ~failed
     if not to_refine.any():
         return solution
     return refine_solution(table, solution, to_refine)

@@ -39,8 +39,11 @@ MAX_SUM_OF_SQUARES = 1e280
 CHOLESKY_INFLATION = 1e5
 """The largest VIF that Cholesky is trusted with. Its error, EPSILON × VIF, leaves ten digits."""
 
-SLIGHT_INFLATION = 10
-"""Up to this VIF, cross-products lose at most one digit, and QR has nothing to add."""
+SLIGHT_INFLATION = 100
+"""Up to this VIF, cross-products keep 13 digits of the standard errors without QR."""
+
+SLIGHT_ERROR = 2e-13
+"""A result with a smaller bound on its relative error has 13 digits, and usually 15."""
 
 NEARLY_COLLINEAR_INFLATION = 1e7
 """Beyond this VIF, the usual methods keep fewer than nine digits, and the user is told."""
