@@ -3,10 +3,14 @@
 Parsed blocks stay on the workers. If a worker is lost, Dask parses its blocks again elsewhere.
 """
 
+import sys
 import time
+import warnings
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from regcli.errors import DataError, UsageError, with_reason
@@ -25,7 +29,11 @@ _CHECK_SECONDS = 4  # how long to wait for a result before checking that the clu
 _WORKER_SECONDS = 20  # how long to wait for a first worker
 _STALL_SECONDS = 20  # how long to wait for an answer from the scheduler
 
-_TASKS_PER_THREAD = 16  # how many tasks are submitted in advance
+# How many tasks are submitted in advance, for each thread of the cluster. Their results wait on the
+# workers, so the number is lower if those are large, as the sums by level of fixed effects can be.
+_MAX_TASKS_PER_THREAD = 16
+_MIN_TASKS_PER_THREAD = 2
+_WAITING_BYTES_PER_THREAD = 64 * 2**20
 
 _START_HINT = "Start a scheduler with `dask scheduler`, and each worker with `dask worker ADDRESS`."
 _RESTART_HINT = "Check that the scheduler is still running, and then try again."
@@ -40,18 +48,25 @@ class Cluster(Executor):
         super().__init__(progress)
         self._address = address
         self._client = _connect(address)
-        self._window = _TASKS_PER_THREAD * self._wait_for_workers()
+        self._n_threads = self._wait_for_workers()
 
     def map(self, function: Callable[..., Result], tasks: Iterable[Task]) -> Iterator[Result]:
+        # Each result is downloaded only when its turn has come.
         futures = self._submit(function, tasks)
-        return map(self._wait_for_result, prefetch(futures, self._window))
+        waiting = deque(islice(futures, _MIN_TASKS_PER_THREAD * self._n_threads))
+        while waiting:
+            result = self._wait_for_result(waiting.popleft())
+            n_free = _tasks_per_thread(result) * self._n_threads - len(waiting)
+            waiting.extend(islice(futures, max(n_free, 0)))
+            yield result
 
     def keep(
         self, function: Callable[..., tuple[Any, Result]], tasks: Iterable[Task]
     ) -> Iterator[tuple[Any, Result]]:
         # The future of a payload serves as its handle, so only the results are downloaded.
         future_pairs = (self._split_pair(future) for future in self._submit(function, tasks))
-        for payload_future, result_future in prefetch(future_pairs, self._window):
+        window = _MAX_TASKS_PER_THREAD * self._n_threads
+        for payload_future, result_future in prefetch(future_pairs, window):
             yield payload_future, self._wait_for_result(result_future)
 
     def close(self) -> None:
@@ -62,16 +77,22 @@ class Cluster(Executor):
         """Submit one task each time that a future is drawn from this iterator."""
         # The function is sent once, as the result of a task. Unlike scattered data, such a result
         # survives the loss of the worker that first held it.
-        function_future = self._client.submit(_identity, _Opaque(function), pure=False)
+        function_future = self._submit_call(_identity, _Opaque(function))
         for task in tasks:
-            yield self._client.submit(
-                _run_task, function_future, _Opaque(task.argument), *task.handles, pure=False
+            yield self._submit_call(
+                _run_task, function_future, _Opaque(task.argument), *task.handles
             )
+
+    def _submit_call(self, function: Callable[..., "_Opaque"], *arguments: Any) -> Any:
+        with warnings.catch_warnings():
+            # A function may need an array with a value for each level. Users cannot change that.
+            warnings.filterwarnings("ignore", "Sending large graph")
+            return self._client.submit(function, *arguments, pure=False)
 
     def _split_pair(self, future: Any) -> tuple[Any, Any]:
         """Turn the future of a pair into a pair of futures."""
-        first = self._client.submit(_get_item, future, 0, pure=False)
-        second = self._client.submit(_get_item, future, 1, pure=False)
+        first = self._submit_call(_get_item, future, 0)
+        second = self._submit_call(_get_item, future, 1)
         return first, second
 
     def _wait_for_result(self, future: Any) -> Any:
@@ -119,10 +140,17 @@ class Cluster(Executor):
             raise DataError(message, hint=_RESTART_HINT) from error
 
 
+def _tasks_per_thread(result: Any) -> int:
+    """Return how many tasks with such a result to submit in advance, for each thread."""
+    n_that_fit = _WAITING_BYTES_PER_THREAD // sys.getsizeof(_Opaque(result))
+    return min(max(n_that_fit, _MIN_TASKS_PER_THREAD), _MAX_TASKS_PER_THREAD)
+
+
 def _connect(address: str) -> Any:
     """Return a Dask client for the scheduler at the address."""
     try:
         from distributed import Client, __version__
+        from distributed.versions import VersionMismatchWarning
     except ImportError as error:
         raise UsageError(
             Message("The option {} needs Dask, which is not installed.", Flag("--scheduler")),
@@ -130,7 +158,9 @@ def _connect(address: str) -> Any:
         ) from error
 
     try:
-        return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        # This warning covers libraries that we do not use. A harmful difference causes an error.
+        with warnings.catch_warnings(action="ignore", category=VersionMismatchWarning):
+            return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, RuntimeError) as error:
         raise DataError(f"No Dask scheduler responds at {address}.", hint=_START_HINT) from error
     except Exception as error:  # A scheduler of another version can fail in any way.
