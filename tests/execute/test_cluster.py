@@ -8,12 +8,20 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 from distributed import Client
+from pyarrow import parquet
 from support import shell, synthetic, write
 
+from regcli.execute import dask_cluster
+from regcli.execute.executor import Task
 from regcli.sources.table import Table
 
 pytestmark = pytest.mark.xdist_group("cluster")
@@ -201,3 +209,135 @@ def test_a_scheduler_of_another_version_is_reported(regress, data, monkeypatch):
 
     monkeypatch.setattr("distributed.Client", connect)
     assert "same version of Dask" in regress.refused(data, "y ~ a", "--scheduler", free_address())
+
+
+@pytest.mark.filterwarnings("error")
+def test_large_functions_and_results_need_few_tasks_and_give_no_warning(cluster):
+    by_level = np.ones(2**22)  # 32 MB
+    submitted = []
+
+    def tasks():
+        for number in range(8):
+            submitted.append(number)
+            yield Task(number)
+
+    with closing(dask_cluster.Cluster(cluster.address)) as executor:
+        for number, result in enumerate(executor.map(partial(np.multiply, by_level), tasks())):
+            assert result[-1] == number
+            assert len(submitted) - (number + 1) <= 4  # two for each worker
+
+
+# Results for each row
+
+SMALL_BLOCKS = ["--block-size", 20_000]
+
+
+def assert_parts_equal_file(folder, file):
+    assert len(list(Path(folder).glob("part-*.parquet"))) > 1
+    assert parquet.read_table(folder).equals(parquet.read_table(file))
+    assert pl.read_parquet(folder).equals(pl.read_parquet(file))
+    pd.testing.assert_frame_equal(pd.read_parquet(folder), pd.read_parquet(file))
+
+
+def contents(folder):
+    return {str(path): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        ["y ~ a + g", "y ~ b", "--weights", "w", "--where", "h == 'no'"],
+        ["y ~ a", "--by", "g", "--huber"],
+        ["diff(y) ~ lag(b)", "--time", "line", "--panel", "h"],
+    ],
+)
+def test_the_workers_write_the_same_residuals(regress, cluster, data, model):
+    command = [data, *model, "--residuals", *SMALL_BLOCKS]
+    local = regress(*command, "-o", "local.parquet")
+    assert regress(*command, "-o", "parts.parquet", *cluster.option) == local
+    assert_parts_equal_file("parts.parquet", "local.parquet")
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [("log(w) ~ a + g", []), ("y ~ a | firm + g", []), ("y ~ a + g", ["--solve", "a"])],
+)
+def test_the_workers_write_the_same_predictions(regress, cluster, data, formula, options):
+    regress.ok(data, formula, "--where", "b > 0", "--save", "m.json")
+    frame = synthetic(rows=1000)
+    frame.loc[::7, "g"] = "unseen"
+    frame.loc[::11, "a"] = np.nan
+    frame.loc[900, "year"] = np.nan  # Only one part has a missing value in this column.
+    files = [data, write("new.csv", frame.assign(note="1"))]
+
+    command = ["predict", "m.json", *files, "--unseen", "missing", *options, *SMALL_BLOCKS]
+    local = regress(*command, "-o", "local.parquet")
+    assert local.status == 0
+    assert regress(*command, "-o", "parts.parquet", *cluster.option) == local
+    assert_parts_equal_file("parts.parquet", "local.parquet")
+    read_back = ["y ~ line", "--get", "coef(line)"]
+    slopes = [float(regress.ok(name, *read_back)) for name in ("parts.parquet", "local.parquet")]
+    assert slopes[0] == pytest.approx(slopes[1])
+
+
+@pytest.mark.parametrize("output_format", ["csv", "json"])
+def test_rows_in_other_formats_equal_the_local_ones(regress, cluster, data, output_format):
+    regress.ok(data, "y ~ a + g", "--save", "m.json")
+    for command in (["predict", "m.json", data], [data, "y ~ a", "--residuals"]):
+        command += [*SMALL_BLOCKS, "--format", output_format]
+        assert regress.ok(*command, *cluster.option) == regress.ok(*command)
+
+
+def test_an_input_without_rows_gives_one_empty_part(regress, cluster, data):
+    regress.ok(data, "y ~ a", "--save", "m.json")
+    command = ["predict", "m.json", write("empty.csv", "a,b\n")]
+    regress.ok(*command, "-o", "local.parquet")
+    regress.ok(*command, "-o", "parts.parquet", *cluster.option)
+    assert parquet.read_table("parts.parquet").equals(parquet.read_table("local.parquet"))
+
+
+def test_a_second_run_leaves_no_stale_parts_and_a_failed_one_changes_nothing(
+    regress, cluster, data
+):
+    regress.ok(data, "y ~ g", "--save", "m.json")
+    to_parts = ["-o", "parts.parquet", *SMALL_BLOCKS, *cluster.option]
+    regress.ok("predict", "m.json", data, *to_parts)
+    regress.ok("predict", "m.json", write("few.csv", synthetic(rows=5)), *to_parts)
+    assert len(pd.read_parquet("parts.parquet")) == 5
+
+    bad = write("bad.csv", "g\nunseen\n")
+    before = contents(".")
+    assert "bad.csv, line 2" in regress.refused("predict", "m.json", bad, *to_parts)
+    assert contents(".") == before
+
+
+@pytest.mark.parametrize(
+    ("arguments", "reason"),
+    [
+        (["parts.parquet"], "contains an input"),
+        (["parts.parquet/part-00000.parquet"], "contains an input"),
+        (["d.csv", "--save", "parts.parquet/m.json"], "inside the output folder"),
+    ],
+)
+def test_a_folder_that_is_in_use_is_not_replaced(regress, cluster, data, arguments, reason):
+    command = ["y ~ a", "--residuals", "-o", "parts.parquet", *cluster.option]
+    regress.ok(data, *command)
+    before = contents(".")
+    assert reason in regress.refused(*arguments, *command, status=2)
+    assert contents(".") == before
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        (["d.csv", "--format", "table"], "-o rows.parquet"),
+        (["--at", "a=1"], "--at"),
+        (["d.csv", "--ahead", 1], "--ahead"),
+        (["--stream"], "--stream"),
+        (["-"], "standard input"),
+    ],
+)
+def test_what_predict_cannot_do_on_a_cluster_is_refused(regress, cluster, data, options, reason):
+    regress.ok(data, "y ~ a", "--save", "m.json")
+    command = ["predict", "m.json", *options, *cluster.option]
+    assert reason in regress.refused(*command, stdin="a\n1\n", status=2)

@@ -185,7 +185,7 @@ def command(arguments: Sequence[str], **params: Any) -> None:
         for options in models:
             require_report_supported(options)
     plots = _choose_plots(params, models)
-    _require_writable_outputs(files, params)
+    _require_writable_outputs(files, params, output_format)
 
     try:
         plan = _OutputPlan(params, output_format, style, plots, _is_single(params, models))
@@ -220,7 +220,7 @@ def _require_compatible(
         flags.refuse_options(params, ["save"], reason)
     if params["scheduler"]:
         reason = "cannot be used with --scheduler. Remove one of the two options."
-        flags.refuse_options(params, ["residuals", "plot", "plot_file", "report"], reason)
+        flags.refuse_options(params, ["plot", "plot_file", "report"], reason)
     writes_plots = params["plot_file"] or params["report"]
     if output_format != "table" and not writes_plots:
         reason = (
@@ -274,9 +274,16 @@ def _options_with_tables(params: Mapping[str, Any]) -> list[str]:
     return [name for name in _TABLE_BY_OPTION if params[name] and name not in subordinate]
 
 
-def _require_writable_outputs(files: Sequence[str], params: Mapping[str, Any]) -> None:
+def _parts_folder(params: Mapping[str, Any], output_format: str) -> str | None:
+    """Return the folder in which a cluster's workers write the residuals, if they do."""
+    return output.parts_folder(params, output_format) if params["residuals"] else None
+
+
+def _require_writable_outputs(
+    files: Sequence[str], params: Mapping[str, Any], output_format: str
+) -> None:
     paths = [params[name] for name in ("output", "save", "plot_file", "report")]
-    require_writable(paths, files or ["-"])
+    require_writable(paths, files or ["-"], _parts_folder(params, output_format))
     if params["plot_file"] or params["report"]:
         from regcli.report.plots.image_formats import require_drawable
 
@@ -420,8 +427,12 @@ def _print_value(outcome: "Outcome", query: "Query") -> None:
 
 
 def _print_results(outcome: "Outcome", params: Mapping[str, Any], plan: _OutputPlan) -> None:
+    printout = _FitPrintout(outcome, plan)
+    if parts_folder := _parts_folder(params, plan.format):
+        output.write_from_workers(printout, parts_folder)
+        return
     with output.redirected(params["output"]):
-        output.show(_FitPrintout(outcome, plan), plan.format, params["verbatim"])
+        output.show(printout, plan.format, params["verbatim"])
         if params["plot"] and plan.format == "table":
             from regcli.report.plots.text_plots import draw_chart
             from regcli.report.plots.titles import with_title

@@ -14,14 +14,14 @@ import sys
 import textwrap
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
 
 import click
 
 from regcli.errors import DataError, RegressError, UsageError
-from regcli.files import atomic_file
+from regcli.files import atomic_file, is_stream
 from regcli.options import RunOptions
 from regcli.report.document import Document, visible
 from regcli.report.formats import document_bytes, terminal
@@ -120,6 +120,32 @@ def show(printout: Printout, output_format: str, verbatim: bool) -> None:
         write(table_parquet(_flat_table(printout.rows())))
     else:
         _write_page(printout.page(with_notes), output_format)
+
+
+def parts_folder(params: Mapping[str, Any], output_format: str) -> str | None:
+    """Return the folder in which a cluster's workers write the per-row results, if they do.
+
+    CSV and JSON, and Parquet on a pipe, come through this process a block at a time instead.
+    """
+    if not params["scheduler"]:
+        return None
+    if output_format not in DATA_FORMATS:
+        raise UsageError(
+            "With --scheduler, the results for each row cannot be shown as a formatted table.",
+            hint="Let the workers write the rows as Parquet files, as in: -o rows.parquet",
+        )
+    path: str | None = params["output"]
+    if output_format != "parquet" or path is None or is_stream(path):
+        return None
+    return path
+
+
+def write_from_workers(printout: Printout, folder: str) -> None:
+    """Write a command's table as a folder of Parquet files, and print its notes."""
+    from regcli.report.formats.parquet_output import write_parquet_parts
+
+    print_notes(printout.notes())
+    write_parquet_parts(_flat_table(printout.rows()), folder)
 
 
 def show_latest_rows(rows: "RowStream", output_format: str, verbatim: bool, is_first: bool) -> None:

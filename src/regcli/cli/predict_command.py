@@ -71,7 +71,7 @@ _SCORE_DIGITS = 6
     flags.flag("--title", "TEXT", "Set the title of a forecast's table, plot and report."),
 )
 @flags.READING
-@flags.RUNNING_LOCALLY
+@flags.RUNNING
 def command(model: str, files: Sequence[str], **params: Any) -> None:
     """Predict the response for new rows, with confidence intervals and prediction intervals.
 
@@ -80,6 +80,9 @@ def command(model: str, files: Sequence[str], **params: Any) -> None:
     written as CSV when the output is redirected. With --ahead, FILE is the past data, and the
     periods after it are forecast.
     """
+    if params["scheduler"]:
+        reason = "cannot be used with --scheduler. Remove one of the two options."
+        flags.refuse_options(params, ["at", "ahead", "stream"], reason)
     if params["ahead"] is not None:
         _forecast(model, expand_patterns(files), params)
         return
@@ -93,10 +96,11 @@ def command(model: str, files: Sequence[str], **params: Any) -> None:
 
     is_for_people = output.on_terminal() or params["at"] or params["digits"]
     output_format = flags.choose_format(params, default="table" if is_for_people else "csv")
+    parts_folder = output.parts_folder(params, output_format)
     files = expand_patterns(files)
     request = _make_request(model, files, params, output_format)
     inputs = files or ["-"]
-    require_writable([params["output"]], [model, *inputs])
+    require_writable([params["output"]], [model, *inputs], parts_folder)
 
     from regcli.commands.predict import predict
 
@@ -108,8 +112,11 @@ def command(model: str, files: Sequence[str], **params: Any) -> None:
                 error.place = error.place._replace(line=None)
             raise
         printout = _PredictionPrintout(prediction, params["at"], params["digits"] or DIGITS)
-        with output.redirected(params["output"]):
-            output.show(printout, output_format, params["verbatim"])
+        if parts_folder:
+            output.write_from_workers(printout, parts_folder)
+        else:
+            with output.redirected(params["output"]):
+                output.show(printout, output_format, params["verbatim"])
 
     if prediction.score:
         output.flush()  # so that the note follows the rows

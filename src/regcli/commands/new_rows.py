@@ -282,7 +282,7 @@ def read_rows(request: PredictRequest, executor: Executor) -> tuple[Table, RowsP
     """
     restored = request.restored
     spelled_columns = _columns_matched_by_spelling(restored)
-    with _open_inputs(request, spelled_columns) as inputs:
+    with _open_inputs(request, spelled_columns, executor.remote) as inputs:
         header = inputs.first.header
         restored = _with_probability_column(restored, request.options, header)
         needs = _needs(restored, request.options, header)
@@ -405,7 +405,7 @@ def expected_names(request: PredictRequest) -> list[str]:
     return expected_header_names(_needs(request.restored, request.options).essential)
 
 
-def _open_inputs(request: PredictRequest, text_columns: Collection[str]) -> Inputs:
+def _open_inputs(request: PredictRequest, text_columns: Collection[str], remote: bool) -> Inputs:
     reading = _read_options(request)
     as_text = [f"{name}=text" for name in text_columns]
     reading = reading._replace(as_=(*as_text, *reading.as_))
@@ -415,7 +415,7 @@ def _open_inputs(request: PredictRequest, text_columns: Collection[str]) -> Inpu
         from regcli.sources.live_input import InputsOrArrival
 
         inputs_class = InputsOrArrival
-    return inputs_class(request.data, expected_names(request), reading, False)
+    return inputs_class(request.data, expected_names(request), reading, remote)
 
 
 def _columns_matched_by_spelling(restored: RestoredModel) -> list[str]:

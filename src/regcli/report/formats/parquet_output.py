@@ -1,4 +1,4 @@
-"""Parquet output, which comes as a chunk of bytes for each row group."""
+"""Parquet output: one file as chunks of bytes, or a folder of parts that the workers write."""
 
 import io
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import parquet
 
+from regcli.files import PartWriter, write_parts
 from regcli.report.formats.flat_tables import Batch, FlatTable, Labels
 
 _ROW_GROUP_BYTES = 16 * 2**20  # in memory; a row group ends with the batch that reaches this size
@@ -36,12 +37,36 @@ class _Sink(io.RawIOBase):
 
 def table_parquet(table: FlatTable) -> Iterator[bytes]:
     """Encode a table. Only one row group is in memory at a time."""
-    schema = pa.schema(zip(_distinct_names(table.names), table.types(), strict=True))
+    schema = _schema(table)
+    return _encode_file(schema, table.map(partial(_record_batch, schema)))
+
+
+def write_parquet_parts(table: FlatTable, path: str) -> None:
+    """Write a table as a folder with a file for each batch, from wherever the batch is computed."""
+    schema = _schema(table)
+
+    def write_all(write_part: PartWriter) -> list[str]:
+        receipts = list(table.map(partial(_write_batch, schema, write_part)))
+        # A table without rows still needs a file, for the names and types of its columns.
+        return receipts or [write_part(_encode_file(schema, []))]
+
+    write_parts(path, write_all)
+
+
+def _write_batch(schema: pa.Schema, write_part: PartWriter, batch: Batch) -> str:
+    return write_part(_encode_file(schema, [_record_batch(schema, batch)]))
+
+
+def _schema(table: FlatTable) -> pa.Schema:
+    return pa.schema(zip(_distinct_names(table.names), table.types(), strict=True))
+
+
+def _encode_file(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Iterator[bytes]:
     # Measurements hardly ever repeat, so a dictionary of them would only cost time.
     repeating = [field.name for field in schema if field.type != pa.float64()]
     sink = _Sink()
     with parquet.ParquetWriter(sink, schema, use_dictionary=repeating) as writer:
-        for row_group in _row_groups(table.map(partial(_record_batch, schema))):
+        for row_group in _row_groups(batches):
             writer.write_table(row_group, row_group_size=row_group.num_rows or None)
             yield from sink.take()
     yield from sink.take()
