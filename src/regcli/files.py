@@ -15,6 +15,7 @@ from functools import partial
 from typing import BinaryIO, NamedTuple
 
 from regcli.errors import DataError, UsageError, quoted, with_reason
+from regcli.urls import is_url
 
 _MAX_LINKS = 40  # the longest chain of symbolic links that is followed
 _STDIN = 0
@@ -98,6 +99,7 @@ def require_writable(
                 "An output file cannot be named '-'.",
                 hint="To write to standard output, use the name /dev/stdout.",
             )
+        _require_local(path)
         _require_no_input(path, protected)
 
         target = os.path.realpath(path)
@@ -113,6 +115,14 @@ def require_writable(
             _require_only_parts(path)
         elif not is_stream(path):
             _require_replaceable(path, target)
+
+
+def _require_local(path: str) -> None:
+    if is_url(path):
+        raise UsageError(
+            f"The output cannot be written to {path}, because object storage can only be read.",
+            hint="Write to a local path, and then upload the output.",
+        )
 
 
 class _FileIdentity(NamedTuple):
@@ -275,6 +285,7 @@ def atomic_file(path: str) -> Iterator[BinaryIO]:
 
     A stream that is already open, a pipe or a device is written to directly, and never replaced.
     """
+    _require_local(path)
     descriptor = open_descriptor(path)
     try:
         if descriptor is not None:

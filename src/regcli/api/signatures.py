@@ -27,6 +27,7 @@ from regcli.options import (
     StandardErrorKind,
 )
 from regcli.rounding import MOST_DIGITS
+from regcli.urls import refuse_credentials
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -360,4 +361,6 @@ def checked_path(path: object, expected: str = "a path") -> str:
         raise UsageError(
             f"This argument must be {expected}, but its type is {type(path).__name__}."
         )
-    return os.fsdecode(path)
+    text = os.fsdecode(path)
+    refuse_credentials(text)
+    return text

@@ -11,11 +11,12 @@ from regcli.checks.assertions import parse_drift_limits
 from regcli.checks.outcomes import CheckResult
 from regcli.commands.queries import Query
 from regcli.declarations import DeclaredOption, Option, build_options, declared_options
-from regcli.errors import Place, RegressError, UsageError, join_words, quoted, suggestion
+from regcli.errors import DataError, Place, RegressError, UsageError, join_words, quoted, suggestion
 from regcli.formula.expressions import is_condition
 from regcli.hints import Alternatives, Flag, Message
 from regcli.options import Conditions, ModelOptions, ReadOptions
 from regcli.persist.restoring import RestoredModel
+from regcli.urls import is_url, refuse_credentials
 
 _NOTE_CODES = (*glossary.NOTES, *glossary.VERDICTS)
 
@@ -260,9 +261,9 @@ def _build_checks(settings: Mapping[str, Any], folder: str) -> list[Check]:
 
     conditions = build_options(Conditions, settings)
     if conditions.baseline:
-        conditions = conditions._replace(baseline=os.path.join(folder, conditions.baseline))
+        conditions = conditions._replace(baseline=_locate(conditions.baseline, folder))
     if conditions.bad_rows:
-        conditions = conditions._replace(bad_rows=os.path.join(folder, conditions.bad_rows))
+        conditions = conditions._replace(bad_rows=_locate(conditions.bad_rows, folder))
     check = Check(
         files=list(dict.fromkeys(paths)),
         formula=settings.get("formula"),
@@ -275,12 +276,25 @@ def _build_checks(settings: Mapping[str, Any], folder: str) -> list[Check]:
     return check.for_each_file()
 
 
+def _locate(path: str, folder: str) -> str:
+    """Return a URL as it is, and any other path of a config file from that file's folder."""
+    refuse_credentials(path)
+    return path if is_url(path) else os.path.join(folder, path)
+
+
 def _expand_pattern(pattern: str, folder: str) -> list[str]:
     """Return the paths that match a pattern.
 
     A pattern that matches nothing is returned as a path, so that it fails as a missing file.
     """
-    path = os.path.join(folder, pattern)
+    path = _locate(pattern, folder)
+    if is_url(path):
+        from regcli.sources.object_storage import expand_pattern
+
+        try:
+            return expand_pattern(path)
+        except DataError:  # This check will fail when it reads, and the others can still run.
+            return [path]
     if os.path.exists(path):
         return [path]
     matches = glob.glob(os.path.join(glob.escape(folder), pattern))

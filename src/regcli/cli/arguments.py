@@ -19,6 +19,7 @@ from regcli.errors import RegressError, UsageError, names_listed, nearest
 from regcli.formula.syntax import quote_name
 from regcli.hints import shell_word
 from regcli.options import ReadOptions
+from regcli.urls import is_url
 
 COMMANDS = ("fit", "predict", "check", "describe")
 
@@ -83,6 +84,11 @@ def expand_patterns(patterns: Sequence[str]) -> list[str]:
     """
     files = []
     for pattern in patterns:
+        if is_url(pattern):
+            from regcli.sources.object_storage import expand_pattern
+
+            files += expand_pattern(pattern)
+            continue
         has_wildcard = pattern.startswith("~") or any(mark in pattern for mark in "*?[")
         matches = []
         if has_wildcard and not os.path.exists(pattern):
@@ -92,8 +98,8 @@ def expand_patterns(patterns: Sequence[str]) -> list[str]:
 
 
 def _is_formula(argument: str) -> bool:
-    """Return whether an argument contains a ~ and is not an existing path."""
-    if "~" not in argument:
+    """Return whether an argument contains a ~ and is neither a URL nor an existing path."""
+    if "~" not in argument or is_url(argument):
         return False
     path = argument
     if argument.startswith(("~/", "~\\")):
@@ -102,8 +108,8 @@ def _is_formula(argument: str) -> bool:
 
 
 def _is_input(argument: str) -> bool:
-    """Return whether an argument is standard input, or an existing file or folder."""
-    if argument == "-":
+    """Return whether an argument is standard input, a URL, or an existing file or folder."""
+    if argument == "-" or is_url(argument):
         return True
     return not _is_expanded_tilde(argument) and os.path.exists(expand_patterns([argument])[0])
 

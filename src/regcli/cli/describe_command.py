@@ -13,6 +13,7 @@ from regcli.declarations import build_options
 from regcli.files import require_writable
 from regcli.options import ReadOptions, RunOptions
 from regcli.rounding import DIGITS
+from regcli.urls import is_url
 
 if TYPE_CHECKING:
     from regcli.results import Record
@@ -97,7 +98,7 @@ def _require_possible_plots(params: Mapping[str, Any], output_format: str) -> No
 
 
 def _names_files(argument: str) -> bool:
-    return all(os.path.isfile(path) for path in expand_patterns([argument]))
+    return is_url(argument) or all(os.path.isfile(path) for path in expand_patterns([argument]))
 
 
 class _DescriptionPrintout(output.Printout):

@@ -20,6 +20,7 @@ from regcli.hints import Alternatives, Flag, Message
 from regcli.numeric.arrays import Floats, to_python_numbers
 from regcli.persist.migrations import VERSION, Document, upgrade
 from regcli.persist.schema import ESTIMATORS, Codec, SavedModel
+from regcli.urls import is_url
 
 _FORMAT = "regress-model"
 _UPGRADE_HINT = "Upgrade regress to open this model."
@@ -68,8 +69,7 @@ def damaged_file_error(path: str, reason: str) -> DataError:
 def _read_document(path: str) -> Document:
     """Parse the file, and check that it claims to be a saved model."""
     try:
-        with open(path, encoding="utf-8-sig") as file:
-            document = json.load(file)
+        document = json.loads(_read_text(path))
     except OSError as error:
         raise DataError(f"Cannot read {path}: {error.strerror}.") from error
     except (ValueError, RecursionError) as error:
@@ -85,6 +85,16 @@ def _read_document(path: str) -> Document:
         hint = Message("Name the saved model before the data. To save a model, run: {}", example)
         raise DataError("This file is not a saved model.", place=Place(path), hint=hint)
     return document
+
+
+def _read_text(path: str) -> str:
+    if is_url(path):
+        from regcli.sources.object_storage import ObjectVersion
+
+        version = ObjectVersion.of(path)
+        return version.read(0, version.size).decode("utf-8-sig")
+    with open(path, encoding="utf-8-sig") as file:
+        return file.read()
 
 
 def _require_known_version(version: Any, path: str) -> None:

@@ -10,7 +10,9 @@ import io
 import os
 import re
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 from urllib.parse import unquote
@@ -23,11 +25,13 @@ from regcli.sources.streams import (
     ByteSource,
     FileAdapter,
     FileBytes,
+    FileVersion,
     StreamBytes,
     checked_stream,
     read_all,
     reporting_damage,
 )
+from regcli.urls import is_url
 
 # A zip archive with one of these members is an .xlsx, .xlsb or .ods workbook.
 _WORKBOOK_MEMBERS = ("xl/workbook.xml", "xl/workbook.bin", "content.xml")
@@ -49,6 +53,13 @@ _EXPORT_HINTS = {
     _DELTA: 'the Python package deltalake:\n  DeltaTable("TABLE").to_pandas()',
     _ICEBERG: 'the Python package pyiceberg:\n  catalog.load_table("TABLE").scan().to_pandas()',
     _HUDI: 'PySpark:\n  spark.read.format("hudi").load("TABLE").toPandas()',
+}
+# The subfolder in which each kind keeps its log, and a pattern for a name that must be in it.
+_LOGS = {
+    _DELTA: ("_delta_log", None),
+    _HUDI: (".hoodie", None),
+    # Iceberg numbers its versions, as in v3.metadata.json and 00003-<UUID>.metadata.json.
+    _ICEBERG: ("metadata", "[v0-9][0-9]*.metadata.json*"),
 }
 # Delta Lake can use subfolders with random names of this length, in place of `site=east`.
 _RANDOM_PREFIX_LENGTH = 2
@@ -81,10 +92,10 @@ class ZipContent(NamedTuple):
 def open_zip(source: ByteSource, file: str) -> ZipContent:
     """Open a zip archive, which must be a workbook or hold exactly one table."""
     archive_file: IO[bytes] | str
-    if isinstance(source, FileBytes):
+    if isinstance(source, FileBytes) and isinstance(source.version, FileVersion):
         archive_file = source.version.path
     else:
-        # A zip archive has its index at the end, so a stream must be read into memory.
+        # A zip archive has its index at the end, so anything else is read into memory.
         data = read_all(source)
         archive_file = io.BytesIO(data)
         source = StreamBytes(io.BytesIO(data).read)
@@ -133,29 +144,55 @@ def partition_columns(folder: str) -> dict[str, str]:
 
 
 def list_data_files(folder: str) -> list[DataFile]:
-    """List the data files in a folder and its subfolders.
+    """List the data files in a folder and its subfolders."""
+    files = _stored_data_files(folder.rstrip("/")) if is_url(folder) else _local_data_files(folder)
+    if not files:
+        raise DataError("This folder contains no data files.", place=Place(folder))
+    return sorted(files)
 
-    A file that can be reached in several ways, through symbolic links, is listed once.
-    """
+
+def _stored_data_files(folder: str) -> list[DataFile]:
+    """List the data files below a prefix in object storage."""
+    from regcli.sources.object_storage import list_objects
+
+    log_names = {name for name, _ in _LOGS.values()}
+    possible_roots = set()
+    files = []
+    for path, size in list_objects(folder).items():
+        parts = path.split("/")
+        for depth, part in enumerate(parts[:-1]):
+            if part in log_names:
+                possible_roots.add("/".join([folder, *parts[:depth]]))
+            if is_hidden(part):
+                break
+        if size and _may_be_table(parts):
+            files.append(DataFile("/".join([folder, *parts[:-1]]), f"{folder}/{path}"))
+
+    for root in sorted(possible_roots):
+        _reject_lakehouse_root(root)
+    _reject_lakehouse_subfolder(folder, _lakehouse_kind)
+    return files
+
+
+def _local_data_files(folder: str) -> list[DataFile]:
+    """List the data files below a local folder, each once however many links lead to it."""
     files = []
     for parent, names in walk_folder(folder):
         _reject_lakehouse_root(parent)
         if parent == folder or os.path.islink(parent):
-            _reject_lakehouse_subfolder(parent)
+            _reject_lakehouse_subfolder(parent, _lakehouse_kind)
         for name in names:
             path = os.path.join(parent, name)
             # A partition that has no rows may have been written as an empty file.
             if _may_be_table([name]) and not _is_empty_file(path):
                 files.append(DataFile(parent, path))
-    if not files:
-        raise DataError("This folder contains no data files.", place=Place(folder))
 
     # Links come last, so that a link such as latest.csv gives way to the file that it points to.
     files.sort(key=lambda file: os.path.islink(file.path))
     by_real_path: dict[str, DataFile] = {}
     for file in files:
         by_real_path.setdefault(os.path.realpath(file.path), file)
-    return sorted(by_real_path.values())
+    return list(by_real_path.values())
 
 
 def _may_be_table(path_parts: list[str]) -> bool:
@@ -175,9 +212,10 @@ def _is_empty_file(path: str) -> bool:
 def reject_lakehouse_files(paths: Sequence[str]) -> None:
     """Raise an error if Parquet files, such as `table/*.parquet`, belong to a lakehouse table."""
     folders = dict.fromkeys(os.path.dirname(path) or os.curdir for path in paths)
+    kind_of = cache(_lakehouse_kind)  # The folders share most of their parents.
     for folder in folders:
         _reject_lakehouse_root(folder)
-        _reject_lakehouse_subfolder(folder)
+        _reject_lakehouse_subfolder(folder, kind_of)
 
 
 def _reject_lakehouse_root(folder: str) -> None:
@@ -186,26 +224,45 @@ def _reject_lakehouse_root(folder: str) -> None:
         raise _lakehouse_error(kind, f"This folder is {kind}", folder)
 
 
-def _reject_lakehouse_subfolder(folder: str) -> None:
+def _reject_lakehouse_subfolder(folder: str, kind_of: Callable[[str], str | None]) -> None:
     """Raise an error if the folder holds some of the data files of a lakehouse table above it."""
-    real_folder = Path(os.path.realpath(folder))
-    for root in real_folder.parents:
-        kind = _lakehouse_kind(str(root))
-        if kind and _holds_data_files(kind, real_folder.relative_to(root).parts):
+    for root, subfolder_parts in _parents(folder):
+        kind = kind_of(root)
+        if kind and _holds_data_files(kind, subfolder_parts):
             raise _lakehouse_error(kind, f"This folder is part of {kind} at {root}", folder)
+
+
+def _parents(folder: str) -> Iterator[tuple[str, Sequence[str]]]:
+    """Yield each folder above this one, the nearest first, with the names that lead back down."""
+    if is_url(folder):
+        parts = folder.split("/")
+        for depth in range(len(parts) - 1, 2, -1):  # The bucket is the third part.
+            yield "/".join(parts[:depth]), parts[depth:]
+    else:
+        real_folder = Path(os.path.realpath(folder))
+        for root in real_folder.parents:
+            yield str(root), real_folder.relative_to(root).parts
 
 
 def _lakehouse_kind(folder: str) -> str | None:
     """Return the kind of lakehouse table whose root is the folder, or None."""
-    if os.path.isdir(os.path.join(folder, "_delta_log")):
-        return _DELTA
-    if os.path.isdir(os.path.join(folder, ".hoodie")):
-        return _HUDI
-    metadata = os.path.join(folder, "metadata")
-    # Iceberg numbers its versions, as in v3.metadata.json and 00003-<UUID>.metadata.json.
-    if any(glob.iglob("[v0-9][0-9]*.metadata.json*", root_dir=metadata)):
-        return _ICEBERG
+    for kind, (log, pattern) in _LOGS.items():
+        if _has_subfolder(folder, log, pattern):
+            return kind
     return None
+
+
+def _has_subfolder(folder: str, name: str, pattern: str | None) -> bool:
+    """Return whether a folder has a subfolder, which contains a match of the pattern if any."""
+    if is_url(folder):
+        from regcli.sources.object_storage import visible_names
+
+        names = visible_names(f"{folder}/{name}")
+        return any(fnmatchcase(entry, pattern or "*") for entry in names)
+    subfolder = os.path.join(folder, name)
+    if pattern is None:
+        return os.path.isdir(subfolder)
+    return any(glob.iglob(pattern, root_dir=subfolder))
 
 
 def _holds_data_files(kind: str, subfolder_parts: Sequence[str]) -> bool:

@@ -32,6 +32,7 @@ from regcli.sources.streams import (
 )
 from regcli.sources.text import framing
 from regcli.sources.text.delimited import TextPiece, open_delimited
+from regcli.urls import is_url
 
 _READ_BYTES = 2**16  # what a pipe holds
 _QUEUED_READS = 16  # This bounds the size of an arrival, and so the memory that it needs.
@@ -273,6 +274,13 @@ def _receive(path: str, file: str) -> Iterator[bytes]:
     """
     if path == "-" and sys.stdin is None:
         raise UsageError("There is no input data, because standard input is closed.")
+    if is_url(path):
+        from regcli.sources.object_storage import ObjectBytes
+
+        read = ObjectBytes(path, remote=False).stream()
+        while data := read(_READ_BYTES * _QUEUED_READS):
+            yield data
+        return
     queue: Queue[bytes | OSError | ValueError] = Queue(_QUEUED_READS)
     threading.Thread(target=_read_into, args=(queue, path), daemon=True).start()
     while True:

@@ -46,6 +46,7 @@ from regcli.sources.streams import (
     unreadable_file_error,
 )
 from regcli.sources.text.delimited import open_delimited
+from regcli.urls import is_url
 
 _STDIN_PATH = "-"
 _JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
@@ -202,7 +203,11 @@ class Inputs:
         return _open_bytes(source, file, names, self.options, self._remote)
 
     def _file_bytes(self, path: str) -> ByteSource:
-        """Open a regular file for random access, and anything else as a stream."""
+        """Open a regular file or an object for random access, and anything else as a stream."""
+        if is_url(path):
+            from regcli.sources.object_storage import ObjectBytes
+
+            return ObjectBytes(path, self._remote)
         try:
             if os.path.isfile(path) and os.path.getsize(path) > 0:
                 version = FileVersion.of(path)
@@ -218,6 +223,15 @@ def column_names_of(path: str, options: ReadOptions) -> list[str]:
     """Return the non-empty column names of a file or folder."""
     with Inputs([path], (), options, remote=False) as inputs:
         return [name for name in inputs.first.header.names if name]
+
+
+def _is_folder(path: str) -> bool:
+    """Return whether a path or a URL names a folder."""
+    if not is_url(path):
+        return os.path.isdir(path)
+    from regcli.sources import object_storage
+
+    return object_storage.is_folder(path)
 
 
 def _list_inputs(data: Collection[Any], names: Collection[str]) -> list[_Input]:
@@ -241,7 +255,7 @@ def _list_inputs(data: Collection[Any], names: Collection[str]) -> list[_Input]:
     for entry in data:
         if not isinstance(entry, str) or entry == _STDIN_PATH:
             inputs.append(_Input(entry))
-        elif os.path.isdir(entry):
+        elif _is_folder(entry):
             from regcli.sources.containers import list_data_files, partition_columns
 
             from_path = _named_partition_columns(entry, names)

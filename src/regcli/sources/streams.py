@@ -9,8 +9,10 @@ import os
 import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any, NamedTuple
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, NamedTuple, Protocol
+
+import pyarrow as pa
 
 from regcli.errors import DataError, Place, RegressError, Remedy, with_reason
 from regcli.hints import Flag, Message
@@ -65,12 +67,36 @@ UNSUPPORTED_SIGNATURES = {
 }
 
 
-class FileVersion(NamedTuple):
-    """The state of a file when it was opened.
+class Version(Protocol):
+    """The state of a local file, or of an object in storage, when it was opened.
 
-    The parts of a file are read by path and at different times, so each read checks that the file
+    The parts of a file are read by name and at different times, so each read checks that the file
     has not changed.
     """
+
+    @property
+    def size(self) -> int:
+        """The number of bytes."""
+
+    @property
+    def is_local(self) -> bool:
+        """Whether a read is cheap, and not a request to a server."""
+
+    def portable(self) -> "Version":
+        """Return a version that a worker on another machine can read."""
+
+    def require_unchanged(self) -> None:
+        """Raise an error if the file has changed since it was opened."""
+
+    def read(self, start: int, end: int) -> bytes:
+        """Return a range of bytes, or raise an error if the file has changed."""
+
+    def open(self) -> AbstractContextManager[pa.NativeFile]:
+        """Open the file for pyarrow, and check after the reads that it has not changed."""
+
+
+class FileVersion(NamedTuple):
+    """The `Version` of a local file."""
 
     name: str  # as the user wrote it
     path: str  # absolute
@@ -84,6 +110,27 @@ class FileVersion(NamedTuple):
         status = os.stat(name)
         path = os.path.abspath(name)
         return cls(name, path, status.st_size, int(status.st_mtime), _file_identity(status))
+
+    @property
+    def is_local(self) -> bool:
+        return True
+
+    def read(self, start: int, end: int) -> bytes:
+        try:
+            with open(self.path, "rb") as file:
+                file.seek(start)
+                data = file.read(end - start)
+        except OSError as error:
+            raise unreadable_file_error(self.name, error) from error
+        self.require_unchanged()
+        return data
+
+    @contextmanager
+    def open(self) -> Iterator[pa.NativeFile]:
+        with pa.OSFile(self.path) as file:
+            self.require_unchanged()
+            yield file
+        self.require_unchanged()
 
     def portable(self) -> "FileVersion":
         """Return a version that a worker on another machine can compare with its copy."""
@@ -100,14 +147,7 @@ class FileVersion(NamedTuple):
             raise unreadable_file_error(self.name, error) from error
         if self._matches(status):
             return
-        hint = "Wait until the file is completely written, and then try again."
-        if not self.identity:
-            hint += (
-                " Each worker's copy of the file must have the same size and modification time."
-                " Copying with rsync -t preserves the time."
-            )
-        message = "The file changed while it was being read."
-        raise DataError(message, place=Place(self.name), hint=hint)
+        raise changed_file_error(self.name, may_be_copy=not self.identity)
 
     def _matches(self, status: os.stat_result) -> bool:
         if status.st_size != self.size or int(status.st_mtime) != self.modified:
@@ -119,23 +159,23 @@ def _file_identity(status: os.stat_result) -> tuple[int, ...]:
     return (status.st_ino, status.st_mtime_ns, status.st_ctime_ns)
 
 
+def changed_file_error(name: str, may_be_copy: bool = False) -> DataError:
+    """Return the error for a file that has changed, or whose copy on a worker differs."""
+    hint = "Wait until the file is completely written, and then try again."
+    if may_be_copy:
+        hint += (
+            " Each worker's copy of the file must have the same size and modification time."
+            " Copying with rsync -t preserves the time."
+        )
+    return DataError("The file changed while it was being read.", place=Place(name), hint=hint)
+
+
 class FileRange(NamedTuple):
     """A range of bytes in a file, to be read by the worker that parses it."""
 
-    version: FileVersion
+    version: Version
     start: int
     end: int
-
-    def read(self) -> bytes:
-        """Return the bytes, or raise an error if the file has changed."""
-        try:
-            with open(self.version.path, "rb") as file:
-                file.seek(self.start)
-                data = file.read(self.end - self.start)
-        except OSError as error:
-            raise unreadable_file_error(self.version.name, error) from error
-        self.version.require_unchanged()
-        return data
 
 
 Chunk = FileRange | bytes
@@ -143,7 +183,7 @@ Chunk = FileRange | bytes
 
 def read_chunk(chunk: Chunk) -> bytes:
     """Return the bytes of a chunk, reading them from the file if necessary."""
-    return chunk.read() if isinstance(chunk, FileRange) else chunk
+    return chunk.version.read(chunk.start, chunk.end) if isinstance(chunk, FileRange) else chunk
 
 
 def join_chunks(first: Chunk, second: Chunk) -> Chunk:
@@ -156,7 +196,7 @@ def join_chunks(first: Chunk, second: Chunk) -> Chunk:
 class FileBytes:
     """The bytes of a regular file, which can be read in any order."""
 
-    def __init__(self, version: FileVersion, remote: bool) -> None:
+    def __init__(self, version: Version, remote: bool) -> None:
         self.version = version
         self.size = version.size
         self._worker_version = version.portable() if remote else version
@@ -164,7 +204,7 @@ class FileBytes:
     def peek(self, start: int, count: int) -> bytes:
         """Return `count` bytes from an offset, or fewer at the end of the file."""
         end = min(start + count, self.size)
-        return FileRange(self.version, min(start, self.size), end).read()
+        return self.version.read(min(start, self.size), end)
 
     def take(self, start: int, end: int) -> Chunk:
         """Return a range of the file for a worker, without reading it."""

@@ -6,7 +6,7 @@ Parquet file by itself.
 
 import json
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
@@ -19,7 +19,7 @@ from regcli.formula.syntax import clean_name
 from regcli.numeric import arrow
 from regcli.sources.header import Header
 from regcli.sources.pieces import OpenedInput, ParsePlan, Piece, Selection
-from regcli.sources.streams import FileVersion
+from regcli.sources.streams import Version
 from regcli.sources.typed.arrow_types import (
     INTERVAL_LAYOUT,
     TablePiece,
@@ -31,9 +31,13 @@ from regcli.sources.typed.arrow_types import (
 # A Parquet interval has months, days and milliseconds, which pyarrow leaves as raw bytes.
 _PARQUET_INTERVAL = pa.binary(12)
 
+# How much of a Parquet column is read at a time, from a disk and from object storage.
+_LOCAL_READ_BYTES = 2**16
+_REQUEST_BYTES = 2**22
+
 
 def open_columnar(
-    source: FileVersion | bytes, format_name: str, name: str, remote: bool
+    source: Version | bytes, format_name: str, name: str, remote: bool
 ) -> OpenedInput:
     """Open a file, or the whole content of a pipe, whose format is "Parquet" or "Arrow".
 
@@ -50,7 +54,7 @@ def open_columnar(
 
     header = Header(name, [_header_name(stored_name) for stored_name in schema.names])
     plan = partial(_plan, file, schema, remote)
-    shareable = file.is_parquet and isinstance(source, FileVersion)
+    shareable = file.is_parquet and not isinstance(source, bytes)
     return OpenedInput(header, plan, {"format": format_name}, shareable=shareable)
 
 
@@ -67,7 +71,7 @@ def _header_name(stored_name: str) -> str:
 class _ColumnarFile(NamedTuple):
     """A Parquet or Arrow input that can be opened repeatedly, in any process."""
 
-    source: FileVersion | bytes
+    source: Version | bytes
     format_name: str
     name: str
     index_values: range | None = None  # of a named pandas RangeIndex, which is the last column
@@ -81,34 +85,29 @@ class _ColumnarFile(NamedTuple):
         """Yield a pyarrow reader, and raise a DataError if the file is damaged or has changed."""
         try:
             with self._open_bytes() as stream:
-                self._require_unchanged()
-                yield _parquet_reader(stream) if self.is_parquet else _arrow_reader(stream)
+                yield self._parquet_reader(stream) if self.is_parquet else _arrow_reader(stream)
         except (pa.ArrowException, OSError, UnicodeError) as error:
-            self._require_unchanged()  # a file that is being rewritten also looks damaged
+            if not isinstance(self.source, bytes):
+                self.source.require_unchanged()  # A file that is being rewritten looks damaged.
             problem = f"This {self.format_name} file cannot be read, and may be damaged"
             raise DataError(with_reason(problem, error), place=Place(self.name)) from error
-        self._require_unchanged()
 
-    def _open_bytes(self) -> pa.NativeFile:
+    def _open_bytes(self) -> AbstractContextManager[pa.NativeFile]:
         if isinstance(self.source, bytes):
-            return pa.BufferReader(self.source)
-        return pa.OSFile(self.source.path)
+            return nullcontext(pa.BufferReader(self.source))
+        return self.source.open()
 
-    def _require_unchanged(self) -> None:
-        if isinstance(self.source, FileVersion):
-            self.source.require_unchanged()
+    def _parquet_reader(self, stream: pa.NativeFile) -> Any:
+        from pyarrow import parquet  # slow to import, and not needed for Arrow files
 
-
-def _parquet_reader(stream: pa.NativeFile) -> Any:
-    from pyarrow import parquet  # slow to import, and not needed for Arrow files
-
-    return parquet.ParquetFile(
-        stream,
-        buffer_size=2**16,
-        pre_buffer=False,
-        page_checksum_verification=True,
-        coerce_int96_timestamp_unit="us",  # nanoseconds would wrap outside the years 1677 to 2262
-    )
+        is_local = isinstance(self.source, bytes) or self.source.is_local
+        return parquet.ParquetFile(
+            stream,
+            buffer_size=_LOCAL_READ_BYTES if is_local else _REQUEST_BYTES,
+            pre_buffer=False,
+            page_checksum_verification=True,
+            coerce_int96_timestamp_unit="us",  # nanoseconds would wrap outside 1677 to 2262
+        )
 
 
 def _arrow_reader(stream: pa.NativeFile) -> Any:
@@ -224,7 +223,7 @@ def _arrow_pieces(file: _ColumnarFile, selection: Selection) -> Iterator[TablePi
 
 def _row_group_pieces(file: _ColumnarFile, selection: Selection) -> Iterator[Piece]:
     """Yield a piece for each row group of a Parquet file. A worker reads the data itself."""
-    assert isinstance(file.source, FileVersion)
+    assert not isinstance(file.source, bytes)
     shared_file = file._replace(source=file.source.portable())
     with file.open_reader() as reader:
         n_row_groups = reader.num_row_groups
