@@ -99,10 +99,9 @@ def header_line(header: Sequence[str], verbatim: bool) -> Iterator[bytes]:
 
 def csv_lines(columns: Sequence[pa.Array | str]) -> memoryview:
     """Join escaped columns into lines of CSV. A plain string is the same in every row."""
-    parts = []
-    for column in columns:
-        parts += [column, ","]
-    return concatenate_rows([*parts[:-1], "\n"], null_text="")
+    *others, last = columns
+    last_with_newline = _join([last, "\n"], separator="", null_text="")
+    return _as_chunk(_join([*others, last_with_newline], separator=",", null_text=""))
 
 
 def concatenate_rows(parts: Sequence[pa.Array | str], null_text: str) -> memoryview:
@@ -110,10 +109,17 @@ def concatenate_rows(parts: Sequence[pa.Array | str], null_text: str) -> memoryv
 
     A part is a column of Arrow strings, or a plain string that is the same in every row.
     """
+    return _as_chunk(_join(parts, separator="", null_text=null_text))
+
+
+def _join(parts: Sequence[pa.Array | str], separator: str, null_text: str) -> pa.Array:
+    """Join the parts of each row. A separator is much cheaper than the same text as a part."""
     pieces = [arrow.scalar(part) if isinstance(part, str) else part for part in parts]
-    separator = arrow.scalar("")
-    joined = pc.binary_join_element_wise(
-        *pieces, separator, null_handling="replace", null_replacement=null_text
+    return pc.binary_join_element_wise(
+        *pieces, arrow.scalar(separator), null_handling="replace", null_replacement=null_text
     )
-    bounds, data = arrow.text_buffers(joined)
+
+
+def _as_chunk(rows: pa.Array) -> memoryview:
+    bounds, data = arrow.text_buffers(rows)
     return data[bounds[0] : bounds[-1]].data
