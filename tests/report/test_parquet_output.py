@@ -152,3 +152,22 @@ def test_parquet_is_not_written_to_a_terminal(regress, data, monkeypatch):
 def test_what_csv_refuses_is_refused_for_parquet(regress, data, options):
     error = regress.refused("d.csv", "y ~ a", *options.split(), "-o", "out.parquet", status=2)
     assert "Parquet" in error
+
+
+def test_doubles_in_the_input_are_copied_like_their_text(regress):
+    n_rows = 150
+    whole = np.arange(n_rows, dtype=float)
+    columns = {
+        "y": np.sin(whole),
+        "whole": whole,
+        "late_fraction": np.append(whole[1:], 0.5),
+        "with_nan": np.append(np.nan, whole[1:] / 7),
+    }
+    parquet.write_table(pa.table(columns), "in.parquet")
+    command = ["in.parquet", "y ~ late_fraction", "--residuals"]
+    regress.ok(*command, "-o", "out.parquet")
+    copied = parquet.read_table("out.parquet", columns=list(columns))
+    assert copied.schema.types == [pa.float64(), pa.int64(), pa.float64(), pa.float64()]
+    assert copied["late_fraction"].to_pylist() == columns["late_fraction"].tolist()
+    assert copied["with_nan"].to_pylist() == [None, *columns["with_nan"][1:]]
+    assert regress.ok(*command, "--format", "csv").splitlines()[1].startswith("0,0,1,nan,1,")

@@ -1,10 +1,12 @@
 """Give types to the input's own columns, where they are copied to an output that has types.
 
-The engine keeps these columns as text. One that the model uses as numbers is written with the
-values that the model used. Any other gets a type only if all of its cells plainly have that type.
+The engine keeps these columns as text, unless the input has them as doubles. One that the model
+uses as numbers is written with the values that the model used. Any other gets a type only if all of
+its cells plainly have that type.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +18,8 @@ from regcli.report.formats.column_types import narrowest_type, types_of_texts
 from regcli.sources.cells.spelling import markers_among_numbers
 from regcli.sources.header import Header
 from regcli.sources.table import Block, Column, Table
+
+_PROBED_CELLS = 100  # so many nearly always show that a column of numbers has fractions
 
 
 class TypedCells(NamedTuple):
@@ -34,7 +38,8 @@ class TypedCells(NamedTuple):
         has_decimal_commas = any(column.decimal == "," for _, column in used)
 
         types = []
-        by_block = list(table.map(_possible_types, "Finding the types of the columns"))
+        possible_types = partial(_possible_types, numeric_names)
+        by_block = list(table.map(possible_types, "Finding the types of the columns"))
         for position in range(len(table.names)):
             candidates = [of_block[position] for of_block in by_block] or [set()]
             arrow_type = narrowest_type(set.intersection(*candidates))
@@ -51,14 +56,17 @@ class TypedCells(NamedTuple):
         """Return every column of the input, with its type."""
         return [
             self._convert_column(block, position, cells)
-            for position, cells in enumerate(block.cells())
+            for position, cells in enumerate(block.stored_cells())
         ]
 
     def _convert_column(self, block: Block, position: int, cells: pa.Array) -> pa.Array:
         arrow_type = self.types[position]
         if arrow_type == pa.string():
-            return _nulled(cells, pc.equal(cells, arrow.scalar("")))
+            texts = cells.cast(pa.string())
+            return _nulled(texts, pc.equal(texts, arrow.scalar("")))
         if position not in self.numeric_names:
+            if cells.type == arrow_type:
+                return _nulled(cells, pc.is_nan(cells))
             return _present_texts(cells).cast(arrow_type)
 
         values = block.values(self.numeric_names[position])
@@ -80,16 +88,25 @@ def _names_by_position(
     }
 
 
-def _possible_types(block: Block) -> list[set[pa.DataType]]:
-    return [types_of_texts(_present_texts(cells)) for cells in block.cells()]
+def _possible_types(numeric_positions: Container[int], block: Block) -> list[set[pa.DataType]]:
+    types = []
+    for position, cells in enumerate(block.stored_cells()):
+        has_numbers = position in numeric_positions or cells.type == pa.float64()
+        if has_numbers and pa.int64() not in types_of_texts(_present_texts(cells[:_PROBED_CELLS])):
+            types.append({pa.float64()})
+        else:
+            types.append(types_of_texts(_present_texts(cells)))
+    return types
 
 
 def _present_texts(cells: pa.Array) -> pa.Array:
     """Trim the cells, and replace the usual markers of missing numbers by null."""
-    trimmed = pc.ascii_trim_whitespace(cells)
+    trimmed = pc.ascii_trim_whitespace(cells.cast(pa.string()))
     markers = arrow.strings(list(markers_among_numbers(())))
     return _nulled(trimmed, pc.is_in(trimmed, markers))
 
 
 def _nulled(array: pa.Array, is_null: pa.Array) -> pa.Array:
+    if not is_null.true_count:
+        return array
     return pc.if_else(is_null, pa.nulls(len(array), array.type), array)

@@ -72,7 +72,7 @@ class Layer(NamedTuple):
     text: Mapping[str, Text] = {}
     codes: Mapping[str, Ints] = {}  # the level codes of categorical columns
     lines: Ints | None = None  # offsets from the partition's first line; None means 0, 1, 2, ...
-    cells: Sequence[pa.Array] = ()  # every column of the input, as text
+    cells: Sequence[pa.Array] = ()  # every column of the input, as text or as doubles
     original_positions: OriginalPositions | None = (
         None  # present only if the rows have been reordered
     )
@@ -156,6 +156,10 @@ class Block:
 
     def cells(self) -> list[pa.Array]:
         """Return every column of the input, as text."""
+        return [column.cast(pa.string()) for column in self.stored_cells()]
+
+    def stored_cells(self) -> list[pa.Array]:
+        """Return every column of the input as text, or as doubles if the input has that type."""
         return [column[self._rows] for column in self._layers[0].cells]
 
 

@@ -62,8 +62,10 @@ def _schema(table: FlatTable) -> pa.Schema:
 
 
 def _encode_file(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Iterator[bytes]:
-    # Measurements hardly ever repeat, so a dictionary of them would only cost time.
-    repeating = [field.name for field in schema if field.type != pa.float64()]
+    # Measurements and line numbers hardly ever repeat, so a dictionary would only cost time.
+    repeating = [
+        field.name for field in schema if field.type != pa.float64() and field.name != "line"
+    ]
     sink = _Sink()
     with parquet.ParquetWriter(sink, schema, use_dictionary=repeating) as writer:
         for row_group in _row_groups(batches):

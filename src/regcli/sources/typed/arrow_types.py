@@ -73,7 +73,9 @@ class TablePiece(NamedTuple):
         return Parsed(columns, size=self.n_rows, line_count=self.n_rows, digests=digests)
 
     def cells(self, lines: Ints | None) -> list[pa.Array]:
-        return [display_text(arrow.as_single_array(column)) for column in self.fetch(None)]
+        columns = map(arrow.as_single_array, self.fetch(None))
+        # Doubles are slow to convert, and Parquet output does not need their text.
+        return [cells if cells.type == pa.float64() else display_text(cells) for cells in columns]
 
 
 def open_columns(
