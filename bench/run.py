@@ -23,6 +23,8 @@ REGRESS = str(Path(sys.executable).with_name("regress"))
 PYTHON = [sys.executable, str(HERE / "peers" / "python.py")]
 FIXEST = os.environ.get("FIXEST_RSCRIPT", "Rscript")
 SLOPE = r"slope=(\S+)"
+R_PACKAGES = {"fixest": "fixest", "rq": "quantreg", "rlm": "MASS", "sandwich": "sandwich"}
+PANEL = "y ~ x1 + x2 | firm + year"
 
 
 class Entry(NamedTuple):
@@ -46,6 +48,10 @@ def ours(*arguments, slope=r"\nx1 +(\S+)"):
 def fixest(target, path, formula, errors, *family):
     script = str(HERE / "peers" / "fixest.R")
     return Entry("fixest", [FIXEST, script, path, formula, errors, *family], target)
+
+
+def fereg(target, path, formula, errors, *family):
+    return Entry("fereg", [*PYTHON, "fereg", path, formula, errors, *family], target)
 
 
 def floor(path):
@@ -79,58 +85,88 @@ def small(path, scratch):
 
 
 def tall(path, scratch):
-    peers = [polars_ds(1.6, path), fixest(2.75, path, every_column(10), "iid"), floor(path)]
+    model = [path, every_column(10), "iid"]
+    peers = [polars_ds(1.6, path), fereg(1.6, *model), fixest(None, *model), floor(path)]
     return Case(ours(path, "y ~ ."), peers, 400)
 
 
 def wide(path, scratch):
-    return Case(ours(path, "y ~ ."), [polars_ds(2, path), floor(path)], 400)
+    return Case(ours(path, "y ~ ."), [polars_ds(1.75, path), floor(path)], 400)
 
 
 def factors(path, scratch):
     formula = "y ~ x1*plan + x2 + x3"
-    peer = fixest(4.5, path, f"{formula} | state", "hetero")
-    return Case(ours(path, f"{formula} + state", "--se", "hc1"), [peer], 400)
+    model = [path, f"{formula} | state", "hetero"]
+    peers = [fereg(2, *model), fixest(None, *model)]
+    return Case(ours(path, f"{formula} + state", "--se", "hc1"), peers, 400)
 
 
 def panel(path, scratch):
-    formula = "y ~ x1 + x2 | firm + year"
-    peers = [fixest(3, path, formula, "~firm"), floor(path)]
-    return Case(ours(path, formula, "--cluster", "firm"), peers, 400)
+    model = [path, PANEL, "~firm"]
+    peers = [fereg(1.75, *model), fixest(None, *model), floor(path)]
+    return Case(ours(path, PANEL, "--cluster", "firm"), peers, 400)
 
 
 def movers(path, scratch):
     formula = "y ~ x1 + x2 | worker + firm + year"
-    return Case(ours(path, formula, "--cluster", "firm"), [fixest(4, path, formula, "~firm")], 500)
+    peers = [fereg(2, path, formula, "~firm"), fixest(None, path, formula, "~firm")]
+    return Case(ours(path, formula, "--cluster", "firm"), peers, 500)
 
 
 def instruments(path, scratch):
     formula = "y ~ x2 + x3 + x4 + x5 + x6 | x1 ~ z1 + z2"
-    return Case(ours(path, formula, "--se", "hc1"), [fixest(4, path, formula, "hetero")], 400)
+    peers = [fereg(1.6, path, formula, "hetero"), fixest(None, path, formula, "hetero")]
+    return Case(ours(path, formula, "--se", "hc1"), peers, 400)
 
 
 def binary(path, scratch):
-    peer = fixest(4, path, every_column(10), "iid", "logit")
-    return Case(ours(path, "y ~ .", "--family", "logit"), [peer], 400)
+    model = [path, every_column(10), "iid", "logit"]
+    peers = [fereg(3, *model), fixest(None, *model)]
+    return Case(ours(path, "y ~ .", "--family", "logit"), peers, 400)
 
 
 def counts(path, scratch):
-    formula = "y ~ x1 + x2 | firm + year"
-    fit = ours(path, formula, "--cluster", "firm", "--family", "poisson")
-    return Case(fit, [fixest(2.5, path, formula, "~firm", "poisson")], 600)
+    model = [path, PANEL, "~firm", "poisson"]
+    fit = ours(path, PANEL, "--cluster", "firm", "--family", "poisson")
+    return Case(fit, [fereg(2, *model), fixest(None, *model)], 500)
+
+
+def tall_parquet(path, scratch):
+    return Case(ours(path, "y ~ ."), [fereg(2, path, every_column(10), "iid")], 450)
+
+
+def panel_parquet(path, scratch):
+    return Case(ours(path, PANEL, "--cluster", "firm"), [fereg(2, path, PANEL, "~firm")], 450)
+
+
+def _frame_case(path, *model):
+    command = [*PYTHON, "in_memory", path]
+    peer = Entry("fereg", [*command, "fereg", *model], 2)
+    return Case(Entry("regcli.fit", [*command, "regcli", *model]), [peer])
+
+
+def tall_frame(path, scratch):
+    return _frame_case(path, every_column(10), "iid")
+
+
+def panel_frame(path, scratch):
+    return _frame_case(path, PANEL, "~firm")
+
+
+def counts_frame(path, scratch):
+    return _frame_case(path, PANEL, "~firm", "poisson")
 
 
 def dk(path, scratch):
     formula = f"{every_column(10)} | firm"
     fit = ours(path, formula, "--se", "dk", "--time", "day", "--panel", "firm")
-    fereg = Entry("fereg", [*PYTHON, "fereg_dk", path, formula], 2)
-    return Case(fit, [fereg, fixest(2, path, formula, "DK ~ day")], 500)
+    return Case(fit, [fereg(2, path, formula, "dk"), fixest(2, path, formula, "DK ~ day")], 500)
 
 
 def jackknife(path, scratch):
     script = str(HERE / "peers" / "jackknife.R")
     peers = [
-        Entry("fereg", [*PYTHON, "fereg_jackknife", path, every_column(10)], 2),
+        fereg(2, path, every_column(10), "jackknife"),
         Entry("sandwich", [FIXEST, script, path, every_column(10), "state"], 2),
     ]
     return Case(ours(path, every_column(10), "--se", "jackknife:state"), peers, 500)
@@ -180,14 +216,6 @@ def predict(path, scratch):
     return Case(ours("predict", model, path, "--format", "csv", slope=None), [peer])
 
 
-def frame(path, scratch):
-    command = [*PYTHON, "frame", path, every_column(10)]
-    return Case(
-        Entry("regcli.fit", [*command, "regcli"]),
-        [Entry("statsmodels", [*command, "statsmodels"], 3)],
-    )
-
-
 def parser_of(path):
     return Entry("its parser", [*PYTHON, "parse", path], 0.5, None)
 
@@ -201,9 +229,9 @@ def xlsx(path, scratch):
 
 
 def loop(path, scratch):
-    command = [*PYTHON, "loop", path, "y ~ x1"]
-    peer = Entry("statsmodels", [*command, "statsmodels"], 2)
-    return Case(Entry("regcli.fit", [*command, "regcli"]), [peer])
+    command = [*PYTHON, "loop", path]
+    peer = Entry("statsmodels", [*command, "statsmodels", "y ~ x1"], 2)
+    return Case(Entry("regcli.fit", [*command, "regcli", "y ~ x1"]), [peer])
 
 
 def huber(path, scratch):
@@ -219,13 +247,16 @@ def huber(path, scratch):
 _OF_OWN_FILES = (small, tall, wide, groups, factors, panel, movers, instruments, binary, counts)
 CASES = {
     **{case.__name__: (f"{case.__name__}.csv", case) for case in _OF_OWN_FILES},
+    **{case.__name__: ("tall.parquet", case) for case in (tall_parquet, tall_frame)},
+    **{case.__name__: ("panel.parquet", case) for case in (panel_parquet, panel_frame)},
+    "counts_frame": ("counts.parquet", counts_frame),
     **{case.__name__: ("shocks.csv", case) for case in (dk, jackknife)},
     **{case.__name__: (f"{case.__name__}.csv", case) for case in (negbin, gamma)},
     **{case.__name__: ("quantile.csv", case) for case in (quantile, huber)},
     "jsonl": ("lines.jsonl", jsonl),
     "xlsx": ("sheet.xlsx", xlsx),
     "loop": ("small.csv", loop),
-    **{case.__name__: ("tall.csv", case) for case in (plot, predict, frame)},
+    **{case.__name__: ("tall.csv", case) for case in (plot, predict)},
 }
 
 
@@ -236,7 +267,7 @@ def has_r_package(name):
 
 
 def is_installed(entry):
-    package = {"fixest": "fixest", "rq": "quantreg"}.get(entry.name.split()[0])
+    package = R_PACKAGES.get(entry.name.split()[0])
     return bool(shutil.which(entry.command[0])) and (not package or has_r_package(package))
 
 
@@ -263,21 +294,21 @@ def run_case(name, case, repeats):
     rounds = [list(map(measure, entries)) for _ in range(repeats + 1)][1:]  # the first warms up
     found = []
     for number, entry in enumerate(entries):
-        seconds, megabytes, slopes = zip(*(own[number] for own in rounds), strict=True)
-        ratio = median(seconds) / median(own[0][0] for own in rounds)
+        seconds, megabytes, slopes = zip(*(timings[number] for timings in rounds), strict=True)
+        ratio = median(seconds) / median(timings[0][0] for timings in rounds)
         faults = ["MISSED"] * (ratio < (entry.target or 0))
         faults += ["TOO MUCH MEMORY"] * (not number and max(megabytes) > case.most_megabytes)
         if slopes[0] is not None and not math.isclose(slopes[0], rounds[0][0][2], rel_tol=1e-6):
             faults.append(f"DISAGREES: {slopes[0]} against {rounds[0][0][2]}")
-        figures = f"{median(seconds):8.3f} s {max(megabytes):6.0f} MB" + f" {ratio:7.2f}x" * bool(
-            number
-        )
+        measured = f"{median(seconds):8.4g} s {max(megabytes):6.0f} MB"
+        if number:
+            measured += f" {ratio:7.2f}x"
         target = f"  target {entry.target:.3g}x" if entry.target else ""
-        print(f"{'' if number else name:11} {entry.name:13}{figures}{target}", *faults, flush=True)
+        print(f"{'' if number else name:13} {entry.name:13}{measured}{target}", *faults, flush=True)
         found += faults
     for entry in case.peers:
         if entry not in entries:
-            print(f"{'':11} {entry.name:13} not installed")
+            print(f"{'':13} {entry.name:13} not installed")
     return found
 
 

@@ -123,8 +123,23 @@ def _write_part(file, columns, suffix, is_first):
         pd.DataFrame(columns).to_excel(file, index=False, engine="openpyxl")
 
 
+def _write_parquet(name, path, seed, scale):
+    """Convert the CSV file of the same name, with polars' defaults."""
+    import polars as pl
+
+    text_file = path.with_suffix(".csv")
+    if not text_file.exists():
+        write_file(name, text_file, seed, scale)
+    draft = path.with_suffix(".part")
+    pl.read_csv(text_file, infer_schema_length=10_000).write_parquet(draft)
+    draft.rename(path)
+
+
 def write_file(name, path, seed, scale):
     """In parts, so that any scale fits in memory."""
+    if path.suffix == ".parquet":
+        _write_parquet(name, path, seed, scale)
+        return
     rng, (rows, make) = np.random.default_rng(seed), FILES[name]
     total, draft = int(rows * scale), path.with_suffix(".part")
     with draft.open("wb") as file:

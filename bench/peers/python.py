@@ -36,20 +36,30 @@ def glum_gamma(path):
     print(model.std_errors(rows, y, robust=False), f"slope={model.coef_[0]}", sep="\n")
 
 
-def fereg_dk(path, formula):
-    _fereg(path, formula, vcov="DK", vcov_kwargs={"time_id": "day", "panel_id": "firm"})
-
-
-def fereg_jackknife(path, formula):
-    _fereg(path, formula, vcov={"CRV3": "state"})
-
-
-def _fereg(path, formula, **errors):
+def _fereg_table(data, formula, errors, family):
+    """Fit with fereg. `errors` is iid, hetero, ~CLUSTER, dk or jackknife."""
     import fereg
+
+    options = {"vcov": errors}
+    if errors.startswith("~"):
+        options = {"vcov": {"CRV1": errors[1:]}}
+    elif errors == "dk":
+        options = {"vcov": "DK", "vcov_kwargs": {"time_id": "day", "panel_id": "firm"}}
+    elif errors == "jackknife":
+        options = {"vcov": {"CRV3": "state"}}
+
+    if family == "logit":
+        return fereg.feglm(formula, data=data, family="logit", **options).tidy()
+    fit = fereg.fepois if family == "poisson" else fereg.feols
+    return fit(formula, data=data, **options).tidy()
+
+
+def fereg(path, formula, errors, family=None):
     import polars as pl
 
-    model = fereg.feols(formula, data=pl.read_csv(path), **errors)
-    print(model.tidy(), f"slope={model.coef()['x1']}", sep="\n")
+    data = pl.read_parquet(path) if path.endswith(".parquet") else pl.read_csv(path)
+    table = _fereg_table(data, formula, errors, family)
+    print(table, f"slope={table['Estimate']['x1']}", sep="\n")
 
 
 def quantreg(path, formula, quantile):
@@ -138,27 +148,44 @@ def copy(path):
     csv.write_csv(table.append_column("flag", pc.greater(table["y"], 99)), sys.stdout.buffer)
 
 
-def frame(path, formula, library, rows=None, times=1):
-    """Times the fits alone, of a DataFrame that is already in memory."""
+def in_memory(path, library, formula, errors, family=None):
+    """Time the coefficient table alone, for a DataFrame that is already in memory."""
     import pandas as pd
-    from statsmodels.formula.api import ols
 
-    from regcli import fit
+    _time_fits(pd.read_parquet(path), 3, library, formula, errors, family)
 
-    data = pd.read_csv(path, engine="pyarrow")[:rows]
+
+def loop(path, library, formula):
+    import pandas as pd
+
+    _time_fits(pd.read_csv(path)[:150], 500, library, formula, "iid", None)
+
+
+def _time_fits(data, times, library, formula, errors, family):
+    """Print the mean time of a fit. One more fit comes first, and does the imports."""
+
+    def with_regcli():
+        from regcli import fit
+
+        cluster = errors[1:] if errors.startswith("~") else None
+        return fit(data, formula, cluster=cluster, family=family).coefficients["estimate"]
+
+    def with_fereg():
+        return _fereg_table(data, formula, errors, family)["Estimate"]
+
+    def with_statsmodels():
+        from statsmodels.formula.api import ols
+
+        model = ols(formula, data).fit()
+        estimates, _ = model.params, model.bse
+        return estimates
+
+    fit = {"regcli": with_regcli, "fereg": with_fereg, "statsmodels": with_statsmodels}[library]
+    slope = fit()["x1"]
     start = time.perf_counter()
     for _ in range(times):
-        if library == "regcli":
-            table = fit(data, formula).coefficients
-            slope, _ = table.estimate["x1"], table.std_error
-        else:
-            model = ols(formula, data).fit()
-            slope, _ = model.params["x1"], model.bse
-    print(f"seconds={time.perf_counter() - start} slope={slope}")
-
-
-def loop(path, formula, library):
-    frame(path, formula, library, rows=150, times=500)
+        fit()
+    print(f"seconds={(time.perf_counter() - start) / times} slope={slope}")
 
 
 if __name__ == "__main__":
