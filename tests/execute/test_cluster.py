@@ -149,8 +149,20 @@ def test_an_error_names_the_file_and_line_of_a_bad_row(regress, cluster, bad_row
     assert reason in message
 
 
-def test_fixed_effects_are_refused(regress, cluster, data):
-    assert "fixed effects" in regress.refused(data, "y ~ a | firm", *cluster.option, status=2)
+@pytest.mark.parametrize(
+    "model",
+    [
+        ["y ~ a + g | firm + year", "--cluster", "firm", "--diagnose", "--slopes", "a"],
+        ["y ~ a | firm + year", "--weights", "w", "--se", "hc3", "--by", "h"],
+        ["y ~ a | firm^year + g", "--se", "jackknife:firm"],
+        ["y ~ c | firm + year | a ~ b + w", "--cluster", "firm", "--cluster", "g"],
+        ["I(y > 5) ~ a | firm^year + g", "--family", "poisson"],
+        ["y ~ a | firm^year^g + h^year"],  # Many levels are singletons.
+    ],
+)
+def test_a_fit_with_fixed_effects_equals_the_local_one(regress, cluster, data, model):
+    fit = [data, *model, "--block-size", 20_000]
+    assert regress.json(*fit, *cluster.option) == regress.json(*fit)
 
 
 def test_standard_input_is_refused(regress, cluster):

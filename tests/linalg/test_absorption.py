@@ -11,7 +11,7 @@ from scipy import linalg, sparse
 from scipy.sparse.linalg import spsolve
 from support import close, codes, column, synthetic, terms, write
 
-from regcli.linalg import absorption, sparse_effects
+from regcli.linalg import cross_tables, effect_structure, sparse_effects
 
 pytestmark = pytest.mark.filterwarnings("ignore::Warning:statsmodels")
 
@@ -55,7 +55,7 @@ def chains_of_firms():
 @pytest.fixture
 def iterative_solver(monkeypatch):
     """Send even small problems to the iterative solver."""
-    monkeypatch.setattr(absorption, "_MAX_DIRECT_LEVELS", 10)
+    monkeypatch.setattr(cross_tables, "_MAX_DIRECT_LEVELS", 10)
 
 
 @given(
@@ -234,7 +234,7 @@ def test_a_fixed_effect_may_be_interacted_with_a_predictor(regress):
 
 
 def test_one_late_row_in_another_cluster_means_that_an_effect_is_not_nested(regress, monkeypatch):
-    monkeypatch.setattr(absorption, "_NESTING_PREVIEW_ROWS", 100)
+    monkeypatch.setattr(effect_structure, "_SAMPLE_ROWS", 100)
     frame = synthetic(2, 600)
     frame["state"] = frame.firm // 2
     frame.loc[599, "state"] = (frame.state[599] + 1) % 25

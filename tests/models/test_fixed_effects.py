@@ -6,7 +6,7 @@ import pytest
 import statsmodels.formula.api as smf
 from support import close, column, write
 
-from regcli.models.fixed_effects import surviving_rows
+from regcli.sources.table import Table
 
 
 def balanced_panel():
@@ -34,13 +34,22 @@ def rows_dropped_by_cause(fit):
     return {entry["cause"]: entry["rows"] for entry in fit["dropped"]}
 
 
-@pytest.mark.parametrize("length", [1, 2, 7])
-def test_one_call_removes_a_whole_chain_of_singletons(length):
-    """A fit would repeat the call and get the same rows, but would scan all rows in each round."""
-    frame = panel_with_chain(length)
-    codes = [frame.firm.to_numpy(), frame.year.to_numpy()]
-    counts = [np.bincount(effect_codes) for effect_codes in codes]
-    assert surviving_rows(codes, counts).tolist() == [True] * 30 + [False] * length
+def test_a_longer_chain_of_singletons_takes_no_more_passes(regress, monkeypatch):
+    passes = []
+    run_pass = Table.map
+
+    def counted_pass(*arguments):
+        passes.append(None)
+        return run_pass(*arguments)
+
+    def count_passes(length):
+        passes.clear()
+        fit = regress.json(write("d.csv", panel_with_chain(length)), "y ~ x | firm + year")
+        assert rows_dropped_by_cause(fit) == {"singleton": length}
+        return len(passes)
+
+    monkeypatch.setattr(Table, "map", counted_pass)
+    assert count_passes(1) == count_passes(2) == count_passes(41)
 
 
 def test_a_fit_drops_a_whole_chain_of_singletons(regress):

@@ -65,7 +65,7 @@ def load(request: Request, executor: Executor) -> LoadedRequest:
         options = request.for_formula(number).options
         with _translating_notation(text, options):
             parsed.append(parse_formula(text))
-            _require_supported(parsed[-1], options, executor)
+            _require_supported(parsed[-1], options)
     request = _with_trials(request, parsed)
 
     expected_names = _expected_names(request, parsed)
@@ -149,20 +149,12 @@ def _with_trials(request: Request, parsed: Sequence[ParsedFormula]) -> Request:
     return request._replace(options=request.options._replace(weights=trials))
 
 
-def _require_supported(sides: ParsedFormula, options: ModelOptions, executor: Executor) -> None:
+def _require_supported(sides: ParsedFormula, options: ModelOptions) -> None:
     """Refuse a formula that does not go with the options, whatever the data holds."""
     _expand_without_header(sides)  # raises an error if a term is wrong
     if sides.trials and options.family not in BINOMIAL_FAMILIES:
         message = Message("cbind(successes, failures) needs {}.", Flag("--family", "logit"))
         raise UsageError(message, span=sides.response.span)
-    if executor.remote and sides.fixed_effects:
-        message = Message(
-            "{} does not support fixed effects (the part of the formula after |).",
-            Flag("--scheduler"),
-        )
-        raise UsageError(
-            message, hint=Message("Remove {} to fit this model locally.", Flag("--scheduler"))
-        )
     if options.family and sides.first_stage:
         family = Flag("--family")
         raise UsageError(

@@ -8,7 +8,7 @@ import numpy as np
 from regcli.design.coding import Factor, NamedReference, require_within_column_limit
 from regcli.design.design import Design, LearnedConstants
 from regcli.design.request import EarlierFit, Request
-from regcli.design.row_filter import DroppedLevels, RowFilter
+from regcli.design.row_filter import RowFilter
 from regcli.design.survey import RowCounts, Surveyor
 from regcli.errors import DataError, RegressError, Remedy, UsageError, quoted, suggestion
 from regcli.formula.syntax import formula_text, quote_text
@@ -23,14 +23,6 @@ from regcli.sources.table import Table
 _EarlierFit = TypeVar("_EarlierFit", bound=EarlierFit)
 
 
-class EffectCodes(NamedTuple):
-    """The level of each fixed effect and cluster variable in every row that a fit uses."""
-
-    codes: Mapping[str, Ints]  # of the fixed effects and of the cluster variables
-    counts: Mapping[str, Ints]  # the number of rows in each level of each fixed effect
-    dropped_levels: DroppedLevels  # the levels whose rows are left out
-
-
 class ModelFrame(NamedTuple):
     """The data of a fit: a table, and the rules that choose and group its rows."""
 
@@ -41,7 +33,7 @@ class ModelFrame(NamedTuple):
     row_filter: RowFilter
     group_labels: Mapping[str, Sequence[str]]  # each group's label in each column of --by
     counts: RowCounts
-    effect_codes: EffectCodes | None
+    level_counts: Mapping[str, Ints]  # the number of rows in each level of each fixed effect
     surveyor: Surveyor
 
     @property

@@ -14,11 +14,14 @@ from numpy.typing import NDArray
 from regcli.design.matrix import Matrix
 from regcli.design.row_filter import RowFilter
 from regcli.design.rows import UsedRows
-from regcli.numeric.arrays import Floats, Ints, bin_sums, stably_sorted
+from regcli.numeric.arrays import Floats, Ints, bin_sums, run_starts, stably_sorted
 from regcli.sources.table import Block, Table
 
 # A block's codes serve as indices if their range is at most this many times its number of rows.
 _MOST_CODES_PER_ROW = 4
+
+# A worker adds up the rows of each cell only if that makes its result this many times shorter.
+_LEAST_REDUCTION = 4
 
 
 class Accumulator(Protocol):
@@ -153,7 +156,7 @@ def sums_by_level(
 
     If `counted`, one more column, after the last, has the number of rows in each level.
     """
-    levels, local_codes, n_levels = _renumber(codes)
+    levels, local_codes, n_levels = levels_of_block(codes)
     sums = matrix.sums_by(local_codes, n_levels, factor)
     if counted:
         counts = bin_sums(local_codes, None, n_levels)
@@ -161,13 +164,15 @@ def sums_by_level(
     return LevelPart(levels, sums)
 
 
-def _renumber(codes: Ints) -> tuple[Ints | slice, Ints, int]:
+def levels_of_block(codes: Ints) -> tuple[Ints | slice, Ints, int]:
     """Return the levels of a block, each row's position among them, and their number.
 
     The work on a block is then proportional to its rows, however many levels there are in all.
     """
     start = int(codes.min())
     stop = int(codes.max()) + 1
+    if stop <= 2 * (stop - start) and stop <= _MOST_CODES_PER_ROW * len(codes):
+        return slice(stop), codes.astype(np.intp, copy=False), stop  # This saves a subtraction.
     if stop - start <= _MOST_CODES_PER_ROW * len(codes):
         return slice(start, stop), np.subtract(codes, start, dtype=np.intp), stop - start
 
@@ -176,3 +181,56 @@ def _renumber(codes: Ints) -> tuple[Ints | slice, Ints, int]:
     local_codes = np.empty(len(codes), np.intp)
     local_codes[order] = np.cumsum(starts_level) - 1
     return sorted_codes[starts_level], local_codes, int(starts_level.sum())
+
+
+class CellPart(NamedTuple):
+    """One block's contribution to the cells of a table. A cell may occur more than once."""
+
+    cells: Ints  # indices in the flattened table
+    sums: Floats | None  # None stands for ones
+
+    @classmethod
+    def joined(cls, parts: Sequence["CellPart"]) -> "CellPart":
+        """Return one part with the cells of several."""
+        cells = np.concatenate([part.cells for part in parts])
+        return cls(cells, np.concatenate([part.values for part in parts]))
+
+    @property
+    def values(self) -> Floats:
+        """Return the sums as an array."""
+        return np.ones(len(self.cells)) if self.sums is None else self.sums
+
+
+class CellSums:
+    """Totals the cells of a table, which may have many more cells than a block has rows.
+
+    `measure` returns the result of `sums_by_cell`.
+    """
+
+    def __init__(self, shape: tuple[int, ...], measure: Callable[[Any], CellPart]) -> None:
+        self.measure = measure
+        self.totals = np.zeros(shape)
+
+    def add(self, part: CellPart) -> None:
+        np.add.at(self.totals.reshape(-1), part.cells, 1.0 if part.sums is None else part.sums)
+
+
+def sums_by_cell(cells: Ints, values: Floats | None) -> CellPart:
+    """Sum the rows' values within each cell, or count the rows if there are no values.
+
+    If few rows share a cell, they are passed on as they are, since adding them would save little.
+    """
+    most_cells = len(cells) // _LEAST_REDUCTION
+    first_cell = int(cells.min())
+    n_cells = int(cells.max()) + 1 - first_cell
+    if n_cells <= most_cells:
+        sums = bin_sums(cells - first_cell, values, n_cells)
+        occupied = np.flatnonzero(sums)
+        return CellPart(occupied + first_cell, sums[occupied])
+
+    if np.count_nonzero(cells[1:] != cells[:-1]) >= most_cells:
+        return CellPart(cells, values)
+    starts = run_starts(cells)  # The rows of a cell are neighbours, as in a sorted panel.
+    if values is None:
+        return CellPart(cells[starts], np.diff(starts, append=len(cells)).astype(np.float64))
+    return CellPart(cells[starts], np.add.reduceat(values, starts))

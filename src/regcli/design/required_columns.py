@@ -134,7 +134,11 @@ class RequiredColumns(NamedTuple):
         ]
         only_categorical = [name for name in self.categorical if name not in self.values]
         computed = [factor.key for factor in self.computed_factors]
-        categorical = list(dict.fromkeys([*text, *only_categorical, *computed]))
+        categorical = [
+            name
+            for name in dict.fromkeys([*text, *only_categorical, *computed])
+            if name not in table.complete_codes
+        ]
 
         def rule_for(names: Container[str], handler: Node | None) -> MissingValueRule:
             return MissingValueRule(

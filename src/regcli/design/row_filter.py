@@ -4,17 +4,18 @@ The answer is not stored. A `RowFilter` works it out again for each block of eac
 """
 
 from collections.abc import Mapping, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from regcli.design.comparisons import ColumnScope, LabelComparisons
-from regcli.design.rows import UsedRows
+from regcli.design.rows import UsedRows, codes_among
 from regcli.errors import DataError
 from regcli.formula.expressions import evaluate_in_doubles
 from regcli.formula.syntax import Node
 from regcli.hints import Flag, Message
-from regcli.numeric.arrays import Bools, Floats, Ints, stably_sorted
+from regcli.numeric.arrays import Bools, Floats, Ints, distinct, stably_sorted
 from regcli.numeric.segments import Segments
 from regcli.sources.level_codes import codes_of, combination_name, part_codes
 from regcli.sources.table import Block, Table
@@ -24,7 +25,8 @@ from regcli.sources.table import Block, Table
 PRUNING_REASONS = ("singleton", "no-variation")
 NEVER_DROPPED = np.iinfo(np.int32).max
 
-# For each fixed effect, the step at which each code lost its last row, or else `NEVER_DROPPED`.
+# For each fixed effect that lost levels, the step at which each code lost its last row, or else
+# `NEVER_DROPPED`.
 DroppedLevels = Mapping[str, Ints]
 
 
@@ -129,7 +131,8 @@ class RowFilter(NamedTuple):
     weights: Node | None = None
     groups: Grouping = Grouping()
     dropped_levels: DroppedLevels = {}
-    separated: Bools | None = None  # by row of the input: the fixed effects predict it perfectly
+    # The sorted indices of the input rows that the fixed effects predict perfectly.
+    separated: Ints | None = None
     only_groups: Bools | None = None  # by group, to limit a pass to some of the groups
     dropped_batches: DroppedBatches | None = None
 
@@ -224,15 +227,11 @@ class RowFilter(NamedTuple):
 
         if self.separated is not None:
             input_rows = block.input_rows(np.arange(block.size))
-            drop(DropReason("separation"), self.separated[input_rows], among=used)
+            drop(DropReason("separation"), codes_among(self.separated, input_rows) >= 0, among=used)
 
         if self.dropped_levels:
-            # A row was dropped at the first step that emptied one of its levels.
-            by_effect = [steps[block.codes(key)] for key, steps in self.dropped_levels.items()]
-            step = np.minimum.reduce(by_effect)
-            turn = np.where(step == NEVER_DROPPED, -1, step % len(PRUNING_REASONS))
-            for index, kind in enumerate(PRUNING_REASONS):
-                drop(DropReason(kind), turn == index, among=used)
+            for kind, is_pruned in self._pruned_rows(block).items():
+                drop(DropReason(kind), is_pruned, among=used)
         return Screening(used, weights, dropped)
 
     def checked_weights(self, block: Block, used: Bools | None, strict: bool = True) -> Floats:
@@ -260,6 +259,19 @@ class RowFilter(NamedTuple):
         """Return an expression's value in every row of a block."""
         values = evaluate_in_doubles(node, ColumnScope(block, self.comparisons))
         return np.broadcast_to(values, block.size)
+
+    def _pruned_rows(self, block: Block) -> dict[str, Bools]:
+        """Flag the rows whose levels were dropped, for each of the `PRUNING_REASONS` in a block."""
+        # A row was dropped at the first step that emptied one of its levels.
+        by_effect = [steps.take(block.codes(key)) for key, steps in self.dropped_levels.items()]
+        step = reduce(np.minimum, by_effect)
+        rows = np.flatnonzero(step != NEVER_DROPPED)
+        turns = step[rows] % len(PRUNING_REASONS)
+        flags = {}
+        for turn in distinct(turns):
+            flags[PRUNING_REASONS[turn]] = np.zeros(block.size, dtype=bool)
+            flags[PRUNING_REASONS[turn]][rows[turns == turn]] = True
+        return flags
 
     def _missing_values(self, rule: MissingValueRule, block: Block) -> dict[str, Bools]:
         """Flag, for each column of a rule, the rows that a missing value in it drops."""

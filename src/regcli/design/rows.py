@@ -107,7 +107,7 @@ class ComputedFactor(NamedTuple):
         return codes_among(self.values, np.broadcast_to(values, rows.size))
 
 
-def codes_among(levels: Floats, values: Floats) -> Ints:
+def codes_among(levels: Floats | Ints, values: Floats | Ints) -> Ints:
     """Return each value's position among the sorted levels, or -1 if it is none of them."""
     codes = np.searchsorted(levels, values)
     is_level = np.append(levels, np.nan)[codes] == values

@@ -6,7 +6,7 @@ and its `add` merges the parts in row order.
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from regcli.linalg.problem import Problem, WorkingRows, run_matrix_pass
 from regcli.numeric.arrays import Floats, Ints, diagonal, r_factor
 from regcli.numeric.double_double import DoubleDouble
 from regcli.sources.table import Table
+
+if TYPE_CHECKING:
+    from regcli.linalg.absorption import EffectEquations
 
 
 class CrossProducts(NamedTuple):
@@ -31,8 +34,9 @@ class CrossProducts(NamedTuple):
     # (group, column): the diagonal as it was summed, before the final centring cancelled any of
     # it. This bounds the rounding error of `gram`.
     raw_squares: Floats
-    log_weights: Floats  # (group,): Σ log w
+    log_weights: Floats  # (group,): Σ log w, for the user's weights
     faults: dict[int, DataError]  # the first value that is not finite, for each group that has one
+    effect_equations: "EffectEquations | None" = None  # for the columns of Z, if they were summed
 
     @property
     def weight(self) -> Floats:
@@ -70,42 +74,48 @@ class CrossProducts(NamedTuple):
 
 
 def sum_cross_products(
-    table: Table, problem: Problem, others: Sequence[Accumulator] = ()
+    table: Table, problem: Problem, others: Sequence[Accumulator] = (), centre: Floats | None = None
 ) -> CrossProducts:
-    """Sum the cross-products in one pass, which the accumulators in `others` share."""
-    sums = _GramSums(problem)
-    # The others come first, because measuring the cross-products centres a block in place.
-    run_matrix_pass(table, problem, [*others, sums], "Fitting")
+    """Sum the cross-products in one pass, which the accumulators in `others` share.
+
+    A (group, column) `centre` near the means is subtracted from the columns, for those accumulators
+    too. Without one, they see the columns as given, and each block is then centred by itself.
+    """
+    sums = _GramSums(problem, centre)
+    # The others come first, because measuring the cross-products may centre a block in place.
+    run_matrix_pass(table, problem._replace(shift=centre), [*others, sums], "Fitting")
     return sums.centred_at_means()
 
 
 class _GramPart(NamedTuple):
-    """The cross-products of one block, with each segment centred at its means in that block."""
+    """The cross-products of one block."""
 
     ids: Ints  # (segment,): the group of each segment
-    shift: Floats  # (segment, column)
+    shift: Floats | None  # (segment, column): the means that the block was centred at, if any
     gram: Floats  # (segment, column, column)
     log_weights: Floats  # (segment,)
     faults: dict[int, DataError]
 
 
 class _GramSums:
-    """An accumulator of cross-products, centred at the means of each group's first block."""
+    """An accumulator of cross-products about a given centre, or each group's first means."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, centre: Floats | None) -> None:
         n_groups, width = problem.design.active.shape
-        self.measure = _measure_gram
+        self.measure = partial(_measure_gram, centre is not None)
         self._dense_indices = problem.design.dense_indices
         self._gram = np.zeros((n_groups, width, width))
-        self._shift = np.zeros((n_groups, width))
+        self._shift = np.zeros((n_groups, width)) if centre is None else centre
         self._log_weights = np.zeros(n_groups)
         self._faults: dict[int, DataError] = {}
 
     def add(self, part: _GramPart) -> None:
-        is_first_block = self._gram[part.ids, CONSTANT, CONSTANT] == 0
-        self._shift[part.ids[is_first_block]] = part.shift[is_first_block]
-        offsets = part.shift - self._shift[part.ids]
-        add_at(self._gram, part.ids, _add_offsets_in_place(part.gram, offsets, self._dense_indices))
+        if part.shift is not None:
+            is_first_block = self._gram[part.ids, CONSTANT, CONSTANT] == 0
+            self._shift[part.ids[is_first_block]] = part.shift[is_first_block]
+            offsets = part.shift - self._shift[part.ids]
+            _add_offsets_in_place(part.gram, offsets, self._dense_indices)
+        add_at(self._gram, part.ids, part.gram)
         self._log_weights[part.ids] += part.log_weights
         self._faults = part.faults | self._faults  # The earlier fault of a group wins.
 
@@ -121,22 +131,30 @@ class _GramSums:
         return CrossProducts(gram, means, raw_squares, self._log_weights, self._faults)
 
 
-def _measure_gram(rows: WorkingRows) -> _GramPart:
-    """Centre a block's dense columns in place, and return its cross-products."""
+def _measure_gram(is_centred: bool, rows: WorkingRows) -> _GramPart:
+    segments = rows.segments
+    shift = None if is_centred else _centre_in_place(rows)
+    if rows.rows.weights is None:
+        log_weights = np.zeros(segments.count)
+    else:
+        log_weights = segments.sum(np.log(rows.rows.weights))
+    return _GramPart(segments.ids, shift, rows.weighted_matrix().gram(), log_weights, rows.faults)
+
+
+def _centre_in_place(rows: WorkingRows) -> Floats:
+    """Subtract from a block's dense columns their (segment, column) means, and return those."""
     matrix = rows.matrix
     segments = rows.segments
     if rows.weights is None:
         column_sums = segments.sum(matrix.dense)
-        log_weights = np.zeros(segments.count)
     else:
         column_sums = segments.cross(matrix.dense, rows.weights[None])[..., 0]
-        log_weights = segments.sum(np.log(rows.weights))
 
     shift = np.zeros((segments.count, matrix.width))
     shift[:, matrix.column_indices] = column_sums / column_sums[:, CONSTANT, None]
     shift[:, CONSTANT] = 0
     matrix.subtract(segments.repeat(shift[:, matrix.column_indices]))
-    return _GramPart(segments.ids, shift, rows.weighted_matrix().gram(), log_weights, rows.faults)
+    return shift
 
 
 def _add_offsets_in_place(gram: Floats, offsets: Floats, dense_indices: Ints) -> Floats:

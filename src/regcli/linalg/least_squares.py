@@ -1,8 +1,8 @@
 """Weighted least squares: minimise Σ w (y - x'b)² in every group, with its fixed effects.
 
 Every estimator is built on this step. The `Problem` supplies each block's weights and response,
-so an estimator that iterates is a loop around `least_squares`. Cross-products take one pass over
-the data, and fixed effects take another. More passes follow only where digits are at risk: QR in
+so an estimator that iterates is a loop around `least_squares`. Cross-products and fixed effects
+take one pass over the data. More passes follow only where digits are at risk: QR in
 `decomposition.py`, and iterative refinement here.
 
 Coefficients are held in three bases.
@@ -26,7 +26,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from regcli.design.coding import ALL_BUT_CONSTANT, CONSTANT, RESPONSE, NamedReference
-from regcli.design.passes import GroupSums
+from regcli.design.passes import Accumulator, GroupSums
 from regcli.linalg.cross_products import CrossProducts, Gradient, sum_cross_products
 from regcli.linalg.decomposition import ColumnSums, Decomposition, decompose
 from regcli.linalg.error_bounds import shows_rounding
@@ -47,7 +47,8 @@ from regcli.sources.table import Table
 
 # The code for fixed effects is loaded only by models that have them.
 if TYPE_CHECKING:
-    from regcli.linalg.absorption import Absorber, EffectStructure
+    from regcli.linalg.absorption import Absorber
+    from regcli.linalg.effect_structure import EffectStructure
 
 # Up to this many cells in the design matrix, QR and refinement are used even for the last digits.
 _SMALL_PROBLEM_CELLS = 30_000
@@ -190,14 +191,17 @@ def least_squares(
         baselines: The reference levels to drop first if their term is collinear.
         products: The cross-products of exactly this problem, if they are known. They save a pass.
     """
-    problem, sums = _centre(problem, products or sum_cross_products(table, problem), failed)
+    if products is None or (effects and not products.effect_equations):
+        products = sum_normal_equations(table, problem, effects)
+    problem, sums = _centre(problem, products, failed)
     weight = sums.gram[:, CONSTANT, CONSTANT].copy()
 
     absorber = None
-    if effects:
+    if products.effect_equations:
         from regcli.linalg.absorption import absorb
 
-        problem, absorber, within_gram = absorb(table, problem, effects, sums.gram)
+        absorber = products.effect_equations.absorber
+        problem, within_gram = absorb(problem, products.effect_equations, sums.gram)
         sums = sums._replace(gram=within_gram)
 
     is_small = bool(rows.sum() * problem.design.width <= _SMALL_PROBLEM_CELLS)
@@ -227,6 +231,18 @@ def least_squares(
     if not to_refine.any():
         return solution
     return refine_solution(table, solution, to_refine)
+
+
+def sum_normal_equations(
+    table: Table,
+    problem: Problem,
+    effects: "EffectStructure | None",
+    others: Sequence[Accumulator] = (),
+) -> CrossProducts:
+    """Sum all that `least_squares` needs in one pass, which the accumulators in `others` share."""
+    if effects:
+        return effects.sum_equations(problem, others)
+    return sum_cross_products(table, problem, others)
 
 
 def _centre(problem: Problem, products: CrossProducts, failed: Bools) -> tuple[Problem, ColumnSums]:

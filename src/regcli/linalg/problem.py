@@ -82,10 +82,17 @@ class Problem(NamedTuple):
     row_filter: RowFilter
     design: Design
     working_response: WorkingResponseFunction | None = None
+    keeps_weights: bool = False  # whether the working response leaves the user's weights alone
     shift: Floats | None = None  # (group, column): subtracted from each dense column
     effects: _EffectsOnColumns = {}  # subtracted from the columns, to demean them
     corrections: _EffectsOnColumns = {}  # refinements of `effects`, subtracted in double-double
     extended: bool = False  # whether the working response needs double-double
+
+    @property
+    def is_weighted(self) -> bool:
+        """Tell whether the rows have weights, either the user's or the estimator's."""
+        is_reweighted = self.working_response is not None and not self.keeps_weights
+        return is_reweighted or self.row_filter.weights is not None
 
     def evaluate(self, rows: UsedRows, extended: bool = False) -> WorkingRows:
         """Build a block's matrix in the working basis. `extended` asks for double-double."""
@@ -104,7 +111,7 @@ class Problem(NamedTuple):
         if self.shift is not None:
             matrix.subtract(matrix.by_row(self.shift))
         for key, by_level in [*self.effects.items(), *self.corrections.items()]:
-            matrix.subtract(np.take(by_level, rows.codes(key), axis=1), ALL_BUT_CONSTANT)
+            matrix.subtract(by_level.take(rows.codes(key), axis=1, mode="clip"), ALL_BUT_CONSTANT)
         return WorkingRows(rows, evaluated, working_response)
 
     def focused(self, groups: Bools) -> "Problem":

@@ -38,25 +38,23 @@ class IterativeSolver:
     Well-mixed data converges in a few steps with the Jacobi (diagonal) preconditioner. Sparsely
     connected data would need as many steps as its longest chain of levels. But in exactly that
     case a sparse factorisation is cheap, and it becomes the preconditioner.
-
-    `main_inverse` is the diagonal of inverse(D'WD).
     """
 
-    def __init__(self, tables: CrossTables, main_inverse: Floats) -> None:
+    def __init__(self, tables: CrossTables) -> None:
         self._level_weights = tables.level_weights
         self._has_further_effects = bool(tables.between_others)  # more than two in all
-        tables, main_inverse = _without_stayers(tables, main_inverse)
+        tables = _without_stayers(tables)
 
         self._schur: CrossTable | None = None
         self._multiply: _Operator
         if _schur_multiplications(tables) < _MAX_SCHUR_MULTIPLICATIONS:
-            self._schur = _join_blocks(tables.schur_blocks(main_inverse, sparse.diags_array))
+            self._schur = _join_blocks(tables.schur_blocks(sparse.diags_array))
             self._multiply = self._schur.dot
             schur_diagonal = self._schur.diagonal()
         else:
             gram = _join_blocks(tables.gram_blocks(sparse.diags_array))
-            self._multiply = partial(_multiply_by_schur, gram, tables, main_inverse)
-            eliminated = [(table * table).T @ main_inverse for table in tables.with_main]
+            self._multiply = partial(_multiply_by_schur, gram, tables)
+            eliminated = [(table * table).T @ tables.main_inverse for table in tables.with_main]
             schur_diagonal = tables.level_weights - np.concatenate(eliminated)
 
         is_linked = schur_diagonal > ISOLATED_LEVEL * self._level_weights
@@ -121,16 +119,16 @@ def connected_sets(table: CrossTable) -> tuple[Ints, Ints]:
     return labels[:n_rows], labels[n_rows:]
 
 
-def _without_stayers(tables: CrossTables, main_inverse: Floats) -> tuple[CrossTables, Floats]:
+def _without_stayers(tables: CrossTables) -> CrossTables:
     """Drop the main levels that occur with only one other level, such as workers who never move.
 
     With exactly two fixed effects, those levels cancel out of the Schur complement.
     """
     if tables.between_others:
-        return tables, main_inverse
+        return tables
     table = tables.with_main[0]
     movers = _stored_cells_per_row(table) > 1
-    return CrossTables([table[movers]], {}), main_inverse[movers]
+    return CrossTables(tables.main_weights[movers], [table[movers]], {})
 
 
 def _schur_multiplications(tables: CrossTables) -> float:
@@ -162,11 +160,9 @@ def _join_blocks(blocks: list[list[CrossTable]]) -> CrossTable:
     return sparse.block_array(sparse_blocks, format="csr")
 
 
-def _multiply_by_schur(
-    gram: CrossTable, tables: CrossTables, main_inverse: Floats, values: Floats
-) -> Floats:
+def _multiply_by_schur(gram: CrossTable, tables: CrossTables, values: Floats) -> Floats:
     """Return (F'WF - F'WD inverse(D'WD) D'WF) values, where `gram` is F'WF."""
-    means_by_main_level = tables.to_main_levels(values) * main_inverse[:, None]
+    means_by_main_level = tables.to_main_levels(values) * tables.main_inverse[:, None]
     return np.asarray(gram @ values - tables.to_other_levels(means_by_main_level))
 
 

@@ -15,9 +15,9 @@ from regcli.design.model_frame import Failures, ModelFrame, droppable_references
 from regcli.design.passes import Accumulator
 from regcli.errors import DataError
 from regcli.formula.terms import Formula
-from regcli.linalg.cross_products import CrossProducts, sum_cross_products
+from regcli.linalg.cross_products import CrossProducts
 from regcli.linalg.estimates import Dispersion, Estimates, SumsOfSquares, Totals
-from regcli.linalg.least_squares import Solution, least_squares
+from regcli.linalg.least_squares import Solution, least_squares, sum_normal_equations
 from regcli.linalg.problem import Problem, ResidualMaker, Residuals
 from regcli.models.residual_moments import Moments
 from regcli.models.traits import Traits
@@ -29,7 +29,7 @@ from regcli.vcov.base import CovarianceEstimator
 from regcli.vcov.covariance import Covariance
 
 if TYPE_CHECKING:
-    from regcli.linalg.absorption import EffectStructure
+    from regcli.linalg.effect_structure import EffectStructure
 
 RowColumn = Callable[[Residuals], Floats]  # It runs on the workers, so it must be picklable.
 
@@ -55,7 +55,9 @@ class FitContext(NamedTuple):
         """Learn a formula's design from the rows of a frame, and sum its cross-products."""
         design = learn_design(frame, formula, failures)
         problem = Problem(frame.row_filter, design)
-        products = sum_cross_products(frame.table, problem)
+        # Only plain least squares solves this very problem, and so needs its sums by level.
+        is_solved = not (frame.options.family or formula.instruments)
+        products = sum_normal_equations(frame.table, problem, effects if is_solved else None)
         failures.add_each(products.faults)
         _require_squarable(design, products, failures)
         _require_varying_response(design, products, frame.n_rows, failures)

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from regcli.design.model_frame import Failures, ModelFrame
 from regcli.design.passes import Accumulator, run_pass
 from regcli.design.request import Request
@@ -21,13 +19,13 @@ from regcli.models.fixed_effects import effect_structure
 from regcli.models.frame_builder import FrameBuilder, SeparatedRowsError
 from regcli.models.ols import Ordinary
 from regcli.models.residual_moments import Moments
-from regcli.numeric.arrays import Floats, any_along
+from regcli.numeric.arrays import Floats, any_along, union
 from regcli.sources.table import Table
 from regcli.vcov.choices import COVARIANCE_ESTIMATORS
 from regcli.vcov.covariance import classical
 
 if TYPE_CHECKING:
-    from regcli.linalg.absorption import EffectStructure
+    from regcli.linalg.effect_structure import EffectStructure
 
 
 def fit_formulas(
@@ -37,7 +35,7 @@ def fit_formulas(
     builder = FrameBuilder(request, table, formulas)
     fits: dict[int, Fit] = {}
     for indices in builder.sharing_rows():
-        shared = _fit_formula_set(builder, indices, needs, table.n_rows)
+        shared = _fit_formula_set(builder, indices, needs)
         fits.update(zip(indices, shared, strict=True))
     return [fits[index] for index in range(len(formulas))]
 
@@ -53,7 +51,7 @@ def gather_again(fit: Fit, needs: ResidualPassNeeds) -> None:
 
 
 def _fit_formula_set(
-    builder: FrameBuilder, indices: Sequence[int], needs: Sequence[ResidualPassNeeds], n_rows: int
+    builder: FrameBuilder, indices: Sequence[int], needs: Sequence[ResidualPassNeeds]
 ) -> list[Fit]:
     """Fit formulas that share their rows. A GLM that must drop separated rows restarts them."""
     separated = None
@@ -62,9 +60,7 @@ def _fit_formula_set(
         try:
             return _fit_on_shared_rows(frames, [needs[index] for index in indices])
         except SeparatedRowsError as error:
-            if separated is None:
-                separated = np.zeros(n_rows, dtype=bool)
-            separated[error.rows] = True
+            separated = union([error.rows] if separated is None else [separated, error.rows])
 
 
 def _fit_on_shared_rows(
@@ -74,10 +70,8 @@ def _fit_on_shared_rows(
     structures: dict[tuple[tuple[str, ...], ...], EffectStructure] = {}
     fits = []
     for frame, formula, formula_needs in zip(frames, frames[0].formulas, needs, strict=True):
-        if frame.effect_codes and formula.fixed_effects and formula.fixed_effects not in structures:
-            structures[formula.fixed_effects] = effect_structure(
-                frame.effect_codes, frame.table, frame.row_filter, formula.fixed_effects
-            )
+        if formula.fixed_effects and formula.fixed_effects not in structures:
+            structures[formula.fixed_effects] = effect_structure(frame, formula.fixed_effects)
         fits.append(
             fit_formula(frame, formula, structures.get(formula.fixed_effects), formula_needs)
         )

@@ -18,8 +18,8 @@ from regcli.design.timeline import in_time_order
 from regcli.errors import DataError, join_words, pluralize
 from regcli.formula.terms import Formula
 from regcli.hints import Flag, Message, join_messages
-from regcli.models.fixed_effects import gather_effect_codes
-from regcli.numeric.arrays import Bools, Ints
+from regcli.models.fixed_effects import prune_levels
+from regcli.numeric.arrays import Ints
 from regcli.sources.cells.kinds import DESCRIBE_HINT
 from regcli.sources.level_codes import combination_name, index_combination, labels_of
 from regcli.sources.table import Table
@@ -82,10 +82,10 @@ class FrameBuilder:
         ).dropped
         return self._divide({cause.column for cause in causes if cause.column})
 
-    def frames(self, numbers: Sequence[int], separated: Bools | None) -> list[ModelFrame]:
+    def frames(self, numbers: Sequence[int], separated: Ints | None) -> list[ModelFrame]:
         """Return a frame for each of these formulas, with the rows that all of them can use.
 
-        `separated` flags further rows of the input to leave out.
+        `separated` has the sorted indices of further rows of the input to leave out.
         """
         formulas = [self._formulas[number] for number in numbers]
         requests = [self._request.for_formula(number) for number in numbers]
@@ -94,9 +94,7 @@ class FrameBuilder:
         row_filter = self._row_filter._replace(missing_value_rules=rules, separated=separated)
 
         models = list(zip(formulas, requests, strict=True))
-        codes = gather_effect_codes(table, row_filter, models)
-        if codes:
-            row_filter = row_filter._replace(dropped_levels=codes.dropped_levels)
+        row_filter, level_counts = prune_levels(table, row_filter, models)
         counts = count_rows(table, row_filter)
         if not counts.used.any():
             raise _no_rows(table, counts)
@@ -111,7 +109,7 @@ class FrameBuilder:
             row_filter=row_filter,
             group_labels=self._group_labels,
             counts=counts,
-            effect_codes=codes,
+            level_counts=level_counts,
             surveyor=Surveyor(table, row_filter, factor_keys),
         )
         return [frame._replace(request=request) for request in requests]

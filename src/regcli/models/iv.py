@@ -85,7 +85,8 @@ class TwoStage(Estimator):
             slope = first_stage.slopes[:, first_stage_column]
             corrections.append(_Correction(int(column), DoubleDouble(regression.residuals), slope))
         second_stage = partial(_second_stage_columns, first_stage.solution.problem, corrections)
-        return context.least_squares(context.problem._replace(working_response=second_stage))
+        problem = context.problem._replace(working_response=second_stage, keeps_weights=True)
+        return context.least_squares(problem)
 
     def statistics(self, fit: Fit) -> dict[str, Floats]:
         estimates = fit.estimates

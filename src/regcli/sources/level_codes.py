@@ -33,6 +33,7 @@ class _ValueRange(NamedTuple):
     low: float
     high: float
     all_integers: bool
+    has_missing: bool
 
 
 def index_numbers(table: Table, name: str, numbers: _RowNumbers) -> Floats:
@@ -47,6 +48,11 @@ def index_numbers(table: Table, name: str, numbers: _RowNumbers) -> Floats:
     low = min(block_range.low for block_range in ranges)
     high = max(block_range.high for block_range in ranges)
     all_integers = all(block_range.all_integers for block_range in ranges)
+    if any(block_range.has_missing for block_range in ranges):
+        table.complete_codes -= {name}
+    else:
+        table.complete_codes |= {name}
+
     dense_limit = max(min(table.n_rows, _MAX_DENSE_RANGE), _ALWAYS_DENSE_RANGE)
     if all_integers and max(-low, high) < EXACT_INTEGER_LIMIT and 0 <= high - low < dense_limit:
         for partition in table.partitions:
@@ -140,10 +146,13 @@ def _packed_codes(first: str, second: str, n_second_levels: int, block: Block) -
 
 def _value_range(numbers: _RowNumbers, block: Block) -> _ValueRange:
     values = numbers(block)
-    if np.isnan(values.max()):  # The maximum reveals a NaN without allocating a mask.
+    high = values.max()
+    has_missing = bool(np.isnan(high))  # The maximum reveals a NaN without allocating a mask.
+    if has_missing:
         values = values[~np.isnan(values)]
+        high = values.max(initial=-np.inf)
     all_integers = bool((values == np.trunc(values)).all())
-    return _ValueRange(values.min(initial=np.inf), values.max(initial=-np.inf), all_integers)
+    return _ValueRange(values.min(initial=np.inf), high, all_integers, has_missing)
 
 
 def _distinct_values(numbers: _RowNumbers, block: Block) -> Floats:

@@ -179,6 +179,8 @@ class Table:
             str, Column
         ] = {}  # how the text of each categorical column was read
         self.levels: dict[str, Levels] = {}
+        # The categorical columns that are known to have no missing value.
+        self.complete_codes: frozenset[str] = frozenset()
         self.pseudo_columns: Collection[
             str
         ] = ()  # the pseudo-columns in use, such as `line` and `file`

@@ -15,7 +15,7 @@ from regcli.rounding import format_number
 from regcli.vcov.covariance import Covariance, Meat, classical
 
 if TYPE_CHECKING:
-    from regcli.linalg.absorption import EffectStructure
+    from regcli.linalg.effect_structure import EffectStructure
 
 
 class CovarianceEstimator(ABC):

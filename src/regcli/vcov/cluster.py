@@ -175,11 +175,9 @@ class Clustered(Sandwich):
 
     def _nested_df(self) -> Floats:
         """Count the parameters of fixed effects that are nested in clusters. They are not in k."""
-        effect_codes = self.frame.effect_codes
-        if not (self.effects and effect_codes):
+        if not self.effects:
             return np.zeros(self.frame.n_groups)
-        keys = self._keys[: len(self._names)]
-        return self.effects.nested_df([effect_codes.codes[key] for key in keys])
+        return self.effects.nested_df(self._keys[: len(self._names)])
 
 
 def _scores_by_cluster(key: str, residuals: Residuals) -> LevelPart:

@@ -2,27 +2,49 @@
 
 Let F be the dummies of these crossed effects, and F̃ the same demeaned by the nested effects. The
 fit's columns and residuals are already orthogonal to the nested effects, within each cluster. So
-their products with F̃ are those with F, which are sums by cluster and level. F̃'WF̃ follows from the
-codes and the weights alone.
+their products with F̃ are those with F, which are sums by cluster and level. F̃'WF̃ follows from sums
+of the weights alone.
 """
 
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
 from regcli.design.matrix import Matrix
-from regcli.design.passes import Accumulator, LevelPart, LevelSums, RowValues, add_at, sums_by_level
-from regcli.linalg.absorption import Absorber, EffectStructure
-from regcli.linalg.cross_tables import Effect
+from regcli.design.passes import (
+    Accumulator,
+    CellPart,
+    CellSums,
+    LevelPart,
+    LevelSums,
+    add_at,
+    sums_by_cell,
+    sums_by_level,
+)
+from regcli.design.rows import Rows
+from regcli.linalg.absorption import Absorber
+from regcli.linalg.cross_tables import Effect, EffectLayout, Tabulation
+from regcli.linalg.effect_structure import EffectStructure
 from regcli.linalg.problem import Residuals
-from regcli.numeric.arrays import Floats, Ints, bin_sums, outer, stably_sorted
+from regcli.numeric.arrays import Floats, Ints, diagonal, outer, stably_sorted
 from regcli.numeric.segments import Segments
 from regcli.numeric.tolerances import NULL_EIGENVALUE
 from regcli.vcov.cluster_levels import ClusterLevels
 
 _Columns = Callable[[Residuals], Matrix]
+
+
+class _Dummies(NamedTuple):
+    """The columns of F that belong to one crossed effect."""
+
+    key: str
+    column_of_level: Ints
+
+    def column_of_rows(self, rows: Rows) -> Ints:
+        return self.column_of_level[rows.codes(self.key)]
 
 
 class CrossedEffects:
@@ -31,20 +53,18 @@ class CrossedEffects:
     The groups of --by have separate levels, but they share the numbering of these columns.
     """
 
-    def __init__(
-        self, structure: EffectStructure, levels: ClusterLevels, cluster_of_row: Ints
-    ) -> None:
+    def __init__(self, structure: EffectStructure, levels: ClusterLevels) -> None:
         self._structure = structure
         self._levels = levels
-        self._cluster_of_row = cluster_of_row
         self._nested: list[Effect] = []
-        self._crossed: list[tuple[Effect, Ints]] = []  # each with the column of every level
+        self._crossed: list[_Dummies] = []
         self.n_columns = 0
         for effect in structure.effects:
-            if structure.is_nested(effect, cluster_of_row).all():
+            if structure.nesting(effect, levels.key).is_nested.all():
                 self._nested.append(effect)
             else:
-                self._crossed.append((effect, self.n_columns + _positions_in_groups(effect)))
+                column_of_level = self.n_columns + _positions_in_groups(effect)
+                self._crossed.append(_Dummies(effect.key, column_of_level))
                 self.n_columns += int(structure.levels(effect).max())
 
     @property
@@ -54,18 +74,32 @@ class CrossedEffects:
 
     def accumulators(self, width: int, columns: _Columns) -> Sequence[Accumulator]:
         """Return the sums for the products of F with some columns, which number `width`."""
-        self._weights = RowValues(self._structure.rows, np.float64, _weights_of_block)
-        measure = partial(_sums_by_cell, columns, self._levels.key, self.n_columns)
-        n_cells = self._levels.size * self.n_columns
+        n_clusters = self._levels.size
+        measure = partial(_sum_columns, columns, self._levels.key, self.n_columns)
         sums = [
-            LevelSums(width, n_cells, partial(measure, effect.key, column_of_level))
-            for effect, column_of_level in self._crossed
+            LevelSums(width, n_clusters * self.n_columns, partial(measure, dummies))
+            for dummies in self._crossed
         ]
         # The effects fill different cells, so they can share one array.
         self._cell_sums = sums[0].totals
         for other in sums[1:]:
             other.totals = self._cell_sums
-        return [self._weights, *sums]
+
+        pairs = list(product(self._crossed, repeat=2))
+        self._pair_weights = self._weight_sums(self._levels.key, n_clusters, pairs)  # F'WF
+        self._nested_weights = {}  # F'W times the dummies of each nested effect
+        for effect in self._nested:
+            singles = [(dummies,) for dummies in self._crossed]
+            self._nested_weights[effect.key] = self._weight_sums(
+                effect.key, len(effect.counts), singles
+            )
+        accumulators: list[Accumulator] = [*sums, self._pair_weights]
+        accumulators += self._nested_weights.values()
+        if self._nested:
+            self._nested_layout = EffectLayout.of(self._nested)
+            self._nested_tabulation = Tabulation(self._nested_layout, _weighted_rows)
+            accumulators += self._nested_tabulation.accumulators
+        return accumulators
 
     def orthonormal_products(self, clusters: Ints) -> tuple[Floats, Floats]:
         """Return the products of F̃ with itself and with the columns, within some clusters.
@@ -78,46 +112,40 @@ class CrossedEffects:
         sums = self._cell_sums.reshape(-1, self._levels.size, self.n_columns)[:, clusters]
         return transposed @ self._grams[clusters] @ inverse, transposed @ sums.transpose(1, 2, 0)
 
-    @property
-    def _row_weights(self) -> Floats | None:
-        return self._weights.values if len(self._weights.values) else None
+    def _weight_sums(
+        self, key: str, n_levels: int, combinations: Sequence[Sequence[_Dummies]]
+    ) -> CellSums:
+        """Return the sums of the weights by the levels of `key` and by one or two columns of F."""
+        shape = (n_levels, *[self.n_columns] * len(combinations[0]))
+        return CellSums(shape, partial(_sum_weights, key, self.n_columns, combinations))
 
     @cached_property
-    def _columns_of_rows(self) -> list[Ints]:
-        """For each crossed effect, the column of F that each row fills."""
-        return [column_of_level[effect.codes] for effect, column_of_level in self._crossed]
+    def _level_weights(self) -> Floats:
+        """The (group, column) diagonal of F'WF."""
+        weights = np.zeros((self._structure.groups, self.n_columns))
+        np.add.at(weights, self._levels.groups, diagonal(self._pair_weights.totals))
+        return weights
 
     @cached_property
     def _grams(self) -> Floats:
         """Each cluster's F̃'WF̃."""
-        grams = np.zeros((self._levels.size, self.n_columns, self.n_columns))
-        weights = 1.0 if self._row_weights is None else self._row_weights
-        offsets = self._cluster_of_row * np.intp(self.n_columns)
-        for first, second in product(self._columns_of_rows, repeat=2):
-            np.add.at(grams.reshape(-1), (offsets + first) * self.n_columns + second, weights)
+        grams = self._pair_weights.totals
         if self._nested:
+            grams = grams.copy()
             self._subtract_nested(grams)
         return grams
 
     def _subtract_nested(self, grams: Floats) -> None:
         """Subtract from each cluster's F'WF the part that the nested effects explain."""
-        sums = {effect.key: self._sums_of_dummies(effect) for effect in self._nested}
-        solved = Absorber(self._nested, self._row_weights, self._structure.groups).solve(sums)
+        sums = {key: weights.totals.T for key, weights in self._nested_weights.items()}
+        tables = self._nested_tabulation.tables()
+        solved = Absorber(self._nested_layout, tables, self._structure.groups).solve(sums)
         for effect in self._nested:
-            cluster_of_level = np.zeros(len(effect.counts), np.intp)
-            cluster_of_level[effect.codes] = self._cluster_of_row
+            cluster_of_level = self._structure.nesting(effect, self._levels.key).cluster_of_level
             clusters, levels = stably_sorted(cluster_of_level, effect.counts > 0)
             segments = Segments.of(clusters)
             explained = segments.cross(sums[effect.key][:, levels], solved[effect.key][:, levels])
             add_at(grams, segments.ids, np.negative(explained, out=explained))
-
-    def _sums_of_dummies(self, effect: Effect) -> Floats:
-        """Return the weighted (column, level) sums of F within the levels of a fixed effect."""
-        n_levels = len(effect.counts)
-        sums = np.zeros(self.n_columns * n_levels)
-        for columns in self._columns_of_rows:
-            sums += bin_sums(columns * n_levels + effect.codes, self._row_weights, len(sums))
-        return sums.reshape(self.n_columns, n_levels)
 
     @cached_property
     def _inverse_roots(self) -> Floats:
@@ -127,12 +155,7 @@ class CrossedEffects:
         # A cluster of no group has no rows, so it adds only zeros.
         np.add.at(totals, self._levels.groups, self._grams)
 
-        level_weights = np.zeros((n_groups, self.n_columns))
-        for effect, column_of_level in self._crossed:
-            used = effect.counts > 0
-            weights = bin_sums(effect.codes, self._row_weights, len(used))
-            level_weights[effect.group[used], column_of_level[used]] = weights[used]
-        scale = np.where(level_weights > 0, level_weights, np.inf) ** -0.5
+        scale = np.where(self._level_weights > 0, self._level_weights, np.inf) ** -0.5
 
         eigenvalues, eigenvectors = np.linalg.eigh(totals * outer(scale, scale))
         lengths = np.sqrt(np.where(eigenvalues < NULL_EIGENVALUE, np.inf, eigenvalues))
@@ -149,19 +172,28 @@ def _positions_in_groups(effect: Effect) -> Ints:
     return positions
 
 
-def _weights_of_block(residuals: Residuals) -> Floats | None:
-    return residuals.working.weights
+def _weighted_rows(residuals: Residuals) -> tuple[Rows, Floats | None]:
+    return residuals.rows, residuals.working.weights
 
 
-def _sums_by_cell(
-    columns: _Columns,
-    cluster_key: str,
-    n_columns: int,
-    effect_key: str,
-    column_of_level: Ints,
-    residuals: Residuals,
+def _sum_columns(
+    columns: _Columns, cluster_key: str, n_columns: int, dummies: _Dummies, residuals: Residuals
 ) -> LevelPart:
     """Sum the weighted columns within each combination of a cluster and a level of one effect."""
     rows = residuals.rows
-    cells = rows.codes(cluster_key) * np.intp(n_columns) + column_of_level[rows.codes(effect_key)]
+    cells = rows.codes(cluster_key) * np.intp(n_columns) + dummies.column_of_rows(rows)
     return sums_by_level(columns(residuals), cells, residuals.working.weights)
+
+
+def _sum_weights(
+    key: str, n_columns: int, combinations: Sequence[Sequence[_Dummies]], residuals: Residuals
+) -> CellPart:
+    """Sum the weights by the levels of `key` and the columns of F, for each combination."""
+    rows, weights = _weighted_rows(residuals)
+    parts = []
+    for combination in combinations:
+        cells = rows.codes(key)
+        for dummies in combination:
+            cells = cells * np.intp(n_columns) + dummies.column_of_rows(rows)
+        parts.append(sums_by_cell(cells, weights))
+    return CellPart.joined(parts)

@@ -40,7 +40,7 @@ from regcli.vcov.cluster_levels import (
 from regcli.vcov.covariance import Covariance
 
 if TYPE_CHECKING:
-    from regcli.linalg.absorption import EffectStructure
+    from regcli.linalg.effect_structure import EffectStructure
     from regcli.vcov.crossed_effects import CrossedEffects
 
 _JACKKNIFE = Flag("--se", "jackknife")
@@ -215,11 +215,11 @@ def _unsuited_model_error(frame: ModelFrame, formula: Formula) -> UsageError | N
 def _crossed_effects(
     frame: ModelFrame, effects: "EffectStructure | None", levels: ClusterLevels
 ) -> "CrossedEffects | None":
-    if not (effects and frame.effect_codes):
+    if not effects:
         return None
     from regcli.vcov.crossed_effects import CrossedEffects
 
-    crossed = CrossedEffects(effects, levels, frame.effect_codes.codes[levels.key])
+    crossed = CrossedEffects(effects, levels)
     return crossed if crossed.n_columns else None
 
 

@@ -17,8 +17,8 @@ from regcli.design.rows import UsedRows
 from regcli.design.survey import count_rows
 from regcli.errors import DataError
 from regcli.hints import DESCRIBE, Message
-from regcli.linalg.cross_products import CrossProducts, sum_cross_products
-from regcli.linalg.least_squares import Solution
+from regcli.linalg.cross_products import CrossProducts
+from regcli.linalg.least_squares import Solution, sum_normal_equations
 from regcli.linalg.problem import Problem, WorkingResponse, WorkingRows, run_matrix_pass
 from regcli.models.estimator import FitContext
 from regcli.models.glm.families import Family
@@ -195,15 +195,16 @@ class _Iteration:
         The result is the new point, and the cross-products for the next step from there.
         """
         table = self._context.frame.table
+        effects = self._context.effects
         while True:
             is_long = self._distance(proposed, accepted.predictor) > SAFE_STEP
             is_long &= ~self._failures.failed
             if not is_long.any():  # a short step is safe, so its loss is not worked out
-                products = sum_cross_products(table, self.problem(proposed))
+                products = sum_normal_equations(table, self.problem(proposed), effects)
                 return _AcceptedPoint(proposed, accepted.loss), products
 
             sums = GroupSums(len(is_long), partial(sum_loss, self._family))
-            products = sum_cross_products(table, self.problem(proposed), [sums])
+            products = sum_normal_equations(table, self.problem(proposed), effects, [sums])
             highest_loss = accepted.loss + SUM_ROUNDING * np.abs(accepted.loss)
             is_worse = is_long & ~(sums["loss"] <= highest_loss)
             if not is_worse.any():
