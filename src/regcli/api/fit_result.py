@@ -28,6 +28,7 @@ from regcli.api.signatures import (
     ReadKeywords,
     Strings,
     StyleKeywords,
+    SupportsArray,
     add_section,
     checked_digits,
     checked_path,
@@ -45,6 +46,7 @@ from regcli.errors import UsageError, quoted
 from regcli.files import require_writable
 from regcli.glossary import SCHEMA
 from regcli.models.estimator import Fit
+from regcli.models.fitting import summarised
 from regcli.models.support import all_supported_plots
 from regcli.options import (
     Allowances,
@@ -88,7 +90,7 @@ def fit(
     formula: str | Sequence[str],
     *,
     family: FamilyChoice | Sequence[FamilyChoice] | None = None,
-    quantile: float | Sequence[float] | None = None,
+    quantile: float | Sequence[float] | SupportsArray | None = None,
     se: StandardErrorKind | Sequence[StandardErrorKind] | list[str] | None = None,
     cluster: ColumnOrValues | None = None,
     weights: ColumnOrValues | None = None,
@@ -113,7 +115,7 @@ def fit(
         "logit" for logistic regression, "probit", "poisson" or "negbin" for counts, or "gamma" for
         positive amounts. The default is linear regression by least squares.
         A list gives one family for each model in the table.
-    quantile : float or list, optional
+    quantile : float or array-like, optional
         Model this quantile of the response instead of its mean, such as 0.5 for the median. A list
         gives one quantile for each model in the table.
     se : str or list, optional
@@ -181,8 +183,13 @@ def fit(
     analyses = build_options(AnalysisOptions, all_options)
     style = build_options(TableStyle, all_options)
     executor = executor_for(inputs, all_options)
+    # Analyses and styles can be refused, and a cluster may be gone later, so those cannot wait.
+    can_wait = analyses == AnalysisOptions() and style == TableStyle() and not executor.remote
     try:
-        outcome = command.fit(request, analyses.for_table(style), executor).styled(style)
+        if can_wait:
+            outcome = command.fit_coefficients(request, executor)
+        else:
+            outcome = command.fit(request, analyses.for_table(style), executor).styled(style)
     finally:
         # The executor stays open, because the result makes further passes over the data.
         executor.release_threads()
@@ -206,7 +213,8 @@ class Result(BaseResult, FitAttributes):
     with the model or the option that produces them. With several formulas or with `by`, the keys
     of each fit are in `models` instead, and ``result[0]`` selects the first formula.
 
-    A result keeps a copy of the columns that the model uses, and so does a pickle of it.
+    A result keeps a copy of the columns that the model uses, and so does a pickle of it. The
+    summary statistics and the notes are computed from that copy when they are first used.
 
     Tables are pandas DataFrames. If the data came from polars, the terms and groups in the index
     are columns too, so that ``polars.from_pandas(result.coefficients)`` keeps them.
@@ -223,8 +231,10 @@ class Result(BaseResult, FitAttributes):
         row_index: pd.Index[Any] | None,
         from_polars: bool,
     ) -> None:
-        self._outcome = outcome
         self._fits = outcome.fits
+        self._coefficient_report = outcome.report
+        if all(fitted.is_summarised for fitted in outcome.fits):
+            self._outcome = outcome
         self._analyses = analyses
         self._style = style
         self._input_paths = input_paths
@@ -254,8 +264,8 @@ class Result(BaseResult, FitAttributes):
 
         It has the index of the data. A row that the fit dropped contains NaN.
         """
-        with self._using_executor():
-            return frames.from_rows(residual_rows(self._fits), self._row_index)
+        with self._using_executor() as fits:
+            return frames.from_rows(residual_rows(fits), self._row_index)
 
     @cached_property
     def notes(self) -> list[dict[str, Any]]:
@@ -279,8 +289,8 @@ class Result(BaseResult, FitAttributes):
     def model(self) -> Model:
         """The `Model`, which can predict and be a check's baseline. It contains no data rows."""
         self._require_one_formula("Saving or predicting")
-        with self._using_executor():
-            saved = analyse_again(self._fits, AnalysisOptions(model=True)).saved_model()
+        with self._using_executor() as fits:
+            saved = analyse_again(fits, AnalysisOptions(model=True)).saved_model()
         return Model(saved, from_polars=self._from_polars)
 
     @public
@@ -554,7 +564,7 @@ class Result(BaseResult, FitAttributes):
         """
         if not isinstance(number, int):
             raise UsageError("The index of a result must be the position of a formula, from 0.")
-        selected_fit = self._fits[number]
+        selected_fit = self._outcome.fits[number]
         results = self._outcome.report.models[number]
         return Result(
             Outcome(Report([results]), [selected_fit]),
@@ -571,9 +581,15 @@ class Result(BaseResult, FitAttributes):
         return {name: getattr(self, name) for name in kept_names}
 
     @cached_property
+    @public
     def _outcome(self) -> Outcome:
-        """The fits with their report. The constructor sets it, so only a copy computes it here."""
+        """The fits with their whole report. The constructor sets it if `fit` had to compute it."""
         return self._analyse(self._analyses.for_table(self._style), self._style)
+
+    @cached_property
+    def _coefficient_report(self) -> Report:
+        """A report with the coefficients. The constructor sets it, so only a copy computes it."""
+        return self._outcome.report
 
     @property
     def _was_filtered_by_array(self) -> bool:
@@ -614,8 +630,8 @@ class Result(BaseResult, FitAttributes):
                 raise UsageError(
                     f"This result does not contain the column {quoted(name)}.", hint=hint
                 )
-        with self._using_executor():
-            return analyse_again(self._fits, analyses).styled(style)
+        with self._using_executor() as fits:
+            return analyse_again(fits, analyses).styled(style)
 
     def _analysis_table(
         self, table_name: str, index_columns: Sequence[str], **options: Any
@@ -630,7 +646,7 @@ class Result(BaseResult, FitAttributes):
         return frames.for_caller(table, self._from_polars)
 
     def _coefficient_table(self) -> pd.DataFrame:
-        return frames.from_report(self._outcome.report, "coefficients", ["term"])
+        return frames.from_report(self._coefficient_report, "coefficients", ["term"])
 
     def _require_one_formula(self, subject: str) -> Fit:
         """Return the only fit, or raise a `UsageError` if there are several formulas."""
@@ -642,12 +658,18 @@ class Result(BaseResult, FitAttributes):
         return self._fits[0]
 
     @contextmanager
-    def _using_executor(self) -> Iterator[None]:
-        """Stop the executor's threads after a pass, so that none outlives the call."""
-        try:
-            yield
-        finally:
-            self._fits[0].frame.table.executor.release_threads()
+    def _using_executor(self) -> Iterator[Sequence[Fit]]:
+        """Give one caller at a time the fits, ready for any analysis.
+
+        The executor's threads are stopped afterwards, so that none outlives the call.
+        """
+        executor = self._fits[0].frame.table.executor
+        with executor.lock:
+            try:
+                self._fits = [summarised(fitted) for fitted in self._fits]
+                yield self._fits
+            finally:
+                executor.release_threads()
 
 
 if Result.__doc__:  # `python -OO` removes docstrings.

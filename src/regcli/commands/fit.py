@@ -9,13 +9,14 @@ import numpy as np
 
 from regcli import glossary
 from regcli.design.column_plan import column_names
-from regcli.design.model_data import load
+from regcli.design.model_data import LoadedRequest, load
 from regcli.design.request import Request
 from regcli.errors import UsageError
 from regcli.execute.executor import Executor
 from regcli.formula.parser import parse_expression
 from regcli.formula.terms import Formula
 from regcli.hints import Flag, Message
+from regcli.inference.summary import Coefficients
 from regcli.models.estimator import Analysis, Fit, ResidualPassNeeds
 from regcli.models.fitting import fit_formulas, gather_again
 from regcli.models.support import require_supported
@@ -34,6 +35,25 @@ _REPEATED_OPTIONS = (*ESTIMATOR_OPTIONS, "weights", "where", "time", "panel")  #
 @np.errstate(all="ignore")
 def fit(request: Request, asked: AnalysisOptions, executor: Executor) -> "Outcome":
     """Read the data, fit each formula, and run the analyses that are asked for."""
+    return fit_loaded(*_load(request, asked, executor), asked)
+
+
+@np.errstate(all="ignore")
+def fit_coefficients(request: Request, executor: Executor) -> "Outcome":
+    """Read the data and fit each formula, but report only the coefficients.
+
+    The fits must be `summarised` before any other analysis is run on them.
+    """
+    asked = AnalysisOptions()
+    request, table, formulas = _load(request, asked, executor)
+    needs = [ResidualPassNeeds(summary=False)] * len(formulas)
+    fits = fit_formulas(_without_tables(request), table, formulas, needs)
+    models = [_results(fitted, [Coefficients()], asked) for fitted in fits]
+    return Outcome(Report(models), fits)
+
+
+def _load(request: Request, asked: AnalysisOptions, executor: Executor) -> LoadedRequest:
+    """Check a request, and read the columns that it and the analyses need."""
     request = request.validated()
     _require_possible(request, asked, len(request.formulas))
     request = request._replace(extra_columns=[*request.extra_columns, *plotted_columns(asked)])
@@ -42,7 +62,12 @@ def fit(request: Request, asked: AnalysisOptions, executor: Executor) -> "Outcom
         from regcli.persist.history import with_history
 
         request = with_history(request, table, formulas[0])
-    return fit_loaded(request, table, formulas, asked)
+    return LoadedRequest(request, table, formulas)
+
+
+def _without_tables(request: Request) -> Request:
+    """Return the request that a fit keeps, with the names of its files but no table in memory."""
+    return request._replace(data=[source for source in request.data if isinstance(source, str)])
 
 
 def fit_loaded(
@@ -53,9 +78,7 @@ def fit_loaded(
     per_formula = _options_per_formula(formulas, table, asked)
     analyses = [_make_analyses(options) for options in per_formula]
     needs = list(map(_residual_pass_needs, analyses, per_formula))
-    # A fit keeps the names of its files, but never a table in memory.
-    paths = [source for source in request.data if isinstance(source, str)]
-    fits = fit_formulas(request._replace(data=paths), table, formulas, needs)
+    fits = fit_formulas(_without_tables(request), table, formulas, needs)
     return _analyse(fits, analyses, per_formula)
 
 

@@ -1,5 +1,6 @@
 """The interface of an executor, and the helpers that its implementations share."""
 
+import threading
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -27,6 +28,8 @@ class Executor(ABC):
 
     def __init__(self, progress: Progress | None = None) -> None:
         self.progress: Progress = progress or _ignore_progress
+        # Callers that share an executor hold this, or one could release the threads of another.
+        self.lock = threading.RLock()
 
     @abstractmethod
     def map(self, function: Callable[..., Result], tasks: Iterable[Task]) -> Iterator[Result]:

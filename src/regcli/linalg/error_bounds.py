@@ -15,7 +15,7 @@ import numpy as np
 
 from regcli.design.coding import CONSTANT, RESPONSE
 from regcli.numeric.arrays import Bools, Floats, any_along, matvec
-from regcli.numeric.tolerances import EPSILON, SLIGHT_ERROR
+from regcli.numeric.tolerances import EPSILON, SLIGHT_ERROR, SUM_ROUNDING
 
 if TYPE_CHECKING:
     from regcli.linalg.least_squares import Solution
@@ -60,13 +60,12 @@ def has_accurate_rss(solution: "Solution") -> Bools:
 
 
 def _column_norms(solution: "Solution") -> Floats:
-    """Return s. It allows for a computed column, such as x:z, being rounded before it is centred.
+    """Return s, the norms of the columns as they were summed.
 
-    Those errors are independent between rows, so they count as one row's and not as a sum.
+    They are taken from the noise, which also allows for a computed column, such as x:z, being
+    rounded before it is centred.
     """
-    root_weight = np.sqrt(solution.weight / solution.rows)
-    norms: Floats = solution.decomposition.lengths + np.abs(solution.shift) * root_weight[:, None]
-    return norms
+    return solution.noise / SUM_ROUNDING
 
 
 def _total_norm(solution: "Solution", norms: Floats) -> Floats:

@@ -145,8 +145,12 @@ class Estimator(ABC):
         variance = np.where(is_exact, 0, pearson_squares) / df
         return Dispersion(np.where(df > 0, variance, np.nan), is_exact)
 
+    def dispersion_needs_residuals(self, solution: Solution) -> bool:
+        """Tell whether `dispersion` needs a residual pass, or can do with the solution's RSS."""
+        return True
+
     def accumulators(self, draft: "Fit") -> Sequence[Accumulator]:
-        """Return the sums that the estimator needs from the residual pass."""
+        """Return the sums that the estimator's statistics and notes need from the residual pass."""
         return []
 
     @abstractmethod
@@ -195,6 +199,12 @@ class Fit(NamedTuple):
     residual_maker: ResidualMaker  # as the residual pass used it
     moments: Moments
     failures: Failures
+    draft_estimates: Estimates | None = None  # kept only until the summary's sums are gathered
+
+    @property
+    def is_summarised(self) -> bool:
+        """Whether the moments and the other sums for the summary and the notes are gathered."""
+        return self.draft_estimates is None
 
     @property
     def traits(self) -> Traits:
@@ -217,6 +227,7 @@ class ResidualPassNeeds(NamedTuple):
 
     gatherers: Sequence[Callable[[Fit], Sequence[Accumulator]]] = ()  # one for each analysis
     leverage: bool = False
+    summary: bool = True  # If not, the sums for the summary and the notes are left for later.
 
     def accumulators(self, fit: Fit) -> list[Accumulator]:
         """Collect every analysis's accumulators for a fit, which may be a draft."""

@@ -1,5 +1,10 @@
-"""Fitting formulas: a design, a solution, and the residual pass that everything else shares."""
+"""Fitting formulas: a design, a solution, and the residual pass that everything else shares.
 
+The residual pass has two kinds of sums. The standard errors need some, and the summary and the
+notes need others. A caller who may never read the summary can leave those for `summarised`.
+"""
+
+import copy
 from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
@@ -18,7 +23,7 @@ from regcli.models.estimator import Estimator, Fit, FitContext, ResidualPassNeed
 from regcli.models.fixed_effects import effect_structure
 from regcli.models.frame_builder import FrameBuilder, SeparatedRowsError
 from regcli.models.ols import Ordinary
-from regcli.models.residual_moments import Moments
+from regcli.models.residual_moments import Moments, SquaredResiduals
 from regcli.numeric.arrays import Floats, any_along, union
 from regcli.sources.table import Table
 from regcli.vcov.choices import COVARIANCE_ESTIMATORS
@@ -48,6 +53,26 @@ def gather_again(fit: Fit, needs: ResidualPassNeeds) -> None:
     maker = fit.estimates.solution.residual_maker(needs.leverage)
     maker = maker._replace(scale=fit.residual_maker.scale)
     _residual_pass(fit.frame, maker, accumulators, maker.ill_conditioned)
+
+
+def summarised(fit: Fit) -> Fit:
+    """Return a fit that has the sums for its summary, after a pass if they were left out.
+
+    The given fit is not changed, so a pass that is interrupted can be made again.
+    """
+    if fit.draft_estimates is None:
+        return fit
+    result = fit._replace(
+        estimator=copy.copy(fit.estimator),
+        covariance_estimator=copy.copy(fit.covariance_estimator),
+        moments=Moments(fit.frame.n_groups),
+        draft_estimates=None,
+    )
+    draft = result._replace(
+        estimates=fit.draft_estimates, covariance=classical(fit.draft_estimates)
+    )
+    _pass_over_draft(draft, _summary_accumulators(draft))
+    return result
 
 
 def _fit_formula_set(
@@ -93,7 +118,9 @@ def fit_formula(
     solution = estimator.solve(context)
 
     draft = _draft(context, estimator, solution, needs.leverage)
-    return _finish(draft, [*estimator.accumulators(draft), *needs.accumulators(draft)])
+    if not needs.summary:
+        return _finish(draft, needs.accumulators(draft))._replace(draft_estimates=draft.estimates)
+    return _finish(draft, [*_summary_accumulators(draft), *needs.accumulators(draft)])
 
 
 def _choose_estimator(frame: ModelFrame, formula: Formula) -> Estimator:
@@ -145,19 +172,35 @@ def _draft(context: FitContext, estimator: Estimator, solution: Solution, levera
     )
 
 
-def _finish(draft: Fit, other_sums: Sequence[Accumulator]) -> Fit:
-    """Make the residual pass, which settles the dispersion and the covariance."""
-    maker = draft.residual_maker
-    covariance_estimator = draft.covariance_estimator
-    accumulators = [draft.moments, *other_sums, *covariance_estimator.accumulators]
-    accumulators += covariance_estimator.note_accumulators(draft.estimates)
-    expanded = maker.ill_conditioned or covariance_estimator.expands_scores
-    _residual_pass(draft.frame, maker, accumulators, expanded)
+def _summary_accumulators(draft: Fit) -> list[Accumulator]:
+    """Return the sums of the residual pass that only the summary and the notes need."""
+    return [
+        draft.moments,
+        *draft.estimator.accumulators(draft),
+        *draft.covariance_estimator.note_accumulators(draft.estimates),
+    ]
 
-    solution = draft.estimates.solution
-    estimates = _estimates(draft.frame, draft.estimator, solution, draft.squared_residuals)
-    estimates, covariance = covariance_estimator.covariance(estimates, draft.failures)
+
+def _finish(draft: Fit, other_sums: Sequence[Accumulator]) -> Fit:
+    """Settle the dispersion and the covariance, with a residual pass if anything needs one."""
+    estimates = draft.estimates
+    accumulators = [*other_sums, *draft.covariance_estimator.accumulators]
+    if draft.estimator.dispersion_needs_residuals(estimates.solution):
+        squares = SquaredResiduals(draft.residual_maker.scale)
+        _pass_over_draft(draft, [squares, *accumulators])
+        estimates = _estimates(draft.frame, draft.estimator, estimates.solution, squares.total)
+    elif accumulators:
+        _pass_over_draft(draft, accumulators)
+
+    estimates, covariance = draft.covariance_estimator.covariance(estimates, draft.failures)
     return draft._replace(estimates=estimates, covariance=covariance)
+
+
+def _pass_over_draft(draft: Fit, accumulators: Sequence[Accumulator]) -> None:
+    """Make a residual pass whose blocks are the same whichever sums it gathers."""
+    maker = draft.residual_maker
+    expanded = maker.ill_conditioned or draft.covariance_estimator.expands_scores
+    _residual_pass(draft.frame, maker, accumulators, expanded)
 
 
 def _residual_pass(

@@ -8,6 +8,7 @@ from regcli.design.coding import RESPONSE
 from regcli.design.passes import Accumulator, GroupSums
 from regcli.errors import pluralize
 from regcli.hints import Flag, Message
+from regcli.linalg.error_bounds import has_accurate_rss
 from regcli.linalg.estimates import SumsOfSquares
 from regcli.linalg.least_squares import Solution
 from regcli.linalg.problem import Residuals
@@ -28,6 +29,10 @@ class Ordinary(Estimator):
 
     def solve(self, context: FitContext) -> Solution:
         return context.least_squares(context.problem, context.products)
+
+    def dispersion_needs_residuals(self, solution: Solution) -> bool:
+        is_fitted = solution.weight > 0
+        return bool((is_fitted & ~has_accurate_rss(solution)).any())
 
     def accumulators(self, draft: Fit) -> Sequence[Accumulator]:
         self._binary_counts = GroupSums(draft.frame.n_groups, _count_binary_exceptions)

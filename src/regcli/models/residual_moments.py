@@ -105,6 +105,28 @@ def _block_moments(residuals: Residuals) -> _BlockMoments:
     )
 
 
+class SquaredResiduals:
+    """Accumulates the sum of the squared Pearson residuals, which gives the dispersion."""
+
+    def __init__(self, scale: Floats) -> None:
+        self.measure = _block_squares
+        self._scale = scale
+        self._scaled_total = np.zeros(len(scale))
+
+    def add(self, part: tuple[Ints, Floats]) -> None:
+        groups, squares = part
+        self._scaled_total[groups] += squares
+
+    @property
+    def total(self) -> Floats:
+        """Return each group's sum."""
+        return self._scaled_total * self._scale**2
+
+
+def _block_squares(residuals: Residuals) -> tuple[Ints, Floats]:
+    return residuals.segments.ids, residuals.segments.sum(residuals.scaled_pearson**2)
+
+
 class _BlockLaggedProducts(NamedTuple):
     products: Floats  # (group, column)
     first_predictors: Floats  # (group, column)

@@ -307,7 +307,8 @@ class Table:
     def __getstate__(self) -> dict[str, Any]:
         """Replace the handles with the layers, because an executor cannot leave its process."""
         tasks = (Task(None, handles) for handles in self._handles)
-        layers = list(self.executor.map(_fetch_layers, tasks))
+        with self.executor.lock:
+            layers = list(self.executor.map(_fetch_layers, tasks))
         return self.__dict__ | {"executor": None, "_handles": layers}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -98,6 +98,10 @@ class MaximumLikelihood(Estimator):
             dispersion = np.where(is_overdispersed(pearson, solution.df_resid), pearson, 1.0)
         return Dispersion(dispersion, np.zeros(n_groups, dtype=bool), is_known=True)
 
+    def dispersion_needs_residuals(self, solution: Solution) -> bool:
+        may_be_overdispersed = self._scales_errors and self._null.binomial.has_shares
+        return self.family.estimates_dispersion or may_be_overdispersed
+
     def accumulators(self, draft: Fit) -> Sequence[Accumulator]:
         measure = partial(_residual_sums, self.family, self._chose_robust_errors(draft))
         self._sums = GroupSums(draft.frame.n_groups, measure)
