@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import reduce
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pyarrow as pa
 
 from regcli.numeric import arrow
@@ -21,6 +22,8 @@ from regcli.sources.typed.arrow_types import (
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_PLAIN_NUMBERS = (np.dtype(np.float64), np.dtype(np.int64))
 
 
 def open_in_memory_table(data: pd.DataFrame | pa.Table, file: str) -> OpenedInput:
@@ -70,6 +73,9 @@ def _series_to_arrow(series: pd.Series[Any]) -> pa.Array | pa.ChunkedArray:
     """Convert a pandas column. Values that Arrow cannot represent faithfully become text."""
     import pandas as pd
 
+    if series.dtype in _PLAIN_NUMBERS:
+        # Arrow's conversion would search the whole column for NaN, only to turn them into nulls.
+        return arrow.from_numpy(np.asarray(series.values))
     if isinstance(series.dtype, pd.SparseDtype):
         series = pd.Series(series.to_numpy())
 
