@@ -539,6 +539,8 @@ def options_per_fit(
 
 def _as_choices(value: Any) -> list[Any]:
     """Return one choice or several as a list. No choice at all gives `[None]`."""
+    if hasattr(value, "tolist"):  # an array or a Series; this module must not import numpy
+        value = value.tolist()
     choices = value if isinstance(value, list | tuple) else [value]
     if not choices:
         return [None]

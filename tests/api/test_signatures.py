@@ -19,6 +19,7 @@ from support import ROOT, synthetic, write
 
 import regcli
 from regcli import glossary, options
+from regcli.api import signatures
 from regcli.api.attributes import FitAttributes, Records, Statistic
 from regcli.declarations import declared_options
 
@@ -112,7 +113,8 @@ def test_each_keyword_has_the_declared_type_and_choices(function):
         elif option.kind is str:
             assert str in members, option.name
         elif function is regcli.fit and option.name in options.PER_FIT_OPTIONS:
-            assert members == [option.kind, collections.abc.Sequence[option.kind]], option.name
+            several = [collections.abc.Sequence[option.kind], signatures.SupportsArray]
+            assert members == [option.kind, *several], option.name
         else:
             assert members == [option.kind], option.name
 
