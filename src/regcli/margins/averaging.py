@@ -7,12 +7,13 @@ predictors x by some column, then
     a slope  μ' · d'b    has the gradient   μ'' (d'b) x + μ' d
 
 With the identity link an average is a'b, where a is the mean of the rows x. That has a shortcut:
-only the terms that a scenario changes need summing, and a term that it wholly sets needs no rows.
+only the terms that a scenario changes need summing. With any link, a term that the scenario wholly
+sets is evaluated once for each group, and not in every row.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
-from itertools import accumulate, pairwise
+from itertools import accumulate, groupby, pairwise, product
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +25,7 @@ from regcli.design.matrix import Matrix
 from regcli.design.passes import GroupSums, run_pass
 from regcli.design.rows import Rows, UsedRows
 from regcli.errors import UsageError
+from regcli.formula.terms import term_label
 from regcli.linalg.problem import Problem
 from regcli.margins.scenarios import ColumnSetter, Scenario
 from regcli.models.estimator import Fit
@@ -93,9 +95,15 @@ class Averager:
                 f"{design.n_coded_columns:,} coefficients in {n_groups:,} groups.",
                 hint="Ask for fewer values at a time.",
             )
-        if self.model.traits.has_link and not linear:
+        if linear or not self.model.traits.has_link:
+            return _linear_averages(self.fit, self.model, scenarios)
+        if not self._are_single_predictions(scenarios):
             return _averages_with_link(self.fit, self.model, scenarios, roughly)
-        return _linear_averages(self.fit, self.model, scenarios)
+
+        predictors = _linear_averages(self.fit, self.model, scenarios)
+        mean, slope, _ = self.model.traits.link.mean_derivatives(predictors.value)
+        gradient = slope[..., None] * predictors.gradient
+        return Linearised(mean, gradient, np.abs(gradient))
 
     def averages_of_each(
         self, sets: Sequence[Sequence[Scenario]], linear: bool = False
@@ -149,6 +157,15 @@ class Averager:
         from_level = np.where(of_constant == 0, 0, from_level)
         return np.concatenate([gradient @ self.model.root, from_level], axis=2)
 
+    def _are_single_predictions(self, scenarios: Sequence[Scenario]) -> bool:
+        """Return whether each scenario gives all the rows the same prediction."""
+        design = self.fit.design
+        if self.model.effects or design.offset_indices or any(s.slope for s in scenarios):
+            return False
+        setter = ColumnSetter.for_fit(self.fit)
+        pairs = product(scenarios, design.coding.terms)
+        return all(setter.is_constant(scenario, coded) for scenario, coded in pairs)
+
     def _variance_of_common_level(self) -> Floats:
         """Return the variance of the fixed effects' mean, or NaN if it is not known.
 
@@ -175,21 +192,53 @@ def _averages_with_link(
     if roughly and frame.n_rows.min() > 2 * _ROUGH_ROWS:
         table = table.subsample(_ROUGH_BLOCKS, int(_ROUGH_ROWS * table.n_rows / frame.n_rows.min()))
 
-    work = _LinkSums(model, ColumnSetter.for_fit(fit), problem if model.effects else None)
-    sums = GroupSums(frame.n_groups, partial(work.measure, scenarios))
+    setter = ColumnSetter.for_fit(fit)
+    one_row_per_group = Segments.of(np.arange(frame.n_groups))
+    constant_rows = np.zeros((frame.n_groups, len(scenarios), fit.design.width))
+    changes = []
+    for number, scenario in enumerate(scenarios):
+        moved = setter.moved_terms(scenario, fit.design.coding.terms)
+        terms = _split_terms(setter, scenario, moved)
+        set_rows = setter.rows(None, one_row_per_group, scenario)
+        matrix = scenario.term_matrix(fit.design, terms.constant, set_rows, differentiating=False)
+        constant_rows[:, number] = matrix.expanded().T
+        shift = matrix.times_in_doubles(model.coefficients.high)
+        changes.append(_Change(scenario, moved, terms.varying, shift))
+
+    work = _LinkSums(model, setter, problem if model.effects else None)
+    sums = GroupSums(frame.n_groups, partial(work.measure, changes))
     run_pass(
         table, frame.row_filter, [sums], "Averaging", min(problem.max_block_rows(), CACHED_ROWS)
     )
 
     n_rows = sums["rows"][:, None]
-    gradient = sums["gradient"] / n_rows[..., None]
+    of_constant_terms = constant_rows * sums["factor"][..., None]
+    gradient = (sums["gradient"] + of_constant_terms) / n_rows[..., None]
     gradient[..., fit.design.n_coded_columns :] = 0  # the offsets have no coefficients
-    size = sums["size"] / n_rows[..., None]
+    size = (sums["size"] + np.abs(of_constant_terms)) / n_rows[..., None]
     if model.effects:
         # Demeaning leaves only rounding error of a column that the fixed effects absorb. That
         # error is small beside the column as it was, and not beside itself.
         size = size + size[..., CONSTANT, None] * fit.totals.sds[:, None]
     return Linearised(sums["value"] / n_rows, gradient, size)
+
+
+class _Change(NamedTuple):
+    """What a scenario does to the linear predictor."""
+
+    scenario: Scenario
+    moved: list[CodedTerm]  # the terms whose values it changes
+    varying: list[CodedTerm]  # those of them that then still differ among the rows
+    shift: Floats  # (group,): what the other moved terms then add to the linear predictor
+
+
+class _Unmoved(NamedTuple):
+    """What is left of a block's rows without some terms. Scenarios that move these share it."""
+
+    linear: Floats
+    predictors: Matrix  # all of the observed ones
+    removed: Matrix  # the observed columns of the moved terms
+    counts: Floats | None  # how often each row counts in an average. None stands for once.
 
 
 class _LinkSums(NamedTuple):
@@ -199,46 +248,48 @@ class _LinkSums(NamedTuple):
     setter: ColumnSetter
     demeaning: Problem | None  # takes the fixed effects out of the columns, if there are any
 
-    def measure(
-        self, scenarios: Sequence[Scenario], rows: UsedRows
-    ) -> tuple[Ints, dict[str, Floats]]:
+    def measure(self, changes: Sequence[_Change], rows: UsedRows) -> tuple[Ints, dict[str, Floats]]:
+        design = self.model.design
         predictors = self.model.evaluate(rows).matrix
-        linear = self.model.linear(rows, predictors) - self.model.design.offset(rows)
+        linear = self.model.linear(rows, predictors) - design.offset(rows)
         # The fixed effects move with the coefficients, so a gradient is of the demeaned columns.
         if self.demeaning:
             predictors = self.demeaning.evaluate(rows).matrix
+        counts = rows.weights if self.model.traits.has_trials else None
 
-        parts = [self._sum_scenario(scenario, rows, linear, predictors) for scenario in scenarios]
-        return rows.segments.ids, {
-            "value": np.stack([part.value for part in parts], axis=1),
-            "gradient": np.stack([part.gradient for part in parts], axis=1),
-            "size": np.stack([part.size for part in parts], axis=1),
-            "rows": rows.segments.sum(self._row_counts(rows)),
-        }
+        parts = []
+        for _, run in groupby(changes, key=lambda change: [coded.term for coded in change.moved]):
+            similar = list(run)
+            removed = design.term_matrix(similar[0].moved, rows)
+            rest = linear - removed.times_in_doubles(self.model.coefficients.high)
+            unmoved = _Unmoved(rest, predictors, removed, counts)
+            parts += [self._sum_scenario(change, rows, unmoved) for change in similar]
 
-    def _row_counts(self, rows: UsedRows) -> Floats:
-        """Return how often each row counts in an average: once for each of its trials."""
-        if self.model.traits.has_trials and rows.weights is not None:
-            return rows.weights
-        return np.ones(rows.size)
+        sums = {name: np.stack([part[name] for part in parts], axis=1) for name in parts[0]}
+        sums["rows"] = rows.segments.sum(np.ones(rows.size) if counts is None else counts)
+        return rows.segments.ids, sums
 
     def _sum_scenario(
-        self, scenario: Scenario, rows: UsedRows, linear: Floats, predictors: Matrix
-    ) -> Linearised:
-        """Sum one scenario. Only the terms that it changes are worked out again."""
+        self, change: _Change, rows: UsedRows, unmoved: _Unmoved
+    ) -> dict[str, Floats]:
+        """Sum one scenario, and the factor of x in its gradient.
+
+        The gradient leaves out the terms that are constant, which are to be multiplied by that sum.
+        """
         design = self.model.design
         coefficients = self.model.coefficients.high
+        scenario = change.scenario
         set_rows = self.setter.rows(rows, rows.segments, scenario)
-        moved = self.setter.moved_terms(scenario, design.coding.terms)
-        before = design.term_matrix(moved, rows)
-        after = scenario.term_matrix(design, moved, set_rows, differentiating=False)
-        change = after.times_in_doubles(coefficients) - before.times_in_doubles(coefficients)
-        linear = linear + change + design.offset(set_rows)
+        linear = unmoved.linear + (rows.segments.broadcast(change.shift) + design.offset(set_rows))
+        varying = None
+        if change.varying:
+            varying = scenario.term_matrix(design, change.varying, set_rows, differentiating=False)
+            linear += varying.times_in_doubles(coefficients)
 
-        counts = self._row_counts(rows) * scenario.chain_factor(set_rows)
         derivatives = self.model.traits.link.mean_derivatives(linear)
-        first = counts * derivatives.first
         if scenario.slope:
+            counts = _times(scenario.chain_factor(set_rows), unmoved.counts)
+            first = counts * derivatives.first
             sloping = self.setter.sloping_terms(scenario, design.coding.terms)
             d = scenario.term_matrix(design, sloping, set_rows, differentiating=True)
             slope_of_linear = d.times_in_doubles(coefficients) + design.offset(
@@ -248,19 +299,25 @@ class _LinkSums(NamedTuple):
             factor_of_x = counts * derivatives.second * slope_of_linear
             gradients = [d.transpose_times(first)]
         else:
-            value = counts * derivatives.mean
-            factor_of_x = first
+            value = _times(derivatives.mean, unmoved.counts)
+            factor_of_x = _times(derivatives.first, unmoved.counts)
             gradients = []
 
         # Under the scenario, x is the observed predictors with the moved terms exchanged.
-        gradients.append(predictors.transpose_times(factor_of_x))
-        gradients.append(after.transpose_times(factor_of_x))
-        gradients.append(-before.transpose_times(factor_of_x))
-        return Linearised(
-            value=rows.segments.sum(value),
-            gradient=np.sum(gradients, axis=0),
-            size=np.sum(np.abs(gradients), axis=0),
-        )
+        gradients.append(unmoved.predictors.transpose_times(factor_of_x))
+        gradients.append(-unmoved.removed.transpose_times(factor_of_x))
+        if varying:
+            gradients.append(varying.transpose_times(factor_of_x))
+        return {
+            "value": rows.segments.sum(value),
+            "factor": rows.segments.sum(factor_of_x),
+            "gradient": np.sum(gradients, axis=0),
+            "size": np.abs(gradients).sum(axis=0),
+        }
+
+
+def _times(values: Floats, counts: Floats | None) -> Floats:
+    return values if counts is None else values * counts
 
 
 class _ChangedTerms(NamedTuple):
@@ -270,16 +327,41 @@ class _ChangedTerms(NamedTuple):
     varying: list[CodedTerm]
 
 
+def _split_terms(
+    setter: ColumnSetter, scenario: Scenario, terms: Sequence[CodedTerm]
+) -> _ChangedTerms:
+    """Split terms that a scenario changes into constant ones and those that vary by row."""
+    changed = _ChangedTerms(constant=[], varying=[])
+    for coded in terms:
+        if setter.is_constant(scenario, coded):
+            changed.constant.append(coded)
+        else:
+            changed.varying.append(coded)
+    return changed
+
+
+def _columns_filled_by(coded: CodedTerm) -> Ints:
+    """Return a term's columns after the constant's, which is NaN for a level not in the fit."""
+    return np.append(CONSTANT, coded.column_indices)
+
+
 def _linear_averages(fit: Fit, model: Model, scenarios: Sequence[Scenario]) -> Linearised:
     design = fit.design
     frame = fit.frame
     is_weighted = frame.options.weights is not None
     work = _LinearSums(design, ColumnSetter.for_fit(fit), model if model.effects else None)
     changed = [work.changed_terms(scenario) for scenario in scenarios]
-    varying = [terms.varying for terms in changed]
+
+    # In a grid of values, many scenarios give a term the same columns, which are summed only once.
+    keys = []
+    varying: dict[str, tuple[Scenario, CodedTerm]] = {}
+    for scenario, terms in zip(scenarios, changed, strict=True):
+        own = {work.sum_key(scenario, coded): (scenario, coded) for coded in terms.varying}
+        keys.append(list(own))
+        varying |= own
 
     sums = GroupSums(frame.n_groups, partial(work.measure, scenarios, varying, is_weighted))
-    if is_weighted or model.effects or design.offset_indices or any(varying):
+    if is_weighted or model.effects or design.offset_indices or varying:
         run_pass(frame.table, frame.row_filter, [sums], "Averaging", CACHED_ROWS)
     means = {name: (total.T / frame.n_rows).T for name, total in sums.totals.items()}
 
@@ -297,7 +379,10 @@ def _linear_averages(fit: Fit, model: Model, scenarios: Sequence[Scenario]) -> L
             for coded in [*terms.constant, *terms.varying]:
                 mean_row[:, coded.column_indices.ravel()] = 0
         constant_part = work.sum_terms(None, one_row_per_group, scenario, terms.constant)
-        mean_row += means.get(str(number), 0) + constant_part
+        mean_row += constant_part
+        for key in keys[number]:
+            _, coded = varying[key]
+            mean_row[:, _columns_filled_by(coded)] += means[key]
 
     value = np.einsum("gci,gi->gc", mean_rows, model.coefficients.high) + means.get("offsets", 0)
     gradient = mean_rows
@@ -317,15 +402,22 @@ class _LinearSums(NamedTuple):
     model_with_effects: Model | None
 
     def changed_terms(self, scenario: Scenario) -> _ChangedTerms:
-        """Split the terms that a scenario changes into constant ones and those that vary by row."""
+        """Return the terms that a scenario moves, or those that have its slope."""
         select = self.setter.sloping_terms if scenario.slope else self.setter.moved_terms
-        changed = _ChangedTerms(constant=[], varying=[])
-        for coded in select(scenario, self.design.coding.terms):
-            if self.setter.is_constant(scenario, coded):
-                changed.constant.append(coded)
-            else:
-                changed.varying.append(coded)
-        return changed
+        return _split_terms(self.setter, scenario, select(scenario, self.design.coding.terms))
+
+    def sum_key(self, scenario: Scenario, coded: CodedTerm) -> str:
+        """Return a name that scenarios share if they give a term the same sums."""
+        values = [
+            (
+                setting.name,
+                setting.code,
+                None if setting.number is None else setting.number.tobytes(),
+            )
+            for setting in self.setter.settings_used(scenario, coded)
+        ]
+        expressions = sorted(scenario.expressions)
+        return repr((term_label(coded.term), scenario.slope, scenario.per_log, expressions, values))
 
     def sum_terms(
         self, rows: Rows | None, segments: Segments, scenario: Scenario, terms: Sequence[CodedTerm]
@@ -341,15 +433,15 @@ class _LinearSums(NamedTuple):
     def measure(
         self,
         scenarios: Sequence[Scenario],
-        varying: Sequence[Sequence[CodedTerm]],
+        varying: Mapping[str, tuple[Scenario, CodedTerm]],
         sums_observed: bool,
         rows: UsedRows,
     ) -> tuple[Ints, dict[str, Floats]]:
         segments = rows.segments
         sums = {}
-        for number, (scenario, terms) in enumerate(zip(scenarios, varying, strict=True)):
-            if terms:
-                sums[str(number)] = self.sum_terms(rows, segments, scenario, terms)
+        for key, (scenario, coded) in varying.items():
+            total = self.sum_terms(rows, segments, scenario, [coded])
+            sums[key] = total[:, _columns_filled_by(coded)]
         if sums_observed:
             sums["observed"] = self.design.evaluate(rows).matrix.transpose_times(np.ones(rows.size))
         if self.model_with_effects:

@@ -109,6 +109,14 @@ class ColumnSetter(NamedTuple):
             needed = self.derived.with_smooth_sources(needed)
         return needed <= self.derived.determined_by(scenario.names)
 
+    def settings_used(self, scenario: Scenario, coded: CodedTerm) -> list[Setting]:
+        """Return the settings on which a term, or its derivative, may depend."""
+        columns = {*term_columns(coded.term), *(variable.key for variable in coded.term)}
+        if not columns.isdisjoint(self.derived.calls):
+            return list(scenario.settings)
+        columns.add(scenario.slope or "")
+        return [setting for setting in scenario.settings if setting.name in columns]
+
     def rows(self, observed: Rows | None, segments: Segments, scenario: Scenario) -> ScenarioRows:
         """Return the rows under a scenario. `observed` supplies the columns that are not set."""
         numbers = {}
