@@ -10,6 +10,7 @@ from functools import partial
 
 import numpy as np
 
+from regcli.design.coding import RESPONSE
 from regcli.design.matrix import Matrix
 from regcli.design.passes import LevelPart, LevelSums, sums_by_level
 from regcli.errors import join_words
@@ -152,18 +153,27 @@ def influence_weights(estimates: Estimates, columns: Ints) -> Floats:
     return weights
 
 
+def combine_columns(matrix: Matrix, weights: Floats) -> Floats:
+    """Return a'x as a (combination, row) array, for each a in (group, combination, column)."""
+    segments = matrix.segments
+    by_segment = weights if segments.count == len(weights) else weights[segments.ids]
+    combined = segments.apply(by_segment[..., matrix.column_indices], matrix.dense)
+    row_segments = segments.repeat(np.arange(segments.count))
+    for dummies in matrix.dummies:
+        # A row that fills no column picks the response, which has no weight.
+        filled = np.append(dummies.column_indices, RESPONSE)[dummies.filled_column]
+        picked = by_segment[row_segments, :, filled].T
+        combined += picked if dummies.values is None else picked * dummies.values
+    return combined
+
+
 def squared_influences(weights: Floats, residuals: Residuals) -> tuple[Matrix, Floats | None]:
     """Return (a'x)² for each a in `weights` and each row of a block, and the rows' weights w."""
-    matrix = residuals.working.matrix
-    segments = residuals.segments
-    influences = segments.apply(weights[segments.ids][..., matrix.column_indices], matrix.dense)
-    if matrix.dummies:
-        only_dummies = matrix.keep_dense(np.zeros(matrix.width, dtype=bool))
-        for position, influence in enumerate(influences):
-            influence += only_dummies.times_in_doubles(weights[:, position])
-
+    influences = combine_columns(residuals.working.matrix, weights)
     np.square(influences, out=influences)
-    squares = Matrix(len(influences), np.arange(len(influences)), influences, [], segments)
+    squares = Matrix(
+        len(influences), np.arange(len(influences)), influences, [], residuals.segments
+    )
     return squares, residuals.working.weights
 
 

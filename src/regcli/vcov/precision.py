@@ -8,7 +8,7 @@ square is taken. Influences are worked out in doubles, and in double-double if t
 Below, arrays with the shape (group, influence) have one influence for each affected column.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -23,7 +23,7 @@ from regcli.errors import DataError
 from regcli.hints import DESCRIBE, Flag, Message
 from regcli.linalg.absorption import absorb_again
 from regcli.linalg.estimates import Estimates
-from regcli.linalg.least_squares import Solution, refine_inverse, refine_solution, solve_normal
+from regcli.linalg.least_squares import Solution, refine_inverse, refine_solution
 from regcli.linalg.problem import ResidualMaker, Residuals
 from regcli.numeric.arrays import Bools, Floats, Ints, any_along, diagonal, outer, sum_squares
 from regcli.numeric.double_double import DoubleDouble
@@ -39,6 +39,7 @@ from regcli.numeric.tolerances import (
 )
 from regcli.sources.table import Table
 from regcli.vcov.base import CovarianceEstimator
+from regcli.vcov.cluster_shares import combine_columns
 from regcli.vcov.covariance import (
     Covariance,
     in_orthonormal_basis,
@@ -77,13 +78,14 @@ def from_influences(
     to_reported = estimates.as_reported(np.broadcast_to(np.eye(width), maker.inverse.shape))
     classical_errors = np.sqrt(sum_squares(estimates.root[:, columns]))
     targets = np.where(lost[..., None], to_reported[:, columns] / classical_errors[..., None], 0)
-    targets = targets.swapaxes(0, 1)  # (influence, group, column)
-    weights = [DoubleDouble(solve_normal(estimates.decomposition, target)) for target in targets]
+    inverse = estimates.decomposition.inverse
+    weights = targets @ inverse @ inverse.swapaxes(1, 2)  # (group, influence, column)
 
     is_extended = np.zeros(len(columns), dtype=bool)
+    refined: dict[int, DoubleDouble] = {}
     while True:
         widened = covariance_estimator.with_extra_scores(maker, len(columns))
-        make_rows = partial(_Influences, maker, weights, is_extended)
+        make_rows = partial(_Influences, maker, weights, refined)
         sizes = _sum_influences(widened, make_rows, solution, groups)
         meat = widened.meat(estimates)
         assert meat is not None
@@ -97,9 +99,10 @@ def from_influences(
 
         # Go round once more, with the doubtful influences in double-double.
         is_extended = any_along(is_doubtful, 0)
-        refined = refine_inverse(table, solution, list(targets[is_extended]), groups)
-        for position, refined_weights in zip(np.flatnonzero(is_extended), refined, strict=True):
-            weights[position] = refined_weights
+        positions = np.flatnonzero(is_extended).tolist()
+        doubtful_targets = [targets[:, position] for position in positions]
+        refined_weights = refine_inverse(table, solution, doubtful_targets, groups)
+        refined = dict(zip(positions, refined_weights, strict=True))
 
     # A coefficient that the scores cannot move has a standard error of zero, not of rounding.
     is_zero = errors <= rounding + SUM_ROUNDING * score_lengths + np.sqrt(sizes["rounding"])
@@ -119,19 +122,15 @@ class _Influences(Residuals):
     def __init__(
         self,
         maker: ResidualMaker,
-        weights: Sequence[DoubleDouble],
-        is_extended: Bools,
+        weights: Floats,
+        refined: Mapping[int, DoubleDouble],
         rows: UsedRows,
     ) -> None:
         super().__init__(maker, maker.problem.evaluate(rows, maker.extended))
         matrix = self.working.matrix
-        influences = []
-        for combination, needs_precision in zip(weights, is_extended, strict=True):
-            if needs_precision:
-                influences.append(matrix.extended_times(combination).high)
-            else:
-                influences.append(matrix.times_in_doubles(combination.high))
-        self.influences = np.array(influences)
+        self.influences = combine_columns(matrix, weights)
+        for position, combination in refined.items():
+            self.influences[position] = matrix.extended_times(combination).high
 
     @cached_property
     def score_regressors(self) -> Matrix:
@@ -180,10 +179,8 @@ def _influence_sizes(typical: Floats, rows: _Influences) -> tuple[Ints, dict[str
         INPUT_ROUNDING * np.abs(rows.observed), VISIBLE_RESIDUAL * segments.broadcast(typical)
     )
     rounding = rows.working.weighted(rounding / segments.broadcast(rows.maker.scale))
-    return segments.ids, {
-        "scores": segments.sum((rows.influences * rows.score_residuals) ** 2),
-        "rounding": segments.sum((rows.influences * rounding) ** 2),
-    }
+    sums = segments.cross(rows.influences**2, np.array([rows.score_residuals, rounding]) ** 2)
+    return segments.ids, {"scores": sums[..., 0], "rounding": sums[..., 1]}
 
 
 def _arithmetic_rounding(
@@ -220,8 +217,11 @@ def _with_influences(
     width = estimates.kept.shape[1]
     columns, lost, classical_errors, stretch = recovered
 
-    stretches = np.c_[np.ones(estimates.kept.shape), stretch]
-    meat = summed * outer(stretches, stretches)
+    # A coefficient whose variance is zero needs no score, and only loses its bread.
+    has_score = any_along(stretch > 0, 0)
+    scores = np.flatnonzero(np.r_[np.ones(width, dtype=bool), has_score])
+    stretches = np.c_[np.ones(estimates.kept.shape), stretch[:, has_score]]
+    meat = summed[:, scores[:, None], scores] * outer(stretches, stretches)
     # The pass skipped the groups that have lost nothing, so they keep their coarse meat.
     was_summed = any_along(lost)[:, None, None]
     of_columns = in_orthonormal_basis(estimates, meat[:, :width, :width])
@@ -230,11 +230,11 @@ def _with_influences(
         meat[:, :width, width:] = inverse.swapaxes(1, 2) @ meat[:, :width, width:]
         meat[:, width:, :width] = meat[:, :width, width:].swapaxes(1, 2)
 
-    padding = ((0, 0), (0, 0), (0, len(columns)))
+    padding = ((0, 0), (0, 0), (0, len(scores) - width))
     bread = np.pad(coarse.bread, padding)
     bread[:, columns] *= ~lost[..., None]
-    unstretched = classical_errors / np.where(stretch > 0, stretch, 1)
-    bread[:, columns, width + np.arange(len(columns))] = np.where(lost, unstretched, 0)
+    unstretched = np.where(lost, classical_errors / np.where(stretch > 0, stretch, 1), 0)
+    bread[:, columns[has_score], np.arange(width, len(scores))] = unstretched[:, has_score]
 
     # Predictions can use the new bread only where converting it to the shifted columns is accurate.
     shifts = np.abs(solution.shift) * np.sqrt(sum_squares(inverse))

@@ -22,6 +22,8 @@ from regcli.numeric.distributions import f_tail, t_critical, t_tails
 from regcli.numeric.tolerances import DEPENDENT_RESTRICTION, SINGULAR_COVARIANCE, UNIDENTIFIED
 from regcli.vcov.covariance import Covariance
 
+_SAMPLED_RESTRICTIONS = 32
+
 
 class FTest(NamedTuple):
     """An F test in each group. `df` is the number of restrictions."""
@@ -139,6 +141,33 @@ def wald(
         directions = restrictions @ covariance.bread
     directions = (directions * used[..., None]).swapaxes(1, 2)
 
+    chi_squared = np.full(n_groups, np.nan)
+    if not _is_clearly_singular(covariance, directions, used):
+        chi_squared = _chi_squared(covariance, directions, departures, used)
+    if covariance.orthonormal is None or not np.isnan(chi_squared).any():
+        return chi_squared
+    without_influences = wald(covariance.orthonormal, restrictions, departures, used)
+    return np.where(np.isnan(chi_squared), without_influences, chi_squared)
+
+
+def _is_clearly_singular(covariance: Covariance, directions: Floats, used: Bools) -> bool:
+    """Return whether a few of very many restrictions already make A V A' singular in every group.
+
+    That is usual with a dummy for each cluster, and it saves decomposing the whole matrix.
+    """
+    stride = used.shape[1] // _SAMPLED_RESTRICTIONS
+    if stride < 2 or covariance.is_classical:
+        return False
+    used = used[:, ::stride]
+    chi_squared = _chi_squared(covariance, directions[..., ::stride], np.zeros(used.shape), used)
+    return bool(np.isnan(chi_squared).all())
+
+
+def _chi_squared(
+    covariance: Covariance, directions: Floats, departures: Floats, used: Bools
+) -> Floats:
+    """Return Wald's χ², or NaN where it is singular. `directions` is (A bread)'."""
+    n_restrictions = used.shape[1]
     # An unused restriction is given a direction of its own in extra rows, so T stays invertible.
     extra_rows = np.eye(n_restrictions) * ~used[:, None]
     basis, triangle = np.linalg.qr(np.concatenate([directions, extra_rows], axis=1))
@@ -160,10 +189,7 @@ def wald(
     chi_squared = (components**2 / eigenvalues).sum(axis=1) / largest
 
     is_regular = eigenvalues[:, 0] * np.minimum(largest, 1) > SINGULAR_COVARIANCE
-    if covariance.orthonormal is None:
-        return np.where(is_regular, chi_squared, np.nan)
-    without_influences = wald(covariance.orthonormal, restrictions, departures, used)
-    return np.where(is_regular, chi_squared, without_influences)
+    return np.where(is_regular, chi_squared, np.nan)
 
 
 def new_row_noise(sigma: Floats, weight: Floats | float) -> Floats:
