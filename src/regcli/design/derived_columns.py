@@ -23,7 +23,7 @@ from regcli.design.comparisons import ColumnScope, LabelComparisons, label_compa
 from regcli.design.required_columns import RequiredColumns, required_by_expression
 from regcli.design.row_filter import RowFilter
 from regcli.design.rows import Rows, codes_among
-from regcli.design.timeline import codes_layer, find_timeline, gather_codes, numbers_layer
+from regcli.design.timeline import codes_layer, find_timeline, gather_codes
 from regcli.errors import DataError, Remedy, UsageError
 from regcli.formula.bins import Bins
 from regcli.formula.expressions import evaluate_in_doubles, require_arithmetic
@@ -421,11 +421,16 @@ def _add_lag(table: Table, derived: DerivedColumn, is_categorical: bool) -> None
 def _add_lagged_numbers(table: Table, derived: DerivedColumn, earlier_rows: Ints) -> None:
     """Store the values of a lag or a difference. A row whose earlier row is -1 gets NaN."""
     current = _evaluate_table(table, derived.argument)
-    values = np.append(current, np.nan)[earlier_rows]
-    if derived.is_difference:
-        # inf - inf would be NaN, which would pass for a missing value.
-        values = np.where(np.isinf(current) & np.isinf(values), np.inf, current - values)
-    table.scatter(partial(numbers_layer, derived.name, values))
+
+    def lagged_layer(rows: slice) -> Layer:
+        values = np.where(earlier_rows[rows] < 0, np.nan, current[earlier_rows[rows]])
+        if derived.is_difference:
+            # inf - inf would be NaN, which would pass for a missing value.
+            are_infinite = np.isinf(current[rows]) & np.isinf(values)
+            values = np.where(are_infinite, np.inf, current[rows] - values)
+        return Layer((derived.name,), values[None])
+
+    table.scatter(lagged_layer)
 
 
 def _evaluate_table(table: Table, node: Node) -> Floats:

@@ -19,9 +19,12 @@ from regcli.sources.level_codes import column_numbers, combination_name, index_c
 from regcli.sources.periods import (
     EACH_ROW,
     Clock,
+    Period,
     Timeline,
+    chunks,
     compact_dates,
     find_period,
+    index_type,
     quarter_starts,
 )
 from regcli.sources.table import TICK, Block, Layer, OriginalPositions, Table
@@ -58,14 +61,16 @@ def find_timeline(
         unit_choices = [saved.units]
     for units in unit_choices:
         order, same_unit = _sort_by_unit_and_time(table, units, times, has_time)
-        repeats = np.flatnonzero(same_unit & (np.diff(times[order]) == 0))
-        if len(repeats) == 0:
+        sorted_times = times if order is None else times[order]
+        repeats = same_unit & (sorted_times[1:] == sorted_times[:-1])
+        if not repeats.any():
             break
-    if len(repeats) > 0 and not may_repeat:
-        raise _repeated_time_error(table, time, units, order[repeats[0] : repeats[0] + 2])
+    if repeats.any() and not may_repeat:
+        pair = repeats.argmax() + np.arange(2)
+        raise _repeated_time_error(table, time, units, pair if order is None else order[pair])
 
-    if len(repeats) > 0:
-        order = np.sort(order)
+    if repeats.any():
+        order = None if order is None else np.sort(order)
         same_unit[:] = False
         period = None
     elif saved:
@@ -73,20 +78,27 @@ def find_timeline(
     elif by_row:
         period = EACH_ROW
     else:
-        period = find_period(times[order], same_unit, are_dates)
+        period = find_period(sorted_times, same_unit, are_dates)
 
-    steps = period.count_between(times[order]) if period else np.ones(len(same_unit))
-    within_reach = same_unit & (steps < _BEYOND_ANY_LAG)
-    steps = np.where(within_reach, steps, _BEYOND_ANY_LAG).astype(np.int64)
-    ticks = np.r_[0, steps.cumsum()][: len(order)]  # The slice matters only if there are no rows.
+    steps = _count_steps(sorted_times, same_unit, period)
     unit_bounds = np.flatnonzero(np.r_[True, ~same_unit, True])
     return Timeline(
         clock=Clock(units, period),
-        order=order,
-        ticks=ticks,
+        sorted_rows=order,
+        steps=steps,
         max_unit_rows=int(np.diff(unit_bounds).max()),
-        n_irregular_steps=int((same_unit & (steps > 1)).sum()),
+        n_irregular_steps=int(np.count_nonzero(same_unit & (steps[1:] > 1))),
     )
+
+
+def _count_steps(times: Floats, same_unit: Bools, period: Period | None) -> Ints:
+    """Return the periods from the previous row to each row, or more than any lag if unknown."""
+    steps = np.zeros(len(times), np.int16)
+    for chunk in chunks(len(same_unit)):
+        counts = period.count_between(times[chunk.start : chunk.stop + 1]) if period else 1
+        within_reach = same_unit[chunk] & (counts < _BEYOND_ANY_LAG)
+        steps[1:][chunk] = np.where(within_reach, counts, _BEYOND_ANY_LAG)
+    return steps
 
 
 def in_time_order(table: Table) -> Table:
@@ -96,32 +108,46 @@ def in_time_order(table: Table) -> Table:
     is made one column at a time to save memory. Rows without a time go last.
     """
     assert table.timeline is not None
-    order = table.timeline.order
-    ticks = np.full(table.n_rows, np.nan)
-    ticks[order] = table.timeline.ticks
-    if (np.diff(order) > 0).all():
-        table.scatter(partial(numbers_layer, TICK, ticks))
+    order = table.timeline.sorted_rows
+    steps = table.timeline.steps
+    if order is None or (order[1:] > order[:-1]).all():
+        table.scatter(partial(numbers_layer, TICK, _ticks(steps, order, table.n_rows)))
         return table
 
-    order = np.r_[order, np.flatnonzero(np.isnan(ticks))]
+    has_no_time = np.ones(table.n_rows, dtype=bool)
+    has_no_time[order] = False
+    order = np.append(order, np.flatnonzero(has_no_time).astype(order.dtype))
     files = {partition.start: partition.file for partition in table.partitions}
-    lines = table.gather(_lines, _STAGE)
 
-    def origins_layer(rows: slice) -> Layer:
+    def origins_layer(lines: Ints, rows: slice) -> Layer:
         """Record where the rows were in the input, so that messages can name their lines."""
         return Layer(
             lines=lines[order[rows]], original_positions=OriginalPositions(order[rows], files)
         )
 
+    def moved_numbers(name: str, values: Floats, rows: slice) -> Layer:
+        return Layer((name,), values[None, order[rows]])
+
     ordered = table.without_layers()
-    ordered.scatter(origins_layer)
-    ordered.scatter(partial(numbers_layer, TICK, ticks[order]))
+    ordered.scatter(partial(origins_layer, table.gather(_lines, _STAGE)))
+    ordered.scatter(partial(numbers_layer, TICK, _ticks(steps, None, table.n_rows)))
     for name in table.columns.keys() - table.text_columns:
-        values = table.gather(partial(column_numbers, name), _STAGE)
-        ordered.scatter(partial(numbers_layer, name, values[order]))
+        numbers = partial(column_numbers, name)
+        ordered.scatter(partial(moved_numbers, name, table.gather(numbers, _STAGE)))
     for name in table.levels:
         ordered.scatter(partial(codes_layer, name, gather_codes(table, name)[order]))
     return ordered
+
+
+def _ticks(steps: Ints, rows: Ints | None, n_rows: int) -> Floats:
+    """Return the running total of the steps in some rows, or else in the first ones, and NaN."""
+    ticks = np.full(n_rows, np.nan)
+    total = 0
+    for chunk in chunks(len(steps)):
+        counts = total + steps[chunk].cumsum(dtype=np.int64)
+        ticks[chunk if rows is None else rows[chunk]] = counts
+        total = counts[-1]
+    return ticks
 
 
 def numbers_layer(name: str, values: Floats, rows: slice) -> Layer:
@@ -144,9 +170,10 @@ def read_times(table: Table, name: str) -> tuple[Floats, bool]:
     kind = table.columns[name].kind
     if kind == "text":
         return quarters_of_levels(table, name)[gather_codes(table, name)], True
-    times = table.gather(partial(column_numbers, name), _STAGE).astype(np.float64)
+    times = table.gather(partial(column_numbers, name), _STAGE).astype(np.float64, copy=False)
     if kind in UNIT_SECONDS:
-        return times * UNIT_SECONDS[kind], True
+        times *= UNIT_SECONDS[kind]
+        return times, True
     dates = compact_dates(times)  # such as 20240131
     if dates is None:
         return times, False
@@ -171,29 +198,37 @@ def quarters_of_levels(table: Table, name: str) -> Floats:
 
 def _sort_by_unit_and_time(
     table: Table, units: Sequence[str], times: Floats, has_time: Bools
-) -> tuple[Ints, Bools]:
+) -> tuple[Ints | None, Bools]:
     """Return the order of the rows, and whether each row in it has the same unit as the next.
 
     Rows without a time or a unit are left out. The units may come in any order, so the input's
-    order is kept if each unit's rows are already together and in time order.
+    order is kept if each unit's rows are already together and in time order. The order is None if
+    it has all the rows as they are.
     """
     if units:
         index_combination(table, units)
         unit_codes = gather_codes(table, combination_name(units))
     else:
-        unit_codes = np.zeros(len(times), np.int32)
-    order = np.flatnonzero(has_time & (unit_codes >= 0))
-    same_unit = np.diff(unit_codes[order]) == 0
+        unit_codes = np.broadcast_to(np.int32(0), len(times))
+    is_placed = has_time & (unit_codes >= 0)
+    placed = None
+    if not is_placed.all():
+        placed = np.flatnonzero(is_placed).astype(index_type(len(times)))
+        times = times[placed]
+        unit_codes = unit_codes[placed]
 
-    starts_run = np.r_[True, ~same_unit][: len(order)]
-    run_units = unit_codes[order[starts_run]]
-    units_are_together = len(distinct(run_units)) == len(run_units)
-    if units_are_together and not (same_unit & (np.diff(times[order]) < 0)).any():
-        return order, same_unit
+    same_unit = unit_codes[1:] == unit_codes[:-1]
+    if not (same_unit & (times[1:] < times[:-1])).any():
+        run_units = unit_codes[np.r_[True, ~same_unit][: len(times)]]
+        if len(distinct(run_units)) == len(run_units):
+            return placed, same_unit
 
-    order = order[np.argsort(times[order], kind="stable")]
-    order = order[stably_sorted(unit_codes[order])[1]]
-    return order, np.diff(unit_codes[order]) == 0
+    order = np.argsort(times, kind="stable").astype(index_type(len(times)))
+    if units:
+        unit_codes, by_unit = stably_sorted(unit_codes[order])
+        order = order[by_unit]
+        same_unit = unit_codes[1:] == unit_codes[:-1]
+    return order if placed is None else placed[order], same_unit
 
 
 def _repeated_time_error(table: Table, time: str, units: Sequence[str], rows: Ints) -> DataError:

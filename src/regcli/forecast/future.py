@@ -192,7 +192,7 @@ class Windows(NamedTuple):
         table.scatter(partial(numbers_layer, IS_FUTURE, is_future.ravel()))
         # A lag can cross into the previous window only in a row that no forecast uses.
         rows = np.arange(table.n_rows)
-        table.timeline = Timeline(self.history.timeline.clock, rows, rows, width, 0)
+        table.timeline = Timeline(self.history.timeline.clock, None, np.minimum(rows, 1), width, 0)
         return table
 
 

@@ -5,12 +5,14 @@ panel, such as a firm. The period is the step in time from one of a unit's rows 
 """
 
 import re
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from regcli.numeric.arrays import Bools, Floats, Ints
+from regcli.numeric.arrays import CACHED_ROWS, Bools, Floats, Ints, distinct
 from regcli.sources.cells.dates import DAY_SECONDS
 from regcli.sources.cells.spelling import EXACT_INTEGER_LIMIT
 
@@ -63,7 +65,11 @@ class Period(NamedTuple):
         """
         if self == EACH_ROW:
             return np.ones_like(times[1:])
-        n_periods = np.diff(_TO_SCALE[self.scale](times)) / self.step
+        return self.count_in(np.diff(_TO_SCALE[self.scale](times)))
+
+    def count_in(self, intervals: Floats) -> Floats:
+        """Return the number of periods in intervals on this scale, or NaN if it is irregular."""
+        n_periods = intervals / self.step
         rounded = np.round(n_periods)
         is_regular = (np.abs(n_periods - rounded) <= _STEP_TOLERANCE) & (rounded > 0)
         return np.where(is_regular, rounded, np.nan)
@@ -79,28 +85,60 @@ class Clock(NamedTuple):
     period: Period | None  # None if the times only give an order
 
 
-class Timeline(NamedTuple):
-    """The order in time of a table's rows."""
+@dataclass
+class Timeline:
+    """The order in time of a table's rows.
+
+    A table may have very many rows, so this keeps few bytes for each. `order` and `ticks` spell
+    the timeline out, for the code that needs it whole.
+    """
 
     clock: Clock
-    order: Ints  # the rows that have a time and a unit, sorted by unit and then by time
-    ticks: Ints  # a running count of periods for those rows, with a large jump between units
+    # The rows that have a time and a unit, sorted by unit and then by time. None stands for all
+    # the rows as they are.
+    sorted_rows: Ints | None
+    steps: Ints  # the periods since the previous row: 0 for the first, and many between units
     max_unit_rows: int  # the largest number of rows in any unit
-    n_irregular_steps: (
-        int  # the number of rows that are not one period after their unit's previous row
-    )
+    n_irregular_steps: int  # the rows that are not one period after their unit's previous row
 
-    def lagged_rows(self, periods: int, rows: int) -> Ints:
-        """Return, for each row, the row of the same unit that is `periods` earlier, or -1.
+    @cached_property
+    def order(self) -> Ints:
+        """The rows that have a time and a unit, sorted by unit and then by time."""
+        return np.arange(len(self.steps)) if self.sorted_rows is None else self.sorted_rows
 
-        `rows` is the number of rows in the table.
-        """
-        earlier_ticks = self.ticks - periods
-        positions = np.searchsorted(self.ticks, earlier_ticks).clip(max=len(self.ticks) - 1)
-        exists = self.ticks[positions] == earlier_ticks
-        earlier_rows = np.full(rows, -1)
-        earlier_rows[self.order] = np.where(exists, self.order[positions], -1)
+    @cached_property
+    def ticks(self) -> Ints:
+        """A running count of periods for the rows in `order`."""
+        return self.steps.cumsum(dtype=np.int64)
+
+    def lagged_rows(self, periods: int, n_rows: int) -> Ints:
+        """Return, for each row, the row of the same unit that is `periods` earlier, or -1."""
+        earlier_rows = np.full(n_rows, -1, index_type(n_rows))
+        # Every step is at least one period, so the row that is sought is at most this far away.
+        reach = abs(periods)
+        for chunk in chunks(len(self.steps)):
+            window = slice(max(chunk.start - reach, 0), chunk.stop + reach)
+            ticks = self.steps[window].cumsum(dtype=np.int64)
+            if self.sorted_rows is None:
+                rows = window.start + np.arange(len(ticks))
+            else:
+                rows = self.sorted_rows[window]
+            inside = slice(chunk.start - window.start, chunk.stop - window.start)
+            earlier_ticks = ticks[inside] - periods
+            positions = np.searchsorted(ticks, earlier_ticks).clip(max=len(ticks) - 1)
+            exists = ticks[positions] == earlier_ticks
+            earlier_rows[rows[inside]] = np.where(exists, rows[positions], -1)
         return earlier_rows
+
+
+def index_type(n_rows: int) -> type[np.signedinteger[Any]]:
+    """Return the narrowest type that serves for the indices of this many rows."""
+    return np.int32 if n_rows < 2**31 else np.int64
+
+
+def chunks(size: int) -> Iterator[slice]:
+    """Divide a range into pieces, so that the temporary arrays of a computation stay small."""
+    return (slice(start, min(start + CACHED_ROWS, size)) for start in range(0, size, CACHED_ROWS))
 
 
 def find_period(times: Floats, same_unit: Bools, are_dates: bool) -> Period | None:
@@ -117,23 +155,40 @@ def find_period(times: Floats, same_unit: Bools, are_dates: bool) -> Period | No
     best_period = None
     best_share = 0.0
     for scale in scales:
-        intervals = np.diff(_TO_SCALE[scale](times))[same_unit]
-        if not (intervals > 0).all():
+        tally = _tally_intervals(times, same_unit, scale)
+        if tally is None:
             continue
+        intervals, counts = tally
         resolution = DAY_SECONDS if scale == "second" else 1
         if (intervals % resolution == 0).all() and intervals.max() < EXACT_INTEGER_LIMIT:
             step = float(np.gcd.reduce(intervals.astype(np.int64)))
             min_share = _MIN_SHARE_IF_EXACT
         else:
-            step = _typical_interval(intervals)
+            step = _typical_interval(np.repeat(intervals, counts))
             min_share = _MIN_SHARE_IF_APPROXIMATE
 
         period = Period(scale, step)
-        share = float(np.mean(period.count_between(times)[same_unit] == 1))
+        share = float(counts[period.count_in(intervals) == 1].sum() / counts.sum())
         if share >= min_share and share > best_share:
             best_period = period
             best_share = share
     return best_period
+
+
+def _tally_intervals(times: Floats, same_unit: Bools, scale: str) -> tuple[Floats, Ints] | None:
+    """Return the intervals within units and how often each occurs, or None unless all are positive.
+
+    An interval may be listed more than once.
+    """
+    tallies = []
+    for chunk in chunks(len(same_unit)):
+        on_scale = _TO_SCALE[scale](times[chunk.start : chunk.stop + 1])
+        intervals = np.diff(on_scale)[same_unit[chunk]]
+        if not (intervals > 0).all():
+            return None
+        tallies.append(np.unique(intervals, return_counts=True))
+    intervals, counts = map(np.concatenate, zip(*tallies, strict=True))
+    return intervals, counts
 
 
 def _typical_interval(intervals: Floats) -> float:
@@ -162,13 +217,14 @@ def date_part(part: str, seconds: Floats) -> Floats:
 
 def compact_dates(numbers: Floats) -> Floats | None:
     """Convert numbers that are all YYYYMM or all YYYYMMDD to dates, or else return None."""
-    present = numbers[~np.isnan(numbers)]
-    if len(present) == 0 or present.min() < 180_001 or (present % 1).any():
+    lowest = np.fmin.reduce(numbers, initial=np.inf)
+    if not 180_001 <= lowest <= np.fmax.reduce(numbers, initial=0) < 22_000_000:
         return None
-    # A valid value stands in for the missing ones until the end.
-    yyyymmdd = np.nan_to_num(numbers, nan=present[0])
-    if present.max() < 1e6:
-        yyyymmdd = 100 * yyyymmdd + 1
+    present = distinct(np.concatenate([distinct(numbers[part]) for part in chunks(len(numbers))]))
+    present = present[~np.isnan(present)]
+    if (present % 1).any():
+        return None
+    yyyymmdd = 100 * present + 1 if present.max() < 1e6 else present
     year = yyyymmdd // 10_000
     month = yyyymmdd // 100 % 100
     day = yyyymmdd % 100
@@ -180,7 +236,8 @@ def compact_dates(numbers: Floats) -> Floats | None:
     # A day that does not exist, such as 30 February, falls in another month.
     if not (_months_since_epoch(seconds) == months).all():
         return None
-    return np.where(np.isnan(numbers), np.nan, seconds)
+    # NaN sorts after every number.
+    return np.append(seconds, np.nan)[np.searchsorted(present, numbers)]
 
 
 def quarter_starts(labels: Sequence[str]) -> Floats:
