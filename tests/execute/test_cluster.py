@@ -260,6 +260,8 @@ def contents(folder):
     [
         ["y ~ a + g", "y ~ b", "--weights", "w", "--where", "h == 'no'"],
         ["y ~ a", "--by", "g", "--huber"],
+        ["y ~ a | firm + year", "--cluster", "firm"],
+        ["I(y > 5) ~ a | year", "--family", "logit", "--by", "h"],
         ["diff(y) ~ lag(b)", "--time", "line", "--panel", "h"],
     ],
 )
