@@ -31,7 +31,7 @@ _PART_NAME = r"part-[0-9]+\.parquet"
 _MIN_PART_DIGITS = 5
 
 # How to remove each draft that is being written, so that a signal handler can do it.
-_drafts: dict[str, Callable[[], None]] = {}
+_discards: list[Callable[[], None]] = []
 
 
 def is_hidden(name: str) -> bool:
@@ -120,7 +120,8 @@ def require_writable(
 def _require_local(path: str) -> None:
     if is_url(path):
         raise UsageError(
-            f"The output cannot be written to {path}, because object storage can only be read.",
+            f"The output cannot be written to {path}, because object storage can only be read. "
+            "The one exception is Parquet output of predictions or residuals on a Dask cluster.",
             hint="Write to a local path, and then upload the output.",
         )
 
@@ -318,18 +319,30 @@ def _open_draft(target: str) -> Iterator[BinaryIO]:
 @contextmanager
 def _draft_beside(target: str, discard: Callable[[str], None]) -> Iterator[str]:
     """Choose a hidden path beside `target`, and discard whatever is still there at the end."""
-    draft = os.path.join(os.path.dirname(target), f".regress-{os.urandom(6).hex()}.tmp")
-    _drafts[draft] = partial(discard, draft)
-    try:
+    draft = os.path.join(os.path.dirname(target), draft_name())
+    with discarding(partial(discard, draft)):
         yield draft
+
+
+def draft_name() -> str:
+    """Return a new hidden name."""
+    return f".regress-{os.urandom(6).hex()}.tmp"
+
+
+@contextmanager
+def discarding(discard: Callable[[], None]) -> Iterator[None]:
+    """Call a function that removes a draft, when the `with` block ends or a signal ends the run."""
+    _discards.append(discard)
+    try:
+        yield
     finally:
-        discard(draft)
-        del _drafts[draft]
+        discard()
+        _discards.remove(discard)
 
 
 def discard_drafts() -> None:
     """Remove the unfinished files of a process that is about to be ended by a signal."""
-    for discard in list(_drafts.values()):
+    for discard in list(_discards):
         discard()
 
 

@@ -13,7 +13,7 @@ from regcli.cli import figure_files, flags, output
 from regcli.cli.arguments import files_and_formulas, refuse_no_formula, suggest_formula
 from regcli.declarations import build_options, declared_options
 from regcli.errors import UsageError
-from regcli.files import require_writable, write_atomically
+from regcli.files import write_atomically
 from regcli.options import (
     PER_FIT_OPTIONS,
     PLOTS,
@@ -283,7 +283,7 @@ def _require_writable_outputs(
     files: Sequence[str], params: Mapping[str, Any], output_format: str
 ) -> None:
     paths = [params[name] for name in ("output", "save", "plot_file", "report")]
-    require_writable(paths, files or ["-"], _parts_folder(params, output_format))
+    output.require_outputs(paths, files or ["-"], _parts_folder(params, output_format))
     if params["plot_file"] or params["report"]:
         from regcli.report.plots.image_formats import require_drawable
 

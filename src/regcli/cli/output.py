@@ -21,11 +21,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
 import click
 
 from regcli.errors import DataError, RegressError, UsageError
-from regcli.files import atomic_file, is_stream
+from regcli.files import atomic_file, is_stream, require_writable
 from regcli.options import RunOptions
 from regcli.report.document import Document, visible
 from regcli.report.formats import document_bytes, terminal
 from regcli.rounding import DIGITS
+from regcli.urls import is_url
 
 if TYPE_CHECKING:
     from regcli.execute.executor import Executor
@@ -138,6 +139,16 @@ def parts_folder(params: Mapping[str, Any], output_format: str) -> str | None:
     if output_format != "parquet" or path is None or is_stream(path):
         return None
     return path
+
+
+def require_outputs(paths: Sequence[str | None], inputs: Sequence[str], folder: str | None) -> None:
+    """Refuse outputs that cannot safely be written. One of them may be the `parts_folder`."""
+    if folder and is_url(folder):
+        from regcli.report.formats.stored_parts import require_new_folder
+
+        require_new_folder(folder, inputs)
+        paths = [path for path in paths if path != folder]
+    require_writable(paths, inputs, folder)
 
 
 def write_from_workers(printout: Printout, folder: str) -> None:

@@ -100,7 +100,7 @@ def command(model: str, files: Sequence[str], **params: Any) -> None:
     files = expand_patterns(files)
     request = _make_request(model, files, params, output_format)
     inputs = files or ["-"]
-    require_writable([params["output"]], [model, *inputs], parts_folder)
+    output.require_outputs([params["output"]], [model, *inputs], parts_folder)
 
     from regcli.commands.predict import predict
 

@@ -10,7 +10,7 @@ for known causes, and is neither shown nor chained to the error that replaces it
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import timedelta
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
@@ -297,8 +297,13 @@ def _missing_error(url: str) -> DataError:
     return DataError(f"The bucket {scheme}//{bucket} does not exist.")
 
 
+def writing(url: str) -> AbstractContextManager[tuple[Any, str]]:
+    """Give the file system and the path of a URL, and report a failure as one to write there."""
+    return _requesting(url, is_write=True)
+
+
 @contextmanager
-def _requesting(url: str) -> Iterator[tuple[Any, str]]:
+def _requesting(url: str, is_write: bool = False) -> Iterator[tuple[Any, str]]:
     """Yield the file system and the path of a URL, and report a failure as a `DataError`."""
     scheme, _, path = url.partition("://")
     bucket, *key_parts = path.rstrip("/").split("/")
@@ -308,7 +313,7 @@ def _requesting(url: str) -> Iterator[tuple[Any, str]]:
     try:
         yield _file_system(scheme, bucket, _settings_digest()), path.rstrip("/")
     except (OSError, ValueError, pa.ArrowException) as error:
-        raise _request_error(url, error) from None
+        raise _request_error(url, error, is_write) from None
 
 
 def _settings_digest() -> int:
@@ -336,19 +341,24 @@ def _file_system(scheme: str, bucket: str, _settings: int) -> Any:
     )
 
 
-def _request_error(url: str, error: Exception) -> DataError:
+def _request_error(url: str, error: Exception, is_write: bool = False) -> DataError:
     """Return the error for a failed request, in our own words."""
     scheme, _, path = url.partition("://")
     # The names in the text could be mistaken for a cause.
     text = re.sub(r"'[^']*'", "", str(error).replace(path, ""))
     for pattern, cause, hints in _CAUSES:
         if re.search(pattern, text):
-            return _unreadable_error(url, cause, hints.get(scheme, _TRY_AGAIN))
+            return _unreadable_error(url, cause, hints.get(scheme, _TRY_AGAIN), is_write)
     code = re.search(r"HTTP status \d{3}\b|(?<=AWS Error )(?!UNKNOWN)[A-Z_]+\b", text)
     cause = f"the request failed with {code[0]}" if code else "the request failed"
-    return _unreadable_error(url, cause, "Check the URL and the credentials, and then try again.")
+    hint = "Check the URL and the credentials, and then try again."
+    return _unreadable_error(url, cause, hint, is_write)
 
 
-def _unreadable_error(url: str, cause: str, hint: str) -> DataError:
+def _unreadable_error(url: str, cause: str, hint: str, is_write: bool = False) -> DataError:
     error_type = _AccessError if cause == _REFUSED else DataError
+    if is_write:
+        if cause == _REFUSED:
+            hint += " This machine and every worker must also be allowed to write beside it."
+        return error_type(f"{url} cannot be written, because {cause}.", hint=hint)
     return error_type(f"{url} cannot be read, because {cause}.", hint=hint)

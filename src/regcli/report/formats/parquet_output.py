@@ -11,6 +11,7 @@ from pyarrow import parquet
 
 from regcli.files import PartWriter, write_parts
 from regcli.report.formats.flat_tables import Batch, FlatTable, Labels
+from regcli.urls import is_url
 
 _ROW_GROUP_BYTES = 16 * 2**20  # in memory; a row group ends with the batch that reaches this size
 
@@ -50,7 +51,12 @@ def write_parquet_parts(table: FlatTable, path: str) -> None:
         # A table without rows still needs a file, for the names and types of its columns.
         return receipts or [write_part(_encode_file(schema, []))]
 
-    write_parts(path, write_all)
+    if is_url(path):
+        from regcli.report.formats.stored_parts import write_stored_parts
+
+        write_stored_parts(path, write_all)
+    else:
+        write_parts(path, write_all)
 
 
 def _write_batch(schema: pa.Schema, write_part: PartWriter, batch: Batch) -> str:
