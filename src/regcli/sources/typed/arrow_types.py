@@ -2,6 +2,8 @@
 
 Numbers stay numbers. Every other value becomes the text that a CSV export of the table would hold,
 so that one set of rules interprets all formats.
+
+Any cast loads `pyarrow.compute`, which is slow to import. So numpy converts the usual numbers.
 """
 
 import re
@@ -12,7 +14,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from regcli import limits
 from regcli.errors import DataError, Place, quoted
@@ -215,7 +216,7 @@ def _convert(array: pa.Array, is_categorical: bool, as_text: bool) -> pa.Array:
         array = array.dictionary_encode()
     labels = _to_text(array.dictionary)
     if labels.null_count:
-        labels = pc.coalesce(labels, arrow.scalar(""))
+        labels = labels.fill_null(arrow.scalar(""))
     return pa.DictionaryArray.from_arrays(array.indices.cast(pa.int32()), labels)
 
 
@@ -235,6 +236,8 @@ def _storage(array: pa.Array) -> pa.Array:
 def _to_numbers(array: pa.Array, is_categorical: bool) -> pa.Array | None:
     """Convert a numeric column to float64, or return None if it must be read as text."""
     data_type = array.type
+    if pa.types.is_float64(data_type):
+        return array
     if pa.types.is_float32(data_type):
         return _widen_float32(array)
     if pa.types.is_floating(data_type) or pa.types.is_null(data_type):
@@ -243,7 +246,9 @@ def _to_numbers(array: pa.Array, is_categorical: bool) -> pa.Array | None:
         return _to_seconds(array)
 
     if pa.types.is_integer(data_type):
-        numbers = array.cast(pa.float64(), safe=False)
+        integers = arrow.view(array, np.dtype(str(data_type)).type)
+        is_missing = arrow.nulls(array) if array.null_count else None
+        numbers = arrow.from_numpy(integers.astype(np.float64), is_missing)
         scale = 1.0
     elif pa.types.is_decimal(data_type):
         # The direct cast of a decimal can be wrong in the last digit, so it goes through text.
@@ -252,14 +257,24 @@ def _to_numbers(array: pa.Array, is_categorical: bool) -> pa.Array | None:
     else:
         return None
     # Rounding could merge identifiers that have more digits than a double holds.
-    if is_categorical and (np.abs(arrow.floats(numbers)) * scale >= EXACT_INTEGER_LIMIT).any():
+    if is_categorical and _largest_magnitude(numbers) * scale >= EXACT_INTEGER_LIMIT:
         return None
     return numbers
 
 
+def _largest_magnitude(numbers: pa.Array) -> float:
+    """Return the largest absolute value in a float64 array, or 0 if it has no values."""
+    values = arrow.view(numbers, np.float64)
+    if numbers.null_count:
+        values = values[~arrow.nulls(numbers)]
+    return float(max(values.max(initial=0), -values.min(initial=0)))
+
+
 def _widen_float32(array: pa.Array) -> pa.Array:
     """Convert to float64 so that a stored 0.2 becomes 0.2, as it would in a CSV export."""
-    exact = arrow.floats(array.cast(pa.float64()))
+    exact = arrow.view(array, np.float32).astype(np.float64)
+    if array.null_count:
+        exact[arrow.nulls(array)] = np.nan
     rounded = round_significant(exact, _FLOAT32_DIGITS)
     return arrow.from_numpy(np.where(rounded.astype(np.float32) == exact, rounded, exact))
 
@@ -337,6 +352,8 @@ def _local_ticks(array: pa.Array) -> Ints:
     offset = _fixed_offset(array.type.tz)
     if offset is not None:
         return _ticks(array) + offset * _TICKS_PER_SECOND[array.type.unit]
+    import pyarrow.compute as pc
+
     try:
         return _ticks(pc.local_timestamp(array))
     except pa.ArrowInvalid as error:
@@ -366,4 +383,6 @@ def _text_with_offset(array: pa.Array) -> pa.Array:
     sign = "-" if offset < 0 else "+"
     hours, minutes = divmod(abs(offset) // 60, 60)
     suffix = arrow.scalar(f"{sign}{hours:02}{minutes:02}")
+    import pyarrow.compute as pc
+
     return pc.binary_join_element_wise(local_text, suffix, arrow.scalar(""))
