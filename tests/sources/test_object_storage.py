@@ -293,6 +293,24 @@ def test_only_the_used_columns_of_parquet_are_downloaded(regress, bucket, server
     assert sum(server.downloads) < len(content) / 5
 
 
+def test_adjacent_columns_and_row_groups_share_a_request(regress, bucket, server):
+    url = bucket.put("d.parquet", LARGE)
+    regress.ok(url, "y ~ .")
+    assert len(server.downloads) <= 3  # the signature, the footer and the rows
+
+
+def test_row_groups_may_be_downloaded_in_several_runs(regress, bucket, monkeypatch):
+    monkeypatch.setattr("regcli.sources.typed.columnar._DOWNLOAD_BYTES", 250_000)
+    assert_fits_like(regress.json(bucket.put("d.parquet", LARGE), FORMULA), FORMULA, LARGE)
+
+
+def test_the_order_of_levels_and_the_units_are_kept(regress, bucket, running):
+    levels = sorted(set(FRAME.g), reverse=True)
+    frame = FRAME.assign(g=pd.Categorical(FRAME.g, levels), t=pd.to_timedelta(FRAME.a, "s"))
+    fit = regress.json(bucket.put("d.parquet", frame), "y ~ g + t", *running)
+    assert_fits_like(fit, "y ~ g + t", frame.assign(t=frame.t.dt.total_seconds()))
+
+
 def test_workers_read_their_own_ranges_of_text(regress, bucket, cluster):
     url = bucket.put("d.csv", LARGE)
     fit = regress.json(url, FORMULA, "--block-size", 200_000, *cluster.option)

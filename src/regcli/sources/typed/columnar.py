@@ -18,7 +18,7 @@ from regcli.errors import DataError, Place, with_reason
 from regcli.formula.syntax import clean_name
 from regcli.numeric import arrow
 from regcli.sources.header import Header
-from regcli.sources.pieces import OpenedInput, ParsePlan, Piece, Selection
+from regcli.sources.pieces import FormatMetadata, OpenedInput, ParsePlan, Piece, Selection
 from regcli.sources.streams import Version
 from regcli.sources.typed.arrow_types import (
     INTERVAL_LAYOUT,
@@ -31,9 +31,8 @@ from regcli.sources.typed.arrow_types import (
 # A Parquet interval has months, days and milliseconds, which pyarrow leaves as raw bytes.
 _PARQUET_INTERVAL = pa.binary(12)
 
-# How much of a Parquet column is read at a time, from a disk and from object storage.
-_LOCAL_READ_BYTES = 2**16
-_REQUEST_BYTES = 2**22
+# The uncompressed size of the row groups that are downloaded together from object storage.
+_DOWNLOAD_BYTES = 2**25
 
 
 def open_columnar(
@@ -46,6 +45,8 @@ def open_columnar(
     file = _ColumnarFile(source, format_name, name)
     with file.open_reader() as reader:
         stored_schema = reader.schema_arrow if file.is_parquet else reader.schema
+        if file.is_parquet:
+            file = file._replace(footer=reader.metadata)
         index = _range_index(stored_schema, reader)
         schema = _flat_schema(stored_schema)
         if index is not None:
@@ -75,6 +76,11 @@ class _ColumnarFile(NamedTuple):
     format_name: str
     name: str
     index_values: range | None = None  # of a named pandas RangeIndex, which is the last column
+    footer: Any = None  # the metadata of a Parquet file, if it has been read
+
+    @property
+    def is_local(self) -> bool:
+        return isinstance(self.source, bytes) or self.source.is_local
 
     @property
     def is_parquet(self) -> bool:
@@ -100,11 +106,11 @@ class _ColumnarFile(NamedTuple):
     def _parquet_reader(self, stream: pa.NativeFile) -> Any:
         from pyarrow import parquet  # slow to import, and not needed for Arrow files
 
-        is_local = isinstance(self.source, bytes) or self.source.is_local
         return parquet.ParquetFile(
             stream,
-            buffer_size=_LOCAL_READ_BYTES if is_local else _REQUEST_BYTES,
-            pre_buffer=False,
+            metadata=self.footer,
+            buffer_size=2**16,
+            pre_buffer=not self.is_local,  # one request for adjacent columns and row groups
             page_checksum_verification=True,
             coerce_int96_timestamp_unit="us",  # nanoseconds would wrap outside 1677 to 2262
         )
@@ -164,19 +170,40 @@ def _plan(file: _ColumnarFile, schema: pa.Schema, remote: bool, selection: Selec
     The first piece is read at once, because a dictionary's labels are not in the schema.
     """
     _reject_pandas_periods(selection, schema, file.name)
-    read_pieces = _parquet_pieces if file.is_parquet else _arrow_pieces
-    pieces: Iterator[TablePiece] = read_pieces(file, selection)
-
-    metadata = {}
-    first_piece = next(pieces, None)
-    if first_piece is not None:
-        for name, column in first_piece.selected_columns().items():
-            metadata[name] = field_metadata(schema.field(selection.positions[name]), column)
-        pieces = chain([first_piece], pieces)
-
     if remote:
+        # The workers read all rows again, so only the columns that can have metadata are read here.
+        positions = {
+            name: position
+            for name, position in selection.positions.items()
+            if _may_have_metadata(schema.field(position).type)
+        }
+        samples = _parquet_pieces(file, Selection(positions, frozenset())) if positions else []
+        metadata = _metadata(next(iter(samples), None), schema)
         return ParsePlan(_row_group_pieces(file, selection), metadata)
-    return ParsePlan(pieces, metadata)
+
+    read_pieces = _parquet_pieces if file.is_parquet else _arrow_pieces
+    pieces = read_pieces(file, selection)
+    first_piece = next(pieces, None)
+    if first_piece is None:
+        return ParsePlan(pieces)
+    return ParsePlan(chain([first_piece], pieces), _metadata(first_piece, schema))
+
+
+def _may_have_metadata(data_type: pa.DataType) -> bool:
+    """Return whether a Parquet column may have an order of levels or a unit."""
+    is_time_span = pa.types.is_duration(data_type) or data_type == _PARQUET_INTERVAL
+    return bool(pa.types.is_dictionary(data_type) or is_time_span)
+
+
+def _metadata(first_piece: TablePiece | None, schema: pa.Schema) -> dict[str, FormatMetadata]:
+    """Return the metadata of the columns that a file's first piece has selected."""
+    if first_piece is None:
+        return {}
+    positions = first_piece.selection.positions
+    return {
+        name: field_metadata(schema.field(positions[name]), column)
+        for name, column in first_piece.selected_columns().items()
+    }
 
 
 def _reject_pandas_periods(selection: Selection, schema: pa.Schema, file: str) -> None:
@@ -198,13 +225,29 @@ def _parquet_pieces(file: _ColumnarFile, selection: Selection) -> Iterator[Table
         else:
             wanted = _names_to_read(stored_names, selection.all_positions)
 
+        read_batches = partial(reader.iter_batches, rows_per_block(len(wanted)), columns=wanted)
         rows_read = 0
-        for batch in reader.iter_batches(rows_per_block(len(wanted)), columns=wanted):
+        for batch in chain.from_iterable(map(read_batches, _row_group_runs(file))):
             table = flatten_structs(pa.Table.from_batches([batch]))
             block = _RowBlock(table, stored_names, file.index_values, first_row=rows_read)
             rows_read += batch.num_rows
             share = rows_read / reader.metadata.num_rows
             yield TablePiece(file.name, block.fetch, selection, batch.num_rows, share)
+
+
+def _row_group_runs(file: _ColumnarFile) -> Iterator[list[int]]:
+    """Yield the row groups that are read together. Those of an object are downloaded at once."""
+    run = []
+    size = 0
+    for row_group in range(file.footer.num_row_groups):
+        run.append(row_group)
+        size += file.footer.row_group(row_group).total_byte_size
+        if size >= _DOWNLOAD_BYTES and not file.is_local:
+            yield run
+            run = []
+            size = 0
+    if run:
+        yield run
 
 
 def _arrow_pieces(file: _ColumnarFile, selection: Selection) -> Iterator[TablePiece]:
@@ -224,15 +267,15 @@ def _arrow_pieces(file: _ColumnarFile, selection: Selection) -> Iterator[TablePi
 def _row_group_pieces(file: _ColumnarFile, selection: Selection) -> Iterator[Piece]:
     """Yield a piece for each row group of a Parquet file. A worker reads the data itself."""
     assert not isinstance(file.source, bytes)
-    shared_file = file._replace(source=file.source.portable())
-    with file.open_reader() as reader:
-        n_row_groups = reader.num_row_groups
-        first_row = 0
-        for row_group in range(n_row_groups):
-            n_rows = reader.metadata.row_group(row_group).num_rows
-            fetch = partial(_read_row_group, shared_file, row_group, first_row)
-            first_row += n_rows
-            yield TablePiece(file.name, fetch, selection, n_rows, (row_group + 1) / n_row_groups)
+    # The footer grows with the number of row groups, and would be sent with each of them.
+    shared_file = file._replace(source=file.source.portable(), footer=None)
+    n_row_groups = file.footer.num_row_groups
+    first_row = 0
+    for row_group in range(n_row_groups):
+        n_rows = file.footer.row_group(row_group).num_rows
+        fetch = partial(_read_row_group, shared_file, row_group, first_row)
+        first_row += n_rows
+        yield TablePiece(file.name, fetch, selection, n_rows, (row_group + 1) / n_row_groups)
 
 
 def _read_row_group(
