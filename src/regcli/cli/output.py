@@ -370,8 +370,9 @@ def _print_message(label: str, colour: str, lines: Sequence[str]) -> None:
 def executor_with_progress(options: RunOptions) -> Iterator["Executor"]:
     """Start an executor that shows a progress bar if standard error is a terminal."""
     import numpy as np
+    import pyarrow as pa
 
-    from regcli.execute.threads import start_executor
+    from regcli.execute.threads import Threads, start_executor
 
     if options.scheduler:
         import logging
@@ -380,6 +381,9 @@ def executor_with_progress(options: RunOptions) -> Iterator["Executor"]:
 
     on_progress = _progress_bar.update if _is_terminal(sys.stderr) else None
     executor = start_executor(options, on_progress)
+    if isinstance(executor, Threads):
+        # Arrow decodes Parquet on its own threads, of which OMP_NUM_THREADS would leave only one.
+        pa.set_cpu_count(executor.threads)
     _progress_bar.start()
     try:
         with np.errstate(all="ignore"):
