@@ -4,7 +4,7 @@
 the notation. This module imports SciPy, so it is loaded only when it is needed.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -31,6 +31,9 @@ _N_HUBS = 200  # the best-connected levels, which the estimate of those operatio
 # A linear map of (level, column) arrays.
 _Operator = Callable[[Floats], Floats]
 
+# A matrix as rows of blocks, with one row and one column of blocks for each of the other effects.
+_Blocks = list[list[CrossTable]]
+
 
 class IterativeSolver:
     """A solver for the Schur complement by preconditioned conjugate gradients.
@@ -45,14 +48,15 @@ class IterativeSolver:
         self._has_further_effects = bool(tables.between_others)  # more than two in all
         tables = _without_stayers(tables)
 
-        self._schur: CrossTable | None = None
+        self._schur: _Blocks | None = None
         self._multiply: _Operator
         if _schur_multiplications(tables) < _MAX_SCHUR_MULTIPLICATIONS:
-            self._schur = _join_blocks(tables.schur_blocks(sparse.diags_array))
-            self._multiply = self._schur.dot
-            schur_diagonal = self._schur.diagonal()
+            self._schur = tables.schur_blocks(sparse.diags_array)
+            self._multiply = partial(_multiply_by_blocks, self._schur, tables.spans)
+            diagonals = [row[index].diagonal() for index, row in enumerate(self._schur)]
+            schur_diagonal = np.concatenate(diagonals)
         else:
-            gram = _join_blocks(tables.gram_blocks(sparse.diags_array))
+            gram = tables.gram_blocks(sparse.diags_array)
             self._multiply = partial(_multiply_by_schur, gram, tables)
             eliminated = [(table * table).T @ tables.main_inverse for table in tables.with_main]
             schur_diagonal = tables.level_weights - np.concatenate(eliminated)
@@ -66,6 +70,7 @@ class IterativeSolver:
         `column_squares` is the sum of squares of the data that each column of the target came
         from. The tolerance is relative to it.
         """
+        target = np.asfortranarray(target)  # numpy is slow along a short last axis
         target_squares = (target**2 / self._level_weights[:, None]).sum(axis=0)
         tolerance = CONJUGATE_GRADIENTS**2 * (column_squares + target_squares)
         iterate = partial(_conjugate_gradients, self._multiply, target=target, tolerance=tolerance)
@@ -94,10 +99,8 @@ class IterativeSolver:
         """Return a sparse factorisation if it is affordable, and the Jacobi one otherwise."""
         if self._schur is None:
             return self._jacobi
-        return (
-            _factorise(self._schur, self._inverse_diagonal, self._has_further_effects)
-            or self._jacobi
-        )
+        schur = _join_blocks(self._schur)
+        return _factorise(schur, self._inverse_diagonal, self._has_further_effects) or self._jacobi
 
 
 def connected_sets(table: CrossTable) -> tuple[Ints, Ints]:
@@ -154,16 +157,27 @@ def _stored_cells_per_row(table: CrossTable) -> Ints:
     return np.full(n_rows, n_columns)
 
 
-def _join_blocks(blocks: list[list[CrossTable]]) -> CrossTable:
+def _join_blocks(blocks: _Blocks) -> CrossTable:
     """Assemble dense or sparse blocks into one sparse matrix."""
     sparse_blocks = [list(map(sparse.csr_array, row)) for row in blocks]
     return sparse.block_array(sparse_blocks, format="csr")
 
 
-def _multiply_by_schur(gram: CrossTable, tables: CrossTables, values: Floats) -> Floats:
+def _multiply_by_blocks(blocks: _Blocks, spans: Sequence[slice], values: Floats) -> Floats:
+    """Multiply by a matrix block by block, so that its dense blocks are multiplied by BLAS."""
+    product = np.zeros_like(values)
+    for row, row_span in zip(blocks, spans, strict=True):
+        for block, column_span in zip(row, spans, strict=True):
+            product[row_span] += block @ values[column_span]
+    return product
+
+
+def _multiply_by_schur(gram: _Blocks, tables: CrossTables, values: Floats) -> Floats:
     """Return (F'WF - F'WD inverse(D'WD) D'WF) values, where `gram` is F'WF."""
     means_by_main_level = tables.to_main_levels(values) * tables.main_inverse[:, None]
-    return np.asarray(gram @ values - tables.to_other_levels(means_by_main_level))
+    product = _multiply_by_blocks(gram, tables.spans, values)
+    product -= tables.to_other_levels(means_by_main_level)
+    return product
 
 
 def _conjugate_gradients(
@@ -178,7 +192,7 @@ def _conjugate_gradients(
 
     A column has converged when its residual r has r' precondition(r) ≤ tolerance.
     """
-    solution = start.copy()
+    solution = start.copy(order="K")
     residual = target - multiply(start)
     direction = precondition(residual)
     error = _dot_columns(residual, direction)
