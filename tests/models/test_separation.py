@@ -94,3 +94,19 @@ def test_a_far_row_that_agrees_with_the_fit_changes_nothing(
     frame.loc[0, ["a", response]] = [distance if side else -distance, side]
     fit = regress.json(write("d.csv", frame), formula, "--family", family, "--na", "")
     close(column(fit, "estimate"), expected.params, 1e-8)
+
+
+def test_a_nearly_separated_group_converges_among_many_separated_ones(regress):
+    """It must not have to converge again in the very step in which the last other group does."""
+    rng = np.random.default_rng(3)
+    frame = pd.DataFrame(rng.normal(size=(1500 * 200, 3)).round(5), columns=["a", "b", "c"])
+    frame["y"] = (40 * frame.sum(axis=1) + rng.logistic(size=len(frame)) > 0).astype(int)
+    frame["g"] = np.arange(len(frame)) % 1500
+    fit = [write("d.csv", frame), "y ~ a + b + c", "--family", "logit", "--by", "g"]
+    models = regress.json(*fit)["models"]
+    assert all("separation" in model["error"] for model in models if "error" in model)
+    for model in [model for model in models if "error" not in model][:20]:
+        rows = frame[int(model["group"]["g"]) :: 1500]
+        predictors = sm.add_constant(rows[["a", "b", "c"]])
+        expected = sm.GLM(rows.y, predictors, sm.families.Binomial()).fit(tol=1e-13)
+        close(column(model, "estimate"), expected.params, 1e-6)

@@ -66,11 +66,14 @@ class FitContext(NamedTuple):
 
     def least_squares(self, problem: Problem, products: CrossProducts | None = None) -> Solution:
         """Solve a least-squares problem on these rows. Known `products` save a pass."""
+        left_out = self.failures.failed
+        if problem.row_filter.only_groups is not None:
+            left_out = left_out | ~problem.row_filter.only_groups
         return least_squares(
             self.frame.table,
             problem,
             rows=self.frame.n_rows,
-            failed=self.failures.failed,
+            failed=left_out,
             effects=self.effects,
             baselines=self.references,
             products=products,

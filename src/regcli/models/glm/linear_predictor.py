@@ -71,6 +71,19 @@ class LinearPredictor(NamedTuple):
         }
         return LinearPredictor(self.coefficients * factors[:, None], values)
 
+    def replaced(
+        self, groups: Bools, other: "LinearPredictor", effects: Sequence["Effect"]
+    ) -> "LinearPredictor":
+        """Return this predictor, with the values of another one in some groups."""
+        if not groups.any():
+            return self
+        coefficients = self.coefficients.rearranged(np.copy)
+        coefficients[groups] = other.coefficients[groups]
+        values = {}
+        for key, _, group in effects:
+            values[key] = np.where(groups[group], other.effects[key], self.effects[key])
+        return LinearPredictor(coefficients, values)
+
     def size(self, products: CrossProducts, effects: Sequence["Effect"]) -> Floats:
         """Return the root mean square of η, or the largest dummy's coefficient if that is more.
 

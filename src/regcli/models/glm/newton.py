@@ -111,7 +111,7 @@ def _start_from_sample(
 
 
 class _Iteration:
-    """Newton's method for all groups at once. Each step takes one pass or more."""
+    """Newton's method for all groups at once. Each step takes one pass, unless it is halved."""
 
     def __init__(self, context: FitContext, family: Family, null: NullModel) -> None:
         self._context = context
@@ -119,6 +119,7 @@ class _Iteration:
         self._failures = context.failures
         self._effects = context.effects.effects if context.effects else ()
         constant = LinearPredictor.constant(context.problem.design, null.constant)
+        self._visited: Bools | None = None  # the groups that a pass visits, unless that is all
         self._null_point = _AcceptedPoint(constant, null.loss)
 
     def run(
@@ -139,42 +140,64 @@ class _Iteration:
 
         step_size = self._distance(proposed, accepted.predictor)
         highest_rank = np.zeros(len(accepted.loss))
+        converged = np.zeros(len(accepted.loss), dtype=bool)
         for step_number in range(_MOST_STEPS):
+            moving = ~(converged | failures.failed)
+            self._narrow_passes(moving)
             accepted, products = self._halve_until_no_worse(proposed, accepted)
             solution = self._context.least_squares(self.problem(accepted.predictor), products)
-            proposed = self._predictor(solution)
+            maximum = self._predictor(solution)
             previous_size = step_size
-            step_size = self._distance(proposed, accepted.predictor)
+            step_size = self._distance(maximum, accepted.predictor)
 
             # A column is lost only if the weights of all the rows that it needs have vanished.
             rank = solution.decomposition.kept.sum(axis=1)
-            failures.add(rank < highest_rank, _not_converged)
+            failures.add(moving & (rank < highest_rank), _not_converged)
             highest_rank = np.maximum(highest_rank, rank)
 
             # Near a maximum each step is the square of the last. Under separation they stay alike.
             stalled = (step_size <= STALLED_STEP) & (step_size > previous_size / 2)
-            converged = (step_size <= tolerance) | stalled
+            converged |= moving & ((step_size <= tolerance) | stalled)
             converged |= self._converged_beside_far_rows(
-                proposed, accepted.predictor, step_size, tolerance, among=~converged
+                maximum, accepted.predictor, step_size, tolerance, among=moving & ~converged
             )
             slow = (step_size > previous_size / 4) & ~converged & ~failures.failed
             if step_number >= _PATIENCE and slow.any():
-                directions = [proposed.minus(accepted.predictor), proposed]
+                directions = [maximum.minus(accepted.predictor), maximum]
                 fail_separated_groups(self._context, self._family, directions, slow)
             if (converged | failures.failed).all():
                 break
+            # A group that has converged stays where it is, as it would if it were fitted alone.
+            proposed = maximum.replaced(converged, accepted.predictor, self._effects)
         failures.add(~converged, _not_converged)
-        return solution, proposed
+
+        if self._visited is not None:
+            self._visited = None
+            solution = self._context.least_squares(self.problem(accepted.predictor))
+            maximum = self._predictor(solution)
+        return solution, maximum
 
     def problem(self, predictor: LinearPredictor, expected: bool = False) -> Problem:
         """Return the least-squares problem of a step, with the expected or observed curvature."""
         products = self._context.products
         column_sizes = np.sqrt(products.squares_about_zero / products.weight[:, None])
         size_of_terms = np.nansum(np.abs(predictor.coefficients.high * column_sizes), axis=1)
-        return self._context.problem._replace(
+        is_fitted = ~self._failures.failed if self._visited is None else self._visited
+        problem = self._context.problem._replace(
             working_response=partial(_working_response_at, self._family, predictor, expected),
-            extended=bool((size_of_terms > CANCELLING_TERMS).any()),
+            extended=bool((size_of_terms[is_fitted] > CANCELLING_TERMS).any()),
         )
+        return problem if self._visited is None else problem.focused(self._visited)
+
+    def _narrow_passes(self, moving: Bools) -> None:
+        """Visit only the groups that are still moving, once those have under half of the rows.
+
+        The other groups then need one more pass at the end. Fixed effects are solved for all
+        groups together, so they rule this out.
+        """
+        n_rows = self._context.frame.n_rows
+        if not self._effects and 2 * n_rows[moving].sum() < n_rows.sum():
+            self._visited = moving
 
     def _starting_problem(self) -> Problem:
         problem = self._context.problem
