@@ -54,21 +54,35 @@ class LoadedRequest(NamedTuple):
     formulas: list[Formula]  # with `.` expanded and the factors marked
 
 
+class _Draft(NamedTuple):
+    """A formula that is expanded far enough to tell which columns it names."""
+
+    sides: ParsedFormula
+    formula: Formula  # with a placeholder for `.`
+    required: RequiredColumns
+
+    @classmethod
+    def of(cls, sides: ParsedFormula) -> "_Draft":
+        """Expand a formula without the header, or raise an error if a term is wrong."""
+        formula = expand_formula(sides, [_DOT_PLACEHOLDER] if sides.has_dot else [])
+        return cls(sides, formula, required_by([formula]))
+
+
 def load(request: Request, executor: Executor) -> LoadedRequest:
     """Read the columns that a request needs, and complete its formulas from them.
 
     A refit takes its formula from the baseline, as it was completed for the saved model.
     """
     baseline = request.baseline
-    parsed = []
+    drafts = []
     for number, text in enumerate(request.formulas):
         options = request.for_formula(number).options
         with _translating_notation(text, options):
-            parsed.append(parse_formula(text))
-            _require_supported(parsed[-1], options)
-    request = _with_trials(request, parsed)
+            drafts.append(_Draft.of(parse_formula(text)))
+            _require_supported(drafts[-1].sides, options)
+    request = _with_trials(request, [draft.sides for draft in drafts])
 
-    expected_names = _expected_names(request, parsed)
+    expected_names = _expected_names(request, drafts)
     has_batches = bool(request.options.batch)
     with Inputs(
         request.data,
@@ -85,15 +99,17 @@ def load(request: Request, executor: Executor) -> LoadedRequest:
             has_dot = False
         else:
             request = request._replace(constant_pi="pi" not in header)
-            parsed = [_parse(text, request.constant_pi, header) for text in request.formulas]
+            drafts = [_with_header(draft, request.constant_pi, header) for draft in drafts]
             formulas = []
-            for number, sides in enumerate(parsed):
-                with _translating_notation(sides.text, request.for_formula(number).options, header):
-                    formulas.append(_expand(request, sides, header))
-            has_dot = any(sides.has_dot for sides in parsed)
+            for number, draft in enumerate(drafts):
+                options = request.for_formula(number).options
+                with _translating_notation(draft.sides.text, options, header):
+                    formulas.append(_expand(request, draft, header))
+            has_dot = any(draft.formula.dot_columns for draft in drafts)
         request = _with_other_columns(request, formulas, header)
-        plan = _plan_columns(request, formulas, header)
-        table = _read(request, formulas, plan, inputs, executor, has_dot)
+        in_formulas = required_by(formulas)
+        plan = _plan_columns(request, in_formulas, header)
+        table = _read(request, formulas, in_formulas, plan, inputs, executor, has_dot=has_dot)
 
     _require_condition(table, request.where)
     _add_timeline(request, table, plan.derived)
@@ -104,10 +120,10 @@ def load(request: Request, executor: Executor) -> LoadedRequest:
     factors = table.text_columns
     if not baseline:
         factors |= table.labelled_columns
-        for number, sides in enumerate(parsed):
-            _reject_instruments_as_effects(table, sides)
+        for number, draft in enumerate(drafts):
+            _reject_instruments_as_effects(table, draft.sides)
             if not request.for_formula(number).options.estimator_choice:
-                _note_possible_instrument(table, sides, formulas[number])
+                _note_possible_instrument(table, draft.sides, formulas[number])
     _note_pi_column(table, plan.required)
     return LoadedRequest(request, table, [formula.with_factors(factors) for formula in formulas])
 
@@ -151,7 +167,6 @@ def _with_trials(request: Request, parsed: Sequence[ParsedFormula]) -> Request:
 
 def _require_supported(sides: ParsedFormula, options: ModelOptions) -> None:
     """Refuse a formula that does not go with the options, whatever the data holds."""
-    _expand_without_header(sides)  # raises an error if a term is wrong
     if sides.trials and options.family not in BINOMIAL_FAMILIES:
         message = Message("cbind(successes, failures) needs {}.", Flag("--family", "logit"))
         raise UsageError(message, span=sides.response.span)
@@ -169,22 +184,17 @@ def _require_supported(sides: ParsedFormula, options: ModelOptions) -> None:
                 raise UsageError(message, span=node.span, hint="Use the original response.")
 
 
-def _expected_names(request: Request, parsed: Sequence[ParsedFormula]) -> list[str]:
+def _expected_names(request: Request, drafts: Sequence[_Draft]) -> list[str]:
     """Return the names by which the header can be told from other lines."""
-    formulas = [_expand_without_header(sides) for sides in parsed]
+    in_formulas = reduce(or_, [draft.required for draft in drafts], RequiredColumns())
+    in_options = _required_by_options(request)
     # A name that is only subtracted, as in `y ~ . - site`, must be a column too.
-    mentioned = [name.value for formula in formulas for name in formula.mentioned_names]
-    required = required_by(formulas) | _required_by_options(request)
-    required |= required_as_categorical(mentioned)
-    not_in_header = {_DOT_PLACEHOLDER, *_possible_pseudo_columns(request, formulas)}
+    mentioned = [name.value for draft in drafts for name in draft.formula.mentioned_names]
+    required = in_formulas | in_options | required_as_categorical(mentioned)
+    not_in_header = {_DOT_PLACEHOLDER, *_possible_pseudo_columns(request, in_formulas, in_options)}
     # Only the header can tell whether the cluster a:b is one column or two.
     not_in_header.update(name for name in _cluster_names(request) if ":" in name)
     return [name for name in expected_header_names(required) if name not in not_in_header]
-
-
-def _expand_without_header(sides: ParsedFormula) -> Formula:
-    """Expand a formula far enough to tell which columns it names."""
-    return expand_formula(sides, [_DOT_PLACEHOLDER])
 
 
 def _required_by_options(request: Request) -> RequiredColumns:
@@ -200,10 +210,11 @@ def _cluster_names(request: Request) -> list[str]:
     return [name for each in request.for_each_clustering() for name in each.options.cluster]
 
 
-def _possible_pseudo_columns(request: Request, formulas: Sequence[Formula]) -> set[str]:
+def _possible_pseudo_columns(
+    request: Request, in_formulas: RequiredColumns, in_options: RequiredColumns
+) -> set[str]:
     """Return `line` and `file` if options name them. The model itself needs real columns."""
-    in_options = _required_by_options(request)
-    in_model = required_by(formulas) | required_by_expression(request.weights)
+    in_model = in_formulas | required_by_expression(request.weights)
     return set(PSEUDO_COLUMNS).intersection(in_options.names).difference(in_model.names)
 
 
@@ -217,14 +228,16 @@ def _with_cluster_parts(request: Request, header: Header) -> Request:
     return request._replace(cluster_parts=parts)
 
 
-def _parse(text: str, constant_pi: bool, header: Header) -> ParsedFormula:
-    """Parse a formula so that each column has one name: the spelling that comes first.
+def _with_header(draft: _Draft, constant_pi: bool, header: Header) -> _Draft:
+    """Settle what `pi` means, and give each column one name: the spelling that comes first.
 
     A header matches `x` and `X` to one column. As two names they would be two variables, so that
     `x + z - X` would keep x, and the slope of x would leave out `X^2`.
     """
-    sides = parse_formula(text, constant_pi)
-    formula = _expand_without_header(sides)
+    text = draft.sides.text
+    if constant_pi and "pi" in text:
+        draft = _Draft.of(parse_formula(text, constant_pi))
+    formula = draft.formula
     names = [
         *formula.response.column_names,
         *(name.value for name in formula.mentioned_names),
@@ -239,16 +252,15 @@ def _parse(text: str, constant_pi: bool, header: Header) -> ParsedFormula:
         first = first_spellings.setdefault(header.position(column), column)
         if column != first:
             respellings[column] = first
-    return parse_formula(text, constant_pi, respellings) if respellings else sides
+    return _Draft.of(parse_formula(text, constant_pi, respellings)) if respellings else draft
 
 
-def _expand(request: Request, sides: ParsedFormula, header: Header) -> Formula:
+def _expand(request: Request, draft: _Draft, header: Header) -> Formula:
     """Expand a formula, with `.` standing for every column that has no other role.
 
     A column that the request names anywhere keeps that spelling, so that it stays one variable.
     """
-    formula = _expand_without_header(sides)
-    in_formula = required_by([formula])
+    sides, formula, in_formula = draft
     mentioned = required_as_categorical(name.value for name in formula.mentioned_names)
     in_request = in_formula | _required_by_options(request) | mentioned
     derived = DerivedColumnPlan.among(in_request, header, request.constant_pi)
@@ -258,8 +270,8 @@ def _expand(request: Request, sides: ParsedFormula, header: Header) -> Formula:
     for node in formula.mentioned_names:
         if node.value != _DOT_PLACEHOLDER and node.value not in derived.calls:
             spellings[header.position(node.value, node.span)] = node.value
-    if not sides.has_dot:
-        return expand_formula(sides)
+    if not formula.dot_columns:
+        return formula
 
     # The formula's spelling of a name comes before that of an option.
     for name in [
@@ -325,14 +337,15 @@ def _with_other_columns(request: Request, formulas: Sequence[Formula], header: H
     return request._replace(extra_columns=list(dict.fromkeys([*names, *request.extra_columns])))
 
 
-def _plan_columns(request: Request, formulas: Sequence[Formula], header: Header) -> ColumnPlan:
+def _plan_columns(request: Request, in_formulas: RequiredColumns, header: Header) -> ColumnPlan:
     """Plan the columns to read, and check them against the header."""
+    in_options = _required_by_options(request)
     plan = ColumnPlan.resolve(
-        required_by(formulas) | _required_by_options(request),
+        in_formulas | in_options,
         header,
         request.options,
         constant_pi=request.constant_pi,
-        may_be_pseudo=_possible_pseudo_columns(request, formulas),
+        may_be_pseudo=_possible_pseudo_columns(request, in_formulas, in_options),
         saved=request.baseline,
     )
     plan.derived.require_time(request.options)
@@ -367,15 +380,15 @@ def _identities(names: Sequence[str], header: Header) -> frozenset[int | str]:
 def _read(
     request: Request,
     formulas: Sequence[Formula],
+    in_formulas: RequiredColumns,
     plan: ColumnPlan,
     inputs: Inputs,
     executor: Executor,
+    *,
     has_dot: bool,
 ) -> Table:
     """Read the planned columns, and tell the reader's checks of the data how they will be used."""
-    in_model = plan.derived.columns_to_read(
-        required_by(formulas) | _required_by_model_options(request)
-    )
+    in_model = plan.derived.columns_to_read(in_formulas | _required_by_model_options(request))
     # The checks run before the derived columns exist, so they cannot apply a condition on one.
     where = request.where
     chosen = None
@@ -486,6 +499,8 @@ def _note_pi_column(table: Table, required: RequiredColumns) -> None:
 
 def _reject_instruments_as_effects(table: Table, sides: ParsedFormula) -> None:
     """Refuse fixed effects that look like the instruments which R's ivreg lists after |."""
+    if not sides.fixed_effects:
+        return
     absorbed = {effect[0].value for effect in sides.fixed_effects if len(effect) == 1}
     explanation = "The columns after | are fixed effects, not instruments.\n"
     for name in sides.standalone_names():

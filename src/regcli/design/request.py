@@ -123,7 +123,7 @@ class Request(NamedTuple):
 
     def for_formula(self, number: int) -> "Request":
         """Return the request with the standard errors and the estimator of one formula."""
-        if not self.per_formula:
+        if not self.per_formula or self.per_formula[number] == self.options:
             return self
         specific = self.per_formula[number]
         options = self.options._replace(

@@ -55,6 +55,10 @@ class RequiredColumns(NamedTuple):
     may_be_missing: frozenset[str] = frozenset()  # the columns that only those expressions use
 
     def __or__(self, other: "RequiredColumns") -> "RequiredColumns":
+        if not any(other):
+            return self
+        if not any(self):
+            return other
         may_be_missing = self.may_be_missing | other.may_be_missing
         if may_be_missing:
             may_be_missing -= self.essential | other.essential
