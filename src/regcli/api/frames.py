@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from regcli import glossary
 from regcli.models.estimator import Fit
@@ -24,6 +25,7 @@ from regcli.results import (
 _Columns = dict[str, NDArray[Any]]
 
 _TEXT_COLUMNS = ("letters", "when", "level", "versus")
+_NOT_NUMBERS = frozenset({*_TEXT_COLUMNS, *glossary.BOOLEANS})
 
 
 class _FlatTable(NamedTuple):
@@ -80,8 +82,17 @@ def from_columns(
         index = pd.Index(labels[0], name=names[0])
     else:
         index = pd.MultiIndex.from_arrays(labels, names=names)
+    if columns and _NOT_NUMBERS.isdisjoint(columns):
+        # pandas builds a frame several times faster from one matrix than from its columns.
+        matrix = _as_numbers(list(columns.values()))
+        return pd.DataFrame(matrix.T, index, _column_index(*columns).copy(), copy=False)
     typed_columns = {name: _typed(name, values) for name, values in columns.items()}
     return pd.DataFrame(typed_columns, index=index)
+
+
+@lru_cache
+def _column_index(*names: str) -> pd.Index[str]:
+    return pd.Index(names)
 
 
 def for_caller(frame: pd.DataFrame, from_polars: bool) -> pd.DataFrame:
@@ -168,10 +179,15 @@ def _object_array(values: Sequence[Any]) -> NDArray[np.object_]:
 
 
 def _typed(name: str, values: NDArray[Any]) -> NDArray[Any]:
-    """Give a column the dtype that its name calls for. An infinite number becomes NaN."""
+    """Give a column the dtype that its name calls for."""
     if name in _TEXT_COLUMNS:
         return np.array(values, object)
     if name in glossary.BOOLEANS:
         return np.array(values, bool)
+    return _as_numbers(values)
+
+
+def _as_numbers(values: ArrayLike) -> NDArray[Any]:
+    """Convert values to floats. An infinite number becomes NaN."""
     numbers = np.array(values, float)
     return np.where(np.isfinite(numbers), numbers + 0, np.nan)  # Adding zero turns -0.0 into 0.0.

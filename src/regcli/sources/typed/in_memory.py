@@ -56,8 +56,13 @@ def _column_metadata(field: pa.Field, column: pa.ChunkedArray) -> FormatMetadata
 
 
 def _open_dataframe(frame: pd.DataFrame, file: str) -> OpenedInput:
+    labels = frame.columns.tolist()
+
     def get_column(position: int) -> pa.ChunkedArray:
-        array = _series_to_arrow(frame.iloc[:, position])
+        # Selecting by name is faster, but other kinds of label may select several columns.
+        label = labels[position]
+        has_name = isinstance(label, str) and frame.columns.is_unique
+        array = _series_to_arrow(frame[label] if has_name else frame.iloc[:, position])
         if isinstance(array, pa.ChunkedArray):
             return array
         return pa.chunked_array([array])
@@ -65,7 +70,7 @@ def _open_dataframe(frame: pd.DataFrame, file: str) -> OpenedInput:
     def get_metadata(position: int, column: pa.ChunkedArray) -> FormatMetadata:
         return _column_metadata(pa.field("", column.type), column)
 
-    names = [str(name) for name in frame.columns]
+    names = [str(label) for label in labels]
     return open_columns(file, names, len(frame), get_column, get_metadata)
 
 
