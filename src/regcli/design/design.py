@@ -102,7 +102,8 @@ class Design:
         self.coding = code_terms(formula, factors, groups)
         self.n_coded_columns = len(self.coding.columns)
         self._lay_out_columns()
-        self.active = np.pad(self.coding.active, ((0, 0), (0, self.width - self.n_coded_columns)))
+        self.active: Bools = np.zeros((groups, self.width), dtype=bool)
+        self.active[:, : self.n_coded_columns] = self.coding.active
         self._plan_matrix()
 
     def column_indices(self, role: Role) -> Ints:

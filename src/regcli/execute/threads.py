@@ -8,7 +8,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from functools import partial
+from functools import cache, partial
 from itertools import chain, islice
 from typing import IO, TYPE_CHECKING, Any
 
@@ -125,6 +125,8 @@ class BlockStore:
 
     def put(self, payload: Any) -> Callable[[], Any]:
         """Store a payload, and return a function that fetches it."""
+        if self._bytes_left == math.inf:
+            return lambda: payload
         # Protocol 5 hands over the arrays' buffers without copying them into the pickle.
         pickle_buffers: list[pickle.PickleBuffer] = []
         pickled = pickle.dumps(payload, protocol=5, buffer_callback=pickle_buffers.append)
@@ -201,14 +203,20 @@ def allowed_cores(quota_file: str = _CGROUP_V2_QUOTA_FILE) -> int:
     """Return how many cores the CPU affinity and a container's CPU quota leave to this process."""
     get_affinity = getattr(os, "sched_getaffinity", None)
     cores = len(get_affinity(0)) if get_affinity else (os.cpu_count() or 1)
+    return min(cores, _cores_in_quota(quota_file) or cores)
+
+
+@cache
+def _cores_in_quota(quota_file: str) -> int | None:
+    """Return a container's CPU quota in whole cores, or None if it has none."""
     for paths in ([quota_file], _CGROUP_V1_QUOTA_FILES):
         try:
             quota, period = _read_integers(paths)
         except (OSError, ValueError):
             continue  # The files are absent, or the quota is "max".
         if quota > 0:
-            return min(cores, math.ceil(quota / period))
-    return cores
+            return math.ceil(quota / period)
+    return None
 
 
 def _read_integers(paths: Sequence[str]) -> list[int]:

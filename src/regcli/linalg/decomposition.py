@@ -151,7 +151,7 @@ def decompose(
     `rows` is the number of rows in each group. `references` are the reference levels to drop first
     if their term is collinear. `prefer_qr` asks for QR wherever it would add a digit to Cholesky.
     """
-    norms = np.nan_to_num(np.sqrt(sums.raw_squares))
+    norms = np.sqrt(np.fmax(sums.raw_squares, 0))
     demeaning_noise = (absorber.rounding if absorber else 0) * norms
     noise = sums.input_noise + np.maximum(SUM_ROUNDING * norms, demeaning_noise)
     cholesky, doubtful = _from_cross_products(sums, noise)
@@ -180,7 +180,8 @@ def _remainder_matters(problem: Problem) -> Bools:
     The remainder of the response gives the RSS. If there is no intercept, the remainder of the
     constant tells whether the terms span a constant.
     """
-    matters: Bools = problem.design.roles == Role.RESPONSE
+    matters: Bools = np.zeros(problem.design.width, dtype=bool)
+    matters[RESPONSE] = True
     matters[CONSTANT] = problem.shift is None
     return matters
 

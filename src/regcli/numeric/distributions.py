@@ -47,7 +47,7 @@ _POWER_LAW_FROM = 1e100
 _HALF_LOG_2PI = 0.5 * math.log(math.tau)
 _STIRLING_SERIES_FROM = 15  # Above this, five terms of Stirling's series give full precision.
 
-_MAX_SCALAR_FRACTIONS = 8  # Up to this many continued fractions are quicker one by one.
+_MAX_SCALAR_FRACTIONS = 24  # Up to this many continued fractions are quicker one by one.
 _TERMS_PER_CHECK = 4  # A continued fraction is checked for convergence after this many terms.
 
 _MAX_RANGE = 52.0  # Beyond this, the tail of the range is below 1e-290.
@@ -308,7 +308,8 @@ def _log_beta_prefactor(a: Floats, b: Floats, odds: Floats) -> Floats:
     cancel algebraically, before any rounding.
     """
     powers = a * (np.log1p(b / a) - np.log1p(odds)) + b * (np.log1p(a / b) - np.log1p(1 / odds))
-    errors = _stirling_error(a + b) - _stirling_error(a) - _stirling_error(b)
+    of_sum, of_a, of_b = _stirling_error(np.array([a + b, a, b]))
+    errors = of_sum - of_a - of_b
     log_prefactor: Floats = powers + 0.5 * np.log(a * b / (a + b)) - _HALF_LOG_2PI + errors
     return log_prefactor
 
@@ -351,7 +352,7 @@ def _continued_fraction(a: Floats, b: Floats, x: Floats, y: Floats) -> Floats:
         a, b, x, y, lambda_plus_one, value=first_term, c=first_term, d=np.zeros_like(a)
     )
     if len(a) <= _MAX_SCALAR_FRACTIONS:
-        scalar_states = [_LentzState(*scalars) for scalars in zip(*state, strict=True)]
+        scalar_states = map(_LentzState._make, np.transpose(state).tolist())
         return np.array([scalar_state.scalar_limit() for scalar_state in scalar_states])
 
     # Fractions are dropped from the arrays as they converge.

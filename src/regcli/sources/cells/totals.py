@@ -93,6 +93,8 @@ def tally_columns(names: Sequence[str], numbers: Floats) -> Tallies:
 def combine_tallies(tallies: Iterable[Tallies], name: str) -> Tally:
     """Return the tally of a whole column, from the tallies of its partitions in row order."""
     parts = [partition[name] for partition in tallies]
+    if len(parts) == 1:
+        return parts[0]
     # A partition may have a single row, so the rows at either end can come from several.
     first: list[float] = []
     for part in parts[:MAX_SUMMARY_ROWS]:
