@@ -149,18 +149,17 @@ def decompose(
     """Decompose every group by the fastest method that leaves no doubt about the result.
 
     `rows` is the number of rows in each group. `references` are the reference levels to drop first
-    if their term is collinear. `prefer_qr` asks for QR wherever it would add a digit to Cholesky.
+    if their term is collinear. `prefer_qr` asks for QR wherever Cholesky may lack 13 digits.
     """
     norms = np.sqrt(np.fmax(sums.raw_squares, 0))
     demeaning_noise = (absorber.rounding if absorber else 0) * norms
     noise = sums.input_noise + np.maximum(SUM_ROUNDING * norms, demeaning_noise)
-    cholesky, doubtful = _from_cross_products(sums, noise)
+    most_inflation = SLIGHT_INFLATION if prefer_qr else CHOLESKY_INFLATION
+    cholesky, doubtful = _from_cross_products(sums, noise, most_inflation)
     result = DecomposedProblem(problem, cholesky, noise, sums.input_noise + demeaning_noise)
 
     cancelled = cholesky.residual_norms**2 < CANCELLED_SQUARES * sums.raw_squares
     doubtful |= any_along(cancelled & _remainder_matters(problem))
-    if prefer_qr:
-        doubtful |= ~(cholesky.inflation(sums.raw_squares) <= SLIGHT_INFLATION)
     doubtful &= norms[:, RESPONSE] > 0  # This leaves out the groups that have failed.
     if not doubtful.any():
         return result
@@ -219,7 +218,9 @@ def invert_upper(upper: Floats) -> Floats:
 # Method 1: Cholesky
 
 
-def _from_cross_products(sums: ColumnSums, noise: Floats) -> tuple[Decomposition, Bools]:
+def _from_cross_products(
+    sums: ColumnSums, noise: Floats, most_inflation: float
+) -> tuple[Decomposition, Bools]:
     """Solve R'R = X'X by Cholesky, and flag the groups whose result is in doubt."""
     gram = sums.gram
     raw_squares = sums.raw_squares
@@ -240,7 +241,7 @@ def _from_cross_products(sums: ColumnSums, noise: Floats) -> tuple[Decomposition
 
     remainder = np.sqrt(np.maximum(diagonal(gram) - sum_squares(coordinates, axis=1), 0))
     decomposition = Decomposition(kept, coordinates, inverse, remainder)
-    ill_conditioned = ~(decomposition.inflation(raw_squares) < CHOLESKY_INFLATION)
+    ill_conditioned = ~(decomposition.inflation(raw_squares) < most_inflation)
     return decomposition, singular | ill_conditioned | any_along(_is_dependent(inverse, noise))
 
 

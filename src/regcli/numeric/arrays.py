@@ -45,10 +45,11 @@ def outer(left: NDArray[Any], right: NDArray[Any]) -> NDArray[Any]:
 
 def sum_squares(values: Floats, axis: int = -1) -> Floats:
     """Return the sums of squares along an axis, without making an array of the squares."""
-    # This is np.moveaxis without its checks, which take longer than the sum of a small array.
-    other_axes = [other for other in range(values.ndim) if other != axis % values.ndim]
-    axis_last = values.transpose(*other_axes, axis)
-    total: Floats = np.einsum("...i,...i->...", axis_last, axis_last)
+    if axis != -1:
+        # This is np.moveaxis without its checks, which take longer than the sum of a small array.
+        other_axes = [other for other in range(values.ndim) if other != axis % values.ndim]
+        values = values.transpose(*other_axes, axis)
+    total: Floats = np.einsum("...i,...i->...", values, values)
     return total
 
 

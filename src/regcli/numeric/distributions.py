@@ -31,7 +31,6 @@ from itertools import count, islice
 from typing import NamedTuple
 
 import numpy as np
-from numpy.polynomial import Chebyshev
 from numpy.typing import ArrayLike
 
 from regcli.numeric.arrays import Bools, Floats
@@ -186,6 +185,8 @@ def _simultaneous_critical(
 
 def factorial_remainder(n: Floats) -> Floats:
     """Return log n! - (n log n - n) for any real n ≥ 0, without cancellation at large n."""
+    if n.size == 0:
+        return np.zeros(n.shape)
     is_small = n <= _STIRLING_SERIES_FROM
     small_n = np.where(is_small, n, 0)
 
@@ -448,8 +449,9 @@ def _studentised_tail(
 
 
 @cache
-def _scaled_log_range_tail(means: int) -> Chebyshev:
+def _scaled_log_range_tail(means: int) -> Callable[[Floats], Floats]:
     """Interpolate log P(range > w) + w²/4 as a function of w. The second term makes it smooth."""
+    from numpy.polynomial import Chebyshev
     from scipy.special import ndtr
 
     def integrate(w: Floats) -> Floats:

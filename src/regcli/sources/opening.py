@@ -142,6 +142,8 @@ class Inputs:
     def __iter__(self) -> Iterator[OpenedInput]:
         """Yield each opened input, closing the previous one first."""
         yield self.first
+        if not self.has_several:
+            return
         seen_paths = {os.path.realpath(self.first.header.file)}
         for later_input in self._inputs[1:]:
             self.close()

@@ -87,8 +87,8 @@ def scaled_meat(estimates: Estimates, meat: Meat, factor: Floats) -> Meat:
     An exact fit has no scores but rounding, and a dropped column has none at all.
     """
     factor = np.where(~estimates.exact & np.isfinite(factor), factor, 0)[:, None]
-    n_influences = meat.total.shape[1] - estimates.kept.shape[1]
-    is_kept = np.pad(estimates.kept, ((0, 0), (0, n_influences)), constant_values=True)
+    is_kept = np.ones(meat.total.shape[:2], dtype=bool)  # Any influences follow the columns.
+    is_kept[:, : estimates.kept.shape[1]] = estimates.kept
     is_real = is_kept & (factor > 0)
     return Meat(
         total=np.where(outer(is_real, is_real), meat.total * factor[..., None], 0),
