@@ -85,6 +85,13 @@ def test_round_coefficients_show_no_rounding_error(regress, rows):
     assert column(fit, "estimate").tolist() == [float(value) for value in exact]
 
 
+def test_a_residual_of_zero_shows_no_rounding_error(regress):
+    # The mean of level b is 7, but no coefficient is a round number.
+    frame = pd.DataFrame({"g": list("aaaaaaabbb"), "y": [1, 2, 1, 0, 3, 1, 1, 5, 7, 9]})
+    fit = regress.json(write("d.csv", frame), "y ~ g", "--residuals")
+    assert abs(fit["residuals"][8]["residual"]) < 1e-28
+
+
 @pytest.mark.parametrize(("degree", "copies"), [*((n, 1) for n in range(3, 12)), (8, 400)])
 def test_raw_polynomials_keep_13_digits_and_their_standard_errors_12(regress, degree, copies):
     rng = np.random.default_rng(degree)

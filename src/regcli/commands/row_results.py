@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from regcli import glossary
 from regcli.diagnostics.influence import ResidualScales, row_measures
+from regcli.linalg.least_squares import Solution, is_small_problem, refine_solution
 from regcli.linalg.problem import ResidualMaker
 from regcli.models.estimator import Fit, RowColumn
 from regcli.numeric.arrays import Bools, Floats
@@ -68,7 +69,7 @@ def residual_rows(fits: Sequence[Fit], typed_cells: bool = False) -> RowStream:
     parts = []
     fields = []
     for fit, suffix in zip(fits, suffixes, strict=True):
-        maker = fit.estimates.solution.residual_maker(leverage=True)
+        maker = _solution_for_rows(fit).residual_maker(leverage=True)
         scales = ResidualScales.of_fit(fit)
         own_columns = fit.estimator.row_columns()
         part = _FitResiduals(
@@ -80,6 +81,19 @@ def residual_rows(fits: Sequence[Fit], typed_cells: bool = False) -> RowStream:
     return row_stream(
         fits[0].frame.table_as_read, fields, partial(_all_residuals, parts), most_rows, typed_cells
     )
+
+
+def _solution_for_rows(fit: Fit) -> Solution:
+    """Refine a small least-squares fit, so that a residual of 0 is not shown as 2e-16."""
+    solution = fit.estimates.solution
+    groups = ~(solution.refined_groups | fit.failures.failed)
+    if (
+        groups.any()
+        and fit.traits.is_ordinary
+        and is_small_problem(solution.problem, solution.rows)
+    ):
+        return refine_solution(fit.frame.table, solution, groups)
+    return solution
 
 
 class _FitResiduals(NamedTuple):

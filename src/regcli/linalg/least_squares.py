@@ -82,6 +82,11 @@ class Solution(NamedTuple):
         return self.problem.design.active
 
     @property
+    def refined_groups(self) -> Bools:
+        """Flag the groups that have been refined."""
+        return ~np.isnan(self.typical_response)
+
+    @property
     def shift(self) -> Floats:
         """Return the (group, column) values that were subtracted to centre the columns."""
         return np.zeros(self.active.shape) if self.problem.shift is None else self.problem.shift
@@ -204,7 +209,7 @@ def least_squares(
         problem, within_gram = absorb(problem, products.effect_equations, sums.gram)
         sums = sums._replace(gram=within_gram)
 
-    is_small = bool(rows.sum() * problem.design.width <= _SMALL_PROBLEM_CELLS)
+    is_small = is_small_problem(problem, rows)
     decomposed = decompose(
         table, problem, sums, rows=rows, absorber=absorber, references=baselines, prefer_qr=is_small
     )
@@ -231,6 +236,11 @@ def least_squares(
     if not to_refine.any():
         return solution
     return refine_solution(table, solution, to_refine)
+
+
+def is_small_problem(problem: Problem, rows: Floats) -> bool:
+    """Tell whether further passes over this many rows in each group take no noticeable time."""
+    return bool(rows.sum() * problem.design.width <= _SMALL_PROBLEM_CELLS)
 
 
 def sum_normal_equations(
