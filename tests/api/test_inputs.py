@@ -179,3 +179,10 @@ def test_a_missing_value_code_may_be_a_number(na):
     frame.loc[:4, "a"] = -999
     fit = regcli.fit(write("d.csv", frame), "y ~ a", na=na)
     close(fit.coefficients.estimate, smf.ols("y ~ a", frame[5:]).fit().params)
+
+
+def test_nan_among_numeric_dates_is_missing_whatever_the_markers():
+    days = [20200101, 20200102, float("nan"), 20200104, 20200107]
+    frame = pd.DataFrame({"day": days, "y": [1, 3, 2, 5, 4]})
+    result = regcli.fit(frame, "y ~ day", as_="day=date", date_format="%Y%m%d", na="?")
+    assert result.nobs == 4

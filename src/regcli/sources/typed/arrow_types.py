@@ -209,6 +209,9 @@ def _convert(array: pa.Array, is_categorical: bool, as_text: bool) -> pa.Array:
         numbers = _to_numbers(array, is_categorical)
         if numbers is not None:
             return numbers
+    elif pa.types.is_float64(array.type):  # NaN is a missing value, and not the text "nan".
+        values = arrow.floats(array)
+        array = arrow.from_numpy(values, np.isnan(values))
 
     if array.type == pa.string_view():
         array = array.cast(pa.string())
