@@ -22,6 +22,7 @@ import pyarrow as pa
 import pytest
 from execute import test_cluster
 from moto.server import create_backend_app
+from pyarrow import fs
 from support import assert_fits_like, synthetic, write
 from werkzeug.serving import make_server
 from werkzeug.wrappers import Request, Response
@@ -225,6 +226,18 @@ def test_an_iceberg_table_is_refused(regress, bucket, path):
     assert "an Iceberg table" in regress.refused(bucket.url + path, FORMULA)
 
 
+def test_google_urls_are_expanded_and_read(regress, monkeypatch, tmp_path):
+    """A local folder stands in for Google's client, which would look for credentials online."""
+    client = fs.SubTreeFileSystem(str(tmp_path), fs.LocalFileSystem())
+    monkeypatch.setattr("regcli.sources.object_storage._file_system", lambda *_: client)
+    for site, rows in [(1, FRAME[:100]), (2, FRAME[100:])]:
+        Path(f"b/site={site}").mkdir(parents=True)
+        write(f"b/site={site}/d.csv", rows)
+    for url in ["gs://b", "gs://b/*/d.csv"]:
+        assert_fits_like(regress.json(url, FORMULA), FORMULA, FRAME)
+    assert "The file gs://b/d.csv does not exist" in regress.refused("gs://b/d.csv", FORMULA)
+
+
 # Commands
 
 
@@ -398,6 +411,15 @@ def test_a_replaced_object_is_an_error(regress, bucket, server, running, suffix,
     assert "changed while it was being read" in regress.refused(url, FORMULA, *running)
 
 
+def test_a_failed_listing_replaces_an_earlier_junit_file(regress, bucket, server):
+    bucket.put("d.csv")
+    command = ["check", f"{bucket.url}/*.csv", "--assert", "nobs > 1", FORMULA, "--junit", "j.xml"]
+    regress.ok(*command)
+    server.interfere = lambda request, reply: Response(status=403)
+    regress.refused(*command)
+    assert "access was refused" in Path("j.xml").read_text()
+
+
 # Credentials
 
 
@@ -416,6 +438,14 @@ def test_refused_access_does_not_show_the_credentials(regress, bucket, server, s
     with pytest.raises(regcli.DataError) as raised:
         regcli.fit(url, FORMULA)
     assert "hidden" not in "".join(traceback.format_exception(raised.value))
+
+
+def test_credentials_in_the_endpoint_are_refused(regress, bucket, server, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", server.endpoint.replace("//", "//127.0.0.1:hidden@"))
+    monkeypatch.setattr(fs, "S3FileSystem", None)  # No client may be made for this address.
+    error = regress.refused(f"{bucket.url}/d.csv", FORMULA)
+    assert "cannot contain credentials" in error
+    assert "hidden" not in error
 
 
 def test_outputs_do_not_contain_the_credentials(regress, bucket):

@@ -80,9 +80,9 @@ def command(arguments: Sequence[str], **params: Any) -> int:
     output_format = flags.choose_format(params)
     try:
         checks = _requested_checks(arguments, params)
-    except UsageError as error:
+    except RegressError as error:
         if params["junit"]:  # CI reads that file, so it must show this failure too
-            _write_usage_error_as_junit(error, arguments, params)
+            _write_early_error_as_junit(error, arguments, params)
         raise
     _require_writable_outputs(checks, params)
 
@@ -165,10 +165,10 @@ def _write_junit(path: str, results: Sequence["CheckResult"]) -> None:
     write_atomically(path, junit_xml(results))
 
 
-def _write_usage_error_as_junit(
-    error: UsageError, arguments: Sequence[str], params: Mapping[str, Any]
+def _write_early_error_as_junit(
+    error: RegressError, arguments: Sequence[str], params: Mapping[str, Any]
 ) -> None:
-    """Record a usage error in the JUnit file, or an earlier run's file would still show a pass."""
+    """Record an error that precedes the checks, or an old JUnit file would still show a pass."""
     from regcli.checks.configuration import Check
 
     path = params["junit"]

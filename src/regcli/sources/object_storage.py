@@ -9,7 +9,7 @@ for known causes, and is neither shown nor chained to the error that replaces it
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import timedelta
 from fnmatch import fnmatchcase
@@ -30,11 +30,9 @@ _GCS_RETRY_SECONDS = 15  # Google's default is 15 minutes.
 _PEEK_BYTES = 2**17
 _SEQUENTIAL_BYTES = 2**23
 
-_VERSION_KEYS = ("ETag", "Last-Modified", "generation")  # of S3's and Google's metadata
-
 _END_MARKS = (0xF5, 0xF6)  # bytes that are rare in binary files, and never occur in UTF-8
 
-_RANGE_IS_GONE = r"InvalidRange|HTTP status 416"
+_RANGE_IS_GONE = r"InvalidRange|HTTP status 416|NO_SUCH_KEY|Status\(NOT_FOUND"
 _CUT_OFF = "the transfer was cut off"
 _REFUSED = "access was refused"
 _TRY_AGAIN = "Check the connection to the server, and then try again."
@@ -79,7 +77,7 @@ class ObjectVersion:
 
     is_local = False
 
-    def __init__(self, name: str, size: int, identity: tuple[bytes | None, ...]) -> None:
+    def __init__(self, name: str, size: int, identity: Hashable) -> None:
         self.name = name  # the URL
         self.size = size
         self._identity = identity
@@ -87,9 +85,17 @@ class ObjectVersion:
     @classmethod
     def of(cls, url: str) -> "ObjectVersion":
         """Return the current state of an object."""
+        if url.startswith("gs://"):
+            # Google's times are in milliseconds, and pyarrow's `metadata` would start a download.
+            entry = _entry(url)
+            if not entry.is_file:
+                raise _missing_error(url)
+            return cls(url, entry.size, entry.mtime_ns)
+
+        # S3's times are in whole seconds, but its ETag changes with the content.
         file = _open_object(url)
         metadata = file.metadata()
-        identity = tuple(metadata.get(key) for key in _VERSION_KEYS)
+        identity = (metadata.get("ETag"), metadata.get("Last-Modified"))
         version = cls(url, file.size(), identity)
         version._file = file
         return version
@@ -100,7 +106,9 @@ class ObjectVersion:
 
     def require_unchanged(self) -> None:
         """Raise an error if the object has been replaced since it was opened."""
-        self._require_same(ObjectVersion.of(self.name))
+        current = ObjectVersion.of(self.name)
+        if (current.size, current._identity) != (self.size, self._identity):
+            raise changed_file_error(self.name)
 
     def read(self, start: int, end: int) -> bytes:
         """Return a range of bytes, or raise an error if it is incomplete or the object changed."""
@@ -142,13 +150,7 @@ class ObjectVersion:
 
     @cached_property
     def _file(self) -> pa.NativeFile:
-        current = ObjectVersion.of(self.name)
-        self._require_same(current)
-        return current._file
-
-    def _require_same(self, current: "ObjectVersion") -> None:
-        if (current.size, current._identity) != (self.size, self._identity):
-            raise changed_file_error(self.name)
+        return _open_object(self.name)
 
 
 class _SeekableObject:
@@ -215,12 +217,12 @@ class ObjectBytes(FileBytes):
 
 def is_folder(url: str) -> bool:
     """Return whether a URL is a bucket, or a prefix that has objects below it."""
-    return bool(_file_type(url) == fs.FileType.Directory)
+    return bool(_entry(url).type == fs.FileType.Directory)
 
 
 def exists(url: str) -> bool:
     """Return whether a URL is an object or a folder."""
-    return bool(_file_type(url) != fs.FileType.NotFound)
+    return bool(_entry(url).type != fs.FileType.NotFound)
 
 
 def list_objects(folder: str) -> dict[str, int]:
@@ -232,7 +234,7 @@ def list_objects(folder: str) -> dict[str, int]:
 def visible_names(folder: str) -> list[str]:
     """Return the names that are directly in a folder, or none if it may not be listed."""
     try:
-        return list(_list(folder, recursive=False))
+        return _names_in(folder)
     except _AccessError:
         return []
 
@@ -260,13 +262,21 @@ def _has_wildcard(name: str) -> bool:
 
 def _matching_names(folder: str, pattern: str) -> list[str]:
     """Return the names in a folder that match. As in a shell, a wildcard skips a leading dot."""
-    names = [name for name in _list(folder, recursive=False) if fnmatchcase(name, pattern)]
+    names = [name for name in _names_in(folder) if fnmatchcase(name, pattern)]
     return [name for name in names if pattern.startswith(".") or not name.startswith(".")]
 
 
-def _file_type(url: str) -> Any:
+def _names_in(folder: str) -> list[str]:
+    """Return the names of the objects and subfolders that are directly in a folder."""
+    # pyarrow's shallow listing of a Google bucket omits subfolders that have no marker object.
+    paths = _list(folder, recursive=folder.startswith("gs://"))
+    return sorted({path.partition("/")[0] for path in paths if path})
+
+
+def _entry(url: str) -> Any:
+    """Return pyarrow's description of an object or a folder, which may say that there is none."""
     with _requesting(url) as (file_system, path):
-        return file_system.get_file_info(path).type
+        return file_system.get_file_info(path)
 
 
 def _list(folder: str, recursive: bool) -> dict[str, Any]:
@@ -330,6 +340,11 @@ def _file_system(scheme: str, bucket: str, _settings: int) -> Any:
 
     # pyarrow finds the credentials by itself, but this constructor ignores the endpoint variables.
     endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL") or None
+    if endpoint and "@" in endpoint:  # The client could take the user's name for that of the host.
+        raise DataError(
+            "The address in AWS_ENDPOINT_URL or AWS_ENDPOINT_URL_S3 cannot contain credentials.",
+            hint="Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY instead.",
+        )
     region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or None
     if region is None and endpoint is None:
         region = fs.resolve_s3_region(bucket)
