@@ -261,3 +261,28 @@ def test_too_many_coefficients_are_refused():
 def test_a_pasted_call_of_rq_gives_the_options(regress):
     result = regress(write("data.csv", skewed()), "rq(y ~ x, tau = c(0.1, 0.9), data = d)")
     assert "--quantile 0.1 --quantile 0.9" in result.err
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("quantile", [0.3, 0.5, 0.78])
+def test_a_response_that_is_mostly_zero(monkeypatch, seed, quantile):
+    monkeypatch.setattr(reduction, "_SMALLEST_SAMPLE", 100)
+    monkeypatch.setattr(reduction, "_SAMPLE_FACTOR", 1)
+    frame = skewed(seed, rows=6000)
+    is_zero = np.random.default_rng(seed).random(len(frame)) < np.where(frame.d, 0.8, 0.4)
+    frame["y"] = np.where(is_zero, 0, np.exp(frame.y.clip(-5, 5)))
+    x = matrix("x + d", frame)
+    least, _ = linear_program(x, frame.y, quantile)
+    estimates = fit(frame, quantile=quantile).coefficients.estimate.to_numpy()
+    close(loss(frame.y - x @ estimates, quantile), least)
+
+
+@pytest.mark.parametrize("is_discrete", [False, True])
+def test_many_coefficients(is_discrete):
+    frame = skewed(rows=1500).assign(level=np.arange(1500) % 37)
+    if is_discrete:
+        frame = frame.round()
+    x = matrix("x + C(level)", frame)
+    least, _ = linear_program(x, frame.y, 0.4)
+    table = fit(frame, "y ~ C(level) + x", 0.4).coefficients
+    close(loss(frame.y - x @ table.estimate.to_numpy(), 0.4), least)

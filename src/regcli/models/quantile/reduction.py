@@ -6,6 +6,10 @@ in a band around that fit, and sums the others by their signs. The third checks 
 the solution of this reduced problem, which is the solution of the whole one if they all hold. Rows
 with wrong signs join the band. If there are many, the sample and the band are doubled.
 
+If very many rows tie on the fit, as with a response that is mostly zero, the band cannot keep them
+all. They are given signs by the simplex method's jitter, and only those in a band around the fit of
+the jitter are kept. Either sign is right for a row that is still on the fit at the solution.
+
 A small group is its own sample, and needs only the first pass.
 """
 
@@ -17,7 +21,7 @@ import numpy as np
 
 from regcli.design.coding import CONSTANT, RESPONSE
 from regcli.linalg.problem import Problem, WorkingRows, run_matrix_pass
-from regcli.models.quantile.simplex import Programs, solve_programs
+from regcli.models.quantile.simplex import Programs, draw_jitter, solve_programs
 from regcli.numeric.arrays import Bools, Floats, Ints, any_along, matvec, sum_squares
 from regcli.numeric.double_double import DoubleDouble
 from regcli.numeric.segments import Segments
@@ -28,6 +32,7 @@ _STAGE = "Fitting the quantile"
 _SAMPLE_FACTOR = 2.5  # The band then reaches about 3.5 standard errors of the sample's fit.
 _SMALLEST_SAMPLE = 2_000
 _MOST_REPAIRS = 4
+_TIES_PER_BAND_ROW = 1.5
 _SIMPLEX_CELLS = 6  # what the simplex method needs for a row, beyond its columns
 _CELLS_IN_MEMORY = 2**21  # Groups take turns if their samples have more cells than this,
 _MOST_TURNS = 32  # unless that would take too many passes.
@@ -71,13 +76,15 @@ def minimise_loss(
     n_columns = len(coordinates.columns)
     sizes = _SAMPLE_FACTOR * np.cbrt(n_rows**2 * (n_columns - 1))
     sizes = np.maximum(sizes, _SMALLEST_SAMPLE)
+    thins_ties = True
     while groups.any():
         # A sample and a band of a third of the rows each would save little.
         sizes = np.where(3 * sizes < n_rows, sizes, np.inf)
         for turn in _turns(groups, np.minimum(sizes, n_rows) * (n_columns + _SIMPLEX_CELLS)):
-            search.attempt(turn, sizes)
+            search.attempt(turn, sizes, thins_ties)
         groups = groups & ~search.minimum.solved & np.isfinite(sizes)
         sizes = 2 * sizes
+        thins_ties = False
     return search.minimum
 
 
@@ -129,6 +136,7 @@ class _Block:
     """One block's rows, in the orthonormal coordinates."""
 
     def __init__(self, coordinates: Coordinates, rows: WorkingRows) -> None:
+        self.rows = rows.rows
         self.segments = rows.segments
         self.values = rows.matrix.expanded(coordinates.columns % rows.matrix.width)
         self.weights = np.ones(rows.rows.size) if rows.weights is None else rows.weights
@@ -169,13 +177,22 @@ class _Band(NamedTuple):
     quantile: float
     fit: Floats  # (group, coordinate)
     ends: Floats  # (group, 2): the lowest and the highest distance inside it
+    jitter_fit: Floats  # (group, coordinate)
+    jitter_reach: Floats  # (group,): the half-width for the rows on the fit; infinite keeps all
 
     def sides(self, block: _Block) -> Floats:
         """Return 1 for each row above the band, -1 for one below it, and 0 for one inside."""
         distances = _distances(block.x, block.y, block.norms, block.segments, self.fit)
         low, high = block.segments.broadcast(self.ends)
         sides: Floats = np.subtract(distances > high, distances < low, dtype=np.float64)
-        return sides
+        if np.isinf(self.jitter_reach[block.segments.ids]).all():
+            return sides
+
+        rows = block.rows
+        jitter = draw_jitter(rows.block.start, rows.block.size)[rows.positions]
+        beyond = _distances(block.x, jitter, block.norms, block.segments, self.jitter_fit)
+        is_thinned = np.abs(beyond) > block.segments.broadcast(self.jitter_reach)
+        return np.where((distances == 0) & is_thinned, np.sign(beyond), sides)
 
     def scores(self, block: _Block, sides: Floats) -> Floats:
         """Return Σ w ρ'(r) x for each segment, over the rows whose side is not 0."""
@@ -245,13 +262,14 @@ class _Search:
         self._preference = 1e-3 * is_used / np.sqrt(np.arange(n_coordinates) + np.pi)
         self._preference[:, 0] += np.sign(coordinates.transform[:, CONSTANT, 0])
         self._fit = np.zeros((n_groups, n_coordinates))
+        self._jitter_fit = np.zeros_like(self._fit)
         self.minimum = Minimum(
             coefficients=DoubleDouble(np.zeros((n_groups, n_predictors))),
             solved=~any_along(is_used),
             unique=np.ones(n_groups, dtype=bool),
         )
 
-    def attempt(self, groups: Bools, sizes: Floats) -> None:
+    def attempt(self, groups: Bools, sizes: Floats, thins_ties: bool) -> None:
         """Try to solve some groups with samples and bands of these sizes, which may be infinite."""
         outside = np.zeros_like(self._fit)
         draw = partial(_draw_sample, self._coordinates, sizes / self._total_pull)
@@ -262,13 +280,15 @@ class _Search:
         if not groups.any():
             return
 
-        band = self._band(sample, sizes)
+        band = self._band(sample, sizes, thins_ties)
         kept = self._with_more_rows([], outside, self._collect(groups, band.split))
         del sample
         fits = []
         for _ in range(_MOST_REPAIRS):
             kept = kept.take(np.flatnonzero(groups[kept.groups]))
             groups = self._solve(kept, outside)
+            # The ties that were left out might make the solution unique.
+            groups &= self.minimum.unique | np.isinf(band.jitter_reach)
             if not groups.any():
                 return
             fits.append(self._fit.copy())
@@ -298,11 +318,20 @@ class _Search:
             outside[group_ids] += scores
         return _Kept.joined([*earlier, *(kept for kept, _, _ in parts)])
 
-    def _band(self, sample: _Kept, sizes: Floats) -> _Band:
+    def _band(self, sample: _Kept, sizes: Floats, thins_ties: bool) -> _Band:
         """Return the band that has about half of `sizes` rows on each side of the present fit."""
         segments = Segments.of(sample.groups)
         x, y = self._coordinates.of(sample.values, segments)
-        distances = _distances(x, y, np.sqrt(sum_squares(x, 0)), segments, self._fit)
+        norms = np.sqrt(sum_squares(x, 0))
+        distances = _distances(x, y, norms, segments, self._fit)
+
+        # The jitter of a tied row is within a distance d of its fit with the chance d × its norm.
+        ties = sample.counts * (distances == 0)
+        n_kept = _TIES_PER_BAND_ROW * sizes[segments.ids]
+        has_many = thins_ties & (segments.sum(ties) > 2 * n_kept)
+        reach = np.full(len(sizes), np.inf)
+        reach[segments.ids] = np.where(has_many, n_kept / segments.sum(ties * norms), np.inf)
+
         order = np.lexsort([distances, sample.groups])
         distances = distances[order]
         counts = sample.counts[order]
@@ -320,7 +349,8 @@ class _Search:
         ends = np.zeros((len(sizes), 2))
         ends[segments.ids, 0] = np.where(lowest > segments.starts, distances[lowest], -np.inf)
         ends[segments.ids, 1] = np.where(highest < segments.ends, distances[highest], np.inf)
-        return _Band(self._coordinates, self._quantile, self._fit.copy(), ends)
+        fit = self._fit.copy()
+        return _Band(self._coordinates, self._quantile, fit, ends, self._jitter_fit.copy(), reach)
 
     def _solve(self, kept: _Kept, outside: Floats) -> Bools:
         """Solve the program of each group that has rows here, and flag those with a minimum."""
@@ -347,6 +377,7 @@ class _Search:
             vertices = solve_programs(programs, self._quantile, self._fit[groups])
             solved[groups] = vertices.solved
             self._fit[groups[vertices.solved]] = vertices.coefficients[vertices.solved]
+            self._jitter_fit[groups] = vertices.jitter_fit
             self.minimum.unique[groups] = vertices.unique
             rows = kept.values.T[segments.starts[batch, None] + vertices.basis]
             self.minimum.coefficients[groups] = self._through(groups, rows, vertices.basis >= 0)

@@ -23,6 +23,12 @@ _DISTINCT_VERTICES = 1e-10  # the relative distance between two vertices that ar
 _MOST_PIVOTS_PER_COLUMN = 200
 _NEAREST_ROWS = 512  # Most pivots pass few rows, so only this many are sorted at first.
 
+# With many columns, a pivot updates the inverse of the basis and the gradient.
+_FEWEST_UPDATED_COLUMNS = 16
+_MOST_UPDATES = 50  # before both are computed afresh
+_UPDATED_SHARE = 0.05  # of the rows: if more scores change, the whole sum is quicker
+_UPDATE_ERROR = 1e-10
+
 
 class Programs(NamedTuple):
     """Some linear programs of one size. The columns should be roughly orthonormal under `w`.
@@ -45,6 +51,7 @@ class Vertices(NamedTuple):
     basis: Ints  # (program, column): the rows on the fit, or -1 for a column of zeros
     solved: Bools  # (program,): False if the loss has no minimum, or the pivots did not end
     unique: Bools  # (program,)
+    jitter_fit: Floats  # (program, column): how far the coefficients move with the jitter
 
 
 def solve_programs(programs: Programs, quantile: float, start: Floats) -> Vertices:
@@ -53,11 +60,18 @@ def solve_programs(programs: Programs, quantile: float, start: Floats) -> Vertic
     solved = _descend(programs, quantile, point)
     coefficients = point.coefficients.copy()
     basis = point.basis.copy()
+    jitter_fit = point.jitter_fit.copy()
 
     # The minimum is unique if the opposite preference leads to the same coefficients.
     _descend(programs._replace(preference=-programs.preference), quantile, point)
     distance = np.sqrt(sum_squares(point.coefficients - coefficients))
-    return Vertices(coefficients, basis, solved, distance <= _DISTINCT_VERTICES * point.reach)
+    unique = distance <= _DISTINCT_VERTICES * point.reach
+    return Vertices(coefficients, basis, solved, unique, jitter_fit)
+
+
+def draw_jitter(seed: int, n_rows: int) -> Floats:
+    """Return a jitter for each row, which is uniform between -1 and 1."""
+    return np.random.default_rng([seed, 1]).uniform(-1, 1, n_rows)
 
 
 class _Point(NamedTuple):
@@ -70,13 +84,17 @@ class _Point(NamedTuple):
     basis_weights: Floats  # (program, column)
     residuals: Floats  # (program, row): exactly zero for the rows on the fit
     jitter: Floats  # (program, row): the residuals of the jitter, which are zero in the basis
+    jitter_fit: Floats  # (program, column)
     row_norms: Floats  # (program, row)
+    inverse: Floats  # (program, column, column): of `basis_rows`
+    scores: Floats  # (program, row): w ρ'(r)
+    gradient: Floats  # (program, column): Σ w ρ'(r) x, with the rows outside
 
     @classmethod
     def at(cls, programs: Programs, start: Floats) -> "_Point":
         """Return a starting point, whose basis has no real row yet."""
         n_programs, n_columns, n_rows = programs.x.shape
-        jitter = np.random.default_rng(0).uniform(-1, 1, n_rows)
+        jitter = draw_jitter(0, n_rows)
         point = cls(
             coefficients=start.copy(),
             reach=np.sqrt(sum_squares(start)),
@@ -85,7 +103,11 @@ class _Point(NamedTuple):
             basis_weights=np.zeros((n_programs, n_columns)),
             residuals=programs.y - _along_rows(programs, start),
             jitter=np.tile(jitter, (n_programs, 1)),
+            jitter_fit=np.zeros_like(start),
             row_norms=np.sqrt(sum_squares(programs.x, 1)),
+            inverse=np.tile(np.eye(n_columns), (n_programs, 1, 1)),
+            scores=np.zeros_like(programs.y),
+            gradient=programs.outside.copy(),
         )
         point.clear_rounding()
         return point
@@ -103,8 +125,9 @@ def _descend(programs: Programs, quantile: float, point: _Point) -> Bools:
     indices = np.arange(n_programs)
     running = np.ones(n_programs, dtype=bool)
     current = point
-    for _ in range(_MOST_PIVOTS_PER_COLUMN * (n_columns + 1)):
-        is_minimum, running = _pivot(programs, quantile, current, running)
+    for number in range(_MOST_PIVOTS_PER_COLUMN * (n_columns + 1)):
+        may_update = n_columns >= _FEWEST_UPDATED_COLUMNS and number % _MOST_UPDATES > 0
+        is_minimum, running = _pivot(programs, quantile, current, running, may_update)
         solved[indices[is_minimum]] = True
         if 2 * running.sum() > len(running):
             continue
@@ -123,11 +146,17 @@ def _descend(programs: Programs, quantile: float, point: _Point) -> Bools:
 
 
 def _pivot(
-    programs: Programs, quantile: float, point: _Point, running: Bools
+    programs: Programs, quantile: float, point: _Point, running: Bools, may_update: bool
 ) -> tuple[Bools, Bools]:
     """Move each running program to a better vertex. Flag those at a minimum, and those moved."""
     sides = np.where(point.residuals == 0, _INFINITESIMAL * point.jitter, point.residuals)
-    edge = _steepest_edge(programs, quantile, point, sides)
+    scores = programs.w * (quantile * (sides != 0) - (sides < 0))
+    edge = _edge_by_updating(programs, quantile, point, scores, running) if may_update else None
+    if edge is None:
+        point.inverse[...] = np.linalg.inv(point.basis_rows)
+        point.gradient[...] = programs.outside + (programs.x @ scores[..., None])[..., 0]
+        edge = _steepest_edge(programs, quantile, point)
+    point.scores[...] = scores
     is_minimum = running & ~edge.descends
     running = running & edge.descends
     if not running.any():
@@ -142,7 +171,9 @@ def _pivot(
     each = np.arange(len(running))
     rate = np.where(running, rates[each, entering], np.inf)
     step = (point.residuals[each, entering] / rate)[:, None]
-    point.jitter[...] -= (point.jitter[each, entering] / rate)[:, None] * rates
+    jitter_step = (point.jitter[each, entering] / rate)[:, None]
+    point.jitter[...] -= jitter_step * rates
+    point.jitter_fit[...] += jitter_step * edge.direction
     if step.any():
         point.residuals[...] -= step * rates
         point.coefficients[...] += step * edge.direction
@@ -152,6 +183,11 @@ def _pivot(
     moved = np.flatnonzero(running)
     rows = entering[moved]
     places = edge.released[moved]
+    if point.basis.shape[1] >= _FEWEST_UPDATED_COLUMNS:
+        # This is Sherman and Morrison's formula, for the exchange of one row.
+        exchange = programs.x[each, :, entering] - point.basis_rows[each, edge.released]
+        column = edge.direction / rate[:, None]
+        point.inverse[...] -= column[..., None] * (exchange[:, None] @ point.inverse)
     point.basis[moved, places] = rows
     point.basis_rows[moved, places] = programs.x[moved, :, rows]
     point.basis_weights[moved, places] = programs.w[moved, rows]
@@ -170,17 +206,40 @@ class _Edge(NamedTuple):
     fall: Floats  # (program,): how fast the loss falls at first, less its rounding error
 
 
-def _steepest_edge(programs: Programs, quantile: float, point: _Point, sides: Floats) -> _Edge:
-    """Find the edge along which the loss falls fastest, or else a level one that is preferred."""
-    scores = programs.w * (quantile * (sides != 0) - (sides < 0))
-    gradient = programs.outside + (programs.x @ scores[..., None])[..., 0]
+def _edge_by_updating(
+    programs: Programs, quantile: float, point: _Point, scores: Floats, running: Bools
+) -> _Edge | None:
+    """Find the steepest edge from the updated inverse, and the rows whose scores have changed.
 
+    Updates gather rounding error, so the result is None unless every edge is accurate and clearly
+    descends. A minimum or a tie is thus always decided by a fresh computation.
+    """
+    changed = np.flatnonzero(any_along(scores != point.scores, 0))
+    if _UPDATED_SHARE * scores.shape[1] < len(changed):
+        return None
+    change = scores[:, changed] - point.scores[:, changed]
+    point.gradient[...] += matvec(programs.x[..., changed], change)
+    edge = _steepest_edge(programs, quantile, point)
+
+    # Along an edge, the fit moves by 1 at the released row, and stays at the others of the basis.
+    moves = matvec(point.basis_rows, edge.direction)
+    each = np.arange(len(moves))
+    moves[each, edge.released] -= np.sign(moves[each, edge.released])
+    clear_fall = _UPDATE_ERROR * programs.gradient_size * np.sqrt(sum_squares(edge.direction))
+    is_reliable = (np.abs(moves).max(axis=1) < _UPDATE_ERROR) & (edge.fall > clear_fall)
+    if not is_reliable[running].all():
+        return None
+    return edge._replace(direction=edge.direction - matvec(point.inverse, moves))
+
+
+def _steepest_edge(programs: Programs, quantile: float, point: _Point) -> _Edge:
+    """Find the edge along which the loss falls fastest, or else a level one that is preferred."""
     # Each row of the basis has two edges, which take the fit above it and below it.
-    upwards = np.linalg.inv(point.basis_rows).swapaxes(1, 2)
+    upwards = point.inverse.swapaxes(1, 2)
     edges: Floats = np.concatenate([upwards, -upwards], axis=1)
     weights = point.basis_weights
     cost_of_release = np.concatenate([(1 - quantile) * weights, quantile * weights], axis=1)
-    falls = matvec(edges, gradient) - cost_of_release
+    falls = matvec(edges, point.gradient) - cost_of_release
 
     lengths = np.sqrt(sum_squares(edges))
     rounding = SUM_ROUNDING * programs.gradient_size[:, None] * lengths
