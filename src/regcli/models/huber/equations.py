@@ -153,17 +153,27 @@ class _Iteration:
             self._smallest_scale = ZERO_SCALE * np.exp(log_response + log_root_weight)
 
         # An ill-conditioned fit has already converted each row.
-        identity = np.eye(solution.active.shape[1]) * decomposition.kept[:, None]
-        basis = identity if maker.ill_conditioned else decomposition.inverse
+        pending = self.pending
+        kept = decomposition.kept[pending]
+        if maker.ill_conditioned:
+            basis = np.eye(kept.shape[1]) * kept[:, None]
+        else:
+            basis = decomposition.inverse[pending]
         transposed = basis.swapaxes(1, 2)
-        curvature = identity_outside(transposed @ sums["curvature"] @ basis, decomposition.kept)
-        curvatures, directions = np.ones(solution.active.shape), np.zeros_like(curvature)
-        curvatures[self.pending], directions[self.pending] = np.linalg.eigh(curvature[self.pending])
+
+        # The last steps are for only a few groups, so the others' matrices are left alone.
+        curvature = identity_outside(transposed @ sums["curvature"][pending] @ basis, kept)
+        curvatures = np.ones(solution.active.shape)
+        directions = np.zeros(decomposition.inverse.shape)
+        curvatures[pending], directions[pending] = np.linalg.eigh(curvature)
+        inner_scores, outer_signs = np.zeros_like(curvatures), np.zeros_like(curvatures)
+        inner_scores[pending] = matvec(transposed, sums["inner_scores"][pending])
+        outer_signs[pending] = matvec(transposed, sums["outer_signs"][pending])
         return _Measured(
             curvatures,
             directions,
-            inner_scores=matvec(transposed, sums["inner_scores"]),
-            outer_signs=matvec(transposed, sums["outer_signs"]),
+            inner_scores,
+            outer_signs,
             n_outside=sums["n_outside"],
             medians=absolute.medians(),
         )
