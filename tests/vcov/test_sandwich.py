@@ -275,3 +275,16 @@ def test_negative_two_way_eigenvalues_are_removed_on_any_scale(regress, seed, si
 
 def test_every_choice_of_standard_error_is_implemented():
     assert set(STANDARD_ERRORS) == set(COVARIANCE_ESTIMATORS) - {"kernel"}
+
+
+@pytest.mark.parametrize("cluster", ["level", "row"])
+def test_the_f_test_of_many_dummies(regress, cluster):
+    frame = synthetic(2, 900).assign(level=np.arange(900) % 90, row=np.arange(900))
+    fit = regress.json(write("d.csv", frame), "y ~ C(level) + a", "--cluster", cluster)
+    options = {"cov_type": "cluster", "cov_kwds": {"groups": frame[cluster]}}
+    expected = smf.ols("y ~ C(level) + a", frame).fit(**options)
+    close(column(fit, "std_error"), expected.bse, 1e-6)
+    if cluster == "level":
+        assert fit["f_statistic"] is None
+    else:
+        close(fit["f_statistic"], expected.fvalue)

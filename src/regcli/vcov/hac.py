@@ -178,8 +178,13 @@ def _edge(scores: Floats, times: Floats, segments: Segments, n_rows: int, from_e
 
 def bartlett_products(scores: Floats, segments: Segments, times: Floats, lags: Ints) -> Floats:
     """Return each segment's meat, from its number of lags and its (score, row) scores."""
+    # A block of a panel has the dummies of only a few units.
+    filled = np.flatnonzero(scores.any(axis=1))
+    products = np.zeros((segments.count, len(scores), len(scores)))
+    scores = scores[filled]
     half = segments.cross(scores, _smoothed_scores(scores, segments, times, lags))
-    return half + half.swapaxes(1, 2)
+    products[:, filled[:, None], filled] = half + half.swapaxes(1, 2)
+    return products
 
 
 def _smoothed_scores(scores: Floats, segments: Segments, times: Floats, lags: Ints) -> Floats:
@@ -199,9 +204,8 @@ def _smoothed_scores(scores: Floats, segments: Segments, times: Floats, lags: In
         kernel = np.append(0.5, _bartlett_weights(np.arange(1.0, n_lags + 1), n_lags))
         has_these_lags = segments.repeat(lags) == n_lags
         for target, score in zip(smoothed, scores, strict=True):
-            if score.any():
-                on_axis[positions] = score
-                np.copyto(target, np.convolve(on_axis, kernel)[positions], where=has_these_lags)
+            on_axis[positions] = score
+            np.copyto(target, np.convolve(on_axis, kernel)[positions], where=has_these_lags)
     return smoothed
 
 

@@ -167,9 +167,10 @@ def _chi_squared(
     covariance: Covariance, directions: Floats, departures: Floats, used: Bools
 ) -> Floats:
     """Return Wald's χ², or NaN where it is singular. `directions` is (A bread)'."""
-    n_restrictions = used.shape[1]
+    _, n_scores, n_restrictions = directions.shape
     # An unused restriction is given a direction of its own in extra rows, so T stays invertible.
-    extra_rows = np.eye(n_restrictions) * ~used[:, None]
+    needs_row = any_along(~used, 0) | (n_scores < n_restrictions)
+    extra_rows = np.eye(n_restrictions)[needs_row] * ~used[:, None]
     basis, triangle = np.linalg.qr(np.concatenate([directions, extra_rows], axis=1))
     independent = np.abs(diagonal(triangle)) > DEPENDENT_RESTRICTION * np.sqrt(
         sum_squares(triangle, 1)
@@ -180,15 +181,16 @@ def _chi_squared(
     if covariance.meat is None:
         return sum_squares(whitened)
 
-    basis = basis[:, :-n_restrictions]
+    basis = basis[:, :n_scores]
     largest = diagonal(covariance.meat).max(axis=1)
     meat = basis.swapaxes(1, 2) @ covariance.meat @ basis
     meat = np.nan_to_num(meat / largest[:, None, None], posinf=0, neginf=0)
-    eigenvalues, eigenvectors = np.linalg.eigh(identity_outside(meat, used))
-    components = matvec(eigenvectors.swapaxes(1, 2), whitened)
-    chi_squared = (components**2 / eigenvalues).sum(axis=1) / largest
+    meat = identity_outside(meat, used)
+    is_regular = np.linalg.eigvalsh(meat)[:, 0] * np.minimum(largest, 1) > SINGULAR_COVARIANCE
 
-    is_regular = eigenvalues[:, 0] * np.minimum(largest, 1) > SINGULAR_COVARIANCE
+    meat[~is_regular] = np.eye(n_restrictions)
+    solved = np.linalg.solve(meat, whitened[..., None])[..., 0]
+    chi_squared = (whitened * solved).sum(axis=1) / largest
     return np.where(is_regular, chi_squared, np.nan)
 
 
