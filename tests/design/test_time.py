@@ -328,3 +328,14 @@ def test_a_saved_model_without_time_needs_its_column_named_like_a_lag(regress, c
     regress.ok(data, "y ~ `lag(a)`", "--save", "m.json")
     write("new.csv", frame)
     assert "no column 'lag(a)', which the model needs" in regress.refused(*command)
+
+
+@pytest.mark.parametrize("is_sorted", [False, True])
+def test_lags_and_hac_across_the_chunks_of_the_timeline(regress, monkeypatch, is_sorted):
+    monkeypatch.setattr("regcli.sources.periods.CACHED_ROWS", 7)
+    frame = panel(3).sort_values(["unit", "t"], ignore_index=True) if is_sorted else panel(3)
+    fit = regress.json(write("d.csv", frame), "y ~ lag(a, 9) + lag(b)", *PANEL, *HAC, "--lags", 3)
+    rows = frame.assign(a=lagged(frame, "a", 9), b=lagged(frame, "b", 1)).dropna(subset=["a", "b"])
+    expected = smf.ols("y ~ a + b", rows).fit()
+    close(column(fit, "estimate"), expected.params)
+    close(column(fit, "std_error"), newey_west(expected, rows, 3))

@@ -4,6 +4,7 @@ import io
 
 import numpy as np
 import pandas as pd
+import patsy
 import pytest
 import statsmodels.formula.api as smf
 from support import close, column, outcomes, same, write
@@ -175,3 +176,19 @@ def test_a_column_that_fixed_effects_absorb_leaves_the_other_slopes(regress, fra
     close(fit["slopes"][0]["estimate"], expected.margeff[-1], 1e-7)
     close(fit["estimates"][0]["estimate"], expected.margeff[-1], 1e-7)
     assert fit["slopes"][1]["estimate"] is None
+
+
+@pytest.mark.parametrize("terms", ["a + b", "a + b + d", "a * d + b * t"])
+@pytest.mark.parametrize("family", ["ols", "logit"])
+def test_a_grid_of_values(regress, frame, family, terms):
+    grid = ["--at", "a=0", "--at", "a=1", "--at", "b=-1", "--at", "b=2", "--family", family]
+    record = regress.json(write("d.csv", frame), f"yes ~ {terms}", *grid)
+    fit = getattr(smf, family)(f"yes ~ {terms}", frame).fit(disp=False)
+    assert len(record["means"]) == 4
+    for row in record["means"]:
+        x = np.asarray(patsy.dmatrix(terms, frame.assign(**row["at"])))
+        means = fit.model.predict(fit.params, x)
+        slopes = means * (1 - means) if family == "logit" else np.ones(len(x))
+        gradient = slopes @ x / len(x)
+        error = np.sqrt(gradient @ fit.cov_params() @ gradient)
+        close([row["estimate"], row["std_error"]], [means.mean(), error], 1e-7)
