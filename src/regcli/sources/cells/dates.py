@@ -82,6 +82,8 @@ def formats_for(example: str) -> list[str]:
     candidates: Sequence[str] = _DAY_FORMATS
     if example.isdigit():
         candidates = _COMPACT_FORMATS.get(len(example), ())
+    if ":" not in example:  # It has no time of day, and each format is slow to try.
+        return [day_format for day_format in candidates if fits(example, day_format)]
     return [
         day_format
         for day_format in candidates
