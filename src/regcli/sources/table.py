@@ -241,10 +241,14 @@ class Table:
 
     def gather(self, function: Callable[[Block], Any], stage: str) -> NDArray[Any]:
         """Return one array with a value for every row, from a function that gives a block's."""
-        parts = list(self.map(function, stage))
-        if not parts:
-            return np.zeros(0, np.intp)
-        return np.concatenate(parts)
+        values: NDArray[Any] = np.zeros(0, np.intp)
+        start = 0
+        for part in self.map(function, stage):
+            if start == 0:
+                values = np.empty(self.n_rows, part.dtype)
+            np.copyto(values[start : start + len(part)], part)
+            start += len(part)
+        return values
 
     def add_layer(self, function: Callable[[Block], tuple[Layer, Result]]) -> list[Result]:
         """Add a layer that the workers compute from each partition.
