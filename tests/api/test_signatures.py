@@ -26,7 +26,7 @@ from regcli.declarations import declared_options
 # For each function: the groups whose options it takes, and the names of its other parameters.
 STYLE = [options.TableStyle]
 PREDICT = [options.PredictOptions, options.ReadOptions]
-PREDICT_EXTRAS = {"self", "data", "jobs", "by", "time", "panel", "weights"}
+PREDICT_EXTRAS = {"self", "data", "jobs", "scheduler", "by", "time", "panel", "weights"}
 FUNCTIONS = {
     regcli.fit: (
         [

@@ -20,6 +20,8 @@ from distributed import Client
 from pyarrow import parquet
 from support import shell, synthetic, write
 
+import regcli
+from regcli.errors import UsageError
 from regcli.execute import dask_cluster
 from regcli.execute.executor import Task
 from regcli.sources.table import Table
@@ -300,6 +302,16 @@ def test_rows_in_other_formats_equal_the_local_ones(regress, cluster, data, outp
     for command in (["predict", "m.json", data], [data, "y ~ a", "--residuals"]):
         command += [*SMALL_BLOCKS, "--format", output_format]
         assert regress.ok(*command, *cluster.option) == regress.ok(*command)
+
+
+def test_python_collects_the_rows_from_a_cluster(cluster, data):
+    local = regcli.fit(data, "y ~ a + g")
+    remote = regcli.fit(data, "y ~ a + g", scheduler=cluster.address)
+    pd.testing.assert_frame_equal(remote.residuals, local.residuals)
+    predictions = remote.predict(data, scheduler=cluster.address)
+    pd.testing.assert_frame_equal(predictions, local.predict(data))
+    with pytest.raises(UsageError, match="forecast cannot run"):
+        remote.predict(data, ahead=1, scheduler=cluster.address)
 
 
 def test_an_input_without_rows_gives_one_empty_part(regress, cluster, data):

@@ -239,6 +239,8 @@ class Model:
         )
         if predict_options.ahead is None:
             raise UsageError("ahead must be the number of periods to forecast, but it is None.")
+        if options.get("scheduler"):
+            raise UsageError("A forecast cannot run on a Dask cluster. Remove scheduler=.")
         inputs = as_inputs(data)
         result = self._run(forecast, inputs, predict_options, options)
         return Forecast(result, inputs.paths, inputs.from_polars)
@@ -263,7 +265,10 @@ class Model:
     ) -> _Returned:
         """Apply the model to some data, which is read as the caller's other options say."""
         require_known(
-            options, PredictOptions, ReadOptions, also=["jobs", *PREDICTION_ARRAY_OPTIONS]
+            options,
+            PredictOptions,
+            ReadOptions,
+            also=["jobs", "scheduler", *PREDICTION_ARRAY_OPTIONS],
         )
         inputs = add_prediction_arrays(inputs, options, self._saved.options)
         reading = build_options(ReadOptions, options)

@@ -274,12 +274,15 @@ class PredictKeywords(ReadKeywords, total=False):
 
     by, time, panel, weights : array-like
         The values for the new rows, if the fit took that option as an array.
+    scheduler : str
+        The address of a Dask cluster to predict files on. A forecast cannot use it.
     """
 
     by: ColumnOrValues | None
     time: ColumnOrValues | None
     panel: ColumnOrValues | None
     weights: ColumnOrValues | None
+    scheduler: str | None
 
 
 def documents(*keyword_groups: type) -> Callable[[_Function], _Function]:
