@@ -5,14 +5,14 @@ At the present η, a row has a score s and a curvature c. The step fits the work
 """
 
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from regcli.design.coding import RESPONSE
-from regcli.design.design import Evaluated
+from regcli.design.design import Design, Evaluated
 from regcli.design.model_frame import Failures
-from regcli.design.passes import GroupSums
+from regcli.design.passes import CellPart, CellSums, GroupSums, run_pass, sums_by_cell
 from regcli.design.rows import UsedRows
 from regcli.design.survey import count_rows
 from regcli.errors import DataError
@@ -39,6 +39,9 @@ from regcli.numeric.tolerances import (
     SUM_ROUNDING,
 )
 
+if TYPE_CHECKING:
+    from regcli.linalg.cross_tables import Effect
+
 _MOST_STEPS = 100
 _PATIENCE = 5  # steps, after which slow progress suggests separation
 _SAMPLE_BLOCKS = 4
@@ -48,6 +51,18 @@ _SAMPLE_ROWS = 150_000
 class _AcceptedPoint(NamedTuple):
     predictor: LinearPredictor
     loss: Floats
+
+
+class _Averages(NamedTuple):
+    """The average response of each group, or of each level of a fixed effect."""
+
+    values: Floats
+    effect_key: str | None = None
+
+    def of_rows(self, rows: UsedRows) -> Floats:
+        if self.effect_key is None:
+            return rows.segments.broadcast(self.values)
+        return self.values.take(rows.codes(self.effect_key), mode="clip")
 
 
 def maximise(
@@ -200,11 +215,19 @@ class _Iteration:
             self._visited = moving
 
     def _starting_problem(self) -> Problem:
+        """Return the problem of a step from means that lie between each response and its average.
+
+        With fixed effects, that is the average within the row's level of the largest effect. Levels
+        can differ a thousandfold, and each step comes down from too high a start by only 1 in η.
+        """
         problem = self._context.problem
         average = self._context.products.means[:, problem.design.observed_index]
-        average = np.where(self._failures.failed, 0.5, average)
+        averages = _Averages(np.where(self._failures.failed, 0.5, average))
+        if self._effects:
+            largest = max(self._effects, key=lambda effect: effect.size)
+            averages = _averages_by_level(self._context, largest, averages.values)
         return problem._replace(
-            working_response=partial(_starting_working_response, self._family, average)
+            working_response=partial(_starting_working_response, self._family, averages)
         )
 
     def _predictor(self, solution: Solution) -> LinearPredictor:
@@ -267,6 +290,20 @@ class _Iteration:
         return np.where(np.isfinite(size), size, np.nan)
 
 
+def _averages_by_level(context: FitContext, effect: "Effect", of_groups: Floats) -> _Averages:
+    """Average the response within each level. A level without a positive one gets its group's."""
+    measure = partial(_sum_responses, context.problem.design, effect.key)
+    sums = CellSums(effect.counts.shape, measure)
+    run_pass(context.frame.table, context.frame.row_filter, [sums], "Fitting")
+    means = sums.totals / effect.counts
+    is_usable = (means > 0) & ~context.failures.failed[effect.group]
+    return _Averages(np.where(is_usable, means, of_groups[effect.group]), effect.key)
+
+
+def _sum_responses(design: Design, key: str, rows: UsedRows) -> CellPart:
+    return sums_by_cell(rows.codes(key), design.response(rows))
+
+
 def _count_moving_rows(
     predictor: LinearPredictor, step: LinearPredictor, tolerance: float, rows: WorkingRows
 ) -> tuple[Ints, dict[str, Floats]]:
@@ -283,9 +320,9 @@ def _working_response_at(
 
 
 def _starting_working_response(
-    family: Family, average: Floats, rows: UsedRows, evaluated: Evaluated
+    family: Family, averages: _Averages, rows: UsedRows, evaluated: Evaluated
 ) -> WorkingResponse:
-    mean = family.starting_mean(evaluated.response, rows.segments.broadcast(average))
+    mean = family.starting_mean(evaluated.response, averages.of_rows(rows))
     linear = family.link.linear_predictor(mean)
     return _working_response(family, rows, evaluated.response, linear, expected=True)
 
