@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from regcli.design.matrix import Matrix
 from regcli.design.row_filter import RowFilter
@@ -136,17 +136,24 @@ class LevelPart(NamedTuple):
     sums: list[tuple[Ints, Floats]]  # pairs of column indices and their (column, level) sums
 
 
-class LevelSums:
+class LevelTotals:
     """Totals the (column, level) sums of a categorical column that may have very many levels."""
 
-    def __init__(self, width: int, count: int, measure: Callable[[Any], LevelPart]) -> None:
-        self.measure = measure
+    def __init__(self, width: int, count: int) -> None:
         self.totals = np.zeros((width, count))
 
     def add(self, part: LevelPart) -> None:
         for column_indices, sums in part.sums:
             for index, by_level in zip(column_indices, sums, strict=True):
                 self.totals[index, part.levels] += by_level
+
+
+class LevelSums(LevelTotals):
+    """An accumulator of (column, level) sums. `measure` returns the result of `sums_by_level`."""
+
+    def __init__(self, width: int, count: int, measure: Callable[[Any], LevelPart]) -> None:
+        super().__init__(width, count)
+        self.measure = measure
 
 
 def sums_by_level(
@@ -204,15 +211,27 @@ class CellPart(NamedTuple):
 class CellSums:
     """Totals the cells of a table, which may have many more cells than a block has rows.
 
-    `measure` returns the result of `sums_by_cell`.
+    `measure` returns the result of `sums_by_cell`. Counts with a known bound can have a small
+    `dtype`, which makes the table several times faster to fill if it then fits in the cache.
     """
 
-    def __init__(self, shape: tuple[int, ...], measure: Callable[[Any], CellPart]) -> None:
+    def __init__(
+        self,
+        shape: tuple[int, ...],
+        measure: Callable[[Any], CellPart],
+        dtype: DTypeLike = np.float64,
+    ) -> None:
         self.measure = measure
-        self.totals = np.zeros(shape)
+        self._totals = np.zeros(shape, dtype)
 
     def add(self, part: CellPart) -> None:
-        np.add.at(self.totals.reshape(-1), part.cells, 1.0 if part.sums is None else part.sums)
+        sums = np.asarray(1 if part.sums is None else part.sums, self._totals.dtype)
+        np.add.at(self._totals.reshape(-1), part.cells, sums)
+
+    @property
+    def totals(self) -> Floats:
+        """Return the table."""
+        return self._totals.astype(np.float64, copy=False)
 
 
 def sums_by_cell(cells: Ints, values: Floats | None) -> CellPart:

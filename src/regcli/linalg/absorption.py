@@ -23,7 +23,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from regcli.design.coding import ALL_BUT_CONSTANT, Role
-from regcli.design.passes import LevelPart, LevelSums, sums_by_level
+from regcli.design.passes import LevelPart, LevelTotals, sums_by_level
 from regcli.design.rows import Rows
 from regcli.linalg.cross_tables import CrossTables, Effect, EffectLayout, as_dense
 from regcli.linalg.problem import Problem, WorkingRows, run_matrix_pass
@@ -68,34 +68,37 @@ def absorb_again(table: Table, problem: Problem, absorber: "Absorber", lengths: 
     if problem.corrections:
         return problem
     sums = ColumnSumsByLevel(problem, absorber.effects)
-    run_matrix_pass(table, problem, sums.accumulators, "Absorbing", extended=True)
+    run_matrix_pass(table, problem, [sums], "Absorbing", extended=True)
     column_squares = np.nansum(lengths[:, ALL_BUT_CONSTANT] ** 2, axis=0)
     return problem._replace(corrections=absorber.solve(sums.totals(), column_squares))
 
 
 class ColumnSumsByLevel:
-    """The accumulators of a problem's weighted column sums, within each level of some effects."""
+    """An accumulator of a problem's weighted column sums, within each level of some effects."""
 
     def __init__(self, problem: Problem, effects: Sequence[Effect]) -> None:
-        is_summed = problem.design.roles != Role.CONSTANT
+        width = problem.design.width
         self._keys = [effect.key for effect in effects]
-        self.accumulators = []
-        for effect in effects:
-            measure = partial(_measure_level_sums, effect.key, is_summed)
-            self.accumulators.append(LevelSums(len(is_summed), len(effect.counts), measure))
+        self.measure = partial(_sum_columns, self._keys, problem.design.roles != Role.CONSTANT)
+        self._sums = [LevelTotals(width, len(effect.counts)) for effect in effects]
+
+    def add(self, parts: Sequence[LevelPart]) -> None:
+        for sums, part in zip(self._sums, parts, strict=True):
+            sums.add(part)
 
     def totals(self) -> dict[str, Floats]:
         """Return each effect's (column, level) sums, without the constant."""
         totals = {}
-        for key, sums in zip(self._keys, self.accumulators, strict=True):
+        for key, sums in zip(self._keys, self._sums, strict=True):
             totals[key] = sums.totals[ALL_BUT_CONSTANT]
             if not np.isfinite(totals[key].sum()):  # A failed group must not spoil the others.
                 np.nan_to_num(totals[key], copy=False)
         return totals
 
 
-def _measure_level_sums(key: str, is_summed: Bools, rows: WorkingRows) -> LevelPart:
-    return sums_by_level(rows.matrix.keep_dense(is_summed), rows.rows.codes(key), rows.weights)
+def _sum_columns(keys: Sequence[str], is_summed: Bools, rows: WorkingRows) -> list[LevelPart]:
+    weighted = rows.matrix.keep_dense(is_summed).scaled(rows.weights)
+    return [sums_by_level(weighted, rows.rows.codes(key), None) for key in keys]
 
 
 class _SchurInverse(NamedTuple):

@@ -154,11 +154,19 @@ class _Axis(NamedTuple):
 
     key: str
     length: int
-    positions: Ints | None = None  # of each level on the axis, unless that is the level's code
+    most_rows: int  # in any one level
+    positions: Ints | None  # of each level on the axis, unless that is the level's code
+
+    @classmethod
+    def of_all_levels(cls, effect: Effect) -> "_Axis":
+        return cls(effect.key, len(effect.counts), int(effect.counts.max()), None)
 
     @classmethod
     def of_used_levels(cls, effect: Effect) -> "_Axis":
-        return cls(effect.key, effect.size, None if effect.counts.all() else effect.positions)
+        axis = cls.of_all_levels(effect)
+        if effect.counts.all():
+            return axis
+        return axis._replace(length=effect.size, positions=effect.positions)
 
     def indices(self, rows: Rows) -> Ints:
         """Return where each row falls on the axis."""
@@ -167,11 +175,16 @@ class _Axis(NamedTuple):
 
 
 class Tabulation:
-    """The accumulators of the cross-tables of some fixed effects."""
+    """The accumulators of the cross-tables of some fixed effects.
 
-    def __init__(self, layout: EffectLayout, weighted_rows: WeightedRows) -> None:
+    `counts_rows` promises that the rows have no weights.
+    """
+
+    def __init__(
+        self, layout: EffectLayout, weighted_rows: WeightedRows, counts_rows: bool = False
+    ) -> None:
         self._n_others = len(layout.others)
-        main_axis = _Axis(layout.main.key, len(layout.main.counts))
+        main_axis = _Axis.of_all_levels(layout.main)
         other_axes = [_Axis.of_used_levels(effect) for effect in layout.others]
         table_axes: list[tuple[_Axis, ...]] = [(main_axis, axis) for axis in other_axes]
         table_axes += combinations(other_axes, 2)
@@ -181,9 +194,12 @@ class Tabulation:
         # A single effect has a table with one axis, which is the weight of each level.
         for axes in table_axes or [(main_axis,)]:
             shape = tuple(axis.length for axis in axes)
-            is_dense = layout.has_leverage or math.prod(shape) <= most_dense_cells
-            kind = CellSums if is_dense else _SparseCellSums
-            self.accumulators.append(kind(shape, partial(_weights_by_cell, weighted_rows, axes)))
+            measure = partial(_weights_by_cell, weighted_rows, axes)
+            if layout.has_leverage or math.prod(shape) <= most_dense_cells:
+                dtype = np.min_scalar_type(axes[0].most_rows) if counts_rows else np.float64
+                self.accumulators.append(CellSums(shape, measure, dtype))
+            else:
+                self.accumulators.append(_SparseCellSums(shape, measure))
 
     def tables(self) -> CrossTables:
         """Return the tables, once the pass is over."""

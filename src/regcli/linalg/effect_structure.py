@@ -46,6 +46,10 @@ class EffectStructure:
         self._layout = EffectLayout.of(effects)
         self._table = table
         self._row_filter = row_filter
+        self._unweighted: Absorber | None = None
+        if len(effects) == 1:
+            tables = CrossTables(effects[0].counts.astype(np.float64), [], {})
+            self._unweighted = Absorber(self._layout, tables, self.groups)
         self._nestings: dict[tuple[str, str], Nesting] = {}
 
     def sum_equations(self, problem: Problem, others: Sequence[Accumulator] = ()) -> CrossProducts:
@@ -55,16 +59,16 @@ class EffectStructure:
         """
         centre = self._rough_centre(problem)
         sums = ColumnSumsByLevel(problem, self.effects)
-        tabulation = Tabulation(self._layout, _weighted_rows) if problem.is_weighted else None
-        accumulators = [*others, *sums.accumulators]
-        if tabulation:
+        accumulators = [*others, sums]
+        tabulation = None
+        if problem.is_weighted or not self._unweighted:
+            tabulation = Tabulation(self._layout, _weighted_rows, not problem.is_weighted)
             accumulators += tabulation.accumulators
         products = sum_cross_products(self._table, problem, accumulators, centre)
 
-        if tabulation:
-            absorber = Absorber(self._layout, tabulation.tables(), self.groups)
-        else:
-            absorber = self._unweighted_absorber
+        absorber = self._absorber(tabulation) if tabulation else self._unweighted_absorber
+        if not problem.is_weighted:
+            self._unweighted = absorber
 
         # The cross-products are centred at the exact means, so the sums by level must follow.
         offsets = np.nan_to_num(centre - products.shift)[:, ALL_BUT_CONSTANT]
@@ -148,15 +152,17 @@ class EffectStructure:
             )
         return labels
 
-    @cached_property
+    @property
     def _unweighted_absorber(self) -> Absorber:
-        if len(self.effects) == 1:
-            tables = CrossTables(self._layout.main.counts.astype(np.float64), [], {})
-        else:
-            tabulation = Tabulation(self._layout, _unweighted_rows)
+        """The absorber for rows without weights. It takes a pass, unless a fit has made it."""
+        if not self._unweighted:
+            tabulation = Tabulation(self._layout, _unweighted_rows, counts_rows=True)
             run_pass(self._table, self._row_filter, tabulation.accumulators, _STAGE)
-            tables = tabulation.tables()
-        return Absorber(self._layout, tables, self.groups)
+            self._unweighted = self._absorber(tabulation)
+        return self._unweighted
+
+    def _absorber(self, tabulation: Tabulation) -> Absorber:
+        return Absorber(self._layout, tabulation.tables(), self.groups)
 
     @property
     def _sample(self) -> Table:

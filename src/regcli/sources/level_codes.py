@@ -48,7 +48,8 @@ def index_numbers(table: Table, name: str, numbers: _RowNumbers) -> Floats:
     low = min(block_range.low for block_range in ranges)
     high = max(block_range.high for block_range in ranges)
     all_integers = all(block_range.all_integers for block_range in ranges)
-    if any(block_range.has_missing for block_range in ranges):
+    has_missing = any(block_range.has_missing for block_range in ranges)
+    if has_missing:
         table.complete_codes -= {name}
     else:
         table.complete_codes |= {name}
@@ -56,7 +57,7 @@ def index_numbers(table: Table, name: str, numbers: _RowNumbers) -> Floats:
     dense_limit = max(min(table.n_rows, _MAX_DENSE_RANGE), _ALWAYS_DENSE_RANGE)
     if all_integers and max(-low, high) < EXACT_INTEGER_LIMIT and 0 <= high - low < dense_limit:
         for partition in table.partitions:
-            partition.coders[name] = partial(_codes_by_offset, numbers, low)
+            partition.coders[name] = partial(_codes_by_offset, numbers, int(low), has_missing)
         return np.arange(low, high + 1)
 
     distinct_values = BatchMerger(union)
@@ -160,11 +161,16 @@ def _distinct_values(numbers: _RowNumbers, block: Block) -> Floats:
     return distinct(values[~np.isnan(values)])
 
 
-def _codes_by_offset(numbers: _RowNumbers, lowest_level: float, block: Block) -> Ints:
-    offsets = numbers(block) - lowest_level
-    if np.isnan(offsets.max()):
-        offsets[np.isnan(offsets)] = -1
-    return offsets.astype(np.intp)
+def _codes_by_offset(
+    numbers: _RowNumbers, lowest_level: int, has_missing: bool, block: Block
+) -> Ints:
+    values = numbers(block)
+    if has_missing:
+        values = np.fmax(values, lowest_level - 1)  # This replaces each NaN.
+    codes = values.astype(np.intp)
+    if lowest_level:
+        codes -= lowest_level
+    return codes
 
 
 def _codes_by_search(

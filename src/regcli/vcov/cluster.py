@@ -57,10 +57,10 @@ class Clustered(Sandwich):
         self._sums = []
         for key in self._keys:
             n_levels = len(self.frame.table.levels[key])
-            # The extra sum is nonzero for the clusters that have rows.
-            self._sums.append(
-                LevelSums(self.n_scores + 1, n_levels, partial(_scores_by_cluster, key))
-            )
+            # An extra sum counts each cluster's rows, unless the clusters are a fixed effect.
+            counted = key not in self.frame.level_counts
+            measure = partial(_scores_by_cluster, key, counted)
+            self._sums.append(LevelSums(self.n_scores + 1, n_levels, measure))
         return self._sums
 
     def note_accumulators(self, draft: Estimates) -> Sequence[Accumulator]:
@@ -157,7 +157,7 @@ class Clustered(Sandwich):
         grouping = self.frame.row_filter.groups
         clusterings = []
         for key, sums in zip(self._keys, self._sums, strict=True):
-            used = np.flatnonzero(sums.totals[-1])
+            used = np.flatnonzero(self.frame.level_counts.get(key, sums.totals[-1]))
             scores = sums.totals[:-1, used]
             segments = Segments.of(grouping.of_levels(self.frame.table, key)[used])
 
@@ -180,6 +180,6 @@ class Clustered(Sandwich):
         return self.effects.nested_df(self._keys[: len(self._names)])
 
 
-def _scores_by_cluster(key: str, residuals: Residuals) -> LevelPart:
+def _scores_by_cluster(key: str, counted: bool, residuals: Residuals) -> LevelPart:
     codes = residuals.rows.codes(key)
-    return sums_by_level(residuals.score_regressors, codes, residuals.score_residuals, counted=True)
+    return sums_by_level(residuals.score_regressors, codes, residuals.score_residuals, counted)
