@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 from itertools import pairwise
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,8 @@ import statsmodels.formula.api as smf
 from hypothesis import given
 from hypothesis import strategies as st
 from support import close, outcomes, same, write
+
+from regcli.persist import restoring
 
 FRAME = outcomes().assign(day=pd.date_range("2024-01-01", periods=240).strftime("%d/%m/%Y"))
 REFERENCE = smf.ols("y ~ a + g", FRAME).fit()
@@ -270,3 +273,20 @@ def test_json_answers_keep_the_fields_of_the_input(stream, request_id):
     answer = json.loads(stream([json.dumps(fields) + "\n"], "--json").out)
     assert answer["input"] == fields
     close(answer["fitted"], expected_fit(2, "west"))
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"), [("y ~ a", ["--by", "k"]), ("y ~ a | k", []), ("y ~ a + C(k)", [])]
+)
+def test_a_model_with_many_levels_is_built_once(regress, stream, monkeypatch, formula, options):
+    frame = FRAME[["y", "a"]].assign(k=np.arange(len(FRAME)) % 30)
+    regress.ok(write("k.csv", frame), formula, *options, "--save", "m.json")
+    reference = smf.ols("y ~ a * C(k)" if options else "y ~ a + C(k)", frame).fit()
+    build = Mock(wraps=restoring._build_model)
+    monkeypatch.setattr(restoring, "_build_model", build)
+
+    run = stream(["a,k\n", "1,7\n", "2,29.0\n", "3,0\n3,1\n", "4,30\n"], "--unseen", "missing")
+    *known, unseen = table(run.out)["fitted"]
+    np.testing.assert_allclose(known, reference.predict({"a": [1, 2, 3, 3], "k": [7, 29, 0, 1]}))
+    assert np.isnan(unseen)
+    assert build.call_count == 1

@@ -119,7 +119,7 @@ def _with_time(restored: RestoredModel) -> RestoredModel:
     dates = date_columns(restored)
     if len(dates) == 1:
         options = saved.options._replace(time=dates[0])
-        return restored._replace(saved=saved._replace(options=options))
+        return RestoredModel(saved._replace(options=options), restored.path, restored.formula)
 
     numbers = [name for name in saved.fits[0].ranges if name in saved.columns]
     column = numbers[0] if len(numbers) == 1 and not dates else "COLUMN"

@@ -1,6 +1,5 @@
 """The rows that `predict` works on: reading them, from files or from --at, and predicting them."""
 
-import re
 from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -34,7 +33,6 @@ from regcli.options import PredictOptions, ReadOptions
 from regcli.persist.period_conditions import period_columns, split_condition
 from regcli.persist.restoring import RestoredModel
 from regcli.sources.cells.dates import UNIT_SECONDS
-from regcli.sources.cells.spelling import plain_number_pattern
 from regcli.sources.header import Header
 from regcli.sources.opening import Inputs, TypedRow
 from regcli.sources.table import Block, Table
@@ -260,7 +258,7 @@ class RowsPlan(NamedTuple):
         weights = restored.weights if self.has_weights else None
         return Predictor(
             model=model,
-            critical=model.critical_value(level),
+            critical=restored.critical_value(level),
             row_filter=row_filter,
             weighted_filter=row_filter._replace(weights=weights),
             has_weights=self.has_weights,
@@ -281,7 +279,7 @@ def read_rows(request: PredictRequest, executor: Executor) -> tuple[Table, RowsP
     columns of the fit's --where. A forecast must have the response and the time.
     """
     restored = request.restored
-    spelled_columns = _columns_matched_by_spelling(restored)
+    spelled_columns = restored.columns_matched_by_spelling
     with _open_inputs(request, spelled_columns, executor.remote) as inputs:
         header = inputs.first.header
         restored = _with_probability_column(restored, request.options, header)
@@ -304,12 +302,13 @@ def read_rows(request: PredictRequest, executor: Executor) -> tuple[Table, RowsP
         condition = None
         if not (request.is_stream or request.options.solve):
             condition = saved_condition(restored, Header("", [*header.names, *required.names]))
-        known_ranges = _fitted_ranges(restored)
         if request.is_stream:
             _require_no_lags(plan)
             # A missing-value code is recognised by its distance from the other values. In a
             # stream, that would depend on which rows happen to arrive together.
             known_ranges = dict.fromkeys(plan.to_read.names, (-np.inf, np.inf))
+        else:
+            known_ranges = _fitted_ranges(restored)
         keeps_cells = request.cells or (request.shows_time and bool(shown_time(restored, header)))
         needed = plan.to_read.names
         used = plan.required
@@ -416,31 +415,6 @@ def _open_inputs(request: PredictRequest, text_columns: Collection[str], remote:
 
         inputs_class = InputsOrArrival
     return inputs_class(request.data, expected_names(request), reading, remote)
-
-
-def _columns_matched_by_spelling(restored: RestoredModel) -> list[str]:
-    """Name the columns in which the model has two levels of equal value, such as 3.1 and 3.10.
-
-    Other numeric labels match by value. A few new rows may not show that these must not.
-    """
-    saved = restored.saved
-    labels: dict[str, set[str]] = {name: set() for name in restored.categorical_columns}
-    sources = [{name: [fit.group[name] for fit in saved.fits] for name in saved.options.by}]
-    sources += [dict(effect.levels) for effect in saved.effects]
-    sources += [
-        {variable.codes_key: saved.levels[variable.key]}
-        for variable in restored.formula.variables
-        if variable.is_factor
-    ]
-    for source in sources:
-        for name in labels.keys() & source.keys():
-            labels[name].update(source[name])
-    return [name for name, its_labels in labels.items() if _have_equal_numbers(its_labels)]
-
-
-def _have_equal_numbers(labels: Collection[str]) -> bool:
-    numbers = list(filter(re.compile(plain_number_pattern(".")).fullmatch, labels))
-    return len(set(map(float, numbers))) < len(numbers)
 
 
 def _fitted_ranges(restored: RestoredModel) -> dict[str, tuple[float, float]]:

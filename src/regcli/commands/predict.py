@@ -131,8 +131,7 @@ def notes_on_input(table: Table) -> list[str]:
 
 def warnings_of_fit(restored: RestoredModel) -> list[str]:
     """Repeat the warnings that the model's fit gave."""
-    warnings = restored.saved.brief_warnings()
-    return ["Warning from the original fit: " + warning["message"] for warning in warnings]
+    return ["Warning from the original fit: " + warning["message"] for warning in restored.warnings]
 
 
 def notes_on_missing_predictions(n_missing: int, n_rows: int) -> list[str]:
@@ -240,7 +239,8 @@ def _solve(
         obstacle = "the model has no standard errors for its fixed effects"
     elif model.traits.has_additive_errors and not predictor.has_weights:
         obstacle = f"the input lacks the weight {restored.saved.options.weights}"
-    notes += solver.notes(table, has_intervals=obstacle is None)
+    if not request.is_stream:  # These notes take a pass, and a stream has none about single rows.
+        notes += solver.notes(table, has_intervals=obstacle is None)
     if obstacle:
         notes.append(f"There are no confidence intervals, because {obstacle}.")
 
@@ -297,7 +297,8 @@ def _are_the_fitted_rows(
     tallies: Sequence[PredictionErrors], response: ColumnMoments, saved: SavedModel
 ) -> bool:
     """Recognise the fit's own data by its number of rows and its residual sum of squares."""
-    if sum(tally.weighted_rows for tally in tallies) != sum(fit.nobs for fit in saved.fits):
+    n_rows = sum(tally.weighted_rows for tally in tallies)
+    if not n_rows or n_rows != sum(fit.nobs for fit in saved.fits):
         return False
     df_resid = saved.figures.get("df_resid", np.array([fit.df for fit in saved.fits]))
     fitted_rss = np.nansum(df_resid * np.array([fit.sigma for fit in saved.fits]) ** 2)

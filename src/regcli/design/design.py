@@ -152,6 +152,17 @@ class Design:
         design.coding = self.coding._replace(active=design.active[:, : self.n_coded_columns])
         return design
 
+    def for_table(
+        self, factors: Mapping[str, Factor], comparisons: LabelComparisons, complete: frozenset[str]
+    ) -> "Design":
+        """Return a copy for another table, in which the factors' levels have other codes."""
+        design = copy.copy(self)
+        design.factors = factors
+        design.comparisons = comparisons
+        design._complete = complete
+        design._plan_matrix()
+        return design
+
     def evaluate(self, rows: Rows, extended: bool = False, response: bool = True) -> Evaluated:
         """Compute the design matrix for some rows.
 

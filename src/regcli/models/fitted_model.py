@@ -1,5 +1,6 @@
 """A fitted model, from a fit or from a saved file, which predicts the response in any rows."""
 
+import copy
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
@@ -30,6 +31,11 @@ class FittedEffect(NamedTuple):
     sets: Mapping[int, Floats]  # for another effect's number: each level's connected set
     mean: Floats  # by group, over the levels that were fitted
     variance: Floats
+
+    def recoded(self, old_codes: Ints) -> "FittedEffect":
+        """Renumber the levels. `old_codes` has an entry for each new code, and a final -1."""
+        sets = {other: level_sets[old_codes] for other, level_sets in self.sets.items()}
+        return self._replace(values=self.values[old_codes], sets=sets)
 
 
 def level_moments(values: Floats, group: Ints, n_groups: int) -> tuple[Floats, Floats]:
@@ -75,6 +81,13 @@ class Model:
         self.ranges = ranges  # for each numeric column of the input: (group, 2)
         self.extended = extended  # the terms cancel so much that double-double is needed
         self._covariance = None if extended else root @ root.swapaxes(1, 2)
+
+    def for_table(self, design: Design, effects: Sequence[FittedEffect]) -> "Model":
+        """Return a copy whose design and fixed effects use the codes of another table."""
+        model = copy.copy(self)
+        model.design = design
+        model.effects = effects
+        return model
 
     def evaluate(self, rows: Rows) -> Evaluated:
         """Build the design matrix of some rows."""

@@ -1,10 +1,14 @@
 """Put a saved model to use: as a formula to refit, or as a `Model` that predicts a new table.
 
 A saved model names levels by their labels, whereas a table numbers them with codes of its own.
-Much of the work here is to translate the one into the other.
+Much of the work here is to translate the one into the other. All that does not depend on the
+table is done only once, because a stream has a new table for each arrival of rows.
 """
 
-from typing import TYPE_CHECKING, NamedTuple
+import re
+from collections.abc import Collection
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,7 +17,7 @@ from regcli.design.column_plan import parse_option
 from regcli.design.comparisons import LabelComparisons
 from regcli.design.design import Design
 from regcli.design.request import Baseline
-from regcli.design.row_filter import Grouping, group_codes
+from regcli.design.row_filter import Grouping
 from regcli.errors import RegressError
 from regcli.formula.parser import parse_formula
 from regcli.formula.syntax import Node
@@ -25,19 +29,31 @@ from regcli.numeric.double_double import DoubleDouble
 from regcli.options import ReadOptions
 from regcli.persist.model_file import damaged_file_error
 from regcli.persist.schema import SavedEffect, SavedFit, SavedModel
-from regcli.sources.level_codes import codes_of, combination_name, index_combination
+from regcli.results import Record
+from regcli.sources.cells.spelling import plain_number_pattern
+from regcli.sources.label_index import LabelIndex
+from regcli.sources.level_codes import combination_name, index_combination
 from regcli.sources.table import Column, Table
 
 if TYPE_CHECKING:
     from regcli.sources.periods import Clock
 
 
-class RestoredModel(NamedTuple):
+class RestoredModel:
     """A saved model with its parsed formula, which the model's parts are known to match."""
 
-    saved: SavedModel
-    path: str  # to name the file in errors
-    formula: Formula  # A factor stays a factor here, even if its new labels look like numbers.
+    def __init__(self, saved: SavedModel, path: str, formula: Formula) -> None:
+        self.saved = saved
+        self.path = path  # to name the file in errors
+        # A factor stays a factor here, even if its new labels look like numbers.
+        self.formula = formula
+        self._by_response_column: dict[str | None, RestoredModel] = {}
+        self._critical_by_level: dict[float, Floats] = {}
+
+    @cached_property
+    def warnings(self) -> list[Record]:
+        """The warnings that the fit gave."""
+        return self.saved.brief_warnings()
 
     @property
     def weights(self) -> Node | None:
@@ -68,6 +84,18 @@ class RestoredModel(NamedTuple):
         """How the fit read the labels of its factors, fixed effects and groups."""
         return {name: Column(**column._asdict()) for name, column in self.saved.keys.items()}
 
+    @cached_property
+    def columns_matched_by_spelling(self) -> list[str]:
+        """The columns in which the model has two levels of equal value, such as 3.1 and 3.10.
+
+        Other numeric labels match by value. A few new rows may not show that these must not.
+        """
+        labels: dict[str, set[str]] = {name: set() for name in self.saved.keys}
+        for index in [self._group_index, *self._effect_indexes, *self._factor_indexes.values()]:
+            for name in labels.keys() & index.labels.keys():
+                labels[name].update(index.labels[name])
+        return [name for name, its_labels in labels.items() if _have_equal_numbers(its_labels)]
+
     def as_baseline(self) -> Baseline:
         """Return what a refit of new data keeps of this model."""
         saved = self.saved
@@ -88,15 +116,17 @@ class RestoredModel(NamedTuple):
 
     def with_response_as_column(self, name: str | None = None) -> "RestoredModel":
         """Take the response from a column of numbers, by default named as the formula writes it."""
-        written = self.formula.response
-        response = make_variable(Node("name", written.node.span, name or written.label))
-        columns = {
-            name: column for name, column in self.saved.columns.items() if name != response.label
-        }
-        return self._replace(
-            formula=self.formula._replace(response=response),
-            saved=self.saved._replace(columns=columns),
-        )
+        if name not in self._by_response_column:
+            written = self.formula.response
+            response = make_variable(Node("name", written.node.span, name or written.label))
+            columns = dict(self.saved.columns)
+            columns.pop(response.label, None)
+            self._by_response_column[name] = RestoredModel(
+                self.saved._replace(columns=columns),
+                self.path,
+                self.formula._replace(response=response),
+            )
+        return self._by_response_column[name]
 
     def read_options(self, stated: ReadOptions) -> ReadOptions:
         """Return the options for reading new data, with the fit's where none are stated."""
@@ -114,17 +144,63 @@ class RestoredModel(NamedTuple):
         if not by:
             return Grouping()
         index_combination(table, by)
-        codes = group_codes(table, by, [fit.group for fit in self.saved.fits])
-        return Grouping.numbered(table, by, codes)
+        return Grouping(tuple(by), len(self.saved.fits), self._group_index.position_of_code(table))
 
     def model(self, table: Table, comparisons: LabelComparisons) -> Model:
         """Return a model that predicts the rows of a table. It has a group for each saved fit."""
         for effect in self.formula.fixed_effects:
             index_combination(table, [*self.saved.options.by, *effect])
         try:
-            return _build_model(self.saved, self.formula, table, comparisons)
+            model = self._model
+            factors = {
+                key: factor._replace(
+                    level_of_code=self._factor_indexes[key].position_of_code(table)
+                )
+                for key, factor in model.design.factors.items()
+            }
+            effects = [
+                effect.recoded(index.position_of_code(table))
+                for effect, index in zip(model.effects, self._effect_indexes, strict=True)
+            ]
         except (KeyError, ValueError, IndexError) as error:
             raise damaged_file_error(self.path, f"It cannot be loaded: {error}.") from error
+        design = model.design.for_table(factors, comparisons, table.complete_columns)
+        return model.for_table(design, effects)
+
+    def critical_value(self, level: float) -> Floats:
+        """Return each group's critical value for intervals at a level."""
+        if level not in self._critical_by_level:
+            self._critical_by_level[level] = self._model.critical_value(level)
+        return self._critical_by_level[level]
+
+    @cached_property
+    def _model(self) -> Model:
+        """The model in which the code of a level is its position among the saved labels."""
+        return _build_model(self.saved, self.formula)
+
+    @cached_property
+    def _group_index(self) -> LabelIndex:
+        fits = self.saved.fits
+        return LabelIndex(
+            {name: [fit.group[name] for fit in fits] for name in self.saved.options.by}
+        )
+
+    @cached_property
+    def _effect_indexes(self) -> list[LabelIndex]:
+        return [LabelIndex(effect.levels) for effect in self.saved.effects]
+
+    @cached_property
+    def _factor_indexes(self) -> dict[str, LabelIndex]:
+        return {
+            variable.key: LabelIndex({variable.codes_key: self.saved.levels[variable.key]})
+            for variable in self.formula.variables
+            if variable.is_factor
+        }
+
+
+def _have_equal_numbers(labels: Collection[str]) -> bool:
+    numbers = list(filter(re.compile(plain_number_pattern(".")).fullmatch, labels))
+    return len(set(map(float, numbers))) < len(numbers)
 
 
 def restore(saved: SavedModel, path: str) -> RestoredModel:
@@ -180,12 +256,10 @@ def _shapes_of_constants(fit: SavedFit) -> dict[str, dict[str, tuple[int, ...]]]
     return shapes
 
 
-def _build_model(
-    saved: SavedModel, formula: Formula, table: Table, comparisons: LabelComparisons
-) -> Model:
+def _build_model(saved: SavedModel, formula: Formula) -> Model:
     """Stack the saved fits into arrays that are indexed by group and then by design column."""
     fits = saved.fits
-    design = _build_design(saved, formula, table, comparisons)
+    design = _build_design(saved, formula)
     if not set(fits[0].ranges) <= set(saved.columns):
         raise ValueError("its ranges do not match its formula")
 
@@ -208,7 +282,7 @@ def _build_model(
     for name in fits[0].ranges:
         ranges[name] = np.array([fit.ranges[name] for fit in fits])
     effects = [
-        _build_effect(effect, columns, saved, table)
+        _build_effect(effect, columns, saved)
         for effect, columns in zip(saved.effects, formula.fixed_effects, strict=True)
     ]
     return Model(
@@ -226,12 +300,10 @@ def _build_model(
     )
 
 
-def _build_design(
-    saved: SavedModel, formula: Formula, table: Table, comparisons: LabelComparisons
-) -> Design:
+def _build_design(saved: SavedModel, formula: Formula) -> Design:
     fits = saved.fits
     factors = {
-        predictor.key: _build_factor(saved, table, predictor)
+        predictor.key: _build_factor(saved, predictor)
         for predictor in formula.variables
         if predictor.is_factor
     }
@@ -240,7 +312,7 @@ def _build_design(
         learned[key] = {}
         for name in constants:
             learned[key][name] = np.array([fit.constants[key][name] for fit in fits])
-    return Design(formula, factors, learned, comparisons, len(fits), table.complete_columns)
+    return Design(formula, factors, learned, {}, len(fits), frozenset())
 
 
 def _column_indices_of_terms(design: Design, fits: list[SavedFit]) -> list[Ints]:
@@ -265,16 +337,9 @@ def _column_indices_of_terms(design: Design, fits: list[SavedFit]) -> list[Ints]
     return indices_by_fit
 
 
-def _build_factor(saved: SavedModel, table: Table, predictor: Variable) -> Factor:
+def _build_factor(saved: SavedModel, predictor: Variable) -> Factor:
     labels = saved.levels[predictor.key]
-    table_levels = table.levels[predictor.codes_key]
-
-    # The last entry is for missing values, whose code is -1. A saved label that the table lacks
-    # also has the code -1, so that entry is reset afterwards.
-    position_of_code = np.full(len(table_levels) + 1, -1)
-    position_of_code[table_levels.find(labels)] = np.arange(len(labels))
-    position_of_code[-1] = -1
-
+    position_of_code = np.append(np.arange(len(labels)), -1)
     position_of_label = {label: position for position, label in enumerate(labels)}
     levels_by_group = [fit.factors[predictor.key] for fit in saved.fits]
     present = np.zeros((len(levels_by_group), len(labels)), dtype=bool)
@@ -285,25 +350,15 @@ def _build_factor(saved: SavedModel, table: Table, predictor: Variable) -> Facto
     return Factor(predictor.codes_key, labels, position_of_code, present, reference)
 
 
-def _build_effect(
-    effect: SavedEffect, columns: tuple[str, ...], saved: SavedModel, table: Table
-) -> FittedEffect:
-    key = combination_name(effect.levels)
-    codes = codes_of(table, effect.levels)
-
-    def index_by_code(values: Floats) -> Floats:
-        by_code = np.full(len(table.levels[key]) + 1, np.nan)
-        by_code[codes] = values
-        by_code[-1] = np.nan  # for missing values; saved levels that the table lacks landed here
-        return by_code
-
+def _build_effect(effect: SavedEffect, columns: tuple[str, ...], saved: SavedModel) -> FittedEffect:
+    values = np.append(effect.values, np.nan)
     sets = {
-        int(other_effect): index_by_code(connected_sets)
+        int(other_effect): np.append(connected_sets, np.nan)
         for other_effect, connected_sets in effect.sets.items()
     }
     groups = _groups_of_levels(effect, saved)
     mean, variance = level_moments(effect.values, groups, len(saved.fits))
-    return FittedEffect(key, columns, index_by_code(effect.values), sets, mean, variance)
+    return FittedEffect(combination_name(effect.levels), columns, values, sets, mean, variance)
 
 
 def _groups_of_levels(effect: SavedEffect, saved: SavedModel) -> Ints:

@@ -1,5 +1,6 @@
 """The levels of a categorical column: a factor, a fixed effect, a cluster or a group variable."""
 
+import math
 import re
 from collections.abc import Sequence
 from functools import cached_property
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 _SUCCESS_LABELS = ("yes", "y", "true", "success")
 _BOOLEAN_OF_NUMBER = {"1": "TRUE", "0": "FALSE"}
+_NUMBER_OF_BOOLEAN = {"TRUE": 1.0, "FALSE": 0.0}
 _ISO_DATE = r"\d{4}-\d\d-\d\d(T[\d:.]+)?"
 
 
@@ -101,6 +103,15 @@ class Levels:
         date can have different labels in different files.
         """
         return {_trim_date(label): code for label, code in self._code_of_label.items()}
+
+
+def loose_key(label: str) -> float | str:
+    """Return a key that is the same for any two labels that `Levels.find` can match."""
+    try:
+        number = float(label)
+    except ValueError:
+        return _NUMBER_OF_BOOLEAN.get(label.upper(), _trim_date(label))
+    return label if math.isnan(number) else number
 
 
 def number_label(value: float) -> str:
