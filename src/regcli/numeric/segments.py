@@ -83,6 +83,10 @@ class Segments:
     def cross(self, left: Floats, right: Floats) -> Floats:
         """Return `left @ right.T` for each segment: (m, row) and (n, row) → (segment, m, n)."""
         products = np.empty((self.count, len(left), len(right)))
+        if self.count == 1:
+            # For a small result, np.matmul would keep the GIL however many rows there are.
+            np.dot(left, right.T, out=products[0])
+            return products
         if self._is_blas_faster(len(left) * len(right)):
             for product, rows in zip(products, self._slices(), strict=True):
                 np.matmul(left[:, rows], right[:, rows].T, out=product)
