@@ -11,18 +11,21 @@ row has the rows along its last axis, so `dense` is the transpose of the textboo
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from regcli.numeric.arrays import Bools, Floats, Ints, bin_sums, sum_squares
+from regcli.numeric.arrays import Bools, Floats, Ints, bin_sums, long_run_starts, sum_squares
 from regcli.numeric.double_double import DoubleDouble, Number, to_double
 from regcli.numeric.segments import Segments
 
 # This few dummies are quicker to multiply out with BLAS, because sums by level hold the GIL.
 _MOST_MULTIPLIED_DUMMIES = 8
+
+# Some column indices, and an array of sums for each of those columns.
+SumsOfColumns = tuple[Ints, Floats | Sequence[Floats]]
 
 
 class Dummies(NamedTuple):
@@ -240,16 +243,22 @@ class Matrix:
             return sum_squares(self.transformed(root).dense, 0)
         return self._quadratic_form(square[self.segments.ids])
 
-    def sums_by(self, codes: Ints, count: int, factor: Floats | None) -> list[tuple[Ints, Floats]]:
+    def sums_by(self, codes: Ints, count: int, factor: Floats | None) -> list[SumsOfColumns]:
         """Sum each column, times a factor for each row, within each of `count` codes.
 
         The result has a pair for the dense columns and for each set of dummies: the column
         indices, and their (column, code) sums.
         """
-        dense_sums = np.zeros((len(self.column_indices), count))
-        for totals, column in zip(dense_sums, self.dense, strict=True):
-            np.add.at(totals, codes, column if factor is None else column * factor)
-        pairs = [(self.column_indices, dense_sums)]
+        starts = long_run_starts(codes)
+        bins = codes if starts is None else codes[starts]
+        dense_sums = []
+        for column in self.dense:
+            values = column if factor is None else column * factor
+            if starts is not None:
+                values = np.add.reduceat(values, starts)
+            # Unlike `bin_sums`, this lets the other threads run for most of its time.
+            dense_sums.append(np.bincount(bins, values, count).astype(np.float64, copy=False))
+        pairs: list[SumsOfColumns] = [(self.column_indices, dense_sums)]
         for dummies in self.dummies:
             n_bins = (dummies.size + 1) * count
             sums = bin_sums(dummies.filled_column * count + codes, dummies.times(factor), n_bins)

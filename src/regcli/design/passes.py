@@ -4,6 +4,7 @@ In a pass, workers measure each block, and the driver adds the results in row or
 makes the totals the same however the work is divided among threads or machines.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Protocol
@@ -11,10 +12,10 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from regcli.design.matrix import Matrix
+from regcli.design.matrix import Matrix, SumsOfColumns
 from regcli.design.row_filter import RowFilter
 from regcli.design.rows import UsedRows
-from regcli.numeric.arrays import Floats, Ints, bin_sums, run_starts, stably_sorted
+from regcli.numeric.arrays import Floats, Ints, bin_sums, long_run_starts, stably_sorted
 from regcli.sources.table import Block, Table
 
 # A block's codes serve as indices if their range is at most this many times its number of rows.
@@ -22,6 +23,9 @@ _MOST_CODES_PER_ROW = 4
 
 # A worker adds up the rows of each cell only if that makes its result this many times shorter.
 _LEAST_REDUCTION = 4
+
+_CACHED_TABLE_BYTES = 2**23
+_BATCHES_PER_TABLE = 4  # A batch has at least one entry for this many cells.
 
 
 class Accumulator(Protocol):
@@ -133,7 +137,7 @@ class LevelPart(NamedTuple):
     """One block's sums of columns within each level of a categorical column."""
 
     levels: Ints | slice  # those that occur in the block, or a range that holds them
-    sums: list[tuple[Ints, Floats]]  # pairs of column indices and their (column, level) sums
+    sums: list[SumsOfColumns]
 
 
 class LevelTotals:
@@ -211,8 +215,9 @@ class CellPart(NamedTuple):
 class CellSums:
     """Totals the cells of a table, which may have many more cells than a block has rows.
 
-    `measure` returns the result of `sums_by_cell`. Counts with a known bound can have a small
-    `dtype`, which makes the table several times faster to fill if it then fits in the cache.
+    `measure` returns the result of `sums_by_cell`. A table fills several times faster if it fits in
+    the processor's cache, so counts with a known bound can be given a small `dtype`. A table that
+    is larger all the same is filled in batches, during which it stays in the cache.
     """
 
     def __init__(
@@ -222,16 +227,32 @@ class CellSums:
         dtype: DTypeLike = np.float64,
     ) -> None:
         self.measure = measure
-        self._totals = np.zeros(shape, dtype)
+        self._shape = shape
+        self._totals = np.zeros(math.prod(shape), dtype)
+        self._batch: list[CellPart] = []
 
     def add(self, part: CellPart) -> None:
-        sums = np.asarray(1 if part.sums is None else part.sums, self._totals.dtype)
-        np.add.at(self._totals.reshape(-1), part.cells, sums)
+        if self._totals.nbytes <= _CACHED_TABLE_BYTES:
+            sums = np.asarray(1 if part.sums is None else part.sums, self._totals.dtype)
+            np.add.at(self._totals, part.cells, sums)
+            return
+        self._batch.append(part)
+        n_waiting = sum(len(waiting.cells) for waiting in self._batch)
+        if n_waiting * _BATCHES_PER_TABLE >= len(self._totals):
+            self._add_batch()
 
     @property
     def totals(self) -> Floats:
         """Return the table."""
-        return self._totals.astype(np.float64, copy=False)
+        if self._batch:
+            self._add_batch()
+        return self._totals.reshape(self._shape).astype(np.float64, copy=False)
+
+    def _add_batch(self) -> None:
+        batch = CellPart.joined(self._batch)
+        self._batch = []
+        sums = np.bincount(batch.cells, batch.sums, len(self._totals))  # This releases the GIL.
+        np.add(self._totals, sums, out=self._totals, casting="unsafe")
 
 
 def sums_by_cell(cells: Ints, values: Floats | None) -> CellPart:
@@ -239,17 +260,16 @@ def sums_by_cell(cells: Ints, values: Floats | None) -> CellPart:
 
     If few rows share a cell, they are passed on as they are, since adding them would save little.
     """
-    most_cells = len(cells) // _LEAST_REDUCTION
+    starts = long_run_starts(cells)
+    if starts is not None:
+        if values is None:
+            return CellPart(cells[starts], np.diff(starts, append=len(cells)).astype(np.float64))
+        return CellPart(cells[starts], np.add.reduceat(values, starts))
+
     first_cell = int(cells.min())
     n_cells = int(cells.max()) + 1 - first_cell
-    if n_cells <= most_cells:
-        sums = bin_sums(cells - first_cell, values, n_cells)
-        occupied = np.flatnonzero(sums)
-        return CellPart(occupied + first_cell, sums[occupied])
-
-    if np.count_nonzero(cells[1:] != cells[:-1]) >= most_cells:
+    if n_cells * _LEAST_REDUCTION > len(cells):
         return CellPart(cells, values)
-    starts = run_starts(cells)  # The rows of a cell are neighbours, as in a sorted panel.
-    if values is None:
-        return CellPart(cells[starts], np.diff(starts, append=len(cells)).astype(np.float64))
-    return CellPart(cells[starts], np.add.reduceat(values, starts))
+    sums = bin_sums(cells - first_cell, values, n_cells)
+    occupied = np.flatnonzero(sums)
+    return CellPart(occupied + first_cell, sums[occupied])

@@ -22,6 +22,10 @@ CACHED_ROWS = 2**16
 # 10²² is the largest power of ten that a double holds exactly.
 _MAX_EXACT_POWER_OF_TEN = 22
 
+# Runs of equal codes count as long if they have this mean length among the first rows.
+_LONG_RUN = 5
+_RUN_PREVIEW = 2048
+
 # Smaller merges would cost more in calls than they save in memory.
 _MIN_MERGE_SIZE = 2**16
 
@@ -81,6 +85,18 @@ def run_starts(ordered: NDArray[Any]) -> Ints:
     return np.flatnonzero(is_start)
 
 
+def long_run_starts(codes: Ints) -> Ints | None:
+    """Return the `run_starts` if the runs are long, as in a sorted panel, and otherwise None.
+
+    Summing each run first is then faster than adding its rows to their bin one by one.
+    """
+    first_codes = codes[:_RUN_PREVIEW]
+    n_changes = np.count_nonzero(first_codes[1:] != first_codes[:-1])
+    if (n_changes + 1) * _LONG_RUN > len(first_codes):
+        return None
+    return run_starts(codes)
+
+
 def distinct(values: NDArray[Any]) -> NDArray[Any]:
     """Return the distinct values, sorted.
 
@@ -121,7 +137,7 @@ def stably_sorted(keys: Ints, chosen: Bools | None = None) -> SortedKeys:
 def bin_sums(bins: Ints, values: Floats | None, count: int) -> Floats:
     """Sum the values in each of `count` bins, or count the entries if there are no values.
 
-    This is `np.bincount` without its search for the largest bin, which takes half of its time.
+    This is `np.bincount` without its search for the largest bin. It is faster, but keeps the GIL.
     """
     sums = np.zeros(count)
     np.add.at(sums, bins, 1.0 if values is None else values)

@@ -102,6 +102,8 @@ class LinearPredictor(NamedTuple):
 
 def _mean_over_rows(effect: "Effect", values: Floats, n_groups: int) -> Floats:
     """Average a value for each level over the rows of each group."""
+    if n_groups == 1:
+        return np.array([effect.counts @ values / max(effect.counts.sum(), 1)])
     group = np.maximum(effect.group, 0)  # a level in no group has no rows
     totals = np.bincount(group, effect.counts * values, n_groups)
     n_rows = np.bincount(group, effect.counts, n_groups)
