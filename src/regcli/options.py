@@ -796,6 +796,7 @@ class AnalysisOptions(NamedTuple):
     notable: bool = False  # list the most influential rows, in place of all rows
     plots: Texts = ()
     model: bool = False  # compute what a saved model needs, to save it or to predict
+    residual_shape: bool = True  # whether the output can show the skewness, kurtosis and the like
 
     def validate(self) -> None:
         """Raise a `UsageError` if an option lacks another that it needs."""

@@ -376,6 +376,9 @@ def _run(
         request = request._replace(extra_columns=query.columns, extra_labels=query.key_columns)
         diagnose = analyses.diagnose or query.needs_diagnosis
         analyses = analyses._replace(cv=query.needs_cv, diagnose=diagnose)
+    elif plan.format in output.FLAT_FORMATS and analyses == AnalysisOptions():
+        # The output is only the coefficient table, which can save a pass over the data.
+        analyses = AnalysisOptions(residual_shape=False)
 
     with output.executor_with_progress(build_options(RunOptions, params)) as executor:
         outcome = fit(request, analyses, executor).styled(plan.style)

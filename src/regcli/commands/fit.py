@@ -184,6 +184,7 @@ def _residual_pass_needs(analyses: Sequence[Analysis], asked: AnalysisOptions) -
     return ResidualPassNeeds(
         gatherers=[partial(analysis.accumulators, asked=asked) for analysis in analyses],
         leverage=any(analysis.needs_leverage for analysis in analyses),
+        residual_shape=asked.residual_shape,
     )
 
 

@@ -127,6 +127,7 @@ class Estimator(ABC):
 
     traits: Traits
     chose_errors = False  # `prepare` chose the kind of standard error, since the user named none
+    uses_moments = True  # of the residuals, for more than the statistics of their shape
 
     @property
     def suits_negbin(self) -> bool:
@@ -231,6 +232,7 @@ class ResidualPassNeeds(NamedTuple):
     gatherers: Sequence[Callable[[Fit], Sequence[Accumulator]]] = ()  # one for each analysis
     leverage: bool = False
     summary: bool = True  # If not, the sums for the summary and the notes are left for later.
+    residual_shape: bool = True  # If not, nothing but the estimator may use `Fit.moments`.
 
     def accumulators(self, fit: Fit) -> list[Accumulator]:
         """Collect every analysis's accumulators for a fit, which may be a draft."""

@@ -120,7 +120,8 @@ def fit_formula(
     draft = _draft(context, estimator, solution, needs.leverage)
     if not needs.summary:
         return _finish(draft, needs.accumulators(draft))._replace(draft_estimates=draft.estimates)
-    return _finish(draft, [*_summary_accumulators(draft), *needs.accumulators(draft)])
+    summary_sums = _summary_accumulators(draft, needs.residual_shape)
+    return _finish(draft, [*summary_sums, *needs.accumulators(draft)])
 
 
 def _choose_estimator(frame: ModelFrame, formula: Formula) -> Estimator:
@@ -172,10 +173,11 @@ def _draft(context: FitContext, estimator: Estimator, solution: Solution, levera
     )
 
 
-def _summary_accumulators(draft: Fit) -> list[Accumulator]:
+def _summary_accumulators(draft: Fit, residual_shape: bool = True) -> list[Accumulator]:
     """Return the sums of the residual pass that only the summary and the notes need."""
+    moments = [draft.moments] if residual_shape or draft.estimator.uses_moments else []
     return [
-        draft.moments,
+        *moments,
         *draft.estimator.accumulators(draft),
         *draft.covariance_estimator.note_accumulators(draft.estimates),
     ]

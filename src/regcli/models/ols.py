@@ -25,6 +25,7 @@ class Ordinary(Estimator):
     """Least squares, which takes a single step."""
 
     traits = LEAST_SQUARES
+    uses_moments = False
     _binary_counts: GroupSums  # from the residual pass, if the response may be 0/1
 
     def solve(self, context: FitContext) -> Solution:
