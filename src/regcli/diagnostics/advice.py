@@ -19,7 +19,7 @@ from regcli.formula.syntax import lag_periods, quote_name, quote_text
 from regcli.formula.terms import Term, term_columns, term_label
 from regcli.hints import Flag, Message, join_messages
 from regcli.inference.notes import has_lagged_response
-from regcli.inference.spelling import spelled, tested_name
+from regcli.inference.pasteable import spelled, tested_name
 from regcli.models.estimator import Fit
 from regcli.models.traits import huber_traits
 from regcli.numeric.arrays import Bools

@@ -24,7 +24,7 @@ from regcli.diagnostics.influence import Outliers
 from regcli.diagnostics.residual_tests import Diagnostics, absorbed_products, to_orthonormal_basis
 from regcli.formula.syntax import Node
 from regcli.formula.terms import Variable, make_variable, term_columns
-from regcli.inference.spelling import spelled
+from regcli.inference.pasteable import spelled
 from regcli.linalg.problem import ResidualMaker, Residuals
 from regcli.models.estimator import Fit, ResidualPassNeeds
 from regcli.models.fitting import fit_formula

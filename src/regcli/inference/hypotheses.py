@@ -22,7 +22,7 @@ from regcli.formula.terms import Term, Variable, term_columns, term_label
 from regcli.formula.transforms import transform_of
 from regcli.hints import Alternatives, Flag, Message
 from regcli.inference.notes import source_columns
-from regcli.inference.spelling import tested_name
+from regcli.inference.pasteable import tested_name
 from regcli.linalg.decomposition import from_root
 from regcli.linalg.estimates import Estimates
 from regcli.models.estimator import Analysis, Fit

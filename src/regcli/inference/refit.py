@@ -11,7 +11,7 @@ from typing import NamedTuple
 from regcli.declarations import declared_options
 from regcli.design.required_columns import required_by
 from regcli.hints import Alternatives, Message, shell_word
-from regcli.inference.spelling import spelled, spelled_name
+from regcli.inference.pasteable import spelled, spelled_name
 from regcli.models.estimator import Fit
 from regcli.options import ModelOptions, ReadOptions
 

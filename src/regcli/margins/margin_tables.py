@@ -19,7 +19,7 @@ from regcli.inference.hypotheses import LOG_FUNCTIONS
 from regcli.inference.summary import RangeAccumulator
 from regcli.margins.averaging import Averager, Linearised
 from regcli.margins.cells import Cells, cells_to_compare
-from regcli.margins.comparisons import Comparisons
+from regcli.margins.differences import Comparisons
 from regcli.margins.marginal_effects import MarginalEffect, chosen_effects, linearised
 from regcli.margins.scenarios import ColumnSetter, Scenario
 from regcli.margins.settings import (
