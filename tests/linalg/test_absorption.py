@@ -58,6 +58,54 @@ def iterative_solver(monkeypatch):
     monkeypatch.setattr(cross_tables, "_MAX_DIRECT_LEVELS", 10)
 
 
+@pytest.fixture
+def implicit_tables(monkeypatch):
+    """Store no cross-table, however small. The result lists the products that took a pass."""
+    for name in ("_MAX_LOCAL_CELLS", "_MAX_CELLS_PER_LEVEL", "_MAX_LEVERAGE_CELLS"):
+        monkeypatch.setattr(cross_tables, name, 0)
+
+    products = []
+    multiply = cross_tables.ImplicitTable.__matmul__
+
+    def recorded(table, values):
+        products.append(table.shape)
+        return multiply(table, values)
+
+    monkeypatch.setattr(cross_tables.ImplicitTable, "__matmul__", recorded)
+    return products
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("effects", [["firm", "year"], ["year", "g", "firm"], ["firm", "worker"]])
+def test_implicit_tables_equal_explicit_dummies(regress, implicit_tables, effects, weighted):
+    frame = synthetic(3, 900)
+    # Workers move only among four firms, so these two effects have many connected components.
+    frame["worker"] = frame.firm // 4 * 100 + np.random.default_rng(3).integers(9, size=900)
+    frame["size"] = frame.firm**2  # The effects absorb this column.
+    formula = "y ~ a + b + size | " + " + ".join(effects)
+    options = ["--weights", "w"] if weighted else []
+    fit = regress.json(write("d.csv", frame), formula, "--block-size", 20_000, *options)
+
+    used = without_singletons(frame if weighted else frame.assign(w=1.0), effects)
+    expected = model_with_dummies(used, ["a", "b"], effects).fit()
+    assert implicit_tables
+    assert fit["df_resid"] == expected.df_resid
+    close(column(fit, "estimate"), [*expected.params[:2], np.nan])
+    close(column(fit, "std_error"), [*expected.bse[:2], np.nan])
+
+
+def test_a_poisson_model_with_implicit_tables_predicts_as_dummies_do(regress, implicit_tables):
+    frame = synthetic(4, 900)
+    frame["y"] = np.random.default_rng(4).poisson(np.exp(1 + frame.a / 10 + frame.firm / 50))
+    data = write("d.csv", frame)
+    regress.ok(data, "y ~ a | firm + year", "--family", "poisson", "--save", "m.json")
+    predictions = regress.json("predict", "m.json", data)
+
+    expected = smf.glm("y ~ a + C(firm) + C(year)", frame, family=sm.families.Poisson()).fit()
+    assert implicit_tables
+    close(column(predictions, "fitted", "predictions"), expected.fittedvalues, 1e-7)
+
+
 @given(
     seed=st.integers(0, 999),
     effects=st.sampled_from(

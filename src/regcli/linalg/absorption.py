@@ -115,6 +115,8 @@ class Absorber:
     ----------
     has_leverage
         Whether the effects are small enough for leverages to be computed.
+    is_direct
+        Whether the Schur complement is inverted, and not solved iteratively.
     rounding
         The error that demeaning may leave, as a fraction of a column's norm.
     refined_rounding
@@ -125,11 +127,11 @@ class Absorber:
         self.effects = layout.effects
         self.has_leverage = layout.has_leverage
         self.rounding = DEMEANING_ROUNDING if layout.others else SUM_ROUNDING
-        self.refined_rounding = SUM_ROUNDING if layout.is_direct else DEMEANING_ROUNDING
+        self.is_direct = layout.has_small_schur and tables.are_stored
+        self.refined_rounding = SUM_ROUNDING if self.is_direct else DEMEANING_ROUNDING
         self._n_groups = groups
         self._main = layout.main
         self._others = layout.others
-        self._is_direct = layout.is_direct
         self._used_levels = [np.flatnonzero(effect.counts) for effect in layout.others]
         self._tables = tables
         self._main_inverse = tables.main_inverse
@@ -242,7 +244,7 @@ class Absorber:
         pairs = zip(self._others, self._used_levels, strict=True)
         other_sums = np.concatenate([sums[effect.key][:, used] for effect, used in pairs], axis=1)
         target = other_sums.T - self._tables.to_other_levels((main_sums * self._main_inverse).T)
-        if self._is_direct:
+        if self.is_direct:
             return self._schur_inverse.matrix @ target
         explained_by_main = (main_sums * main_sums) @ self._main_inverse
         return self._iterative_solver.solve(target, explained_by_main + squares)

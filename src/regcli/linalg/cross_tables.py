@@ -4,31 +4,54 @@ The main effect is the one with the most levels. Its dummy variables are D, with
 every level. The other effects have the dummies F = [F₁ F₂ …], with a column for each level that
 occurs in the rows used. Each table D'WFᵢ or Fᵢ'WFⱼ is stored dense or sparse, as suits its size.
 
-The tables are summed block by block, so nothing is kept for each row.
+The tables are summed block by block, so nothing is kept for each row. But a table can have as many
+nonzero cells as there are rows. If that is too many, it is implicit: it is not stored at all, and
+each product with it takes a pass over the data.
 """
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import combinations, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from regcli.design.passes import CellPart, CellSums, sums_by_cell
+from regcli.design.matrix import Matrix
+from regcli.design.passes import (
+    Accumulator,
+    CellPart,
+    CellSums,
+    LevelPart,
+    LevelSums,
+    sums_by_cell,
+    sums_by_level,
+)
 from regcli.design.rows import Rows
-from regcli.numeric.arrays import BatchMerger, Floats, Ints, run_starts
+from regcli.numeric.arrays import Floats, Ints
 
-CrossTable = Any  # a numpy array, or one of SciPy's sparse arrays
+CrossTable = Any  # a numpy array, one of SciPy's sparse arrays, or an `ImplicitTable`
 
 # A function that finds the rows and their weights in whatever a pass measures.
 WeightedRows = Callable[[Any], tuple[Rows, Floats | None]]
+
+# A function that feeds the same rows and weights to some accumulators, in a further pass.
+RunPass = Callable[[Sequence[Accumulator]], None]
 
 # With up to this many cells for each data row, a dense table is about as small as a sparse one.
 _MAX_DENSE_CELLS_PER_ROW = 2
 
 _MAX_DIRECT_LEVELS = 1500  # the size of the largest Schur complement that is inverted
 _MAX_LEVERAGE_CELLS = 2**23  # the size of the largest D'WF that is stored dense for leverages
+
+# A table is implicit if it has more cells than this, and than this number for each of its levels.
+# The driver of a cluster has the lower limit, because it may be a far smaller machine.
+_MAX_LOCAL_CELLS = 2**28
+_MAX_DRIVER_CELLS = 2**23
+_MAX_CELLS_PER_LEVEL = 32
+_SPARSE_CELL_COST = 4  # While it is summed, a sparse cell takes the memory of this many dense ones.
+_MIN_BATCH_CELLS = 2**21
 
 
 class Effect(NamedTuple):
@@ -55,17 +78,22 @@ class EffectLayout(NamedTuple):
     effects: Sequence[Effect]  # in the order of the formula
     main: Effect
     others: Sequence[Effect]  # from the most levels to the fewest
-    is_direct: bool  # whether the Schur complement is small enough to invert
+    has_small_schur: bool  # whether the Schur complement is small enough to invert
     has_leverage: bool  # whether the effects are small enough for leverages to be computed
+    most_cells: int  # that any table may store
 
     @classmethod
-    def of(cls, effects: Sequence[Effect]) -> "EffectLayout":
+    def of(cls, effects: Sequence[Effect], on_cluster: bool) -> "EffectLayout":
         """Choose the main effect and the method, from the numbers of levels."""
         main, *others = sorted(effects, key=lambda effect: -effect.size)
         n_other_levels = sum(effect.size for effect in others)
-        is_direct = n_other_levels <= _MAX_DIRECT_LEVELS
-        has_leverage = is_direct and len(main.counts) * n_other_levels <= _MAX_LEVERAGE_CELLS
-        return cls(effects, main, others, is_direct, has_leverage)
+        has_small_schur = n_other_levels <= _MAX_DIRECT_LEVELS
+        has_leverage = has_small_schur and len(main.counts) * n_other_levels <= _MAX_LEVERAGE_CELLS
+        most_cells = max(
+            _MAX_DRIVER_CELLS if on_cluster else _MAX_LOCAL_CELLS,
+            _MAX_CELLS_PER_LEVEL * (main.size + n_other_levels),
+        )
+        return cls(effects, main, others, has_small_schur, has_leverage, most_cells)
 
 
 class CrossTables:
@@ -90,6 +118,12 @@ class CrossTables:
         self.main_weights = main_weights
         self.with_main = with_main
         self.between_others = between_others
+
+    @property
+    def are_stored(self) -> bool:
+        """Tell whether no table is implicit."""
+        tables = [*self.with_main, *self.between_others.values()]
+        return not any(isinstance(table, ImplicitTable) for table in tables)
 
     @property
     def spans(self) -> list[slice]:
@@ -174,6 +208,45 @@ class _Axis(NamedTuple):
         return codes if self.positions is None else self.positions.take(codes, mode="clip")
 
 
+@dataclass(frozen=True)
+class ImplicitTable:
+    """A cross-table that is not stored. It has the methods of an array that the solver needs."""
+
+    axes: Sequence[_Axis]
+    weighted_rows: WeightedRows
+    run_pass: RunPass
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(axis.length for axis in self.axes)
+
+    @property
+    def T(self) -> "ImplicitTable":  # noqa: N802
+        return ImplicitTable(self.axes[::-1], self.weighted_rows, self.run_pass)
+
+    @property
+    def cells_of_block(self) -> Callable[[Any], CellPart]:
+        """Return the function that measures one block's part of the table."""
+        return partial(_weights_by_cell, self.weighted_rows, self.axes)
+
+    def __matmul__(self, values: Floats) -> Floats:
+        columns = np.ascontiguousarray(values.reshape(len(values), -1).T)
+        measure = partial(_multiply_block, self.weighted_rows, self.axes, columns)
+        sums = LevelSums(len(columns), self.shape[0], measure)
+        self.run_pass([sums])
+        return sums.totals.T.reshape(-1, *values.shape[1:])
+
+
+def _multiply_block(
+    weighted_rows: WeightedRows, axes: Sequence[_Axis], columns: Floats, measured: Any
+) -> LevelPart:
+    """Give each row the values of its level on the second axis, and sum those along the first."""
+    rows, weights = weighted_rows(measured)
+    by_row = columns.take(axes[1].indices(rows), axis=1, mode="clip")
+    matrix = Matrix(len(by_row), np.arange(len(by_row)), by_row, [], rows.segments)
+    return sums_by_level(matrix, axes[0].indices(rows), weights)
+
+
 class Tabulation:
     """The accumulators of the cross-tables of some fixed effects.
 
@@ -181,7 +254,11 @@ class Tabulation:
     """
 
     def __init__(
-        self, layout: EffectLayout, weighted_rows: WeightedRows, counts_rows: bool = False
+        self,
+        layout: EffectLayout,
+        weighted_rows: WeightedRows,
+        run_pass: RunPass,
+        counts_rows: bool = False,
     ) -> None:
         self._n_others = len(layout.others)
         main_axis = _Axis.of_all_levels(layout.main)
@@ -189,17 +266,18 @@ class Tabulation:
         table_axes: list[tuple[_Axis, ...]] = [(main_axis, axis) for axis in other_axes]
         table_axes += combinations(other_axes, 2)
 
-        most_dense_cells = _MAX_DENSE_CELLS_PER_ROW * int(layout.main.counts.sum())
+        n_rows = int(layout.main.counts.sum())
+        most_dense_cells = min(_MAX_DENSE_CELLS_PER_ROW * n_rows, layout.most_cells)
         self.accumulators: list[CellSums | _SparseCellSums] = []
         # A single effect has a table with one axis, which is the weight of each level.
         for axes in table_axes or [(main_axis,)]:
-            shape = tuple(axis.length for axis in axes)
-            measure = partial(_weights_by_cell, weighted_rows, axes)
-            if layout.has_leverage or math.prod(shape) <= most_dense_cells:
+            table = ImplicitTable(axes, weighted_rows, run_pass)
+            if layout.has_leverage or math.prod(table.shape) <= most_dense_cells:
                 dtype = np.min_scalar_type(axes[0].most_rows) if counts_rows else np.float64
-                self.accumulators.append(CellSums(shape, measure, dtype))
+                self.accumulators.append(CellSums(table.shape, table.cells_of_block, dtype))
             else:
-                self.accumulators.append(_SparseCellSums(shape, measure))
+                most_cells = layout.most_cells // _SPARSE_CELL_COST
+                self.accumulators.append(_SparseCellSums(table, most_cells))
 
     def tables(self) -> CrossTables:
         """Return the tables, once the pass is over."""
@@ -209,7 +287,8 @@ class Tabulation:
         with_main = tables[: self._n_others]
         pairs = combinations(range(self._n_others), 2)
         between_others = dict(zip(pairs, tables[self._n_others :], strict=True))
-        main_weights = with_main[0] @ np.ones(with_main[0].shape[1])
+        smallest = with_main[-1]
+        main_weights = smallest @ np.ones(smallest.shape[1])
         return CrossTables(main_weights, with_main, between_others)
 
 
@@ -223,29 +302,44 @@ def _weights_by_cell(weighted_rows: WeightedRows, axes: Sequence[_Axis], measure
 
 
 class _SparseCellSums:
-    """Totals the cells of a sparse table. Its memory grows with the cells that occur."""
+    """Totals the cells of a sparse table, and leaves it implicit if too many cells occur."""
 
-    def __init__(self, shape: tuple[int, ...], measure: Callable[[Any], CellPart]) -> None:
-        self.measure = measure
-        self._shape = shape
-        self._parts: BatchMerger[CellPart] = BatchMerger(_merge_cells, lambda part: len(part.cells))
+    def __init__(self, table: ImplicitTable, most_cells: int) -> None:
+        self.measure = table.cells_of_block
+        self._implicit = table
+        self._most_cells = most_cells
+        self._table: CrossTable = None
+        self._n_stored = 0
+        self._batch: list[CellPart] = []
+        self._n_waiting = 0
 
     def add(self, part: CellPart) -> None:
-        self._parts.add(part)
+        if self._table is self._implicit:
+            return
+        self._batch.append(part)
+        self._n_waiting += len(part.cells)
+        # Each batch is large beside the table, so that adding them all takes linear time.
+        if self._n_waiting > max(self._n_stored // 4, _MIN_BATCH_CELLS):
+            self._add_batch()
 
     @property
     def totals(self) -> CrossTable:
+        if self._batch:
+            self._add_batch()
+        return self._table
+
+    def _add_batch(self) -> None:
         from scipy import sparse
 
-        merged = self._parts.merged()
-        positions = np.divmod(merged.cells, self._shape[1])
-        return sparse.csr_array((merged.values, positions), shape=self._shape)
+        batch = CellPart.joined(self._batch)
+        self._batch = []
+        self._n_waiting = 0
 
-
-def _merge_cells(parts: list[CellPart]) -> CellPart:
-    """Return each cell of some parts once, in ascending order, with the total of its sums."""
-    joined = CellPart.joined(parts)
-    order = np.argsort(joined.cells)
-    cells = joined.cells[order]
-    starts = run_starts(cells)
-    return CellPart(cells[starts], np.add.reduceat(joined.values[order], starts))
+        shape = self._implicit.shape
+        rows, columns = np.divmod(batch.cells, shape[1])
+        positions = (rows.astype(np.int32), columns.astype(np.int32))
+        table = sparse.csr_array((batch.values, positions), shape=shape)
+        self._table = table if self._table is None else self._table + table
+        self._n_stored = self._table.nnz
+        if self._n_stored > self._most_cells:
+            self._table = self._implicit

@@ -18,11 +18,12 @@ from regcli.design.rows import Rows, UsedRows
 from regcli.linalg.absorption import Absorber, ColumnSumsByLevel, EffectEquations
 from regcli.linalg.cross_products import CrossProducts, sum_cross_products
 from regcli.linalg.cross_tables import CrossTables, Effect, EffectLayout, Tabulation
-from regcli.linalg.problem import Problem, WorkingRows
+from regcli.linalg.problem import Problem, WorkingRows, run_matrix_pass
 from regcli.numeric.arrays import Bools, Floats, Ints
 from regcli.sources.table import Table
 
 _STAGE = "Finding levels"
+_SOLVING_STAGE = "Absorbing"
 
 # A sample of this size is enough to find a rough centre for the columns. It usually also shows
 # that an effect is not nested in the clusters.
@@ -43,14 +44,14 @@ class EffectStructure:
     def __init__(self, effects: Sequence[Effect], table: Table, row_filter: RowFilter) -> None:
         self.effects = effects
         self.groups = row_filter.groups.size
-        self._layout = EffectLayout.of(effects)
+        self._layout = EffectLayout.of(effects, table.executor.remote)
         self._table = table
         self._row_filter = row_filter
+        self._nestings: dict[tuple[str, str], Nesting] = {}
         self._unweighted: Absorber | None = None
         if len(effects) == 1:
             tables = CrossTables(effects[0].counts.astype(np.float64), [], {})
             self._unweighted = Absorber(self._layout, tables, self.groups)
-        self._nestings: dict[tuple[str, str], Nesting] = {}
 
     def sum_equations(self, problem: Problem, others: Sequence[Accumulator] = ()) -> CrossProducts:
         """Sum a problem's cross-products and the equations of its effects, in one pass.
@@ -62,11 +63,16 @@ class EffectStructure:
         accumulators = [*others, sums]
         tabulation = None
         if problem.is_weighted or not self._unweighted:
-            tabulation = Tabulation(self._layout, _weighted_rows, not problem.is_weighted)
+            pass_again = partial(run_matrix_pass, self._table, problem, stage=_SOLVING_STAGE)
+            counts_rows = not problem.is_weighted
+            tabulation = Tabulation(self._layout, _with_working_weights, pass_again, counts_rows)
             accumulators += tabulation.accumulators
         products = sum_cross_products(self._table, problem, accumulators, centre)
 
-        absorber = self._absorber(tabulation) if tabulation else self._unweighted_absorber
+        if tabulation:
+            absorber = Absorber(self._layout, tabulation.tables(), self.groups)
+        else:
+            absorber = self._unweighted_absorber
         if not problem.is_weighted:
             self._unweighted = absorber
 
@@ -78,6 +84,11 @@ class EffectStructure:
             by_level = offsets.T if self.groups == 1 else offsets[effect.group].T
             totals[effect.key] += by_level * weights[effect.key]
         return products._replace(effect_equations=EffectEquations(absorber, totals))
+
+    def absorber_of(self, effects: Sequence[Effect]) -> Absorber:
+        """Return a solver for only some of the effects, under the user's weights."""
+        layout = EffectLayout.of(effects, self._table.executor.remote)
+        return self._tabulate(layout, counts_rows=False)
 
     def levels(self, effect: Effect) -> Floats:
         """Return the number of levels of an effect that each group uses."""
@@ -99,7 +110,7 @@ class EffectStructure:
         rank = self._total_levels()
         if len(self.effects) == 1:
             return rank
-        if self._layout.is_direct:
+        if self._unweighted_absorber.is_direct:
             return rank - self._unweighted_absorber.nullity()
 
         # Each connected component of two effects makes one level redundant. With three or more
@@ -142,7 +153,7 @@ class EffectStructure:
         """
         # Connected effects have one redundant level for each effect after the first.
         n_redundant = self._total_levels() - self.rank
-        if self._layout.is_direct and (n_redundant < len(self.effects)).all():
+        if self._unweighted_absorber.is_direct and (n_redundant < len(self.effects)).all():
             return {}
 
         labels = {}
@@ -156,13 +167,16 @@ class EffectStructure:
     def _unweighted_absorber(self) -> Absorber:
         """The absorber for rows without weights. It takes a pass, unless a fit has made it."""
         if not self._unweighted:
-            tabulation = Tabulation(self._layout, _unweighted_rows, counts_rows=True)
-            run_pass(self._table, self._row_filter, tabulation.accumulators, _STAGE)
-            self._unweighted = self._absorber(tabulation)
+            self._unweighted = self._tabulate(self._layout, counts_rows=True)
         return self._unweighted
 
-    def _absorber(self, tabulation: Tabulation) -> Absorber:
-        return Absorber(self._layout, tabulation.tables(), self.groups)
+    def _tabulate(self, layout: EffectLayout, counts_rows: bool) -> Absorber:
+        """Make an absorber in one pass, under the user's weights unless it only counts rows."""
+        weighted_rows = _without_weights if counts_rows else _with_users_weights
+        make_pass = partial(run_pass, self._table, self._row_filter, stage=_STAGE)
+        tabulation = Tabulation(layout, weighted_rows, make_pass, counts_rows)
+        make_pass(tabulation.accumulators)
+        return Absorber(layout, tabulation.tables(), self.groups)
 
     @property
     def _sample(self) -> Table:
@@ -199,11 +213,15 @@ class EffectStructure:
         return Nesting(is_nested, clusters.highest)
 
 
-def _weighted_rows(rows: WorkingRows) -> tuple[Rows, Floats | None]:
+def _with_working_weights(rows: WorkingRows) -> tuple[Rows, Floats | None]:
     return rows.rows, rows.weights
 
 
-def _unweighted_rows(rows: UsedRows) -> tuple[Rows, None]:
+def _with_users_weights(rows: UsedRows) -> tuple[Rows, Floats | None]:
+    return rows, rows.weights
+
+
+def _without_weights(rows: UsedRows) -> tuple[Rows, Floats | None]:
     return rows, None
 
 

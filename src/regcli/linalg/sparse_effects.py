@@ -4,16 +4,18 @@
 the notation. This module imports SciPy, so it is loaded only when it is needed.
 """
 
+import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
+from regcli.design.passes import CellPart
 from regcli.errors import DataError
-from regcli.linalg.cross_tables import CrossTable, CrossTables
+from regcli.linalg.cross_tables import CrossTable, CrossTables, ImplicitTable
 from regcli.numeric.arrays import Floats, Ints
 from regcli.numeric.tolerances import (
     CHOLESKY_RIDGE,
@@ -24,7 +26,10 @@ from regcli.numeric.tolerances import (
 
 _JACOBI_STEPS = 150  # the steps to try before a sparse factorisation is considered
 _MAX_STEPS = 20_000
-_MAX_SCHUR_MULTIPLICATIONS = 10**8  # If forming S takes more, S is applied without being formed.
+# S is formed at once if that takes at most this many multiplications for each cell of the tables.
+# Otherwise it would be far denser than they are, and it is applied without being formed.
+_MAX_MULTIPLICATIONS_PER_CELL = 5
+_MAX_SCHUR_MULTIPLICATIONS = 10**8  # If forming S takes more, it is not formed even to factor it.
 _MAX_FACTOR_OPERATIONS = 2e11
 _N_HUBS = 200  # the best-connected levels, which the estimate of those operations leaves out
 
@@ -46,19 +51,19 @@ class IterativeSolver:
     def __init__(self, tables: CrossTables) -> None:
         self._level_weights = tables.level_weights
         self._has_further_effects = bool(tables.between_others)  # more than two in all
-        tables = _without_stayers(tables)
+        if tables.are_stored:
+            tables = _without_stayers(tables)
 
-        self._schur: _Blocks | None = None
+        self._tables = tables
         self._multiply: _Operator
-        if _schur_multiplications(tables) < _MAX_SCHUR_MULTIPLICATIONS:
-            self._schur = tables.schur_blocks(sparse.diags_array)
+        if _is_schur_sparse(tables):
             self._multiply = partial(_multiply_by_blocks, self._schur, tables.spans)
             diagonals = [row[index].diagonal() for index, row in enumerate(self._schur)]
             schur_diagonal = np.concatenate(diagonals)
         else:
             gram = tables.gram_blocks(sparse.diags_array)
             self._multiply = partial(_multiply_by_schur, gram, tables)
-            eliminated = [(table * table).T @ tables.main_inverse for table in tables.with_main]
+            eliminated = [_eliminated_diagonal(table, tables) for table in tables.with_main]
             schur_diagonal = tables.level_weights - np.concatenate(eliminated)
 
         is_linked = schur_diagonal > ISOLATED_LEVEL * self._level_weights
@@ -92,12 +97,16 @@ class IterativeSolver:
             ),
         )
 
+    @cached_property
+    def _schur(self) -> _Blocks:
+        return self._tables.schur_blocks(sparse.diags_array)
+
     def _jacobi(self, residual: Floats) -> Floats:
         return self._inverse_diagonal[:, None] * residual
 
     def _strongest_preconditioner(self) -> _Operator:
         """Return a sparse factorisation if it is affordable, and the Jacobi one otherwise."""
-        if self._schur is None:
+        if _schur_multiplications(self._tables) > _MAX_SCHUR_MULTIPLICATIONS:
             return self._jacobi
         schur = _join_blocks(self._schur)
         return _factorise(schur, self._inverse_diagonal, self._has_further_effects) or self._jacobi
@@ -108,6 +117,11 @@ def connected_sets(table: CrossTable) -> tuple[Ints, Ints]:
 
     This returns the label of each row, and the label of each column.
     """
+    if isinstance(table, ImplicitTable):
+        components = _Components(table)
+        table.run_pass([components])
+        return components.labels[: table.shape[0]], components.labels[table.shape[0] :]
+
     if isinstance(table, np.ndarray):
         # Two columns are linked if they share a row. A row has the label of any of its columns.
         _, column_labels = csgraph.connected_components(table.T @ table > 0, directed=False)
@@ -122,6 +136,39 @@ def connected_sets(table: CrossTable) -> tuple[Ints, Ints]:
     return labels[:n_rows], labels[n_rows:]
 
 
+class _Components:
+    """An accumulator of the components of a table's rows followed by its columns."""
+
+    def __init__(self, table: ImplicitTable) -> None:
+        self.measure = table.cells_of_block
+        self.labels = np.arange(sum(table.shape))
+        self._shape = table.shape
+
+    def add(self, part: CellPart) -> None:
+        """Merge the components that a block's cells link."""
+        rows, columns = np.divmod(part.cells, self._shape[1])
+        links = np.array([self.labels[rows], self.labels[self._shape[0] + columns]])
+        links = links[:, links[0] != links[1]]
+        if links.size:
+            n_nodes = len(self.labels)
+            graph = sparse.coo_array(
+                (np.ones(links.shape[1]), tuple(links)), shape=(n_nodes, n_nodes)
+            )
+            _, merged = csgraph.connected_components(graph, directed=False)
+            self.labels = merged[self.labels]
+
+
+def _eliminated_diagonal(table: CrossTable, tables: CrossTables) -> Floats:
+    """Return the diagonal of F'WD inverse(D'WD) D'WF, for the effect of one table D'WF.
+
+    It is taken as zero for an implicit table. Such a table has many cells for each level, so the
+    diagonal is small beside that of F'WF, and it is needed only for the preconditioner.
+    """
+    if isinstance(table, ImplicitTable):
+        return np.zeros(table.shape[1])
+    return np.asarray((table * table).T @ tables.main_inverse)
+
+
 def _without_stayers(tables: CrossTables) -> CrossTables:
     """Drop the main levels that occur with only one other level, such as workers who never move.
 
@@ -134,11 +181,21 @@ def _without_stayers(tables: CrossTables) -> CrossTables:
     return CrossTables(tables.main_weights[movers], [table[movers]], {})
 
 
+def _is_schur_sparse(tables: CrossTables) -> bool:
+    """Tell whether the Schur complement is not much larger than the tables that it comes from."""
+    if not tables.are_stored:
+        return False
+    n_cells = sum(int(_stored_cells_per_row(table).sum()) for table in tables.with_main)
+    return _schur_multiplications(tables) <= _MAX_MULTIPLICATIONS_PER_CELL * n_cells
+
+
 def _schur_multiplications(tables: CrossTables) -> float:
     """Estimate the multiplications that forming the Schur complement takes.
 
     The products of two dense tables are fast, and are not counted.
     """
+    if not tables.are_stored:
+        return math.inf
     n_main_levels = tables.with_main[0].shape[0]
     all_cells = np.zeros(n_main_levels)
     sparse_cells = np.zeros(n_main_levels)

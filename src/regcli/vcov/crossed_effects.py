@@ -25,8 +25,7 @@ from regcli.design.passes import (
     sums_by_level,
 )
 from regcli.design.rows import Rows
-from regcli.linalg.absorption import Absorber
-from regcli.linalg.cross_tables import Effect, EffectLayout, Tabulation
+from regcli.linalg.cross_tables import Effect
 from regcli.linalg.effect_structure import EffectStructure
 from regcli.linalg.problem import Residuals
 from regcli.numeric.arrays import Floats, Ints, diagonal, outer, stably_sorted
@@ -93,13 +92,7 @@ class CrossedEffects:
             self._nested_weights[effect.key] = self._weight_sums(
                 effect.key, len(effect.counts), singles
             )
-        accumulators: list[Accumulator] = [*sums, self._pair_weights]
-        accumulators += self._nested_weights.values()
-        if self._nested:
-            self._nested_layout = EffectLayout.of(self._nested)
-            self._nested_tabulation = Tabulation(self._nested_layout, _weighted_rows)
-            accumulators += self._nested_tabulation.accumulators
-        return accumulators
+        return [*sums, self._pair_weights, *self._nested_weights.values()]
 
     def orthonormal_products(self, clusters: Ints) -> tuple[Floats, Floats]:
         """Return the products of F̃ with itself and with the columns, within some clusters.
@@ -138,8 +131,7 @@ class CrossedEffects:
     def _subtract_nested(self, grams: Floats) -> None:
         """Subtract from each cluster's F'WF the part that the nested effects explain."""
         sums = {key: weights.totals.T for key, weights in self._nested_weights.items()}
-        tables = self._nested_tabulation.tables()
-        solved = Absorber(self._nested_layout, tables, self._structure.groups).solve(sums)
+        solved = self._structure.absorber_of(self._nested).solve(sums)
         for effect in self._nested:
             cluster_of_level = self._structure.nesting(effect, self._levels.key).cluster_of_level
             clusters, levels = stably_sorted(cluster_of_level, effect.counts > 0)
@@ -172,10 +164,6 @@ def _positions_in_groups(effect: Effect) -> Ints:
     return positions
 
 
-def _weighted_rows(residuals: Residuals) -> tuple[Rows, Floats | None]:
-    return residuals.rows, residuals.working.weights
-
-
 def _sum_columns(
     columns: _Columns, cluster_key: str, n_columns: int, dummies: _Dummies, residuals: Residuals
 ) -> LevelPart:
@@ -189,11 +177,11 @@ def _sum_weights(
     key: str, n_columns: int, combinations: Sequence[Sequence[_Dummies]], residuals: Residuals
 ) -> CellPart:
     """Sum the weights by the levels of `key` and the columns of F, for each combination."""
-    rows, weights = _weighted_rows(residuals)
+    rows = residuals.rows
     parts = []
     for combination in combinations:
         cells = rows.codes(key)
         for dummies in combination:
             cells = cells * np.intp(n_columns) + dummies.column_of_rows(rows)
-        parts.append(sums_by_cell(cells, weights))
+        parts.append(sums_by_cell(cells, residuals.working.weights))
     return CellPart.joined(parts)
