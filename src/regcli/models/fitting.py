@@ -138,7 +138,7 @@ def _choose_estimator(frame: ModelFrame, formula: Formula) -> Estimator:
 
         return Quantile(frame.options.quantile)
     if frame.options.huber:
-        from regcli.models.huber.regression import Huber
+        from regcli.models.huber.m_estimation import Huber
 
         return Huber()
     if formula.instruments:
