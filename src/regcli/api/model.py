@@ -29,9 +29,9 @@ from regcli.api.signatures import (
     documents,
     require_known,
 )
-from regcli.commands.forecast import forecast
 from regcli.commands.new_rows import PredictRequest
 from regcli.commands.predict import predict
+from regcli.commands.predict_ahead import forecast
 from regcli.declarations import build_options
 from regcli.errors import MissingColumnError, UsageError
 from regcli.execute.executor import Executor

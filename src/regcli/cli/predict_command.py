@@ -144,7 +144,7 @@ def _forecast(model: str, files: Sequence[str], params: Mapping[str, Any]) -> No
         require_drawable(params["plot_file"], params["report"])
     request = _make_request(model, files, params, output_format)
 
-    from regcli.commands.forecast import forecast
+    from regcli.commands.predict_ahead import forecast
     from regcli.report.forecasts import forecast_report
     from regcli.report.plots.forecast_chart import forecast_charts
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from regcli.errors import UsageError
-from regcli.formula.arguments import read_flag, read_numbers
+from regcli.formula.constants import read_flag, read_numbers
 from regcli.formula.syntax import Node, named_arguments
 from regcli.numeric.arrays import Floats, Ints
 

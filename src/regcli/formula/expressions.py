@@ -442,6 +442,6 @@ def _reject_numbers_as_conditions(chain: Node) -> None:
 
 
 def _unknown_function_error(call: Node, functions: Sequence[str]) -> UsageError:
-    from regcli.formula.equivalents import unknown_function_error  # only an error needs it
+    from regcli.formula.unknown_functions import unknown_function_error  # only an error needs it
 
     return unknown_function_error(call, functions)

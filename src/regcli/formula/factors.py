@@ -7,7 +7,7 @@ arguments choose the reference level and the order of the levels.
 from typing import NamedTuple
 
 from regcli.errors import UsageError
-from regcli.formula.arguments import read_numbers
+from regcli.formula.constants import read_numbers
 from regcli.formula.syntax import Node, named_arguments
 from regcli.hints import Flag, Message
 

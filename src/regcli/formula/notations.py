@@ -11,7 +11,6 @@ from functools import partial
 
 from regcli import limits
 from regcli.errors import UsageError
-from regcli.formula.equivalents import translate_functions
 from regcli.formula.expressions import is_condition
 from regcli.formula.parser import parse_formula, parse_sides
 from regcli.formula.pasted_calls import read_pasted_call
@@ -26,6 +25,7 @@ from regcli.formula.rewriting import (
 )
 from regcli.formula.syntax import Node, formula_text, quote_name
 from regcli.formula.terms import Term, expand_formula
+from regcli.formula.unknown_functions import translate_functions
 from regcli.hints import Flag, Message, join_messages
 from regcli.options import BINOMIAL_FAMILIES, ModelOptions
 

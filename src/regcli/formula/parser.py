@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from regcli import limits
 from regcli.errors import Span, UsageError
-from regcli.formula.arguments import read_numbers
 from regcli.formula.bins import Bins
+from regcli.formula.constants import read_numbers
 from regcli.formula.expressions import is_condition, require_arithmetic
 from regcli.formula.synonyms import operation, standard_call
 from regcli.formula.syntax import (

@@ -5,7 +5,7 @@ program, which can transform it back, explain it and plot it without knowing the
 """
 
 from regcli.errors import UsageError
-from regcli.formula.arguments import INFINITIES, read_flag
+from regcli.formula.constants import INFINITIES, read_flag
 from regcli.formula.expressions import is_condition
 from regcli.formula.syntax import Node, named_arguments
 

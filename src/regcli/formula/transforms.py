@@ -16,7 +16,7 @@ import numpy as np
 
 from regcli import limits
 from regcli.errors import UsageError
-from regcli.formula.arguments import read_flag, read_numbers
+from regcli.formula.constants import read_flag, read_numbers
 from regcli.formula.syntax import Node, named_arguments
 from regcli.numeric.arrays import Bools, Floats
 from regcli.numeric.double_double import Number, integer_power, to_double

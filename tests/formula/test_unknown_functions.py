@@ -159,4 +159,4 @@ def test_a_valid_formula_does_not_import_the_table():
     data = write("d.csv", synthetic())
     run = shell(f"{sys.executable} -X importtime -m regcli {data} 'y ~ log(a)'")
     assert "regcli.formula.terms" in run.stderr
-    assert "equivalents" not in run.stderr
+    assert "unknown_functions" not in run.stderr
