@@ -25,7 +25,7 @@ import numpy as np
 from regcli.design.coding import ALL_BUT_CONSTANT, Role
 from regcli.design.passes import LevelPart, LevelTotals, sums_by_level
 from regcli.design.rows import Rows
-from regcli.linalg.cross_tables import CrossTables, Effect, EffectLayout, as_dense
+from regcli.linalg.cross_tables import CrossTables, Effect, EffectLayout, as_dense, is_dense
 from regcli.linalg.problem import Problem, WorkingRows, run_matrix_pass
 from regcli.numeric.arrays import Bools, Floats, Ints
 from regcli.numeric.segments import Segments
@@ -35,6 +35,11 @@ from regcli.sources.table import Table
 # sparse_effects imports SciPy, so it is loaded only where it is used.
 if TYPE_CHECKING:
     from regcli.linalg.sparse_effects import IterativeSolver
+
+# In multiplications by BLAS. Inversion then takes about as long as importing the iterative solver.
+_MAX_INVERSION_COST = 2e9
+_EIGEN_COST = 4  # times the cube of the matrix's size
+_SPARSE_MULTIPLICATION_COST = 100
 
 
 class EffectEquations(NamedTuple):
@@ -115,8 +120,10 @@ class Absorber:
     ----------
     has_leverage
         Whether the effects are small enough for leverages to be computed.
+    can_invert
+        Whether the Schur complement can be inverted, as `nullity` needs.
     is_direct
-        Whether the Schur complement is inverted, and not solved iteratively.
+        Whether `solve` inverts it too, because that is faster than iterating.
     rounding
         The error that demeaning may leave, as a fraction of a column's norm.
     refined_rounding
@@ -127,7 +134,8 @@ class Absorber:
         self.effects = layout.effects
         self.has_leverage = layout.has_leverage
         self.rounding = DEMEANING_ROUNDING if layout.others else SUM_ROUNDING
-        self.is_direct = layout.has_small_schur and tables.are_stored
+        self.can_invert = layout.has_small_schur and tables.are_stored
+        self.is_direct = self.can_invert and _inversion_cost(tables) <= _MAX_INVERSION_COST
         self.refined_rounding = SUM_ROUNDING if self.is_direct else DEMEANING_ROUNDING
         self._n_groups = groups
         self._main = layout.main
@@ -198,7 +206,7 @@ class Absorber:
         return leverage.of_rows
 
     def nullity(self) -> Floats:
-        """Return the number of redundant levels in each group. This needs the direct solver.
+        """Return the number of redundant levels in each group. This needs `can_invert`.
 
         That number is the trace of the group's part of the projector onto the null space of S.
         """
@@ -265,6 +273,16 @@ class Absorber:
         is_null = eigenvalues < NULL_EIGENVALUE
         root = eigenvectors[:, ~is_null] * scale[:, None] / np.sqrt(eigenvalues[~is_null])
         return _SchurInverse(root @ root.T, np.square(eigenvectors[:, is_null]).sum(axis=1))
+
+
+def _inversion_cost(tables: CrossTables) -> float:
+    """Estimate the cost of forming and inverting the Schur complement."""
+    size = sum(table.shape[1] for table in tables.with_main)
+    dense_width = sum(table.shape[1] for table in tables.with_main if is_dense(table))
+    cost = float(_EIGEN_COST * size**3 + len(tables.main_weights) * dense_width**2)
+    if dense_width < size:
+        cost += _SPARSE_MULTIPLICATION_COST * tables.sparse_multiplications
+    return cost
 
 
 class _EffectLeverage(NamedTuple):

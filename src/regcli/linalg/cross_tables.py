@@ -144,6 +144,20 @@ class CrossTables:
         """Return the total weight of each level of the other effects: the diagonal of F'WF."""
         return self.to_other_levels(np.ones(len(self.main_weights)))
 
+    @cached_property
+    def sparse_multiplications(self) -> float:
+        """Return the multiplications with sparse tables that forming the Schur complement takes."""
+        if not self.are_stored:
+            return math.inf
+        all_cells = np.zeros(len(self.main_weights))
+        sparse_cells = np.zeros(len(self.main_weights))
+        for table in self.with_main:
+            cells = stored_cells_per_row(table)
+            all_cells += cells
+            if not is_dense(table):
+                sparse_cells += cells
+        return float(sparse_cells @ all_cells)
+
     def to_main_levels(self, values: Floats) -> Floats:
         """Multiply by D'WF: (other level, ...) → (main level, ...)."""
         spans = self.spans
@@ -178,9 +192,22 @@ class CrossTables:
         return blocks
 
 
+def is_dense(table: CrossTable) -> bool:
+    """Tell whether a table is a numpy array."""
+    return isinstance(table, np.ndarray)
+
+
 def as_dense(table: CrossTable) -> Floats:
     """Return a dense or sparse table as a numpy array."""
-    return table if isinstance(table, np.ndarray) else table.toarray()
+    return np.asarray(table if is_dense(table) else table.toarray())
+
+
+def stored_cells_per_row(table: CrossTable) -> Ints:
+    """Count the cells that a dense or sparse table stores in each of its rows."""
+    if is_dense(table):
+        n_rows, n_columns = table.shape
+        return np.full(n_rows, n_columns)
+    return np.asarray(np.diff(table.indptr))
 
 
 class _Axis(NamedTuple):

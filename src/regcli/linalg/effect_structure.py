@@ -110,8 +110,9 @@ class EffectStructure:
         rank = self._total_levels()
         if len(self.effects) == 1:
             return rank
-        if self._unweighted_absorber.is_direct:
-            return rank - self._unweighted_absorber.nullity()
+        absorber = self._unweighted_absorber
+        if absorber.is_direct or (absorber.can_invert and len(self.effects) > 2):
+            return rank - absorber.nullity()
 
         # Each connected component of two effects makes one level redundant. With three or more
         # effects, this count may miss some redundant levels.
@@ -153,7 +154,7 @@ class EffectStructure:
         """
         # Connected effects have one redundant level for each effect after the first.
         n_redundant = self._total_levels() - self.rank
-        if self._unweighted_absorber.is_direct and (n_redundant < len(self.effects)).all():
+        if self._unweighted_absorber.can_invert and (n_redundant < len(self.effects)).all():
             return {}
 
         labels = {}

@@ -4,7 +4,6 @@
 the notation. This module imports SciPy, so it is loaded only when it is needed.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any
@@ -15,7 +14,13 @@ from scipy.sparse import csgraph
 
 from regcli.design.passes import CellPart
 from regcli.errors import DataError
-from regcli.linalg.cross_tables import CrossTable, CrossTables, ImplicitTable
+from regcli.linalg.cross_tables import (
+    CrossTable,
+    CrossTables,
+    ImplicitTable,
+    is_dense,
+    stored_cells_per_row,
+)
 from regcli.numeric.arrays import Floats, Ints
 from regcli.numeric.tolerances import (
     CHOLESKY_RIDGE,
@@ -29,6 +34,7 @@ _MAX_STEPS = 20_000
 # S is formed at once if that takes at most this many multiplications for each cell of the tables.
 # Otherwise it would be far denser than they are, and it is applied without being formed.
 _MAX_MULTIPLICATIONS_PER_CELL = 5
+_MAX_DENSE_WIDTH = 100  # the same for the dense tables, which BLAS multiplies 20 times as fast
 _MAX_SCHUR_MULTIPLICATIONS = 10**8  # If forming S takes more, it is not formed even to factor it.
 _MAX_FACTOR_OPERATIONS = 2e11
 _N_HUBS = 200  # the best-connected levels, which the estimate of those operations leaves out
@@ -106,7 +112,7 @@ class IterativeSolver:
 
     def _strongest_preconditioner(self) -> _Operator:
         """Return a sparse factorisation if it is affordable, and the Jacobi one otherwise."""
-        if _schur_multiplications(self._tables) > _MAX_SCHUR_MULTIPLICATIONS:
+        if self._tables.sparse_multiplications > _MAX_SCHUR_MULTIPLICATIONS:
             return self._jacobi
         schur = _join_blocks(self._schur)
         return _factorise(schur, self._inverse_diagonal, self._has_further_effects) or self._jacobi
@@ -122,7 +128,7 @@ def connected_sets(table: CrossTable) -> tuple[Ints, Ints]:
         table.run_pass([components])
         return components.labels[: table.shape[0]], components.labels[table.shape[0] :]
 
-    if isinstance(table, np.ndarray):
+    if is_dense(table):
         # Two columns are linked if they share a row. A row has the label of any of its columns.
         _, column_labels = csgraph.connected_components(table.T @ table > 0, directed=False)
         return column_labels[table.argmax(axis=1)], column_labels
@@ -177,7 +183,7 @@ def _without_stayers(tables: CrossTables) -> CrossTables:
     if tables.between_others:
         return tables
     table = tables.with_main[0]
-    movers = _stored_cells_per_row(table) > 1
+    movers = stored_cells_per_row(table) > 1
     return CrossTables(tables.main_weights[movers], [table[movers]], {})
 
 
@@ -185,33 +191,11 @@ def _is_schur_sparse(tables: CrossTables) -> bool:
     """Tell whether the Schur complement is not much larger than the tables that it comes from."""
     if not tables.are_stored:
         return False
-    n_cells = sum(int(_stored_cells_per_row(table).sum()) for table in tables.with_main)
-    return _schur_multiplications(tables) <= _MAX_MULTIPLICATIONS_PER_CELL * n_cells
-
-
-def _schur_multiplications(tables: CrossTables) -> float:
-    """Estimate the multiplications that forming the Schur complement takes.
-
-    The products of two dense tables are fast, and are not counted.
-    """
-    if not tables.are_stored:
-        return math.inf
-    n_main_levels = tables.with_main[0].shape[0]
-    all_cells = np.zeros(n_main_levels)
-    sparse_cells = np.zeros(n_main_levels)
-    for table in tables.with_main:
-        cells = _stored_cells_per_row(table)
-        all_cells += cells
-        if sparse.issparse(table):
-            sparse_cells += cells
-    return float(np.sum(sparse_cells * all_cells))
-
-
-def _stored_cells_per_row(table: CrossTable) -> Ints:
-    if sparse.issparse(table):
-        return np.asarray(np.diff(table.indptr))
-    n_rows, n_columns = table.shape
-    return np.full(n_rows, n_columns)
+    n_cells = sum(int(stored_cells_per_row(table).sum()) for table in tables.with_main)
+    dense_width = sum(table.shape[1] for table in tables.with_main if is_dense(table))
+    if dense_width > _MAX_DENSE_WIDTH:
+        return False
+    return tables.sparse_multiplications <= _MAX_MULTIPLICATIONS_PER_CELL * n_cells
 
 
 def _join_blocks(blocks: _Blocks) -> CrossTable:
@@ -339,13 +323,13 @@ def _factorisation_cost(system: CrossTable) -> float:
     Chains and trees cost nothing to eliminate, and a few hubs, such as years, cost little. The
     core that remains is ordered into a narrow band, and costs the sum of its squared bandwidths.
     """
-    by_degree = np.argsort(_stored_cells_per_row(system))
+    by_degree = np.argsort(stored_cells_per_row(system))
     without_hubs = by_degree[: max(system.shape[0] - _N_HUBS, 1)]
     core = system[without_hubs][:, without_hubs]
 
     # A leaf has its diagonal cell and at most one other. Peel leaves while over 2% of levels go.
     while True:
-        is_interior = _stored_cells_per_row(core) > 2
+        is_interior = stored_cells_per_row(core) > 2
         if not is_interior.any() or is_interior.mean() >= 0.98:
             break
         core = core[is_interior][:, is_interior]
