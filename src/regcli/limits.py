@@ -42,6 +42,7 @@ SCENARIOS = 2_000  # scenarios of marginal means, and also pairwise comparisons 
 CONTROL_COMPARISONS = 100  # with one control, which Dunnett's method adjusts together
 DUNNETT_TESTS = 2_000  # comparisons with a control, in all groups and at all values of --at
 MARGINAL_EFFECTS = 500  # predictors of --slopes
+MARGIN_ROWS = 2_000_000  # of a table of means, pairs, slopes or expressions, in all groups
 TABLE_COLUMNS = 50  # groups that are shown side by side
 CORRELATED_COLUMNS = 1_000  # columns whose correlations are computed
 

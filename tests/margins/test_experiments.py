@@ -198,3 +198,20 @@ def test_the_notation_of_emmeans_gets_a_hint_that_works(regress, written, hint):
     fit = [write("d.csv", synthetic()), "y ~ g*h"]
     assert regress.refused(*fit, "--means", *written, status=2).rstrip().endswith(hint)
     regress.ok(*fit, *hint.split())
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "words"),
+    [
+        ("y ~ C(level)", ["--means", "level"], "too many pairs to compute: 1,225 pairs"),
+        ("y ~ a", [f"--at=a={value}" for value in range(2000)], "2,002,000 rows"),
+        ("y ~ a", ["--slopes=a", *(f"--at=a={value}" for value in range(2000))], "2,002,000 rows"),
+        ("y ~ C(level) + a", [f"--estimate=a*{value}" for value in range(500)], "500 expressions"),
+    ],
+)
+def test_the_limits_count_all_the_groups(regress, formula, options, words):
+    group, row = np.divmod(np.arange(1001 * 52), 52)
+    frame = synthetic(rows=len(row))[["y", "a"]].assign(group=group, level=row % 50)
+    error = regress.refused(write("d.csv", frame), formula, "--by", "group", *options, status=2)
+    assert words in error
+    assert "--where" in error

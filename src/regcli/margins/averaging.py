@@ -24,8 +24,9 @@ from regcli.design.design import Design
 from regcli.design.matrix import Matrix
 from regcli.design.passes import GroupSums, run_pass
 from regcli.design.rows import Rows, UsedRows
-from regcli.errors import UsageError
+from regcli.errors import UsageError, pluralize
 from regcli.formula.terms import term_label
+from regcli.hints import Flag, Message
 from regcli.linalg.problem import Problem
 from regcli.margins.scenarios import ColumnSetter, Scenario
 from regcli.models.estimator import Fit
@@ -72,6 +73,23 @@ class Linearised(NamedTuple):
         )
 
 
+def require_few_gradients(fit: Fit, count: int, noun: str) -> None:
+    """Refuse `count` estimates in each group if their gradients would take too much memory."""
+    n_groups = fit.frame.n_groups
+    most = limits.GROUP_CELLS // (n_groups * fit.design.width)
+    if count <= most:
+        return
+    hint = f"Ask for fewer {noun} at a time."
+    if n_groups > 1:
+        hint = Message("Ask for fewer {}, or select fewer groups with {}.", noun, Flag("--where"))
+    raise UsageError(
+        f"There are too many {noun} to compute: {count:,} {noun} of "
+        f"{pluralize(fit.design.n_coded_columns, 'coefficient')} in "
+        f"{pluralize(n_groups, 'group')}. The limit for this model is {most:,} in each group.",
+        hint=hint,
+    )
+
+
 class Averager:
     """Works out a fit's averages under scenarios, and the inference for estimates made of them."""
 
@@ -87,14 +105,7 @@ class Averager:
         `roughly` may use a sample of the rows, for a plot. `linear` averages the linear predictor
         in place of the mean, which differs only in a model with a link.
         """
-        design = self.fit.design
-        n_groups = self.fit.frame.n_groups
-        if n_groups * len(scenarios) * design.width > limits.GROUP_CELLS:
-            raise UsageError(
-                f"There are too many averages to compute: {len(scenarios):,} averages of "
-                f"{design.n_coded_columns:,} coefficients in {n_groups:,} groups.",
-                hint="Ask for fewer values at a time.",
-            )
+        require_few_gradients(self.fit, len(scenarios), "averages")
         if linear or not self.model.traits.has_link:
             return _linear_averages(self.fit, self.model, scenarios)
         if not self._are_single_predictions(scenarios):

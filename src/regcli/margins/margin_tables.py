@@ -17,7 +17,7 @@ from regcli.formula.parser import parse_expression
 from regcli.hints import Flag, Message
 from regcli.inference.hypotheses import LOG_FUNCTIONS
 from regcli.inference.summary import RangeAccumulator
-from regcli.margins.averaging import Averager, Linearised
+from regcli.margins.averaging import Averager, Linearised, require_few_gradients
 from regcli.margins.cells import Cells, cells_to_compare
 from regcli.margins.differences import Comparisons
 from regcli.margins.marginal_effects import MarginalEffect, chosen_effects, linearised
@@ -62,6 +62,8 @@ class Expressions(Analysis):
     def report(self, fit: Fit, asked: AnalysisOptions, results: Results) -> Results:
         if not asked.estimate:  # among several formulas, another has their terms
             return results
+        _require_few_rows(fit, len(asked.estimate))
+        require_few_gradients(fit, len(asked.estimate), "expressions")
         answers = Averager(fit)
         estimates = linearised(answers, [parse_expression(text) for text in asked.estimate])
         columns = {"expression": asked.estimate, **answers.inference(estimates)}
@@ -243,6 +245,25 @@ def _require_few(
                 f"These options ask for {count:,} {noun}. The limit is {limit:,}.",
                 hint=_hint_to_ask_for_fewer(n_combinations, cells, fit.frame.n_groups),
             )
+
+    n_slopes = sum(max(len(effect.contrasts), 1) for effect in effects) * n_combinations * n_cells
+    n_means = n_combinations * n_cells
+    _require_few_rows(fit, max(n_means, n_slopes, n_combinations * n_pairs))
+    require_few_gradients(fit, n_combinations * n_pairs, "pairs")
+    require_few_gradients(fit, n_slopes, "marginal effects")
+
+
+def _require_few_rows(fit: Fit, n_rows: int) -> None:
+    """Refuse a table that would be too long, given its number of rows in each group."""
+    n_groups = fit.frame.n_groups
+    if n_groups * n_rows > limits.MARGIN_ROWS:
+        raise UsageError(
+            f"These options ask for a table of {n_groups * n_rows:,} rows, with {n_rows:,} in each "
+            f"of {n_groups:,} groups. The limit is {limits.MARGIN_ROWS:,}.",
+            hint=Message(
+                "Ask for fewer values or levels, or select fewer groups with {}.", Flag("--where")
+            ),
+        )
 
 
 def _hint_to_ask_for_fewer(n_combinations: int, cells: Cells | None, n_groups: int) -> str:
