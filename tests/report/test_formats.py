@@ -282,3 +282,13 @@ def test_control_codes_in_a_message_are_spelled_out_in_html():
 def test_an_option_of_zero_is_not_ignored(regress):
     message = regress.refused("check", "--config", "absent.toml", "--level", "0", status=2)
     assert "--level cannot be used with --config" in message
+
+
+@pytest.mark.parametrize(
+    "options", ["--slopes a", "--at a=1", "--means h", "--estimate a", "--anova"]
+)
+def test_every_csv_table_names_each_of_several_quantiles(regress, options):
+    fit = [write("d.csv", synthetic()), "y ~ a + h", *options.split(), "--format", "csv"]
+    several = pd.read_csv(io.StringIO(regress.ok(*fit, "--quantile=0.25", "--quantile=0.75")))
+    assert several.groupby("model")["quantile"].unique().map(list).tolist() == [[0.25], [0.75]]
+    assert "quantile" not in regress.ok(*fit, "--quantile", "0.25")

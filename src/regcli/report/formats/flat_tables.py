@@ -162,7 +162,10 @@ def from_report(report: Report, table_name: str) -> FlatTable:
     def types() -> list[pa.DataType]:
         tables = [model.tables[table_name] for model in models.values()]
         return [
-            *(narrowest_type(types_of_texts(arrow.strings(own))) for own in first.groups.values()),
+            *(
+                narrowest_type(types_of_texts(arrow.strings(labels)))
+                for labels in first.groups.values()
+            ),
             *model_types.values(),
             *(_table_column_type(name, tables) for name in table_names),
             *map(statistic_type, statistics),
@@ -196,7 +199,9 @@ def _table_column_type(name: str, tables: Sequence[ResultTable]) -> pa.DataType:
 def _statistics_beside(table_name: str, report: Report) -> list[str]:
     """Name the statistics that are repeated in each row of a table, for any of the models."""
     if table_name != "coefficients":
-        return []
+        # Models with the same formula may differ only in their quantiles.
+        has_quantiles = any("quantile" in model.heading for model in report.models)
+        return ["quantile"] if has_quantiles and len(report.models) > 1 else []
     statistics = [] if report.is_single else ["nobs", "r_squared", "sigma"]
     for model in report.models:
         if "cv_rmse" in model.statistics:
