@@ -143,3 +143,10 @@ def test_dates_have_ticks_at_the_starts_of_years_or_months(last_day, labels):
     ticks = linear_ticks(low, high, 5, "date")
     assert [tick.label for tick in ticks] == labels
     assert [tick.value for tick in ticks] == np.array(labels, "datetime64[D]").astype(int).tolist()
+
+
+@pytest.mark.parametrize(("plots", "has_raster"), [("residuals", True), ("all", False)])
+def test_a_pdf_of_many_panels_has_no_raster_layers(regress, plots, has_raster):
+    path = write("d.csv", synthetic(rows=1100))
+    regress.ok(path, "y ~ a + b + c", "--plot", plots, "--plot-file", "p.pdf")
+    assert (b"/Subtype /Image" in Path("p.pdf").read_bytes()) == has_raster

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol, cast, runtime_checkable
 
 import numpy as np
 
+from regcli import limits
 from regcli.errors import UsageError, pluralize
 from regcli.hints import Flag, Message
 from regcli.options import FigureOptions
@@ -90,8 +91,21 @@ def figure_bytes(charts: Plots, path: str, options: FigureOptions) -> tuple[byte
     with _drawn_figure(charts, options, fonts=fonts) as figure:
         area = figure.get_size_inches().prod()
         dpi = options.dpi or min(_DPI, int(math.sqrt(_MAX_DEFAULT_PIXELS / area)))
+        if file_format == "pdf":
+            _limit_raster_layers(figure, area * dpi**2)
         figure.savefig(content, format=file_format, dpi=dpi, metadata=metadata)
     return content.getvalue(), missing_characters
+
+
+def _limit_raster_layers(figure: Any, n_pixels: float) -> None:
+    """Draw all points as vectors if drawing them as pixels would take too much memory.
+
+    Until a PDF is finished, matplotlib keeps a buffer of the whole figure for each raster layer.
+    """
+    layers = figure.findobj(lambda artist: artist.get_rasterized())
+    if len(layers) * n_pixels > limits.FIGURE_PIXELS:
+        for layer in layers:
+            layer.set_rasterized(False)
 
 
 def make_figure(charts: Plots, options: FigureOptions) -> "Figure":
