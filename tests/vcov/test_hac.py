@@ -33,3 +33,49 @@ def test_the_default_lags_of_a_panel_follow_its_longest_series(regress):
     frame["t"] = frame.groupby("unit").cumcount()
     options = ["--se", "hac", "--time", "t", "--panel", "unit"]
     assert regress.json(write("d.csv", frame), "y ~ a", *options)["lags"] == 4
+
+
+def with_many_levels(n_rows):
+    rng = np.random.default_rng(1)
+    levels = {name: rng.permutation(n_rows) % size for name, size in [("p", 70), ("q", 66)]}
+    return synthetic(rows=n_rows).assign(**levels)
+
+
+def assert_standard_errors_like(fit, expected, covariance):
+    """Compare standard errors without their names, which statsmodels writes differently."""
+    by_estimate = np.argsort(column(fit, "estimate"))
+    expected_errors = np.sqrt(np.diag(covariance))[np.argsort(expected.params.to_numpy())]
+    close(column(fit, "std_error")[by_estimate], expected_errors, 1e-8)
+
+
+@pytest.mark.parametrize("formula", ["y ~ a + g + C(p)", "y ~ C(p) + C(q):a"])
+def test_factors_with_many_levels_across_files(regress, formula):
+    frame = with_many_levels(1500)
+    parts = [frame[:700], frame[700:702], frame[702:]]
+    paths = [write(f"{number}.csv", part) for number, part in enumerate(parts)]
+    fit = regress.json(*paths, formula, "--se", "hac", "--lags", "5")
+    expected = smf.ols(formula, frame).fit()
+    assert_standard_errors_like(fit, expected, cov_hac(expected, 5))
+
+
+def test_a_factor_with_many_levels_in_groups_with_different_lags(regress):
+    frame = with_many_levels(2000).assign(group=["long"] * 1300 + ["short"] * 700)
+    report = regress.json(write("d.csv", frame), "y ~ a + C(p)", "--se", "hac", "--by", "group")
+    for fit, (_, rows) in zip(report["models"], frame.groupby("group"), strict=True):
+        expected = smf.ols("y ~ a + C(p)", rows).fit()
+        assert_standard_errors_like(fit, expected, cov_hac(expected))
+
+
+def test_a_factor_with_many_levels_in_a_panel_with_missing_periods(regress):
+    unit, time = np.divmod(np.arange(1000), 250)
+    frame = with_many_levels(1000).assign(unit=unit, t=time).sample(800, random_state=0)
+    options = ["--se", "hac", "--lags", "3", "--time", "t", "--panel", "unit"]
+    fit = regress.json(write("d.csv", frame), "y ~ a + C(p)", *options)
+
+    expected = smf.ols("y ~ a + C(p)", frame).fit()
+    scores = expected.model.exog * expected.resid.to_numpy()[:, None]
+    position = (1000 * frame.unit + frame.t).to_numpy()
+    weights = np.maximum(1 - np.abs(position[:, None] - position) / 4, 0)
+    bread = expected.normalized_cov_params.to_numpy()
+    covariance = bread @ scores.T @ weights @ scores @ bread * 800 / expected.df_resid
+    assert_standard_errors_like(fit, expected, covariance)

@@ -4,6 +4,7 @@ With L lags, the meat is Σ (1 - |t - s| / (L + 1)) score[t] score[s]', over all
 times t and s are at most L apart. Without --time, the times are the positions of the rows.
 """
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from regcli.design.derived_columns import DerivedColumnPlan
+from regcli.design.matrix import Dummies, Matrix
 from regcli.design.model_frame import ModelFrame
 from regcli.design.passes import Accumulator, add_at, run_pass
 from regcli.design.required_columns import required_by
@@ -28,6 +30,10 @@ from regcli.vcov.covariance import Meat, robust_meat
 from regcli.vcov.sandwich import Sandwich
 
 _HAC = Flag("--se", "hac")
+
+# A set with more dummies than this is wide. Its products are summed by pairs of levels, at a cost
+# that does not depend on its size. A smaller set is quicker to expand into full columns.
+_MOST_EXPANDED_DUMMIES = 64
 
 
 class NeweyWest(Sandwich):
@@ -61,7 +67,13 @@ class NeweyWest(Sandwich):
 
     @property
     def expands_scores(self) -> bool:
-        return True
+        design = self.maker.problem.design
+        n_expanded = design.width - len(design.dense_indices)
+        for coded in design.coding.terms:
+            n_cells = math.prod(len(levels) for levels in coded.levels if levels is not None)
+            if n_cells > _MOST_EXPANDED_DUMMIES:
+                n_expanded -= np.isin(coded.column_indices, design.dense_indices, invert=True).sum()
+        return bool(n_expanded > _MOST_EXPANDED_DUMMIES)
 
     def meat(self, estimates: Estimates) -> Meat:
         return robust_meat(estimates, self._sums.total, corrected=True)
@@ -157,23 +169,110 @@ def _block_products(lags: Ints, residuals: Residuals) -> _BlockProducts:
     if times is None:
         times = np.arange(float(segments.rows)) - segments.repeat(segments.starts)
 
-    scores = residuals.score_regressors.scaled(residuals.score_residuals).expanded()
+    scores = _Scores.of(residuals.score_regressors.scaled(residuals.score_residuals))
     most_lags = int(lags.max())
     return _BlockProducts(
         groups=segments.ids,
         n_rows=segments.sizes,
-        products=bartlett_products(scores, segments, times, lags[segments.ids]),
-        head=_edge(scores, times, segments, most_lags, from_end=False),
-        tail=_edge(scores, times, segments, most_lags, from_end=True),
+        products=scores.products(times, lags[segments.ids]),
+        head=scores.edge(times, most_lags, from_end=False),
+        tail=scores.edge(times, most_lags, from_end=True),
         has_times=has_times,
     )
 
 
-def _edge(scores: Floats, times: Floats, segments: Segments, n_rows: int, from_end: bool) -> _Edge:
-    return _Edge(
-        scores=segments.padded_rows(scores, slice(None), n_rows, from_end),
-        times=segments.padded_rows(times[None], slice(None), n_rows, from_end)[..., 0],
-    )
+class _WideSet(NamedTuple):
+    """The scores of a wide set of dummies. A row that fills no column has a score of zero."""
+
+    columns: Ints  # (row,): the column that each row fills
+    scores: Floats  # (row,)
+
+    @classmethod
+    def of(cls, dummies: Dummies) -> "_WideSet":
+        fills_column = dummies.filled_column < dummies.size
+        scores = dummies.times(fills_column.astype(np.float64))
+        assert scores is not None
+        return cls(dummies.column_indices.take(dummies.filled_column, mode="clip"), scores)
+
+
+class _Scores(NamedTuple):
+    """The scores of a block, as full columns except for the wide sets of dummies."""
+
+    width: int
+    segments: Segments
+    full_indices: Ints
+    full: Floats  # (full column, row)
+    wide_sets: list[_WideSet]
+
+    @classmethod
+    def of(cls, matrix: Matrix) -> "_Scores":
+        is_full = np.ones(matrix.width, dtype=bool)
+        wide_sets = []
+        for dummies in matrix.dummies:
+            if dummies.size > _MOST_EXPANDED_DUMMIES:
+                is_full[dummies.column_indices] = False
+                wide_sets.append(_WideSet.of(dummies))
+        indices = np.flatnonzero(is_full)
+        return cls(matrix.width, matrix.segments, indices, matrix.expanded(indices), wide_sets)
+
+    def edge(self, times: Floats, n_rows: int, from_end: bool) -> _Edge:
+        """Return the first or the last rows of each segment, with all their columns."""
+
+        def at_edge(values: Floats) -> Floats:
+            return self.segments.padded_rows(values, slice(None), n_rows, from_end)
+
+        scores = np.zeros((self.segments.count, n_rows, self.width))
+        scores[..., self.full_indices] = at_edge(self.full)
+        segment_indices, row_indices = np.indices(scores.shape[:2])
+        for wide in self.wide_sets:
+            columns, values = np.moveaxis(at_edge(np.array(wide, np.float64)), -1, 0)
+            scores[segment_indices, row_indices, columns.astype(np.intp)] += values
+        return _Edge(scores, at_edge(times[None])[..., 0])
+
+    def products(self, times: Floats, lags: Ints) -> Floats:
+        """Return each segment's meat, as a (segment, score, score) array."""
+        segments = self.segments
+        of_full = bartlett_products(self.full, segments, times, lags)
+        if not self.wide_sets:
+            return of_full
+
+        half = np.zeros((segments.count, self.width, self.width))
+        axis = _TimeAxis.of(segments, times, lags)
+        self._add_wide_with_full(half, axis)
+        self._add_wide_with_wide(half, axis)
+        products: Floats = half + half.swapaxes(1, 2)
+        products[:, self.full_indices[:, None], self.full_indices] = of_full
+        return products
+
+    def _add_wide_with_full(self, half: Floats, axis: "_TimeAxis") -> None:
+        """Add the products of each wide set with the full columns, on one side of the diagonal."""
+        from_later_rows = axis.reversed().smoothed(self.full[:, ::-1])[:, ::-1]
+        smoothed = axis.smoothed(self.full) + from_later_rows
+        for wide in self.wide_sets:
+            starts = self._row_starts(wide)
+            for index, column in zip(self.full_indices, smoothed, strict=True):
+                np.add.at(half.ravel(), starts + index, wide.scores * column)
+
+    def _add_wide_with_wide(self, half: Floats, axis: "_TimeAxis") -> None:
+        """Add the products of each row with the rows before it, and half of those with itself."""
+        n_rows = self.segments.rows
+        starts = [self._row_starts(wide) for wide in self.wide_sets]
+        for offset in range(min(axis.lags.max() + 1, n_rows)):
+            later = slice(offset, None)
+            earlier = slice(n_rows - offset)
+            distance = axis.positions[later] - axis.positions[earlier]
+            weights = _bartlett_weights(distance, axis.lags[later]) if offset else 0.5
+            for wide, row_starts in zip(self.wide_sets, starts, strict=True):
+                weighted = weights * wide.scores[later]
+                for other in self.wide_sets:
+                    cells = row_starts[later] + other.columns[earlier]
+                    np.add.at(half.ravel(), cells, weighted * other.scores[earlier])
+
+    def _row_starts(self, wide: _WideSet) -> Ints:
+        """Return the flat index of [segment, filled column, 0] in the meat, for each row."""
+        row_segments = self.segments.repeat(np.arange(self.segments.count))
+        starts: Ints = (row_segments * self.width + wide.columns) * self.width
+        return starts
 
 
 def bartlett_products(scores: Floats, segments: Segments, times: Floats, lags: Ints) -> Floats:
@@ -182,34 +281,46 @@ def bartlett_products(scores: Floats, segments: Segments, times: Floats, lags: I
     filled = np.flatnonzero(scores.any(axis=1))
     products = np.zeros((segments.count, len(scores), len(scores)))
     scores = scores[filled]
-    half = segments.cross(scores, _smoothed_scores(scores, segments, times, lags))
+    half = segments.cross(scores, _TimeAxis.of(segments, times, lags).smoothed(scores))
     products[:, filled[:, None], filled] = half + half.swapaxes(1, 2)
     return products
 
 
-def _smoothed_scores(scores: Floats, segments: Segments, times: Floats, lags: Ints) -> Floats:
-    """Return half of each score, plus the weighted scores before it in its own group.
+class _TimeAxis(NamedTuple):
+    """The rows of all segments on one axis, so that one convolution serves them all.
 
-    The rows are laid out on one time axis, with zeros for missing periods and between groups, so
-    that one convolution serves them all. `scores` has the shape (score, row).
+    The axis has empty positions for missing periods, and between the segments.
     """
-    out_of_reach = lags.max() + 1
-    steps = np.minimum(np.diff(times, prepend=0), out_of_reach).astype(np.intp)
-    steps[segments.starts] = out_of_reach
-    positions = np.cumsum(steps) - steps[0]
 
-    smoothed = np.zeros_like(scores)
-    on_axis = np.zeros(positions[-1] + 1)
-    for n_lags in set(lags.tolist()):
-        kernel = np.append(0.5, _bartlett_weights(np.arange(1.0, n_lags + 1), n_lags))
-        has_these_lags = segments.repeat(lags) == n_lags
-        for target, score in zip(smoothed, scores, strict=True):
-            on_axis[positions] = score
-            np.copyto(target, np.convolve(on_axis, kernel)[positions], where=has_these_lags)
-    return smoothed
+    positions: Ints  # (row,)
+    lags: Ints  # (row,): the number of lags of the row's segment
+
+    @classmethod
+    def of(cls, segments: Segments, times: Floats, lags: Ints) -> "_TimeAxis":
+        out_of_reach = lags.max() + 1
+        steps = np.minimum(np.diff(times, prepend=0), out_of_reach).astype(np.intp)
+        steps[segments.starts] = out_of_reach
+        return cls(np.cumsum(steps) - steps[0], np.repeat(lags, segments.sizes))
+
+    def reversed(self) -> "_TimeAxis":
+        """Return the axis of the rows in the opposite order."""
+        return _TimeAxis(self.positions[-1] - self.positions[::-1], self.lags[::-1])
+
+    def smoothed(self, scores: Floats) -> Floats:
+        """Return half of each (score, row) score, plus the weighted scores before it."""
+        smoothed = np.zeros_like(scores)
+        on_axis = np.zeros(self.positions[-1] + 1)
+        for n_lags in np.flatnonzero(np.bincount(self.lags)).tolist():
+            kernel = np.append(0.5, _bartlett_weights(np.arange(1, n_lags + 1), n_lags))
+            has_these_lags = self.lags == n_lags
+            for target, score in zip(smoothed, scores, strict=True):
+                on_axis[self.positions] = score
+                convolved = np.convolve(on_axis, kernel)
+                np.copyto(target, convolved[self.positions], where=has_these_lags)
+        return smoothed
 
 
-def _bartlett_weights(distance: Floats, lags: Ints | int) -> Floats:
+def _bartlett_weights(distance: Floats | Ints, lags: Ints | int) -> Floats:
     return np.maximum(1 - distance / (lags + 1), 0)
 
 
