@@ -111,8 +111,18 @@ def test_the_diagnostics_offer_it_for_common_shocks(shock, formula, options, is_
 
 @pytest.mark.parametrize("effects", ["", "| firm"])
 @pytest.mark.parametrize(
-    ("term", "expected"), [("I(t == 20)", ["one-period"]), ("I(t > 20)", []), ("C(t)", [])]
+    ("term", "expected"),
+    [("I(t == 20)", ["one-period"]), ("I(t > 20)", []), ("C(t)", ["one-period"]), ("t", [])],
 )
 def test_an_event_in_one_period_gets_a_warning(term, expected, effects):
     result = regcli.fit(shocked_panel(), f"y ~ x + {term} {effects}", se="dk", time="t")
     assert [note["code"] for note in result.to_dict()["notes"]] == expected
+
+
+def test_period_dummies_get_one_warning_unless_they_are_absorbed():
+    def notes(formula):
+        return regcli.fit(shocked_panel(), formula, se="dk", time="t").to_dict()["notes"]
+
+    (note,) = notes("y ~ x + C(t)")
+    assert "The coefficients of t each describe a single period" in note["message"]
+    assert not notes("y ~ x | t")

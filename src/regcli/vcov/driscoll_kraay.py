@@ -15,7 +15,7 @@ from regcli.design.model_frame import Failures, ModelFrame
 from regcli.design.passes import Accumulator
 from regcli.design.timeline import quarters_of_levels
 from regcli.errors import DataError, join_words, pluralize
-from regcli.formula.terms import Term
+from regcli.formula.terms import Term, term_label
 from regcli.hints import Flag, Message
 from regcli.linalg.estimates import Estimates
 from regcli.linalg.problem import Residuals
@@ -111,6 +111,7 @@ class DriscollKraay(Sandwich):
         has_few = self._n_periods < FEW_PERIODS
         return [
             self._on_one_period(),
+            self._on_period_dummies(),
             Note("few-periods", has_few, few_periods, advice, is_warning=True),
         ]
 
@@ -134,6 +135,21 @@ class DriscollKraay(Sandwich):
             "period's common shock. Use a permutation (placebo) test over the periods instead."
         )
         return Note("one-period", applies, statement, advice, is_warning=True)
+
+    def _on_period_dummies(self) -> Note:
+        """Warn of the terms that have a dummy for each period, whose scores always sum to zero."""
+        terms = self.maker.problem.design.formula.terms
+        labels = [term_label(term) for term in terms if self._has_period_dummies(term)]
+        statement = (
+            f"The coefficients of {join_words(labels)} each describe a single period, so their "
+            "Driscoll–Kraay standard errors and p-values are not valid, and can be far too small."
+        )
+        advice = (
+            "If the periods are only controls, absorb them as fixed effects by putting the time "
+            "column after | in the formula."
+        )
+        applies = np.full(self.frame.n_groups, bool(labels))
+        return Note.warning("one-period", applies, statement, advice)
 
     @classmethod
     def label(cls, record: Record, with_counts: bool) -> str:
