@@ -217,3 +217,16 @@ def test_the_warning_depends_on_the_number_of_treated_clusters(n_treated, expect
     frame = pd.DataFrame({"state": state, "year": year, "y": np.sin(np.arange(400.0) ** 2)})
     frame["treated"] = 1 * ((state < n_treated) & (year > 4))
     assert list(notes(frame, "y ~ treated | state + year", cluster="state")) == expected
+
+
+@pytest.mark.parametrize(
+    ("n_states", "n_treated", "is_warned"),
+    [(50, 2, True), (20, 2, True), (50, 10, False), (6, 3, False)],
+)
+def test_the_jackknife_warns_of_few_treated_clusters_among_many(n_states, n_treated, is_warned):
+    state, year = np.divmod(np.arange(10 * n_states), 10)
+    frame = pd.DataFrame({"state": state, "year": year, "y": np.sin(np.arange(len(year)) ** 2)})
+    frame["treated"] = 1 * ((state < n_treated) & (year > 4))
+    warnings = notes(frame, "y ~ treated | state + year", cluster="state", se="jackknife")
+    assert list(warnings) == ["few-effective-clusters"] * is_warned
+    assert all("about treated, so the jackknife standard" in text for text in warnings.values())

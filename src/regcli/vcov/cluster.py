@@ -113,7 +113,9 @@ class Clustered(Sandwich):
         has_few = fewest < _FEW_CLUSTERS
         reliable = f"They are more reliable with {_FEW_CLUSTERS} or more clusters."
         cautions = [Note("few-clusters", has_few, few_clusters, reliable, is_warning=True)]
-        cautions += [shares.on_few_effective(n_clusters, ~has_few) for shares, n_clusters in ways]
+        for shares, n_clusters in ways:
+            note = shares.on_few_effective(n_clusters, self.adjective, skip_dominated=True)
+            cautions.append(note._replace(groups=note.groups & ~has_few))
         for note in cautions:
             if note.groups.any():
                 notes.append(note._replace(advice=Message("{} {}", note.advice, self._remedy)))

@@ -27,6 +27,9 @@ DOMINANT_SHARE = 0.6
 # The effective number of clusters is 1 / Σ share². With a few treated clusters among many, it is a
 # little above their number. Below this, 95% confidence intervals cover under 90%.
 _FEW_EFFECTIVE_CLUSTERS = 5
+# With under 30 clusters, even an ordinary predictor may have fewer effective ones than that. So the
+# actual clusters must also outnumber the effective ones by this factor.
+_CLUSTERS_PER_EFFECTIVE = 6
 
 # Terms with more columns than these are taken for controls, which would be slow to examine.
 _WIDEST_FACTOR = 10
@@ -75,28 +78,34 @@ class ClusterShares:
         )
         return Note("one-cluster", applies, statement, advice, is_warning=True)
 
-    def on_few_effective(self, n_clusters: Floats, groups: Bools) -> Note:
-        """Warn, in some groups, of coefficients whose information is in only a few clusters."""
+    def on_few_effective(self, n_clusters: Floats, adjective: str, skip_dominated: bool) -> Note:
+        """Warn of the coefficients whose information is in only a few of the clusters.
+
+        `adjective` names the standard errors. `skip_dominated` leaves out the coefficients that
+        `on_one_cluster` warns of.
+        """
+        n_groups = len(n_clusters)
         shares = self.sums.totals
-        concentration = np.zeros((len(n_clusters), len(shares)))
-        is_dominated = np.zeros(concentration.shape, dtype=bool)
+        concentration = np.zeros((n_groups, len(shares)))
+        is_skipped = self._is_control(n_clusters)
         for position, by_cluster in enumerate(shares):
             # A cluster of no group has the index -1, and adds only zeros.
-            concentration[:, position] = bin_sums(self._levels.groups, by_cluster**2, len(groups))
-            is_dominated[self._levels.groups[by_cluster > DOMINANT_SHARE], position] = True
-        has_few = concentration > 1 / _FEW_EFFECTIVE_CLUSTERS
-        has_few &= ~is_dominated & ~self._is_control(n_clusters)
+            concentration[:, position] = bin_sums(self._levels.groups, by_cluster**2, n_groups)
+            if skip_dominated:
+                is_skipped[self._levels.groups[by_cluster > DOMINANT_SHARE], position] = True
+        few = np.minimum(_FEW_EFFECTIVE_CLUSTERS, n_clusters / _CLUSTERS_PER_EFFECTIVE)
+        has_few = (concentration * few[:, None] > 1) & ~is_skipped
 
         def statement(group: int) -> str:
             names = [self._names[column] for column in self._columns[has_few[group]]]
             return (
                 f"Fewer than {_FEW_EFFECTIVE_CLUSTERS} of the {n_clusters[group]:,.0f} clusters "
-                f"supply most of the information about {join_words(names)}, so the clustered "
+                f"supply most of the information about {join_words(names)}, so the {adjective} "
                 "standard errors and p-values tend to be too small."
             )
 
         advice = "This happens when few clusters are treated, or when a few are very large."
-        applies = groups & any_along(has_few)
+        applies = any_along(has_few)
         return Note("few-effective-clusters", applies, statement, advice, is_warning=True)
 
     def _is_control(self, n_clusters: Floats) -> Bools:

@@ -28,7 +28,7 @@ from regcli.linalg.estimates import Estimates
 from regcli.linalg.problem import Residuals
 from regcli.numeric.arrays import Bools, Floats, Ints, any_along, matvec, stably_sorted, sum_squares
 from regcli.numeric.segments import Segments
-from regcli.results import Record, ResultTable
+from regcli.results import Note, Record, ResultTable
 from regcli.vcov.base import CovarianceEstimator
 from regcli.vcov.cluster_levels import (
     ClusterLevels,
@@ -37,6 +37,7 @@ from regcli.vcov.cluster_levels import (
     df_of_clusters,
     require_two_clusters,
 )
+from regcli.vcov.cluster_shares import ClusterShares
 from regcli.vcov.covariance import Covariance
 
 if TYPE_CHECKING:
@@ -77,6 +78,10 @@ class Jackknife(CovarianceEstimator):
             return [self._sums]
         return [self._sums, *self._crossed.accumulators(self.n_scores, _columns_and_residuals)]
 
+    def note_accumulators(self, draft: Estimates) -> Sequence[Accumulator]:
+        self._shares = ClusterShares(draft, self._levels)
+        return [self._shares.sums]
+
     def meat(self, estimates: Estimates) -> None:
         """Return None, because the jackknife is not a sandwich."""
 
@@ -110,6 +115,10 @@ class Jackknife(CovarianceEstimator):
 
     def tables(self) -> dict[str, ResultTable]:
         return cluster_table([self._levels.name], [self._n_clusters])
+
+    def notes(self, covariance: Covariance) -> list[Note]:
+        note = self._shares.on_few_effective(self._n_clusters, self.adjective, skip_dominated=False)
+        return [note._replace(advice=f"{note.advice} Treat borderline results with caution.")]
 
     @classmethod
     def label(cls, record: Record, with_counts: bool) -> str:
