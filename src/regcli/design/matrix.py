@@ -32,9 +32,8 @@ class Dummies(NamedTuple):
     """A set of columns of which each row fills at most one."""
 
     column_indices: Ints
-    filled_column: (
-        Ints  # for each row, the position in `column_indices` that it fills, or `size` for none
-    )
+    # For each row, the position in `column_indices` that it fills, or `size` for none.
+    filled_column: Ints
     values: Floats | None = None  # what each row fills its column with; None stands for ones
 
     @property

@@ -155,7 +155,7 @@ def prerequisites(terms: Sequence[Term]) -> Bools:
     lacks a level because `x:g` spans it. Such a term also needs the term that completes it.
     """
     variables = [frozenset(variable.key for variable in term) for term in terms]
-    needs = np.array([[other < own for other in variables] for own in variables])
+    needs = np.array([[other < term for other in variables] for term in variables])
     for index, term in enumerate(terms):
         for variable in term:
             rest = variables[index] - {variable.key}

@@ -148,6 +148,8 @@ class FrameBuilder:
         return tuple(missing), formula.fixed_effects, response, self._uses_lags([number])
 
     def _uses_lags(self, numbers: Sequence[int]) -> bool:
+        if not self._table.derived:
+            return False
         required = self._required(numbers) | required_by_expression(self._request.where)
         return DerivedColumnPlan(self._table.derived).uses_lags(required)
 
