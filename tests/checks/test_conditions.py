@@ -384,6 +384,32 @@ def test_a_wrong_config(regress, right, wrong, message):
     assert JUnitXml.fromfile("out.xml").errors == 1
 
 
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (["--asert", "nobs > 1"], "has no option --asert"),
+        (["--window", "many"], "'many' is not a valid integer"),
+        (["--se", "robust"], "robust"),
+        (["--json", "--format", "csv"], "ask for different formats"),
+        (["--output", "absent/out.txt"], "its folder does not exist"),
+    ],
+)
+def test_a_wrong_option_replaces_an_earlier_junit_file(regress, data, mistake, message):
+    command = [data, "y ~ a", "--assert", "nobs > 1", "--junit", "out.xml"]
+    regress.ok("check", *command)
+    assert message in regress("check", *mistake, *command).err
+    ((test_case,),) = junit_cases()
+    (error,) = test_case.result
+    assert type(error) is Error
+    assert message in error.message
+
+
+def test_a_wrong_option_overwrites_no_file_but_junit(regress, data):
+    write("notes.txt", "keep")
+    regress.refused("check", data, "--asert", "--junit", "notes.txt", status=2)
+    assert Path("notes.txt").read_text() == "keep"
+
+
 def test_checks_on_one_file_have_distinct_junit_names(regress, data):
     models = [
         'formula = "y ~ a"',

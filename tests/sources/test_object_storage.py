@@ -440,6 +440,18 @@ def test_refused_access_does_not_show_the_credentials(regress, bucket, server, s
     assert "hidden" not in "".join(traceback.format_exception(raised.value))
 
 
+@pytest.mark.parametrize("option", [[], ["--baseline"], ["--config"], ["--output"]])
+def test_credentials_in_a_url_replace_an_earlier_junit_file(regress, server, option):
+    command = ["check", write("d.csv", FRAME), FORMULA, "--assert", "nobs > 1", "--junit", "j.xml"]
+    regress.ok(*command)
+    server.reset()
+    regress.refused(*command, *option, "s3://key:hidden@b/d.csv", status=2)
+    junit = Path("j.xml").read_text()
+    assert "cannot contain credentials" in junit
+    assert "hidden" not in junit
+    assert server.n_requests == 0
+
+
 def test_credentials_in_the_endpoint_are_refused(regress, bucket, server, monkeypatch):
     monkeypatch.setenv("AWS_ENDPOINT_URL", server.endpoint.replace("//", "//127.0.0.1:hidden@"))
     monkeypatch.setattr(fs, "S3FileSystem", None)  # No client may be made for this address.
@@ -476,6 +488,7 @@ def test_credentials_in_a_url_are_refused_and_not_repeated(regress, server, url)
         ["predict", url, "d.csv"],
         ["check", "d.csv", f"--baseline={url}"],
         ["check", "--config", "c.toml"],
+        ["check", "d.csv", "--junit", url],
         ["d.csv", FORMULA, f"-o{url}"],
     ]:
         error = regress.refused(*command, status=2)

@@ -10,7 +10,7 @@ import click
 from regcli.cli import flags, output
 from regcli.cli.arguments import files_and_formulas
 from regcli.declarations import build_options
-from regcli.errors import RegressError, UsageError
+from regcli.errors import RegressError, UsageError, join_words
 from regcli.files import open_descriptor, require_writable, write_atomically
 from regcli.options import Conditions, ModelOptions, ReadOptions, RunOptions
 
@@ -34,9 +34,34 @@ _ALLOWED_WITH_CONFIG = (
 )
 
 
+class _CheckCommand(flags.Command):
+    """A command that writes its JUnit file even if the command line is refused."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        typed_words = list(args)  # click empties the list as it parses
+        try:
+            return super().parse_args(ctx, args)
+        except RegressError as error:
+            self._record_refusal(error, typed_words)
+            raise
+        except click.UsageError as error:
+            self._record_refusal(UsageError(error.format_message()), typed_words)
+            raise
+
+    def _record_refusal(self, error: RegressError, words: list[str]) -> None:
+        """Parse the words again, ignoring their mistakes, to find the JUnit file and the inputs."""
+        ctx = self.make_context(
+            self.name, words, resilient_parsing=True, ignore_unknown_options=True
+        )
+        # The test is not named after its files, because a refused word may contain credentials.
+        _write_early_error_as_junit(
+            error, "regress check", ctx.params["arguments"] or (), ctx.params
+        )
+
+
 @click.command(
     "check",
-    cls=flags.Command,
+    cls=_CheckCommand,
     usage="regress check [FILE...] [FORMULA] [OPTIONS]",
     examples=(
         'regress check feed.csv "y ~ x" --batch day',
@@ -77,14 +102,16 @@ def command(arguments: Sequence[str], **params: Any) -> int:
     looks for worse predictions. Add conditions of your own with --assert. With no file, it reads
     standard input (stdin).
     """
-    output_format = flags.choose_format(params)
+    inputs = list(arguments)
     try:
+        output_format = flags.choose_format(params)
         checks = _requested_checks(arguments, params)
+        inputs = _input_paths(checks)
+        _require_writable_outputs(checks, inputs, params)
     except RegressError as error:
-        if params["junit"]:  # CI reads that file, so it must show this failure too
-            _write_early_error_as_junit(error, arguments, params)
+        name = params["config"] or join_words(arguments or ["standard input"], 3)
+        _write_early_error_as_junit(error, name, inputs, params)
         raise
-    _require_writable_outputs(checks, params)
 
     results = []
     for check in checks:
@@ -128,15 +155,23 @@ def _requested_checks(arguments: Sequence[str], params: Mapping[str, Any]) -> li
     return check.for_each_file()
 
 
-def _require_writable_outputs(checks: Sequence["Check"], params: Mapping[str, Any]) -> None:
-    """Refuse any output that cannot be written, or that would replace an input of any check."""
-    inputs = [params["config"]]
-    outputs = [params["junit"], params["output"]]
+def _input_paths(checks: Sequence["Check"]) -> list[str]:
+    """Return the data files and the baselines of the checks."""
+    paths: list[str] = []
     for check in checks:
-        inputs += check.files or ["-"]
-        inputs.append(check.conditions.baseline)
-        outputs.append(check.conditions.bad_rows)
-    require_writable(outputs, [path for path in inputs if path])
+        paths += check.files or ["-"]
+        if check.conditions.baseline:
+            paths.append(check.conditions.baseline)
+    return paths
+
+
+def _require_writable_outputs(
+    checks: Sequence["Check"], inputs: Sequence[str], params: Mapping[str, Any]
+) -> None:
+    """Refuse any output that cannot be written, or that would replace an input of any check."""
+    outputs = [params["junit"], params["output"]]
+    outputs += [check.conditions.bad_rows for check in checks]
+    require_writable(outputs, [path for path in (*inputs, params["config"]) if path])
 
 
 def _run(check: "Check", params: Mapping[str, Any]) -> "CheckResult":
@@ -166,18 +201,22 @@ def _write_junit(path: str, results: Sequence["CheckResult"]) -> None:
 
 
 def _write_early_error_as_junit(
-    error: RegressError, arguments: Sequence[str], params: Mapping[str, Any]
+    error: RegressError, test_name: str, inputs: Sequence[str], params: Mapping[str, Any]
 ) -> None:
     """Record an error that precedes the checks, or an old JUnit file would still show a pass."""
+    path = params["junit"]
+    if not path:
+        return
     from regcli.checks.configuration import Check
 
-    path = params["junit"]
-    known_inputs = [*arguments, params["baseline"], params["config"]]
-    require_writable([path], [name for name in known_inputs if name])
-    # A broken config file hides the other inputs, so nothing but a JUnit file is overwritten.
-    if _is_junit_or_absent(path):
-        check = Check(arguments, None, name=params["config"])
-        _write_junit(path, [check.error_result(error)])
+    known_inputs = [*inputs, params["baseline"], params["config"]]
+    # A failure to write must not replace the error, and its message could repeat credentials.
+    with suppress(RegressError, OSError):
+        require_writable([path], [name for name in known_inputs if name])
+        # Some inputs may still be unknown, so nothing but a JUnit file is overwritten.
+        if _is_junit_or_absent(path):
+            check = Check(files=(), formula=None, name=test_name)
+            _write_junit(path, [check.error_result(error)])
 
 
 def _is_junit_or_absent(path: str) -> bool:

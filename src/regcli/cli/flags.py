@@ -21,6 +21,7 @@ from regcli.errors import RegressError, UsageError, join_words
 from regcli.formula.syntax import quote_name, quote_text
 from regcli.options import ReadOptions, RunOptions
 from regcli.rounding import DIGITS, MOST_DIGITS
+from regcli.urls import refuse_credentials
 
 _Decorator = Callable[[Any], Any]
 _Spellings = Sequence[str]  # the ways to write one column in a completion, the preferred one first
@@ -99,6 +100,8 @@ class Command(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         is_completing = ctx.resilient_parsing
         if not is_completing:
+            for word in args:  # This comes first, because the other errors repeat the words.
+                refuse_credentials(word)
             refuse_wrong_dashes(args)
             self._refuse_repeated_options(args)
         typed_words = list(args)  # click empties the list as it parses

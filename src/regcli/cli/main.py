@@ -10,7 +10,6 @@ import click
 from regcli.cli import output
 from regcli.cli.arguments import COMMANDS, remember_typed_words
 from regcli.errors import DataError, RegressError, UsageError
-from regcli.urls import refuse_credentials
 from regcli.version import __version__
 
 _INTERRUPTED = 130  # the status that shells report for Ctrl-C
@@ -84,8 +83,6 @@ class _Commands(click.Group):
         args = _translate_help_command(args)
         is_completing = ctx.resilient_parsing
         if not is_completing:
-            for word in args:
-                refuse_credentials(word)
             _show_first_screen_if_wanted(ctx, args)
 
         # While the first word is being completed, it may still become the name of a command.
