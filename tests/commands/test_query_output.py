@@ -33,6 +33,32 @@ def test_each_fit_has_a_line_with_its_labels_its_formula_and_its_value(regress, 
     close([float(line[3]) for line in lines], [fit[3] for fit in expected])
 
 
+def test_fits_of_one_formula_are_named_by_their_quantiles(regress, frame):
+    quantiles = ["--quantile=0.25", "--quantile=0.75"]
+    lines = fields(regress.ok("d.csv", "y ~ x", *quantiles, "--get", "coef(x)"))
+    assert [name for name, _ in lines] == ["y ~ x --quantile 0.25", "y ~ x --quantile 0.75"]
+    expected = [smf.quantreg("y ~ x", frame).fit(q).params["x"] for q in (0.25, 0.75)]
+    close([float(value) for _, value in lines], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        ["--family ols", "--family huber"],
+        ["--se classical", "--se hc3"],
+        ["--se cluster:site", "--se cluster:site,year"],
+    ],
+)
+def test_fits_of_one_formula_are_named_by_the_options_that_differ(regress, frame, options):
+    lines = fields(regress.ok("d.csv", "y ~ x", *" ".join(options).split(), "--get", "nobs"))
+    assert lines == [[f"y ~ x {option}", "80"] for option in options]
+
+
+def test_fits_of_different_formulas_are_named_by_the_formula_alone(regress, frame):
+    output = regress.ok("d.csv", "y ~ x", "y ~ z", "--se=hc1", "--se=hc3", "--get", "nobs")
+    assert output == "y ~ x\t80\ny ~ z\t80\n"
+
+
 def test_the_statistics_of_a_column_are_by_group(regress, frame):
     lines = fields(regress.ok("d.csv", "y ~ x", "--by", "site", "--get", "mean(z)"))
     close([float(value) for _, value in lines], frame.groupby("site").z.mean())
