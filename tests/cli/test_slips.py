@@ -46,6 +46,10 @@ def data():
         ("'Weight ~ Height' explain", ["Height"]),
         ("'Weight ~ Height' --at Height = 2", ["Height"]),
         ("'Weight ~ Height' --plot fit.png", ["Height"]),
+        ("'Weight ~ Height' --select best", ["Height"]),
+        ("--cv 5 'Weight ~ Height'", ["Height"]),
+        ("'Weight ~ Height' --anova Height", ["Height"]),
+        ("-y Weight -x Height --select best", ["Height"]),
         ("\u201cWeight~Height\u201d --where \u201cHeight != 1\u201d", ["Height"]),
         ("'Weight ~ Height' \u2013explain \u2014se=hc1", ["Height"]),
     ],
@@ -77,6 +81,20 @@ def test_the_corrected_command_works(typed, predictors):
 )
 def test_an_error_names_the_nearest_choice_or_all_of_them(regress, arguments, expected):
     assert expected in regress(*arguments).err
+
+
+def test_a_value_after_a_switch_is_explained(regress):
+    error = regress.refused("my data.csv", "Weight ~ .", "--select", "best", status=2)
+    assert "--select takes no value" in error
+    assert "Find the best subset" in error
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [["--json", "absent", "y ~ x"], ["my data.csv", "Weight ~ Height", "--json", "absent.csv"]],
+)
+def test_a_missing_file_is_not_mistaken_for_the_value_of_a_switch(regress, arguments):
+    assert "does not exist" in regress.refused(*arguments)
 
 
 def test_a_missing_file_is_not_mistaken_for_a_command(regress):

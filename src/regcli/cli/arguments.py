@@ -10,12 +10,13 @@ import os
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing, suppress
+from itertools import pairwise
 from typing import Any, NoReturn
 
 import click
 
 from regcli.declarations import build_options
-from regcli.errors import RegressError, UsageError, names_listed, nearest
+from regcli.errors import RegressError, UsageError, names_listed, nearest, quoted
 from regcli.formula.syntax import quote_name
 from regcli.hints import shell_word
 from regcli.options import ReadOptions
@@ -64,6 +65,7 @@ def files_and_formulas(
     if params["response"] is not None:
         if formulas:
             raise UsageError("The command has both a formula and -y. Use only one of them.")
+        _refuse_value_after_switch(files)
         return expand_patterns(files), [_formula_from_options(params)]
 
     if expects_formula and _may_be_mistyped(files, formulas):
@@ -155,11 +157,11 @@ def _try_hint(words: Sequence[str]) -> str:
 
 def _quote_for_shell(word: str) -> str:
     """Quote a word if it needs it. Double quotes are preferred, since the manual uses them."""
-    quoted = shell_word(word)
+    escaped = shell_word(word)
     is_safe_in_double_quotes = word.isprintable() and set(word).isdisjoint('"`$!\\')
-    if quoted != word and is_safe_in_double_quotes:
+    if escaped != word and is_safe_in_double_quotes:
         return f'"{word}"'
-    return quoted
+    return escaped
 
 
 # Mistyped options and commands
@@ -199,6 +201,26 @@ def _refuse_stray_words(arguments: Sequence[str], params: Mapping[str, Any]) -> 
     _refuse_if_fixable(fixes, strays)
 
 
+def _refuse_value_after_switch(files: Sequence[str]) -> None:
+    """Refuse a word such as the `best` of `--select best`, which click has taken for a file."""
+    strays = [word for word in files if _may_be_part_of_formula(word)]
+    if len(strays) != 1:
+        return
+    words = _typed_words()
+    options = _options_of_current_command()
+    for index, (flag, word) in enumerate(pairwise(words), 1):
+        if word != strays[0] or flag not in options or not options[flag].is_flag:
+            continue
+        # A first argument is more likely to be a file that is missing, as in `--json data "y ~ x"`.
+        if not any(earlier in files or "~" in earlier for earlier in words[:index]):
+            return
+        corrected = words[:index] + words[index + 1 :]
+        raise UsageError(
+            f"{flag} takes no value, so remove {quoted(word)}.",
+            hint=f"{flag}: {options[flag].help}\n{_try_hint(corrected)}",
+        )
+
+
 def _refuse_if_fixable(fixes: Mapping[str, _Fix], strays: Sequence[str]) -> None:
     """Apply the fixes, which are keyed by their reasons, and refuse the command if it changes.
 
@@ -217,30 +239,31 @@ def _refuse_if_fixable(fixes: Mapping[str, _Fix], strays: Sequence[str]) -> None
 
 def _fix_hyphens(words: list[str], strays: Sequence[str]) -> list[str]:
     """Give the right hyphens to each option that has other dashes, too few, or none."""
-    takes_value = _flags_of_current_command()
+    options = _options_of_current_command()
     fixed = []
     previous = ""
     for word in words:
         has_dashes = word.startswith((*_DASHES, "-"))
         may_be_option = has_dashes or (word in strays and len(word) > 1)
-        is_value = takes_value.get(previous) and previous != "--plot"  # its value is optional
+        takes_value = previous in options and not options[previous].is_flag
+        is_value = takes_value and previous != "--plot"  # its value is optional
         if may_be_option and not is_value and not os.path.exists(word):
-            fixed.append(_as_option(word, takes_value))
+            fixed.append(_as_option(word, options))
         else:
             fixed.append(word)
         previous = word
     return fixed
 
 
-def _flags_of_current_command() -> dict[str, bool]:
-    """Map each flag of the running command to whether it takes a value."""
+def _options_of_current_command() -> dict[str, click.Option]:
+    """Map each flag of the running command to its option."""
     context = click.get_current_context()
-    takes_value = {}
+    options = {}
     for parameter in context.command.get_params(context):
         if isinstance(parameter, click.Option):
             for flag in parameter.opts:
-                takes_value[flag] = not parameter.is_flag
-    return takes_value
+                options[flag] = parameter
+    return options
 
 
 def _as_option(word: str, flags: Collection[str]) -> str:
@@ -312,6 +335,8 @@ def _refuse_mistyped_arguments(arguments: Sequence[str], params: Mapping[str, An
     parts = [argument for argument in arguments if _may_be_part_of_formula(argument)]
     formulas = [part for part in parts if "~" in part]
     text = " ".join(parts)
+    if formulas:
+        _refuse_value_after_switch([word for word in arguments if word not in formulas])
 
     def refuse(reason: str, words: Sequence[str]) -> NoReturn:
         """Offer the command with one repaired formula in place of `words`."""
@@ -465,10 +490,10 @@ def _with_plain_symbols(words: Sequence[str]) -> str:
 
 def _tokenize(text: str, column_names: Collection[str]) -> list[str]:
     """Split a text into quoted names, names of columns, words, spaces and single characters."""
-    quoted = [r"`[^`]*`", r"'[^']*'"]
+    in_quotes = [r"`[^`]*`", r"'[^']*'"]
     columns = [rf"(?<![\w.]){re.escape(name)}(?![\w.])" for name in column_names]
     others = [r"[\w.]+", r"\s+", "."]
-    return re.findall("|".join(quoted + columns + others), text, re.IGNORECASE)
+    return re.findall("|".join(in_quotes + columns + others), text, re.IGNORECASE)
 
 
 def _as_column_name(token: str, columns: Mapping[str, str]) -> str:
