@@ -9,12 +9,12 @@ for known causes, and is neither shown nor chained to the error that replaces it
 
 import os
 import re
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import timedelta
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 from pyarrow import fs
@@ -34,24 +34,33 @@ _END_MARKS = (0xF5, 0xF6)  # bytes that are rare in binary files, and never occu
 
 _RANGE_IS_GONE = r"InvalidRange|HTTP status 416|NO_SUCH_KEY|Status\(NOT_FOUND"
 _CUT_OFF = "the transfer was cut off"
-_REFUSED = "access was refused"
 _TRY_AGAIN = "Check the connection to the server, and then try again."
-# What the libraries write, what that means, and the advice for each scheme that needs its own.
+
+
+class _Cause(NamedTuple):
+    """A known reason for which a request fails."""
+
+    pattern: str  # matches the text of pyarrow's error
+    reason: str  # follows "because" in the message
+    hints: Mapping[str, str] = {}  # by scheme; the default is `_TRY_AGAIN`
+    is_refusal: bool = False  # whether the credentials do not allow the request
+
+
 _CAUSES = [
-    (r"curlCode: (18|56)\b", _CUT_OFF, {}),
-    (
+    _Cause(r"curlCode: (18|56)\b", _CUT_OFF),
+    _Cause(
         r"NETWORK_CONNECTION|REQUEST_TIMEOUT|UNAVAILABLE: ",
         "the server cannot be reached or does not respond",
         {"s3": "Check the network connection, and the address in AWS_ENDPOINT_URL if it is set."},
     ),
-    (
+    _Cause(
         r"HTTP status 301|PermanentRedirect|AuthorizationHeaderMalformed|configured region",
         "the bucket is in another region",
         {"s3": "Set the environment variable AWS_REGION to the region of the bucket."},
     ),
-    (
+    _Cause(
         r"ACCESS_DENIED|ACCESS_KEY|SIGNATURE|Token|HTTP status 40[13]|PERMISSION_DENIED|UNAUTHENT",
-        _REFUSED,
+        "access was refused",
         {
             "s3": (
                 "Check that AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, are set "
@@ -59,8 +68,9 @@ _CAUSES = [
             ),
             "gs": "Check that GOOGLE_APPLICATION_CREDENTIALS is set and may read this path.",
         },
+        is_refusal=True,
     ),
-    (
+    _Cause(
         r"NO_SUCH_|NOT_FOUND|does not exist|not found",
         "it does not exist",
         {"s3": "Check the URL.", "gs": "Check the URL."},
@@ -137,7 +147,7 @@ class ObjectVersion:
             if self._read_into(buffer, start) == len(buffer) and buffer[-1] != mark:
                 return buffer
         self.require_unchanged()
-        raise _unreadable_error(self.name, _CUT_OFF, _TRY_AGAIN)
+        raise DataError(f"{self.name} cannot be read, because {_CUT_OFF}.", hint=_TRY_AGAIN)
 
     def _read_into(self, buffer: bytearray, start: int) -> int:
         try:
@@ -357,23 +367,26 @@ def _file_system(scheme: str, bucket: str, _settings: int) -> Any:
 
 
 def _request_error(url: str, error: Exception, is_write: bool = False) -> DataError:
-    """Return the error for a failed request, in our own words."""
+    """Return the error for a failed request, without quoting the text of pyarrow's error."""
     scheme, _, path = url.partition("://")
     # The names in the text could be mistaken for a cause.
     text = re.sub(r"'[^']*'", "", str(error).replace(path, ""))
-    for pattern, cause, hints in _CAUSES:
-        if re.search(pattern, text):
-            return _unreadable_error(url, cause, hints.get(scheme, _TRY_AGAIN), is_write)
-    code = re.search(r"HTTP status \d{3}\b|(?<=AWS Error )(?!UNKNOWN)[A-Z_]+\b", text)
-    cause = f"the request failed with {code[0]}" if code else "the request failed"
-    hint = "Check the URL and the credentials, and then try again."
-    return _unreadable_error(url, cause, hint, is_write)
+    problem = f"{url} cannot be written" if is_write else f"{url} cannot be read"
 
+    cause = next((cause for cause in _CAUSES if re.search(cause.pattern, text)), None)
+    if cause is None:
+        code = re.search(r"HTTP status \d{3}\b|(?<=AWS Error )(?!UNKNOWN)[A-Z_]+\b", text)
+        reason = f"the request failed with {code[0]}" if code else "the request failed"
+        hint = "Check the URL and the credentials, and then try again."
+        return DataError(f"{problem}, because {reason}.", hint=hint)
 
-def _unreadable_error(url: str, cause: str, hint: str, is_write: bool = False) -> DataError:
-    error_type = _AccessError if cause == _REFUSED else DataError
+    message = f"{problem}, because {cause.reason}."
+    hint = cause.hints.get(scheme, _TRY_AGAIN)
+    if not cause.is_refusal:
+        return DataError(message, hint=hint)
     if is_write:
-        if cause == _REFUSED:
-            hint += " This machine and every worker must also be allowed to write beside it."
-        return error_type(f"{url} cannot be written, because {cause}.", hint=hint)
-    return error_type(f"{url} cannot be read, because {cause}.", hint=hint)
+        hint += (
+            " This machine and every worker must also be allowed to write in the folder that"
+            " contains this path."
+        )
+    return _AccessError(message, hint=hint)
