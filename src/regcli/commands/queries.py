@@ -316,8 +316,8 @@ class QueryScope(Scope):
         if self._values.fit is None:
             raise self._coefficients.unknown_name_error(node)
         if node.span not in self._inference_cache:
-            answers = Averager(self._values.fit)
-            table = answers.inference(linearised(answers, [node]))
+            averager = Averager(self._values.fit)
+            table = averager.inference(linearised(averager, [node]))
             self._inference_cache[node.span] = {name: table[name][:, 0] for name in table}
         return self._inference_cache[node.span]
 

@@ -23,23 +23,23 @@ class Comparisons:
     """The table of differences between cells. `means` has every cell at each combination."""
 
     def __init__(
-        self, answers: Averager, means: Linearised, cells: Cells, combinations: Sequence[Point]
+        self, averager: Averager, means: Linearised, cells: Cells, combinations: Sequence[Point]
     ) -> None:
-        self._level = answers.fit.frame.options.level
+        self._level = averager.fit.frame.options.level
         self._n_cells = cells.size
         self._earlier, self._later = np.array(cells.pairs).T
         starts = cells.size * np.arange(len(combinations))[:, None]
         differences = means.pick((starts + self._later).ravel().tolist()).minus(
             means.pick((starts + self._earlier).ravel().tolist())
         )
-        inference = answers.inference(differences)
+        inference = averager.inference(differences)
 
         statistic = inference["statistic"].reshape(-1, cells.n_pairs)  # (family, pair)
-        df = np.repeat(answers.model.df, len(combinations))
+        df = np.repeat(averager.model.df, len(combinations))
         if cells.control is None:
             self._p_values, critical = self._tukey(statistic, df)
         else:
-            components = answers.error_components(differences).reshape(*statistic.shape, -1)
+            components = averager.error_components(differences).reshape(*statistic.shape, -1)
             self._p_values, critical = self._dunnett(statistic, df, components)
 
         shape = differences.value.shape

@@ -64,9 +64,9 @@ class Expressions(Analysis):
             return results
         _require_few_rows(fit, len(asked.estimate))
         require_few_gradients(fit, len(asked.estimate), "expressions")
-        answers = Averager(fit)
-        estimates = linearised(answers, [parse_expression(text) for text in asked.estimate])
-        columns = {"expression": asked.estimate, **answers.inference(estimates)}
+        averager = Averager(fit)
+        estimates = linearised(averager, [parse_expression(text) for text in asked.estimate])
+        columns = {"expression": asked.estimate, **averager.inference(estimates)}
         table = ResultTable.with_all_rows(columns, fit.frame.n_groups)
         return results.with_added(tables={"estimates": table})
 
@@ -120,23 +120,23 @@ class Margins(Analysis):
     def report(self, fit: Fit, asked: AnalysisOptions, results: Results) -> Results:
         if not (self._means or self._slopes):
             return results
-        answers = Averager(fit)
+        averager = Averager(fit)
         sets = [self._means, *(slope.scenarios for slope in self._slopes)]
-        means, *slopes = answers.averages_of_each(sets)
+        means, *slopes = averager.averages_of_each(sets)
         if self._means:
-            results = self._with_means(results, answers, means)
+            results = self._with_means(results, averager, means)
         if self._slopes:
-            results = results.with_added(tables={"slopes": self._slopes_table(answers, slopes)})
+            results = results.with_added(tables={"slopes": self._slopes_table(averager, slopes)})
         return results._replace(notes=[*results.notes, *self._notes_on_skipped(fit)])
 
-    def _with_means(self, results: Results, answers: Averager, means: Linearised) -> Results:
+    def _with_means(self, results: Results, averager: Averager, means: Linearised) -> Results:
         """Add the table of means, and that of their comparisons if there are any."""
-        fit = answers.fit
+        fit = averager.fit
         heading = dict(results.heading)
-        is_one_row = _sets_every_predictor(answers, self._means[0])
-        tables = {"means": self._means_columns(answers, means, is_one_row)}
+        is_one_row = _sets_every_predictor(averager, self._means[0])
+        tables = {"means": self._means_columns(averager, means, is_one_row)}
         if self._cells:
-            comparisons = Comparisons(answers, means, self._cells, self._combinations)
+            comparisons = Comparisons(averager, means, self._cells, self._combinations)
             tables["pairs"] = comparisons.columns
             heading["adjustment"] = "tukey" if self._cells.control is None else "dunnett"
             if self._cells.control is None:
@@ -165,7 +165,7 @@ class Margins(Analysis):
             notes.append(Note.always("no-slope", ~fit.failures.failed, message))
         return notes
 
-    def _slopes_table(self, answers: Averager, averages: Sequence[Linearised]) -> ResultTable:
+    def _slopes_table(self, averager: Averager, averages: Sequence[Linearised]) -> ResultTable:
         """Make a row for each derivative, and one for each contrast of a column with levels."""
         rows: list[dict[str, Any]] = []
         present = []
@@ -173,7 +173,7 @@ class Margins(Analysis):
             row = {"column": effect.column, "at": shown(point)}
             if not effect.levels:
                 rows.append(row | {"level": None, "versus": None})
-                present.append(np.ones(answers.fit.frame.n_groups, dtype=bool))
+                present.append(np.ones(averager.fit.frame.n_groups, dtype=bool))
             labels = [level.shown for level in effect.levels]
             for level, reference, groups in effect.contrasts:
                 rows.append({**row, "level": labels[level], "versus": labels[reference]})
@@ -187,16 +187,16 @@ class Margins(Analysis):
         effects = []
         for slope, slope_averages in zip(self._slopes, averages, strict=True):
             effects.append(slope.effect.from_averages(slope_averages))
-        columns |= answers.inference(Linearised.joined(effects))
+        columns |= averager.inference(Linearised.joined(effects))
         return ResultTable(columns, np.stack(present, axis=1))
 
     def _means_columns(
-        self, answers: Averager, means: Linearised, is_one_row: bool
+        self, averager: Averager, means: Linearised, is_one_row: bool
     ) -> dict[str, Any]:
         """Return the table of means, with a prediction interval if each is that of one row."""
-        fit = answers.fit
-        model = answers.model
-        inference = answers.means(means, are_predictions=is_one_row)
+        fit = averager.fit
+        model = averager.model
+        inference = averager.means(means, are_predictions=is_one_row)
 
         columns: dict[str, Any] = {"at": [shown(scenario.settings) for scenario in self._means]}
         for name in ("estimate", "std_error", "conf_low", "conf_high"):
@@ -216,11 +216,11 @@ class Margins(Analysis):
         return columns
 
 
-def _sets_every_predictor(answers: Averager, scenario: Scenario) -> bool:
+def _sets_every_predictor(averager: Averager, scenario: Scenario) -> bool:
     """Return whether a scenario leaves nothing to average over, so that it predicts one row."""
-    fit = answers.fit
+    fit = averager.fit
     known = MovingColumns.among(fit.frame.table.derived).determined_by(scenario.names)
-    return known.issuperset(predictor_columns(fit)) and not answers.model.effects
+    return known.issuperset(predictor_columns(fit)) and not averager.model.effects
 
 
 def _require_few(

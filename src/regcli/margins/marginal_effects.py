@@ -161,15 +161,15 @@ def _contrasts(fit: Fit, name: str) -> list[Contrast]:
     return contrasts
 
 
-def linearised(answers: Averager, expressions: Sequence[Node]) -> Linearised:
+def linearised(averager: Averager, expressions: Sequence[Node]) -> Linearised:
     """Evaluate expressions of coefficients, at() and slope(), with their gradients."""
-    operands = _Operands(answers.fit)
+    operands = _Operands(averager.fit)
     resolved = [operands.resolve(expression) for expression in expressions]
-    operands.work_out(answers)
+    operands.work_out(averager)
 
-    shape = (answers.fit.frame.n_groups, len(expressions))
+    shape = (averager.fit.frame.n_groups, len(expressions))
     value = np.empty(shape)
-    gradient = np.empty((*shape, answers.fit.design.width))
+    gradient = np.empty((*shape, averager.fit.design.width))
     size = np.empty_like(gradient)
     for number, node in enumerate(resolved):
         value[:, number, None] = evaluate_in_doubles(node, operands)
@@ -221,10 +221,10 @@ class _Operands(Scope):
             require_arguments(node)
         return node._replace(args=tuple(self.resolve(argument) for argument in node.args))
 
-    def work_out(self, answers: Averager) -> None:
+    def work_out(self, averager: Averager) -> None:
         """Find the value and the gradient of every operand. The averages share one pass."""
         sets = [source.scenarios for source in self._sources if isinstance(source, _AtOrSlope)]
-        averages = iter(answers.averages_of_each(sets))
+        averages = iter(averager.averages_of_each(sets))
         for source in self._sources:
             if isinstance(source, int):
                 value, gradient = self._coefficient(source)

@@ -312,7 +312,7 @@ class PlotData:
         self.response_label = with_unit(self.response, self._unit(response))
 
     @cached_property
-    def answers(self) -> Averager:
+    def averager(self) -> Averager:
         """The calculator of the fit's marginal means."""
         return Averager(self.fit)
 

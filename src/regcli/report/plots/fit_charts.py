@@ -99,7 +99,7 @@ def observed_against_fitted(data: PlotData) -> Chart:
 def _response_against_predictor(data: PlotData) -> Chart:
     """Return a scatter plot against the only numeric predictor, with the fitted curves."""
     (name,) = data.ranges
-    factors = list(data.answers.model.design.factors.values())
+    factors = list(data.averager.model.design.factors.values())
     x_field = value_field(name)
     x = data.sample[x_field]
     observed = data.sample["observed"]
@@ -189,7 +189,7 @@ def _band_and_curve(
     data: PlotData, name: str, limits: Floats, level_codes: dict[str, int]
 ) -> tuple[Series, Series]:
     """Return the confidence band and the fitted mean along a column, with any factor fixed."""
-    model = data.answers.model
+    model = data.averager.model
     x = data.curve_grid(name, limits)
     codes = {column: np.full(len(x), code) for column, code in level_codes.items()}
     rows = Rows(Segments.whole(len(x)), {name: x}, codes)
@@ -290,8 +290,8 @@ def _categorical_effect(data: PlotData, name: str) -> Chart:
 
 def marginal_means(data: PlotData, scenarios: list[Scenario]) -> Intervals:
     """Estimate the mean response in each scenario. A missing bound is replaced by the estimate."""
-    averages = data.answers.averages(scenarios, roughly=True)
-    inference = data.answers.means(averages, are_predictions=_has_single_predictor(data))
+    averages = data.averager.averages(scenarios, roughly=True)
+    inference = data.averager.means(averages, are_predictions=_has_single_predictor(data))
     estimate = inference["estimate"][0]
     low = inference["conf_low"][0]
     high = inference["conf_high"][0]

@@ -132,9 +132,9 @@ def _contrasts(data: PlotData, name: str, levels: list[Setting]) -> list[_Contra
 def _estimate_contrasts(data: PlotData, contrasts: list[_Contrast]) -> list[NamedEstimate]:
     """Return the change in the marginal mean for each contrast that is estimable."""
     scenarios = [Scenario([setting]) for contrast in contrasts for setting in contrast]
-    averages = data.answers.averages(scenarios, roughly=True)
+    averages = data.averager.averages(scenarios, roughly=True)
     changes = averages.pick(slice(1, None, 2)).minus(averages.pick(slice(0, None, 2)))
-    inference = data.answers.inference(changes)
+    inference = data.averager.inference(changes)
 
     estimates = []
     for index, (start, end) in enumerate(contrasts):
