@@ -71,9 +71,9 @@ def residual_rows(fits: Sequence[Fit], typed_cells: bool = False) -> RowStream:
     for fit, suffix in zip(fits, suffixes, strict=True):
         maker = _solution_for_rows(fit).residual_maker(leverage=True)
         scales = ResidualScales.of_fit(fit)
-        own_columns = fit.estimator.row_columns()
+        estimator_columns = fit.estimator.row_columns()
         part = _FitResiduals(
-            maker, scales, ~fit.failures.failed, fit.traits.has_influence, own_columns
+            maker, scales, ~fit.failures.failed, fit.traits.has_influence, estimator_columns
         )
         parts.append(part)
         fields += [name + suffix for name in part.names]
@@ -103,12 +103,12 @@ class _FitResiduals(NamedTuple):
     scales: ResidualScales
     fitted_groups: Bools
     has_influence: bool
-    own_columns: Mapping[str, RowColumn]  # of the estimator
+    estimator_columns: Mapping[str, RowColumn]
 
     @property
     def names(self) -> list[str]:
         """The glossary's RESIDUALS, and then any columns that the estimator adds."""
-        return list(dict.fromkeys([*glossary.RESIDUALS, *self.own_columns]))
+        return list(dict.fromkeys([*glossary.RESIDUALS, *self.estimator_columns]))
 
     def columns(self, block: Block) -> list[Floats]:
         """Return the named columns for a block, with NaN in the rows that were not used."""
@@ -122,7 +122,7 @@ class _FitResiduals(NamedTuple):
         else:  # Such a fit may pass exactly through some rows.
             raw, leverage = residuals.without_rounding, np.full(rows.size, np.nan)
         measures = row_measures(scales, residuals.observed, raw, residuals.pearson, leverage)
-        measures |= {name: column(residuals) for name, column in self.own_columns.items()}
+        measures |= {name: column(residuals) for name, column in self.estimator_columns.items()}
         return [rows.scattered(measures[name]) for name in self.names]
 
 

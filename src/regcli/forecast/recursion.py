@@ -297,25 +297,26 @@ def _noise_variances(
 ) -> tuple[Floats, Floats]:
     """Return the variances that the future errors give the state and the response.
 
-    This keeps the covariances of the latest states. Period h has the slot h modulo their number.
+    This keeps the covariances of the latest states in a ring buffer, where period h has the index
+    h modulo the buffer's size.
     """
     n_series, ahead = noise.shape
-    n_slots = min(max(lags, default=0) + 1, ahead)
-    covariances = np.zeros((n_series, n_slots, n_slots))
+    buffer_size = min(max(lags, default=0) + 1, ahead)
+    covariances = np.zeros((n_series, buffer_size, buffer_size))
     of_state = np.empty(noise.shape)
     of_response = np.empty(noise.shape)
     for period in range(ahead):
-        slot = period % n_slots
-        earlier = [(period - lag) % n_slots for lag in lags if lag <= period]
+        current = period % buffer_size
+        earlier = [(period - lag) % buffer_size for lag in lags if lag <= period]
         in_use = slopes[: len(earlier), :, period].T
         latest = np.einsum("sk,skj->sj", in_use, covariances[:, earlier])
-        latest[:, slot] = (in_use * latest[:, earlier]).sum(axis=1) + noise[:, period]
-        covariances[:, slot] = latest
-        covariances[:, :, slot] = latest
-        of_state[:, period] = latest[:, slot]
+        latest[:, current] = (in_use * latest[:, earlier]).sum(axis=1) + noise[:, period]
+        covariances[:, current] = latest
+        covariances[:, :, current] = latest
+        of_state[:, period] = latest[:, current]
 
-        slots = [slot, *earlier]
+        indices = [current, *earlier]
         weights = np.vstack([current_slope[:, period], response_slopes[: len(earlier), :, period]])
-        among_slots = covariances[:, np.array(slots)[:, None], slots]
-        of_response[:, period] = np.einsum("is,sij,js->s", weights, among_slots, weights)
+        among_states = covariances[:, np.array(indices)[:, None], indices]
+        of_response[:, period] = np.einsum("is,sij,js->s", weights, among_states, weights)
     return of_state, of_response

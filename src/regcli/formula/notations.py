@@ -51,7 +51,7 @@ _ABSORBED_I = (
 def notation_error(
     error: UsageError, text: str, options: ModelOptions, columns: Container[str] | None
 ) -> UsageError:
-    """Return a better error for a refused formula, or the same error if its notation is ours.
+    """Return a better error for a refused formula, or the same error if it needs no translation.
 
     `columns` are those of the input if they are known.
     """

@@ -1,4 +1,4 @@
-"""A formula on its way from another package's notation to ours, and the tools that edit its text.
+"""A formula that is being translated from another package's notation, and tools that edit it.
 
 Like the modules that use it, this one is imported only to report an error.
 """

@@ -367,9 +367,9 @@ def _linear_averages(fit: Fit, model: Model, scenarios: Sequence[Scenario]) -> L
     keys = []
     varying: dict[str, tuple[Scenario, CodedTerm]] = {}
     for scenario, terms in zip(scenarios, changed, strict=True):
-        own = {work.sum_key(scenario, coded): (scenario, coded) for coded in terms.varying}
-        keys.append(list(own))
-        varying |= own
+        by_key = {work.sum_key(scenario, coded): (scenario, coded) for coded in terms.varying}
+        keys.append(list(by_key))
+        varying |= by_key
 
     sums = GroupSums(frame.n_groups, partial(work.measure, scenarios, varying, is_weighted))
     if is_weighted or model.effects or design.offset_indices or varying:
@@ -398,7 +398,7 @@ def _linear_averages(fit: Fit, model: Model, scenarios: Sequence[Scenario]) -> L
     value = np.einsum("gci,gi->gc", mean_rows, model.coefficients.high) + means.get("offsets", 0)
     gradient = mean_rows
     if model.effects:
-        # The fixed effects hold the data's own means, so the gradient is measured from there.
+        # The fixed effects absorb the observed means, so the gradient is measured from those means.
         value += means["effects"][:, None] * mean_rows[..., CONSTANT]
         observed[:, CONSTANT] = 0
         gradient = mean_rows - mean_rows[..., CONSTANT, None] * observed[:, None]

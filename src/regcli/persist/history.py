@@ -129,10 +129,10 @@ def require_history(order: BatchOrder, n_needed: int) -> None:
 
 
 class Windows(NamedTuple):
-    """The batches in each of some windows. Both arrays have the shape (window, slot)."""
+    """The batches in each of some windows. The arrays have the shape (window, batch)."""
 
     positions: Ints
-    is_kept: Bools  # false for a batch that is set aside, and for the empty slots of a short window
+    is_kept: Bools  # false for a batch that is set aside, and for the padding of a short window
     causes: Ints  # the subject for which a batch is set aside, as an index into `subjects`, or -1
     subjects: Sequence[str] = ()
 
@@ -156,7 +156,7 @@ class Windows(NamedTuple):
         }
 
     def values(self, by_batch: Floats) -> Floats:
-        """Arrange a statistic as (window, slot), with NaN where it is not in use or not finite."""
+        """Arrange a statistic as (window, batch), with NaN where it is not in use or not finite."""
         values = by_batch[self.positions]
         return np.where(self.is_kept & np.isfinite(values), values, np.nan)
 
@@ -183,10 +183,10 @@ class Windows(NamedTuple):
 
 
 def _incidents(is_outlying: Bools, n_batches: Ints) -> Bools:
-    """Keep the outlying (window, slot) batches that are neither a pattern nor a lasting change.
+    """Keep the outlying batches that are neither a pattern nor a lasting change.
 
     Many separate outliers are a pattern, such as Sundays. A long run of them at the end of the
-    window is the new state of the feed.
+    window is the new state of the feed. `is_outlying` has the shape (window, batch).
     """
     n_runs = (np.diff(is_outlying.astype(int), prepend=0) == 1).sum(axis=1)
     most_runs = np.maximum(np.clip(n_batches // 20, 2, 3), n_batches // 100)
@@ -235,7 +235,7 @@ _TRIMMINGS = (_Trimming(0.05, 1.5, min_batches=5), _Trimming(0.25, 8, min_batche
 class _TrimmedRange(NamedTuple):
     """A statistic in each window, and its range without the most extreme batches."""
 
-    values: Floats  # (window, slot)
+    values: Floats  # (window, batch)
     widths: float
     low: Floats  # (window, 1)
     middle: Floats
@@ -269,7 +269,10 @@ class _TrimmedRange(NamedTuple):
 def _outliers(
     statistics: Statistics[Floats], windows: Windows, trimming: _Trimming
 ) -> Iterator[tuple[str, Bools]]:
-    """Yield a subject and the (window, slot) batches that are outlying in one of its statistics."""
+    """Yield a subject and the batches that are outlying in one of its statistics.
+
+    The flags have the shape (window, batch).
+    """
 
     def trimmed(by_batch: Floats) -> _TrimmedRange:
         return _TrimmedRange.of(windows.values(by_batch), trimming)

@@ -17,7 +17,7 @@ class LabelIndex:
     """A list of labels, or of combinations of labels, given as a sequence for each column.
 
     Matching a table with few levels takes a time that does not depend on the length of the list.
-    That matters for a stream, in which each row may be a table of its own.
+    That matters for a stream, in which each row may be a table of its column.
     """
 
     def __init__(self, labels: Mapping[str, Sequence[str]]) -> None:
@@ -31,7 +31,7 @@ class LabelIndex:
         """
         n_levels = len(table.levels[combination_name(self.labels)])
         positions = self._candidates(table, n_levels)
-        labels = {name: [own[i] for i in positions] for name, own in self.labels.items()}
+        labels = {name: [column[i] for i in positions] for name, column in self.labels.items()}
 
         position_of_code = np.full(n_levels + 1, -1)
         position_of_code[codes_of(table, labels)] = positions
@@ -55,4 +55,4 @@ class LabelIndex:
 
 
 def _keys(labels: Mapping[str, Sequence[str]]) -> list[_Key]:
-    return list(zip(*(map(loose_key, own) for own in labels.values()), strict=True))
+    return list(zip(*(map(loose_key, column) for column in labels.values()), strict=True))

@@ -146,8 +146,8 @@ def _fit_to_page(section: Any, table: Any, rows: Sequence[Sequence[Cell]]) -> in
         widths: list[int] = [
             Pt(length * _EMS_PER_CHARACTER * font_size + _CELL_PADDING_POINTS) for length in lengths
         ]
-        room_for_names = max(page_width - sum(widths[1:]), page_width // 4)
-        widths[0] = min(widths[0], room_for_names)
+        max_name_width = max(page_width - sum(widths[1:]), page_width // 4)
+        widths[0] = min(widths[0], max_name_width)
         if sum(widths) <= page_width:
             break
 

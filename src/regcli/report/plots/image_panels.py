@@ -109,14 +109,16 @@ class Panel:
             return
         size = self.small_size
         handle_width = (_HANDLE_LENGTH + _HANDLE_GAP) * size
-        room = self.width - self._guess_y_axis_width()
-        labels = [wrapped(label, room - handle_width, size, max_lines=4) for _, label in entries]
+        max_width = self.width - self._guess_y_axis_width()
+        labels = [
+            wrapped(label, max_width - handle_width, size, max_lines=4) for _, label in entries
+        ]
         widths = [text_width(label, size) + handle_width + _COLUMN_GAP * size for label in labels]
 
         for n_rows in range(1, len(labels) + 1):
             n_columns = math.ceil(len(labels) / n_rows)
             columns = np.array_split(widths, n_columns)  # as matplotlib fills them
-            if sum(column.max() for column in columns) <= room + _COLUMN_GAP * size:
+            if sum(column.max() for column in columns) <= max_width + _COLUMN_GAP * size:
                 break
         self.axes.legend(
             [handle for handle, _ in entries],
@@ -155,22 +157,22 @@ class Panel:
     def _fitted_y_names(self) -> tuple[list[str], float]:
         """Return the names and their font size. Smaller text is used if the rows are close."""
         names = self.chart.y_names
-        room = self.full_width * _NAMES_SHARE
+        max_width = self.full_width * _NAMES_SHARE
         for size in (self.small_size, MIN_FONT_SIZE - 1):
-            labels = [wrapped(name, room, size) for name in names]
+            labels = [wrapped(name, max_width, size) for name in names]
             # The label of the x axis may yet take two more lines.
             needed = max(text_height(label, size) for label in labels) * len(names)
             if needed + 2.5 * self.font_size <= self.height:
                 return labels, size
-        return [wrapped(name, 1.3 * room, size) for name in names], size
+        return [wrapped(name, 1.3 * max_width, size) for name in names], size
 
     def _wrapped_y_label(self) -> str:
         label = self.chart.y_label
-        room = self.height + 2 * self.font_size  # The label may reach past the axes' ends.
+        length = self.height + 2 * self.font_size  # The label may reach past the axes' ends.
         longest_word = text_width("\n".join(label.split()), self.font_size)
-        return wrapped(
-            label, min(max(room, longest_word), room + 4 * self.font_size), self.font_size
-        )
+        if longest_word > length:
+            length = min(longest_word, length + 4 * self.font_size)
+        return wrapped(label, length, self.font_size)
 
     def _label_marks(self, marks: Series) -> None:
         """Write each mark's text at the first of its corners that is free and inside the axes."""
@@ -208,17 +210,17 @@ class Panel:
         """Write the names level if their words fit between the ticks, and otherwise slanted."""
         names = self.chart.x_names
         size = self.small_size
-        room = self.width / len(names) - size / 2
+        max_width = self.width / len(names) - size / 2
         words = "\n".join(word for name in names for word in name.split())
-        if text_width(words, size) <= room:
-            labels = [wrapped(name, room, size) for name in names]
+        if text_width(words, size) <= max_width:
+            labels = [wrapped(name, max_width, size) for name in names]
             label_height = max(text_height(label, size) for label in labels)
             slant = {}
         else:
             labels = [wrapped(name, self.height / 2, size, max_lines=1) for name in names]
             label_height = text_width("\n".join(labels), size)
             slant = {
-                "rotation": 45 if room > 1.3 * size else 90,
+                "rotation": 45 if max_width > 1.3 * size else 90,
                 "ha": "right",
                 "va": "center",
                 "rotation_mode": "anchor",
@@ -235,7 +237,7 @@ class Panel:
         low, high = self.axes.get_xlim() if is_x else self.axes.get_ylim()
         to_scale = axis.get_transform().transform
 
-        def have_room(ticks: list[Tick]) -> bool:
+        def labels_fit(ticks: list[Tick]) -> bool:
             positions = to_scale([tick.value for tick in ticks]) / np.ptp(to_scale([low, high]))
             lengths = [label_length(tick.label) for tick in ticks]
             needed = [sum(pair) / 2 + 0.7 * self.small_size for pair in pairwise(lengths)]
@@ -245,7 +247,7 @@ class Panel:
         # One tick would show no scale, so the last resort is the two outermost.
         outermost = candidates[0][:: max(len(candidates[0]) - 1, 1)]
         ticks = next(
-            (ticks for ticks in candidates if len(ticks) > 1 and have_room(ticks)), outermost
+            (ticks for ticks in candidates if len(ticks) > 1 and labels_fit(ticks)), outermost
         )
         values = [tick.value for tick in ticks]
         labels = [tick.label for tick in ticks]

@@ -88,8 +88,8 @@ def _mean_curves(
     for colour, value in enumerate(moderator_values):
         limits = data.ranges[name][0]
         if has_levels:
-            own_x = data.shown_rows[x_field][_has_value(data.shown_rows, value)]
-            limits = extent(own_x) if len(own_x) and np.ptp(own_x) > 0 else limits
+            level_x = data.shown_rows[x_field][_has_value(data.shown_rows, value)]
+            limits = extent(level_x) if len(level_x) and np.ptp(level_x) > 0 else limits
         grid = data.curve_grid(name, limits, EFFECT_CURVE_POINTS)
         settings = [at_number(data.fit, name, number) for number in grid.tolist()]
         means = marginal_means(data, [Scenario([setting, value]) for setting in settings])
@@ -97,9 +97,9 @@ def _mean_curves(
 
         if has_levels and has_partial_residuals(data):
             for kind, rows in data.row_layers():
-                is_own = _has_value(rows, value)
-                x = rows[x_field][is_own]
-                y = np.interp(x, grid, means.estimate) + rows["residual"][is_own]
+                is_in_level = _has_value(rows, value)
+                x = rows[x_field][is_in_level]
+                y = np.interp(x, grid, means.estimate) + rows["residual"][is_in_level]
                 series.append(Series(kind, x, y, colour=colour))
         label = _legend_label(data, value)
         series.append(Series("band", grid, means.low, means.high, colour=colour))

@@ -33,10 +33,10 @@ _TO_ASCII = str.maketrans("·•●▁▂▃▄▅▆▇█─│┼▒┃…", 
 def draw_matrix(matrix: ScatterMatrix, screen: Screen) -> str:
     """Return a scatterplot matrix as text for the terminal, with its title and caption."""
     n_axes = len(matrix.axes)
-    room = screen.width - _LABEL_WIDTH - 1
-    n_parts = math.ceil(n_axes / max(room // (_MIN_PANEL_WIDTH + 1), 1))
+    total_width = screen.width - _LABEL_WIDTH - 1
+    n_parts = math.ceil(n_axes / max(total_width // (_MIN_PANEL_WIDTH + 1), 1))
     per_part = math.ceil(n_axes / n_parts)
-    layout = _Layout(matrix, screen, min(room // per_part - 1, _MAX_PANEL_WIDTH))
+    layout = _Layout(matrix, screen, min(total_width // per_part - 1, _MAX_PANEL_WIDTH))
 
     parts = []
     for first in range(0, n_axes, per_part):

@@ -372,8 +372,8 @@ class _Canvas:
     def _x_ticks(self) -> list[Tick]:
         chart = self.chart
         if chart.x_names:
-            room = max(self.width // len(chart.x_names) - 2, 1)
-            names = [printable(name, self.screen)[:room] for name in chart.x_names]
+            max_width = max(self.width // len(chart.x_names) - 2, 1)
+            names = [printable(name, self.screen)[:max_width] for name in chart.x_names]
             return [Tick(position, name) for position, name in enumerate(names)]
         max_ticks = self.width / (13 if chart.x_is_date else 8)
         return _axis_ticks(

@@ -50,8 +50,8 @@ def find_keys(rows: Iterable[Row], parent: tuple[str, ...] = ()) -> dict[str, Ke
 
     keys: dict[str, Key] = {}
     for key, values in values_by_key.items():
-        for name, found in _keys_at((*parent, key), values).items():
-            keys[name] = found._replace(type=None) if name in keys else found
+        for name, column in _keys_at((*parent, key), values).items():
+            keys[name] = column._replace(type=None) if name in keys else column
     return keys
 
 
