@@ -118,9 +118,11 @@ class _FitResiduals(NamedTuple):
         residuals = self.maker.residuals_of(rows)
         scales = self.scales.by_row(rows.segments.broadcast)
         if self.has_influence:
-            raw, leverage = residuals.raw, residuals.leverage
+            raw = residuals.raw
+            leverage = residuals.leverage
         else:  # Such a fit may pass exactly through some rows.
-            raw, leverage = residuals.without_rounding, np.full(rows.size, np.nan)
+            raw = residuals.without_rounding
+            leverage = np.full(rows.size, np.nan)
         measures = row_measures(scales, residuals.observed, raw, residuals.pearson, leverage)
         measures |= {name: column(residuals) for name, column in self.estimator_columns.items()}
         return [rows.scattered(measures[name]) for name in self.names]

@@ -317,7 +317,8 @@ def _sum_products(fit: Fit, columns: Sequence[_Column]) -> tuple[GroupSums, Floa
     """Return the candidates' sums, and the part of each z'z that the fixed effects explain."""
     sums = GroupSums(fit.frame.n_groups, _block_products)
     by_level = {}
-    for effect in fit.effects.effects if fit.effects else ():
+    effects = fit.effects.effects if fit.effects else ()
+    for effect in effects:
         measure = partial(_block_sums_by_level, effect.key)
         by_level[effect.key] = LevelSums(len(columns), len(effect.counts), measure)
 

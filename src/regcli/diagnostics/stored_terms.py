@@ -63,7 +63,8 @@ def find_products(sample: Mapping[str, Floats]) -> dict[str, Product]:
     products = {}
     for target, best in enumerate(errors.argmin(axis=1).tolist()):
         if errors[target, best] < _TOLERANCE**2:
-            first, second = firsts[best], seconds[best]
+            first = firsts[best]
+            second = seconds[best]
             multiple = columns[target] @ candidates[best] / sum_squares(candidates[best])
             multiple *= scales[target] / scales[first] / scales[second]
             products[names[target]] = Product(names[first], names[second], float(multiple))

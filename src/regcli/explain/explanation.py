@@ -451,11 +451,14 @@ def _overall_test(context: Context) -> list[str]:
     """Report the test that all slopes are zero."""
     record = context.record
     if not traits_of(record).has_known_dispersion:
-        test, key = "F", "f_p_value"
+        test = "F"
+        key = "f_p_value"
     elif "wald" in record:
-        test, key = "Wald", "wald_p_value"
+        test = "Wald"
+        key = "wald_p_value"
     else:
-        test, key = "likelihood-ratio", "likelihood_ratio_p_value"
+        test = "likelihood-ratio"
+        key = "likelihood_ratio_p_value"
     if record[key] is None:
         return []
     significance = context.significance(record[key])

@@ -56,7 +56,8 @@ def hint_at_products(
         product = products.get(predictor.name)
         if product is None or product.first == product.second:
             continue
-        first, second = context.labels(product.first), context.labels(product.second)
+        first = context.labels(product.first)
+        second = context.labels(product.second)
         sentences.append(
             f"The column {context.name(predictor)} is the interaction of {first} and {second}, so "
             "the estimate for each of those two applies only where the other is 0. To have them "

@@ -24,7 +24,7 @@ from regcli.formula.rewriting import (
     unsupported_error,
 )
 from regcli.formula.syntax import Node, formula_text, quote_name
-from regcli.formula.terms import Term, expand_formula
+from regcli.formula.terms import Formula, Term, expand_formula
 from regcli.formula.unknown_functions import translate_functions
 from regcli.hints import Flag, Message, join_messages
 from regcli.options import BINOMIAL_FAMILIES, ModelOptions
@@ -273,33 +273,37 @@ def ivreg_hint(text: str) -> str | None:
     )
 
 
+def _expand_translated(text: str) -> Formula:
+    """Parse and expand a formula that may use other packages' functions."""
+    translated = translate_functions(text)[0]
+    return expand_formula(parse_formula(translated))
+
+
 def _instrumented(model: str, exogenous_text: str) -> str | None:
     """Translate ivreg's `y ~ x + d | x + z`, which lists all exogenous terms after the |."""
     response, _, predictors = model.partition("~")
-    first_text = replace_nodes(
+    first_stage_text = replace_nodes(
         f"{response}~ {exogenous_text}",
         lambda node: f"({predictors})" if node.kind == "dot" else None,
     )
     try:
-        second, first = (
-            expand_formula(parse_formula(translate_functions(text)[0]))
-            for text in (model, first_text)
-        )
+        second_stage = _expand_translated(model)
+        first_stage = _expand_translated(first_stage_text)
     except UsageError:
         return None
 
-    regressors = _term_texts(second.terms)
-    listed = _term_texts(first.terms)
+    regressors = _term_texts(second_stage.terms)
+    listed = _term_texts(first_stage.terms)
     exogenous = [text for key, text in regressors.items() if key in listed]
     instrumented = [text for key, text in regressors.items() if key not in listed]
     instruments = [text for key, text in listed.items() if key not in regressors]
-    if not (instrumented and instruments) or first.intercept != second.intercept:
+    if not (instrumented and instruments) or first_stage.intercept != second_stage.intercept:
         return None
-    exogenous += [formula_text(offset.node) for offset in second.offsets]
-    if not second.intercept:
+    exogenous += [formula_text(offset.node) for offset in second_stage.offsets]
+    if not second_stage.intercept:
         exogenous.insert(0, "0")
     return (
-        f"{formula_text(second.response.node)} ~ {' + '.join(exogenous) or 1} | "
+        f"{formula_text(second_stage.response.node)} ~ {' + '.join(exogenous) or 1} | "
         f"{' + '.join(instrumented)} ~ {' + '.join(instruments)}"
     )
 

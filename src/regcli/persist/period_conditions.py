@@ -34,9 +34,11 @@ def period_columns(options: ModelOptions, *columns: Mapping[str, _Typed]) -> set
 
 def split_condition(where: Node | None, names: Collection[str]) -> tuple[str | None, str | None]:
     """Split a condition into the part that uses some columns, and the rest. Either may be None."""
+    if where is None:
+        return None, None
     with_names = []
     others = []
-    for part in _conjuncts(where) if where else []:
+    for part in _conjuncts(where):
         if any(name.value in names for name in part.names()):
             with_names.append(part.span.excerpt)
         else:

@@ -254,16 +254,16 @@ def _coefficient_cells(
     if coefficient["estimate"] is None:
         return _CoefficientCells(estimate=DROPPED)
 
-    estimate_field, low_field, high_field = "estimate", "conf_low", "conf_high"
-    if style.show == "ratios" and "ratio" in coefficient:
-        estimate_field, low_field, high_field = "ratio", "ratio_low", "ratio_high"
+    shows_ratio = style.show == "ratios" and "ratio" in coefficient
+    value = coefficient["ratio" if shows_ratio else "estimate"]
     stars = _stars(coefficient["p_value"], style.star_levels)
-    estimate = _marked(rounded(coefficient[estimate_field], digits), stars=stars)
+    estimate = _marked(rounded(value, digits), stars=stars)
 
     uncertainty: Cell
     if style.show == "ratios":  # A ratio's distribution is skewed, so a standard error misleads.
-        low = rounded(coefficient[low_field], digits)
-        uncertainty = Interval.between(low, rounded(coefficient[high_field], digits))
+        low = coefficient["ratio_low" if shows_ratio else "conf_low"]
+        high = coefficient["ratio_high" if shows_ratio else "conf_high"]
+        uncertainty = Interval.between(rounded(low, digits), rounded(high, digits))
     else:
         uncertainty = _marked(rounded(coefficient["std_error"], digits), brackets=("(", ")"))
     if coefficient.get("standardized") is None:

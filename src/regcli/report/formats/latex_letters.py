@@ -60,7 +60,8 @@ def _spelled(letter: str) -> str:
     if letter in _T1_SYMBOLS:
         return rf"\UseTextSymbol{{T1}}{{\{_T1_SYMBOLS[letter]}}}"
     decomposed = unicodedata.normalize("NFD", letter)
-    base, marks = decomposed[0], decomposed[1:]
+    base = decomposed[0]
+    marks = decomposed[1:]
     if base.isascii() and marks in _ACCENTS:
         return _with_accents(base, marks)
     # XeLaTeX and LuaLaTeX, which define \Umathcode, print the letter itself.

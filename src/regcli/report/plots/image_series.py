@@ -26,7 +26,7 @@ INK = "#222324"  # No other element has this colour, so `inline_svg` can replace
 _ACCENT = "#D55E00"
 _GREY = "#909090"
 _MARKERS = "o^sDvPX*"
-_DASHES = (  # the lengths of the strokes and the gaps, in line widths
+_DASHES = (  # the lengths of the strokes and the breaks, in line widths
     (),
     (3.5, 1.5),
     (1, 1.2),
@@ -108,10 +108,10 @@ class Painter:
             case "rule":
                 return axes.plot(x, y, color=INK, lw=thin, ls=":", zorder=3)[0]
             case "steps":
-                # A gap after each pair of ends keeps the steps apart.
-                gaps = np.arange(2, len(x), 2)
-                x = np.insert(x, gaps, np.nan)
-                y = np.insert(y, gaps, np.nan)
+                # A NaN after each pair of ends keeps the steps apart.
+                breaks = np.arange(2, len(x), 2)
+                x = np.insert(x, breaks, np.nan)
+                y = np.insert(y, breaks, np.nan)
                 return axes.plot(x, y, color=INK, lw=thick, solid_capstyle="butt", zorder=5)[0]
             case "segments":
                 return axes.vlines(x, y, series.other, colors=_GREY, lw=0.7 * thin, zorder=1)
@@ -138,13 +138,17 @@ class Painter:
                 series.x, series.y, s=size, c=colour, marker=marker, lw=width, zorder=5
             )
         if self.shows_estimates:
-            size, alpha = 42, 1.0
+            size = 42
+            alpha = 1.0
         elif self.n_points <= _FEW_POINTS:
-            size, alpha = 28, 0.9
+            size = 28
+            alpha = 0.9
         elif self.n_points <= _MANY_POINTS:
-            size, alpha = 16, 0.5 if self.is_by_level else 0.65
+            size = 16
+            alpha = 0.5 if self.is_by_level else 0.65
         else:
-            size, alpha = 6, 0.3
+            size = 6
+            alpha = 0.3
         return self.axes.scatter(
             series.x,
             series.y,
