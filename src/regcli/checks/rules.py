@@ -41,9 +41,8 @@ class Evidence(NamedTuple):
     is_repeated: Bools  # whether the rows are those of a batch in the history
     new_levels: Mapping[str, NewLevels]
     absent: Mapping[str, Bools]  # by column: whether the batch's file lacks it
-    period_columns: Collection[
-        str
-    ]  # They advance with every batch, so their values are not judged.
+    # These columns advance with every batch, so their values are not judged.
+    period_columns: Collection[str]
 
 
 class Finding(NamedTuple):

@@ -37,9 +37,7 @@ _MOST_LEVELS_SHOWN = 12
 _WIDEST_MATRIX_SHOWN = 30
 _COLUMNS_PER_SET = 50  # when there are too many columns to pair each with every other
 
-_COLUMN_NAMES = Alternatives(
-    "after the name of the file", "with columns="
-)  # where a user gives them
+_WHERE_TO_NAME_COLUMNS = Alternatives("after the name of the file", "with columns=")
 _STATISTICS = ("count", "missing", "mean", "sd", "min", "max")
 _SEPARATOR_NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", " ": "spaces"}
 
@@ -71,7 +69,7 @@ def describe(
                 "be described at once."
             )
             raise DataError(
-                message, hint=Message("Name the columns to describe {}.", _COLUMN_NAMES)
+                message, hint=Message("Name the columns to describe {}.", _WHERE_TO_NAME_COLUMNS)
             )
         table = plan.read(inputs, executor, may_be_text=names, every=not chosen, lenient=True)
 
@@ -315,7 +313,7 @@ def _notes(
             "Correlations are not computed for more than {:,} numeric columns. "
             "Name the columns that you need {}.",
             limits.CORRELATED_COLUMNS,
-            _COLUMN_NAMES,
+            _WHERE_TO_NAME_COLUMNS,
         )
         notes.append(("no-matrices", message))
     return [{"code": code, "message": message} for code, message in notes]
@@ -351,7 +349,7 @@ def description_plot(described: Described, names: Sequence[str] = ()) -> "Scatte
     if n_columns > limits.PLOTTED_COLUMNS:
         raise UsageError(
             f"There are {n_columns:,} columns to plot, but the limit is {limits.PLOTTED_COLUMNS}.",
-            hint=Message("Name the columns that you need {}.", _COLUMN_NAMES),
+            hint=Message("Name the columns that you need {}.", _WHERE_TO_NAME_COLUMNS),
         )
     return scatter_matrix(described.table, numeric, level_counts, remarks)
 
@@ -488,7 +486,7 @@ def _matrix_grids(record: Record, digits: int) -> Document:
             "Correlations are not shown for more than {} columns. "
             "Name the columns that you need {}, or use {}.",
             _WIDEST_MATRIX_SHOWN,
-            _COLUMN_NAMES,
+            _WHERE_TO_NAME_COLUMNS,
             Flag("--json"),
         )
         return [Paragraph(message, "aside")]

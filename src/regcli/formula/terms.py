@@ -175,9 +175,8 @@ class Formula(NamedTuple):
     intercept: bool
     fixed_effects: tuple[tuple[str, ...], ...]  # the column names of each fixed effect
     dot_columns: tuple[str, ...]  # the columns that `.` stands for
-    mentioned_names: tuple[
-        Node, ...
-    ]  # every name among the terms and offsets, even in removed terms
+    # Every name among the terms and offsets, even in terms that the formula removes.
+    mentioned_names: tuple[Node, ...]
     offsets: tuple[Variable, ...] = ()  # variables whose coefficient is fixed at 1
     instrumented: tuple[Term, ...] = ()  # the endogenous terms, which are also in `terms`
     instruments: tuple[Term, ...] = ()  # these are in `terms` only for the first stage

@@ -196,9 +196,8 @@ class _Operands(Scope):
     def __init__(self, fit: Fit) -> None:
         self._fit = fit
         self._index, self._is_reference = index_with_references(fit.design)
-        self._sources: list[
-            int | _AtOrSlope
-        ] = []  # a coefficient's entry in the index, or an average
+        # Each source is a coefficient's entry in the index, or an average.
+        self._sources: list[int | _AtOrSlope] = []
         self._values: list[Floats] = []  # each (group, 1)
         self._gradients: list[Floats] = []  # each (group, column)
         self._sizes: list[Floats] = []  # which bound the rounding in each gradient

@@ -253,9 +253,8 @@ def each_level(fit: Fit, name: str) -> list[Setting]:
 def _is_0_or_1(fit: Fit, name: str) -> bool:
     table = fit.frame.table
     has_other_values = partial(_has_other_values, fit.frame.row_filter, name)
-    if table.call_on_first_block(
-        has_other_values
-    ):  # which settles it for nearly every other column
+    # The first block rules out nearly every column that has other values, which saves a pass.
+    if table.call_on_first_block(has_other_values):
         return False
     return not sum(table.map(has_other_values, "Finding levels"))
 

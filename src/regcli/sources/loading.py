@@ -50,9 +50,8 @@ class _Job(NamedTuple):
     markers: Mapping[str, Sequence[str]]  # missing-value markers that apply to single columns
     absent: Sequence[str]  # the selected columns that the input lacks
     cell_order: Sequence[int | None]  # where this input has each column of the first input
-    digests: Mapping[
-        str, float
-    ]  # the digest of each column that the input lacks or has as a folder
+    # The digest of each column that the input lacks, or that comes from a folder name.
+    digests: Mapping[str, float]
 
 
 class _PieceSummary(NamedTuple):

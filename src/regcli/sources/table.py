@@ -64,7 +64,7 @@ class Layer(NamedTuple):
     """Some stored columns of one partition.
 
     A later layer adds columns to the earlier layers, or replaces their columns. Only the first
-    layer of a partition has `lines`, `cells` and `origins`.
+    layer of a partition has `lines`, `cells` and `original_positions`.
     """
 
     names: tuple[str, ...] = ()  # the names of the numeric columns
@@ -73,9 +73,7 @@ class Layer(NamedTuple):
     codes: Mapping[str, Ints] = {}  # the level codes of categorical columns
     lines: Ints | None = None  # offsets from the partition's first line; None means 0, 1, 2, ...
     cells: Sequence[pa.Array] = ()  # every column of the input, as text or as doubles
-    original_positions: OriginalPositions | None = (
-        None  # present only if the rows have been reordered
-    )
+    original_positions: OriginalPositions | None = None  # only if the rows have been reordered
 
 
 class OriginalPositions(NamedTuple):
@@ -175,15 +173,11 @@ class Table:
         self.n_rows = 0
         self.partitions: list[Partition] = []
         self.columns: dict[str, Column] = {}  # the columns whose values are used
-        self.categorical_columns: dict[
-            str, Column
-        ] = {}  # how the text of each categorical column was read
+        self.categorical_columns: dict[str, Column] = {}  # how the text of each was read
         self.levels: dict[str, Levels] = {}
         # The categorical columns that are known to have no missing value.
         self.complete_codes: frozenset[str] = frozenset()
-        self.pseudo_columns: Collection[
-            str
-        ] = ()  # the pseudo-columns in use, such as `line` and `file`
+        self.pseudo_columns: Collection[str] = ()  # those in use, such as `line` and `file`
         self.derived: dict[str, Node] = {}  # the call that defines each column such as lag(x)
         self.notes: list[tuple[str, str]] = []  # pairs of a code and a message
         self.timeline: Timeline | None = None
