@@ -149,6 +149,8 @@ class _PairwiseMoments:
 
 
 class _Summary(NamedTuple):
+    """The statistics that one pass computes for some columns."""
+
     statistics: dict[str, Record]  # by column
     all_pairs: _PairwiseMoments | None  # None if there are too many numeric columns
     level_counts: dict[str, Ints]

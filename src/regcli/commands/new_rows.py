@@ -192,6 +192,8 @@ class Predictor(NamedTuple):
 
 
 class _UnseenRow(NamedTuple):
+    """A row that has a level unknown to the model, and the columns that give that level."""
+
     row: int  # in the block
     columns: Sequence[str]
 

@@ -308,6 +308,8 @@ def _product(first: _Column, second: _Column, residuals: Residuals) -> Floats:
 
 
 class _Block(NamedTuple):
+    """A block's residuals, and the values of the candidate terms in its rows."""
+
     residuals: Residuals
     columns: Floats  # (candidate, row), with zero in place of a value that is not finite
     is_undefined: Bools  # (candidate, row)

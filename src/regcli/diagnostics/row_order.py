@@ -203,6 +203,8 @@ def _codes(name: str, rows: UsedRows) -> Floats:
 
 
 class _BlockSteps(NamedTuple):
+    """The steps between a block's rows, and its end values, which link it to other blocks."""
+
     groups: Ints
     counts: Ints  # (group, column, field of `Steps`)
     first: Floats  # (group, column)

@@ -360,6 +360,8 @@ class DistributionAccumulator:
 
 
 class _BlockSummary(NamedTuple):
+    """The moments of the predictors in one block, and how many values are not integers."""
+
     groups: Ints
     moments: ColumnMoments
     n_fractional: Floats  # (segment, predictor)

@@ -16,6 +16,8 @@ _PERIOD_FUNCTIONS = ("year(", "month(")
 
 
 class _Typed(Protocol):
+    """A column of a table or of a saved model. Only its kind matters here."""
+
     @property
     def kind(self) -> str: ...
 

@@ -146,6 +146,8 @@ def measure_errors(table: Table, row_filter: RowFilter, scorer: Scorer, nobs: Fl
 
 
 class _PredictedRows(NamedTuple):
+    """Some rows, with their predictions and their errors (observed minus predicted)."""
+
     rows: UsedRows
     predictions: Predictions
     errors: Floats
