@@ -268,20 +268,28 @@ class _Rules:
         if "noise" not in usual:
             return
 
-        def judgement(code: str, name: str, severity: Floats) -> _Judgement:
-            return _Judgement(code, PREDICTIONS, name, current[name], usual[name], severity)
-
         # The SD of the residuals understates the errors on new rows, which σ corrects for.
         error_sd = np.fmax(np.fmax(usual["noise"].value, current["sigma"]), math.ulp(0))
-        n_scored = current["n_scored"]
-        new_level_sd = current["new_level_sd"]
-        root_weight = np.sqrt(current["weight"])
-        row_sd = error_sd / root_weight
-        std_error = np.hypot(row_sd / np.sqrt(n_scored), new_level_sd)
+        yield from self._judge_bias(error_sd)
+        yield from self._judge_error_sd(error_sd)
+        if "correlation" in usual:
+            yield self._of_predictions("correlation", "correlation", self._lost_correlation())
+
+    def _of_predictions(self, code: str, name: str, severity: Floats) -> _Judgement:
+        """Return the judgement on one statistic of the predictions."""
+        current = self.whole[name]
+        return _Judgement(code, PREDICTIONS, name, current, self.usual_whole[name], severity)
+
+    def _judge_bias(self, error_sd: Floats) -> Iterator[_Judgement]:
+        """Judge the mean error, and the ratio of the mean response to the mean prediction."""
+        current = self.whole
+        usual = self.usual_whole
+        row_sd = error_sd / np.sqrt(current["weight"])
+        std_error = np.hypot(row_sd / np.sqrt(current["n_scored"]), current["new_level_sd"])
         deviation = self.deviation(
             current["bias"], usual["bias"], _BIAS, unit=row_sd, std_error=std_error
         )
-        yield judgement("bias", "bias", np.abs(deviation))
+        yield self._of_predictions("bias", "bias", np.abs(deviation))
 
         if "ratio" in usual:
             mean_prediction = current["response_mean"] - current["bias"]
@@ -292,27 +300,30 @@ class _Rules:
                 std_error=std_error / mean_prediction,
                 scale=np.log,
             )
-            yield judgement("bias", "ratio", -deviation)
+            yield self._of_predictions("bias", "ratio", -deviation)
 
+    def _judge_error_sd(self, error_sd: Floats) -> Iterator[_Judgement]:
+        """Judge the size of the errors, in the whole batch and in its worst group."""
+        current = self.whole
+        usual = self.usual_whole
+        new_level_sd = current["new_level_sd"]
         # The growth that σ and the new levels of fixed effects account for is divided out.
-        expected_sd = np.hypot(error_sd, new_level_sd * root_weight)
+        expected_sd = np.hypot(error_sd, new_level_sd * np.sqrt(current["weight"]))
         usual_sd = np.where(usual["noise"].value > 0, usual["noise"].value, error_sd)
         deviation = self.deviation(
             current["noise"] * usual_sd / expected_sd,
             usual["noise"],
             _ERROR_SD,
-            std_error=n_scored**-0.5 / 2,
+            std_error=current["n_scored"] ** -0.5 / 2,
             scale=np.log,
         )
-        yield judgement("noisier", "noise", deviation)
+        yield self._of_predictions("noisier", "noise", deviation)
 
         if "worst_group" in current and "worst_group" in usual:
             deviation = self.deviation(
                 current["worst_group"], usual["worst_group"], _WORST_GROUP, scale=np.log
             )
-            yield judgement("noisier", "worst_group", deviation * (new_level_sd == 0))
-        if "correlation" in usual:
-            yield judgement("correlation", "correlation", self._lost_correlation())
+            yield self._of_predictions("noisier", "worst_group", deviation * (new_level_sd == 0))
 
     def _lost_correlation(self) -> Floats:
         """Return more than 1 if the correlation of fitted and observed values has collapsed.
