@@ -89,12 +89,7 @@ def _require_possible_plots(params: Mapping[str, Any], output_format: str) -> No
         require_drawable(params["plot_file"], None)
         return
     flags.refuse_options(params, ["title"], "applies only to a saved plot. Add --plot-file FILE.")
-    if output_format != "table":
-        reason = (
-            f"draws in the terminal, so it cannot be used with {output_format} output. "
-            "Add --plot-file FILE to save the plot as an image."
-        )
-        flags.refuse_options(params, ["plot"], reason)
+    figure_files.require_terminal_for_plot(params, output_format)
 
 
 def _names_files(argument: str) -> bool:

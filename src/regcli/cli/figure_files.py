@@ -23,6 +23,16 @@ def figure_options(params: Mapping[str, Any]) -> FigureOptions:
     return build_options(FigureOptions, params)._replace(title=params.get("title"))
 
 
+def require_terminal_for_plot(params: Mapping[str, Any], output_format: str) -> None:
+    """Refuse --plot, which draws with text, unless the output is the plain-text table."""
+    if output_format != "table":
+        reason = (
+            f"draws in the terminal, so it cannot be used with {output_format} output. "
+            "Use --plot-file FILE to save the plot as an image."
+        )
+        flags.refuse_options(params, ["plot"], reason)
+
+
 def write_figure(charts: "Plots", path: str, options: FigureOptions) -> None:
     """Save some charts as one image, and say if some of their characters could not be drawn."""
     from regcli.report.plots.images import figure_bytes

@@ -222,12 +222,8 @@ def _require_compatible(
         reason = "cannot be used with --scheduler. Remove one of the two options."
         flags.refuse_options(params, ["plot", "plot_file", "report"], reason)
     writes_plots = params["plot_file"] or params["report"]
-    if output_format != "table" and not writes_plots:
-        reason = (
-            f"draws in the terminal, so it cannot be used with {output_format} output. "
-            "Add --plot-file FILE to save the plots as an image."
-        )
-        flags.refuse_options(params, ["plot"], reason)
+    if not writes_plots:
+        figure_files.require_terminal_for_plot(params, output_format)
     if output_format in output.DATA_FORMATS and not writes_plots:
         reason = (
             "changes only formatted tables, so it cannot be used with "

@@ -129,12 +129,7 @@ def _forecast(model: str, files: Sequence[str], params: Mapping[str, Any]) -> No
     flags.refuse_options(params, ["at", "stream"], reason)
     is_for_people = output.on_terminal() or params["digits"] or params["plot"]
     output_format = flags.choose_format(params, default="table" if is_for_people else "csv")
-    if output_format != "table":
-        reason = (
-            f"draws in the terminal, so it cannot be used with {output_format} output. "
-            "Use --plot-file FILE to save the plot as an image."
-        )
-        flags.refuse_options(params, ["plot"], reason)
+    figure_files.require_terminal_for_plot(params, output_format)
     figure = figure_files.figure_options(params)
     paths = [params[name] for name in ("output", "plot_file", "report")]
     require_writable(paths, [model, *(files or ["-"])])
