@@ -16,9 +16,7 @@ from regcli.commands.row_results import row_stream
 from regcli.design.row_filter import DropReason, RowFilter
 from regcli.numeric import arrow
 from regcli.numeric.arrays import Bools, Floats, Ints
-from regcli.persist.profiling import (
-    missing_in_column,
-)
+from regcli.persist.profiling import missing_in_column
 from regcli.persist.scoring import Scorer
 from regcli.report.formats.csv_output import csv_lines, header_line, numbers_as_text, text_cells
 from regcli.results import Results, RowBatch, rename_clashing_columns

@@ -72,11 +72,14 @@ class StatedConditions:
         self.notes: list[Record] | None = None
 
     def judge(self, stands_alone: bool) -> list[Condition]:
-        """Return the conditions. If they stand alone, a formula is always fitted, and must fit."""
-        needs_fit = any(query.needs_fit for query in self.assertions)
-        if not self.formula or not (
-            stands_alone or needs_fit or self.demands.fail_on or self.demands.max_drift
-        ):
+        """Judge each stated condition, and return the outcomes.
+
+        `stands_alone` means that the check has no default conditions. A formula is then always
+        fitted, and it is an error if that fails.
+        """
+        asserts_on_fit = any(query.needs_fit for query in self.assertions)
+        needs_fit = stands_alone or asserts_on_fit or self.demands.fail_on or self.demands.max_drift
+        if not self.formula or not needs_fit:
             return self._judge_assertions(None)
         try:
             new_fit = self._fit(self.formula)
