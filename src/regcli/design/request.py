@@ -82,9 +82,7 @@ class Request(NamedTuple):
     per_formula: Sequence[ModelOptions] = ()  # these may differ in standard errors and estimator
     rows: str | None = None  # the value of --rows: "own" or "common"
     allow: Sequence[str] = ()  # the codes of the refusals that are lifted
-    passed_as_arrays: Sequence[
-        str
-    ] = ()  # columns that were passed beside the table, which `.` leaves out
+    passed_as_arrays: Sequence[str] = ()  # columns given beside the table, which `.` leaves out
     constant_pi: bool = False  # `pi` is the number, because the input has no column of that name
     cluster_parts: Mapping[str, tuple[str, ...]] = {}  # of each cluster a:b. `load` finds them.
 

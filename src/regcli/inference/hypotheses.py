@@ -33,11 +33,7 @@ from regcli.results import Note, Results, ResultTable, stack_columns
 from regcli.vcov.covariance import Covariance
 from regcli.vcov.wald import FTest, columns_of_tests, f_test, restriction_test, wald
 
-LOG_FUNCTIONS = (
-    "log",
-    "log2",
-    "log10",
-)  # the formula functions that are zero where their argument is 1
+LOG_FUNCTIONS = ("log", "log2", "log10")  # These are zero where their argument is 1.
 
 
 # Linear restrictions
