@@ -41,14 +41,26 @@ def on_terminal(command):
     return process.wait(), shown.decode()
 
 
-def save_model_and_signal(data, signal_number):
+def restore_default_signals():
+    """Undo what a child inherits if pytest runs under nohup or as a script's background job."""
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+def ignore_hangups():
+    """Do what nohup does."""
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+
+
+def save_model_and_signal(data, signal_number, set_up=restore_default_signals):
     """Run --save in a process that sends itself a signal just before the file is complete."""
     script = (
         "import os\n"
         f"os.fsync = lambda _: os.kill(os.getpid(), {signal_number})\n"
         "import regcli.__main__"
     )
-    return subprocess.run([sys.executable, "-c", script, data, "y ~ b", "--save", "m.json"])
+    command = [sys.executable, "-c", script, data, "y ~ b", "--save", "m.json"]
+    return subprocess.run(command, preexec_fn=set_up)
 
 
 def test_a_closed_pipe_ends_quietly(data):
@@ -128,7 +140,12 @@ def test_an_overwritten_file_keeps_its_permissions(regress, data, mode):
     ids=["text", "gzip"],
 )
 def test_ctrl_c_on_a_stalled_pipe(opening):
-    process = subprocess.Popen(["regress", "y ~ x"], stdin=subprocess.PIPE, stderr=subprocess.PIPE)
+    process = subprocess.Popen(
+        ["regress", "y ~ x"],
+        stdin=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        preexec_fn=restore_default_signals,
+    )
     process.stdin.write(opening)
     process.stdin.flush()
     time.sleep(1.5)
@@ -254,6 +271,12 @@ def test_a_stopped_write_leaves_no_draft(data, name):
     run = save_model_and_signal(data, signal_number)
     assert run.returncode == -signal_number
     assert os.listdir() == ["d.csv"]
+
+
+def test_a_hangup_does_not_stop_a_run_under_nohup(data):
+    run = save_model_and_signal(data, signal.SIGHUP, set_up=ignore_hangups)
+    assert run.returncode == 0
+    assert sorted(os.listdir()) == ["d.csv", "m.json"]
 
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
